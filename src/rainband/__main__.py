@@ -1,0 +1,3 @@
+from rainband.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The `rainband` command. Commands import what they need when they run, so help is quick."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from rainband.cli.run import run
+from rainband.cli.terminal import ExitStatus, log_to_stderr, say
+from rainband.core.errors import RainbandError, UsageError
+
+
+@click.group(commands=[run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rainband")
+def rainband() -> None:
+    """Real-time stream processing with Apache Storm's model."""
+
+
+def main() -> NoReturn:
+    log_to_stderr()
+    sys.exit(_dispatch())
+
+
+def _dispatch() -> int:
+    try:
+        return rainband(prog_name="rainband", standalone_mode=False) or ExitStatus.OK
+    except click.exceptions.NoArgsIsHelpError as error:
+        say(error.format_message())
+        return ExitStatus.MISTAKE
+    except click.ClickException as error:
+        say(f"Error: {error.format_message()}")
+        return ExitStatus.MISTAKE
+    except RainbandError as error:
+        say(f"Error: {error}")
+        return ExitStatus.MISTAKE if isinstance(error, UsageError) else ExitStatus.FAILED
+    except click.Abort:
+        return ExitStatus.INTERRUPTED

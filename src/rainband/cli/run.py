@@ -1,0 +1,50 @@
+"""`rainband run`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rainband
+from rainband.cli.terminal import ExitStatus
+from rainband.core.loading import load_topology
+
+
+def _parse_options(_: object, __: object, options: tuple[str, ...]) -> dict[str, Any]:
+    config = {}
+    for option in options:
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write {key}=VALUE.")
+        try:
+            config[key] = json.loads(value)
+        except ValueError:
+            config[key] = value
+    return config
+
+
+config_option = click.option(
+    "-o",
+    "--option",
+    "config",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_options,
+    help="A setting on top of the topology's config. VALUE is JSON, or else text.",
+)
+
+
+@click.command()
+@click.argument("file", metavar="FILE.py[:NAME]")
+@config_option
+@click.option(
+    "--dead-letters",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where tuples that keep failing are added.  [default: NAME.dead-letters.jsonl]",
+)
+def run(file: str, config: dict[str, Any], dead_letters: Path | None) -> ExitStatus:
+    """Run a topology on the embedded engine."""
+    return ExitStatus.of(
+        rainband.run(load_topology(file), config=config, dead_letters=dead_letters)
+    )

@@ -1,0 +1,1 @@
+"""Spouts, bolts, groupings and topologies, and the task runtime that engines host."""

@@ -1,0 +1,123 @@
+"""Bolts process tuples."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar, Protocol
+
+from rainband.core.component import Component
+from rainband.core.streams import TICK, Tuple
+
+
+class BoltRuntime(Protocol):
+    def emit(
+        self,
+        values: Sequence[Any],
+        stream: str | None,
+        anchors: Iterable[Tuple | int] | None,
+        direct_task: int | None,
+    ) -> Sequence[int]: ...
+    def ack(self, tup: Tuple | int) -> None: ...
+    def fail(self, tup: Tuple | int) -> None: ...
+    def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None: ...
+    def replay_of(self, tup: Tuple) -> int | None: ...
+
+
+class Bolt(Component):
+    """A processing step. Override `process`, or `process_frame` to take many tuples at once.
+
+    An exception from either fails its tuples, which are then replayed. An exception from any
+    other method stops the job.
+    """
+
+    auto_anchor: ClassVar[bool] = True
+    """Anchor what is emitted to the input in hand, so that a later failure replays that input."""
+    auto_ack: ClassVar[bool] = True
+    """Ack an input when processing it returns."""
+    auto_fail: ClassVar[bool] = True
+    """Fail an input when processing it raises. Otherwise it is left to time out."""
+    exit_on_exception: ClassVar[bool] = False
+    """Stop the job when processing raises, instead of retrying."""
+
+    _runtime: BoltRuntime
+
+    def process(self, tup: Tuple) -> None:
+        """Handle one tuple. After a failure or timeout the same tuple may come again."""
+        raise NotImplementedError
+
+    def process_frame(self, tups: list[Tuple]) -> None:
+        """Handle the tuples that arrived together. They succeed or fail as one."""
+        for tup in tups:
+            self.process(tup)
+
+    def process_tick(self, tup: Tuple) -> None:
+        """Called every `topology.tick.tuple.freq.secs`, if that is set."""
+
+    def finish(self) -> None:
+        """Called once the job has drained and the bolts upstream have finished. It may emit."""
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        stream: str | None = None,
+        anchors: Iterable[Tuple | int] | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        """Send one value for each of the stream's fields. Do not change the values afterwards.
+
+        `anchors` are the inputs to replay if this tuple fails; `[]` means none.
+        """
+        tasks = self._runtime.emit(tup, stream, anchors, direct_task)
+        return list(tasks) if need_task_ids else None
+
+    def ack(self, tup: Tuple | int) -> None:
+        """Declare an input processed. Only the first `ack` or `fail` of a tuple counts."""
+        self._runtime.ack(tup)
+
+    def fail(self, tup: Tuple | int) -> None:
+        """Declare an input failed, so that it is replayed without waiting for the timeout."""
+        self._runtime.fail(tup)
+
+    @staticmethod
+    def is_tick(tup: Tuple) -> bool:
+        return tup.component == TICK.component and tup.stream == TICK.stream
+
+
+class BatchingBolt(Bolt):
+    """A bolt that gathers tuples between ticks and handles them in groups.
+
+    Ticks come every second unless `topology.tick.tuple.freq.secs` says otherwise. The automatic
+    anchoring, acking and failing apply to a whole batch.
+    """
+
+    ticks_between_batches: ClassVar[int] = 1
+
+    _ticks_waited = 0
+
+    def group_key(self, tup: Tuple) -> Hashable:
+        """Tuples with equal keys share a batch. By default they all do."""
+        return None
+
+    def process_batch(self, key: Any, tups: list[Tuple]) -> None:
+        raise NotImplementedError
+
+    def process(self, tup: Tuple) -> None:
+        # Each replayed frame is batched apart, or a bad tuple would keep failing its neighbours.
+        group = (self.group_key(tup), self._runtime.replay_of(tup))
+        self._batches.setdefault(group, []).append(tup)
+
+    def process_tick(self, tup: Tuple) -> None:
+        self._ticks_waited += 1
+        if self._ticks_waited >= self.ticks_between_batches:
+            self.process_batches()
+
+    def process_batches(self) -> None:
+        """Process all that has been gathered, now."""
+        batches, self._batches = self._batches, {}
+        self._ticks_waited = 0
+        for (key, _), tups in batches.items():
+            self._runtime.process_together(tups, partial(self.process_batch, key, tups))
+
+    @cached_property
+    def _batches(self) -> dict[tuple[Hashable, int | None], list[Tuple]]:
+        return {}

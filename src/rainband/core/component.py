@@ -1,0 +1,70 @@
+"""What spouts and bolts have in common."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from rainband.core.streams import Stream
+from rainband.core.topology import Inputs, Spec
+
+_LOG_LEVELS = {"trace": logging.DEBUG} | {
+    name.lower(): level for name, level in logging.getLevelNamesMapping().items()
+}
+
+
+class Component:
+    """A step of a topology. Each of its tasks has an instance of its own.
+
+    A task calls its instance from one thread, and expects `emit`, `ack` and `fail` on that thread.
+    """
+
+    outputs: ClassVar[Sequence[str | Stream]] = ()
+    """The default stream's field names, and any other streams."""
+    par: ClassVar[int] = 1
+    config: ClassVar[Mapping[str, Any] | None] = None
+
+    # The task sets these before it calls `initialize`.
+    topology_name: str
+    component_name: str
+    task_id: int
+    storm_conf: dict[str, Any]
+    context: dict[str, Any]
+    logger: logging.Logger
+
+    @classmethod
+    def spec(
+        cls,
+        name: str | None = None,
+        inputs: Inputs | None = None,
+        par: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        args: Sequence[Any] = (),
+    ) -> Spec:
+        """Place this component in a topology.
+
+        Args:
+            name: Defaults to the name of the topology's attribute.
+            inputs: For a bolt, a list of specs, or a dict from spec to grouping.
+            par: The number of tasks.
+            config: Settings for this component, on top of its class's and the topology's.
+            args: Passed to the constructor of each task's instance.
+        """
+        settings = {**(cls.config or {}), **(config or {})}
+        return Spec(cls, name, inputs, cls.par if par is None else par, settings, args)
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        """Called once, before any tuple. Open connections and files here."""
+
+    def close(self) -> None:
+        """Called once when the job ends, even by an error, if `initialize` succeeded."""
+
+    def tasks_of(self, component: str) -> list[int]:
+        """The ids of a component's tasks, lowest first."""
+        owners = self.context["task->component"]
+        if component not in owners.values():
+            raise ValueError(f"the topology has no component {component!r}")
+        return sorted(int(task) for task, owner in owners.items() if owner == component)
+
+    def log(self, message: object, level: str | None = None) -> None:
+        """Log at "trace", "debug", "info" (the default), "warn" or "error"."""
+        self.logger.log(_LOG_LEVELS.get(level or "info", logging.INFO), "%s", message)

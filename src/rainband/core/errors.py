@@ -1,0 +1,17 @@
+"""The exceptions that Rainband raises. Each says which side is at fault."""
+
+
+class RainbandError(Exception):
+    """Anything that Rainband can explain in its message alone."""
+
+
+class UsageError(RainbandError):
+    """The request cannot be carried out as given. The message says what to change."""
+
+
+class TopologyError(UsageError):
+    """The topology is declared wrongly, so it was not started."""
+
+
+class ComponentError(RainbandError):
+    """A spout's or bolt's own code stopped the job. `__cause__` is what it raised."""

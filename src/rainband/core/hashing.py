@@ -1,0 +1,36 @@
+"""The one hash that routes keys. Changing it would move keys between tasks."""
+
+from numbers import Complex, Integral, Number, Real
+from typing import Any
+from zlib import crc32
+
+
+def stable_hash(key: object) -> int:
+    """Hash a key to 32 bits, alike in every process. Equal keys, such as 1 and 1.0, agree."""
+    if isinstance(key, str):
+        return crc32(key.encode("utf-8", "surrogatepass"))
+    if isinstance(key, bytes):
+        return crc32(key)
+    if isinstance(key, tuple):
+        return crc32(b"".join(stable_hash(part).to_bytes(4) for part in key))
+    if isinstance(key, int | Number):
+        return crc32(_exact_value(key).encode())
+    if key is None:
+        return 0
+    raise TypeError(
+        f"cannot group by a {type(key).__name__}: "
+        "a key is None, a number, a string, bytes or a tuple of those"
+    )
+
+
+def _exact_value(number: Any) -> str:
+    if isinstance(number, int | Integral):
+        return f"{int(number):x}"
+    if isinstance(number, Complex) and not isinstance(number, Real):
+        real = _exact_value(number.real)
+        return f"{real}+{_exact_value(number.imag)}j" if number.imag else real
+    try:
+        numerator, denominator = number.as_integer_ratio()
+    except (OverflowError, ValueError):  # Infinities and NaN have no ratio.
+        return str(float(number))
+    return f"{numerator:x}" if denominator == 1 else f"{numerator:x}/{denominator:x}"

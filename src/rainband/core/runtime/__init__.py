@@ -1,0 +1,1 @@
+"""What runs inside a task on any engine: routing, framing, acking and error handling."""

@@ -1,0 +1,235 @@
+"""Runs a bolt: feeds it tuples, anchors what it emits, and deals with its failures."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rainband.core.bolt import BatchingBolt, Bolt
+from rainband.core.errors import ComponentError, RainbandError
+from rainband.core.plan import Node, Plan
+from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.core.runtime.diagnosis import Failure
+from rainband.core.runtime.frames import Attempt, Frame, Host, Lineage
+from rainband.core.runtime.inbox import Delivery, Inbox
+from rainband.core.runtime.task import Task
+from rainband.core.streams import DEFAULT_STREAM, TICK, Tuple
+
+log = logging.getLogger(__name__)
+
+Anchors = frozenset[Delivery]
+_UNANCHORED: Anchors = frozenset()
+
+
+class BoltTask(Task[Bolt]):
+    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+        super().__init__(plan, node, task_id, host)
+        bolt = self.component
+        bolt._runtime = self
+        self._plan = plan
+        self._inbox = Inbox(plan, node, host)
+        self._takes_frames = type(bolt).process_frame is not Bolt.process_frame
+        self._default_anchors = _UNANCHORED
+        self._outbox_anchors = _UNANCHORED
+        self._settled: list[Delivery] = []
+        self._failures_in_a_row = 0
+        self._reported_sites: set[object] = set()
+
+    # Called by the engine.
+
+    def start(self) -> None:
+        super().start()
+        self._conclude()
+
+    def receive(self, frame: Frame, receipt: Any) -> None:
+        delivery = self._inbox.open(frame, receipt, self._host.now())
+        tups = delivery.tuples
+        self.counts.received += len(tups)
+        if self._takes_frames:
+            self.process_together(tups, lambda: self.component.process_frame(list(tups)))
+        else:
+            self._process_each(delivery)
+        self._conclude()
+
+    def tick(self) -> None:
+        with self._user_code():
+            self.component.process_tick(TICK)
+        self._conclude()
+
+    def release(self) -> None:
+        """No more input is expected, so there is no point in waiting for a fuller batch."""
+        if isinstance(self.component, BatchingBolt):
+            with self._user_code():
+                self.component.process_batches()
+            self._conclude()
+
+    def finish(self) -> None:
+        self.release()
+        with self._user_code():
+            self.component.finish()
+        self._conclude()
+
+    # Called by the bolt.
+
+    def emit(
+        self,
+        values: Sequence[Any],
+        stream: str | None,
+        anchors: Iterable[Tuple | int] | None,
+        direct_task: int | None,
+    ) -> Sequence[int]:
+        outbox = self.outbox
+        row = outbox.check(values, stream, direct_task)
+        deliveries = self._default_anchors if anchors is None else self._deliveries_of(anchors)
+        # A frame has one set of anchors, so that its failure replays no unrelated input.
+        if deliveries is not self._outbox_anchors:
+            if deliveries != self._outbox_anchors:
+                self._flush()
+            self._outbox_anchors = deliveries
+        tasks = outbox.add(row, stream or DEFAULT_STREAM, direct_task)
+        if outbox.size >= self._settings.frame_size:
+            self._flush()
+        return tasks
+
+    def ack(self, tup: Tuple | int) -> None:
+        if self._settle(_id_of(tup)):
+            self.counts.acked += 1
+            self._failures_in_a_row = 0
+
+    def fail(self, tup: Tuple | int) -> None:
+        tup_id = _id_of(tup)
+        if delivery := self._settle(tup_id):
+            failure = Failure.declared(sys._getframe(2))  # The caller of `Bolt.fail`.
+            self._failed(delivery, delivery.tuple_with(tup_id), failure)
+
+    def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None:
+        outer_anchors = self._default_anchors
+        if self.component.auto_anchor:
+            self._default_anchors = self._deliveries_of(tups)
+        try:
+            process()
+        except Exception as error:
+            self._raised(tups, error)
+        else:
+            for tup in tups if self.component.auto_ack else ():
+                self.ack(tup)
+        self._default_anchors = outer_anchors
+
+    def replay_of(self, tup: Tuple) -> int | None:
+        """A number shared by the tuples of one replayed frame, or None on a first attempt."""
+        delivery = self._inbox.find(tup.id)
+        return delivery.number if delivery and delivery.lineage.is_replay else None
+
+    def _process_each(self, delivery: Delivery) -> None:
+        bolt, unsettled = self.component, delivery.unsettled
+        process = bolt.process
+        acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
+        if bolt.auto_anchor:
+            self._default_anchors = frozenset([delivery])
+        acked = 0
+        for tup in delivery.tuples:
+            try:
+                process(tup)
+            except Exception as error:
+                self._raised([tup], error)
+            else:
+                if acks and tup.id in unsettled:  # `ack`, inlined: this is the hottest loop.
+                    unsettled.remove(tup.id)
+                    acked += 1
+                    self._failures_in_a_row = 0
+        self.counts.acked += acked
+        self._default_anchors = _UNANCHORED
+        if not unsettled:
+            self._settled.append(delivery)
+
+    def _deliveries_of(self, tups: Iterable[Tuple | int]) -> Anchors:
+        if isinstance(tups, Tuple):
+            raise TypeError("anchors takes a list of tuples, as in anchors=[tup]")
+        return frozenset(filter(None, map(self._inbox.find, map(_id_of, tups))))
+
+    def _settle(self, tup_id: int) -> Delivery | None:
+        """Mark a tuple as settled, and return its delivery, unless it was settled before."""
+        delivery = self._inbox.find(tup_id)
+        if delivery is None or tup_id not in delivery.unsettled:
+            return None
+        delivery.unsettled.remove(tup_id)
+        if not delivery.unsettled:
+            self._settled.append(delivery)
+        return delivery
+
+    def _raised(self, tups: Sequence[Tuple], error: Exception) -> None:
+        if isinstance(error, RainbandError):
+            raise error
+        failure = Failure.raised(error)
+        if self.component.exit_on_exception:
+            raise ComponentError(failure.describe(self._label, tups)) from error
+        self._report_once(failure, tups)
+        for tup in tups:
+            delivery = self._inbox.find(tup.id)
+            if delivery is None or not (self.component.auto_fail or delivery.lineage.is_final):
+                continue
+            if self._settle(tup.id):
+                self._failed(delivery, tup, failure)
+
+    def _report_once(self, failure: Failure, tups: Sequence[Tuple]) -> None:
+        if failure.site not in self._reported_sites:
+            self._reported_sites.add(failure.site)
+            log.warning("%s", failure.describe(self._label, tups))
+
+    def _failed(self, delivery: Delivery, tup: Tuple, failure: Failure) -> None:
+        lineage = delivery.lineage
+        self.counts.failed += 1
+        # Replays are not counted: once their neighbours are through, only bad tuples are left.
+        self._failures_in_a_row += not lineage.is_replay
+        if not lineage.is_final:
+            delivery.failed = True
+            return
+        outage = self._failures_in_a_row >= self._settings.max_failures_in_a_row
+        if not outage or lineage.attempt is Attempt.ONLY:
+            self._report_once(failure, [tup])
+            self._write_dead_letter(tup, failure, lineage)
+        if outage:
+            raise ComponentError(
+                f"Stopped after {self._failures_in_a_row:,} failures in a row, so that the rest "
+                f"of the stream is not discarded.\n{failure.describe(self._label, [tup])}"
+            ) from failure.error
+
+    def _write_dead_letter(self, tup: Tuple, failure: Failure, lineage: Lineage) -> None:
+        fields = self._plan.nodes[tup.component].streams[tup.stream].fields
+        letter = DeadLetter(
+            component=self.node.name,
+            source=tup.component,
+            stream=tup.stream,
+            values=dict(zip(fields, tup.values, strict=True)),
+            error=failure.summary,
+            traceback=failure.user_lines,
+            origins=lineage.origins,
+        )
+        self._host.dead_letter(letter)
+        self.counts.dead_letters += 1
+
+    def _flush(self) -> None:
+        if not self.outbox.size:
+            return
+        self.counts.emitted += self.outbox.size
+        anchors = self._outbox_anchors
+        receipts = [delivery.receipt for delivery in anchors]
+        lineage = Lineage.merge([delivery.lineage for delivery in anchors])
+        for task, frame in self.outbox.take(lineage).items():
+            self._host.send(task, frame, receipts)
+
+    def _conclude(self) -> None:
+        """Send the output, then settle the input: a settled frame can anchor nothing."""
+        self._flush()
+        self._outbox_anchors = _UNANCHORED
+        settled, self._settled = self._settled, []
+        for delivery in settled:
+            if self._inbox.close(delivery):
+                (self._host.fail if delivery.failed else self._host.ack)(delivery.receipt)
+        for delivery in self._inbox.overdue(self._host.now()):
+            self._inbox.close(delivery)
+            self._host.abandon(delivery.receipt)
+
+
+def _id_of(tup: Tuple | int) -> int:
+    return tup.id if isinstance(tup, Tuple) else tup

@@ -1,0 +1,82 @@
+"""Frames, the unit of transport and acking, and what a task asks of its engine."""
+
+from collections.abc import Collection, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
+
+from rainband.core.runtime.dead_letters import DeadLetter, Origin
+from rainband.core.streams import Row
+
+
+class Attempt(IntEnum):
+    """What a failure of a frame's tuples leads to."""
+
+    FIRST = 0
+    REPLAY = 1
+    LAST = 2
+    """Its spout tuple is alone and out of retries: a failure is a dead letter."""
+    ONLY = 3
+    """No spout tracks it, so nothing can replay it: a failure is a dead letter."""
+
+
+class Lineage(NamedTuple):
+    """Where a frame comes from.
+
+    Storm cannot carry an error back to a spout. So the spout marks the last attempt, and the
+    bolt that has the error writes the dead letter.
+    """
+
+    attempt: Attempt
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def is_replay(self) -> bool:
+        return self.attempt in (Attempt.REPLAY, Attempt.LAST)
+
+    @property
+    def is_final(self) -> bool:
+        return self.attempt in (Attempt.LAST, Attempt.ONLY)
+
+    @staticmethod
+    def merge(lineages: Collection["Lineage"]) -> "Lineage":
+        """A frame with several anchors can be replayed as long as any of them can."""
+        attempt = min((lineage.attempt for lineage in lineages), default=Attempt.ONLY)
+        if attempt is not Attempt.LAST:
+            return Lineage(attempt)
+        return Lineage(attempt, tuple(each for lineage in lineages for each in lineage.origins))
+
+
+class Frame(NamedTuple):
+    """Tuples from one task to another, in the order emitted, as runs of (stream, rows)."""
+
+    sender: int
+    runs: list[tuple[str, list[Row]]]
+    lineage: Lineage
+
+
+class Host(Protocol):
+    """The engine, as a task sees it. A receipt is the engine's handle on a delivered frame."""
+
+    @property
+    def task_ids(self) -> Mapping[str, Sequence[int]]: ...
+
+    def now(self) -> float:
+        """Seconds on a clock that never goes back."""
+
+    def is_local(self, task: int) -> bool: ...
+
+    def send_tracked(self, task: int, frame: Frame, root: int) -> None:
+        """Send a spout's frame, and later report its whole tree to the spout under `root`."""
+
+    def send(self, task: int, frame: Frame, anchors: Collection[Any]) -> None:
+        """Send a frame that joins the trees of these receipts."""
+
+    def ack(self, receipt: Any) -> None: ...
+
+    def fail(self, receipt: Any) -> None: ...
+
+    def abandon(self, receipt: Any) -> None:
+        """Let go of a frame that was held past its timeout."""
+
+    def dead_letter(self, letter: DeadLetter) -> None:
+        """Keep the letter. It must be safe when this returns, because its tuple is then acked."""

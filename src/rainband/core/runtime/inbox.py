@@ -1,0 +1,80 @@
+"""A bolt's account of the frames that it has received and not yet settled."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from itertools import count, repeat
+from typing import Any
+
+from rainband.core.plan import Node, Plan
+from rainband.core.runtime.frames import Frame, Host, Lineage
+from rainband.core.streams import Tuple, values_class
+
+_POSITION_BITS = 32
+"""A tuple's id is its delivery's number, followed by its position in that delivery."""
+
+
+@dataclass(eq=False)
+class Delivery:
+    """One received frame. It settles when all its tuples have, and fails if any of them did."""
+
+    number: int
+    receipt: Any
+    lineage: Lineage
+    tuples: list[Tuple]
+    unsettled: set[int]
+    expires_at: float
+    failed: bool = False
+
+    def tuple_with(self, tup_id: int) -> Tuple:
+        return self.tuples[tup_id - self.tuples[0].id]
+
+
+class Inbox:
+    def __init__(self, plan: Plan, node: Node, host: Host) -> None:
+        self._open: OrderedDict[int, Delivery] = OrderedDict()
+        self._numbers = count()
+        # By then the spout has replayed the frame, so holding on would only leak memory.
+        self._hold_secs = 2 * node.settings.timeout_secs
+        self._sources = {
+            (task, stream.name): (source, values_class(stream))
+            for source, stream, _, bolt in plan.subscriptions
+            if bolt == node.name
+            for task in host.task_ids[source]
+        }
+
+    def open(self, frame: Frame, receipt: Any, now: float) -> Delivery:
+        number = next(self._numbers)
+        first_id = number << _POSITION_BITS
+        tuples: list[Tuple] = []
+        # map and zip over tuple.__new__ build the named tuples without running Python code.
+        new: Any = tuple.__new__
+        for stream, rows in frame.runs:
+            source, values = self._sources[frame.sender, stream]
+            fields = zip(
+                count(first_id + len(tuples)),
+                repeat(source),
+                repeat(stream),
+                repeat(frame.sender),
+                map(new, repeat(values), rows),
+            )
+            tuples += map(new, repeat(Tuple), fields)
+        ids = set(range(first_id, first_id + len(tuples)))
+        delivery = Delivery(number, receipt, frame.lineage, tuples, ids, now + self._hold_secs)
+        self._open[number] = delivery
+        return delivery
+
+    def find(self, tup_id: int) -> Delivery | None:
+        """The open delivery that brought this tuple."""
+        return self._open.get(tup_id >> _POSITION_BITS)
+
+    def close(self, delivery: Delivery) -> bool:
+        """Forget a delivery. Return whether it was still open."""
+        return self._open.pop(delivery.number, None) is not None
+
+    def overdue(self, now: float) -> list[Delivery]:
+        deliveries = []
+        for delivery in self._open.values():
+            if delivery.expires_at > now:
+                break
+            deliveries.append(delivery)
+        return deliveries

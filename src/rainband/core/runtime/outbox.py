@@ -1,0 +1,117 @@
+"""Checks and routes what a task emits, and gathers it into frames."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rainband.core.grouping import Route, Router
+from rainband.core.plan import Node, Plan, Subscription
+from rainband.core.runtime.frames import Frame, Host, Lineage
+from rainband.core.streams import DEFAULT_STREAM, Row, Stream, values_class
+
+
+class _Outlet(NamedTuple):
+    stream: Stream
+    width: int
+    router: Router
+    subscribers: frozenset[int]
+
+
+class Outbox:
+    """Mistakes are raised from `add`, inside the user's `emit`, so they point at the right line."""
+
+    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+        self.size = 0
+        self.observer: Callable[[str, Row], None] | None = None
+        self._task_id = task_id
+        self._runs_by_task: dict[int, list[tuple[str, list[Row]]]] = {}
+        self._outlets: dict[str, _Outlet] = {}
+        for stream in node.streams.values():
+            readers = [
+                each
+                for each in plan.subscriptions
+                if each.source == node.name and each.stream is stream
+            ]
+            router = _combine([_make_router(each, task_id, host) for each in readers])
+            tasks = frozenset(task for each in readers for task in host.task_ids[each.bolt])
+            self._outlets[stream.name] = _Outlet(stream, len(stream.fields), router, tasks)
+
+    def check(self, values: Sequence[Any], stream: str | None, direct_task: int | None) -> Row:
+        """Return the values as a row, or raise if they do not suit the stream."""
+        outlet = self._outlets.get(stream or DEFAULT_STREAM)
+        if outlet is None:
+            raise ValueError(
+                f"emit() on the stream {stream or DEFAULT_STREAM!r}, which is not among the "
+                f"component's outputs {list(self._outlets)}"
+            )
+        if not isinstance(values, (list, tuple)):
+            raise TypeError(f"emit() takes a list of values, not a {type(values).__name__}")
+        if len(values) != outlet.width:
+            raise ValueError(
+                f"emit() got {len(values)} values for the fields {list(outlet.stream.fields)}"
+            )
+        if direct_task is not None or outlet.stream.direct:
+            _check_direct(outlet, direct_task)
+        return tuple(values)
+
+    def add(self, row: Row, stream: str, direct_task: int | None) -> Sequence[int]:
+        """Queue a checked row, and return the tasks that will get it."""
+        outlet = self._outlets[stream]
+        if direct_task is None:
+            tasks = outlet.router(row)
+        else:
+            tasks = (direct_task,) if outlet.subscribers else ()
+        for task in tasks:
+            runs = self._runs_by_task.get(task)
+            if runs is None:
+                self._runs_by_task[task] = [(stream, [row])]
+            elif runs[-1][0] == stream:
+                runs[-1][1].append(row)
+            else:
+                runs.append((stream, [row]))
+        self.size += 1
+        if self.observer:
+            self.observer(stream, row)
+        return tasks
+
+    def take(self, lineage: Lineage) -> dict[int, Frame]:
+        """Empty the outbox into one frame for each receiving task."""
+        runs_by_task, self._runs_by_task, self.size = self._runs_by_task, {}, 0
+        return {task: Frame(self._task_id, runs, lineage) for task, runs in runs_by_task.items()}
+
+
+def _check_direct(outlet: _Outlet, direct_task: int | None) -> None:
+    name = outlet.stream.name
+    if not outlet.stream.direct:
+        raise ValueError(f"direct_task needs the stream {name!r} to be Stream(..., direct=True)")
+    if direct_task is None or (outlet.subscribers and direct_task not in outlet.subscribers):
+        raise ValueError(
+            f"emit() on the direct stream {name!r} needs a direct_task out of "
+            f"{sorted(outlet.subscribers)}, not {direct_task!r}"
+        )
+
+
+def _make_router(subscription: Subscription, sender: int, host: Host) -> Router:
+    tasks = tuple(host.task_ids[subscription.bolt])
+    local_tasks = tuple(filter(host.is_local, tasks))
+    fields = subscription.stream.fields
+    router = subscription.grouping.router(Route(sender, fields, tasks, local_tasks))
+    if subscription.grouping.kind != "CUSTOM":
+        return router
+    named = values_class(subscription.stream)._make
+
+    def checked(row: Row) -> Sequence[int]:
+        chosen = router(named(row))
+        if not all(task in tasks for task in chosen):
+            raise ValueError(
+                f"the grouping into {subscription.bolt!r} chose {list(chosen)}, "
+                f"but must choose out of the task ids {list(tasks)}"
+            )
+        return chosen
+
+    return checked
+
+
+def _combine(routers: Sequence[Router]) -> Router:
+    if len(routers) == 1:
+        return routers[0]
+    return lambda row: [task for router in routers for task in router(row)]

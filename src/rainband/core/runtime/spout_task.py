@@ -1,0 +1,181 @@
+"""Runs a spout: fills frames from it, and replays what fails."""
+
+import logging
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from rainband.core.plan import Node, Plan
+from rainband.core.runtime.dead_letters import Origin
+from rainband.core.runtime.frames import Attempt, Host, Lineage
+from rainband.core.runtime.ledger import Emission, Ledger, Shipment
+from rainband.core.runtime.task import Task
+from rainband.core.spout import Spout
+from rainband.core.streams import DEFAULT_STREAM
+
+log = logging.getLogger(__name__)
+
+FILL_SECS = 0.005
+"""How long a frame may keep filling."""
+FIRST_FRAME_SIZE = 16
+SLOW_FRAME_SECS = 0.5
+
+
+class SpoutTask(Task[Spout]):
+    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+        super().__init__(plan, node, task_id, host)
+        self.component._runtime = self
+        self.active = False
+        self.exhausted = False
+        self.ledger = Ledger(self._settings.timeout_secs)
+        self._roots = count()
+        self._frame_size = min(FIRST_FRAME_SIZE, self._settings.frame_size)
+        self._filling: list[Emission] = []  # Empty while the outbox holds untracked tuples.
+        self._outcomes: deque[tuple[int, bool]] = deque()
+        # The tuple whose `fail` is running, and what the spout wants sent in its place.
+        self._failing: Emission | None = None
+        self._replacement: Emission | None = None
+        # Failed tuples that the spout kept, so that retries still count if it emits them later.
+        self._kept: OrderedDict[Hashable, Shipment] = OrderedDict()
+
+    # Called by the engine.
+
+    def set_active(self, active: bool) -> None:
+        if active != self.active:
+            self.active = active
+            with self._user_code():
+                self.component.activate() if active else self.component.deactivate()
+
+    def report(self, root: int, succeeded: bool) -> None:
+        """Note the outcome of a frame's tree. The spout hears of it in the next `poll`."""
+        self._outcomes.append((root, succeeded))
+
+    def poll(self) -> bool:
+        """Settle, replay, and ask for new tuples. Return whether anything happened."""
+        busy, emitted = bool(self._outcomes), self.counts.emitted
+        with self._user_code():
+            self._settle()
+            for shipment in self.ledger.take_due(self._host.now()):
+                self._resend(shipment)
+            if self.active:
+                self._fill()
+            self._flush()
+        return busy or self.counts.emitted > emitted
+
+    # Called by the spout.
+
+    def emit(
+        self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
+    ) -> Sequence[int]:
+        row = self.outbox.check(values, stream, direct_task)
+        emission = Emission(tup_id, row, stream or DEFAULT_STREAM, direct_task)
+        if self._failing and tup_id == self._failing.id:
+            self._replacement = emission
+            return ()
+        if self._kept and tup_id in self._kept:
+            retried = replace(self._kept.pop(tup_id), emissions=[emission])
+            self.ledger.retry(retried, self._host.now())
+            return ()
+        tracked = tup_id is not None
+        if self.outbox.size and tracked != bool(self._filling):
+            self._flush()
+        tasks = self.outbox.add(row, emission.stream, direct_task)
+        self.counts.emitted += 1
+        if tracked:
+            self._filling.append(emission)
+        if self.outbox.size >= self._frame_size:
+            self._flush()
+        return tasks
+
+    def replay(self) -> None:
+        self._replacement = self._replacement or self._failing
+
+    def done(self) -> None:
+        self.exhausted = True
+
+    def _fill(self) -> None:
+        now, next_tuple, counts = self._host.now, self.component.next_tuple, self.counts
+        deadline = now() + FILL_SECS
+        room = min(self._settings.max_pending - self.ledger.pending, self._frame_size)
+        limit = counts.emitted + room - len(self._filling)
+        while not self.exhausted and (before := counts.emitted) < limit:
+            next_tuple()
+            if counts.emitted == before or now() >= deadline:
+                break
+
+    def _flush(self) -> None:
+        if not self.outbox.size:
+            return
+        full, began = self.outbox.size >= self._frame_size, self._host.now()
+        if self._filling:
+            shipment, self._filling = Shipment(self._filling), []
+            self._ship(shipment)
+        else:
+            for task, frame in self.outbox.take(Lineage(Attempt.ONLY)).items():
+                self._host.send(task, frame, ())
+        # Slow bolts get small frames, which keeps ticks, timeouts and Ctrl-C prompt.
+        took = self._host.now() - began
+        if took > SLOW_FRAME_SECS:
+            self._frame_size = max(self._frame_size // 2, 1)
+        elif full and took < SLOW_FRAME_SECS / 2:
+            self._frame_size = min(self._frame_size * 2, self._settings.frame_size)
+
+    def _resend(self, shipment: Shipment) -> None:
+        self._flush()
+        for _, row, stream, direct_task in shipment.emissions:
+            self.outbox.add(row, stream, direct_task)
+        self.counts.emitted += len(shipment.emissions)
+        self._ship(shipment)
+
+    def _ship(self, shipment: Shipment) -> None:
+        attempt = shipment.attempt(self.component.max_fails)
+        origins = tuple(map(self._origin, shipment.emissions)) if attempt is Attempt.LAST else ()
+        frames = self.outbox.take(Lineage(attempt, origins))
+        root = next(self._roots)
+        for task, frame in frames.items():
+            self._host.send_tracked(task, frame, root)
+        self.ledger.sent(root, shipment, len(frames), self._host.now())
+        if not frames:
+            self.report(root, succeeded=True)
+
+    def _origin(self, emission: Emission) -> Origin:
+        values = dict(zip(self.node.streams[emission.stream].fields, emission.row, strict=True))
+        return Origin(self.node.name, emission.stream, emission.id, values)
+
+    def _settle(self) -> None:
+        while self._outcomes:
+            root, succeeded = self._outcomes.popleft()
+            if succeeded and (shipment := self.ledger.ack(root)):
+                self.counts.acked += len(shipment.emissions)
+                for emission in shipment.emissions:
+                    self.component.ack(emission.id)
+            elif not succeeded and (shipment := self.ledger.fail(root, self._host.now())):
+                self.counts.failed += 1
+                self._hand_back(shipment)
+        for shipment in self.ledger.expire(self._host.now()):
+            if not self.counts.timed_out:
+                log.warning(
+                    "%s had tuples time out, because no bolt acked or failed them within %g s.",
+                    self._label,
+                    self._settings.timeout_secs,
+                )
+            self.counts.timed_out += len(shipment.emissions)
+            self._hand_back(shipment)
+
+    def _hand_back(self, shipment: Shipment) -> None:
+        """Tell the spout that these tuples failed, and replay those that it wants replayed."""
+        wanted: list[Emission] = []
+        for emission in shipment.emissions:
+            self._failing, self._replacement = emission, None
+            self.component.fail(emission.id)
+            self._failing = None
+            if self._replacement:
+                wanted.append(self._replacement)
+            elif shipment.fails:
+                self._kept[emission.id] = shipment
+                if len(self._kept) > self._settings.max_pending:
+                    self._kept.popitem(last=False)
+        if wanted:
+            self.ledger.retry(replace(shipment, emissions=wanted), self._host.now())

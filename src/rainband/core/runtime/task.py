@@ -1,0 +1,98 @@
+"""What spout tasks and bolt tasks have in common."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+from rainband.core.component import Component
+from rainband.core.errors import ComponentError, RainbandError
+from rainband.core.grouping import FieldsGrouping, Grouping
+from rainband.core.plan import Node, Plan
+from rainband.core.runtime.diagnosis import Failure
+from rainband.core.runtime.frames import Host
+from rainband.core.runtime.outbox import Outbox
+
+C = TypeVar("C", bound=Component)
+
+
+@dataclass
+class Counts:
+    """Tuples, not frames. A replayed tuple counts each time."""
+
+    received: int = 0
+    emitted: int = 0
+    acked: int = 0
+    failed: int = 0
+    timed_out: int = 0
+    dead_letters: int = 0
+
+
+class Task(Generic[C]):
+    """Hosts one instance of a component. Its methods raise `ComponentError` to stop the job."""
+
+    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+        self.node = node
+        self.id = task_id
+        self.counts = Counts()
+        self._host = host
+        self._settings = node.settings
+        self._label = f"{node} (task {task_id})" if node.spec.par > 1 else str(node)
+        with self._user_code():
+            self.outbox = Outbox(plan, node, task_id, host)
+            self.component = component = cast(C, node.spec.component_class(*node.spec.args))
+        component.topology_name = plan.name
+        component.component_name = node.name
+        component.task_id = task_id
+        component.storm_conf = deepcopy(dict(node.config))
+        component.context = _context(plan, node, task_id, host)
+        component.logger = logging.getLogger(f"rainband.components.{node.name}")
+
+    def start(self) -> None:
+        with self._user_code():
+            self.component.initialize(self.component.storm_conf, self.component.context)
+
+    def close(self) -> None:
+        with self._user_code():
+            self.component.close()
+
+    @contextmanager
+    def _user_code(self) -> Iterator[None]:
+        """Guard a call that has no tuple to retry."""
+        try:
+            yield
+        except RainbandError:
+            raise
+        except Exception as error:
+            raise ComponentError(Failure.raised(error).describe(self._label)) from error
+
+
+def _context(plan: Plan, node: Node, task_id: int, host: Host) -> dict[str, Any]:
+    """The topology as Storm describes it to a shell component."""
+    targets: dict[str, dict[str, Any]] = {}
+    source_groupings: dict[str, dict[str, Any]] = {}
+    source_fields: dict[str, dict[str, Any]] = {}
+    for source, stream, grouping, bolt in plan.subscriptions:
+        if source == node.name:
+            targets.setdefault(stream.name, {})[bolt] = _describe(grouping)
+        if bolt == node.name:
+            source_groupings.setdefault(source, {})[stream.name] = _describe(grouping)
+            source_fields.setdefault(source, {})[stream.name] = list(stream.fields)
+    return {
+        "taskid": task_id,
+        "componentid": node.name,
+        "task->component": {str(i): name for name, ids in host.task_ids.items() for i in ids},
+        "streams": list(node.streams),
+        "stream->outputfields": {name: list(each.fields) for name, each in node.streams.items()},
+        "stream->target->grouping": targets,
+        "source->stream->grouping": source_groupings,
+        "source->stream->fields": source_fields,
+    }
+
+
+def _describe(grouping: Grouping) -> dict[str, Any]:
+    if isinstance(grouping, FieldsGrouping):
+        return {"type": grouping.kind, "fields": list(grouping.names)}
+    return {"type": grouping.kind}

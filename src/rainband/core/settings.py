@@ -1,0 +1,65 @@
+"""The configuration keys that the runtime acts on."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rainband.core.errors import TopologyError
+
+TIMEOUT = "topology.message.timeout.secs"
+TICK_INTERVAL = "topology.tick.tuple.freq.secs"
+MAX_PENDING = "topology.max.spout.pending"
+FRAME_SIZE = "rainband.frame.size"
+MAX_FAILURES_IN_A_ROW = "rainband.max.failures.in.a.row"
+
+_DURATIONS = {TIMEOUT: "timeout_secs", TICK_INTERVAL: "tick_secs"}
+_COUNTS = {
+    MAX_PENDING: "max_pending",
+    FRAME_SIZE: "frame_size",
+    MAX_FAILURES_IN_A_ROW: "max_failures_in_a_row",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout_secs: float = 30
+    tick_secs: float | None = None
+    max_pending: int = 100_000
+    frame_size: int = 1000
+    max_failures_in_a_row: int = 100
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any], owner: str) -> "Settings":
+        """Pick the runtime's settings out of a configuration. `owner` is named in errors."""
+        chosen: dict[str, Any] = {}
+        for key, value in config.items():
+            _check_json(key, value, owner)
+            if field := _DURATIONS.get(key) or _COUNTS.get(key):
+                if value is not None:
+                    chosen[field] = _positive(key, value, owner)
+            elif key.startswith("rainband."):
+                known = ", ".join(key for key in _COUNTS if key.startswith("rainband."))
+                raise TopologyError(f"{owner} sets the unknown key {key!r}: use one of {known}.")
+        return cls(**chosen)
+
+
+def _check_json(key: object, value: object, owner: str) -> None:
+    if not isinstance(key, str):
+        raise TopologyError(f"{owner} has the config key {key!r}: keys must be strings.")
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        raise TopologyError(
+            f"{owner} sets {key!r} to a {type(value).__name__}, but config holds only JSON "
+            "values: pass other objects with spec(args=[...])."
+        ) from None
+
+
+def _positive(key: str, value: Any, owner: str) -> float:
+    types, wanted = ((int,), "whole number") if key in _COUNTS else ((int, float), "number")
+    if type(value) not in types or not 0 < value < math.inf:
+        raise TopologyError(f"{owner} sets {key!r} to {value!r}: use a {wanted} above zero.")
+    number: float = value
+    return number

@@ -1,0 +1,80 @@
+"""Spouts bring tuples into a topology."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, Protocol
+
+from rainband.core.component import Component
+
+
+class SpoutRuntime(Protocol):
+    def emit(
+        self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
+    ) -> Sequence[int]: ...
+    def replay(self) -> None: ...
+    def done(self) -> None: ...
+
+
+class Spout(Component):
+    """A source of tuples. An exception from any of its methods stops the job."""
+
+    max_fails: ClassVar[int] = 3
+    """How often a tuple that fails alone is retried before it becomes a dead letter."""
+
+    _runtime: SpoutRuntime
+
+    def next_tuple(self) -> None:
+        """Emit what is ready, if anything, and return. Blocking here holds up the topology."""
+        raise NotImplementedError
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        tup_id: Hashable = None,
+        stream: str | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        """Send one value for each of the stream's fields.
+
+        With a `tup_id`, the tuple is delivered at least once and ends in `ack` or `fail`.
+        Without one it is sent once, and a failure goes straight to the dead letters.
+        """
+        tasks = self._runtime.emit(tup, tup_id, stream, direct_task)
+        return list(tasks) if need_task_ids else None
+
+    def done(self) -> None:
+        """Say that there is no more input. `next_tuple` is not called again."""
+        self._runtime.done()
+
+    def ack(self, tup_id: Any) -> None:
+        """Called when the tuple is fully processed, or is safe in the dead letters."""
+
+    def fail(self, tup_id: Any) -> None:
+        """Called when the tuple timed out or failed alone. By default it is replayed.
+
+        An override takes that decision over: it replays the tuple by calling `super().fail` or
+        by emitting the same id again, and drops it by doing neither.
+        """
+        self._runtime.replay()
+
+    def activate(self) -> None:
+        """Called before the first `next_tuple`, and when a paused job resumes."""
+
+    def deactivate(self) -> None:
+        """Called when the job is paused or asked to stop. Acks and failures still arrive."""
+
+
+class ReliableSpout(Spout):
+    """A spout that refuses to emit a tuple which it could not replay."""
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        tup_id: Hashable = None,
+        stream: str | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        if tup_id is None:
+            raise ValueError("a ReliableSpout needs an id for each tuple: emit(values, tup_id=...)")
+        return super().emit(tup, tup_id, stream, direct_task, need_task_ids)

@@ -1,0 +1,1 @@
+"""Engines move frames between tasks, report acks and failures, and send ticks."""

@@ -1,0 +1,182 @@
+"""Hosts every task of a topology on one thread.
+
+Sending a frame is a call to the task that receives it. So there is no queue to grow, and a slow
+bolt holds its spout back exactly as much as it must.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count, islice
+
+from rainband.core.errors import RainbandError
+from rainband.core.plan import Node, Plan
+from rainband.core.runtime.bolt_task import BoltTask
+from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.core.runtime.frames import Frame
+from rainband.core.runtime.spout_task import SpoutTask
+
+
+@dataclass(eq=False)
+class Tree:
+    """A spout's frame and all that is anchored to it."""
+
+    spout: SpoutTask
+    root: int
+    open_frames: int = 0
+
+
+Receipt = frozenset[Tree]
+
+
+class _Halt(BaseException):
+    """Carries an error out through the tasks upstream, whose `except Exception` must not see it."""
+
+    def __init__(self, error: RainbandError) -> None:
+        self.error = error
+
+
+class Engine:
+    """Does nothing by itself: its owner calls `step`, and owns the clock."""
+
+    def __init__(
+        self, plan: Plan, now: Callable[[], float], dead_letter: Callable[[DeadLetter], None]
+    ) -> None:
+        self.plan = plan
+        self.now = now
+        self.dead_letter = dead_letter
+        numbers = count(1)
+        self.task_ids = {
+            name: tuple(islice(numbers, plan.nodes[name].spec.par)) for name in sorted(plan.nodes)
+        }
+        self.spouts: dict[int, SpoutTask] = {}
+        self.bolts: dict[int, BoltTask] = {}
+        self.active = True
+        self.stopping = False
+        self._next_ticks: dict[int, float] = {}
+        self._closers = ExitStack()
+
+    def start(self) -> None:
+        # Downstream first, because `initialize` may emit.
+        for node in reversed(list(self.plan.nodes.values())):
+            for task_id in self.task_ids[node.name]:
+                self.start_task(node, task_id)
+
+    def start_task(self, node: Node, task_id: int) -> None:
+        """Start a task, in place of any that had this id."""
+        task = self._make_task(node, task_id)
+        first_start = task_id not in self.spouts and task_id not in self.bolts
+        if isinstance(task, SpoutTask):
+            self.spouts[task_id] = task
+        else:
+            self.bolts[task_id] = task
+            if node.settings.tick_secs:
+                self._next_ticks[task_id] = self.now() + node.settings.tick_secs
+        with _halting():
+            task.start()
+        if first_start:
+            self._closers.callback(lambda: self.task(task_id).close())
+
+    def task(self, task_id: int) -> SpoutTask | BoltTask:
+        return self.spouts.get(task_id) or self.bolts[task_id]
+
+    def step(self) -> bool:
+        """Do one round of work. Return whether there may be more to do at once."""
+        with _halting():
+            self._send_ticks()
+            busy = self._poll_spouts()
+            if not busy and self._input_over:
+                for bolt in self._bolts_upstream_first():
+                    bolt.release()
+                busy = self._poll_spouts()
+        return busy
+
+    @property
+    def drained(self) -> bool:
+        """Whether the job can finish. Ask after a `step` that found nothing to do."""
+        return self._input_over and not any(each.ledger.pending for each in self.spouts.values())
+
+    def next_deadline(self) -> float:
+        """When the next tick, timeout or replay is due."""
+        deadlines = (spout.ledger.next_deadline() for spout in self.spouts.values())
+        times = [*self._next_ticks.values(), *(time for time in deadlines if time is not None)]
+        return min(times, default=math.inf)
+
+    def finish(self) -> None:
+        with _halting():
+            for bolt in self._bolts_upstream_first():
+                bolt.finish()
+
+    def close(self) -> None:
+        self._closers.close()
+
+    # What tasks ask of their host.
+
+    def is_local(self, task: int) -> bool:
+        return True
+
+    def send_tracked(self, task: int, frame: Frame, root: int) -> None:
+        self.send(task, frame, [frozenset([Tree(self.spouts[frame.sender], root)])])
+
+    def send(self, task: int, frame: Frame, anchors: Collection[Receipt]) -> None:
+        trees = frozenset[Tree]().union(*anchors)
+        for tree in trees:
+            tree.open_frames += 1
+        try:
+            self._deliver(task, frame, trees)
+        except RainbandError as error:
+            raise _Halt(error) from None
+
+    def ack(self, receipt: Receipt) -> None:
+        for tree in receipt:
+            tree.open_frames -= 1
+            if not tree.open_frames:
+                tree.spout.report(tree.root, succeeded=True)
+
+    def fail(self, receipt: Receipt) -> None:
+        for tree in receipt:
+            tree.spout.report(tree.root, succeeded=False)
+
+    def abandon(self, receipt: Receipt) -> None:
+        """Nothing refers to a tree but its frames, so there is nothing to clean up."""
+
+    def _make_task(self, node: Node, task_id: int) -> SpoutTask | BoltTask:
+        return (SpoutTask if node.is_spout else BoltTask)(self.plan, node, task_id, self)
+
+    def _deliver(self, task: int, frame: Frame, receipt: Receipt) -> None:
+        self.bolts[task].receive(frame, receipt)
+
+    @property
+    def _input_over(self) -> bool:
+        return self.stopping or all(spout.exhausted for spout in self.spouts.values())
+
+    def _bolts_upstream_first(self) -> list[BoltTask]:
+        ids = (task for name in self.plan.nodes for task in self.task_ids[name])
+        return [self.bolts[task] for task in ids if task in self.bolts]
+
+    def _poll_spouts(self) -> bool:
+        busy = False
+        for spout in self.spouts.values():
+            spout.set_active(self.active and not self.stopping)
+            busy |= spout.poll()
+        return busy
+
+    def _send_ticks(self) -> None:
+        now = self.now()
+        due = [task for task, time in self._next_ticks.items() if time <= now]
+        for task in due:
+            bolt = self.bolts[task]
+            interval = bolt.node.settings.tick_secs or math.inf
+            # Ticks that were missed are skipped, so a slow bolt is not buried in them.
+            missed = (now - self._next_ticks[task]) // interval
+            self._next_ticks[task] += (missed + 1) * interval
+            bolt.tick()
+
+
+@contextmanager
+def _halting() -> Iterator[None]:
+    try:
+        yield
+    except _Halt as halt:
+        raise halt.error from halt.error.__cause__

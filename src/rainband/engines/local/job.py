@@ -1,0 +1,148 @@
+"""Runs a topology on the embedded engine, in real time."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import astuple, dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rainband.core.plan import make_plan
+from rainband.core.runtime.dead_letters import append_dead_letter
+from rainband.core.runtime.task import Counts
+from rainband.core.topology import Topology
+from rainband.engines.local.engine import Engine
+
+log = logging.getLogger(__name__)
+
+SHORTEST_NAP_SECS = 0.0005
+LONGEST_NAP_SECS = 0.01
+
+
+@dataclass(frozen=True)
+class Report:
+    """How a job went."""
+
+    counts: Mapping[str, Counts]
+    """Tuple counts by component."""
+    stopped: bool
+    """Whether it was asked to stop before its spouts were done."""
+    dead_letter_file: Path
+
+    @property
+    def dead_letters(self) -> int:
+        return sum(counts.dead_letters for counts in self.counts.values())
+
+
+class Job:
+    """One run of a topology. While `run` is at work, any thread may call the other methods.
+
+    Args:
+        config: Settings on top of the topology's own.
+        dead_letters: The file to add them to, by default `<Topology>.dead-letters.jsonl`.
+
+    Raises:
+        TopologyError: The topology is declared wrongly.
+    """
+
+    def __init__(
+        self,
+        topology: type[Topology],
+        *,
+        config: Mapping[str, Any] | None = None,
+        dead_letters: str | PathLike[str] | None = None,
+    ) -> None:
+        plan = make_plan(topology, config)
+        self._dead_letter_file = Path(dead_letters or f"{plan.name}.dead-letters.jsonl").absolute()
+        keep = partial(append_dead_letter, self._dead_letter_file)
+        self._engine = Engine(plan, time.monotonic, keep)
+
+    def run(self) -> Report:
+        """Run until every spout is done, or `stop` is called, and the last tuple has settled.
+
+        On the main thread, Ctrl-C and SIGTERM call `stop`. A second one raises KeyboardInterrupt.
+
+        Raises:
+            ComponentError: A spout or bolt stopped the job.
+        """
+        engine = self._engine
+        with closing(engine), self._stopping_on_signals():
+            engine.start()
+            try:
+                self._work_until_drained()
+                engine.finish()
+            finally:
+                report = self._report()
+                if report.dead_letters:
+                    log.warning("%s: %s", _tally(report.dead_letters), report.dead_letter_file)
+        return report
+
+    def deactivate(self) -> None:
+        """Pause the spouts. Tuples that are under way still settle."""
+        self._engine.active = False
+
+    def activate(self) -> None:
+        """Resume the spouts."""
+        self._engine.active = True
+
+    def stop(self) -> None:
+        """Take no new input, and let `run` return once the topology has drained."""
+        self._engine.stopping = True
+
+    def _work_until_drained(self) -> None:
+        engine, nap_secs = self._engine, SHORTEST_NAP_SECS
+        announced = False
+        while True:
+            if engine.stopping and not announced:
+                log.info("Finishing what is under way. Press Ctrl-C again to stop at once.")
+                announced = True
+            if engine.step():
+                nap_secs = SHORTEST_NAP_SECS
+            elif engine.drained:
+                return
+            else:
+                time.sleep(max(min(nap_secs, engine.next_deadline() - engine.now()), 0))
+                nap_secs = min(2 * nap_secs, LONGEST_NAP_SECS)
+
+    def _report(self) -> Report:
+        engine, counts = self._engine, {}
+        for name in engine.plan.nodes:
+            by_task = (astuple(engine.task(task).counts) for task in engine.task_ids[name])
+            counts[name] = Counts(*map(sum, zip(*by_task, strict=True)))
+        stopped = not all(spout.exhausted for spout in engine.spouts.values())
+        return Report(counts, stopped, self._dead_letter_file)
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        def on_signal(*_: object) -> None:
+            if self._engine.stopping:
+                raise KeyboardInterrupt
+            self.stop()
+
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        previous = {number: signal.signal(number, on_signal) for number in signals}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+
+def run(
+    topology: type[Topology],
+    *,
+    config: Mapping[str, Any] | None = None,
+    dead_letters: str | PathLike[str] | None = None,
+) -> Report:
+    """Run a topology to its end. Short for `Job(...).run()`."""
+    return Job(topology, config=config, dead_letters=dead_letters).run()
+
+
+def _tally(dead_letters: int) -> str:
+    return f"{dead_letters:,} {'tuple' if dead_letters == 1 else 'tuples'} went to the dead letters"

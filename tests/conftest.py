@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets. Tests that use it are marked `real_data`."""
+    return Path(os.environ["RAINBAND_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture
+def rainband(tmp_path):
+    """Runs the real command in a scratch folder."""
+
+    def run(*args, status=0, stdin=None):
+        command = [sys.executable, "-m", "rainband", *map(str, args)]
+        done = subprocess.run(
+            command, cwd=tmp_path, input=stdin or "", capture_output=True, encoding="utf-8"
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

@@ -1,0 +1,75 @@
+import json
+import stat
+import threading
+
+import numpy as np
+import pytest
+
+from rainband import Bolt, ComponentError, Job, RainbandError, run
+from tests.parts import Numbers, Relay, Sink, chain
+
+
+class Unlucky(Bolt):
+    def process(self, tup):
+        if np.all(tup.values.n == 13):
+            raise KeyError("thirteen")
+
+
+class Impatient(Numbers):
+    max_fails = 0
+
+
+def test_the_report_counts_tuples():
+    report = run(chain(3000, Relay, Sink))
+    assert report.counts["numbers"].acked == report.counts["sink"].received == 3000
+    assert (report.dead_letters, report.stopped) == (0, False)
+
+
+def test_dead_letters_are_added_to_a_private_file(tmp_path):
+    class Widen(Relay):
+        def process(self, tup):
+            self.emit([np.full(2000, tup.values.n)])
+
+    path = tmp_path / "dead.jsonl"
+    for _ in range(2):
+        assert run(chain(20, Widen, Unlucky, spout=Impatient), dead_letters=path).dead_letters == 1
+    first, _ = map(json.loads, path.read_text().splitlines())
+    assert (first["component"], first["error"]) == ("unlucky", "KeyError: 'thirteen'")
+    assert first["values"] == {"n": [13] * 2000}
+    assert first["origins"][0]["values"] == {"n": 13}
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_dead_letter_that_cannot_be_kept_stops_the_job(tmp_path):
+    with pytest.raises(RainbandError, match="could not be written"):
+        run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=tmp_path / "none" / "dead")
+
+
+def test_another_thread_can_stop_an_endless_job_which_then_drains():
+    flowing = threading.Event()
+
+    class Signal(Bolt):
+        def process(self, tup):
+            flowing.set()
+
+    job = Job(chain(10**12, Signal))
+    threading.Thread(target=lambda: flowing.wait() and job.stop()).start()
+    report = job.run()
+    assert report.stopped
+    assert report.counts["numbers"].acked == report.counts["numbers"].emitted > 0
+
+
+def test_components_are_closed_when_another_fails_to_start():
+    closed = []
+
+    class Broken(Relay):
+        def initialize(self, storm_conf, context):
+            raise OSError("no database")
+
+    class Tidy(Sink):
+        def close(self):
+            closed.append(self.component_name)
+
+    with pytest.raises(ComponentError, match="Bolt 'broken' raised OSError: no database"):
+        run(chain(1, Broken, Tidy))
+    assert closed == ["tidy"]
