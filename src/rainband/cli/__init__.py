@@ -1,16 +1,21 @@
 """The `rainband` command. Commands import what they need when they run, so help is quick."""
 
+import io
 import sys
 from typing import NoReturn
 
 import click
 
+from rainband.cli.evaluate import evaluate
 from rainband.cli.run import run
+from rainband.cli.stories import stories
 from rainband.cli.terminal import ExitStatus, log_to_stderr, say
 from rainband.core.errors import RainbandError, UsageError
 
 
-@click.group(commands=[run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[stories, evaluate, run], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="rainband")
 def rainband() -> None:
     """Real-time stream processing with Apache Storm's model."""
@@ -18,6 +23,8 @@ def rainband() -> None:
 
 def main() -> NoReturn:
     log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(_dispatch())
 
 

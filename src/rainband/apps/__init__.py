@@ -1,0 +1,1 @@
+"""Finished applications: an algorithm and a short topology each."""

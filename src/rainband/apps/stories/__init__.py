@@ -1,0 +1,7 @@
+"""First story detection."""
+
+from rainband.apps.stories.detector import StoryDetector, Verdict
+from rainband.apps.stories.story import Story
+from rainband.connectors.posts import Deletion, Post
+
+__all__ = ["Deletion", "Post", "Story", "StoryDetector", "Verdict"]

@@ -1,0 +1,176 @@
+"""First story detection: the stages, put together."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime, timedelta
+from itertools import chain, islice
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from rainband.apps.stories.kernels import Floats, Ragged
+from rainband.apps.stories.linking import Linker
+from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, WINDOW
+from rainband.apps.stories.ranking import MAX_STORIES, Ranking
+from rainband.apps.stories.search import Neighbours, Search
+from rainband.apps.stories.story import Story
+from rainband.apps.stories.terms import Tokenizer
+from rainband.apps.stories.weights import Vocabulary
+from rainband.apps.stories.window import Admitted, Window
+from rainband.connectors.posts import Deletion, Event
+from rainband.core.errors import UsageError
+
+_CHUNK_POSTS = 1024
+
+
+class Verdict(msgspec.Struct, frozen=True, gc=False):
+    """What the detector makes of one post, knowing only the posts before it."""
+
+    id: str
+    novelty: float
+    """From 0, for a copy or a post with no words, to 1 for a post like no other."""
+    first: bool
+    """Whether it begins a story, and is new enough to be worth a look."""
+    nearest: str | None
+    story: str
+    """The id of its story's first post."""
+    time: datetime | None
+    author: str | None
+    text: str
+
+
+class _Chunk(NamedTuple):
+    admitted: Admitted
+    vectors: Ragged
+    neighbours: Neighbours
+
+
+class StoryDetector:
+    """Spots the first post about each new event, and ranks the stories that follow.
+
+    Time and memory per post are bounded. It matches words, so it misses pure paraphrase.
+
+    >>> from rainband.connectors.posts import Post
+    >>> detector = StoryDetector()
+    >>> quake, echo = detector.process([
+    ...     Post("1", "Strong earthquake shakes Port Avel", author="ana"),
+    ...     Post("2", "earthquake in Port Avel, everything is shaking", author="ben"),
+    ... ])
+    >>> quake.first, echo.first, echo.story
+    (True, False, '1')
+    >>> [story.authors for story in detector.top()]
+    [2]
+
+    Args:
+        method: "index", or "lsh" (Petrović, Osborne and Lavrenko, 2010).
+        window: How many of the latest posts a post is compared with.
+        horizon: Posts further apart in time than this are not compared.
+        seed: Chooses the hyperplanes of "lsh".
+        spellings: From a word to the word to read it as, or to "" to leave it out.
+        threads: How many search at once; by default one for each core. Results never differ.
+    """
+
+    def __init__(
+        self,
+        method: str = "index",
+        *,
+        window: int = WINDOW,
+        horizon: timedelta = HORIZON,
+        seed: int = 0,
+        spellings: Mapping[str, str] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        if method not in METHODS:
+            raise UsageError(f"There is no method {method!r}: use one of {list(METHODS)}.")
+        if not 0 < window <= MAX_WINDOW or horizon <= timedelta(0):
+            raise UsageError(
+                f"Use a window of 1 to {MAX_WINDOW:,} posts, and a horizon above zero."
+            )
+        self._method = METHODS[method]
+        self._threads = threads or min(os.cpu_count() or 1, 8)
+        self._window = Window(window, horizon.total_seconds())
+        self._tokenizer = Tokenizer(spellings)
+        self._vocabulary = Vocabulary(memory=window)
+        self._search = Search(self._method, seed)
+        self._linker = Linker()
+        self._ranking = Ranking(window, self._tokenizer)
+
+    @property
+    def posts(self) -> int:
+        """How many have been judged."""
+        return self._window.end
+
+    @property
+    def repeats(self) -> int:
+        """How many were dropped, because a post in the window had the same id."""
+        return self._window.repeats
+
+    def process(self, events: Iterable[Event]) -> list[Verdict]:
+        """Judge the next posts, in order, and act on any deletions among them.
+
+        How the stream is divided between calls makes no difference, but large calls are faster.
+        """
+        remaining = iter(events)
+        chunks = iter(lambda: list(islice(remaining, _CHUNK_POSTS)), [])
+        opening = list(islice(chunks, 2))
+        if self._threads == 1 or len(opening) < 2:
+            searches = map(self._index, chain(opening, chunks))
+            return [verdict for search in searches for verdict in self._conclude(search())]
+        # One thread indexes and several search, while this one links and ranks.
+        verdicts = []
+        under_way: deque[Future[Future[_Chunk]]] = deque()
+        with ThreadPoolExecutor(self._threads) as searchers, ThreadPoolExecutor(1) as indexer:
+            for chunk in chain(opening, chunks):
+                under_way.append(indexer.submit(lambda each: searchers.submit(self._index(each)), chunk))
+                if len(under_way) > 2 * self._threads:
+                    verdicts += self._conclude(under_way.popleft().result().result())
+            for search in under_way:
+                verdicts += self._conclude(search.result().result())
+        return verdicts
+
+    def forget(self, post_id: str) -> None:
+        """Erase a post's text, and compare no later post with it."""
+        self.process([Deletion(post_id)])
+
+    def top(self, count: int = 10) -> list[Story]:
+        """The stories that gained authors fastest, best first. A story has two posts or more."""
+        if not 0 <= count <= MAX_STORIES:
+            raise UsageError(f"The best {MAX_STORIES:,} stories are kept: ask for no more.")
+        return [
+            tally.describe(score, self._tokenizer, self._vocabulary)
+            for score, tally in self._ranking.best(count)
+        ]
+
+    def _index(self, events: list[Event]) -> Callable[[], _Chunk]:
+        """Take in the next events, and return the job of searching for their neighbours."""
+        admitted = self._window.admit(events)
+        terms = self._tokenizer.terms([post.text for post in admitted.posts])
+        vectors = self._vocabulary.weigh(terms)
+        search = self._search.add(vectors, admitted.visibility)
+        self._search.drop_before(admitted.oldest_after)
+        return lambda: _Chunk(admitted, vectors, search())
+
+    def _conclude(self, chunk: _Chunk) -> list[Verdict]:
+        admitted, vectors, neighbours = chunk
+        stories = self._linker.link(vectors, admitted.times, neighbours)
+        story_ids = self._ranking.add(admitted, stories.tolist())
+        self._linker.drop_before(admitted.oldest_after)
+        self._ranking.drop_before(admitted.oldest_after)
+        novelty = self._novelty(neighbours.similarities) * (np.diff(vectors.starts) > 0)
+        first = (stories == admitted.numbers) & (novelty >= self._method.first_novelty)
+        nearest = admitted.ids_of(neighbours.posts[:, 0])
+        columns = (admitted.posts, novelty.tolist(), first.tolist(), nearest, story_ids)
+        return [
+            Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)
+            for post, novelty, first, nearest, story in zip(*columns, strict=True)
+        ]
+
+    def _novelty(self, similarities: Floats) -> Floats:
+        if self._method.hashed:
+            return np.round(1 - similarities[:, 0], 6)
+        # Each neighbour explains a share of the post, and novelty is what none of them explains.
+        unexplained: Floats = np.prod(1 - similarities**2, axis=1)
+        return np.round(unexplained, 6)

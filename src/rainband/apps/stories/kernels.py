@@ -1,0 +1,52 @@
+"""How the hot loops are compiled, and the array types that they share."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
+
+Ints = NDArray[np.int64]
+SmallInts = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Ragged(NamedTuple):
+    """A list of rows for each post: post `i` has `rows[starts[i] : starts[i + 1]]`."""
+
+    starts: Ints
+    rows: SmallInts
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, keep the result on disk, and let other threads run meanwhile."""
+    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+def inlined(function: F) -> F:
+    """A kernel's helper. It cannot allocate, and so need not count references to its arrays."""
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
+    return cast(F, numba.njit(function, **options))
+
+
+class _CompileNotice(event.Listener):
+    given = False
+
+    def on_start(self, compiling: Any) -> None:
+        ours = compiling.data["dispatcher"].py_func.__module__.startswith(__package__)
+        if ours and not self.given:
+            self.given = True
+            log.info("Compiling the detector for this machine. Later runs start at once.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())  # type: ignore[no-untyped-call]

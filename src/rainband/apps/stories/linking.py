@@ -1,0 +1,163 @@
+"""Stage 4: each post joins a story of its neighbours, or starts one.
+
+A post must resemble the story as a whole, and not just one of its posts. Otherwise stories would
+chain from one subject to the next, and swallow each other.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.search import Neighbours
+from rainband.apps.stories.storage import Tape
+from rainband.apps.stories.weights import UNIT
+
+PROFILE_TERMS = 32
+NOMINATING_SIMILARITY = 0.15
+"""A neighbour at least this similar puts its story forward."""
+COPY_SIMILARITY = 0.7
+"""A neighbour at least this similar vouches for the post, however the post fits its story."""
+
+# The cosine with a story's profile that a post needs. One post, or an old one, proves less.
+BASE_FIT = 0.16
+SMALL_STORY_FIT = 0.1
+DORMANT_STORY_FIT = 0.1
+DORMANT_SECS = 2 * 86400
+
+_MAX_WEIGHT = 1 << 28
+_FIRST, _LATEST, _SIZE = range(3)
+
+
+class _Stories(NamedTuple):
+    """A row for each story that has a post in the window. Rows are reused."""
+
+    posts: Ints
+    """First, latest and count."""
+    times: Floats
+    """That of the latest post."""
+    profiles: SmallInts
+    """The heaviest terms in the sum of its posts, and their weights."""
+
+    @classmethod
+    def empty(cls, rows: int) -> "_Stories":
+        profiles = np.zeros((rows, 2, PROFILE_TERMS), np.int32)
+        return cls(np.zeros((rows, 3), np.int64), np.zeros(rows), profiles)
+
+
+class Linker:
+    def __init__(self) -> None:
+        self._stories = _Stories.empty(0)
+        self._free_rows = Tape(np.int64)
+        self._row_of_post = Tape(np.int64)
+
+    def link(self, vectors: Ragged, times: Floats, neighbours: Neighbours) -> Ints:
+        """Return the story of each of the next posts, as the number of its first post."""
+        if len(self._free_rows.rows) < len(times):
+            self._grow(len(times))
+        rows, free = self._row_of_post, self._free_rows
+        rows.extend(np.zeros(len(times)))
+        used = _link(vectors, times, neighbours, self._stories, free.rows, rows.rows, rows.first)
+        free.drop_before(free.first + used)
+        return np.asarray(self._stories.posts[rows.rows[len(rows.rows) - len(times) :], _FIRST])
+
+    def drop_before(self, post: int) -> None:
+        numbers = np.arange(self._row_of_post.first, post)
+        rows = self._row_of_post.rows[: len(numbers)]
+        self._free_rows.extend(rows[self._stories.posts[rows, _LATEST] == numbers])
+        self._row_of_post.drop_before(post)
+
+    def _grow(self, at_least: int) -> None:
+        old, count = self._stories, len(self._stories.times)
+        self._stories = _Stories.empty(count * 3 // 2 + at_least)
+        self._stories.posts[:count] = old.posts
+        self._stories.times[:count] = old.times
+        self._stories.profiles[:count] = old.profiles
+        self._free_rows.extend(np.arange(count, len(self._stories.times)))
+
+
+@kernel
+def _link(
+    vectors: Ragged,
+    times: Floats,
+    neighbours: Neighbours,
+    stories: _Stories,
+    free_rows: Ints,
+    row_of_post: Ints,
+    first: int,
+) -> int:
+    """Fill the end of `row_of_post`, and return how many free rows were used."""
+    begin, used = len(row_of_post) - len(times), 0
+    theirs = np.empty(neighbours.posts.shape[1], np.int64)
+    for i in range(len(times)):
+        vector = vectors.rows[vectors.starts[i] : vectors.starts[i + 1]]
+        for place, other in enumerate(neighbours.posts[i]):
+            theirs[place] = row_of_post[other - first] if other >= 0 else -1
+        row = _choose(vector, times[i], theirs, neighbours.similarities[i], stories)
+        if row < 0:
+            row = free_rows[used]
+            used += 1
+            stories.posts[row, _FIRST], stories.posts[row, _SIZE] = first + begin + i, 0
+            stories.profiles[row] = 0
+        row_of_post[begin + i] = row
+        stories.posts[row, _LATEST] = first + begin + i
+        stories.posts[row, _SIZE] += 1
+        stories.times[row] = times[i]
+        _absorb(stories.profiles[row], vector)
+    return used
+
+
+@inlined
+def _choose(
+    vector: SmallInts, time: float, theirs: Ints, similarities: Floats, stories: _Stories
+) -> int:
+    """Of the stories that the post fits, the one with the best product of fit and votes, or -1."""
+    best, best_score = -1, 0.0
+    for place, row in enumerate(theirs):
+        if similarities[place] < NOMINATING_SIMILARITY:
+            break
+        votes, nominated_before = 0.0, False
+        for voter in range(len(theirs)):
+            votes += (theirs[voter] == row) * similarities[voter] ** 2
+            nominated_before |= (theirs[voter] == row) & (voter < place)
+        if nominated_before or votes <= best_score:
+            continue
+        fit = _cosine(stories.profiles[row], vector)
+        needed = BASE_FIT + SMALL_STORY_FIT / math.sqrt(stories.posts[row, _SIZE])
+        quiet_secs = abs(time - stories.times[row])
+        if quiet_secs > 0:
+            needed += DORMANT_STORY_FIT * quiet_secs / (quiet_secs + DORMANT_SECS)
+        if similarities[place] >= COPY_SIMILARITY and fit < needed:
+            fit = needed
+        if fit >= needed and fit * votes > best_score:
+            best, best_score = row, fit * votes
+    return best
+
+
+@inlined
+def _cosine(profile: SmallInts, vector: SmallInts) -> float:
+    product = squares = 0
+    for place in range(PROFILE_TERMS):
+        squares += profile[1, place] * profile[1, place]
+    for row in range(len(vector)):
+        term, weight = vector[row, 0], vector[row, 1]
+        for place in range(PROFILE_TERMS):
+            product += (profile[0, place] == term) * profile[1, place] * weight
+    return product / math.sqrt(squares) / UNIT
+
+
+@inlined
+def _absorb(profile: SmallInts, vector: SmallInts) -> None:
+    """Add a post to a profile. A new term replaces the lightest, unless that is much heavier."""
+    for row in range(len(vector)):
+        term, weight = vector[row, 0], vector[row, 1]
+        lightest = _MAX_WEIGHT << 8
+        for place in range(PROFILE_TERMS):
+            rank = 0 if profile[0, place] == term else profile[1, place] + 1
+            lightest = min(lightest, rank * PROFILE_TERMS + place)
+        place = lightest % PROFILE_TERMS
+        if profile[0, place] == term:
+            profile[1, place] = min(profile[1, place] + weight, _MAX_WEIGHT)
+        elif 2 * profile[1, place] < 3 * weight:
+            profile[0, place], profile[1, place] = term, weight

@@ -1,0 +1,49 @@
+"""The methods of detection and their settings."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+WINDOW = 200_000
+MAX_WINDOW = 10_000_000
+HORIZON = timedelta(days=14)
+
+TABLES = 36
+BITS = 13
+
+
+class Method(NamedTuple):
+    hashed: bool
+    """Whether a post's keys are its hash buckets, rather than its terms."""
+    keys: int
+    """How many of a post's keys are looked up, heaviest first."""
+    posts_per_key: int
+    candidates: int
+    """How many of the posts found are scored exactly."""
+    recent_posts: int
+    """How many of the latest posts are scored too, if no candidate is `close_enough`."""
+    close_enough: float
+    first_novelty: float
+    """The least novelty of a post that is flagged as a first story."""
+
+
+METHODS = {
+    "index": Method(
+        hashed=False,
+        keys=12,
+        posts_per_key=96,
+        candidates=32,
+        recent_posts=0,
+        close_enough=0.0,
+        first_novelty=0.77,
+    ),
+    # Petrović, Osborne and Lavrenko (2010), with the parameters of Vogiatzis (2012).
+    "lsh": Method(
+        hashed=True,
+        keys=TABLES,
+        posts_per_key=20,
+        candidates=3 * TABLES,
+        recent_posts=500,
+        close_enough=0.6,
+        first_novelty=0.9,
+    ),
+}

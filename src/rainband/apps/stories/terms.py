@@ -1,0 +1,226 @@
+"""Stage 1: text to terms. A term is a hash of a word's beginning, or of two unspaced letters."""
+
+import html
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from rainband.apps.stories.characters import (
+    ACCENT,
+    CAPITAL,
+    CODE,
+    DIGIT,
+    GAP,
+    KIND_SHIFT,
+    LETTER,
+    MARK,
+    UNSPACED,
+    fold,
+    readable,
+)
+from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.spellings import SPELLINGS
+from rainband.apps.stories.storage import KeyTable, slot_of
+from rainband.core.errors import UsageError
+
+STEM_LETTERS = 6
+"""Words that agree this far are one term, which stems most languages well enough."""
+MAX_TERMS = 128
+MAX_CHARACTERS = 4000
+"""A longer post is judged by its beginning."""
+
+_ENTITY = re.compile(r"&#?\w{1,32};")
+_TERM, _WORD, _BEGIN, _END = range(4)
+_FNV_BASIS, _FNV_PRIME = 0x4BF29CE484222325, 0x100000001B3
+_LONGEST_HOST = 64
+_SEEN_SLOTS = 1024
+
+
+class Tokenizer:
+    """Folds case, width, accents and stretched letters, and drops links and @mentions.
+
+    Args:
+        spellings: From a word to the word to read it as, or to "" to leave it out.
+    """
+
+    def __init__(self, spellings: Mapping[str, str] | None = None) -> None:
+        self._respellings = KeyTable(values_per_key=1)
+        table = {**SPELLINGS, **(spellings or {})}
+        words, meanings = self._single_words(list(table)), self._single_words(list(table.values()))
+        meaning_of = {word[_WORD]: meaning for word, meaning in zip(words, meanings, strict=True)}
+        # A meaning is looked up once more, since it may itself be a word to leave out.
+        self._respellings.fill(
+            [(key, meaning_of.get(each[_WORD], each)[_TERM]) for key, each in meaning_of.items()]
+        )
+
+    def terms(self, texts: Sequence[str]) -> Ragged:
+        """Each text's distinct terms, in order. A row's first column is the term."""
+        return self._scan(texts)[0]
+
+    def terms_without_numbers(self, texts: Sequence[str]) -> list[list[int]]:
+        (starts, rows), characters = self._scan(texts)
+        digits = np.append(0, np.cumsum(characters >> KIND_SHIFT == DIGIT))
+        terms = (rows[:, _TERM] * (digits[rows[:, _BEGIN]] == digits[rows[:, _END]])).tolist()
+        return [list(filter(None, terms[begin:end])) for begin, end in pairwise(starts.tolist())]
+
+    def words(self, texts: Sequence[str]) -> list[dict[int, str]]:
+        """For each text, from each of its terms to the word that gave it."""
+        (starts, rows), characters = self._scan(texts)
+        return [
+            {term: readable(characters[begin:end]) for term, _, begin, end in found.tolist()}
+            for found in np.split(rows, starts[1:])[:-1]
+        ]
+
+    def _scan(self, texts: Sequence[str]) -> tuple[Ragged, SmallInts]:
+        texts = [
+            _decode(text) if "&" in text or len(text) > MAX_CHARACTERS else text for text in texts
+        ]
+        bounds, characters = fold(texts)
+        starts = np.zeros_like(bounds)
+        rows = np.empty((min(len(characters), MAX_TERMS * len(texts)) + 1, 4), np.int32)
+        _scan(bounds, characters, self._respellings.slots, starts, rows)
+        return Ragged(starts, rows[: starts[-1]]), characters
+
+    def _single_words(self, words: Sequence[str]) -> list[list[int]]:
+        starts, rows = self.terms(words)
+        found = [each.tolist() for each in np.split(rows, starts[1:])[:-1]]
+        for word, each in zip(words, found, strict=True):
+            if len(each) > 1:
+                raise UsageError(f"The spelling {word!r} is several words: give just one.")
+        return [each[0] if each else [0, 0] for each in found]
+
+
+def _decode(text: str) -> str:
+    text = text[:MAX_CHARACTERS].replace("&amp;", "&")
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+@kernel
+def _scan(
+    bounds: Ints, characters: SmallInts, respellings: Ints, starts: Ints, rows: SmallInts
+) -> None:
+    """Fill `starts`, and `rows` with (term, whole word's hash, begin, end)."""
+    count = 0
+    row_of = np.full(_SEEN_SLOTS, -1, np.int64)
+    for text in range(len(bounds) - 1):
+        at, last = bounds[text], bounds[text + 1] - 1
+        in_hashtag = False
+        while at < last and count - starts[text] < MAX_TERMS:
+            begin, kind = at, characters[at] >> KIND_SHIFT
+            if kind == UNSPACED:
+                term, end, at = _letter_pair(characters, at)
+                word = term
+            elif kind in (LETTER, DIGIT):
+                term, word, end = _word(characters, at, in_hashtag)
+                at = _skip_link(characters, begin, end, last)
+                slot = slot_of(respellings, word)
+                if respellings[slot, 0]:
+                    term = respellings[slot, 1]
+                if at > end:
+                    term = 0
+            else:
+                in_hashtag = characters[at] == ord("#")
+                at = _skip_mention(characters, at + 1) if characters[at] == ord("@") else at + 1
+                continue
+            slot = term % _SEEN_SLOTS
+            while row_of[slot] >= starts[text] and rows[row_of[slot], _TERM] != term:
+                slot = (slot + 1) % _SEEN_SLOTS
+            if term and row_of[slot] < starts[text]:
+                row_of[slot] = count
+                rows[count, _TERM], rows[count, _WORD] = term, word
+                rows[count, _BEGIN], rows[count, _END] = begin, end
+                count += 1
+        starts[text + 1] = count
+
+
+@inlined
+def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, int]:
+    """Return the term, the hash of the whole word, and where the word ends."""
+    whole = stem = _FNV_BASIS
+    letters, has_digit, previous = 0, False, CAPITAL
+    while True:
+        character = characters[at]
+        kind, code = character >> KIND_SHIFT, character & CODE
+        if kind <= UNSPACED:
+            # "1,031" and "7.8" are single numbers.
+            in_number = previous >> KIND_SHIFT == DIGIT and (code == ord(",") or code == ord("."))
+            if not in_number or characters[at + 1] >> KIND_SHIFT != DIGIT:
+                break
+        elif in_hashtag and character & CAPITAL and not previous & CAPITAL:
+            break
+        elif kind != ACCENT:
+            whole = (whole ^ code) * _FNV_PRIME
+            letters += 1
+            has_digit |= kind == DIGIT
+            stem = whole if letters <= STEM_LETTERS else stem
+            previous = character
+            if kind == LETTER and characters[at + 1] & CODE == code == characters[at + 2] & CODE:
+                while characters[at + 1] & CODE == code:
+                    at += 1
+        at += 1
+    lone_letter = letters == 1 and not has_digit and previous & CODE < 128
+    return 0 if lone_letter else _finish(whole if has_digit else stem), _finish(whole), at
+
+
+@inlined
+def _letter_pair(characters: SmallInts, at: int) -> tuple[int, int, int]:
+    """Return the term for this letter and the next, where they end, and where to go on."""
+    second = end = _after_letter(characters, at)
+    if characters[second] >> KIND_SHIFT == UNSPACED:
+        end = _after_letter(characters, second)
+    pair = _FNV_BASIS
+    for character in characters[at:end]:
+        pair = (pair ^ (character & CODE)) * _FNV_PRIME
+    return _finish(pair), end, second if characters[end] >> KIND_SHIFT == UNSPACED else end
+
+
+@inlined
+def _after_letter(characters: SmallInts, at: int) -> int:
+    at += 1
+    while characters[at] >> KIND_SHIFT >= MARK:
+        at += 1
+    return at
+
+
+@inlined
+def _finish(state: int) -> int:
+    """From FNV-1a's state to 31 bits that are not all zero."""
+    return max(((state ^ (state >> 29)) * 0x2545F4914F6CDD1D >> 32) & 0x7FFFFFFF, 1)
+
+
+@inlined
+def _skip_link(characters: SmallInts, begin: int, end: int, last: int) -> int:
+    """If this word begins a link, return where the link ends. Otherwise return `end`."""
+    is_link = False
+    if characters[end] == ord(":"):
+        is_link = characters[end + 1] == ord("/") and characters[end + 2] == ord("/")
+    elif characters[end] == ord("."):
+        at, label = end, 0
+        while at < min(begin + _LONGEST_HOST, last) and _continues_name(characters, at):
+            label = label + 1 if characters[at] >> KIND_SHIFT == LETTER else 0
+            at += 1
+        is_www = end - begin == 3
+        for character in characters[begin:end]:
+            is_www &= character & CODE == ord("w")
+        is_link = label >= 2 and (characters[at] == ord("/") or is_www)
+    while is_link and ord(" ") < characters[end] & CODE < 128:
+        end += 1
+    return end
+
+
+@inlined
+def _skip_mention(characters: SmallInts, at: int) -> int:
+    while _continues_name(characters, at):
+        at += 1
+    return at
+
+
+@inlined
+def _continues_name(characters: SmallInts, at: int) -> bool:
+    """Whether a host name or a handle goes on at this character."""
+    if characters[at] == ord(".") or characters[at] == ord("-"):
+        at += 1
+    character: int = characters[at]
+    return character == ord("_") or (character >> KIND_SHIFT != GAP and character & CODE < 128)

@@ -1,0 +1,72 @@
+"""The topology behind `rainband stories`: read, detect, write."""
+
+from collections.abc import Callable
+from itertools import count
+
+from rainband import Bolt, ReliableSpout, Topology, Tuple
+from rainband.apps.stories.detector import StoryDetector, Verdict
+from rainband.connectors.posts import Event
+from rainband.connectors.read_ahead import ReadAhead
+
+BATCH_POSTS = 32_768
+
+
+class Read(ReliableSpout):
+    outputs = ["batch", "events"]
+    # One batch at a time, so a replay can only repeat the latest, and order always holds.
+    config = {"topology.max.spout.pending": 1}
+
+    def __init__(self, events: ReadAhead[Event]) -> None:
+        self.events = events
+        self.batches = count()
+
+    def next_tuple(self) -> None:
+        if events := self.events.take():
+            batch = next(self.batches)
+            self.emit([batch, events], tup_id=batch)
+        elif self.events.ended:
+            self.done()
+
+    def close(self) -> None:
+        self.events.close()
+
+
+class Detect(Bolt):
+    outputs = ["batch", "verdicts"]
+    exit_on_exception = True
+
+    def __init__(self, detector: StoryDetector) -> None:
+        self.detector = detector
+        self.batch = -1
+        self.verdicts: list[Verdict] = []
+
+    def process(self, tup: Tuple) -> None:
+        if tup.values.batch > self.batch:
+            self.batch, self.verdicts = tup.values.batch, self.detector.process(tup.values.events)
+        self.emit([self.batch, self.verdicts])
+
+
+class Write(Bolt):
+    exit_on_exception = True
+
+    def __init__(self, write: Callable[[list[Verdict]], object]) -> None:
+        self.write = write
+        self.batch = -1
+
+    def process(self, tup: Tuple) -> None:
+        if tup.values.batch > self.batch:
+            self.batch = tup.values.batch
+            self.write(tup.values.verdicts)
+
+
+def stories_topology(
+    events: ReadAhead[Event], detector: StoryDetector, write: Callable[[list[Verdict]], object]
+) -> type[Topology]:
+    """`write` is given each verdict once and in order, whatever is replayed."""
+
+    class Stories(Topology):
+        posts = Read.spec(args=[events])
+        verdicts = Detect.spec(inputs=[posts], args=[detector])
+        rows = Write.spec(inputs=[verdicts], args=[write])
+
+    return Stories

@@ -1,0 +1,96 @@
+"""Stage 2: terms to TF-IDF vectors of unit length."""
+
+import math
+
+import numpy as np
+
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, kernel
+from rainband.apps.stories.storage import KeyTable, slot_of
+
+UNIT = 1 << 15
+"""Weights are whole numbers out of this, so that their sums are exact in any order."""
+
+PRIOR_POSTS = 50
+"""Posts assumed to precede the stream, so that its first words do not all look common."""
+
+
+class Vocabulary:
+    """Counts the posts that each term occurs in, and weighs terms by their rarity.
+
+    Every `memory` posts, all counts are halved. That forgets rare old terms and bounds the size.
+    """
+
+    def __init__(self, memory: int) -> None:
+        self._memory = memory
+        self._counts = KeyTable(values_per_key=1)
+        self._posts = 0
+        self._until_halving = memory
+
+    def weigh(self, terms: Ragged) -> Ragged:
+        """Count each post's terms, then weigh them. Rows are (term, weight), heaviest first."""
+        vectors = np.empty((len(terms.rows), 2), np.int32)
+        done, posts = 0, len(terms.starts) - 1
+        while done < posts:
+            end = min(done + self._until_halving, posts)
+            starts, counts = terms.starts[done : end + 1], self._counts
+            if not counts.has_room_for(most_new := int(starts[-1] - starts[0])):
+                counts.rebuild(keep=counts.slots[:, 1] > 0, new_keys=most_new)
+            counts.size += _weigh(starts, terms.rows, counts.slots, self._posts, vectors)
+            self._posts += end - done
+            self._until_halving -= end - done
+            if not self._until_halving:
+                self._halve()
+            done = end
+        return Ragged(terms.starts, vectors)
+
+    def rarity(self, terms: Ints) -> Floats:
+        """The inverse document frequency of each term, as it stands."""
+        return np.log(
+            (self._posts + PRIOR_POSTS) / np.maximum(_look_up(self._counts.slots, terms), 1)
+        )
+
+    def _halve(self) -> None:
+        self._posts //= 2
+        self._until_halving = self._memory
+        self._counts.slots[:, 1] //= 2
+        self._counts.rebuild(keep=self._counts.slots[:, 1] > 0, new_keys=0)
+
+
+@kernel
+def _weigh(starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: SmallInts) -> int:
+    """Fill `vectors`. Return the number of terms added to `counts`."""
+    longest = 0
+    for post in range(len(starts) - 1):
+        longest = max(longest, starts[post + 1] - starts[post])
+    ranks = np.empty(longest, np.int64)
+    rarities = np.empty(longest)
+    added = 0
+    for post in range(len(starts) - 1):
+        start, length = starts[post], starts[post + 1] - starts[post]
+        total = posts + post + 1 + PRIOR_POSTS
+        squares = 0.0
+        for i in range(length):
+            term = terms[start + i, 0]
+            slot = slot_of(counts, term)
+            added += counts[slot, 0] == 0
+            counts[slot, 0] = term
+            counts[slot, 1] += 1
+            ranks[i] = counts[slot, 1] * length + i
+            rarities[i] = math.log(total / counts[slot, 1])
+            squares += rarities[i] ** 2
+        for i in range(length):
+            # Counting the rarer terms sorts a short list faster than moving them about.
+            place = 0
+            for other in range(length):
+                place += ranks[other] < ranks[i]
+            vectors[start + place, 0] = terms[start + i, 0]
+            vectors[start + place, 1] = math.ceil(UNIT * rarities[i] / math.sqrt(squares))
+    return added
+
+
+@kernel
+def _look_up(counts: Ints, terms: Ints) -> Ints:
+    found = np.empty(len(terms), np.int64)
+    for i in range(len(terms)):
+        found[i] = counts[slot_of(counts, terms[i]), 1]
+    return found

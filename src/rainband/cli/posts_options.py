@@ -1,0 +1,122 @@
+"""The options that `stories` and `evaluate` share: how to read posts, and how to judge them."""
+
+import codecs
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from rainband.apps.stories import StoryDetector
+    from rainband.connectors.posts import ReadOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_UNIT_SECS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _parse_duration(_: object, __: object, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.lower())):
+        raise click.BadParameter("use a number and one of s, m, h, d or w, as in 36h.")
+    return timedelta(seconds=float(found[1]) * _UNIT_SECS[found[2]])
+
+
+def _check_encoding(_: object, __: object, name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise click.BadParameter("use one that Python knows, such as cp1252 or utf-16.") from None
+    return codecs.lookup(name).name
+
+
+_OPTIONS = [
+    click.option(
+        "--method",
+        type=click.Choice(["index", "lsh"]),
+        help="How to find a post's neighbours.  [default: index]",
+    ),
+    click.option(
+        "--window",
+        type=int,
+        metavar="POSTS",
+        help="Compare a post with this many of the latest.  [default: 200000]",
+    ),
+    click.option(
+        "--horizon",
+        metavar="TIME",
+        callback=_parse_duration,
+        help="Do not compare posts that are further apart.  [default: 14d]",
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For --method lsh."
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, 64),
+        metavar="N",
+        help="It never changes a result.  [default: one for each core]",
+    ),
+    click.option(
+        "--spellings",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Lines of 'word meaning' to respell a word, or 'word' to ignore it.",
+    ),
+    *(
+        click.option(
+            f"--{role}-column", metavar="NAME", help=f"The column or a.b path of the {role}."
+        )
+        for role in ("text", "id", "time", "author")
+    ),
+    click.option(
+        "--format",
+        type=click.Choice(["json", "csv", "parquet", "feed", "lines"]),
+        help="By default the content tells.",
+    ),
+    click.option(
+        "--encoding", default="utf-8", metavar="NAME", callback=_check_encoding, show_default=True
+    ),
+    click.option(
+        "--day-first/--month-first",
+        default=None,
+        help="How to read 03/04/2024, if the file's other dates do not tell.",
+    ),
+]
+
+
+def posts_options(command: F) -> F:
+    """Add the options. The command gathers them with `**options`, for `PostsOptions`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class PostsOptions:
+    given: dict[str, Any]
+
+    def reading(self) -> "ReadOptions":
+        from rainband.connectors.posts import ReadOptions
+
+        columns = {
+            key.removesuffix("_column"): name
+            for key, name in self.given.items()
+            if key.endswith("_column") and name is not None
+        }
+        return ReadOptions(columns, **self._pick("format", "encoding", "day_first"))
+
+    def detector(self) -> "StoryDetector":
+        from rainband.apps.stories import StoryDetector
+        from rainband.apps.stories.spellings import read_spellings
+
+        spellings = read_spellings(path) if (path := self.given["spellings"]) else None
+        settings = self._pick("method", "window", "horizon", "seed", "threads")
+        return StoryDetector(spellings=spellings, **settings)
+
+    def _pick(self, *keys: str) -> dict[str, Any]:
+        return {key: self.given[key] for key in keys if self.given[key] is not None}

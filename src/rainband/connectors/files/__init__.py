@@ -1,0 +1,1 @@
+"""Files of records, whatever the records are about."""

@@ -1,0 +1,100 @@
+"""Tables as people save them: any usual separator, a title above, empty rows, stray quotes."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from rainband.connectors.files.text import UNDECODABLE, BadRecord, Text, is_decoded
+
+MAX_CELL_CHARACTERS = 1 << 20
+_SEPARATORS = ",\t;|"
+_TITLE_LINES = 30
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def find_header(head: str, count_known: Callable[[Sequence[str]], int]) -> Header | None:
+    """The early line with most of the expected column names, or else with most columns."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    candidates = [
+        Header(number, separator, _split(line, separator))
+        for number, line in enumerate(head.split("\n")[:_TITLE_LINES], 1)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+
+    def merit(header: Header) -> tuple[int, bool]:
+        return count_known(header.names), sum(map(bool, header.names)) > 1
+
+    return max(candidates, key=merit, default=None)
+
+
+def read_csv(text: Text, header: Header) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
+    """Yield each row under the header's names, with the line on which it begins."""
+    names = header.names
+    for line, cells in _rows(_Lines(islice(text.lines(), header.line, None)), header):
+        if isinstance(cells, BadRecord):
+            yield line, cells
+        elif not is_decoded(content := "".join(cells)):
+            yield line, UNDECODABLE
+        elif content.strip() and [cell.strip("\ufeff ") for cell in cells] != names:
+            # Backwards, so that the first of two columns with one name wins.
+            yield line, dict(zip(names[len(cells) - 1 :: -1], cells[::-1], strict=True))
+
+
+def _rows(lines: "_Lines", header: Header) -> Iterator[tuple[int, list[str] | BadRecord]]:
+    width, number = len(header.names), header.line + 1
+    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    while True:
+        lines.taken.clear()
+        try:
+            cells: list[str] | None = next(rows)
+        except StopIteration:
+            return
+        except csv.Error:
+            cells = None
+        if cells is not None and not any(cells[width:]):
+            yield number, cells[:width]
+        else:
+            # A stray quote swallows the lines after it. They get another chance.
+            lines.put_back_all_but_first()
+            yield number, _split_unquoted(lines.taken[0], header)
+        number += len(lines.taken)
+
+
+def _split_unquoted(line: str, header: Header) -> list[str] | BadRecord:
+    width = len(header.names)
+    cells = line.split(header.separator) if width > 1 else [line]
+    if len(cells) == width and (header.separator == "\t" or not cells[-1].startswith('"')):
+        return cells
+    return BadRecord(f"it has a stray quote, or not the header's {width} columns")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [re.sub(r"\s+", " ", cell).strip() for cell in cells]
+
+
+class _Lines:
+    def __init__(self, lines: Iterator[str]) -> None:
+        self.taken: list[str] = []
+        self._lines = lines
+        self._put_back: deque[str] = deque()
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        self.taken.append(self._put_back.popleft() if self._put_back else next(self._lines))
+        return self.taken[-1] + "\n"
+
+    def put_back_all_but_first(self) -> None:
+        self._put_back.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]

@@ -1,0 +1,123 @@
+"""JSON as lines, as an array, or as one value after another."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.files.sources import DamagedInputError
+from rainband.connectors.files.text import UNDECODABLE, BadRecord, Text, is_decoded
+
+_ARCHIVE_PREFIX = r"(?:(?:window\.YTD|Grailbird)\.[\w.]+\s*=\s*)?"
+"""Twitter's account archives assign their array to a variable."""
+_START = re.compile(rf'\s*{_ARCHIVE_PREFIX}(\[\s*([{{"\]]|$)|\{{\s*("|\}}|$))')
+_ARRAY_START = re.compile(rf"\s*{_ARCHIVE_PREFIX}\[")
+_OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t,]*$", re.MULTILINE)
+_BETWEEN_VALUES = re.compile(r"[\s,;\ufeff]*")
+_SURROGATES = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
+_decode = msgspec.json.Decoder().decode
+_decode_start = json.JSONDecoder(strict=False, parse_int=str).raw_decode
+
+
+def looks_like_json(head: str) -> bool:
+    return bool(_START.match(head)) or len(_OBJECT_ON_A_LINE.findall(head)) > head.count("\n") / 2
+
+
+def read_json(text: Text) -> Iterator[tuple[int, Any]]:
+    """Yield each value, or a `BadRecord`, with the line on which it begins."""
+    first_line = text.head.lstrip().partition("\n")[0].rstrip()
+    is_indented = first_line.endswith(("{", "[")) and not _OBJECT_ON_A_LINE.search(text.head)
+    if is_indented or (_ARRAY_START.match(text.head) and _START.match(text.head)):
+        return _read_values(text)
+    return _read_lines(text)
+
+
+def _read_lines(text: Text) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(text.lines(), 1):
+        try:
+            yield number, _decode(line)
+        except (ValueError, RecursionError):
+            if line := line.strip("\ufeff, \t"):
+                yield number, _parse_leniently(line)
+
+
+def _parse_leniently(value: str) -> Any:
+    """Accept what real exports hold: NaN, raw tabs, and half of an emoji."""
+    if not is_decoded(value):
+        return UNDECODABLE
+    try:
+        whole = _SURROGATES.sub(lambda found: "\ufffd" if found[1] else found[0], value)
+        return json.loads(whole, strict=False)
+    except (ValueError, RecursionError):
+        return BadRecord("it is not valid JSON")
+
+
+def _read_values(text: Text) -> Iterator[tuple[int, Any]]:
+    """Yield the items of arrays one at a time, and other values whole."""
+    cursor = _Cursor(text)
+    in_array = False
+    while cursor.skip(_BETWEEN_VALUES):
+        if not in_array and (opening := _ARRAY_START.match(cursor.buffer, cursor.at)):
+            cursor.advance(opening.end())
+            in_array = True
+        elif in_array and cursor.buffer[cursor.at] == "]":
+            cursor.advance(cursor.at + 1)
+            in_array = False
+        else:
+            line = cursor.line
+            yield line, _parse_leniently(cursor.take_value())
+    if in_array:
+        raise cursor.damage()
+
+
+class _Cursor:
+    def __init__(self, text: Text) -> None:
+        self.buffer, self.at, self.line = "", 0, 1
+        self._text = text
+
+    def advance(self, to: int) -> None:
+        self.line += self.buffer.count("\n", self.at, to)
+        self.at = to
+
+    def skip(self, pattern: re.Pattern[str]) -> bool:
+        """Return whether anything follows."""
+        while True:
+            if skipped := pattern.match(self.buffer, self.at):
+                self.advance(skipped.end())
+            if self.at < len(self.buffer):
+                return True
+            if not self._read_more():
+                return False
+
+    def take_value(self) -> str:
+        while True:
+            try:
+                begin, end = self.at, _decode_start(self.buffer, self.at)[1]
+            except json.JSONDecodeError as error:
+                cut = error.pos > len(self.buffer) - 16 or error.msg.startswith("Unterminated")
+                if not (cut and self._read_more()):
+                    raise self.damage() from None
+            except RecursionError:
+                raise self.damage() from None
+            else:
+                self.advance(end)
+                return self.buffer[begin:end]
+
+    def damage(self) -> DamagedInputError:
+        return DamagedInputError(
+            f"{self._text.name}:{self.line}: the JSON is cut short or damaged."
+        )
+
+    def _read_more(self) -> bool:
+        """Double what is unread, so that a long value is not parsed over and over."""
+        pieces = [self.buffer[self.at :]]
+        had = length = len(pieces[0])
+        self._text.check_record_length(had)
+        while length <= 2 * had and (chunk := next(self._text.chunks, None)) is not None:
+            pieces.append(chunk)
+            length += len(chunk)
+        self.buffer, self.at = "".join(pieces), 0
+        return length > had

@@ -1,0 +1,128 @@
+"""Times as files spell them."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from dateutil import parser
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_SPREADSHEET_DAYS = range(32_874, 73_051)  # 1990 to 2099
+_YEARS = range(1900, 2100)
+
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?(e\+?\d+)?", re.IGNORECASE)
+_NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?(?![\d:])")
+_TWITTER = re.compile(r"\w{3} (\w{3}) (\d\d) ([\d:]{8}) ([+-]\d{4}) (\d{4})")
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_ZONE_HOURS = {
+    "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4,
+    "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11,
+}
+
+
+class TimeReader:
+    """Reads the times of one file. A time with no zone is taken to be in UTC.
+
+    Args:
+        is_day_first: Asked once, with a date such as 03/04/2024, if the file has one.
+    """
+
+    def __init__(self, is_day_first: Callable[[str], bool]) -> None:
+        self.unusable = 0
+        """Times that were given, but could not be read or could not be true."""
+        self._is_day_first = is_day_first
+        self._day_first: bool | None = None
+        self._counts_days: bool | None = None
+
+    def read(self, value: object) -> datetime | None:
+        if value is None or value == "":
+            return None
+        try:
+            time = self._from_text(value) if isinstance(value, str) else self._from_value(value)
+            if time.tzinfo is not UTC:
+                time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+            if time.year in _YEARS and time != _EPOCH:
+                return time
+        except (ValueError, ArithmeticError):
+            pass
+        self.unusable += 1
+        return None
+
+    def _from_value(self, value: object) -> datetime:
+        if isinstance(value, datetime):
+            return value
+        if isinstance(value, date):
+            return datetime(value.year, value.month, value.day, tzinfo=UTC)
+        return self._from_number(float(str(value)))
+
+    def _from_number(self, number: float) -> datetime:
+        if self._counts_days is None and number > 0:
+            self._counts_days = int(number) in _SPREADSHEET_DAYS
+        if self._counts_days and int(number) in _SPREADSHEET_DAYS:
+            return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86400, 3))
+        if number <= 0:
+            raise ValueError
+        # Seconds, milliseconds, microseconds or nanoseconds: only one gives a likely year.
+        per_second = next((unit for unit in (1, 1e3, 1e6) if number < 1e11 * unit), 1e9)
+        return _EPOCH + timedelta(microseconds=number * (1e6 / per_second))
+
+    def _from_text(self, text: str) -> datetime:
+        if text[4:5] == "-" or len(text) == len("20240304"):
+            try:
+                return datetime.fromisoformat(text)
+            except ValueError:
+                pass
+        text = text.strip()
+        if _NUMBER.fullmatch(text):
+            if len(text) == len("20240304101500"):
+                return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
+            return self._from_number(float(text.replace(",", ".")))
+        if twitter := _TWITTER.fullmatch(text):
+            name, day, clock, zone, year = twitter.groups()
+            month = _MONTHS.index(name.title()) // 3 + 1
+            return datetime.fromisoformat(f"{year}-{month:02}-{day}T{clock}{zone}")
+        return _parse_freely(text[:100], self._order_of(text))
+
+    def _order_of(self, text: str) -> bool:
+        if not (numbers := _NUMERIC_DATE.search(text)) or int(numbers[1]) == int(numbers[3]):
+            return False
+        if (evident := evident_day_first(text)) is not None:
+            return evident
+        if self._day_first is None:
+            self._day_first = self._is_day_first(text)
+        return self._day_first
+
+
+def read_utc_times(texts: Sequence[Any]) -> list[datetime] | None:
+    """The times, if all are likely ones in ISO 8601 and UTC."""
+    try:
+        times = list(map(datetime.fromisoformat, texts))
+    except (TypeError, ValueError):
+        return None
+    in_utc = set(map(attrgetter("tzinfo"), times)) == {UTC}
+    return times if in_utc and min(times) > _EPOCH and max(times).year in _YEARS else None
+
+
+def evident_day_first(text: str) -> bool | None:
+    """Whether this date shows that the day comes before the month, or None if it cannot tell."""
+    if numbers := _NUMERIC_DATE.search(text):
+        first, second = int(numbers[1]), int(numbers[3])
+        if max(first, second) > 12 or numbers[2] == ".":
+            return second <= 12
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _parse_freely(text: str, day_first: bool) -> datetime:
+    # dateutil reads "GMT+2" the POSIX way, as two hours behind.
+    text = re.sub(r"(?:GMT|UTC)(?=[+-]\d)| \([\w ]+\)$", "", text)
+    no_date = datetime(1, 1, 1)  # noqa: DTZ001
+    return parser.parse(text, default=no_date, dayfirst=day_first, tzinfos=_offset_secs)
+
+
+def _offset_secs(zone: str | None, offset: int | None) -> int:
+    return _ZONE_HOURS.get(zone or "", 0) * 3600 if offset is None else offset

@@ -1,0 +1,141 @@
+"""Posts from records of no known service, by the usual names of their columns."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter, methodcaller
+from typing import Any
+
+from rainband.connectors.files.text import BadRecord
+from rainband.connectors.files.times import read_utc_times
+from rainband.connectors.posts.post import Post
+
+Record = Mapping[str, Any]
+
+USUAL_NAMES = {
+    "id": "id_str id tweet_id post_id status_id message_id comment_id uri guid",
+    "text": """full_text text tweet_text post_text raw_content tweet content body message post
+        headline title comment caption description summary""",
+    "time": """created_at tweet_created_at created_utc timestamp timestamp_utc timestamp_ms datetime
+        published_at published pub_date publish_date posted_at created created_time time date ts""",
+    "author": """author screen_name user_screen_name username author_username handle author_handle
+        user account from_user author_id user_id author_name""",
+    "link": "link url permalink tweet_url",
+    "language": "language lang",
+    "feed": "feed",
+    "repost_of": "repost_of retweeted_id retweeted_status_id referenced_tweets.retweeted.id",
+    "label": "",
+}
+_NAMES_OF_AN_ACCOUNT = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    """So that "Created At", "createdAt" and "created_at (UTC)" are one name."""
+    return re.sub(r"\(.*\)|[\W_]", "", name).casefold()
+
+
+_USUAL = {role: list(map(_plain, names.split())) for role, names in USUAL_NAMES.items()}
+
+
+def find_columns(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each role that these columns can fill, the path to its value."""
+    names = list(names)
+    spelled = {_plain(name): name for name in reversed(names)}
+    found = {}
+    for role, usual in _USUAL.items():
+        if (name := chosen.get(role)) is None:
+            path = [spelled[each] for each in usual if each in spelled][:1]
+        elif name in names or _plain(name) in spelled:
+            path = [name if name in names else spelled[_plain(name)]]
+        else:
+            path = name.split(".") if name.partition(".")[0] in names else []
+        if path:
+            found[role] = path
+    return found
+
+
+def record_reader(
+    names: Sequence[str], chosen: Mapping[str, str], feed: str, read_time: Callable[[Any], Any]
+) -> Callable[[Record], list[Post | BadRecord]]:
+    """A function that makes a post of any record with these columns. Its id may be empty."""
+    paths = find_columns(names, chosen)
+    get_id, get_text, get_time, get_author, get_link, get_language, get_feed, *get_rest = (
+        _getter(paths.get(role)) for role in USUAL_NAMES
+    )
+    spelled = {_plain(name): name for name in names}
+    if "time" not in chosen and "date" in spelled and paths.get("time") == [spelled.get("time")]:
+        get_time = _date_and_clock(spelled["date"], spelled["time"])
+    has_details = not paths.keys() <= {"id", "text", "time", "author"}
+
+    def read(record: Record) -> list[Post | BadRecord]:
+        text, post_id, author = get_text(record), get_id(record), get_author(record)
+        if type(text) is not str and (text := as_text(text)) is None:
+            return [BadRecord(f"it has no text among {list(names)[:12]} (see --text-column)")]
+        post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
+        author = (author.strip() or None) if type(author) is str else as_author(author)
+        time = read_time(get_time(record))
+        if not has_details:
+            return [Post(post_id, text, time, author, feed)]
+        details = (as_text(get(record)) for get in (get_link, get_language, *get_rest))
+        return [Post(post_id, text, time, author, as_text(get_feed(record)) or feed, *details)]
+
+    return read
+
+
+def read_tidy_records(
+    records: Sequence[Any], chosen: Mapping[str, str], feed: str
+) -> list[Post] | None:
+    """What `record_reader` would give, a column at a time, or None unless all is in order.
+
+    This is the common case in large files, and it is three times as fast.
+    """
+    if set(map(type, records)) != {dict} or len(set(map(tuple, records))) > 1:
+        return None
+    paths = find_columns(records[0], chosen)
+    if paths.keys() - {"author"} != {"id", "text", "time"} or max(map(len, paths.values())) > 1:
+        return None
+    ids, texts, times, *authors = (list(map(itemgetter(*path), records)) for path in paths.values())
+    try:
+        is_tidy = all(all(names) and list(map(str.strip, names)) == names for names in (ids, *authors))
+    except TypeError:
+        return None
+    if not is_tidy or set(map(type, texts)) != {str} or not (utc_times := read_utc_times(times)):
+        return None
+    return list(map(Post, ids, texts, utc_times, authors[0] if authors else repeat(None), repeat(feed)))
+
+
+def as_text(value: object) -> str | None:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if value is None or value != value or isinstance(value, dict | list | bool):
+        return None
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)) or None
+
+
+def follow(record: Any, *path: str) -> Any:
+    """The value inside nested records, or None."""
+    for key in path:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+def _getter(path: Sequence[str] | None) -> Callable[[Record], Any]:
+    if path is not None and len(path) > 1:
+        return lambda record: follow(record, *path)
+    return methodcaller("get", path[0] if path else None)
+
+
+def _date_and_clock(date: str, time: str) -> Callable[[Record], Any]:
+    def get(record: Record) -> Any:
+        is_clock = re.match(r"\s*\d\d?:\d\d", str(record[time]))
+        return f"{record[date]} {record[time]}" if is_clock else record[time] or record[date]
+
+    return get
+
+
+def as_author(value: object) -> str | None:
+    if isinstance(value, dict):
+        value = next(filter(None, map(value.get, _NAMES_OF_AN_ACCOUNT)), None)
+    return as_text(value)

@@ -1,0 +1,91 @@
+"""Tells what kind of file an input is, and yields its records."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rainband.connectors.files import parquet_records
+from rainband.connectors.files.csv_records import Header, find_header, read_csv
+from rainband.connectors.files.json_records import looks_like_json, read_json
+from rainband.connectors.files.sources import Source
+from rainband.connectors.files.text import UNDECODABLE, Text, is_decoded
+from rainband.connectors.posts import syndication
+from rainband.connectors.posts.columns import find_columns
+from rainband.core.errors import UsageError
+
+_FORMAT_BY_SUFFIX = {
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
+    **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
+    ".parquet": "parquet",
+}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The column for "id", "text", "time" or "author", where it has no usual name."""
+    format: str | None = None
+    """"json", "csv", "parquet", "feed" or "lines". By default the content tells."""
+    encoding: str = "utf-8"
+    day_first: bool | None = None
+    """How to read 03/04/2024. By default the file's other dates tell."""
+
+
+def read_records(source: Source, options: ReadOptions) -> Iterator[tuple[int, Any]]:
+    """Yield each record, or a `BadRecord`, with its line or, where there are none, its number."""
+    with source.open() as file:
+        start, kind = file.peek(64), options.format
+        if start.startswith(parquet_records.MAGIC) or kind == "parquet":
+            yield from parquet_records.read_parquet(source, file)
+        elif kind == "feed" or (kind is None and syndication.START.match(start)):
+            yield from syndication.read_feed(source.name, file)
+        elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise UsageError(f"{source.name} is a workbook or a zip: save it as CSV, or unpack it.")
+        else:
+            try:
+                yield from _read_text(Text(source.name, file, options.encoding), source, options)
+            except UnicodeError as error:
+                raise UsageError(
+                    f"{source.name} is not {options.encoding} text: {error}."
+                ) from None
+
+
+def _read_text(text: Text, source: Source, options: ReadOptions) -> Iterator[tuple[int, Any]]:
+    if text.head[:100].count("\0") > 1 or text.head[257:262] == "ustar":
+        raise UsageError(
+            f"{source.name} is not {options.encoding} text: unpack it if it is an archive, "
+            "or name its encoding, as in --encoding utf-16."
+        )
+    kind = options.format or ("json" if looks_like_json(text.head) else None)
+    kind = kind or _FORMAT_BY_SUFFIX.get(source.suffix)
+    if kind == "json":
+        return read_json(text)
+    header = find_header(text.head, lambda names: len(find_columns(names, options.columns)))
+    if header and (kind == "csv" or (kind is None and _is_convincing(header, options))):
+        _check_columns(source, header, options)
+        return read_csv(text, header)
+    lines = enumerate(text.lines(), 1)
+    return ((n, line if is_decoded(line) else UNDECODABLE) for n, line in lines if line.strip())
+
+
+def _is_convincing(header: Header, options: ReadOptions) -> bool:
+    """Whether this line is a table's header, rather than a post that has commas."""
+    roles = find_columns(header.names, options.columns)
+    if options.columns or (len(roles) > 1 and len(roles) >= len(header.names) / 10):
+        return True
+    is_plain = all(re.fullmatch(r"[\w.]*", name) for name in header.names)
+    return header.line == 1 and is_plain and "text" in map(str.lower, header.names)
+
+
+def _check_columns(source: Source, header: Header, options: ReadOptions) -> None:
+    found = find_columns(header.names, options.columns)
+    for role in (*options.columns, "text"):
+        if role not in found:
+            wanted = (
+                f"column {options.columns[role]!r}" if role in options.columns else "text column"
+            )
+            raise UsageError(
+                f"{source.name} has no {wanted} among {header.names[:30]}: "
+                f"name one of those with --{role}-column."
+            )

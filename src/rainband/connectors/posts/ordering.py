@@ -1,0 +1,128 @@
+"""Puts any number of events in time order, in bounded memory."""
+
+import heapq
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, pairwise
+from typing import IO, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.core.errors import RainbandError
+
+RUN_BYTES = 32 << 20
+"""Roughly how much is sorted in memory at once."""
+_EVENT_BYTES = 300
+_BLOCK_EVENTS = 256
+_STEP_SECS = 1e-5
+
+_Key = tuple[float, str, int, str, bool]
+_decode = msgspec.msgpack.Decoder(tuple[list[float], list[Event]]).decode
+
+
+class _Run(NamedTuple):
+    first: _Key
+    last: _Key
+    offsets: list[int]
+    """Where each of its blocks begins in the spill file, and where the last ends."""
+
+
+class TimeOrder:
+    """Equal times order by id. An event with no time keeps its place among its neighbours."""
+
+    def __init__(self, run_bytes: int = RUN_BYTES) -> None:
+        self.count = 0
+        self._run_bytes = run_bytes
+        self._events: list[Event] = []
+        self._times: list[NDArray[np.float64]] = []
+        self._bytes = 0
+        self._latest = -1e10
+        self._runs: list[_Run] = []
+        self._spill: IO[bytes] | None = None
+
+    def add(self, block: Sequence[Event]) -> None:
+        """Take in some events that are neighbours in one file."""
+        self.count += len(block)
+        self._events += block
+        self._times.append(self._times_of(block))
+        texts = [event.text for event in block if isinstance(event, Post)]
+        self._bytes += _EVENT_BYTES * len(block) + sum(map(len, texts))
+        if self._bytes >= self._run_bytes:
+            self._spill_run()
+
+    def blocks(self) -> Iterator[list[Event]]:
+        """Yield all the events, in order, a few at a time."""
+        if self._runs and self._events:
+            self._spill_run()
+        runs = sorted(self._runs)
+        if all(earlier.last < later.first for earlier, later in pairwise(runs)) and runs:
+            return (events for run in runs for _, events in self._blocks_of(run))
+        if runs:
+            merged = heapq.merge(*map(self._pairs_of, self._runs), key=lambda pair: _key(*pair))
+            ordered = (event for _, event in merged)
+        else:
+            ordered = (event for event in self._take_sorted()[1])
+        return iter(lambda: list(islice(ordered, _BLOCK_EVENTS)), [])
+
+    def close(self) -> None:
+        if self._spill:
+            self._spill.close()
+
+    def _times_of(self, block: Sequence[Event]) -> NDArray[np.float64]:
+        times = np.array([event.time.timestamp() if event.time else np.nan for event in block])
+        places, known = np.arange(len(block)), ~np.isnan(times)
+        if not known.any():
+            times = self._latest + (places + 1) * _STEP_SECS
+        elif not known.all():
+            times = np.interp(places, places[known], times[known])
+        self._latest = times[-1]
+        return times
+
+    def _take_sorted(self) -> tuple[list[float], list[Event]]:
+        events, unsorted = self._events, np.concatenate([[], *self._times])
+        self._events, self._times, self._bytes = [], [], 0
+        order = np.argsort(unsorted, kind="stable")
+        times, events = unsorted[order], [events[place] for place in order.tolist()]
+        is_tied = np.concatenate(([False], times[1:] == times[:-1], [False]))
+        for begin, last in np.flatnonzero(np.diff(is_tied)).reshape(-1, 2).tolist():
+            events[begin : last + 1] = sorted(
+                events[begin : last + 1], key=lambda each: _key(0, each)
+            )
+        return times.tolist(), events
+
+    def _spill_run(self) -> None:
+        times, events = self._take_sorted()
+        try:
+            spill = self._spill = self._spill or tempfile.TemporaryFile()  # noqa: SIM115
+            offsets = [spill.tell()]
+            for begin in range(0, len(events), _BLOCK_EVENTS):
+                block = slice(begin, begin + _BLOCK_EVENTS)
+                spill.write(msgspec.msgpack.encode((times[block], events[block])))
+                offsets.append(spill.tell())
+            spill.flush()
+        except OSError as error:
+            raise RainbandError(
+                f"Sorting the input needs room in {tempfile.gettempdir()} ({error.strerror}): "
+                "free some, or set TMPDIR to another folder."
+            ) from None
+        self._runs.append(_Run(_key(times[0], events[0]), _key(times[-1], events[-1]), offsets))
+
+    def _blocks_of(self, run: _Run) -> Iterator[tuple[list[float], list[Event]]]:
+        assert self._spill
+        for begin, end in pairwise(run.offsets):
+            self._spill.seek(begin)
+            yield _decode(self._spill.read(end - begin))
+
+    def _pairs_of(self, run: _Run) -> Iterator[tuple[float, Event]]:
+        return chain.from_iterable(zip(*block, strict=True) for block in self._blocks_of(run))
+
+
+def _key(time: float, event: Event) -> _Key:
+    """Numbers order by value, also in the "file#12" that a post without an id is given."""
+    prefix, _, digits = event.id.rpartition("#")
+    if not digits.isdecimal():
+        prefix, digits = event.id, ""
+    return time, prefix, len(digits.lstrip("0")), digits.lstrip("0"), isinstance(event, Deletion)

@@ -1,0 +1,124 @@
+"""One input's records, as posts and deletions."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.files.sources import DamagedInputError, Source
+from rainband.connectors.files.text import BadRecord
+from rainband.connectors.files.times import TimeReader, evident_day_first
+from rainband.connectors.posts.formats import ReadOptions, read_records
+from rainband.connectors.posts.post import Event
+from rainband.connectors.posts.shapes import Shapes
+from rainband.core.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+PATIENCE_RECORDS = 1000
+"""An input is refused if this many records bring no post, or lack a column that was named."""
+
+_BLOCK_RECORDS = 500
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d\d", re.IGNORECASE)
+
+
+class Parser:
+    """Reads once. `skip(place, reason)` is told of each bad record.
+
+    A post without an id is given `id_prefix`, "#" and its number among the input's posts.
+    """
+
+    def __init__(
+        self, source: Source, options: ReadOptions, id_prefix: str, skip: Callable[[str, str], None]
+    ) -> None:
+        self.times = TimeReader(self._is_day_first)
+        self._source, self._options, self._id_prefix, self._skip = source, options, id_prefix, skip
+        feed = source.path.name if source.path else "stdin"
+        self._shapes = Shapes(options.columns, feed, self.times.read)
+        self._line = self._events = 0
+        self._first_fault: str | None = None
+        self._has_rounded_ids = False
+
+    def blocks(self) -> Iterator[list[Event]]:
+        """A pipe's records come one at a time, since the next may be long in coming."""
+        size = 1 if self._source.is_pipe else _BLOCK_RECORDS
+        count = 0
+        for block in _blocks(read_records(self._source, self._options), size):
+            tidy = size > 1 and self._shapes.read_tidy([record for _, record in block])
+            if tidy and "+" not in "".join([post.id for post in tidy]):
+                self._events += len(tidy)
+                yield [*tidy]
+            else:
+                yield list(self._read_each(block))
+            if count < PATIENCE_RECORDS <= count + len(block):
+                self._check_understood()
+            count += len(block)
+        if count:
+            self._check_understood()
+
+    def _read_each(self, block: Iterable[tuple[int, Any]]) -> Iterator[Event]:
+        for self._line, record in block:
+            for event in self._shapes.read(record):
+                if isinstance(event, BadRecord):
+                    self._first_fault = self._first_fault or f"at line {self._line}, {event.reason}"
+                    self._skip(f"{self._source.name}:{self._line}", event.reason)
+                    continue
+                self._events += 1
+                if not event.id or self._is_rounded(event.id):
+                    event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
+                yield event
+
+    def _check_understood(self) -> None:
+        name = self._source.name
+        for role, column in self._shapes.unseen_columns.items():
+            raise UsageError(f"{name} has no column {column!r}: correct --{role}-column.")
+        if self._first_fault and not self._events:
+            raise UsageError(f"{name} has no posts: {self._first_fault}.")
+
+    def _is_rounded(self, post_id: str) -> bool:
+        """Ids such as 9.01657E+17 would make different posts look like repeats."""
+        is_rounded = bool(_ROUNDED_ID.fullmatch(post_id))
+        if is_rounded and not self._has_rounded_ids:
+            self._has_rounded_ids = True
+            place = f"{self._source.name}:{self._line}"
+            log.warning("%s: ids such as %s were rounded, so posts are numbered.", place, post_id)
+        return is_rounded
+
+    def _is_day_first(self, date: str) -> bool:
+        if self._options.day_first is not None:
+            return self._options.day_first
+        evidence = () if self._source.is_pipe else map(evident_day_first, self._spelled_times())
+        if (day_first := next((each for each in evidence if each is not None), None)) is None:
+            raise UsageError(
+                f"{self._source.name}:{self._line}: {date!r} could be either way round: "
+                "pass --day-first or --month-first."
+            )
+        return day_first
+
+    def _spelled_times(self) -> Iterator[str]:
+        """From a second reading of the file."""
+        times: list[Any] = []
+        shapes = Shapes(self._options.columns, "", times.append)
+        with suppress(DamagedInputError):
+            for _, record in read_records(Source(self._source.path), self._options):
+                shapes.read(record)
+                yield from map(str, times)
+                times.clear()
+
+
+def _blocks(records: Iterator[tuple[int, Any]], size: int) -> Iterator[list[tuple[int, Any]]]:
+    while True:
+        block: list[tuple[int, Any]] = []
+        try:
+            block += islice(records, size)
+        except DamagedInputError:
+            if block:
+                yield block
+            raise
+        if not block:
+            return
+        yield block

@@ -1,0 +1,43 @@
+"""What every source of posts yields."""
+
+import math
+from datetime import UTC, datetime
+
+import msgspec
+
+
+class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
+    id: str
+    text: str
+    time: datetime | None = None
+    author: str | None = None
+    feed: str | None = None
+    """The service or file that it came from."""
+    link: str | None = None
+    language: str | None = None
+    repost_of: str | None = None
+    """The id of the post that this one repeats."""
+    label: str | None = None
+    """Its true story, for evaluation. It is read only on request, and never by the detector."""
+
+    @property
+    def is_repost(self) -> bool:
+        return self.repost_of is not None or self.text.startswith(("RT @", "rt @"))
+
+    @property
+    def seconds(self) -> float:
+        """Its time as a Unix time, or NaN. A time without a zone is in UTC."""
+        time = self.time
+        if time is None:
+            return math.nan
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+class Deletion(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=1):
+    """A notice that the post with this id was withdrawn."""
+
+    id: str
+    time: datetime | None = None
+
+
+Event = Post | Deletion

@@ -1,0 +1,169 @@
+"""Posts from the records of Twitter, Bluesky, Mastodon, Reddit and Wikimedia."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+from typing import Any
+
+from rainband.connectors.posts.columns import Record, as_author, as_text, follow
+from rainband.connectors.posts.markup import text_of
+from rainband.connectors.posts.post import Deletion, Event, Post
+
+ReadTime = Callable[[Any], datetime | None]
+Service = Callable[[Record, ReadTime], list[Event]]
+
+_TWITTER_NOTICES = {
+    "limit",
+    "scrub_geo",
+    "status_withheld",
+    "user_withheld",
+    "warning",
+    "disconnect",
+}
+_BLUESKY_POST = "app.bsky.feed.post"
+_REDDIT_PLACEHOLDERS = (None, "", "[deleted]", "[removed]")
+
+
+def recognise(names: Collection[str]) -> Service | None:
+    """The service whose records have these keys, if any."""
+    keys = set(names)
+    is_tweet = bool(keys & {"text", "full_text"}) and not keys & {"time", "timestamp", "date"}
+    if is_tweet and keys & {"id_str", "retweeted_status", "extended_tweet"}:
+        return _twitter_v1
+    if is_tweet and keys & {"referenced_tweets", "edit_history_tweet_ids", "public_metrics"}:
+        return _twitter_v2
+    if "data" in keys and keys <= {
+        "data",
+        "includes",
+        "meta",
+        "errors",
+        "matching_rules",
+        "__twarc",
+    }:
+        return _twitter_page if keys & {"includes", "__twarc"} else None
+    if keys == {"delete"}:
+        return _twitter_deletion
+    if keys and keys <= _TWITTER_NOTICES | {"errors", "meta", "__twarc"}:
+        return lambda *_: []
+    if keys >= {"did", "time_us", "kind"} or keys == {"$type", "payload"}:
+        return _jetstream
+    if keys >= {"uri", "author", "record"}:
+        return _bluesky_view
+    if keys >= {"account", "content", "uri"}:
+        return _mastodon
+    if keys >= {"subreddit", "created_utc", "id"} and keys & {"body", "title"}:
+        return _reddit
+    if keys >= {"meta", "wiki"}:
+        return _wikimedia
+    return None
+
+
+def _twitter_v1(tweet: Record, read_time: ReadTime) -> list[Event]:
+    original = tweet.get("retweeted_status") or tweet
+    text = follow(original, "extended_tweet", "full_text") or original.get("full_text")
+    time = read_time(tweet.get("timestamp_ms") or tweet.get("created_at"))
+    repost_of = None if original is tweet else _tweet_id(original)
+    author = as_author(tweet.get("user") or tweet.get("screen_name") or tweet.get("author"))
+    return [_tweet(tweet, text or original["text"], time, author, repost_of)]
+
+
+def _twitter_v2(tweet: Record, read_time: ReadTime, included: Record | None = None) -> list[Event]:
+    references = tweet.get("referenced_tweets") or []
+    retweeted = next((each for each in references if each["type"] == "retweeted"), None)
+    original = retweeted and (follow(included, "tweets", retweeted["id"]) or retweeted)
+    source = original if original and "text" in original else tweet
+    text = follow(source, "note_tweet", "text") or source["text"]
+    account = tweet.get("author") or follow(included, "users", tweet.get("author_id", ""))
+    author = follow(account, "username") or tweet.get("author_id")
+    time = read_time(tweet.get("created_at"))
+    return [_tweet(tweet, text, time, author, retweeted and retweeted["id"])]
+
+
+def _twitter_page(page: Record, read_time: ReadTime) -> list[Event]:
+    includes = page.get("includes") or {}
+    included = {
+        kind: {each["id"]: each for each in includes.get(kind, [])} for kind in ("tweets", "users")
+    }
+    tweets = page["data"] if isinstance(page["data"], list) else [page["data"]]
+    return [event for tweet in tweets for event in _twitter_v2(tweet, read_time, included)]
+
+
+def _twitter_deletion(notice: Record, read_time: ReadTime) -> list[Event]:
+    status = notice["delete"].get("status")
+    time = read_time(notice["delete"].get("timestamp_ms"))
+    return [Deletion(_tweet_id(status), time)] if status else []
+
+
+def _tweet_id(tweet: Record) -> str:
+    return str(tweet.get("id_str") or as_text(tweet["id"]))
+
+
+def _tweet(tweet: Record, text: str, time: datetime | None, author: Any, repost_of: Any) -> Post:
+    text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+    tweet_id = _tweet_id(tweet)
+    link = f"https://twitter.com/i/status/{tweet_id}"
+    return Post(tweet_id, text, time, author, "twitter", link, tweet.get("lang"), repost_of)
+
+
+def _jetstream(message: Record, read_time: ReadTime) -> list[Event]:
+    event = message.get("payload") or message
+    commit = event.get("commit") or event
+    if commit.get("collection") != _BLUESKY_POST:
+        return []
+    uri = f"at://{event['did']}/{_BLUESKY_POST}/{commit['rkey']}"
+    # The server's time: `createdAt` is whatever the author's client claims.
+    time = read_time(event.get("time_us") or event.get("time"))
+    if commit["operation"] == "delete":
+        return [Deletion(uri, time)]
+    is_new = commit["operation"] == "create"
+    return [_bluesky_post(uri, commit["record"], time, event["did"])] if is_new else []
+
+
+def _bluesky_view(view: Record, read_time: ReadTime) -> list[Event]:
+    time = read_time(view.get("indexedAt") or view["record"].get("createdAt"))
+    return [_bluesky_post(view["uri"], view["record"], time, view["author"]["handle"])]
+
+
+def _bluesky_post(uri: str, record: Record, time: datetime | None, author: str) -> Post:
+    link = uri.replace("at://", "https://bsky.app/profile/").replace(_BLUESKY_POST, "post")
+    language = next(iter(record.get("langs") or []), None)
+    return Post(uri, record.get("text", ""), time, author, "bluesky", link, language)
+
+
+def _mastodon(status: Record, read_time: ReadTime) -> list[Event]:
+    original = status.get("reblog") or status
+    text = "\n".join(filter(None, [original.get("spoiler_text"), text_of(original["content"])]))
+    post = Post(
+        id=str(status["id"]),
+        text=text,
+        time=read_time(status.get("created_at")),
+        author=status["account"]["acct"],
+        feed="mastodon",
+        link=original.get("url") or original["uri"],
+        language=original.get("language"),
+        repost_of=None if original is status else str(original["id"]),
+    )
+    return [post]
+
+
+def _reddit(item: Record, read_time: ReadTime) -> list[Event]:
+    parts = [item.get(part) for part in ("title", "selftext", "body")]
+    author, permalink = item.get("author"), item.get("permalink")
+    post = Post(
+        id=str(item["id"]),
+        text="\n".join(str(part) for part in parts if part not in _REDDIT_PLACEHOLDERS),
+        time=read_time(item["created_utc"]),
+        author=None if author in _REDDIT_PLACEHOLDERS else author,
+        feed="reddit",
+        link=f"https://www.reddit.com{permalink}" if permalink else None,
+        repost_of=(item.get("crosspost_parent") or "").removeprefix("t3_") or None,
+    )
+    return [post]
+
+
+def _wikimedia(change: Record, read_time: ReadTime) -> list[Event]:
+    meta = change["meta"]
+    if meta.get("domain") == "canary":
+        return []
+    text = "\n".join(filter(None, [change.get("title"), change.get("comment")]))
+    time = read_time(change.get("timestamp") or meta.get("dt"))
+    return [Post(meta["id"], text, time, change.get("user"), "wikimedia", meta.get("uri"))]

@@ -1,0 +1,81 @@
+"""Works out, from a record's keys, how to read it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.files.text import BadRecord
+from rainband.connectors.posts.columns import Record, find_columns, follow, read_tidy_records, record_reader
+from rainband.connectors.posts.post import Event, Post
+from rainband.connectors.posts.services import ReadTime, Service, recognise
+
+Reader = Callable[[Record], Sequence[Event | BadRecord]]
+
+_WRAPPERS = "tweet post statuses tweets posts feed data children items results messages articles"
+
+_check_types = msgspec.msgpack.Decoder(list[Event]).decode
+
+
+class Shapes:
+    """A record may be a post, hold several, or be of no interest. A post's id may be empty."""
+
+    def __init__(self, columns: Mapping[str, str], feed: str, read_time: ReadTime) -> None:
+        self.unseen_columns = dict(columns)
+        """Those that were named, but that no record has had."""
+        self._columns, self._feed, self._read_time = columns, feed, read_time
+        self._reader_for = lru_cache(maxsize=256)(self._make_reader)
+
+    def read(self, record: Any) -> Sequence[Event | BadRecord]:
+        try:
+            if type(record) is dict:
+                return self._reader_for(tuple(record))(record)
+            if isinstance(record, list):
+                return [event for each in record for event in self.read(each)]
+        except RecursionError:
+            return [BadRecord("it is nested too deeply")]
+        if isinstance(record, str):
+            return [Post("", record, feed=self._feed)]
+        return [record if isinstance(record, BadRecord) else BadRecord("it is not a record")]
+
+    def read_tidy(self, records: Sequence[Any]) -> list[Post] | None:
+        """A post for each record, if they are alike and need no special care."""
+        if self.unseen_columns or not isinstance(records[0], dict) or recognise(records[0]):
+            return None
+        return read_tidy_records(records, self._columns, self._feed)
+
+    def _make_reader(self, names: tuple[str, ...]) -> Reader:
+        paths = find_columns(names, self._columns)
+        read: Reader = record_reader(names, self._columns, self._feed, self._read_time)
+        if self._columns:
+            read = partial(self._note_columns, paths, read)
+        wrappers = [name for name in _WRAPPERS.split() if name in names]
+        wrapper = next(iter(wrappers or (names if len(names) == 1 else ())), None)
+        if wrapper is not None and paths.get("text", [wrapper]) == [wrapper]:
+            read = partial(self._unwrap, wrapper, read)
+        if not self._columns and (service := recognise(names)):
+            read = partial(self._read_as, service, read)
+        return read
+
+    def _unwrap(self, key: str, otherwise: Reader, record: Record) -> Sequence[Event | BadRecord]:
+        return self.read(record[key]) if isinstance(record[key], dict | list) else otherwise(record)
+
+    def _read_as(
+        self, service: Service, otherwise: Reader, record: Record
+    ) -> Sequence[Event | BadRecord]:
+        # A table may have a service's column names, but its cells hold only text.
+        if all(isinstance(value, str) for value in record.values()):
+            return otherwise(record)
+        try:
+            return _check_types(msgspec.msgpack.encode(service(record, self._read_time)))
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            return otherwise(record)
+
+    def _note_columns(
+        self, paths: Mapping[str, list[str]], read: Reader, record: Record
+    ) -> Sequence[Event | BadRecord]:
+        for role in self.unseen_columns.keys() & paths.keys():
+            if len(paths[role]) == 1 or follow(record, *paths[role]) is not None:
+                del self.unseen_columns[role]
+        return read(record)
