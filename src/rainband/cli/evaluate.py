@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def evaluate(labelled: str, plot: Path | None, as_json: bool, **options: Any) -> ExitStatus:
     """Score the detector on labelled posts, and draw its DET curve."""
     from rainband.apps.stories import Verdict, det_plot, evaluation
-    from rainband.cli.stories_job import detect
+    from rainband.cli.detection import Detection
     from rainband.connectors.files.output import refuse_to_overwrite
     from rainband.connectors.posts import Event, Post, PostReader
 
@@ -53,10 +53,11 @@ def evaluate(labelled: str, plot: Path | None, as_json: bool, **options: Any) ->
     def keep_labelled(batch: list[Verdict]) -> None:
         verdicts.extend(verdict for verdict in batch if verdict.id in labels)
 
-    stopped, damage = detect(noting_labels(), reader, chosen.detector(), keep_labelled)
-    if damage:
-        raise damage
-    if stopped:
+    detection = Detection(reader, noting_labels())
+    detection.run(chosen.detector(), keep_labelled)
+    if detection.damage:
+        raise detection.damage
+    if detection.stopped:
         return ExitStatus.INTERRUPTED
     scores = evaluation.evaluate(verdicts, labels)
     print(

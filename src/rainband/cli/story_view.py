@@ -1,48 +1,42 @@
 """Stories, as a person reads them in a terminal."""
 
-from collections.abc import Sequence
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from rich.console import Console
-from rich.text import Text
+import click
 
 from rainband.apps.stories import Post, Story
 from rainband.cli.terminal import count_of, printable, say
 
 _SHOWN_CHARACTERS = 320
-_INDENT = " " * 4
 
 
 def show_stories(stories: Sequence[Story], file: TextIO) -> None:
     if not stories:
         say("No stories: no two posts were about the same thing.")
-    console = Console(file=file, highlight=False)
+    width = shutil.get_terminal_size().columns if file.isatty() else 2 * _SHOWN_CHARACTERS
     for rank, story in enumerate(stories, 1):
-        facts = [count_of(story.size, "post"), count_of(story.authors, "author")]
-        if story.peak_time:
-            facts.append(
-                f"peak of {story.growth:,.0f} an hour at {story.peak_time:%Y-%m-%d %H:%M} UTC"
-            )
-        lines = [Text(", ".join(facts)), *_quote("First", story.first_post)]
+        title = click.style(f"{rank:>2}. {_one_line(', '.join(story.key_words))}", bold=True)
+        lines = [_growth(story), *_quote("First", story.first_post, width)]
         if story.typical_post.text != story.first_post.text:
-            lines += _quote("Typical", story.typical_post)
-        console.print()
-        console.print(
-            Text(f"{rank:>2}. {_one_line(', '.join(story.key_words))}", "bold"), soft_wrap=True
-        )
-        for line in lines:
-            for part in (
-                line.wrap(console, console.width - len(_INDENT)) if file.isatty() else [line]
-            ):
-                console.print(Text(_INDENT) + part, soft_wrap=True)
+            lines += _quote("Typical", story.typical_post, width)
+        click.echo("\n    ".join([f"\n{title}", *lines]), file)
 
 
-def _quote(label: str, post: Post) -> list[Text]:
-    facts = [f"{post.time:%Y-%m-%d %H:%M}" if post.time else None, post.author, post.link or f"id {post.id}"]
-    source = Text.assemble(
-        (f"{label}: ", "cyan"), (_one_line(", ".join(filter(None, facts))), "dim")
-    )
-    return [source, Text(f'"{_one_line(post.text)}"')]
+def _growth(story: Story) -> str:
+    totals = f"{count_of(story.size, 'post')}, {count_of(story.authors, 'author')}"
+    if story.peak_time is None:
+        return totals
+    return f"{totals}, growth {story.growth:,.0f} at {story.peak_time:%Y-%m-%d %H:%M} UTC"
+
+
+def _quote(label: str, post: Post, width: int) -> Iterator[str]:
+    time = f"{post.time:%Y-%m-%d %H:%M}" if post.time else None
+    source = _one_line(", ".join(filter(None, [time, post.author, post.link or f"id {post.id}"])))
+    yield click.style(f"{label}: ", fg="cyan") + click.style(source, dim=True)
+    yield from textwrap.wrap(f'"{_one_line(post.text)}"', max(width - 5, 20))
 
 
 def _one_line(text: str) -> str:

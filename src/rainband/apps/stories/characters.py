@@ -3,6 +3,7 @@
 import sys
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,12 +29,24 @@ _NOTHING = -1
 _folds = np.zeros((sys.maxunicode + 1, _LONGEST_FOLD), np.int32)
 
 
-def fold(texts: Sequence[str]) -> tuple[Ints, SmallInts]:
+class Texts(NamedTuple):
+    """Texts as arrays, which kernels can work on. Each is followed by a space."""
+
+    lengths: Ints
+    codes: SmallInts
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Texts":
+        codes = " ".join([*texts, ""]).encode("utf-32-le", "surrogatepass")
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
+        return cls(lengths, np.frombuffer(codes, np.int32))
+
+
+def fold(texts: Texts) -> tuple[Ints, SmallInts]:
     """Return where each text starts, and the folded characters. Each text ends in a gap."""
-    codes = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le", "surrogatepass"), np.int32)
-    lengths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
-    starts = np.zeros(len(texts) + 1, np.int64)
-    characters = np.empty(_LONGEST_FOLD * len(codes) + 1, np.int32)
+    lengths, codes = texts
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    characters = np.empty(_LONGEST_FOLD * len(codes) + 2, np.int32)  # The scanner looks ahead.
     unknown = np.empty(len(codes), np.int32)
     while count := _fold(codes, lengths, _folds, starts, characters, unknown):
         for code in set(unknown[:count].tolist()):

@@ -28,7 +28,7 @@ EVENTS = (
         170,
         "A grain barge just hit the Orrin bridge. Deck is tilting, police closing both ends",
         (
-            "(Orrin bridge|The bridge at Orrin) (closed|shut|sealed off) after (a barge|grain barge) "
+            "(Orrin bridge|The bridge at Orrin) (closed|shut) after (a barge|a grain barge) "
             "(hit|struck|rammed) (a pier|the deck|it)",
             "(stuck|queueing|turned back) at Orrin bridge, (barge|a huge barge) (wedged|jammed) "
             "(underneath|against the pier)",
@@ -45,18 +45,18 @@ EVENTS = (
             "(contract|audit|contract audit)",
             "Quell (resignation|resigning) (was overdue|is a shock|changes nothing), the harbour "
             "(audit|contract) (stank|needs an inquiry|cost millions)",
-            "who (replaces|follows) mayor Quell? (council|deputy) (meets|speaks) on the resignation",
+            "who (replaces|follows) mayor Quell? council (meets|speaks) on the resignation",
         ),
     ),
     DemoEvent(
         8.1,
-        60,
+        80,
         "Two giraffes escaped from Marlock zoo and are strolling down the tram line",
         (
-            "(escaped|runaway) giraffes (blocking|holding up|nibbling trees by) the (tram|tram line)",
+            "(escaped|runaway) giraffes (blocking|holding up|grazing by) the (tram|tram line)",
             "Marlock zoo (keepers|vets) (chasing|luring|herding) the giraffes with "
             "(carrots|branches|a van)",
-            "(saw|filmed|met) the Marlock zoo giraffes (outside the bank|at the lights|by the tram)",
+            "(saw|filmed|met) the Marlock zoo giraffes (at the bank|at the lights|by the tram)",
         ),
     ),
     DemoEvent(
@@ -67,18 +67,18 @@ EVENTS = (
             "(blackout|power cut|power outage) in Vessany, (Kilnside substation|the substation) "
             "(on fire|exploded|smoking)",
             "Vessany blackout: (lifts stuck|hospital on generators|traffic lights dead|no signal)",
-            "(crews|firefighters|engineers) at Kilnside substation say the blackout (may last hours|"
+            "(crews|engineers) at Kilnside substation say the blackout (may last hours|"
             "is spreading|hit 80,000 homes)",
         ),
     ),
     DemoEvent(
         14.3,
-        85,
+        130,
         "Dunmere Rovers win the Tidewater Cup on penalties, keeper saves the last kick!",
         (
-            "(Dunmere Rovers|Rovers) (win|lift|take) the Tidewater Cup (on penalties|in a shootout)",
+            "(Dunmere Rovers|Rovers) (win|lift) the Tidewater Cup (on penalties|in a shootout)",
             "(fireworks|singing|tears) in Dunmere, Rovers (keeper|captain) is a Cup (hero|legend)",
-            "Tidewater Cup (final|penalties) (wrecked my nerves|had everything), well done Rovers",
+            "Tidewater Cup (final|penalties) (wrecked my nerves|had it all), well done Rovers",
         ),
     ),
 )
@@ -95,11 +95,11 @@ _CHATTER = (
     "brunch|colleagues|toddlers|flatmates|picnics|nobody)",
     "my (cat|puppy|parrot|uncle|landlord|tortoise|niece|rabbit|dentist|cousin|hamster|tutor) (hid|"
     "chewed|borrowed|painted|ignored|buried|sold|washed|broke|found|admired|stole) the (slippers|"
-    "remote|umbrella|wallet|ladder|kettle|sofa|passport|teapot|scarf|bicycle|pillow|stapler|mirror) "
+    "remote|umbrella|wallet|ladder|kettle|sofa|passport|teapot|scarf|bicycle|pillow|stapler) "
     "(yesterday|twice|proudly|overnight|somehow|quietly|indoors|upstairs|already|deliberately)",
     "(learning|avoiding|teaching|practising|missing|enjoying|failing|revising|trying|dreading) "
     "(chess|pottery|algebra|yoga|knitting|violin|sketching|rowing|origami|juggling|karate|sewing|"
-    "tango|calligraphy|archery) feeling (sleepy|brave|clumsy|hopeful|grumpy|calm|silly|restless|"
+    "tango|calligraphy|archery), so (sleepy|brave|clumsy|hopeful|grumpy|calm|silly|restless|"
     "smug|dizzy|patient|lucky) in the (attic|garden|library|garage|kitchen|park|cellar|hallway)",
 )
 _BOTS = (

@@ -3,27 +3,30 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from datetime import datetime, timedelta
 from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from rainband.apps.stories.kernels import Floats, Ragged
+from rainband.apps.stories.characters import Texts
+from rainband.apps.stories.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.lanes import lanes
 from rainband.apps.stories.linking import Linker
 from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, WINDOW
 from rainband.apps.stories.ranking import MAX_STORIES, Ranking
 from rainband.apps.stories.search import Neighbours, Search
 from rainband.apps.stories.story import Story
-from rainband.apps.stories.terms import Tokenizer
+from rainband.apps.stories.terms import Tokenizer, pack
 from rainband.apps.stories.weights import Vocabulary
 from rainband.apps.stories.window import Admitted, Window
 from rainband.connectors.posts import Deletion, Event
 from rainband.core.errors import UsageError
 
-_CHUNK_POSTS = 1024
+_CHUNK_POSTS = 4096
 
 
 class Verdict(msgspec.Struct, frozen=True, gc=False):
@@ -42,10 +45,11 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     text: str
 
 
-class _Chunk(NamedTuple):
-    admitted: Admitted
-    vectors: Ragged
-    neighbours: Neighbours
+class _Judged(NamedTuple):
+    novelty: Floats
+    first: NDArray[np.bool_]
+    nearest: Ints
+    stories: Ints
 
 
 class StoryDetector:
@@ -70,7 +74,7 @@ class StoryDetector:
         horizon: Posts further apart in time than this are not compared.
         seed: Chooses the hyperplanes of "lsh".
         spellings: From a word to the word to read it as, or to "" to leave it out.
-        threads: How many search at once; by default one for each core. Results never differ.
+        threads: By default one for each core. Results never differ.
     """
 
     def __init__(
@@ -116,19 +120,19 @@ class StoryDetector:
         remaining = iter(events)
         chunks = iter(lambda: list(islice(remaining, _CHUNK_POSTS)), [])
         opening = list(islice(chunks, 2))
-        if self._threads == 1 or len(opening) < 2:
-            searches = map(self._index, chain(opening, chunks))
-            return [verdict for search in searches for verdict in self._conclude(search())]
-        # One thread indexes and several search, while this one links and ranks.
-        verdicts = []
-        under_way: deque[Future[Future[_Chunk]]] = deque()
-        with ThreadPoolExecutor(self._threads) as searchers, ThreadPoolExecutor(1) as indexer:
+        verdicts: list[Verdict] = []
+        under_way: deque[tuple[Admitted, Future[_Judged]]] = deque()
+        with lanes(self._threads if len(opening) > 1 else 1) as (indexer, searchers, linker):
             for chunk in chain(opening, chunks):
-                under_way.append(indexer.submit(lambda each: searchers.submit(self._index(each)), chunk))
+                admitted = self._window.admit(chunk)
+                texts = pack([post.text for post in admitted.posts])
+                indexed = indexer.submit(self._index, admitted, texts)
+                found = searchers.submit(lambda job: job.result()(), indexed)
+                under_way.append((admitted, linker.submit(self._judge, admitted, found)))
                 if len(under_way) > 2 * self._threads:
-                    verdicts += self._conclude(under_way.popleft().result().result())
-            for search in under_way:
-                verdicts += self._conclude(search.result().result())
+                    verdicts += self._report(*under_way.popleft())
+            while under_way:
+                verdicts += self._report(*under_way.popleft())
         return verdicts
 
     def forget(self, post_id: str) -> None:
@@ -144,28 +148,29 @@ class StoryDetector:
             for score, tally in self._ranking.best(count)
         ]
 
-    def _index(self, events: list[Event]) -> Callable[[], _Chunk]:
-        """Take in the next events, and return the job of searching for their neighbours."""
-        admitted = self._window.admit(events)
-        terms = self._tokenizer.terms([post.text for post in admitted.posts])
-        vectors = self._vocabulary.weigh(terms)
+    def _index(self, admitted: Admitted, texts: Texts) -> Callable[[], tuple[Ragged, Neighbours]]:
+        """Index the next posts, and return the job of searching for their neighbours."""
+        vectors = self._vocabulary.weigh(self._tokenizer.terms(texts))
         search = self._search.add(vectors, admitted.visibility)
         self._search.drop_before(admitted.oldest_after)
-        return lambda: _Chunk(admitted, vectors, search())
+        return lambda: (vectors, search())
 
-    def _conclude(self, chunk: _Chunk) -> list[Verdict]:
-        admitted, vectors, neighbours = chunk
+    def _judge(self, admitted: Admitted, found: Future[tuple[Ragged, Neighbours]]) -> _Judged:
+        vectors, neighbours = found.result()
         stories = self._linker.link(vectors, admitted.times, neighbours)
-        story_ids = self._ranking.add(admitted, stories.tolist())
         self._linker.drop_before(admitted.oldest_after)
-        self._ranking.drop_before(admitted.oldest_after)
         novelty = self._novelty(neighbours.similarities) * (np.diff(vectors.starts) > 0)
         first = (stories == admitted.numbers) & (novelty >= self._method.first_novelty)
-        nearest = admitted.ids_of(neighbours.posts[:, 0])
-        columns = (admitted.posts, novelty.tolist(), first.tolist(), nearest, story_ids)
+        return _Judged(novelty, first, neighbours.posts[:, 0], stories)
+
+    def _report(self, admitted: Admitted, judged: Future[_Judged]) -> list[Verdict]:
+        novelty, first, nearest, stories = judged.result()
+        story_ids = self._ranking.add(admitted, stories)
+        self._ranking.drop_before(admitted.oldest_after)
+        columns = (novelty.tolist(), first.tolist(), admitted.ids_of(nearest), story_ids)
         return [
             Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)
-            for post, novelty, first, nearest, story in zip(*columns, strict=True)
+            for post, novelty, first, nearest, story in zip(admitted.posts, *columns, strict=True)
         ]
 
     def _novelty(self, similarities: Floats) -> Floats:

@@ -33,7 +33,7 @@ class Evaluation:
     """How many have a label. The rest are background, and are not scored."""
     stories: int
     c_min: float
-    """The least detection cost at any threshold: 0 is perfect, and 1 is that of flagging nothing."""
+    """The least detection cost at any threshold: 0 is perfect, and flagging nothing costs 1."""
     cost: float
     """The cost of the `first` flag."""
     f1: float
@@ -68,7 +68,7 @@ def evaluate(verdicts: Sequence[Verdict], labels: Mapping[str, str]) -> Evaluati
 
 
 def _weights(truth: Sequence[str]) -> tuple[Floats, Floats]:
-    """What flagging each post adds to the rate of hits, and of false alarms. Stories count equally."""
+    """What flagging each post adds to the rates of hits and false alarms, averaged by story."""
     sizes = Counter(truth)
     first_post = {story: post for post, story in reversed(list(enumerate(truth)))}
     is_first = np.array([first_post[story] == post for post, story in enumerate(truth)])

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import event
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,10 @@ class Ragged(NamedTuple):
 
 
 def kernel(function: F) -> F:
-    """Compile on first use, keep the result on disk, and let other threads run meanwhile."""
+    """Compile on first use, keep the result on disk, and let other threads run meanwhile.
+
+    Numba notices edits only to the kernel's own file: after others, run `make clean`.
+    """
     return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
 
 
@@ -34,6 +39,24 @@ def inlined(function: F) -> F:
     """A kernel's helper. It cannot allocate, and so need not count references to its arrays."""
     options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
     return cast(F, numba.njit(function, **options))
+
+
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        layout = context.make_array(array)(context, builder, arguments[0])
+        index = context.cast(builder, arguments[1], row, numba.intp)
+        offset = builder.mul(index, builder.extract_value(layout.strides, 0))
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.gep(builder.bitcast(layout.data, byte), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        builder.call(hint, [address, number(0), number(3), number(1)])
+
+    return numba.void(array, row), generate
+
+
+prefetch = cast(Callable[[NDArray[Any], int], None], intrinsic(_prefetch))
+"""Inside a kernel, start fetching a row from memory. A row out of range is harmless."""
 
 
 class _CompileNotice(event.Listener):

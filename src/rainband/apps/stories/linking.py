@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
+from rainband.apps.stories.query import QUERY_SHAPE, clear_query, load_query, query_row
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.weights import UNIT
@@ -25,6 +26,8 @@ BASE_FIT = 0.16
 SMALL_STORY_FIT = 0.1
 DORMANT_STORY_FIT = 0.1
 DORMANT_SECS = 2 * 86400
+ONE_TERM_WEIGHT = 0.6
+"""A single word in common is often chance."""
 
 _MAX_WEIGHT = 1 << 28
 _FIRST, _LATEST, _SIZE = range(3)
@@ -42,7 +45,7 @@ class _Stories(NamedTuple):
 
     @classmethod
     def empty(cls, rows: int) -> "_Stories":
-        profiles = np.zeros((rows, 2, PROFILE_TERMS), np.int32)
+        profiles = np.zeros((rows, PROFILE_TERMS, 2), np.int32)
         return cls(np.zeros((rows, 3), np.int64), np.zeros(rows), profiles)
 
 
@@ -90,11 +93,15 @@ def _link(
     """Fill the end of `row_of_post`, and return how many free rows were used."""
     begin, used = len(row_of_post) - len(times), 0
     theirs = np.empty(neighbours.posts.shape[1], np.int64)
+    query = np.zeros(QUERY_SHAPE, np.int32)
     for i in range(len(times)):
         vector = vectors.rows[vectors.starts[i] : vectors.starts[i + 1]]
         for place, other in enumerate(neighbours.posts[i]):
             theirs[place] = row_of_post[other - first] if other >= 0 else -1
-        row = _choose(vector, times[i], theirs, neighbours.similarities[i], stories)
+            prefetch(stories.posts, theirs[place])
+            prefetch(stories.profiles, theirs[place])
+        load_query(query, vector)
+        row = _choose(query, times[i], theirs, neighbours.similarities[i], stories)
         if row < 0:
             row = free_rows[used]
             used += 1
@@ -104,13 +111,14 @@ def _link(
         stories.posts[row, _LATEST] = first + begin + i
         stories.posts[row, _SIZE] += 1
         stories.times[row] = times[i]
-        _absorb(stories.profiles[row], vector)
+        _absorb(stories.profiles[row], query, vector)
+        clear_query(query, vector)
     return used
 
 
 @inlined
 def _choose(
-    vector: SmallInts, time: float, theirs: Ints, similarities: Floats, stories: _Stories
+    query: SmallInts, time: float, theirs: Ints, similarities: Floats, stories: _Stories
 ) -> int:
     """Of the stories that the post fits, the one with the best product of fit and votes, or -1."""
     best, best_score = -1, 0.0
@@ -123,7 +131,7 @@ def _choose(
             nominated_before |= (theirs[voter] == row) & (voter < place)
         if nominated_before or votes <= best_score:
             continue
-        fit = _cosine(stories.profiles[row], vector)
+        fit = _fit(query, stories.profiles[row])
         needed = BASE_FIT + SMALL_STORY_FIT / math.sqrt(stories.posts[row, _SIZE])
         quiet_secs = abs(time - stories.times[row])
         if quiet_secs > 0:
@@ -136,28 +144,36 @@ def _choose(
 
 
 @inlined
-def _cosine(profile: SmallInts, vector: SmallInts) -> float:
-    product = squares = 0
+def _fit(query: SmallInts, profile: SmallInts) -> float:
+    product = squares = shared = 0
     for place in range(PROFILE_TERMS):
-        squares += profile[1, place] * profile[1, place]
-    for row in range(len(vector)):
-        term, weight = vector[row, 0], vector[row, 1]
-        for place in range(PROFILE_TERMS):
-            product += (profile[0, place] == term) * profile[1, place] * weight
-    return product / math.sqrt(squares) / UNIT
+        weight = query[query_row(query, profile[place, 0]), 1]
+        product += weight * profile[place, 1]
+        squares += profile[place, 1] * profile[place, 1]
+        shared += weight > 0
+    return product / math.sqrt(squares) / UNIT * (1.0 if shared > 1 else ONE_TERM_WEIGHT)
 
 
 @inlined
-def _absorb(profile: SmallInts, vector: SmallInts) -> None:
-    """Add a post to a profile. A new term replaces the lightest, unless that is much heavier."""
-    for row in range(len(vector)):
-        term, weight = vector[row, 0], vector[row, 1]
-        lightest = _MAX_WEIGHT << 8
-        for place in range(PROFILE_TERMS):
-            rank = 0 if profile[0, place] == term else profile[1, place] + 1
-            lightest = min(lightest, rank * PROFILE_TERMS + place)
-        place = lightest % PROFILE_TERMS
-        if profile[0, place] == term:
-            profile[1, place] = min(profile[1, place] + weight, _MAX_WEIGHT)
-        elif 2 * profile[1, place] < 3 * weight:
-            profile[0, place], profile[1, place] = term, weight
+def _absorb(profile: SmallInts, query: SmallInts, vector: SmallInts) -> None:
+    """Add a post to a profile, which is kept heaviest first."""
+    for place in range(PROFILE_TERMS):
+        row = query_row(query, profile[place, 0])
+        if query[row, 1]:
+            _promote(profile, place, query[row, 0], profile[place, 1] + query[row, 1])
+            query[row, 1] = 0
+    for i in range(len(vector)):
+        term, weight = vector[i, 0], vector[i, 1]
+        if weight <= profile[-1, 1]:
+            break
+        if query[query_row(query, term), 1]:
+            _promote(profile, PROFILE_TERMS - 1, term, weight)
+
+
+@inlined
+def _promote(profile: SmallInts, place: int, term: int, weight: int) -> None:
+    """Replace the entry at `place` with a heavier one, and move that up to where it belongs."""
+    while place > 0 and profile[place - 1, 1] < weight:
+        profile[place, 0], profile[place, 1] = profile[place - 1, 0], profile[place - 1, 1]
+        place -= 1
+    profile[place, 0], profile[place, 1] = term, min(weight, _MAX_WEIGHT)

@@ -14,9 +14,10 @@ BITS = 13
 class Method(NamedTuple):
     hashed: bool
     """Whether a post's keys are its hash buckets, rather than its terms."""
-    keys: int
-    """How many of a post's keys are looked up, heaviest first."""
     posts_per_key: int
+    """How many of the latest posts are filed under a key."""
+    postings: int
+    """How many of those are visited in all, from the post's heaviest key down."""
     candidates: int
     """How many of the posts found are scored exactly."""
     recent_posts: int
@@ -29,9 +30,9 @@ class Method(NamedTuple):
 METHODS = {
     "index": Method(
         hashed=False,
-        keys=12,
-        posts_per_key=96,
-        candidates=32,
+        posts_per_key=64,
+        postings=448,
+        candidates=24,
         recent_posts=0,
         close_enough=0.0,
         first_novelty=0.77,
@@ -39,11 +40,11 @@ METHODS = {
     # Petrović, Osborne and Lavrenko (2010), with the parameters of Vogiatzis (2012).
     "lsh": Method(
         hashed=True,
-        keys=TABLES,
         posts_per_key=20,
+        postings=20 * TABLES,
         candidates=3 * TABLES,
         recent_posts=500,
         close_enough=0.6,
-        first_novelty=0.9,
+        first_novelty=0.95,
     ),
 }

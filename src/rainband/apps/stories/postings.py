@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, inlined, kernel
-from rainband.apps.stories.storage import KeyTable, slot_of
+from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, inlined, kernel, prefetch
+from rainband.apps.stories.storage import KeyTable, home_of, slot_of
 
 WEIGHT_BITS = 16
 """A posting is `post << WEIGHT_BITS | weight`."""
@@ -73,6 +73,7 @@ def _post(
     added = 0
     for post in range(len(starts) - 1):
         for row in range(starts[post], starts[post + 1]):
+            prefetch(lists, home_of(lists, keys[min(row + 16, len(keys) - 1), 0]))
             slot = slot_of(lists, keys[row, 0])
             added += lists[slot, _KEY] == 0
             lists[slot, _KEY] = keys[row, 0]

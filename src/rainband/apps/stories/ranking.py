@@ -1,13 +1,18 @@
 """Stage 5: follows each story's growth, and keeps the best stories after they have ended."""
 
 from bisect import insort
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import partial
+from operator import itemgetter
 
+import numpy as np
+
+from rainband.apps.stories.kernels import Ints
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.story import SAMPLE_POSTS, Tally
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted, Withdrawal
-from rainband.connectors.posts import Post
+from rainband.connectors.posts.post import Post, seconds_of
 
 MAX_STORIES = 1000
 """How many can be asked for, and so how many ended stories are kept."""
@@ -24,25 +29,29 @@ class Ranking:
         self._ended: list[Tally] = []
         self._sampled_by: dict[str, Tally] = {}
 
-    def add(self, batch: Admitted, stories: Sequence[int]) -> list[str]:
+    def add(self, batch: Admitted, stories: Ints) -> list[str]:
         """Count the next posts, and return the id of each one's story."""
-        begin, story_ids = self._posts.end, [post.id for post in batch.posts]
-        self._posts.extend(batch.posts)
-        withdrawals = list(reversed(batch.withdrawals))
-        for row, (post, time, story) in enumerate(
-            zip(batch.posts, batch.times.tolist(), stories, strict=True)
+        begin, posts = self._posts.end, batch.posts
+        self._posts.extend(posts)
+        story_ids = [post.id for post in posts]
+        chores = [(each.position, partial(self._withdraw, each)) for each in batch.withdrawals]
+        for row in np.flatnonzero(batch.numbers % self._window_posts == 0).tolist():
+            chores.append((row, partial(self._retire_before, begin + row - self._window_posts)))
+        chores = sorted(chores, key=itemgetter(0))[::-1]
+
+        rows = np.flatnonzero(stories != batch.numbers)
+        for row, story, time in zip(
+            *(each.tolist() for each in (rows, stories[rows], batch.times[rows])), strict=True
         ):
-            number = begin + row
-            while withdrawals and withdrawals[-1].position == row:
-                self._withdraw(withdrawals.pop())
-            if number % self._window_posts == 0:
-                self._retire_before(number - self._window_posts)
-            if story != number:
-                tally = self._live.get(story) or self._open(story)
-                story_ids[row] = tally.id
-                self._count(tally, number, post, time)
-        for withdrawal in reversed(withdrawals):
-            self._withdraw(withdrawal)
+            while chores and chores[-1][0] <= row:
+                chores.pop()[1]()
+            tally = self._live.get(story) or self._open(story)
+            story_ids[row] = tally.id
+            if tally.size % tally.stride == 0 or not tally.sample:
+                self._sample(tally, posts[row])
+            tally.count(begin + row, posts[row].author, time)
+        while chores:
+            chores.pop()[1]()
         return story_ids
 
     def best(self, count: int) -> list[tuple[float, Tally]]:
@@ -56,16 +65,15 @@ class Ranking:
         first: Post | str = self._posts.rows[story - self._posts.first]
         tally = self._live[story] = Tally(first if isinstance(first, str) else first.id)
         if isinstance(first, Post):
-            self._count(tally, story, first, first.seconds)
+            self._sample(tally, first)
+            tally.count(story, first.author, *seconds_of([first]))
         return tally
 
-    def _count(self, tally: Tally, number: int, post: Post, time: float) -> None:
-        if tally.size % tally.stride == 0 or not tally.sample:
-            if len(tally.sample) == SAMPLE_POSTS:
-                self._unsample(tally.thin_sample())
-            tally.sample.append(post)
-            self._sampled_by[post.id] = tally
-        tally.count(number, post.author, time)
+    def _sample(self, tally: Tally, post: Post) -> None:
+        if len(tally.sample) == SAMPLE_POSTS:
+            self._unsample(tally.thin_sample())
+        tally.sample.append(post)
+        self._sampled_by[post.id] = tally
 
     def _withdraw(self, withdrawal: Withdrawal) -> None:
         if withdrawal.number is not None:

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rainband.apps.stories.hyperplanes import Hyperplanes
-from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
 from rainband.apps.stories.methods import Method
 from rainband.apps.stories.postings import WEIGHT_BITS, Lookups, Postings
+from rainband.apps.stories.query import QUERY_SHAPE, clear_query, dot, load_query
 from rainband.apps.stories.storage import RaggedTape
 from rainband.apps.stories.weights import UNIT
 from rainband.apps.stories.window import Visibility
 
 NEIGHBOURS = 16
-_QUERY_SLOTS = 4096
-_LEVELS = 512
+_LEVELS = 520
 _POST_MASK = 0xFFFFFFFF
 
 
@@ -69,17 +69,18 @@ def _search(
     """Fill `found` with the best matches of each of the newest posts."""
     kept = len(vectors.starts) - 1
     scores = np.zeros(kept, np.int32)
-    matches = np.empty(method.keys * method.posts_per_key + 1, np.int64)
-    levels = np.empty(_LEVELS + 1, np.int32)
+    matches = np.empty(method.postings + 1, np.int64)
+    levels = np.empty(_LEVELS, np.int32)
     borderline = np.empty(method.candidates, np.int64)
-    query = np.zeros((_QUERY_SLOTS, 2), np.int32)
+    query = np.zeros(QUERY_SHAPE, np.int32)
     level_shift = 32 if method.hashed else 32 + 21  # A score is a count, or out of 2 ** 30.
     for row in range(len(found)):
         post, oldest, nearest = kept - len(found) + row, visibility.oldest[row], found[row]
-        count = _gather(lookups, row, visibility.first, oldest, method.keys, scores, matches)
+        count = _gather(lookups, row, visibility.first, oldest, method.postings, scores, matches)
         count = _select(matches, count, level_shift, levels, borderline)
 
-        _load_query(query, vectors, post)
+        _prefetch_vectors(vectors, matches[:count])
+        load_query(query, vectors.rows[_rows_of(vectors, post)])
         for i in range(count):
             matches[i] = _match(query, vectors, matches[i] & _POST_MASK)
         for match in matches[:count]:
@@ -91,27 +92,37 @@ def _search(
                 is_new = match > nearest[-1] and not _holds(nearest, match)
                 if is_new and _is_visible(visibility, other, post):
                     _keep(nearest, len(nearest), match)
-        _clear_query(query, vectors, post)
+        clear_query(query, vectors.rows[_rows_of(vectors, post)])
 
 
 @inlined
 def _gather(
-    lookups: Lookups, row: int, first: int, oldest: int, keys: int, scores: SmallInts, matches: Ints
+    lookups: Lookups,
+    row: int,
+    first: int,
+    oldest: int,
+    budget: int,
+    scores: SmallInts,
+    matches: Ints,
 ) -> int:
     """List the posts that share a key, scored on those keys alone. Return how many there are."""
     pool, (starts, spans) = lookups
     count = 0
     for key in range(starts[row], starts[row + 1]):
         begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
+        soon = min(key + 2, len(spans) - 1)
+        for posting in range(spans[soon, 0], spans[soon, 1], 8):
+            prefetch(pool, posting)
         while begin < end and pool[begin] >> WEIGHT_BITS < first + oldest:
             begin += 1
+        begin = max(begin, end - budget)
         for posting in pool[begin:end]:
             other = np.uint32((posting >> WEIGHT_BITS) - first)  # Unsigned indexes are faster.
             matches[np.uint32(count)] = other
             count += scores[other] == 0
             scores[other] += weight * (posting & ((1 << WEIGHT_BITS) - 1))
-        keys -= begin < end
-        if not keys:
+        budget -= end - begin
+        if not budget:
             break
     for i in range(count):
         other = np.uint32(matches[i])
@@ -129,21 +140,25 @@ def _select(matches: Ints, count: int, shift: int, levels: SmallInts, borderline
     wanted = len(borderline)
     if count > wanted:
         levels[:] = 0
+        level, places = 0, wanted
         for match in matches[:count]:
-            levels[np.uint32(min(match >> shift, _LEVELS))] += 1
-        level, places = _LEVELS, wanted
+            levels[np.uint32(match >> shift)] += 1
+            level = max(level, match >> shift)
         while levels[level] < places:
             places -= levels[level]
             level -= 1
+        kept = 0
+        for match in matches[:count]:
+            matches[np.uint32(kept)] = match
+            kept += match >> shift >= level
         borderline[:] = 0
         chosen = 0
-        for match in matches[:count]:
-            if match >> shift >= level:
-                if min(match >> shift, _LEVELS) > level:
-                    matches[chosen] = match
-                    chosen += 1
-                elif match > borderline[places - 1]:
-                    _keep(borderline, places, match)
+        for match in matches[:kept]:
+            if match >> shift > level:
+                matches[chosen] = match
+                chosen += 1
+            else:
+                _keep(borderline, places, match)
         for i in range(places):
             matches[chosen + i] = borderline[i]
     return min(count, wanted)
@@ -171,37 +186,24 @@ def _holds(best: Ints, match: int) -> bool:
 
 
 @inlined
-def _query_slot(query: SmallInts, term: int) -> int:
-    slot = term & (_QUERY_SLOTS - 1)
-    while query[slot, 0] * (query[slot, 0] - term):  # Neither empty nor this term.
-        slot = (slot + 1) & (_QUERY_SLOTS - 1)
-    return slot
+def _rows_of(vectors: Ragged, post: int) -> slice:
+    return slice(
+        vectors.starts[post] - vectors.starts[0], vectors.starts[post + 1] - vectors.starts[0]
+    )
 
 
 @inlined
-def _load_query(query: SmallInts, vectors: Ragged, post: int) -> None:
+def _prefetch_vectors(vectors: Ragged, matches: Ints) -> None:
     starts, rows = vectors
-    for row in range(starts[post] - starts[0], starts[post + 1] - starts[0]):
-        slot = _query_slot(query, rows[row, 0])
-        query[slot, 0], query[slot, 1] = rows[row, 0], rows[row, 1]
-
-
-@inlined
-def _clear_query(query: SmallInts, vectors: Ragged, post: int) -> None:
-    starts, rows = vectors
-    # Backwards, or emptying one slot would hide a term that had been pushed past it.
-    for row in range(starts[post + 1] - starts[0] - 1, starts[post] - starts[0] - 1, -1):
-        slot = _query_slot(query, rows[row, 0])
-        query[slot, 0], query[slot, 1] = 0, 0
+    for match in matches:
+        prefetch(starts, match & _POST_MASK)
+    for match in matches:
+        for row in range(0, 32, 8):
+            prefetch(rows, starts[match & _POST_MASK] - starts[0] + row)
 
 
 @inlined
 def _match(query: SmallInts, vectors: Ragged, other: int) -> int:
     """Score a post against the loaded query. Posts with no term in common give 0."""
-    starts, rows = vectors
-    product = 0
-    for row in range(
-        np.uint32(starts[other] - starts[0]), np.uint32(starts[other + 1] - starts[0])
-    ):
-        product += query[_query_slot(query, rows[row, 0]), 1] * rows[row, 1]
+    product = dot(query, vectors.rows[_rows_of(vectors, other)])
     return product << 32 | other if product else 0

@@ -97,11 +97,16 @@ class KeyTable:
 
 
 @inlined
+def home_of(slots: Ints, key: int) -> int:
+    """The first slot that is tried for a key."""
+    return ((key * 0x2545F4914F6CDD1D) >> 32) & (len(slots) - 1)
+
+
+@inlined
 def slot_of(slots: Ints, key: int) -> int:
     """The slot that holds `key`, or else the empty one where it belongs."""
-    mask = len(slots) - 1
-    slot = ((key * 0x2545F4914F6CDD1D) >> 32) & mask
-    while slots[slot, 0] != key and slots[slot, 0] != 0:
+    mask, slot = len(slots) - 1, home_of(slots, key)
+    while (slots[slot, 0] != key) & (slots[slot, 0] != 0):
         slot = (slot + 1) & mask
     return slot
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.weights import Vocabulary
-from rainband.connectors.posts import Post
+from rainband.connectors.posts.post import Post, seconds_of
 
 GROWTH_SECS = 3600
 """An author counts towards growth in full at first, and e times less after each such span."""
@@ -134,11 +134,11 @@ class Tally:
 
     def _first_post(self, fit: Sequence[float]) -> Post:
         """A burst can gather around an old post that merely has a phrase in common with it."""
-        first, opening = 0, self.sample[: OPENING_POSTS + 1]
+        first, opening = 0, seconds_of(self.sample[: OPENING_POSTS + 1])
         for place in range(1, len(opening)):
             if fit[place - 1] >= median(fit) / 2:
                 break
-            if opening[place].seconds - opening[place - 1].seconds > STRAY_SECS:
+            if opening[place] - opening[place - 1] > STRAY_SECS:
                 first = place
         return self.sample[first]
 

@@ -17,6 +17,7 @@ from rainband.apps.stories.characters import (
     LETTER,
     MARK,
     UNSPACED,
+    Texts,
     fold,
     readable,
 )
@@ -52,10 +53,11 @@ class Tokenizer:
         meaning_of = {word[_WORD]: meaning for word, meaning in zip(words, meanings, strict=True)}
         # A meaning is looked up once more, since it may itself be a word to leave out.
         self._respellings.fill(
-            [(key, meaning_of.get(each[_WORD], each)[_TERM]) for key, each in meaning_of.items()]
+            [(key, meaning_of.get(each[_WORD], each)[_TERM]) for key, each in meaning_of.items()],
+            new_keys=8 * len(table),  # A sparse table answers at the first try.
         )
 
-    def terms(self, texts: Sequence[str]) -> Ragged:
+    def terms(self, texts: Sequence[str] | Texts) -> Ragged:
         """Each text's distinct terms, in order. A row's first column is the term."""
         return self._scan(texts)[0]
 
@@ -73,13 +75,10 @@ class Tokenizer:
             for found in np.split(rows, starts[1:])[:-1]
         ]
 
-    def _scan(self, texts: Sequence[str]) -> tuple[Ragged, SmallInts]:
-        texts = [
-            _decode(text) if "&" in text or len(text) > MAX_CHARACTERS else text for text in texts
-        ]
-        bounds, characters = fold(texts)
+    def _scan(self, texts: Sequence[str] | Texts) -> tuple[Ragged, SmallInts]:
+        bounds, characters = fold(texts if isinstance(texts, Texts) else pack(texts))
         starts = np.zeros_like(bounds)
-        rows = np.empty((min(len(characters), MAX_TERMS * len(texts)) + 1, 4), np.int32)
+        rows = np.empty((min(len(characters), MAX_TERMS * len(bounds)) + 1, 4), np.int32)
         _scan(bounds, characters, self._respellings.slots, starts, rows)
         return Ragged(starts, rows[: starts[-1]]), characters
 
@@ -90,6 +89,11 @@ class Tokenizer:
             if len(each) > 1:
                 raise UsageError(f"The spelling {word!r} is several words: give just one.")
         return [each[0] if each else [0, 0] for each in found]
+
+
+def pack(texts: Sequence[str]) -> Texts:
+    """The part of tokenising that needs Python's objects."""
+    return Texts.of([_decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts])
 
 
 def _decode(text: str) -> str:
@@ -116,10 +120,8 @@ def _scan(
                 term, word, end = _word(characters, at, in_hashtag)
                 at = _skip_link(characters, begin, end, last)
                 slot = slot_of(respellings, word)
-                if respellings[slot, 0]:
-                    term = respellings[slot, 1]
-                if at > end:
-                    term = 0
+                term = respellings[slot, 1] if respellings[slot, 0] else term
+                term *= at == end
             else:
                 in_hashtag = characters[at] == ord("#")
                 at = _skip_mention(characters, at + 1) if characters[at] == ord("@") else at + 1
@@ -127,11 +129,12 @@ def _scan(
             slot = term % _SEEN_SLOTS
             while row_of[slot] >= starts[text] and rows[row_of[slot], _TERM] != term:
                 slot = (slot + 1) % _SEEN_SLOTS
-            if term and row_of[slot] < starts[text]:
-                row_of[slot] = count
-                rows[count, _TERM], rows[count, _WORD] = term, word
-                rows[count, _BEGIN], rows[count, _END] = begin, end
-                count += 1
+            # Written either way, and kept by counting it: a branch would be mispredicted.
+            is_new = (term != 0) & (row_of[slot] < starts[text])
+            rows[count, _TERM], rows[count, _WORD] = term, word
+            rows[count, _BEGIN], rows[count, _END] = begin, end
+            row_of[slot] = count if is_new else row_of[slot]
+            count += is_new
         starts[text + 1] = count
 
 
@@ -141,26 +144,29 @@ def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, i
     whole = stem = _FNV_BASIS
     letters, has_digit, previous = 0, False, CAPITAL
     while True:
-        character = characters[at]
+        character, following = characters[np.uint64(at)], characters[np.uint64(at + 1)]
         kind, code = character >> KIND_SHIFT, character & CODE
         if kind <= UNSPACED:
             # "1,031" and "7.8" are single numbers.
-            in_number = previous >> KIND_SHIFT == DIGIT and (code == ord(",") or code == ord("."))
-            if not in_number or characters[at + 1] >> KIND_SHIFT != DIGIT:
+            if not has_digit or code not in (ord(","), ord(".")):
                 break
-        elif in_hashtag and character & CAPITAL and not previous & CAPITAL:
-            break
+            if previous >> KIND_SHIFT != DIGIT or following >> KIND_SHIFT != DIGIT:
+                break
+        elif in_hashtag and character & CAPITAL and not previous & CAPITAL and letters > 2:
+            break  # "#HarbourFire" is two words, and "#McAdam" is one.
         elif kind != ACCENT:
             whole = (whole ^ code) * _FNV_PRIME
             letters += 1
             has_digit |= kind == DIGIT
             stem = whole if letters <= STEM_LETTERS else stem
             previous = character
-            if kind == LETTER and characters[at + 1] & CODE == code == characters[at + 2] & CODE:
+            # One test for three in a row: a test for two would often be mispredicted.
+            differences = (following ^ code) | (characters[np.uint64(at + 2)] ^ code)
+            if not differences & CODE and kind == LETTER:
                 while characters[at + 1] & CODE == code:
                     at += 1
         at += 1
-    lone_letter = letters == 1 and not has_digit and previous & CODE < 128
+    lone_letter = (letters == 1) & (not has_digit) & (previous & CODE < 128)
     return 0 if lone_letter else _finish(whole if has_digit else stem), _finish(whole), at
 
 

@@ -8,8 +8,6 @@ from rainband.apps.stories.detector import StoryDetector, Verdict
 from rainband.connectors.posts import Event
 from rainband.connectors.read_ahead import ReadAhead
 
-BATCH_POSTS = 32_768
-
 
 class Read(ReliableSpout):
     outputs = ["batch", "events"]

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, kernel
-from rainband.apps.stories.storage import KeyTable, slot_of
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, kernel, prefetch
+from rainband.apps.stories.storage import KeyTable, home_of, slot_of
 
 UNIT = 1 << 15
 """Weights are whole numbers out of this, so that their sums are exact in any order."""
 
-PRIOR_POSTS = 50
+PRIOR_POSTS = 500
 """Posts assumed to precede the stream, so that its first words do not all look common."""
 
 
@@ -71,6 +71,7 @@ def _weigh(starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: Sm
         squares = 0.0
         for i in range(length):
             term = terms[start + i, 0]
+            prefetch(counts, home_of(counts, terms[min(start + i + 16, len(terms) - 1), 0]))
             slot = slot_of(counts, term)
             added += counts[slot, 0] == 0
             counts[slot, 0] = term

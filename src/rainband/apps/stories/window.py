@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from itertools import count, filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from rainband.apps.stories.kernels import Floats, Ints
 from rainband.apps.stories.storage import Tape
 from rainband.connectors.posts import Deletion, Event, Post
+from rainband.connectors.posts.post import seconds_of
 
 _NEVER = np.iinfo(np.int64).max
 _BLOCK_POSTS = 64
@@ -77,7 +79,20 @@ class Window:
 
     def admit(self, events: Iterable[Event]) -> Admitted:
         begin, first = self.end, self._ids.first
-        posts, times, oldest_in_time, withdrawals = self._number(events)
+        posts: list[Post] = []
+        times: list[float] = []
+        oldest_in_time: list[int] = []
+        withdrawals: list[Withdrawal] = []
+        remaining = iter(events)
+        # Posts expire only between blocks, so the rest of a block can be taken in at once.
+        while some := list(islice(remaining, _BLOCK_POSTS - len(self._open_block))):
+            fresh = self._number(some, len(posts), withdrawals)
+            posts += fresh
+            times += (seconds := seconds_of(fresh))
+            oldest_in_time += [self._oldest_in_time] * len(fresh)
+            self._open_block += seconds
+            if len(self._open_block) == _BLOCK_POSTS:
+                self._close_block(begin + len(posts))
         self._ids.extend([post.id for post in posts])
         self._times.extend(times)
         self._forgotten_at.extend(np.full(len(posts), _NEVER))
@@ -100,32 +115,31 @@ class Window:
         return admitted
 
     def _number(
-        self, events: Iterable[Event]
-    ) -> tuple[list[Post], list[float], list[int], list[Withdrawal]]:
+        self, events: list[Any], position: int, withdrawals: list[Withdrawal]
+    ) -> list[Post]:
+        """Return the new posts, and add the deletions to `withdrawals`."""
+        numbers, begin = self._numbers, self.end + position
+        all_new = dict(zip([event.id for event in events], count(begin)))
+        is_plain = len(all_new) == len(events) and Deletion not in map(type, events)
+        if is_plain and numbers.keys().isdisjoint(all_new):
+            numbers |= all_new
+            return events
         posts: list[Post] = []
-        times, oldest_in_time, withdrawals = [], [], []
-        numbers, number, block = self._numbers, self.end, self._open_block
         for event in events:
-            known = numbers.get(event.id)
+            number, known = begin + len(posts), numbers.get(event.id)
             if known is not None and known < max(number - self._max_posts, self._oldest_in_time):
                 known = None
             if isinstance(event, Deletion):
-                withdrawals.append(Withdrawal(len(posts), event.id, known))
+                withdrawals.append(Withdrawal(position + len(posts), event.id, known))
             elif known is not None:
                 self.repeats += 1
             else:
                 numbers[event.id] = number
-                number += 1
                 posts.append(event)
-                oldest_in_time.append(self._oldest_in_time)
-                times.append(seconds := event.seconds)
-                block.append(seconds)
-                if len(block) == _BLOCK_POSTS:
-                    self._close_block(number)
-        return posts, times, oldest_in_time, withdrawals
+        return posts
 
     def _close_block(self, end: int) -> None:
-        if known := sorted(time for time in self._open_block if not math.isnan(time)):
+        if known := sorted(filterfalse(math.isnan, self._open_block)):
             self._blocks.append((end, known[-1]))
             clock = known[0] if 2 * len(known) > _BLOCK_POSTS else -math.inf
             while self._blocks[0][1] < clock - self._horizon_secs:

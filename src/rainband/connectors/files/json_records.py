@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -26,22 +26,34 @@ def looks_like_json(head: str) -> bool:
     return bool(_START.match(head)) or len(_OBJECT_ON_A_LINE.findall(head)) > head.count("\n") / 2
 
 
+class JsonLines(NamedTuple):
+    """Some lines that are not parsed yet, in case the reader has a faster way."""
+
+    first_line: int
+    content: bytes
+
+    def values(self) -> Iterator[tuple[int, Any]]:
+        for number, line in enumerate(self.content.splitlines(), self.first_line):
+            try:
+                value = _decode(line)
+            except (ValueError, RecursionError):
+                if not (text := line.decode(errors="surrogateescape").strip("\ufeff, \t")):
+                    continue
+                value = _parse_leniently(text)
+            yield number, value
+
+
 def read_json(text: Text) -> Iterator[tuple[int, Any]]:
-    """Yield each value, or a `BadRecord`, with the line on which it begins."""
+    """Yield each value, `BadRecord` or `JsonLines`, with the line on which it begins."""
     first_line = text.head.lstrip().partition("\n")[0].rstrip()
     is_indented = first_line.endswith(("{", "[")) and not _OBJECT_ON_A_LINE.search(text.head)
     if is_indented or (_ARRAY_START.match(text.head) and _START.match(text.head)):
-        return _read_values(text)
-    return _read_lines(text)
-
-
-def _read_lines(text: Text) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(text.lines(), 1):
-        try:
-            yield number, _decode(line)
-        except (ValueError, RecursionError):
-            if line := line.strip("\ufeff, \t"):
-                yield number, _parse_leniently(line)
+        yield from _read_values(text)
+        return
+    line = 1
+    for block in text.line_blocks():
+        yield line, JsonLines(line, block)
+        line += block.count(b"\n") or block.count(b"\r")
 
 
 def _parse_leniently(value: str) -> Any:
@@ -76,7 +88,7 @@ def _read_values(text: Text) -> Iterator[tuple[int, Any]]:
 class _Cursor:
     def __init__(self, text: Text) -> None:
         self.buffer, self.at, self.line = "", 0, 1
-        self._text = text
+        self._text, self._pieces = text, text.pieces()
 
     def advance(self, to: int) -> None:
         self.line += self.buffer.count("\n", self.at, to)
@@ -116,7 +128,7 @@ class _Cursor:
         pieces = [self.buffer[self.at :]]
         had = length = len(pieces[0])
         self._text.check_record_length(had)
-        while length <= 2 * had and (chunk := next(self._text.chunks, None)) is not None:
+        while length <= 2 * had and (chunk := next(self._pieces, None)) is not None:
             pieces.append(chunk)
             length += len(chunk)
         self.buffer, self.at = "".join(pieces), 0

@@ -9,18 +9,21 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
+from msgspec.structs import astuple
 
 from rainband.connectors.files.sources import Source
 from rainband.core.errors import RainbandError, UsageError
 
 STANDARD_OUTPUT = "-"
 _BROKEN_PIPE_STATUS = 141
+_ROWS_PER_WRITE = 1024
 _SUFFIXES = (".jsonl", ".csv", ".parquet", ".ndjson")
 _FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+$)|[\t\r]")
 _C1_CONTROLS = re.compile("[\x7f-\x9f]")
@@ -28,7 +31,21 @@ _C1_CONTROLS = re.compile("[\x7f-\x9f]")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-class StandardOutput:
+class Output:
+    """Where rows go. This one discards them."""
+
+    def write(self, rows: Sequence[msgspec.Struct]) -> None:
+        pass
+
+    def publish(self, *, complete: bool) -> Path | None:
+        """Put the rows in place, and return the file that has them."""
+        return None
+
+    def close(self) -> None:
+        """Discard what was not published."""
+
+
+class StandardOutput(Output):
     def write(self, rows: Sequence[msgspec.Struct]) -> None:
         lines = _encode_lines(rows)
         if sys.stdout.isatty():
@@ -43,14 +60,8 @@ class StandardOutput:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise SystemExit(_BROKEN_PIPE_STATUS) from None
 
-    def publish(self, *, complete: bool) -> Path | None:
-        return None
 
-    def close(self) -> None:
-        pass
-
-
-class OutputFile:
+class OutputFile(Output):
     """Rows gather in a hidden file beside the real one, until `publish`."""
 
     def __init__(self, path: Path, row_type: type[msgspec.Struct]) -> None:
@@ -63,22 +74,25 @@ class OutputFile:
                 shutil.copymode(path, self._staged)
         except OSError as error:
             raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
-        if self._suffix == ".csv":
-            self._file.write(_as_csv([[field.name for field in self._fields]]))
+        header = (
+            _as_csv([[field.name for field in self._fields]]) if self._suffix == ".csv" else b""
+        )
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[object] = self._writer.submit(self._file.write, header)
 
     def write(self, rows: Sequence[msgspec.Struct]) -> None:
+        """Start on these rows in the background, once the previous ones are written."""
         with self._explaining_errors():
-            if self._suffix == ".csv":
-                self._file.write(_as_csv(map(msgspec.structs.astuple, rows)))
-            else:
-                self._file.write(_encode_lines(rows))
+            self._writing.result()
+        self._writing = self._writer.submit(self._append, rows)
 
     def publish(self, *, complete: bool) -> Path | None:
-        """Put the rows in place, and return where. Incomplete rows never replace a file."""
+        """Incomplete rows never replace a file."""
         path = self._path
         while not complete and path.exists():
             path = path.with_suffix(f".partial{path.suffix}")
         with self._explaining_errors():
+            self._writing.result()
             self._file.close()
             if self._suffix == ".parquet":
                 self._convert_to_parquet()
@@ -88,17 +102,24 @@ class OutputFile:
         return path
 
     def close(self) -> None:
-        """Discard what was not published."""
+        self._writer.shutdown()
         with suppress(OSError):
             self._file.close()
         self._staged.unlink(missing_ok=True)
+
+    def _append(self, rows: Sequence[msgspec.Struct]) -> None:
+        for begin in range(0, len(rows), _ROWS_PER_WRITE):
+            some = rows[begin : begin + _ROWS_PER_WRITE]
+            is_csv = self._suffix == ".csv"
+            self._file.write(_as_csv(map(astuple, some)) if is_csv else _encode_lines(some))
 
     def _convert_to_parquet(self) -> None:
         import polars as pl  # Slow to import, and most runs never need it.
 
         kinds = {field.name: (*get_args(field.type), field.type)[0] for field in self._fields}
         times = [name for name, kind in kinds.items() if kind is datetime]
-        schema: dict[str, Any] = kinds | dict.fromkeys(times, str)
+        types = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+        schema = {name: types.get(kind, pl.String) for name, kind in kinds.items()}
         lines = self._staged.with_name(f"{self._staged.name}.jsonl")
         self._staged.replace(lines)
         try:
@@ -120,11 +141,12 @@ class OutputFile:
             raise RainbandError(f"{self._path} could not be written: {cause}.") from None
 
 
-Output = StandardOutput | OutputFile
-
-
-def open_output(name: str, row_type: type[msgspec.Struct], inputs: Iterable[Source]) -> Output:
+def open_output(
+    name: str | None, row_type: type[msgspec.Struct], inputs: Iterable[Source]
+) -> Output:
     """Open "-" or a file, whose extension gives the format."""
+    if name is None:
+        return Output()
     if name == STANDARD_OUTPUT:
         return StandardOutput()
     path = Path(name).expanduser()

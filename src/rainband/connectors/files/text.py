@@ -2,14 +2,15 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from rainband.core.errors import UsageError
 
-MAX_RECORD_CHARACTERS = 256 << 20
-_CHUNK_BYTES = 1 << 16
+MAX_RECORD_BYTES = 256 << 20
+_READ_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 16
 
 
 class BadRecord(NamedTuple):
@@ -22,36 +23,50 @@ UNDECODABLE = BadRecord("the text is not UTF-8 (name its encoding with --encodin
 
 
 class Text:
-    """Every kind of line end is read as "\\n". Bytes that do not decode become lone surrogates."""
+    """Read it in one of three ways. Bytes that do not decode become lone surrogates."""
 
     def __init__(self, name: str, file: io.BufferedReader, encoding: str) -> None:
         self.name = name
-        chunks = _decode(file, encoding)
-        self.head = next(chunks, "").removeprefix("\ufeff")
+        blocks: Iterator[bytes] = iter(lambda: file.read1(_READ_BYTES), b"")
+        if encoding != "utf-8":
+            blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
+        first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+        self.head = "\n".join(split_lines(first[:_HEAD_BYTES] + b"\n"))
         """The beginning, as much as one read brought."""
-        self.chunks: Iterator[str] = chain([self.head], chunks)
+        self._blocks = chain([first], blocks)
 
-    def lines(self) -> Iterator[str]:
-        """Without their line ends."""
-        unfinished: list[str] = []
+    def pieces(self) -> Iterator[str]:
+        """Cut anywhere."""
+        return codecs.iterdecode(self._blocks, "utf-8", "surrogateescape")
+
+    def line_blocks(self) -> Iterator[bytes]:
+        """Whole lines in UTF-8, with their ends."""
+        unfinished: list[bytes] = []
         length = 0
-        for chunk in self.chunks:
-            *lines, rest = chunk.split("\n")
-            if lines:
-                lines[0] = "".join([*unfinished, lines[0]])
+        for block in self._blocks:
+            # A return at the very end may be half of a Windows line end.
+            if end := (block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1):
+                yield b"".join([*unfinished, block[:end]])
                 unfinished, length = [], 0
-                yield from lines
-            unfinished.append(rest)
-            self.check_record_length(length := length + len(rest))
+            unfinished.append(block[end:])
+            self.check_record_length(length := length + len(block) - end)
         if length:
-            yield "".join(unfinished)
+            yield b"".join(unfinished)
 
-    def check_record_length(self, characters: int) -> None:
-        if characters > MAX_RECORD_CHARACTERS:
+    def lines(self) -> Iterable[str]:
+        """Without their ends."""
+        return chain.from_iterable(map(split_lines, self.line_blocks()))
+
+    def check_record_length(self, length: int) -> None:
+        if length > MAX_RECORD_BYTES:
             raise UsageError(
-                f"{self.name} has a record of over {MAX_RECORD_CHARACTERS:,} characters: "
+                f"{self.name} has a record of over {MAX_RECORD_BYTES >> 20} MiB: "
                 "save it with one record on each line."
             )
+
+
+def split_lines(block: bytes) -> list[str]:
+    return [line.decode(errors="surrogateescape") for line in block.splitlines()]
 
 
 def is_decoded(text: str) -> bool:
@@ -59,12 +74,3 @@ def is_decoded(text: str) -> bool:
         return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:
         return False
-
-
-def _decode(file: io.BufferedReader, encoding: str) -> Iterator[str]:
-    characters = codecs.getincrementaldecoder(encoding)("surrogateescape")
-    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-    while block := file.read1(_CHUNK_BYTES):
-        if text := decoder.decode(block):
-            yield text
-    yield decoder.decode(b"", final=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
 
 from dateutil import parser
 
@@ -19,8 +18,22 @@ _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?
 _TWITTER = re.compile(r"\w{3} (\w{3}) (\d\d) ([\d:]{8}) ([+-]\d{4}) (\d{4})")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _ZONE_HOURS = {
-    "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4,
-    "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11,
+    "PST": -8,
+    "PDT": -7,
+    "MST": -7,
+    "MDT": -6,
+    "CST": -6,
+    "CDT": -5,
+    "EST": -5,
+    "EDT": -4,
+    "BST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "AEST": 10,
+    "AEDT": 11,
 }
 
 
@@ -97,14 +110,10 @@ class TimeReader:
         return self._day_first
 
 
-def read_utc_times(texts: Sequence[Any]) -> list[datetime] | None:
-    """The times, if all are likely ones in ISO 8601 and UTC."""
-    try:
-        times = list(map(datetime.fromisoformat, texts))
-    except (TypeError, ValueError):
-        return None
+def are_usable(times: Sequence[datetime]) -> bool:
+    """Whether a `TimeReader` would return all of these as they are."""
     in_utc = set(map(attrgetter("tzinfo"), times)) == {UTC}
-    return times if in_utc and min(times) > _EPOCH and max(times).year in _YEARS else None
+    return in_utc and min(times) > _EPOCH and max(times).year in _YEARS
 
 
 def evident_day_first(text: str) -> bool | None:

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import repeat
-from operator import itemgetter, methodcaller
+from operator import methodcaller
 from typing import Any
 
 from rainband.connectors.files.text import BadRecord
-from rainband.connectors.files.times import read_utc_times
 from rainband.connectors.posts.post import Post
 
 Record = Mapping[str, Any]
@@ -82,28 +80,6 @@ def record_reader(
         return [Post(post_id, text, time, author, as_text(get_feed(record)) or feed, *details)]
 
     return read
-
-
-def read_tidy_records(
-    records: Sequence[Any], chosen: Mapping[str, str], feed: str
-) -> list[Post] | None:
-    """What `record_reader` would give, a column at a time, or None unless all is in order.
-
-    This is the common case in large files, and it is three times as fast.
-    """
-    if set(map(type, records)) != {dict} or len(set(map(tuple, records))) > 1:
-        return None
-    paths = find_columns(records[0], chosen)
-    if paths.keys() - {"author"} != {"id", "text", "time"} or max(map(len, paths.values())) > 1:
-        return None
-    ids, texts, times, *authors = (list(map(itemgetter(*path), records)) for path in paths.values())
-    try:
-        is_tidy = all(all(names) and list(map(str.strip, names)) == names for names in (ids, *authors))
-    except TypeError:
-        return None
-    if not is_tidy or set(map(type, texts)) != {str} or not (utc_times := read_utc_times(times)):
-        return None
-    return list(map(Post, ids, texts, utc_times, authors[0] if authors else repeat(None), repeat(feed)))
 
 
 def as_text(value: object) -> str | None:

@@ -33,7 +33,7 @@ class ReadOptions:
 
 
 def read_records(source: Source, options: ReadOptions) -> Iterator[tuple[int, Any]]:
-    """Yield each record, or a `BadRecord`, with its line or, where there are none, its number."""
+    """Yield each record, `BadRecord` or `JsonLines`, with its line or else its number."""
     with source.open() as file:
         start, kind = file.peek(64), options.format
         if start.startswith(parquet_records.MAGIC) or kind == "parquet":
@@ -52,7 +52,7 @@ def read_records(source: Source, options: ReadOptions) -> Iterator[tuple[int, An
 
 
 def _read_text(text: Text, source: Source, options: ReadOptions) -> Iterator[tuple[int, Any]]:
-    if text.head[:100].count("\0") > 1 or text.head[257:262] == "ustar":
+    if text.head[:100].count("\0") > 1 or "\0ustar" in text.head[:300]:
         raise UsageError(
             f"{source.name} is not {options.encoding} text: unpack it if it is an archive, "
             "or name its encoding, as in --encoding utf-16."

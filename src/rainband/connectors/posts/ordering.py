@@ -3,14 +3,16 @@
 import heapq
 import tempfile
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
-from typing import IO, NamedTuple
+from itertools import chain, compress, islice, pairwise
+from operator import attrgetter, eq
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.connectors.files.times import are_usable
+from rainband.connectors.posts.post import Deletion, Event, Post, seconds_of
 from rainband.core.errors import RainbandError
 
 RUN_BYTES = 32 << 20
@@ -72,7 +74,7 @@ class TimeOrder:
             self._spill.close()
 
     def _times_of(self, block: Sequence[Event]) -> NDArray[np.float64]:
-        times = np.array([event.time.timestamp() if event.time else np.nan for event in block])
+        times = np.array(seconds_of(block))
         places, known = np.arange(len(block)), ~np.isnan(times)
         if not known.any():
             times = self._latest + (places + 1) * _STEP_SECS
@@ -120,9 +122,22 @@ class TimeOrder:
         return chain.from_iterable(zip(*block, strict=True) for block in self._blocks_of(run))
 
 
+def is_in_order(records: Sequence[Any]) -> bool:
+    """Whether sorting would leave these records, which have a `time` and an `id`, as they are."""
+    times = list(map(attrgetter("time"), records))
+    if not are_usable(times) or times != sorted(times):
+        return False
+    ties = compress(pairwise(records), map(eq, times, times[1:]))
+    return all(_id_order(str(a.id)) <= _id_order(str(b.id)) for a, b in ties)
+
+
 def _key(time: float, event: Event) -> _Key:
+    return time, *_id_order(event.id), isinstance(event, Deletion)
+
+
+def _id_order(post_id: str) -> tuple[str, int, str]:
     """Numbers order by value, also in the "file#12" that a post without an id is given."""
-    prefix, _, digits = event.id.rpartition("#")
+    prefix, _, digits = post_id.rpartition("#")
     if not digits.isdecimal():
-        prefix, digits = event.id, ""
-    return time, prefix, len(digits.lstrip("0")), digits.lstrip("0"), isinstance(event, Deletion)
+        return post_id, 0, ""
+    return prefix, len(digits.lstrip("0")), digits.lstrip("0")

@@ -4,17 +4,18 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import msgspec
 
+from rainband.connectors.files.json_records import JsonLines
 from rainband.connectors.files.sources import DamagedInputError, Source
 from rainband.connectors.files.text import BadRecord
 from rainband.connectors.files.times import TimeReader, evident_day_first
 from rainband.connectors.posts.formats import ReadOptions, read_records
 from rainband.connectors.posts.post import Event
 from rainband.connectors.posts.shapes import Shapes
+from rainband.connectors.posts.tidy import TidyLines
 from rainband.core.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 PATIENCE_RECORDS = 1000
 """An input is refused if this many records bring no post, or lack a column that was named."""
 
-_BLOCK_RECORDS = 500
+_BLOCK_EVENTS = 500
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d\d", re.IGNORECASE)
 
 
@@ -37,28 +38,40 @@ class Parser:
     ) -> None:
         self.times = TimeReader(self._is_day_first)
         self._source, self._options, self._id_prefix, self._skip = source, options, id_prefix, skip
-        feed = source.path.name if source.path else "stdin"
-        self._shapes = Shapes(options.columns, feed, self.times.read)
-        self._line = self._events = 0
+        self._feed = source.path.name if source.path else "stdin"
+        self._shapes = Shapes(options.columns, self._feed, self.times.read)
+        self._tidy: TidyLines | None = None
+        self._line = self._records = self._events = 0
         self._first_fault: str | None = None
         self._has_rounded_ids = False
 
     def blocks(self) -> Iterator[list[Event]]:
-        """A pipe's records come one at a time, since the next may be long in coming."""
-        size = 1 if self._source.is_pipe else _BLOCK_RECORDS
-        count = 0
-        for block in _blocks(read_records(self._source, self._options), size):
-            tidy = size > 1 and self._shapes.read_tidy([record for _, record in block])
-            if tidy and "+" not in "".join([post.id for post in tidy]):
-                self._events += len(tidy)
-                yield [*tidy]
-            else:
-                yield list(self._read_each(block))
-            if count < PATIENCE_RECORDS <= count + len(block):
-                self._check_understood()
-            count += len(block)
-        if count:
+        """A pipe's events come as soon as they are read, since the next may be long in coming."""
+        size = 1 if self._source.is_pipe else _BLOCK_EVENTS
+        block: list[Event] = []
+        try:
+            for line, record in read_records(self._source, self._options):
+                is_lines = isinstance(record, JsonLines)
+                block += self._read_lines(record) if is_lines else self._read_each([(line, record)])
+                if len(block) >= size:
+                    yield block
+                    block = []
+        except DamagedInputError:
+            yield block
+            raise
+        if self._records:
             self._check_understood()
+        yield block
+
+    def _read_lines(self, lines: JsonLines) -> Iterable[Event]:
+        if self._tidy and (posts := self._tidy.posts(lines, self._feed)):
+            self._events += len(posts)
+            return posts
+        records = list(lines.values())
+        events = list(self._read_each(records))
+        if events and not self._tidy:
+            self._tidy = TidyLines(records[-1][1], self._options.columns)
+        return events
 
     def _read_each(self, block: Iterable[tuple[int, Any]]) -> Iterator[Event]:
         for self._line, record in block:
@@ -71,6 +84,9 @@ class Parser:
                 if not event.id or self._is_rounded(event.id):
                     event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
                 yield event
+            self._records += 1
+            if self._records == PATIENCE_RECORDS:
+                self._check_understood()
 
     def _check_understood(self) -> None:
         name = self._source.name
@@ -105,20 +121,7 @@ class Parser:
         shapes = Shapes(self._options.columns, "", times.append)
         with suppress(DamagedInputError):
             for _, record in read_records(Source(self._source.path), self._options):
-                shapes.read(record)
+                is_lines = isinstance(record, JsonLines)
+                shapes.read([value for _, value in record.values()] if is_lines else record)
                 yield from map(str, times)
                 times.clear()
-
-
-def _blocks(records: Iterator[tuple[int, Any]], size: int) -> Iterator[list[tuple[int, Any]]]:
-    while True:
-        block: list[tuple[int, Any]] = []
-        try:
-            block += islice(records, size)
-        except DamagedInputError:
-            if block:
-                yield block
-            raise
-        if not block:
-            return
-        yield block

@@ -1,9 +1,14 @@
 """What every source of posts yields."""
 
 import math
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from operator import attrgetter
 
 import msgspec
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 
 
 class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
@@ -24,14 +29,6 @@ class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
     def is_repost(self) -> bool:
         return self.repost_of is not None or self.text.startswith(("RT @", "rt @"))
 
-    @property
-    def seconds(self) -> float:
-        """Its time as a Unix time, or NaN. A time without a zone is in UTC."""
-        time = self.time
-        if time is None:
-            return math.nan
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-
 
 class Deletion(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=1):
     """A notice that the post with this id was withdrawn."""
@@ -41,3 +38,11 @@ class Deletion(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=1):
 
 
 Event = Post | Deletion
+
+
+def seconds_of(events: Iterable[Event]) -> list[float]:
+    """Each one's Unix time, or NaN. A time without a zone is in UTC."""
+    return [
+        (time - (_EPOCH if time.tzinfo else _NAIVE_EPOCH)).total_seconds() if time else math.nan
+        for time in map(attrgetter("time"), events)
+    ]

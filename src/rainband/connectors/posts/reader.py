@@ -11,6 +11,7 @@ from rainband.connectors.posts.formats import ReadOptions
 from rainband.connectors.posts.ordering import TimeOrder
 from rainband.connectors.posts.parsing import Parser
 from rainband.connectors.posts.post import Event
+from rainband.connectors.posts.tidy import count_if_in_order
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +41,20 @@ class PostReader:
 
     def blocks(self) -> Iterator[list[Event]]:
         """The same events, in lists. None waits for a pipe to bring more."""
-        with closing(TimeOrder()) as order:
-            for source in self.sources:
-                if not source.is_pipe:
-                    for block in self._blocks_of(source):
-                        order.add(block)
-            self.total = order.count
-            yield from order.blocks()
-        for source in self.sources:
-            if source.is_pipe:
-                yield from self._blocks_of(source)
+        files = [source for source in self.sources if not source.is_pipe]
+        pipes = [source for source in self.sources if source.is_pipe]
+        blocks = chain.from_iterable(map(self._blocks_of, files))
+        self.total = count_if_in_order(files, self._options)
+        if self.total is None:
+            with closing(TimeOrder()) as order:
+                for block in blocks:
+                    order.add(block)
+                self.total = order.count
+                yield from order.blocks()
+        else:
+            yield from blocks
+        for pipe in pipes:
+            yield from self._blocks_of(pipe)
         if self._damage:
             raise DamagedInputError("\n".join(self._damage))
 

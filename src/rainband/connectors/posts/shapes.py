@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from rainband.connectors.files.text import BadRecord
-from rainband.connectors.posts.columns import Record, find_columns, follow, read_tidy_records, record_reader
+from rainband.connectors.posts.columns import Record, find_columns, follow, record_reader
 from rainband.connectors.posts.post import Event, Post
 from rainband.connectors.posts.services import ReadTime, Service, recognise
 
@@ -25,25 +25,22 @@ class Shapes:
         self.unseen_columns = dict(columns)
         """Those that were named, but that no record has had."""
         self._columns, self._feed, self._read_time = columns, feed, read_time
+        self._has_keys = False
+        """Whether there have been real records, among which a bare text is a fault."""
         self._reader_for = lru_cache(maxsize=256)(self._make_reader)
 
     def read(self, record: Any) -> Sequence[Event | BadRecord]:
         try:
             if type(record) is dict:
+                self._has_keys = True
                 return self._reader_for(tuple(record))(record)
-            if isinstance(record, list):
+            if isinstance(record, list) and (not record or isinstance(record[0], dict | list)):
                 return [event for each in record for event in self.read(each)]
         except RecursionError:
             return [BadRecord("it is nested too deeply")]
-        if isinstance(record, str):
+        if isinstance(record, str) and not self._has_keys:
             return [Post("", record, feed=self._feed)]
         return [record if isinstance(record, BadRecord) else BadRecord("it is not a record")]
-
-    def read_tidy(self, records: Sequence[Any]) -> list[Post] | None:
-        """A post for each record, if they are alike and need no special care."""
-        if self.unseen_columns or not isinstance(records[0], dict) or recognise(records[0]):
-            return None
-        return read_tidy_records(records, self._columns, self._feed)
 
     def _make_reader(self, names: tuple[str, ...]) -> Reader:
         paths = find_columns(names, self._columns)

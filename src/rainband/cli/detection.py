@@ -1,0 +1,54 @@
+"""Runs the stories topology for a person at a terminal."""
+
+import gc
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import rainband
+from rainband.cli.progress import showing_progress
+from rainband.cli.terminal import count_of, say
+from rainband.connectors.posts import DamagedInputError, Event, PostReader
+from rainband.connectors.read_ahead import ReadAhead
+
+if TYPE_CHECKING:
+    from rainband.apps.stories import StoryDetector, Verdict
+
+BATCH_POSTS = 32_768
+
+
+class Detection:
+    """It starts reading at once, so make it before loading the detector, which takes a while."""
+
+    def __init__(self, reader: PostReader, blocks: Iterable[list[Event]]) -> None:
+        self.stopped = False
+        self.damage: DamagedInputError | None = None
+        # Posts hold no cycles, and a thread that returns from a kernel should not wait long.
+        gc.set_threshold(100_000)
+        sys.setswitchinterval(0.0002)
+        self._began = time.perf_counter()
+        self._reader = reader
+        self._events = ReadAhead(blocks, BATCH_POSTS)
+
+    def run(self, detector: "StoryDetector", write: "Callable[[list[Verdict]], object]") -> None:
+        from rainband.apps.stories.topology import stories_topology
+
+        with showing_progress(self._reader, lambda: detector.posts):
+            self.stopped = rainband.run(stories_topology(self._events, detector, write)).stopped
+        gc.freeze()  # Or Python would search all of it for cycles on the way out.
+        if isinstance(self._events.error, DamagedInputError):
+            self.damage = self._events.error
+        elif self._events.error:
+            raise self._events.error
+        say(self._summary(detector))
+
+    def _summary(self, detector: "StoryDetector") -> str:
+        mishaps = [
+            (self._reader.bad_records, "bad record", "skipped"),
+            (detector.repeats, "repeated id", "dropped"),
+            (self._reader.unusable_times, "unusable time", "ignored"),
+        ]
+        notes = [f"; {count_of(number, what)} {fate}" for number, what, fate in mishaps if number]
+        secs = time.perf_counter() - self._began
+        return f"{count_of(detector.posts, 'post')} in {secs:.1f} s{''.join(notes)}."

@@ -1,0 +1,180 @@
+import doctest
+import pickle
+from datetime import UTC, datetime, timedelta
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+import rainband.apps.stories.detector
+from rainband import UsageError
+from rainband.apps.stories import Deletion, Post, StoryDetector
+from rainband.apps.stories.demo import EVENTS, demo_posts
+from tests.apps.stories.streams import WORDS, at, chatter
+
+FIRE = "warehouse fire spreads along the harbour"
+
+
+def test_the_classes_example_runs():
+    results = doctest.testmod(rainband.apps.stories.detector)
+    assert results.attempted
+    assert not results.failed
+
+
+@pytest.mark.parametrize("method", ["index", "lsh"])
+def test_a_copy_is_not_news(method):
+    posts = [Post("a", FIRE), Post("b", "cats"), Post("c", FIRE.upper()), Post("d", "@ana 🔥")]
+    first, _, copy, empty = StoryDetector(method).process(posts)
+    assert (first.novelty, first.first, first.nearest, first.story) == (1, True, None, "a")
+    assert (copy.novelty, copy.first, copy.nearest, copy.story) == (0, False, "a", "a")
+    assert (empty.novelty, empty.first, empty.nearest, empty.story) == (0, False, None, "d")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["東京で大きな地震がありました", "今日の昼ごはんはカレー", "東京で地震、かなり大きな揺れ"],
+        ["เกิดแผ่นดินไหวที่เชียงใหม่", "อยากกินข้าวผัดกุ้ง", "เชียงใหม่แผ่นดินไหวแรงมาก"],
+        ["दिल्ली में तेज़ भूकंप के झटके", "आज खाना बहुत अच्छा था", "भूकंप के झटके से दिल्ली हिली"],
+        ["زلزال قوي يضرب المدينة", "أحب القهوة صباحا", "زِلزال قويّ في المدينة الآن"],
+    ],
+)
+def test_other_scripts_cluster(texts):
+    verdicts = StoryDetector().process(Post(str(n), text) for n, text in enumerate(texts))
+    assert [verdict.story for verdict in verdicts] == ["0", "1", "0"]
+
+
+def eventful(count):
+    """Chatter with repeats, deletions, gaps of weeks, and missing times."""
+    random, events = Random(1), []
+    for n, post in enumerate(chatter(count)):
+        time = None if n % 97 == 0 else post.time + timedelta(days=20 * (n // 2100))
+        events.append(replace(post, time=time))
+        if random.random() < 0.1:
+            earlier = events[-random.randint(1, min(len(events), 1500))]
+            events.append(earlier if random.random() < 0.5 else Deletion(earlier.id))
+    return events
+
+
+EVENTFUL = eventful(9000)
+
+
+@settings(max_examples=5)
+@given(
+    method=st.sampled_from(["index", "lsh"]),
+    window=st.sampled_from([50, 900, 200_000]),
+    threads=st.integers(1, 4),
+    cuts=st.lists(st.integers(0, len(EVENTFUL)), max_size=12).map(sorted),
+)
+def test_batches_and_threads_never_change_a_result(method, window, threads, cuts):
+    whole = StoryDetector(method, window=window, threads=1)
+    parts = StoryDetector(method, window=window, threads=threads)
+    spans = zip([0, *cuts], [*cuts, None], strict=True)
+    verdicts = [each for begin, end in spans for each in parts.process(EVENTFUL[begin:end])]
+    assert verdicts == whole.process(EVENTFUL)
+    assert (parts.top(30), parts.repeats) == (whole.top(30), whole.repeats)
+
+
+def test_later_posts_never_change_a_verdict():
+    posts = chatter(5000)
+    assert StoryDetector().process(posts)[:2500] == StoryDetector().process(posts[:2500])
+
+
+def test_a_repeated_id_is_dropped_only_within_the_window():
+    detector = StoryDetector(window=2)
+    verdicts = detector.process(Post(name, FIRE) for name in "abaca")
+    assert ([verdict.id for verdict in verdicts], detector.repeats) == (list("abca"), 1)
+
+
+def test_posts_leave_the_window_by_count_and_by_time():
+    posts = [Post("a", FIRE, at(0)), Post("b", "cats", at(1)), Post("c", FIRE, at(61))]
+    assert StoryDetector(window=2).process(posts)[-1].nearest == "a"
+    assert StoryDetector(window=1).process(posts)[-1].first
+    assert StoryDetector(horizon=timedelta(hours=1)).process(posts)[-1].first
+
+
+def test_a_story_outlives_its_first_post():
+    verdicts = StoryDetector(window=2).process(Post(str(n), FIRE) for n in range(50))
+    assert {verdict.story for verdict in verdicts} == {"0"}
+
+
+@pytest.mark.parametrize("year", [1971, 2099])
+def test_a_wrong_time_harms_no_other_post(year):
+    posts = chatter(600)
+    posts[255] = replace(posts[255], text="zebra")
+    expected = StoryDetector().process(posts)
+    posts[255] = replace(posts[255], time=datetime(year, 1, 1, tzinfo=UTC))
+    assert StoryDetector().process(posts)[256:] == expected[256:]
+
+
+def test_a_forgotten_post_is_gone():
+    detector = StoryDetector()
+    detector.process([Post("a", f"{FIRE} secret"), Post("b", FIRE), Post("c", FIRE)])
+    detector.forget("a")
+    detector.forget("never seen")
+    (later,) = detector.process([Post("d", f"{FIRE} secret")])
+    assert later.nearest == "c"
+    detector.forget("d")
+    (story,) = detector.top()
+    assert (story.id, story.first_post.id) == ("a", "b")
+    assert b"secret" not in pickle.dumps(detector)
+
+
+def test_memory_stays_flat_on_ever_new_words_and_authors():
+    detector, sizes = StoryDetector(window=500), []
+    for round_ in range(12):
+        numbers = range(round_ * 3000, round_ * 3000 + 3000)
+        detector.process(Post(str(n), f"{n // 2}a {n // 2}b {n}c", author=str(n)) for n in numbers)
+        sizes.append(len(pickle.dumps(detector)))
+    assert max(sizes[8:]) < 1.2 * max(sizes[:4])
+
+
+def own_words(topic, n):
+    return f"{topic} {' '.join(Random(f'{topic}{n}').sample(WORDS, 3))}"
+
+
+def test_stories_rank_by_growth_in_distinct_authors():
+    posts = [
+        Post(f"{topic[0]}{n}", own_words(topic, n), at(minutes * n), f"user{n % authors}")
+        for topic, count, minutes, authors in [
+            ("slow glacier melt survey", 40, 90, 40),
+            ("one lonely blogger rants", 60, 1, 1),
+            ("fast harbour fire spreads", 20, 1, 20),
+        ]
+        for n in range(count)
+    ]
+    detector = StoryDetector()
+    detector.process(sorted(posts, key=lambda post: post.time))
+    fast, slow, lonely = detector.top(3)
+    assert [(s.id, s.size, s.authors) for s in (fast, slow, lonely)] == [
+        ("f0", 20, 20),
+        ("s0", 40, 40),
+        ("o0", 60, 1),
+    ]
+    assert set(fast.key_words[:4]) == {"fast", "harbour", "fire", "spreads"}
+
+
+def test_the_best_stories_are_kept_after_they_leave_the_window():
+    detector = StoryDetector(window=100)
+    detector.process(Post(f"f{n}", own_words(FIRE, n), at(0), f"u{n}") for n in range(90))
+    detector.process(chatter(3000))
+    (story,) = detector.top(1)
+    assert (story.first_post.id, story.size) == ("f0", 90)
+
+
+def test_the_demos_events_outrank_its_bots_and_chatter():
+    detector = StoryDetector()
+    flagged = {verdict.text for verdict in detector.process(demo_posts()) if verdict.first}
+    firsts = {event.first for event in EVENTS}
+    assert {story.first_post.text for story in detector.top(len(EVENTS))} == firsts
+    assert firsts <= flagged
+    fastest = max(detector.top(100), key=lambda story: story.growth)
+    assert "bot" in fastest.first_post.author
+
+
+@pytest.mark.parametrize("settings", [{"method": "x"}, {"window": 0}, {"horizon": timedelta(0)}])
+def test_wrong_settings_are_refused(settings):
+    with pytest.raises(UsageError):
+        StoryDetector(**settings)

@@ -1,0 +1,132 @@
+import csv
+import gzip
+import json
+import signal
+import subprocess
+import sys
+from datetime import datetime
+from xml.etree import ElementTree
+
+import polars as pl
+import pytest
+
+from rainband.apps.stories.demo import EVENTS
+
+POSTS = [
+    {
+        "id": "1",
+        "text": "=cmd() harbour fire \x1b]0;x\x07 [red]now",
+        "time": "2030-01-01T00:00:00Z",
+        "author": "@ana",
+    },
+    {"id": "2", "text": "harbour fire, cmd\nred", "time": "2030-01-01T00:00:01.5Z", "author": None},
+    {"id": "3", "text": "kittens", "time": None, "author": "ben"},
+]
+LINES = "".join(json.dumps(post) + "\n" for post in POSTS)
+
+
+@pytest.fixture(autouse=True)
+def posts(tmp_path):
+    (tmp_path / "posts.jsonl").write_text(LINES)
+
+
+def test_the_demo_shows_its_events_and_says_that_they_are_fictional(rainband):
+    done = rainband("stories", "--demo")
+    assert "fictional" in done.stderr
+    assert all(event.first in done.stdout for event in EVENTS)
+
+
+def test_standard_input_to_standard_output(rainband):
+    done = rainband("stories", "-", "--out", "-", stdin=LINES + LINES + "{oops\n")
+    first, second, third = map(json.loads, done.stdout.splitlines())
+    assert first == POSTS[0] | {"novelty": 1.0, "first": True, "nearest": None, "story": "1"}
+    assert (second["nearest"], second["story"], third["time"]) == ("1", "1", None)
+    assert "standard input:7: skipped" in done.stderr
+    assert "1 bad record skipped; 3 repeated ids dropped" in done.stderr
+
+
+def test_a_posts_text_cannot_drive_the_terminal(rainband):
+    shown = rainband("stories", "posts.jsonl").stdout
+    assert "[red]now" in shown
+    assert not {"\x1b", "\x07"} & set(shown)
+
+
+def test_csv_holds_no_formula(rainband, tmp_path):
+    rainband("stories", "posts.jsonl", "--out", "rows.csv")
+    with (tmp_path / "rows.csv").open(newline="") as file:
+        first, second, _ = csv.DictReader(file)
+    assert (first["text"][:5], first["author"], first["first"]) == ("'=cmd", "'@ana", "true")
+    assert second["text"] == POSTS[1]["text"]
+
+
+def test_parquet_keeps_types(rainband, tmp_path):
+    rainband("stories", "posts.jsonl", "--out", "rows.parquet")
+    rows = pl.read_parquet(tmp_path / "rows.parquet")
+    assert rows["id", "first", "time"].rows() == [
+        (post["id"], post["id"] != "2", post["time"] and datetime.fromisoformat(post["time"]))
+        for post in POSTS
+    ]
+    assert {path.name for path in tmp_path.iterdir()} == {"posts.jsonl", "rows.parquet"}
+
+
+def test_an_empty_input_gives_an_empty_table(rainband, tmp_path):
+    rainband("stories", "-", "--out", "rows.parquet")
+    assert pl.read_parquet(tmp_path / "rows.parquet").shape == (0, 8)
+
+
+@pytest.mark.parametrize("out", ["./posts.jsonl", "link.jsonl"])
+def test_out_never_destroys_an_input(rainband, tmp_path, out):
+    (tmp_path / "link.jsonl").symlink_to("posts.jsonl")
+    assert "is an input" in rainband("stories", "p*.jsonl", "--out", out, status=2).stderr
+    assert (tmp_path / "posts.jsonl").read_text() == LINES
+
+
+def test_a_truncated_archive_fails_and_replaces_nothing(rainband, tmp_path):
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(LINES.encode())[:-4])
+    (tmp_path / "rows.jsonl").write_text("yesterday")
+    done = rainband("stories", "cut.gz", "--out", "rows.jsonl", status=1)
+    assert "cut.gz is cut short" in done.stderr
+    assert "harbour" in done.stdout
+    assert (tmp_path / "rows.jsonl").read_text() == "yesterday"
+    assert len((tmp_path / "rows.partial.jsonl").read_text().splitlines()) == 3
+
+
+def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
+    command = [sys.executable, "-m", "rainband", "stories", "-", "--out", "-"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        for line in LINES.splitlines():
+            print(line, file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["id"] == json.loads(line)["id"]
+        process.send_signal(signal.SIGINT)
+        assert "2 posts, 2 authors" in process.stderr.read()
+    assert process.returncode == 130
+
+
+@pytest.mark.parametrize(
+    ("args", "complaint"),
+    [
+        ([], "or --demo"),
+        (["missing.csv"], "no file missing.csv"),
+        (["."], "is a folder"),
+        (["posts.jsonl", "--out", "rows.xlsx"], ".jsonl, .csv or .parquet"),
+        (["posts.jsonl", "--out", "none/rows.csv"], "cannot be written"),
+        (["posts.jsonl", "--out", "rows.csv", "--text-column", "x"], "no column 'x'"),
+        (["posts.jsonl", "--horizon", "soon"], "as in 36h"),
+    ],
+)
+def test_a_mistake_is_explained_and_leaves_nothing_behind(rainband, tmp_path, args, complaint):
+    assert complaint in rainband("stories", *args, status=2).stderr.splitlines()[-1]
+    assert [path.name for path in tmp_path.iterdir()] == ["posts.jsonl"]
+
+
+def test_evaluate(rainband, tmp_path):
+    (tmp_path / "labelled.csv").write_text(
+        "text,story\nharbour fire,A\ncats,\nharbour fire,A\nblaze at docks,A\nmayor quits,B\n"
+    )
+    # One of A's two followers is flagged, and its best match has two of its three posts.
+    scores = json.loads(rainband("evaluate", "labelled.csv", "--json").stdout)
+    assert scores == {"c_min": 1.0, "cost": 4.9 / 2, "f1": (0.8 + 1) / 2}
+    assert "false alarms" in rainband("evaluate", "labelled.csv", "--plot", "det.svg").stdout
+    assert ElementTree.parse(tmp_path / "det.svg").find("{*}polyline").get("points")
+    assert "--label-column" in rainband("evaluate", "posts.jsonl", status=2).stderr

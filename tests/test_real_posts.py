@@ -1,0 +1,87 @@
+"""The whole command on real posts."""
+
+import gzip
+import json
+import subprocess
+import sys
+from random import Random
+
+import pytest
+
+from rainband.connectors.posts import Post, PostReader
+
+pytestmark = pytest.mark.real_data
+
+
+@pytest.mark.parametrize(
+    ("name", "posts", "bad_records"),
+    [
+        ("bluesky_jetstream.jsonl", 17, 0),
+        ("feed_atom_reddit.xml", 25, 0),
+        ("feed_rss2_cloudflare.xml", 1, 0),
+        ("feed_rss2_spiegel.xml", 1, 0),
+        ("mastodon_statuses.json", 20, 0),
+        ("reddit_pushshift_comments.jsonl", 25, 0),
+        ("reddit_pushshift_submissions.jsonl", 25, 0),
+        ("twarc2_flat.jsonl", 43, 0),
+        ("twarc2_page.jsonl.gz", 100, 0),
+        ("twarc2_stream_with_error.jsonl", 7, 1),
+        ("tweets_spreadsheet.csv", 1512, 0),
+        ("twitter_archive_tweets.js", 173, 0),
+        ("twitter_v1_stream_2019.jsonl", 52, 0),
+        ("twitter_v1_thesis_2013.jsonl", 104, 0),
+        ("wikimedia_recentchange.jsonl", 82, 0),
+    ],
+)
+def test_files_as_their_users_have_them(data, name, posts, bad_records):
+    reader = PostReader(data / "formats" / name)
+    found = [event for event in reader if isinstance(event, Post)]
+    assert (len({post.id for post in found}), reader.bad_records) == (posts, bad_records)
+    assert all(post.time and post.link and "#" not in post.id for post in found)
+    assert sum(bool(post.text) for post in found) >= 0.8 * posts
+
+
+@pytest.mark.parametrize(
+    ("name", "c_min", "f1"),
+    [
+        ("trec_mb_2011", 0.74, 0.70),
+        ("crisislex_t26", 0.25, 0.55),
+        ("googlenews_untimed", 0.26, 0.78),
+    ],
+)
+def test_quality_holds_and_an_independent_scorer_agrees(rainband, data, tmp_path, name, c_min, f1):
+    labelled = data / "labelled" / f"{name}.jsonl.gz"
+    rainband("stories", labelled, "--out", "rows.jsonl")
+    scorer = [sys.executable, data.parent / "tools" / "score.py", labelled, tmp_path / "rows.jsonl"]
+    scores = json.loads(subprocess.check_output(scorer))
+    assert json.loads(rainband("evaluate", labelled, "--json").stdout) == scores
+    assert scores["c_min"] <= c_min
+    assert scores["f1"] >= f1
+    assert scores["cost"] < 1
+
+
+def test_order_threads_and_later_posts_change_no_row(rainband, data, tmp_path):
+    stream = data / "streams" / "stocknet_tweets.jsonl.gz"
+    half = gzip.decompress(stream.read_bytes()).splitlines(keepends=True)[:48_000]
+    Random(0).shuffle(half)
+    (tmp_path / "half.jsonl").write_bytes(b"".join(half))
+    rainband("stories", stream, "--out", "whole.jsonl")
+    rainband("stories", "half.jsonl", "--out", "part.jsonl", "--threads", 1)
+    part = (tmp_path / "part.jsonl").read_bytes()
+    assert part.count(b"\n") == 48_000
+    assert (tmp_path / "whole.jsonl").read_bytes().startswith(part)
+
+
+def test_half_a_million_tweets_give_recognisable_news(rainband, data):
+    done = rainband("stories", data / "streams" / "congress_500k.jsonl.zst")
+    assert "500,000 posts" in done.stderr
+    stories = done.stdout.strip().split("\n\n")
+    (ginsburg,) = [story for story in stories if "ginsburg" in story.splitlines()[0]]
+    assert "First: 2020-09-18 23:3" in ginsburg
+    assert any({"capitol,", "police,"} <= set(story.split()) for story in stories)
+
+
+def test_the_benchmarks_short_form(data):
+    posts = data / "streams" / "stocknet_tweets.jsonl.gz"
+    command = [sys.executable, "-m", "benchmarks.stories", posts, "--limit=20000", "--runs=1"]
+    assert "rainband, `lsh`" in subprocess.check_output(command, text=True)
