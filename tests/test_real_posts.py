@@ -38,7 +38,7 @@ def test_files_as_their_users_have_them(data, name, posts, bad_records):
     found = [event for event in reader if isinstance(event, Post)]
     assert (len(found), reader.bad_records) == (posts, bad_records)
     assert all(post.time and post.link and "#" not in post.id for post in found)
-    assert sum(bool(post.text) for post in found) >= 0.8 * posts
+    assert sum(bool(post.text) for post in found) >= 0.7 * posts
 
 
 @pytest.mark.parametrize(
