@@ -28,6 +28,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
 from rainband.core.errors import ComponentError, UsageError
 from rainband.core.plan import Node, Plan, make_plan
 from rainband.core.runtime.bolt_task import BoltTask
@@ -83,7 +84,10 @@ class TopologyDriver:
         """Give more rows to a spout that was named in the constructor's `feed`."""
         if spout not in self._feeds:
             raise UsageError(f"To feed {spout!r}, pass feed={{{spout!r}: []}} to the driver.")
-        self._feeds[spout].rows.extend((row, stream) for row in rows)
+        for row in rows:
+            if not isinstance(row, list | tuple):
+                raise UsageError(f"Each fed row is a list of values: write [{row!r}].")
+            self._feeds[spout].rows.append((row, stream))
 
     def settle(self) -> None:
         """Do all that can be done without time passing."""
@@ -123,6 +127,15 @@ class TopologyDriver:
                 self.now = min(self._engine.next_deadline(), self.now + _POLL_SECS)
                 self.settle()
             self._engine.finish()
+
+    def call(self, function: str, args: object = "") -> str:
+        """Ask a function, moving the clock until there is an answer or a `CallError`."""
+        answer = self._engine.calls.place(function, as_call_text(args))
+        self.settle()
+        end = self.now + DEFAULT_TIMEOUT_SECS
+        while not answer.done() and self.now < end:
+            self.advance(_POLL_SECS)
+        return self._engine.calls.wait(answer, timeout=0)
 
     def deactivate(self) -> None:
         self._engine.active = False

@@ -72,6 +72,8 @@ def test_ctrl_c_drains(tmp_path):
         ("job.py", "def broken(:", "SyntaxError"),
         ("job.py", JOB + "class Other(Inverses): ...", "job.py:Inverses or job.py:Other"),
         ("job.py", JOB + "    more = Invert.spec()", "Bolt 'more' has no inputs"),
+        ("job.py", JOB + "import rainband; rainband.run(Inverses)", "__main__"),
+        ("job.py", JOB + "    config = {'topology.message.timeout.sec': 1}", "timeout.secs"),
         ("random.py", JOB, "rename it"),
     ],
 )

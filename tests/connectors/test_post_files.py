@@ -173,6 +173,7 @@ def test_rounded_ids_lose_no_posts(reader):
         *("Wed Apr 03 12:00:00 +0000 2030", "Wed, 03 Apr 2030 08:00:00 EDT", "2030/04/03 12:00"),
         *("April 3, 2030 12:00 PM", "03.04.2030 12:00", "Wed Apr 03 2030 14:00:00 GMT+0200 (CEST)"),
         *("1901448000", "1901448000000", "1901448000000000", "1901448000.0", "47576.5"),
+        *("203004031200", "2030-04-03 15:00 MSK"),
     ],
 )
 def test_spellings_of_a_time(reader, spelling):
@@ -214,10 +215,11 @@ def test_files_merge_by_time(tmp_path):
     assert [post.id for post in posts] == list("01234")
 
 
-def test_a_pipe_keeps_its_order(tmp_path):
+def test_a_pipe_keeps_its_order(tmp_path, caplog):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=["\n".join(minutes([2, 0, 1]))]).start()
     assert [post.id for post in PostReader(pipe)] == list("201")
+    assert "not in time order" in caplog.text
 
 
 @given(
@@ -265,3 +267,22 @@ def test_no_damage_gives_anything_but_posts_or_an_explanation(tmp_path_factory, 
         assert str(path) in str(error)  # noqa: PT017
     else:
         assert all(post.id and post.text.encode() is not None for post in posts)
+
+
+def test_missing_values_and_guarded_formulas_in_csv(reader):
+    posts = reader("id,title,summary,author\nNA,'@ana hi,,NA\nNA,NA,rain,ben\n", "r.csv")
+    assert fields(posts) == [("#1", "@ana hi", None, None), ("#2", "rain", None, "ben")]
+
+
+def test_a_csv_in_another_encoding_is_refused_rather_than_thinned(reader):
+    with pytest.raises(UsageError, match="--encoding cp1252"):
+        list(reader("id,text\n1,café\n2,tea\n3,olé\n".encode("cp1252")))
+
+
+def test_ties_in_a_newest_first_file_without_ids(reader):
+    posts = reader("date,text\n2030-01-02,c\n2030-01-01,b\n2030-01-01,a\n")
+    assert [post.text for post in posts] == list("abc")
+
+
+def test_ids_can_be_ignored(reader):
+    assert [post.id for post in reader(table(), columns={"id": ""})] == ["#1", "#2"]

@@ -1,5 +1,6 @@
 import json
 import stat
+import sys
 import threading
 
 import numpy as np
@@ -42,7 +43,27 @@ def test_dead_letters_are_added_to_a_private_file(tmp_path):
 
 def test_a_dead_letter_that_cannot_be_kept_stops_the_job(tmp_path):
     with pytest.raises(RainbandError, match="could not be written"):
-        run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=tmp_path / "none" / "dead")
+        run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=tmp_path)
+
+
+def test_sys_exit_in_a_bolt_is_not_success():
+    class Quitter(Bolt):
+        def process(self, tup):
+            sys.exit()
+
+    with pytest.raises(ComponentError, match="Bolt 'quitter' raised SystemExit"):
+        run(chain(1, Relay, Quitter))
+
+
+def test_stopping_gives_up_on_tuples_that_are_never_acked():
+    class Mute(Bolt):
+        auto_ack = False
+
+        def process(self, tup):
+            job.stop()
+
+    job = Job(chain(1, Mute), config={"topology.message.timeout.secs": 0.05})
+    assert job.run().stopped
 
 
 def test_another_thread_can_stop_an_endless_job_which_then_drains():

@@ -1,20 +1,25 @@
 """The `rainband` command. Commands import what they need when they run, so help is quick."""
 
 import io
+import os
 import sys
 from typing import NoReturn
 
 import click
 
+from rainband.cli.call import call
 from rainband.cli.evaluate import evaluate
+from rainband.cli.manage import MANAGING
 from rainband.cli.run import run
 from rainband.cli.stories import stories
+from rainband.cli.submit import submit
 from rainband.cli.terminal import ExitStatus, log_to_stderr, say
-from rainband.core.errors import RainbandError, UsageError
+from rainband.core.errors import OutputClosedError, RainbandError, UsageError
 
 
 @click.group(
-    commands=[stories, evaluate, run], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[stories, evaluate, run, submit, call, *MANAGING],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rainband")
 def rainband() -> None:
@@ -37,6 +42,9 @@ def _dispatch() -> int:
     except click.ClickException as error:
         say(f"Error: {error.format_message()}")
         return ExitStatus.MISTAKE
+    except OutputClosedError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again.
+        return ExitStatus.FAILED
     except RainbandError as error:
         say(f"Error: {error}")
         return ExitStatus.MISTAKE if isinstance(error, UsageError) else ExitStatus.FAILED

@@ -50,5 +50,7 @@ class Detection:
             (self._reader.unusable_times, "unusable time", "ignored"),
         ]
         notes = [f"; {count_of(number, what)} {fate}" for number, what, fate in mishaps if number]
+        if len(self._reader.sources) > 1 and 10 * detector.repeats > detector.posts:
+            notes.append(". If each file numbers its own rows, pass --id-column=''")
         secs = time.perf_counter() - self._began
         return f"{count_of(detector.posts, 'post')} in {secs:.1f} s{''.join(notes)}."

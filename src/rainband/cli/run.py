@@ -46,5 +46,5 @@ config_option = click.option(
 def run(file: str, config: dict[str, Any], dead_letters: Path | None) -> ExitStatus:
     """Run a topology on the embedded engine."""
     return ExitStatus.of(
-        rainband.run(load_topology(file), config=config, dead_letters=dead_letters)
+        rainband.run(load_topology(file).topology, config=config, dead_letters=dead_letters)
     )

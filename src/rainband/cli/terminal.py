@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from rainband import Report
@@ -35,6 +36,14 @@ def count_of(number: int, noun: str) -> str:
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is flush left, and the others flush right."""
+    lines = [titles, *([f"{c:,}" if type(c) is int else str(c) for c in row] for row in rows)]
+    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for name, *cells in lines:
+        print(printable("  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()))
 
 
 def log_to_stderr() -> None:

@@ -4,11 +4,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol
 
+from rainband.core.calls import Switchboard, as_call_text
 from rainband.core.component import Component
 from rainband.core.streams import TICK, Tuple
 
 
 class BoltRuntime(Protocol):
+    calls: Switchboard
+
     def emit(
         self,
         values: Sequence[Any],
@@ -78,6 +81,10 @@ class Bolt(Component):
         """Declare an input failed, so that it is replayed without waiting for the timeout."""
         self._runtime.fail(tup)
 
+    def reply(self, request: str, result: object) -> None:
+        """Answer a call of a `Function`. A result that is not text is sent as JSON."""
+        self._runtime.calls.answer(request, as_call_text(result))
+
     @staticmethod
     def is_tick(tup: Tuple) -> bool:
         return tup.component == TICK.component and tup.stream == TICK.stream
@@ -121,3 +128,9 @@ class BatchingBolt(Bolt):
     @cached_property
     def _batches(self) -> dict[tuple[Hashable, int | None], list[Tuple]]:
         return {}
+
+
+class TicklessBatchingBolt(BatchingBolt):
+    """A `BatchingBolt` whose period is set in seconds, on the class."""
+
+    secs_between_batches: ClassVar[float] = 2

@@ -30,6 +30,7 @@ class Component:
     storm_conf: dict[str, Any]
     context: dict[str, Any]
     logger: logging.Logger
+    metrics: dict[str, Any]
 
     @classmethod
     def spec(
@@ -68,3 +69,12 @@ class Component:
     def log(self, message: object, level: str | None = None) -> None:
         """Log at "trace", "debug", "info" (the default), "warn" or "error"."""
         self.logger.log(_LOG_LEVELS.get(level or "info", logging.INFO), "%s", message)
+
+    def raise_exception(self, exception: BaseException, tup: object = None) -> None:
+        """Report an error that was handled, so that Storm's UI shows it. Nothing is raised."""
+        on_tuple = "" if tup is None else f" on {tup!r}"
+        self.logger.error("%s%s", type(exception).__name__, on_tuple, exc_info=exception)
+
+    def report_metric(self, name: str, value: object) -> None:
+        """Set a figure of this task's, for `rainband stats` and a job's report."""
+        self.metrics[name] = value

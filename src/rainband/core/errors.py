@@ -13,5 +13,17 @@ class TopologyError(UsageError):
     """The topology is declared wrongly, so it was not started."""
 
 
+class OutputClosedError(RainbandError):
+    """The program that was reading standard output has had enough."""
+
+
+class CallError(RainbandError):
+    """A call of a topology's function failed or timed out."""
+
+
+class ClusterError(RainbandError):
+    """A cluster could not be reached, or could not do what was asked."""
+
+
 class ComponentError(RainbandError):
     """A spout's or bolt's own code stopped the job. `__cause__` is what it raised."""

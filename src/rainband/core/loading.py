@@ -1,19 +1,30 @@
 """Finds the topology in a user's file."""
 
 import sys
+from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.topology import Topology
 
+_is_loading = ContextVar("is_loading", default=False)
 
-def load_topology(target: str) -> type[Topology]:
+
+class Loaded(NamedTuple):
+    topology: type[Topology]
+    module: ModuleType
+    attribute: str
+
+
+def load_topology(target: str) -> Loaded:
     """Import `FILE.py`, or `FILE.py:Name` if it defines several topologies."""
     file, colon, name = target.rpartition(".py:")
-    module = _import(Path(f"{file}.py" if colon else target))
+    file = f"{file}.py" if colon else target
+    module = _import(Path(file))
     found = {
         key: value
         for key, value in vars(module).items()
@@ -21,13 +32,27 @@ def load_topology(target: str) -> type[Topology]:
     }
     if not found:
         raise UsageError(f"{target} has no topology: define a subclass of rainband.Topology.")
+    own = {value: key for key, value in found.items() if value.__module__ == module.__name__}
+    if not colon and len(candidates := list(own.values() or found)) == 1:
+        return Loaded(found[candidates[0]], module, candidates[0])
     if colon and name in found:
-        return found[name]
-    own = {value for value in found.values() if value.__module__ == module.__name__}
-    if not colon and len(candidates := own or set(found.values())) == 1:
-        return candidates.pop()
-    file = f"{file}.py" if colon else target
+        return Loaded(found[name], module, name)
     raise UsageError(f"Name the topology, as {' or '.join(f'{file}:{key}' for key in found)}.")
+
+
+def import_topology_module(name: str) -> ModuleType:
+    token = _is_loading.set(True)
+    try:
+        return import_module(name)
+    finally:
+        _is_loading.reset(token)
+
+
+def refuse_while_loading() -> None:
+    if _is_loading.get():
+        raise UsageError(
+            'The file runs its topology itself: put that under if __name__ == "__main__".'
+        )
 
 
 def _import(path: Path) -> ModuleType:
@@ -40,8 +65,10 @@ def _import(path: Path) -> ModuleType:
     if "." in file.stem or name in sys.stdlib_module_names:
         raise UsageError(f"Python cannot safely import a file named {file.name}: rename it.")
     sys.path[:0] = [str(root), str(Path.cwd())]
+    if root.name == "topologies":  # A streamparse project, whose components are in src/.
+        sys.path.insert(1, str(root.parent / "src"))
     try:
-        module = import_module(name)
+        module = import_topology_module(name)
     except RainbandError:
         raise
     except Exception as error:

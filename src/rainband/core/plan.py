@@ -6,9 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, NamedTuple
 
-from rainband.core.bolt import BatchingBolt, Bolt
+from rainband.core.bolt import BatchingBolt, Bolt, TicklessBatchingBolt
 from rainband.core.component import Component
 from rainband.core.errors import TopologyError
+from rainband.core.foreign import Foreign
+from rainband.core.function import Function
 from rainband.core.grouping import FieldsGrouping, Grouping
 from rainband.core.settings import TICK_INTERVAL, TIMEOUT, Settings
 from rainband.core.spout import Spout
@@ -37,6 +39,14 @@ class Node:
     def is_spout(self) -> bool:
         return issubclass(self.spec.component_class, Spout)
 
+    @property
+    def is_function(self) -> bool:
+        return issubclass(self.spec.component_class, Function)
+
+    @property
+    def is_foreign(self) -> bool:
+        return issubclass(self.spec.component_class, Foreign)
+
     def __str__(self) -> str:
         return _label(self.name, self.spec)
 
@@ -47,6 +57,15 @@ class Plan:
     nodes: Mapping[str, Node]
     """Each component comes after those that feed it."""
     subscriptions: Sequence[Subscription]
+    config: Mapping[str, Any]
+
+    @property
+    def timeout_secs(self) -> float:
+        return next(iter(self.nodes.values())).settings.timeout_secs
+
+    @property
+    def functions(self) -> list[str]:
+        return [name for name, node in self.nodes.items() if node.is_function]
 
 
 def make_plan(topology: type[Topology], config: Mapping[str, Any] | None = None) -> Plan:
@@ -65,7 +84,7 @@ def make_plan(topology: type[Topology], config: Mapping[str, Any] | None = None)
         raise TopologyError(f"Topology {title} has no spout: add one, as in lines = Lines.spec().")
     subscriptions = [each for node in nodes.values() for each in _subscribe(node, nodes, names)]
     ordered = {name: nodes[name] for name in _upstream_first(nodes, subscriptions)}
-    return Plan(title, ordered, subscriptions)
+    return Plan(title, ordered, subscriptions, shared)
 
 
 def _label(name: str, spec: Spec) -> str:
@@ -108,9 +127,12 @@ def _make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
         raise TopologyError(f"{label} needs another name: Storm reserves those that begin '__'.")
     if type(spec.par) is not int or spec.par < 1:
         raise TopologyError(f"{label} has par={spec.par!r}: use a whole number of tasks from 1 up.")
-    _check_methods(label, component)
+    if not issubclass(component, Foreign):
+        _check_methods(label, component)
 
     config = {**shared, **spec.config}
+    if issubclass(component, TicklessBatchingBolt):
+        config[TICK_INTERVAL] = component.secs_between_batches
     if issubclass(component, BatchingBolt) and config.get(TICK_INTERVAL) is None:
         config[TICK_INTERVAL] = 1
     settings = Settings.read(config, label)

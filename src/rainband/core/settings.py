@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from rainband.core.errors import TopologyError
@@ -39,6 +40,8 @@ class Settings:
             if field := _DURATIONS.get(key) or _COUNTS.get(key):
                 if value is not None:
                     chosen[field] = _positive(key, value, owner)
+            elif meant := get_close_matches(key, [*_DURATIONS, *_COUNTS], n=1, cutoff=0.93):
+                raise TopologyError(f"{owner} sets the unknown key {key!r}: write {meant[0]!r}.")
             elif key.startswith("rainband."):
                 known = ", ".join(key for key in _COUNTS if key.startswith("rainband."))
                 raise TopologyError(f"{owner} sets the unknown key {key!r}: use one of {known}.")

@@ -3,10 +3,13 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Protocol
 
+from rainband.core.calls import Switchboard
 from rainband.core.component import Component
 
 
 class SpoutRuntime(Protocol):
+    calls: Switchboard
+
     def emit(
         self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
     ) -> Sequence[int]: ...

@@ -178,3 +178,13 @@ def test_the_demos_events_outrank_its_bots_and_chatter():
 def test_wrong_settings_are_refused(settings):
     with pytest.raises(UsageError):
         StoryDetector(**settings)
+
+
+@pytest.mark.parametrize(
+    "bad", [Post("3", float("nan")), Post(3, FIRE), Post("3", FIRE, "2030-01-01"), "just text"]
+)
+def test_a_wrong_post_is_refused_before_anything_changes(bad):
+    detector, good = StoryDetector(), [Post("1", FIRE), Post("2", FIRE)]
+    with pytest.raises(UsageError, match=r"3|just text"):
+        detector.process([*good, bad])
+    assert detector.process(good) == StoryDetector().process(good)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime, timedelta
-from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +22,7 @@ from rainband.apps.stories.story import Story
 from rainband.apps.stories.terms import Tokenizer, pack
 from rainband.apps.stories.weights import Vocabulary
 from rainband.apps.stories.window import Admitted, Window
-from rainband.connectors.posts import Deletion, Event
+from rainband.connectors.posts.post import Deletion, Event, check_events
 from rainband.core.errors import UsageError
 
 _CHUNK_POSTS = 4096
@@ -89,10 +88,13 @@ class StoryDetector:
     ) -> None:
         if method not in METHODS:
             raise UsageError(f"There is no method {method!r}: use one of {list(METHODS)}.")
-        if not 0 < window <= MAX_WINDOW or horizon <= timedelta(0):
-            raise UsageError(
-                f"Use a window of 1 to {MAX_WINDOW:,} posts, and a horizon above zero."
-            )
+        if not 0 < window <= MAX_WINDOW:
+            raise UsageError(f"Use a window of 1 to {MAX_WINDOW:,} posts.")
+        if not isinstance(horizon, timedelta) or horizon <= timedelta(0):
+            raise UsageError("Use a horizon above zero, such as timedelta(days=3).")
+        if not isinstance(spellings, Mapping | None):
+            raise UsageError('Give spellings as a dict, such as {"quake": "earthquake"}.')
+        self._is_mid_batch = False
         self._method = METHODS[method]
         self._threads = threads or min(os.cpu_count() or 1, 8)
         self._window = Window(window, horizon.total_seconds())
@@ -117,14 +119,21 @@ class StoryDetector:
 
         How the stream is divided between calls makes no difference, but large calls are faster.
         """
-        remaining = iter(events)
-        chunks = iter(lambda: list(islice(remaining, _CHUNK_POSTS)), [])
-        opening = list(islice(chunks, 2))
+        check_events(events := list(events))
+        if self._is_mid_batch:
+            raise UsageError(
+                "This detector was interrupted in the middle of its work: make another."
+            )
+        self._is_mid_batch = True
         verdicts: list[Verdict] = []
         under_way: deque[tuple[Admitted, Future[_Judged]]] = deque()
-        with lanes(self._threads if len(opening) > 1 else 1) as (indexer, searchers, linker):
-            for chunk in chain(opening, chunks):
-                admitted = self._window.admit(chunk)
+        with lanes(self._threads if len(events) > _CHUNK_POSTS else 1) as (
+            indexer,
+            searchers,
+            linker,
+        ):
+            for begin in range(0, len(events), _CHUNK_POSTS):
+                admitted = self._window.admit(events[begin : begin + _CHUNK_POSTS])
                 texts = pack([post.text for post in admitted.posts])
                 indexed = indexer.submit(self._index, admitted, texts)
                 found = searchers.submit(lambda job: job.result()(), indexed)
@@ -133,6 +142,7 @@ class StoryDetector:
                     verdicts += self._report(*under_way.popleft())
             while under_way:
                 verdicts += self._report(*under_way.popleft())
+        self._is_mid_batch = False
         return verdicts
 
     def forget(self, post_id: str) -> None:

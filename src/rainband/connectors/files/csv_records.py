@@ -8,10 +8,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from rainband.connectors.files.text import UNDECODABLE, BadRecord, Text, is_decoded
+from rainband.core.errors import UsageError
 
 MAX_CELL_CHARACTERS = 1 << 20
 _SEPARATORS = ",\t;|"
 _TITLE_LINES = 30
+_MISSING = {"NA", "#N/A", "NULL", "\\N"}
+_GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
 
 class Header(NamedTuple):
@@ -38,15 +41,27 @@ def find_header(head: str, count_known: Callable[[Sequence[str]], int]) -> Heade
 
 def read_csv(text: Text, header: Header) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
     """Yield each row under the header's names, with the line on which it begins."""
-    names = header.names
+    names, undecodable, has_utf8 = header.names, 0, False
     for line, cells in _rows(_Lines(islice(text.lines(), header.line, None)), header):
         if isinstance(cells, BadRecord):
             yield line, cells
         elif not is_decoded(content := "".join(cells)):
+            if (undecodable := undecodable + 1) > 1 and not has_utf8:
+                raise UsageError(f"{text.name} cannot be read, because {UNDECODABLE.reason}.")
             yield line, UNDECODABLE
         elif content.strip() and [cell.strip("\ufeff ") for cell in cells] != names:
+            has_utf8 |= not content.isascii()
             # Backwards, so that the first of two columns with one name wins.
-            yield line, dict(zip(names[len(cells) - 1 :: -1], cells[::-1], strict=True))
+            yield (
+                line,
+                dict(zip(names[len(cells) - 1 :: -1], map(_value, cells[::-1]), strict=True)),
+            )
+
+
+def _value(cell: str) -> str:
+    if cell in _MISSING:
+        return ""
+    return cell[1:] if cell.startswith(_GUARDED_FORMULAS) else cell
 
 
 def _rows(lines: "_Lines", header: Header) -> Iterator[tuple[int, list[str] | BadRecord]]:

@@ -19,10 +19,9 @@ import msgspec
 from msgspec.structs import astuple
 
 from rainband.connectors.files.sources import Source
-from rainband.core.errors import RainbandError, UsageError
+from rainband.core.errors import OutputClosedError, RainbandError, UsageError
 
 STANDARD_OUTPUT = "-"
-_BROKEN_PIPE_STATUS = 141
 _ROWS_PER_WRITE = 1024
 _SUFFIXES = (".jsonl", ".csv", ".parquet", ".ndjson")
 _FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+$)|[\t\r]")
@@ -56,9 +55,7 @@ class StandardOutput(Output):
             sys.stdout.buffer.write(lines)
             sys.stdout.buffer.flush()
         except BrokenPipeError:
-            # The reader, perhaps `head`, has had enough. Python would complain again on exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise SystemExit(_BROKEN_PIPE_STATUS) from None
+            raise OutputClosedError from None
 
 
 class OutputFile(Output):
@@ -165,8 +162,7 @@ def refuse_to_overwrite(path: Path, inputs: Iterable[Source]) -> None:
 
 def _as_csv(rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
-    # Quoted, or a spreadsheet that splits on semicolons could find a formula inside a text.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     return text.getvalue().encode()
 
 

@@ -103,7 +103,7 @@ def _expand(name: str) -> list[Path]:
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     if files := sorted((match for match in matches if not match.is_dir()), key=_natural_order):
         return files
-    raise UsageError(f"There is no file {name}: check the path.")
+    raise UsageError(f"There is no file {'like ' * glob.has_magic(name)}{name}: check the path.")
 
 
 def _natural_order(path: Path) -> str:

@@ -19,7 +19,7 @@ class BadRecord(NamedTuple):
     reason: str
 
 
-UNDECODABLE = BadRecord("the text is not UTF-8 (name its encoding with --encoding)")
+UNDECODABLE = BadRecord("the text is not UTF-8 (for Excel's plain CSV, pass --encoding cp1252)")
 
 
 class Text:

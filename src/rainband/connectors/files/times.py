@@ -14,27 +14,15 @@ _SPREADSHEET_DAYS = range(32_874, 73_051)  # 1990 to 2099
 _YEARS = range(1900, 2100)
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e\+?\d+)?", re.IGNORECASE)
+_COMPACT = re.compile(r"(19|20)\d{10}(\d\d)?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?(?![\d:])")
 _TWITTER = re.compile(r"\w{3} (\w{3}) (\d\d) ([\d:]{8}) ([+-]\d{4}) (\d{4})")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
-_ZONE_HOURS = {
-    "PST": -8,
-    "PDT": -7,
-    "MST": -7,
-    "MDT": -6,
-    "CST": -6,
-    "CDT": -5,
-    "EST": -5,
-    "EDT": -4,
-    "BST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "JST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-}
+_ZONE_HOURS: dict[str, float] = {
+    "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4,
+    "BST": 1, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "IST": 5.5,
+    "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
+}  # fmt: skip
 
 
 class TimeReader:
@@ -49,7 +37,9 @@ class TimeReader:
         """Times that were given, but could not be read or could not be true."""
         self._is_day_first = is_day_first
         self._day_first: bool | None = None
+        # Small numbers are seconds, unless the first one looks like a date or a year.
         self._counts_days: bool | None = None
+        self._counts_years: bool | None = None
 
     def read(self, value: object) -> datetime | None:
         if value is None or value == "":
@@ -73,6 +63,7 @@ class TimeReader:
         return self._from_number(float(str(value)))
 
     def _from_number(self, number: float) -> datetime:
+        self._counts_years = False
         if self._counts_days is None and number > 0:
             self._counts_days = int(number) in _SPREADSHEET_DAYS
         if self._counts_days and int(number) in _SPREADSHEET_DAYS:
@@ -91,7 +82,11 @@ class TimeReader:
                 pass
         text = text.strip()
         if _NUMBER.fullmatch(text):
-            if len(text) == len("20240304101500"):
+            if len(text) == len("2024") and self._counts_years is not False:
+                self._counts_years = int(float(text)) in _YEARS
+            if self._counts_years:
+                return datetime(int(text), 1, 1, tzinfo=UTC)
+            if _COMPACT.fullmatch(text):
                 return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
             return self._from_number(float(text.replace(",", ".")))
         if twitter := _TWITTER.fullmatch(text):
@@ -134,4 +129,4 @@ def _parse_freely(text: str, day_first: bool) -> datetime:
 
 
 def _offset_secs(zone: str | None, offset: int | None) -> int:
-    return _ZONE_HOURS.get(zone or "", 0) * 3600 if offset is None else offset
+    return int(_ZONE_HOURS.get(zone or "", 0) * 3600) if offset is None else offset

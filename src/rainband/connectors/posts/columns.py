@@ -45,6 +45,8 @@ def find_columns(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, l
     for role, usual in _USUAL.items():
         if (name := chosen.get(role)) is None:
             path = [spelled[each] for each in usual if each in spelled][:1]
+        elif not name:
+            path = []
         elif name in names or _plain(name) in spelled:
             path = [name if name in names else spelled[_plain(name)]]
         else:
@@ -65,12 +67,16 @@ def record_reader(
     spelled = {_plain(name): name for name in names}
     if "time" not in chosen and "date" in spelled and paths.get("time") == [spelled.get("time")]:
         get_time = _date_and_clock(spelled["date"], spelled["time"])
+    other_texts = [spelled[n] for n in _USUAL["text"] if n in spelled and "text" not in chosen]
     has_details = not paths.keys() <= {"id", "text", "time", "author"}
 
     def read(record: Record) -> list[Post | BadRecord]:
         text, post_id, author = get_text(record), get_id(record), get_author(record)
-        if type(text) is not str and (text := as_text(text)) is None:
-            return [BadRecord(f"it has no text among {list(names)[:12]} (see --text-column)")]
+        if type(text) is not str or not text:
+            texts = [as_text(each) for each in (text, *map(record.get, other_texts))]
+            if not any(texts) and text != "":
+                return [BadRecord(_why_no_text(text, names))]
+            text = next(filter(None, texts), "")
         post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
         author = (author.strip() or None) if type(author) is str else as_author(author)
         time = read_time(get_time(record))
@@ -80,6 +86,14 @@ def record_reader(
         return [Post(post_id, text, time, author, as_text(get_feed(record)) or feed, *details)]
 
     return read
+
+
+def _why_no_text(value: object, names: Sequence[str]) -> str:
+    if isinstance(value, dict):
+        return "its text is an object (from pandas, save with orient='records')"
+    if isinstance(value, list):
+        return "its text is a list"
+    return f"it has no text among {list(names)[:12]} (see --text-column)"
 
 
 def as_text(value: object) -> str | None:

@@ -81,7 +81,7 @@ def _is_convincing(header: Header, options: ReadOptions) -> bool:
 def _check_columns(source: Source, header: Header, options: ReadOptions) -> None:
     found = find_columns(header.names, options.columns)
     for role in (*options.columns, "text"):
-        if role not in found:
+        if role not in found and (role == "text" or options.columns[role]):
             wanted = (
                 f"column {options.columns[role]!r}" if role in options.columns else "text column"
             )

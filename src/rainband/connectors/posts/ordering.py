@@ -20,8 +20,9 @@ RUN_BYTES = 32 << 20
 _EVENT_BYTES = 300
 _BLOCK_EVENTS = 256
 _STEP_SECS = 1e-5
+_MAX_DIGITS = 100
 
-_Key = tuple[float, str, int, str, bool]
+_Key = tuple[float, str, int, bool]
 _decode = msgspec.msgpack.Decoder(tuple[list[float], list[Event]]).decode
 
 
@@ -42,6 +43,8 @@ class TimeOrder:
         self._times: list[NDArray[np.float64]] = []
         self._bytes = 0
         self._latest = -1e10
+        self._numbering = 1
+        """-1 if the input is newest first, so that of two numbered posts the later is older."""
         self._runs: list[_Run] = []
         self._spill: IO[bytes] | None = None
 
@@ -63,7 +66,9 @@ class TimeOrder:
         if all(earlier.last < later.first for earlier, later in pairwise(runs)) and runs:
             return (events for run in runs for _, events in self._blocks_of(run))
         if runs:
-            merged = heapq.merge(*map(self._pairs_of, self._runs), key=lambda pair: _key(*pair))
+            merged = heapq.merge(
+                *map(self._pairs_of, self._runs), key=lambda pair: self._key(*pair)
+            )
             ordered = (event for _, event in merged)
         else:
             ordered = (event for event in self._take_sorted()[1])
@@ -86,12 +91,14 @@ class TimeOrder:
     def _take_sorted(self) -> tuple[list[float], list[Event]]:
         events, unsorted = self._events, np.concatenate([[], *self._times])
         self._events, self._times, self._bytes = [], [], 0
+        if not self._runs:
+            self._numbering = -1 if np.sign(np.diff(unsorted)).sum() < 0 else 1
         order = np.argsort(unsorted, kind="stable")
         times, events = unsorted[order], [events[place] for place in order.tolist()]
         is_tied = np.concatenate(([False], times[1:] == times[:-1], [False]))
         for begin, last in np.flatnonzero(np.diff(is_tied)).reshape(-1, 2).tolist():
             events[begin : last + 1] = sorted(
-                events[begin : last + 1], key=lambda each: _key(0, each)
+                events[begin : last + 1], key=lambda each: self._key(0, each)
             )
         return times.tolist(), events
 
@@ -110,7 +117,12 @@ class TimeOrder:
                 f"Sorting the input needs room in {tempfile.gettempdir()} ({error.strerror}): "
                 "free some, or set TMPDIR to another folder."
             ) from None
-        self._runs.append(_Run(_key(times[0], events[0]), _key(times[-1], events[-1]), offsets))
+        self._runs.append(
+            _Run(self._key(times[0], events[0]), self._key(times[-1], events[-1]), offsets)
+        )
+
+    def _key(self, time: float, event: Event) -> _Key:
+        return time, *_id_order(event.id, self._numbering), isinstance(event, Deletion)
 
     def _blocks_of(self, run: _Run) -> Iterator[tuple[list[float], list[Event]]]:
         assert self._spill
@@ -131,13 +143,9 @@ def is_in_order(records: Sequence[Any]) -> bool:
     return all(_id_order(str(a.id)) <= _id_order(str(b.id)) for a, b in ties)
 
 
-def _key(time: float, event: Event) -> _Key:
-    return time, *_id_order(event.id), isinstance(event, Deletion)
-
-
-def _id_order(post_id: str) -> tuple[str, int, str]:
+def _id_order(post_id: str, numbering: int = 1) -> tuple[str, int]:
     """Numbers order by value, also in the "file#12" that a post without an id is given."""
-    prefix, _, digits = post_id.rpartition("#")
-    if not digits.isdecimal():
-        return post_id, 0, ""
-    return prefix, len(digits.lstrip("0")), digits.lstrip("0")
+    prefix, mark, digits = post_id.rpartition("#")
+    if not digits.isdecimal() or len(digits) > _MAX_DIGITS:
+        return post_id, 0
+    return prefix, int(digits) * (numbering if mark else 1)

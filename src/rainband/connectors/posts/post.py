@@ -1,14 +1,25 @@
 """What every source of posts yields."""
 
 import math
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from operator import attrgetter
+from types import NoneType
+from typing import Any
 
 import msgspec
 
+from rainband.core.errors import UsageError
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
+_FIELD_TYPES: dict[str, tuple[type, ...]] = {
+    "id": (str,),
+    "text": (str,),
+    "time": (datetime, NoneType),
+    "author": (str, NoneType),
+}
 
 
 class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
@@ -46,3 +57,19 @@ def seconds_of(events: Iterable[Event]) -> list[float]:
         (time - (_EPOCH if time.tzinfo else _NAIVE_EPOCH)).total_seconds() if time else math.nan
         for time in map(attrgetter("time"), events)
     ]
+
+
+def check_events(events: Sequence[Any]) -> None:
+    """Raise `UsageError` unless these are posts and deletions, with fields of the right types."""
+    posts = [event for event in events if not isinstance(event, Deletion)]
+    if strays := [post for post in posts if not isinstance(post, Post)]:
+        raise UsageError(f"Expected Post(id, text), not {reprlib.repr(strays[0])}.")
+    for name, allowed in _FIELD_TYPES.items():
+        values = list(map(attrgetter(name), posts))
+        for kind in set(map(type, values)):
+            if not issubclass(kind, allowed) or kind.__name__ == "NaTType":
+                post = posts[list(map(type, values)).index(kind)]
+                wanted = " or ".join(each.__name__ for each in allowed)
+                raise UsageError(
+                    f"The {name} of post {post.id!r} is a {kind.__name__}: use {wanted}."
+                )

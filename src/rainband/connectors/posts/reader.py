@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import chain
+from datetime import datetime, timedelta
+from itertools import chain, pairwise
 from os import PathLike
 
 from rainband.connectors.files.sources import DamagedInputError, Source, find_sources
@@ -16,6 +17,8 @@ from rainband.connectors.posts.tidy import count_if_in_order
 log = logging.getLogger(__name__)
 
 REPORTED_BAD_RECORDS = 20
+_JUDGED_TIMES = 500
+_JITTER = timedelta(seconds=30)
 
 
 class PostReader:
@@ -54,7 +57,7 @@ class PostReader:
         else:
             yield from blocks
         for pipe in pipes:
-            yield from self._blocks_of(pipe)
+            yield from _warning_if_backwards(pipe, self._blocks_of(pipe))
         if self._damage:
             raise DamagedInputError("\n".join(self._damage))
 
@@ -71,3 +74,22 @@ class PostReader:
         self.bad_records += 1
         if self.bad_records <= REPORTED_BAD_RECORDS:
             log.warning("%s: skipped, because %s.", place, reason)
+
+
+def _warning_if_backwards(pipe: Source, blocks: Iterator[list[Event]]) -> Iterator[list[Event]]:
+    times: list[datetime] = []
+    for block in blocks:
+        yield block
+        times += (event.time for event in block[:_JUDGED_TIMES] if event.time)
+        if len(times) >= _JUDGED_TIMES:
+            break
+    steps = [later - earlier for earlier, later in pairwise(times)]
+    if 4 * sum(step < -_JITTER for step in steps) > len(steps) or (
+        times and times[-1] < times[0] - _JITTER
+    ):
+        log.warning(
+            "%s is not in time order, so its first posts will be wrong: name the file instead, "
+            "which is then sorted.",
+            pipe.name,
+        )
+    yield from blocks

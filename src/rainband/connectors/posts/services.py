@@ -98,10 +98,15 @@ def _tweet_id(tweet: Record) -> str:
 
 
 def _tweet(tweet: Record, text: str, time: datetime | None, author: Any, repost_of: Any) -> Post:
-    text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
     tweet_id = _tweet_id(tweet)
     link = f"https://twitter.com/i/status/{tweet_id}"
-    return Post(tweet_id, text, time, author, "twitter", link, tweet.get("lang"), repost_of)
+    return Post(
+        tweet_id, _unescape(text), time, author, "twitter", link, tweet.get("lang"), repost_of
+    )
+
+
+def _unescape(text: str) -> str:
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _jetstream(message: Record, read_time: ReadTime) -> list[Event]:
@@ -150,7 +155,7 @@ def _reddit(item: Record, read_time: ReadTime) -> list[Event]:
     author, permalink = item.get("author"), item.get("permalink")
     post = Post(
         id=str(item["id"]),
-        text="\n".join(str(part) for part in parts if part not in _REDDIT_PLACEHOLDERS),
+        text=_unescape("\n".join(part for part in parts if part not in _REDDIT_PLACEHOLDERS)),
         time=read_time(item["created_utc"]),
         author=None if author in _REDDIT_PLACEHOLDERS else author,
         feed="reddit",

@@ -22,7 +22,7 @@ class Shapes:
     """A record may be a post, hold several, or be of no interest. A post's id may be empty."""
 
     def __init__(self, columns: Mapping[str, str], feed: str, read_time: ReadTime) -> None:
-        self.unseen_columns = dict(columns)
+        self.unseen_columns = {role: name for role, name in columns.items() if name}
         """Those that were named, but that no record has had."""
         self._columns, self._feed, self._read_time = columns, feed, read_time
         self._has_keys = False

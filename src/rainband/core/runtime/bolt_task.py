@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rainband.core.bolt import BatchingBolt, Bolt
-from rainband.core.errors import ComponentError, RainbandError
+from rainband.core.errors import CallError, ComponentError, RainbandError
 from rainband.core.plan import Node, Plan
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.diagnosis import Failure
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 Anchors = frozenset[Delivery]
 _UNANCHORED: Anchors = frozenset()
+_NEVER_SETTLED = -1
 
 
 class BoltTask(Task[Bolt]):
@@ -45,10 +46,11 @@ class BoltTask(Task[Bolt]):
         delivery = self._inbox.open(frame, receipt, self._host.now())
         tups = delivery.tuples
         self.counts.received += len(tups)
-        if self._takes_frames:
-            self.process_together(tups, lambda: self.component.process_frame(list(tups)))
-        else:
-            self._process_each(delivery)
+        with self._user_code():
+            if self._takes_frames:
+                self.process_together(tups, lambda: self.component.process_frame(list(tups)))
+            else:
+                self._process_each(delivery)
         self._conclude()
 
     def tick(self) -> None:
@@ -158,7 +160,7 @@ class BoltTask(Task[Bolt]):
         return delivery
 
     def _raised(self, tups: Sequence[Tuple], error: Exception) -> None:
-        if isinstance(error, RainbandError):
+        if isinstance(error, RainbandError) and not isinstance(error, CallError):
             raise error
         failure = Failure.raised(error)
         if self.component.exit_on_exception:
@@ -184,15 +186,25 @@ class BoltTask(Task[Bolt]):
         if not lineage.is_final:
             delivery.failed = True
             return
+        if requests := [
+            each.id for each in lineage.origins if self._plan.nodes[each.spout].is_function
+        ]:
+            for request in requests:
+                self.calls.refuse(str(request), failure.headline(str(self.node)))
+            return
         outage = self._failures_in_a_row >= self._settings.max_failures_in_a_row
-        if not outage or lineage.attempt is Attempt.ONLY:
+        if outage and lineage.attempt is Attempt.LAST:
+            delivery.unsettled.add(_NEVER_SETTLED)  # So it times out, and is replayed for free.
+        else:
             self._report_once(failure, [tup])
             self._write_dead_letter(tup, failure, lineage)
         if outage:
-            raise ComponentError(
-                f"Stopped after {self._failures_in_a_row:,} failures in a row, so that the rest "
-                f"of the stream is not discarded.\n{failure.describe(self._label, [tup])}"
-            ) from failure.error
+            error = ComponentError(
+                f"{self._failures_in_a_row:,} failures in a row: this looks like an outage, and "
+                f"not like bad tuples.\n{failure.describe(self._label, [tup])}"
+            )
+            error.__cause__ = failure.error
+            self._host.halt(error)
 
     def _write_dead_letter(self, tup: Tuple, failure: Failure, lineage: Lineage) -> None:
         fields = self._plan.nodes[tup.component].streams[tup.stream].fields
@@ -205,8 +217,7 @@ class BoltTask(Task[Bolt]):
             traceback=failure.user_lines,
             origins=lineage.origins,
         )
-        self._host.dead_letter(letter)
-        self.counts.dead_letters += 1
+        self._dead_letter(letter)
 
     def _flush(self) -> None:
         if not self.outbox.size:
@@ -224,7 +235,7 @@ class BoltTask(Task[Bolt]):
         self._outbox_anchors = _UNANCHORED
         settled, self._settled = self._settled, []
         for delivery in settled:
-            if self._inbox.close(delivery):
+            if not delivery.unsettled and self._inbox.close(delivery):
                 (self._host.fail if delivery.failed else self._host.ack)(delivery.receipt)
         for delivery in self._inbox.overdue(self._host.now()):
             self._inbox.close(delivery)

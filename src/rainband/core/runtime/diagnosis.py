@@ -28,12 +28,12 @@ _brief.maxstring = _brief.maxother = 200
 class Failure:
     """An exception, or a call of `fail`. Cheap to make, since an outage makes thousands."""
 
-    error: Exception | None
+    error: BaseException | None
     places: tuple[tuple[str, int, str], ...]
     """File, line and function of each call, outermost first."""
 
     @classmethod
-    def raised(cls, error: Exception) -> "Failure":
+    def raised(cls, error: BaseException) -> "Failure":
         return cls(error, tuple(_place(*step) for step in walk_tb(error.__traceback__)))
 
     @classmethod
@@ -56,8 +56,11 @@ class Failure:
         own = [(*place, None) for place in self.places if not place[0].startswith(_PLUMBING)]
         return "".join(StackSummary.from_list(own).format()).rstrip()
 
+    def headline(self, component: str) -> str:
+        return f"{component} " + (f"raised {self.summary}" if self.error else "called fail()")
+
     def describe(self, component: str, tups: Sequence[Tuple] = ()) -> str:
-        lines = [f"{component} " + (f"raised {self.summary}" if self.error else "called fail()")]
+        lines = [self.headline(component)]
         if tups:
             values = ", ".join(map(_brief.repr, tups[0].values))
             others = f" and {len(tups) - 1:,} more" if len(tups) > 1 else ""

@@ -4,8 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
+from rainband.core.calls import Switchboard
+from rainband.core.errors import ComponentError
 from rainband.core.runtime.dead_letters import DeadLetter, Origin
 from rainband.core.streams import Row
+
+ANY_FOREIGN_TASK = 0
+"""Stands for the Java and shell bolts that read a stream, among whose tasks Storm chooses."""
 
 
 class Attempt(IntEnum):
@@ -60,13 +65,20 @@ class Host(Protocol):
     @property
     def task_ids(self) -> Mapping[str, Sequence[int]]: ...
 
+    @property
+    def has_queues(self) -> bool:
+        """Whether a frame may wait between being sent and being processed."""
+
+    @property
+    def calls(self) -> Switchboard: ...
+
     def now(self) -> float:
         """Seconds on a clock that never goes back."""
 
     def is_local(self, task: int) -> bool: ...
 
-    def send_tracked(self, task: int, frame: Frame, root: int) -> None:
-        """Send a spout's frame, and later report its whole tree to the spout under `root`."""
+    def send_tracked(self, task: int, frame: Frame, root: int) -> int:
+        """Send a spout's frame. Return how many trees will later be reported under `root`."""
 
     def send(self, task: int, frame: Frame, anchors: Collection[Any]) -> None:
         """Send a frame that joins the trees of these receipts."""
@@ -80,3 +92,6 @@ class Host(Protocol):
 
     def dead_letter(self, letter: DeadLetter) -> None:
         """Keep the letter. It must be safe when this returns, because its tuple is then acked."""
+
+    def halt(self, error: ComponentError) -> None:
+        """Stop the job, by raising. An engine that cannot reports the error, and returns."""

@@ -7,12 +7,13 @@
                 waiting
 
 A failed shipment of several tuples waits as two halves, and at no cost to their retries.
+An ack that comes after the timeout still settles a shipment, and calls off its replay.
 """
 
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from rainband.core.streams import Row
 
 FIRST_BACK_OFF_SECS = 0.1
 MAX_BACK_OFF_SECS = 30.0
+LATE_ACK_TIMEOUTS = 20
+"""An ack counts until this many timeouts have passed."""
+TIMEOUTS_BEFORE_SPLITTING = 3
 
 
 class Emission(NamedTuple):
@@ -39,6 +43,8 @@ class Shipment:
     fails: int = 0
     """Failures of a lone tuple."""
     timeouts: int = 0
+    overdue_roots: tuple[int, ...] = ()
+    """Its latest attempts that timed out."""
 
     def attempt(self, max_fails: int) -> Attempt:
         if len(self.emissions) == 1 and self.fails >= max_fails:
@@ -49,77 +55,112 @@ class Shipment:
 @dataclass
 class _Flight:
     shipment: Shipment
-    frames_out: int
-    deadline: float
+    trees: int
+    sent_at: float
 
 
 class Ledger:
     def __init__(self, timeout_secs: float) -> None:
         self.pending = 0
         """Tuples that are in flight or waiting."""
+        self._in_flight = 0
         self._timeout_secs = timeout_secs
-        self._flights: OrderedDict[int, _Flight] = OrderedDict()  # Deadlines ascend.
+        self._flights: OrderedDict[int, _Flight] = OrderedDict()  # Oldest first.
+        self._overdue: OrderedDict[int, _Flight] = OrderedDict()
         self._waiting: list[tuple[float, int, Shipment]] = []
         self._arrivals = count()
 
-    def sent(self, root: int, shipment: Shipment, frames: int, now: float) -> None:
-        self._flights[root] = _Flight(shipment, frames, now + self._timeout_secs)
+    def sent(self, root: int, shipment: Shipment, trees: int, now: float) -> None:
+        self._flights[root] = _Flight(shipment, trees, now)
         self.pending += len(shipment.emissions)
+        self._in_flight += len(shipment.emissions)
 
-    def ack(self, root: int) -> Shipment | None:
-        """Count one frame's tree as complete. Return the shipment if that was its last."""
-        if flight := self._flights.get(root):
-            flight.frames_out -= 1
-            if flight.frames_out <= 0:
-                return self._land(root)
+    def ack(self, root: int) -> tuple[list[Emission], float] | None:
+        """Count one tree as complete. After the last, return the tuples and when they left."""
+        if flight := self._flights.get(root) or self._overdue.get(root):
+            flight.trees -= 1
+            if flight.trees <= 0:
+                is_late = self._overdue.pop(root, None)
+                return self._recall(root) if is_late else self._land(root).emissions, flight.sent_at
         return None
 
     def fail(self, root: int, now: float) -> Shipment | None:
         """Split a failed shipment for replay, or return it if its tuple failed alone."""
-        if root not in self._flights:
+        self._overdue.pop(root, None)
+        # Storm reports its own timeouts as failures, and those are for `expire`.
+        if root not in self._flights or self._deadline(self._flights[root]) <= now:
             return None
         shipment = self._land(root)
-        emissions = shipment.emissions
-        if len(emissions) == 1:
+        if len(shipment.emissions) == 1:
             return replace(shipment, fails=shipment.fails + 1)
-        middle = len(emissions) // 2
-        for half in (emissions[:middle], emissions[middle:]):
-            self._wait(replace(shipment, emissions=half), until=now)
+        self._wait_in_halves(shipment, until=now)
         return None
 
     def expire(self, now: float) -> list[Shipment]:
         """Give up on the shipments whose time has run out, and return them."""
-        overdue = []
-        for root, flight in self._flights.items():
-            if flight.deadline > now:
+        too_late = now - LATE_ACK_TIMEOUTS * self._timeout_secs
+        while self._overdue and next(iter(self._overdue.values())).sent_at < too_late:
+            self._overdue.popitem(last=False)
+        expired = []
+        while self._flights:
+            root, flight = next(iter(self._flights.items()))
+            if self._deadline(flight) > now:
                 break
-            overdue.append(root)
-        return [replace(each, timeouts=each.timeouts + 1) for each in map(self._land, overdue)]
+            self._overdue[root] = replace(flight, shipment=Shipment([]))
+            shipment = self._land(root)
+            roots = (*shipment.overdue_roots[-LATE_ACK_TIMEOUTS:], root)
+            expired.append(replace(shipment, timeouts=shipment.timeouts + 1, overdue_roots=roots))
+        return expired
 
     def retry(self, shipment: Shipment, now: float) -> None:
         """Replay a shipment that failed alone or timed out, after a back-off."""
         doublings = min(shipment.fails + shipment.timeouts - 1, 16)
-        self._wait(shipment, now + min(FIRST_BACK_OFF_SECS * 2**doublings, MAX_BACK_OFF_SECS))
+        until = now + min(FIRST_BACK_OFF_SECS * 2**doublings, MAX_BACK_OFF_SECS)
+        if shipment.timeouts >= TIMEOUTS_BEFORE_SPLITTING and len(shipment.emissions) > 1:
+            self._wait_in_halves(shipment, until)  # It may be too large ever to finish in time.
+        else:
+            self._wait(shipment, until)
 
-    def take_due(self, now: float) -> list[Shipment]:
-        """Remove and return the shipments that should be sent again."""
-        due = []
-        while self._waiting and self._waiting[0][0] <= now:
+    def take_due(self, now: float, limit: int) -> list[Shipment]:
+        """Remove and return shipments to be sent again, until `limit` tuples would be in flight."""
+        due, room = [], limit - self._in_flight
+        while room > 0 and self._waiting and self._waiting[0][0] <= now:
             due.append(heappop(self._waiting)[2])
             self.pending -= len(due[-1].emissions)
+            room -= len(due[-1].emissions)
         return due
 
     def next_deadline(self) -> float | None:
-        """When `expire` or `take_due` will next have something to return."""
+        """When a shipment will next time out or fall due."""
         times = [self._waiting[0][0]] if self._waiting else []
         if self._flights:
-            times.append(next(iter(self._flights.values())).deadline)
+            times.append(self._deadline(next(iter(self._flights.values()))))
         return min(times, default=None)
+
+    def _deadline(self, flight: _Flight) -> float:
+        return flight.sent_at + self._timeout_secs
 
     def _land(self, root: int) -> Shipment:
         shipment = self._flights.pop(root).shipment
         self.pending -= len(shipment.emissions)
+        self._in_flight -= len(shipment.emissions)
         return shipment
+
+    def _recall(self, root: int) -> list[Emission]:
+        """Call off the replays of an attempt that turned out to succeed."""
+        waiting = [each[2] for each in self._waiting if root in each[2].overdue_roots]
+        self._waiting = [each for each in self._waiting if root not in each[2].overdue_roots]
+        heapify(self._waiting)
+        self.pending -= sum(len(shipment.emissions) for shipment in waiting)
+        flying = [key for key, each in self._flights.items() if root in each.shipment.overdue_roots]
+        return [
+            each for shipment in (*waiting, *map(self._land, flying)) for each in shipment.emissions
+        ]
+
+    def _wait_in_halves(self, shipment: Shipment, until: float) -> None:
+        middle = len(shipment.emissions) // 2
+        for half in (shipment.emissions[:middle], shipment.emissions[middle:]):
+            self._wait(replace(shipment, emissions=half), until)
 
     def _wait(self, shipment: Shipment, until: float) -> None:
         heappush(self._waiting, (until, next(self._arrivals), replace(shipment, replayed=True)))

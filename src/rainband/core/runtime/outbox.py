@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rainband.core.grouping import Route, Router
 from rainband.core.plan import Node, Plan, Subscription
-from rainband.core.runtime.frames import Frame, Host, Lineage
+from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Frame, Host, Lineage
 from rainband.core.streams import DEFAULT_STREAM, Row, Stream, values_class
 
 
@@ -31,7 +31,11 @@ class Outbox:
                 for each in plan.subscriptions
                 if each.source == node.name and each.stream is stream
             ]
-            router = _combine([_make_router(each, task_id, host) for each in readers])
+            ours = [each for each in readers if not plan.nodes[each.bolt].is_foreign]
+            routers = [_make_router(each, task_id, host) for each in ours]
+            router = _combine(
+                routers if ours == readers else [*routers, lambda _: (ANY_FOREIGN_TASK,)]
+            )
             tasks = frozenset(task for each in readers for task in host.task_ids[each.bolt])
             self._outlets[stream.name] = _Outlet(stream, len(stream.fields), router, tasks)
 

@@ -8,9 +8,10 @@ from itertools import count
 from typing import Any
 
 from rainband.core.plan import Node, Plan
-from rainband.core.runtime.dead_letters import Origin
+from rainband.core.runtime.dead_letters import DeadLetter, Origin
 from rainband.core.runtime.frames import Attempt, Host, Lineage
 from rainband.core.runtime.ledger import Emission, Ledger, Shipment
+from rainband.core.runtime.pace import Pace, QueuedPace
 from rainband.core.runtime.task import Task
 from rainband.core.spout import Spout
 from rainband.core.streams import DEFAULT_STREAM
@@ -19,8 +20,6 @@ log = logging.getLogger(__name__)
 
 FILL_SECS = 0.005
 """How long a frame may keep filling."""
-FIRST_FRAME_SIZE = 16
-SLOW_FRAME_SECS = 0.5
 
 
 class SpoutTask(Task[Spout]):
@@ -31,7 +30,12 @@ class SpoutTask(Task[Spout]):
         self.exhausted = False
         self.ledger = Ledger(self._settings.timeout_secs)
         self._roots = count()
-        self._frame_size = min(FIRST_FRAME_SIZE, self._settings.frame_size)
+        self._pace = (QueuedPace if host.has_queues else Pace)(self._settings)
+        # A Java or shell bolt cannot write a dead letter, so the spout must.
+        foreign_bolts = (
+            each for each in plan.nodes.values() if each.is_foreign and not each.is_spout
+        )
+        self._has_foreign_bolts = any(foreign_bolts) and not node.is_function
         self._filling: list[Emission] = []  # Empty while the outbox holds untracked tuples.
         self._outcomes: deque[tuple[int, bool]] = deque()
         # The tuple whose `fail` is running, and what the spout wants sent in its place.
@@ -57,7 +61,7 @@ class SpoutTask(Task[Spout]):
         busy, emitted = bool(self._outcomes), self.counts.emitted
         with self._user_code():
             self._settle()
-            for shipment in self.ledger.take_due(self._host.now()):
+            for shipment in self.ledger.take_due(self._host.now(), self._pace.limit):
                 self._resend(shipment)
             if self.active:
                 self._fill()
@@ -85,7 +89,7 @@ class SpoutTask(Task[Spout]):
         self.counts.emitted += 1
         if tracked:
             self._filling.append(emission)
-        if self.outbox.size >= self._frame_size:
+        if self.outbox.size >= self._pace.frame_size:
             self._flush()
         return tasks
 
@@ -98,7 +102,9 @@ class SpoutTask(Task[Spout]):
     def _fill(self) -> None:
         now, next_tuple, counts = self._host.now, self.component.next_tuple, self.counts
         deadline = now() + FILL_SECS
-        room = min(self._settings.max_pending - self.ledger.pending, self._frame_size)
+        room = min(self._pace.limit - self.ledger.pending, self._pace.frame_size)
+        if room <= 0:
+            self._pace.held_back(now())
         limit = counts.emitted + room - len(self._filling)
         while not self.exhausted and (before := counts.emitted) < limit:
             next_tuple()
@@ -108,19 +114,14 @@ class SpoutTask(Task[Spout]):
     def _flush(self) -> None:
         if not self.outbox.size:
             return
-        full, began = self.outbox.size >= self._frame_size, self._host.now()
-        if self._filling:
+        size, tracked, began = self.outbox.size, bool(self._filling), self._host.now()
+        if tracked:
             shipment, self._filling = Shipment(self._filling), []
             self._ship(shipment)
         else:
             for task, frame in self.outbox.take(Lineage(Attempt.ONLY)).items():
                 self._host.send(task, frame, ())
-        # Slow bolts get small frames, which keeps ticks, timeouts and Ctrl-C prompt.
-        took = self._host.now() - began
-        if took > SLOW_FRAME_SECS:
-            self._frame_size = max(self._frame_size // 2, 1)
-        elif full and took < SLOW_FRAME_SECS / 2:
-            self._frame_size = min(self._frame_size * 2, self._settings.frame_size)
+        self._pace.sent(size, self._host.now() - began, tracked)
 
     def _resend(self, shipment: Shipment) -> None:
         self._flush()
@@ -134,10 +135,9 @@ class SpoutTask(Task[Spout]):
         origins = tuple(map(self._origin, shipment.emissions)) if attempt is Attempt.LAST else ()
         frames = self.outbox.take(Lineage(attempt, origins))
         root = next(self._roots)
-        for task, frame in frames.items():
-            self._host.send_tracked(task, frame, root)
-        self.ledger.sent(root, shipment, len(frames), self._host.now())
-        if not frames:
+        trees = sum(self._host.send_tracked(task, frame, root) for task, frame in frames.items())
+        self.ledger.sent(root, shipment, trees, self._host.now())
+        if not trees:
             self.report(root, succeeded=True)
 
     def _origin(self, emission: Emission) -> Origin:
@@ -147,22 +147,41 @@ class SpoutTask(Task[Spout]):
     def _settle(self) -> None:
         while self._outcomes:
             root, succeeded = self._outcomes.popleft()
-            if succeeded and (shipment := self.ledger.ack(root)):
-                self.counts.acked += len(shipment.emissions)
-                for emission in shipment.emissions:
-                    self.component.ack(emission.id)
-            elif not succeeded and (shipment := self.ledger.fail(root, self._host.now())):
+            now = self._host.now()
+            if succeeded and (settled := self.ledger.ack(root)):
+                emissions, sent_at = settled
+                self._pace.acked(len(emissions), now - sent_at, now)
+                self._acknowledge(emissions)
+            elif not succeeded and (shipment := self.ledger.fail(root, now)):
                 self.counts.failed += 1
-                self._hand_back(shipment)
+                if self._has_foreign_bolts and shipment.fails > self.component.max_fails:
+                    self._give_up(shipment.emissions[0])
+                else:
+                    self._hand_back(shipment)
         for shipment in self.ledger.expire(self._host.now()):
             if not self.counts.timed_out:
                 log.warning(
-                    "%s had tuples time out, because no bolt acked or failed them within %g s.",
+                    "%s had tuples time out, and will replay them: a bolt took over %g s, or has "
+                    "auto_ack = False and did not call ack().",
                     self._label,
                     self._settings.timeout_secs,
                 )
             self.counts.timed_out += len(shipment.emissions)
+            self._pace.timed_out(self._host.now())
             self._hand_back(shipment)
+
+    def _acknowledge(self, emissions: list[Emission]) -> None:
+        self.counts.acked += len(emissions)
+        for emission in emissions:
+            self.component.ack(emission.id)
+
+    def _give_up(self, emission: Emission) -> None:
+        origin, name = self._origin(emission), self.node.name
+        error = "a bolt failed it without giving a reason"
+        self._dead_letter(
+            DeadLetter(name, name, origin.stream, origin.values, error, "", (origin,))
+        )
+        self._acknowledge([emission])
 
     def _hand_back(self, shipment: Shipment) -> None:
         """Tell the spout that these tuples failed, and replay those that it wants replayed."""

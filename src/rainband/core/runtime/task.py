@@ -11,6 +11,7 @@ from rainband.core.component import Component
 from rainband.core.errors import ComponentError, RainbandError
 from rainband.core.grouping import FieldsGrouping, Grouping
 from rainband.core.plan import Node, Plan
+from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.runtime.frames import Host
 from rainband.core.runtime.outbox import Outbox
@@ -37,12 +38,14 @@ class Task(Generic[C]):
         self.node = node
         self.id = task_id
         self.counts = Counts()
+        self.calls = host.calls
         self._host = host
         self._settings = node.settings
         self._label = f"{node} (task {task_id})" if node.spec.par > 1 else str(node)
         with self._user_code():
             self.outbox = Outbox(plan, node, task_id, host)
             self.component = component = cast(C, node.spec.component_class(*node.spec.args))
+        component.metrics = {}
         component.topology_name = plan.name
         component.component_name = node.name
         component.task_id = task_id
@@ -58,6 +61,10 @@ class Task(Generic[C]):
         with self._user_code():
             self.component.close()
 
+    def _dead_letter(self, letter: DeadLetter) -> None:
+        self._host.dead_letter(letter)
+        self.counts.dead_letters += 1
+
     @contextmanager
     def _user_code(self) -> Iterator[None]:
         """Guard a call that has no tuple to retry."""
@@ -65,7 +72,7 @@ class Task(Generic[C]):
             yield
         except RainbandError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise ComponentError(Failure.raised(error).describe(self._label)) from error
 
 

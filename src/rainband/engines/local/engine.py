@@ -10,12 +10,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count, islice
 
-from rainband.core.errors import RainbandError
+from rainband.core.errors import ComponentError, RainbandError, TopologyError
 from rainband.core.plan import Node, Plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame
 from rainband.core.runtime.spout_task import SpoutTask
+from rainband.engines.local.switchboard import LocalSwitchboard
 
 
 @dataclass(eq=False)
@@ -40,10 +41,18 @@ class _Halt(BaseException):
 class Engine:
     """Does nothing by itself: its owner calls `step`, and owns the clock."""
 
+    has_queues = False
+
     def __init__(
         self, plan: Plan, now: Callable[[], float], dead_letter: Callable[[DeadLetter], None]
     ) -> None:
+        for node in plan.nodes.values():
+            if node.is_foreign:
+                raise TopologyError(
+                    f"{node} is not in Python, so it needs Storm: use rainband submit."
+                )
         self.plan = plan
+        self.calls = LocalSwitchboard(plan.functions)
         self.now = now
         self.dead_letter = dead_letter
         numbers = count(1)
@@ -109,6 +118,7 @@ class Engine:
                 bolt.finish()
 
     def close(self) -> None:
+        self.calls.close()
         self._closers.close()
 
     # What tasks ask of their host.
@@ -116,8 +126,9 @@ class Engine:
     def is_local(self, task: int) -> bool:
         return True
 
-    def send_tracked(self, task: int, frame: Frame, root: int) -> None:
+    def send_tracked(self, task: int, frame: Frame, root: int) -> int:
         self.send(task, frame, [frozenset([Tree(self.spouts[frame.sender], root)])])
+        return 1
 
     def send(self, task: int, frame: Frame, anchors: Collection[Receipt]) -> None:
         trees = frozenset[Tree]().union(*anchors)
@@ -140,6 +151,9 @@ class Engine:
 
     def abandon(self, receipt: Receipt) -> None:
         """Nothing refers to a tree but its frames, so there is nothing to clean up."""
+
+    def halt(self, error: ComponentError) -> None:
+        raise error
 
     def _make_task(self, node: Node, task_id: int) -> SpoutTask | BoltTask:
         return (SpoutTask if node.is_spout else BoltTask)(self.plan, node, task_id, self)

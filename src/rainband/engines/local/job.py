@@ -1,6 +1,7 @@
 """Runs a topology on the embedded engine, in real time."""
 
 import logging
+import math
 import signal
 import threading
 import time
@@ -12,10 +13,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
+from rainband.core.errors import UsageError
+from rainband.core.loading import refuse_while_loading
 from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.task import Counts
 from rainband.core.topology import Topology
+from rainband.engines.local.callers import taking_calls
 from rainband.engines.local.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -30,8 +35,10 @@ class Report:
 
     counts: Mapping[str, Counts]
     """Tuple counts by component."""
+    metrics: Mapping[str, list[dict[str, Any]]]
+    """By component, what each task last passed to `report_metric`."""
     stopped: bool
-    """Whether it was asked to stop before its spouts were done."""
+    """Whether it was asked to stop before its spouts were done and their tuples settled."""
     dead_letter_file: Path
 
     @property
@@ -59,6 +66,11 @@ class Job:
     ) -> None:
         plan = make_plan(topology, config)
         self._dead_letter_file = Path(dead_letters or f"{plan.name}.dead-letters.jsonl").absolute()
+        if not self._dead_letter_file.parent.is_dir():
+            raise UsageError(
+                f"There is no folder {self._dead_letter_file.parent} for dead letters."
+            )
+        self._unsettled = 0
         keep = partial(append_dead_letter, self._dead_letter_file)
         self._engine = Engine(plan, time.monotonic, keep)
 
@@ -70,8 +82,9 @@ class Job:
         Raises:
             ComponentError: A spout or bolt stopped the job.
         """
+        refuse_while_loading()
         engine = self._engine
-        with closing(engine), self._stopping_on_signals():
+        with closing(engine), self._stopping_on_signals(), taking_calls(engine.calls):
             engine.start()
             try:
                 self._work_until_drained()
@@ -82,6 +95,10 @@ class Job:
                     log.warning("%s: %s", _tally(report.dead_letters), report.dead_letter_file)
         return report
 
+    def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
+        """Ask one of the topology's functions, and wait for its answer or a `CallError`."""
+        return self._engine.calls.call(function, as_call_text(args), timeout)
+
     def deactivate(self) -> None:
         """Pause the spouts. Tuples that are under way still settle."""
         self._engine.active = False
@@ -91,19 +108,23 @@ class Job:
         self._engine.active = True
 
     def stop(self) -> None:
-        """Take no new input, and let `run` return once the topology has drained."""
+        """Take no new input, and let `run` return once the topology has drained or timed out."""
         self._engine.stopping = True
 
     def _work_until_drained(self) -> None:
         engine, nap_secs = self._engine, SHORTEST_NAP_SECS
-        announced = False
+        give_up_at = math.inf
         while True:
-            if engine.stopping and not announced:
+            if engine.stopping and give_up_at == math.inf:
                 log.info("Finishing what is under way. Press Ctrl-C again to stop at once.")
-                announced = True
+                give_up_at = engine.now() + engine.plan.timeout_secs
             if engine.step():
                 nap_secs = SHORTEST_NAP_SECS
             elif engine.drained:
+                return
+            elif engine.now() > give_up_at:
+                self._unsettled = sum(spout.ledger.pending for spout in engine.spouts.values())
+                log.warning("Stopped with %s of the spouts' tuples not acked.", self._unsettled)
                 return
             else:
                 time.sleep(max(min(nap_secs, engine.next_deadline() - engine.now()), 0))
@@ -114,8 +135,14 @@ class Job:
         for name in engine.plan.nodes:
             by_task = (astuple(engine.task(task).counts) for task in engine.task_ids[name])
             counts[name] = Counts(*map(sum, zip(*by_task, strict=True)))
-        stopped = not all(spout.exhausted for spout in engine.spouts.values())
-        return Report(counts, stopped, self._dead_letter_file)
+        stopped = self._unsettled > 0 or not all(
+            spout.exhausted for spout in engine.spouts.values()
+        )
+        metrics = {
+            name: [engine.task(task).component.metrics for task in tasks]
+            for name, tasks in engine.task_ids.items()
+        }
+        return Report(counts, metrics, stopped, self._dead_letter_file)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

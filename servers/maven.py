@@ -1,0 +1,30 @@
+"""Jars from Maven Central, kept in the user's cache folder."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rainband-servers"
+_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+
+
+def fetch_jars(folder: Path, *artifacts: str) -> None:
+    """Fill `folder`, unless it exists, with each "group:name:version" and all that it needs."""
+    if folder.exists():
+        return
+    dependencies = "".join(
+        "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>"
+        "</dependency>".format(*artifact.split(":"))
+        for artifact in artifacts
+    )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        Path(scratch, "pom.xml").write_text(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId>"
+            "<artifactId>jars</artifactId><version>1</version>"
+            f"<dependencies>{dependencies}</dependencies></project>"
+        )
+        command = ["mvn", "-B", "-q", _COPY, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
+        subprocess.run(command, cwd=scratch, check=True)
+        Path(scratch, "jars").rename(folder)

@@ -1,0 +1,96 @@
+"""Runs daemons where nothing outside can reach them, and where none can be left behind.
+
+The sandbox has its own network, with only loopback, and its own process ids. When its first
+process ends, Linux ends all the others.
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_START_SECS = 120
+
+
+def run_in_sandbox(command: Sequence[str]) -> int:
+    """The command becomes the sandbox's first process, and must call `enter`."""
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    namespaces = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc", *as_root]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    signal.signal(signal.SIGINT, lambda *_: None)  # The command inside decides what Ctrl-C means.
+    return subprocess.call(["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *command])
+
+
+def enter() -> None:
+    if os.getpid() != 1 or [name for _, name in socket.if_nameindex() if _has_route(name)]:
+        sys.exit("Refusing to start servers outside a namespace of their own.")
+    socket.sethostname("localhost")
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+def _has_route(interface: str) -> bool:
+    return f"\n{interface}\t" in Path("/proc/net/route").read_text()
+
+
+@dataclass
+class Daemon:
+    """Its process id is in NAME.pid. If it dies it is restarted, once NAME.down is absent."""
+
+    name: str
+    command: Sequence[str]
+    port: int
+    hidden: Sequence[Path] = ()
+    """Folders that look empty to it."""
+    process: subprocess.Popen[bytes] | None = field(default=None, repr=False)
+
+    def start(self, folder: Path, environment: Mapping[str, str]) -> None:
+        hide = 'while [ "$1" != -- ]; do mount -t tmpfs none "$1"; shift; done; shift; exec "$@"'
+        command = ["unshare", "--mount", "sh", "-c", hide, "sh", *map(str, self.hidden), "--"]
+        with (folder / f"{self.name}.out").open("ab") as output:
+            self.process = subprocess.Popen(
+                [*command, *self.command],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        (folder / f"{self.name}.pid").write_text(str(self.process.pid))
+
+    def await_port(self, folder: Path) -> None:
+        deadline = time.monotonic() + _START_SECS
+        while self.process and self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.2)
+        sys.exit(f"{self.name} did not start:\n{(folder / f'{self.name}.out').read_text()}")
+
+
+def supervise(
+    command: Sequence[str], daemons: Sequence[Daemon], folder: Path, environment: Mapping[str, str]
+) -> int:
+    """Run a command to its end. Meanwhile restart daemons, and reap orphans as init must."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+    main = subprocess.Popen(command)
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == main.pid:
+            main.returncode = os.waitstatus_to_exitcode(status)
+            return main.returncode
+        for daemon in daemons:
+            if daemon.process and daemon.process.pid == pid:
+                daemon.process.returncode, daemon.process = status, None
+            if not daemon.process and not (folder / f"{daemon.name}.down").exists():
+                daemon.start(folder, environment)
+        time.sleep(0 if pid else 0.1)

@@ -1,0 +1,167 @@
+"""Runs a command, by default a shell, beside a real Apache Storm cluster.
+
+    python -m servers.storm [COMMAND...]
+
+It needs Linux, Java 17, Maven and OpenSSL. Storm listens on every interface and Nimbus runs
+anyone's code, so the cluster and the command share a network that nothing else can reach.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from servers import sandbox
+from servers.maven import CACHE, fetch_jars
+from servers.sandbox import Daemon
+
+VERSION = os.environ.get("STORM_VERSION", "2.8.3")
+HOME = CACHE / f"storm-{VERSION}"
+NIMBUS_PORT, NIMBUS_TLS_PORT, ZOOKEEPER_PORT, DRPC_PORT = 6627, 6626, 2181, 3772
+
+_PROJECT = Path(__file__).resolve().parents[1]
+_SMALL_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+_STORE_PASSWORD = "for-tests"
+
+_SETTINGS = {
+    "storm.local.hostname": "127.0.0.1",
+    **dict.fromkeys(["storm.zookeeper.servers", "nimbus.seeds", "drpc.servers"], ("127.0.0.1",)),
+    "nimbus.thrift.tls.port": NIMBUS_TLS_PORT,
+    "nimbus.thrift.tls.server.keystore.password": _STORE_PASSWORD,
+    "nimbus.thrift.tls.server.truststore.password": _STORE_PASSWORD,
+    # Small enough for two cores.
+    "worker.heap.memory.mb": 384,
+    "worker.childopts": "-Xmx%HEAP-MEM%m -XX:+UseSerialGC",
+    "topology.worker.logwriter.childopts": f"-Xmx32m {' '.join(_SMALL_JVM)}",
+    "topology.bolt.wait.progressive.level2.count": 0,
+    "topology.bolt.wait.progressive.level3.sleep.millis": 5,
+    "topology.spout.wait.progressive.level3.sleep.millis": 10,
+    # Quick to notice a death, and to forgive it.
+    "nimbus.monitor.freq.secs": 2,
+    "nimbus.task.timeout.secs": 15,
+    "nimbus.task.launch.secs": 40,
+    "supervisor.monitor.frequency.secs": 1,
+    "supervisor.worker.timeout.secs": 15,
+    "supervisor.worker.shutdown.sleep.secs": 1,
+    "task.refresh.poll.secs": 2,
+    "storm.zookeeper.session.timeout": 8000,
+    "blacklist.scheduler.tolerance.count": 1000,
+    "executor.metrics.frequency.secs": 2,
+}
+_LOGGING = """<Configuration><Appenders><File name="file" fileName="{file}">
+<PatternLayout pattern="%d{{HH:mm:ss.SSS}} %p %c{{1}} %m%n"/></File></Appenders>
+<Loggers><Root level="info"><AppenderRef ref="file"/></Root></Loggers></Configuration>"""
+
+
+def main(command: list[str]) -> int:
+    if os.getpid() == 1 and "RAINBAND_CLUSTER" in os.environ:
+        return _serve(command, Path(os.environ["RAINBAND_CLUSTER"]))
+    if missing := [
+        tool for tool in ("java", "mvn", "openssl", "unshare") if not shutil.which(tool)
+    ]:
+        sys.exit(f"The cluster needs {', '.join(missing)}: install that first.")
+    client, server = (f"org.apache.storm:storm-{part}:{VERSION}" for part in ("client", "server"))
+    fetch_jars(HOME / "lib-worker", client)
+    fetch_jars(HOME / "lib", client, server)
+    with tempfile.TemporaryDirectory(prefix="storm-") as folder:
+        os.environ["RAINBAND_CLUSTER"] = folder
+        return sandbox.run_in_sandbox([sys.executable, "-m", "servers.storm", *command])
+
+
+def _serve(command: list[str], folder: Path) -> int:
+    sandbox.enter()
+    for name in ("user", "tls", "log4j2", "logs"):
+        (folder / name).mkdir()
+    _make_certificates(folder / "tls")
+    logs = {
+        "cluster": "${sys:storm.log.dir}",
+        "worker": "${sys:workers.artifacts}/${sys:storm.id}/${sys:worker.port}",
+    }
+    for name, place in logs.items():
+        (folder / "log4j2" / f"{name}.xml").write_text(
+            _LOGGING.format(file=f"{place}/${{sys:logfile.name}}")
+        )
+
+    # Workers get the system's bare Python, and cannot see the project or the command's files.
+    java_home = Path(shutil.which("java") or "").resolve().parents[1]
+    environment = {"JAVA_HOME": str(java_home), "PATH": f"{java_home}/bin:/usr/bin:/bin"}
+    zookeeper, *others = daemons = _daemons(folder, hidden=[folder / "user", _PROJECT])
+    for group in ([zookeeper], others):
+        for daemon in group:
+            daemon.start(folder, environment)
+        for daemon in group:
+            daemon.await_port(folder)
+
+    os.environ |= {"RAINBAND_STORM": f"127.0.0.1:{NIMBUS_PORT}", "TMPDIR": str(folder / "user")}
+    print(
+        f"Storm {VERSION} is at 127.0.0.1:{NIMBUS_PORT}; logs are in {folder}/logs.",
+        file=sys.stderr,
+    )
+    return sandbox.supervise(
+        command or [os.environ.get("SHELL", "sh")], daemons, folder, environment
+    )
+
+
+def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
+    def java(name: str, *main: str, settings: dict[str, object] | None = None) -> list[str]:
+        own = {
+            "storm.local.dir": str(folder / name),
+            "storm.log4j2.conf.dir": str(folder / "log4j2"),
+            "nimbus.thrift.tls.server.keystore.path": str(folder / "tls" / "server.p12"),
+            "nimbus.thrift.tls.server.truststore.path": str(folder / "tls" / "trusted.p12"),
+        }
+        (folder / f"{name}.yaml").write_text(json.dumps(_SETTINGS | own | (settings or {})))
+        properties = {
+            "storm.home": HOME,
+            "storm.log.dir": folder / "logs",
+            "storm.conf.file": folder / f"{name}.yaml",
+            "log4j.configurationFile": folder / "log4j2" / "cluster.xml",
+            "logfile.name": f"{name}.log",
+            "daemon.name": name,
+            "java.io.tmpdir": folder,
+        }
+        flags = [f"-D{key}={value}" for key, value in properties.items()]
+        return ["java", "-Xmx256m", *_SMALL_JVM, *flags, "-cp", f"{HOME}/lib/*", *main]
+
+    def supervisor(number: int) -> Daemon:
+        name, port = f"supervisor{number}", 6627 + number
+        slots = [6700 + 10 * number + slot for slot in range(3)]
+        settings = {"supervisor.thrift.port": port, "supervisor.slots.ports": slots}
+        main = "org.apache.storm.daemon.supervisor.Supervisor"
+        return Daemon(name, java(name, main, settings=settings), port, hidden)
+
+    (folder / "zoo.cfg").write_text(
+        f"dataDir={folder}/zookeeper\nclientPort={ZOOKEEPER_PORT}\ntickTime=1000\n"
+        "maxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n"
+    )
+    zookeeper = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
+    return [
+        Daemon("zookeeper", java("zookeeper", zookeeper, "zoo.cfg"), ZOOKEEPER_PORT),
+        Daemon("nimbus", java("nimbus", "org.apache.storm.daemon.nimbus.Nimbus"), NIMBUS_PORT),
+        Daemon("drpc", java("drpc", str(_PROJECT / "servers" / "DrpcServer.java")), DRPC_PORT),
+        supervisor(1),
+        supervisor(2),
+    ]
+
+
+def _make_certificates(folder: Path) -> None:
+    """Self-signed ones: server.pem for Nimbus, and client.pem with client.key for its users."""
+    commands = [
+        f"openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN={name} -out {name}.pem "
+        f"-keyout {name}.key -addext subjectAltName=IP:127.0.0.1"
+        for name in ("server", "client")
+    ] + [
+        "openssl pkcs12 -export -in server.pem -inkey server.key -out server.p12 "
+        f"-passout pass:{_STORE_PASSWORD}",
+        "keytool -importcert -noprompt -file client.pem -keystore trusted.p12 "
+        f"-storepass {_STORE_PASSWORD}",
+    ]
+    for command in commands:
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

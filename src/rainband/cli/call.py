@@ -1,0 +1,31 @@
+"""`rainband call`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+import rainband
+from rainband.cli.storm_options import storm_options
+from rainband.cli.terminal import printable
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS
+
+if TYPE_CHECKING:
+    from rainband.engines.storm import Cluster
+
+
+@click.command()
+@click.argument("function")
+@click.argument("args", default="")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=DEFAULT_TIMEOUT_SECS,
+    metavar="SECS",
+    help="How long to wait for the answer.  [default: 60]",
+)
+@storm_options(required=False)
+def call(function: str, args: str, timeout: float, cluster: "Cluster | None") -> None:
+    """Ask a running topology's function, on this machine or on Storm."""
+    result = rainband.call(function, args, storm=cluster, timeout=timeout)
+    print(printable(result) if sys.stdout.isatty() else result)

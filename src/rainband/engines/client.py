@@ -1,0 +1,35 @@
+"""Calls a running topology's function, on either engine."""
+
+from typing import TYPE_CHECKING
+
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
+from rainband.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from rainband.engines.storm import Cluster
+
+
+def call(
+    function: str,
+    args: object = "",
+    *,
+    storm: "str | Cluster | None" = None,
+    timeout: float = DEFAULT_TIMEOUT_SECS,
+) -> str:
+    """Ask a job on this machine, or a topology on the cluster whose Nimbus is at `storm`.
+
+    Arguments that are not text are sent as JSON.
+
+    Raises:
+        CallError: The topology failed or did not answer. The message has the cause.
+    """
+    from rainband.engines.local.callers import call_local_job
+    from rainband.engines.storm import Cluster
+
+    try:
+        text = as_call_text(args)
+    except ValueError as error:
+        raise UsageError(f"These arguments cannot be sent: {error}.") from None
+    if storm is None:
+        return call_local_job(function, text, timeout)
+    return (Cluster(storm) if isinstance(storm, str) else storm).call(function, text, timeout)

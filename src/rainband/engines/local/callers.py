@@ -1,0 +1,101 @@
+"""Lets the same user's other processes call an embedded job's functions.
+
+A job listens on a local socket, never the network, and lists it in a folder only its user can read.
+"""
+
+import json
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
+from pathlib import Path
+from typing import Any
+
+from rainband.core.calls import MAX_TEXT_BYTES
+from rainband.core.errors import CallError, RainbandError, UsageError
+from rainband.engines.local.switchboard import LocalSwitchboard
+
+_MAX_MESSAGE_BYTES = 8 * MAX_TEXT_BYTES
+
+
+def _jobs_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rainband" / "jobs"
+
+
+@contextmanager
+def taking_calls(switchboard: LocalSwitchboard) -> Iterator[None]:
+    if not switchboard.functions:
+        yield
+        return
+    key = secrets.token_hex()
+    listing = _jobs_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+    with Listener(backlog=128, authkey=key.encode()) as listener:
+        entry = {"address": listener.address, "key": key, "functions": switchboard.functions}
+        try:
+            listing.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            listing.touch(mode=0o600)
+            listing.write_text(json.dumps(entry))
+        except OSError as error:
+            raise UsageError(
+                f"Callers find a job through {listing.parent}, which cannot be written "
+                f"({error.strerror}): set XDG_CACHE_HOME to another folder."
+            ) from None
+        threading.Thread(target=_accept, args=[listener, switchboard, listing], daemon=True).start()
+        try:
+            yield
+        finally:
+            listing.unlink(missing_ok=True)
+            with suppress(OSError, EOFError):
+                Client(listener.address).close()  # Wakes the thread, which then ends.
+
+
+def call_local_job(function: str, args: str, timeout: float) -> str:
+    jobs = list(_running_jobs())
+    offering = [job for job in jobs if function in job["functions"]]
+    if len(offering) > 1:
+        raise UsageError(f"{len(offering)} running jobs have {function!r}: stop all but one.")
+    if not offering:
+        known = sorted({name for job in jobs for name in job["functions"]})
+        fix = f"use one of {known}" if known else "start one, or name a cluster with --storm"
+        raise UsageError(f"No job on this machine has the function {function!r}: {fix}.")
+    try:
+        with Client(offering[0]["address"], authkey=offering[0]["key"].encode()) as job:
+            job.send_bytes(json.dumps([function, args, timeout]).encode())
+            reply = json.loads(job.recv_bytes())
+    except (OSError, EOFError):
+        raise CallError("The call failed: the job has ended") from None
+    if "error" in reply:
+        raise CallError(reply["error"])
+    return str(reply["result"])
+
+
+def _running_jobs() -> Iterator[dict[str, Any]]:
+    for listing in _jobs_folder().glob("*.json"):
+        try:
+            job = json.loads(listing.read_text())
+            Client(job["address"]).close()
+        except (ConnectionRefusedError, FileNotFoundError):  # It was killed.
+            listing.unlink(missing_ok=True)
+        except ValueError:  # It is only just starting.
+            continue
+        else:
+            yield job
+
+
+def _accept(listener: Listener, switchboard: LocalSwitchboard, listing: Path) -> None:
+    while listing.exists():
+        with suppress(OSError, EOFError, AuthenticationError):
+            caller = listener.accept()
+            threading.Thread(target=_serve, args=[caller, switchboard], daemon=True).start()
+
+
+def _serve(caller: "Connection[Any, Any]", switchboard: LocalSwitchboard) -> None:
+    with caller, suppress(OSError, EOFError):
+        try:
+            reply = {"result": switchboard.call(*json.loads(caller.recv_bytes(_MAX_MESSAGE_BYTES)))}
+        except RainbandError as error:
+            reply = {"error": str(error)}
+        caller.send_bytes(json.dumps(reply).encode())

@@ -1,0 +1,65 @@
+"""The calls of an embedded topology's functions."""
+
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from itertools import count
+
+from rainband.core.calls import Call
+from rainband.core.errors import CallError, UsageError
+
+
+class LocalSwitchboard:
+    """Any thread may place a call."""
+
+    def __init__(self, functions: Iterable[str]) -> None:
+        self._waiting: dict[str, deque[Call]] = {name: deque() for name in functions}
+        self._answers: dict[str, Future[str]] = {}
+        self._numbers = count(1)
+        self._closed = False
+
+    @property
+    def functions(self) -> list[str]:
+        return list(self._waiting)
+
+    def call(self, function: str, args: str, timeout: float) -> str:
+        return self.wait(self.place(function, args), timeout)
+
+    def place(self, function: str, args: str) -> Future[str]:
+        if function not in self._waiting:
+            raise UsageError(f"There is no function {function!r}: use one of {self.functions}.")
+        request = str(next(self._numbers))
+        answer = self._answers[request] = Future()
+        answer.add_done_callback(lambda _: self._answers.pop(request))
+        self._waiting[function].append(Call(args, request))
+        if self._closed:
+            self.close()
+        return answer
+
+    def wait(self, answer: Future[str], timeout: float) -> str:
+        try:
+            return answer.result(timeout)
+        except TimeoutError:
+            answer.cancel()
+            raise CallError(f"The call timed out: there was no answer in {timeout:g} s.") from None
+
+    def close(self) -> None:
+        self._closed = True
+        for request in list(self._answers):
+            self.refuse(request, "the job has ended")
+
+    def take(self, function: str) -> Call | None:
+        waiting = self._waiting[function]
+        while waiting:
+            if (call := waiting.popleft()).request in self._answers:
+                return call
+        return None
+
+    def answer(self, request: str, result: str) -> None:
+        with suppress(KeyError, InvalidStateError):
+            self._answers[request].set_result(result)
+
+    def refuse(self, request: str, cause: str) -> None:
+        with suppress(KeyError, InvalidStateError):
+            self._answers[request].set_exception(CallError(f"The call failed: {cause}"))

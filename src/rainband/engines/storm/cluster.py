@@ -1,0 +1,171 @@
+"""A Storm cluster, as its user manages it."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS
+from rainband.core.errors import CallError, ClusterError, UsageError
+from rainband.core.settings import TIMEOUT
+from rainband.engines.storm import protocol, submission
+from rainband.engines.storm.drpc import drpc_servers, execute
+from rainband.engines.storm.nimbus import Nimbus, TopologyInfo, TopologySummary
+from rainband.engines.storm.packing import Packing
+from rainband.engines.storm.status import TaskStats, Watcher, functions_on, reachable
+from rainband.engines.storm.thrift import Address, Tls
+
+NIMBUS_PORT = 6627
+START_SECS = 300.0
+_POLL_SECS = 0.3
+_SILENCE_SECS = 120
+
+
+class Stats(NamedTuple):
+    summary: TopologySummary
+    info: TopologyInfo
+    """What Nimbus knows, and Storm's UI shows."""
+    tasks: dict[int, TaskStats | None]
+    """What each Python task says, or None if it did not answer."""
+
+
+class Cluster:
+    """Each method makes its own connection, and raises `ClusterError` if Nimbus does not answer.
+
+    Args:
+        address: Nimbus's HOST:PORT, or tls://HOST:PORT.
+        tls: The certificates for that.
+    """
+
+    def __init__(self, address: str, tls: Tls | None = None) -> None:
+        try:
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if not parts.hostname or parts.scheme not in ("", "tls") or parts.username:
+                raise ValueError
+            self._address = Address(parts.hostname, parts.port or NIMBUS_PORT)
+        except ValueError:
+            raise UsageError(
+                "Give Nimbus's Thrift address as HOST:PORT or tls://HOST:PORT."
+            ) from None
+        self._tls = tls or (Tls() if parts.scheme == "tls" else None)
+
+    def submit(
+        self,
+        file: str,
+        *,
+        config: Mapping[str, Any] | None = None,
+        packing: Packing | None = None,
+        timeout: float = START_SECS,
+    ) -> str:
+        """Start the topology in `FILE.py` or `FILE.py:NAME`, and return its name once it runs.
+
+        A topology that cannot start is removed again.
+        """
+        with self._nimbus() as nimbus:
+            name = submission.submit(nimbus, file, config or {}, packing or Packing())
+            try:
+                submission.await_start(Watcher(nimbus, name), timeout)
+            except ClusterError:
+                with suppress(ClusterError):
+                    _remove(nimbus, name)
+                raise
+        return name
+
+    def topologies(self) -> list[TopologySummary]:
+        with self._nimbus() as nimbus:
+            return sorted(nimbus.topologies(), key=lambda each: each.name)
+
+    def stats(self, name: str) -> Stats:
+        with self._nimbus() as nimbus:
+            watcher = Watcher(nimbus, name)
+            return Stats(watcher.summary, info := watcher.info(), watcher.task_stats(info))
+
+    def await_finish(self, name: str) -> Stats:
+        """Wait until the spouts are done and every bolt has finished. It takes a DRPC server."""
+        answered_at = time.monotonic()
+        while True:
+            tasks = (stats := self.stats(name)).tasks.values()
+            if tasks and all(each and each.state == "finished" for each in tasks):
+                return stats
+            if any(tasks):
+                answered_at = time.monotonic()
+            elif time.monotonic() - answered_at > _SILENCE_SECS:
+                raise ClusterError(f"{name} is still there, but no DRPC server reaches its tasks.")
+            time.sleep(_POLL_SECS)
+
+    def activate(self, name: str) -> None:
+        with self._nimbus(leader=True) as nimbus:
+            nimbus.activate(Watcher(nimbus, name).summary.name)
+
+    def deactivate(self, name: str) -> None:
+        """Pause the spouts. Tuples that are under way still settle."""
+        with self._nimbus(leader=True) as nimbus:
+            nimbus.deactivate(Watcher(nimbus, name).summary.name)
+
+    def kill(self, name: str, wait: float | None = None) -> None:
+        """Pause the spouts, give their tuples `wait` seconds to settle, and remove the topology.
+
+        By default they get the message timeout.
+        """
+        with self._nimbus(leader=True) as nimbus:
+            watcher = Watcher(nimbus, name)
+            if watcher.summary.status == "ACTIVE":
+                nimbus.deactivate(name)
+            _drain(watcher, wait)
+            _remove(nimbus, name)
+
+    def rebalance(
+        self, name: str, workers: int | None = None, executors: Mapping[str, int] | None = None
+    ) -> None:
+        """Spread the same tasks anew, and return when they run. Those that move restart."""
+        with self._nimbus(leader=True) as nimbus:
+            watcher = Watcher(nimbus, name)
+            components = sorted({each.component for each in watcher.info().executors})
+            for unknown in set(executors or ()).difference(components):
+                raise UsageError(f"{name} has no component {unknown!r}: use one of {components}.")
+            nimbus.rebalance(name, workers, executors or {})
+            _wait_until(lambda: Watcher(nimbus, name).summary.status != "REBALANCING", START_SECS)
+            _wait_until(lambda: watcher.has_started(watcher.info()), START_SECS)
+
+    def call(self, function: str, args: str, timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
+        with self._nimbus() as nimbus:
+            servers = reachable(drpc_servers(nimbus.conf(), "drpc.port"), nimbus)
+            offered = list(functions_on(nimbus).values())
+        known = sorted(name for names in offered for name in names or ())
+        if function not in known and None not in offered:
+            fix = f"use one of {known}" if known else "submit one that has"
+            raise UsageError(f"No topology has the function {function!r}: {fix}.")
+        try:
+            return execute(servers, function, args, timeout)
+        except TimeoutError:
+            raise CallError(f"The call timed out: there was no answer in {timeout:g} s.") from None
+
+    def _nimbus(self, *, leader: bool = False) -> "closing[Nimbus]":
+        nimbus = Nimbus(self._address, self._tls)
+        if leader:
+            nimbus.move_to_leader()
+        return closing(nimbus)
+
+
+def _drain(watcher: Watcher, secs: float | None) -> None:
+    def has_settled() -> bool:
+        info = watcher.info()
+        stats = watcher.task_stats(info).values()
+        is_known = all(stats) and all(map(watcher.is_python, info.executors))
+        return is_known and not any(each and (each.pending or each.is_active) for each in stats)
+
+    if secs is None:
+        secs = watcher.conf.get(protocol.TIMEOUT_KEY) or watcher.conf.get(TIMEOUT) or 0
+    _wait_until(has_settled, secs)
+
+
+def _remove(nimbus: Nimbus, name: str) -> None:
+    nimbus.kill(name)
+    _wait_until(lambda: name not in (each.name for each in nimbus.topologies()), START_SECS)
+
+
+def _wait_until(holds: Callable[[], bool], secs: float) -> None:
+    deadline = time.monotonic() + secs
+    while time.monotonic() < deadline and not holds():
+        time.sleep(_POLL_SECS)

@@ -1,0 +1,167 @@
+"""Nimbus's Thrift service, with names in place of the field ids of storm.thrift."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+from rainband.core.errors import ClusterError
+from rainband.engines.storm.thrift import Address, Connection, Map, RemoteError, Struct, Tls
+
+_CHUNK_BYTES = 300_000
+_ANSWER_SECS = 90
+_ACTIVE = 1
+_ALL_TIME = ":all-time"
+
+
+class NimbusRefusalError(ClusterError):
+    """Nimbus was reached, and said no."""
+
+
+class TopologySummary(NamedTuple):
+    id: str
+    name: str
+    status: str
+    workers: int
+    tasks: int
+    uptime_secs: int
+
+
+class StormError(NamedTuple):
+    component: str
+    time: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Its counts are of Storm's tuples, each of which is a frame between Python components."""
+
+    component: str
+    tasks: range
+    worker: Address
+    uptime_secs: int
+    emitted: Mapping[str, int]
+    """By stream."""
+    acked: int
+    failed: int
+
+
+class TopologyInfo(NamedTuple):
+    executors: list[Executor]
+    errors: list[StormError]
+    """Oldest first."""
+
+
+class Nimbus:
+    def __init__(self, address: Address, tls: Tls | None) -> None:
+        self.address, self._tls = address, tls
+        self._connection: Connection | None = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def move_to_leader(self) -> None:
+        """Only the leader takes orders. A lone Nimbus may be behind a tunnel, so it is kept."""
+        nimbuses = self._call("getClusterInfo")[4]
+        for each in nimbuses if len(nimbuses) > 1 else ():
+            host, port, is_leader = each[1], each.get(6, 0) if self._tls else each[2], each[4]
+            if is_leader:
+                with suppress(OSError), closing(Connection(Address(host, port), 5, self._tls)):
+                    self.close()
+                    self.address = Address(host, port)
+
+    def conf(self) -> dict[str, Any]:
+        """It may hold passwords."""
+        return dict(json.loads(self._call("getNimbusConf")))
+
+    def topologies(self) -> list[TopologySummary]:
+        return [
+            TopologySummary(
+                each[1], each[2], each[7], workers=each[5], tasks=each[3], uptime_secs=each[6]
+            )
+            for each in self._call("getTopologySummaries")
+        ]
+
+    def topology_conf(self, topology_id: str) -> dict[str, Any]:
+        return dict(json.loads(self._call("getTopologyConf", topology_id)))
+
+    def topology_info(self, topology_id: str) -> TopologyInfo:
+        info = self._call("getTopologyInfo", topology_id)
+        errors = [StormError(name, each[2], each[1]) for name, some in info[6] for each in some]
+        executors = [_executor(each) for each in info[4] if not each[2].startswith("__")]
+        return TopologyInfo(
+            sorted(executors, key=lambda each: each.tasks.start),
+            sorted(errors, key=lambda each: each.time),
+        )
+
+    def has_blob(self, key: str) -> bool:
+        try:
+            if self._call("getBlobMeta", key)[2]:
+                return True
+            self._call("deleteBlob", key)  # It has no version, so its upload was cut short.
+        except NimbusRefusalError:
+            pass
+        return False
+
+    def upload_blob(self, key: str, content: IO[bytes]) -> None:
+        session = self._call("beginCreateBlob", key, Struct.of([]))
+        for chunk in _chunks(content):
+            self._call("uploadBlobChunk", session, chunk)
+        self._call("finishBlobUpload", session)
+        self._call("createStateInZookeeper", key)
+
+    def submit(self, name: str, code: IO[bytes], conf: Mapping[str, Any], graph: Struct) -> None:
+        location = self._call("beginFileUpload")
+        for chunk in _chunks(code):
+            self._call("uploadChunk", location, chunk)
+        self._call("finishFileUpload", location)
+        options = Struct.of(_ACTIVE)
+        self._call("submitTopologyWithOpts", name, location, json.dumps(conf), graph, options)
+
+    def activate(self, name: str) -> None:
+        self._call("activate", name)
+
+    def deactivate(self, name: str) -> None:
+        self._call("deactivate", name)
+
+    def kill(self, name: str) -> None:
+        self._call("killTopologyWithOpts", name, Struct.of(0))
+
+    def rebalance(self, name: str, workers: int | None, executors: Mapping[str, int]) -> None:
+        self._call("rebalance", name, Struct.of(0, workers, Map(executors.items()) or None))
+
+    def _call(self, method: str, *args: Any) -> Any:
+        try:
+            self._connection = self._connection or Connection(self.address, _ANSWER_SECS, self._tls)
+            return self._connection.call(method, *args)
+        except RemoteError as error:
+            raise NimbusRefusalError(f"Nimbus refused: {error}") from None
+        except OSError as error:
+            self.close()
+            hint = "its certificates" if self._tls else "whether it needs tls://"
+            raise ClusterError(
+                f"Nimbus did not answer at {self.address} ({error.strerror or error}): "
+                f"check the address, and {hint}."
+            ) from None
+
+
+def _executor(summary: Struct) -> Executor:
+    stats = summary.get(7)
+    emitted = dict(dict(stats[1]).get(_ALL_TIME, ())) if stats else {}
+    of_its_kind = next(iter(stats[3].values())) if stats else {}
+    acked, failed = (
+        sum(count for _, count in dict(of_its_kind.get(field, ())).get(_ALL_TIME, ()))
+        for field in (1, 2)
+    )
+    tasks = range(summary[1][1], summary[1][2] + 1)
+    worker = Address(summary[3], summary[4])
+    return Executor(summary[2], tasks, worker, summary[5], emitted, acked, failed)
+
+
+def _chunks(content: IO[bytes]) -> Iterator[bytes]:
+    content.seek(0)
+    return iter(lambda: content.read(_CHUNK_BYTES), b"")

@@ -1,0 +1,117 @@
+"""How a topology on a cluster is doing, by Nimbus's counters and by its tasks' own."""
+
+import json
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.core.runtime.task import Counts
+from rainband.engines.storm import protocol
+from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers, execute
+from rainband.engines.storm.nimbus import Executor, Nimbus, StormError, TopologyInfo
+from rainband.engines.storm.thrift import Address
+
+_ASKED_AT_ONCE = 16
+_ANSWER_SECS = 3
+_SETTLING_SECS = 3
+
+
+@dataclass(frozen=True)
+class TaskStats:
+    """Counts are of tuples, since the task's process started."""
+
+    task: int
+    component: str
+    state: str
+    """"starting", "running" or "finished"."""
+    counts: Counts
+    pending: int
+    is_active: bool
+    """Whether it is a spout that may emit more."""
+    metrics: dict[str, Any]
+    pid: int
+
+
+class Watcher:
+    def __init__(self, nimbus: Nimbus, name: str) -> None:
+        running = {each.name: each for each in nimbus.topologies()}
+        if name not in running:
+            fix = f"use one of {sorted(running)}" if running else "none is running"
+            raise UsageError(f"The cluster has no topology {name!r}: {fix}.")
+        self.summary = running[name]
+        self._nimbus = nimbus
+        self.conf = nimbus.topology_conf(self.summary.id)
+        conf = nimbus.conf() | self.conf
+        self._callers_side = reachable(drpc_servers(conf, "drpc.port"), nimbus)
+        self._workers_side = reachable(drpc_servers(conf, "drpc.invocations.port"), nimbus)
+
+    def info(self) -> TopologyInfo:
+        return self._nimbus.topology_info(self.summary.id)
+
+    def is_python(self, executor: Executor) -> bool:
+        return executor.component in self.conf.get(protocol.PYTHON_COMPONENTS_KEY, ())
+
+    def task_stats(self, info: TopologyInfo) -> dict[int, TaskStats | None]:
+        """For each Python task, or None if it did not answer. It takes a DRPC server to ask."""
+        tasks = [task for each in filter(self.is_python, info.executors) for task in each.tasks]
+        with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
+            return dict(zip(tasks, pool.map(self._ask, tasks), strict=True))
+
+    def has_started(self, info: TopologyInfo) -> bool:
+        ours = list(filter(self.is_python, info.executors))
+        others = (each for each in info.executors if not self.is_python(each))
+        if not info.executors or any(each.uptime_secs < _SETTLING_SECS for each in others):
+            return False
+        if all(each.emitted.get(protocol.READY_STREAM, 0) >= len(each.tasks) for each in ours):
+            return True
+        # Nimbus may hear from workers only once a minute, and tasks answer sooner.
+        is_up = all(each.uptime_secs or each.emitted for each in ours) or self._ask(
+            ours[0].tasks[0]
+        )
+        return bool(is_up) and all(
+            each and each.state != "starting" for each in self.task_stats(info).values()
+        )
+
+    def _ask(self, task: int) -> TaskStats | None:
+        function = protocol.stats_function(self.summary.id, task)
+        try:
+            fields = json.loads(execute(self._callers_side, function, "", _ANSWER_SECS))
+        except RainbandError:
+            return None
+        except TimeoutError:
+            # Take the question back, or it would hold one of the server's threads for minutes.
+            with closing(DrpcSwitchboard(self._workers_side)) as calls:
+                if call := calls.take(function):
+                    calls.refuse(call.request, "the task did not answer")
+            return None
+        return TaskStats(**fields | {"counts": Counts(**fields["counts"])})
+
+
+def reachable(servers: Sequence[Address], nimbus: Nimbus) -> list[Address]:
+    """What the cluster calls its own machine is, from here, the one that Nimbus is on."""
+    own = ("localhost", "127.0.0.1", "::1")
+    return [
+        each._replace(host=nimbus.address.host) if each.host in own else each for each in servers
+    ]
+
+
+def functions_on(nimbus: Nimbus) -> dict[str, list[str] | None]:
+    """By topology, or None for one that is not Rainband's."""
+    return {
+        each.name: nimbus.topology_conf(each.id).get(protocol.FUNCTIONS_KEY)
+        for each in nimbus.topologies()
+    }
+
+
+def error_text(error: StormError) -> str:
+    """Without the Java stack that Storm adds."""
+    lines = [line for line in error.text.splitlines() if not re.match(r"\s+(at |\.\.\. \d)", line)]
+    text = "\n".join(filter(str.strip, lines))
+    for marker in (protocol.CANNOT_START, "Shell Process Exception:"):
+        if marker in text:
+            return text.partition(marker)[2].strip()
+    return text

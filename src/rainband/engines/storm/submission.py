@@ -1,0 +1,96 @@
+"""Sends a topology to Nimbus, and sees that it starts."""
+
+import logging
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rainband.core.errors import ClusterError, UsageError
+from rainband.core.loading import load_topology
+from rainband.core.plan import Plan, make_plan
+from rainband.engines.storm import protocol
+from rainband.engines.storm.environment import Environment
+from rainband.engines.storm.graph import storm_conf, storm_topology
+from rainband.engines.storm.nimbus import Nimbus
+from rainband.engines.storm.packing import Packing, pack
+from rainband.engines.storm.status import Watcher, error_text, functions_on
+
+log = logging.getLogger(__name__)
+
+_POLL_SECS = 0.5
+
+
+def submit(nimbus: Nimbus, target: str, config: Mapping[str, Any], packing: Packing) -> str:
+    """Return the topology's name once Nimbus has it."""
+    known_modules = set(sys.modules)
+    loaded = load_topology(target)
+    modules = sys.modules.keys() - known_modules
+    plan = make_plan(loaded.topology, config)
+    storm_topology(plan, {})  # Refuses what cannot run on Storm, before anything is sent.
+    name, conf = str(plan.config["topology.name"]), storm_conf(plan)
+    nimbus.move_to_leader()
+    _check_room(nimbus, name, plan)
+    with tempfile.TemporaryDirectory() as scratch:
+        parcel = pack(loaded, plan, modules, config, packing, Path(scratch))
+        if parcel.environment.files:
+            blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
+            _add(conf, "topology.blobstore.map", {_upload_once(nimbus, parcel.environment): blob})
+            _add(conf, "topology.environment", {"PYTHONPATH": f"../{protocol.ENVIRONMENT}"})
+    nimbus.submit(name, parcel.code, conf, storm_topology(plan, parcel.scripts))
+    return name
+
+
+def await_start(watcher: Watcher, timeout: float) -> None:
+    """Return when every task is running, or raise `ClusterError` with the reason why not."""
+    deadline = time.monotonic() + timeout
+    while True:
+        info = watcher.info()
+        for error in info.errors:
+            # Rainband's tasks report other errors too, and carry on. Anything else is a crash.
+            if protocol.CANNOT_START in error.text or "Shell Process Exception" not in error.text:
+                raise ClusterError(
+                    f"{error.component!r} failed on its worker.\n{error_text(error)}"
+                )
+        if watcher.has_started(info):
+            return
+        if time.monotonic() > deadline:
+            placed = "its workers have not reported" if info.executors else "it was given no worker"
+            raise ClusterError(
+                f"The topology had not started after {timeout:g} s: {placed}. "
+                "See the Supervisors' logs, or allow longer with --timeout."
+            )
+        time.sleep(_POLL_SECS)
+
+
+def _check_room(nimbus: Nimbus, name: str, plan: Plan) -> None:
+    if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+        raise UsageError(f"Storm cannot use the name {name!r}: give --name letters, digits or -.")
+    if name in (each.name for each in nimbus.topologies()):
+        raise UsageError(f"{name} is already running: kill it first, or choose another --name.")
+    if plan.functions and not (
+        plan.config.get("drpc.servers") or nimbus.conf().get("drpc.servers")
+    ):
+        raise UsageError("The topology has functions, which need drpc.servers set on the cluster.")
+    for other, functions in functions_on(nimbus).items() if plan.functions else ():
+        if shared := set(functions or ()) & set(plan.functions):
+            raise UsageError(f"{other} already has the function {shared.pop()!r}: rename one.")
+
+
+def _upload_once(nimbus: Nimbus, environment: Environment) -> str:
+    key = environment.key()
+    if nimbus.has_blob(key):
+        log.info("The cluster already has these packages.")
+        return key
+    with tempfile.TemporaryFile() as archive:
+        environment.write(archive)
+        log.info("Uploading %.1f MB of packages.", archive.tell() / 1e6)
+        nimbus.upload_blob(key, archive)
+    return key
+
+
+def _add(conf: dict[str, Any], key: str, entries: Mapping[str, Any]) -> None:
+    conf[key] = {**entries, **(conf.get(key) or {})}

@@ -1,0 +1,1 @@
+"""One task of a topology, as a shell component of a Storm worker."""

@@ -1,0 +1,168 @@
+"""Storm, as a task's runtime sees it."""
+
+import json
+import logging
+import math
+import pickle
+import time
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rainband.core.errors import ComponentError
+from rainband.core.plan import Node, Plan
+from rainband.core.runtime.dead_letters import DeadLetter, append_dead_letter
+from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Lineage
+from rainband.core.streams import Row
+from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
+from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
+from rainband.engines.storm.thrift import decode_struct
+from rainband.engines.storm.worker.multilang import Pipe
+
+log = logging.getLogger(__name__)
+
+END_OF_INPUT = "."
+"""Sent in place of a frame by a task that has finished."""
+_AS_LONG = 1 << 32
+"""Storm 2.6 and later crash on a task id that parses as an Integer, and narrow a Long to one."""
+_HALT_REPORT_SECS = 30
+
+
+class StormHost:
+    """A receipt is Storm's id for the tuple that brought a frame."""
+
+    has_queues = True
+
+    def __init__(self, pipe: Pipe, plan: Plan, greeting: Mapping[str, Any]) -> None:
+        context = greeting["context"]
+        owners = sorted((int(task), name) for task, name in context["task->component"].items())
+        self.task_ids = {name: [task for task, of in owners if of == name] for name in plan.nodes}
+        self.task_id: int = context["taskid"]
+        self.node: Node = plan.nodes[context["componentid"]]
+        self.calls = DrpcSwitchboard(drpc_servers(greeting["conf"], "drpc.invocations.port"))
+        self.unsettled: set[str] = set()
+        self.unsendable = self.generation = 0
+        self._pipe, self._plan = pipe, plan
+        self._worker_folder = Path(greeting["pidDir"]).parent
+        self._local_tasks = _tasks_of_worker(self._worker_folder)
+        foreign = (name for name, node in plan.nodes.items() if node.is_foreign)
+        self._foreign_tasks = {ANY_FOREIGN_TASK}.union(*map(self.task_ids.__getitem__, foreign))
+        self._halted_at = -math.inf
+
+    now = staticmethod(time.monotonic)
+
+    def is_local(self, task: int) -> bool:
+        return task in self._local_tasks
+
+    def send_tracked(self, task: int, frame: Frame, root: int) -> int:
+        return self._emit(task, frame, {"id": f"{self.generation}-{root}"})
+
+    def root_of(self, tuple_id: str) -> int | None:
+        """The root that Storm is reporting on, unless an earlier instance of the spout sent it."""
+        generation, root = map(int, tuple_id.split("-"))
+        return root if generation == self.generation else None
+
+    def send(self, task: int, frame: Frame, anchors: Collection[str]) -> None:
+        self._emit(task, frame, {"anchors": [each for each in anchors if each in self.unsettled]})
+
+    def ack(self, receipt: str) -> None:
+        self._settle("ack", receipt)
+
+    def fail(self, receipt: str) -> None:
+        self._settle("fail", receipt)
+
+    abandon = fail
+    """Storm keeps a tuple until it is settled. Its spout knows that this one had timed out."""
+
+    def dead_letter(self, letter: DeadLetter) -> None:
+        path = (self._worker_folder / "artifacts").resolve() / f"dead-letters-{self.task_id}.jsonl"
+        append_dead_letter(path, letter)
+        log.error("A tuple went to the dead letters in %s: %s", path, letter.error)
+
+    def halt(self, error: ComponentError) -> None:
+        if self.now() - self._halted_at > _HALT_REPORT_SECS:
+            self._halted_at = self.now()
+            log.error("%s", error)
+
+    def say_ready(self) -> None:
+        self._send_emit({"stream": READY_STREAM}, b"[%d]" % self.task_id)
+
+    def say_finished(self) -> None:
+        readers = {each.bolt for each in self._plan.subscriptions if each.source == self.node.name}
+        for task in {
+            task for name in readers for task in self.task_ids[name]
+        } - self._foreign_tasks:
+            fields = {"stream": FRAME_STREAM, "task": task + _AS_LONG}
+            self._send_emit(fields, json.dumps([END_OF_INPUT]).encode())
+
+    def _settle(self, command: str, receipt: str) -> None:
+        if receipt in self.unsettled:  # Settling twice would end the worker.
+            self.unsettled.remove(receipt)
+            self._pipe.send({"command": command, "id": receipt})
+
+    def _emit(self, task: int, frame: Frame, fields: dict[str, Any]) -> int:
+        """Return how many of Storm's tuples that took."""
+        if task != ANY_FOREIGN_TASK:
+            fields["task"] = task + _AS_LONG
+        if task in self._foreign_tasks:
+            plain = list(self._encodable(frame, _as_plain))
+            for stream, _, values in plain:
+                self._send_emit(fields | {"stream": stream}, values)
+            return len(plain)
+        try:
+            content = pickle.dumps(frame, 5)
+        except Exception:
+            runs = [(stream, [row]) for stream, row, _ in self._encodable(frame, pickle.dumps)]
+            if not runs:
+                return 0
+            content = pickle.dumps(Frame(frame.sender, runs, _without_details(frame.lineage)), 5)
+        self._send_emit(fields | {"stream": FRAME_STREAM}, b'["%s"]' % b64encode(content))
+        return 1
+
+    def _encodable(self, frame: Frame, encode: Any) -> Iterator[tuple[str, Row, bytes]]:
+        """The rest become dead letters, since no replay would help."""
+        for stream, rows in frame.runs:
+            for row in rows:
+                try:
+                    content = encode(row)
+                except Exception as error:
+                    name, cause = self.node.name, f"it cannot be sent to another task: {error}"
+                    values = dict(zip(self.node.streams[stream].fields, row, strict=True))
+                    self.dead_letter(DeadLetter(name, name, stream, values, cause, "", ()))
+                    self.unsendable += 1
+                else:
+                    yield stream, row, content
+
+    def _send_emit(self, fields: Mapping[str, Any], values: bytes) -> None:
+        head = json.dumps({"command": "emit", "need_task_ids": False, **fields})[:-1]
+        self._pipe.send_json(b'%s, "tuple": %s}' % (head.encode(), values))
+
+
+def frame_in(message: Mapping[str, Any], plan: Plan) -> Frame:
+    """Only the topology's own Python tasks are trusted with pickles."""
+    if not plan.nodes[message["comp"]].is_foreign:
+        frame: Frame = pickle.loads(b64decode(message["tuple"][0]))
+        return frame
+    runs = [(message["stream"], [tuple(message["tuple"])])]
+    return Frame(message["task"], runs, Lineage(Attempt.FIRST))
+
+
+def _as_plain(row: Row) -> bytes:
+    return json.dumps(row, allow_nan=False, ensure_ascii=False).encode()
+
+
+def _without_details(lineage: Lineage) -> Lineage:
+    origins = (each._replace(id=str(each.id), values={}) for each in lineage.origins)
+    return lineage._replace(origins=tuple(origins))
+
+
+def _tasks_of_worker(folder: Path) -> set[int]:
+    """Multilang does not say which tasks share a worker, but the worker's heartbeat file does."""
+    for version in sorted(folder.glob("heartbeats/*.version"), reverse=True):
+        with suppress(OSError, LookupError):
+            (_, entry), *_ = decode_struct(version.with_suffix("").read_bytes())[1]
+            executors = decode_struct(entry[2].encode(errors="surrogateescape"))[3]
+            return {task for each in executors for task in range(each[1], each[2] + 1)}
+    return set()
