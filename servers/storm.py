@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 from servers import sandbox
@@ -66,6 +67,7 @@ def main(command: list[str]) -> int:
     client, server = (f"org.apache.storm:storm-{part}:{VERSION}" for part in ("client", "server"))
     fetch_jars(HOME / "lib-worker", client)
     fetch_jars(HOME / "lib", client, server)
+    fetch_jars(HOME / "lib-tls", "org.bouncycastle:bctls-jdk18on:1.82")
     with tempfile.TemporaryDirectory(prefix="storm-") as folder:
         os.environ["RAINBAND_CLUSTER"] = folder
         return sandbox.run_in_sandbox([sys.executable, "-m", "servers.storm", *command])
@@ -85,9 +87,13 @@ def _serve(command: list[str], folder: Path) -> int:
             _LOGGING.format(file=f"{place}/${{sys:logfile.name}}")
         )
 
-    # Workers get the system's bare Python, and cannot see the project or the command's files.
+    # Workers get a Python with no packages, and cannot see the project or the command's files.
+    venv.create(folder / "python", symlinks=True)
     java_home = Path(shutil.which("java") or "").resolve().parents[1]
-    environment = {"JAVA_HOME": str(java_home), "PATH": f"{java_home}/bin:/usr/bin:/bin"}
+    environment = {
+        "JAVA_HOME": str(java_home),
+        "PATH": f"{folder}/python/bin:{java_home}/bin:/usr/bin:/bin",
+    }
     zookeeper, *others = daemons = _daemons(folder, hidden=[folder / "user", _PROJECT])
     for group in ([zookeeper], others):
         for daemon in group:
@@ -109,6 +115,7 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
     def java(name: str, *main: str, settings: dict[str, object] | None = None) -> list[str]:
         own = {
             "storm.local.dir": str(folder / name),
+            "storm.metricstore.rocksdb.location": str(folder / "metrics"),
             "storm.log4j2.conf.dir": str(folder / "log4j2"),
             "nimbus.thrift.tls.server.keystore.path": str(folder / "tls" / "server.p12"),
             "nimbus.thrift.tls.server.truststore.path": str(folder / "tls" / "trusted.p12"),
@@ -121,10 +128,19 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
             "log4j.configurationFile": folder / "log4j2" / "cluster.xml",
             "logfile.name": f"{name}.log",
             "daemon.name": name,
+            "java.security.properties": folder / "java.security",
             "java.io.tmpdir": folder,
         }
         flags = [f"-D{key}={value}" for key, value in properties.items()]
-        return ["java", "-Xmx256m", *_SMALL_JVM, *flags, "-cp", f"{HOME}/lib/*", *main]
+        return [
+            "java",
+            "-Xmx256m",
+            *_SMALL_JVM,
+            *flags,
+            "-cp",
+            f"{HOME}/lib/*:{HOME}/lib-tls/*",
+            *main,
+        ]
 
     def supervisor(number: int) -> Daemon:
         name, port = f"supervisor{number}", 6627 + number
@@ -136,6 +152,11 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
     (folder / "zoo.cfg").write_text(
         f"dataDir={folder}/zookeeper\nclientPort={ZOOKEEPER_PORT}\ntickTime=1000\n"
         "maxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n"
+    )
+    # Storm 2.8.3's TLS port calls a method that Java's own provider has dropped.
+    (folder / "java.security").write_text(
+        "security.provider.4=org.bouncycastle.jsse.provider.BouncyCastleJsseProvider\n"
+        "security.provider.5=SunJSSE\nsecurity.provider.6=SunJCE\n"
     )
     zookeeper = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
     return [

@@ -55,6 +55,8 @@ class Parcel(NamedTuple):
     environment: Environment
     scripts: dict[str, str]
     """Where each shell component's script is on the workers."""
+    shell_import_path: str
+    """For those of them that are in Python."""
 
 
 def pack(
@@ -97,7 +99,9 @@ def pack(
         entries[inside.as_posix()] = file.read_bytes()
     entries[protocol.MANIFEST] = json.dumps(manifest._asdict()).encode()
     entries[protocol.LAUNCHER] = _launcher(packing, plan).encode()
-    return Parcel(_zip(entries), environment, {name: place(path) for name, path in scripts.items()})
+    import_path = ":".join([*manifest.import_paths, f"../{protocol.ENVIRONMENT}"])
+    placed = {name: place(path) for name, path in scripts.items()}
+    return Parcel(_zip(entries), environment, placed, import_path)
 
 
 def _local_scripts(plan: Plan, folder: Path) -> Iterator[tuple[str, Path]]:

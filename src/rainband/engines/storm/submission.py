@@ -39,7 +39,7 @@ def submit(nimbus: Nimbus, target: str, config: Mapping[str, Any], packing: Pack
         if parcel.environment.files:
             blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
             _add(conf, "topology.blobstore.map", {_upload_once(nimbus, parcel.environment): blob})
-            _add(conf, "topology.environment", {"PYTHONPATH": f"../{protocol.ENVIRONMENT}"})
+    _add(conf, "topology.environment", {"PYTHONPATH": parcel.shell_import_path})
     nimbus.submit(name, parcel.code, conf, storm_topology(plan, parcel.scripts))
     return name
 

@@ -1,0 +1,1 @@
+"""Word count, written once for each system that is compared."""

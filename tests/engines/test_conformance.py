@@ -1,0 +1,189 @@
+"""One topology, and one set of expectations, on both engines."""
+
+import io
+import json
+import os
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import thriftpy2
+import thriftpy2.rpc
+from thriftpy2.transport import TFramedTransportFactory
+
+import rainband
+from tests.engines.support import (
+    RAINBAND,
+    TOPOLOGIES,
+    Witness,
+    command,
+    stats,
+    submitted,
+    wait_until,
+    worker_files,
+)
+
+TIMEOUT = "--option=topology.message.timeout.secs="
+EVERY = list(range(200))
+
+
+@pytest.fixture(scope="module", params=["embedded", pytest.param("storm", marks=pytest.mark.storm)])
+def job(request, tmp_path_factory):
+    folder, go = tmp_path_factory.mktemp("job"), threading.Event()
+    with Witness(go=go.is_set) as witness, pytest.MonkeyPatch.context() as patch:
+        if request.param == "storm":
+            with submitted("conformance.py", "conformance", witness.option, f"{TIMEOUT}12"):
+                go.set()
+                yield SimpleNamespace(
+                    hear=witness.hear,
+                    storm=os.environ["RAINBAND_STORM"],
+                    dead_letter_files=lambda: worker_files("conformance", "dead-letters-*"),
+                )
+            return
+        patch.delenv("RAINBAND_STORM", raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        run = [*RAINBAND, "run", TOPOLOGIES / "conformance.py", witness.option, f"{TIMEOUT}2"]
+        with subprocess.Popen(run, cwd=folder, stderr=subprocess.DEVNULL) as process:
+            try:
+                go.set()
+                witness.hear("numbers acked")
+                files = lambda: list(folder.glob("*.dead-letters.jsonl"))  # noqa: E731
+                yield SimpleNamespace(hear=witness.hear, storm=None, dead_letter_files=files)
+            finally:
+                process.terminate()
+
+
+def by_task(facts, stream="default"):
+    return [[n for task, on, n, *_ in facts if (task, on) == (index, stream)] for index in (0, 1)]
+
+
+def test_every_tuple_is_acked_once(job):
+    assert sorted(n for n, _ in job.hear("numbers acked", 200)) == EVERY
+
+
+@pytest.mark.parametrize("grouping", ["shuffle", "none"])
+def test_shuffles(job, grouping):
+    first, second = by_task(job.hear(grouping, 200))
+    assert (len(first), sorted(first + second)) == (100, EVERY)
+
+
+def test_fields(job):
+    first, second = ({n % 10 for n in share} for share in by_task(job.hear("fields", 200)))
+    assert first
+    assert second == set(range(10)) - first
+
+
+def test_all_keeps_order(job):
+    assert by_task(job.hear("all", 400)) == [EVERY, EVERY]
+
+
+def test_global_and_named_streams(job):
+    facts = job.hear("lowest", 300)
+    assert (by_task(facts), by_task(facts, "odd")) == ([EVERY, []], [EVERY[1::2], []])
+
+
+def test_direct(job):
+    assert by_task(job.hear("direct", 200), "dealt") == [EVERY[::2], EVERY[1::2]]
+
+
+def test_custom(job):
+    assert by_task(job.hear("custom", 200)) == [EVERY[:150], EVERY[150:]]
+
+
+def test_local_or_shuffle_stays_in_its_worker(job):
+    assert sorted(job.hear("local", 200)) == [[n, True] for n in EVERY]
+
+
+def test_any_value_arrives_unchanged(job):
+    (first_worker, first), (second_worker, second) = job.hear("values", 2)
+    assert (first, second) == (True, True)
+    assert (first_worker != second_worker) == bool(job.storm)
+
+
+def test_a_failure_replays_both_anchors(job):
+    for spout in ("left", "right"):
+        assert len(job.hear(f"{spout} acked")) == len(job.hear(f"{spout} failed")) == 1
+
+
+def test_a_timeout_replays(job):
+    assert len(job.hear("lost acked")) == len(job.hear("lost failed")) == 1
+
+
+def test_a_bad_tuple_alone_becomes_a_dead_letter(job):
+    assert sorted(n for n, _ in job.hear("mixed acked", 50)) == EVERY[:50]
+    assert {n for (n,) in job.hear("picky", 49)} == set(range(50)) - {13}
+    assert job.hear("mixed failed") == [[13]] * 3
+    (file,) = job.dead_letter_files()
+    letter = json.loads(file.read_text())
+    assert (letter["values"], letter["error"]) == ({"n": 13}, "ValueError: unlucky")
+
+
+def test_ticks_and_back_pressure(job):
+    assert max(pending for _, pending in job.hear("capped acked", 100)) == 20
+    sizes = [size for (size,) in job.hear("batch")]
+    assert sum(sizes) == 100
+    assert 1 < max(sizes) <= 20
+
+
+def test_calls_get_their_own_answers(job):
+    words = [f"rain {n} é" for n in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda word: rainband.call("shout", word, storm=job.storm), words)
+    assert list(answers) == [word.upper() for word in words]
+    assert command("call", "shout", "json").stdout == '{"length": 4}\n'
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["raise"], "Bolt 'answer' raised KeyError: 'asked 1 time'"),
+        (["silent"], "without calling reply()"),
+        (["hang"], "timed out in the topology"),
+        (["hang", "--timeout=0.5"], "no answer in 0.5 s"),
+    ],
+)
+def test_a_failed_call_gives_its_cause(job, args, cause):
+    assert cause in command("call", "shout", *args, status=1).stderr
+
+
+def test_an_unknown_function_is_a_mistake(job):
+    assert "use one of ['shout']" in command("call", "whisper", status=2).stderr
+
+
+DRPC_INTERFACE = """
+exception Failed { 1: string msg }
+service Drpc { string execute(1: string name, 2: string text) throws (1: Failed failed) }
+"""
+
+
+@pytest.mark.storm
+@pytest.mark.parametrize("job", ["storm"], indirect=True)
+class TestOnStorm:
+    def test_a_stock_thrift_client_can_call(self, job):
+        drpc = thriftpy2.load_fp(io.StringIO(DRPC_INTERFACE), "drpc_thrift")
+        framed = TFramedTransportFactory()
+        client = thriftpy2.rpc.make_client(drpc.Drpc, "127.0.0.1", 3772, trans_factory=framed)
+        assert client.execute("shout", "rain") == "RAIN"
+        with pytest.raises(drpc.Failed, match="KeyError"):
+            client.execute("shout", "raise")
+        client.close()
+
+    def test_bolts_finish_when_their_spouts_are_done(self, job):
+        assert len(job.hear("finished", 14)) == 14
+
+    def test_stats_count_tuples_and_nimbus_counts_frames(self, job):
+        job.hear("mixed acked", 50)
+        wait_until(lambda: stats("conformance")["picky"]["storm"]["failed"], "Nimbus's counters")
+        components = stats("conformance")
+        assert components["numbers"]["tuples"]["acked"] == 200
+        assert 0 < components["numbers"]["storm"]["acked"] < 100
+        assert components["picky"]["tuples"]["dead_letters"] == 1
+        assert any("ValueError: unlucky" in each["text"] for each in components["picky"]["errors"])
+        assert "unlucky" in command("stats", "conformance").stdout
+
+    def test_names_and_functions_are_not_taken_twice(self, job):
+        again = ["submit", TOPOLOGIES / "conformance.py", "--name"]
+        assert "already running" in command(*again, "conformance", status=2).stderr
+        assert "already has the function 'shout'" in command(*again, "other", status=2).stderr

@@ -1,0 +1,230 @@
+"""What only a cluster has: shipping, management, other languages, and things to kill."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.engines.support import (
+    TOPOLOGIES,
+    Witness,
+    cluster_folder,
+    command,
+    stats,
+    submitted,
+    wait_until,
+    worker_files,
+)
+
+pytestmark = pytest.mark.storm
+
+SLOW_SECS = float(os.environ.get("RAINBAND_SLOW_SECS", "35"))
+"""Longer than this cluster lets a silent process live."""
+
+JOB = """
+import six
+from rainband import Bolt, Spout, Topology
+
+class Once(Spout):
+    outputs = ["n"]
+    def next_tuple(self):
+        self.emit([1], tup_id=1)
+        self.done()
+
+class Check(Bolt):
+    def initialize(self, storm_conf, context):
+        {code}
+    def process(self, tup):
+        pass
+
+class Small(Topology):
+    once = Once.spec()
+    check = Check.spec(inputs=[once])
+"""
+
+
+def write_job(folder, code="pass"):
+    (folder / "job.py").write_text(JOB.format(code=code))
+    return folder / "job.py"
+
+
+def names():
+    return {each["name"]: each for each in json.loads(command("list", "--json").stdout)}
+
+
+def test_the_cluster_is_cut_off_and_its_python_is_bare():
+    assert "\neth" not in Path("/proc/net/route").read_text()
+    assert ("lo", 1) in [(name, index) for index, name in socket.if_nameindex()]
+    bare_python = cluster_folder() / "python" / "bin" / "python3"
+    for module in ("rainband", "numpy"):
+        found = subprocess.run([bare_python, "-c", f"import {module}"], capture_output=True)
+        assert b"ModuleNotFoundError" in found.stderr
+
+
+def test_unruly_code_takes_no_worker_down(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "today.txt").write_text("rain")
+    for unsent in ("notes/.env", ".env", "unused.py"):
+        (tmp_path / unsent).write_text("hunter2 = 1")
+    witness = Witness(**{"quitter started": lambda: len(witness.heard["quitter started"])})
+    paths = json.dumps([str(tmp_path), __file__])
+    options = [f"-oslow={SLOW_SECS}", f"-opaths={paths}", "-opassword=swordfish", "--file=notes"]
+    with witness, submitted("unruly.py", "unruly", witness.option, *options, cwd=tmp_path):
+        before = stats("unruly")
+        assert witness.hear("look") == [[[False, False], False, "rain"]]
+        (first_pid,), (second_pid,) = witness.hear("quitter started", 2)
+        assert first_pid == second_pid
+        assert sorted(witness.hear("few acked", 3)) == [[1], [2], [3]]
+        time.sleep(SLOW_SECS / 2)
+        midway = stats("unruly")
+        wait_until(lambda: len(witness.heard["patient acked"]) == 3, "a slow ack", 60 + SLOW_SECS)
+
+        after = stats("unruly")
+        for name in before:
+            assert after[name]["tasks"][0]["pid"] == before[name]["tasks"][0]["pid"]
+        assert after["noisy"]["tuples"]["dead_letters"] >= 3
+        assert after["noisy"]["tasks"][0]["metrics"]["latest"] in (1, 2, 3)
+        assert "SystemExit: 3" in after["quitter"]["errors"][0]["text"]
+        assert any("xxxx" in log.read_text() for log in worker_files("unruly", "worker.log"))
+        flooded = after["flood"]["tuples"]["emitted"] - midway["flood"]["tuples"]["emitted"]
+        assert flooded < after["trickle"]["tuples"]["received"] + 100_000, "no back-pressure"
+
+        (jar,) = cluster_folder().glob("nimbus/blobs/*/data_unruly-*-stormjar.jar/data")
+        with zipfile.ZipFile(jar) as code:
+            assert not any(b"hunter2" in code.read(name) for name in code.namelist())
+        assert not any("swordfish" in log.read_text() for log in worker_files("unruly", "*.log"))
+
+
+def test_java_and_shell_components():
+    with Witness() as witness, submitted("mixed.py", "mixed", witness.option):
+        assert sorted(witness.hear("acked", 3)) == [[0], [1], [2]]
+        assert [2] in witness.hear("counts", 3)
+        shouted = sorted(witness.hear("shell", 2), key=str)
+        assert shouted == [["RAIN", {"list": [0.1 + 0.2, n]}] for n in (0, 2)]
+        assert witness.hear("names")[0][0].isalpha()
+        (file,) = worker_files("mixed", "dead-letters-*")
+        assert json.loads(file.read_text())["values"]["word"] == "bad"
+        assert "shell *" in command("stats", "mixed").stdout
+
+
+def test_every_tuple_survives_every_death():
+    stop = threading.Event()
+    witness = Witness(stop=stop.is_set, settled=lambda: latest("settled"))
+
+    def latest(topic):
+        return max(witness.heard[topic], default=[0])[0]
+
+    def await_progress(after):
+        mark = latest("emitted") + 500
+        wait_until(lambda: latest("settled") > mark, f"progress after {after}")
+
+    def pid_of(component):
+        return wait_until(lambda: stats("survivor")[component]["tasks"][0].get("pid"), "a pid")
+
+    def parent_of(pid):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+    def kill_daemon(name):
+        (cluster_folder() / f"{name}.down").touch()
+        os.kill(int((cluster_folder() / f"{name}.pid").read_text()), signal.SIGKILL)
+
+    with witness, submitted("survivor.py", "survivor", witness.option):
+        await_progress("the start")
+        os.kill(pid_of("relay"), signal.SIGKILL)
+        await_progress("a task's death")
+        os.kill(parent_of(pid_of("queue")), signal.SIGKILL)
+        await_progress("a worker's death")
+
+        workers = {
+            task["worker"]: task["pid"] for c in stats("survivor").values() for task in c["tasks"]
+        }
+        number = max(workers)[-2]  # Supervisor 2 has the ports 672x.
+        doomed = [parent_of(pid) for worker, pid in workers.items() if worker[-2] == number]
+        kill_daemon(f"supervisor{number}")
+        for pid in doomed:
+            os.kill(pid, signal.SIGKILL)
+        await_progress("a Supervisor's death")
+        (cluster_folder() / f"supervisor{number}.down").unlink()
+
+        kill_daemon("nimbus")
+        await_progress("Nimbus's death")
+        assert "Nimbus did not answer" in command("list", status=1).stderr
+        (cluster_folder() / "nimbus.down").unlink()
+        listing = [sys.executable, "-m", "rainband", "list"]
+        wait_until(
+            lambda: b"active" in subprocess.run(listing, capture_output=True).stdout, "Nimbus"
+        )
+
+        command("rebalance", "survivor", "--workers=3", "--executors=relay=1")
+        assert names()["survivor"]["workers"] == 3
+        await_progress("a rebalance")
+
+        command("deactivate", "survivor")
+        wait_until(lambda: not stats("survivor")["queue"]["tuples"]["pending"], "a pause")
+        assert names()["survivor"]["status"] == "INACTIVE"
+        command("activate", "survivor")
+        await_progress("a pause")
+
+        stop.set()
+        time.sleep(1)
+        wait_until(lambda: latest("settled") == latest("emitted"), "the last ack")
+        kept = {n for frame in witness.hear("kept") for n in frame}
+        assert kept == set(range(latest("emitted")))
+    assert "survivor" not in names()
+
+
+def test_tls_and_an_environment_that_is_uploaded_once(tmp_path):
+    tls = cluster_folder() / "tls"
+    trusting = ["--storm=tls://127.0.0.1:6626", f"--tls-ca={tls}/server.pem"]
+    known = [*trusting, f"--tls-cert={tls}/client.pem", f"--tls-key={tls}/client.key"]
+    assert "CERTIFICATE_VERIFY_FAILED" in command("list", trusting[0], status=1).stderr
+    assert "needs tls://" in command("list", "--storm=127.0.0.1:6626", status=1).stderr
+
+    first = command("submit", write_job(tmp_path), "--wait", *known)
+    second = command("submit", write_job(tmp_path, "print('changed')"), "--wait", *known)
+    assert "CN=client" in (cluster_folder() / "logs" / "nimbus.log").read_text()
+    assert "Uploading" in first.stderr
+    assert "already has these packages" in second.stderr
+    assert second.stdout.splitlines()[-1].split() == ["once", "1", "0", "1", "1", *"0000"]
+    assert not names()
+
+
+def test_an_interpreter_on_the_workers(tmp_path):
+    venv = cluster_folder() / "their-python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (next(venv.glob("lib/*/site-packages")) / "six.py").write_text("THEIRS = True")
+    job = write_job(tmp_path, "assert six.THEIRS")
+    assert "packages" not in command("submit", job, "--wait", f"--python={venv}/bin/python").stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "complaint"),
+    [
+        ("open('missing.txt')", [], "Bolt 'check' raised FileNotFoundError"),
+        ("pass", ["--python=python3"], "No module named 'six'"),
+        ("pass", ["--python=/no/python"], "no Python 3.11 or later as /no/python"),
+    ],
+)
+def test_a_topology_that_cannot_start_shows_why_and_is_removed(tmp_path, code, options, complaint):
+    stderr = command("submit", write_job(tmp_path, code), *options, status=1).stderr
+    assert complaint in stderr
+    assert "\tat org.apache" not in stderr
+    assert not names()
+
+
+@pytest.mark.parametrize("verb", ["stats", "kill", "activate", "deactivate", "rebalance"])
+def test_an_unknown_topology_is_a_mistake(verb):
+    assert "no topology 'nothing'" in command(verb, "nothing", status=2).stderr
+
+
+def test_the_benchmarks_short_form():
+    benchmark = [sys.executable, "-m", "benchmarks.storm_word_count", "--lines=20000"]
+    assert "pystorm" in subprocess.check_output(benchmark, text=True, cwd=TOPOLOGIES.parents[2])
