@@ -25,7 +25,7 @@ _PATIENCE_SECS = 600
 
 
 @click.command(help=__doc__)
-@click.option("--lines", "count", default=1_000_000, show_default=True)
+@click.option("--lines", "count", default=500_000, show_default=True)
 def main(count: int) -> None:
     lines = make_lines(count)
     rates = {

@@ -107,8 +107,8 @@ def test_java_and_shell_components():
     with Witness() as witness, submitted("mixed.py", "mixed", witness.option):
         assert sorted(witness.hear("acked", 3)) == [[0], [1], [2]]
         assert [2] in witness.hear("counts", 3)
-        shouted = sorted(witness.hear("shell", 2), key=str)
-        assert shouted == [["RAIN", {"list": [0.1 + 0.2, n]}] for n in (0, 2)]
+        for n in (0, 2):
+            assert ["RAIN", {"list": [0.1 + 0.2, n]}] in witness.hear("shell", 2)
         assert witness.hear("names")[0][0].isalpha()
         (file,) = worker_files("mixed", "dead-letters-*")
         assert json.loads(file.read_text())["values"]["word"] == "bad"

@@ -71,10 +71,13 @@ class FieldsGrouping(Grouping):
     names: tuple[str, ...]
     kind = "FIELDS"
 
+    def key_getter(self, fields: Sequence[str]) -> Callable[[Row], Any]:
+        return itemgetter(*map(fields.index, self.names))
+
     def router(self, route: Route) -> Router:
         if len(route.tasks) == 1:
             return Grouping.ALL.router(route)
-        key_of = itemgetter(*map(route.fields.index, self.names))
+        key_of = self.key_getter(route.fields)
         choices = [(task,) for task in route.tasks]
         count = len(choices)
         return lambda row: choices[stable_hash(key_of(row)) % count]

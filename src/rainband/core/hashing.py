@@ -1,5 +1,6 @@
 """The one hash that routes keys. Changing it would move keys between tasks."""
 
+from collections.abc import Sequence
 from numbers import Complex, Integral, Number, Real
 from typing import Any
 from zlib import crc32
@@ -21,6 +22,14 @@ def stable_hash(key: object) -> int:
         f"cannot group by a {type(key).__name__}: "
         "a key is None, a number, a string, bytes or a tuple of those"
     )
+
+
+def stable_hashes(keys: Sequence[Any]) -> list[int]:
+    """`stable_hash` of each key, and much faster if all are text."""
+    try:
+        return list(map(crc32, map(str.encode, keys)))
+    except (TypeError, UnicodeError):
+        return list(map(stable_hash, keys))
 
 
 def _exact_value(number: Any) -> str:

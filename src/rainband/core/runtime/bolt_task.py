@@ -13,13 +13,14 @@ from rainband.core.runtime.diagnosis import Failure
 from rainband.core.runtime.frames import Attempt, Frame, Host, Lineage
 from rainband.core.runtime.inbox import Delivery, Inbox
 from rainband.core.runtime.task import Task
-from rainband.core.streams import DEFAULT_STREAM, TICK, Tuple
+from rainband.core.streams import DEFAULT_STREAM, TICK, Row, Tuple
 
 log = logging.getLogger(__name__)
 
 Anchors = frozenset[Delivery]
 _UNANCHORED: Anchors = frozenset()
 _NEVER_SETTLED = -1
+_ROW_TYPES, _SURE_KEYS = (list, tuple), (str, int)
 
 
 class BoltTask(Task[Bolt]):
@@ -35,6 +36,10 @@ class BoltTask(Task[Bolt]):
         self._settled: list[Delivery] = []
         self._failures_in_a_row = 0
         self._reported_sites: set[object] = set()
+        self._unrouted: list[Row] = []
+        """Rows for the default stream, with the default anchors."""
+        if type(bolt).emit is Bolt.emit and (shape := self.outbox.bulk_shape()):
+            vars(bolt)["emit"] = self._quick_emit(*shape)
 
     # Called by the engine.
 
@@ -44,10 +49,10 @@ class BoltTask(Task[Bolt]):
 
     def receive(self, frame: Frame, receipt: Any) -> None:
         delivery = self._inbox.open(frame, receipt, self._host.now())
-        tups = delivery.tuples
-        self.counts.received += len(tups)
+        self.counts.received += len(delivery.unsettled)
         with self._user_code():
             if self._takes_frames:
+                tups = delivery.tuples
                 self.process_together(tups, lambda: self.component.process_frame(list(tups)))
             else:
                 self._process_each(delivery)
@@ -80,16 +85,11 @@ class BoltTask(Task[Bolt]):
         anchors: Iterable[Tuple | int] | None,
         direct_task: int | None,
     ) -> Sequence[int]:
-        outbox = self.outbox
-        row = outbox.check(values, stream, direct_task)
-        deliveries = self._default_anchors if anchors is None else self._deliveries_of(anchors)
-        # A frame has one set of anchors, so that its failure replays no unrelated input.
-        if deliveries is not self._outbox_anchors:
-            if deliveries != self._outbox_anchors:
-                self._flush()
-            self._outbox_anchors = deliveries
-        tasks = outbox.add(row, stream or DEFAULT_STREAM, direct_task)
-        if outbox.size >= self._settings.frame_size:
+        row = self.outbox.check(values, stream, direct_task)
+        self._route()
+        self._anchor_to(self._default_anchors if anchors is None else self._deliveries_of(anchors))
+        tasks = self.outbox.add(row, stream or DEFAULT_STREAM, direct_task)
+        if self.outbox.size >= self._settings.frame_size:
             self._flush()
         return tasks
 
@@ -107,7 +107,7 @@ class BoltTask(Task[Bolt]):
     def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None:
         outer_anchors = self._default_anchors
         if self.component.auto_anchor:
-            self._default_anchors = self._deliveries_of(tups)
+            self._set_default_anchors(self._deliveries_of(tups))
         try:
             process()
         except Exception as error:
@@ -115,32 +115,77 @@ class BoltTask(Task[Bolt]):
         else:
             for tup in tups if self.component.auto_ack else ():
                 self.ack(tup)
-        self._default_anchors = outer_anchors
+        self._set_default_anchors(outer_anchors)
 
     def replay_of(self, tup: Tuple) -> int | None:
         """A number shared by the tuples of one replayed frame, or None on a first attempt."""
         delivery = self._inbox.find(tup.id)
         return delivery.number if delivery and delivery.lineage.is_replay else None
 
+    def _quick_emit(self, width: int, key: int | None) -> Callable[..., list[int] | None]:
+        """`Bolt.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
+        rows, frame_size, usual_emit = self._unrouted, self._settings.frame_size, self.component.emit
+
+        def emit(
+            tup: Sequence[Any],
+            stream: str | None = None,
+            anchors: Iterable[Tuple | int] | None = None,
+            direct_task: int | None = None,
+            need_task_ids: bool = False,
+        ) -> list[int] | None:
+            if (
+                (stream is anchors is direct_task is None and not need_task_ids)
+                and (isinstance(tup, _ROW_TYPES) and len(tup) == width)
+                and (key is None or isinstance(tup[key], _SURE_KEYS))
+            ):
+                rows.append(tuple(tup))
+                if len(rows) >= frame_size:
+                    self._route()
+                return None
+            return usual_emit(tup, stream, anchors, direct_task, need_task_ids)
+
+        return emit
+
+    def _route(self) -> None:
+        if self._unrouted:
+            rows = self._unrouted.copy()
+            self._unrouted.clear()
+            self._anchor_to(self._default_anchors)
+            if self.outbox.size + len(rows) > self._settings.frame_size:
+                self._flush()
+            self.outbox.add_all(rows)
+            if self.outbox.size >= self._settings.frame_size:
+                self._flush()
+
+    def _set_default_anchors(self, anchors: Anchors) -> None:
+        self._route()
+        self._default_anchors = anchors
+
+    def _anchor_to(self, anchors: Anchors) -> None:
+        # A frame has one set of anchors, so that its failure replays no unrelated input.
+        if anchors != self._outbox_anchors:
+            self._flush()
+            self._outbox_anchors = anchors
+
     def _process_each(self, delivery: Delivery) -> None:
         bolt, unsettled = self.component, delivery.unsettled
         process = bolt.process
         acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
         if bolt.auto_anchor:
-            self._default_anchors = frozenset([delivery])
+            self._set_default_anchors(frozenset([delivery]))
         acked = 0
-        for tup in delivery.tuples:
+        for tup in delivery.make_tuples():
             try:
                 process(tup)
             except Exception as error:
                 self._raised([tup], error)
             else:
-                if acks and tup.id in unsettled:  # `ack`, inlined: this is the hottest loop.
-                    unsettled.remove(tup.id)
+                if acks and (tup_id := tup[0]) in unsettled:  # `ack`, inlined: the hottest loop.
+                    unsettled.remove(tup_id)
                     acked += 1
                     self._failures_in_a_row = 0
         self.counts.acked += acked
-        self._default_anchors = _UNANCHORED
+        self._set_default_anchors(_UNANCHORED)
         if not unsettled:
             self._settled.append(delivery)
 
@@ -231,6 +276,7 @@ class BoltTask(Task[Bolt]):
 
     def _conclude(self) -> None:
         """Send the output, then settle the input: a settled frame can anchor nothing."""
+        self._route()
         self._flush()
         self._outbox_anchors = _UNANCHORED
         settled, self._settled = self._settled, []

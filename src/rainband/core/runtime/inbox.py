@@ -1,8 +1,10 @@
 """A bolt's account of the frames that it has received and not yet settled."""
 
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count, repeat
+from functools import cached_property
+from itertools import chain, count, repeat
 from typing import Any
 
 from rainband.core.plan import Node, Plan
@@ -20,10 +22,15 @@ class Delivery:
     number: int
     receipt: Any
     lineage: Lineage
-    tuples: list[Tuple]
+    make_tuples: Callable[[], Iterator[Tuple]]
+    """One at a time, which spares the garbage collector."""
     unsettled: set[int]
     expires_at: float
     failed: bool = False
+
+    @cached_property
+    def tuples(self) -> list[Tuple]:
+        return list(self.make_tuples())
 
     def tuple_with(self, tup_id: int) -> Tuple:
         return self.tuples[tup_id - self.tuples[0].id]
@@ -45,23 +52,24 @@ class Inbox:
     def open(self, frame: Frame, receipt: Any, now: float) -> Delivery:
         number = next(self._numbers)
         first_id = number << _POSITION_BITS
-        tuples: list[Tuple] = []
+        ids = set(range(first_id, first_id + sum(len(rows) for _, rows in frame.runs)))
+
+        def tuples() -> Iterator[Tuple]:
+            return chain.from_iterable(self._runs_as_tuples(frame, first_id))
+
+        delivery = Delivery(number, receipt, frame.lineage, tuples, ids, now + self._hold_secs)
+        self._open[number] = delivery
+        return delivery
+
+    def _runs_as_tuples(self, frame: Frame, next_id: int) -> Iterator[Iterator[Tuple]]:
         # map and zip over tuple.__new__ build the named tuples without running Python code.
         new: Any = tuple.__new__
         for stream, rows in frame.runs:
             source, values = self._sources[frame.sender, stream]
-            fields = zip(
-                count(first_id + len(tuples)),
-                repeat(source),
-                repeat(stream),
-                repeat(frame.sender),
-                map(new, repeat(values), rows),
-            )
-            tuples += map(new, repeat(Tuple), fields)
-        ids = set(range(first_id, first_id + len(tuples)))
-        delivery = Delivery(number, receipt, frame.lineage, tuples, ids, now + self._hold_secs)
-        self._open[number] = delivery
-        return delivery
+            constants = map(repeat, (source, stream, frame.sender))
+            fields = zip(count(next_id), *constants, map(new, repeat(values), rows))
+            yield map(new, repeat(Tuple), fields)
+            next_id += len(rows)
 
     def find(self, tup_id: int) -> Delivery | None:
         """The open delivery that brought this tuple."""

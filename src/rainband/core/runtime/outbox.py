@@ -1,9 +1,11 @@
 """Checks and routes what a task emits, and gathers it into frames."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rainband.core.grouping import Route, Router
+from rainband.core.grouping import FieldsGrouping, Route, Router
+from rainband.core.hashing import stable_hashes
 from rainband.core.plan import Node, Plan, Subscription
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Frame, Host, Lineage
 from rainband.core.streams import DEFAULT_STREAM, Row, Stream, values_class
@@ -14,6 +16,7 @@ class _Outlet(NamedTuple):
     width: int
     router: Router
     subscribers: frozenset[int]
+    readers: list[Subscription]
 
 
 class Outbox:
@@ -37,7 +40,17 @@ class Outbox:
                 routers if ours == readers else [*routers, lambda _: (ANY_FOREIGN_TASK,)]
             )
             tasks = frozenset(task for each in readers for task in host.task_ids[each.bolt])
-            self._outlets[stream.name] = _Outlet(stream, len(stream.fields), router, tasks)
+            self._outlets[stream.name] = _Outlet(stream, len(stream.fields), router, tasks, readers)
+        # The two commonest shapes of the default stream, which `add_all` has shortcuts for.
+        self._sole_task: int | None = None
+        self._keyed: tuple[Callable[[Row], Any], Sequence[int]] | None = None
+        match self._outlets.get(DEFAULT_STREAM):
+            case _Outlet(readers=[reader]) if not plan.nodes[reader.bolt].is_foreign:
+                bolts = host.task_ids[reader.bolt]
+                if len(bolts) == 1:
+                    self._sole_task = bolts[0]
+                elif isinstance(reader.grouping, FieldsGrouping):
+                    self._keyed = reader.grouping.key_getter(reader.stream.fields), bolts
 
     def check(self, values: Sequence[Any], stream: str | None, direct_task: int | None) -> Row:
         """Return the values as a row, or raise if they do not suit the stream."""
@@ -65,17 +78,54 @@ class Outbox:
         else:
             tasks = (direct_task,) if outlet.subscribers else ()
         for task in tasks:
-            runs = self._runs_by_task.get(task)
-            if runs is None:
-                self._runs_by_task[task] = [(stream, [row])]
-            elif runs[-1][0] == stream:
-                runs[-1][1].append(row)
-            else:
-                runs.append((stream, [row]))
+            self._run(task, stream).append(row)
         self.size += 1
         if self.observer:
             self.observer(stream, row)
         return tasks
+
+    def bulk_shape(self) -> tuple[int, int | None] | None:
+        """The default stream's width and the place of its one key field, if it has one.
+
+        None if routing its rows could fail for another reason than their key.
+        """
+        outlet = self._outlets.get(DEFAULT_STREAM)
+        if not outlet or outlet.stream.direct:
+            return None
+        groupings = [each.grouping for each in outlet.readers]
+        keys = {name for each in groupings if isinstance(each, FieldsGrouping) for name in each.names}
+        if len(keys) > 1 or any(each.kind == "CUSTOM" for each in groupings):
+            return None
+        return outlet.width, outlet.stream.fields.index(keys.pop()) if keys else None
+
+    def add_all(self, rows: list[Row]) -> None:
+        """As `add` for each of these checked rows of the default stream, but faster."""
+        shares: dict[int, list[Row]] = defaultdict(list)
+        if self._sole_task is not None:
+            shares[self._sole_task] = rows
+        elif self._keyed:
+            key_of, tasks = self._keyed
+            appends = [shares[task].append for task in tasks]
+            count = len(tasks)
+            for row, key_hash in zip(rows, stable_hashes(list(map(key_of, rows))), strict=True):
+                appends[key_hash % count](row)
+        elif (outlet := self._outlets[DEFAULT_STREAM]).subscribers:
+            for row in rows:
+                for task in outlet.router(row):
+                    shares[task].append(row)
+        for task, share in shares.items():
+            if share:
+                self._run(task, DEFAULT_STREAM).extend(share)
+        self.size += len(rows)
+        if self.observer:
+            for row in rows:
+                self.observer(DEFAULT_STREAM, row)
+
+    def _run(self, task: int, stream: str) -> list[Row]:
+        runs = self._runs_by_task.setdefault(task, [])
+        if not runs or runs[-1][0] != stream:
+            runs.append((stream, []))
+        return runs[-1][1]
 
     def take(self, lineage: Lineage) -> dict[int, Frame]:
         """Empty the outbox into one frame for each receiving task."""
