@@ -35,7 +35,7 @@ _SETTINGS = {
     "nimbus.thrift.tls.server.truststore.password": _STORE_PASSWORD,
     # Small enough for two cores.
     "worker.heap.memory.mb": 384,
-    "worker.childopts": "-Xmx%HEAP-MEM%m -XX:+UseSerialGC",
+    "worker.childopts": f"-Xmx%HEAP-MEM%m {' '.join(_SMALL_JVM)}",
     "topology.worker.logwriter.childopts": f"-Xmx32m {' '.join(_SMALL_JVM)}",
     "topology.bolt.wait.progressive.level2.count": 0,
     "topology.bolt.wait.progressive.level3.sleep.millis": 5,

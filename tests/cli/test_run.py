@@ -94,3 +94,36 @@ def test_help_loads_nothing_heavy():
     script = "import sys, rainband.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "numba", "polars", "rich"} & set(loaded)
+
+
+def test_a_streamparse_project_needs_only_its_imports_changed(rainband, tmp_path):
+    parts = """
+from rainband import Spout, TicklessBatchingBolt
+
+class Pets(Spout):
+    outputs = ["pet"]
+    def next_tuple(self):
+        self.emit(["cat"])
+        self.done()
+
+class Tally(TicklessBatchingBolt):
+    secs_between_batches = 0.5
+    def process_batch(self, key, tups):
+        self.report_metric("pets", len(tups))
+        self.logger.info("saw %s", tups[0].values.pet)
+        self.raise_exception(KeyError("dog"), tups[0])
+"""
+    pets = """
+from rainband import Grouping, Topology
+from parts.pets import Pets, Tally
+
+class Zoo(Topology):
+    pets = Pets.spec()
+    tally = Tally.spec(inputs={pets: Grouping.fields("pet")}, par=2)
+"""
+    for path, source in [("src/parts/pets.py", parts), ("topologies/zoo.py", pets)]:
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).write_text(source)
+    stderr = rainband("run", "topologies/zoo.py").stderr
+    assert "tally: saw cat" in stderr
+    assert "KeyError: 'dog'" in stderr

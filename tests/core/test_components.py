@@ -66,10 +66,10 @@ def test_a_bolt_may_take_whole_frames():
         def process_frame(self, tups):
             self.emit([len(tups)])
 
-    driver = TopologyDriver(chain(5000, Sizes))
+    driver = TopologyDriver(chain(9000, Sizes))
     driver.run()
     sizes = firsts(driver.emitted("sizes"))
-    assert (sum(sizes), max(sizes)) == (5000, 1000)
+    assert (sum(sizes), max(sizes)) == (9000, 2000)
 
 
 def test_deactivate_pauses_spouts():

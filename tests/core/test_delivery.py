@@ -224,3 +224,55 @@ def test_nothing_is_lost_whatever_goes_wrong(count, frame_size, faults):
     assert {row[0] for rows in driver.received("sink") for row in rows} == set(range(count))
     assert sorted(driver.instances("numbers")[0].acked) == list(range(count))
     assert driver.dead_letters == []
+
+
+def test_a_late_ack_calls_the_replay_off():
+    class Tardy(Holder):
+        config = {"topology.tick.tuple.freq.secs": 45}
+
+        def process_tick(self, tup):
+            self.ack(self.held[0])
+
+    driver, spout = started(chain(1, Tardy))
+    driver.run()
+    assert (spout.failed, spout.acked) == ([0], [0])
+    assert driver.now < 46
+
+
+def test_a_frame_that_keeps_timing_out_is_split():
+    class Sizes(Bolt):
+        outputs = ["size"]
+
+        def process_frame(self, tups):
+            self.emit([len(tups)])
+
+    driver = TopologyDriver(chain(8, Sizes))
+    driver.lose_acks(of="sizes", count=3)
+    driver.run()
+    assert firsts(driver.emitted("sizes")) == [8, 8, 8, 4, 4]
+
+
+def test_a_key_that_cannot_be_grouped_fails_only_its_own_tuple():
+    class Wrap(Relay):
+        def process(self, tup):
+            self.emit([[] if tup.values.n == 3 else str(tup.values.n)])
+
+    numbers = Numbers.spec(args=[9])
+    wrap = Wrap.spec(inputs=[numbers])
+    sink = Sink.spec(inputs={wrap: Grouping.fields("n")}, par=2)
+    driver, _ = started(topology(numbers=numbers, wrap=wrap, sink=sink))
+    driver.run()
+    (letter,) = driver.dead_letters
+    assert letter.values == {"n": 3}
+    assert "cannot group by a list" in letter.error
+
+
+@given(st.lists(st.sampled_from(["a", "é", "\ud83d", 1, 1.0, None, ("a", 1)]), max_size=30))
+def test_a_bolts_tuples_are_routed_as_a_spouts_are(keys):
+    numbers = Numbers.spec()
+    relay = Relay.spec(inputs=[numbers])
+    near, far = (Sink.spec(inputs={each: Grouping.fields("n")}, par=3) for each in (numbers, relay))
+    sample = topology(numbers=numbers, relay=relay, near=near, far=far)
+    driver = TopologyDriver(sample, feed={"numbers": [[key] for key in keys]})
+    driver.run()
+    assert driver.received("near") == driver.received("far")

@@ -2,12 +2,24 @@ import json
 import stat
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from rainband import Bolt, ComponentError, Job, RainbandError, run
-from tests.parts import Numbers, Relay, Sink, chain
+from examples.running_count import RunningCount
+from rainband import (
+    Bolt,
+    CallError,
+    ComponentError,
+    JavaSpout,
+    Job,
+    RainbandError,
+    UsageError,
+    call,
+    run,
+)
+from tests.parts import Numbers, Relay, Sink, chain, topology
 
 
 class Unlucky(Bolt):
@@ -94,3 +106,28 @@ def test_components_are_closed_when_another_fails_to_start():
     with pytest.raises(ComponentError, match="Bolt 'broken' raised OSError: no database"):
         run(chain(1, Broken, Tidy))
     assert closed == ["tidy"]
+
+
+def test_a_job_answers_calls_until_it_ends(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    job = Job(RunningCount)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(job.run)
+        try:
+            assert job.call("count", "snow") == call("count", "snow") == "0"
+            (listing,) = tmp_path.glob("rainband/jobs/*")
+            assert stat.S_IMODE(listing.stat().st_mode) == 0o600
+            with pytest.raises(CallError, match="name a word to count"):
+                call("count")
+        finally:
+            job.stop()
+    assert running.result().dead_letters == 0
+    with pytest.raises(CallError, match="has ended"):
+        job.call("count", "snow")
+    with pytest.raises(UsageError, match="No job on this machine"):
+        call("count", "snow")
+
+
+def test_a_java_component_needs_storm():
+    with pytest.raises(UsageError, match="needs Storm"):
+        Job(topology(words=JavaSpout.spec(full_class_name="a.B", outputs=["word"])))

@@ -197,6 +197,14 @@ def test_tls_and_an_environment_that_is_uploaded_once(tmp_path):
     assert not names()
 
 
+def test_slow_bolts_do_not_drown_in_timeouts():
+    with submitted("slow.py", "slow"):
+        wait_until(lambda: stats("slow")["numbers"]["tasks"][0].get("state") == "finished", "it")
+        components = stats("slow")
+    assert components["numbers"]["tuples"]["acked"] == 5000
+    assert components["slow"]["tuples"]["received"] < 5000 * 1.5
+
+
 def test_an_interpreter_on_the_workers(tmp_path):
     venv = cluster_folder() / "their-python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)

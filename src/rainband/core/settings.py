@@ -28,7 +28,7 @@ class Settings:
     timeout_secs: float = 30
     tick_secs: float | None = None
     max_pending: int = 100_000
-    frame_size: int = 1000
+    frame_size: int = 2000
     max_failures_in_a_row: int = 100
 
     @classmethod

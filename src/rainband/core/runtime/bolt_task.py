@@ -124,7 +124,11 @@ class BoltTask(Task[Bolt]):
 
     def _quick_emit(self, width: int, key: int | None) -> Callable[..., list[int] | None]:
         """`Bolt.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
-        rows, frame_size, usual_emit = self._unrouted, self._settings.frame_size, self.component.emit
+        rows, frame_size, usual_emit = (
+            self._unrouted,
+            self._settings.frame_size,
+            self.component.emit,
+        )
 
         def emit(
             tup: Sequence[Any],

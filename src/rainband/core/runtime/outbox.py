@@ -93,7 +93,9 @@ class Outbox:
         if not outlet or outlet.stream.direct:
             return None
         groupings = [each.grouping for each in outlet.readers]
-        keys = {name for each in groupings if isinstance(each, FieldsGrouping) for name in each.names}
+        keys = {
+            name for each in groupings if isinstance(each, FieldsGrouping) for name in each.names
+        }
         if len(keys) > 1 or any(each.kind == "CUSTOM" for each in groupings):
             return None
         return outlet.width, outlet.stream.fields.index(keys.pop()) if keys else None

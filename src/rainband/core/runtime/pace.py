@@ -13,6 +13,9 @@ FRAMES_PER_LIMIT = 16
 class Pace:
     """For an engine where sending a frame is processing it, so that nothing queues."""
 
+    fill_secs = 0.005
+    """How long a frame may keep filling from a spout that has more."""
+
     def __init__(self, settings: Settings) -> None:
         self.limit = settings.max_pending
         """The most tuples that may be unsettled."""
@@ -32,8 +35,9 @@ class Pace:
     def timed_out(self, now: float) -> None:
         pass
 
-    def held_back(self, now: float) -> None:
-        pass
+    def room(self, pending: int, now: float) -> int:
+        """How many more tuples may be emitted now."""
+        return min(self.limit - pending, self.frame_size)
 
 
 class QueuedPace(Pace):
@@ -41,6 +45,8 @@ class QueuedPace(Pace):
 
     Much as in TCP, the limit grows while acks are prompt, and falls when tuples time out.
     """
+
+    fill_secs = 0.05
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -68,13 +74,16 @@ class QueuedPace(Pace):
         if capacity := sum(tuples for _, tuples in self._recent_acks):
             self._set_limit(min(self.limit, capacity // 2))
 
-    def held_back(self, now: float) -> None:
-        """A bolt may be waiting for more tuples before it acks any, so try giving it more."""
+    def room(self, pending: int, now: float) -> int:
+        if (room := super().room(pending, now)) > 0:
+            return room
+        # A bolt may be waiting for more tuples before it acks any, so try giving it more.
         if self._quiet_since is None:
             self._quiet_since = now
         elif now - self._quiet_since > self._settings.timeout_secs / 10 and not self._has_timed_out:
             self._quiet_since = now
             self._set_limit(2 * self.limit)
+        return 0
 
     def _forget_old_acks(self, now: float) -> None:
         while self._recent_acks and self._recent_acks[0][0] < now - self._settings.timeout_secs:

@@ -18,9 +18,6 @@ from rainband.core.streams import DEFAULT_STREAM
 
 log = logging.getLogger(__name__)
 
-FILL_SECS = 0.005
-"""How long a frame may keep filling."""
-
 
 class SpoutTask(Task[Spout]):
     def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
@@ -101,11 +98,8 @@ class SpoutTask(Task[Spout]):
 
     def _fill(self) -> None:
         now, next_tuple, counts = self._host.now, self.component.next_tuple, self.counts
-        deadline = now() + FILL_SECS
-        room = min(self._pace.limit - self.ledger.pending, self._pace.frame_size)
-        if room <= 0:
-            self._pace.held_back(now())
-        limit = counts.emitted + room - len(self._filling)
+        room = self._pace.room(self.ledger.pending, now())
+        deadline, limit = now() + self._pace.fill_secs, counts.emitted + room - len(self._filling)
         while not self.exhausted and (before := counts.emitted) < limit:
             next_tuple()
             if counts.emitted == before or now() >= deadline:

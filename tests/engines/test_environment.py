@@ -1,0 +1,35 @@
+import io
+import tarfile
+
+import pytest
+
+from rainband import UsageError
+from rainband.engines.storm.environment import Environment, packages_needed
+
+
+def test_requirements_come_along_but_not_extras():
+    names = {package.name for package in packages_needed(["dateutil", "numba"], named=["click"])}
+    assert {"python-dateutil", "numba", "llvmlite", "numpy", "click"} <= names
+    assert "pytest" not in names
+    with pytest.raises(UsageError, match="not installed here"):
+        packages_needed([], named=["no-such-package"])
+
+
+def test_an_archive_is_named_by_its_content(tmp_path):
+    (file := tmp_path / "part.py").write_text("x = 1")
+    environment = Environment({"part.py": file})
+    key = environment.key()
+    file.touch()
+    assert environment.key() == key
+    file.write_text("x = 2")
+    assert environment.key() != key
+    environment.write(archive := io.BytesIO())
+    with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as tar:
+        assert tar.extractfile("part.py").read() == b"x = 2"
+
+
+@pytest.mark.real_data
+def test_wheels_for_another_kind_of_worker_come_from_the_package_index(tmp_path):
+    packages = packages_needed(["msgspec"], named=[])
+    environment = Environment.downloaded(packages, "3.13", "x86_64", tmp_path)
+    assert any("cpython-313-x86_64" in name for name in environment.files)
