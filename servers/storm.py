@@ -172,7 +172,7 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
 def _make_certificates(folder: Path) -> None:
     """Self-signed ones: server.pem for Nimbus, and client.pem with client.key for its users."""
     commands = [
-        f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -subj /CN={name} -out {name}.pem "
+        f"openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN={name} -out {name}.pem "
         f"-keyout {name}.key -addext subjectAltName=IP:127.0.0.1"
         for name in ("server", "client")
     ] + [

@@ -39,6 +39,7 @@ from rainband.core.spout import Spout
 from rainband.core.streams import DEFAULT_STREAM, Row
 from rainband.core.topology import Topology
 from rainband.engines.local.engine import Engine, Receipt
+from rainband.engines.local.switchboard import LocalSwitchboard
 
 __all__ = ["DeadLetter", "TopologyDriver"]
 
@@ -67,7 +68,8 @@ class TopologyDriver:
         self.dead_letters: list[DeadLetter] = []
         self._feeds = {name: _Feed() for name in feed or {}}
         plan = _with_feeds(make_plan(topology, config), self._feeds)
-        self._engine = _WatchedEngine(plan, lambda: self.now, self.dead_letters.append)
+        self._calls = LocalSwitchboard(plan.functions)
+        self._engine = _WatchedEngine(plan, lambda: self.now, self.dead_letters.append, self._calls)
         self._engine.start()
         for name, rows in (feed or {}).items():
             self.feed(name, rows)
@@ -130,12 +132,12 @@ class TopologyDriver:
 
     def call(self, function: str, args: object = "") -> str:
         """Ask a function, moving the clock until there is an answer or a `CallError`."""
-        answer = self._engine.calls.place(function, as_call_text(args))
+        answer = self._calls.place(function, as_call_text(args))
         self.settle()
         end = self.now + DEFAULT_TIMEOUT_SECS
         while not answer.done() and self.now < end:
             self.advance(_POLL_SECS)
-        return self._engine.calls.wait(answer, timeout=0)
+        return self._calls.wait(answer, timeout=0)
 
     def deactivate(self) -> None:
         self._engine.active = False

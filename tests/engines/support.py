@@ -29,6 +29,9 @@ class Witness(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
+    def latest(self, topic):
+        return max(self.heard[topic], default=[0])[0]
+
     def hear(self, topic, count=1):
         """All that was told on a topic, once that is at least `count` things."""
         wait_until(lambda: len(self.heard[topic]) >= count, f"{count} of {topic!r}")

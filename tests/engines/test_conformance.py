@@ -1,4 +1,4 @@
-"""One topology, and one set of expectations, on both engines."""
+"""One topology and one set of expectations: on the embedded engine, on its workers and on Storm."""
 
 import io
 import json
@@ -29,7 +29,7 @@ TIMEOUT = "--option=topology.message.timeout.secs="
 EVERY = list(range(200))
 
 
-@pytest.fixture(scope="module", params=["embedded", pytest.param("storm", marks=pytest.mark.storm)])
+@pytest.fixture(scope="module", params=["1", "2", pytest.param("storm", marks=pytest.mark.storm)])
 def job(request, tmp_path_factory):
     folder, go = tmp_path_factory.mktemp("job"), threading.Event()
     with Witness(go=go.is_set) as witness, pytest.MonkeyPatch.context() as patch:
@@ -38,19 +38,26 @@ def job(request, tmp_path_factory):
                 go.set()
                 yield SimpleNamespace(
                     hear=witness.hear,
+                    workers=2,
                     storm=os.environ["RAINBAND_STORM"],
                     dead_letter_files=lambda: worker_files("conformance", "dead-letters-*"),
                 )
             return
         patch.delenv("RAINBAND_STORM", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        run = [*RAINBAND, "run", TOPOLOGIES / "conformance.py", witness.option, f"{TIMEOUT}2"]
+        run = [*RAINBAND, "run", TOPOLOGIES / "conformance.py", witness.option, f"{TIMEOUT}3"]
+        run.append(f"--workers={request.param}")
         with subprocess.Popen(run, cwd=folder, stderr=subprocess.DEVNULL) as process:
             try:
                 go.set()
                 witness.hear("numbers acked")
                 files = lambda: list(folder.glob("*.dead-letters.jsonl"))  # noqa: E731
-                yield SimpleNamespace(hear=witness.hear, storm=None, dead_letter_files=files)
+                yield SimpleNamespace(
+                    hear=witness.hear,
+                    storm=None,
+                    workers=int(request.param),
+                    dead_letter_files=files,
+                )
             finally:
                 process.terminate()
 
@@ -99,7 +106,7 @@ def test_local_or_shuffle_stays_in_its_worker(job):
 def test_any_value_arrives_unchanged(job):
     (first_worker, first), (second_worker, second) = job.hear("values", 2)
     assert (first, second) == (True, True)
-    assert (first_worker != second_worker) == bool(job.storm)
+    assert len({first_worker, second_worker}) == job.workers
 
 
 def test_a_failure_replays_both_anchors(job):

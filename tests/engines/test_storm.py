@@ -117,14 +117,11 @@ def test_java_and_shell_components():
 
 def test_every_tuple_survives_every_death():
     stop = threading.Event()
-    witness = Witness(stop=stop.is_set, settled=lambda: latest("settled"))
-
-    def latest(topic):
-        return max(witness.heard[topic], default=[0])[0]
+    witness = Witness(stop=stop.is_set, settled=lambda: witness.latest("settled"))
 
     def await_progress(after):
-        mark = latest("emitted") + 500
-        wait_until(lambda: latest("settled") > mark, f"progress after {after}")
+        mark = witness.latest("emitted") + 500
+        wait_until(lambda: witness.latest("settled") > mark, f"progress after {after}")
 
     def pid_of(component):
         return wait_until(lambda: stats("survivor")[component]["tasks"][0].get("pid"), "a pid")
@@ -175,9 +172,9 @@ def test_every_tuple_survives_every_death():
 
         stop.set()
         time.sleep(1)
-        wait_until(lambda: latest("settled") == latest("emitted"), "the last ack")
+        wait_until(lambda: witness.latest("settled") == witness.latest("emitted"), "the last ack")
         kept = {n for frame in witness.hear("kept") for n in frame}
-        assert kept == set(range(latest("emitted")))
+        assert kept == set(range(witness.latest("emitted")))
     assert "survivor" not in names()
 
 

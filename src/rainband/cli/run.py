@@ -37,14 +37,15 @@ config_option = click.option(
 
 @click.command()
 @click.argument("file", metavar="FILE.py[:NAME]")
+@click.option(
+    "--workers", default=1, metavar="N", help="How many processes share the tasks.  [default: 1]"
+)
 @config_option
 @click.option(
     "--dead-letters",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Where tuples that keep failing are added.  [default: NAME.dead-letters.jsonl]",
 )
-def run(file: str, config: dict[str, Any], dead_letters: Path | None) -> ExitStatus:
+def run(file: str, **options: Any) -> ExitStatus:
     """Run a topology on the embedded engine."""
-    return ExitStatus.of(
-        rainband.run(load_topology(file).topology, config=config, dead_letters=dead_letters)
-    )
+    return ExitStatus.of(rainband.run(load_topology(file).topology, **options))

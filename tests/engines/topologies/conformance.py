@@ -27,6 +27,11 @@ def awkward_values():
     ]
 
 
+def worker(task):
+    """On Storm each task is a child of its worker."""
+    return os.getppid() if "storm.id" in task.storm_conf else os.getpid()
+
+
 class Numbers(Witnessed, Spout):
     outputs = ["n"]
 
@@ -65,7 +70,7 @@ class Deal(Bolt):
 
     def process(self, tup):
         n = tup.values.n
-        self.emit([n, n % 10 if n % 20 < 10 else float(n % 10), os.getppid()])
+        self.emit([n, n % 10 if n % 20 < 10 else float(n % 10), worker(self)])
         self.emit([n], "dealt", direct_task=self.tasks_of("direct")[n % 2])
         if n % 2:
             self.emit([n], "odd")
@@ -73,7 +78,7 @@ class Deal(Bolt):
 
 class Local(Witnessed, Bolt):
     def process(self, tup):
-        self.tell("local", tup.values.n, tup.values.worker == os.getppid())
+        self.tell("local", tup.values.n, tup.values.worker == worker(self))
 
 
 class Pack(Bolt):
@@ -85,7 +90,7 @@ class Pack(Bolt):
 
 class Unpack(Witnessed, Bolt):
     def process(self, tup):
-        self.tell("values", os.getppid(), repr(tup.values[0]) == repr(awkward_values()))
+        self.tell("values", worker(self), repr(tup.values[0]) == repr(awkward_values()))
 
 
 class Relay(Bolt):

@@ -1,5 +1,6 @@
 """A stream that, like a queue's, resumes from its first tuple that was not acked."""
 
+import os
 import time
 
 from witnessed import Witnessed
@@ -41,6 +42,7 @@ class Relay(Bolt):
 
 class Keep(Witnessed, Bolt):
     def process_frame(self, tups):
+        self.tell("pid", os.getpid())
         self.tell("kept", *(tup.values.n for tup in tups))
 
 

@@ -97,8 +97,8 @@ def pack(texts: Sequence[str]) -> Texts:
 
 
 def _decode(text: str) -> str:
-    text = text[:MAX_CHARACTERS].replace("&amp;", "&")
-    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    text = text[:MAX_CHARACTERS].replace("&amp;", "&")  # First, since some are escaped twice.
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if ";" in text else text
 
 
 @kernel

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from rainband.connectors.files.sources import DamagedInputError
 from rainband.connectors.files.text import UNDECODABLE, BadRecord, Text, is_decoded
@@ -53,7 +54,9 @@ def read_json(text: Text) -> Iterator[tuple[int, Any]]:
     line = 1
     for block in text.line_blocks():
         yield line, JsonLines(line, block)
-        line += block.count(b"\n") or block.count(b"\r")
+        line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(
+            b"\r"
+        )
 
 
 def _parse_leniently(value: str) -> Any:

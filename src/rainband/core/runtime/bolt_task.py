@@ -138,7 +138,7 @@ class BoltTask(Task[Bolt]):
             need_task_ids: bool = False,
         ) -> list[int] | None:
             if (
-                (stream is anchors is direct_task is None and not need_task_ids)
+                (stream is None and anchors is None and direct_task is None and not need_task_ids)
                 and (isinstance(tup, _ROW_TYPES) and len(tup) == width)
                 and (key is None or isinstance(tup[key], _SURE_KEYS))
             ):

@@ -5,26 +5,42 @@ bolt holds its spout back exactly as much as it must.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
+from typing import Any, NamedTuple
 
+from rainband.core.calls import Switchboard
 from rainband.core.errors import ComponentError, RainbandError, TopologyError
 from rainband.core.plan import Node, Plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame
 from rainband.core.runtime.spout_task import SpoutTask
-from rainband.engines.local.switchboard import LocalSwitchboard
+from rainband.core.runtime.task import Counts
+
+SHORTEST_NAP_SECS = 0.0005
+LONGEST_NAP_SECS = 0.01
+
+
+class TaskState(NamedTuple):
+    component: str
+    counts: Counts
+    metrics: dict[str, Any]
+    pending: int
+    has_more: bool
+    """Whether it is a spout that is not done."""
 
 
 @dataclass(eq=False)
 class Tree:
-    """A spout's frame and all that is anchored to it."""
+    """A frame and all that is anchored to it."""
 
-    spout: SpoutTask
-    root: int
+    report: Callable[[bool], None]
+    """Told whether it succeeded."""
     open_frames: int = 0
 
 
@@ -44,21 +60,14 @@ class Engine:
     has_queues = False
 
     def __init__(
-        self, plan: Plan, now: Callable[[], float], dead_letter: Callable[[DeadLetter], None]
+        self,
+        plan: Plan,
+        now: Callable[[], float],
+        dead_letter: Callable[[DeadLetter], None],
+        calls: Switchboard,
     ) -> None:
-        for node in plan.nodes.values():
-            if node.is_foreign:
-                raise TopologyError(
-                    f"{node} is not in Python, so it needs Storm: use rainband submit."
-                )
-        self.plan = plan
-        self.calls = LocalSwitchboard(plan.functions)
-        self.now = now
-        self.dead_letter = dead_letter
-        numbers = count(1)
-        self.task_ids = {
-            name: tuple(islice(numbers, plan.nodes[name].spec.par)) for name in sorted(plan.nodes)
-        }
+        self.plan, self.now, self.dead_letter, self.calls = plan, now, dead_letter, calls
+        self.task_ids = number_tasks(plan)
         self.spouts: dict[int, SpoutTask] = {}
         self.bolts: dict[int, BoltTask] = {}
         self.active = True
@@ -69,7 +78,7 @@ class Engine:
     def start(self) -> None:
         # Downstream first, because `initialize` may emit.
         for node in reversed(list(self.plan.nodes.values())):
-            for task_id in self.task_ids[node.name]:
+            for task_id in filter(self.is_local, self.task_ids[node.name]):
                 self.start_task(node, task_id)
 
     def start_task(self, node: Node, task_id: int) -> None:
@@ -82,7 +91,7 @@ class Engine:
             self.bolts[task_id] = task
             if node.settings.tick_secs:
                 self._next_ticks[task_id] = self.now() + node.settings.tick_secs
-        with _halting():
+        with halting():
             task.start()
         if first_start:
             self._closers.callback(lambda: self.task(task_id).close())
@@ -92,7 +101,7 @@ class Engine:
 
     def step(self) -> bool:
         """Do one round of work. Return whether there may be more to do at once."""
-        with _halting():
+        with halting():
             self._send_ticks()
             busy = self._poll_spouts()
             if not busy and self._input_over:
@@ -109,16 +118,29 @@ class Engine:
     def next_deadline(self) -> float:
         """When the next tick, timeout or replay is due."""
         deadlines = (spout.ledger.next_deadline() for spout in self.spouts.values())
-        times = [*self._next_ticks.values(), *(time for time in deadlines if time is not None)]
+        times = [*self._next_ticks.values(), *(each for each in deadlines if each is not None)]
         return min(times, default=math.inf)
 
-    def finish(self) -> None:
-        with _halting():
+    def nap(self, secs: float) -> None:
+        time.sleep(max(min(secs, self.next_deadline() - self.now()), 0))
+
+    def states(self) -> dict[int, TaskState]:
+        states = {}
+        for task in map(self.task, [*self.spouts, *self.bolts]):
+            spout = self.spouts.get(task.id)
+            backlog = (spout.ledger.pending, not spout.exhausted) if spout else (0, False)
+            states[task.id] = TaskState(
+                task.node.name, task.counts, task.component.metrics, *backlog
+            )
+        return states
+
+    def finish(self, components: Collection[str] | None = None) -> None:
+        with halting():
             for bolt in self._bolts_upstream_first():
-                bolt.finish()
+                if components is None or bolt.node.name in components:
+                    bolt.finish()
 
     def close(self) -> None:
-        self.calls.close()
         self._closers.close()
 
     # What tasks ask of their host.
@@ -127,7 +149,7 @@ class Engine:
         return True
 
     def send_tracked(self, task: int, frame: Frame, root: int) -> int:
-        self.send(task, frame, [frozenset([Tree(self.spouts[frame.sender], root)])])
+        self.send(task, frame, [frozenset([Tree(partial(self.spouts[frame.sender].report, root))])])
         return 1
 
     def send(self, task: int, frame: Frame, anchors: Collection[Receipt]) -> None:
@@ -143,11 +165,11 @@ class Engine:
         for tree in receipt:
             tree.open_frames -= 1
             if not tree.open_frames:
-                tree.spout.report(tree.root, succeeded=True)
+                tree.report(True)
 
     def fail(self, receipt: Receipt) -> None:
         for tree in receipt:
-            tree.spout.report(tree.root, succeeded=False)
+            tree.report(False)
 
     def abandon(self, receipt: Receipt) -> None:
         """Nothing refers to a tree but its frames, so there is nothing to clean up."""
@@ -169,16 +191,19 @@ class Engine:
         ids = (task for name in self.plan.nodes for task in self.task_ids[name])
         return [self.bolts[task] for task in ids if task in self.bolts]
 
+    def _spouts_to_poll(self) -> Iterable[SpoutTask]:
+        return self.spouts.values()
+
     def _poll_spouts(self) -> bool:
         busy = False
-        for spout in self.spouts.values():
+        for spout in self._spouts_to_poll():
             spout.set_active(self.active and not self.stopping)
             busy |= spout.poll()
         return busy
 
     def _send_ticks(self) -> None:
         now = self.now()
-        due = [task for task, time in self._next_ticks.items() if time <= now]
+        due = [task for task, due_at in self._next_ticks.items() if due_at <= now]
         for task in due:
             bolt = self.bolts[task]
             interval = bolt.node.settings.tick_secs or math.inf
@@ -188,8 +213,17 @@ class Engine:
             bolt.tick()
 
 
+def number_tasks(plan: Plan) -> dict[str, tuple[int, ...]]:
+    """As Storm does. Raises `TopologyError` if the topology cannot run without Storm."""
+    for node in plan.nodes.values():
+        if node.is_foreign:
+            raise TopologyError(f"{node} is not in Python, so it needs Storm: use rainband submit.")
+    numbers = count(1)
+    return {name: tuple(islice(numbers, plan.nodes[name].spec.par)) for name in sorted(plan.nodes)}
+
+
 @contextmanager
-def _halting() -> Iterator[None]:
+def halting() -> Iterator[None]:
     try:
         yield
     except _Halt as halt:

@@ -11,7 +11,7 @@ from dataclasses import astuple, dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
 from rainband.core.errors import UsageError
@@ -21,12 +21,15 @@ from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.task import Counts
 from rainband.core.topology import Topology
 from rainband.engines.local.callers import taking_calls
-from rainband.engines.local.engine import Engine
+from rainband.engines.local.engine import LONGEST_NAP_SECS, SHORTEST_NAP_SECS, Engine
+from rainband.engines.local.switchboard import LocalSwitchboard
+
+if TYPE_CHECKING:
+    from rainband.engines.local.workers.foreman import Foreman
 
 log = logging.getLogger(__name__)
 
-SHORTEST_NAP_SECS = 0.0005
-LONGEST_NAP_SECS = 0.01
+MAX_WORKERS = 256
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Job:
     Args:
         config: Settings on top of the topology's own.
         dead_letters: The file to add them to, by default `<Topology>.dead-letters.jsonl`.
+        workers: How many processes share the tasks. With 1, they run in the caller's.
 
     Raises:
         TopologyError: The topology is declared wrongly.
@@ -63,6 +67,7 @@ class Job:
         *,
         config: Mapping[str, Any] | None = None,
         dead_letters: str | PathLike[str] | None = None,
+        workers: int = 1,
     ) -> None:
         plan = make_plan(topology, config)
         self._dead_letter_file = Path(dead_letters or f"{plan.name}.dead-letters.jsonl").absolute()
@@ -70,9 +75,19 @@ class Job:
             raise UsageError(
                 f"There is no folder {self._dead_letter_file.parent} for dead letters."
             )
-        self._unsettled = 0
-        keep = partial(append_dead_letter, self._dead_letter_file)
-        self._engine = Engine(plan, time.monotonic, keep)
+        if not 1 <= workers <= MAX_WORKERS:
+            raise UsageError(f"Use 1 to {MAX_WORKERS} workers.")
+        self._calls = calls = LocalSwitchboard(plan.functions)
+        if workers == 1:
+            keep = partial(append_dead_letter, self._dead_letter_file)
+            self._engine: Engine | Foreman = Engine(plan, time.monotonic, keep, calls)
+        else:
+            from rainband.engines.local.workers import foreman  # Slow to import.
+
+            settings = config or {}
+            self._engine = foreman.Foreman(
+                topology, settings, plan, self._dead_letter_file, calls, workers
+            )
 
     def run(self) -> Report:
         """Run until every spout is done, or `stop` is called, and the last tuple has settled.
@@ -84,7 +99,12 @@ class Job:
         """
         refuse_while_loading()
         engine = self._engine
-        with closing(engine), self._stopping_on_signals(), taking_calls(engine.calls):
+        with (
+            closing(engine),
+            closing(self._calls),
+            self._stopping_on_signals(),
+            taking_calls(self._calls),
+        ):
             engine.start()
             try:
                 self._work_until_drained()
@@ -97,7 +117,7 @@ class Job:
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         """Ask one of the topology's functions, and wait for its answer or a `CallError`."""
-        return self._engine.calls.call(function, as_call_text(args), timeout)
+        return self._calls.call(function, as_call_text(args), timeout)
 
     def deactivate(self) -> None:
         """Pause the spouts. Tuples that are under way still settle."""
@@ -123,25 +143,21 @@ class Job:
             elif engine.drained:
                 return
             elif engine.now() > give_up_at:
-                self._unsettled = sum(spout.ledger.pending for spout in engine.spouts.values())
-                log.warning("Stopped with %s of the spouts' tuples not acked.", self._unsettled)
+                unsettled = sum(state.pending for state in engine.states().values())
+                log.warning("Stopped with %s of the spouts' tuples not acked.", unsettled)
                 return
             else:
-                time.sleep(max(min(nap_secs, engine.next_deadline() - engine.now()), 0))
+                engine.nap(nap_secs)
                 nap_secs = min(2 * nap_secs, LONGEST_NAP_SECS)
 
     def _report(self) -> Report:
-        engine, counts = self._engine, {}
-        for name in engine.plan.nodes:
-            by_task = (astuple(engine.task(task).counts) for task in engine.task_ids[name])
-            counts[name] = Counts(*map(sum, zip(*by_task, strict=True)))
-        stopped = self._unsettled > 0 or not all(
-            spout.exhausted for spout in engine.spouts.values()
-        )
-        metrics = {
-            name: [engine.task(task).component.metrics for task in tasks]
-            for name, tasks in engine.task_ids.items()
-        }
+        states = [state for _, state in sorted(self._engine.states().items())]
+        counts, metrics = {}, {}
+        for name in self._engine.plan.nodes:
+            tasks = [state for state in states if state.component == name]
+            counts[name] = Counts(*map(sum, zip(*(astuple(t.counts) for t in tasks), strict=True)))
+            metrics[name] = [task.metrics for task in tasks]
+        stopped = any(state.has_more or state.pending for state in states)
         return Report(counts, metrics, stopped, self._dead_letter_file)
 
     @contextmanager
@@ -166,9 +182,10 @@ def run(
     *,
     config: Mapping[str, Any] | None = None,
     dead_letters: str | PathLike[str] | None = None,
+    workers: int = 1,
 ) -> Report:
     """Run a topology to its end. Short for `Job(...).run()`."""
-    return Job(topology, config=config, dead_letters=dead_letters).run()
+    return Job(topology, config=config, dead_letters=dead_letters, workers=workers).run()
 
 
 def _tally(dead_letters: int) -> str:

@@ -53,6 +53,7 @@ class Runner(ABC, Generic[T]):
     def run(self) -> None:
         threading.Thread(target=self._serve_stats, daemon=True).start()
         try:
+            self._keep_up()  # A paused topology sends its spouts no command.
             while True:
                 self._step()
                 self.pipe.flush()

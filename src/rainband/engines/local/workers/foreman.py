@@ -1,0 +1,233 @@
+"""Starts the workers, replaces one that dies, and knows when the topology has drained."""
+
+import logging
+import multiprocessing
+import pickle
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import cycle
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.core.plan import Plan
+from rainband.core.topology import Topology
+from rainband.engines.local.engine import LONGEST_NAP_SECS, TaskState, number_tasks
+from rainband.engines.local.switchboard import LocalSwitchboard
+from rainband.engines.local.workers.messages import (
+    Address,
+    Answer,
+    Ask,
+    Close,
+    Finish,
+    Listening,
+    Peers,
+    Poll,
+    Status,
+)
+from rainband.engines.local.workers.process import Brief, work
+
+log = logging.getLogger(__name__)
+
+MAX_DEATHS, DEATHS_SECS = 5, 60
+"""So many deaths in so short a time stop the job: restarting does not help."""
+_CLOSE_SECS = 30
+_POLL_SECS = 0.02
+
+
+class _Child:
+    """The foreman's side of one worker."""
+
+    def __init__(self, brief: Brief, number: int) -> None:
+        spawning = multiprocessing.get_context("spawn")
+        self.connection, theirs = spawning.Pipe()
+        self.process = spawning.Process(target=work, args=(brief, number, theirs))
+        self.process.start()
+        theirs.close()
+        self.address: Address | None = None
+        self.status: Status | None = None
+        self.has_closed = False
+
+    def tell(self, message: object) -> None:
+        with suppress(OSError):  # Its death shows when it is next listened to.
+            self.connection.send(message)
+
+    def end(self) -> None:
+        self.process.join(_CLOSE_SECS if self.has_closed else 0)
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+class Foreman:
+    """To a `Job`, it is the same as an `Engine`."""
+
+    now = staticmethod(time.monotonic)
+
+    def __init__(
+        self,
+        topology: type[Topology],
+        config: Mapping[str, Any],
+        plan: Plan,
+        dead_letter_file: Path,
+        calls: LocalSwitchboard,
+        workers: int,
+    ) -> None:
+        try:
+            pickle.dumps(topology)
+        except (pickle.PicklingError, AttributeError):
+            raise UsageError(
+                f"Workers import {plan.name} by its name: define it at the top level of a module."
+            ) from None
+        self.plan, self.calls = plan, calls
+        self.active, self.stopping = True, False
+        self._task_ids = number_tasks(plan)
+        tasks = [task for name in plan.nodes for task in self._task_ids[name]]
+        self._size = min(workers, len(tasks))
+        worker_of = dict(zip(tasks, cycle(range(self._size))))
+        self._brief = Brief(topology, config, dead_letter_file, worker_of)
+        self._children: list[_Child] = []
+        self._states: dict[int, TaskState] = {}
+        self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
+        self._is_polling = self._is_quiet = self._has_started = self._is_finishing = False
+        self._next_poll, self._polls, self._frames = 0.0, 0, -1
+
+    def start(self) -> None:
+        for number in range(self._size):
+            self._children.append(_Child(self._brief, number))
+        while not self._has_started:
+            self.step()
+
+    def step(self) -> bool:
+        connections: dict[Any, _Child] = {hand.connection: child for child in self._children}
+        for connection in wait(
+            connections, LONGEST_NAP_SECS / 5 if self.plan.functions else _POLL_SECS
+        ):
+            self._listen_to(connections[connection])
+        for function in self.plan.functions:
+            child = self._children[self._brief.worker_of[self._task_ids[function][0]]]
+            while call := self.calls.take(function):
+                child.tell(Ask(function, call))
+        if all(child.address for child in self._children):
+            self._poll()
+        return False
+
+    def nap(self, secs: float) -> None:
+        """`step` has already waited for the workers."""
+
+    @property
+    def drained(self) -> bool:
+        is_settled = not any(state.pending for state in self._states.values())
+        return self._is_quiet and self._input_over and is_settled
+
+    def states(self) -> dict[int, TaskState]:
+        return self._states
+
+    def finish(self) -> None:
+        self._is_finishing = True
+        for name in (name for name, node in self.plan.nodes.items() if not node.is_spout):
+            while self._is_polling:
+                self.step()
+            self._tell_all(Finish(name))
+            self._is_quiet, self._frames = False, -1
+            while not self._is_quiet:
+                self.step()
+
+    def close(self) -> None:
+        self._tell_all(Close())
+        is_urgent = isinstance(sys.exception(), KeyboardInterrupt)
+        deadline = self.now() + (0 if is_urgent else _CLOSE_SECS)
+        try:
+            for child in self._children:
+                with suppress(OSError, EOFError):
+                    while not child.has_closed and child.connection.poll(
+                        max(deadline - self.now(), 0)
+                    ):
+                        self._handle(child, child.connection.recv())
+        finally:
+            for child in self._children:
+                child.end()
+
+    @property
+    def _input_over(self) -> bool:
+        is_exhausted = self._has_started and not any(
+            each.has_more for each in self._states.values()
+        )
+        return self.stopping or is_exhausted
+
+    def _tell_all(self, message: object) -> None:
+        for child in self._children:
+            child.tell(message)
+
+    def _poll(self) -> None:
+        """The topology is quiet once two polls in a row find all idle, with no frame between."""
+        if self._is_polling and all(statuses := [hand.status for child in self._children]):
+            frames = sum(each.frames for each in statuses if each)
+            is_idle = all(each and each.is_idle for each in statuses)
+            self._is_quiet, self._frames = (
+                is_idle and frames == self._frames,
+                frames if is_idle else -1,
+            )
+            self._is_polling, self._has_started = False, True
+            self._next_poll = self.now() + _POLL_SECS
+        elif not self._is_polling and (self._input_over or self.now() >= self._next_poll):
+            self._is_polling, self._is_quiet = True, False
+            for child in self._children:
+                child.status = None
+            self._polls += 1
+            self._tell_all(
+                Poll(
+                    self._polls, self.active and self._has_started, self.stopping, self._input_over
+                )
+            )
+
+    def _listen_to(self, child: _Child) -> None:
+        try:
+            message = child.connection.recv()
+        except (OSError, EOFError):
+            self._replace(child)
+        else:
+            self._handle(child, message)
+
+    def _handle(self, child: _Child, message: object) -> None:
+        match message:
+            case Status(tasks, poll=poll):
+                child.status = message if poll == self._polls else None
+                self._states |= tasks
+            case Answer(request, text, succeeded):
+                (self.calls.answer if succeeded else self.calls.refuse)(request, text)
+            case logging.LogRecord(name=name):
+                if (logger := logging.getLogger(name)).isEnabledFor(message.levelno):
+                    logger.handle(message)
+            case Listening(address):
+                child.address = address
+                if self._has_started or all(each.address for each in self._children):
+                    self._tell_all(Peers([each.address for each in self._children]))
+            case Close():
+                child.has_closed = True
+            case RainbandError():
+                child.has_closed = True
+                raise message
+
+    def _replace(self, child: _Child) -> None:
+        child.process.join(1)
+        child.end()
+        number = self._children.index(child)
+        code = child.process.exitcode or 0
+        death = f"Worker {number + 1} " + (
+            f"exited with {code}" if code >= 0 else f"got signal {-code}"
+        )
+        self._deaths.append(self.now())
+        if not self._has_started or self._is_finishing:
+            raise RainbandError(f"{death} while the job was starting or finishing.")
+        if len(self._deaths) == MAX_DEATHS and self._deaths[0] > self.now() - DEATHS_SECS:
+            raise RainbandError(f"{death}. Stopped, after {MAX_DEATHS} deaths within a minute.")
+        log.warning("%s. Its tasks start afresh, and what they had in hand is replayed.", death)
+        self._children[number] = _Child(self._brief, number)
+        self._tell_all(Peers([each.address for each in self._children]))
+        self._is_polling = self._is_quiet = False
+        self._frames = -1
