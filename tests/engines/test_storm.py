@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from rainband import ComponentError
+from rainband.engines.storm import Cluster
 from tests.engines.support import (
     TOPOLOGIES,
     Witness,
@@ -200,6 +202,16 @@ def test_slow_bolts_do_not_drown_in_timeouts():
         components = stats("slow")
     assert components["numbers"]["tuples"]["acked"] == 5000
     assert components["slow"]["tuples"]["received"] < 5000 * 1.5
+
+
+def test_errors_lose_no_tuple_and_finish_nothing_falsely():
+    with Witness() as witness, submitted("faulty.py", "faulty", witness.option):
+        wait_until(lambda: stats("faulty")["total"]["errors"], "the error in finish")
+        time.sleep(6)  # Long enough for a fresh instance to hear that its input is over.
+        assert {n for (n,) in witness.heard["seen"]} == set(range(20))
+        assert witness.heard["finishing"] == [[20]]
+        with pytest.raises(ComponentError, match=r"ConnectionError|ZeroDivisionError"):
+            Cluster(os.environ["RAINBAND_STORM"]).await_finish("faulty")
 
 
 def test_an_interpreter_on_the_workers(tmp_path):

@@ -20,7 +20,7 @@ def _parse_options(_: object, __: object, options: tuple[str, ...]) -> dict[str,
         try:
             config[key] = json.loads(value)
         except ValueError:
-            config[key] = value
+            config[key] = {"True": True, "False": False, "None": None}.get(value, value)
     return config
 
 

@@ -24,7 +24,9 @@ def storm_options(*, required: bool = True) -> Callable[[Callable[..., Any]], Ca
 
             files = [options.pop(f"tls_{name}") for name in _TLS_FILES]
             tls = Tls(*files) if any(files) else None
-            return command(cluster=None if storm is None else Cluster(storm, tls), **options)
+            return command(
+                cluster=Cluster(storm or "", tls) if storm or required else None, **options
+            )
 
         for name, help_ in reversed(_TLS_FILES.items()):
             variable = f"RAINBAND_TLS_{name.upper()}"

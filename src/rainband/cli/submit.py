@@ -7,7 +7,8 @@ import click
 from rainband.cli.run import config_option
 from rainband.cli.stats_view import show_stats
 from rainband.cli.storm_options import storm_options
-from rainband.cli.terminal import ExitStatus, say
+from rainband.cli.terminal import ExitStatus, count_of, say
+from rainband.core.errors import ComponentError
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 @click.option("--machine", type=click.Choice(["x86_64", "aarch64"]), help="Likewise.")
 @click.option(
     "--timeout",
+    type=click.FloatRange(1),
     default=300.0,
     metavar="SECS",
     help="How long it may take to start.  [default: 300]",
@@ -57,11 +59,25 @@ def submit(
     say(f"{name} is running.")
     if not wait:
         return ExitStatus.OK
-    stats = cluster.await_finish(name)
+    try:
+        stats = cluster.await_finish(name)
+    except ComponentError:
+        cluster.kill(name, wait=0)
+        raise
+    except KeyboardInterrupt:
+        say(f"{name} is still running: remove it with rainband kill {name}.")
+        raise
     cluster.kill(name, wait=0)
-    show_stats(stats)
-    has_dead_letters = any(task and task.counts.dead_letters for task in stats.tasks.values())
-    return ExitStatus.FAILED if has_dead_letters else ExitStatus.OK
+    show_stats(stats._replace(summary=stats.summary._replace(status="finished")))
+    status = ExitStatus.OK
+    for executor in stats.info.executors:
+        for task in filter(None, map(stats.tasks.get, executor.tasks)):
+            if letters := task.counts.dead_letters:
+                status = ExitStatus.FAILED
+                host, port = executor.worker
+                file = f"workers-artifacts/{stats.summary.id}/{port}/dead-letters-{task.task}.jsonl"
+                say(f"{count_of(letters, 'dead letter')} in Storm's logs on {host}: {file}")
+    return status
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def call(
 
     try:
         text = as_call_text(args)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise UsageError(f"These arguments cannot be sent: {error}.") from None
     if storm is None:
         return call_local_job(function, text, timeout)

@@ -96,21 +96,18 @@ class Ledger:
         self._wait_in_halves(shipment, until=now)
         return None
 
-    def expire(self, now: float) -> list[Shipment]:
-        """Give up on the shipments whose time has run out, and return them."""
+    def expire(self, now: float) -> Shipment | None:
+        """Give up on one shipment whose time has run out, if there is one, and return it."""
         too_late = now - LATE_ACK_TIMEOUTS * self._timeout_secs
         while self._overdue and next(iter(self._overdue.values())).sent_at < too_late:
             self._overdue.popitem(last=False)
-        expired = []
-        while self._flights:
-            root, flight = next(iter(self._flights.items()))
-            if self._deadline(flight) > now:
-                break
-            self._overdue[root] = replace(flight, shipment=Shipment([]))
-            shipment = self._land(root)
-            roots = (*shipment.overdue_roots[-LATE_ACK_TIMEOUTS:], root)
-            expired.append(replace(shipment, timeouts=shipment.timeouts + 1, overdue_roots=roots))
-        return expired
+        root, flight = next(iter(self._flights.items()), (0, None))
+        if flight is None or self._deadline(flight) > now:
+            return None
+        self._overdue[root] = replace(flight, shipment=Shipment([]))
+        shipment = self._land(root)
+        roots = (*shipment.overdue_roots[-LATE_ACK_TIMEOUTS:], root)
+        return replace(shipment, timeouts=shipment.timeouts + 1, overdue_roots=roots)
 
     def retry(self, shipment: Shipment, now: float) -> None:
         """Replay a shipment that failed alone or timed out, after a back-off."""

@@ -152,7 +152,7 @@ class SpoutTask(Task[Spout]):
                     self._give_up(shipment.emissions[0])
                 else:
                     self._hand_back(shipment)
-        for shipment in self.ledger.expire(self._host.now()):
+        while shipment := self.ledger.expire(self._host.now()):
             if not self.counts.timed_out:
                 log.warning(
                     "%s had tuples time out, and will replay them: a bolt took over %g s, or has "
@@ -182,8 +182,13 @@ class SpoutTask(Task[Spout]):
         wanted: list[Emission] = []
         for emission in shipment.emissions:
             self._failing, self._replacement = emission, None
-            self.component.fail(emission.id)
-            self._failing = None
+            try:
+                self.component.fail(emission.id)
+            except BaseException:
+                self.ledger.retry(shipment, self._host.now())  # On Storm, the task goes on.
+                raise
+            finally:
+                self._failing = None
             if self._replacement:
                 wanted.append(self._replacement)
             elif shipment.fails:

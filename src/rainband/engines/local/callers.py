@@ -27,9 +27,6 @@ def _jobs_folder() -> Path:
 
 @contextmanager
 def taking_calls(switchboard: LocalSwitchboard) -> Iterator[None]:
-    if not switchboard.functions:
-        yield
-        return
     key = secrets.token_hex()
     listing = _jobs_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
     with Listener(backlog=128, authkey=key.encode()) as listener:

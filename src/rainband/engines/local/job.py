@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from functools import partial
 from os import PathLike
@@ -20,7 +20,6 @@ from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.task import Counts
 from rainband.core.topology import Topology
-from rainband.engines.local.callers import taking_calls
 from rainband.engines.local.engine import LONGEST_NAP_SECS, SHORTEST_NAP_SECS, Engine
 from rainband.engines.local.switchboard import LocalSwitchboard
 
@@ -103,7 +102,7 @@ class Job:
             closing(engine),
             closing(self._calls),
             self._stopping_on_signals(),
-            taking_calls(self._calls),
+            self._taking_calls(),
         ):
             engine.start()
             try:
@@ -159,6 +158,13 @@ class Job:
             metrics[name] = [task.metrics for task in tasks]
         stopped = any(state.has_more or state.pending for state in states)
         return Report(counts, metrics, stopped, self._dead_letter_file)
+
+    def _taking_calls(self) -> AbstractContextManager[None]:
+        if not self._calls.functions:
+            return nullcontext()
+        from rainband.engines.local.callers import taking_calls  # Slow to import.
+
+        return taking_calls(self._calls)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

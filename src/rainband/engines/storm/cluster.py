@@ -1,5 +1,6 @@
 """A Storm cluster, as its user manages it."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS
-from rainband.core.errors import CallError, ClusterError, UsageError
+from rainband.core.errors import CallError, ClusterError, ComponentError, UsageError
 from rainband.core.settings import TIMEOUT
 from rainband.engines.storm import protocol, submission
 from rainband.engines.storm.drpc import drpc_servers, execute
@@ -15,6 +16,8 @@ from rainband.engines.storm.nimbus import Nimbus, TopologyInfo, TopologySummary
 from rainband.engines.storm.packing import Packing
 from rainband.engines.storm.status import TaskStats, Watcher, functions_on, reachable
 from rainband.engines.storm.thrift import Address, Tls
+
+log = logging.getLogger(__name__)
 
 NIMBUS_PORT = 6627
 START_SECS = 300.0
@@ -60,13 +63,13 @@ class Cluster:
     ) -> str:
         """Start the topology in `FILE.py` or `FILE.py:NAME`, and return its name once it runs.
 
-        A topology that cannot start is removed again.
+        A topology that cannot start, or is interrupted while it does, is removed again.
         """
         with self._nimbus() as nimbus:
             name = submission.submit(nimbus, file, config or {}, packing or Packing())
             try:
                 submission.await_start(Watcher(nimbus, name), timeout)
-            except ClusterError:
+            except (ClusterError, KeyboardInterrupt):
                 with suppress(ClusterError):
                     _remove(nimbus, name)
                 raise
@@ -82,15 +85,26 @@ class Cluster:
             return Stats(watcher.summary, info := watcher.info(), watcher.task_stats(info))
 
     def await_finish(self, name: str) -> Stats:
-        """Wait until the spouts are done and every bolt has finished. It takes a DRPC server."""
-        answered_at = time.monotonic()
+        """Wait until the spouts are done and every bolt has finished. It takes a DRPC server.
+
+        Raises:
+            ComponentError: A task had an error that would have stopped an embedded job.
+        """
+        answered_at, pids = time.monotonic(), dict[int, int]()
         while True:
-            tasks = (stats := self.stats(name)).tasks.values()
+            try:
+                tasks = (stats := self.stats(name)).tasks.values()
+            except UsageError:
+                raise ClusterError(f"{name} was killed before it finished.") from None
+            for task in filter(None, tasks):
+                if task.fault:
+                    raise ComponentError(task.fault)
+                if pids.get(task.task, task.pid) != task.pid:
+                    log.warning("A task of %r restarted, and lost its memory.", task.component)
+                answered_at, pids[task.task] = time.monotonic(), task.pid
             if tasks and all(each and each.state == "finished" for each in tasks):
                 return stats
-            if any(tasks):
-                answered_at = time.monotonic()
-            elif time.monotonic() - answered_at > _SILENCE_SECS:
+            if time.monotonic() - answered_at > _SILENCE_SECS:
                 raise ClusterError(f"{name} is still there, but no DRPC server reaches its tasks.")
             time.sleep(_POLL_SECS)
 
@@ -135,11 +149,14 @@ class Cluster:
         known = sorted(name for names in offered for name in names or ())
         if function not in known and None not in offered:
             fix = f"use one of {known}" if known else "submit one that has"
-            raise UsageError(f"No topology has the function {function!r}: {fix}.")
+            raise UsageError(f"Nothing on {self._address} has the function {function!r}: {fix}.")
         try:
             return execute(servers, function, args, timeout)
         except TimeoutError:
-            raise CallError(f"The call timed out: there was no answer in {timeout:g} s.") from None
+            raise CallError(
+                f"The call timed out: there was no answer in {timeout:g} s. "
+                "If its topology is paused or busy, it may still run later."
+            ) from None
 
     def _nimbus(self, *, leader: bool = False) -> "closing[Nimbus]":
         nimbus = Nimbus(self._address, self._tls)

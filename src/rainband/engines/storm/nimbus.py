@@ -78,6 +78,9 @@ class Nimbus:
         """It may hold passwords."""
         return dict(json.loads(self._call("getNimbusConf")))
 
+    def free_slots(self) -> int:
+        return sum(each[3] - each[4] for each in self._call("getClusterInfo")[1])
+
     def topologies(self) -> list[TopologySummary]:
         return [
             TopologySummary(
@@ -139,6 +142,10 @@ class Nimbus:
             self._connection = self._connection or Connection(self.address, _ANSWER_SECS, self._tls)
             return self._connection.call(method, *args)
         except RemoteError as error:
+            if str(error).startswith("Invalid method name"):
+                raise ClusterError(
+                    f"{self.address} is not Nimbus, whose port is usually 6627."
+                ) from None
             raise NimbusRefusalError(f"Nimbus refused: {error}") from None
         except OSError as error:
             self.close()

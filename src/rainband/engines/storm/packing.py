@@ -4,6 +4,7 @@ import io
 import json
 import os
 import platform
+import re
 import shlex
 import sys
 import zipfile
@@ -43,6 +44,10 @@ class Packing:
     python_version: str = f"{sys.version_info[0]}.{sys.version_info[1]}"
     machine: str = platform.machine() if sys.platform == "linux" else "x86_64"
     """The workers', which matter only to compiled packages."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", self.python_version):
+            raise UsageError("Give the workers' Python as 3.11, 3.12 or later.")
 
     @property
     def runtime(self) -> str:

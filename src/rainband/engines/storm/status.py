@@ -33,6 +33,8 @@ class TaskStats:
     is_active: bool
     """Whether it is a spout that may emit more."""
     metrics: dict[str, Any]
+    fault: str | None
+    """Its latest error of the kind that stops an embedded job."""
     pid: int
 
 

@@ -40,6 +40,12 @@ def submit(nimbus: Nimbus, target: str, config: Mapping[str, Any], packing: Pack
             blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
             _add(conf, "topology.blobstore.map", {_upload_once(nimbus, parcel.environment): blob})
     _add(conf, "topology.environment", {"PYTHONPATH": parcel.shell_import_path})
+    if (
+        (wanted := conf.get("topology.workers"))
+        and isinstance(wanted, int)
+        and wanted > (free := nimbus.free_slots())
+    ):
+        log.warning("The cluster has room for only %d of the %d workers.", free, wanted)
     nimbus.submit(name, parcel.code, conf, storm_topology(plan, parcel.scripts))
     return name
 
@@ -53,7 +59,7 @@ def await_start(watcher: Watcher, timeout: float) -> None:
             # Rainband's tasks report other errors too, and carry on. Anything else is a crash.
             if protocol.CANNOT_START in error.text or "Shell Process Exception" not in error.text:
                 raise ClusterError(
-                    f"{error.component!r} failed on its worker.\n{error_text(error)}"
+                    f"{error.component!r} failed on its worker.\n{error_text(error)}{_hint(error.text)}"
                 )
         if watcher.has_started(info):
             return
@@ -64,6 +70,12 @@ def await_start(watcher: Watcher, timeout: float) -> None:
                 "See the Supervisors' logs, or allow longer with --timeout."
             )
         time.sleep(_POLL_SECS)
+
+
+def _hint(error: str) -> str:
+    if "ModuleNotFoundError" in error:
+        return "\nOnly what import statements name is sent: add one, or use --package."
+    return "\nFiles are sent only if --file names them." if "FileNotFoundError" in error else ""
 
 
 def _check_room(nimbus: Nimbus, name: str, plan: Plan) -> None:

@@ -103,7 +103,7 @@ class Foreman:
             self.step()
 
     def step(self) -> bool:
-        connections: dict[Any, _Child] = {hand.connection: child for child in self._children}
+        connections: dict[Any, _Child] = {child.connection: child for child in self._children}
         for connection in wait(
             connections, LONGEST_NAP_SECS / 5 if self.plan.functions else _POLL_SECS
         ):
@@ -165,7 +165,7 @@ class Foreman:
 
     def _poll(self) -> None:
         """The topology is quiet once two polls in a row find all idle, with no frame between."""
-        if self._is_polling and all(statuses := [hand.status for child in self._children]):
+        if self._is_polling and all(statuses := [child.status for child in self._children]):
             frames = sum(each.frames for each in statuses if each)
             is_idle = all(each and each.is_idle for each in statuses)
             self._is_quiet, self._frames = (

@@ -28,6 +28,7 @@ class BoltRunner(Runner[BoltTask]):
         self._finished_senders: set[int] = set()
         self._backlog: deque[tuple[dict[str, Any], int, float]] = deque()
         self._backlog_bytes = 0
+        self._has_tried_to_finish = False
         # Storm's ticks come only in whole seconds, and queue behind the data.
         self._tick_secs = self.host.node.settings.tick_secs or math.inf
         self._tick_at = time.monotonic() + self._tick_secs
@@ -73,13 +74,15 @@ class BoltRunner(Runner[BoltTask]):
         if is_from_python and message["tuple"] == [END_OF_INPUT]:
             self.host.ack(receipt)
             self._finished_senders.add(sender)
-            if self._finished_senders == self._senders and not self.finished:
+            if self._finished_senders == self._senders and not self._has_tried_to_finish:
+                # If this raises, a fresh instance must not go on to finish with nothing in hand.
+                self._has_tried_to_finish = True
                 task.finish()
                 self.finished = True
             return
         if sender in self._finished_senders:  # It has restarted.
             self._finished_senders.remove(sender)
-            self.finished = False
+            self.finished = self._has_tried_to_finish = False
         frame = frame_in(message, self.plan)
         is_stale = time.monotonic() - arrived_at > self.host.node.settings.timeout_secs
         if is_stale and is_from_python and frame.lineage.attempt is not Attempt.ONLY:
@@ -87,6 +90,7 @@ class BoltRunner(Runner[BoltTask]):
         else:
             task.receive(frame, receipt)
 
-    def _task_replaced(self) -> None:
+    def _recover(self) -> None:
+        self._discard_task()
         for receipt in list(self.host.unsettled):
             self.host.fail(receipt)

@@ -44,6 +44,7 @@ class StormHost:
         self.calls = DrpcSwitchboard(drpc_servers(greeting["conf"], "drpc.invocations.port"))
         self.unsettled: set[str] = set()
         self.unsendable = self.generation = 0
+        self.fault: str | None = None
         self._pipe, self._plan = pipe, plan
         self._worker_folder = Path(greeting["pidDir"]).parent
         self._local_tasks = _tasks_of_worker(self._worker_folder)
@@ -82,6 +83,7 @@ class StormHost:
         log.error("A tuple went to the dead letters in %s: %s", path, letter.error)
 
     def halt(self, error: ComponentError) -> None:
+        self.fault = str(error)
         if self.now() - self._halted_at > _HALT_REPORT_SECS:
             self._halted_at = self.now()
             log.error("%s", error)

@@ -63,8 +63,9 @@ class Runner(ABC, Generic[T]):
     @abstractmethod
     def _step(self) -> None: ...
 
-    def _task_replaced(self) -> None:
-        """Called after the task has been discarded."""
+    @abstractmethod
+    def _recover(self) -> None:
+        """Deal with the task after an error, and discard it now or later."""
 
     def _keep_up(self) -> None:
         """Start the task if it is time to, and keep saying so if it has finished."""
@@ -104,8 +105,8 @@ class Runner(ABC, Generic[T]):
             was_steady = self.task is not None and now - self._start_at > MAX_RESTART_SECS
             self._restart_secs = 1 if was_steady else min(2 * self._restart_secs, MAX_RESTART_SECS)
             self._start_at = now + self._restart_secs
-            self._discard_task()
-            self._task_replaced()
+            self.host.fault = str(text)
+            self._recover()
 
     def _discard_task(self) -> None:
         task, self.task, self.finished = self.task, None, False
@@ -133,5 +134,6 @@ class Runner(ABC, Generic[T]):
             "pending": task.ledger.pending if isinstance(task, SpoutTask) else 0,
             "is_active": isinstance(task, SpoutTask) and task.active and not task.exhausted,
             "metrics": dict(task.component.metrics) if task else {},
+            "fault": self.host.fault,
             "pid": os.getpid(),
         }

@@ -8,7 +8,7 @@ from rainband.engines.storm.worker.runner import Runner
 
 class SpoutRunner(Runner[SpoutTask]):
     task_class = SpoutTask
-    _active = False
+    _active = _is_retiring = False
 
     def _step(self) -> None:
         for message, _ in self.pipe.receive():
@@ -23,9 +23,15 @@ class SpoutRunner(Runner[SpoutTask]):
             with self._guard():
                 if command in ("ack", "fail") and (root := self.host.root_of(tuple_id)) is not None:
                     task.report(root, succeeded=command == "ack")
-                task.set_active(self._active)
+                task.set_active(self._active and not self._is_retiring)
                 task.poll()
-                self.finished = task.exhausted and not task.ledger.pending
+                if self._is_retiring and not task.ledger.pending:
+                    self._discard_task()
+                    self._is_retiring = False
+                    self.host.generation += 1
+                else:
+                    self.finished = task.exhausted and not task.ledger.pending
 
-    def _task_replaced(self) -> None:
-        self.host.generation += 1
+    def _recover(self) -> None:
+        """It is asked for no more tuples, but stays until those that it emitted have settled."""
+        self._is_retiring = self.task is not None
