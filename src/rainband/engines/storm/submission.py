@@ -58,9 +58,8 @@ def await_start(watcher: Watcher, timeout: float) -> None:
         for error in info.errors:
             # Rainband's tasks report other errors too, and carry on. Anything else is a crash.
             if protocol.CANNOT_START in error.text or "Shell Process Exception" not in error.text:
-                raise ClusterError(
-                    f"{error.component!r} failed on its worker.\n{error_text(error)}{_hint(error.text)}"
-                )
+                cause = error_text(error) + _hint(error.text)
+                raise ClusterError(f"{error.component!r} failed on its worker.\n{cause}")
         if watcher.has_started(info):
             return
         if time.monotonic() > deadline:
