@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rainband.apps.stories.characters import Texts
+from rainband.apps.stories.growth import Growth
 from rainband.apps.stories.kernels import Floats, Ints, Ragged
 from rainband.apps.stories.lanes import lanes
-from rainband.apps.stories.linking import Linker
+from rainband.apps.stories.linking import Linker, Links
 from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, WINDOW
 from rainband.apps.stories.ranking import MAX_STORIES, Ranking
 from rainband.apps.stories.search import Neighbours, Search
@@ -48,7 +49,9 @@ class _Judged(NamedTuple):
     novelty: Floats
     first: NDArray[np.bool_]
     nearest: Ints
-    stories: Ints
+    links: Links
+    tallies: Floats
+    ended_stories: list[int]
 
 
 class StoryDetector:
@@ -102,6 +105,7 @@ class StoryDetector:
         self._vocabulary = Vocabulary(memory=window)
         self._search = Search(self._method, seed)
         self._linker = Linker()
+        self._growth = Growth(window)
         self._ranking = Ranking(window, self._tokenizer)
 
     @property
@@ -114,12 +118,15 @@ class StoryDetector:
         """How many were dropped, because a post in the window had the same id."""
         return self._window.repeats
 
-    def process(self, events: Iterable[Event]) -> list[Verdict]:
+    def process(self, events: Iterable[Event], *, check_types: bool = True) -> list[Verdict]:
         """Judge the next posts, in order, and act on any deletions among them.
 
         How the stream is divided between calls makes no difference, but large calls are faster.
+        So is leaving out `check_types`, which posts from a `PostReader` do not need.
         """
-        check_events(events := list(events))
+        events = list(events)
+        if check_types:
+            check_events(events)
         if self._is_mid_batch:
             raise UsageError(
                 "This detector was interrupted in the middle of its work: make another."
@@ -135,9 +142,10 @@ class StoryDetector:
             for begin in range(0, len(events), _CHUNK_POSTS):
                 admitted = self._window.admit(events[begin : begin + _CHUNK_POSTS])
                 texts = pack([post.text for post in admitted.posts])
+                authors = Texts.of([post.author or "" for post in admitted.posts])
                 indexed = indexer.submit(self._index, admitted, texts)
                 found = searchers.submit(lambda job: job.result()(), indexed)
-                under_way.append((admitted, linker.submit(self._judge, admitted, found)))
+                under_way.append((admitted, linker.submit(self._judge, admitted, authors, found)))
                 if len(under_way) > 2 * self._threads:
                     verdicts += self._report(*under_way.popleft())
             while under_way:
@@ -154,8 +162,8 @@ class StoryDetector:
         if not 0 <= count <= MAX_STORIES:
             raise UsageError(f"The best {MAX_STORIES:,} stories are kept: ask for no more.")
         return [
-            tally.describe(score, self._tokenizer, self._vocabulary)
-            for score, tally in self._ranking.best(count)
+            dossier.describe(score, self._tokenizer, self._vocabulary)
+            for score, dossier in self._ranking.best(count)
         ]
 
     def _index(self, admitted: Admitted, texts: Texts) -> Callable[[], tuple[Ragged, Neighbours]]:
@@ -165,18 +173,20 @@ class StoryDetector:
         self._search.drop_before(admitted.oldest_after)
         return lambda: (vectors, search())
 
-    def _judge(self, admitted: Admitted, found: Future[tuple[Ragged, Neighbours]]) -> _Judged:
+    def _judge(
+        self, admitted: Admitted, authors: Texts, found: Future[tuple[Ragged, Neighbours]]
+    ) -> _Judged:
         vectors, neighbours = found.result()
-        stories = self._linker.link(vectors, admitted.times, neighbours)
-        self._linker.drop_before(admitted.oldest_after)
+        links = self._linker.link(vectors, admitted.times, neighbours)
+        tallies = self._growth.count(admitted.numbers, admitted.times, authors, links)
+        ended = self._linker.drop_before(admitted.oldest_after)
         novelty = self._novelty(neighbours.similarities) * (np.diff(vectors.starts) > 0)
-        first = (stories == admitted.numbers) & (novelty >= self._method.first_novelty)
-        return _Judged(novelty, first, neighbours.posts[:, 0], stories)
+        first = (links.stories == admitted.numbers) & (novelty >= self._method.first_novelty)
+        return _Judged(novelty, first, neighbours.posts[:, 0], links, tallies, ended)
 
     def _report(self, admitted: Admitted, judged: Future[_Judged]) -> list[Verdict]:
-        novelty, first, nearest, stories = judged.result()
-        story_ids = self._ranking.add(admitted, stories)
-        self._ranking.drop_before(admitted.oldest_after)
+        novelty, first, nearest, links, tallies, ended = judged.result()
+        story_ids = self._ranking.add(admitted, links, tallies, ended)
         columns = (novelty.tolist(), first.tolist(), admitted.ids_of(nearest), story_ids)
         return [
             Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)

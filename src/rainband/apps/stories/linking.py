@@ -49,27 +49,37 @@ class _Stories(NamedTuple):
         return cls(np.zeros((rows, 3), np.int64), np.zeros(rows), profiles)
 
 
+class Links(NamedTuple):
+    stories: Ints
+    """For each post, the number of its story's first post."""
+    rows: Ints
+    """A small number that is its story's alone until that has ended."""
+
+
 class Linker:
     def __init__(self) -> None:
         self._stories = _Stories.empty(0)
         self._free_rows = Tape(np.int64)
         self._row_of_post = Tape(np.int64)
 
-    def link(self, vectors: Ragged, times: Floats, neighbours: Neighbours) -> Ints:
-        """Return the story of each of the next posts, as the number of its first post."""
+    def link(self, vectors: Ragged, times: Floats, neighbours: Neighbours) -> Links:
         if len(self._free_rows.rows) < len(times):
             self._grow(len(times))
         rows, free = self._row_of_post, self._free_rows
         rows.extend(np.zeros(len(times)))
         used = _link(vectors, times, neighbours, self._stories, free.rows, rows.rows, rows.first)
         free.drop_before(free.first + used)
-        return np.asarray(self._stories.posts[rows.rows[len(rows.rows) - len(times) :], _FIRST])
+        joined = rows.rows[len(rows.rows) - len(times) :]
+        return Links(self._stories.posts[joined, _FIRST], joined)
 
-    def drop_before(self, post: int) -> None:
+    def drop_before(self, post: int) -> list[int]:
+        """Return the stories that have ended, having no post left."""
         numbers = np.arange(self._row_of_post.first, post)
         rows = self._row_of_post.rows[: len(numbers)]
-        self._free_rows.extend(rows[self._stories.posts[rows, _LATEST] == numbers])
+        freed = rows[self._stories.posts[rows, _LATEST] == numbers]
+        self._free_rows.extend(freed)
         self._row_of_post.drop_before(post)
+        return list(self._stories.posts[freed, _FIRST].tolist())
 
     def _grow(self, at_least: int) -> None:
         old, count = self._stories, len(self._stories.times)

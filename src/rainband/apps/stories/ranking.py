@@ -1,107 +1,150 @@
-"""Stage 5: follows each story's growth, and keeps the best stories after they have ended."""
+"""Stage 6: keeps a sample of the fastest-growing stories' posts, even after they have ended.
+
+Most posts belong to no such story. So posts wait in a list, and those that matter are picked out
+in a sweep, at fixed places in the stream so that batches make no difference.
+"""
 
 from bisect import insort
-from collections.abc import Iterable
-from functools import partial
-from operator import itemgetter
+from collections import deque
 
 import numpy as np
 
-from rainband.apps.stories.kernels import Ints
+from rainband.apps.stories.growth import PEAK, SIZE, Tally
+from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.linking import Links
 from rainband.apps.stories.storage import Tape
-from rainband.apps.stories.story import SAMPLE_POSTS, Tally
+from rainband.apps.stories.story import Dossier, is_sampled
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted, Withdrawal
-from rainband.connectors.posts.post import Post, seconds_of
+from rainband.connectors.posts.post import Deletion, Event, Post
 
 MAX_STORIES = 1000
-"""How many can be asked for, and so how many ended stories are kept."""
+"""How many can be asked for."""
+_KEPT_STORIES = 3 * MAX_STORIES
+"""More, because they are kept by growth alone, and some will turn out to be bots."""
 
 
 class Ranking:
-    """A story gets a tally with its second post. Most never have one."""
-
     def __init__(self, window_posts: int, tokenizer: Tokenizer) -> None:
-        self._window_posts = window_posts
+        self._sweep_posts = min(max(window_posts, 1024), 16_384)
         self._tokenizer = tokenizer
-        self._posts = Tape(object)
-        self._live: dict[int, Tally] = {}
-        self._ended: list[Tally] = []
-        self._sampled_by: dict[str, Tally] = {}
+        self._unswept: list[Event] = []
+        self._stories, self._tallies = Tape(np.int64), Tape(np.float64, (len(Tally._fields),))
+        self._first_posts: dict[int, Event] = {}
+        self._begun_by: dict[str, int] = {}
+        self._ended: deque[tuple[int, list[int]]] = deque()
+        """After which post these stories were found to have ended."""
+        self._dossiers: dict[int, Dossier] = {}
+        self._sampled_by: dict[str, Dossier] = {}
+        self._least_peak = 0.0
 
-    def add(self, batch: Admitted, stories: Ints) -> list[str]:
-        """Count the next posts, and return the id of each one's story."""
-        begin, posts = self._posts.end, batch.posts
-        self._posts.extend(posts)
-        story_ids = [post.id for post in posts]
-        chores = [(each.position, partial(self._withdraw, each)) for each in batch.withdrawals]
-        for row in np.flatnonzero(batch.numbers % self._window_posts == 0).tolist():
-            chores.append((row, partial(self._retire_before, begin + row - self._window_posts)))
-        chores = sorted(chores, key=itemgetter(0))[::-1]
-
-        rows = np.flatnonzero(stories != batch.numbers)
-        for row, story, time in zip(
-            *(each.tolist() for each in (rows, stories[rows], batch.times[rows])), strict=True
-        ):
-            while chores and chores[-1][0] <= row:
-                chores.pop()[1]()
-            tally = self._live.get(story) or self._open(story)
-            story_ids[row] = tally.id
-            if tally.size % tally.stride == 0 or not tally.sample:
-                self._sample(tally, posts[row])
-            tally.count(begin + row, posts[row].author, time)
-        while chores:
-            chores.pop()[1]()
+    def add(self, batch: Admitted, links: Links, tallies: Floats, ended: list[int]) -> list[str]:
+        """Take in the next posts, and return the id of each one's story."""
+        begin, count, stories = self._stories.end, len(batch.posts), links.stories.tolist()
+        self._stories.extend(links.stories)
+        self._tallies.extend(tallies)
+        sweeps = range(-begin % self._sweep_posts, count, self._sweep_posts)
+        pauses = [*batch.withdrawals, *((position, None, None) for position in sweeps)]
+        done = 0
+        story_ids: list[str] = []
+        for pause in sorted(pauses, key=lambda each: each[0]):
+            story_ids += self._take(batch.posts[done : pause[0]], stories[done : pause[0]])
+            done = pause[0]
+            if isinstance(pause, Withdrawal):
+                self._withdraw(pause, batch.oldest_after)
+            else:
+                self._sweep()
+        story_ids += self._take(batch.posts[done:], stories[done:])
+        if ended:
+            self._ended.append((self._stories.end, ended))
         return story_ids
 
-    def best(self, count: int) -> list[tuple[float, Tally]]:
-        """The scores and tallies of the highest ranked stories."""
-        return self._best_of([*self._ended, *self._live.values()], count)
-
-    def drop_before(self, post: int) -> None:
-        self._posts.drop_before(post)
-
-    def _open(self, story: int) -> Tally:
-        first: Post | str = self._posts.rows[story - self._posts.first]
-        tally = self._live[story] = Tally(first if isinstance(first, str) else first.id)
-        if isinstance(first, Post):
-            self._sample(tally, first)
-            tally.count(story, first.author, *seconds_of([first]))
-        return tally
-
-    def _sample(self, tally: Tally, post: Post) -> None:
-        if len(tally.sample) == SAMPLE_POSTS:
-            self._unsample(tally.thin_sample())
-        tally.sample.append(post)
-        self._sampled_by[post.id] = tally
-
-    def _withdraw(self, withdrawal: Withdrawal) -> None:
-        if withdrawal.number is not None:
-            self._posts.rows[withdrawal.number - self._posts.first] = withdrawal.id
-        if tally := self._sampled_by.pop(withdrawal.id, None):
-            tally.sample = [post for post in tally.sample if post.id != withdrawal.id]
-
-    def _retire_before(self, oldest: int) -> None:
-        """End the stories, and forget the authors, that have no post from `oldest` on."""
-        ended = self._ended + [each for each in self._live.values() if each.latest < oldest]
-        self._live = {story: each for story, each in self._live.items() if each.latest >= oldest}
-        self._ended = [tally for _, tally in self._best_of(ended, MAX_STORIES)]
-        for tally in set(ended).difference(self._ended):
-            self._unsample(tally.sample)
-        for tally in (*self._ended, *self._live.values()):
-            tally.last_seen = {author: n for author, n in tally.last_seen.items() if n >= oldest}
-
-    def _unsample(self, posts: Iterable[Post]) -> None:
-        for post in posts:
-            self._sampled_by.pop(post.id, None)
-
-    def _best_of(self, tallies: Iterable[Tally], count: int) -> list[tuple[float, Tally]]:
-        best: list[tuple[float, Tally]] = []
-        for tally in sorted(tallies, key=lambda each: (-each.peak, -each.size)):
+    def best(self, count: int) -> list[tuple[float, Dossier]]:
+        """The scores and dossiers of the highest ranked stories."""
+        self._file_unswept()
+        best: list[tuple[float, Dossier]] = []
+        for _, dossier in self._by_growth():
             # Scoring reads the sample, and a score is never above the peak.
-            if len(best) == count and (not best or best[-1][0] >= tally.peak):
+            if len(best) == count and (not best or best[-1][0] >= dossier.tally.peak):
                 break
-            if tally.sample:
-                insort(best, (tally.score(self._tokenizer), tally), key=lambda pair: -pair[0])
+            if dossier.sample:
+                insort(best, (dossier.score(self._tokenizer), dossier), key=lambda pair: -pair[0])
                 del best[count:]
         return best
+
+    def _take(self, posts: list[Post], stories: list[int]) -> list[str]:
+        first_posts, begin = self._first_posts, self._stories.first + len(self._unswept)
+        self._unswept += posts
+        for story in filter(range(begin, begin + len(posts)).__contains__, set(stories)):
+            first_posts[story] = post = posts[story - begin]
+            self._begun_by[post.id] = story
+        return [first_posts[story].id for story in stories]
+
+    def _withdraw(self, withdrawal: Withdrawal, oldest_in_window: int) -> None:
+        _, post_id, number = withdrawal
+        unswept, offset = self._unswept, self._stories.first
+        out_of_window = range(min(oldest_in_window - offset, len(unswept)))
+        for place in out_of_window if number is None else [number - offset]:
+            if place >= 0 and unswept[place].id == post_id:
+                unswept[place] = Deletion(post_id)
+        if (story := self._begun_by.pop(post_id, None)) in self._first_posts:
+            self._first_posts[story] = Deletion(post_id)
+        if dossier := self._sampled_by.pop(post_id, None):
+            dossier.sample = {n: post for n, post in dossier.sample.items() if post.id != post_id}
+
+    def _sweep(self) -> None:
+        self._file_unswept()
+        swept = self._stories.first + len(self._unswept)
+        self._unswept = []
+        self._stories.drop_before(swept)
+        self._tallies.drop_before(swept)
+        while self._ended and self._ended[0][0] <= swept:
+            for story in self._ended.popleft()[1]:
+                if self._begun_by.get(post_id := self._first_posts.pop(story).id) == story:
+                    del self._begun_by[post_id]
+        if len(self._dossiers) > _KEPT_STORIES:
+            ranked = self._by_growth()
+            self._dossiers = dict(ranked[:_KEPT_STORIES])
+            self._least_peak = ranked[_KEPT_STORIES - 1][1].tally.peak
+            for _, dossier in ranked[_KEPT_STORIES:]:
+                self._unlist(dossier, list(dossier.sample.values()))
+
+    def _file_unswept(self) -> None:
+        """Doing this early, or twice, changes nothing."""
+        stories = self._stories.rows[: len(self._unswept)]
+        tallies = self._tallies.rows[: len(self._unswept)]
+        distinct, from_end, which = np.unique(stories[::-1], return_index=True, return_inverse=True)
+        latest, which = tallies[::-1][from_end], which[::-1]
+        is_rising = (latest[:, SIZE] > 1) & (latest[:, PEAK] > self._least_peak)
+        matters = is_rising | np.isin(distinct, list(self._dossiers))
+        for story, figures in zip(
+            distinct[matters].tolist(), latest[matters].tolist(), strict=True
+        ):
+            if dossier := self._dossiers.get(story):
+                self._unlist(dossier, dossier.update(Tally(*figures)))
+            else:
+                first = self._first_posts[story]
+                self._dossiers[story] = Dossier(first.id, Tally(*figures), {})
+                self._file(story, 0, first)
+        ranks = tallies[:, SIZE].astype(np.int64) - 1
+        sampled = np.flatnonzero(matters[which] & is_sampled(ranks, latest[which, SIZE]))
+        for place, story, rank in zip(
+            *np.stack([sampled, stories[sampled], ranks[sampled]]).tolist(), strict=True
+        ):
+            self._file(story, rank, self._unswept[place])
+
+    def _file(self, story: int, rank: int, post: Event) -> None:
+        if isinstance(post, Post):
+            dossier = self._sampled_by[post.id] = self._dossiers[story]
+            dossier.sample[rank] = post
+
+    def _unlist(self, dossier: Dossier, posts: list[Post]) -> None:
+        for post in posts:
+            if self._sampled_by.get(post.id) is dossier:
+                del self._sampled_by[post.id]
+
+    def _by_growth(self) -> list[tuple[int, Dossier]]:
+        def rank(entry: tuple[int, Dossier]) -> tuple[float, float, int]:
+            return -entry[1].tally.peak, -entry[1].tally.size, entry[0]
+
+        return sorted(self._dossiers.items(), key=rank)

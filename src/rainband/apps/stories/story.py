@@ -1,4 +1,4 @@
-"""A story as it is reported, and the running tally behind it."""
+"""A story as it is reported, and the sample of posts behind it."""
 
 import math
 from collections import Counter
@@ -8,16 +8,15 @@ from datetime import UTC, datetime
 from statistics import median
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from rainband.apps.stories.growth import Tally
+from rainband.apps.stories.kernels import Ints
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.weights import Vocabulary
 from rainband.connectors.posts.post import Post, seconds_of
 
-GROWTH_SECS = 3600
-"""An author counts towards growth in full at first, and e times less after each such span."""
-GROWTH_POSTS = 5000
-"""The span for posts that have no time."""
-SAMPLE_POSTS = 40
+SPREAD_POSTS = 32
 OPENING_POSTS = 8
 STRAY_SECS = 86400
 KEY_WORDS = 6
@@ -47,68 +46,37 @@ class Story:
     key_words: tuple[str, ...]
 
 
-class Tally:
-    __slots__ = (
-        "authors",
-        "heat",
-        "heated_at",
-        "heated_by",
-        "id",
-        "last_seen",
-        "latest",
-        "peak",
-        "peaked_at",
-        "sample",
-        "size",
-        "stride",
-    )
+def is_sampled(ranks: Ints, sizes: ArrayLike) -> NDArray[np.bool_]:
+    """A story's opening posts are, and up to `SPREAD_POSTS` more at an even stride."""
+    strides = 1 << np.frexp(np.floor_divide(sizes, SPREAD_POSTS))[1].astype(np.int64)
+    return np.asarray((ranks < OPENING_POSTS) | (ranks % strides == 0))
 
-    def __init__(self, story_id: str) -> None:
-        self.id = story_id
-        self.size = self.authors = 0
-        self.latest = self.heated_by = -1
-        """Post numbers."""
-        self.last_seen: dict[str, int] = {}
-        """The latest post of each recent author."""
-        self.heat = self.peak = 0.0
-        self.heated_at = self.peaked_at = math.nan
-        self.sample: list[Post] = []
-        """The opening posts, and then every `stride`-th."""
-        self.stride = 1
 
-    def count(self, number: int, author: str | None, time: float) -> None:
-        self.size += 1
-        self.latest = number
-        if author is not None:
-            known = author in self.last_seen
-            self.last_seen[author] = number
-            if known:
-                return
-        self.authors += 1
-        spans = abs(time - self.heated_at) / GROWTH_SECS
-        if math.isnan(spans):
-            spans = (number - self.heated_by) / GROWTH_POSTS
-        self.heat = self.heat * math.exp(-spans) + 1
-        self.heated_at, self.heated_by = time, number
-        if self.heat > self.peak:
-            self.peak, self.peaked_at = self.heat, time
+@dataclass
+class Dossier:
+    id: str
+    tally: Tally
+    sample: dict[int, Post]
+    """By their place in the story, in order."""
 
-    def thin_sample(self) -> list[Post]:
-        """Halve the sample, and return the posts that left it."""
-        dropped = self.sample[OPENING_POSTS::2]
-        del self.sample[OPENING_POSTS::2]
-        self.stride *= 2
-        return dropped
+    def update(self, tally: Tally) -> list[Post]:
+        """Take the latest figures, and return the posts that have left the sample."""
+        before, self.tally = self.tally.size // SPREAD_POSTS, tally
+        if int(before).bit_length() == int(tally.size // SPREAD_POSTS).bit_length():
+            return []
+        ranks = np.array(list(self.sample), np.int64)
+        return [self.sample.pop(rank) for rank in ranks[~is_sampled(ranks, tally.size)].tolist()]
 
     def score(self, tokenizer: Tokenizer) -> float:
-        originals = [post.text for post in self.sample if not post.is_repost]
+        originals = [post.text for post in self.sample.values() if not post.is_repost]
         if len(originals) < 2:
-            return self.peak * UNPROVEN_WEIGHT
+            return self.tally.peak * UNPROVEN_WEIGHT
         posts = tokenizer.terms_without_numbers(originals)
-        return self.peak * max(min(variety(posts) / FULL_VARIETY, 1) ** 2, TEMPLATE_WEIGHT)
+        return self.tally.peak * max(min(variety(posts) / FULL_VARIETY, 1) ** 2, TEMPLATE_WEIGHT)
 
     def describe(self, score: float, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Story:
-        posts = tokenizer.words([post.text for post in self.sample])
+        sample = list(self.sample.values())
+        posts = tokenizer.words([post.text for post in sample])
         uses = Counter(term for words in posts for term in words)
         rarities = vocabulary.rarity(np.fromiter(uses, np.int64)).tolist()
         weight = {
@@ -120,27 +88,28 @@ class Tally:
         fit = [sum(map(weight.__getitem__, words)) / math.sqrt(len(words) + 1) for words in posts]
         return Story(
             id=self.id,
-            first_post=self._first_post(fit),
-            typical_post=self.sample[fit.index(max(fit))],
-            size=self.size,
-            authors=self.authors,
-            growth=self.peak,
+            first_post=_first_post(sample, fit),
+            typical_post=sample[fit.index(max(fit))],
+            size=int(self.tally.size),
+            authors=int(self.tally.authors),
+            growth=self.tally.peak,
             peak_time=None
-            if math.isnan(self.peaked_at)
-            else datetime.fromtimestamp(self.peaked_at, UTC),
+            if math.isnan(self.tally.peaked_at)
+            else datetime.fromtimestamp(self.tally.peaked_at, UTC),
             score=score,
             key_words=tuple(usual_word[term] for term in key_terms),
         )
 
-    def _first_post(self, fit: Sequence[float]) -> Post:
-        """A burst can gather around an old post that merely has a phrase in common with it."""
-        first, opening = 0, seconds_of(self.sample[: OPENING_POSTS + 1])
-        for place in range(1, len(opening)):
-            if fit[place - 1] >= median(fit) / 2:
-                break
-            if opening[place] - opening[place - 1] > STRAY_SECS:
-                first = place
-        return self.sample[first]
+
+def _first_post(sample: Sequence[Post], fit: Sequence[float]) -> Post:
+    """A burst can gather around an old post that merely has a phrase in common with it."""
+    first, opening = 0, seconds_of(sample[: OPENING_POSTS + 1])
+    for place in range(1, len(opening)):
+        if fit[place - 1] >= median(fit) / 2:
+            break
+        if opening[place] - opening[place - 1] > STRAY_SECS:
+            first = place
+    return sample[first]
 
 
 def variety(posts: Sequence[Collection[int]]) -> float:

@@ -40,7 +40,8 @@ class Detect(Bolt):
 
     def process(self, tup: Tuple) -> None:
         if tup.values.batch > self.batch:
-            self.batch, self.verdicts = tup.values.batch, self.detector.process(tup.values.events)
+            self.batch = tup.values.batch
+            self.verdicts = self.detector.process(tup.values.events, check_types=False)
         self.emit([self.batch, self.verdicts])
 
 

@@ -61,9 +61,11 @@ def seconds_of(events: Iterable[Event]) -> list[float]:
 
 def check_events(events: Sequence[Any]) -> None:
     """Raise `UsageError` unless these are posts and deletions, with fields of the right types."""
-    posts = [event for event in events if not isinstance(event, Deletion)]
-    if strays := [post for post in posts if not isinstance(post, Post)]:
-        raise UsageError(f"Expected Post(id, text), not {reprlib.repr(strays[0])}.")
+    posts = events
+    if set(map(type, events)) != {Post}:
+        posts = [event for event in events if not isinstance(event, Deletion)]
+        if strays := [post for post in posts if not isinstance(post, Post)]:
+            raise UsageError(f"Expected Post(id, text), not {reprlib.repr(strays[0])}.")
     for name, allowed in _FIELD_TYPES.items():
         values = list(map(attrgetter(name), posts))
         for kind in set(map(type, values)):
