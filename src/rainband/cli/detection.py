@@ -26,7 +26,7 @@ class Detection:
         self.damage: DamagedInputError | None = None
         # Posts hold no cycles, and a thread that returns from a kernel should not wait long.
         gc.set_threshold(100_000)
-        sys.setswitchinterval(0.0002)
+        sys.setswitchinterval(0.0005)
         self._began = time.perf_counter()
         self._reader = reader
         self._events = ReadAhead(blocks, BATCH_POSTS)
