@@ -185,11 +185,12 @@ def test_tls_and_an_environment_that_is_uploaded_once(tmp_path):
     trusting = ["--storm=tls://127.0.0.1:6626", f"--tls-ca={tls}/server.pem"]
     known = [*trusting, f"--tls-cert={tls}/client.pem", f"--tls-key={tls}/client.key"]
     assert "CERTIFICATE_VERIFY_FAILED" in command("list", trusting[0], status=1).stderr
+    stranger = [*trusting, f"--tls-cert={tls}/server.pem", f"--tls-key={tls}/server.key"]
+    assert "its certificates" in command("list", *stranger, status=1).stderr
     assert "needs tls://" in command("list", "--storm=127.0.0.1:6626", status=1).stderr
 
     first = command("submit", write_job(tmp_path), "--wait", *known)
     second = command("submit", write_job(tmp_path, "print('changed')"), "--wait", *known)
-    assert "CN=client" in (cluster_folder() / "logs" / "nimbus.log").read_text()
     assert "Uploading" in first.stderr
     assert "already has these packages" in second.stderr
     assert second.stdout.splitlines()[-1].split() == ["once", "1", "0", "1", "1", *"0000"]
