@@ -54,10 +54,6 @@ class RaggedTape:
         self._starts.extend([0])
         self._rows = Tape(np.int32, (width,))
 
-    @property
-    def end_row(self) -> int:
-        return self._rows.end
-
     def view(self) -> Ragged:
         """The posts that are kept. Subtract `starts[0]` from a start to index `rows`."""
         return Ragged(self._starts.rows, self._rows.rows)
