@@ -1,0 +1,1 @@
+"""The fluent, exactly-once API. A flow compiles to spouts and bolts."""

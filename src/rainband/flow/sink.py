@@ -1,0 +1,82 @@
+"""What a flow asks of the place that its results go to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+T_contra = TypeVar("T_contra", contravariant=True)
+
+
+class Parcel(NamedTuple):
+    """Some rows that a checkpoint has made final."""
+
+    rows: list[Any]
+    """As `prepare` returned them, in order. There is at least one."""
+    first: int
+    """How many rows this sink had before these, over all runs on this state."""
+
+
+class Writing(NamedTuple):
+    """What a sink is told when it is opened."""
+
+    id: str
+    """Letters, digits and "-". The same in every run on this state, and different on any other.
+
+    With a row's number, it makes an id that is the same whenever the row is offered again.
+    """
+    position: Any = None
+    """What `open`, `write` or `finish` last returned that was recorded, or None at first."""
+    is_lasting: bool = False
+    """Whether the state outlives this run, so that a later run may go on."""
+    is_endless: bool = False
+    """Whether `finish` may never come."""
+    replaces: bool = False
+    """Whether the rows before each `finish` are a whole table, which outdates the one before."""
+
+
+class Sink(ABC, Generic[T_contra]):
+    """All tasks share the preparing of rows, and one task writes them.
+
+    After a crash, the sink is opened again, and the last call of `write` or `finish` may be
+    repeated, with the same arguments, whether or not it had any effect. A sink that makes the
+    repeat harmless is exactly once. A process that hung may also make that call much later.
+
+    Making a sink must not open anything, because every worker makes it again.
+    """
+
+    is_immediate: bool = False
+    """Whether rows come at once, not after a checkpoint. They may then repeat after a failure."""
+    is_keyed: bool = False
+    """Whether a row replaces an earlier one with its key. Aggregates then give it updates."""
+    is_local: bool = False
+    """Whether it belongs on the user's machine. From Storm, its rows come through the store."""
+
+    def prepare(self, row: T_contra) -> Any:
+        """Return the row as plain data for `write`. If this raises, the row is a dead letter."""
+        return row
+
+    def open(self, writing: Writing) -> Any:
+        """Get ready, and return a position: plain data that is recorded before the next call."""
+        return writing.position
+
+    @abstractmethod
+    def write(self, parcel: Parcel) -> Any:
+        """Return a position once the rows are safe.
+
+        An exception stops the job, and the parcel stays in the store for the next run.
+        """
+
+    def finish(self, position: Any) -> Any:
+        """The input has ended, and all its rows are written. A later run may bring more."""
+        return position
+
+    def close(self) -> None:  # noqa: B027
+        """Called at the end of a run, even one that failed."""
+
+    def local_files(self) -> Sequence[Path]:
+        """The files that it writes."""
+        return ()
+
+    def check_for_cluster(self) -> None:  # noqa: B027
+        """Raise `UsageError` if it cannot work on another machine."""

@@ -1,0 +1,70 @@
+"""What a flow asks of the place that its records come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+
+Reject = Callable[[object, str], None]
+"""Sends what could not be decoded to the dead letters, with the reason."""
+
+
+class Chunk(NamedTuple):
+    """Some records, and the place that follows them."""
+
+    records: Any
+    """A list, or else anything that can be pickled and that the source's `decode` takes."""
+    position: Any
+    """Plain data, not changed afterwards, from which a later `read` yields all that follows."""
+    length: int | None = None
+    """About how many records it has, if that is not `len(records)`."""
+    size_bytes: int | None = None
+
+
+@dataclass
+class Reading:
+    """What a source and its flow tell each other during one `read`."""
+
+    position: Any = None
+    """That of the last chunk that was checkpointed, or None for the beginning."""
+    length: int = 1
+    """How many records the flow wants at once. It changes: slow steps want few."""
+    is_stalled: bool = False
+    """Set by the source while it has nothing only because of an outage. Windows then wait."""
+
+
+class Source(ABC, Generic[T_co]):
+    """One task reads a source, and all tasks share the decoding.
+
+    Making a source must not open anything, because every worker makes it again.
+    """
+
+    is_endless: bool = False
+    """Whether more may always come. Aggregates then give updates instead of final rows."""
+    can_rewind: bool = True
+    """If not, chunks are saved in the store before use, and `read` is called only once."""
+    may_block: bool = True
+    """Whether `read` waits for its input, and so needs a thread of its own."""
+
+    @abstractmethod
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        """Yield what follows `reading.position`, and return if the input ends.
+
+        While there is nothing, yield an empty chunk at least once a second, so that the generator
+        can be closed. After a failure it is closed, and `read` is called again, perhaps before the
+        closing. An exception stops the job: raise `RainbandError` to give a plain message.
+        """
+
+    def decode(self, records: Any, reject: Reject) -> Any:
+        """Turn a chunk's `records` into a list of records, or into a Polars frame."""
+        return records
+
+    def local_files(self) -> Sequence[Path]:
+        """The files that it reads. No sink may write to them, and they travel to Storm."""
+        return ()
+
+    def check_for_cluster(self) -> None:  # noqa: B027
+        """Raise `UsageError` if it cannot work on another machine."""
