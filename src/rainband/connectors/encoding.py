@@ -1,0 +1,86 @@
+"""Any row that a flow makes, as JSON or as named columns."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Mapping, Set
+from typing import Any
+
+import msgspec
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_encode = msgspec.json.Encoder().encode
+
+
+def as_json(row: object) -> bytes:
+    """One line of JSON, without its end. A row that has no such form raises.
+
+    Times are ISO 8601, decimals are text, bytes are base64, and NaN and the infinities are null.
+
+    >>> as_json({"tags": {"b", "a"}, "at": (1, 2)})
+    b'{"tags":["a","b"],"at":[1,2]}'
+    """
+    return _encode(_unpacked(row))
+
+
+def as_columns(row: object, keep: tuple[type, ...] = ()) -> dict[str, Any]:
+    """The row's fields by name. Values are JSON's builtins, or else of a type in `keep`.
+
+    >>> as_columns(("a", 2)), as_columns("a")
+    ({'column_1': 'a', 'column_2': 2}, {'value': 'a'})
+    """
+    plain = msgspec.to_builtins(_unpacked(row), str_keys=True, builtin_types=keep)
+    if isinstance(plain, dict):
+        return plain
+    if isinstance(plain, list):
+        return {f"column_{number}": value for number, value in enumerate(plain, 1)}
+    return {"value": plain}
+
+
+def _unpacked(value: Any) -> Any:
+    """With dicts and lists for containers, since msgspec would drop a NamedTuple's names."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, dict):
+        return _unpacked_fields(value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _unpacked_fields(dict(zip(value._fields, value, strict=True)))
+    if isinstance(value, list | tuple | deque):
+        return [each if type(each) in _SCALARS else _unpacked(each) for each in value]
+    if isinstance(value, msgspec.Struct):
+        values = msgspec.structs.astuple(value)
+        return _unpacked_fields(dict(zip(value.__struct_encode_fields__, values, strict=True)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _unpacked_fields({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+    if isinstance(value, Mapping):
+        return _unpacked_fields(value)
+    if isinstance(value, Set):
+        return _unpacked(_in_order(value))
+    if type(value).__module__ == "numpy":
+        return _unpacked_numpy(value)
+    return value
+
+
+def _unpacked_fields(fields: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {
+        name if type(name) is str else _unpacked(name): (
+            value if type(value) in _SCALARS else _unpacked(value)
+        )
+        for name, value in fields.items()
+    }
+
+
+def _unpacked_numpy(value: Any) -> Any:
+    # Nanoseconds would come out as a bare number, and a long double as itself.
+    if value.dtype.kind in "mM" and value.dtype.name.endswith("[ns]"):
+        value = value.astype(value.dtype.name.replace("[ns]", "[us]"))
+    elif value.dtype.kind in "fc":
+        value = value.astype(float if value.dtype.kind == "f" else complex)
+    return _unpacked(value.tolist())
+
+
+def _in_order(members: Set[Any]) -> list[Any]:
+    """A set's own order differs between processes."""
+    try:
+        return sorted(members)
+    except TypeError:
+        return sorted(members, key=repr)
