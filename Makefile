@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-real-data test-storm clean
+.PHONY: demo test lint test-real-data test-servers test-storm clean
 
 demo: .venv/installed
 	@$(BIN)/rainband stories --demo
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 # RAINBAND_DATA names the folder of data sets: see docs/development.md.
 test-real-data: .venv/installed-dev
 	$(BIN)/pytest -m real_data
+
+test-servers: .venv/installed-dev
+	$(BIN)/python -m servers.brokers $(BIN)/pytest -m servers
 
 test-storm: .venv/installed-dev
 	$(BIN)/python -m servers.storm $(BIN)/pytest -m storm

@@ -6,11 +6,13 @@ process ends, Linux ends all the others.
 
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,21 +23,34 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _START_SECS = 120
 
 
+def require(*tools: str) -> None:
+    if missing := [tool for tool in (*tools, "unshare") if not shutil.which(tool)]:
+        sys.exit(f"The servers need {', '.join(missing)}: install that first.")
+
+
 def run_in_sandbox(command: Sequence[str]) -> int:
     """The command becomes the sandbox's first process, and must call `enter`."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     namespaces = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc", *as_root]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     signal.signal(signal.SIGINT, lambda *_: None)  # The command inside decides what Ctrl-C means.
-    return subprocess.call(["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *command])
+    with tempfile.TemporaryDirectory(prefix="servers-") as folder:
+        os.environ["RAINBAND_CLUSTER"] = folder
+        return subprocess.call(["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *command])
 
 
-def enter() -> None:
+def is_inside() -> bool:
+    return os.getpid() == 1 and "RAINBAND_CLUSTER" in os.environ
+
+
+def enter() -> Path:
+    """Return a folder that lasts as long as the sandbox."""
     if os.getpid() != 1 or [name for _, name in socket.if_nameindex() if _has_route(name)]:
         sys.exit("Refusing to start servers outside a namespace of their own.")
     socket.sethostname("localhost")
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    return Path(os.environ["RAINBAND_CLUSTER"])
 
 
 def _has_route(interface: str) -> bool:
@@ -77,12 +92,19 @@ class Daemon:
         sys.exit(f"{self.name} did not start:\n{(folder / f'{self.name}.out').read_text()}")
 
 
+def start(daemons: Sequence[Daemon], folder: Path, environment: Mapping[str, str]) -> None:
+    for daemon in daemons:
+        daemon.start(folder, environment)
+    for daemon in daemons:
+        daemon.await_port(folder)
+
+
 def supervise(
     command: Sequence[str], daemons: Sequence[Daemon], folder: Path, environment: Mapping[str, str]
 ) -> int:
-    """Run a command to its end. Meanwhile restart daemons, and reap orphans as init must."""
+    """Run a command, or else a shell. Meanwhile restart daemons, and reap orphans as init must."""
     signal.signal(signal.SIGINT, lambda *_: None)
-    main = subprocess.Popen(command)
+    main = subprocess.Popen(command or [os.environ.get("SHELL", "sh")])
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == main.pid:

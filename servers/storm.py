@@ -1,9 +1,9 @@
-"""Runs a command, by default a shell, beside a real Apache Storm cluster.
+"""Runs a command, by default a shell, beside a real Apache Storm cluster, Kafka and Redis.
 
     python -m servers.storm [COMMAND...]
 
-It needs Linux, Java 17, Maven and OpenSSL. Storm listens on every interface and Nimbus runs
-anyone's code, so the cluster and the command share a network that nothing else can reach.
+It needs Linux, Java 17, Maven, OpenSSL and Redis 7. Storm listens on every interface and Nimbus
+runs anyone's code, so the cluster and the command share a network that nothing else can reach.
 """
 
 import json
@@ -11,12 +11,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import venv
 from pathlib import Path
 
-from servers import sandbox
-from servers.maven import CACHE, fetch_jars
+from servers import brokers, sandbox
+from servers.maven import CACHE, SMALL_JVM, fetch_jars
 from servers.sandbox import Daemon
 
 VERSION = os.environ.get("STORM_VERSION", "2.8.3")
@@ -24,7 +23,6 @@ HOME = CACHE / f"storm-{VERSION}"
 NIMBUS_PORT, NIMBUS_TLS_PORT, ZOOKEEPER_PORT, DRPC_PORT = 6627, 6626, 2181, 3772
 
 _PROJECT = Path(__file__).resolve().parents[1]
-_SMALL_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 _STORE_PASSWORD = "for-tests"
 
 _SETTINGS = {
@@ -35,8 +33,8 @@ _SETTINGS = {
     "nimbus.thrift.tls.server.truststore.password": _STORE_PASSWORD,
     # Small enough for two cores.
     "worker.heap.memory.mb": 384,
-    "worker.childopts": f"-Xmx%HEAP-MEM%m {' '.join(_SMALL_JVM)}",
-    "topology.worker.logwriter.childopts": f"-Xmx32m {' '.join(_SMALL_JVM)}",
+    "worker.childopts": f"-Xmx%HEAP-MEM%m {' '.join(SMALL_JVM)}",
+    "topology.worker.logwriter.childopts": f"-Xmx32m {' '.join(SMALL_JVM)}",
     "topology.bolt.wait.progressive.level2.count": 0,
     "topology.bolt.wait.progressive.level3.sleep.millis": 5,
     "topology.spout.wait.progressive.level3.sleep.millis": 10,
@@ -58,23 +56,18 @@ _LOGGING = """<Configuration><Appenders><File name="file" fileName="{file}">
 
 
 def main(command: list[str]) -> int:
-    if os.getpid() == 1 and "RAINBAND_CLUSTER" in os.environ:
-        return _serve(command, Path(os.environ["RAINBAND_CLUSTER"]))
-    if missing := [
-        tool for tool in ("java", "mvn", "openssl", "unshare") if not shutil.which(tool)
-    ]:
-        sys.exit(f"The cluster needs {', '.join(missing)}: install that first.")
+    if sandbox.is_inside():
+        return _serve(command, sandbox.enter())
+    sandbox.require(*brokers.TOOLS, "openssl")
+    brokers.fetch()
     client, server = (f"org.apache.storm:storm-{part}:{VERSION}" for part in ("client", "server"))
     fetch_jars(HOME / "lib-worker", client)
     fetch_jars(HOME / "lib", client, server)
     fetch_jars(HOME / "lib-tls", "org.bouncycastle:bctls-jdk18on:1.82")
-    with tempfile.TemporaryDirectory(prefix="storm-") as folder:
-        os.environ["RAINBAND_CLUSTER"] = folder
-        return sandbox.run_in_sandbox([sys.executable, "-m", "servers.storm", *command])
+    return sandbox.run_in_sandbox([sys.executable, "-m", "servers.storm", *command])
 
 
 def _serve(command: list[str], folder: Path) -> int:
-    sandbox.enter()
     for name in ("user", "tls", "log4j2", "logs"):
         (folder / name).mkdir()
     _make_certificates(folder / "tls")
@@ -94,21 +87,18 @@ def _serve(command: list[str], folder: Path) -> int:
         "JAVA_HOME": str(java_home),
         "PATH": f"{folder}/python/bin:{java_home}/bin:/usr/bin:/bin",
     }
-    zookeeper, *others = daemons = _daemons(folder, hidden=[folder / "user", _PROJECT])
+    daemons = _daemons(folder, hidden=[folder / "user", _PROJECT]) + brokers.prepare_daemons(folder)
+    zookeeper, *others = daemons
     for group in ([zookeeper], others):
-        for daemon in group:
-            daemon.start(folder, environment)
-        for daemon in group:
-            daemon.await_port(folder)
+        sandbox.start(group, folder, environment)
 
+    os.environ |= brokers.ADDRESSES
     os.environ |= {"RAINBAND_STORM": f"127.0.0.1:{NIMBUS_PORT}", "TMPDIR": str(folder / "user")}
     print(
         f"Storm {VERSION} is at 127.0.0.1:{NIMBUS_PORT}; logs are in {folder}/logs.",
         file=sys.stderr,
     )
-    return sandbox.supervise(
-        command or [os.environ.get("SHELL", "sh")], daemons, folder, environment
-    )
+    return sandbox.supervise(command, daemons, folder, environment)
 
 
 def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
@@ -135,7 +125,7 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
         return [
             "java",
             "-Xmx256m",
-            *_SMALL_JVM,
+            *SMALL_JVM,
             *flags,
             "-cp",
             f"{HOME}/lib/*:{HOME}/lib-tls/*",

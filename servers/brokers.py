@@ -1,0 +1,108 @@
+"""Runs a command, by default a shell, beside a real Kafka broker and a real Redis.
+
+    python -m servers.brokers [COMMAND...]
+
+It needs Linux, Java 17, Maven and Redis 7.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from servers import sandbox
+from servers.maven import CACHE, SMALL_JVM, fetch_jars
+from servers.sandbox import Daemon
+
+KAFKA_VERSION = "4.4.0"
+KAFKA_PORT, KAFKA_CONTROLLER_PORT, REDIS_PORT = 9092, 9093, 6379
+TOOLS = ("java", "mvn", "redis-server")
+ADDRESSES = {
+    "RAINBAND_KAFKA": f"127.0.0.1:{KAFKA_PORT}",
+    "RAINBAND_REDIS": f"redis://127.0.0.1:{REDIS_PORT}",
+}
+
+_JARS = CACHE / f"kafka-{KAFKA_VERSION}"
+_KAFKA_SETTINGS = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "listeners": (
+        f"PLAINTEXT://127.0.0.1:{KAFKA_PORT},CONTROLLER://127.0.0.1:{KAFKA_CONTROLLER_PORT}"
+    ),
+    "controller.listener.names": "CONTROLLER",
+    "controller.quorum.voters": f"1@127.0.0.1:{KAFKA_CONTROLLER_PORT}",
+    "log.dirs": "kafka",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.min.isr": 1,
+    # Tests write messages with old timestamps, which must not expire.
+    "log.retention.ms": -1,
+    # Small, quick to compact, and quick to come back after a kill.
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "log.index.size.max.bytes": 1 << 20,
+    "log.cleaner.backoff.ms": 500,
+    "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 4000,
+    "group.initial.rebalance.delay.ms": 0,
+}
+_REDIS_SETTINGS = {
+    "bind": "127.0.0.1",
+    "port": REDIS_PORT,
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "appenddirname": "redis",
+    "maxmemory-policy": "noeviction",
+    "save": '""',
+}
+
+
+def main(command: list[str]) -> int:
+    if sandbox.is_inside():
+        return _serve(command, sandbox.enter())
+    sandbox.require(*TOOLS)
+    fetch()
+    return sandbox.run_in_sandbox([sys.executable, "-m", "servers.brokers", *command])
+
+
+def fetch() -> None:
+    kafka = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}"
+    fetch_jars(_JARS, kafka, "org.apache.logging.log4j:log4j-slf4j-impl:2.25.2")
+
+
+def prepare_daemons(folder: Path) -> list[Daemon]:
+    """Write their settings and format Kafka's storage."""
+    (folder / "redis.conf").write_text("".join(f"{k} {v}\n" for k, v in _REDIS_SETTINGS.items()))
+    (folder / "kafka.conf").write_text("".join(f"{k}={v}\n" for k, v in _KAFKA_SETTINGS.items()))
+    properties = ["-Dlog4j2.level=WARN", f"-Djava.io.tmpdir={folder}"]
+    java = ["java", "-Xmx384m", *SMALL_JVM, *properties, "-cp", f"{_JARS}/*"]
+    formatting = ["format", "--cluster-id", "rainband-test-cluster0", "--config", "kafka.conf"]
+    subprocess.run(
+        [*java, "kafka.tools.StorageTool", *formatting],
+        cwd=folder,
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
+    return [
+        Daemon("kafka", [*java, "kafka.Kafka", "kafka.conf"], KAFKA_PORT),
+        Daemon("redis", ["redis-server", "redis.conf"], REDIS_PORT),
+    ]
+
+
+def _serve(command: list[str], folder: Path) -> int:
+    environment = {"PATH": os.environ["PATH"]}
+    daemons = prepare_daemons(folder)
+    sandbox.start(daemons, folder, environment)
+    os.environ |= ADDRESSES
+    print(
+        "Kafka is at {RAINBAND_KAFKA} and Redis at {RAINBAND_REDIS}; "
+        "logs are in {RAINBAND_CLUSTER}.".format_map(os.environ),
+        file=sys.stderr,
+    )
+    return sandbox.supervise(command, daemons, folder, environment)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
