@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rainband.core.bolt import BatchingBolt, Bolt
@@ -19,8 +20,20 @@ log = logging.getLogger(__name__)
 
 Anchors = frozenset[Delivery]
 _UNANCHORED: Anchors = frozenset()
-_NEVER_SETTLED = -1
 _ROW_TYPES, _SURE_KEYS = (list, tuple), (str, int)
+
+
+@dataclass(slots=True)
+class _OwedAcks:
+    """The automatic acks of a frame's tuples, from `first_id` up to the one in hand.
+
+    They are paid together, which is far cheaper than one by one: when the frame is through, and
+    before any failure, which must come after them.
+    """
+
+    delivery: Delivery
+    first_id: int
+    in_hand: Tuple = TICK
 
 
 class BoltTask(Task[Bolt]):
@@ -34,6 +47,7 @@ class BoltTask(Task[Bolt]):
         self._default_anchors = _UNANCHORED
         self._outbox_anchors = _UNANCHORED
         self._settled: list[Delivery] = []
+        self._owed: _OwedAcks | None = None
         self._failures_in_a_row = 0
         self._reported_sites: set[object] = set()
         self._unrouted: list[Row] = []
@@ -49,11 +63,10 @@ class BoltTask(Task[Bolt]):
 
     def receive(self, frame: Frame, receipt: Any) -> None:
         delivery = self._inbox.open(frame, receipt, self._host.now())
-        self.counts.received += len(delivery.unsettled)
+        self.counts.received += len(delivery.ids)
         with self._user_code():
             if self._takes_frames:
-                tups = delivery.tuples
-                self.process_together(tups, lambda: self.component.process_frame(list(tups)))
+                self._process_frame(delivery)
             else:
                 self._process_each(delivery)
         self._conclude()
@@ -100,6 +113,8 @@ class BoltTask(Task[Bolt]):
 
     def fail(self, tup: Tuple | int) -> None:
         tup_id = _id_of(tup)
+        if owed := self._owed:
+            self._pay(owed, until=owed.in_hand.id)
         if delivery := self._settle(tup_id):
             failure = Failure.declared(sys._getframe(2))  # The caller of `Bolt.fail`.
             self._failed(delivery, delivery.tuple_with(tup_id), failure)
@@ -172,25 +187,49 @@ class BoltTask(Task[Bolt]):
             self._outbox_anchors = anchors
 
     def _process_each(self, delivery: Delivery) -> None:
-        bolt, unsettled = self.component, delivery.unsettled
+        bolt, owed = self.component, _OwedAcks(delivery, delivery.ids.start)
         process = bolt.process
         acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
+        self._owed = owed if acks else None
         if bolt.auto_anchor:
             self._set_default_anchors(frozenset([delivery]))
-        acked = 0
         for tup in delivery.make_tuples():
+            owed.in_hand = tup
             try:
                 process(tup)
             except Exception as error:
+                if acks:
+                    self._pay(owed, until=tup.id)
+                    owed.first_id += 1  # None is owed for this tuple.
                 self._raised([tup], error)
-            else:
-                if acks and (tup_id := tup[0]) in unsettled:  # `ack`, inlined: the hottest loop.
-                    unsettled.remove(tup_id)
-                    acked += 1
-                    self._failures_in_a_row = 0
-        self.counts.acked += acked
+        if acks:
+            self._pay(owed, until=delivery.ids.stop)
+        self._owed = None
         self._set_default_anchors(_UNANCHORED)
-        if not unsettled:
+
+    def _process_frame(self, delivery: Delivery) -> None:
+        """As `process_together`, but with no work for each tuple."""
+        bolt = self.component
+        if bolt.auto_anchor:
+            self._set_default_anchors(frozenset([delivery]))
+        try:
+            bolt.process_frame(list(delivery.make_tuples()))
+        except Exception as error:
+            self._raised(delivery.tuples, error)
+        else:
+            if bolt.auto_ack:
+                self._ack_all(delivery, delivery.ids)
+        self._set_default_anchors(_UNANCHORED)
+
+    def _pay(self, owed: _OwedAcks, until: int) -> None:
+        self._ack_all(owed.delivery, range(owed.first_id, until))
+        owed.first_id = until
+
+    def _ack_all(self, delivery: Delivery, ids: range) -> None:
+        if acked := delivery.settle_all(ids):
+            self.counts.acked += acked
+            self._failures_in_a_row = 0
+        if not delivery.unsettled:
             self._settled.append(delivery)
 
     def _deliveries_of(self, tups: Iterable[Tuple | int]) -> Anchors:
@@ -201,9 +240,8 @@ class BoltTask(Task[Bolt]):
     def _settle(self, tup_id: int) -> Delivery | None:
         """Mark a tuple as settled, and return its delivery, unless it was settled before."""
         delivery = self._inbox.find(tup_id)
-        if delivery is None or tup_id not in delivery.unsettled:
+        if delivery is None or not delivery.settle(tup_id):
             return None
-        delivery.unsettled.remove(tup_id)
         if not delivery.unsettled:
             self._settled.append(delivery)
         return delivery
@@ -243,7 +281,7 @@ class BoltTask(Task[Bolt]):
             return
         outage = self._failures_in_a_row >= self._settings.max_failures_in_a_row
         if outage and lineage.attempt is Attempt.LAST:
-            delivery.unsettled.add(_NEVER_SETTLED)  # So it times out, and is replayed for free.
+            delivery.left_to_time_out = True  # So it is replayed for free.
         else:
             self._report_once(failure, [tup])
             self._write_dead_letter(tup, failure, lineage)
@@ -285,7 +323,7 @@ class BoltTask(Task[Bolt]):
         self._outbox_anchors = _UNANCHORED
         settled, self._settled = self._settled, []
         for delivery in settled:
-            if not delivery.unsettled and self._inbox.close(delivery):
+            if not delivery.left_to_time_out and self._inbox.close(delivery):
                 (self._host.fail if delivery.failed else self._host.ack)(delivery.receipt)
         for delivery in self._inbox.overdue(self._host.now()):
             self._inbox.close(delivery)

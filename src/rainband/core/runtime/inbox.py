@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count, repeat
 from typing import Any
@@ -20,20 +20,43 @@ class Delivery:
     """One received frame. It settles when all its tuples have, and fails if any of them did."""
 
     number: int
+    ids: range
     receipt: Any
     lineage: Lineage
     make_tuples: Callable[[], Iterator[Tuple]]
     """One at a time, which spares the garbage collector."""
-    unsettled: set[int]
     expires_at: float
     failed: bool = False
+    left_to_time_out: bool = False
+    unsettled: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.unsettled = len(self.ids)
+        self._settled_flags = bytearray(len(self.ids))
 
     @cached_property
     def tuples(self) -> list[Tuple]:
         return list(self.make_tuples())
 
     def tuple_with(self, tup_id: int) -> Tuple:
-        return self.tuples[tup_id - self.tuples[0].id]
+        return self.tuples[tup_id - self.ids.start]
+
+    def settle(self, tup_id: int) -> bool:
+        """Mark a tuple as settled. Return whether it was not before."""
+        position = tup_id - self.ids.start
+        if tup_id not in self.ids or self._settled_flags[position]:
+            return False
+        self._settled_flags[position] = True
+        self.unsettled -= 1
+        return True
+
+    def settle_all(self, ids: range) -> int:
+        """As `settle` for each of these neighbours, at once. Return how many were unsettled."""
+        positions = slice(ids.start - self.ids.start, ids.stop - self.ids.start)
+        newly_settled = self._settled_flags[positions].count(False)
+        self._settled_flags[positions] = b"\1" * len(ids)
+        self.unsettled -= newly_settled
+        return newly_settled
 
 
 class Inbox:
@@ -52,12 +75,12 @@ class Inbox:
     def open(self, frame: Frame, receipt: Any, now: float) -> Delivery:
         number = next(self._numbers)
         first_id = number << _POSITION_BITS
-        ids = set(range(first_id, first_id + sum(len(rows) for _, rows in frame.runs)))
+        ids = range(first_id, first_id + sum(len(rows) for _, rows in frame.runs))
 
         def tuples() -> Iterator[Tuple]:
             return chain.from_iterable(self._runs_as_tuples(frame, first_id))
 
-        delivery = Delivery(number, receipt, frame.lineage, tuples, ids, now + self._hold_secs)
+        delivery = Delivery(number, ids, receipt, frame.lineage, tuples, now + self._hold_secs)
         self._open[number] = delivery
         return delivery
 
