@@ -26,6 +26,7 @@ class Outbox:
         self.size = 0
         self.observer: Callable[[str, Row], None] | None = None
         self._task_id = task_id
+        self._task_ids = host.task_ids
         self._runs_by_task: dict[int, list[tuple[str, list[Row]]]] = {}
         self._outlets: dict[str, _Outlet] = {}
         for stream in node.streams.values():
@@ -85,18 +86,20 @@ class Outbox:
         return tasks
 
     def bulk_shape(self) -> tuple[int, int | None] | None:
-        """The default stream's width and the place of its one key field, if it has one.
+        """The default stream's width and the place of the one field that is hashed, if any is.
 
         None if routing its rows could fail for another reason than their key.
         """
         outlet = self._outlets.get(DEFAULT_STREAM)
         if not outlet or outlet.stream.direct:
             return None
-        groupings = [each.grouping for each in outlet.readers]
         keys = {
-            name for each in groupings if isinstance(each, FieldsGrouping) for name in each.names
+            name
+            for each in outlet.readers
+            if isinstance(each.grouping, FieldsGrouping) and len(self._task_ids[each.bolt]) > 1
+            for name in each.grouping.names
         }
-        if len(keys) > 1 or any(each.kind == "CUSTOM" for each in groupings):
+        if len(keys) > 1 or any(each.grouping.kind == "CUSTOM" for each in outlet.readers):
             return None
         return outlet.width, outlet.stream.fields.index(keys.pop()) if keys else None
 
