@@ -1,7 +1,10 @@
 """The one hash that routes keys. Changing it would move keys between tasks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Complex, Integral, Number, Real
+from operator import itemgetter
+from struct import Struct
 from typing import Any
 from zlib import crc32
 
@@ -25,11 +28,16 @@ def stable_hash(key: object) -> int:
 
 
 def stable_hashes(keys: Sequence[Any]) -> list[int]:
-    """`stable_hash` of each key, and much faster if all are text."""
-    try:
+    """`stable_hash` of each key, and much faster if all are text, ints or tuples of those."""
+    with suppress(TypeError, UnicodeError):
         return list(map(crc32, map(str.encode, keys)))
-    except (TypeError, UnicodeError):
-        return list(map(stable_hash, keys))
+    kinds = set(map(type, keys))
+    if kinds == {int}:
+        return list(map(crc32, map(b"%x".__mod__, keys)))
+    if kinds == {tuple} and (width := len(keys[0])) and set(map(len, keys)) == {width}:
+        columns = (stable_hashes(list(map(itemgetter(place), keys))) for place in range(width))
+        return list(map(crc32, map(Struct(f">{width}I").pack, *columns)))
+    return list(map(stable_hash, keys))
 
 
 def _exact_value(number: Any) -> str:
