@@ -1,13 +1,56 @@
 """Where data comes from and goes to."""
 
+from rainband.connectors.files.readers import read_csv, read_jsonl, read_lines, read_parquet
+from rainband.connectors.files.writers import (
+    write_csv,
+    write_file,
+    write_jsonl,
+    write_lines,
+    write_parquet,
+    write_stdout,
+)
+from rainband.connectors.kafka import (
+    FromEnvironment,
+    KafkaMessage,
+    KafkaSource,
+    read_kafka,
+    write_kafka,
+)
+from rainband.connectors.redis import (
+    RedisEntry,
+    read_redis_stream,
+    write_redis_hash,
+    write_redis_stream,
+)
+from rainband.connectors.sqlite import write_sqlite
 from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.flow.source import Chunk, Reading, Source
 
 __all__ = [
     "Chunk",
+    "FromEnvironment",
+    "KafkaMessage",
+    "KafkaSource",
     "Parcel",
     "Reading",
+    "RedisEntry",
     "Sink",
     "Source",
     "Writing",
+    "read_csv",
+    "read_jsonl",
+    "read_kafka",
+    "read_lines",
+    "read_parquet",
+    "read_redis_stream",
+    "write_csv",
+    "write_file",
+    "write_jsonl",
+    "write_kafka",
+    "write_lines",
+    "write_parquet",
+    "write_redis_hash",
+    "write_redis_stream",
+    "write_sqlite",
+    "write_stdout",
 ]

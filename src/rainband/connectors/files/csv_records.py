@@ -11,8 +11,8 @@ from rainband.connectors.files.text import UNDECODABLE, BadRecord, Text, is_deco
 from rainband.core.errors import UsageError
 
 MAX_CELL_CHARACTERS = 1 << 20
-_SEPARATORS = ",\t;|"
-_TITLE_LINES = 30
+SEPARATORS = ",\t;|"
+TITLE_LINES = 30
 _MISSING = {"NA", "#N/A", "NULL", "\\N"}
 _GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
@@ -23,13 +23,17 @@ class Header(NamedTuple):
     names: list[str]
 
 
+def allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+
+
 def find_header(head: str, count_known: Callable[[Sequence[str]], int]) -> Header | None:
     """The early line with most of the expected column names, or else with most columns."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    allow_long_cells()
     candidates = [
         Header(number, separator, _split(line, separator))
-        for number, line in enumerate(head.split("\n")[:_TITLE_LINES], 1)
-        for separator in _SEPARATORS
+        for number, line in enumerate(head.split("\n")[:TITLE_LINES], 1)
+        for separator in SEPARATORS
         if line.strip()
     ]
 
@@ -42,7 +46,7 @@ def find_header(head: str, count_known: Callable[[Sequence[str]], int]) -> Heade
 def read_csv(text: Text, header: Header) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
     """Yield each row under the header's names, with the line on which it begins."""
     names, undecodable, has_utf8 = header.names, 0, False
-    for line, cells in _rows(_Lines(islice(text.lines(), header.line, None)), header):
+    for line, cells in split_rows(islice(text.lines(), header.line, None), header):
         if isinstance(cells, BadRecord):
             yield line, cells
         elif not is_decoded(content := "".join(cells)):
@@ -64,7 +68,9 @@ def _value(cell: str) -> str:
     return cell[1:] if cell.startswith(_GUARDED_FORMULAS) else cell
 
 
-def _rows(lines: "_Lines", header: Header) -> Iterator[tuple[int, list[str] | BadRecord]]:
+def split_rows(below: Iterator[str], header: Header) -> Iterator[tuple[int, list[str] | BadRecord]]:
+    """Yield the cells of each row below the header, with the line on which it begins."""
+    lines = _Lines(below)
     width, number = len(header.names), header.line + 1
     rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     while True:
@@ -94,7 +100,11 @@ def _split_unquoted(line: str, header: Header) -> list[str] | BadRecord:
 
 def _split(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [re.sub(r"\s+", " ", cell).strip() for cell in cells]
+    return list(map(as_name, cells))
+
+
+def as_name(cell: str) -> str:
+    return re.sub(r"\s+", " ", cell).strip()
 
 
 class _Lines:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from rainband.connectors.files.sources import DamagedInputError
 from rainband.connectors.files.text import UNDECODABLE, BadRecord, Text, is_decoded
@@ -40,12 +39,14 @@ class JsonLines(NamedTuple):
             except (ValueError, RecursionError):
                 if not (text := line.decode(errors="surrogateescape").strip("\ufeff, \t")):
                     continue
-                value = _parse_leniently(text)
+                value = parse_leniently(text)
             yield number, value
 
 
 def read_json(text: Text) -> Iterator[tuple[int, Any]]:
     """Yield each value, `BadRecord` or `JsonLines`, with the line on which it begins."""
+    import numpy as np  # Slow to import, and flows do not need it.
+
     first_line = text.head.lstrip().partition("\n")[0].rstrip()
     is_indented = first_line.endswith(("{", "[")) and not _OBJECT_ON_A_LINE.search(text.head)
     if is_indented or (_ARRAY_START.match(text.head) and _START.match(text.head)):
@@ -59,7 +60,7 @@ def read_json(text: Text) -> Iterator[tuple[int, Any]]:
         )
 
 
-def _parse_leniently(value: str) -> Any:
+def parse_leniently(value: str) -> Any:
     """Accept what real exports hold: NaN, raw tabs, and half of an emoji."""
     if not is_decoded(value):
         return UNDECODABLE
@@ -83,7 +84,7 @@ def _read_values(text: Text) -> Iterator[tuple[int, Any]]:
             in_array = False
         else:
             line = cursor.line
-            yield line, _parse_leniently(cursor.take_value())
+            yield line, parse_leniently(cursor.take_value())
     if in_array:
         raise cursor.damage()
 

@@ -1,16 +1,10 @@
 """Writes rows as JSON lines, CSV or Parquet. A file appears only once it is complete."""
 
-import csv
-import io
-import json
 import os
-import re
 import secrets
-import shutil
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import get_args
@@ -19,13 +13,20 @@ import msgspec
 from msgspec.structs import astuple
 
 from rainband.connectors.files.sources import Source
-from rainband.core.errors import OutputClosedError, RainbandError, UsageError
+from rainband.connectors.files.writing.disk import (
+    create,
+    explaining_errors,
+    hidden_beside,
+    put_in_place,
+    refuse_special_file,
+)
+from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT as STANDARD_OUTPUT
+from rainband.connectors.files.writing.stdout_sink import print_lines
+from rainband.connectors.files.writing.tables import as_cell, as_csv, convert_to_parquet
+from rainband.core.errors import UsageError
 
-STANDARD_OUTPUT = "-"
 _ROWS_PER_WRITE = 1024
 _SUFFIXES = (".jsonl", ".csv", ".parquet", ".ndjson")
-_FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+$)|[\t\r]")
-_C1_CONTROLS = re.compile("[\x7f-\x9f]")
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -46,16 +47,7 @@ class Output:
 
 class StandardOutput(Output):
     def write(self, rows: Sequence[msgspec.Struct]) -> None:
-        lines = _encode_lines(rows)
-        if sys.stdout.isatty():
-            lines = _C1_CONTROLS.sub(
-                lambda found: json.dumps(found[0])[1:-1], lines.decode()
-            ).encode()
-        try:
-            sys.stdout.buffer.write(lines)
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            raise OutputClosedError from None
+        print_lines(_encode_lines(rows))
 
 
 class OutputFile(Output):
@@ -64,13 +56,9 @@ class OutputFile(Output):
     def __init__(self, path: Path, row_type: type[msgspec.Struct]) -> None:
         self._path, self._suffix = path, path.suffix.lower()
         self._fields = msgspec.structs.fields(row_type)
-        self._staged = path.resolve().with_name(f".{path.name}.{secrets.token_hex(4)}")
-        try:
-            self._file = self._staged.open("xb")
-            if path.exists():
-                shutil.copymode(path, self._staged)
-        except OSError as error:
-            raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
+        self._staged = hidden_beside(path, secrets.token_hex(4))
+        create(self._staged, path)
+        self._file = self._staged.open("wb")
         header = (
             _as_csv([[field.name for field in self._fields]]) if self._suffix == ".csv" else b""
         )
@@ -79,7 +67,7 @@ class OutputFile(Output):
 
     def write(self, rows: Sequence[msgspec.Struct]) -> None:
         """Start on these rows in the background, once the previous ones are written."""
-        with self._explaining_errors():
+        with explaining_errors(self._path):
             self._writing.result()
         self._writing = self._writer.submit(self._append, rows)
 
@@ -88,14 +76,12 @@ class OutputFile(Output):
         path = self._path
         while not complete and path.exists():
             path = path.with_suffix(f".partial{path.suffix}")
-        with self._explaining_errors():
+        with explaining_errors(self._path):
             self._writing.result()
             self._file.close()
             if self._suffix == ".parquet":
                 self._convert_to_parquet()
-            with self._staged.open("ab") as file:
-                os.fsync(file.fileno())
-            self._staged.replace(path.resolve())
+            put_in_place(self._staged, path)
         return path
 
     def close(self) -> None:
@@ -114,28 +100,16 @@ class OutputFile(Output):
         import polars as pl  # Slow to import, and most runs never need it.
 
         kinds = {field.name: (*get_args(field.type), field.type)[0] for field in self._fields}
-        times = [name for name, kind in kinds.items() if kind is datetime]
+        times = {name: "instant" for name, kind in kinds.items() if kind is datetime}
         types = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
         schema = {name: types.get(kind, pl.String) for name, kind in kinds.items()}
         lines = self._staged.with_name(f"{self._staged.name}.jsonl")
         self._staged.replace(lines)
         try:
-            self._staged.touch()
-            shutil.copymode(lines, self._staged)
-            with lines.open("rb") as source, self._staged.open("wb") as target:
-                rows = pl.scan_ndjson(source, schema=schema)
-                as_times = pl.col(times).str.to_datetime("%+", time_unit="us", time_zone="UTC")
-                rows.with_columns(as_times).sink_parquet(target)
+            create(self._staged, self._path)
+            convert_to_parquet(lines, self._staged, times, schema)
         finally:
             lines.unlink()
-
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            cause = error.strerror or error
-            raise RainbandError(f"{self._path} could not be written: {cause}.") from None
 
 
 def open_output(
@@ -154,21 +128,10 @@ def open_output(
 
 
 def refuse_to_overwrite(path: Path, inputs: Iterable[Source]) -> None:
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not an ordinary file: write to another name.")
+    refuse_special_file(path)
     if path.exists() and any(os.path.samestat(path.stat(), each.stat()) for each in inputs):
         raise UsageError(f"{path} is an input, and would be destroyed: write to another name.")
 
 
 def _as_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return msgspec.to_builtins(value)
+    return as_csv(map(as_cell, row) for row in rows)

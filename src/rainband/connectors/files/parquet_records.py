@@ -2,23 +2,40 @@
 
 import io
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 from rainband.connectors.files.sources import DamagedInputError, Source
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MAGIC = b"PAR1"
 
 
+def is_parquet(head: bytes) -> bool:
+    """Text may begin with the magic word too, but not with a control character after it."""
+    return head.startswith(MAGIC) and b"\x15" in head[:64]
+
+
 def read_parquet(source: Source, file: io.BufferedReader) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row with its number."""
-    import polars as pl  # Slow to import, and most runs never need it.
-
     # Parquet is read from its end, so a pipe or an archive must be loaded whole.
     is_plain_file = isinstance(file, io.BufferedReader) and not source.is_pipe
     content = source.path.absolute() if source.path and is_plain_file else file.read()
+    frames = read_frames(source.name, content, 10_000)
+    yield from enumerate((row for frame in frames for row in frame.iter_rows(named=True)), 1)
+
+
+def read_frames(
+    name: str, content: Path | bytes | IO[bytes], length: int, skip: int = 0
+) -> "Iterator[pl.DataFrame]":
+    """Yield the rows after the first `skip`, in frames of `length`."""
+    import polars as pl  # Slow to import, and most runs never need it.
+
     try:
-        batches = pl.scan_parquet(content, glob=False).collect_batches(chunk_size=10_000)
-        yield from enumerate((row for batch in batches for row in batch.iter_rows(named=True)), 1)
+        rows = pl.scan_parquet(content, glob=False)
+        yield from (rows.slice(skip) if skip else rows).collect_batches(chunk_size=length)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
-        raise DamagedInputError(f"{source.name} is cut short or damaged: {cause}.") from None
+        raise DamagedInputError(f"{name} is cut short or damaged: {cause}.") from None

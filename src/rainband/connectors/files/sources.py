@@ -23,7 +23,8 @@ else:
     from backports import zstd
 
 STANDARD_INPUT = "-"
-_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+READ_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 class DamagedInputError(RainbandError):
@@ -49,7 +50,7 @@ class Source:
     def suffix(self) -> str:
         """That of the content: ".csv" for "Posts.CSV.gz"."""
         suffixes = [suffix.lower() for suffix in self.path.suffixes] if self.path else []
-        return next((each for each in reversed(suffixes) if each not in _COMPRESSED_SUFFIXES), "")
+        return next((each for each in reversed(suffixes) if each not in COMPRESSED_SUFFIXES), "")
 
     @property
     def size(self) -> int:
@@ -76,9 +77,9 @@ class Source:
             raise UsageError(f"{self.name} cannot be opened: {error.strerror}.") from None
         self._file = file
         try:
-            with file, _decompressed(file) as content:
+            with file, decompressed(file) as content:
                 yield content
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except READ_ERRORS as error:
             raise DamagedInputError(f"{self.name} is cut short or damaged: {error}.") from None
 
 
@@ -89,29 +90,31 @@ def find_sources(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:
         if name == STANDARD_INPUT:
             found[None] = None
         else:
-            for path in _expand(name):
+            for path in expand(name):
                 found.setdefault(path.resolve(), path)
     return [Source(path) for path in found.values()]
 
 
-def _expand(name: str) -> list[Path]:
+def expand(name: str) -> list[Path]:
+    """The files that a path or pattern names. It is a mistake if there are none."""
     path = Path(name).expanduser()
     if path.is_dir():
         raise UsageError(f"{name} is a folder: name the files in it, as in '{path / '*.jsonl'}'.")
     if path.exists():
         return [path]
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if files := sorted((match for match in matches if not match.is_dir()), key=_natural_order):
+    if files := sorted((match for match in matches if not match.is_dir()), key=natural_order):
         return files
     raise UsageError(f"There is no file {'like ' * glob.has_magic(name)}{name}: check the path.")
 
 
-def _natural_order(path: Path) -> str:
+def natural_order(path: Path | str) -> str:
     """So that part-2 comes before part-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def _decompressed(file: io.BufferedReader) -> Any:
+def decompressed(file: io.BufferedReader) -> Any:
+    """The file itself, unless its first bytes show that it is compressed."""
     start = file.peek(10)
     if start.startswith(b"\x1f\x8b"):
         return gzip.open(file)

@@ -1,0 +1,83 @@
+"""JSON with a value on each line, or else objects over many lines, in an array or not."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.files.formats.interface import (
+    UNDECODABLE,
+    Block,
+    Format,
+    Head,
+    Layout,
+    end_of_lines,
+)
+from rainband.connectors.files.formats.lines import refuse_binary
+from rainband.connectors.files.json_records import JsonLines
+from rainband.connectors.files.text import UNDECODABLE as NOT_UTF8
+from rainband.connectors.files.text import BadRecord
+from rainband.flow.source import Reject
+
+_OBJECTS = "json-objects"
+_INDENTED = re.compile(rb"\s*(\[\s*)?\{[ \t]*[\r\n]+[ \t]*\"")
+_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
+_ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
+_BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
+_BETWEEN_OBJECTS = b" \t\r\n,[]"
+
+_decode = msgspec.json.Decoder().decode
+
+
+class JsonFormat(Format[Any]):
+    """Its kinds are "json" for lines, and "json-objects"."""
+
+    def inspect(self, head: Head) -> Layout:
+        refuse_binary(head)
+        # In JSON lines, an array that fills its line is one record.
+        is_one_record = head.suffix != ".json" and _ARRAY_ON_A_LINE.match(head.content)
+        is_array = not is_one_record and _ARRAY_OF_OBJECTS.match(head.content)
+        return Layout(_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        return max(_object_ends(data), default=0) if layout.kind == _OBJECTS else end_of_lines(data)
+
+    def decode(self, block: Block, reject: Reject) -> list[Any]:
+        if block.layout.kind == _OBJECTS:
+            pieces = list(_objects(block.content))
+        else:
+            lines = block.content.splitlines()
+            try:
+                # Not `decode_lines`, which would join the halves of a broken line.
+                return list(map(_decode, lines))
+            except (ValueError, RecursionError):
+                pieces = list(enumerate(lines))
+        values = []
+        for index, piece in pieces:
+            for _, value in JsonLines(index, b" ".join(piece.splitlines())).values():
+                if isinstance(value, BadRecord):
+                    reason = UNDECODABLE if value is NOT_UTF8 else value.reason
+                    block.reject_line(reject, index, piece, reason)
+                else:
+                    values.append(value)
+        return values
+
+
+def _object_ends(data: bytes) -> Iterator[int]:
+    at = depth = 0
+    while brace := _BRACE.match(data, at):
+        at = brace.end()
+        depth = depth + 1 if brace[1] == b"{" else max(depth - 1, 0)
+        if not depth:
+            yield at
+
+
+def _objects(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each outermost object, and anything that is left over, with the line on which it begins."""
+    begin = index = 0
+    for end in (*_object_ends(data), len(data)):
+        piece = data[begin:end].lstrip(_BETWEEN_OBJECTS)
+        index += data.count(b"\n", begin, end)
+        yield index - piece.count(b"\n"), piece
+        begin = end

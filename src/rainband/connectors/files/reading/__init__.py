@@ -1,0 +1,1 @@
+"""Reads files and pipes for flows, and knows how far it got."""

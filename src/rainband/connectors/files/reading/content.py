@@ -1,0 +1,95 @@
+"""An input's bytes by offset: decompressed, and in UTF-8."""
+
+import codecs
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from rainband.connectors.files.fingerprint import SAMPLE_BYTES, Read
+from rainband.connectors.files.formats.interface import HEAD_BYTES
+from rainband.connectors.files.sources import READ_ERRORS, decompressed
+
+_READ_BYTES = 1 << 18
+_AS_INVALID_UTF8 = "rainband.invalid"
+
+# What does not decode stays undecodable, and so spoils only its own record.
+codecs.register_error(_AS_INVALID_UTF8, lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+class Unpacker:
+    """Gives a file's content piece by piece."""
+
+    def __init__(self, file: io.BufferedReader, encoding: str, is_followed: bool) -> None:
+        self.damage: str | None = None
+        self._file = decompressed(file)
+        self.is_compressed = self._file is not file
+        self._is_followed = is_followed
+        is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+        self._decoder = (
+            None if is_utf8 else codecs.getincrementaldecoder(encoding)(_AS_INVALID_UTF8)
+        )
+        self.is_plain = is_utf8 and not self.is_compressed
+
+    def pull(self) -> bytes:
+        """Nothing means the end, for now."""
+        try:
+            while not self.damage:
+                piece: bytes = self._file.read1(_READ_BYTES)
+                if not self._decoder:
+                    return piece
+                text = self._decoder.decode(piece, final=not (piece or self._is_followed))
+                if text or not piece:
+                    return text.encode(errors="surrogateescape")
+        except (*READ_ERRORS, UnicodeError) as error:
+            self.damage = str(error)
+        return b""
+
+
+class Stream:
+    """Content that comes in order. Only its head, and a little before the last read, are kept."""
+
+    def __init__(self, pull: Callable[[], bytes]) -> None:
+        self._pull = pull
+        self._head = b""
+        self._kept = bytearray()
+        self._start = 0
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset + size <= len(self._head):
+            return self._head[offset : offset + size]
+        while True:
+            passed = min(offset - 2 * SAMPLE_BYTES - self._start, len(self._kept))
+            if passed > 0 and len(self._head) == HEAD_BYTES:
+                del self._kept[:passed]
+                self._start += passed
+            if self._start + len(self._kept) >= offset + size or not (piece := self._pull()):
+                begin = offset - self._start
+                return bytes(memoryview(self._kept)[begin : begin + size])
+            self._keep(piece)
+
+    def hold_all(self) -> None:
+        """Take in all that has come, to be read later."""
+        while piece := self._pull():
+            self._keep(piece)
+
+    def _keep(self, piece: bytes) -> None:
+        self._head += piece[: HEAD_BYTES - len(self._head)]
+        self._kept += piece
+
+
+class OpenFile:
+    def __init__(self, path: str, encoding: str, is_followed: bool = False) -> None:
+        self.file = Path(path).open("rb")  # noqa: SIM115
+        self.unpacker = Unpacker(self.file, encoding, is_followed)
+        self.read: Read = self.raw if self.unpacker.is_plain else Stream(self.unpacker.pull).read
+
+    def raw(self, offset: int, size: int) -> bytes:
+        """As it is on disk."""
+        return os.pread(self.file.fileno(), size, offset)
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self.file.fileno())
+
+    def close(self) -> None:
+        self.file.close()

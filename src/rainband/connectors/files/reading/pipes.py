@@ -1,0 +1,94 @@
+"""Standard input and named pipes, which can be read only once and may keep us waiting."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, Full, Queue
+from typing import Any
+
+from rainband.connectors.files.formats import Format
+from rainband.connectors.files.reading.content import Stream, Unpacker
+from rainband.connectors.files.reading.cutter import Cutter, Piece
+from rainband.connectors.files.sources import STANDARD_INPUT, DamagedInputError
+from rainband.core.errors import UsageError
+from rainband.flow.source import Reading
+
+_QUEUED_PIECES = 64
+
+
+class Pipe:
+    """A thread waits for the input, and sets `arrived` whenever some comes."""
+
+    def __init__(
+        self,
+        name: str,
+        format: Format[Any],
+        encoding: str,
+        reading: Reading,
+        arrived: threading.Event,
+    ) -> None:
+        self.is_ended = False
+        self._name = "standard input" if name == STANDARD_INPUT else name
+        self._queue: Queue[bytes | Exception | None] = Queue(_QUEUED_PIECES)
+        self._arrived, self._is_closed = arrived, False
+        self._damage: str | None = None
+        self._stream = Stream(self._pull)
+        self._cutter = Cutter(self._name, self._stream.read, format, reading)
+        # A daemon, because nothing can interrupt a read from a pipe.
+        threading.Thread(target=self._receive, args=[name, encoding], daemon=True).start()
+
+    def pieces(self) -> Iterator[Piece]:
+        """Yield the whole records that have come."""
+        cutter = self._cutter
+        if cutter.inspect(is_final=False):
+            if cutter.is_parquet:
+                self._stream.hold_all()
+            while not cutter.is_parquet and (piece := cutter.next_lines(is_final=False)):
+                yield piece
+        if self.is_ended:
+            yield from self._last_pieces()
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def _last_pieces(self) -> Iterator[Piece]:
+        cutter = self._cutter
+        try:
+            if cutter.inspect(is_final=not self._damage):
+                if cutter.is_parquet:
+                    yield from cutter.frames()
+                else:
+                    yield from iter(lambda: cutter.next_lines(is_final=not self._damage), None)
+            if self._damage:
+                raise DamagedInputError(f"{self._name} is cut short or damaged: {self._damage}.")
+        except DamagedInputError as error:
+            yield cutter.damage(str(error))
+
+    def _pull(self) -> bytes:
+        with suppress(Empty):
+            item = self._queue.get_nowait()
+            if isinstance(item, Exception):
+                raise item
+            self.is_ended = item is None
+            return item or b""
+        return b""
+
+    def _receive(self, name: str, encoding: str) -> None:
+        is_standard = name == STANDARD_INPUT
+        try:
+            # Descriptor 0, since worker processes replace sys.stdin.
+            with open(0 if is_standard else name, "rb", closefd=not is_standard) as file:
+                unpacker = Unpacker(file, encoding, is_followed=False)
+                while not self._is_closed and (piece := unpacker.pull()):
+                    self._put(piece)
+                self._damage = unpacker.damage
+            self._put(None)
+        except OSError as error:
+            self._put(UsageError(f"{self._name} cannot be read: {error.strerror}."))
+
+    def _put(self, item: bytes | Exception | None) -> None:
+        while not self._is_closed:
+            with suppress(Full):
+                self._queue.put(item, timeout=1)
+                self._arrived.set()
+                return

@@ -1,0 +1,68 @@
+"""Sinks that write files. Each row reaches a file exactly once."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rainband.connectors.files.sources import COMPRESSED_SUFFIXES
+from rainband.connectors.files.writing.encodings import CsvEncoding, JsonEncoding, LineEncoding
+from rainband.connectors.files.writing.file_sink import FileSink
+from rainband.connectors.files.writing.parquet_sink import ParquetSink
+from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
+from rainband.core.errors import UsageError
+from rainband.flow.sink import Sink
+
+
+def write_lines(path: str | PathLike[str]) -> Sink[Any]:
+    """A line for each row: text as it is, and anything else as JSON."""
+    return write_stdout() if path == STANDARD_OUTPUT else FileSink(_file(path), LineEncoding())
+
+
+def write_jsonl(path: str | PathLike[str]) -> Sink[Any]:
+    """A line of JSON for each row."""
+    encoding = JsonEncoding()
+    return StdoutSink(encoding) if path == STANDARD_OUTPUT else FileSink(_file(path), encoding)
+
+
+def write_csv(path: str | PathLike[str], columns: Sequence[str] = ()) -> Sink[Any]:
+    """A header, and a line for each row.
+
+    Args:
+        columns: The header. A row with another column is then a dead letter. By default the
+            first rows make the header, and a later one with another column stops the job.
+    """
+    return FileSink(_file(path), CsvEncoding(columns))
+
+
+def write_parquet(path: str | PathLike[str]) -> Sink[Any]:
+    """Later runs and endless flows add parts beside the file: "out*.parquet" matches them all."""
+    return ParquetSink(_file(path))
+
+
+def write_file(path: str | PathLike[str]) -> Sink[Any]:
+    """The extension gives the format, and "-" is JSON lines on standard output."""
+    writers: dict[str, Callable[[str | PathLike[str]], Sink[Any]]] = {
+        ".jsonl": write_jsonl,
+        ".ndjson": write_jsonl,
+        ".csv": write_csv,
+        ".parquet": write_parquet,
+        ".txt": write_lines,
+    }
+    if writer := writers.get(".jsonl" if path == STANDARD_OUTPUT else Path(path).suffix.lower()):
+        return writer(path)
+    raise UsageError(f"End {path} in .jsonl, .csv, .parquet or .txt, or use - for standard output.")
+
+
+def write_stdout() -> Sink[Any]:
+    """Print each row at once, as `write_lines` would. Rows may repeat after a failure."""
+    return StdoutSink(LineEncoding())
+
+
+def _file(name: str | PathLike[str]) -> Path:
+    if name == STANDARD_OUTPUT:
+        raise UsageError("Standard output takes only lines and JSON lines: name a file.")
+    path = Path(name).expanduser()
+    if path.suffix.lower() in COMPRESSED_SUFFIXES:
+        raise UsageError(f"Output is not compressed: leave {path.suffix} off {name}.")
+    return path

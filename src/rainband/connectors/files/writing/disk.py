@@ -1,0 +1,54 @@
+"""The steps that put a file safely on disk."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rainband.core.errors import RainbandError, UsageError
+
+
+def refuse_special_file(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not an ordinary file: write to another name.")
+
+
+def hidden_beside(path: Path, label: str) -> Path:
+    real = path.resolve()
+    return real.with_name(f".{real.name}.{label}")
+
+
+def create(path: Path, target: Path) -> None:
+    """Make an empty file if there is none, with the permissions of the one it will replace."""
+    try:
+        if not path.exists():
+            is_replacing = target.exists()
+            path.touch(0o600 if is_replacing else 0o666)
+            if is_replacing:
+                path.chmod(target.stat().st_mode & 0o777 | 0o600)
+            _sync(path.parent)
+    except OSError as error:
+        raise UsageError(f"{target} cannot be written: {error.strerror}.") from None
+
+
+def put_in_place(hidden: Path, target: Path) -> None:
+    _sync(hidden)
+    hidden.replace(target.resolve())
+    _sync(hidden.parent)
+
+
+@contextmanager
+def explaining_errors(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise RainbandError(f"{path} could not be written: {cause}.") from None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,236 @@
+"""Writes each row to a file once, by always writing at the recorded offset."""
+
+import os
+from collections.abc import Sequence
+from io import FileIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rainband.connectors.files.fingerprint import BLANK, Fingerprint, fingerprint, matches
+from rainband.connectors.files.writing.disk import (
+    create,
+    explaining_errors,
+    hidden_beside,
+    put_in_place,
+    refuse_special_file,
+)
+from rainband.connectors.files.writing.encodings import RowEncoding
+from rainband.core.errors import UsageError
+from rainband.flow.sink import Parcel, Sink, Writing
+
+
+class Place(NamedTuple):
+    """A file sink's position."""
+
+    target: str
+    generation: int
+    """How many hidden files have been put in place."""
+    is_hidden: bool
+    """Whether the rows go to a hidden file, which replaces the target at the finish."""
+    written: Fingerprint = BLANK
+    inode: int = 0
+    columns: Any = None
+
+
+class FileSink(Sink[Any]):
+    """Nothing is ever truncated. A repeated write finds its bytes there, and leaves them."""
+
+    is_local = True
+
+    def __init__(self, path: Path, encoding: RowEncoding) -> None:
+        self._path, self._encoding = path, encoding
+        self._file: FileIO | None = None
+        self._place: Place | None = None
+
+    def prepare(self, row: Any) -> Any:
+        return self._encoding.prepare(row)
+
+    def open(self, writing: Writing) -> Any:
+        self._writing = writing
+        refuse_special_file(self._path)
+        place = Place(*writing.position) if writing.position else None
+        with explaining_errors(self._path):
+            if place and place.target == str(self._path.resolve()):
+                return self._keep(self._resume(place))
+            if place and place.is_hidden:
+                self._refuse_to_strand_rows(place)
+            return self._keep(self._begin(0))
+
+    def write(self, parcel: Parcel) -> Any:
+        place = self._place
+        assert place
+        with explaining_errors(self._path):
+            data, columns = self._encode(parcel, place)
+            if not self._has(place, data):
+                if not place.is_hidden and self._is_moved():
+                    place = self._attach(place)
+                    place = place if self._is_intact(place) else self._begin_again(place, parcel)
+                    data, columns = self._encode(parcel, place)
+                self._append(place, data)
+            os.fsync(self._descriptor)
+            written = fingerprint(self._read, place.written[0] + len(data))
+        return self._keep(place._replace(written=written, columns=columns))
+
+    def finish(self, position: Any) -> Any:
+        place = Place(*position)
+        if not place.is_hidden:
+            return position
+        with explaining_errors(self._path):
+            following = self._following(place)
+            # Once the hidden file has gone, this is a repeat, perhaps a very late one.
+            if self._hidden(place).exists():
+                self._publish(place)
+            if following.is_hidden:
+                following = self._attach(following)
+        return self._keep(following)
+
+    def close(self) -> None:
+        self._detach()
+        if self._place and self._place.is_hidden:
+            hidden = self._hidden(self._place)
+            if not self._writing.is_lasting or (hidden.exists() and not hidden.stat().st_size):
+                hidden.unlink(missing_ok=True)
+
+    def local_files(self) -> Sequence[Path]:
+        return [self._path]
+
+    def _hides_rows(self) -> bool:
+        writing = self._writing
+        is_exposed = writing.is_endless or (writing.is_lasting and not self._path.exists())
+        return writing.replaces or not is_exposed
+
+    def _publish(self, place: Place) -> None:
+        put_in_place(self._hidden(place), Path(place.target))
+
+    def _is_published(self, place: Place) -> bool:
+        if not self._path.exists():
+            return False
+        self._open_file(self._path)
+        return matches(self._read, place.written)
+
+    def _following(self, place: Place) -> Place:
+        """Where rows go once the hidden file is in place."""
+        if self._writing.replaces:
+            return Place(place.target, place.generation + 1, is_hidden=True)
+        return place._replace(generation=place.generation + 1, is_hidden=False)
+
+    def _begin(self, generation: int) -> Place:
+        place = self._attach(Place(str(self._path.resolve()), generation, self._hides_rows()))
+        size = 0 if place.is_hidden else os.fstat(self._descriptor).st_size
+        columns = self._encoding.columns_of(self._path) if size else None
+        return place._replace(written=fingerprint(self._read, size), columns=columns)
+
+    def _resume(self, place: Place) -> Place:
+        if not place.is_hidden:
+            return self._resume_in_place(place)
+        if place.written[0] and not self._hidden(place).exists():
+            if self._is_published(place):
+                return place
+            raise UsageError(
+                f"The rows for {self._path} were kept in {self._hidden(place)}, which is gone: "
+                "put it back, or start with a new state."
+            )
+        place = self._attach(place)
+        self._check_intact(place)
+        if self._writing.is_endless and not self._writing.replaces and place.written[0]:
+            return Place(*self.finish(place))  # A finite run began it, and no finish will come.
+        return place
+
+    def _resume_in_place(self, place: Place) -> Place:
+        if self._writing.replaces or not self._path.exists():
+            return self._begin(place.generation + 1)
+        attached = self._attach(place)
+        if self._is_intact(place):
+            return attached
+        if attached.inode == place.inode:
+            raise self._changed()
+        # It may be a new file that had a write just before a crash. The next write will tell.
+        self._detach()
+        return place
+
+    def _begin_again(self, place: Place, parcel: Parcel) -> Place:
+        """The file was moved away, as logs are. Its successor may have only this parcel in it."""
+        place = Place(place.target, place.generation, is_hidden=False, inode=place.inode)
+        if os.fstat(self._descriptor).st_size > len(self._encode(parcel, place)[0]):
+            raise self._changed()
+        return place
+
+    def _refuse_to_strand_rows(self, place: Place) -> None:
+        hidden = self._hidden(place)
+        if hidden.exists() and hidden.stat().st_size:
+            raise UsageError(
+                f"This state has unfinished rows for {place.target}: "
+                "finish the run with that output, or start with a new state."
+            )
+
+    def _encode(self, parcel: Parcel, place: Place) -> tuple[bytes, Any]:
+        data, columns = self._encoding.encode(parcel.rows, place.columns, self._path)
+        offset = place.written[0]
+        is_unended = self._file and offset and self._read(offset - 1, 1) not in b"\r\n"
+        return b"\n" + data if is_unended else data, columns
+
+    def _has(self, place: Place, data: bytes) -> bool:
+        is_there = self._file is not None and self._read(place.written[0], len(data)) == data
+        return is_there and self._is_intact(place)
+
+    def _append(self, place: Place, data: bytes) -> None:
+        offset = place.written[0]
+        self._check_intact(place)
+        # A write that was cut short leaves a beginning, or zeros if the power failed.
+        there = self._read(offset, len(data))
+        if not (
+            data.startswith(there) or all(a in (b, 0) for a, b in zip(there, data, strict=False))
+        ):
+            raise self._changed()
+        done = 0
+        while done < len(data):
+            done += os.pwrite(self._descriptor, memoryview(data)[done:], offset + done)
+
+    def _is_moved(self) -> bool:
+        if self._file is None or not self._path.exists():
+            return True
+        return not os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
+
+    def _is_intact(self, place: Place) -> bool:
+        return matches(self._read, place.written)
+
+    def _check_intact(self, place: Place) -> None:
+        if not self._is_intact(place):
+            raise self._changed(self._hidden(place) if place.is_hidden else None)
+
+    def _changed(self, path: Path | None = None) -> UsageError:
+        return UsageError(
+            f"{path or self._path} was shortened or changed after rows were written to it: "
+            + ("start with a new state." if path else "put it back, or move it away to begin anew.")
+        )
+
+    def _hidden(self, place: Place) -> Path:
+        return hidden_beside(Path(place.target), f"{self._writing.id}.{place.generation}")
+
+    def _attach(self, place: Place) -> Place:
+        """Open the place's file, which is made if need be."""
+        path = self._hidden(place) if place.is_hidden else self._path.resolve()
+        create(path, self._path)
+        self._open_file(path)
+        return place._replace(inode=os.fstat(self._descriptor).st_ino)
+
+    def _open_file(self, path: Path) -> None:
+        self._detach()
+        self._file = FileIO(path, "r+")
+
+    def _detach(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def _keep(self, place: Place) -> Any:
+        self._place = place
+        return tuple(place)
+
+    @property
+    def _descriptor(self) -> int:
+        assert self._file
+        return self._file.fileno()
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)

@@ -1,0 +1,63 @@
+"""Parquet cannot be appended to, so rows gather in a hidden file and later ones become parts."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rainband.connectors.files.writing.disk import create, hidden_beside, put_in_place
+from rainband.connectors.files.writing.encodings import ParquetEncoding
+from rainband.connectors.files.writing.file_sink import FileSink, Place
+from rainband.connectors.files.writing.tables import convert_to_parquet
+from rainband.flow.sink import Parcel
+
+_LABEL_KEY = "rainband"
+
+
+class ParquetSink(FileSink):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, ParquetEncoding())
+
+    def write(self, parcel: Parcel) -> Any:
+        position = super().write(parcel)
+        is_streaming = self._writing.is_endless and not self._writing.replaces
+        return self.finish(position) if is_streaming else position
+
+    def _hides_rows(self) -> bool:
+        return True
+
+    def _publish(self, place: Place) -> None:
+        lines, target = self._hidden(place), self._destination(place)
+        if place.written[0] or target == self._path:
+            # Its own name, in case a process that hung is at the same work.
+            converted = hidden_beside(target, secrets.token_hex(4))
+            try:
+                create(converted, self._path)
+                metadata = {_LABEL_KEY: self._label(place)}
+                convert_to_parquet(lines, converted, place.columns or {}, metadata=metadata)
+                put_in_place(converted, target)
+            finally:
+                converted.unlink(missing_ok=True)
+        lines.unlink(missing_ok=True)
+
+    def _is_published(self, place: Place) -> bool:
+        import polars as pl  # Slow to import, and most runs never need it.
+
+        with (
+            suppress(OSError, pl.exceptions.PolarsError),
+            self._destination(place).open("rb") as file,
+        ):
+            return pl.read_parquet_metadata(file).get(_LABEL_KEY) == self._label(place)
+        return False
+
+    def _following(self, place: Place) -> Place:
+        return Place(place.target, place.generation + 1, is_hidden=True)
+
+    def _destination(self, place: Place) -> Path:
+        path, writing = self._path, self._writing
+        if writing.replaces or not (place.generation or writing.is_endless):
+            return path
+        return path.with_stem(f"{path.stem}.part-{writing.id[:8]}-{place.generation:08}")
+
+    def _label(self, place: Place) -> str:
+        return f"{self._writing.id}.{place.generation}"

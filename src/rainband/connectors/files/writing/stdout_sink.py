@@ -1,0 +1,45 @@
+"""Standard output, for people and for the next program in a pipeline."""
+
+import re
+import sys
+from typing import Any
+
+from rainband.connectors.files.writing.disk import explaining_errors
+from rainband.connectors.files.writing.encodings import RowEncoding
+from rainband.core.errors import OutputClosedError
+from rainband.flow.sink import Parcel, Sink
+
+STANDARD_OUTPUT = "-"
+# Controls other than tab and newline, and the marks that reorder a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class StdoutSink(Sink[Any]):
+    is_immediate = True
+    is_local = True
+
+    def __init__(self, encoding: RowEncoding) -> None:
+        self._encoding = encoding
+
+    def prepare(self, row: Any) -> Any:
+        return self._encoding.prepare(row)
+
+    def write(self, parcel: Parcel) -> None:
+        print_lines(b"\n".join([*parcel.rows, b""]))
+
+
+def print_lines(lines: bytes) -> None:
+    """On a terminal, characters that could command it are escaped as in JSON."""
+    if sys.stdout.isatty():
+        lines = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", lines.decode()).encode()
+    with explaining_errors("Standard output"):
+        try:
+            # A notebook's standard output takes only text.
+            if hasattr(sys.stdout, "buffer"):
+                sys.stdout.flush()
+                sys.stdout.buffer.write(lines)
+            else:
+                sys.stdout.write(lines.decode())
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise OutputClosedError from None

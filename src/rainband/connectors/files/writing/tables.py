@@ -1,0 +1,83 @@
+"""Rows as CSV and as Parquet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+$)|[\t\r]")
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """The rows' values must have been through `as_cell`."""
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def as_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula is given a leading apostrophe."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, dict | list):
+        return msgspec.json.encode(value).decode()
+    return msgspec.to_builtins(value)
+
+
+def convert_to_parquet(
+    lines: Path,
+    target: Path,
+    times: Mapping[str, str],
+    schema: Mapping[str, Any] | None = None,
+    metadata: dict[str, str] | None = None,
+) -> None:
+    """Write a file of JSON lines again as Parquet. Without a schema, all its rows decide one.
+
+    Args:
+        times: The columns that hold an "instant", a "local" time or a "date", as ISO 8601 text.
+            One that also holds anything else stays text.
+    """
+    import polars as pl  # Slow to import, and most runs never need it.
+
+    with lines.open("rb") as source, target.open("wb") as file:
+        try:
+            is_blank = schema is None and not lines.stat().st_size
+            rows = (
+                pl.LazyFrame()
+                if is_blank
+                else pl.scan_ndjson(source, schema=schema, infer_schema_length=None)
+            )
+            rows.with_columns(_as_times(rows, times)).sink_parquet(file, metadata=metadata)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).partition("\n")[0]
+            raise OSError(cause) from None
+
+
+def _as_times(rows: "pl.LazyFrame", times: Mapping[str, str]) -> "list[pl.Expr]":
+    import polars as pl
+
+    columns = []
+    for name, kind in times.items():
+        column = pl.selectors.by_name(name).as_expr()
+        text = column.cast(pl.String).str
+        parsed = {
+            "instant": text.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False),
+            "local": text.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False),
+            "date": text.to_date("%Y-%m-%d", strict=False),
+        }[kind]
+        if (
+            rows.select(parsed.null_count() == column.null_count())
+            .collect(engine="streaming")
+            .item()
+        ):
+            columns.append(parsed)
+    return columns

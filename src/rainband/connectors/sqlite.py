@@ -1,0 +1,184 @@
+"""A table in a SQLite database, as a sink."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.encoding import as_columns, as_json
+from rainband.core.errors import RainbandError, UsageError
+from rainband.flow.sink import Parcel, Sink, Writing
+
+_BUSY_TIMEOUT_S = 60
+_PROGRESS = """
+    CREATE TABLE IF NOT EXISTS _rainband_progress (
+        sink TEXT PRIMARY KEY,
+        rows INTEGER NOT NULL DEFAULT 0,
+        finishes INTEGER NOT NULL DEFAULT 0
+    )
+"""
+_PENDING = "CREATE TABLE IF NOT EXISTS _rainband_pending (sink TEXT NOT NULL, row BLOB NOT NULL)"
+
+Row = dict[str, Any]
+
+
+def write_sqlite(path: str | PathLike[str], table: str, key: str | Sequence[str] = ()) -> Sink[Any]:
+    """Add each row to a table exactly once. The table and its columns are made as needed.
+
+    Args:
+        key: The columns that identify a row. A row then updates the one that has its key.
+    """
+    return SqliteSink(Path(path).expanduser(), table, [key] if isinstance(key, str) else list(key))
+
+
+class SqliteSink(Sink[Any]):
+    """Rows and the count of them are written in one transaction. Its position counts finishes."""
+
+    is_local = True
+
+    def __init__(self, path: Path, table: str, key: list[str]) -> None:
+        self._path, self._table, self._key = path, table, key
+        self._database: sqlite3.Connection | None = None
+        self.is_keyed = bool(key)
+
+    def prepare(self, row: Any) -> Row:
+        columns = as_columns(row, keep=(bytes,))
+        if missing := [name for name in self._key if name not in columns]:
+            raise ValueError(f"The row lacks the key {missing}: its columns are {list(columns)}.")
+        if len({_folded(name) for name in columns}) < max(len(columns), 1) or "\0" in "".join(
+            columns
+        ):
+            raise ValueError(f"SQLite cannot have the columns {list(columns)}.")
+        as_json(columns)  # Half of a surrogate pair must fail now, while it can be a dead letter.
+        return {name: _as_value(value) for name, value in columns.items()}
+
+    def open(self, writing: Writing) -> int:
+        self._writing, self._id = writing, f"{writing.id}/{self._table}"
+        self._finishes: int = writing.position or 0
+        try:
+            self._database = sqlite3.connect(
+                self._path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise UsageError(f"{self._path} cannot be written: {error}.") from None
+        with self._transaction() as database:
+            database.execute(_PROGRESS)
+            database.execute(
+                "INSERT OR IGNORE INTO _rainband_progress (sink) VALUES (?)", [self._id]
+            )
+            if writing.replaces:
+                database.execute(_PENDING)
+        return self._finishes
+
+    def write(self, parcel: Parcel) -> int:
+        with self._transaction() as database:
+            is_new = database.execute(
+                "UPDATE _rainband_progress SET rows = ? WHERE sink = ? AND rows <= ?",
+                [parcel.first + len(parcel.rows), self._id, parcel.first],
+            ).rowcount
+            if is_new and self._writing.replaces:
+                pending = [(self._id, msgspec.msgpack.encode(row)) for row in parcel.rows]
+                database.executemany("INSERT INTO _rainband_pending VALUES (?, ?)", pending)
+            elif is_new:
+                self._put(database, parcel.rows)
+        return self._finishes
+
+    def finish(self, position: int) -> int:
+        with self._transaction() as database:
+            is_new = database.execute(
+                "UPDATE _rainband_progress SET finishes = ? WHERE sink = ? AND finishes <= ?",
+                [position + 1, self._id, position],
+            ).rowcount
+            if is_new and self._writing.replaces:
+                self._replace_table(database)
+        self._finishes = position + 1
+        return self._finishes
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+
+    def local_files(self) -> Sequence[Path]:
+        return [self._path]
+
+    def _replace_table(self, database: sqlite3.Connection) -> None:
+        if self._columns(database):
+            database.execute(f"DELETE FROM {_quoted(self._table)}")
+        pending = database.execute(
+            "SELECT row FROM _rainband_pending WHERE sink = ? ORDER BY rowid", [self._id]
+        )
+        while packed := pending.fetchmany(10_000):
+            self._put(database, [msgspec.msgpack.decode(row) for (row,) in packed])
+        database.execute("DELETE FROM _rainband_pending WHERE sink = ?", [self._id])
+
+    def _put(self, database: sqlite3.Connection, rows: list[Row]) -> None:
+        table = _quoted(self._table)
+        for names, alike in groupby(rows, key=tuple):
+            self._make_room(database, names)
+            insert = (
+                f"INSERT INTO {table} ({_listed(names)}) VALUES ({', '.join('?' * len(names))})"
+            )
+            if not self._key:
+                database.executemany(insert, (tuple(row.values()) for row in alike))
+                continue
+            # Not ON CONFLICT, which needs a unique index, and to which null keys all differ.
+            is_same = " AND ".join(f"{_quoted(name)} IS ?" for name in self._key)
+            update = f"UPDATE {table} SET {_listed(names, ' = ?')} WHERE {is_same}"
+            for row in alike:
+                values = list(row.values())
+                if not database.execute(update, [*values, *map(row.get, self._key)]).rowcount:
+                    database.execute(insert, values)
+
+    def _make_room(self, database: sqlite3.Connection, names: Sequence[str]) -> None:
+        """Columns have no declared type, so that SQLite converts no value."""
+        table = _quoted(self._table)
+        if known := self._columns(database):
+            for name in (name for name in names if _folded(name) not in known):
+                database.execute(f"ALTER TABLE {table} ADD COLUMN {_quoted(name)}")
+        else:
+            database.execute(f"CREATE TABLE {table} ({_listed(names)})")
+        if self._key:
+            index = _quoted("_".join(["_rainband", self._table, *self._key]))
+            database.execute(
+                f"CREATE INDEX IF NOT EXISTS {index} ON {table} ({_listed(self._key)})"
+            )
+
+    def _columns(self, database: sqlite3.Connection) -> set[bytes]:
+        found = database.execute("SELECT name FROM pragma_table_info(?)", [self._table])
+        return {_folded(name) for (name,) in found}
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        assert self._database
+        try:
+            with self._database:
+                self._database.execute("BEGIN IMMEDIATE")
+                yield self._database
+        except sqlite3.Error as error:
+            raise RainbandError(f"{self._path} could not be written: {error}.") from None
+
+
+def _as_value(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return as_json(value).decode()
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+        raise OverflowError(f"{value} is too large for SQLite: make it text.")
+    return value
+
+
+def _folded(name: str) -> bytes:
+    """SQLite ignores the case of ASCII letters only."""
+    return name.encode().lower()
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _listed(names: Iterable[str], after_each: str = "") -> str:
+    return ", ".join(_quoted(name) + after_each for name in names)
