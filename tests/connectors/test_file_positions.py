@@ -107,6 +107,14 @@ def test_a_line_end_that_comes_late_makes_no_empty_line(first, more):
     assert earlier.records + read(read_lines(path), earlier.position).records == ["a", "b"]
 
 
+def test_it_says_so_if_a_last_line_turns_out_to_have_been_half(caplog):
+    position = read(read_lines(path := write("a", "one\ntw"))).position
+    assert not caplog.records
+    append(path, "o\n")
+    assert read(read_lines(path), position).records == ["o"]
+    assert "a:2: this line was half written" in caplog.text
+
+
 def test_positions_stay_small_with_many_files():
     for number in range(600):
         write(f"many/{number}", f"{number}\n")

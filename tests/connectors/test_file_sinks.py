@@ -167,11 +167,28 @@ def test_another_path_begins_a_new_file(out):
 @pytest.mark.parametrize("name", ["out.txt", "out.parquet"])
 def test_losing_the_hidden_file_is_noticed(tmp_path, name):
     (path := tmp_path / name).write_text("old")
+    os.utime(path, (0, 0))
     with running(path) as run:
         run.write(["a"])
         next(tmp_path.glob(".out*")).unlink()
-        with pytest.raises(UsageError, match="which is gone"):
-            run.open()
+        for step in (lambda: run.write(["b"]), run.finish, run.open):
+            with pytest.raises(UsageError, match="which is gone"):
+                step()
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.parquet"])
+def test_an_output_whose_folder_was_renamed_is_extended(tmp_path, name):
+    (folder := tmp_path / "before").mkdir()
+    with running(folder / name) as run:
+        run.write(["a"])
+        run.finish()
+        run.close()
+        folder = folder.rename(tmp_path / "after")
+        run.harness.make = lambda: write_file(folder / name)
+        run.open()
+        run.write(["b"])
+        run.finish()
+    assert [value for path in sorted(folder.iterdir()) for value in values(path)] == ["a", "b"]
 
 
 @pytest.mark.parametrize("name", ["out.txt", "out.parquet", "out.db"])
@@ -241,6 +258,13 @@ def test_parquet_takes_its_types_from_all_rows(tmp_path):
         run.finish()
     last = pl.read_parquet(path).to_dicts()[-1]
     assert last == {"n": 1.5, "mixed": "2024-05-06", "tags": ["a"], **times}
+
+
+def test_types_that_clash_in_parquet_become_text(tmp_path):
+    with running(path := tmp_path / "out.parquet") as run:
+        run.write([{"n": 1, "any": [1]}, {"n": 2, "any": True}])
+        run.finish()
+    assert pl.read_parquet(path).rows() == [(1, "[1]"), (2, "true")]
 
 
 def test_sqlite_updates_by_key_and_takes_any_name(tmp_path):

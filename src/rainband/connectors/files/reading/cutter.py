@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +22,8 @@ from rainband.connectors.files.sources import Source
 from rainband.connectors.files.text import MAX_RECORD_BYTES
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
+
+log = logging.getLogger(__name__)
 
 DAMAGE = "damage"
 """The kind of a block that only reports damage. Its `details` say what."""
@@ -108,6 +111,17 @@ class Cutter:
     def _take(self, content: bytes, layout: Layout) -> Piece:
         line = None if self.count is None else self.count + 1
         block = Block(content, layout, self._name, self.offset, line)
+        before = (
+            self._read(self.offset - 1, 1)
+            if self.offset > len(codecs.BOM_UTF8) + layout.start
+            else b"\n"
+        )
+        if before not in b"\r\n" and not self._format.cut(before, layout):
+            log.warning(
+                "%s: this line was half written when an earlier run read it, so it makes two "
+                "records. Follow a file that is still being written.",
+                block.place(0),
+            )
         lines = _count_lines(content)
         self.offset += len(content)
         is_counted = len(content) <= _COUNTED_BYTES

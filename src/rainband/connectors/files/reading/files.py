@@ -11,10 +11,11 @@ from rainband.connectors.files.reading.marks import Mark, Marks
 from rainband.connectors.files.reading.roster import SETTLING_S, Roster
 from rainband.core.errors import UsageError
 
-_OPEN_FILES = 8
-_IDLE_SHARE = 0.005
+_OPEN_FILES = 4
+_IDLE_SHARE = 0.003
 """Of one core, for looking through folders."""
 _POLL_S = 0.01
+_MIN_REST_S = 0.25
 
 
 class Files:
@@ -34,12 +35,20 @@ class Files:
             with self._watching(number), closing(open_cursor(marks[number])) as cursor:
                 cursor.inspect()
 
+    def is_idle(self) -> bool:
+        """Whether `pieces` has nothing to do. It is asked at every poll, so it does little."""
+        self._rest_s -= _POLL_S
+        return not (
+            self._due or self._is_rested() or any(map(Cursor.has_changed, self._open.values()))
+        )
+
     def pieces(self) -> Iterator[Piece]:
         """Yield what the files have by now."""
         if not self._due:
             for number in [n for n, cursor in self._open.items() if cursor.has_changed()]:
                 yield from self._read(number)
-            self._look_if_rested()
+            if self._is_rested():
+                self._look()
         due, self._due = self._due, []
         for number in due:
             yield from self._read(number)
@@ -48,10 +57,10 @@ class Files:
         for number in list(self._open):
             self._close(number)
 
-    def _look_if_rested(self) -> None:
-        self._rest_s -= _POLL_S
-        if self._rest_s > 0 and time.monotonic() < self._next_look:
-            return
+    def _is_rested(self) -> bool:
+        return self._rest_s <= 0 or time.monotonic() >= self._next_look
+
+    def _look(self) -> None:
         began, before = time.thread_time(), self._roster.places
         self._due = self._roster.update()
         places = self._roster.places
@@ -62,7 +71,7 @@ class Files:
         self._due[:0] = filter(self._is_final, self._unended.difference(self._due))
         # Recognising new files is work, not idling.
         is_idle = before.keys() == places.keys()
-        self._rest_s = (time.thread_time() - began) / _IDLE_SHARE if is_idle else 0
+        self._rest_s = max((time.thread_time() - began) / _IDLE_SHARE * is_idle, _MIN_REST_S)
         self._next_look = time.monotonic() + self._rest_s
 
     def _read(self, number: int) -> Iterator[Piece]:

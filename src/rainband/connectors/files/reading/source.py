@@ -1,10 +1,10 @@
 """The one source behind every reader of files."""
 
 import threading
+import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -92,24 +92,36 @@ class FileSource(Source[T_co]):
         open_cursor = partial(
             Cursor, format=format, encoding=encoding, reading=reading, follow=follow
         )
-        with ExitStack() as stack:
-            files = stack.enter_context(closing(Files(marks, roster, open_cursor, follow)))
+        with closing(Files(marks, roster, open_cursor, follow)) as files:
             yield from files.pieces()
-            arrived = threading.Event()
-            pipes = [
-                stack.enter_context(closing(Pipe(name, format, encoding, reading, arrived)))
-                for name in self._pipes
-            ]
-            followed: list[Files | Pipe] = [files] if follow and self._patterns else []
-            while inputs := [*followed, *(pipe for pipe in pipes if not pipe.is_ended)]:
-                arrived.clear()
-                piece = None
-                for piece in chain.from_iterable(each.pieces() for each in inputs):
-                    yield piece
-                if piece is None:
+            followed = files if follow and self._patterns else None
+            if self._pipes:
+                yield from self._pieces_of_pipes(reading, followed)
+            while followed:
+                if followed.is_idle():
                     yield None
-                    if self.may_block and (followed or not all(pipe.is_ended for pipe in pipes)):
-                        arrived.wait(_FILE_WAIT_S if followed else _PIPE_WAIT_S)
+                    if self.may_block:
+                        time.sleep(_FILE_WAIT_S)
+                else:
+                    yield from followed.pieces()
+
+    def _pieces_of_pipes(self, reading: Reading, followed: Files | None) -> Iterator[Piece | None]:
+        arrived = threading.Event()
+        pipes = [Pipe(name, self._format, self._encoding, reading, arrived) for name in self._pipes]
+        try:
+            while open_pipes := [pipe for pipe in pipes if not pipe.is_ended]:
+                arrived.clear()
+                for pipe in open_pipes:
+                    yield from pipe.pieces()
+                if followed and not followed.is_idle():
+                    yield from followed.pieces()
+                is_waiting = not any(pipe.is_ended for pipe in open_pipes)
+                if is_waiting and not arrived.is_set():
+                    yield None
+                    arrived.wait(_FILE_WAIT_S if followed else _PIPE_WAIT_S)
+        finally:
+            for pipe in pipes:
+                pipe.close()
 
 
 def _chunk(piece: Piece | None, position: Any) -> Chunk:

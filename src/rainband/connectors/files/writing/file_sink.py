@@ -50,8 +50,9 @@ class FileSink(Sink[Any]):
         refuse_special_file(self._path)
         place = Place(*writing.position) if writing.position else None
         with explaining_errors(self._path):
-            if place and place.target == str(self._path.resolve()):
-                return self._keep(self._resume(place))
+            here = place and place._replace(target=str(self._path.resolve()))
+            if here and (here == place or self._has_moved_to(here)):
+                return self._keep(self._resume(here))
             if place and place.is_hidden:
                 self._refuse_to_strand_rows(place)
             return self._keep(self._begin(0))
@@ -62,7 +63,9 @@ class FileSink(Sink[Any]):
         with explaining_errors(self._path):
             data, columns = self._encode(parcel, place)
             if not self._has(place, data):
-                if not place.is_hidden and self._is_moved():
+                if self._is_moved(place):
+                    if place.is_hidden and place.written[0]:
+                        raise self._gone(place)
                     place = self._attach(place)
                     place = place if self._is_intact(place) else self._begin_again(place, parcel)
                     data, columns = self._encode(parcel, place)
@@ -78,9 +81,11 @@ class FileSink(Sink[Any]):
         with explaining_errors(self._path):
             following = self._following(place)
             # Once the hidden file has gone, this is a repeat, perhaps a very late one.
-            if self._hidden(place).exists():
+            if is_due := self._hidden(place).exists():
                 self._publish(place)
-            if following.is_hidden:
+            elif self._is_lost(place):
+                raise self._gone(place)
+            if following.is_hidden and (is_due or self._is_published(place)):
                 following = self._attach(following)
         return self._keep(following)
 
@@ -100,13 +105,32 @@ class FileSink(Sink[Any]):
         return writing.replaces or not is_exposed
 
     def _publish(self, place: Place) -> None:
-        put_in_place(self._hidden(place), Path(place.target))
+        put_in_place(self._hidden(place), self._path)
+
+    def _destination(self, place: Place) -> Path:
+        return self._path
 
     def _is_published(self, place: Place) -> bool:
         if not self._path.exists():
             return False
-        self._open_file(self._path)
-        return matches(self._read, place.written)
+        with self._path.open("rb") as file:
+            return matches(lambda at, size: os.pread(file.fileno(), size, at), place.written)
+
+    def _is_lost(self, place: Place) -> bool:
+        """Whether the open hidden file went, with nothing as new as it taking its place."""
+        if not (self._file and place == self._place and place.written[0]):
+            return False
+        destination, changed_ns = self._destination(place), os.fstat(self._descriptor).st_mtime_ns
+        return not destination.exists() or destination.stat().st_mtime_ns < changed_ns
+
+    def _has_moved_to(self, place: Place) -> bool:
+        """Whether this other path is the same output, as when its folder has been renamed."""
+        if not place.is_hidden:
+            return bool(place.written[0]) and self._is_published(place)
+        earlier = place._replace(generation=place.generation - 1)
+        return self._hidden(place).exists() or bool(
+            place.generation and self._is_published(earlier)
+        )
 
     def _following(self, place: Place) -> Place:
         """Where rows go once the hidden file is in place."""
@@ -126,10 +150,7 @@ class FileSink(Sink[Any]):
         if place.written[0] and not self._hidden(place).exists():
             if self._is_published(place):
                 return place
-            raise UsageError(
-                f"The rows for {self._path} were kept in {self._hidden(place)}, which is gone: "
-                "put it back, or start with a new state."
-            )
+            raise self._gone(place)
         place = self._attach(place)
         self._check_intact(place)
         if self._writing.is_endless and not self._writing.replaces and place.written[0]:
@@ -186,10 +207,11 @@ class FileSink(Sink[Any]):
         while done < len(data):
             done += os.pwrite(self._descriptor, memoryview(data)[done:], offset + done)
 
-    def _is_moved(self) -> bool:
-        if self._file is None or not self._path.exists():
+    def _is_moved(self, place: Place) -> bool:
+        path = self._current(place)
+        if self._file is None or not path.exists():
             return True
-        return not os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
+        return not os.path.samestat(path.stat(), os.fstat(self._descriptor))
 
     def _is_intact(self, place: Place) -> bool:
         return matches(self._read, place.written)
@@ -204,19 +226,24 @@ class FileSink(Sink[Any]):
             + ("start with a new state." if path else "put it back, or move it away to begin anew.")
         )
 
+    def _gone(self, place: Place) -> UsageError:
+        return UsageError(
+            f"The rows for {self._path} were kept in {self._hidden(place)}, which is gone: "
+            "put it back, or start with a new state."
+        )
+
+    def _current(self, place: Place) -> Path:
+        return self._hidden(place) if place.is_hidden else self._path.resolve()
+
     def _hidden(self, place: Place) -> Path:
         return hidden_beside(Path(place.target), f"{self._writing.id}.{place.generation}")
 
     def _attach(self, place: Place) -> Place:
         """Open the place's file, which is made if need be."""
-        path = self._hidden(place) if place.is_hidden else self._path.resolve()
-        create(path, self._path)
-        self._open_file(path)
-        return place._replace(inode=os.fstat(self._descriptor).st_ino)
-
-    def _open_file(self, path: Path) -> None:
+        create(path := self._current(place), self._path)
         self._detach()
         self._file = FileIO(path, "r+")
+        return place._replace(inode=os.fstat(self._descriptor).st_ino)
 
     def _detach(self) -> None:
         if self._file:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,7 @@ def as_cell(value: object) -> object:
         return f"'{value}" if _FORMULA.match(value) else value
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         return msgspec.json.encode(value).decode()
     return msgspec.to_builtins(value)
 
@@ -48,18 +49,41 @@ def convert_to_parquet(
     """
     import polars as pl  # Slow to import, and most runs never need it.
 
-    with lines.open("rb") as source, target.open("wb") as file:
-        try:
-            is_blank = schema is None and not lines.stat().st_size
-            rows = (
-                pl.LazyFrame()
-                if is_blank
-                else pl.scan_ndjson(source, schema=schema, infer_schema_length=None)
-            )
+    def convert(schema: Mapping[str, Any] | None) -> None:
+        with lines.open("rb") as source, target.open("wb") as file:
+            rows = pl.LazyFrame()
+            if schema or lines.stat().st_size:
+                rows = pl.scan_ndjson(source, schema=schema, infer_schema_length=None)
             rows.with_columns(_as_times(rows, times)).sink_parquet(file, metadata=metadata)
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).partition("\n")[0]
-            raise OSError(cause) from None
+
+    try:
+        try:
+            convert(schema)
+        except pl.exceptions.PolarsError:
+            # The rows are final by now, so types that clash must not cost the whole result.
+            convert(schema or _flat_schema(lines))
+    except pl.exceptions.PolarsError as error:
+        raise OSError(str(error).partition("\n")[0]) from None
+
+
+def _flat_schema(lines: Path) -> dict[str, Any]:
+    """Columns that are nested or mixed are text."""
+    import polars as pl
+
+    kinds: dict[str, set[type]] = defaultdict(set)
+    with lines.open("rb") as file:
+        for row in map(msgspec.json.decode, file):
+            for name, value in row.items():
+                kinds[name].add(type(value))
+    simple: list[tuple[set[type], Any]] = [
+        ({bool}, pl.Boolean),
+        ({int}, pl.Int64),
+        ({int, float}, pl.Float64),
+    ]
+    return {
+        name: next((kind for some, kind in simple if seen - {type(None)} <= some), pl.String)
+        for name, seen in kinds.items()
+    }
 
 
 def _as_times(rows: "pl.LazyFrame", times: Mapping[str, str]) -> "list[pl.Expr]":
