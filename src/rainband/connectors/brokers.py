@@ -1,0 +1,59 @@
+"""What the connectors of Kafka and Redis have in common."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Literal, TypeVar
+
+from rainband.connectors.encoding import as_json
+from rainband.core.errors import RainbandError, UsageError
+from rainband.flow.source import Reading, Reject
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+Start = Literal["earliest", "latest"]
+IfLost = Literal["stop", "skip"]
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def report_loss(loss: str, if_lost: IfLost) -> None:
+    """Return only if the user has chosen to go on."""
+    if if_lost == "stop":
+        raise RainbandError(f'{loss}. To go on with what is there, pass if_lost="skip".')
+    log.warning("%s. Going on with what is there.", loss)
+
+
+def decode_each(records: Iterable[Any], decode: Callable[[Any], T], reject: Reject) -> list[T]:
+    decoded = []
+    for record in records:
+        try:
+            decoded.append(decode(record))
+        except Exception as error:
+            reject(record, f"{type(error).__name__}: {error}")
+    return decoded
+
+
+def as_bytes(value: object) -> bytes:
+    """Bytes as they are, text as UTF-8, and anything else as JSON."""
+    if isinstance(value, bytes):
+        return value
+    return value.encode() if isinstance(value, str) else as_json(value)
+
+
+class Outage:
+    """Tells the flow of an outage, and warns the user once for each."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def begin(self, problem: str) -> None:
+        if not self._reading.is_stalled:
+            log.warning("%s Waiting for it.", problem)
+        self._reading.is_stalled = True
+
+    def end(self) -> None:
+        self._reading.is_stalled = False

@@ -1,0 +1,8 @@
+"""Kafka topics in and out."""
+
+from rainband.connectors.kafka.fetcher import KafkaMessage
+from rainband.connectors.kafka.settings import FromEnvironment
+from rainband.connectors.kafka.sink import write_kafka
+from rainband.connectors.kafka.source import KafkaSource, read_kafka
+
+__all__ = ["FromEnvironment", "KafkaMessage", "KafkaSource", "read_kafka", "write_kafka"]

@@ -1,0 +1,242 @@
+"""Reads a Redis stream from a position that the flow keeps."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, overload
+
+from rainband.connectors.brokers import (
+    IfLost,
+    Outage,
+    Start,
+    check_choice,
+    decode_each,
+    report_loss,
+)
+from rainband.core.errors import RainbandError, UsageError
+from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.state.redis_server import RETRY_SECS, RedisServer, UnreachableError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_MAX_LENGTH = 5000  # Redis serves nobody else during a script.
+_WAIT_MS = 400
+
+# One script, so that nothing is trimmed between the counts and the entries.
+_LOOK = """
+local stream, after, last, count = KEYS[1], unpack(ARGV)
+if redis.call('EXISTS', stream) == 0 then return false end
+local pairs, info = redis.call('XINFO', 'STREAM', stream), {}
+for i = 1, #pairs, 2 do info[pairs[i]] = pairs[i + 1] end
+if not info['entries-added'] then return redis.error_reply('reading a stream needs Redis 7') end
+return {
+    info['entries-added'],
+    info['entries-added'] - info['length'],
+    info['first-entry'] and info['first-entry'][1] or '',
+    info['last-generated-id'],
+    count ~= '0' and redis.call('XRANGE', stream, '(' .. after, last, 'COUNT', count) or {},
+}
+"""
+
+
+class RedisEntry(NamedTuple):
+    """One entry of a stream. Its id is like "1780000000000-0": milliseconds, and a number."""
+
+    id: str
+    fields: dict[str, bytes]
+
+
+_DECODERS: dict[str, Callable[[RedisEntry], Any]] = {
+    "text": lambda entry: {name: value.decode() for name, value in entry.fields.items()},
+    "bytes": lambda entry: entry.fields,
+    "entry": lambda entry: entry,
+}
+
+
+class _Options(TypedDict, total=False):
+    start: Start
+    follow: bool
+    if_lost: IfLost
+
+
+@overload
+def read_redis_stream(
+    url: str, stream: str, *, decode: Literal["text"] = ..., **options: Unpack[_Options]
+) -> Source[dict[str, str]]: ...
+@overload
+def read_redis_stream(
+    url: str, stream: str, *, decode: Literal["bytes"], **options: Unpack[_Options]
+) -> Source[dict[str, bytes]]: ...
+@overload
+def read_redis_stream(
+    url: str, stream: str, *, decode: Literal["entry"], **options: Unpack[_Options]
+) -> Source[RedisEntry]: ...
+@overload
+def read_redis_stream(
+    url: str, stream: str, *, decode: Callable[[RedisEntry], T], **options: Unpack[_Options]
+) -> Source[T]: ...
+def read_redis_stream(
+    url: str,
+    stream: str,
+    *,
+    decode: str | Callable[[RedisEntry], Any] = "text",
+    start: Start = "earliest",
+    follow: bool = True,
+    if_lost: IfLost = "stop",
+) -> Source[Any]:
+    """Read each entry of a stream exactly once, in order.
+
+    Args:
+        url: redis://HOST:PORT/DB, or rediss:// for TLS.
+        stream: Its key.
+        decode: "text" or "bytes" for a dict of fields, "entry" for a `RedisEntry`, or a function
+            of that. An entry that cannot be decoded is a dead letter.
+        start: Where to begin, if the state has no position.
+        follow: Whether to wait for more, or else to finish at the end as it stood.
+        if_lost: What to do if entries were trimmed before they were read.
+    """
+    if not callable(decode):
+        check_choice("decode", decode, _DECODERS)
+        decode = _DECODERS[decode]
+    check_choice("start", start, ("earliest", "latest"))
+    check_choice("if_lost", if_lost, ("stop", "skip"))
+    return _StreamSource(url, stream, decode, start, follow, if_lost)
+
+
+_Position = tuple[str, int]
+"""An id, and how many entries had ever been added up to it. Ids alone would not show a loss."""
+
+
+class _Look(NamedTuple):
+    added: int
+    removed: int
+    first_id: str
+    last_id: str
+    entries: list[Any]
+
+    @property
+    def end(self) -> _Position:
+        return self.last_id, self.added
+
+
+_NO_STREAM = _Look(0, 0, "", "0-0", [])
+
+
+def _order(entry_id: str) -> list[int]:
+    return [int(part) for part in entry_id.split("-")]
+
+
+class _StreamSource(Source[Any]):
+    def __init__(
+        self,
+        url: str,
+        stream: str,
+        decode: Callable[[RedisEntry], Any],
+        start: Start,
+        follow: bool,
+        if_lost: IfLost,
+    ) -> None:
+        self._url, self._stream, self._decode = url, stream, decode
+        self._start, self.is_endless, self._if_lost = start, follow, if_lost
+        self._subject = f"The stream {stream} at {self._new_server().place}"
+        self._has_answered = False
+        self._latest: _Position | None = None
+        """Kept for a rollback that comes before the first checkpoint."""
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        position, outage = reading.position, Outage(reading)
+        end: _Position | None = None
+        with closing(self._new_server()) as server:
+            server.has_answered = self._has_answered
+            while self.is_endless or end is None or _order(position[0]) < _order(end[0]):
+                try:
+                    if end is None:
+                        position, end = self._begin(server, position)
+                        chunk = Chunk([], position)
+                    else:
+                        last = None if self.is_endless else end
+                        chunk = self._next(server, position, last, reading.length)
+                        if self.is_endless and not chunk.records and self._wait(server, chunk):
+                            chunk = self._next(server, chunk.position, last, reading.length)
+                    outage.end()
+                except UnreachableError as error:
+                    outage.begin(str(error))
+                    time.sleep(RETRY_SECS)
+                    chunk = Chunk([], position)
+                position = chunk.position
+                yield chunk
+
+    def decode(self, records: Any, reject: Reject) -> list[Any]:
+        def decode_entry(record: Any) -> Any:
+            entry_id, parts = record
+            fields = dict(zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True))
+            return self._decode(RedisEntry(entry_id.decode(), fields))
+
+        return decode_each(records, decode_entry, reject)
+
+    def check_for_cluster(self) -> None:
+        self._new_server().check_for_cluster()
+
+    def _new_server(self) -> RedisServer:
+        return RedisServer(self._url, RainbandError)
+
+    def _begin(self, server: RedisServer, position: Any) -> tuple[_Position, _Position]:
+        """Return where to begin, and where the stream ends now."""
+        look = self._look(server, "0-0", "+", 0)
+        self._has_answered = True
+        if position:
+            return self._check(position, look), look.end
+        if look is _NO_STREAM:
+            if not self.is_endless:
+                raise UsageError(f"{self._subject} does not exist: check its name.")
+            log.warning("%s does not exist yet. Waiting for it.", self._subject)
+        if self._start == "earliest":
+            return ("0-0", look.removed), look.end
+        self._latest = self._latest or look.end
+        return self._latest, look.end
+
+    def _next(
+        self, server: RedisServer, position: _Position, end: _Position | None, length: int
+    ) -> Chunk:
+        length = min(length, _MAX_LENGTH)
+        look = self._look(server, position[0], end[0] if end else "+", length)
+        if (checked := self._check(position, look)) != position:
+            return Chunk([], checked)
+        if len(look.entries) < length:
+            position = end or look.end
+        else:
+            position = look.entries[-1][0].decode(), position[1] + length
+        size_bytes = sum(len(part) for _, parts in look.entries for part in parts)
+        return Chunk(look.entries, position, size_bytes=size_bytes)
+
+    def _wait(self, server: RedisServer, idle: Chunk) -> bool:
+        after: Any = {self._stream: idle.position[0]}
+        return bool(server.ask_once(lambda client: client.xread(after, count=1, block=_WAIT_MS)))
+
+    def _look(self, server: RedisServer, after: str, last: str, length: int) -> _Look:
+        answer: Any = server.ask_once(
+            lambda client: client.eval(_LOOK, 1, self._stream, after, last, length)
+        )
+        if not answer:
+            return _NO_STREAM
+        added, removed, first_id, last_id, entries = answer
+        return _Look(added, removed, first_id.decode(), last_id.decode(), entries)
+
+    def _check(self, position: _Position, look: _Look) -> _Position:
+        """Return where to go on, which differs only after a loss that the user accepts."""
+        after, count = position
+        # Trimming takes the oldest first, so it has taken nothing unread while a read one is left.
+        all_read_are_gone = not look.first_id or _order(look.first_id) > _order(after)
+        if _order(look.last_id) < _order(after) or count > (
+            look.removed if all_read_are_gone else look.added
+        ):
+            loss = f"{self._subject} was deleted or replaced after entry {after} was read"
+            report_loss(loss, self._if_lost)
+            return "0-0", look.removed
+        if all_read_are_gone and look.removed > count:
+            loss = f"{self._subject} lost {look.removed - count:,} unread entries after {after}"
+            report_loss(loss, self._if_lost)
+            return after, look.removed
+        return position

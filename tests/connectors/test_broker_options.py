@@ -1,0 +1,82 @@
+"""What the connectors of Kafka and Redis do before they reach a server."""
+
+import subprocess
+import sys
+import traceback
+
+import pytest
+
+from rainband.connectors import (
+    FromEnvironment,
+    Reading,
+    read_kafka,
+    read_redis_stream,
+    write_kafka,
+    write_redis_hash,
+    write_redis_stream,
+)
+from rainband.core.errors import UsageError
+
+KAFKA = [read_kafka, write_kafka]
+REDIS = [read_redis_stream, write_redis_stream, write_redis_hash]
+
+
+def test_importing_connectors_imports_no_client():
+    code = "import sys, rainband.connectors; print({'redis', 'confluent_kafka'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("make", KAFKA + REDIS)
+def test_a_missing_extra_is_named_at_once(make, monkeypatch):
+    extra, package = ("kafka", "confluent_kafka") if make in KAFKA else ("redis", "redis")
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(UsageError, match=rf"rainband\[{extra}\]"):
+        make("redis://host", "name")
+
+
+@pytest.mark.parametrize("make", [read_kafka, read_redis_stream])
+@pytest.mark.parametrize("option", ["decode", "start", "if_lost"])
+def test_a_wrong_choice_lists_the_right_ones(make, option):
+    with pytest.raises(UsageError, match=f"{option} must be one of '.*not 'wrong'"):
+        make("redis://host", "name", **{option: "wrong"})
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: read_kafka("host"), "Name each topic"),
+        (lambda: read_kafka("host", ["a", "b"]), "Name each topic"),
+        (lambda: read_kafka("user:password@host", "a"), "as HOST:PORT"),
+        (lambda: read_kafka("host", "a", config={"auto.offset.reset": "latest"}), "take that out"),
+        (lambda: write_kafka("host", "a", config={"acks": 0}), "take that out"),
+        (lambda: write_kafka("host", "a", key="user"), "function of a row"),
+    ],
+)
+def test_mistakes_with_kafka(make, advice):
+    with pytest.raises(UsageError, match=advice):
+        make()
+
+
+@pytest.mark.parametrize("make", KAFKA)
+def test_kafkas_password_does_not_go_to_a_cluster(make):
+    make("host", "name", config={"sasl.password": FromEnvironment("NAME")}).check_for_cluster()
+    with pytest.raises(UsageError, match=r"sasl\.password would travel"):
+        make("host", "name", config={"sasl.password": "sesame"}).check_for_cluster()
+
+
+@pytest.mark.parametrize("make", REDIS)
+def test_the_password_of_redis_does_not_go_to_a_cluster(make):
+    make("redis://user@host", "name").check_for_cluster()
+    with pytest.raises(UsageError, match="RAINBAND_REDIS_PASSWORD"):
+        make("redis://user:sesame@host", "name").check_for_cluster()
+
+
+def test_a_variable_must_be_set_and_its_value_is_not_quoted(monkeypatch):
+    source = read_kafka("host", "name", config={"security.protocol": FromEnvironment("SECRET")})
+    monkeypatch.delenv("SECRET", raising=False)
+    with pytest.raises(UsageError, match="Set the environment variable SECRET"):
+        next(source.read(Reading()))
+    monkeypatch.setenv("SECRET", "sesame")
+    with pytest.raises(UsageError, match=r"security\.protocol") as caught:
+        next(source.read(Reading()))
+    assert "sesame" not in "".join(traceback.format_exception(caught.value))
