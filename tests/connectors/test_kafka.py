@@ -125,7 +125,10 @@ def test_a_large_backlog_of_later_messages_is_not_held_in_memory():
         topic.send({"value": value, "partition": partition} for value in values)
     tracemalloc.start()
     try:
-        assert topic.everything(int) == list(range(2 * count))
+        source = read_kafka(topic.brokers, topic.name, decode=int, follow=False)
+        batches = [records_of(source, chunk) for chunk in source.read(Reading(length=1000))]
+        assert [number for batch in batches for number in batch] == list(range(2 * count))
+        assert len(batches) < 1000
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()

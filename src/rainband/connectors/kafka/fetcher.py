@@ -64,15 +64,17 @@ class Fetcher:
         """Take what the client has, as far as there is room. Wait only if the flow would idle."""
         merge = self._merge
         self._steer()
-        # `consume` would wait for a full batch.
-        if not merge.is_ready and (first := self._consumer.poll(wait_secs)) is not None:
+        if merge.is_ready:
+            if merge.is_full:
+                return
+        elif (first := self._consumer.poll(wait_secs)) is not None:  # `consume` waits for many.
             self._add([first])
-        while merge.is_blocked or not merge.is_full:
-            self._steer()
+        while True:
             messages = self._consumer.consume(_AT_ONCE, 0)
             self._add(messages)
-            if len(messages) < _AT_ONCE:
+            if len(messages) < _AT_ONCE or (merge.is_full and not merge.is_blocked):
                 return
+            self._steer()
 
     def close(self) -> None:
         self._consumer.close()
