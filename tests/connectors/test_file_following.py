@@ -113,6 +113,18 @@ def test_rotation_while_the_job_is_down(log, rotate, pattern, was_empty):
     assert read(first.source, first.position).records == ["2", "3"]
 
 
+@ROTATIONS
+def test_a_file_that_was_empty_is_filled_and_rotated_between_two_looks(log, rotate):
+    log.write_text("")
+    age(log, 60)
+    with following(log) as reader:
+        assert reader.poll() == []
+        append(log, "1\n")
+        rotate(log)
+        append(log, "2\n")
+        assert reader.poll() == ["1", "2"]
+
+
 def test_generations_that_were_never_seen_are_read_but_older_ones_are_not(log):
     (older := log.with_name("app.log.3")).write_text("0\n")
     age(older, 90)

@@ -30,6 +30,9 @@ class Cursor:
         self._cutter.count, self._cutter.inspected = self.progress.passed, self.progress.inspected
         self._cutter.offset = 0 if self.progress.is_parquet else self.progress.offset
 
+    def changed_ns(self) -> int:
+        return self._file.stat().st_mtime_ns
+
     def has_changed(self) -> bool:
         now = self._file.stat()
         return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)

@@ -16,6 +16,9 @@ _IDLE_SHARE = 0.003
 """Of one core, for looking through folders."""
 _POLL_S = 0.01
 _MIN_REST_S = 0.25
+_EAGER_POLLS = 100
+_QUIET_STRIDE = 5
+"""After the eager polls have brought nothing, only one in so many asks the disk."""
 
 
 class Files:
@@ -31,6 +34,8 @@ class Files:
         """Rotated files whose last line has no end yet."""
         self._due = roster.update()
         self._next_look = self._rest_s = 0.0
+        self._quiet_polls = 0
+        self._rechecked: set[int] = set()
         for number in self._due:
             with self._watching(number), closing(open_cursor(marks[number])) as cursor:
                 cursor.inspect()
@@ -38,9 +43,12 @@ class Files:
     def is_idle(self) -> bool:
         """Whether `pieces` has nothing to do. It is asked at every poll, so it does little."""
         self._rest_s -= _POLL_S
-        return not (
-            self._due or self._is_rested() or any(map(Cursor.has_changed, self._open.values()))
-        )
+        self._quiet_polls += 1
+        if self._due or self._rest_s <= 0:
+            return False
+        if self._quiet_polls > _EAGER_POLLS and self._quiet_polls % _QUIET_STRIDE:
+            return True
+        return not (self._is_rested() or any(map(Cursor.has_changed, self._open.values())))
 
     def pieces(self) -> Iterator[Piece]:
         """Yield what the files have by now."""
@@ -79,8 +87,9 @@ class Files:
             mark, is_final = self._marks[number], self._is_final(number)
             cursor = self._open.pop(number) if number in self._open else self._open_cursor(mark)
             self._open[number] = cursor
-            if self._follow and cursor.status.st_ino != mark.inode:
+            if self._follow and (cursor.status.st_ino != mark.inode or self._needs_recheck(number)):
                 raise ChangedError
+            self._quiet_polls = 0
             for piece in cursor.pieces(is_final):
                 self._record(number, cursor)
                 yield piece
@@ -94,6 +103,21 @@ class Files:
                 self._close(number)
             elif len(self._open) > _OPEN_FILES:
                 self._close(next(iter(self._open)))
+
+    def _needs_recheck(self, number: int) -> bool:
+        """With nothing read yet, only the files beside it can show that it was truncated.
+
+        Never twice running, or a busy file would not be read at all.
+        """
+        mark = self._marks[number]
+        is_doubtful = (
+            not mark.progress.offset and self._open[number].changed_ns() != mark.changed_ns
+        )
+        if is_doubtful and number not in self._rechecked:
+            self._rechecked.add(number)
+            return True
+        self._rechecked.discard(number)
+        return False
 
     def _record(self, number: int, cursor: Cursor) -> None:
         status = cursor.status
