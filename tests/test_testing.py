@@ -9,8 +9,9 @@ from rainband.testing import TopologyDriver
 from tests.parts import Sink, chain
 
 
-def test_the_modules_example_runs():
-    results = doctest.testmod(rainband.testing)
+@pytest.mark.parametrize("module", [rainband.testing.flows, rainband.testing.topologies])
+def test_the_modules_example_runs(module):
+    results = doctest.testmod(module)
     assert results.attempted
     assert not results.failed
 

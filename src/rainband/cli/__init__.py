@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from rainband.cli.call import call
+from rainband.cli.campaigns import campaigns
 from rainband.cli.evaluate import evaluate
 from rainband.cli.manage import MANAGING
 from rainband.cli.run import run
@@ -18,7 +19,7 @@ from rainband.core.errors import OutputClosedError, RainbandError, UsageError
 
 
 @click.group(
-    commands=[stories, evaluate, run, submit, call, *MANAGING],
+    commands=[stories, evaluate, campaigns, run, submit, call, *MANAGING],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rainband")

@@ -7,8 +7,8 @@ import click
 
 import rainband
 from rainband.cli.storm_options import storm_options
-from rainband.cli.terminal import printable
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS
+from rainband.core.printing import printable
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster

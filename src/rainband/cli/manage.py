@@ -8,7 +8,8 @@ import click
 
 from rainband.cli.stats_view import as_json, show_stats
 from rainband.cli.storm_options import storm_options
-from rainband.cli.terminal import say, show_table
+from rainband.cli.terminal import say
+from rainband.core.printing import show_table
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster

@@ -35,17 +35,27 @@ config_option = click.option(
 )
 
 
-@click.command()
-@click.argument("file", metavar="FILE.py[:NAME]")
-@click.option(
-    "--workers", default=1, metavar="N", help="How many processes share the tasks.  [default: 1]"
+workers_option = click.option(
+    "--workers", default=1, metavar="N", help="How many processes share the work.  [default: 1]"
 )
-@config_option
-@click.option(
+state_option = click.option(
+    "--state",
+    metavar="DIR|URL",
+    help="A folder or redis://HOST:PORT. A flow is checkpointed there, and resumes from it.",
+)
+dead_letters_option = click.option(
     "--dead-letters",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Where tuples that keep failing are added.  [default: NAME.dead-letters.jsonl]",
+    help="Where records that keep failing are added.  [default: NAME.dead-letters.jsonl]",
 )
+
+
+@click.command()
+@click.argument("file", metavar="FILE.py[:NAME]")
+@workers_option
+@state_option
+@config_option
+@dead_letters_option
 def run(file: str, **options: Any) -> ExitStatus:
-    """Run a topology on the embedded engine."""
+    """Run a topology or flow on the embedded engine."""
     return ExitStatus.of(rainband.run(load_topology(file).topology, **options))

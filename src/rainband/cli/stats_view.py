@@ -6,7 +6,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from rainband.cli.terminal import count_of, printable, show_table
+from rainband.cli.terminal import ExitStatus, count_of, say
+from rainband.core.printing import printable, show_table
 
 if TYPE_CHECKING:
     from rainband.engines.storm.cluster import Stats
@@ -58,3 +59,15 @@ def show_stats(stats: "Stats") -> None:
         print(f"{count_of(len(silent), 'task')} did not answer through the cluster's DRPC server.")
     for note in notes:
         print(printable(note))
+
+
+def report_dead_letters(stats: "Stats") -> ExitStatus:
+    status = ExitStatus.OK
+    for executor in stats.info.executors:
+        for task in filter(None, map(stats.tasks.get, executor.tasks)):
+            if letters := task.counts.dead_letters:
+                status = ExitStatus.FAILED
+                host, port = executor.worker
+                file = f"workers-artifacts/{stats.summary.id}/{port}/dead-letters-{task.task}.jsonl"
+                say(f"{count_of(letters, 'dead letter')} in Storm's logs on {host}: {file}")
+    return status

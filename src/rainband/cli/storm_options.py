@@ -14,7 +14,9 @@ _TLS_FILES = {
 }
 
 
-def storm_options(*, required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def storm_options(
+    *, required: bool = True, variable: str | None = "RAINBAND_STORM"
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """The command receives `cluster`, which is None if it is optional and not named."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,12 +31,12 @@ def storm_options(*, required: bool = True) -> Callable[[Callable[..., Any]], Ca
             )
 
         for name, help_ in reversed(_TLS_FILES.items()):
-            variable = f"RAINBAND_TLS_{name.upper()}"
-            click.option(f"--tls-{name}", type=_PEM, envvar=variable, help=help_)(with_cluster)
+            own = f"RAINBAND_TLS_{name.upper()}"
+            click.option(f"--tls-{name}", type=_PEM, envvar=own, help=help_)(with_cluster)
         return click.option(
             "--storm",
             metavar="HOST:PORT",
-            envvar="RAINBAND_STORM",
+            envvar=variable,
             show_envvar=True,
             required=required,
             help="Nimbus's Thrift address, perhaps after tls://.",

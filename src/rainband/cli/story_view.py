@@ -8,7 +8,8 @@ from typing import TextIO
 import click
 
 from rainband.apps.stories import Post, Story
-from rainband.cli.terminal import count_of, printable, say
+from rainband.cli.terminal import count_of, say
+from rainband.core.printing import printable
 
 _SHOWN_CHARACTERS = 320
 

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rainband.cli.run import config_option
-from rainband.cli.stats_view import show_stats
+from rainband.cli.stats_view import report_dead_letters, show_stats
 from rainband.cli.storm_options import storm_options
-from rainband.cli.terminal import ExitStatus, count_of, say
-from rainband.core.errors import ComponentError
+from rainband.cli.terminal import ExitStatus, say
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -16,8 +15,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", metavar="FILE.py[:NAME]")
-@click.option("--name", help="Its name on the cluster.  [default: that of its class]")
+@click.option("--name", help="Its name on the cluster.  [default: its own]")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="How many worker JVMs.")
+@click.option("--state", metavar="URL", help="For a flow, the Redis that keeps its state.")
 @config_option
 @click.option(
     "--file", "files", multiple=True, metavar="PATH", help="A file or folder to send along."
@@ -48,36 +48,25 @@ def submit(
     config: dict[str, Any],
     timeout: float,
     wait: bool,
+    state: str | None,
     cluster: "Cluster",
     **packing: Any,
 ) -> ExitStatus:
-    """Start a topology on a Storm cluster."""
+    """Start a topology or flow on a Storm cluster."""
     from rainband.engines.storm import Packing
 
     config |= _given({"topology.name": name, "topology.workers": workers})
-    name = cluster.submit(file, config=config, packing=Packing(**_given(packing)), timeout=timeout)
-    say(f"{name} is running.")
+    options: dict[str, Any] = {
+        "config": config,
+        "packing": Packing(**_given(packing)),
+        "timeout": timeout,
+    }
     if not wait:
+        say(f"{cluster.submit(file, state=state, **options)} is running.")
         return ExitStatus.OK
-    try:
-        stats = cluster.await_finish(name)
-    except ComponentError:
-        cluster.kill(name, wait=0)
-        raise
-    except KeyboardInterrupt:
-        say(f"{name} is still running: remove it with rainband kill {name}.")
-        raise
-    cluster.kill(name, wait=0)
-    show_stats(stats._replace(summary=stats.summary._replace(status="finished")))
-    status = ExitStatus.OK
-    for executor in stats.info.executors:
-        for task in filter(None, map(stats.tasks.get, executor.tasks)):
-            if letters := task.counts.dead_letters:
-                status = ExitStatus.FAILED
-                host, port = executor.worker
-                file = f"workers-artifacts/{stats.summary.id}/{port}/dead-letters-{task.task}.jsonl"
-                say(f"{count_of(letters, 'dead letter')} in Storm's logs on {host}: {file}")
-    return status
+    stats = cluster.run(file, state=state, **options)
+    show_stats(stats)
+    return report_dead_letters(stats)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,18 @@
 """The exceptions that Rainband raises. Each says which side is at fault."""
 
+from typing import Any
+
 
 class RainbandError(Exception):
     """Anything that Rainband can explain in its message alone."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Workers pickle their errors, and a subclass's constructor may not take the message.
+        return _rebuild, (type(self), self.args)
+
+
+def _rebuild(kind: type[RainbandError], args: tuple[object, ...]) -> RainbandError:
+    return kind.__new__(kind, *args)
 
 
 class UsageError(RainbandError):

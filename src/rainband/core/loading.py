@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from rainband.core.blueprint import Blueprint, Runnable
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.topology import Topology
@@ -15,7 +16,7 @@ _is_loading = ContextVar("is_loading", default=False)
 
 
 class Loaded(NamedTuple):
-    topology: type[Topology]
+    topology: Runnable
     module: ModuleType
     attribute: str
 
@@ -25,14 +26,19 @@ def load_topology(target: str) -> Loaded:
     file, colon, name = target.rpartition(".py:")
     file = f"{file}.py" if colon else target
     module = _import(Path(file))
-    found = {
-        key: value
-        for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Topology) and value is not Topology
+    found: dict[str, Runnable] = {
+        key: value for key, value in vars(module).items() if _is_runnable(value)
     }
     if not found:
-        raise UsageError(f"{target} has no topology: define a subclass of rainband.Topology.")
-    own = {value: key for key, value in found.items() if value.__module__ == module.__name__}
+        raise UsageError(
+            f"{target} has no topology: define a subclass of rainband.Topology, or assign a "
+            "rainband.Flow to a name."
+        )
+    own = {
+        value: key
+        for key, value in found.items()
+        if isinstance(value, Blueprint) or value.__module__ == module.__name__
+    }
     if not colon and len(candidates := list(own.values() or found)) == 1:
         return Loaded(found[candidates[0]], module, candidates[0])
     if colon and name in found:
@@ -53,6 +59,12 @@ def refuse_while_loading() -> None:
         raise UsageError(
             'The file runs its topology itself: put that under if __name__ == "__main__".'
         )
+
+
+def _is_runnable(value: object) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, Topology) and value is not Topology
+    return isinstance(value, Blueprint)
 
 
 def _import(path: Path) -> ModuleType:

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, NamedTuple
 
+from rainband.core.blueprint import Blueprint, Runnable
 from rainband.core.bolt import BatchingBolt, Bolt, TicklessBatchingBolt
 from rainband.core.component import Component
 from rainband.core.errors import TopologyError
@@ -44,6 +45,13 @@ class Node:
         return issubclass(self.spec.component_class, Function)
 
     @property
+    def functions(self) -> Sequence[str]:
+        component = self.spec.component_class
+        if not issubclass(component, Spout):
+            return ()
+        return [self.name] if self.is_function else component.functions
+
+    @property
     def is_foreign(self) -> bool:
         return issubclass(self.spec.component_class, Foreign)
 
@@ -64,12 +72,15 @@ class Plan:
         return next(iter(self.nodes.values())).settings.timeout_secs
 
     @property
-    def functions(self) -> list[str]:
-        return [name for name, node in self.nodes.items() if node.is_function]
+    def functions(self) -> dict[str, str]:
+        """The spout that takes the calls of each."""
+        return {each: name for name, node in self.nodes.items() for each in node.functions}
 
 
-def make_plan(topology: type[Topology], config: Mapping[str, Any] | None = None) -> Plan:
+def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> Plan:
     """Check `topology`, with `config` on top of its own, or raise `TopologyError`."""
+    if isinstance(topology, Blueprint):
+        topology = topology.topology(config or {})
     if not (isinstance(topology, type) and issubclass(topology, Topology)):
         raise TopologyError(f"Expected a subclass of rainband.Topology, not {topology!r}.")
     title = topology.__name__

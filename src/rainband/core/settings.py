@@ -14,12 +14,21 @@ TICK_INTERVAL = "topology.tick.tuple.freq.secs"
 MAX_PENDING = "topology.max.spout.pending"
 FRAME_SIZE = "rainband.frame.size"
 MAX_FAILURES_IN_A_ROW = "rainband.max.failures.in.a.row"
+CHECKPOINT_INTERVAL = "rainband.checkpoint.secs"
+BATCH_SIZE = "rainband.batch.size"
+TASKS = "rainband.tasks"
 
-_DURATIONS = {TIMEOUT: "timeout_secs", TICK_INTERVAL: "tick_secs"}
+_DURATIONS = {
+    TIMEOUT: "timeout_secs",
+    TICK_INTERVAL: "tick_secs",
+    CHECKPOINT_INTERVAL: "checkpoint_secs",
+}
 _COUNTS = {
     MAX_PENDING: "max_pending",
     FRAME_SIZE: "frame_size",
     MAX_FAILURES_IN_A_ROW: "max_failures_in_a_row",
+    BATCH_SIZE: "batch_size",
+    TASKS: "tasks",
 }
 
 
@@ -30,6 +39,10 @@ class Settings:
     max_pending: int = 100_000
     frame_size: int = 2000
     max_failures_in_a_row: int = 100
+    # Only for flows.
+    checkpoint_secs: float = 1
+    batch_size: int = 200_000
+    tasks: int | None = None
 
     @classmethod
     def read(cls, config: Mapping[str, Any], owner: str) -> "Settings":
@@ -43,7 +56,9 @@ class Settings:
             elif meant := get_close_matches(key, [*_DURATIONS, *_COUNTS], n=1, cutoff=0.93):
                 raise TopologyError(f"{owner} sets the unknown key {key!r}: write {meant[0]!r}.")
             elif key.startswith("rainband."):
-                known = ", ".join(key for key in _COUNTS if key.startswith("rainband."))
+                known = ", ".join(
+                    key for key in _COUNTS | _DURATIONS if key.startswith("rainband.")
+                )
                 raise TopologyError(f"{owner} sets the unknown key {key!r}: use one of {known}.")
         return cls(**chosen)
 

@@ -1,20 +1,29 @@
 """Spouts bring tuples into a topology."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rainband.core.calls import Switchboard
 from rainband.core.component import Component
 
+if TYPE_CHECKING:
+    from rainband.core.runtime.dead_letters import DeadLetter
+    from rainband.core.runtime.task import Counts
+
 
 class SpoutRuntime(Protocol):
     calls: Switchboard
+    counts: "Counts"
 
     def emit(
         self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
     ) -> Sequence[int]: ...
     def replay(self) -> None: ...
     def done(self) -> None: ...
+    def wake(self) -> None: ...
+    def abandon(self) -> None: ...
+    def now(self) -> float: ...
+    def dead_letter(self, letter: "DeadLetter") -> None: ...
 
 
 class Spout(Component):
@@ -22,6 +31,8 @@ class Spout(Component):
 
     max_fails: ClassVar[int] = 3
     """How often a tuple that fails alone is retried before it becomes a dead letter."""
+    functions: ClassVar[Sequence[str]] = ()
+    """Those whose calls it takes. A `Function` takes those of its own name."""
 
     _runtime: SpoutRuntime
 
@@ -48,6 +59,10 @@ class Spout(Component):
     def done(self) -> None:
         """Say that there is no more input. `next_tuple` is not called again."""
         self._runtime.done()
+
+    def wake(self) -> None:
+        """Have `next_tuple` called without the usual pause. Any thread may call this."""
+        self._runtime.wake()
 
     def ack(self, tup_id: Any) -> None:
         """Called when the tuple is fully processed, or is safe in the dead letters."""

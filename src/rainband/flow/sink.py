@@ -49,6 +49,8 @@ class Sink(ABC, Generic[T_contra]):
     """Whether rows come at once, not after a checkpoint. They may then repeat after a failure."""
     is_keyed: bool = False
     """Whether a row replaces an earlier one with its key. Aggregates then give it updates."""
+    can_replace: bool = False
+    """Whether it heeds `Writing.replaces`. If not, it gets a table again only after new input."""
     is_local: bool = False
     """Whether it belongs on the user's machine. From Storm, its rows come through the store."""
 
@@ -71,12 +73,12 @@ class Sink(ABC, Generic[T_contra]):
         """The input has ended, and all its rows are written. A later run may bring more."""
         return position
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Called at the end of a run, even one that failed."""
 
     def local_files(self) -> Sequence[Path]:
         """The files that it writes."""
         return ()
 
-    def check_for_cluster(self) -> None:  # noqa: B027
+    def check_for_cluster(self) -> None:
         """Raise `UsageError` if it cannot work on another machine."""

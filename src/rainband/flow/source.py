@@ -66,5 +66,5 @@ class Source(ABC, Generic[T_co]):
         """The files that it reads. No sink may write to them, and they travel to Storm."""
         return ()
 
-    def check_for_cluster(self) -> None:  # noqa: B027
+    def check_for_cluster(self) -> None:
         """Raise `UsageError` if it cannot work on another machine."""

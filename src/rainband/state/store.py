@@ -66,3 +66,9 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def check_for_cluster(self) -> None:
+        """Raise `UsageError` if it cannot serve other machines."""
+        raise UsageError(
+            "On a cluster, all tasks must reach the state: add --state redis://HOST:PORT."
+        )

@@ -42,7 +42,7 @@ def append_dead_letter(path: Path, letter: DeadLetter) -> None:
         ],
     }
     try:
-        with open(path, "a", encoding="utf-8", opener=_owner_only) as file:
+        with open(path, "a", encoding="utf-8", opener=owner_only) as file:
             file.write(json.dumps(record) + "\n")
             file.flush()
             os.fsync(file.fileno())
@@ -53,7 +53,7 @@ def append_dead_letter(path: Path, letter: DeadLetter) -> None:
         ) from error
 
 
-def _owner_only(path: str, flags: int) -> int:
+def owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 

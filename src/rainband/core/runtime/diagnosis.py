@@ -15,6 +15,7 @@ _PACKAGE = Path(__file__).parents[2]
 _PLUMBING = (
     str(_PACKAGE / "core"),
     str(_PACKAGE / "engines"),
+    str(_PACKAGE / "flow"),
     contextlib.__file__,
     importlib.__file__,
     "<frozen importlib",
@@ -43,7 +44,7 @@ class Failure:
     @property
     def site(self) -> object:
         """Equal for failures that are one fault."""
-        return type(self.error), self.places[-1]
+        return type(self.error), self.places[-1:]
 
     @property
     def summary(self) -> str:

@@ -75,6 +75,9 @@ class Host(Protocol):
     def now(self) -> float:
         """Seconds on a clock that never goes back."""
 
+    def wake(self) -> None:
+        """Cut short any pause before the spouts are next polled. Any thread may call this."""
+
     def is_local(self, task: int) -> bool: ...
 
     def send_tracked(self, task: int, frame: Frame, root: int) -> int:

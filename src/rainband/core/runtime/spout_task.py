@@ -96,6 +96,19 @@ class SpoutTask(Task[Spout]):
     def done(self) -> None:
         self.exhausted = True
 
+    def wake(self) -> None:
+        self._host.wake()
+
+    def abandon(self) -> None:
+        """Forget every unsettled tuple. The spout hears no more of them."""
+        self.ledger = Ledger(self._settings.timeout_secs)
+
+    def now(self) -> float:
+        return self._host.now()
+
+    def dead_letter(self, letter: DeadLetter) -> None:
+        self._dead_letter(letter)
+
     def _fill(self) -> None:
         now, next_tuple, counts = self._host.now, self.component.next_tuple, self.counts
         room = self._pace.room(self.ledger.pending, now())

@@ -5,7 +5,7 @@ bolt holds its spout back exactly as much as it must.
 """
 
 import math
-import time
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -74,6 +74,7 @@ class Engine:
         self.stopping = False
         self._next_ticks: dict[int, float] = {}
         self._closers = ExitStack()
+        self._woken = threading.Event()
 
     def start(self) -> None:
         # Downstream first, because `initialize` may emit.
@@ -122,7 +123,8 @@ class Engine:
         return min(times, default=math.inf)
 
     def nap(self, secs: float) -> None:
-        time.sleep(max(min(secs, self.next_deadline() - self.now()), 0))
+        self._woken.wait(max(min(secs, self.next_deadline() - self.now()), 0))
+        self._woken.clear()
 
     def states(self) -> dict[int, TaskState]:
         states = {}
@@ -144,6 +146,9 @@ class Engine:
         self._closers.close()
 
     # What tasks ask of their host.
+
+    def wake(self) -> None:
+        self._woken.set()
 
     def is_local(self, task: int) -> bool:
         return True

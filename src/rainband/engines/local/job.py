@@ -13,13 +13,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rainband.core.blueprint import Blueprint, Placement, Runnable, refuse_state
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
 from rainband.core.errors import UsageError
 from rainband.core.loading import refuse_while_loading
 from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.task import Counts
-from rainband.core.topology import Topology
 from rainband.engines.local.engine import LONGEST_NAP_SECS, SHORTEST_NAP_SECS, Engine
 from rainband.engines.local.switchboard import LocalSwitchboard
 
@@ -49,12 +49,13 @@ class Report:
 
 
 class Job:
-    """One run of a topology. While `run` is at work, any thread may call the other methods.
+    """One run of a topology or flow. While `run` is at work, any thread may call the other methods.
 
     Args:
         config: Settings on top of the topology's own.
         dead_letters: The file to add them to, by default `<Topology>.dead-letters.jsonl`.
         workers: How many processes share the tasks. With 1, they run in the caller's.
+        state: For a flow, the folder or Redis URL that it is checkpointed in and resumes from.
 
     Raises:
         TopologyError: The topology is declared wrongly.
@@ -62,20 +63,30 @@ class Job:
 
     def __init__(
         self,
-        topology: type[Topology],
+        topology: Runnable,
         *,
         config: Mapping[str, Any] | None = None,
         dead_letters: str | PathLike[str] | None = None,
         workers: int = 1,
+        state: str | PathLike[str] | None = None,
     ) -> None:
-        plan = make_plan(topology, config)
-        self._dead_letter_file = Path(dead_letters or f"{plan.name}.dead-letters.jsonl").absolute()
+        self._blueprint = topology if isinstance(topology, Blueprint) else None
+        name = self._blueprint.name if self._blueprint else make_plan(topology, config).name
+        self._dead_letter_file = Path(dead_letters or f"{name}.dead-letters.jsonl").absolute()
         if not self._dead_letter_file.parent.is_dir():
             raise UsageError(
                 f"There is no folder {self._dead_letter_file.parent} for dead letters."
             )
         if not 1 <= workers <= MAX_WORKERS:
             raise UsageError(f"Use 1 to {MAX_WORKERS} workers.")
+        self._config = config = config or {}
+        if self._blueprint:
+            place = None if state is None else str(state)
+            placement = Placement(place, workers, self._dead_letter_file)
+            self._config = config = self._blueprint.configure(config, placement)
+        else:
+            refuse_state(state)
+        plan = make_plan(topology, config)
         self._calls = calls = LocalSwitchboard(plan.functions)
         if workers == 1:
             keep = partial(append_dead_letter, self._dead_letter_file)
@@ -83,9 +94,8 @@ class Job:
         else:
             from rainband.engines.local.workers import foreman  # Slow to import.
 
-            settings = config or {}
             self._engine = foreman.Foreman(
-                topology, settings, plan, self._dead_letter_file, calls, workers
+                topology, config, plan, self._dead_letter_file, calls, workers
             )
 
     def run(self) -> Report:
@@ -99,6 +109,7 @@ class Job:
         refuse_while_loading()
         engine = self._engine
         with (
+            self._blueprint.running(self._config) if self._blueprint else nullcontext(),
             closing(engine),
             closing(self._calls),
             self._stopping_on_signals(),
@@ -111,7 +122,8 @@ class Job:
             finally:
                 report = self._report()
                 if report.dead_letters:
-                    log.warning("%s: %s", _tally(report.dead_letters), report.dead_letter_file)
+                    tally = _tally(report.dead_letters, "record" if self._blueprint else "tuple")
+                    log.warning("%s: %s", tally, report.dead_letter_file)
         return report
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
@@ -184,15 +196,18 @@ class Job:
 
 
 def run(
-    topology: type[Topology],
+    topology: Runnable,
     *,
     config: Mapping[str, Any] | None = None,
     dead_letters: str | PathLike[str] | None = None,
     workers: int = 1,
+    state: str | PathLike[str] | None = None,
 ) -> Report:
-    """Run a topology to its end. Short for `Job(...).run()`."""
-    return Job(topology, config=config, dead_letters=dead_letters, workers=workers).run()
+    """Run a topology or flow to its end. Short for `Job(...).run()`."""
+    return Job(
+        topology, config=config, dead_letters=dead_letters, workers=workers, state=state
+    ).run()
 
 
-def _tally(dead_letters: int) -> str:
-    return f"{dead_letters:,} {'tuple' if dead_letters == 1 else 'tuples'} went to the dead letters"
+def _tally(dead_letters: int, noun: str) -> str:
+    return f"{dead_letters:,} {noun}{'' if dead_letters == 1 else 's'} went to the dead letters"

@@ -60,20 +60,38 @@ class Cluster:
         config: Mapping[str, Any] | None = None,
         packing: Packing | None = None,
         timeout: float = START_SECS,
+        state: str | None = None,
     ) -> str:
-        """Start the topology in `FILE.py` or `FILE.py:NAME`, and return its name once it runs.
+        """Start the topology or flow in `FILE.py[:NAME]`, and return its name once it runs.
 
-        A topology that cannot start, or is interrupted while it does, is removed again.
+        One that cannot start, or is interrupted while it does, is removed again.
+        A flow needs the URL of a Redis as its `state`.
         """
-        with self._nimbus() as nimbus:
-            name = submission.submit(nimbus, file, config or {}, packing or Packing())
-            try:
-                submission.await_start(Watcher(nimbus, name), timeout)
-            except (ClusterError, KeyboardInterrupt):
-                with suppress(ClusterError):
-                    _remove(nimbus, name)
-                raise
-        return name
+        return self._start(file, config, packing, timeout, state, is_awaited=False).name
+
+    def run(
+        self,
+        file: str,
+        *,
+        config: Mapping[str, Any] | None = None,
+        packing: Packing | None = None,
+        timeout: float = START_SECS,
+        state: str | None = None,
+    ) -> Stats:
+        """As `submit`; then wait for its end, remove it, and write a flow's local outputs."""
+        name, collect = self._start(file, config, packing, timeout, state, is_awaited=True)
+        log.info("%s is running.", name)
+        try:
+            stats = self.await_finish(name)
+        except ComponentError:
+            self.kill(name, wait=0)
+            raise
+        except KeyboardInterrupt:
+            log.info("%s is still running: remove it with rainband kill %s.", name, name)
+            raise
+        self.kill(name, wait=0)
+        collect()
+        return stats._replace(summary=stats.summary._replace(status="finished"))
 
     def topologies(self) -> list[TopologySummary]:
         with self._nimbus() as nimbus:
@@ -100,7 +118,7 @@ class Cluster:
                 if task.fault:
                     raise ComponentError(task.fault)
                 if pids.get(task.task, task.pid) != task.pid:
-                    log.warning("A task of %r restarted, and lost its memory.", task.component)
+                    log.warning("A task of %r has restarted.", task.component)
                 answered_at, pids[task.task] = time.monotonic(), task.pid
             if tasks and all(each and each.state == "finished" for each in tasks):
                 return stats
@@ -139,8 +157,8 @@ class Cluster:
             for unknown in set(executors or ()).difference(components):
                 raise UsageError(f"{name} has no component {unknown!r}: use one of {components}.")
             nimbus.rebalance(name, workers, executors or {})
-            _wait_until(lambda: Watcher(nimbus, name).summary.status != "REBALANCING", START_SECS)
-            _wait_until(lambda: watcher.has_started(watcher.info()), START_SECS)
+            _insist(lambda: Watcher(nimbus, name).summary.status != "REBALANCING", f"move {name}")
+            _insist(lambda: watcher.has_started(watcher.info()), f"restart {name}")
 
     def call(self, function: str, args: str, timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         with self._nimbus() as nimbus:
@@ -157,6 +175,28 @@ class Cluster:
                 f"The call timed out: there was no answer in {timeout:g} s. "
                 "If its topology is paused or busy, it may still run later."
             ) from None
+
+    def _start(
+        self,
+        file: str,
+        config: Mapping[str, Any] | None,
+        packing: Packing | None,
+        timeout: float,
+        state: str | None,
+        *,
+        is_awaited: bool,
+    ) -> submission.Submitted:
+        with self._nimbus() as nimbus:
+            submitted = submission.submit(
+                nimbus, file, config or {}, packing or Packing(), state, is_awaited=is_awaited
+            )
+            try:
+                submission.await_start(Watcher(nimbus, submitted.name), timeout)
+            except (ClusterError, KeyboardInterrupt):
+                with suppress(ClusterError):
+                    _remove(nimbus, submitted.name)
+                raise
+        return submitted
 
     def _nimbus(self, *, leader: bool = False) -> "closing[Nimbus]":
         nimbus = Nimbus(self._address, self._tls)
@@ -179,10 +219,18 @@ def _drain(watcher: Watcher, secs: float | None) -> None:
 
 def _remove(nimbus: Nimbus, name: str) -> None:
     nimbus.kill(name)
-    _wait_until(lambda: name not in (each.name for each in nimbus.topologies()), START_SECS)
+    _insist(lambda: name not in (each.name for each in nimbus.topologies()), f"remove {name}")
 
 
-def _wait_until(holds: Callable[[], bool], secs: float) -> None:
+def _insist(holds: Callable[[], bool], task: str) -> None:
+    if not _wait_until(holds, START_SECS):
+        raise ClusterError(f"The cluster did not {task} within {START_SECS:g} s: see its logs.")
+
+
+def _wait_until(holds: Callable[[], bool], secs: float) -> bool:
     deadline = time.monotonic() + secs
-    while time.monotonic() < deadline and not holds():
+    while time.monotonic() < deadline:
+        if holds():
+            return True
         time.sleep(_POLL_SECS)
+    return False

@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+from rainband.core.extras import is_in_use
+
 
 @dataclass
 class Imports:
@@ -34,7 +36,8 @@ class Imports:
                 self.installed.add(top)
             else:
                 self.files[name] = file
-                pending += imported_names(file, spec.parent or "")
+                found = imported_names(file, spec.parent or "")
+                pending += filter(is_in_use, found) if top == "rainband" else found
 
 
 def imported_names(file: Path, package: str = "") -> Iterator[str]:

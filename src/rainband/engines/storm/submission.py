@@ -5,10 +5,13 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from rainband.core.blueprint import Blueprint, Placement, refuse_state
 from rainband.core.errors import ClusterError, UsageError
 from rainband.core.loading import load_topology
 from rainband.core.plan import Plan, make_plan
@@ -24,12 +27,34 @@ log = logging.getLogger(__name__)
 _POLL_SECS = 0.5
 
 
-def submit(nimbus: Nimbus, target: str, config: Mapping[str, Any], packing: Packing) -> str:
-    """Return the topology's name once Nimbus has it."""
+class Submitted(NamedTuple):
+    name: str
+    collect: Callable[[], None]
+    """Fetches its results, once it has finished and been removed."""
+
+
+def submit(
+    nimbus: Nimbus,
+    target: str,
+    config: Mapping[str, Any],
+    packing: Packing,
+    state: str | None,
+    *,
+    is_awaited: bool,
+) -> Submitted:
+    """Return once Nimbus has the topology."""
     known_modules = set(sys.modules)
     loaded = load_topology(target)
-    modules = sys.modules.keys() - known_modules
+    collect: Callable[[], None] = lambda: None  # noqa: E731
+    if isinstance(blueprint := loaded.topology, Blueprint):
+        workers = config.get("topology.workers") or 1
+        config = blueprint.configure(config, Placement(state, workers, None, is_awaited))
+        packing = replace(packing, files=[*packing.files, *blueprint.input_files(config)])
+        collect = partial(blueprint.collect, config)
+    else:
+        refuse_state(state)
     plan = make_plan(loaded.topology, config)
+    modules = sys.modules.keys() - known_modules
     storm_topology(plan, {})  # Refuses what cannot run on Storm, before anything is sent.
     name, conf = str(plan.config["topology.name"]), storm_conf(plan)
     nimbus.move_to_leader()
@@ -47,7 +72,7 @@ def submit(nimbus: Nimbus, target: str, config: Mapping[str, Any], packing: Pack
     ):
         log.warning("The cluster has room for only %d of the %d workers.", free, wanted)
     nimbus.submit(name, parcel.code, conf, storm_topology(plan, parcel.scripts))
-    return name
+    return Submitted(name, collect)
 
 
 def await_start(watcher: Watcher, timeout: float) -> None:

@@ -65,6 +65,9 @@ class WorkerEngine(Engine):
     def is_idle(self) -> bool:
         return not any(self._queues.values()) and not any(self._ahead.values())
 
+    def wake(self) -> None:
+        self._mailbox.wake()
+
     def is_local(self, task: int) -> bool:
         return self._worker_of[task] == self._worker
 

@@ -13,9 +13,9 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+from rainband.core.blueprint import Runnable
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.plan import Plan
-from rainband.core.topology import Topology
 from rainband.engines.local.engine import LONGEST_NAP_SECS, TaskState, number_tasks
 from rainband.engines.local.switchboard import LocalSwitchboard
 from rainband.engines.local.workers.messages import (
@@ -70,7 +70,7 @@ class Foreman:
 
     def __init__(
         self,
-        topology: type[Topology],
+        topology: Runnable,
         config: Mapping[str, Any],
         plan: Plan,
         dead_letter_file: Path,
@@ -91,6 +91,7 @@ class Foreman:
         worker_of = dict(zip(tasks, cycle(range(self._size))))
         self._brief = Brief(topology, config, dead_letter_file, worker_of)
         self._children: list[_Child] = []
+        self._answers: list[Answer] = []
         self._states: dict[int, TaskState] = {}
         self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
         self._is_polling = self._is_quiet = self._has_started = self._is_finishing = False
@@ -108,8 +109,9 @@ class Foreman:
             connections, LONGEST_NAP_SECS / 5 if self.plan.functions else _POLL_SECS
         ):
             self._listen_to(connections[connection])
-        for function in self.plan.functions:
-            child = self._children[self._brief.worker_of[self._task_ids[function][0]]]
+        self._pass_answers_on()
+        for function, spout in self.plan.functions.items():
+            child = self._children[self._brief.worker_of[self._task_ids[spout][0]]]
             while call := self.calls.take(function):
                 child.tell(Ask(function, call))
         if all(child.address for child in self._children):
@@ -185,6 +187,18 @@ class Foreman:
                 )
             )
 
+    def _pass_answers_on(self) -> None:
+        """Only a call's first answer counts, and that may still be in another worker's pipe."""
+        heard = 0
+        while heard < len(self._answers):
+            heard = len(self._answers)
+            for child in self._children:
+                while child in self._children and child.connection.poll():
+                    self._listen_to(child)
+        answers, self._answers = sorted(self._answers), []
+        for _, request, text, succeeded in answers:
+            (self.calls.answer if succeeded else self.calls.refuse)(request, text)
+
     def _listen_to(self, child: _Child) -> None:
         try:
             message = child.connection.recv()
@@ -198,8 +212,8 @@ class Foreman:
             case Status(tasks, poll=poll):
                 child.status = message if poll == self._polls else None
                 self._states |= tasks
-            case Answer(request, text, succeeded):
-                (self.calls.answer if succeeded else self.calls.refuse)(request, text)
+            case Answer():
+                self._answers.append(message)
             case logging.LogRecord(name=name):
                 if (logger := logging.getLogger(name)).isEnabledFor(message.levelno):
                     logger.handle(message)
@@ -226,7 +240,7 @@ class Foreman:
             raise RainbandError(f"{death} while the job was starting or finishing.")
         if len(self._deaths) == MAX_DEATHS and self._deaths[0] > self.now() - DEATHS_SECS:
             raise RainbandError(f"{death}. Stopped, after {MAX_DEATHS} deaths within a minute.")
-        log.warning("%s. Its tasks start afresh, and what they had in hand is replayed.", death)
+        log.warning("%s. Its tasks restart, and what they had in hand is replayed.", death)
         self._children[number] = _Child(self._brief, number)
         self._tell_all(Peers([each.address for each in self._children]))
         self._is_polling = self._is_quiet = False

@@ -35,6 +35,10 @@ class Mailbox:
                 messages.append(pickle.loads(self._arrived.get_nowait()))
         return messages
 
+    def wake(self) -> None:
+        """Make `receive` return, with a message of None."""
+        self._arrived.put(pickle.dumps(None))
+
     def tell_foreman(self, message: object) -> None:
         with self._foreman_lock, suppress(OSError):
             self._foreman.send(message)

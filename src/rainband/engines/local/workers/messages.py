@@ -53,6 +53,7 @@ class Status(NamedTuple):
 
 
 class Answer(NamedTuple):
+    given_at: float
     request: str
     text: str
     succeeded: bool

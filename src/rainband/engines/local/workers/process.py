@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import closing
@@ -11,11 +12,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rainband.core.blueprint import Runnable
 from rainband.core.calls import Call
 from rainband.core.errors import RainbandError
 from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
-from rainband.core.topology import Topology
 from rainband.engines.local.engine import LONGEST_NAP_SECS, SHORTEST_NAP_SECS
 from rainband.engines.local.workers.engine import WorkerEngine
 from rainband.engines.local.workers.mailbox import Mailbox
@@ -32,7 +33,7 @@ from rainband.engines.local.workers.messages import (
 
 
 class Brief(NamedTuple):
-    topology: type[Topology]
+    topology: Runnable
     """It is pickled by name, so the worker imports the user's module."""
     config: Mapping[str, Any]
     dead_letter_file: Path
@@ -109,10 +110,10 @@ class _RemoteSwitchboard:
         return self.waiting[function].popleft() if self.waiting[function] else None
 
     def answer(self, request: str, result: str) -> None:
-        self._mailbox.tell_foreman(Answer(request, result, succeeded=True))
+        self._mailbox.tell_foreman(Answer(time.monotonic(), request, result, succeeded=True))
 
     def refuse(self, request: str, cause: str) -> None:
-        self._mailbox.tell_foreman(Answer(request, cause, succeeded=False))
+        self._mailbox.tell_foreman(Answer(time.monotonic(), request, cause, succeeded=False))
 
 
 class _LogForwarder(QueueHandler):

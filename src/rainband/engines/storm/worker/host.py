@@ -54,6 +54,9 @@ class StormHost:
 
     now = staticmethod(time.monotonic)
 
+    def wake(self) -> None:
+        """Storm alone decides when a spout is polled."""
+
     def is_local(self, task: int) -> bool:
         return task in self._local_tasks
 

@@ -1,4 +1,4 @@
-"""Test a real topology without waiting: a manual clock, injected faults, and a look inside.
+"""Test a real topology without waiting.
 
 >>> from rainband import Bolt, Spout, Topology
 >>> class Lines(Spout):
@@ -40,8 +40,6 @@ from rainband.core.streams import DEFAULT_STREAM, Row
 from rainband.core.topology import Topology
 from rainband.engines.local.engine import Engine, Receipt
 from rainband.engines.local.switchboard import LocalSwitchboard
-
-__all__ = ["DeadLetter", "TopologyDriver"]
 
 MAX_BUSY_TUPLES = 1_000_000
 """A spout that emits this many tuples without a pause is taken to be endless."""

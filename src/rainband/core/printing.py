@@ -1,0 +1,20 @@
+"""Text for a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+# Controls other than tab and newline, and the marks that reorder a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text that can only be read: it cannot move the cursor or talk to the terminal."""
+    return _UNSAFE.sub("\ufffd", text)
+
+
+def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is flush left, and the others flush right."""
+    lines = [titles, *([f"{c:,}" if type(c) is int else str(c) for c in row] for row in rows)]
+    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for name, *cells in lines:
+        print(printable("  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()))

@@ -1,0 +1,65 @@
+"""Where a flow begins."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, TypeVar
+
+from rainband.core.errors import TopologyError
+from rainband.engines.local import Job, Report
+from rainband.flow.graph import Graph, checked_name
+from rainband.flow.launch import Launchable
+from rainband.flow.operators.ends import Read
+from rainband.flow.source import Source
+from rainband.flow.streams import DataStream, calls_of
+
+T = TypeVar("T")
+
+
+class Flow(Launchable):
+    """A graph of steps whose results count each record exactly once, whatever fails.
+
+    Args:
+        name: It marks the flow's state, and is its topology's name on a cluster.
+        settings: Plain values that its state depends on. A state made with others is refused.
+    """
+
+    def __init__(self, name: str, *, settings: Mapping[str, Any] | None = None) -> None:
+        self.name = checked_name(name, "a flow")
+        self._graph = Graph(settings or {})
+
+    def read(self, source: Source[T], *, name: str | None = None) -> DataStream[T]:
+        if not isinstance(source, Source):
+            raise TopologyError(
+                f"read() takes a source, not a {type(source).__name__}: use read_lines(path), "
+                "read_values(items) or another from rainband.connectors."
+            )
+        return DataStream(
+            self._graph, self._graph.add(self._graph.title("read", name), Read(source))
+        )
+
+    def function(self, name: str) -> DataStream[str]:
+        """A stream with the arguments of each `rainband call NAME ARGS`. End it with `reply`.
+
+        Each call runs by itself: its aggregates begin empty, and give their final rows at once.
+        """
+        return calls_of(self._graph, name)
+
+    def forget(self, *steps: str) -> None:
+        """Delete what the state has for these steps, which the flow no longer has."""
+        self._graph.forgotten.update(steps)
+
+    def run(
+        self,
+        *,
+        state: str | PathLike[str] | None = None,
+        workers: int = 1,
+        config: Mapping[str, Any] | None = None,
+        dead_letters: str | PathLike[str] | None = None,
+    ) -> Report:
+        """Run on the embedded engine, to the end of the input. Short for `Job(flow, ...).run()`."""
+        return Job(
+            self, state=state, workers=workers, config=config, dead_letters=dead_letters
+        ).run()
+
+    def graph(self, config: Mapping[str, Any]) -> Graph:
+        return self._graph

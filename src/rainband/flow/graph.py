@@ -1,0 +1,79 @@
+"""The steps of a flow, as its user declared them."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rainband.core.errors import TopologyError
+from rainband.flow.operators.base import Nature, Operator
+
+_OURS = str(Path(__file__).parent)
+
+
+class Title(NamedTuple):
+    """What a step is called in messages and in the store. Its helper steps share it."""
+
+    name: str
+    kind: str
+    is_chosen: bool
+    """Otherwise the name depends on how many steps of its kind came before it."""
+    declared_at: str
+
+    def __str__(self) -> str:
+        return f"Step {self.name!r} ({self.declared_at})"
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    title: Title
+    operator: Operator
+    inputs: tuple[int, ...]
+    host: int | None = None
+    """The stateful step that it visits."""
+    # Known only once the flow is laid out.
+    takes: Nature = Nature.ROWS
+    gives: Nature = Nature.ROWS
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether all its input comes in one batch, so that it has nothing to save."""
+        return self.takes in (Nature.FINAL, Nature.CALL)
+
+
+class Graph:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.settings = dict(settings)
+        self.steps: list[Step] = []
+        self.forgotten: set[str] = set()
+        self._names: set[str] = set()
+        self._unnamed = Counter[str]()
+
+    def title(self, kind: str, name: str | None = None) -> Title:
+        if name is None:
+            self._unnamed[kind] += 1
+            given = f"{kind}-{self._unnamed[kind]}" if self._unnamed[kind] > 1 else kind
+        else:
+            given = checked_name(name, "a step")
+        if given in self._names:
+            raise TopologyError(f"Two steps are called {given!r}: give one another name=.")
+        self._names.add(given)
+        frame = sys._getframe()
+        while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+            frame = frame.f_back
+        place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+        return Title(given, kind, name is not None, place)
+
+    def add(self, title: Title, operator: Operator, *inputs: int, host: int | None = None) -> int:
+        self.steps.append(Step(len(self.steps), title, operator, inputs, host))
+        return len(self.steps) - 1
+
+
+def checked_name(name: object, what: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9][\w-]{0,99}", name, re.ASCII)):
+        raise TopologyError(f"{name!r} cannot name {what}: use letters, digits, - and _.")
+    return name

@@ -1,0 +1,139 @@
+"""Fits a flow to the place where it is to run."""
+
+import secrets
+import shutil
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rainband.core.blueprint import Blueprint, Placement
+from rainband.core.errors import TopologyError, UsageError
+from rainband.core.settings import Settings
+from rainband.core.topology import Topology
+from rainband.flow.graph import Graph
+from rainband.flow.layout import Layout
+from rainband.flow.operators.ends import Read, Write
+from rainband.flow.runtime.journal import Journal
+from rainband.flow.runtime.letters import LetterFile
+from rainband.flow.runtime.manifest import adopt_state
+from rainband.flow.runtime.publisher import Publisher
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
+from rainband.state import open_store
+
+_RUN = "flow.run"
+
+
+class _Run(NamedTuple):
+    """It travels to the workers in the config, so it holds only JSON values."""
+
+    id: str
+    state: str
+    is_lasting: bool
+    tasks: int
+    timeout_secs: float
+    dead_letter_file: str | None
+
+
+class Launchable(Blueprint):
+    @abstractmethod
+    def graph(self, config: Mapping[str, Any]) -> Graph: ...
+
+    def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
+        settings = Settings.read(config, f"Flow {self.name}")
+        name, state, letters = secrets.token_hex(8), placement.state, placement.dead_letter_file
+        run = _Run(
+            id=name,
+            state=str(Path(tempfile.gettempdir(), f"rainband-{name}")) if state is None else state,
+            is_lasting=state is not None,
+            tasks=settings.tasks or placement.workers,
+            timeout_secs=settings.timeout_secs,
+            dead_letter_file=str(letters) if letters else None,
+        )
+        config = {**config, **ENGINE_CONFIG, _RUN: run._asdict()}
+        around = self._surroundings(config)
+        with closing(around.open_store()) as store:  # Making one checks its name and its extra.
+            if letters is None:
+                store.check_for_cluster()
+                _check_for_cluster(around.layout, placement)
+        _check_files(around.layout)
+        return config
+
+    def topology(self, config: Mapping[str, Any]) -> type[Topology]:
+        if _RUN not in config:
+            raise TopologyError(f"{self.name} is a flow: test it with rainband.testing.FlowDriver.")
+        return make_topology(self._surroundings(config))
+
+    @contextmanager
+    def running(self, config: Mapping[str, Any]) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if not (run := _Run(**config[_RUN])).is_lasting:
+                shutil.rmtree(run.state, ignore_errors=True)
+
+    def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
+        """One with an absolute path is taken to be on a disk that the workers share."""
+        return [
+            path for path in _inputs(self._surroundings(config).layout) if not path.is_absolute()
+        ]
+
+    def collect(self, config: Mapping[str, Any]) -> None:
+        around = self._surroundings(config)
+        with closing(around.open_store()) as store:
+            store.acquire(around.run)
+            attempt = store.next_attempt()
+            state, committed = adopt_state(store, attempt, around), Journal(store).last.batch
+            for step, write in around.layout.of_type(Write):
+                if around.is_collected(write.sink):
+                    publisher = Publisher.of(step, write.sink, store, state, around)
+                    publisher.open(attempt)
+                    with closing(publisher):
+                        publisher.publish(attempt, committed)
+
+    def _surroundings(self, config: Mapping[str, Any]) -> Surroundings:
+        run = _Run(**config[_RUN])
+        letters = run.dead_letter_file
+        return Surroundings(
+            self.name,
+            Layout(self.graph(config), run.tasks),
+            replace(Settings.read(config, f"Flow {self.name}"), timeout_secs=run.timeout_secs),
+            run.id,
+            partial(open_store, run.state, self.name, is_lasting=run.is_lasting),
+            run.is_lasting,
+            letter_sink=LetterFile(Path(letters)) if letters else None,
+            is_on_cluster=not letters,
+            loses_frames=not letters,
+        )
+
+
+def _inputs(layout: Layout) -> list[Path]:
+    return [path for _, read in layout.of_type(Read) for path in read.source.local_files()]
+
+
+def _check_files(layout: Layout) -> None:
+    uses = dict.fromkeys((path.resolve() for path in _inputs(layout)), "is an input")
+    for _, write in layout.of_type(Write):
+        for path in write.sink.local_files():
+            if use := uses.get(path.resolve()):
+                raise UsageError(f"{path} {use}, and would be destroyed: write to another name.")
+            uses[path.resolve()] = "has another step's output"
+
+
+def _check_for_cluster(layout: Layout, placement: Placement) -> None:
+    for _, read in layout.of_type(Read):
+        read.source.check_for_cluster()
+    for step, write in layout.of_type(Write):
+        write.sink.check_for_cluster()
+        if write.sink.is_local and (
+            layout.is_endless or layout.functions or not placement.is_awaited
+        ):
+            raise UsageError(
+                f"{step.title} writes on this machine, so its rows come back only when the flow "
+                "ends: submit a finite flow with --wait, or write to Kafka or Redis."
+            )

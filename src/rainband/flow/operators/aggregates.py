@@ -1,0 +1,156 @@
+"""Aggregates, and their combining before the shuffle."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from heapq import nlargest
+from numbers import Number
+from operator import add, itemgetter
+from typing import Any
+
+from rainband.flow.operators.base import Collector, Moment, Nature, Operator, Setting, Stateful
+from rainband.flow.operators.ends import Prepare
+from rainband.flow.operators.guard import Guard
+from rainband.flow.operators.rows import Rows, rank
+from rainband.flow.results import Entry
+from rainband.state import plain
+
+
+@dataclass(frozen=True)
+class Aggregation:
+    kind: str
+    start: Callable[[], Any]
+    add: Callable[[Any, Any], Any]
+    merge: Callable[[Any, Any], Any] | None = None
+    finish: Callable[[Any], Any] | None = None
+    k: int | None = None
+
+    def fold(self, guard: Guard, totals: dict[Any, Any], rows: Rows) -> list[Any]:
+        add, records = self.add, rows.values
+        return guard.fold(totals, rows, self.start, lambda total, at: add(total, records[at]))
+
+    def result(self, total: Any) -> Any:
+        return self.finish(plain.copy(total)) if self.finish else plain.copy(total)
+
+
+COUNTING = Aggregation("count", int, lambda count, _: count + 1, add)
+LATEST = Aggregation("latest", lambda: None, lambda _, record: record)
+
+
+def summing(amount_of: Callable[[Any], Any]) -> Aggregation:
+    def add_amount(total: Any, record: Any) -> Any:
+        if not isinstance(amount := amount_of(record), int | float | Number) or amount != amount:
+            raise TypeError(f"cannot add up {amount!r}, which is not a number")
+        return total + amount
+
+    return Aggregation("sum", int, add_amount, add)
+
+
+def keeping_top(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
+    """Ties go by the records' text, because combining loses their order."""
+
+    def merge(best: list[Any], others: list[Any]) -> list[Any]:
+        return nlargest(k, best + others, itemgetter(0, 1))
+
+    def add(best: list[Any], record: Any) -> list[Any]:
+        if (score := score_of(record)) is None or score != score:
+            raise TypeError(f"cannot rank by {score!r}")
+        if len(best) == k and score < best[-1][0]:
+            return best
+        return merge(best, [(score, repr(record), record)])
+
+    return Aggregation("top", list, add, merge, lambda best: [each[2] for each in best], k)
+
+
+class _Combiner(Collector):
+    def __init__(self, aggregation: Aggregation, guard: Guard) -> None:
+        self._aggregation, self._guard = aggregation, guard
+        self._totals: dict[Any, Any] = {}
+
+    def add(self, rows: Rows) -> None:
+        self._aggregation.fold(self._guard, self._totals, rows)
+
+    def take(self) -> Rows:
+        totals, self._totals = self._totals, {}
+        return Rows(list(totals.values()), list(totals))
+
+
+class _Counter(Collector):
+    def __init__(self) -> None:
+        self._counts = Counter[Any]()
+
+    def add(self, rows: Rows) -> None:
+        self._counts.update(rows.keys)
+
+    def take(self) -> Rows:
+        counts, self._counts = self._counts, Counter()
+        return Rows(list(counts.values()), list(counts))
+
+
+@dataclass
+class Aggregating(Stateful):
+    """Keeps a total for each key. With a `merge`, it is sent partial totals and not records."""
+
+    aggregation: Aggregation
+    takes_updates = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"aggregate": self.aggregation.kind, "k": self.aggregation.k}
+
+    @property
+    def minds_order(self) -> bool:
+        return self.aggregation.merge is None
+
+    def collector(self, guard: Guard) -> Collector:
+        if self.minds_order:
+            return Collector()
+        return _Counter() if self.aggregation is COUNTING else _Combiner(self.aggregation, guard)
+
+    def view(self, key: Any) -> Any:
+        totals = self.state.values
+        return self.aggregation.result(totals[key]) if key in totals else None
+
+    def _absorb(self, rows: Rows) -> list[Any]:
+        totals, keys = self.state.values, rows.keys or []
+        if (merge := self.aggregation.merge) is None:
+            keys = self.aggregation.fold(self.guard, totals, rows)
+        else:
+            for key, partial in zip(keys, rows.values, strict=True):
+                totals[key] = merge(totals[key], partial) if key in totals else partial
+        self.state.changed.update(keys)
+        return keys
+
+    def _announce(self, ranked: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:
+        rows, results = self.guard.apply(row_of, Rows.announced(self.number, ranked))
+        return rows.with_values(results)
+
+
+@dataclass
+class Aggregate(Aggregating):
+    gives_updates: bool = False
+    is_read: bool = True
+
+    def __post_init__(self) -> None:
+        self.takes_updates = self.aggregation is LATEST
+
+    def fit(self, setting: Setting) -> Operator:
+        feeds_keyed_sinks = all(
+            isinstance(each, Prepare) and each.sink.is_keyed for each in setting.readers
+        )
+        gives_updates = setting.is_endless or feeds_keyed_sinks
+        return replace(self, gives_updates=gives_updates, is_read=bool(setting.readers))
+
+    def nature(self, of_input: Nature) -> Nature:
+        if of_input in (Nature.FINAL, Nature.CALL):
+            return of_input
+        return Nature.UPDATES if self.gives_updates else Nature.FINAL
+
+    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+        changed = self._absorb(inputs[0])
+        if not self.is_read or not (self.gives_updates or moment.is_last):
+            return Rows([])
+        keys = set(changed) if self.gives_updates else self.state.values
+        return self._announce(
+            ((rank(key), key) for key in keys), lambda key: Entry(key, self.view(key))
+        )

@@ -1,0 +1,70 @@
+"""The operator that awaits a function on many records at once."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from rainband.flow.operators.base import Moment, Stateless
+from rainband.flow.operators.guard import FAILED, pause_before_retry, without_failed
+from rainband.flow.operators.rows import Rows
+
+
+@dataclass
+class MapAsync(Stateless):
+    function: Callable[[Any], Awaitable[Any]]
+    concurrency: int
+    timeout_secs: float
+
+    def __post_init__(self) -> None:
+        self.shortest_batch = 2 * self.concurrency
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        results, errors = [FAILED] * len(rows), dict[int, Exception]()
+        work = asyncio.run_coroutine_threadsafe(self._work(rows.values, results, errors), _loop())
+        try:
+            work.result()
+        finally:
+            work.cancel()
+        self.guard.settle(rows.values, errors)
+        rows, results = without_failed(rows, results)
+        return rows.with_values(results)
+
+    async def _work(
+        self, records: list[Any], results: list[Any], errors: dict[int, Exception]
+    ) -> None:
+        waiting, in_a_row, limit = enumerate(records), 0, self.guard.limit
+
+        async def take_turns() -> None:
+            nonlocal in_a_row
+            for position, record in waiting:
+                try:
+                    results[position], in_a_row = await self._call(record), 0
+                except Exception as error:
+                    errors[position], in_a_row = error, in_a_row + 1
+                    # By then some run of neighbours has failed too, so the guard will stop the job.
+                    if in_a_row >= limit and all(position - n in errors for n in range(int(limit))):
+                        return
+
+        await asyncio.gather(*(take_turns() for _ in range(min(self.concurrency, len(records)))))
+
+    async def _call(self, record: Any) -> Any:
+        tries = 0
+        while True:
+            try:
+                async with asyncio.timeout(self.timeout_secs):
+                    return await self.function(record)
+            except Exception as error:
+                if (pause := pause_before_retry(error, tries := tries + 1)) is None:
+                    raise
+                await asyncio.sleep(pause)
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for the process, so that clients outlive a batch; on a thread, as notebooks run one."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

@@ -1,0 +1,156 @@
+"""The three kinds of operator: stateless ones, stateful ones, and visitors of others' state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from rainband.flow.operators.guard import Guard
+from rainband.flow.operators.rows import Rows
+from rainband.flow.results import Entry
+from rainband.flow.times import NEVER
+
+
+class Nature(Enum):
+    """What a stream's rows are to one another."""
+
+    ROWS = auto()
+    """Each is a new fact."""
+    UPDATES = auto()
+    """Each outdates an earlier one."""
+    FINAL = auto()
+    """They are a whole table, and come together when the input ends."""
+    CALL = auto()
+    """They belong to one call of a function."""
+
+
+class Moment(NamedTuple):
+    """A batch, as its operators see it. Times are in microseconds."""
+
+    time: int
+    quiet: int = 0
+    """How long the sources waited for input since the batch before."""
+    is_last: bool = False
+    watermark: int = NEVER
+    """Windows that end by this event time are complete."""
+
+
+@dataclass
+class KeyedState:
+    """An operator adds to `changed` each key that it sets, alters in place or removes."""
+
+    values: dict[Any, Any] = field(default_factory=dict)
+    changed: set[Any] = field(default_factory=set)
+
+    def put(self, key: Any, value: Any) -> None:
+        self.values[key] = value
+        self.changed.add(key)
+
+    def pop(self, key: Any) -> Any:
+        self.changed.add(key)
+        return self.values.pop(key, None)
+
+
+class Setting(NamedTuple):
+    """What an operator learns of the finished flow."""
+
+    is_endless: bool
+    """Whether its input may never end."""
+    readers: Collection["Operator"]
+
+
+class Operator:
+    """The flow holds one for each step, and every task works on a shallow copy of it."""
+
+    takes_columns = False
+    shortest_batch = 1
+    guard: Guard
+    number: int
+    """The step's."""
+
+    def fit(self, setting: Setting) -> "Operator":
+        """The operator to use in this setting."""
+        return self
+
+    def nature(self, of_input: Nature) -> Nature:
+        return of_input
+
+
+class Stateless(Operator, ABC):
+    """It runs in the task that has its input."""
+
+    @abstractmethod
+    def apply(self, rows: Rows, moment: Moment) -> Rows: ...
+
+
+class Collector:
+    """Holds a batch's rows in the task that made them, until they leave for another."""
+
+    def __init__(self) -> None:
+        self._pieces: list[Rows] = []
+
+    def add(self, rows: Rows) -> None:
+        self._pieces.append(rows)
+
+    def take(self) -> Rows:
+        pieces, self._pieces = self._pieces, []
+        return Rows.gather(pieces)
+
+
+class Stateful(Operator, ABC):
+    """It has tasks of its own, which divide the keys among them."""
+
+    is_single = False
+    """Whether one task takes all the keys."""
+    takes_updates = True
+    """Whether it makes sense on a stream of updates."""
+    watermark = NEVER
+    """For the stage that follows."""
+    state: KeyedState
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that shape its state, and so may not change between runs."""
+        return {}
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it has work to do when time passes."""
+        return False
+
+    @property
+    def minds_order(self) -> bool:
+        return True
+
+    def collector(self, guard: Guard) -> Collector:
+        return Collector()
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        """`restore` gives each part of its state, by name, as of the last checkpoint."""
+        self.state = restore("values")
+
+    @abstractmethod
+    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+        """Called for every batch, even one that brings it no rows."""
+
+    def view(self, key: Any) -> Any:
+        """What it holds for the key, or None, as a copy that the user may keep."""
+        raise NotImplementedError
+
+    def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
+        """What it holds for these keys, or for all."""
+        held = self.state.values
+        return (
+            Entry(key, self.view(key)) for key in (held if keys is None else keys) if key in held
+        )
+
+
+class Visitor(Operator, ABC):
+    """It runs in the tasks of a stateful step, after that step has had the batch."""
+
+    is_broadcast = False
+    """Whether every task gets each row."""
+
+    @abstractmethod
+    def visit(self, rows: Rows, host: Stateful) -> Rows: ...

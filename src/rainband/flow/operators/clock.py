@@ -1,0 +1,132 @@
+"""Gives each record its time, and decides which come too late.
+
+After `Stamp`, a value is (time, watermark, record), with the watermark as the record found it.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from rainband.flow.operators.base import KeyedState, Moment, Operator, Setting, Stateful, Stateless
+from rainband.flow.operators.rows import Rows
+from rainband.flow.operators.shapes import Shape
+from rainband.flow.times import NEVER, SECOND, Time, as_datetime, instant_of
+
+DEFAULT_LATENESS = 10 * SECOND
+_SHORTEST_QUIET = SECOND
+_SHORTEST_LEAP, _STRIDES_IN_A_LEAP = 600 * SECOND, 10
+_CLOCK_SKEW = 5 * SECOND
+_WITNESSES = 3
+
+
+@dataclass
+class Stamp(Stateless):
+    time_of: Callable[[Any], Time] | None
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        if time_of := self.time_of:
+            rows, times = self.guard.apply(lambda record: instant_of(time_of(record)), rows)
+        else:
+            times = [moment.time] * len(rows)
+        return rows.with_values(
+            [(time, NEVER, record) for time, record in zip(times, rows.values, strict=True)]
+        )
+
+
+@dataclass
+class EventTime:
+    """How far event time has come. A state machine: no I/O, and the real time is passed in.
+
+    A *leap* is a time far beyond those before it, or in the real future. It counts only when
+    the next records leap too, so that one wrong time does not make all the others late.
+    """
+
+    latest: int = NEVER
+    watermark: int = NEVER
+    quiet: int = 0
+    leaps: tuple[int, ...] = ()
+
+    def see(self, time: int, now: int, lateness: int, leap: int) -> None:
+        self.quiet = 0
+        if not self._is_leap(time, now, lateness, leap):
+            self.latest, self.leaps = max(self.latest, time), ()
+        elif len(leaps := (*self.leaps, time)) < (2 if self.latest == NEVER else _WITNESSES):
+            self.leaps = leaps
+        else:
+            self.latest = max(self.latest, min(leaps))
+            for each in sorted(leaps):
+                if not self._is_leap(each, now, lateness, leap):
+                    self.latest = max(self.latest, each)
+            self.leaps = tuple(each for each in leaps[1:] if each > self.latest)
+        self.watermark = max(self.watermark, self.latest - lateness)
+
+    def wait(self, length: int, now: int, lateness: int) -> None:
+        """With no records, event time goes on at the pace of real time."""
+        self.quiet += length
+        if self.quiet >= _SHORTEST_QUIET and (self.leaps or self.latest != NEVER):
+            latest = min(*self.leaps, now) if self.latest == NEVER else self.latest
+            self.watermark = max(self.watermark, latest + self.quiet - lateness)
+
+    def _is_leap(self, time: int, now: int, lateness: int, leap: int) -> bool:
+        horizon = min(max(self.latest, self.watermark + lateness) + leap, now + _CLOCK_SKEW)
+        return time > max(self.latest, horizon)
+
+
+@dataclass
+class Clock(Stateful):
+    """One task sees all the times in their order, so lateness does not depend on the tasks."""
+
+    shape: Shape
+    lateness: int | None
+    is_single = True
+    takes_updates = False
+
+    @property
+    def is_timed(self) -> bool:
+        return True
+
+    def fit(self, setting: Setting) -> Operator:
+        if self.lateness is None:
+            return replace(self, lateness=DEFAULT_LATENESS) if setting.is_endless else _NoClock()
+        return self
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        super().open(restore)
+        self._time = EventTime(**self.state.values.get(None, {}))
+
+    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+        (rows,), clock, lateness = inputs, self._time, self.lateness or 0
+        leap = max(_STRIDES_IN_A_LEAP * self.shape.stride, _SHORTEST_LEAP)
+        stamped = []
+        for time, _, record in rows.values:
+            stamped.append((time, clock.watermark, record))
+            clock.see(time, moment.time, lateness, leap)
+        if not rows:
+            clock.wait(moment.quiet, moment.time, lateness)
+        if moment.is_last and clock.latest != NEVER:  # A later run must not open them again.
+            clock.watermark = max(clock.watermark, self.shape.last_end(clock.latest))
+        self.watermark = clock.watermark
+        self.state.put(None, asdict(clock))
+        return rows.with_values(stamped)
+
+
+class _NoClock(Stateless):
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        return rows
+
+
+@dataclass
+class Late(Stateless):
+    shape: Shape
+    is_read: bool = True
+
+    def fit(self, setting: Setting) -> Operator:
+        return replace(self, is_read=bool(setting.readers))
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        is_late = self.shape.is_late
+        rows = rows.where([is_late(time, watermark) for time, watermark, _ in rows.values])
+        for time, watermark, record in () if self.is_read else rows.values:
+            reason = f"it is late: its time is {as_datetime(time)}, and windows have closed up to"
+            self.guard.set_aside(record, f"{reason} {as_datetime(watermark)}")
+        return rows.with_values([record for _, _, record in rows.values])

@@ -1,0 +1,215 @@
+"""Calls the user's functions, so that a bad record costs only itself."""
+
+import logging
+import math
+import reprlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rainband.core.errors import ComponentError
+from rainband.core.runtime.diagnosis import Failure
+from rainband.core.settings import MAX_FAILURES_IN_A_ROW
+from rainband.flow.json_data import as_json_data
+from rainband.flow.operators.rows import Rows
+from rainband.state import plain
+
+log = logging.getLogger(__name__)
+
+FAILED: Any = object()
+"""Stands for the result of a record that went to the dead letters."""
+_PAUSES_SECS = (0.1, 0.4)
+"""Before each retry of an error that may pass. Other errors are retried at once."""
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
+class Letter(NamedTuple):
+    step: str
+    record: Any
+    error: str
+    traceback: str = ""
+    is_failure: bool = True
+    """A late row is not one."""
+
+
+@dataclass
+class Tally:
+    """What the steps of one task have to report of a batch."""
+
+    letters: list[Letter] = field(default_factory=list)
+    successful_steps: set[str] = field(default_factory=set)
+    failing_steps: set[str] = field(default_factory=set)
+    """Those that failed on the last record that they took."""
+
+    def take(self) -> "Tally":
+        taken = Tally(self.letters, self.successful_steps, self.failing_steps)
+        self.letters, self.successful_steps, self.failing_steps = [], set(), set()
+        return taken
+
+
+def pause_before_retry(error: Exception, tries: int) -> float | None:
+    """Seconds to wait, or None if the record has had its tries."""
+    if tries > len(_PAUSES_SECS):
+        return None
+    return _PAUSES_SECS[tries - 1] if isinstance(error, OSError) else 0
+
+
+class Guard:
+    """For one step in one task. It raises `ComponentError` after `limit` failures in a row."""
+
+    def __init__(self, step: str, label: str, tally: Tally, limit: float = math.inf) -> None:
+        self.limit = limit
+        self._step, self._label, self._tally = step, label, tally
+        self._failures_in_a_row = 0
+        self._reported_sites: set[object] = set()
+
+    def apply(self, function: Callable[[Any], Any], rows: Rows) -> tuple[Rows, list[Any]]:
+        """Return the rows on which the function succeeds, and its results."""
+        records, results, has_failed = rows.values, list[Any](), False
+        remaining = iter(records)
+        while (done := len(results)) < len(records):
+            with suppress(Exception):  # The results so far stay, and `remaining` goes on after it.
+                results.extend(map(function, remaining))
+            if len(results) > done:
+                self.succeeded()
+            if len(results) < len(records):
+                has_failed = True
+                results.append(self._retry(function, records[len(results)]))
+        return without_failed(rows, results) if has_failed else (rows, results)
+
+    def fold(
+        self,
+        states: dict[Any, Any],
+        rows: Rows,
+        start: Callable[[], Any],
+        add: Callable[[Any, int], Any],
+    ) -> list[Any]:
+        """Add the record at each position to its key's state. Return the keys that took any.
+
+        `add` may have changed the state in place before it raised. So the key returns to a
+        snapshot, and takes its good records again.
+        """
+        positions_by_key = defaultdict(list)
+        for position, key in enumerate(rows.keys or ()):
+            positions_by_key[key].append(position)
+        errors: dict[int, Exception] = {}
+        changed = []
+        for key, positions in positions_by_key.items():
+            failures, is_new = len(errors), key not in states
+            state = start() if is_new else states[key]
+            state = self._fold_one(
+                state, start if is_new else plain.snapshot(state), positions, add, errors
+            )
+            if len(errors) - failures < len(positions):
+                changed.append(key)
+            elif is_new:
+                continue
+            states[key] = state
+        self.settle(rows.values, errors)
+        return changed
+
+    def settle(self, records: Sequence[Any], errors: dict[int, Exception]) -> None:
+        """Account, in their order, for records that were taken in another."""
+        previous = -1
+        for position in [*sorted(errors), len(records)]:
+            if position > previous + 1:
+                self.succeeded()
+            if position in errors:
+                self.failed(records[position], errors[position])
+            previous = position
+
+    def succeeded(self) -> None:
+        self._failures_in_a_row = 0
+        self._tally.successful_steps.add(self._step)
+        self._tally.failing_steps.discard(self._step)
+
+    def failed(self, record: object, error: Exception) -> None:
+        failure = Failure.raised(error)
+        self._write(record, failure.summary, failure.user_lines, failure.site)
+        self._count(record, failure.summary, failure.user_lines)
+
+    def reject(self, record: object, reason: str) -> None:
+        """For what a source could not decode."""
+        self._write(record, reason, "", None)
+        self._count(record, reason, "")
+
+    def set_aside(self, record: object, reason: str) -> None:
+        """For a record that has nowhere to go, though nothing failed."""
+        self._write(record, reason, "", None, is_failure=False)
+
+    def _retry(self, function: Callable[[Any], Any], record: Any) -> Any:
+        tries = 1
+        while True:
+            try:
+                result = function(record)
+            except Exception as error:
+                if (pause := pause_before_retry(error, tries := tries + 1)) is None:
+                    self.failed(record, error)
+                    return FAILED
+                if pause:
+                    time.sleep(pause)
+            else:
+                self.succeeded()
+                return result
+
+    def _fold_one(
+        self,
+        state: Any,
+        restore: Callable[[], Any],
+        positions: list[int],
+        add: Callable[[Any, int], Any],
+        errors: dict[int, Exception],
+    ) -> Any:
+        begin, end, tries = 0, len(positions), 0
+        while begin < len(positions):
+            index = begin
+            try:
+                for index in range(begin, end):
+                    state = add(state, positions[index])
+            except Exception as error:
+                state = restore()
+                if index > begin:
+                    end = index  # Stop short of it next time, and take a snapshot there.
+                elif (pause := pause_before_retry(error, tries := tries + 1)) is None:
+                    errors[positions[index]] = error
+                    begin, end, tries = begin + 1, len(positions), 0
+                elif pause and len(errors) < self.limit:
+                    time.sleep(pause)
+            else:
+                begin, end, tries = end, len(positions), 0
+                if begin < end:
+                    restore = plain.snapshot(state)
+        return state
+
+    def _write(
+        self, record: object, error: str, lines: str, site: object, *, is_failure: bool = True
+    ) -> None:
+        self._tally.letters.append(
+            Letter(self._step, as_json_data(record), error, lines, is_failure)
+        )
+        if site not in self._reported_sites:
+            self._reported_sites.add(site)
+            log.warning("%s", self._describe(record, error, lines))
+
+    def _count(self, record: object, error: str, lines: str) -> None:
+        self._failures_in_a_row += 1
+        self._tally.failing_steps.add(self._step)
+        if self._failures_in_a_row >= self.limit:
+            raise ComponentError(
+                f"{self._failures_in_a_row:,} failures in a row: this looks like an outage or a "
+                f"mistake. If the records really are bad, raise {MAX_FAILURES_IN_A_ROW}.\n"
+                + self._describe(record, error, lines)
+            )
+
+    def _describe(self, record: object, error: str, lines: str) -> str:
+        return f"{self._label}: {error}\n  on the record {_brief.repr(record)}\n{lines}".rstrip()
+
+
+def without_failed(rows: Rows, results: list[Any]) -> tuple[Rows, list[Any]]:
+    flags = [result is not FAILED for result in results]
+    return rows.where(flags), [result for result in results if result is not FAILED]

@@ -1,0 +1,75 @@
+"""The operators that keep something for each key, and answer each record at once."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from rainband.flow.operators.base import KeyedState, Moment, Stateful
+from rainband.flow.operators.rows import Rows
+from rainband.flow.operators.stateless import as_list
+from rainband.flow.operators.timers import Expiry
+from rainband.state import plain
+
+
+@dataclass
+class _Expiring(Stateful):
+    lifetime: int | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"expires": self.lifetime is not None}
+
+    @property
+    def is_timed(self) -> bool:
+        return self.lifetime is not None
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        super().open(restore)
+        self._expiry = Expiry(restore("renewals"), self.lifetime) if self.lifetime else None
+
+    def view(self, key: Any) -> Any:
+        return plain.copy(self.state.values.get(key))
+
+    def _forget_lapsed(self, now: int) -> None:
+        for key in self._expiry.take_lapsed(now) if self._expiry else ():
+            self.state.pop(key)
+
+    def _note_changes(self, keys: list[Any], now: int) -> None:
+        self.state.changed.update(keys)
+        if self._expiry:
+            self._expiry.renew(keys, now)
+
+
+class Distinct(_Expiring):
+    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+        self._forget_lapsed(moment.time)
+        (rows,), seen = inputs, self.state.values
+        firsts = rows.where(
+            [key not in seen and seen.setdefault(key, True) for key in rows.keys or ()]
+        )
+        self._note_changes(firsts.keys or [], moment.time)
+        return firsts
+
+
+@dataclass
+class StatefulFlatMap(_Expiring):
+    function: Callable[[Any, Any], tuple[Any, Iterable[Any]]]
+
+    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+        self._forget_lapsed(moment.time)
+        (rows,), states, function = inputs, self.state.values, self.function
+        records = rows.values
+        outputs: list[Any] = [()] * len(rows)
+
+        def add(state: Any, position: int) -> Any:
+            outputs[position] = ()
+            state, made = function(state, records[position])
+            outputs[position] = made if type(made) is tuple else as_list(made)
+            return state
+
+        changed = self.guard.fold(states, rows, lambda: None, add)
+        self._note_changes(changed, moment.time)
+        for key in changed:
+            if states[key] is None:
+                del states[key]
+        return rows.expand(outputs)

@@ -1,0 +1,94 @@
+"""The operators that take one record at a time, and remember nothing."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from rainband.core.hashing import stable_hash
+from rainband.flow.operators.base import Moment, Stateless
+from rainband.flow.operators.guard import FAILED, without_failed
+from rainband.flow.operators.rows import Rows
+
+_SURE_KEYS = {str, int, bytes, bool, type(None)}
+
+
+@dataclass
+class Map(Stateless):
+    function: Callable[[Any], Any]
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        rows, results = self.guard.apply(self.function, rows)
+        return rows.with_values(results)
+
+
+@dataclass
+class Filter(Stateless):
+    keep: Callable[[Any], object]
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        rows, flags = self.guard.apply(self.keep, rows)
+        return rows.where(flags)
+
+
+@dataclass
+class FlatMap(Stateless):
+    function: Callable[[Any], Iterable[Any]]
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        function = self.function
+        # A generator raises only when it is read, so it is read under the guard too.
+        rows, children = self.guard.apply(
+            lambda record: each if type(each := function(record)) is list else as_list(each), rows
+        )
+        return rows.expand(children)
+
+
+@dataclass
+class KeyBy(Stateless):
+    key_of: Callable[[Any], Any]
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        rows, keys = self.guard.apply(self.key_of, rows)
+        if not _are_sure_keys(keys):
+            errors = {at: error for at, key in enumerate(keys) if (error := _fault_of(key))}
+            self.guard.settle(rows.values, errors)
+            keys = [FAILED if at in errors else key for at, key in enumerate(keys)]
+            rows, keys = without_failed(rows, keys)
+        return Rows(rows.values, keys, rows.places)
+
+
+class Merge(Stateless):
+    """There is nothing left to do, since every step is given its inputs gathered."""
+
+    takes_columns = True
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        return rows
+
+
+def as_list(records: Iterable[Any]) -> list[Any]:
+    if isinstance(records, str | bytes | dict) or not isinstance(records, Iterable):
+        raise TypeError(f"the function must return a list of records, not {type(records).__name__}")
+    return list(records)
+
+
+def _are_sure_keys(keys: list[Any]) -> bool:
+    try:
+        "".join(keys)  # The quickest way to learn that all are text.
+    except TypeError:
+        kinds = set(map(type, keys))
+        return (
+            set(map(type, chain.from_iterable(keys))) if kinds == {tuple} else kinds
+        ) <= _SURE_KEYS
+    return True
+
+
+def _fault_of(key: Any) -> Exception | None:
+    try:
+        stable_hash(key)
+    except TypeError as error:
+        return error
+    if isinstance(key, tuple):
+        return next(filter(None, map(_fault_of, key)), None)
+    return ValueError("cannot group by NaN, which equals nothing") if key != key else None

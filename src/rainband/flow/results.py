@@ -1,0 +1,29 @@
+"""The rows that aggregates, windows, joins and lookups make.
+
+Saved state may name these classes, so they must keep their names and their module.
+"""
+
+from datetime import datetime
+from typing import Generic, NamedTuple, TypeVar
+
+K_co = TypeVar("K_co", covariant=True)
+V_co = TypeVar("V_co", covariant=True)
+
+
+class Entry(NamedTuple, Generic[K_co, V_co]):
+    key: K_co
+    value: V_co
+
+
+class Window(NamedTuple, Generic[K_co, V_co]):
+    """It has the records from `start` up to, but not at, `end`. Both are in UTC."""
+
+    key: K_co
+    start: datetime
+    end: datetime
+    value: V_co
+
+
+class Pair(NamedTuple, Generic[K_co, V_co]):
+    left: K_co
+    right: V_co

@@ -1,0 +1,88 @@
+"""The bolt of a stage: it gathers each batch's parts, and follows the coordinator's attempts."""
+
+import secrets
+from collections import defaultdict
+from typing import Any
+
+from rainband.core.bolt import Bolt
+from rainband.core.streams import Tuple
+from rainband.flow.layout import Stage
+from rainband.flow.runtime.completion import Completion
+from rainband.flow.runtime.messages import PARTS, Batch, Part, as_load, as_parts
+from rainband.flow.runtime.output import OutputRun
+from rainband.flow.runtime.stage import StageRun
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.state.store import FencedError
+
+
+class StageBolt(Bolt):
+    outputs = (PARTS,)
+    auto_anchor = auto_ack = False
+    exit_on_exception = True
+
+    def __init__(self, around: Surroundings, stage: Stage) -> None:
+        self._around, self._stage = around, stage
+        self._attempt = 0
+        self._run: StageRun | OutputRun | None = None
+        self._held: dict[int, list[Tuple]] = defaultdict(list)
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        self._index = self.tasks_of(self._stage.name).index(self.task_id)
+        self._tasks = {stage: self.tasks_of(stage.name) for stage in self._stage.receivers}
+        self._store = self._around.open_store()
+
+    def close(self) -> None:
+        if self._run:
+            self._run.close()
+        self._store.close()
+
+    def process(self, tup: Tuple) -> None:
+        part: Part = tup.values[0]
+        try:
+            if part.batch.attempt > self._attempt:
+                self._join(part.batch)
+            if part.batch.attempt < self._attempt or not self._run:
+                self.fail(tup)
+            elif self._completion.add(part):
+                self._held[part.batch.number].append(tup)
+                self._work(self._run)
+            else:
+                self.ack(tup)
+        except FencedError:
+            self._leave()
+            self.fail(tup)
+
+    def _join(self, batch: Batch) -> None:
+        """A task that has restarted cannot join an attempt again: it has lost its work in it."""
+        self._leave()
+        self._attempt, stage, layout = batch.attempt, self._stage, self._around.layout
+        if not self._store.claim(batch.attempt, str(self.task_id), secrets.token_hex(8)):
+            return
+        if stage is layout.first:
+            own_first = batch.first + (self._index - batch.first) % stage.tasks
+            self._completion = Completion(own_first, stage.tasks, stage.senders)
+        else:
+            self._completion = Completion(batch.first, 1, stage.senders)
+        if stage is layout.last:
+            self._run = OutputRun(self._around, self._store, self._runtime.calls, batch.first)
+        else:
+            self._run = StageRun(self._around, stage, self._index, self._store, batch.first)
+
+    def _leave(self) -> None:
+        run, self._run = self._run, None
+        if run:
+            run.close()
+        while self._held:
+            for tup in self._held.popitem()[1]:
+                self.fail(tup)
+
+    def _work(self, run: StageRun | OutputRun) -> None:
+        for batch, contents in self._completion.take_whole():
+            anchors = self._held[batch.number]
+            for stage, task, load in run.process(batch, list(map(as_load, contents))):
+                for part in as_parts(
+                    batch, self.task_id, load, as_bytes=self._around.is_on_cluster
+                ):
+                    self.emit([part], anchors=anchors, direct_task=self._tasks[stage][task])
+            for tup in self._held.pop(batch.number):
+                self.ack(tup)

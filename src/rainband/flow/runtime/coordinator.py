@@ -1,0 +1,233 @@
+"""The spout of a flow: it emits the batches, commits the checkpoints, and recovers."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from rainband.core.errors import RainbandError
+from rainband.core.spout import Spout
+from rainband.flow.operators.base import Stateful
+from rainband.flow.operators.ends import Write
+from rainband.flow.operators.rows import Rows
+from rainband.flow.runtime.intake import Intake
+from rainband.flow.runtime.journal import Commit, Journal, Register
+from rainband.flow.runtime.letters import EngineLetters
+from rainband.flow.runtime.manifest import adopt_state
+from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, Request, encode
+from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
+from rainband.flow.runtime.schedule import BatchLength, Rules, Schedule
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.sink import Writing
+from rainband.state.store import StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_FRUITLESS_ATTEMPTS = 10
+_STEADY_SECS = 600
+_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.05, 5
+_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
+
+
+class Coordinator(Spout):
+    """It emits one tuple for each batch, whose id is (attempt, number)."""
+
+    outputs = (PARTS,)
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._layout = around, around.layout
+        shortest = max(step.operator.shortest_batch for step in self._layout.steps)
+        self._length = BatchLength(shortest, around.settings.batch_size)
+        is_timed = any(each.is_timed for _, each in self._layout.of_type(Stateful))  # type: ignore[type-abstract]
+        self._rules = Rules(
+            2 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
+        )
+        self._function_steps = self._layout.functions
+        self._requests: deque[Request] = deque()
+        self._closers = ExitStack()
+        self._is_active = self._is_broken = self._is_calls_turn = False
+        self._fruitless_attempts = 0
+        self._resume_at = 0.0
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        around = self._around
+        self._readers = self.tasks_of(self._layout.first.name)
+        self._store = store = around.open_store()
+        with ExitStack() as closers:
+            closers.callback(store.close)
+            store.acquire(around.run)
+            attempt = store.next_attempt()
+            state = adopt_state(store, attempt, around)
+            self._journal = Journal(store)
+            self._open_sinks(attempt, state, closers)
+            most_bytes = _CLUSTER_BATCH_BYTES if around.is_on_cluster else _BATCH_BYTES
+            self._intake = Intake(self._layout, store, self.wake, most_bytes)
+            closers.callback(self._intake.close)
+            self._begin(attempt)
+            self._publish()
+            closers.callback(self._note_letters_as_reported)
+            self._closers = closers.pop_all()
+
+    def close(self) -> None:
+        self._closers.close()
+
+    def activate(self) -> None:
+        self._is_active = True
+        self._schedule.resume(self._runtime.now())
+
+    def deactivate(self) -> None:
+        self._is_active = False
+        with self._breaking_on_error():
+            self._save_if_paused()
+
+    def next_tuple(self) -> None:
+        now, schedule = self._runtime.now(), self._schedule
+        patience = self._around.settings.timeout_secs * 2**self._fruitless_attempts
+        with self._breaking_on_error():
+            if self._around.loses_frames and schedule.silence(now) > patience:
+                self._length.timed_out()
+                self._roll_back(f"No batch was finished for {patience:g} s")
+            elif schedule.has_room and now >= self._resume_at:
+                self._send_next(now)
+
+    def ack(self, tup_id: tuple[int, int]) -> None:
+        attempt, number = tup_id
+        if attempt == self._schedule.attempt:
+            with self._breaking_on_error():
+                if checkpoint := self._schedule.acked(number, self._runtime.now()):
+                    self._commit(checkpoint)
+                self._save_if_paused()
+
+    def fail(self, tup_id: tuple[int, int]) -> None:
+        if tup_id[0] == self._schedule.attempt:
+            with self._breaking_on_error():
+                self._roll_back("A task has lost its part in the work")
+
+    # Batches.
+
+    def _send_next(self, now: float) -> None:
+        schedule, intake = self._schedule, self._intake
+        # Calls take turns with the input, so that neither can starve the other.
+        self._is_calls_turn = not self._is_calls_turn or intake.has_ended
+        if self._is_calls_turn and self._send_request():
+            return
+        if not intake.has_ended:
+            deliveries, records, is_caught_up, has_moved = intake.take(self._length.records)
+            schedule.has_changes |= has_moved
+            if records or (not intake.has_ended and schedule.wants_empty_batch(now)):
+                self._send(deliveries, records=records, is_caught_up=is_caught_up)
+                return
+        if intake.has_ended and not schedule.has_ended and not schedule.checkpoint:
+            self._send(is_last=True)
+        elif not self._is_calls_turn:
+            self._send_request()
+
+    def _send_request(self) -> bool:
+        for function in () if self._requests else self._function_steps:
+            if call := self._runtime.calls.take(function):
+                self._requests.append(Request(function, *call))
+        # Once all is read, a call waits for the end, so that it sees the final tables.
+        if not self._requests or (self._intake.has_ended and not self._schedule.has_ended):
+            return False
+        request = self._requests.popleft()
+        step = self._function_steps[request.function].number
+        self._send([Delivery(step, 0, Rows([request.args]))], request=request)
+        return True
+
+    def _save_if_paused(self) -> None:
+        schedule = self._schedule
+        if not (self._is_active or self._is_broken or schedule.checkpoint) and schedule.has_changes:
+            self._send(must_save=True)
+
+    def _send(self, deliveries: Sequence[Delivery] = (), **facts: Any) -> None:
+        times = self._runtime.now(), self._around.real_time()
+        batch = self._schedule.begin(*times, self._journal.last.batch, **facts)
+        if batch.is_checkpoint:
+            positions = dict(self._intake.positions)
+            self._pending = Commit(batch.number, batch.time, self._schedule.is_complete, positions)
+        load = Load(deliveries)
+        part = Part(batch, self.task_id, 0, 1, encode(load) if self._around.is_on_cluster else load)
+        reader = self._readers[batch.number % len(self._readers)]
+        self.emit([part], tup_id=(batch.attempt, batch.number), direct_task=reader)
+
+    # Checkpoints.
+
+    def _commit(self, checkpoint: Batch) -> None:
+        if self._journal.take_doubt(checkpoint.attempt, checkpoint.number):
+            self._schedule.has_changes = True
+            return
+        spooled = self._intake.release(self._pending.positions)
+        self._journal.commit(checkpoint.attempt, self._pending, spooled)
+        self._fruitless_attempts = 0
+        self.report_metric("committed batch", checkpoint.number)
+        self._publish()
+        if checkpoint.is_last and not self._function_steps:
+            self.done()
+        elif checkpoint.is_last:
+            log.info("The input has ended. The flow answers calls until it is stopped.")
+
+    def _open_sinks(self, attempt: int, state: str, closers: ExitStack) -> None:
+        around, store = self._around, self._store
+        letter_sink = around.letter_sink or EngineLetters(self._runtime.dead_letter)
+        self._letters = Publisher(
+            store, DEAD_LETTERS, "The dead letters", letter_sink, Writing(state)
+        )
+        self._publishers = [self._letters] + [
+            Publisher.of(step, write.sink, store, state, around)
+            for step, write in self._layout.of_type(Write)
+            if not (around.is_immediate(write.sink) or around.is_collected(write.sink))
+        ]
+        for publisher in self._publishers:
+            publisher.open(attempt)
+            closers.callback(publisher.close)
+        # A run that was killed never reported its dead letters, so the next one does.
+        self._report = Register(store, "report")
+        run, before, after = self._report.value or ("", 0, 0)
+        self._reported_letters = before if run == around.run else after
+
+    def _publish(self) -> None:
+        for publisher in self._publishers:
+            publisher.publish(self._schedule.attempt, self._journal.last.batch)
+            self._runtime.counts.dead_letters = self._letters.rows - self._reported_letters
+
+    def _note_letters_as_reported(self) -> None:
+        if self._letters.rows > self._reported_letters:
+            with suppress(StoreError):  # Then the next run reports them again.
+                report = self._around.run, self._reported_letters, self._letters.rows
+                self._report.set(self._schedule.attempt, report)
+
+    # Attempts.
+
+    def _begin(self, attempt: int) -> None:
+        first = self._journal.discard_uncommitted(attempt)
+        last, self._began_at = self._journal.last, self._runtime.now()
+        self._intake.rewind(attempt, last.positions)
+        self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
+        self.report_metric("attempt", attempt)
+
+    def _roll_back(self, cause: str) -> None:
+        now = self._runtime.now()
+        was_steady = now - self._began_at > _STEADY_SECS and not self._schedule.checkpoint
+        self._fruitless_attempts = 1 if was_steady else self._fruitless_attempts + 1
+        if self._fruitless_attempts > MAX_FRUITLESS_ATTEMPTS:
+            raise RainbandError(
+                f"{cause}. Stopped, after {MAX_FRUITLESS_ATTEMPTS} attempts with no checkpoint."
+            )
+        log.warning("%s, so the flow returns to its last checkpoint.", cause)
+        self._runtime.abandon()
+        self._requests += self._schedule.unanswered
+        self._resume_at = now + min(
+            _FIRST_PAUSE_SECS * 2**self._fruitless_attempts, _LONGEST_PAUSE_SECS
+        )
+        self._begin(self._store.next_attempt())
+
+    @contextmanager
+    def _breaking_on_error(self) -> Iterator[None]:
+        """On Storm, a spout that raised is replaced only once it has no tuple pending."""
+        try:
+            yield
+        except BaseException:
+            self._is_broken = True
+            self._runtime.abandon()
+            raise

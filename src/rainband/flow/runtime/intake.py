@@ -1,0 +1,133 @@
+"""Fills batches from a flow's sources.
+
+Finite sources are read one after another, as they were declared, so their order is always the
+same. Then the endless ones take turns.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from rainband.flow.graph import Step
+from rainband.flow.layout import Layout
+from rainband.flow.operators.ends import Read
+from rainband.flow.operators.rows import Rows
+from rainband.flow.runtime.blame import blaming
+from rainband.flow.runtime.feeds import (
+    DirectFeed,
+    Feed,
+    SpooledFeed,
+    ThreadFeed,
+    bytes_of,
+    length_of,
+)
+from rainband.flow.runtime.messages import Delivery
+from rainband.flow.source import Reading, Source
+from rainband.state.store import Store
+
+
+class Haul(NamedTuple):
+    deliveries: list[Delivery]
+    records: int
+    is_caught_up: bool
+    """Whether the sources have nothing more, for no fault of theirs."""
+    has_moved: bool
+    """Whether any position changed, as it can with no records."""
+
+
+class Intake:
+    def __init__(
+        self, layout: Layout, store: Store, wake: Callable[[], None], most_bytes: int
+    ) -> None:
+        self.positions: dict[str, Any] = {}
+        self._store, self._wake, self._most_bytes = store, wake, most_bytes
+        sources = [(step, read.source) for step, read in layout.of_type(Read)]
+        self._sources = sorted(sources, key=lambda each: each[1].is_endless)
+        self._unfinished = deque(self._sources)
+        self._feeds: dict[str, Feed] = {}
+        self._spools: dict[str, SpooledFeed] = {}
+        self._attempt = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._unfinished
+
+    def rewind(self, attempt: int, positions: Mapping[str, Any]) -> None:
+        self._close_feeds()
+        self._attempt, self.positions = attempt, dict(positions)
+        self._unfinished = deque(self._sources)
+        for name, spool in self._spools.items():
+            spool.rewind(attempt, positions.get(name))
+
+    def take(self, length: int) -> Haul:
+        """Up to about `length` records, from one source."""
+        is_caught_up, has_moved = True, False
+        for _ in range(len(self._unfinished)):
+            step, source = self._unfinished[0]
+            with blaming(step.title):
+                feed = self._feed(step, source, length)
+                haul = self._fill(step, source, feed, length)
+            is_caught_up &= haul.is_caught_up and not feed.reading.is_stalled
+            has_moved |= haul.has_moved
+            if feed.has_ended:
+                self._unfinished.popleft()
+            elif source.is_endless:
+                self._unfinished.rotate(-1)
+            if haul.records or not (feed.has_ended or source.is_endless):
+                return Haul(haul.deliveries, haul.records, is_caught_up, has_moved)
+        return Haul([], 0, is_caught_up, has_moved)
+
+    def release(self, positions: Mapping[str, Any]) -> list[str]:
+        """The spooled entries that a commit of these positions makes needless."""
+        return [
+            each
+            for name, spool in self._spools.items()
+            for each in spool.release(positions.get(name))
+        ]
+
+    def close(self) -> None:
+        self._close_feeds()
+        for spool in self._spools.values():
+            spool.close()
+
+    def _close_feeds(self) -> None:
+        while self._feeds:
+            self._feeds.popitem()[1].close()
+
+    def _feed(self, step: Step, source: Source[Any], length: int) -> Feed:
+        name = step.title.name
+        if feed := self._feeds.get(name) or self._spools.get(name):
+            return feed
+
+        def open_feed(position: Any) -> Feed:
+            reading = Reading(position, length)
+            if source.may_block:
+                return ThreadFeed(source, reading, self._wake)
+            return DirectFeed(source, reading)
+
+        if source.can_rewind:
+            return self._feeds.setdefault(name, open_feed(self.positions.get(name)))
+        spool = self._spools[name] = SpooledFeed(self._store, name, open_feed)
+        spool.rewind(self._attempt, self.positions.get(name))
+        return spool
+
+    def _fill(self, step: Step, source: Source[Any], feed: Feed, length: int) -> Haul:
+        name, contents = step.title.name, list[Any]()
+        before, records, size = self.positions.get(name), 0, 0
+        is_plain = type(source).decode is Source.decode
+        feed.reading.length = length
+        while (has_room := records < length and size < self._most_bytes) and (chunk := feed.take()):
+            if chunk.position is not None:
+                self.positions[name] = chunk.position
+            if not length_of(chunk):
+                break
+            records, size = records + length_of(chunk), size + bytes_of(chunk)
+            if not (is_plain and isinstance(chunk.records, list)):
+                contents.append(chunk.records)
+            elif contents and isinstance(contents[-1], list):
+                contents[-1] += chunk.records
+            else:
+                contents.append(list(chunk.records))
+        deliveries = [Delivery(step.number, 0, Rows(each)) for each in contents]
+        has_moved = bool(records) or self.positions.get(name) != before
+        return Haul(deliveries, records, has_room and not feed.has_ended, has_moved)

@@ -1,0 +1,102 @@
+"""How a flow's entries in the store are named, and the record of its last commit.
+
+| Name | Value |
+|---|---|
+| `manifest/V` | The format's version, and the steps that shaped the state |
+| `commit/V` | The last checkpoint's batch, and the sources' positions |
+| `state/STEP/PART/SHARD/BATCH` | The keys that changed, or with `.all` every key |
+| `out/SINK/PIECE/BATCH` | Rows that wait to be published |
+| `sink/SINK/V` | How far the sink has come |
+| `out/.doubt/BATCH` | Asks that this checkpoint be passed over, as an outage may have begun |
+| `spool/SOURCE/N` | A chunk from a source that cannot rewind |
+
+What has a batch beyond the committed one counts for nothing, and recovery removes it. No entry is
+overwritten, since a write that was retried may yet arrive a second time: the highest V counts.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rainband.state import plain
+from rainband.state.store import FencedError, Store
+
+_BYTES_AT_ONCE = 16 << 20
+_NAMES_AT_ONCE = 128
+
+
+def numbered(prefix: str, number: int) -> str:
+    return f"{prefix}{number:012}"
+
+
+def number_in(name: str) -> int:
+    return int(name.rpartition("/")[2].partition(".")[0])
+
+
+def doubt_about(batch: int) -> str:
+    return numbered("out/.doubt/", batch)
+
+
+def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
+    for begin in range(0, len(names), _NAMES_AT_ONCE):
+        for content in store.read(names[begin : begin + _NAMES_AT_ONCE]):
+            if content is None:  # Only a later attempt could have removed it.
+                raise FencedError
+            yield content
+
+
+def write_all(
+    store: Store, attempt: int, values: Mapping[str, bytes], removed: Collection[str]
+) -> None:
+    """For entries that count only once committed, and so need not arrive together."""
+    some, size = dict[str, bytes](), 0
+    for name, content in values.items():
+        some[name], size = content, size + len(content)
+        if size >= _BYTES_AT_ONCE:
+            store.write(attempt, some)
+            some, size = {}, 0
+    if some or removed:
+        store.write(attempt, some, removed)
+
+
+class Register:
+    """One value in the store, which only the coordinator changes."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._prefix = store, f"{name}/"
+        self._names = store.names(self._prefix)
+        self.value: Any = next(map(plain.load, read_all(store, self._names[-1:])), None)
+
+    def set(self, attempt: int, value: object, removed: Collection[str] = ()) -> None:
+        name = numbered(self._prefix, number_in(self._names[-1]) + 1 if self._names else 0)
+        self._store.write(attempt, {name: plain.dump(value)}, [*self._names, *removed])
+        self._names, self.value = [name], value
+
+
+class Commit(NamedTuple):
+    batch: int = 0
+    time: int = 0
+    is_complete: bool = False
+    """Whether the input had ended, and nothing has been read since."""
+    positions: Mapping[str, Any] = {}
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self._store, self._register = store, Register(store, "commit")
+        self.last = Commit(**self._register.value or {})
+
+    def discard_uncommitted(self, attempt: int) -> int:
+        """Return a batch number beyond them all, since their removal too may arrive again."""
+        names = [*self._store.names("state/"), *self._store.names("out/")]
+        if uncommitted := [name for name in names if number_in(name) > self.last.batch]:
+            self._store.write(attempt, {}, uncommitted)
+        return max(map(number_in, uncommitted), default=self.last.batch) + 1
+
+    def take_doubt(self, attempt: int, batch: int) -> bool:
+        if has_doubt := self._store.read([doubt_about(batch)]) != [None]:
+            self._store.write(attempt, {}, [doubt_about(batch)])
+        return has_doubt
+
+    def commit(self, attempt: int, commit: Commit, removed: Collection[str] = ()) -> None:
+        self._register.set(attempt, commit._asdict(), removed)
+        self.last = commit

@@ -1,0 +1,103 @@
+"""Makes sure that a state belongs to this flow, and means what the flow takes it to mean."""
+
+import secrets
+from typing import Any
+
+from rainband.core.errors import UsageError
+from rainband.flow.operators.base import Stateful
+from rainband.flow.operators.ends import Read, Write
+from rainband.flow.runtime.journal import Journal, Register
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.state.store import Store
+
+FORMAT = 1
+
+Steps = dict[str, dict[str, Any]]
+
+
+def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
+    """Record the flow's steps, and return the state's id, or raise `UsageError`."""
+    register = Register(store, "manifest")
+    fresh = {"format": FORMAT, "id": secrets.token_hex(6), "flow": around.name}
+    fresh |= {"settings": around.layout.settings, "steps": {}}
+    manifest: dict[str, Any] = register.value or fresh
+    if manifest["format"] > FORMAT:
+        raise UsageError(
+            f"The state has format {manifest['format']}, and this Rainband knows only {FORMAT}: "
+            "upgrade it."
+        )
+    if manifest["flow"] != around.name:
+        raise UsageError(
+            f"The state belongs to the flow {manifest['flow']!r}: use another for {around.name!r}."
+        )
+    _compare_settings(manifest["settings"], around.layout.settings, "")
+    steps = _describe(around)
+    forgotten = (around.layout.forgotten - steps.keys()) & manifest["steps"].keys()
+    stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
+    _compare(stored, steps)
+    if forgotten:
+        _forget(store, attempt, forgotten)
+    if (updated := manifest | {"steps": stored | steps}) != register.value:
+        register.set(attempt, updated)
+    return str(manifest["id"])
+
+
+def _describe(around: Surroundings) -> Steps:
+    """The steps that have anything in the store."""
+    steps = {}
+    for step in around.layout.steps:
+        match step.operator:
+            case Stateful(settings=settings) if not step.is_transient:
+                role = "state"
+            case Read():
+                role, settings = "source", {}
+            case Write(sink) if not around.is_immediate(sink):
+                role, settings = "sink", {}
+            case _:
+                continue
+        name, kind, is_chosen, _ = step.title
+        numbering = None if is_chosen else kind
+        steps[name] = {"role": role, "numbering": numbering, "settings": {"kind": kind, **settings}}
+    return steps
+
+
+def _compare(stored: Steps, steps: Steps) -> None:
+    for name, before in stored.items():
+        if name not in steps:
+            if before["role"] != "sink" or _is_renumbered(before, steps):
+                raise UsageError(
+                    f"The state has the step {name!r}, which the flow lacks: give some step "
+                    f"name={name!r}, call flow.forget({name!r}), or use a new state."
+                )
+        else:
+            _compare_settings(before["settings"], steps[name]["settings"], f" in the step {name!r}")
+    for name, step in steps.items():
+        if name not in stored and _is_renumbered(step, stored):
+            raise UsageError(
+                f"The flow has one more {step['numbering']!r} than its state, which cannot tell "
+                "them apart: give the new step a name=."
+            )
+
+
+def _compare_settings(before: dict[str, Any], now: dict[str, Any], where: str) -> None:
+    for setting in before | now:
+        if before.get(setting) != now.get(setting):
+            raise UsageError(
+                f"The state was made with {setting} = {before.get(setting)}{where}, and that is "
+                f"now {now.get(setting)}: change it back, or use a new state."
+            )
+
+
+def _is_renumbered(step: dict[str, Any], others: Steps) -> bool:
+    """Whether adding or removing this step may have given another its name."""
+    return bool(step["numbering"]) and any(
+        step["numbering"] == each["numbering"] for each in others.values()
+    )
+
+
+def _forget(store: Store, attempt: int, steps: set[str]) -> None:
+    areas = ("state", "out", "sink", "spool")
+    names = [name for area in areas for step in steps for name in store.names(f"{area}/{step}/")]
+    journal = Journal(store)
+    positions = {name: at for name, at in journal.last.positions.items() if name not in steps}
+    journal.commit(attempt, journal.last._replace(positions=positions), names)

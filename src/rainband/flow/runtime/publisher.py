@@ -1,0 +1,91 @@
+"""Hands committed rows from the store to their sink."""
+
+from typing import Any
+from zlib import crc32
+
+from rainband.flow.graph import Step
+from rainband.flow.operators.base import Nature
+from rainband.flow.runtime.blame import blaming
+from rainband.flow.runtime.journal import Register, number_in, numbered, read_all
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.state import plain
+from rainband.state.store import Store
+
+DEAD_LETTERS = ".dead-letters"
+_PARCEL_ROWS = 20_000
+
+
+def replaces(step: Step, sink: Sink[Any]) -> bool:
+    return sink.can_replace and step.takes is Nature.FINAL
+
+
+def staged_entries(
+    sink: str, batch: int, rows: list[Any], *, is_last: bool = False
+) -> dict[str, bytes]:
+    """A parcel of None says that the input has ended."""
+    parcels: list[Any] = [rows[at : at + _PARCEL_ROWS] for at in range(0, len(rows), _PARCEL_ROWS)]
+    return {
+        numbered(f"out/{sink}/{piece:06}/", batch): plain.dump(parcel)
+        for piece, parcel in enumerate([*parcels, None] if is_last else parcels)
+    }
+
+
+class Publisher:
+    def __init__(
+        self, store: Store, name: str, label: object, sink: Sink[Any], writing: Writing
+    ) -> None:
+        self._store, self._name, self._label, self._sink = store, name, label, sink
+        self._writing = writing
+        self._register = Register(store, f"sink/{name}")
+        self._progress = self._register.value or {"rows": 0, "position": None, "parcel": (0, "")}
+
+    @classmethod
+    def of(
+        cls, step: Step, sink: Sink[Any], store: Store, state: str, around: Surroundings
+    ) -> "Publisher":
+        name = step.title.name
+        writing = Writing(
+            f"{state}-{crc32(name.encode()):08x}",
+            is_lasting=around.is_lasting,
+            is_endless=around.layout.is_endless,
+            replaces=replaces(step, sink),
+        )
+        return cls(store, name, step.title, sink, writing)
+
+    @property
+    def rows(self) -> int:
+        """How many the sink has had, over all runs."""
+        return int(self._progress["rows"])
+
+    def open(self, attempt: int) -> None:
+        with blaming(self._label):
+            position = self._sink.open(self._writing._replace(position=self._progress["position"]))
+            if position != self._progress["position"]:
+                self._record(attempt, position=position)
+
+    def publish(self, attempt: int, committed: int) -> None:
+        parcels = sorted(
+            (number_in(name), name) for name in self._store.names(f"out/{self._name}/")
+        )
+        for parcel in parcels:
+            batch, name = parcel
+            if parcel <= self._progress["parcel"]:  # Its write arrived again, after its publishing.
+                self._store.write(attempt, {}, [name])
+            elif batch <= committed:
+                (rows,) = map(plain.load, read_all(self._store, [name]))
+                with blaming(self._label):
+                    if rows is None:
+                        position = self._sink.finish(self._progress["position"])
+                    else:
+                        position = self._sink.write(Parcel(rows, self.rows))
+                    total = self.rows + len(rows or ())
+                    self._record(attempt, name, position=position, rows=total, parcel=parcel)
+
+    def close(self) -> None:
+        with blaming(self._label):
+            self._sink.close()
+
+    def _record(self, attempt: int, *removed: str, **progress: Any) -> None:
+        self._register.set(attempt, self._progress | progress, removed)
+        self._progress = self._register.value

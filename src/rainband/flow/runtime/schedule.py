@@ -1,0 +1,154 @@
+"""When batches leave, how large they are, and which are checkpoints.
+
+State machines: no I/O, and time is passed in.
+"""
+
+import math
+from typing import NamedTuple
+
+from rainband.flow.runtime.journal import Commit
+from rainband.flow.runtime.messages import Batch, Request
+from rainband.flow.times import SECOND
+
+TICK_SECS = 0.2
+"""Between empty batches, for a flow that has timers."""
+_FIRST_LENGTH = 4
+_VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.03, 0.15, 0.6
+
+
+class BatchLength:
+    """Quick steps get long batches, which are cheaper. Slow ones get short, to stay prompt."""
+
+    def __init__(self, shortest: int, longest: int) -> None:
+        self._shortest, self._longest = shortest, longest
+        self._set(_FIRST_LENGTH)
+
+    def took(self, records: int, secs: float) -> None:
+        if secs < _QUICK_SECS:
+            self._set(max(self.records, records * (8 if secs < _VERY_QUICK_SECS else 2)))
+        elif secs > _SLOW_SECS and records:
+            self._set(min(self.records, int(records * _QUICK_SECS * 2 / secs)))
+
+    def timed_out(self) -> None:
+        self._set(self.records // 4)
+
+    def _set(self, records: int) -> None:
+        self.records = min(max(records, self._shortest), self._longest)
+
+
+class Rules(NamedTuple):
+    most_in_flight: int
+    checkpoint_secs: float
+    is_timed: bool
+
+
+class _Flight(NamedTuple):
+    sent_at: float
+    records: int
+    share: float
+    """Of the time until its ack, the part that is its own and not spent in a queue."""
+    request: Request | None
+
+
+class Schedule:
+    """For one attempt. One checkpoint is under way at a time."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        length: BatchLength,
+        attempt: int,
+        first: int,
+        committed: Commit,
+        now: float,
+    ) -> None:
+        self.attempt = attempt
+        self.has_ended = False
+        self.has_changes = False
+        """Whether a checkpoint would save anything."""
+        self.checkpoint: Batch | None = None
+        """The one under way."""
+        self._rules, self._length = rules, length
+        self._first = first
+        self._latest = Batch(attempt, first, first - 1, committed.time, committed.batch)
+        self._has_news = not committed.is_complete
+        self._flights: dict[int, _Flight] = {}
+        self._sent_at = self._progress_at = now
+        self._checkpoint_at = -math.inf
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._flights) < self._rules.most_in_flight
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the results of all that was read are out."""
+        return not self._has_news
+
+    @property
+    def unanswered(self) -> list[Request]:
+        return [flight.request for flight in self._flights.values() if flight.request]
+
+    def silence(self, now: float) -> float:
+        """For how long batches have been in flight with no ack."""
+        return now - self._progress_at if self._flights else 0
+
+    def wants_empty_batch(self, now: float) -> bool:
+        is_tick_due = self._rules.is_timed and now - self._sent_at >= TICK_SECS
+        return not self.has_ended and (is_tick_due or self._is_checkpoint_due(now))
+
+    def resume(self, now: float) -> None:
+        """A pause is not quiet input."""
+        self._sent_at = now
+
+    def begin(
+        self,
+        now: float,
+        real_time: float,
+        committed: int,
+        *,
+        records: int = 0,
+        is_caught_up: bool = False,
+        must_save: bool = False,
+        is_last: bool = False,
+        request: Request | None = None,
+    ) -> Batch:
+        self.has_changes |= bool(records) or (self._rules.is_timed and not self.has_ended)
+        self._has_news |= bool(records)
+        self._latest = batch = Batch(
+            self.attempt,
+            self._first,
+            self._latest.number + 1,
+            time=max(self._latest.time, round(real_time * SECOND)),
+            committed=committed,
+            quiet=round((now - self._sent_at) * SECOND) if is_caught_up else 0,
+            is_checkpoint=must_save or is_last or self._is_checkpoint_due(now),
+            is_last=is_last,
+            is_repeat=is_last and not self._has_news,
+            request=request,
+        )
+        if batch.is_checkpoint:
+            self.checkpoint, self._checkpoint_at, self.has_changes = batch, now, False
+        if is_last:
+            self.has_ended, self._has_news = True, False
+        if not self._flights:
+            self._progress_at = now
+        self._flights[batch.number] = _Flight(now, records, 1 / (len(self._flights) + 1), request)
+        self._sent_at = now
+        return batch
+
+    def acked(self, number: int, now: float) -> Batch | None:
+        """Return the checkpoint if it can now be committed."""
+        if flight := self._flights.get(number):
+            self._length.took(flight.records, (now - flight.sent_at) * flight.share)
+            self._progress_at = now
+            # Tasks take batches in order, so those before it are done too.
+            self._flights = {later: each for later, each in self._flights.items() if later > number}
+        if self.checkpoint is None or self.checkpoint.number > number:
+            return None
+        checkpoint, self.checkpoint = self.checkpoint, None
+        return checkpoint
+
+    def _is_checkpoint_due(self, now: float) -> bool:
+        is_time = now - self._checkpoint_at >= self._rules.checkpoint_secs
+        return is_time and self.has_changes and self.checkpoint is None

@@ -1,0 +1,193 @@
+"""One task's work on each batch of one attempt."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import partial
+from typing import Any
+
+from rainband.flow.graph import Step
+from rainband.flow.layout import Exit, Stage
+from rainband.flow.operators.base import (
+    Collector,
+    KeyedState,
+    Moment,
+    Nature,
+    Stateful,
+    Visitor,
+)
+from rainband.flow.operators.ends import Beginning
+from rainband.flow.operators.guard import Guard, Tally
+from rainband.flow.operators.rows import Rows
+from rainband.flow.runtime.blame import blaming
+from rainband.flow.runtime.journal import write_all
+from rainband.flow.runtime.messages import Batch, Delivery, Load
+from rainband.flow.runtime.state_log import StateLog, owners_of
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.times import NEVER
+from rainband.state.store import Store
+
+Shipment = tuple[Stage, int, Load]
+"""With the stage, and the task in it, that is to get the load."""
+
+
+class StageRun:
+    def __init__(
+        self, around: Surroundings, stage: Stage, task: int, store: Store, first: int
+    ) -> None:
+        self._around, self._stage, self._task, self._store = around, stage, task, store
+        self._layout, self._first = around.layout, first
+        self._tally = Tally()
+        self._logs: list[StateLog] = []
+        self._operators = {step.number: self._make(step) for step in (*stage.entries, *stage.steps)}
+        self._collectors = [self._make_collector(each) for each in stage.exits]
+        self._keeper = None if stage is self._layout.first else stage.entries[0]
+        if self._keeper:
+            self._open(self._keeper)
+
+    def process(self, batch: Batch, loads: Sequence[Load]) -> list[Shipment]:
+        watermark = max(load.watermark for load in loads)
+        moment = Moment(batch.time, batch.quiet, batch.is_last, watermark)
+        if self._keeper:
+            self._pass_on(self._enter(self._keeper, batch, loads, moment), moment)
+        else:
+            for decoded in self._decode(loads[0]):
+                self._pass_on(decoded, moment)
+        shipments = list(self._ship())
+        if batch.is_checkpoint:
+            for log in self._logs:
+                with blaming(self._stage.entries[0].title):
+                    write_all(self._store, batch.attempt, *log.save(batch.number, batch.committed))
+        return shipments
+
+    def close(self) -> None:
+        pass
+
+    def _make(self, step: Step) -> Any:
+        operator = copy(step.operator)
+        operator.guard, operator.number = self._guard(step), step.number
+        return operator
+
+    def _guard(self, step: Step) -> Guard:
+        # Callers' mistakes must not be able to stop the job.
+        limit = (
+            math.inf if step.takes is Nature.CALL else self._around.settings.max_failures_in_a_row
+        )
+        return Guard(step.title.name, str(step.title), self._tally, limit)
+
+    def _make_collector(self, exit_: Exit) -> Collector:
+        target = self._layout.steps[exit_.target]
+        if isinstance(target.operator, Stateful):
+            return target.operator.collector(self._guard(target))
+        return Collector()
+
+    def _open(self, keeper: Step) -> None:
+        with blaming(keeper.title):
+            self._operators[keeper.number].open(partial(self._restore, keeper))
+
+    def _restore(self, keeper: Step, part: str) -> KeyedState:
+        if keeper.is_transient:
+            return KeyedState()
+        name = f"{keeper.title.name}/{part}"
+        self._logs.append(StateLog(self._store, name, self._task, self._stage.tasks, self._first))
+        return self._logs[-1].state
+
+    def _decode(self, load: Load) -> Iterator[dict[int, Rows]]:
+        """Each chunk goes through all the steps alone, and so stays in the processor's cache."""
+        position = 0
+        for number, _, encoded in load.deliveries:
+            beginning: Beginning = self._operators[number]
+            with blaming(self._layout.steps[number].title):
+                rows = Rows(beginning.decode(encoded.values))
+            if number in self._layout.keep_places:
+                rows.places = list(zip(range(position, position := position + len(rows))))
+            yield {number: rows}
+
+    def _enter(
+        self, keeper: Step, batch: Batch, loads: Sequence[Load], moment: Moment
+    ) -> dict[int, Rows]:
+        arrived = gather_deliveries(loads)
+        host: Stateful = self._operators[keeper.number]
+        if batch.is_repeat and not keeper.is_transient:  # It has had these final rows before.
+            inputs = [Rows([], []) for _ in keeper.inputs]
+        else:
+            inputs = [arrived[keeper.number, number] for number in range(len(keeper.inputs))]
+        is_call = keeper.takes is Nature.CALL
+        with blaming(keeper.title):
+            made = {
+                keeper.number: host.step(inputs, moment._replace(is_last=batch.is_last or is_call))
+            }
+        if is_call:
+            self._open(keeper)
+        for step in self._stage.entries[1:]:
+            visitor: Visitor = self._operators[step.number]
+            if rows := arrived[step.number, 0]:
+                with blaming(step.title):
+                    made[step.number] = visitor.visit(rows, host)
+        return {number: self._trim(number, rows) for number, rows in made.items()}
+
+    def _pass_on(self, made: dict[int, Rows], moment: Moment) -> None:
+        def taken_by(step: int, number: int, *, as_columns: bool = False) -> Rows:
+            source = self._layout.steps[step].inputs[number]
+            if not as_columns:
+                made[source] = made[source].listed()
+            return made[source].down_branch(self._layout.branch_numbers.get((step, number)))
+
+        for step in self._stage.steps:
+            if filled := [number for number, each in enumerate(step.inputs) if made.get(each)]:
+                operator = self._operators[step.number]
+                with blaming(step.title):
+                    rows = Rows.gather(
+                        taken_by(step.number, each, as_columns=operator.takes_columns)
+                        for each in filled
+                    )
+                    made[step.number] = self._trim(step.number, operator.apply(rows, moment))
+        for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
+            if made.get(exit_.source):
+                with blaming(self._layout.steps[exit_.target].title):
+                    collector.add(taken_by(exit_.target, exit_.input))
+
+    def _trim(self, step: int, rows: Rows) -> Rows:
+        return (
+            Rows(rows.values, rows.keys)
+            if rows.places and step not in self._layout.keep_places
+            else rows
+        )
+
+    def _ship(self) -> Iterator[Shipment]:
+        """Every receiving task gets a load, if only to learn that there is nothing for it."""
+        deliveries: dict[tuple[Stage, int], list[Delivery]] = defaultdict(list)
+        for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
+            if rows := collector.take():
+                for task, share in enumerate(self._divide(rows, exit_)):
+                    deliveries[exit_.stage, task].append(Delivery(exit_.target, exit_.input, share))
+        watermark = self._operators[self._keeper.number].watermark if self._keeper else NEVER
+        tally = self._tally.take()
+        for stage in self._stage.receivers:
+            for task in range(stage.tasks):
+                is_last = stage is self._layout.last
+                yield (
+                    stage,
+                    task,
+                    Load(deliveries[stage, task], watermark, tally if is_last else None),
+                )
+
+    def _divide(self, rows: Rows, exit_: Exit) -> list[Rows]:
+        target, tasks = self._layout.steps[exit_.target].operator, exit_.stage.tasks
+        if tasks == 1 or (isinstance(target, Visitor) and target.is_broadcast):
+            return [rows] * tasks
+        positions: list[list[int]] = [[] for _ in range(tasks)]
+        for position, owner in enumerate(owners_of(rows.keys or [], tasks)):
+            positions[owner].append(position)
+        return list(map(rows.at, positions))
+
+
+def gather_deliveries(loads: Sequence[Load]) -> dict[tuple[int, int], Rows]:
+    """By step and input. It has empty rows for those that were sent nothing."""
+    pieces = defaultdict(list)
+    for load in loads:
+        for step, number, rows in load.deliveries:
+            pieces[step, number].append(rows)
+    gathered = {target: Rows.gather(each) for target, each in pieces.items()}
+    return defaultdict(lambda: Rows([], []), gathered)

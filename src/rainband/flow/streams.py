@@ -1,0 +1,519 @@
+"""The streams of a flow. Every operator leaves its stream as it is, and returns a new one.
+
+They are in one module because each kind leads to the others.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable
+from heapq import nlargest
+from inspect import iscoroutinefunction
+from operator import itemgetter
+from typing import Any, Generic, NoReturn, TypeVar, overload
+
+from rainband.core.errors import TopologyError
+from rainband.flow.graph import Graph, Title, checked_name
+from rainband.flow.operators.aggregates import (
+    COUNTING,
+    LATEST,
+    Aggregate,
+    Aggregation,
+    keeping_top,
+    summing,
+)
+from rainband.flow.operators.base import Operator
+from rainband.flow.operators.batches import MapArrow, MapBatch, MapPolars
+from rainband.flow.operators.clock import Clock, Late, Stamp
+from rainband.flow.operators.ends import Prepare, Reply, TakeCalls, Write
+from rainband.flow.operators.joins import Join
+from rainband.flow.operators.keyed import Distinct, StatefulFlatMap
+from rainband.flow.operators.lookups import Lookup, Query, answer_query
+from rainband.flow.operators.overviews import AcrossKeys, TopOfTable
+from rainband.flow.operators.shapes import Sessions, Shape, Sliding
+from rainband.flow.operators.stateless import Filter, FlatMap, KeyBy, Map, Merge
+from rainband.flow.operators.windows import (
+    AssignWindows,
+    BeginSessions,
+    SessionWindows,
+    SlidingWindows,
+)
+from rainband.flow.results import Entry, Pair, Window
+from rainband.flow.sink import Sink
+from rainband.flow.times import SECOND, Duration, Time, length_of
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
+K = TypeVar("K")
+V = TypeVar("V")
+A = TypeVar("A")
+N = TypeVar("N")
+
+MAX_WINDOWS_PER_RECORD = 10_000
+
+
+class _Stream:
+    def __init__(self, graph: Graph, step: int) -> None:
+        self._graph, self._step = graph, step
+
+    def _then(self, kind: str, name: str | None, operator: Operator, *others: "_Stream") -> int:
+        inputs = map(self._step_of, (self, *others))
+        return self._graph.add(self._graph.title(kind, name), operator, *inputs)
+
+    def _step_of(self, other: "_Stream") -> int:
+        if other._graph is not self._graph:
+            raise TopologyError("These streams are of different flows: read both with one Flow.")
+        return other._step
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a stream has no rows until its flow runs: use write(write_list(rows))")
+
+
+class DataStream(_Stream, Generic[T_co]):
+    """Records in order. A step must not change a record, since other steps may share it.
+
+    A function may be called more than once for a record. If it keeps raising, the record goes to
+    the dead letters. `name` is what a step is called there, in messages and in the state.
+    """
+
+    def map(self, function: Callable[[T_co], U], *, name: str | None = None) -> "DataStream[U]":
+        return DataStream(self._graph, self._then("map", name, Map(_checked(function))))
+
+    def filter(
+        self, keep: Callable[[T_co], object], *, name: str | None = None
+    ) -> "DataStream[T_co]":
+        return DataStream(self._graph, self._then("filter", name, Filter(_checked(keep))))
+
+    def flat_map(
+        self, function: Callable[[T_co], Iterable[U]], *, name: str | None = None
+    ) -> "DataStream[U]":
+        return DataStream(self._graph, self._then("flat_map", name, FlatMap(_checked(function))))
+
+    def map_batch(
+        self, function: Callable[[list[T_co]], Iterable[U]], *, name: str | None = None
+    ) -> "DataStream[U]":
+        """Replace a list of records by any records. Where one list ends is arbitrary."""
+        return DataStream(self._graph, self._then("map_batch", name, MapBatch(_checked(function))))
+
+    def map_polars(
+        self, function: Callable[[Any], Any], *, name: str | None = None
+    ) -> "DataStream[Any]":
+        """As `map_batch`, from a Polars frame to a frame, whose rows are dicts, or to records.
+
+        Dicts, named tuples and dataclasses give columns. Other records are the column `value`.
+        """
+        return DataStream(
+            self._graph, self._then("map_polars", name, MapPolars(_checked(function)))
+        )
+
+    def map_arrow(
+        self, function: Callable[[Any], Any], *, name: str | None = None
+    ) -> "DataStream[Any]":
+        """As `map_polars`, with a `pyarrow.Table`."""
+        return DataStream(self._graph, self._then("map_arrow", name, MapArrow(_checked(function))))
+
+    def map_async(
+        self,
+        function: Callable[[T_co], Awaitable[U]],
+        *,
+        concurrency: int = 16,
+        timeout: Duration = 30,
+        name: str | None = None,
+    ) -> "DataStream[U]":
+        """Await up to `concurrency` calls at once in each task. Results keep their order."""
+        from rainband.flow.operators.asynchronous import MapAsync  # Slow to import.
+
+        secs = length_of(timeout, "timeout") / SECOND
+        operator = MapAsync(function, _positive(concurrency, "concurrency"), secs)
+        return DataStream(self._graph, self._then("map_async", name, operator))
+
+    def branch(
+        self, test: Callable[[T_co], object]
+    ) -> tuple["DataStream[T_co]", "DataStream[T_co]"]:
+        """The records that pass the test, and the others."""
+        title, picking, test = (
+            self._graph.title("branch"),
+            self._graph.title("side"),
+            _checked(test),
+        )
+        tested = self._graph.add(
+            title, Map(lambda record: (bool(test(record)), record)), self._step
+        )
+
+        def side(wanted: bool) -> DataStream[T_co]:
+            chosen = self._graph.add(picking, Filter(lambda each: each[0] is wanted), tested)
+            return DataStream(self._graph, self._graph.add(picking, Map(itemgetter(1)), chosen))
+
+        return side(True), side(False)
+
+    def merge(self, *others: "DataStream[U]") -> "DataStream[T_co | U]":
+        """All their records, in the order of the source records that they descend from."""
+        return DataStream(self._graph, self._then("merge", None, Merge(), *others))
+
+    def key_by(
+        self, key_of: Callable[[T_co], K], *, name: str | None = None
+    ) -> "KeyedStream[K, T_co]":
+        """A key is None, a number, a string, bytes or a tuple of those."""
+        return KeyedStream(self._graph, self._then("key_by", name, KeyBy(_checked(key_of))))
+
+    def distinct(
+        self, *, expire_after: Duration | None = None, name: str | None = None
+    ) -> "StatefulStream[T_co, bool, T_co]":
+        """For records that can be keys themselves. For others, call `key_by` first."""
+        return self.key_by(_itself).distinct(expire_after=expire_after, name=name)
+
+    def write(self, sink: Sink[T_co], *, name: str | None = None) -> None:
+        if not isinstance(sink, Sink):
+            raise TopologyError(
+                f"write() takes a sink, not a {type(sink).__name__}: use write_jsonl(path), "
+                "call_each(function) or another from rainband.connectors."
+            )
+        title = self._graph.title("show" if sink.is_immediate else "write", name)
+        self._graph.add(title, Write(sink), self._graph.add(title, Prepare(sink), self._step))
+
+    def reply(self, answer: Callable[[list[T_co]], object] = list) -> None:
+        """End a function's stream. The caller gets `answer` of all the rows that its call made."""
+        self._reply(lambda _, rows: answer(rows))
+
+    def _reply(self, answer: Callable[[str, list[Any]], object]) -> None:
+        step = self._graph.steps[self._step]
+        while step.inputs:
+            step = self._graph.steps[step.inputs[0]]
+        if not isinstance(step.operator, TakeCalls):
+            raise TopologyError("Only a stream from flow.function() can reply: use write().")
+        self._then("reply", None, Reply(step.operator.function, answer))
+
+
+class StatefulStream(DataStream[T_co], Generic[K, V, T_co]):
+    """The output of a step that holds a `V` for each key `K`, which others may look up."""
+
+    def expose(self, function: str) -> None:
+        """Let `rainband call FUNCTION KEY` ask for a key's state, or with no key for all of it."""
+        calls = calls_of(self._graph, function)
+        found = self._graph.add(self._graph.title("query"), Query(), calls._step, host=self._step)
+        DataStream[Any](self._graph, found)._reply(answer_query)
+
+
+class Table(StatefulStream[K, V, Entry[K, V]], Generic[K, V]):
+    """An aggregate for each key.
+
+    On finite input, its rows are the final entries, in order of key. On endless input, and to keyed
+    sinks, they are updates: after each batch, the entries that changed.
+    """
+
+    def top(
+        self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
+    ) -> DataStream[list[Entry[K, V]]]:
+        """The `k` entries of largest value as one row: at the end, or whenever they change."""
+        top = TopOfTable(_positive(k, "k"), by or _itself)
+        return DataStream(self._graph, self._then("top", name, top))
+
+
+class Windows(StatefulStream[K, NoReturn, Window[K, V]], Generic[K, V]):
+    """An aggregate for each key and window, given once, when the window closes."""
+
+    def top(
+        self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
+    ) -> DataStream[Window[None, list[Entry[K, V]]]]:
+        """For each window, the `k` keys of largest value."""
+        k = _positive(k, "k")
+        score_of: Callable[[V], Any] = by or _itself
+        return self.across_keys(
+            lambda entries: nlargest(k, entries, lambda entry: score_of(entry.value)), name=name
+        )
+
+    def across_keys(
+        self, function: Callable[[list[Entry[K, V]]], U], *, name: str | None = None
+    ) -> DataStream[Window[None, U]]:
+        """One row for each window, whose value `function` makes of its entries, in order of key."""
+        return DataStream(
+            self._graph, self._then("across_keys", name, AcrossKeys(_checked(function)))
+        )
+
+
+class KeyedStream(_Stream, Generic[K, T]):
+    """Records with keys. Its steps take each key's records in their order, and save their state."""
+
+    def count(self, *, name: str | None = None) -> Table[K, int]:
+        return self._table(COUNTING, name)
+
+    def sum(self, amount_of: Callable[[T], N], *, name: str | None = None) -> Table[K, N]:
+        return self._table(summing(_checked(amount_of)), name)
+
+    def top(self, k: int, by: Callable[[T], Any], *, name: str | None = None) -> Table[K, list[T]]:
+        """Each key's `k` records of largest score, the largest first."""
+        return self._table(keeping_top(_positive(k, "k"), _checked(by)), name)
+
+    def latest(self, *, name: str | None = None) -> Table[K, T]:
+        """Each key's last record: a table to look things up in."""
+        return self._table(LATEST, name)
+
+    @overload
+    def aggregate(
+        self,
+        start: Callable[[], A],
+        add: Callable[[A, T], A],
+        merge: Callable[[A, A], A] | None = None,
+        *,
+        name: str | None = None,
+    ) -> Table[K, A]: ...
+    @overload
+    def aggregate(
+        self,
+        start: Callable[[], A],
+        add: Callable[[A, T], A],
+        merge: Callable[[A, A], A] | None = None,
+        *,
+        finish: Callable[[A], V],
+        name: str | None = None,
+    ) -> Table[K, V]: ...
+    def aggregate(
+        self,
+        start: Callable[[], A],
+        add: Callable[[A, T], A],
+        merge: Callable[[A, A], A] | None = None,
+        *,
+        finish: Callable[[A], Any] | None = None,
+        name: str | None = None,
+    ) -> Table[K, Any]:
+        """Fold each key's records into a total of plain data, which `finish` turns into its value.
+
+        With `merge`, each task adds up its own records before the shuffle, so the result must not
+        depend on their order. `add` and `merge` may change their first argument, and return it.
+        """
+        return self._table(
+            Aggregation("aggregate", _checked(start), _checked(add), merge, finish), name
+        )
+
+    def distinct(
+        self, *, expire_after: Duration | None = None, name: str | None = None
+    ) -> StatefulStream[K, bool, T]:
+        """Each key's first record. A key is new again `expire_after` that one was processed."""
+        distinct = Distinct(_lifetime(expire_after, "expire_after"))
+        return StatefulStream(self._graph, self._then("distinct", name, distinct))
+
+    def stateful_map(
+        self,
+        function: Callable[[A | None, T], tuple[A | None, U]],
+        *,
+        expire_after: Duration | None = None,
+        name: str | None = None,
+    ) -> StatefulStream[K, A, U]:
+        """`function(state, record)` returns the key's new state and one output.
+
+        The state is plain data, and None at first. Returning None for it forgets the key, and so
+        does having no record for `expire_after`.
+        """
+        _checked(function)
+
+        def with_one_output(state: A | None, record: T) -> tuple[A | None, tuple[U]]:
+            state, output = function(state, record)
+            return state, (output,)
+
+        return self.stateful_flat_map(with_one_output, expire_after=expire_after, name=name)
+
+    def stateful_flat_map(
+        self,
+        function: Callable[[A | None, T], tuple[A | None, Iterable[U]]],
+        *,
+        expire_after: Duration | None = None,
+        name: str | None = None,
+    ) -> StatefulStream[K, A, U]:
+        """As `stateful_map`, with any number of outputs."""
+        operator = StatefulFlatMap(_lifetime(expire_after, "expire_after"), _checked(function))
+        return StatefulStream(self._graph, self._then("stateful", name, operator))
+
+    def lookup(self, table: StatefulStream[K, V, Any]) -> DataStream[Pair[T, V | None]]:
+        """Pair each record with what `table` holds for its key, as of the end of its batch."""
+        if not isinstance(table, StatefulStream) or isinstance(table, Windows):
+            raise TopologyError(
+                "lookup() takes a step with a value for each key, such as key_by(...).latest()."
+            )
+        step = self._graph.add(
+            self._graph.title("lookup"), Lookup(), self._step, host=self._step_of(table)
+        )
+        return DataStream(self._graph, step)
+
+    def join(
+        self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
+    ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U]]:
+        """Every pair of records with one key, or those processed `within` so long of each other."""
+        return self._join(right, Join(False, _lifetime(within, "within")), name)
+
+    def left_join(
+        self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
+    ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U | None]]:
+        """As `join`. A record with no match is paired with None after `within`, or at the end."""
+        return self._join(right, Join(True, _lifetime(within, "within")), name)
+
+    def tumbling(
+        self,
+        size: Duration,
+        *,
+        time: Callable[[T], Time] | None = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
+    ) -> "WindowedStream[K, T]":
+        """Windows that follow one another.
+
+        Args:
+            time: Gives a record's event time. Without it, the time of processing is used.
+            lateness: How long a window stays open after event time has passed its end. By default
+                10 s on endless input, and on finite input to the end, so that nothing is late.
+        """
+        return self.sliding(size, size, time=time, lateness=lateness, name=name)
+
+    def sliding(
+        self,
+        size: Duration,
+        every: Duration,
+        *,
+        time: Callable[[T], Time] | None = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
+    ) -> "WindowedStream[K, T]":
+        """Windows that overlap: one begins `every` so often. See `tumbling`."""
+        shape = Sliding(length_of(size, "A window's size"), length_of(every, "every"))
+        if not 1 <= shape.size / shape.every <= MAX_WINDOWS_PER_RECORD:
+            raise TopologyError(
+                f"A window's size must be 1 to {MAX_WINDOWS_PER_RECORD:,} times `every`."
+            )
+        return WindowedStream(self, shape, time, lateness, self._graph.title("window", name))
+
+    def sessions(
+        self,
+        gap: Duration,
+        *,
+        time: Callable[[T], Time] | None = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
+    ) -> "WindowedStream[K, T]":
+        """Windows that end when their key has had no record for `gap`. See `tumbling`."""
+        shape = Sessions(length_of(gap, "gap"))
+        return WindowedStream(self, shape, time, lateness, self._graph.title("window", name))
+
+    def _table(self, aggregation: Aggregation, name: str | None) -> Table[K, Any]:
+        return Table(self._graph, self._then(aggregation.kind, name, Aggregate(aggregation)))
+
+    def _join(
+        self, right: "KeyedStream[K, U]", join: Join, name: str | None
+    ) -> StatefulStream[K, Any, Any]:
+        if not isinstance(right, KeyedStream):
+            raise TopologyError(
+                "Both sides of a join need keys: call key_by() on the right one too."
+            )
+        return StatefulStream(self._graph, self._then("join", name, join, right))
+
+
+class WindowedStream(_Stream, Generic[K, T]):
+    """Keyed records in windows. Its aggregates are those of `KeyedStream`."""
+
+    late: DataStream[T]
+    """Records that came after their windows closed. If no step reads it, they are dead letters."""
+
+    def __init__(
+        self,
+        keyed: KeyedStream[K, T],
+        shape: Shape,
+        time_of: Callable[[T], Time] | None,
+        lateness: Duration | None,
+        title: Title,
+    ) -> None:
+        graph = keyed._graph
+        step = graph.add(title, Stamp(time_of and _checked(time_of)), keyed._step)
+        if time_of:
+            allowed = (
+                None if lateness is None else length_of(lateness, "lateness", may_be_zero=True)
+            )
+            step = graph.add(title, Clock(shape, allowed), step)
+        elif lateness is not None:
+            raise TopologyError("Only event time can be late: add time=, or leave out lateness=.")
+        super().__init__(graph, step)
+        self.late = DataStream(graph, graph.add(title, Late(shape), step))
+        self._shape, self._by_event_time = shape, bool(time_of)
+        self._closes = not time_of or lateness is not None
+
+    def count(self, *, name: str | None = None) -> Windows[K, int]:
+        return self._windows(COUNTING, name)
+
+    def sum(self, amount_of: Callable[[T], N], *, name: str | None = None) -> Windows[K, N]:
+        return self._windows(summing(_checked(amount_of)), name)
+
+    def top(
+        self, k: int, by: Callable[[T], Any], *, name: str | None = None
+    ) -> Windows[K, list[T]]:
+        return self._windows(keeping_top(_positive(k, "k"), _checked(by)), name)
+
+    @overload
+    def aggregate(
+        self,
+        start: Callable[[], A],
+        add: Callable[[A, T], A],
+        merge: Callable[[A, A], A] | None = None,
+        *,
+        name: str | None = None,
+    ) -> Windows[K, A]: ...
+    @overload
+    def aggregate(
+        self,
+        start: Callable[[], A],
+        add: Callable[[A, T], A],
+        merge: Callable[[A, A], A] | None = None,
+        *,
+        finish: Callable[[A], V],
+        name: str | None = None,
+    ) -> Windows[K, V]: ...
+    def aggregate(
+        self,
+        start: Callable[[], A],
+        add: Callable[[A, T], A],
+        merge: Callable[[A, A], A] | None = None,
+        *,
+        finish: Callable[[A], Any] | None = None,
+        name: str | None = None,
+    ) -> Windows[K, Any]:
+        return self._windows(
+            Aggregation("aggregate", _checked(start), _checked(add), merge, finish), name
+        )
+
+    def _windows(self, aggregation: Aggregation, name: str | None) -> Windows[K, Any]:
+        graph, shape, title = self._graph, self._shape, self._graph.title(aggregation.kind, name)
+        timing = shape, self._by_event_time, self._closes
+        if isinstance(shape, Sliding):
+            step = graph.add(title, AssignWindows(shape), self._step)
+            return Windows(graph, graph.add(title, SlidingWindows(aggregation, *timing), step))
+        if aggregation.merge is None:
+            raise TopologyError(
+                "One record can unite two sessions, so aggregate() needs merge= here."
+            )
+        step = graph.add(title, BeginSessions(shape, aggregation), self._step)
+        return Windows(graph, graph.add(title, SessionWindows(aggregation, *timing), step))
+
+
+def calls_of(graph: Graph, function: str) -> DataStream[str]:
+    checked_name(function, "a function")
+    if any(step.operator == TakeCalls(function) for step in graph.steps):
+        raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
+    return DataStream(graph, graph.add(graph.title("function"), TakeCalls(function)))
+
+
+def _itself(value: T) -> T:
+    return value
+
+
+def _checked(function: T) -> T:
+    if not callable(function):
+        raise TopologyError(
+            f"Expected a function, not {function!r}: write one, as in lambda row: row['id']."
+        )
+    if iscoroutinefunction(function):
+        raise TopologyError("That function is async, so only map_async() can take it.")
+    return function
+
+
+def _positive(number: int, what: str) -> int:
+    if type(number) is not int or number < 1:
+        raise TopologyError(f"{what} cannot be {number!r}: use a whole number from 1 up.")
+    return number
+
+
+def _lifetime(duration: Duration | None, what: str) -> int | None:
+    return None if duration is None else length_of(duration, what)

@@ -1,0 +1,57 @@
+"""Times and durations, as whole microseconds, so that windows have exact edges."""
+
+import math
+import re
+from datetime import UTC, date, datetime, timedelta
+from numbers import Real
+
+from rainband.core.errors import TopologyError
+
+Duration = float | timedelta | str
+"""Seconds, or text such as "500ms", "10s", "5m", "1h30m", "2d" or "1w"."""
+Time = float | datetime | date | str
+"""Seconds since 1970, or ISO 8601 text. Without a zone, a time is in UTC."""
+
+SECOND = 1_000_000
+NEVER = -(2**62)
+"""Before every time."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNIT_SECS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?")
+_LONGEST = 100 * 366 * 86400 * SECOND
+_FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+_LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+
+
+def length_of(duration: Duration, what: str, *, may_be_zero: bool = False) -> int:
+    secs: object = duration
+    if isinstance(duration, timedelta):
+        secs = duration.total_seconds()
+    elif isinstance(duration, str) and re.fullmatch(f"({_AMOUNT.pattern})+|0", duration):
+        secs = sum(float(number) * _UNIT_SECS[unit] for number, unit in _AMOUNT.findall(duration))
+    length = round(secs * SECOND) if isinstance(secs, int | float) and math.isfinite(secs) else -1
+    if not (0 if may_be_zero else 1) <= length <= _LONGEST:
+        raise TopologyError(
+            f"{what} cannot be {duration!r}: give a length of time such as 10s, 5m, 1h or 2d."
+        )
+    return length
+
+
+def instant_of(time: Time) -> int:
+    if isinstance(time, str):
+        time = datetime.fromisoformat(time)
+    if isinstance(time, datetime):
+        return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+    if isinstance(time, date):
+        return instant_of(time.isoformat())
+    if not isinstance(time, int | float | Real):
+        raise TypeError(f"a time is a datetime, ISO 8601 text or seconds since 1970, not {time!r}")
+    if not _FIRST <= time * SECOND <= _LAST:
+        raise ValueError(f"{time} is no time in seconds since 1970: is it in milliseconds?")
+    return round(time * SECOND)
+
+
+def as_datetime(instant: int) -> datetime:
+    return _EPOCH + min(max(instant, _FIRST), _LAST) * _MICROSECOND

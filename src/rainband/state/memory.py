@@ -1,0 +1,43 @@
+"""A store that lasts as long as its object, for tests."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from rainband.state.store import FencedError, Store
+
+
+class MemoryStore(Store):
+    """All tasks share the one instance, so it has no other run to keep out."""
+
+    def __init__(self) -> None:
+        self.attempt = 0
+        self.entries: dict[str, bytes] = {}
+        self._claims: dict[str, str] = {}
+
+    def acquire(self, run: str) -> None:
+        pass
+
+    def next_attempt(self) -> int:
+        self._claims.clear()
+        self.attempt += 1
+        return self.attempt
+
+    def claim(self, attempt: int, name: str, token: str) -> bool:
+        return attempt == self.attempt and self._claims.setdefault(name, token) == token
+
+    def write(
+        self, attempt: int, values: Mapping[str, bytes], removed: Collection[str] = ()
+    ) -> None:
+        if attempt != self.attempt:
+            raise FencedError
+        for name in removed:
+            self.entries.pop(name, None)
+        self.entries.update(values)
+
+    def read(self, names: Sequence[str]) -> list[bytes | None]:
+        return list(map(self.entries.get, names))
+
+    def names(self, prefix: str) -> list[str]:
+        return sorted(name for name in self.entries if name.startswith(prefix))
+
+    def close(self) -> None:
+        pass

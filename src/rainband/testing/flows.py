@@ -1,0 +1,171 @@
+"""Test a real flow without waiting, files or servers.
+
+>>> from rainband import Flow
+>>> from rainband.connectors import read_lines, write_jsonl
+>>> flow = Flow("words")
+>>> flow.read(read_lines("book.txt")).key_by(str.lower).count().write(write_jsonl("counts.jsonl"))
+>>> driver = FlowDriver(flow, feed={"read": ["Rain", "rain"]})
+>>> driver.step()
+>>> driver.crash()
+>>> driver.run()
+>>> driver.rows("write")
+[Entry(key='rain', value=2)]
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from rainband.core.errors import UsageError
+from rainband.core.settings import CHECKPOINT_INTERVAL, Settings
+from rainband.flow import Flow
+from rainband.flow.graph import Step
+from rainband.flow.layout import Layout
+from rainband.flow.operators.ends import Prepare, Read, Write
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
+from rainband.flow.sink import Parcel, Sink
+from rainband.flow.source import Chunk, Reading, Source
+from rainband.state.memory import MemoryStore
+from rainband.testing.topologies import TopologyDriver
+
+_START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+class FlowDriver:
+    """Runs every task of a flow, with its state in memory. Sinks only record their rows.
+
+    Args:
+        feed: Records by source name. These sources are replaced by ones that give the records.
+        tasks: How many tasks share each step.
+        config: Settings. Unless they say otherwise, every batch is a checkpoint.
+        start: The time on the manual clock at first.
+    """
+
+    def __init__(
+        self,
+        flow: Flow,
+        *,
+        feed: Mapping[str, Iterable[Any]] | None = None,
+        tasks: int = 1,
+        config: Mapping[str, Any] | None = None,
+        start: datetime = _START,
+    ) -> None:
+        self._fed = {name: list(records) for name, records in (feed or {}).items()}
+        self._feeds: dict[str, _Feed] = {}
+        self._recorders: dict[str, _Recorder] = {}
+        self._letters = _Recorder(None)
+        graph = copy(flow.graph({}))
+        sources = [step.title.name for step in graph.steps if isinstance(step.operator, Read)]
+        for unknown in self._fed.keys() - sources:
+            raise UsageError(f"There is no source {unknown!r} to feed: use one of {sources}.")
+        graph.steps = list(map(self._with_stand_in, graph.steps))
+        settings = Settings.read(config or {}, "The driver")
+        if CHECKPOINT_INTERVAL not in (config or {}):
+            settings = replace(settings, checkpoint_secs=0)
+        self._layout, store = Layout(graph, tasks), MemoryStore()
+        around = Surroundings(
+            flow.name,
+            self._layout,
+            settings,
+            "test",
+            lambda: store,
+            is_lasting=True,
+            letter_sink=self._letters,
+            real_time=lambda: start.timestamp() + self._driver.now,
+        )
+        self._driver: TopologyDriver = TopologyDriver(make_topology(around), config=ENGINE_CONFIG)
+
+    def feed(self, source: str, records: Iterable[Any]) -> None:
+        """Give more records to a source that was named in the constructor's `feed`."""
+        if source not in self._fed:
+            raise UsageError(f"To feed {source!r}, pass feed={{{source!r}: []}} to the driver.")
+        self._fed[source].extend(records)
+
+    def step(self) -> None:
+        """Send about one batch through the flow."""
+        self._driver.step()
+
+    def settle(self) -> None:
+        """Do all that can be done without time passing."""
+        self._driver.settle()
+
+    def advance(self, secs: float) -> None:
+        """Process what has been fed, and then let this long go by with no input."""
+        self._driver.advance(secs)
+
+    def run(self) -> None:
+        """End the input, and process all of it. Functions can still be called afterwards."""
+        for feed in self._feeds.values():
+            feed.is_closed = True
+        self.settle()
+
+    def call(self, function: str, args: object = "") -> str:
+        return self._driver.call(function, args)
+
+    def crash(self) -> None:
+        """Lose all that is in memory, as `kill -9` would, and resume from the last checkpoint."""
+        for component in (*(stage.name for stage in self._layout.stages), "coordinator"):
+            self._driver.crash(component)
+
+    def rows(self, sink: str) -> list[Any]:
+        """All that the sink of this name has been given."""
+        if sink not in self._recorders:
+            raise UsageError(f"There is no sink {sink!r}: use one of {list(self._recorders)}.")
+        recorder = self._recorders[sink]
+        return [recorder.prepared[number] for number in recorder.written]
+
+    @property
+    def dead_letters(self) -> list[dict[str, Any]]:
+        """Each has "step", "record", "error" and "traceback"."""
+        return list(self._letters.written)
+
+    def _with_stand_in(self, step: Step) -> Step:
+        name = step.title.name
+        match step.operator:
+            case Read(source) if name in self._fed:
+                self._feeds[name] = _Feed(self._fed[name], source)
+                return replace(step, operator=Read(self._feeds[name]))
+            case Read(source) if source.may_block:
+                raise UsageError(f"{name!r} waits for real input: pass feed={{{name!r}: [...]}}.")
+            case Prepare(sink):
+                self._recorders[name] = _Recorder(sink)
+                return replace(step, operator=Prepare(self._recorders[name]))
+            case Write():
+                return replace(step, operator=Write(self._recorders[name]))
+        return step
+
+
+class _Feed(Source[Any]):
+    may_block = False
+
+    def __init__(self, records: list[Any], real: Source[Any]) -> None:
+        self.is_endless, self.is_closed = real.is_endless, False
+        self._records = records
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        at = reading.position or 0
+        while (records := self._records[at : at + reading.length]) or not self.is_closed:
+            yield Chunk(records, at := at + len(records))
+
+
+class _Recorder(Sink[Any]):
+    """Only a row's number passes through the store, so the row can be any object."""
+
+    def __init__(self, real: Sink[Any] | None) -> None:
+        self.prepared: list[Any] = []
+        self.written: list[Any] = []
+        self._real = real
+        if real:
+            self.is_immediate, self.is_keyed = real.is_immediate, real.is_keyed
+
+    def prepare(self, row: Any) -> int:
+        if self._real:
+            self._real.prepare(row)
+        self.prepared.append(row)
+        return len(self.prepared) - 1
+
+    def write(self, parcel: Parcel) -> None:
+        self.written[len(self.written) if self.is_immediate else parcel.first :] = parcel.rows

@@ -1,0 +1,32 @@
+import pytest
+
+from rainband import UsageError
+from rainband.state import open_store
+from rainband.state.store import StoreError
+from tests.state.contract import StoreContract
+
+
+class TestSqlite(StoreContract):
+    @pytest.fixture
+    def make_store(self, tmp_path):
+        return lambda: open_store(str(tmp_path / "state"), "flow")
+
+    def test_only_its_owner_can_read_it(self, store, tmp_path):
+        assert (tmp_path / "state").stat().st_mode & 0o077 == 0
+
+    def test_a_file_is_no_folder(self, new_store, tmp_path):
+        (tmp_path / "state").touch()
+        with pytest.raises(UsageError, match="cannot be a folder"):
+            new_store().acquire("run")
+
+    def test_a_damaged_database_is_named(self, new_store, tmp_path):
+        (tmp_path / "state").mkdir()
+        (tmp_path / "state" / "state.db").write_text("rain" * 1000)
+        with pytest.raises(StoreError, match="not a database"):
+            new_store().acquire("run")
+
+
+def test_an_unknown_kind_of_store_is_refused_without_showing_its_password():
+    with pytest.raises(UsageError, match="folder, or as redis") as caught:
+        open_store("postgres://me:secret@db", "flow")
+    assert "secret" not in str(caught.value)
