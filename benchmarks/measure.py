@@ -3,36 +3,77 @@
 import os
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 RAINBAND = (sys.executable, "-m", "rainband")
+_WATCH_SECS = 0.1
 
 
 class Cost(NamedTuple):
     wall_secs: float
     cpu_secs: float
     peak_megabytes: float
+    """The sum of the peaks of the command and its children."""
 
 
 def measure(command: Sequence[object], output: Path, **environment: str) -> Cost:
     """Run a command with its standard output in a file. It must succeed."""
-    errors = output.with_suffix(".errors")
+    errors, peaks, has_ended = output.with_suffix(".errors"), dict[str, int](), threading.Event()
     with output.open("wb") as stdout, errors.open("wb") as stderr:
         began = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)), stdout=stdout, stderr=stderr, env=os.environ | environment
         )
+        threading.Thread(target=_watch_memory, args=[process.pid, peaks, has_ended]).start()
         _, status, usage = os.wait4(process.pid, 0)
         wall_secs = time.perf_counter() - began
+        has_ended.set()
     process.returncode = os.waitstatus_to_exitcode(status)
     check(not process.returncode, f"{command} failed:\n{errors.read_text()}")
-    megabytes = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    largest = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    megabytes = sum(peaks.values()) / 1024 if peaks else largest
     return Cost(wall_secs, usage.ru_utime + usage.ru_stime, megabytes)
+
+
+def compare(contenders: Mapping[str, Callable[[], Cost]], rounds: int) -> None:
+    """Print a table of medians. Taking turns spreads the machine's slow spells over them all."""
+    tries = [[run() for run in contenders.values()] for _ in range(rounds)]
+    print("| | Seconds | CPU seconds | Speed against the first | Peak MB |\n" + "|---" * 5 + "|")
+    for number, label in enumerate(contenders):
+        wall, cpu, megabytes = map(median, zip(*(each[number] for each in tries), strict=True))
+        ratio = median(each[0].wall_secs / each[number].wall_secs for each in tries)
+        print(f"| {label} | {wall:.1f} | {cpu:.1f} | {ratio:.2f}× | {megabytes:,.0f} |")
+    print(flush=True)
 
 
 def check(holds: bool, complaint: str) -> None:
     if not holds:
         sys.exit(f"Wrong answer: {complaint}")
+
+
+@contextmanager
+def pinned_to(cores: int) -> Iterator[None]:
+    """Commands that are started meanwhile inherit the limit."""
+    if sys.platform != "linux":
+        sys.exit("Holding a command to its cores needs Linux.")
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[-cores:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _watch_memory(pid: int, peaks: dict[str, int], has_ended: threading.Event) -> None:
+    """Only Linux has these files. Elsewhere `peaks` stays empty."""
+    while not has_ended.wait(_WATCH_SECS):
+        with suppress(OSError, IndexError):
+            for each in [str(pid), *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]:
+                status = Path(f"/proc/{each}/status").read_text()
+                peaks[each] = int(status.partition("VmHWM:")[2].split()[0])

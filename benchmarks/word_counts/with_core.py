@@ -1,11 +1,10 @@
-"""Word count with spouts and bolts: every line is tracked, and every word is a tuple.
+"""Word count with spouts and bolts: lines are tracked, and each word and each update is a tuple.
 
 python -m benchmarks.word_counts.with_core FILE
 """
 
 import json
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +31,25 @@ class Lines(ReliableSpout):
 
 
 class Count(Bolt):
+    outputs = ["word", "count"]
+
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self.counts: Counter[str] = Counter()
+        self.counts: dict[str, int] = {}
 
     def process(self, tup: Tuple) -> None:
-        self.counts[tup.values[0]] += 1
+        word = tup.values[0]
+        count = self.counts[word] = self.counts.get(word, 0) + 1
+        self.emit([word, count])
+
+
+class LatestCounts(Bolt):
+    """As Bytewax's sink does, it takes the updates in lists."""
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        self.counts: dict[str, int] = {}
+
+    def process_rows(self, rows: list[tuple[Any, ...]]) -> None:
+        self.counts.update(rows)
 
     def finish(self) -> None:
         print(json.dumps(self.counts))
@@ -46,6 +59,7 @@ class WordCount(Topology):
     lines = Lines.spec()
     words = Split.spec(inputs=[lines])
     counts = Count.spec(inputs={words: Grouping.fields("word")})
+    latest = LatestCounts.spec(inputs=[counts])
 
 
 if __name__ == "__main__":

@@ -111,7 +111,7 @@ class World(Engine):
             Layout(self._flow.graph({}), self.random.randint(1, 3)),
             settings,
             "run",
-            lambda: RiskyStore(self._store, self),
+            lambda **_: RiskyStore(self._store, self),
             is_lasting=True,
             letter_sink=self.logs["letters"],
             loses_frames=True,

@@ -1,6 +1,5 @@
 """The options that `stories` and `evaluate` share: how to read posts, and how to judge them."""
 
-import codecs
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from rainband.cli.options import day_first_option, encoding_option
 
 if TYPE_CHECKING:
     from rainband.apps.stories import StoryDetector
@@ -25,14 +26,6 @@ def _parse_duration(_: object, __: object, text: str | None) -> timedelta | None
     if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.lower())):
         raise click.BadParameter("use a number and one of s, m, h, d or w, as in 36h.")
     return timedelta(seconds=float(found[1]) * _UNIT_SECS[found[2]])
-
-
-def _check_encoding(_: object, __: object, name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise click.BadParameter("use one that Python knows, such as cp1252 or utf-16.") from None
-    return codecs.lookup(name).name
 
 
 _OPTIONS = [
@@ -78,14 +71,8 @@ _OPTIONS = [
         type=click.Choice(["json", "csv", "parquet", "feed", "lines"]),
         help="By default the content tells.",
     ),
-    click.option(
-        "--encoding", default="utf-8", metavar="NAME", callback=_check_encoding, show_default=True
-    ),
-    click.option(
-        "--day-first/--month-first",
-        default=None,
-        help="How to read 03/04/2024, if the file's other dates do not tell.",
-    ),
+    encoding_option,
+    day_first_option,
 ]
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.run import config_option
+from rainband.cli.options import config_option
 from rainband.cli.stats_view import report_dead_letters, show_stats
 from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus, say

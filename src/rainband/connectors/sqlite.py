@@ -104,9 +104,6 @@ class SqliteSink(Sink[Any]):
         if self._database:
             self._database.close()
 
-    def local_files(self) -> Sequence[Path]:
-        return [self._path]
-
     def _replace_table(self, database: sqlite3.Connection) -> None:
         if self._columns(database):
             database.execute(f"DELETE FROM {_quoted(self._table)}")

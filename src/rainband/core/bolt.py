@@ -26,9 +26,9 @@ class BoltRuntime(Protocol):
 
 
 class Bolt(Component):
-    """A processing step. Override `process`, or `process_frame` to take many tuples at once.
+    """A processing step. Override `process`, or for many at once `process_frame` or `process_rows`.
 
-    An exception from either fails its tuples, which are then replayed. An exception from any
+    An exception from these fails its tuples, which are then replayed. An exception from any
     other method stops the job.
     """
 
@@ -51,6 +51,10 @@ class Bolt(Component):
         """Handle the tuples that arrived together. They succeed or fail as one."""
         for tup in tups:
             self.process(tup)
+
+    def process_rows(self, rows: list[tuple[Any, ...]]) -> None:
+        """As `process_frame`, but quicker: it gets only the values, as plain tuples."""
+        raise NotImplementedError
 
     def process_tick(self, tup: Tuple) -> None:
         """Called every `topology.tick.tuple.freq.secs`, if that is set."""

@@ -28,10 +28,12 @@ def stable_hash(key: object) -> int:
 
 
 def stable_hashes(keys: Sequence[Any]) -> list[int]:
-    """`stable_hash` of each key, and much faster if all are text, ints or tuples of those."""
+    """`stable_hash` of each key: much faster if all are text, bytes, ints or tuples of those."""
     with suppress(TypeError, UnicodeError):
         return list(map(crc32, map(str.encode, keys)))
     kinds = set(map(type, keys))
+    if kinds == {bytes}:
+        return list(map(crc32, keys))
     if kinds == {int}:
         return list(map(crc32, map(b"%x".__mod__, keys)))
     if kinds == {tuple} and (width := len(keys[0])) and set(map(len, keys)) == {width}:

@@ -166,7 +166,7 @@ def _check_methods(label: str, component: type[Component]) -> None:
     required: dict[type[Component], list[str]] = {
         Spout: ["next_tuple"],
         BatchingBolt: ["process_batch"],
-        Bolt: ["process", "process_frame"],
+        Bolt: ["process", "process_frame", "process_rows"],
     }
     base = next((base for base in required if issubclass(component, base)), None)
     if base is None:

@@ -31,6 +31,8 @@ class Spout(Component):
 
     max_fails: ClassVar[int] = 3
     """How often a tuple that fails alone is retried before it becomes a dead letter."""
+    idle_secs: float = 0.01
+    """The longest pause between calls of an idle `next_tuple`, on the embedded engine."""
     functions: ClassVar[Sequence[str]] = ()
     """Those whose calls it takes. A `Function` takes those of its own name."""
 

@@ -104,7 +104,7 @@ class Launchable(Blueprint):
             Layout(self.graph(config), run.tasks),
             replace(Settings.read(config, f"Flow {self.name}"), timeout_secs=run.timeout_secs),
             run.id,
-            partial(open_store, run.state, self.name, is_lasting=run.is_lasting),
+            partial(open_store, run.state, self.name, waits_for_disk=run.is_lasting),
             run.is_lasting,
             letter_sink=LetterFile(Path(letters)) if letters else None,
             is_on_cluster=not letters,

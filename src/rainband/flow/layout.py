@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeVar
 
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph, Step
-from rainband.flow.operators.base import Nature, Operator, Setting, Stateful, Visitor
+from rainband.flow.operators.base import Nature, Operator, Setting, Stateful
 from rainband.flow.operators.ends import Beginning, Ending, Read, Reply, TakeCalls, Write
-from rainband.flow.operators.stateless import Merge
+from rainband.flow.ordering import turns_that_need_places
 
 Op = TypeVar("Op", bound=Operator)
 
@@ -65,7 +65,7 @@ class Layout:
         self._check_ends()
         self.first, self.last = Stage("read", self._tasks, senders=1), Stage("write", 1)
         self.stages = self._make_stages()
-        turns = self._find_where_order_is_at_risk()
+        turns = turns_that_need_places(self.steps, self._tasks)
         self.keep_places = set(turns)
         self.branch_numbers = {
             turn: number
@@ -156,32 +156,3 @@ class Layout:
             case Stateful(is_single=is_single):
                 return Stage(step.title.name, 1 if is_single else self._tasks)
         return None if step.host is None else homes[step.host][0]
-
-    def _find_where_order_is_at_risk(self) -> dict[int, list[tuple[int, int]]]:
-        """The steps whose rows must carry places, and each (step, input) that needs those."""
-        in_one_piece: set[int] = set()
-        for step in self.steps:
-            keeper = self.steps[step.number if step.host is None else step.host].operator
-            if isinstance(keeper, Stateful):
-                is_whole = keeper.is_single or self._tasks == 1
-            else:
-                is_whole = not isinstance(keeper, Merge) and in_one_piece.issuperset(step.inputs)
-            if is_whole:
-                in_one_piece.add(step.number)
-
-        matters: set[int] = set()
-        at_risk: dict[int, list[tuple[int, int]]] = {}
-        for step in reversed(self.steps):
-            operator = step.operator
-            if isinstance(operator, Stateful):
-                minds_order = operator.minds_order
-            else:
-                minds_order = isinstance(operator, Ending) or step.number in matters
-            if minds_order:
-                matters.update(step.inputs)
-                gathers = isinstance(operator, Stateful | Visitor | Ending | Merge)
-                is_mixed = len(step.inputs) > 1 or not in_one_piece.issuperset(step.inputs)
-                if step.number in at_risk or (gathers and is_mixed):
-                    for number, source in enumerate(step.inputs):
-                        at_risk.setdefault(source, []).append((step.number, number))
-        return at_risk

@@ -13,6 +13,7 @@ Time = float | datetime | date | str
 """Seconds since 1970, or ISO 8601 text. Without a zone, a time is in UTC."""
 
 SECOND = 1_000_000
+DAY = 86400 * SECOND
 NEVER = -(2**62)
 """Before every time."""
 

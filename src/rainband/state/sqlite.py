@@ -20,10 +20,10 @@ _SCHEMA = (
 
 
 class SqliteStore(Store):
-    """Unless it is lasting, writes do not wait for the disk: no run could resume from them."""
+    """Unless it `waits_for_disk`, a write survives its process, but not a loss of power."""
 
-    def __init__(self, folder: Path, *, is_lasting: bool = True) -> None:
-        self._folder, self._is_lasting = folder, is_lasting
+    def __init__(self, folder: Path, *, waits_for_disk: bool = True) -> None:
+        self._folder, self._waits_for_disk = folder, waits_for_disk
         self._connection: sqlite3.Connection | None = None
         self._lock: sqlite3.Connection | None = None
 
@@ -96,7 +96,7 @@ class SqliteStore(Store):
         if self._connection is None:
             self._connection = _connect(self._folder / "state.db", _BUSY_SECS)
             self._connection.execute(
-                f"PRAGMA synchronous = {'FULL' if self._is_lasting else 'OFF'}"
+                f"PRAGMA synchronous = {'FULL' if self._waits_for_disk else 'NORMAL'}"
             )
         return self._connection
 

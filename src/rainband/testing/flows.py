@@ -71,7 +71,7 @@ class FlowDriver:
             self._layout,
             settings,
             "test",
-            lambda: store,
+            lambda **_: store,
             is_lasting=True,
             letter_sink=self._letters,
             real_time=lambda: start.timestamp() + self._driver.now,

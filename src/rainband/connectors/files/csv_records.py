@@ -27,13 +27,15 @@ def allow_long_cells() -> None:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
 
 
-def find_header(head: str, count_known: Callable[[Sequence[str]], int]) -> Header | None:
+def find_header(
+    head: str, count_known: Callable[[Sequence[str]], int], separators: str = SEPARATORS
+) -> Header | None:
     """The early line with most of the expected column names, or else with most columns."""
     allow_long_cells()
     candidates = [
         Header(number, separator, _split(line, separator))
         for number, line in enumerate(head.split("\n")[:TITLE_LINES], 1)
-        for separator in SEPARATORS
+        for separator in separators
         if line.strip()
     ]
 

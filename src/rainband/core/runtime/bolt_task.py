@@ -44,6 +44,7 @@ class BoltTask(Task[Bolt]):
         self._plan = plan
         self._inbox = Inbox(plan, node, host)
         self._takes_frames = type(bolt).process_frame is not Bolt.process_frame
+        self._takes_rows = type(bolt).process_rows is not Bolt.process_rows
         self._default_anchors = _UNANCHORED
         self._outbox_anchors = _UNANCHORED
         self._settled: list[Delivery] = []
@@ -65,8 +66,8 @@ class BoltTask(Task[Bolt]):
         delivery = self._inbox.open(frame, receipt, self._host.now())
         self.counts.received += len(delivery.ids)
         with self._user_code():
-            if self._takes_frames:
-                self._process_frame(delivery)
+            if self._takes_frames or self._takes_rows:
+                self._process_frame(frame, delivery)
             else:
                 self._process_each(delivery)
         self._conclude()
@@ -207,13 +208,16 @@ class BoltTask(Task[Bolt]):
         self._owed = None
         self._set_default_anchors(_UNANCHORED)
 
-    def _process_frame(self, delivery: Delivery) -> None:
+    def _process_frame(self, frame: Frame, delivery: Delivery) -> None:
         """As `process_together`, but with no work for each tuple."""
         bolt = self.component
         if bolt.auto_anchor:
             self._set_default_anchors(frozenset([delivery]))
         try:
-            bolt.process_frame(list(delivery.make_tuples()))
+            if self._takes_rows:
+                bolt.process_rows([row for _, rows in frame.runs for row in rows])
+            else:
+                bolt.process_frame(list(delivery.make_tuples()))
         except Exception as error:
             self._raised(delivery.tuples, error)
         else:

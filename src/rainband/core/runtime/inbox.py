@@ -9,7 +9,7 @@ from typing import Any
 
 from rainband.core.plan import Node, Plan
 from rainband.core.runtime.frames import Frame, Host, Lineage
-from rainband.core.streams import Tuple, values_class
+from rainband.core.streams import Tuple, tuple_from, values_class
 
 _POSITION_BITS = 32
 """A tuple's id is its delivery's number, followed by its position in that delivery."""
@@ -85,13 +85,11 @@ class Inbox:
         return delivery
 
     def _runs_as_tuples(self, frame: Frame, next_id: int) -> Iterator[Iterator[Tuple]]:
-        # map and zip over tuple.__new__ build the named tuples without running Python code.
-        new: Any = tuple.__new__
         for stream, rows in frame.runs:
             source, values = self._sources[frame.sender, stream]
             constants = map(repeat, (source, stream, frame.sender))
-            fields = zip(count(next_id), *constants, map(new, repeat(values), rows))
-            yield map(new, repeat(Tuple), fields)
+            fields = zip(count(next_id), *constants, map(values, rows))
+            yield map(tuple_from, fields)
             next_id += len(rows)
 
     def find(self, tup_id: int) -> Delivery | None:

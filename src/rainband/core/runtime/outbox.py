@@ -156,7 +156,7 @@ def _make_router(subscription: Subscription, sender: int, host: Host) -> Router:
     router = subscription.grouping.router(Route(sender, fields, tasks, local_tasks))
     if subscription.grouping.kind != "CUSTOM":
         return router
-    named = values_class(subscription.stream)._make
+    named = values_class(subscription.stream)
 
     def checked(row: Row) -> Sequence[int]:
         chosen = router(named(row))

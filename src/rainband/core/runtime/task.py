@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar, cast
 
 from rainband.core.component import Component
@@ -15,8 +15,12 @@ from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.runtime.frames import Host
 from rainband.core.runtime.outbox import Outbox
+from rainband.core.settings import FRAME_SIZE
 
 C = TypeVar("C", bound=Component)
+
+_CACHED_FRAME_SIZE = 600
+"""Where sending is a mere call, a frame is best small enough to stay in the processor's cache."""
 
 
 @dataclass
@@ -41,6 +45,8 @@ class Task(Generic[C]):
         self.calls = host.calls
         self._host = host
         self._settings = node.settings
+        if not host.has_queues and node.config.get(FRAME_SIZE) is None:
+            self._settings = replace(node.settings, frame_size=_CACHED_FRAME_SIZE)
         self._label = f"{node} (task {task_id})" if node.spec.par > 1 else str(node)
         with self._user_code():
             self.outbox = Outbox(plan, node, task_id, host)

@@ -5,12 +5,12 @@ bolt holds its spout back exactly as much as it must.
 """
 
 import math
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from rainband.core.calls import Switchboard
@@ -22,8 +22,8 @@ from rainband.core.runtime.frames import Frame
 from rainband.core.runtime.spout_task import SpoutTask
 from rainband.core.runtime.task import Counts
 
-SHORTEST_NAP_SECS = 0.0005
-LONGEST_NAP_SECS = 0.01
+SHORTEST_NAP_SECS = 0.00025
+LONGEST_NAP_SECS = 0.25
 
 
 class TaskState(NamedTuple):
@@ -74,7 +74,8 @@ class Engine:
         self.stopping = False
         self._next_ticks: dict[int, float] = {}
         self._closers = ExitStack()
-        self._woken = threading.Event()
+        self._wakes: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
+        self._nap_secs = SHORTEST_NAP_SECS
 
     def start(self) -> None:
         # Downstream first, because `initialize` may emit.
@@ -109,6 +110,8 @@ class Engine:
                 for bolt in self._bolts_upstream_first():
                     bolt.release()
                 busy = self._poll_spouts()
+        if busy:
+            self._nap_secs = SHORTEST_NAP_SECS
         return busy
 
     @property
@@ -122,9 +125,17 @@ class Engine:
         times = [*self._next_ticks.values(), *(each for each in deadlines if each is not None)]
         return min(times, default=math.inf)
 
-    def nap(self, secs: float) -> None:
-        self._woken.wait(max(min(secs, self.next_deadline() - self.now()), 0))
-        self._woken.clear()
+    def nap(self) -> None:
+        with suppress(Empty):
+            self._wakes.get(timeout=self.next_nap_secs())
+            while True:
+                self._wakes.get_nowait()
+
+    def next_nap_secs(self) -> float:
+        """Each nap is longer than the last, until there is work."""
+        longest = (each.component.idle_secs for each in self.spouts.values() if not each.exhausted)
+        self._nap_secs = min(2 * self._nap_secs, LONGEST_NAP_SECS, *longest)
+        return max(min(self._nap_secs, self.next_deadline() - self.now()), 0)
 
     def states(self) -> dict[int, TaskState]:
         states = {}
@@ -148,7 +159,7 @@ class Engine:
     # What tasks ask of their host.
 
     def wake(self) -> None:
-        self._woken.set()
+        self._wakes.put(None)
 
     def is_local(self, task: int) -> bool:
         return True

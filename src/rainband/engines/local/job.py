@@ -20,7 +20,7 @@ from rainband.core.loading import refuse_while_loading
 from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.task import Counts
-from rainband.engines.local.engine import LONGEST_NAP_SECS, SHORTEST_NAP_SECS, Engine
+from rainband.engines.local.engine import Engine
 from rainband.engines.local.switchboard import LocalSwitchboard
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Job:
         else:
             refuse_state(state)
         plan = make_plan(topology, config)
-        self._calls = calls = LocalSwitchboard(plan.functions)
+        self._calls = calls = LocalSwitchboard(plan.functions, lambda: self._engine.wake())
         if workers == 1:
             keep = partial(append_dead_letter, self._dead_letter_file)
             self._engine: Engine | Foreman = Engine(plan, time.monotonic, keep, calls)
@@ -133,33 +133,33 @@ class Job:
     def deactivate(self) -> None:
         """Pause the spouts. Tuples that are under way still settle."""
         self._engine.active = False
+        self._engine.wake()
 
     def activate(self) -> None:
         """Resume the spouts."""
         self._engine.active = True
+        self._engine.wake()
 
     def stop(self) -> None:
         """Take no new input, and let `run` return once the topology has drained or timed out."""
         self._engine.stopping = True
+        self._engine.wake()
 
     def _work_until_drained(self) -> None:
-        engine, nap_secs = self._engine, SHORTEST_NAP_SECS
-        give_up_at = math.inf
+        engine, give_up_at = self._engine, math.inf
         while True:
             if engine.stopping and give_up_at == math.inf:
                 log.info("Finishing what is under way. Press Ctrl-C again to stop at once.")
                 give_up_at = engine.now() + engine.plan.timeout_secs
             if engine.step():
-                nap_secs = SHORTEST_NAP_SECS
-            elif engine.drained:
+                continue
+            if engine.drained:
                 return
-            elif engine.now() > give_up_at:
+            if engine.now() > give_up_at:
                 unsettled = sum(state.pending for state in engine.states().values())
                 log.warning("Stopped with %s of the spouts' tuples not acked.", unsettled)
                 return
-            else:
-                engine.nap(nap_secs)
-                nap_secs = min(2 * nap_secs, LONGEST_NAP_SECS)
+            engine.nap()
 
     def _report(self) -> Report:
         states = [state for _, state in sorted(self._engine.states().items())]

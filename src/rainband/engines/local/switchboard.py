@@ -1,7 +1,7 @@
 """The calls of an embedded topology's functions."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from itertools import count
@@ -13,7 +13,10 @@ from rainband.core.errors import CallError, UsageError
 class LocalSwitchboard:
     """Any thread may place a call."""
 
-    def __init__(self, functions: Iterable[str]) -> None:
+    def __init__(
+        self, functions: Iterable[str], on_call: Callable[[], None] = lambda: None
+    ) -> None:
+        self._on_call = on_call
         self._waiting: dict[str, deque[Call]] = {name: deque() for name in functions}
         self._answers: dict[str, Future[str]] = {}
         self._numbers = count(1)
@@ -33,6 +36,7 @@ class LocalSwitchboard:
         answer = self._answers[request] = Future()
         answer.add_done_callback(lambda _: self._answers.pop(request))
         self._waiting[function].append(Call(args, request))
+        self._on_call()
         if self._closed:
             self.close()
         return answer

@@ -64,14 +64,12 @@ def keeping_top(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
 
 class _Combiner(Collector):
     def __init__(self, aggregation: Aggregation, guard: Guard) -> None:
+        super().__init__()
         self._aggregation, self._guard = aggregation, guard
-        self._totals: dict[Any, Any] = {}
-
-    def add(self, rows: Rows) -> None:
-        self._aggregation.fold(self._guard, self._totals, rows)
 
     def take(self) -> Rows:
-        totals, self._totals = self._totals, {}
+        totals: dict[Any, Any] = {}
+        self._aggregation.fold(self._guard, totals, super().take())
         return Rows(list(totals.values()), list(totals))
 
 
@@ -115,10 +113,11 @@ class Aggregating(Stateful):
         totals, keys = self.state.values, rows.keys or []
         if (merge := self.aggregation.merge) is None:
             keys = self.aggregation.fold(self.guard, totals, rows)
-        else:
-            for key, partial in zip(keys, rows.values, strict=True):
-                totals[key] = merge(totals[key], partial) if key in totals else partial
-        self.state.changed.update(keys)
+            self.state.touch(keys)
+            return keys
+        touched = self.state.touched
+        for key, partial in zip(keys, rows.values, strict=True):
+            touched[key] = totals[key] = merge(totals[key], partial) if key in totals else partial
         return keys
 
     def _announce(self, ranked: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:

@@ -17,6 +17,7 @@ class MapAsync(Stateless):
     function: Callable[[Any], Awaitable[Any]]
     concurrency: int
     timeout_secs: float
+    takes_whole_batches = True
 
     def __post_init__(self) -> None:
         self.shortest_batch = 2 * self.concurrency

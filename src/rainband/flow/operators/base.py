@@ -38,17 +38,21 @@ class Moment(NamedTuple):
 
 @dataclass
 class KeyedState:
-    """An operator adds to `changed` each key that it sets, alters in place or removes."""
-
     values: dict[Any, Any] = field(default_factory=dict)
-    changed: set[Any] = field(default_factory=set)
+    """Whoever sets a value here, or alters one in place, must `touch` its key."""
+    touched: dict[Any, Any] = field(default_factory=dict)
+    """With their values, which spares a save from searching a large state for them."""
+    removed: set[Any] = field(default_factory=set)
+
+    def touch(self, keys: Collection[Any]) -> None:
+        self.touched.update(zip(keys, map(self.values.__getitem__, keys), strict=True))
 
     def put(self, key: Any, value: Any) -> None:
-        self.values[key] = value
-        self.changed.add(key)
+        self.values[key] = self.touched[key] = value
 
     def pop(self, key: Any) -> Any:
-        self.changed.add(key)
+        self.touched.pop(key, None)
+        self.removed.add(key)
         return self.values.pop(key, None)
 
 
@@ -64,6 +68,7 @@ class Operator:
     """The flow holds one for each step, and every task works on a shallow copy of it."""
 
     takes_columns = False
+    takes_whole_batches = False
     shortest_batch = 1
     guard: Guard
     number: int

@@ -18,6 +18,7 @@ class MapBatch(Stateless):
     """When the function raises, the batch is halved until the bad record is alone."""
 
     function: Callable[[Any], Any]
+    takes_whole_batches = True
 
     def apply(self, rows: Rows, moment: Moment) -> Rows:
         tries = 0

@@ -68,7 +68,7 @@ class Join(Stateful):
         is_new = key not in self.state.values
         lefts, rights, _ = held = self.state.values.setdefault(key, [[], [], 0])
         held[side].append((now, record))
-        self.state.changed.add(key)
+        self.state.touch([key])
         if is_new:
             self._set_timer(key)
         if rights:
@@ -86,7 +86,7 @@ class Join(Stateful):
         alone = list(self._answer_alone(key, old_lefts))
         del lefts[:old_lefts], rights[:old_rights]
         held[2] = max(held[2] - old_lefts, 0)
-        self.state.changed.add(key)
+        self.state.touch([key])
         if lefts or rights:
             self._set_timer(key)
         else:
@@ -98,7 +98,7 @@ class Join(Stateful):
         lefts, _, answered = held = self.state.values[key]
         if self.keeps_unmatched and answered < count:
             held[2] = count
-            self.state.changed.add(key)
+            self.state.touch([key])
             for number in range(answered, count):
                 yield (rank(key), lefts[number][0], number), Pair(lefts[number][1], None)
 

@@ -34,8 +34,7 @@ class _Expiring(Stateful):
         for key in self._expiry.take_lapsed(now) if self._expiry else ():
             self.state.pop(key)
 
-    def _note_changes(self, keys: list[Any], now: int) -> None:
-        self.state.changed.update(keys)
+    def _renew(self, keys: Iterable[Any], now: int) -> None:
         if self._expiry:
             self._expiry.renew(keys, now)
 
@@ -47,7 +46,8 @@ class Distinct(_Expiring):
         firsts = rows.where(
             [key not in seen and seen.setdefault(key, True) for key in rows.keys or ()]
         )
-        self._note_changes(firsts.keys or [], moment.time)
+        self.state.touched.update(dict.fromkeys(firsts.keys or (), True))
+        self._renew(firsts.keys or (), moment.time)
         return firsts
 
 
@@ -68,8 +68,9 @@ class StatefulFlatMap(_Expiring):
             return state
 
         changed = self.guard.fold(states, rows, lambda: None, add)
-        self._note_changes(changed, moment.time)
+        self.state.touch(changed)
+        self._renew(changed, moment.time)
         for key in changed:
             if states[key] is None:
-                del states[key]
+                self.state.pop(key)
         return rows.expand(outputs)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
+from types import FunctionType
 from typing import Any
 
 from rainband.core.hashing import stable_hash
@@ -48,8 +49,14 @@ class FlatMap(Stateless):
 class KeyBy(Stateless):
     key_of: Callable[[Any], Any]
 
+    def __post_init__(self) -> None:
+        self._is_identity = _is_identity(self.key_of)
+
     def apply(self, rows: Rows, moment: Moment) -> Rows:
-        rows, keys = self.guard.apply(self.key_of, rows)
+        if self._is_identity:
+            keys = rows.values
+        else:
+            rows, keys = self.guard.apply(self.key_of, rows)
         if not _are_sure_keys(keys):
             errors = {at: error for at, key in enumerate(keys) if (error := _fault_of(key))}
             self.guard.settle(rows.values, errors)
@@ -71,6 +78,15 @@ def as_list(records: Iterable[Any]) -> list[Any]:
     if isinstance(records, str | bytes | dict) or not isinstance(records, Iterable):
         raise TypeError(f"the function must return a list of records, not {type(records).__name__}")
     return list(records)
+
+
+def _is_identity(function: object) -> bool:
+    """`lambda word: word` is the commonest key, and calling it is a fifth of a word count."""
+    return isinstance(function, FunctionType) and _shape(function) == _shape(lambda value: value)
+
+
+def _shape(function: Any) -> tuple[bytes, int, int]:
+    return function.__code__.co_code, function.__code__.co_argcount, function.__code__.co_nlocals
 
 
 def _are_sure_keys(keys: list[Any]) -> bool:

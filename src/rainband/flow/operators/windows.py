@@ -180,7 +180,7 @@ class SessionWindows(_Windows):
             sessions[first:last] = [(start, end, total)]
             if last == 0:  # It is the new earliest. One that only grows keeps its timer.
                 self._set_timer(key)
-        self.state.changed.update(rows.keys or ())
+        self.state.touch(rows.keys or ())
 
     def _set_timer(self, key: Any) -> None:
         self._timers.set(key, self.state.values[key][0][1])
@@ -190,7 +190,7 @@ class SessionWindows(_Windows):
         over = sessions[: bisect_right(sessions, now, key=itemgetter(1))]
         if over:
             del sessions[: len(over)]
-            self.state.changed.add(key)
+            self.state.touch([key])
         if sessions:
             self._set_timer(key)
         elif over:

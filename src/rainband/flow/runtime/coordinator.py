@@ -3,13 +3,13 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from rainband.core.errors import RainbandError
 from rainband.core.spout import Spout
 from rainband.flow.operators.base import Stateful
-from rainband.flow.operators.ends import Write
+from rainband.flow.operators.ends import Read, Write
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.intake import Intake
 from rainband.flow.runtime.journal import Commit, Journal, Register
@@ -17,7 +17,7 @@ from rainband.flow.runtime.letters import EngineLetters
 from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, Request, encode
 from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
-from rainband.flow.runtime.schedule import BatchLength, Rules, Schedule
+from rainband.flow.runtime.schedule import TICK_SECS, BatchLength, Rules, Schedule
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.sink import Writing
 from rainband.state.store import StoreError
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 MAX_FRUITLESS_ATTEMPTS = 10
 _STEADY_SECS = 600
+_POLL_SECS = 0.04
 _FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.05, 5
 _BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
@@ -44,6 +45,12 @@ class Coordinator(Spout):
             2 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
         )
         self._function_steps = self._layout.functions
+        # A source with a thread of its own wakes the engine, and so does a call.
+        is_polled = any(
+            each.source.is_endless and not each.source.may_block
+            for _, each in self._layout.of_type(Read)
+        )
+        self.idle_secs = _POLL_SECS if is_polled else TICK_SECS / 2
         self._requests: deque[Request] = deque()
         self._closers = ExitStack()
         self._is_active = self._is_broken = self._is_calls_turn = False
@@ -62,7 +69,9 @@ class Coordinator(Spout):
             self._journal = Journal(store)
             self._open_sinks(attempt, state, closers)
             most_bytes = _CLUSTER_BATCH_BYTES if around.is_on_cluster else _BATCH_BYTES
-            self._intake = Intake(self._layout, store, self.wake, most_bytes)
+            # A loss of power would take what is in a pipe anyway, so the spool need not wait.
+            spool = closers.enter_context(closing(around.open_store(waits_for_disk=False)))
+            self._intake = Intake(self._layout, spool, self.wake, most_bytes)
             closers.callback(self._intake.close)
             self._begin(attempt)
             self._publish()

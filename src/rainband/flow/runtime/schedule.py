@@ -13,7 +13,7 @@ from rainband.flow.times import SECOND
 TICK_SECS = 0.2
 """Between empty batches, for a flow that has timers."""
 _FIRST_LENGTH = 4
-_VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.03, 0.15, 0.6
+_VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
 
 
 class BatchLength:

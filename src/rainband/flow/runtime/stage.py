@@ -28,6 +28,9 @@ from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.times import NEVER
 from rainband.state.store import Store
 
+_SLICE_RECORDS = 400
+"""So many pass through all the steps together: they stay in cache, and wake no collector."""
+
 Shipment = tuple[Stage, int, Load]
 """With the stage, and the task in it, that is to get the load."""
 
@@ -94,15 +97,18 @@ class StageRun:
         return self._logs[-1].state
 
     def _decode(self, load: Load) -> Iterator[dict[int, Rows]]:
-        """Each chunk goes through all the steps alone, and so stays in the processor's cache."""
+        in_slices = not any(each.takes_whole_batches for each in self._operators.values())
         position = 0
         for number, _, encoded in load.deliveries:
             beginning: Beginning = self._operators[number]
             with blaming(self._layout.steps[number].title):
-                rows = Rows(beginning.decode(encoded.values))
-            if number in self._layout.keep_places:
-                rows.places = list(zip(range(position, position := position + len(rows))))
-            yield {number: rows}
+                records = beginning.decode(encoded.values)
+            length = _SLICE_RECORDS if in_slices else max(len(records), 1)
+            for start in range(0, len(records), length):
+                rows = Rows(records[start : start + length])
+                if number in self._layout.keep_places:
+                    rows.places = list(zip(range(position, position := position + len(rows))))
+                yield {number: rows}
 
     def _enter(
         self, keeper: Step, batch: Batch, loads: Sequence[Load], moment: Moment
@@ -159,7 +165,9 @@ class StageRun:
         """Every receiving task gets a load, if only to learn that there is nothing for it."""
         deliveries: dict[tuple[Stage, int], list[Delivery]] = defaultdict(list)
         for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
-            if rows := collector.take():
+            with blaming(self._layout.steps[exit_.target].title):
+                rows = collector.take()
+            if rows:
                 for task, share in enumerate(self._divide(rows, exit_)):
                     deliveries[exit_.stage, task].append(Delivery(exit_.target, exit_.input, share))
         watermark = self._operators[self._keeper.number].watermark if self._keeper else NEVER

@@ -1,15 +1,18 @@
 """Saves keyed state as a log of changes for each shard, and compacts it when half is waste."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from rainband.core.hashing import stable_hashes
+from rainband.core.hashing import stable_hash, stable_hashes
 from rainband.flow.layout import SHARDS
 from rainband.flow.operators.base import KeyedState
 from rainband.flow.runtime.journal import number_in, numbered, read_all
 from rainband.state import plain
 from rainband.state.store import Store
+
+Segment = tuple[list[Any], list[Any], list[Any]]
+"""Keys, their values, and the keys that were removed."""
 
 _WHOLE = ".all"
 _ENTRY_OVERHEAD_BYTES = 200
@@ -52,39 +55,39 @@ class StateLog:
         removable: list[str] = []
         if self._compacted_at <= committed:
             removable, self._superseded = self._superseded, []
-        changed, self.state.changed = self.state.changed, set()
-        keys = len(self.state.values)
+        state, keys = self.state, len(self.state.values)
+        touched, removed, state.touched, state.removed = state.touched, state.removed, {}, set()
         if self._waste > max(self._bytes / 2, _HARMLESS_WASTE_BYTES):
-            entries = self._encode(
-                self.state.values, batch, _WHOLE, set(map(_shard_in, self._names))
-            )
+            entries = self._encode(batch, state.values, (), set(map(_shard_in, self._names)))
+            entries = {name + _WHOLE: content for name, content in entries.items()}
             self._superseded += self._names
             self._compacted_at, self._names, self._bytes, self._waste = batch, [], 0, 0
-        elif entries := self._encode(changed, batch):
-            bytes_per_key = sum(map(len, entries.values())) / len(changed)
-            outdated = len(changed) - (keys - self._keys)
-            self._waste += outdated * bytes_per_key + _ENTRY_OVERHEAD_BYTES * len(entries)
+        elif entries := self._encode(batch, touched, removed := removed.difference(touched)):
+            records = len(touched) + len(removed)
+            outdated_share = 1 - max(keys - self._keys, 0) / records
+            self._waste += outdated_share * sum(map(len, entries.values()))
+            self._waste += _ENTRY_OVERHEAD_BYTES * len(entries)
             if keys < self._keys:  # A removal is small, unlike what it removes.
-                self._waste += (self._bytes - self._waste) * (1 - keys / self._keys)
+                self._waste += max(self._bytes - self._waste, 0) * (1 - keys / self._keys)
         self._keys = keys
         self._names += entries
         self._bytes += sum(map(len, entries.values()))
         return entries, removable
 
     def _encode(
-        self, keys: Collection[Any], batch: int, suffix: str = "", also: Collection[int] = ()
+        self, batch: int, held: dict[Any, Any], removed: Iterable[Any], also: Collection[int] = ()
     ) -> dict[str, bytes]:
-        listed, values = list(keys), self.state.values
-        shards = defaultdict[int, list[Any]](list, {shard: [] for shard in also})
-        for key, key_hash in zip(listed, stable_hashes(listed), strict=True):
-            shards[key_hash % SHARDS].append(key)
-        entries = {}
-        for shard, own in shards.items():
-            held = list(filter(values.__contains__, own))
-            removed = [key for key in own if key not in values] if len(held) < len(own) else []
-            name = numbered(f"{self._prefix}{shard:03}/", batch) + suffix
-            entries[name] = plain.dump((held, list(map(values.__getitem__, held)), removed))
-        return entries
+        shards = defaultdict[int, Segment](lambda: ([], [], []), {n: ([], [], []) for n in also})
+        for (key, value), key_hash in zip(held.items(), stable_hashes(list(held)), strict=True):
+            keys, values, _ = shards[key_hash % SHARDS]
+            keys.append(key)
+            values.append(value)
+        for key in removed:
+            shards[stable_hash(key) % SHARDS][2].append(key)
+        return {
+            numbered(f"{self._prefix}{shard:03}/", batch): plain.dump(segment)
+            for shard, segment in shards.items()
+        }
 
 
 def _shard_in(name: str) -> int:

@@ -17,7 +17,8 @@ class Surroundings:
     settings: Settings
     run: str
     """The same for a coordinator and those that replace it."""
-    open_store: Callable[[], Store]
+    open_store: Callable[..., Store]
+    """It takes `waits_for_disk`."""
     is_lasting: bool
     letter_sink: Sink[object] | None
     """None to leave dead letters to the engine."""

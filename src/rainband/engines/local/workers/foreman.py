@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import pickle
+import socket
 import sys
 import time
 from collections import deque
@@ -16,13 +17,14 @@ from typing import Any
 from rainband.core.blueprint import Runnable
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.plan import Plan
-from rainband.engines.local.engine import LONGEST_NAP_SECS, TaskState, number_tasks
+from rainband.engines.local.engine import TaskState, number_tasks
 from rainband.engines.local.switchboard import LocalSwitchboard
 from rainband.engines.local.workers.messages import (
     Address,
     Answer,
     Ask,
     Close,
+    Exhausted,
     Finish,
     Listening,
     Peers,
@@ -36,7 +38,7 @@ log = logging.getLogger(__name__)
 MAX_DEATHS, DEATHS_SECS = 5, 60
 """So many deaths in so short a time stop the job: restarting does not help."""
 _CLOSE_SECS = 30
-_POLL_SECS = 0.02
+_POLL_SECS, _LAST_POLLS_SECS = 1, 0.005
 
 
 class _Child:
@@ -96,6 +98,9 @@ class Foreman:
         self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
         self._is_polling = self._is_quiet = self._has_started = self._is_finishing = False
         self._next_poll, self._polls, self._frames = 0.0, 0, -1
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._orders_given = (False, False, False)
 
     def start(self) -> None:
         for number in range(self._size):
@@ -105,10 +110,13 @@ class Foreman:
 
     def step(self) -> bool:
         connections: dict[Any, _Child] = {child.connection: child for child in self._children}
-        for connection in wait(
-            connections, LONGEST_NAP_SECS / 5 if self.plan.functions else _POLL_SECS
-        ):
-            self._listen_to(connections[connection])
+        is_waiting = self._is_polling or not all(child.address for child in self._children)
+        secs = _POLL_SECS if is_waiting else self._secs_to_next_poll
+        for connection in wait([*connections, self._woken], secs):
+            if connection is self._woken:
+                self._woken.recv(4096)
+            else:
+                self._listen_to(connections[connection])
         self._pass_answers_on()
         for function, spout in self.plan.functions.items():
             child = self._children[self._brief.worker_of[self._task_ids[spout][0]]]
@@ -118,7 +126,11 @@ class Foreman:
             self._poll()
         return False
 
-    def nap(self, secs: float) -> None:
+    def wake(self) -> None:
+        with suppress(OSError):  # It has been woken already, or has closed.
+            self._waker.send(b"!")
+
+    def nap(self) -> None:
         """`step` has already waited for the workers."""
 
     @property
@@ -153,6 +165,8 @@ class Foreman:
         finally:
             for child in self._children:
                 child.end()
+            self._woken.close()
+            self._waker.close()
 
     @property
     def _input_over(self) -> bool:
@@ -160,6 +174,14 @@ class Foreman:
             each.has_more for each in self._states.values()
         )
         return self.stopping or is_exhausted
+
+    @property
+    def _orders(self) -> tuple[bool, bool, bool]:
+        return self.active and self._has_started, self.stopping, self._input_over
+
+    @property
+    def _secs_to_next_poll(self) -> float:
+        return max(self._next_poll - self.now(), 0) if self._orders == self._orders_given else 0
 
     def _tell_all(self, message: object) -> None:
         for child in self._children:
@@ -175,17 +197,13 @@ class Foreman:
                 frames if is_idle else -1,
             )
             self._is_polling, self._has_started = False, True
-            self._next_poll = self.now() + _POLL_SECS
-        elif not self._is_polling and (self._input_over or self.now() >= self._next_poll):
-            self._is_polling, self._is_quiet = True, False
+        elif not self._is_polling and self._secs_to_next_poll == 0:
+            self._is_polling, self._is_quiet, self._orders_given = True, False, self._orders
+            self._next_poll = self.now() + (_LAST_POLLS_SECS if self._input_over else _POLL_SECS)
             for child in self._children:
                 child.status = None
             self._polls += 1
-            self._tell_all(
-                Poll(
-                    self._polls, self.active and self._has_started, self.stopping, self._input_over
-                )
-            )
+            self._tell_all(Poll(self._polls, *self._orders))
 
     def _pass_answers_on(self) -> None:
         """Only a call's first answer counts, and that may still be in another worker's pipe."""
@@ -212,13 +230,15 @@ class Foreman:
             case Status(tasks, poll=poll):
                 child.status = message if poll == self._polls else None
                 self._states |= tasks
+            case Exhausted():
+                self._next_poll = 0
             case Answer():
                 self._answers.append(message)
             case logging.LogRecord(name=name):
                 if (logger := logging.getLogger(name)).isEnabledFor(message.levelno):
                     logger.handle(message)
             case Listening(address):
-                child.address = address
+                child.address, self._next_poll = address, 0
                 if self._has_started or all(each.address for each in self._children):
                     self._tell_all(Peers([each.address for each in self._children]))
             case Close():

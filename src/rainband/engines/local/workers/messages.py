@@ -42,6 +42,10 @@ class Listening(NamedTuple):
     address: Address
 
 
+class Exhausted(NamedTuple):
+    """A spout is done, so a `Poll` is worth its while."""
+
+
 class Status(NamedTuple):
     """The answer to a `Poll`."""
 

@@ -17,13 +17,14 @@ from rainband.core.calls import Call
 from rainband.core.errors import RainbandError
 from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
-from rainband.engines.local.engine import LONGEST_NAP_SECS, SHORTEST_NAP_SECS
+from rainband.engines.local.engine import LONGEST_NAP_SECS
 from rainband.engines.local.workers.engine import WorkerEngine
 from rainband.engines.local.workers.mailbox import Mailbox
 from rainband.engines.local.workers.messages import (
     Answer,
     Ask,
     Close,
+    Exhausted,
     Finish,
     Listening,
     Peers,
@@ -62,9 +63,10 @@ class _Worker:
         self._mailbox, self._calls = mailbox, _RemoteSwitchboard(mailbox)
         self._engine = WorkerEngine(plan, keep, self._calls, mailbox, number, brief.worker_of)
         self._engine.active = False
+        self._exhausted_spouts = 0
 
     def run(self) -> None:
-        engine, nap_secs = self._engine, SHORTEST_NAP_SECS
+        engine = self._engine
         self._mailbox.tell_foreman(Listening(self._mailbox.address))
         messages: list[Any] = []
         while not any(isinstance(each, Peers | Close) for each in messages):
@@ -77,9 +79,14 @@ class _Worker:
                 engine.start()
             while all(map(self._obey, messages)):
                 busy = engine.step()
-                nap_secs = SHORTEST_NAP_SECS if busy else min(2 * nap_secs, LONGEST_NAP_SECS)
-                wait = min(nap_secs, max(engine.next_deadline() - engine.now(), SHORTEST_NAP_SECS))
-                messages = self._mailbox.receive(0 if busy else wait)
+                self._say_if_exhausted()
+                messages = self._mailbox.receive(0 if busy else engine.next_nap_secs())
+
+    def _say_if_exhausted(self) -> None:
+        exhausted = sum(spout.exhausted for spout in self._engine.spouts.values())
+        if exhausted > self._exhausted_spouts:
+            self._exhausted_spouts = exhausted
+            self._mailbox.tell_foreman(Exhausted())
 
     def _obey(self, message: Any) -> bool:
         """Return whether to go on."""

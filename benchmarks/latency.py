@@ -1,0 +1,71 @@
+"""One record at a time through an idle flow: into its standard input, and out of its output.
+
+python -m benchmarks.latency
+
+The peer is `cat`, which shows what the pipes alone cost. It needs Linux.
+"""
+
+import os
+import random
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median, quantiles
+
+from benchmarks.measure import RAINBAND, check
+from rainband import Flow
+from rainband.connectors import read_lines, write_stdout
+
+_RECORDS, _IDLE_SECS = 200, 15
+
+flow = Flow("latency")
+lines = flow.read(read_lines("-", follow=True))
+lines.key_by(len).stateful_map(lambda seen, line: ((seen or 0) + 1, line)).write(write_stdout())
+
+
+def main() -> None:
+    print("| | Median ms | 99th percentile ms | Idle CPU |\n" + "|---" * 4 + "|")
+    with tempfile.TemporaryDirectory() as state:
+        run = [*RAINBAND, "run", __file__]
+        commands = {
+            "`cat`": ["cat"],
+            "Rainband": run,
+            "Rainband, `--state`": [*run, "--state", state],
+            "Rainband, `--workers 2`": [*run, "--workers=2"],
+        }
+        for label, command in commands.items():
+            times, idle = _measure(command)
+            cells = f"{median(times):.2f} | {quantiles(times, n=100)[-1]:.2f} | {idle:.1%}"
+            print(f"| {label} | {cells} |", flush=True)
+
+
+def _measure(command: Sequence[str]) -> tuple[list[float], float]:
+    pauses, times = random.Random(0), []
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        assert job.stdin
+        assert job.stdout
+        for number in range(_RECORDS + 1):
+            time.sleep(pauses.uniform(0.03, 0.07))
+            began, line = time.perf_counter(), b"record %d\n" % number
+            job.stdin.write(line)
+            echo = job.stdout.read(len(line))
+            times.append((time.perf_counter() - began) * 1000)
+            check(echo == line, f"{command} gave {echo!r} for {line!r}")
+        before = _cpu_secs(job.pid)
+        time.sleep(_IDLE_SECS)
+        idle = (_cpu_secs(job.pid) - before) / _IDLE_SECS
+    return times[1:], idle  # The first waited for the start.
+
+
+def _cpu_secs(pid: int) -> float:
+    """With its children's."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    own = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return own + sum(map(_cpu_secs, map(int, children)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+"""Campaign effectiveness: distinct clicks for each impression."""
+
+from rainband.apps.campaigns.columns import Columns
+from rainband.apps.campaigns.reading import read_impressions, read_kafka_impressions
+from rainband.apps.campaigns.scoring import Score, WindowScore, score_campaigns, score_windows
+
+__all__ = [
+    "Columns",
+    "Score",
+    "WindowScore",
+    "read_impressions",
+    "read_kafka_impressions",
+    "score_campaigns",
+    "score_windows",
+]

@@ -1,0 +1,184 @@
+"""Files of impressions: four fields on a line, CSV, JSON or Parquet."""
+
+import re
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from rainband.apps.campaigns.columns import POSITIONAL, Columns
+from rainband.apps.campaigns.records import fields_of, frame_of_objects, frame_of_text, split_fields
+from rainband.apps.campaigns.values import CLICKS, as_impressions
+from rainband.connectors.files.csv_records import SEPARATORS, TITLE_LINES, find_header
+from rainband.connectors.files.formats import (
+    PARQUET,
+    Block,
+    CsvFormat,
+    Format,
+    Head,
+    JsonFormat,
+    Layout,
+    LineFormat,
+    ParquetFormat,
+)
+from rainband.connectors.files.formats.lines import refuse_binary
+from rainband.connectors.files.json_records import looks_like_json
+from rainband.connectors.files.parquet_records import is_parquet
+from rainband.connectors.files.text import split_lines
+from rainband.connectors.files.times import evident_day_first
+from rainband.core.errors import UsageError
+from rainband.flow.source import Reject
+
+_FIELDS = "fields"
+_LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(), JsonFormat(), ParquetFormat()
+_FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
+
+
+class ImpressionFormat(Format[dict[str, Any]]):
+    """A layout's `details` says whether the day comes first in the file's dates, if it shows."""
+
+    max_chunk_bytes = 4 << 20
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    def inspect(self, head: Head) -> Layout | None:
+        if is_parquet(head.content):
+            return _PARQUET.inspect(head)
+        refuse_binary(head)
+        lines = split_lines(head.content)
+        if not any(map(str.strip, lines)):
+            return None if head.is_growing else Layout(_FIELDS, separator=" ")
+        is_json = looks_like_json("\n".join(lines))
+        layout = self._inspect_json(head) if is_json else self._inspect_table(head, lines)
+        if layout and self._columns.is_timed:
+            orders = (each for each in map(evident_day_first, lines) if each is not None)
+            return layout._replace(details=next(orders, None))
+        return layout
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        return _FORMATS.get(layout.kind, _JSON).cut(data, layout)
+
+    def decode(self, block: Block, reject: Reject) -> pl.DataFrame:
+        columns, kind = self._columns, block.layout.kind
+        if kind == PARQUET:
+            saved = self._pick(_PARQUET.decode(block, reject), block.name)
+        elif kind not in _FORMATS:
+            saved = frame_of_objects(_JSON.decode(block, reject), columns, block.name, reject)
+        elif (whole := _read_regular(block)) is not None:
+            saved = self._pick(
+                whole,
+                block.name,
+                is_bare=b" " not in block.content or block.layout.separator == " ",
+            )
+        elif kind == _FIELDS:
+            saved = _read_fields(block, reject)
+        else:
+            names = columns.find(block.layout.names, block.name)
+            rows = _CSV.decode(_with_single_spaces(block), reject)
+            saved = frame_of_text([[row[name] for name in names] for row in rows], columns.roles)
+        day_first = block.layout.details if columns.day_first is None else columns.day_first
+        return as_impressions(
+            saved, block.name, reject, partial(known_order, day_first, block.name)
+        )
+
+    def _inspect_json(self, head: Head) -> Layout:
+        layout = _JSON.inspect(head)
+        values = _JSON.decode(Block(head.content, layout, head.name, 0, 1), lambda *_: None)
+        complaints = []
+        for value in values[:TITLE_LINES]:
+            try:
+                fields_of(value, self._columns, head.name)
+            except UsageError as error:
+                complaints.append(error)
+            else:
+                return layout
+        if complaints:
+            raise complaints[0]
+        return layout
+
+    def _inspect_table(self, head: Head, lines: list[str]) -> Layout | None:
+        columns = self._columns
+        header = find_header("\n".join(lines), columns.count_known, f"{SEPARATORS} ")
+        has_all = header is not None and columns.count_known(header.names) == len(columns.roles)
+        if not has_all and (separator := _separator_of_fields(lines)):
+            if columns.is_timed or any(getattr(columns, role) for role in POSITIONAL):
+                raise UsageError(
+                    f"{head.name} has only the fields {' '.join(POSITIONAL)}, and no header: "
+                    "leave out --window and the options that name columns, or add a header."
+                )
+            return Layout(_FIELDS, 0, separator, POSITIONAL)
+        if not has_all and head.is_growing and len(lines) < 3:
+            return None  # So far it may be only a title.
+        assert header
+        layout = _CSV.layout(head, header)
+        columns.find(layout.names, head.name)
+        return layout
+
+    def _pick(self, table: pl.DataFrame, where: str, *, is_bare: bool = False) -> pl.DataFrame:
+        names = self._columns.find(table.columns, where)
+        roles = zip(self._columns.roles, names, strict=True)
+        saved = table.select(table[name].alias(role) for role, name in roles)
+        return saved if is_bare else saved.with_columns(pl.col(pl.String).str.strip_chars())
+
+
+def known_order(day_first: bool | None, where: str, date: str) -> bool:
+    if day_first is None:
+        raise UsageError(f"{where} has the date {date!r}: pass --day-first or --month-first.")
+    return day_first
+
+
+def _separator_of_fields(lines: list[str]) -> str | None:
+    """The one by which the first line, or else most, has four fields that end in a click."""
+    sample = [line for line in lines[: 2 * TITLE_LINES] if line.strip(f"{SEPARATORS} ")]
+    for separator in f" {SEPARATORS}":
+        rows = [split_fields(line, separator) for line in sample]
+        fits = [bool(row and row[3] and row[3].casefold() in CLICKS) for row in rows]
+        # Four fields that end in something else are a header, which must be understood.
+        if (
+            any(fits)
+            and not any(rows[: fits.index(True)])
+            and (fits[0] or 2 * sum(fits) > len(fits))
+        ):
+            return separator
+    return None
+
+
+def _read_regular(block: Block) -> pl.DataFrame | None:
+    """All at once, unless any line needs a closer look."""
+    content, layout = block.content, block.layout
+    is_spaced = layout.separator == " "
+    if b'"' in content or (layout.separator != "\t" and b"\t" in content):
+        return None
+    with suppress(pl.exceptions.PolarsError):
+        table = pl.read_csv(
+            content,
+            has_header=False,
+            separator=layout.separator,
+            quote_char=None,
+            schema=dict.fromkeys(layout.names, pl.String),
+        )
+        nulls = table.null_count().row(0)
+        # Empty rows have no first cell, and short ones no last. A header may have been repeated.
+        is_even = not any(nulls if is_spaced else (nulls[0], nulls[-1]))
+        if is_even and not (table[:, -1] == layout.names[-1]).any():
+            return table
+    return None
+
+
+def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
+    rows, separator = [], block.layout.separator
+    for line in _LINES.decode(block, reject):
+        if line.strip(f"{separator} \t"):
+            if fields := split_fields(line, separator):
+                rows.append(fields)
+            else:
+                reject(line, f"{block.name}: it has not the four fields {' '.join(POSITIONAL)}")
+    return frame_of_text(rows, POSITIONAL)
+
+
+def _with_single_spaces(block: Block) -> Block:
+    if block.layout.separator != " ":
+        return block
+    return block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))

@@ -1,0 +1,116 @@
+"""The flow of `rainband campaigns`. Each worker builds it again, from the command's options."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from rainband.apps.campaigns.columns import Columns
+from rainband.apps.campaigns.reading import Impression, read_impressions, read_kafka_impressions
+from rainband.apps.campaigns.scoring import default_lateness, score_campaigns, score_windows
+from rainband.apps.campaigns.table import ScoreTable
+from rainband.connectors import FromEnvironment, Sink, Source, read_values, write_file, write_kafka
+from rainband.core.errors import UsageError
+from rainband.flow import DataStream, Flow
+from rainband.flow.graph import Graph
+from rainband.flow.launch import Launchable
+
+KAFKA = "kafka://"
+NAME = "campaigns"
+
+
+class Options(NamedTuple):
+    """They travel in the config, under the flow's name, so they hold only JSON values."""
+
+    inputs: list[str]
+    columns: dict[str, Any]
+    encoding: str
+    kafka_options: dict[str, Any]
+    follow: bool
+    window: str | None
+    lateness: str | None
+    approximate: bool
+    out: str | None
+    prints: bool
+
+
+def make_flow(options: Options) -> Flow:
+    window, approximate, follow = options.window, options.approximate, options.follow
+    lateness = options.lateness or (default_lateness(window) if window and follow else None)
+    shape = {
+        "--window": window,
+        "--approximate": approximate,
+        "--lateness or --follow": bool(window and lateness is not None),
+    }
+    flow = Flow(NAME, settings=shape)
+    # Both are always there, so that one state can have files today and Kafka tomorrow.
+    impressions = flow.read(_files(options), name="files").merge(
+        flow.read(_kafka(options), name="kafka")
+    )
+    scores: DataStream[Any]
+    if window:
+        scores = score_windows(impressions, window, approximate=approximate, lateness=lateness)
+    else:
+        scores = score_campaigns(
+            impressions, approximate=approximate, function=NAME if follow else None
+        )
+    if options.prints:
+        scores.write(ScoreTable(is_live=follow), name="table")
+    if options.out and options.out.startswith(KAFKA):
+        brokers, topic = _split_url(options.out)
+        sink: Sink[Any] = write_kafka(
+            brokers, topic, key=lambda score: score.campaign, config=_kafka_config(options)
+        )
+        scores.write(sink, name="topic")
+    elif options.out:
+        scores.write(write_file(options.out), name="file")
+    return flow
+
+
+class _Campaigns(Launchable):
+    name = NAME
+
+    def graph(self, config: Mapping[str, Any]) -> Graph:
+        return make_flow(Options(**config[NAME])).graph(config)
+
+
+campaigns = _Campaigns()
+
+
+def _columns(options: Options) -> Columns:
+    return Columns(**options.columns, is_timed=options.window is not None)
+
+
+def _files(options: Options) -> Source[Impression]:
+    if not (paths := [name for name in options.inputs if not name.startswith(KAFKA)]):
+        return read_values([])
+    return read_impressions(
+        *paths, columns=_columns(options), follow=options.follow, encoding=options.encoding
+    )
+
+
+def _kafka(options: Options) -> Source[Impression]:
+    if not (urls := [_split_url(name) for name in options.inputs if name.startswith(KAFKA)]):
+        return read_values([])
+    brokers, topics = zip(*urls, strict=True)
+    if len(set(brokers)) > 1:
+        raise UsageError("All topics must be on one Kafka cluster: give each the same HOST:PORT.")
+    return read_kafka_impressions(
+        brokers[0],
+        *topics,
+        columns=_columns(options),
+        follow=options.follow,
+        config=_kafka_config(options),
+    )
+
+
+def _kafka_config(options: Options) -> dict[str, Any]:
+    return {
+        key: FromEnvironment(value[4:]) if str(value).startswith("env:") else value
+        for key, value in options.kafka_options.items()
+    }
+
+
+def _split_url(url: str) -> tuple[str, str]:
+    brokers, _, topic = url.removeprefix(KAFKA).partition("/")
+    if not (brokers and topic) or "@" in brokers:
+        raise UsageError("Name a topic as kafka://HOST:PORT/TOPIC. Logins go in --kafka-option.")
+    return brokers, topic

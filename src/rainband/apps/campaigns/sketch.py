@@ -1,0 +1,55 @@
+"""Counts distinct texts in fixed memory: HyperLogLog, with Ertl's estimator (arXiv:1702.01284).
+
+A sketch is plain data: a set of 64-bit hashes while there are few, and then 16 KiB of registers.
+Either way it depends only on which texts it has seen, not on their order.
+"""
+
+import math
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import numpy as np
+
+Sketch = frozenset[int] | bytes
+
+EMPTY: Sketch = frozenset()
+MOST_EXACT = 256
+_INDEX_BITS = 14
+_REGISTERS, _RANK_BITS = 1 << _INDEX_BITS, 64 - _INDEX_BITS
+STANDARD_ERROR = 1.04 / math.sqrt(_REGISTERS)
+
+
+def sketch_of(texts: Iterable[str]) -> Sketch:
+    digests = b"".join([blake2b(text.encode(), digest_size=8).digest() for text in texts])
+    return union(EMPTY, frozenset(np.frombuffer(digests, "<u8").tolist()))
+
+
+def union(one: Sketch, other: Sketch) -> Sketch:
+    if isinstance(one, frozenset) and isinstance(other, frozenset):
+        both = one | other
+        return both if len(both) <= MOST_EXACT else _registers(both).tobytes()
+    return bytes(np.maximum(_registers(one), _registers(other)))
+
+
+def estimate(sketch: Sketch) -> int:
+    if isinstance(sketch, frozenset):
+        return len(sketch)
+    empty, *counts = np.bincount(_registers(sketch)).tolist()
+    weight = _REGISTERS * _weight_of_empty(empty / _REGISTERS)
+    weight += sum(count / 2**rank for rank, count in enumerate(counts, 1))
+    return round(_REGISTERS**2 / (2 * math.log(2) * weight))
+
+
+def _registers(sketch: Sketch) -> np.ndarray:
+    if isinstance(sketch, bytes):
+        return np.frombuffer(sketch, np.uint8)
+    hashes = np.fromiter(sketch, np.uint64, len(sketch))
+    _, bit_lengths = np.frexp((hashes >> _INDEX_BITS).astype(np.float64))
+    registers = np.zeros(_REGISTERS, np.uint8)
+    np.maximum.at(registers, hashes % _REGISTERS, (_RANK_BITS + 1 - bit_lengths).astype(np.uint8))
+    return registers
+
+
+def _weight_of_empty(share: float) -> float:
+    """Ertl's sigma, which corrects the estimate while many registers are empty."""
+    return float(share + sum(share ** (2**k) * 2 ** (k - 1) for k in range(1, 32)))

@@ -1,0 +1,110 @@
+"""`rainband campaigns`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rainband
+from rainband.cli.options import (
+    config_option,
+    day_first_option,
+    dead_letters_option,
+    encoding_option,
+    parse_settings,
+    state_option,
+    workers_option,
+)
+from rainband.cli.stats_view import report_dead_letters
+from rainband.cli.storm_options import storm_options
+from rainband.cli.terminal import ExitStatus, say
+
+if TYPE_CHECKING:
+    from rainband.engines.storm import Cluster
+
+_ROLES = ("cookie", "campaign", "product", "click", "time")
+
+
+def _column_options(command: Any) -> Any:
+    for role in reversed(_ROLES):
+        help_ = f"The column or a.b path of the {role}."
+        click.option(f"--{role}-column", role, metavar="NAME", help=help_)(command)
+    return command
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option(
+    "--out",
+    metavar="FILE",
+    help="Also write rows: .jsonl, .csv, .parquet, kafka://HOST:PORT/TOPIC, or - for JSON lines.",
+)
+@click.option("--follow", is_flag=True, help="Keep reading what is added, until stopped.")
+@click.option("--window", metavar="TIME", help="Report for each window of this length, as in 1h.")
+@click.option(
+    "--lateness",
+    metavar="TIME",
+    help="How long a window waits for stragglers.  [default: to the end; up to 1m with --follow]",
+)
+@click.option("--approximate", is_flag=True, help="Estimate clicks, in 16 KiB for each campaign.")
+@_column_options
+@encoding_option
+@day_first_option
+@click.option(
+    "--kafka-option",
+    "kafka_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_settings,
+    help="A setting of librdkafka's. The value env:NAME is read from that variable.",
+)
+@workers_option
+@state_option
+@config_option
+@dead_letters_option
+@storm_options(required=False, variable=None)
+def campaigns(
+    inputs: tuple[str, ...],
+    workers: int,
+    state: str | None,
+    config: dict[str, Any],
+    dead_letters: Path | None,
+    cluster: "Cluster | None",
+    **chosen: Any,
+) -> ExitStatus:
+    """Clicks, impressions and effectiveness for each campaign.
+
+    An INPUT is a file, a pattern, - for standard input, or kafka://HOST:PORT/TOPIC.
+    """
+    from rainband.apps.campaigns import job, sketch
+
+    if chosen["lateness"] and not chosen["window"]:
+        raise click.UsageError("--lateness needs --window.")
+    options = job.Options(
+        inputs=[_relative(name) if cluster else name for name in inputs],
+        columns={name: chosen.pop(name) for name in (*_ROLES, "day_first")},
+        prints=chosen["out"] != "-" and not (cluster and chosen["follow"]),
+        **chosen,
+    )
+    config[job.NAME] = options._asdict()
+    if options.approximate:
+        say(
+            f"Clicks above {sketch.MOST_EXACT} are estimates, with a standard error of "
+            f"{sketch.STANDARD_ERROR:.1%}: 19 in 20 are within {2 * sketch.STANDARD_ERROR:.1%}."
+        )
+    if cluster is None:
+        report = rainband.run(
+            job.campaigns, config=config, workers=workers, state=state, dead_letters=dead_letters
+        )
+        return ExitStatus.of(report)
+    config["topology.workers"] = workers
+    if options.follow:
+        say(f"{cluster.submit(job.__file__, config=config, state=state)} is running.")
+        return ExitStatus.OK
+    return report_dead_letters(cluster.run(job.__file__, config=config, state=state))
+
+
+def _relative(name: str) -> str:
+    """Only a file with a relative path travels to the cluster."""
+    return name if "://" in name else os.path.relpath(Path(name).expanduser())

@@ -1,0 +1,63 @@
+"""The options that several commands share."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def _check_encoding(_: object, __: object, name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise click.BadParameter("use one that Python knows, such as cp1252 or utf-16.") from None
+    return codecs.lookup(name).name
+
+
+def parse_settings(_: object, __: object, options: tuple[str, ...]) -> dict[str, Any]:
+    config = {}
+    for option in options:
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write {key}=VALUE.")
+        try:
+            config[key] = json.loads(value)
+        except ValueError:
+            config[key] = {"True": True, "False": False, "None": None}.get(value, value)
+    return config
+
+
+config_option = click.option(
+    "-o",
+    "--option",
+    "config",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_settings,
+    help="A setting on top of the topology's config. VALUE is JSON, or else text.",
+)
+
+
+workers_option = click.option(
+    "--workers", default=1, metavar="N", help="How many processes share the work.  [default: 1]"
+)
+state_option = click.option(
+    "--state",
+    metavar="DIR|URL",
+    help="A folder or redis://HOST:PORT. A flow is checkpointed there, and resumes from it.",
+)
+dead_letters_option = click.option(
+    "--dead-letters",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where records that keep failing are added.  [default: NAME.dead-letters.jsonl]",
+)
+encoding_option = click.option(
+    "--encoding", default="utf-8", metavar="NAME", callback=_check_encoding, show_default=True
+)
+day_first_option = click.option(
+    "--day-first/--month-first",
+    default=None,
+    help="How to read 03/04/2024, if the file's other dates do not tell.",
+)
