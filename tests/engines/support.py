@@ -82,3 +82,7 @@ def submitted(file, name, *args, cwd=None):
 
 def worker_files(name, pattern):
     return list((cluster_folder() / "logs" / "workers-artifacts").glob(f"{name}-*/*/{pattern}"))
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])

@@ -20,6 +20,7 @@ from tests.engines.support import (
     Witness,
     cluster_folder,
     command,
+    parent_of,
     stats,
     submitted,
     wait_until,
@@ -127,9 +128,6 @@ def test_every_tuple_survives_every_death():
 
     def pid_of(component):
         return wait_until(lambda: stats("survivor")[component]["tasks"][0].get("pid"), "a pid")
-
-    def parent_of(pid):
-        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
     def kill_daemon(name):
         (cluster_folder() / f"{name}.down").touch()

@@ -1,0 +1,240 @@
+import csv
+import gzip
+import json
+import random
+import signal
+import subprocess
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from rainband import Flow, UsageError
+from rainband.apps.campaigns import Columns, read_impressions, score_campaigns, score_windows
+from rainband.connectors import write_list
+from tests.engines.support import RAINBAND, command, wait_until
+
+ROWS = [
+    ("ann", "spring10", "tea", True),
+    ("ann", "spring10", "tea", True),
+    ("ann", "spring10", "jam", True),
+    ("ann", "spring9", "tea", True),
+    ("bob", "spring9", "tea", False),
+    ("bob", "007", "tea", False),
+    ("an", "spring10", "ntea", True),
+]
+SCORES = [("007", 0, 1, 0.0), ("spring10", 3, 4, 0.75), ("spring9", 1, 2, 0.5)]
+NAMES = ["cookie", "campaign", "product", "click"]
+NOON = datetime(2024, 3, 4, 12, tzinfo=UTC)
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def lines(separator=" ", true="true", false="false", header=(), end="\n", rows=ROWS):
+    body = [(*row[:3], true if row[3] else false) for row in rows]
+    return "".join(separator.join(row) + end for row in [*([header] if header else []), *body])
+
+
+def objects(names=NAMES):
+    return [dict(zip(names, row, strict=True)) for row in ROWS]
+
+
+def scores_of(
+    path, content=None, *, columns=None, score=score_campaigns, dead_letters=0, config=None
+):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    flow, rows = Flow("test"), []
+    score(flow.read(read_impressions(path, columns=columns))).write(write_list(rows))
+    assert flow.run(config=config).dead_letters == dead_letters
+    return rows
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines(),
+        lines(end="\r\n").rstrip(),
+        lines(end="\r"),
+        lines("  ", end=" \n\n"),
+        lines("\t", "TRUE", "FALSE"),
+        lines(",", "1", "0"),
+        lines(header=NAMES),
+        gzip.compress(lines().encode()),
+        lines(",", header=NAMES),
+        lines(", ", "Yes", "No", NAMES),
+        lines('","', "T", "F", NAMES, '"\n"').join('" ').removesuffix('" '),
+        lines(",", "1.0", "", ["User ID", "campaign_id", "SKU", "Clicked"]),
+        "\ufeffClicks for March\n\n" + lines(";", "WAHR", "FALSCH", NAMES, "\r\n;;;\r\n"),
+        lines(",", header=NAMES, rows=ROWS[:5]) + lines(",", header=NAMES, rows=ROWS[5:]),
+        "\n".join(map(json.dumps, objects())),
+        json.dumps(objects(["userId", "Campaign", "item", "is_click"]), indent=2),
+    ],
+)
+def test_a_file_as_people_save_it(tmp_path, content):
+    assert scores_of(tmp_path / "clicks", content) == SCORES
+
+
+def test_parquet_and_named_columns(tmp_path):
+    pl.DataFrame(objects("abcd")).write_parquet(tmp_path / "clicks")
+    assert scores_of(tmp_path / "clicks", columns=Columns(*"abcd")) == SCORES
+    nested = "\n".join(json.dumps({"ad": row}) for row in objects())
+    assert (
+        scores_of(tmp_path / "clicks", nested, columns=Columns(*(f"ad.{n}" for n in NAMES)))
+        == SCORES
+    )
+
+
+def test_an_id_is_one_id_however_json_spells_it(tmp_path):
+    rows = [dict(zip(NAMES, [each, each, None, 1], strict=True)) for each in (7, 7.0, "7")]
+    assert scores_of(tmp_path / "clicks", json.dumps(rows)) == [("7", 1, 3, 1 / 3)]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "complaint"),
+    [
+        (lines(",", header=["ip", *NAMES[1:]]), None, "no cookie column among .'ip'"),
+        (lines(",", header=list("abcd")), None, "no cookie column"),
+        (lines(" ", header=[*NAMES[:3], "installed"]), None, "no click column"),
+        (lines(",", header=NAMES), Columns(product="app"), "no column 'app'"),
+        (json.dumps(objects("abcd")), None, "no cookie column"),
+        ("user,uid,campaign,product,click\n", None, "both 'user' and 'uid'"),
+        (lines(), Columns(campaign="channel"), "no header"),
+        (lines(), Columns(is_timed=True), "no header"),
+        (lines(",", header=NAMES), Columns(is_timed=True), "no time column"),
+    ],
+)
+def test_a_missing_column_is_never_guessed(tmp_path, content, columns, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        scores_of(tmp_path / "clicks", content, columns=columns)
+
+
+def test_bad_rows_are_dead_letters(tmp_path):
+    bad = b"ann spring9 tea\nann spring9 tea maybe\nann spring9 tea true true\n\xff a b true\n"
+    assert scores_of(tmp_path / "clicks", lines().encode() + bad, dead_letters=4) == SCORES
+
+
+def timed(spell):
+    times = [NOON + timedelta(minutes=minutes) for minutes in (61, 0, 1, 2, 3, 59, 4)]
+    rows = (",".join([spell(time), *map(str, row)]) for time, row in zip(times, ROWS, strict=True))
+    return "\n".join(["time,cookie,campaign,product,click", *rows])
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        datetime.isoformat,
+        lambda time: f"{time:%Y-%m-%d %H:%M}",
+        lambda time: f"{time + timedelta(hours=2):%Y-%m-%dT%H:%M:%S}+02:00",
+        lambda time: f"{time:%d.%m.%Y %H:%M}",
+        lambda time: f"{time.timestamp() * 1000:.0f}",
+    ],
+)
+def test_each_window_has_its_own_clicks(tmp_path, spell, approximate):
+    rows = scores_of(
+        tmp_path / "clicks.csv",
+        timed(spell),
+        columns=Columns(is_timed=True),
+        score=lambda stream: score_windows(stream, "1h", approximate=approximate),
+    )
+    one, two = NOON + timedelta(hours=1), NOON + timedelta(hours=2)
+    assert rows == [
+        (NOON, one, "007", 0, 1, 0.0),
+        (NOON, one, "spring10", 3, 3, 1.0),
+        (NOON, one, "spring9", 1, 2, 0.5),
+        (one, two, "spring10", 1, 1, 1.0),
+    ]
+
+
+def test_an_ambiguous_date_is_not_guessed(tmp_path, rainband):
+    (tmp_path / "clicks.csv").write_text(timed(lambda time: f"{time:%d/%m/%Y %H:%M}"))
+    assert "--day-first" in rainband("campaigns", "clicks.csv", "--window=1w", status=2).stderr
+    assert (
+        "2024-03-04 00:00"
+        in rainband("campaigns", "clicks.csv", "--window=1w", "--day-first").stdout
+    )
+
+
+def test_estimates_keep_to_their_stated_error_at_any_batch_size(tmp_path):
+    chance = random.Random(3)
+    sizes = {f"c{number}": round(200 * 1.18**number) for number in range(36)}
+    rows = [f"u{n} {name} p true\n" for name, size in sizes.items() for n in range(size)]
+    rows += chance.sample(rows, 20_000)
+    path, sketched = tmp_path / "clicks", lambda stream: score_campaigns(stream, approximate=True)
+    scores = scores_of(path, "".join(rows), score=sketched)
+    errors = [score.clicks / sizes[score.campaign] - 1 for score in scores]
+    assert 0 < (sum(error**2 for error in errors) / len(errors)) ** 0.5 < 0.0081
+    assert {score.campaign: score.impressions for score in scores} == Counter(
+        row.split()[1] for row in rows
+    )
+    assert scores[0].clicks == 200
+    assert (
+        scores_of(path, score=sketched, config={"rainband.batch.size": 9000, "rainband.tasks": 2})
+        == scores
+    )
+
+
+def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
+    (tmp_path / "monday.txt").write_text(lines(rows=ROWS[:1]))
+    (tmp_path / "tuesday.txt").write_text(lines(rows=ROWS[1:]))
+    rainband("campaigns", "monday.txt", "--state=state", "--out=scores.csv")
+    for workers in (2, 1):
+        done = rainband(
+            "campaigns", "tuesday.txt", "--state=state", "--out=scores.csv", f"--workers={workers}"
+        )
+        assert done.stdout.splitlines() == [
+            "campaign  clicks  impressions  effectiveness",
+            "007            0            1       0.000000",
+            "spring9        1            2       0.500000",
+            "spring10       3            4       0.750000",
+        ]
+        header, *rows = csv.reader((tmp_path / "scores.csv").read_text().splitlines())
+        assert header == ["campaign", "clicks", "impressions", "effectiveness"]
+        assert rows == [list(map(str, score)) for score in SCORES]
+    refusal = rainband("campaigns", "tuesday.txt", "--state=state", "--approximate", status=2)
+    assert "--approximate = False" in refusal.stderr
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_standard_input_to_json_lines(rainband, workers):
+    done = rainband(
+        "campaigns", "-", "--out=-", "--approximate", f"--workers={workers}", stdin=lines()
+    )
+    assert [tuple(json.loads(line).values()) for line in done.stdout.splitlines()] == SCORES
+    assert "standard error of 0.8%" in done.stderr
+
+
+def test_a_campaigns_name_cannot_talk_to_the_terminal(rainband):
+    assert "\x1b" not in rainband("campaigns", "-", stdin="a \x1b[2J b true\n").stdout
+
+
+def test_following_a_file(tmp_path):
+    (log := tmp_path / "clicks.txt").write_text(lines(rows=ROWS[:1]))
+    with subprocess.Popen(
+        [*RAINBAND, "campaigns", log, "--follow"], stdout=subprocess.PIPE, text=True
+    ) as job:
+        try:
+            assert job.stdout.readline().startswith("campaign")
+            with log.open("a") as file:
+                file.write(lines(rows=ROWS[1:]))
+            ask = "call", "campaigns", "spring10"
+            wait_until(lambda: json.loads(command(*ask).stdout)["clicks"] == 3, "the clicks")
+        finally:
+            job.send_signal(signal.SIGINT)
+        assert job.communicate()[0].splitlines()[-1].split() == ["spring10", "3", "4", "0.750000"]
+
+
+def test_a_followed_window_closes_when_the_input_goes_quiet(tmp_path):
+    rows = [{"time": NOON.timestamp() + number / 10, **row} for number, row in enumerate(objects())]
+    (tmp_path / "clicks.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    run = [*RAINBAND, "campaigns", "clicks.jsonl", "--follow", "--window=1s", "--out=-"]
+    with subprocess.Popen(run, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert [tuple(json.loads(job.stdout.readline()).values())[2:] for _ in SCORES] == SCORES
+        finally:
+            job.terminate()

@@ -1,0 +1,186 @@
+"""What a state holds, and which flows may use it."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from rainband import ComponentError, Flow, UsageError
+from rainband.connectors import (
+    Chunk,
+    Sink,
+    Source,
+    read_lines,
+    read_live,
+    read_values,
+    write_lines,
+    write_list,
+)
+from rainband.state import open_store, plain
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(build, values, *, name="test", settings=None, forget=(), **config):
+    flow, rows = Flow(name, settings=settings), []
+    build(flow.read(read_values(values))).write(write_list(rows))
+    flow.forget(*forget)
+    flow.run(state="state", config=config)
+    return rows
+
+
+def counts(stream, **options):
+    return stream.key_by(str).count(**options)
+
+
+def stored(prefix):
+    with closing(sqlite3.connect("state/state.db")) as database:
+        return dict(
+            database.execute(
+                "SELECT name, length(value) FROM entries WHERE name LIKE ?", [f"{prefix}%"]
+            )
+        )
+
+
+def test_a_checkpoint_costs_what_changed():
+    run(lambda s: s.distinct(), range(50_000))
+    before = stored("state/distinct/")
+    assert run(lambda s: s.distinct(), [*range(50_000), 7, -1]) == [-1]
+    after = stored("state/distinct/")
+    assert before.items() <= after.items()
+    assert 0 < sum(after.values()) - sum(before.values()) < 100
+
+
+def test_the_log_of_changes_is_compacted():
+    def build(numbers):
+        return numbers.key_by(lambda n: n % 4).stateful_map(
+            lambda _, n: (bytes(50_000) + b"%d" % n, n)
+        )
+
+    config = {"rainband.batch.size": 4, "rainband.checkpoint.secs": 1e-9}
+    run(build, range(400), **config)
+    assert sum(stored("state/").values()) < 2_000_000  # Of the 20,000,000 that were written.
+
+
+def test_removed_keys_stay_removed():
+    def build(words):
+        return words.key_by(str).stateful_map(lambda seen, _: (None if seen else True, bool(seen)))
+
+    assert [run(build, "a" * length) for length in (1, 2, 3)] == [[False], [True], [False]]
+
+
+def test_a_table_comes_again_only_after_new_input():
+    def build(words):
+        return counts(words).key_by(lambda entry: entry.value).count()
+
+    assert [run(build, words) for words in ("aab", "aab", "aabb")] == [
+        [(1, 1), (2, 1)],
+        [],
+        [(2, 2)],
+    ]
+
+
+def test_a_window_that_the_end_of_the_input_closed_stays_closed():
+    def build(times):
+        windows = times.key_by(lambda _: "k").tumbling(10, time=int, lateness=5)
+        return windows.count().map(lambda window: window.value).merge(windows.late.map(str))
+
+    assert run(build, [1, 2]) == [2]
+    assert run(build, [1, 2, 3, 11]) == ["3", 1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "complaint"),
+    [
+        (counts, lambda s: s.key_by(str).sum(len), "has the step 'count'"),
+        (counts, lambda s: counts(s.merge(counts(s))), "one more 'count'"),
+        (
+            lambda s: counts(s, name="x"),
+            lambda s: s.distinct(name="x"),
+            "kind = count in the step 'x'",
+        ),
+        (
+            lambda s: s.key_by(str).tumbling("1m").count(),
+            lambda s: s.key_by(str).tumbling("1h").count(),
+            "size = 60.0 in the step 'count', and that is now 3600.0",
+        ),
+    ],
+)
+def test_a_change_that_would_misread_the_state_is_refused_by_name(before, after, complaint):
+    run(before, "a")
+    with pytest.raises(UsageError, match=complaint):
+        run(after, "aa")
+
+
+def test_steps_can_be_changed_added_by_name_and_forgotten():
+    run(counts, "a")
+    assert run(lambda s: counts(s.map(str.lower)).merge(counts(s, name="new")), "aA") == [
+        ("a", 2),
+        ("A", 1),
+    ]
+    assert run(lambda s: counts(s, name="new"), "aAA", forget=["count"]) == [("A", 2)]
+    assert not stored("state/count/")
+
+
+def test_another_flow_other_settings_and_a_newer_format_are_refused():
+    run(counts, "a", settings={"model": 1})
+    with pytest.raises(UsageError, match="belongs to the flow 'test'"):
+        run(counts, "a", name="other")
+    with pytest.raises(UsageError, match="model = 1, and that is now 2"):
+        run(counts, "a", settings={"model": 2})
+    with closing(open_store("state", "test")) as store:
+        store.acquire("later release")
+        store.write(store.next_attempt(), {"manifest/999999999999": plain.dump({"format": 2})})
+    with pytest.raises(UsageError, match="format 2"):
+        run(counts, "a", settings={"model": 1})
+
+
+def test_what_cannot_be_read_again_is_replayed_from_the_store():
+    def live(values, step):
+        flow, rows = Flow("test"), []
+        flow.read(read_live(iter(values))).map(step).write(write_list(rows))
+        flow.run(state="state")
+        return rows
+
+    with pytest.raises(ComponentError, match="every record"):
+        live([1, 2], lambda n: n / 0)
+    assert live([3], str) == ["1", "2", "3"]
+    assert not stored("spool/")
+
+
+def test_rows_that_a_sink_refused_wait_for_the_next_run():
+    class Broken(Sink):
+        def write(self, parcel):
+            raise OSError("no route")
+
+    flow = Flow("test")
+    flow.read(read_values("ab")).write(Broken())
+    with pytest.raises(ComponentError, match=r"'write' .* OSError: no route"):
+        flow.run(state="state")
+    assert run(lambda s: s, "ab") == ["a", "b"]
+
+
+def test_an_error_in_a_source_names_it():
+    class Broken(Source):
+        def read(self, reading):
+            yield Chunk([1], 1)
+            raise OSError("no route")
+
+    flow = Flow("test")
+    flow.read(Broken()).write(write_list([]))
+    with pytest.raises(ComponentError, match=r"'read' .* OSError: no route"):
+        flow.run()
+
+
+def test_no_sink_may_write_over_an_input_or_another_sink(tmp_path):
+    (tmp_path / "in.txt").write_text("rain")
+    for names, complaint in [(["in.txt"], "is an input"), (["a.txt", "./a.txt"], "another step")]:
+        flow = Flow("test")
+        lines = flow.read(read_lines("*.txt"))
+        for name in names:
+            lines.write(write_lines(name))
+        with pytest.raises(UsageError, match=complaint):
+            flow.run()
