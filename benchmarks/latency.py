@@ -20,20 +20,27 @@ from rainband.connectors import read_lines, write_stdout
 
 _RECORDS, _IDLE_SECS = 200, 15
 
-flow = Flow("latency")
-lines = flow.read(read_lines("-", follow=True))
-lines.key_by(len).stateful_map(lambda seen, line: ((seen or 0) + 1, line)).write(write_stdout())
+plain, keyed = Flow("plain"), Flow("keyed")
+plain.read(read_lines("-", follow=True)).map(str.strip).write(write_stdout())
+by_length = keyed.read(read_lines("-", follow=True)).key_by(len)
+by_length.stateful_map(lambda seen, line: ((seen or 0) + 1, line)).write(write_stdout())
 
 
 def main() -> None:
     print("| | Median ms | 99th percentile ms | Idle CPU |\n" + "|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as state:
-        run = [*RAINBAND, "run", __file__]
         commands = {
             "`cat`": ["cat"],
-            "Rainband": run,
-            "Rainband, `--state`": [*run, "--state", state],
-            "Rainband, `--workers 2`": [*run, "--workers=2"],
+            "A map": [*RAINBAND, "run", f"{__file__}:plain", "--state", f"{state}/1"],
+            "Keyed state": [*RAINBAND, "run", f"{__file__}:keyed", "--state", f"{state}/2"],
+            "The same, 2 workers": [
+                *RAINBAND,
+                "run",
+                f"{__file__}:keyed",
+                "--state",
+                f"{state}/3",
+                "--workers=2",
+            ],
         }
         for label, command in commands.items():
             times, idle = _measure(command)

@@ -69,7 +69,21 @@ def test_a_bolt_may_take_whole_frames():
     driver = TopologyDriver(chain(9000, Sizes))
     driver.run()
     sizes = firsts(driver.emitted("sizes"))
-    assert (sum(sizes), max(sizes)) == (9000, 2000)
+    assert (sum(sizes), max(sizes)) == (9000, 600)
+
+
+def test_a_bolt_may_take_bare_rows():
+    class Totals(Bolt):
+        outputs = ["total"]
+
+        def process_rows(self, rows):
+            assert set(map(type, rows)) == {tuple}
+            self.emit([sum(n * n // n for (n,) in rows)])
+
+    driver = TopologyDriver(chain(50, Totals))
+    driver.run()
+    assert sum(total for (total,) in driver.emitted("totals")) == sum(range(50))
+    assert [letter.values for letter in driver.dead_letters] == [{"n": 0}]
 
 
 def test_deactivate_pauses_spouts():

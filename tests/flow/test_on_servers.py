@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -34,6 +35,11 @@ class Relay:
     def send(self, more):
         self.topic.add(range(self.sent, self.sent + more))
         self.sent += more
+
+    def has_loaded(self):
+        with suppress(redis.ConnectionError):
+            return self.redis.ping()
+        return False
 
     def await_rows(self, least):
         wait_until(lambda: self.redis.xlen(f"{self.name}-rows") >= least, "rows", secs=240)
@@ -78,6 +84,7 @@ def test_a_flow_waits_out_a_restart_of_its_store_and_of_its_broker(tmp_path, wor
             relay.await_rows(1)
             with killed("redis"):
                 time.sleep(3)
+            wait_until(relay.has_loaded, "Redis")
             if workers == 1:
                 with killed("kafka"):
                     time.sleep(3)

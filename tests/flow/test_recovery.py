@@ -60,6 +60,27 @@ def test_a_killed_worker_is_replaced(ledger, victim):
     ledger.check()
 
 
+def test_workers_may_die_often_while_the_flow_gets_on(ledger):
+    ledger.add(40_000)
+    with ledger.started("--workers=2", *SLOWLY, PAUSE_SECS="0.01") as process:
+        for death in range(7):
+            wait_until(lambda: len(workers_of(process)) == 2, "the workers")
+            os.kill(workers_of(process)[death % 2], signal.SIGKILL)
+            ledger.await_rows(len(ledger.rows()) + 1000)
+        assert process.poll() is None
+    ledger.run()
+    ledger.check()
+
+
+def test_a_record_that_kills_its_worker_stops_the_job(rainband, tmp_path):
+    (tmp_path / "deadly.py").write_text(
+        "import os\nfrom rainband import Flow\nfrom rainband.connectors import *\n"
+        "flow = Flow('deadly')\n"
+        "flow.read(read_values([7])).map(os._exit).write(write_lines('out.txt'))\n"
+    )
+    assert "5 deaths" in rainband("run", "deadly.py", "--workers=2", status=1).stderr
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_ctrl_c_saves_what_was_read(ledger, workers):
     def ask(*key):

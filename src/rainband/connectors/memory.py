@@ -40,6 +40,7 @@ def call_each(function: Callable[[T], object]) -> Sink[T]:
 
 
 class _Collection(Source[T]):
+    kind = "values"
     may_block = False
 
     def __init__(self, values: Iterable[T]) -> None:

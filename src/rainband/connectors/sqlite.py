@@ -39,6 +39,7 @@ def write_sqlite(path: str | PathLike[str], table: str, key: str | Sequence[str]
 class SqliteSink(Sink[Any]):
     """Rows and the count of them are written in one transaction. Its position counts finishes."""
 
+    kind = "SQLite"
     can_replace = True
     is_local = True
 

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 from rainband.core.errors import UsageError
 from rainband.core.topology import Topology
 
+PROGRESS = "records committed"
+"""A metric. While it grows, restarts are doing some good."""
+
 
 class Placement(NamedTuple):
     state: str | None

@@ -45,6 +45,8 @@ class Sink(ABC, Generic[T_contra]):
     Making a sink must not open anything, because every worker makes it again.
     """
 
+    kind: str = "own"
+    """What its positions mean. A state that has those of another kind is refused."""
     is_immediate: bool = False
     """Whether rows come at once, not after a checkpoint. They may then repeat after a failure."""
     is_keyed: bool = False

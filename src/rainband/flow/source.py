@@ -42,6 +42,8 @@ class Source(ABC, Generic[T_co]):
     Making a source must not open anything, because every worker makes it again.
     """
 
+    kind: str = "own"
+    """What its positions mean. A state that has those of another kind is refused."""
     is_endless: bool = False
     """Whether more may always come. Aggregates then give updates instead of final rows."""
     can_rewind: bool = True

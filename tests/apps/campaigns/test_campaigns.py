@@ -209,6 +209,15 @@ def test_standard_input_to_json_lines(rainband, workers):
     assert "standard error of 0.8%" in done.stderr
 
 
+def test_a_file_and_a_pipe_can_follow_each_other_on_one_state(tmp_path, rainband):
+    (tmp_path / "a.txt").write_text(lines(rows=ROWS[:2]))
+    (tmp_path / "b.txt").write_text(lines(rows=ROWS[5:]))
+    rainband("campaigns", "a.txt", "--state=state", "--out=scores.csv")
+    rainband("campaigns", "a.txt", "-", "--state=state", stdin=lines(rows=ROWS[2:5]))
+    rainband("campaigns", "a.txt", "b.txt", "--state=state", "--out=scores.parquet")
+    assert pl.read_parquet("scores.parquet").rows() == SCORES
+
+
 def test_a_campaigns_name_cannot_talk_to_the_terminal(rainband):
     assert "\x1b" not in rainband("campaigns", "-", stdin="a \x1b[2J b true\n").stdout
 

@@ -1,13 +1,24 @@
 """The flow of `rainband campaigns`. Each worker builds it again, from the command's options."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.apps.campaigns.columns import Columns
 from rainband.apps.campaigns.reading import Impression, read_impressions, read_kafka_impressions
 from rainband.apps.campaigns.scoring import default_lateness, score_campaigns, score_windows
 from rainband.apps.campaigns.table import ScoreTable
-from rainband.connectors import FromEnvironment, Sink, Source, read_values, write_file, write_kafka
+from rainband.connectors import (
+    Chunk,
+    FromEnvironment,
+    KafkaSource,
+    Reading,
+    Sink,
+    Source,
+    write_file,
+    write_kafka,
+)
+from rainband.connectors.files.reading.source import FileSource
 from rainband.core.errors import UsageError
 from rainband.flow import DataStream, Flow
 from rainband.flow.graph import Graph
@@ -61,7 +72,7 @@ def make_flow(options: Options) -> Flow:
         )
         scores.write(sink, name="topic")
     elif options.out:
-        scores.write(write_file(options.out), name="file")
+        scores.write(write_file(options.out), name=f"file-{Path(options.out).suffix[1:].lower()}")
     return flow
 
 
@@ -75,13 +86,25 @@ class _Campaigns(Launchable):
 campaigns = _Campaigns()
 
 
+class _Nothing(Source[Impression]):
+    """It leaves the position as it is, for a later run that has such inputs again."""
+
+    may_block = False
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        return iter(())
+
+
 def _columns(options: Options) -> Columns:
     return Columns(**options.columns, is_timed=options.window is not None)
 
 
 def _files(options: Options) -> Source[Impression]:
     if not (paths := [name for name in options.inputs if not name.startswith(KAFKA)]):
-        return read_values([])
+        return _Nothing(FileSource.kind)
     return read_impressions(
         *paths, columns=_columns(options), follow=options.follow, encoding=options.encoding
     )
@@ -89,7 +112,7 @@ def _files(options: Options) -> Source[Impression]:
 
 def _kafka(options: Options) -> Source[Impression]:
     if not (urls := [_split_url(name) for name in options.inputs if name.startswith(KAFKA)]):
-        return read_values([])
+        return _Nothing(KafkaSource.kind)
     brokers, topics = zip(*urls, strict=True)
     if len(set(brokers)) > 1:
         raise UsageError("All topics must be on one Kafka cluster: give each the same HOST:PORT.")

@@ -57,6 +57,8 @@ def write_kafka(
 
 
 class _KafkaSink(Sink[T]):
+    kind = "Kafka"
+
     def __init__(
         self,
         settings: Settings,

@@ -29,6 +29,8 @@ class KafkaSource(Source[T]):
     asked for. To parse values in bulk, override `decode`.
     """
 
+    kind = "Kafka"
+
     def __init__(
         self,
         brokers: str,

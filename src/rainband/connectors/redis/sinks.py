@@ -49,6 +49,7 @@ def write_redis_hash(url: str, name: str) -> Sink[tuple[Any, Any]]:
 
 
 class _RedisSink(Sink[Any]):
+    kind = "Redis"
     _command: str
     _type: str
 

@@ -129,6 +129,8 @@ def _order(entry_id: str) -> list[int]:
 
 
 class _StreamSource(Source[Any]):
+    kind = "Redis stream"
+
     def __init__(
         self,
         url: str,

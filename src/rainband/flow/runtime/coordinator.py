@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
+from rainband.core.blueprint import PROGRESS
 from rainband.core.errors import RainbandError
 from rainband.core.spout import Spout
 from rainband.flow.operators.base import Stateful
@@ -124,6 +125,7 @@ class Coordinator(Spout):
         if not intake.has_ended:
             deliveries, records, is_caught_up, has_moved = intake.take(self._length.records)
             schedule.has_changes |= has_moved
+            self._records += records
             if records or (not intake.has_ended and schedule.wants_empty_batch(now)):
                 self._send(deliveries, records=records, is_caught_up=is_caught_up)
                 return
@@ -153,8 +155,9 @@ class Coordinator(Spout):
         times = self._runtime.now(), self._around.real_time()
         batch = self._schedule.begin(*times, self._journal.last.batch, **facts)
         if batch.is_checkpoint:
-            positions = dict(self._intake.positions)
-            self._pending = Commit(batch.number, batch.time, self._schedule.is_complete, positions)
+            intake, is_complete = self._intake, self._schedule.is_complete
+            places = dict(intake.positions), intake.spooled
+            self._pending = Commit(batch.number, batch.time, is_complete, *places, self._records)
         load = Load(deliveries)
         part = Part(batch, self.task_id, 0, 1, encode(load) if self._around.is_on_cluster else load)
         reader = self._readers[batch.number % len(self._readers)]
@@ -166,10 +169,11 @@ class Coordinator(Spout):
         if self._journal.take_doubt(checkpoint.attempt, checkpoint.number):
             self._schedule.has_changes = True
             return
-        spooled = self._intake.release(self._pending.positions)
+        spooled = self._intake.release(self._pending)
+        if self._pending.records > self._journal.last.records:
+            self._fruitless_attempts = 0
         self._journal.commit(checkpoint.attempt, self._pending, spooled)
-        self._fruitless_attempts = 0
-        self.report_metric("committed batch", checkpoint.number)
+        self.report_metric(PROGRESS, self._pending.records)
         self._publish()
         if checkpoint.is_last and not self._function_steps:
             self.done()
@@ -211,13 +215,15 @@ class Coordinator(Spout):
     def _begin(self, attempt: int) -> None:
         first = self._journal.discard_uncommitted(attempt)
         last, self._began_at = self._journal.last, self._runtime.now()
-        self._intake.rewind(attempt, last.positions)
+        self._intake.rewind(attempt, last)
+        self._records = last.records
+        self.report_metric(PROGRESS, last.records)
         self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
         self.report_metric("attempt", attempt)
 
     def _roll_back(self, cause: str) -> None:
         now = self._runtime.now()
-        was_steady = now - self._began_at > _STEADY_SECS and not self._schedule.checkpoint
+        was_steady = now - self._began_at - self._schedule.silence(now) > _STEADY_SECS
         self._fruitless_attempts = 1 if was_steady else self._fruitless_attempts + 1
         if self._fruitless_attempts > MAX_FRUITLESS_ATTEMPTS:
             raise RainbandError(

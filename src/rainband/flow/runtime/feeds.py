@@ -124,36 +124,39 @@ class ThreadFeed(Feed):
 
 
 class SpooledFeed(Feed):
-    """Lets a source that cannot rewind be read again.
-
-    A position is a chunk's number and the source's own position, which a later run hands back.
-    """
+    """Lets a source that cannot rewind be read again. Its chunks are numbered from 1."""
 
     def __init__(self, store: Store, step: str, open_live: Callable[[Any], Feed]) -> None:
         self._store, self._prefix, self._open_live = store, f"spool/{step}/", open_live
         self._live: Feed | None = None
-        self._attempt = self._latest = 0
+        self._attempt = self.taken = self._latest = 0
         self._saved: deque[str] = deque()
         self._to_replay: deque[str] = deque()
 
-    def rewind(self, attempt: int, position: tuple[int, Any] | None) -> None:
-        number, own_position = position or (0, None)
-        self._attempt, self.has_ended = attempt, False
+    @property
+    def is_empty(self) -> bool:
+        return not self._store.names(self._prefix)
+
+    def rewind(self, attempt: int, taken: int, position: Any) -> None:
+        """To just after the chunk with the number `taken`."""
+        self._attempt, self.taken, self._latest, self.has_ended = attempt, taken, taken, False
         self._saved = deque(self._store.names(self._prefix))
-        self._to_replay = deque(name for name in self._saved if number_in(name) > number)
+        self._to_replay = deque(name for name in self._saved if number_in(name) > taken)
         if self._to_replay:
-            number, own_position = self._load(self._to_replay[-1]).position
-        self._latest = number
-        self._live = self._live or self._open_live(own_position)
+            self._latest = number_in(self._to_replay[-1])
+            position = self._load(self._to_replay[-1]).position
+        self._live = self._live or self._open_live(position)
         self.reading = self._live.reading
 
     def take(self) -> Chunk | None:
-        return self._load(self._to_replay.popleft()) if self._to_replay else self._save_next()
+        chunk = self._load(self._to_replay.popleft()) if self._to_replay else self._save_next()
+        self.taken += chunk is not None
+        return chunk
 
-    def release(self, position: tuple[int, Any] | None) -> list[str]:
-        """The entries that a commit at this position makes needless."""
+    def release(self, taken: int) -> list[str]:
+        """The entries that are needless once so many chunks are committed."""
         names = []
-        while position and self._saved and number_in(self._saved[0]) <= position[0]:
+        while self._saved and number_in(self._saved[0]) <= taken:
             names.append(self._saved.popleft())
         return names
 
@@ -175,7 +178,6 @@ class SpooledFeed(Feed):
         if chunk is None or not length_of(chunk):
             return None
         self._latest += 1
-        chunk = chunk._replace(position=(self._latest, chunk.position))
         name = numbered(self._prefix, self._latest)
         self._store.write(self._attempt, {name: plain.dump(tuple(chunk))})
         self._saved.append(name)

@@ -5,7 +5,7 @@ same. Then the endless ones take turns.
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rainband.flow.graph import Step
@@ -21,6 +21,7 @@ from rainband.flow.runtime.feeds import (
     bytes_of,
     length_of,
 )
+from rainband.flow.runtime.journal import Commit
 from rainband.flow.runtime.messages import Delivery
 from rainband.flow.source import Reading, Source
 from rainband.state.store import Store
@@ -46,18 +47,24 @@ class Intake:
         self._unfinished = deque(self._sources)
         self._feeds: dict[str, Feed] = {}
         self._spools: dict[str, SpooledFeed] = {}
+        self._spooled: dict[str, int] = {}
         self._attempt = 0
 
     @property
     def has_ended(self) -> bool:
         return not self._unfinished
 
-    def rewind(self, attempt: int, positions: Mapping[str, Any]) -> None:
+    @property
+    def spooled(self) -> dict[str, int]:
+        """By source, how many chunks have been taken from its spool."""
+        return self._spooled | {name: spool.taken for name, spool in self._spools.items()}
+
+    def rewind(self, attempt: int, commit: Commit) -> None:
         self._close_feeds()
-        self._attempt, self.positions = attempt, dict(positions)
-        self._unfinished = deque(self._sources)
-        for name, spool in self._spools.items():
-            spool.rewind(attempt, positions.get(name))
+        self._attempt, self._unfinished = attempt, deque(self._sources)
+        self.positions, self._spooled = dict(commit.positions), dict(commit.spooled)
+        for name in self._spools:
+            self._rewind_spool(name)
 
     def take(self, length: int) -> Haul:
         """Up to about `length` records, from one source."""
@@ -77,12 +84,11 @@ class Intake:
                 return Haul(haul.deliveries, haul.records, is_caught_up, has_moved)
         return Haul([], 0, is_caught_up, has_moved)
 
-    def release(self, positions: Mapping[str, Any]) -> list[str]:
-        """The spooled entries that a commit of these positions makes needless."""
+    def release(self, commit: Commit) -> list[str]:
+        """The spooled entries that this commit makes needless."""
+        spools = self._spools.items()
         return [
-            each
-            for name, spool in self._spools.items()
-            for each in spool.release(positions.get(name))
+            each for name, spool in spools for each in spool.release(commit.spooled.get(name, 0))
         ]
 
     def close(self) -> None:
@@ -105,11 +111,18 @@ class Intake:
                 return ThreadFeed(source, reading, self._wake)
             return DirectFeed(source, reading)
 
-        if source.can_rewind:
+        # An earlier run on this state may have read from a pipe, and left chunks in the spool.
+        spool = SpooledFeed(self._store, name, open_feed)
+        if source.can_rewind and spool.is_empty:
             return self._feeds.setdefault(name, open_feed(self.positions.get(name)))
-        spool = self._spools[name] = SpooledFeed(self._store, name, open_feed)
-        spool.rewind(self._attempt, self.positions.get(name))
+        self._spools[name] = spool
+        self._rewind_spool(name)
         return spool
+
+    def _rewind_spool(self, name: str) -> None:
+        self._spools[name].rewind(
+            self._attempt, self._spooled.get(name, 0), self.positions.get(name)
+        )
 
     def _fill(self, step: Step, source: Source[Any], feed: Feed, length: int) -> Haul:
         name, contents = step.title.name, list[Any]()

@@ -78,6 +78,10 @@ class Commit(NamedTuple):
     is_complete: bool = False
     """Whether the input had ended, and nothing has been read since."""
     positions: Mapping[str, Any] = {}
+    spooled: Mapping[str, int] = {}
+    """By source, the number of the last chunk that was taken from its spool."""
+    records: int = 0
+    """About how many have been read, over all runs."""
 
 
 class Journal:

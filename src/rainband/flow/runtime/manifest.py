@@ -49,10 +49,10 @@ def _describe(around: Surroundings) -> Steps:
         match step.operator:
             case Stateful(settings=settings) if not step.is_transient:
                 role = "state"
-            case Read():
-                role, settings = "source", {}
+            case Read(source):
+                role, settings = "source", {"source": source.kind}
             case Write(sink) if not around.is_immediate(sink):
-                role, settings = "sink", {}
+                role, settings = "sink", {"sink": sink.kind}
             case _:
                 continue
         name, kind, is_chosen, _ = step.title

@@ -30,6 +30,8 @@ _FILE_WAIT_S = 0.01
 class FileSource(Source[T_co]):
     """Reads paths, patterns and pipes in a `Format`. Files come in the order named, then pipes."""
 
+    kind = "files"
+
     def __init__(
         self,
         paths: Sequence[str | PathLike[str]],

@@ -35,6 +35,7 @@ class Place(NamedTuple):
 class FileSink(Sink[Any]):
     """Nothing is ever truncated. A repeated write finds its bytes there, and leaves them."""
 
+    kind = "text file"
     can_replace = True
     is_local = True
 

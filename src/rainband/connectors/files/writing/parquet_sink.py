@@ -15,6 +15,8 @@ _LABEL_KEY = "rainband"
 
 
 class ParquetSink(FileSink):
+    kind = "Parquet file"
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, ParquetEncoding())
 

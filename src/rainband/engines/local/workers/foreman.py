@@ -14,7 +14,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from rainband.core.blueprint import Runnable
+from rainband.core.blueprint import PROGRESS, Runnable
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.plan import Plan
 from rainband.engines.local.engine import TaskState, number_tasks
@@ -97,6 +97,7 @@ class Foreman:
         self._states: dict[int, TaskState] = {}
         self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
         self._is_polling = self._is_quiet = self._has_started = self._is_finishing = False
+        self._has_met = False
         self._next_poll, self._polls, self._frames = 0.0, 0, -1
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -183,6 +184,10 @@ class Foreman:
     def _secs_to_next_poll(self) -> float:
         return max(self._next_poll - self.now(), 0) if self._orders == self._orders_given else 0
 
+    @property
+    def _progress(self) -> int:
+        return sum(state.metrics.get(PROGRESS, 0) for state in self._states.values())
+
     def _tell_all(self, message: object) -> None:
         for child in self._children:
             child.tell(message)
@@ -229,7 +234,9 @@ class Foreman:
         match message:
             case Status(tasks, poll=poll):
                 child.status = message if poll == self._polls else None
-                self._states |= tasks
+                before, self._states = self._progress, self._states | dict(tasks)
+                if self._progress > before:
+                    self._deaths.clear()
             case Exhausted():
                 self._next_poll = 0
             case Answer():
@@ -239,7 +246,8 @@ class Foreman:
                     logger.handle(message)
             case Listening(address):
                 child.address, self._next_poll = address, 0
-                if self._has_started or all(each.address for each in self._children):
+                if self._has_met or all(each.address for each in self._children):
+                    self._has_met = True
                     self._tell_all(Peers([each.address for each in self._children]))
             case Close():
                 child.has_closed = True
@@ -256,12 +264,13 @@ class Foreman:
             f"exited with {code}" if code >= 0 else f"got signal {-code}"
         )
         self._deaths.append(self.now())
-        if not self._has_started or self._is_finishing:
-            raise RainbandError(f"{death} while the job was starting or finishing.")
+        if self._is_finishing:
+            raise RainbandError(f"{death} while the job was finishing.")
         if len(self._deaths) == MAX_DEATHS and self._deaths[0] > self.now() - DEATHS_SECS:
             raise RainbandError(f"{death}. Stopped, after {MAX_DEATHS} deaths within a minute.")
         log.warning("%s. Its tasks restart, and what they had in hand is replayed.", death)
         self._children[number] = _Child(self._brief, number)
-        self._tell_all(Peers([each.address for each in self._children]))
+        if self._has_met:
+            self._tell_all(Peers([each.address for each in self._children]))
         self._is_polling = self._is_quiet = False
         self._frames = -1
