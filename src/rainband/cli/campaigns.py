@@ -19,6 +19,7 @@ from rainband.cli.options import (
 from rainband.cli.stats_view import report_dead_letters
 from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus, say
+from rainband.core.blueprint import PROGRESS
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -97,6 +98,8 @@ def campaigns(
         report = rainband.run(
             job.campaigns, config=config, workers=workers, state=state, dead_letters=dead_letters
         )
+        if not any(each.get(PROGRESS) for each in report.metrics["coordinator"]):
+            say("The input has no impressions.")
         return ExitStatus.of(report)
     config["topology.workers"] = workers
     if options.follow:

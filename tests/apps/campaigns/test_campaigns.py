@@ -218,6 +218,10 @@ def test_a_file_and_a_pipe_can_follow_each_other_on_one_state(tmp_path, rainband
     assert pl.read_parquet("scores.parquet").rows() == SCORES
 
 
+def test_an_empty_input_is_mentioned(rainband):
+    assert "no impressions" in rainband("campaigns", "-").stderr
+
+
 def test_a_campaigns_name_cannot_talk_to_the_terminal(rainband):
     assert "\x1b" not in rainband("campaigns", "-", stdin="a \x1b[2J b true\n").stdout
 
