@@ -39,7 +39,7 @@ class Count(Bolt):
     def process(self, tup: Tuple) -> None:
         word = tup.values[0]
         count = self.counts[word] = self.counts.get(word, 0) + 1
-        self.emit([word, count])
+        self.emit((word, count))
 
 
 class LatestCounts(Bolt):

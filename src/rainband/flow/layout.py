@@ -90,7 +90,13 @@ class Layout:
         takes = Nature.UPDATES if Nature.UPDATES in natures else Nature.ROWS
         takes = natures.pop() if len(natures) == 1 else takes
         readers = [graph.steps[each].operator for each in self._readers[step.number]]
-        operator = step.operator.fit(Setting(self.is_endless and takes is not Nature.CALL, readers))
+        is_call, is_visited = (
+            takes is Nature.CALL,
+            any(each.host == step.number for each in graph.steps),
+        )
+        operator = step.operator.fit(
+            Setting(self.is_endless and not is_call, readers, is_visited, is_call)
+        )
         if (
             takes is Nature.UPDATES
             and isinstance(operator, Stateful)
@@ -135,7 +141,7 @@ class Layout:
         for stage, senders in feeders.items():
             for sender in senders:
                 sender.receivers.append(stage)
-                stage.senders += 1 if sender is self.first else sender.tasks
+                stage.senders += sender.tasks
         try:
             stages = list(TopologicalSorter(feeders).static_order())
         except CycleError as error:

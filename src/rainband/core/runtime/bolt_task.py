@@ -54,7 +54,7 @@ class BoltTask(Task[Bolt]):
         self._unrouted: list[Row] = []
         """Rows for the default stream, with the default anchors."""
         if type(bolt).emit is Bolt.emit and (shape := self.outbox.bulk_shape()):
-            vars(bolt)["emit"] = self._quick_emit(*shape)
+            bolt.emit = self._quick_emit(*shape)  # type: ignore[method-assign]
 
     # Called by the engine.
 

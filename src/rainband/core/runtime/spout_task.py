@@ -71,7 +71,7 @@ class SpoutTask(Task[Spout]):
         self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
     ) -> Sequence[int]:
         row = self.outbox.check(values, stream, direct_task)
-        emission = Emission(tup_id, row, stream or DEFAULT_STREAM, direct_task)
+        emission = tuple.__new__(Emission, (tup_id, row, stream or DEFAULT_STREAM, direct_task))
         if self._failing and tup_id == self._failing.id:
             self._replacement = emission
             return ()

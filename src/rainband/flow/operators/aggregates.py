@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from heapq import nlargest
 from numbers import Number
 from operator import add, itemgetter
@@ -63,26 +63,26 @@ def keeping_top(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
 
 
 class _Combiner(Collector):
-    def __init__(self, aggregation: Aggregation, guard: Guard) -> None:
+    """If nothing looks at the totals before the end, it combines from checkpoint to checkpoint."""
+
+    def __init__(self, aggregation: Aggregation, guard: Guard, *, can_wait: bool) -> None:
         super().__init__()
-        self._aggregation, self._guard = aggregation, guard
-
-    def take(self) -> Rows:
-        totals: dict[Any, Any] = {}
-        self._aggregation.fold(self._guard, totals, super().take())
-        return Rows(list(totals.values()), list(totals))
-
-
-class _Counter(Collector):
-    def __init__(self) -> None:
-        self._counts = Counter[Any]()
+        self._aggregation, self._guard, self._can_wait = aggregation, guard, can_wait
+        self._totals = Counter[Any]()
 
     def add(self, rows: Rows) -> None:
-        self._counts.update(rows.keys)
+        if self._aggregation is COUNTING:
+            self._totals.update(rows.keys)
+        else:
+            super().add(rows)
 
-    def take(self) -> Rows:
-        counts, self._counts = self._counts, Counter()
-        return Rows(list(counts.values()), list(counts))
+    def take(self, *, is_checkpoint: bool) -> Rows:
+        if rows := super().take(is_checkpoint=is_checkpoint):
+            self._aggregation.fold(self._guard, self._totals, rows)
+        if self._can_wait and not is_checkpoint:
+            return Rows([])
+        totals, self._totals = self._totals, Counter()
+        return Rows(list(totals.values()), list(totals))
 
 
 @dataclass
@@ -90,6 +90,7 @@ class Aggregating(Stateful):
     """Keeps a total for each key. With a `merge`, it is sent partial totals and not records."""
 
     aggregation: Aggregation
+    can_wait: bool = field(default=False, kw_only=True)
     takes_updates = False
 
     @property
@@ -103,7 +104,7 @@ class Aggregating(Stateful):
     def collector(self, guard: Guard) -> Collector:
         if self.minds_order:
             return Collector()
-        return _Counter() if self.aggregation is COUNTING else _Combiner(self.aggregation, guard)
+        return _Combiner(self.aggregation, guard, can_wait=self.can_wait)
 
     def view(self, key: Any) -> Any:
         totals = self.state.values
@@ -138,7 +139,10 @@ class Aggregate(Aggregating):
             isinstance(each, Prepare) and each.sink.is_keyed for each in setting.readers
         )
         gives_updates = setting.is_endless or feeds_keyed_sinks
-        return replace(self, gives_updates=gives_updates, is_read=bool(setting.readers))
+        can_wait = not (gives_updates or setting.is_visited or setting.is_call)
+        return replace(
+            self, gives_updates=gives_updates, is_read=bool(setting.readers), can_wait=can_wait
+        )
 
     def nature(self, of_input: Nature) -> Nature:
         if of_input in (Nature.FINAL, Nature.CALL):

@@ -62,6 +62,8 @@ class Setting(NamedTuple):
     is_endless: bool
     """Whether its input may never end."""
     readers: Collection["Operator"]
+    is_visited: bool
+    is_call: bool
 
 
 class Operator:
@@ -98,7 +100,8 @@ class Collector:
     def add(self, rows: Rows) -> None:
         self._pieces.append(rows)
 
-    def take(self) -> Rows:
+    def take(self, *, is_checkpoint: bool) -> Rows:
+        """Called after each batch. Only at a checkpoint must it give up all that it has."""
         pieces, self._pieces = self._pieces, []
         return Rows.gather(pieces)
 

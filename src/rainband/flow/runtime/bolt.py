@@ -58,11 +58,7 @@ class StageBolt(Bolt):
         self._attempt, stage, layout = batch.attempt, self._stage, self._around.layout
         if not self._store.claim(batch.attempt, str(self.task_id), secrets.token_hex(8)):
             return
-        if stage is layout.first:
-            own_first = batch.first + (self._index - batch.first) % stage.tasks
-            self._completion = Completion(own_first, stage.tasks, stage.senders)
-        else:
-            self._completion = Completion(batch.first, 1, stage.senders)
+        self._completion = Completion(batch.first, stage.senders)
         if stage is layout.last:
             self._run = OutputRun(self._around, self._store, self._runtime.calls, batch.first)
         else:

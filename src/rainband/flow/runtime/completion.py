@@ -8,14 +8,10 @@ from rainband.flow.runtime.messages import Batch, Part
 
 
 class Completion:
-    """For one attempt. Parts may come late, in any order, and more than once.
+    """For one attempt. Parts may come late, in any order, and more than once."""
 
-    Args:
-        first: The number of the task's first batch. It then gets one in every `stride`.
-    """
-
-    def __init__(self, first: int, stride: int, senders: int) -> None:
-        self._next, self._stride, self._senders = first, stride, senders
+    def __init__(self, first: int, senders: int) -> None:
+        self._next, self._senders = first, senders
         self._parts: dict[int, dict[int, dict[int, Part]]] = defaultdict(lambda: defaultdict(dict))
         self._whole_senders: dict[int, int] = defaultdict(int)
 
@@ -33,7 +29,7 @@ class Completion:
         while self._whole_senders.get(self._next) == self._senders:
             del self._whole_senders[self._next]
             senders = [held for _, held in sorted(self._parts.pop(self._next).items())]
-            self._next += self._stride
+            self._next += 1
             yield (
                 senders[0][0].batch,
                 [[held[n].content for n in range(len(held))] for held in senders],

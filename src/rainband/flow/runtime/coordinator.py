@@ -33,7 +33,10 @@ _BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
 
 class Coordinator(Spout):
-    """It emits one tuple for each batch, whose id is (attempt, number)."""
+    """A tuple's id is (attempt, batch).
+
+    The ack of any one means that the whole batch is done, since later tasks wait for all its parts.
+    """
 
     outputs = (PARTS,)
 
@@ -158,10 +161,11 @@ class Coordinator(Spout):
             intake, is_complete = self._intake, self._schedule.is_complete
             places = dict(intake.positions), intake.spooled
             self._pending = Commit(batch.number, batch.time, is_complete, *places, self._records)
-        load = Load(deliveries)
-        part = Part(batch, self.task_id, 0, 1, encode(load) if self._around.is_on_cluster else load)
-        reader = self._readers[batch.number % len(self._readers)]
-        self.emit([part], tup_id=(batch.attempt, batch.number), direct_task=reader)
+        for turn, reader in enumerate(self._readers):
+            load = Load(deliveries if turn == batch.number % len(self._readers) else ())
+            content = encode(load) if self._around.is_on_cluster else load
+            part = Part(batch, self.task_id, 0, 1, content)
+            self.emit([part], tup_id=(batch.attempt, batch.number), direct_task=reader)
 
     # Checkpoints.
 

@@ -57,7 +57,7 @@ class StageRun:
         else:
             for decoded in self._decode(loads[0]):
                 self._pass_on(decoded, moment)
-        shipments = list(self._ship())
+        shipments = list(self._ship(batch))
         if batch.is_checkpoint:
             for log in self._logs:
                 with blaming(self._stage.entries[0].title):
@@ -161,12 +161,12 @@ class StageRun:
             else rows
         )
 
-    def _ship(self) -> Iterator[Shipment]:
+    def _ship(self, batch: Batch) -> Iterator[Shipment]:
         """Every receiving task gets a load, if only to learn that there is nothing for it."""
         deliveries: dict[tuple[Stage, int], list[Delivery]] = defaultdict(list)
         for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
             with blaming(self._layout.steps[exit_.target].title):
-                rows = collector.take()
+                rows = collector.take(is_checkpoint=batch.is_checkpoint)
             if rows:
                 for task, share in enumerate(self._divide(rows, exit_)):
                     deliveries[exit_.stage, task].append(Delivery(exit_.target, exit_.input, share))

@@ -23,7 +23,7 @@ from rainband.engines.local.engine import Engine, Receipt, Tree, halting
 from rainband.engines.local.workers.mailbox import Mailbox
 from rainband.engines.local.workers.messages import Address, Peers, Settled, Taken, Transfer
 
-FRAMES_AHEAD = 4
+FRAMES_AHEAD = 8
 """A task with this many of a worker's frames still to work through holds that worker back."""
 
 
@@ -50,7 +50,10 @@ class WorkerEngine(Engine):
         self.input_over = False
         self._mailbox, self._worker, self._worker_of = mailbox, worker, worker_of
         self._addresses: list[Address | None] = []
-        self._queues: dict[int, deque[Transfer]] = {}
+        downstream_first = (
+            task for name in reversed(list(plan.nodes)) for task in self.task_ids[name]
+        )
+        self._queues = {task: deque[Transfer]() for task in filter(self.is_local, downstream_first)}
         self._ahead: Counter[int] = Counter()
         self._unsent: list[tuple[int, bytes]] = []
         self._away: OrderedDict[int, _Away] = OrderedDict()
@@ -74,7 +77,7 @@ class WorkerEngine(Engine):
     def hear(self, message: Transfer | Taken | Settled | Peers) -> None:
         match message:
             case Transfer(task):
-                self._queues.setdefault(task, deque()).append(message)
+                self._queues[task].append(message)
             case Taken(task, by) if by in self._addresses:
                 self._ahead[task] -= 1
             case Settled(number, succeeded) if number in self._away:
@@ -83,12 +86,13 @@ class WorkerEngine(Engine):
                 self._meet(addresses)
 
     def step(self) -> bool:
-        busy = False
         # Only what is downstream holds a task back, so the last with any work can always go on.
+        # Taking that first also lets acks out, and so keeps the other workers busy.
+        busy = False
         for task, queue in self._queues.items():
-            if queue and self._may_run(self.bolts[task].node.name):
+            if busy := bool(queue) and self._may_run(self.bolts[task].node.name):
                 self._process(queue.popleft())
-                busy = True
+                break
         too_old = self.now() - LATE_ACK_TIMEOUTS * self.plan.timeout_secs
         while self._away and next(iter(self._away.values())).sent_at < too_old:
             self._away.popitem(last=False)
