@@ -72,6 +72,11 @@ class Plan:
         return next(iter(self.nodes.values())).settings.timeout_secs
 
     @property
+    def drain_secs(self) -> float:
+        """How long tuples get to settle when the job is stopped."""
+        return next(iter(self.nodes.values())).settings.drain_secs or self.timeout_secs
+
+    @property
     def functions(self) -> dict[str, str]:
         """The spout that takes the calls of each."""
         return {each: name for name, node in self.nodes.items() for each in node.functions}

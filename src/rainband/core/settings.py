@@ -11,6 +11,7 @@ from rainband.core.errors import TopologyError
 
 TIMEOUT = "topology.message.timeout.secs"
 TICK_INTERVAL = "topology.tick.tuple.freq.secs"
+DRAIN_TIME = "rainband.drain.secs"
 MAX_PENDING = "topology.max.spout.pending"
 FRAME_SIZE = "rainband.frame.size"
 MAX_FAILURES_IN_A_ROW = "rainband.max.failures.in.a.row"
@@ -21,6 +22,7 @@ TASKS = "rainband.tasks"
 _DURATIONS = {
     TIMEOUT: "timeout_secs",
     TICK_INTERVAL: "tick_secs",
+    DRAIN_TIME: "drain_secs",
     CHECKPOINT_INTERVAL: "checkpoint_secs",
 }
 _COUNTS = {
@@ -36,6 +38,7 @@ _COUNTS = {
 class Settings:
     timeout_secs: float = 30
     tick_secs: float | None = None
+    drain_secs: float | None = None
     max_pending: int = 100_000
     frame_size: int = 2000
     max_failures_in_a_row: int = 100

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from rainband.core.blueprint import Blueprint, Placement
 from rainband.core.errors import TopologyError, UsageError
-from rainband.core.settings import Settings
+from rainband.core.settings import DRAIN_TIME, Settings
 from rainband.core.topology import Topology
 from rainband.flow.graph import Graph
 from rainband.flow.layout import Layout
@@ -47,6 +47,8 @@ class Launchable(Blueprint):
     def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
         settings = Settings.read(config, f"Flow {self.name}")
         name, state, letters = secrets.token_hex(8), placement.state, placement.dead_letter_file
+        if state and "://" not in state:
+            state = str(Path(state).expanduser().absolute())
         run = _Run(
             id=name,
             state=str(Path(tempfile.gettempdir(), f"rainband-{name}")) if state is None else state,
@@ -55,7 +57,7 @@ class Launchable(Blueprint):
             timeout_secs=settings.timeout_secs,
             dead_letter_file=str(letters) if letters else None,
         )
-        config = {**config, **ENGINE_CONFIG, _RUN: run._asdict()}
+        config = {DRAIN_TIME: settings.timeout_secs, **config, **ENGINE_CONFIG, _RUN: run._asdict()}
         around = self._surroundings(config)
         with closing(around.open_store()) as store:  # Making one checks its name and its extra.
             if letters is None:

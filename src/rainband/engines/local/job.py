@@ -150,7 +150,7 @@ class Job:
         while True:
             if engine.stopping and give_up_at == math.inf:
                 log.info("Finishing what is under way. Press Ctrl-C again to stop at once.")
-                give_up_at = engine.now() + engine.plan.timeout_secs
+                give_up_at = engine.now() + engine.plan.drain_secs
             if engine.step():
                 continue
             if engine.drained:

@@ -63,7 +63,7 @@ def storm_conf(plan: Plan) -> dict[str, Any]:
         "topology.stats.sample.rate": 1.0,
         "topology.kryo.register": [*_JSON_CLASSES, *(given.get("topology.kryo.register") or ())],
         protocol.FUNCTIONS_KEY: list(plan.functions),
-        protocol.TIMEOUT_KEY: plan.timeout_secs,
+        protocol.TIMEOUT_KEY: plan.drain_secs,
         protocol.PYTHON_COMPONENTS_KEY: ours,
     }
 

@@ -264,6 +264,11 @@ class Foreman:
             f"exited with {code}" if code >= 0 else f"got signal {-code}"
         )
         self._deaths.append(self.now())
+        if code >= 0 and not self._has_started:
+            raise RainbandError(
+                f"{death} while it was starting. Workers import the job: define it at the top "
+                'level of a file, and run it under if __name__ == "__main__".'
+            )
         if self._is_finishing:
             raise RainbandError(f"{death} while the job was finishing.")
         if len(self._deaths) == MAX_DEATHS and self._deaths[0] > self.now() - DEATHS_SECS:
