@@ -97,6 +97,7 @@ def test_a_passing_error_is_retried():
         lambda s: s.key_by(str).sum(lambda n: None),
         lambda s: s.key_by(str).stateful_map(lambda _, n: n),
         lambda s: s.flat_map(str),
+        lambda s: s.key_by(str).aggregate(set, set.add),
     ],
 )
 def test_a_step_that_fails_on_everything_stops_the_job(step, count):
@@ -132,3 +133,23 @@ def test_state_that_cannot_be_saved_is_named():
     driver = driven(lambda s: s.key_by(str).stateful_map(lambda *_: (object(), 1), name="odd"), "a")
     with pytest.raises(UsageError, match=r"'odd' \(test_bad_records.py:\d+\): object is not plain"):
         driver.run()
+
+
+def test_a_stateful_step_retries_an_error_that_may_pass():
+    troubles = [ConnectionError()]
+
+    def add(held, number):
+        held.append(number)
+        if number == 2 and troubles:
+            raise troubles.pop()
+        return held
+
+    assert result_of(lambda s: s.key_by(bool).aggregate(list, add), [1, 2, 3]) == [
+        (True, [1, 2, 3])
+    ]
+
+
+def test_an_async_call_that_hangs_names_its_timeout():
+    driver = driven(lambda s: s.map_async(asyncio.sleep, timeout="50ms"), [0, 9])
+    driver.run()
+    assert "timeout=0.05 s" in driver.dead_letters[0]["error"]

@@ -1,6 +1,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 
 import polars as pl
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 from rainband import CallError, Flow, TopologyError
-from rainband.connectors import read_live, read_values, write_list, write_sqlite
+from rainband.connectors import read_live, read_values, write_csv, write_list, write_sqlite
 from rainband.testing import FlowDriver
 from tests.flow.support import driven, first, result_of, second
 
@@ -300,3 +301,17 @@ def test_a_flow_runs_in_the_callers_process(tmp_path, monkeypatch):
     assert not flow.run().stopped
     assert rows == list("RAIN")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_days_are_keys_and_dicts_can_be_distinct():
+    rows = [{"day": date(2024, 1, day), "tags": ["a"]} for day in (2, 1, 2, 1, 1)]
+    assert result_of(lambda s: s.distinct(), rows) == rows[:2]
+    counts = result_of(lambda s: s.key_by(lambda row: row["day"]).count(), rows)
+    assert counts == [(date(2024, 1, 1), 3), (date(2024, 1, 2), 2)]
+
+
+def test_csv_leaves_numbers_in_text_alone(tmp_path):
+    flow = Flow("numbers")
+    flow.read(read_values(["-1.5e3", "+2%", "-1+1"])).write(write_csv(tmp_path / "out.csv"))
+    flow.run()
+    assert (tmp_path / "out.csv").read_text().split() == ["value", "-1.5e3", "+2%", "'-1+1"]

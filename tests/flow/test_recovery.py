@@ -142,3 +142,13 @@ def test_a_temporary_state_is_removed(ledger, rainband, monkeypatch):
 def test_a_topology_has_no_state(rainband):
     example = PROGRAM.parents[3] / "examples" / "word_count.py"
     assert "Only a Flow" in rainband("run", example, "--state=state", status=2).stderr
+
+
+def test_ctrl_c_on_finite_input_says_how_to_go_on(ledger):
+    ledger.add(8000)
+    with ledger.started(*SLOWLY, PAUSE_SECS="0.01") as process:
+        ledger.await_rows()
+        process.send_signal(signal.SIGINT)
+        assert "Run it again" in process.communicate()[1]
+    ledger.run()
+    ledger.check()

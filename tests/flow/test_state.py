@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import polars as pl
 import pytest
 
 from rainband import ComponentError, Flow, UsageError
@@ -15,6 +16,7 @@ from rainband.connectors import (
     read_values,
     write_lines,
     write_list,
+    write_parquet,
 )
 from rainband.state import open_store, plain
 
@@ -95,6 +97,11 @@ def test_a_window_that_the_end_of_the_input_closed_stays_closed():
 @pytest.mark.parametrize(
     ("before", "after", "complaint"),
     [
+        (
+            lambda s: counts(s).merge(s.key_by(lambda word: word[0]).count()),
+            lambda s: s.key_by(lambda word: word[0]).count().merge(counts(s)),
+            "'count' was 'count-2'",
+        ),
         (counts, lambda s: s.key_by(str).sum(len), "has the step 'count'"),
         (counts, lambda s: counts(s.merge(counts(s))), "one more 'count'"),
         (
@@ -184,3 +191,11 @@ def test_no_sink_may_write_over_an_input_or_another_sink(tmp_path):
             lines.write(write_lines(name))
         with pytest.raises(UsageError, match=complaint):
             flow.run()
+
+
+def test_a_parquet_file_that_is_replaced_takes_its_parts_along():
+    for state, values in [("a", "x"), ("a", "xy"), ("b", "xyz")]:
+        flow = Flow("test")
+        flow.read(read_values(values)).write(write_parquet("out.parquet"))
+        flow.run(state=state)
+        assert sorted(pl.read_parquet("out*.parquet")["value"]) == list(values)

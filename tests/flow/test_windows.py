@@ -133,3 +133,29 @@ def test_processing_time_is_the_clocks():
         ("a", NOW, NOW + 60, 3),
         ("a", NOW + 60, NOW + 120, 1),
     ]
+
+
+@pytest.mark.parametrize("strays", [[4e9] * 200, [4e9 + n for n in range(20)], [86400] * 200])
+@pytest.mark.parametrize("before", [[], [1, 2]])
+def test_copies_of_a_stray_time_and_a_pause_make_nothing_late(strays, before):
+    driver = counted([*before, *strays])
+    driver.advance(2)
+    driver.feed("in", at(3, 4, 12))
+    driver.settle()
+    assert driver.rows("late") == []
+    assert in_seconds(driver.rows("out")) == [("k", 0, 10, len(before) + 2)]
+
+
+def test_a_stream_that_really_is_in_the_future_is_believed():
+    driver = counted([4e9 + n for n in range(125)])
+    assert [window.value for window in driver.rows("out")] == [10] * 12
+
+
+def test_windows_can_feed_longer_ones():
+    def build(stream):
+        minutes = stream.key_by(first).tumbling("1m", time=second).count()
+        return minutes.key_by(first).tumbling("5m", time=lambda w: w.start).sum(lambda w: w.value)
+
+    driver = driven(build, at(1, 61, 200), endless=True)
+    driver.advance(400)
+    assert in_seconds(driver.rows("out")) == [("k", 0, 300, 3)]

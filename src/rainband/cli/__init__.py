@@ -1,7 +1,6 @@
 """The `rainband` command. Commands import what they need when they run, so help is quick."""
 
 import io
-import os
 import sys
 from typing import NoReturn
 
@@ -16,6 +15,7 @@ from rainband.cli.stories import stories
 from rainband.cli.submit import submit
 from rainband.cli.terminal import ExitStatus, log_to_stderr, say
 from rainband.core.errors import OutputClosedError, RainbandError, UsageError
+from rainband.core.printing import discard_output
 
 
 @click.group(
@@ -44,7 +44,7 @@ def _dispatch() -> int:
         say(f"Error: {error.format_message()}")
         return ExitStatus.MISTAKE
     except OutputClosedError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again.
+        discard_output()
         return ExitStatus.FAILED
     except RainbandError as error:
         say(f"Error: {error}")

@@ -21,7 +21,7 @@ def parse_settings(_: object, __: object, options: tuple[str, ...]) -> dict[str,
     for option in options:
         key, equals, value = option.partition("=")
         if not equals:
-            raise click.BadParameter(f"write {key}=VALUE.")
+            raise click.BadParameter("write it as KEY=VALUE.")
         try:
             config[key] = json.loads(value)
         except ValueError:

@@ -1,11 +1,14 @@
 """What every command owes its terminal: harmless text, diagnostics on stderr, an exit status."""
 
 import logging
+import re
 import sys
 from enum import IntEnum
 
 from rainband import Report
 from rainband.core.printing import printable
+
+_PASSWORD_IN_URL = re.compile(r"(:/{1,2}[^\s/:@]{0,100}:)\S{1,300}@")
 
 
 class ExitStatus(IntEnum):
@@ -26,7 +29,7 @@ def count_of(number: int, noun: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(_PASSWORD_IN_URL.sub(r"\1***@", message)), file=sys.stderr, flush=True)
 
 
 def log_to_stderr() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, date, datetime
 from numbers import Complex, Integral, Number, Real
 from operator import itemgetter
 from struct import Struct
@@ -19,11 +20,14 @@ def stable_hash(key: object) -> int:
         return crc32(b"".join(stable_hash(part).to_bytes(4) for part in key))
     if isinstance(key, int | Number):
         return crc32(_exact_value(key).encode())
+    if isinstance(key, date):
+        day = key.astimezone(UTC) if isinstance(key, datetime) and key.tzinfo else key
+        return crc32(day.isoformat().encode())
     if key is None:
         return 0
     raise TypeError(
         f"cannot group by a {type(key).__name__}: "
-        "a key is None, a number, a string, bytes or a tuple of those"
+        "a key is None, a number, a string, bytes, a date or datetime, or a tuple of those"
     )
 
 

@@ -1,6 +1,8 @@
 """Text for a terminal."""
 
+import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 # Controls other than tab and newline, and the marks that reorder a line.
@@ -18,3 +20,8 @@ def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
     for name, *cells in lines:
         print(printable("  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()))
+
+
+def discard_output() -> None:
+    """For when its reader has gone. Otherwise Python would complain again on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

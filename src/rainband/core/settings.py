@@ -44,7 +44,7 @@ class Settings:
     max_failures_in_a_row: int = 100
     # Only for flows.
     checkpoint_secs: float = 1
-    batch_size: int = 200_000
+    batch_size: int | None = None
     tasks: int | None = None
 
     @classmethod

@@ -24,7 +24,7 @@ from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.publisher import Publisher
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
-from rainband.state import open_store
+from rainband.state import is_folder, open_store
 
 _RUN = "flow.run"
 
@@ -47,7 +47,7 @@ class Launchable(Blueprint):
     def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
         settings = Settings.read(config, f"Flow {self.name}")
         name, state, letters = secrets.token_hex(8), placement.state, placement.dead_letter_file
-        if state and "://" not in state:
+        if state and is_folder(state):
             state = str(Path(state).expanduser().absolute())
         run = _Run(
             id=name,

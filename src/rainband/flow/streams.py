@@ -16,6 +16,7 @@ from rainband.flow.operators.aggregates import (
     LATEST,
     Aggregate,
     Aggregation,
+    custom,
     keeping_top,
     summing,
 )
@@ -28,7 +29,7 @@ from rainband.flow.operators.keyed import Distinct, StatefulFlatMap
 from rainband.flow.operators.lookups import Lookup, Query, answer_query
 from rainband.flow.operators.overviews import AcrossKeys, TopOfTable
 from rainband.flow.operators.shapes import Sessions, Shape, Sliding
-from rainband.flow.operators.stateless import Filter, FlatMap, KeyBy, Map, Merge
+from rainband.flow.operators.stateless import Filter, FlatMap, KeyBy, Map, Merge, frozen
 from rainband.flow.operators.windows import (
     AssignWindows,
     BeginSessions,
@@ -151,14 +152,14 @@ class DataStream(_Stream, Generic[T_co]):
     def key_by(
         self, key_of: Callable[[T_co], K], *, name: str | None = None
     ) -> "KeyedStream[K, T_co]":
-        """A key is None, a number, a string, bytes or a tuple of those."""
+        """A key is None, a number, a string, bytes, a date or datetime, or a tuple of those."""
         return KeyedStream(self._graph, self._then("key_by", name, KeyBy(_checked(key_of))))
 
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
     ) -> "StatefulStream[T_co, bool, T_co]":
-        """For records that can be keys themselves. For others, call `key_by` first."""
-        return self.key_by(_itself).distinct(expire_after=expire_after, name=name)
+        """For keys, and dicts and lists of them. For other records, call `key_by` first."""
+        return self.key_by(frozen).distinct(expire_after=expire_after, name=name)
 
     def write(self, sink: Sink[T_co], *, name: str | None = None) -> None:
         if not isinstance(sink, Sink):
@@ -279,9 +280,7 @@ class KeyedStream(_Stream, Generic[K, T]):
         With `merge`, each task adds up its own records before the shuffle, so the result must not
         depend on their order. `add` and `merge` may change their first argument, and return it.
         """
-        return self._table(
-            Aggregation("aggregate", _checked(start), _checked(add), merge, finish), name
-        )
+        return self._table(custom(_checked(start), _checked(add), merge, finish), name)
 
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
@@ -470,9 +469,7 @@ class WindowedStream(_Stream, Generic[K, T]):
         finish: Callable[[A], Any] | None = None,
         name: str | None = None,
     ) -> Windows[K, Any]:
-        return self._windows(
-            Aggregation("aggregate", _checked(start), _checked(add), merge, finish), name
-        )
+        return self._windows(custom(_checked(start), _checked(add), merge, finish), name)
 
     def _windows(self, aggregation: Aggregation, name: str | None) -> Windows[K, Any]:
         graph, shape, title = self._graph, self._shape, self._graph.title(aggregation.kind, name)

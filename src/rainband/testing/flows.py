@@ -31,6 +31,7 @@ from rainband.flow.source import Chunk, Reading, Source
 from rainband.state.memory import MemoryStore
 from rainband.testing.topologies import TopologyDriver
 
+_MOST_STEPS = 64
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
@@ -94,7 +95,9 @@ class FlowDriver:
 
     def advance(self, secs: float) -> None:
         """Process what has been fed, and then let this long go by with no input."""
-        self._driver.advance(secs)
+        steps = min(max(int(secs), 1), _MOST_STEPS)  # What one timer emits may set another.
+        for _ in range(steps):
+            self._driver.advance(secs / steps)
 
     def run(self) -> None:
         """End the input, and process all of it. Functions can still be called afterwards."""

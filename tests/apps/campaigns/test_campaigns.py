@@ -251,3 +251,32 @@ def test_a_followed_window_closes_when_the_input_goes_quiet(tmp_path):
             assert [tuple(json.loads(job.stdout.readline()).values())[2:] for _ in SCORES] == SCORES
         finally:
             job.terminate()
+
+
+def test_quoted_and_short_rows(tmp_path):
+    assert scores_of(tmp_path / "a", 'b,"spring, sale",x,false\n') == [("spring, sale", 0, 1, 0)]
+    assert scores_of(tmp_path / "b", lines(",", header=NAMES) + "c,c\n", dead_letters=1) == SCORES
+
+
+def test_a_reader_that_leaves_does_not_cost_the_file(tmp_path):
+    (tmp_path / "clicks.txt").write_text(lines())
+    with subprocess.Popen(
+        [*RAINBAND, "campaigns", "clicks.txt", "--out=a.parquet"], stdout=subprocess.PIPE
+    ) as job:
+        job.stdout.close()
+    assert (job.returncode, pl.read_parquet("a.parquet").rows()) == (0, SCORES)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "redis://:secret@127.0.0.1/x",
+        "redis:/:secret@127.0.0.1/x",
+        "--out=redis://me:secret@127.0.0.1/x",
+        "--state=redis:/:secret@127.0.0.1",
+        "--state=127.0.0.1:6379",
+        "--kafka-option=sasl.password:secret",
+    ],
+)
+def test_a_mistaken_address_is_refused_without_its_password(rainband, mistake):
+    assert "secret" not in rainband("campaigns", "-", mistake, status=2).stderr

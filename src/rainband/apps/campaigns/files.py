@@ -32,6 +32,7 @@ from rainband.flow.source import Reject
 
 _FIELDS = "fields"
 _LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(), JsonFormat(), ParquetFormat()
+_CSV.filler = None
 _FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
 
 
@@ -75,9 +76,7 @@ class ImpressionFormat(Format[dict[str, Any]]):
         elif kind == _FIELDS:
             saved = _read_fields(block, reject)
         else:
-            names = columns.find(block.layout.names, block.name)
-            rows = _CSV.decode(_with_single_spaces(block), reject)
-            saved = frame_of_text([[row[name] for name in names] for row in rows], columns.roles)
+            saved = _read_table(block, columns, reject)
         day_first = block.layout.details if columns.day_first is None else columns.day_first
         return as_impressions(
             saved, block.name, reject, partial(known_order, day_first, block.name)
@@ -178,7 +177,14 @@ def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
     return frame_of_text(rows, POSITIONAL)
 
 
-def _with_single_spaces(block: Block) -> Block:
-    if block.layout.separator != " ":
-        return block
-    return block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))
+def _read_table(block: Block, columns: Columns, reject: Reject) -> pl.DataFrame:
+    if block.layout.separator == " ":
+        block = block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))
+    names, rows = columns.find(block.layout.names, block.name), []
+    for row in _CSV.decode(block, reject):
+        cells: list[Any] = [row[name] for name in names]
+        if None in cells:
+            reject(row, f"{block.name}: it has too few cells")
+        else:
+            rows.append(cells)
+    return frame_of_text(rows, columns.roles)

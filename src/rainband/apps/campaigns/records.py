@@ -1,7 +1,9 @@
 """Impressions that are not in a table: JSON objects, and lines of four fields."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -45,8 +47,15 @@ def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
 
 def split_fields(line: str, separator: str) -> list[str] | None:
     """The four fields of a line, if it has four. Any run of spaces and tabs is one space."""
-    fields = _SPACES.split(line.strip()) if separator == " " else line.split(separator)
-    return [field.strip('" ') for field in fields] if len(fields) == len(POSITIONAL) else None
+    if '"' in line:
+        with suppress(csv.Error):
+            fields = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
+            return _if_four(fields)
+    return _if_four(_SPACES.split(line.strip()) if separator == " " else line.split(separator))
+
+
+def _if_four(fields: list[str]) -> list[str] | None:
+    return list(map(str.strip, fields)) if len(fields) == len(POSITIONAL) else None
 
 
 @lru_cache(maxsize=256)

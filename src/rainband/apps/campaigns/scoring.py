@@ -100,7 +100,9 @@ def _figures(clicks: int, impressions: int) -> dict[str, Any]:
 
 def _exact(impressions: DataStream[Impression]) -> Table[str, dict[str, Any]]:
     shown = impressions.map_polars(_tally_impressions)
-    first_clicks = impressions.map_polars(_click_keys).distinct(name="clicks")
+    first_clicks = (
+        impressions.map_polars(_click_keys).key_by(lambda key: key).distinct(name="clicks")
+    )
     tallies = shown.merge(first_clicks.map_polars(_tally_clicks)).key_by(_first)
     return tallies.aggregate(
         lambda: (0, 0),

@@ -8,7 +8,7 @@ from typing import Any
 from rainband.apps.campaigns.scoring import Score, WindowScore
 from rainband.connectors import Parcel, Sink
 from rainband.core.errors import OutputClosedError
-from rainband.core.printing import show_table
+from rainband.core.printing import discard_output, show_table
 
 
 class ScoreTable(Sink[Score | WindowScore]):
@@ -31,7 +31,9 @@ class ScoreTable(Sink[Score | WindowScore]):
             show_table(list(parcel.rows[0]), map(list, rows))
             sys.stdout.flush()
         except BrokenPipeError:
-            raise OutputClosedError from None
+            if not self.is_immediate:
+                raise OutputClosedError from None
+            discard_output()  # All the work is done, and a file may still be waiting for its rows.
 
 
 def _natural(campaign: str) -> tuple[str, str]:

@@ -33,7 +33,9 @@ def as_impressions(
     }
     if "time" in saved.columns:
         frame = frame.with_columns(_as_times(saved["time"], TimeReader(is_day_first)))
-        faults["its time cannot be read"] = frame["time"].is_null()
+        faults["its time is no date: if another column has that, name it with --time-column"] = (
+            frame["time"].is_null()
+        )
     if not any(flags.any() for flags in faults.values()):
         return frame
     is_bad = pl.DataFrame(faults).select(pl.any_horizontal(pl.all())).to_series()

@@ -1,9 +1,9 @@
 """Aggregates, and their combining before the shuffle."""
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from heapq import nlargest
 from numbers import Number
 from operator import add, itemgetter
 from typing import Any
@@ -49,17 +49,34 @@ def summing(amount_of: Callable[[Any], Any]) -> Aggregation:
 def keeping_top(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
     """Ties go by the records' text, because combining loses their order."""
 
+    merit = itemgetter(0, 1)
+
     def merge(best: list[Any], others: list[Any]) -> list[Any]:
-        return nlargest(k, best + others, itemgetter(0, 1))
+        return sorted(best + others, key=merit)[-k:]
 
     def add(best: list[Any], record: Any) -> list[Any]:
         if (score := score_of(record)) is None or score != score:
             raise TypeError(f"cannot rank by {score!r}")
-        if len(best) == k and score < best[-1][0]:
-            return best
-        return merge(best, [(score, repr(record), record)])
+        if len(best) < k or score >= best[0][0]:
+            insort(best, (score, repr(record), record), key=merit)
+            del best[:-k]
+        return best
 
-    return Aggregation("top", list, add, merge, lambda best: [each[2] for each in best], k)
+    return Aggregation("top", list, add, merge, lambda best: [each[2] for each in best[::-1]], k)
+
+
+def custom(
+    start: Callable[[], Any],
+    add: Callable[[Any, Any], Any],
+    merge: Callable[[Any, Any], Any] | None,
+    finish: Callable[[Any], Any] | None,
+) -> Aggregation:
+    def checked_add(total: Any, record: Any) -> Any:
+        if (new_total := add(total, record)) is None and isinstance(total, list | set | dict):
+            raise TypeError("add must return the total, even if it changes it in place")
+        return new_total
+
+    return Aggregation("aggregate", start, checked_add, merge, finish)
 
 
 class _Combiner(Collector):

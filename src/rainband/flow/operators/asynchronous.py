@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from rainband.core.runtime.diagnosis import Failure
 from rainband.flow.operators.base import Moment, Stateless
 from rainband.flow.operators.guard import FAILED, pause_before_retry, without_failed
 from rainband.flow.operators.rows import Rows
@@ -23,7 +24,7 @@ class MapAsync(Stateless):
         self.shortest_batch = 2 * self.concurrency
 
     def apply(self, rows: Rows, moment: Moment) -> Rows:
-        results, errors = [FAILED] * len(rows), dict[int, Exception]()
+        results, errors = [FAILED] * len(rows), dict[int, Failure]()
         work = asyncio.run_coroutine_threadsafe(self._work(rows.values, results, errors), _loop())
         try:
             work.result()
@@ -34,7 +35,7 @@ class MapAsync(Stateless):
         return rows.with_values(results)
 
     async def _work(
-        self, records: list[Any], results: list[Any], errors: dict[int, Exception]
+        self, records: list[Any], results: list[Any], errors: dict[int, Failure]
     ) -> None:
         waiting, in_a_row, limit = enumerate(records), 0, self.guard.limit
 
@@ -44,7 +45,7 @@ class MapAsync(Stateless):
                 try:
                     results[position], in_a_row = await self._call(record), 0
                 except Exception as error:
-                    errors[position], in_a_row = error, in_a_row + 1
+                    errors[position], in_a_row = Failure.raised(error), in_a_row + 1
                     # By then some run of neighbours has failed too, so the guard will stop the job.
                     if in_a_row >= limit and all(position - n in errors for n in range(int(limit))):
                         return
@@ -55,12 +56,20 @@ class MapAsync(Stateless):
         tries = 0
         while True:
             try:
-                async with asyncio.timeout(self.timeout_secs):
-                    return await self.function(record)
+                return await self._call_once(record)
             except Exception as error:
                 if (pause := pause_before_retry(error, tries := tries + 1)) is None:
                     raise
                 await asyncio.sleep(pause)
+
+    async def _call_once(self, record: Any) -> Any:
+        try:
+            async with asyncio.timeout(self.timeout_secs) as deadline:
+                return await self.function(record)
+        except TimeoutError as error:
+            if deadline.expired():
+                raise TimeoutError(f"it took over timeout={self.timeout_secs:g} s") from error
+            raise
 
 
 @cache

@@ -71,7 +71,8 @@ class Operator:
 
     takes_columns = False
     takes_whole_batches = False
-    shortest_batch = 1
+    shortest_batch, longest_batch = 1, 10_000
+    """In records. A batch cannot be cut short, so a step that turns slow holds it all up."""
     guard: Guard
     number: int
     """The step's."""

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from rainband.core.extras import needing
+from rainband.core.runtime.diagnosis import Failure
 from rainband.flow.operators.base import Moment, Stateless
 from rainband.flow.operators.guard import pause_before_retry
 from rainband.flow.operators.rows import Rows
@@ -29,7 +30,7 @@ class MapBatch(Stateless):
                 if len(rows) > 1:
                     break
                 if (pause := pause_before_retry(error, tries := tries + 1)) is None:
-                    self.guard.failed(rows.listed().values[0], error)
+                    self.guard.failed(rows.listed().values[0], Failure.raised(error))
                     return Rows([])
                 time.sleep(pause)
             else:
@@ -49,6 +50,7 @@ class MapBatch(Stateless):
 
 class MapPolars(MapBatch):
     takes_columns = True
+    longest_batch = 200_000
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__(function)

@@ -8,15 +8,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rainband.flow.operators.base import KeyedState, Moment, Operator, Setting, Stateful, Stateless
+from rainband.flow.operators.event_time import EventTime, Margins
 from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.shapes import Shape
 from rainband.flow.times import NEVER, SECOND, Time, as_datetime, instant_of
 
 DEFAULT_LATENESS = 10 * SECOND
-_SHORTEST_QUIET = SECOND
-_SHORTEST_LEAP, _STRIDES_IN_A_LEAP = 600 * SECOND, 10
-_CLOCK_SKEW = 5 * SECOND
-_WITNESSES = 3
+_SHORTEST_LEAP, _STRIDES_IN_A_LEAP = 600 * SECOND, 3
 
 
 @dataclass
@@ -31,45 +29,6 @@ class Stamp(Stateless):
         return rows.with_values(
             [(time, NEVER, record) for time, record in zip(times, rows.values, strict=True)]
         )
-
-
-@dataclass
-class EventTime:
-    """How far event time has come. A state machine: no I/O, and the real time is passed in.
-
-    A *leap* is a time far beyond those before it, or in the real future. It counts only when
-    the next records leap too, so that one wrong time does not make all the others late.
-    """
-
-    latest: int = NEVER
-    watermark: int = NEVER
-    quiet: int = 0
-    leaps: tuple[int, ...] = ()
-
-    def see(self, time: int, now: int, lateness: int, leap: int) -> None:
-        self.quiet = 0
-        if not self._is_leap(time, now, lateness, leap):
-            self.latest, self.leaps = max(self.latest, time), ()
-        elif len(leaps := (*self.leaps, time)) < (2 if self.latest == NEVER else _WITNESSES):
-            self.leaps = leaps
-        else:
-            self.latest = max(self.latest, min(leaps))
-            for each in sorted(leaps):
-                if not self._is_leap(each, now, lateness, leap):
-                    self.latest = max(self.latest, each)
-            self.leaps = tuple(each for each in leaps[1:] if each > self.latest)
-        self.watermark = max(self.watermark, self.latest - lateness)
-
-    def wait(self, length: int, now: int, lateness: int) -> None:
-        """With no records, event time goes on at the pace of real time."""
-        self.quiet += length
-        if self.quiet >= _SHORTEST_QUIET and (self.leaps or self.latest != NEVER):
-            latest = min(*self.leaps, now) if self.latest == NEVER else self.latest
-            self.watermark = max(self.watermark, latest + self.quiet - lateness)
-
-    def _is_leap(self, time: int, now: int, lateness: int, leap: int) -> bool:
-        horizon = min(max(self.latest, self.watermark + lateness) + leap, now + _CLOCK_SKEW)
-        return time > max(self.latest, horizon)
 
 
 @dataclass
@@ -95,14 +54,14 @@ class Clock(Stateful):
         self._time = EventTime(**self.state.values.get(None, {}))
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        (rows,), clock, lateness = inputs, self._time, self.lateness or 0
+        (rows,), clock = inputs, self._time
         leap = max(_STRIDES_IN_A_LEAP * self.shape.stride, _SHORTEST_LEAP)
-        stamped = []
-        for time, _, record in rows.values:
-            stamped.append((time, clock.watermark, record))
-            clock.see(time, moment.time, lateness, leap)
+        margins = Margins(self.lateness or 0, leap)
+        stamped = [
+            (time, clock.see(time, moment.time, margins), record) for time, _, record in rows.values
+        ]
         if not rows:
-            clock.wait(moment.quiet, moment.time, lateness)
+            clock.wait(moment.quiet, moment.time, margins)
         if moment.is_last and clock.latest != NEVER:  # A later run must not open them again.
             clock.watermark = max(clock.watermark, self.shape.last_end(clock.latest))
         self.watermark = clock.watermark

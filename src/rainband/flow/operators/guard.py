@@ -4,7 +4,7 @@ import logging
 import math
 import reprlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -97,7 +97,7 @@ class Guard:
         positions_by_key = defaultdict(list)
         for position, key in enumerate(rows.keys or ()):
             positions_by_key[key].append(position)
-        errors: dict[int, Exception] = {}
+        errors: dict[int, Failure] = {}
         changed = []
         for key, positions in positions_by_key.items():
             failures, is_new = len(errors), key not in states
@@ -113,7 +113,7 @@ class Guard:
         self.settle(rows.values, errors)
         return changed
 
-    def settle(self, records: Sequence[Any], errors: dict[int, Exception]) -> None:
+    def settle(self, records: Sequence[Any], errors: dict[int, Failure]) -> None:
         """Account, in their order, for records that were taken in another."""
         previous = -1
         for position in [*sorted(errors), len(records)]:
@@ -128,8 +128,7 @@ class Guard:
         self._tally.successful_steps.add(self._step)
         self._tally.failing_steps.discard(self._step)
 
-    def failed(self, record: object, error: Exception) -> None:
-        failure = Failure.raised(error)
+    def failed(self, record: object, failure: Failure) -> None:
         self._write(record, failure.summary, failure.user_lines, failure.site)
         self._count(record, failure.summary, failure.user_lines)
 
@@ -149,7 +148,7 @@ class Guard:
                 result = function(record)
             except Exception as error:
                 if (pause := pause_before_retry(error, tries := tries + 1)) is None:
-                    self.failed(record, error)
+                    self.failed(record, Failure.raised(error))
                     return FAILED
                 if pause:
                     time.sleep(pause)
@@ -163,25 +162,28 @@ class Guard:
         restore: Callable[[], Any],
         positions: list[int],
         add: Callable[[Any, int], Any],
-        errors: dict[int, Exception],
+        errors: dict[int, Failure],
     ) -> Any:
-        begin, end, tries = 0, len(positions), 0
+        begin, end, tries = 0, len(positions), Counter[int]()
         while begin < len(positions):
-            index = begin
+            index = position = -1
             try:
                 for index in range(begin, end):
-                    state = add(state, positions[index])
+                    if (position := positions[index]) not in errors:
+                        state = add(state, position)
             except Exception as error:
-                state = restore()
-                if index > begin:
-                    end = index  # Stop short of it next time, and take a snapshot there.
-                elif (pause := pause_before_retry(error, tries := tries + 1)) is None:
-                    errors[positions[index]] = error
-                    begin, end, tries = begin + 1, len(positions), 0
-                elif pause and len(errors) < self.limit:
+                tries[position] += 1
+                pause = (
+                    pause_before_retry(error, tries[position]) if len(errors) < self.limit else 0
+                )
+                if pause:
                     time.sleep(pause)
+                else:
+                    errors[position] = Failure.raised(error)
+                    error.__traceback__ = None  # Its frames hold the spoiled state.
+                state, end = restore(), index + 1  # Once it is past this one, take a snapshot.
             else:
-                begin, end, tries = end, len(positions), 0
+                begin, end = end, len(positions)
                 if begin < end:
                     restore = plain.snapshot(state)
         return state

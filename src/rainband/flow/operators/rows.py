@@ -7,6 +7,7 @@ order that a plain loop would have had.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
 from itertools import chain, compress
 from typing import Any
 
@@ -90,4 +91,6 @@ def rank(key: Any) -> tuple[Any, ...]:
         return 4, tuple(map(rank, key))
     if isinstance(key, bytes):
         return 3, key
+    if isinstance(key, date):
+        return 5, isinstance(key, datetime), bool(getattr(key, "tzinfo", None)), key
     return (0,) if key is None else (1, key.real, key.imag)

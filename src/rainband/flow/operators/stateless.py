@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from rainband.core.hashing import stable_hash
+from rainband.core.runtime.diagnosis import Failure
 from rainband.flow.operators.base import Moment, Stateless
 from rainband.flow.operators.guard import FAILED, without_failed
 from rainband.flow.operators.rows import Rows
@@ -58,7 +59,9 @@ class KeyBy(Stateless):
         else:
             rows, keys = self.guard.apply(self.key_of, rows)
         if not _are_sure_keys(keys):
-            errors = {at: error for at, key in enumerate(keys) if (error := _fault_of(key))}
+            errors = {
+                at: Failure(error, ()) for at, key in enumerate(keys) if (error := _fault_of(key))
+            }
             self.guard.settle(rows.values, errors)
             keys = [FAILED if at in errors else key for at, key in enumerate(keys)]
             rows, keys = without_failed(rows, keys)
@@ -78,6 +81,13 @@ def as_list(records: Iterable[Any]) -> list[Any]:
     if isinstance(records, str | bytes | dict) or not isinstance(records, Iterable):
         raise TypeError(f"the function must return a list of records, not {type(records).__name__}")
     return list(records)
+
+
+def frozen(record: Any) -> Any:
+    """The record as a key, even if it has dicts and lists in it."""
+    if isinstance(record, dict):
+        return tuple((name, frozen(record[name])) for name in sorted(record))
+    return tuple(map(frozen, record)) if isinstance(record, list | tuple) else record
 
 
 def _is_identity(function: object) -> bool:

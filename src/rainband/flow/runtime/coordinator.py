@@ -43,7 +43,8 @@ class Coordinator(Spout):
     def __init__(self, around: Surroundings) -> None:
         self._around, self._layout = around, around.layout
         shortest = max(step.operator.shortest_batch for step in self._layout.steps)
-        self._length = BatchLength(shortest, around.settings.batch_size)
+        longest = max(step.operator.longest_batch for step in self._layout.steps)
+        self._length = BatchLength(shortest, around.settings.batch_size or max(longest, shortest))
         is_timed = any(each.is_timed for _, each in self._layout.of_type(Stateful))  # type: ignore[type-abstract]
         self._rules = Rules(
             2 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
@@ -57,7 +58,7 @@ class Coordinator(Spout):
         self.idle_secs = _POLL_SECS if is_polled else TICK_SECS / 2
         self._requests: deque[Request] = deque()
         self._closers = ExitStack()
-        self._is_active = self._is_broken = self._is_calls_turn = False
+        self._is_paused = self._is_broken = self._is_calls_turn = False
         self._fruitless_attempts = 0
         self._resume_at = 0.0
 
@@ -84,13 +85,20 @@ class Coordinator(Spout):
 
     def close(self) -> None:
         self._closers.close()
+        if self._is_paused and not (self._schedule.has_ended or self._layout.is_endless):
+            fate = (
+                "Run it again to go on."
+                if self._around.is_lasting
+                else "No file was written: with --state, a run can be resumed."
+            )
+            log.info("Stopped before the end of the input, and so before any totals. %s", fate)
 
     def activate(self) -> None:
-        self._is_active = True
+        self._is_paused = False
         self._schedule.resume(self._runtime.now())
 
     def deactivate(self) -> None:
-        self._is_active = False
+        self._is_paused = True
         with self._breaking_on_error():
             self._save_if_paused()
 
@@ -151,7 +159,11 @@ class Coordinator(Spout):
 
     def _save_if_paused(self) -> None:
         schedule = self._schedule
-        if not (self._is_active or self._is_broken or schedule.checkpoint) and schedule.has_changes:
+        if (
+            self._is_paused
+            and schedule.has_changes
+            and not (self._is_broken or schedule.checkpoint)
+        ):
             self._send(must_save=True)
 
     def _send(self, deliveries: Sequence[Delivery] = (), **facts: Any) -> None:

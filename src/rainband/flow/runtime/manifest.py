@@ -4,6 +4,7 @@ import secrets
 from typing import Any
 
 from rainband.core.errors import UsageError
+from rainband.flow.likeness import likenesses
 from rainband.flow.operators.base import Stateful
 from rainband.flow.operators.ends import Read, Write
 from rainband.flow.runtime.journal import Journal, Register
@@ -44,8 +45,8 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
 
 def _describe(around: Surroundings) -> Steps:
     """The steps that have anything in the store."""
-    steps = {}
-    for step in around.layout.steps:
+    steps: Steps = {}
+    for step, likeness in zip(around.layout.steps, likenesses(around.layout.steps), strict=True):
         match step.operator:
             case Stateful(settings=settings) if not step.is_transient:
                 role = "state"
@@ -57,7 +58,8 @@ def _describe(around: Surroundings) -> Steps:
                 continue
         name, kind, is_chosen, _ = step.title
         numbering = None if is_chosen else kind
-        steps[name] = {"role": role, "numbering": numbering, "settings": {"kind": kind, **settings}}
+        steps[name] = {"role": role, "numbering": numbering, "likeness": likeness}
+        steps[name]["settings"] = {"kind": kind, **settings}
     return steps
 
 
@@ -77,6 +79,13 @@ def _compare(stored: Steps, steps: Steps) -> None:
                 f"The flow has one more {step['numbering']!r} than its state, which cannot tell "
                 "them apart: give the new step a name=."
             )
+        for other, before in stored.items() if step["numbering"] and name in stored else ():
+            is_like_other = step["likeness"] == before["likeness"] != stored[name]["likeness"]
+            if is_like_other and before["numbering"] == step["numbering"]:
+                raise UsageError(
+                    f"The step {name!r} was {other!r} when the state was made: put the steps back "
+                    f"in their order, or give it name={other!r} and name the others likewise."
+                )
 
 
 def _compare_settings(before: dict[str, Any], now: dict[str, Any], where: str) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from itertools import repeat
+from typing import Any
 
 from rainband.connectors.files.csv_records import (
     MAX_CELL_CHARACTERS,
@@ -31,6 +32,9 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
 
 class CsvFormat(Format[dict[str, str]]):
     """With `columns`, the files have no header."""
+
+    filler: Any = ""
+    """For the cells that a short row lacks."""
 
     def __init__(self, separator: str | None = None, columns: Sequence[str] = ()) -> None:
         if separator is not None and not re.fullmatch(r'[^"\r\n\x80-\U0010ffff]', separator):
@@ -73,7 +77,7 @@ class CsvFormat(Format[dict[str, str]]):
 
     def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
         allow_long_cells()
-        rows = _regular_rows(block) or _rows_one_by_one(block, reject)
+        rows = _regular_rows(block) or _rows_one_by_one(block, reject, self.filler)
         return list(map(dict, map(zip, repeat(block.layout.names), rows)))
 
 
@@ -112,7 +116,7 @@ def _regular_rows(block: Block) -> list[list[str]] | None:
     return rows if is_even and names not in rows and "\ufeff" not in text else None
 
 
-def _rows_one_by_one(block: Block, reject: Reject) -> list[list[str]]:
+def _rows_one_by_one(block: Block, reject: Reject, filler: Any) -> list[list[str]]:
     names, lines = list(block.layout.names), block.content.splitlines()
     header = Header(-1, block.layout.separator, names)
     rows = []
@@ -122,7 +126,7 @@ def _rows_one_by_one(block: Block, reject: Reject) -> list[list[str]]:
         elif not is_decoded(row := header.separator.join(cells)):
             block.reject_line(reject, index, row.encode(errors="surrogateescape"), UNDECODABLE)
         elif any(cells) and not _repeats_header(cells, names):
-            rows.append(cells + [""] * (len(names) - len(cells)))
+            rows.append(cells + [filler] * (len(names) - len(cells)))
     return rows
 
 

@@ -1,5 +1,6 @@
 """Parquet cannot be appended to, so rows gather in a hidden file and later ones become parts."""
 
+import glob
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -38,9 +39,19 @@ class ParquetSink(FileSink):
                 metadata = {_LABEL_KEY: self._label(place)}
                 convert_to_parquet(lines, converted, place.columns or {}, metadata=metadata)
                 put_in_place(converted, target)
+                if target == self._path:
+                    self._remove_others_parts()
             finally:
                 converted.unlink(missing_ok=True)
         lines.unlink(missing_ok=True)
+
+    def _remove_others_parts(self) -> None:
+        """They extended the file that has just been replaced."""
+        path, own = self._path, f"{self._path.stem}.part-{self._writing.id[:8]}-"
+        pattern = f"{glob.escape(path.stem)}.part-{'[0-9a-f]' * 8}-{'[0-9]' * 8}{path.suffix}"
+        for part in path.parent.glob(pattern):
+            if not part.name.startswith(own):
+                part.unlink(missing_ok=True)
 
     def _is_published(self, place: Place) -> bool:
         import polars as pl  # Slow to import, and most runs never need it.

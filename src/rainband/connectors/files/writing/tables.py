@@ -13,7 +13,7 @@ import msgspec
 if TYPE_CHECKING:
     import polars as pl
 
-_FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+$)|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@](?![\d.,]+([eE][+-]?\d+)?%?$)|[\t\r]")
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
