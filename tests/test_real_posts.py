@@ -44,8 +44,8 @@ def test_files_as_their_users_have_them(data, name, posts, bad_records):
 @pytest.mark.parametrize(
     ("name", "c_min", "f1"),
     [
-        ("trec_mb_2011", 0.74, 0.70),
-        ("crisislex_t26", 0.25, 0.55),
+        ("trec_mb_2011", 0.72, 0.70),
+        ("crisislex_t26", 0.20, 0.55),
         ("googlenews_untimed", 0.26, 0.78),
     ],
 )
@@ -57,7 +57,7 @@ def test_quality_holds_and_an_independent_scorer_agrees(rainband, data, tmp_path
     assert json.loads(rainband("evaluate", labelled, "--json").stdout) == scores
     assert scores["c_min"] <= c_min
     assert scores["f1"] >= f1
-    assert scores["cost"] < 1
+    assert scores["cost"] < min(1, scores["c_min"] + 0.15)
 
 
 def test_order_threads_and_later_posts_change_no_row(rainband, data, tmp_path):

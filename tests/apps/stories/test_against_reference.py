@@ -37,7 +37,13 @@ def best(scores, count):
     return sorted(scores, key=lambda other: (scores[other], other), reverse=True)[:count]
 
 
-def index_method(vectors):
+def burst_of(post, earlier):
+    uses = sum(other >= post - 64 for other in earlier[-64:])
+    usual = 64 * (len(earlier) + 1) / (post + 1 + 500)
+    return max(uses - usual, 0) / (uses + 16)
+
+
+def index_method(vectors, begins_story):
     postings = defaultdict(list)
     for post, vector in enumerate(vectors):
         scores = Counter()
@@ -45,7 +51,11 @@ def index_method(vectors):
         for word, other in visits[:448]:
             scores[other] += vector[word] * vectors[other][word]
         neighbours = nearest_first(vectors, post, best(scores, 24))[:16]
-        yield math.prod(1 - similarity**2 for similarity, _ in neighbours), neighbours
+        burst = max((burst_of(post, postings[word]) for word in vector), default=0)
+        familiarity = sum((vector[w] / UNIT) ** 2 * len(postings[w][-64:]) / 64 for w in vector)
+        fresh = math.prod(1 - similarity**2 for similarity, _ in neighbours) * (1 - burst / 3)
+        novelty = fresh * (1 - min(familiarity, 1) / 3) * (1 if begins_story[post] else 0.9)
+        yield novelty, fresh >= 0.74, neighbours
         for word in vector:
             postings[word].append(post)
 
@@ -64,20 +74,24 @@ def lsh_method(vectors, seed):
         if not neighbours or 1 - neighbours[0][0] > 0.4:
             recent = range(max(post - 500, 0), post)
             neighbours = nearest_first(vectors, post, [*candidates, *recent])
-        yield 1 - (neighbours[0][0] if neighbours else 0), neighbours
+        novelty = 1 - (neighbours[0][0] if neighbours else 0)
+        yield novelty, novelty >= 0.95, neighbours
         for key in keys:
             buckets[key].append(post)
 
 
 def assert_agree(verdicts, expected):
-    for verdict, (novelty, neighbours) in zip(verdicts, expected, strict=True):
+    for verdict, (novelty, is_new, neighbours) in zip(verdicts, expected, strict=True):
         assert verdict.novelty == pytest.approx(novelty if verdict.text else 0, abs=1e-6)
+        assert verdict.first == (is_new and bool(verdict.text) and verdict.story == verdict.id)
         assert verdict.nearest == (str(neighbours[0][1]) if neighbours else None)
 
 
 def test_index():
     posts = chatter(2500)
-    assert_agree(StoryDetector().process(posts), index_method(list(vectors_of(posts))))
+    verdicts = StoryDetector().process(posts)
+    begins_story = [verdict.story == verdict.id for verdict in verdicts]
+    assert_agree(verdicts, index_method(list(vectors_of(posts)), begins_story))
 
 
 def test_lsh():

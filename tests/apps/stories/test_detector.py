@@ -46,6 +46,30 @@ def test_other_scripts_cluster(texts):
     assert [verdict.story for verdict in verdicts] == ["0", "1", "0"]
 
 
+def tagged(tag, count, start):
+    """Posts that have nothing in common but the tag."""
+    numbers = range(start, start + count)
+    return [Post(str(n), f"{tag} {' '.join(WORDS[2 * n : 2 * n + 2])}", at(n)) for n in numbers]
+
+
+def test_a_bursting_hashtag_marks_a_post_as_old_news_until_it_calms_down():
+    posts = [*tagged("#avel", 60, 0), *tagged("", 100, 60), *tagged("#avel", 1, 160)]
+    verdicts = StoryDetector().process(posts)
+    assert verdicts[59].story == "59"
+    assert [verdicts[n].first for n in (0, 59, 60, 160)] == [True, False, True, True]
+
+
+def test_a_word_that_is_always_common_is_no_burst():
+    usual = [Post(f"u{n}", f"de {n}a {n}b {n}c") for n in range(5000)]
+    assert all(verdict.first for verdict in StoryDetector().process(usual)[-100:])
+
+
+def test_words_that_have_left_the_window_are_no_longer_familiar():
+    posts = [*tagged("#avel", 60, 0), *tagged("", 100, 60), *tagged("#avel", 1, 160)]
+    assert StoryDetector().process(posts)[-1].novelty < 1
+    assert StoryDetector(window=100).process(posts)[-1].novelty == 1
+
+
 def eventful(count):
     """Chatter with repeats, deletions, gaps of weeks, and missing times."""
     random, events = Random(1), []

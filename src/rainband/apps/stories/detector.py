@@ -17,8 +17,9 @@ from rainband.apps.stories.kernels import Floats, Ints, Ragged
 from rainband.apps.stories.lanes import lanes
 from rainband.apps.stories.linking import Linker, Links
 from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, WINDOW
+from rainband.apps.stories.novelty import novelty_of
 from rainband.apps.stories.ranking import MAX_STORIES, Ranking
-from rainband.apps.stories.search import Neighbours, Search
+from rainband.apps.stories.search import Findings, Search
 from rainband.apps.stories.story import Story
 from rainband.apps.stories.terms import Tokenizer, pack
 from rainband.apps.stories.weights import Vocabulary
@@ -166,22 +167,23 @@ class StoryDetector:
             for score, dossier in self._ranking.best(count)
         ]
 
-    def _index(self, admitted: Admitted, texts: Texts) -> Callable[[], tuple[Ragged, Neighbours]]:
+    def _index(self, admitted: Admitted, texts: Texts) -> Callable[[], tuple[Ragged, Findings]]:
         """Index the next posts, and return the job of searching for their neighbours."""
-        vectors = self._vocabulary.weigh(self._tokenizer.terms(texts))
-        search = self._search.add(vectors, admitted.visibility)
+        weighed = self._vocabulary.weigh(self._tokenizer.terms(texts))
+        search = self._search.add(weighed, admitted.visibility)
         self._search.drop_before(admitted.oldest_after)
-        return lambda: (vectors, search())
+        return lambda: (weighed.vectors, search())
 
     def _judge(
-        self, admitted: Admitted, authors: Texts, found: Future[tuple[Ragged, Neighbours]]
+        self, admitted: Admitted, authors: Texts, found: Future[tuple[Ragged, Findings]]
     ) -> _Judged:
-        vectors, neighbours = found.result()
+        vectors, findings = found.result()
+        neighbours = findings.neighbours
         links = self._linker.link(vectors, admitted.times, neighbours)
         tallies = self._growth.count(admitted.numbers, admitted.times, authors, links)
         ended = self._linker.drop_before(admitted.oldest_after)
-        novelty = self._novelty(neighbours.similarities) * (np.diff(vectors.starts) > 0)
-        first = (links.stories == admitted.numbers) & (novelty >= self._method.first_novelty)
+        has_terms, begins_story = np.diff(vectors.starts) > 0, links.stories == admitted.numbers
+        novelty, first = novelty_of(findings, has_terms, begins_story, self._method.first_novelty)
         return _Judged(novelty, first, neighbours.posts[:, 0], links, tallies, ended)
 
     def _report(self, admitted: Admitted, judged: Future[_Judged]) -> list[Verdict]:
@@ -192,10 +194,3 @@ class StoryDetector:
             Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)
             for post, novelty, first, nearest, story in zip(admitted.posts, *columns, strict=True)
         ]
-
-    def _novelty(self, similarities: Floats) -> Floats:
-        if self._method.hashed:
-            return np.round(1 - similarities[:, 0], 6)
-        # Each neighbour explains a share of the post, and novelty is what none of them explains.
-        unexplained: Floats = np.prod(1 - similarities**2, axis=1)
-        return np.round(unexplained, 6)

@@ -24,7 +24,7 @@ class Method(NamedTuple):
     """How many of the latest posts are scored too, if no candidate is `close_enough`."""
     close_enough: float
     first_novelty: float
-    """The least novelty of a post that is flagged as a first story."""
+    """The least novelty of a post that is flagged as a first story, familiarity aside."""
 
 
 METHODS = {
@@ -35,7 +35,7 @@ METHODS = {
         candidates=24,
         recent_posts=0,
         close_enough=0.0,
-        first_novelty=0.77,
+        first_novelty=0.74,
     ),
     # Petrović, Osborne and Lavrenko (2010), with the parameters of Vogiatzis (2012).
     "lsh": Method(

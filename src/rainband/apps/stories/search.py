@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.history import History, history_of
 from rainband.apps.stories.hyperplanes import Hyperplanes
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
 from rainband.apps.stories.methods import Method
 from rainband.apps.stories.postings import WEIGHT_BITS, Lookups, Postings
 from rainband.apps.stories.query import QUERY_SHAPE, clear_query, dot, load_query
 from rainband.apps.stories.storage import RaggedTape
-from rainband.apps.stories.weights import UNIT
+from rainband.apps.stories.weights import UNIT, Weighed
 from rainband.apps.stories.window import Visibility
 
 NEIGHBOURS = 16
@@ -31,6 +32,12 @@ class Neighbours(NamedTuple):
     similarities: Floats
 
 
+class Findings(NamedTuple):
+    neighbours: Neighbours
+    history: History | None
+    """None if posts are not filed under their terms."""
+
+
 class Search:
     def __init__(self, method: Method, seed: int) -> None:
         self._method = method
@@ -38,24 +45,32 @@ class Search:
         self._vectors = RaggedTape(width=2)
         self._postings = Postings(method.posts_per_key)
 
-    def add(self, vectors: Ragged, visibility: Visibility) -> Callable[[], Neighbours]:
+    def add(self, weighed: Weighed, visibility: Visibility) -> Callable[[], Findings]:
         """Index the next posts, and return the job of finding their neighbours.
 
         The job may run on any thread, while later posts are added.
         """
+        vectors, shares = weighed
         self._vectors.extend(vectors)
         keys = self._hyperplanes.buckets(vectors) if self._hyperplanes else vectors
-        return partial(self._find, self._vectors.view(), self._postings.extend(keys), visibility)
+        lookups = self._postings.extend(keys)
+        return partial(self._find, self._vectors.view(), lookups, shares, visibility)
 
     def drop_before(self, post: int) -> None:
         self._vectors.drop_before(post)
         self._postings.drop_before(post)
 
-    def _find(self, vectors: Ragged, lookups: Lookups, visibility: Visibility) -> Neighbours:
+    def _find(
+        self, vectors: Ragged, lookups: Lookups, shares: Floats, visibility: Visibility
+    ) -> Findings:
         found = np.zeros((len(visibility.oldest), NEIGHBOURS), np.int64)
         _search(vectors, lookups, visibility, self._method, found)
         posts = np.where(found > 0, (found & _POST_MASK) + visibility.first, -1)
-        return Neighbours(posts, np.minimum((found >> 32) / UNIT**2, 1.0))
+        neighbours = Neighbours(posts, np.minimum((found >> 32) / UNIT**2, 1.0))
+        if self._method.hashed:
+            return Findings(neighbours, None)
+        depth = self._method.posts_per_key
+        return Findings(neighbours, history_of(lookups, shares, visibility, depth))
 
 
 # Below, a post is its index among those kept, and a match is `score << 32 | post`:

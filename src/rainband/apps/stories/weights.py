@@ -1,6 +1,7 @@
 """Stage 2: terms to TF-IDF vectors of unit length."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,13 @@ UNIT = 1 << 15
 
 PRIOR_POSTS = 500
 """Posts assumed to precede the stream, so that its first words do not all look common."""
+
+
+class Weighed(NamedTuple):
+    vectors: Ragged
+    """Rows are (term, weight), heaviest first."""
+    shares: Floats
+    """For each row, the share of the posts so far that have its term."""
 
 
 class Vocabulary:
@@ -26,22 +34,23 @@ class Vocabulary:
         self._posts = 0
         self._until_halving = memory
 
-    def weigh(self, terms: Ragged) -> Ragged:
-        """Count each post's terms, then weigh them. Rows are (term, weight), heaviest first."""
+    def weigh(self, terms: Ragged) -> Weighed:
+        """Count each post's terms, then weigh them."""
         vectors = np.empty((len(terms.rows), 2), np.int32)
+        shares = np.empty(len(terms.rows))
         done, posts = 0, len(terms.starts) - 1
         while done < posts:
             end = min(done + self._until_halving, posts)
             starts, counts = terms.starts[done : end + 1], self._counts
             if not counts.has_room_for(most_new := int(starts[-1] - starts[0])):
                 counts.rebuild(keep=counts.slots[:, 1] > 0, new_keys=most_new)
-            counts.size += _weigh(starts, terms.rows, counts.slots, self._posts, vectors)
+            counts.size += _weigh(starts, terms.rows, counts.slots, self._posts, vectors, shares)
             self._posts += end - done
             self._until_halving -= end - done
             if not self._until_halving:
                 self._halve()
             done = end
-        return Ragged(terms.starts, vectors)
+        return Weighed(Ragged(terms.starts, vectors), shares)
 
     def rarity(self, terms: Ints) -> Floats:
         """The inverse document frequency of each term, as it stands."""
@@ -57,13 +66,15 @@ class Vocabulary:
 
 
 @kernel
-def _weigh(starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: SmallInts) -> int:
-    """Fill `vectors`. Return the number of terms added to `counts`."""
+def _weigh(
+    starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: SmallInts, shares: Floats
+) -> int:
+    """Fill `vectors` and `shares`. Return the number of terms added to `counts`."""
     longest = 0
     for post in range(len(starts) - 1):
         longest = max(longest, starts[post + 1] - starts[post])
     ranks = np.empty(longest, np.int64)
-    rarities = np.empty(longest)
+    frequencies, rarities = np.empty(longest), np.empty(longest)
     added = 0
     for post in range(len(starts) - 1):
         start, length = starts[post], starts[post + 1] - starts[post]
@@ -77,6 +88,7 @@ def _weigh(starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: Sm
             counts[slot, 0] = term
             counts[slot, 1] += 1
             ranks[i] = counts[slot, 1] * length + i
+            frequencies[i] = counts[slot, 1] / total
             rarities[i] = math.log(total / counts[slot, 1])
             squares += rarities[i] ** 2
         for i in range(length):
@@ -86,6 +98,7 @@ def _weigh(starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: Sm
                 place += ranks[other] < ranks[i]
             vectors[start + place, 0] = terms[start + i, 0]
             vectors[start + place, 1] = math.ceil(UNIT * rarities[i] / math.sqrt(squares))
+            shares[start + place] = frequencies[i]
     return added
 
 

@@ -1,0 +1,39 @@
+"""How new each post is, and whether it is flagged as a first story."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.search import Findings
+
+# The most that each sign of an old story takes off a post's novelty.
+BURST_DISCOUNT = 1 / 3
+FAMILIARITY_DISCOUNT = 1 / 3
+FOLLOWER_DISCOUNT = 1 / 10
+
+_DECIMALS = 6
+
+
+class Novelty(NamedTuple):
+    scores: Floats
+    first: NDArray[np.bool_]
+
+
+def novelty_of(
+    findings: Findings, has_terms: NDArray[np.bool_], begins_story: NDArray[np.bool_], least: float
+) -> Novelty:
+    """Score each post, and flag those that begin a story and have a score of `least` or more."""
+    similarities, history = findings.neighbours.similarities, findings.history
+    if history is None:
+        distance = np.round(1 - similarities[:, 0], _DECIMALS) * has_terms
+        return Novelty(distance, begins_story & (distance >= least))
+    # Each neighbour explains a share of the post, and novelty is what none of them explains.
+    scores = np.prod(1 - similarities**2, axis=1) * has_terms
+    scores *= 1 - BURST_DISCOUNT * history.burst
+    # Flagged before the next discount, which grows as the window fills and would silence the flag.
+    first = begins_story & (scores >= least)
+    scores *= 1 - FAMILIARITY_DISCOUNT * history.familiarity
+    scores *= 1 - FOLLOWER_DISCOUNT * ~begins_story
+    return Novelty(np.round(scores, _DECIMALS), first)
