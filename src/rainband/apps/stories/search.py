@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.history import History, history_of
+from rainband.apps.stories.history import History, read_history
 from rainband.apps.stories.hyperplanes import Hyperplanes
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
 from rainband.apps.stories.methods import Method
@@ -64,13 +64,11 @@ class Search:
         self, vectors: Ragged, lookups: Lookups, shares: Floats, visibility: Visibility
     ) -> Findings:
         found = np.zeros((len(visibility.oldest), NEIGHBOURS), np.int64)
-        _search(vectors, lookups, visibility, self._method, found)
+        history = History(np.zeros(len(found)), np.zeros(len(found)))
+        _search(vectors, lookups, shares, visibility, self._method, found, history)
         posts = np.where(found > 0, (found & _POST_MASK) + visibility.first, -1)
         neighbours = Neighbours(posts, np.minimum((found >> 32) / UNIT**2, 1.0))
-        if self._method.hashed:
-            return Findings(neighbours, None)
-        depth = self._method.posts_per_key
-        return Findings(neighbours, history_of(lookups, shares, visibility, depth))
+        return Findings(neighbours, None if self._method.hashed else history)
 
 
 # Below, a post is its index among those kept, and a match is `score << 32 | post`:
@@ -79,10 +77,16 @@ class Search:
 
 @kernel
 def _search(
-    vectors: Ragged, lookups: Lookups, visibility: Visibility, method: Method, found: Ints
+    vectors: Ragged,
+    lookups: Lookups,
+    shares: Floats,
+    visibility: Visibility,
+    method: Method,
+    found: Ints,
+    history: History,
 ) -> None:
-    """Fill `found` with the best matches of each of the newest posts."""
-    kept = len(vectors.starts) - 1
+    """Fill `found` with the best matches of each of the newest posts, and their `history`."""
+    first, kept = visibility.first, len(vectors.starts) - 1
     scores = np.zeros(kept, np.int32)
     matches = np.empty(method.postings + 1, np.int64)
     levels = np.empty(_LEVELS, np.int32)
@@ -91,10 +95,14 @@ def _search(
     level_shift = 32 if method.hashed else 32 + 21  # A score is a count, or out of 2 ** 30.
     for row in range(len(found)):
         post, oldest, nearest = kept - len(found) + row, visibility.oldest[row], found[row]
-        count = _gather(lookups, row, visibility.first, oldest, method.postings, scores, matches)
+        count = _gather(lookups, row, first, oldest, method.postings, scores, matches)
         count = _select(matches, count, level_shift, levels, borderline)
 
         _prefetch_vectors(vectors, matches[:count])
+        if not method.hashed:  # Here the postings are in the cache, and the vectors on their way.
+            history.familiarity[row], history.burst[row] = read_history(
+                lookups, shares, row, first + post, first + oldest, method.posts_per_key
+            )
         load_query(query, vectors.rows[_rows_of(vectors, post)])
         for i in range(count):
             matches[i] = _match(query, vectors, matches[i] & _POST_MASK)

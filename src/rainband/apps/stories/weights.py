@@ -74,7 +74,7 @@ def _weigh(
     for post in range(len(starts) - 1):
         longest = max(longest, starts[post + 1] - starts[post])
     ranks = np.empty(longest, np.int64)
-    frequencies, rarities = np.empty(longest), np.empty(longest)
+    rarities = np.empty(longest)
     added = 0
     for post in range(len(starts) - 1):
         start, length = starts[post], starts[post + 1] - starts[post]
@@ -87,8 +87,7 @@ def _weigh(
             added += counts[slot, 0] == 0
             counts[slot, 0] = term
             counts[slot, 1] += 1
-            ranks[i] = counts[slot, 1] * length + i
-            frequencies[i] = counts[slot, 1] / total
+            ranks[i] = counts[slot, 1] << 32 | i
             rarities[i] = math.log(total / counts[slot, 1])
             squares += rarities[i] ** 2
         for i in range(length):
@@ -98,7 +97,7 @@ def _weigh(
                 place += ranks[other] < ranks[i]
             vectors[start + place, 0] = terms[start + i, 0]
             vectors[start + place, 1] = math.ceil(UNIT * rarities[i] / math.sqrt(squares))
-            shares[start + place] = frequencies[i]
+            shares[start + place] = (ranks[i] >> 32) / total
     return added
 
 
