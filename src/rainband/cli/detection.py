@@ -13,7 +13,7 @@ from rainband.connectors.posts import DamagedInputError, Event, PostReader
 from rainband.connectors.read_ahead import ReadAhead
 
 if TYPE_CHECKING:
-    from rainband.apps.stories import StoryDetector, Verdict
+    from rainband.apps.stories import Alert, StoryDetector, Verdict
 
 BATCH_POSTS = 32_768
 
@@ -31,11 +31,17 @@ class Detection:
         self._reader = reader
         self._events = ReadAhead(blocks, BATCH_POSTS)
 
-    def run(self, detector: "StoryDetector", write: "Callable[[list[Verdict]], object]") -> None:
+    def run(
+        self,
+        detector: "StoryDetector",
+        write: "Callable[[list[Verdict]], object]",
+        announce: "Callable[[list[Alert]], object] | None" = None,
+    ) -> None:
         from rainband.apps.stories.topology import stories_topology
 
+        topology = stories_topology(self._events, detector, write, announce)
         with showing_progress(self._reader, lambda: detector.posts):
-            self.stopped = rainband.run(stories_topology(self._events, detector, write)).stopped
+            self.stopped = rainband.run(topology).stopped
         gc.freeze()  # Or Python would search all of it for cycles on the way out.
         if isinstance(self._events.error, DamagedInputError):
             self.damage = self._events.error

@@ -1,7 +1,8 @@
 """First story detection."""
 
+from rainband.apps.stories.alerts import Alert
 from rainband.apps.stories.detector import StoryDetector, Verdict
 from rainband.apps.stories.story import Story
 from rainband.connectors.posts import Deletion, Post
 
-__all__ = ["Deletion", "Post", "Story", "StoryDetector", "Verdict"]
+__all__ = ["Alert", "Deletion", "Post", "Story", "StoryDetector", "Verdict"]

@@ -5,14 +5,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rainband.apps.stories.alerts import Alert, Alerter
 from rainband.apps.stories.characters import Texts
-from rainband.apps.stories.growth import Growth
+from rainband.apps.stories.growth import Growth, Progress
 from rainband.apps.stories.kernels import Floats, Ints, Ragged
 from rainband.apps.stories.lanes import lanes
 from rainband.apps.stories.linking import Linker, Links
@@ -50,7 +52,7 @@ class _Judged(NamedTuple):
     first: NDArray[np.bool_]
     nearest: Ints
     links: Links
-    tallies: Floats
+    progress: Progress
     ended_stories: list[int]
 
 
@@ -107,6 +109,7 @@ class StoryDetector:
         self._linker = Linker()
         self._growth = Growth(window)
         self._ranking = Ranking(window, self._tokenizer)
+        self._alerter = Alerter(self._growth.spans.recent, self._tokenizer, self._ranking)
 
     @property
     def posts(self) -> int:
@@ -117,6 +120,11 @@ class StoryDetector:
     def repeats(self) -> int:
         """How many were dropped, because a post in the window had the same id."""
         return self._window.repeats
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """The stories that took off during the latest call of `process` or `forget`, in order."""
+        return self._alerter.raised
 
     def process(self, events: Iterable[Event], *, check_types: bool = True) -> list[Verdict]:
         """Judge the next posts, in order, and act on any deletions among them.
@@ -132,6 +140,7 @@ class StoryDetector:
                 "This detector was interrupted in the middle of its work: make another."
             )
         self._is_mid_batch = True
+        self._alerter.raised = []
         verdicts: list[Verdict] = []
         under_way: deque[tuple[Admitted, Future[_Judged]]] = deque()
         with lanes(self._threads if len(events) > _CHUNK_POSTS else 1) as (
@@ -162,7 +171,7 @@ class StoryDetector:
         if not 0 <= count <= MAX_STORIES:
             raise UsageError(f"The best {MAX_STORIES:,} stories are kept: ask for no more.")
         return [
-            dossier.describe(score, self._tokenizer, self._vocabulary)
+            dossier.describe(score, self._tokenizer, self._vocabulary.rarity)
             for score, dossier in self._ranking.best(count)
         ]
 
@@ -178,15 +187,19 @@ class StoryDetector:
     ) -> _Judged:
         vectors, neighbours = found.result()
         links = self._linker.link(vectors, admitted.times, neighbours)
-        tallies = self._growth.count(admitted.numbers, admitted.times, authors, links)
+        progress = self._growth.count(
+            admitted, authors, vectors, neighbours.similarities[:, 0], links
+        )
         ended = self._linker.drop_before(admitted.oldest_after)
         novelty = self._novelty(neighbours.similarities) * (np.diff(vectors.starts) > 0)
         first = (links.stories == admitted.numbers) & (novelty >= self._method.first_novelty)
-        return _Judged(novelty, first, neighbours.posts[:, 0], links, tallies, ended)
+        return _Judged(novelty, first, neighbours.posts[:, 0], links, progress, ended)
 
     def _report(self, admitted: Admitted, judged: Future[_Judged]) -> list[Verdict]:
-        novelty, first, nearest, links, tallies, ended = judged.result()
-        story_ids = self._ranking.add(admitted, links, tallies, ended)
+        novelty, first, nearest, links, progress, ended = judged.result()
+        review = partial(self._alerter.review, admitted, links.stories, progress)
+        story_ids = self._ranking.add(admitted, links, progress, ended, review)
+        self._alerter.drop(ended)
         columns = (novelty.tolist(), first.tolist(), admitted.ids_of(nearest), story_ids)
         return [
             Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)

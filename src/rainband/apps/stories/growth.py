@@ -1,19 +1,36 @@
-"""Stage 5: how fast each story gains authors."""
+"""Stage 6: how fast each story gains authors, and whether that is out of the ordinary."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rainband.apps.stories.characters import Texts
-from rainband.apps.stories.kernels import Floats, Ints, kernel
+from rainband.apps.stories.freshness import Freshness, Spans, WordHistory, excess, usual_share
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, inlined, kernel
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.storage import KeyTable, slot_of
+from rainband.apps.stories.window import Admitted
 
 GROWTH_SECS = 3600
 """An author counts towards growth in full at first, and e times less after each such span."""
 GROWTH_POSTS = 5000
 """The span for posts that have no time."""
+
+STEADY_WEIGHT = 0.005
+"""What growth is worth if it is nothing out of the ordinary."""
+_OPENING_POSTS = 500
+"""A stream's first posts have no past, so growth among them has the benefit of the doubt."""
+
+TAKE_OFF = 0.052
+"""The mean freshness of its voices at which a story takes off."""
+LEAST_VOICES = 2
+LEAST_AUTHORS = 3
+_DOUBT = 2
+"""Stale voices that each story is assumed to have, so that two or three must be fresher."""
+_REVIEW_GROWTH = 1.25
+"""A story is reviewed again when its authors have grown by this factor."""
 
 
 class Tally(NamedTuple):
@@ -23,70 +40,155 @@ class Tally(NamedTuple):
     authors: float
     peak: float
     peaked_at: float
+    latest_at: float
+    fresh_peak: float
+    """The peak of growth, discounted at each moment unless its voices were fresh."""
+    rising_peak: float
+    """The same, unless it was gaining authors faster than in its own past."""
 
 
-SIZE, AUTHORS, PEAK, PEAKED_AT, _HEAT, _HEATED_AT, _HEATED_BY = range(7)
+SIZE, AUTHORS, PEAK, PEAKED_AT, _LATEST_AT, _FRESH_PEAK, _RISING_PEAK = range(7)
+_HEAT, _HEATED_AT, _HEATED_BY, _RECENT, _PAST = range(7, 12)
+_VOICES, _RECENT_VOICES, _FRESH_VOICES, _LEAD, _REVIEWED_AUTHORS = range(12, 17)
+_COLUMNS = 17
+
+
+class Progress(NamedTuple):
+    """An entry for each post."""
+
+    tallies: Floats
+    """Its story's `Tally`, with the post counted."""
+    is_due: NDArray[np.bool_]
+    """Whether its story is taking off, and should be reviewed for an alert."""
+    leads: Ints
+    """The term that its story is rising on."""
+    vectors: Ragged
 
 
 class Growth:
     def __init__(self, window_posts: int) -> None:
+        self.spans = Spans.within(window_posts)
         self._window_posts = window_posts
-        self._by_row = np.zeros((0, 7))
+        self._words = WordHistory(self.spans)
+        self._by_row = np.zeros((0, _COLUMNS))
         self._latest_posts = KeyTable(values_per_key=1)
         """By story and author."""
 
-    def count(self, numbers: Ints, times: Floats, authors: Texts, links: Links) -> Floats:
-        """Return, for each of the next posts, its story's `Tally` with that post counted."""
+    def count(
+        self, batch: Admitted, authors: Texts, vectors: Ragged, similarities: Floats, links: Links
+    ) -> Progress:
+        """Take in the next posts, given each one's similarity to its nearest neighbour."""
+        numbers = batch.numbers
         if (rows := links.rows.max(initial=0) + 1) > len(self._by_row):
-            self._by_row = np.resize(self._by_row, (2 * rows, 7))
+            self._by_row = np.resize(self._by_row, (2 * rows, _COLUMNS))
         latest = self._latest_posts
         if not latest.has_room_for(len(numbers)):
             latest.rebuild(latest.slots[:, 1] >= numbers[0] - self._window_posts, len(numbers))
-        tallies = np.empty((len(numbers), len(Tally._fields)))
-        latest.size += _count(
-            numbers, times, authors, links, self._window_posts, latest.slots, self._by_row, tallies
+        is_new_author = np.ones(len(numbers), np.bool_)
+        latest.size += _find_new_authors(
+            numbers, authors, links.stories, self._window_posts, latest.slots, is_new_author
         )
-        return tallies
+        fresh = self._words.read(numbers, vectors, authors, similarities)
+        tallies = np.empty((len(numbers), len(Tally._fields)))
+        progress = Progress(tallies, np.zeros_like(is_new_author), np.zeros_like(numbers), vectors)
+        _count(
+            numbers, batch.times, is_new_author, fresh, links, self.spans, self._by_row, progress
+        )
+        return progress
+
+
+@kernel
+def _find_new_authors(
+    numbers: Ints,
+    authors: Texts,
+    stories: Ints,
+    window_posts: int,
+    latest_posts: Ints,
+    is_new_author: NDArray[np.bool_],
+) -> int:
+    """Fill `is_new_author`. Return the number of keys added to `latest_posts`."""
+    added = read = 0
+    for i, number in enumerate(numbers):
+        if authors.lengths[i] > 1:
+            key = (stories[i] + 1) * 0x2545F4914F6CDD1D
+            for code in authors.codes[read : read + authors.lengths[i]]:
+                key = (key ^ code) * 0x100000001B3
+            slot = slot_of(latest_posts, key | 1)
+            is_known = latest_posts[slot, 0] != 0
+            is_new_author[i] = not is_known or latest_posts[slot, 1] < number - window_posts
+            latest_posts[slot, 0], latest_posts[slot, 1] = key | 1, number
+            added += not is_known
+        read += authors.lengths[i]
+    return added
 
 
 @kernel
 def _count(
     numbers: Ints,
     times: Floats,
-    authors: Texts,
+    is_new_author: NDArray[np.bool_],
+    fresh: Freshness,
     links: Links,
-    window_posts: int,
-    latest_posts: Ints,
+    spans: Spans,
     by_row: Floats,
-    tallies: Floats,
-) -> int:
-    """Fill `tallies`. Return the number of keys added to `latest_posts`."""
-    added = read = 0
+    progress: Progress,
+) -> None:
+    """Fill `progress`."""
     for i, number in enumerate(numbers):
-        story, is_new_author = by_row[links.rows[i]], True
+        story = by_row[links.rows[i]]
         if links.stories[i] == number:
             story[:] = 0
-        if authors.lengths[i] > 1:
-            key = (links.stories[i] + 1) * 0x2545F4914F6CDD1D
-            for code in authors.codes[read : read + authors.lengths[i]]:
-                key = (key ^ code) * 0x100000001B3
-            slot = slot_of(latest_posts, key | 1)
-            is_known = latest_posts[slot, 0] != 0
-            is_new_author = not is_known or latest_posts[slot, 1] < number - window_posts
-            latest_posts[slot, 0], latest_posts[slot, 1] = key | 1, number
-            added += not is_known
-        read += authors.lengths[i]
-
         story[SIZE] += 1
-        if is_new_author:
-            spans = abs(times[i] - story[_HEATED_AT]) / GROWTH_SECS
-            if math.isnan(spans):
-                spans = (number - story[_HEATED_BY]) / GROWTH_POSTS
+        story[_LATEST_AT] = times[i]
+        if is_new_author[i]:
             story[AUTHORS] += 1
-            story[_HEAT] = story[_HEAT] * math.exp(-spans) + 1
-            story[_HEATED_AT], story[_HEATED_BY] = times[i], number
-            if story[_HEAT] > story[PEAK]:
-                story[PEAK], story[PEAKED_AT] = story[_HEAT], times[i]
-        for column in range(tallies.shape[1]):
-            tallies[i, column] = story[column]
-    return added
+            surge = _surge(story, number, fresh.shares[i], fresh.leads[i], spans)
+            rise = _rise(story, number, spans)
+            _heat(story, number, times[i])
+            least = STEADY_WEIGHT + math.exp(-number / _OPENING_POSTS)
+            for peak, unusual in ((_FRESH_PEAK, surge), (_RISING_PEAK, rise)):
+                story[peak] = max(story[peak], story[_HEAT] * min(max(unusual**2, least), 1))
+            has_grown = story[AUTHORS] >= max(
+                LEAST_AUTHORS, _REVIEW_GROWTH * story[_REVIEWED_AUTHORS]
+            )
+            if surge >= 1 and has_grown:
+                story[_REVIEWED_AUTHORS] = story[AUTHORS]
+                progress.is_due[i], progress.leads[i] = True, story[_LEAD]
+        for column in range(progress.tallies.shape[1]):
+            progress.tallies[i, column] = story[column]
+
+
+@inlined
+def _heat(story: Floats, number: int, time: float) -> None:
+    spans = abs(time - story[_HEATED_AT]) / GROWTH_SECS
+    if math.isnan(spans):
+        spans = (number - story[_HEATED_BY]) / GROWTH_POSTS
+    story[_HEAT] = story[_HEAT] * math.exp(-spans) + 1
+    story[_HEATED_AT], story[_HEATED_BY] = time, number
+    if story[_HEAT] > story[PEAK]:
+        story[PEAK], story[PEAKED_AT] = story[_HEAT], time
+
+
+@inlined
+def _rise(story: Floats, number: int, spans: Spans) -> float:
+    """Count a new author, and return how far their rate exceeds the story's past: 0 to 1."""
+    gap = number - story[_HEATED_BY]
+    story[_RECENT] = story[_RECENT] * math.exp(-gap / spans.recent) + 1
+    story[_PAST] = story[_PAST] * math.exp(-gap / spans.past) + 1
+    return excess(story[_RECENT], story[_PAST], usual_share(number + 1, spans))
+
+
+@inlined
+def _surge(story: Floats, number: int, share: float, lead: int, spans: Spans) -> float:
+    """Count a new author's post, and return the freshness of the voices over `TAKE_OFF`."""
+    fading = math.exp((story[_HEATED_BY] - number) / spans.recent)
+    story[_RECENT_VOICES] *= fading
+    story[_FRESH_VOICES] *= fading
+    if not math.isnan(share):
+        story[_VOICES] += 1
+        story[_RECENT_VOICES] += 1
+        story[_FRESH_VOICES] += share
+        story[_LEAD] = lead or story[_LEAD]
+    if story[_VOICES] < LEAST_VOICES:
+        return 0.0
+    return float(story[_FRESH_VOICES] / (story[_RECENT_VOICES] + _DOUBT) / TAKE_OFF)

@@ -1,4 +1,4 @@
-"""Stage 6: keeps a sample of the fastest-growing stories' posts, even after they have ended.
+"""Stage 7: keeps a sample of the fastest-growing stories' posts, even after they have ended.
 
 Most posts belong to no such story. So posts wait in a list, and those that matter are picked out
 in a sweep, at fixed places in the stream so that batches make no difference.
@@ -6,11 +6,12 @@ in a sweep, at fixed places in the stream so that batches make no difference.
 
 from bisect import insort
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from rainband.apps.stories.growth import PEAK, SIZE, Tally
-from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.growth import PEAK, SIZE, Progress, Tally
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.story import Dossier, is_sampled
@@ -38,22 +39,37 @@ class Ranking:
         self._sampled_by: dict[str, Dossier] = {}
         self._least_peak = 0.0
 
-    def add(self, batch: Admitted, links: Links, tallies: Floats, ended: list[int]) -> list[str]:
-        """Take in the next posts, and return the id of each one's story."""
+    def add(
+        self,
+        batch: Admitted,
+        links: Links,
+        progress: Progress,
+        ended: list[int],
+        review: Callable[[int], None],
+    ) -> list[str]:
+        """Take in the next posts, and return the id of each one's story.
+
+        `review` is called with the place of each post that is due, before the next is taken in.
+        """
         begin, count, stories = self._stories.end, len(batch.posts), links.stories.tolist()
         self._stories.extend(links.stories)
-        self._tallies.extend(tallies)
+        self._tallies.extend(progress.tallies)
         sweeps = range(-begin % self._sweep_posts, count, self._sweep_posts)
-        pauses = [*batch.withdrawals, *((position, None, None) for position in sweeps)]
+        due = np.flatnonzero(progress.is_due).tolist()
+        pauses: list[tuple[int, Callable[[], None]]] = [
+            *((place + 1, partial(review, place)) for place in due),
+            *(
+                (each.position, partial(self._withdraw, each, batch.oldest_after))
+                for each in batch.withdrawals
+            ),
+            *((position, self._sweep) for position in sweeps),
+        ]
         done = 0
         story_ids: list[str] = []
-        for pause in sorted(pauses, key=lambda each: each[0]):
-            story_ids += self._take(batch.posts[done : pause[0]], stories[done : pause[0]])
-            done = pause[0]
-            if isinstance(pause, Withdrawal):
-                self._withdraw(pause, batch.oldest_after)
-            else:
-                self._sweep()
+        for position, act in sorted(pauses, key=lambda each: each[0]):
+            story_ids += self._take(batch.posts[done:position], stories[done:position])
+            done = position
+            act()
         story_ids += self._take(batch.posts[done:], stories[done:])
         if ended:
             self._ended.append((self._stories.end, ended))
@@ -71,6 +87,18 @@ class Ranking:
                 insort(best, (dossier.score(self._tokenizer), dossier), key=lambda pair: -pair[0])
                 del best[count:]
         return best
+
+    def dossier_now(self, story: int) -> Dossier:
+        """That of the latest post's story, without the cost of a sweep."""
+        places = np.flatnonzero(self._stories.rows[: len(self._unswept)] == story)
+        tallies, first = self._tallies.rows[places], self._first_posts[story]
+        filed = self._dossiers[story].sample if story in self._dossiers else {}
+        posts: dict[int, Event] = {0: first, **filed}
+        for size, place in zip(tallies[:, SIZE].tolist(), places.tolist(), strict=True):
+            posts[int(size) - 1] = self._unswept[place]
+        tally, ranks = Tally(*tallies[-1].tolist()), np.array(sorted(posts))
+        sampled = ((rank, posts[rank]) for rank in ranks[is_sampled(ranks, tally.size)].tolist())
+        return Dossier(first.id, tally, {n: post for n, post in sampled if isinstance(post, Post)})
 
     def _take(self, posts: list[Post], stories: list[int]) -> list[str]:
         first_posts, begin = self._first_posts, self._stories.first + len(self._unswept)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from statistics import median
@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rainband.apps.stories.growth import Tally
-from rainband.apps.stories.kernels import Ints
+from rainband.apps.stories.kernels import Floats, Ints
+from rainband.apps.stories.templates import originality
 from rainband.apps.stories.terms import Tokenizer
-from rainband.apps.stories.weights import Vocabulary
 from rainband.connectors.posts.post import Post, seconds_of
 
 SPREAD_POSTS = 32
@@ -21,11 +21,9 @@ OPENING_POSTS = 8
 STRAY_SECS = 86400
 KEY_WORDS = 6
 
-FULL_VARIETY = 0.4
-"""People who write about an event in their own words differ at least this much."""
 TEMPLATE_WEIGHT = 0.02
 UNPROVEN_WEIGHT = 0.3
-"""For a story with one original post, which may or may not be a bot's."""
+"""For a story with one source, which may or may not be a bot's."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,11 @@ class Story:
     """The fastest that it gained authors, per hour."""
     peak_time: datetime | None
     score: float
-    """Growth, less for copies of one text. Stories are ranked by this."""
+    """Growth, less for copies of one text and for steady chatter. Stories are ranked by this."""
     key_words: tuple[str, ...]
+    latest_time: datetime | None
+    timeline: tuple[tuple[int, Post], ...]
+    """Its opening posts and an even sample of the rest, each after the story's size by then."""
 
 
 def is_sampled(ranks: Ints, sizes: ArrayLike) -> NDArray[np.bool_]:
@@ -68,17 +69,18 @@ class Dossier:
         return [self.sample.pop(rank) for rank in ranks[~is_sampled(ranks, tally.size)].tolist()]
 
     def score(self, tokenizer: Tokenizer) -> float:
-        originals = [post.text for post in self.sample.values() if not post.is_repost]
-        if len(originals) < 2:
-            return self.tally.peak * UNPROVEN_WEIGHT
-        posts = tokenizer.terms_without_numbers(originals)
-        return self.tally.peak * max(min(variety(posts) / FULL_VARIETY, 1) ** 2, TEMPLATE_WEIGHT)
+        if (original := originality(self.sample.values(), tokenizer)) is None:
+            # Reposts bring no words to compare, so the story is compared with its own past.
+            return self.tally.rising_peak * UNPROVEN_WEIGHT
+        return self.tally.fresh_peak * max(original**2, TEMPLATE_WEIGHT)
 
-    def describe(self, score: float, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Story:
+    def describe(
+        self, score: float, tokenizer: Tokenizer, rarity_of: Callable[[Ints], Floats]
+    ) -> Story:
         sample = list(self.sample.values())
         posts = tokenizer.words([post.text for post in sample])
         uses = Counter(term for words in posts for term in words)
-        rarities = vocabulary.rarity(np.fromiter(uses, np.int64)).tolist()
+        rarities = rarity_of(np.fromiter(uses, np.int64)).tolist()
         weight = {
             term: uses[term] ** 2 * rarity for term, rarity in zip(uses, rarities, strict=True)
         }
@@ -93,12 +95,16 @@ class Dossier:
             size=int(self.tally.size),
             authors=int(self.tally.authors),
             growth=self.tally.peak,
-            peak_time=None
-            if math.isnan(self.tally.peaked_at)
-            else datetime.fromtimestamp(self.tally.peaked_at, UTC),
+            peak_time=_time(self.tally.peaked_at),
             score=score,
             key_words=tuple(usual_word[term] for term in key_terms),
+            latest_time=_time(self.tally.latest_at),
+            timeline=tuple((rank + 1, post) for rank, post in self.sample.items()),
         )
+
+
+def _time(seconds: float) -> datetime | None:
+    return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
 
 
 def _first_post(sample: Sequence[Post], fit: Sequence[float]) -> Post:
@@ -110,10 +116,3 @@ def _first_post(sample: Sequence[Post], fit: Sequence[float]) -> Post:
         if opening[place] - opening[place - 1] > STRAY_SECS:
             first = place
     return sample[first]
-
-
-def variety(posts: Sequence[Collection[int]]) -> float:
-    """The entropy of who uses which term: 0 for copies, and 1 if no two posts share a term."""
-    uses = Counter(term for terms in posts for term in terms)
-    surprise = sum(count * math.log(len(posts) / count) for count in uses.values())
-    return surprise / max(uses.total(), 1) / math.log(len(posts))

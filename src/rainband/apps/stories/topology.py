@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import count
 
 from rainband import Bolt, ReliableSpout, Topology, Tuple
+from rainband.apps.stories.alerts import Alert
 from rainband.apps.stories.detector import StoryDetector, Verdict
 from rainband.connectors.posts import Event
 from rainband.connectors.read_ahead import ReadAhead
@@ -30,7 +31,7 @@ class Read(ReliableSpout):
 
 
 class Detect(Bolt):
-    outputs = ["batch", "verdicts"]
+    outputs = ["batch", "verdicts", "alerts"]
     exit_on_exception = True
 
     def __init__(self, detector: StoryDetector) -> None:
@@ -42,30 +43,40 @@ class Detect(Bolt):
         if tup.values.batch > self.batch:
             self.batch = tup.values.batch
             self.verdicts = self.detector.process(tup.values.events, check_types=False)
-        self.emit([self.batch, self.verdicts])
+        self.emit([self.batch, self.verdicts, self.detector.alerts])
 
 
 class Write(Bolt):
     exit_on_exception = True
 
-    def __init__(self, write: Callable[[list[Verdict]], object]) -> None:
+    def __init__(
+        self,
+        write: Callable[[list[Verdict]], object],
+        announce: Callable[[list[Alert]], object] | None,
+    ) -> None:
         self.write = write
+        self.announce = announce
         self.batch = -1
 
     def process(self, tup: Tuple) -> None:
         if tup.values.batch > self.batch:
             self.batch = tup.values.batch
             self.write(tup.values.verdicts)
+            if self.announce and tup.values.alerts:
+                self.announce(tup.values.alerts)
 
 
 def stories_topology(
-    events: ReadAhead[Event], detector: StoryDetector, write: Callable[[list[Verdict]], object]
+    events: ReadAhead[Event],
+    detector: StoryDetector,
+    write: Callable[[list[Verdict]], object],
+    announce: Callable[[list[Alert]], object] | None = None,
 ) -> type[Topology]:
-    """`write` is given each verdict once and in order, whatever is replayed."""
+    """`write` gets each verdict, and `announce` each alert, once and in order despite replays."""
 
     class Stories(Topology):
         posts = Read.spec(args=[events])
         verdicts = Detect.spec(inputs=[posts], args=[detector])
-        rows = Write.spec(inputs=[verdicts], args=[write])
+        rows = Write.spec(inputs=[verdicts], args=[write, announce])
 
     return Stories

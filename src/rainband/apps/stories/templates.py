@@ -1,0 +1,64 @@
+"""Tells people who write in their own words from bots that fill in a form."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from rainband.apps.stories.terms import MAX_CHARACTERS, Tokenizer
+from rainband.connectors.posts.post import Post
+
+FULL_VARIETY = 0.4
+"""People who write about an event in their own words differ at least this much."""
+LIST_TICKERS = 3
+"""A post with so many ticker symbols is a list, made to be found by searches."""
+
+_TICKER = re.compile(r"\$[A-Za-z][\w.]*")
+_QUOTED_ACCOUNT = re.compile(r"(?:RT|rt) @(\w+)")
+
+
+def originality(posts: Iterable[Post], tokenizer: Tokenizer) -> float | None:
+    """From 0, for one form with its numbers and tickers changed, to 1. None for a single source."""
+    texts = _text_of_each_source(posts)
+    if len(texts) < 2:
+        return None
+    return min(_variety(_wordings(texts, tokenizer)) / FULL_VARIETY, 1)
+
+
+def has_own_words(posts: Iterable[Post], tokenizer: Tokenizer) -> bool:
+    """Whether several sources tell it differently, however many others copy one of them."""
+    wordings = _wordings(_text_of_each_source(posts), tokenizer)
+    return _variety(list(dict.fromkeys(wordings))) >= FULL_VARIETY
+
+
+def _wordings(texts: Sequence[str], tokenizer: Tokenizer) -> list[frozenset[int]]:
+    """The terms of each text but for numbers and tickers. There are none if most are lists."""
+    blanked = [_TICKER.subn("", text[:MAX_CHARACTERS]) for text in texts]
+    prose = [text for text, tickers in blanked if tickers < LIST_TICKERS]
+    if 2 * len(prose) <= len(texts):
+        return []
+    return list(map(frozenset, tokenizer.terms_without_numbers(prose)))
+
+
+def _text_of_each_source(posts: Iterable[Post]) -> list[str]:
+    """A repost stands for its original, which the stream may never have carried."""
+    by_source: dict[str, str] = {}
+    originals: set[str] = set()
+    for post in posts:
+        quoted = _QUOTED_ACCOUNT.match(post.text)
+        wording = post.text[quoted.end() :].lstrip(": ") if quoted else post.text
+        opening = wording[:40]  # Services cut the ends of reposts short.
+        if not (post.is_repost and opening in originals):
+            source = quoted[1] if quoted else post.repost_of or post.author or post.id
+            by_source.setdefault(source, wording)
+        originals.add(opening)
+    return list(by_source.values())
+
+
+def _variety(posts: Sequence[Collection[int]]) -> float:
+    """The entropy of who uses which term: 0 for copies, and 1 if no two posts share a term."""
+    if len(posts) < 2:
+        return 0.0
+    uses = Counter(term for terms in posts for term in terms)
+    surprise = sum(count * math.log(len(posts) / count) for count in uses.values())
+    return surprise / max(uses.total(), 1) / math.log(len(posts))
