@@ -5,12 +5,13 @@ import signal
 import subprocess
 import sys
 from datetime import datetime
+from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import polars as pl
 import pytest
 
-from rainband.apps.stories.demo import EVENTS
+from rainband.apps.stories.demo import EVENTS, demo_posts
 
 POSTS = [
     {
@@ -113,11 +114,78 @@ def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
         (["posts.jsonl", "--out", "none/rows.csv"], "cannot be written"),
         (["posts.jsonl", "--out", "rows.csv", "--text-column", "x"], "no column 'x'"),
         (["posts.jsonl", "--horizon", "soon"], "as in 36h"),
+        (["posts.jsonl", "--alerts", "alerts.csv"], "in .jsonl"),
+        (["posts.jsonl", "--alerts", "posts.jsonl"], "is an input"),
+        (["posts.jsonl", "--alerts", "-", "--out", "-"], "different places"),
+        (["posts.jsonl", "--alerts", "a.jsonl", "--out", "./a.jsonl"], "different places"),
+        (["posts.jsonl", "--alerts", "a.jsonl", "--text-column", "x"], "no column 'x'"),
+        (["posts.jsonl", "--report", "page.pdf"], "in .html"),
+        (["posts.jsonl", "--report", "none/page.html"], "cannot be written"),
     ],
 )
 def test_a_mistake_is_explained_and_leaves_nothing_behind(rainband, tmp_path, args, complaint):
     assert complaint in rainband("stories", *args, status=2).stderr.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["posts.jsonl"]
+
+
+def test_alerts_are_shown_and_written_while_standard_output_holds_only_rows(rainband, tmp_path):
+    done = rainband("stories", "--demo", "--out", "-", "--alerts", "alerts.jsonl", "--top", 0)
+    assert len(list(map(json.loads, done.stdout.splitlines()))) == len(demo_posts())
+    written = (tmp_path / "alerts.jsonl").read_text()
+    firsts = [json.loads(line)["first_post"]["text"] for line in written.splitlines()]
+    assert firsts == [event.first for event in EVENTS]
+    assert all(first in done.stderr for first in firsts)
+    assert rainband("stories", "--demo", "--alerts", "-").stdout == written
+
+
+def test_a_run_without_alerts_leaves_an_empty_file(rainband, tmp_path):
+    (tmp_path / "alerts.jsonl").write_text("yesterday")
+    rainband("stories", "posts.jsonl", "--alerts", "alerts.jsonl")
+    assert (tmp_path / "alerts.jsonl").read_text() == ""
+
+
+def test_an_alert_is_in_its_file_while_the_input_is_still_open(tmp_path):
+    path = tmp_path / "alerts.jsonl"
+    command = [sys.executable, "-m", "rainband", "stories", "-", "--alerts", path, "--top=0"]
+    pipes = dict.fromkeys(["stdin", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        for post in demo_posts()[:600]:
+            print(json.dumps({"id": post.id, "text": post.text}), file=process.stdin, flush=True)
+        assert "orrin" in next(line for line in process.stderr if line.startswith("Alert"))
+        assert json.loads(path.read_text())["first_post"]["text"] == EVENTS[0].first
+        process.communicate()
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_has_each_story_with_its_timeline_and_alert(rainband, tmp_path):
+    rainband("stories", "--demo", "--report", "day.html")
+    page = Page(tmp_path / "day.html")
+    assert all(event.first in page.text for event in EVENTS)
+    assert {page.tags.count(tag) for tag in ("article", "polyline", "line", "li")} == {len(EVENTS)}
+
+
+def test_markup_in_a_post_is_only_text_in_the_report(rainband, tmp_path):
+    markup = '</p><script>x()</script><img src="x" onerror="x()"> &lt; harbour fire'
+    post = {"text": markup, "author": markup, "link": "javascript:x()"}
+    lines = "".join(json.dumps(post | {"id": f"<b>{n}"}) + "\n" for n in range(2))
+    rainband("stories", "-", "--report", "page.html", stdin=lines)
+    page = Page(tmp_path / "page.html")
+    assert markup in page.text
+    assert not {"script", "img", "b", "a", "link"} & set(page.tags)
+    assert not {"src", "href", "onerror"} & page.attributes
 
 
 def test_evaluate(rainband, tmp_path):

@@ -1,5 +1,6 @@
 """One alert for each story that takes off, unless it is a template or has been told already."""
 
+from collections import deque
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from math import isnan
@@ -10,8 +11,9 @@ import numpy as np
 from rainband.apps.stories.growth import Progress
 from rainband.apps.stories.kernels import Floats, Ints, SmallInts
 from rainband.apps.stories.ranking import Ranking
+from rainband.apps.stories.story import Story
 from rainband.apps.stories.templates import has_own_words
-from rainband.apps.stories.terms import Tokenizer
+from rainband.apps.stories.terms import STEM_LETTERS, Tokenizer
 from rainband.apps.stories.window import Admitted
 from rainband.connectors.posts.post import Post, seconds_of
 
@@ -41,49 +43,53 @@ class Alerter:
         self._tokenizer = tokenizer
         self._ranking = ranking
         self._told_stories: set[int] = set()
-        self._told_terms: dict[int, int] = {}
-        """The number of the latest post that each one led in a told story, oldest first."""
+        self._told_lately: deque[tuple[int, tuple[str, ...]]] = deque()
+        """The number of the post that raised each recent alert, and the alert's key words."""
 
     def review(self, batch: Admitted, stories: Ints, progress: Progress, place: int) -> None:
         """Consider the story of a post that is due, once the ranking has taken that post in."""
-        story, lead = int(stories[place]), int(progress.leads[place])
-        number = int(batch.numbers[place])
-        self._expire(number - self._recent_posts)
-        if story not in self._told_stories and lead not in self._told_terms:
-            dossier = self._ranking.dossier_now(story)
-            if not has_own_words(dossier.sample.values(), self._tokenizer):
-                return
-            starts, rows = progress.vectors
-            weights = _weights_in(rows[starts[place] : starts[place + 1]])
-            told, post = dossier.describe(0, self._tokenizer, weights), batch.posts[place]
-            began, now = seconds_of([told.first_post, post])
-            alert = Alert(
-                story=told.id,
-                raised_by=post.id,
-                time=post.time,
-                age=None if isnan(now - began) else timedelta(seconds=max(now - began, 0)),
-                size=told.size,
-                authors=told.authors,
-                key_words=told.key_words,
-                first_post=told.first_post,
-                typical_post=told.typical_post,
-            )
-            self.raised.append(alert)
-        # One event often makes several stories, and they rise on the same word.
+        if (story := int(stories[place])) in self._told_stories:
+            return
+        dossier = self._ranking.dossier_now(story)
+        if not has_own_words(dossier.sample.values(), self._tokenizer):
+            return
         self._told_stories.add(story)
-        self._told_terms.pop(lead, None)
-        self._told_terms[lead] = number
+        starts, rows = progress.vectors
+        weights = _weights_in(rows[starts[place] : starts[place + 1]])
+        told, number = dossier.describe(0, self._tokenizer, weights), int(batch.numbers[place])
+        lately = self._told_lately
+        while lately and lately[0][0] < number - self._recent_posts:
+            lately.popleft()
+        if not any(_are_one_event(told.key_words, words) for _, words in lately):
+            lately.append((number, told.key_words))
+            self.raised.append(_alert(told, batch.posts[place]))
 
     def drop(self, ended_stories: list[int]) -> None:
         self._told_stories.difference_update(ended_stories)
 
-    def _expire(self, before: int) -> None:
-        told = self._told_terms
-        while told and told[oldest := next(iter(told))] < before:
-            del told[oldest]
+
+def _alert(story: Story, post: Post) -> Alert:
+    began, now = seconds_of([story.first_post, post])
+    return Alert(
+        story=story.id,
+        raised_by=post.id,
+        time=post.time,
+        age=None if isnan(now - began) else timedelta(seconds=max(now - began, 0)),
+        size=story.size,
+        authors=story.authors,
+        key_words=story.key_words,
+        first_post=story.first_post,
+        typical_post=story.typical_post,
+    )
+
+
+def _are_one_event(key_words: tuple[str, ...], others: tuple[str, ...]) -> bool:
+    """One event often makes several stories. One word in common may be chance, unless it leads."""
+    ours, theirs = ([word[:STEM_LETTERS] for word in words] for words in (key_words, others))
+    return ours[0] == theirs[0] or len({*ours} & {*theirs}) > 1
 
 
 def _weights_in(vector: SmallInts) -> Callable[[Ints], Floats]:
     """Rarity as one post saw it. The vocabulary itself may have read further, by a whole batch."""
-    weights, least = dict(vector.tolist()), vector[:, 1].min()
+    weights, least = dict(vector.tolist()), min(vector[:, 1].tolist(), default=1)
     return lambda terms: np.array([weights.get(term, least) for term in terms.tolist()], float)

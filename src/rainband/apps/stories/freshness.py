@@ -17,7 +17,7 @@ RECENT_POSTS = 10_000
 """A use is e times less recent after so many posts. Counting posts cancels the daily rhythm."""
 PAST_POSTS = 200_000
 """The same for a word's past."""
-ECHO_SIMILARITY = 0.7
+ECHO_SIMILARITY = 0.85
 """A post this similar to an earlier one, as a repost is, spreads a story but adds no voice."""
 _YOUTH = 0.1
 """Damps freshness while the stream is too young to have a past."""
@@ -39,15 +39,6 @@ class Spans(NamedTuple):
         return cls(min(past // 4, RECENT_POSTS), past)
 
 
-class Freshness(NamedTuple):
-    """An entry for each post."""
-
-    shares: Floats
-    """From 0 to 1, or NaN for an echo."""
-    leads: Ints
-    """The term that has risen most, or 0."""
-
-
 class WordHistory:
     """Two fading counts of each term's uses: a quick one and a slow one.
 
@@ -59,11 +50,9 @@ class WordHistory:
         self._terms = KeyTable(values_per_key=3)
         """The two counts, as the bits of floats, and the latest two authors."""
 
-    def read(
-        self, numbers: Ints, vectors: Ragged, authors: Texts, similarities: Floats
-    ) -> Freshness:
-        """Take in the next posts, given each one's similarity to its nearest neighbour."""
-        found = Freshness(np.full(len(numbers), np.nan), np.zeros(len(numbers), np.int64))
+    def read(self, numbers: Ints, vectors: Ragged, authors: Texts, similarities: Floats) -> Floats:
+        """Each post's freshness: 0 to 1, or NaN if its nearest neighbour makes it an echo."""
+        found = np.full(len(numbers), np.nan)
         speakers, terms, done = _speakers(authors), self._terms, 0
         while done < len(numbers):
             since_pruning = int(numbers[done]) % self._spans.past
@@ -124,7 +113,7 @@ def _read(
     spans: Spans,
     slots: Ints,
     counts: Floats,
-    found: Freshness,
+    found: Floats,
 ) -> int:
     """Fill `found` for the posts in `voices`. Return the number of terms added to `slots`."""
     added, terms = 0, vectors.rows[:, 0]
@@ -133,7 +122,7 @@ def _read(
         recent_unit, past_unit = math.exp(age / spans.recent), math.exp(age / spans.past)
         per_recent, per_past = 1 / recent_unit, 1 / past_unit
         usual = usual_share(numbers[i] + 1, spans)
-        total, known, highest = 0.0, 0, 0.0
+        total, known = 0.0, 0
         for at in range(vectors.starts[i], vectors.starts[i + 1]):
             prefetch(slots, home_of(slots, terms[min(at + 16, len(terms) - 1)]))
             slot = slot_of(slots, terms[at])
@@ -142,15 +131,11 @@ def _read(
             added += not is_known
             if speaker in (latest & _SPEAKER, latest >> _SPEAKER_BITS):
                 continue  # Nobody makes a word fresh by repeating it.
-            recent = counts[slot, _RECENT] * per_recent
-            share = excess(recent, counts[slot, _PAST] * per_past, usual)
-            total += share
-            rise = recent * share * share
-            if rise > highest:
-                highest, found.leads[i] = rise, terms[at]
+            recent, past = counts[slot, _RECENT] * per_recent, counts[slot, _PAST] * per_past
+            total += excess(recent, past, usual)
             slots[slot, 0] = terms[at]
             slots[slot, _SPEAKERS] = (latest & _SPEAKER) << _SPEAKER_BITS | max(speaker, 0)
             counts[slot, _RECENT] += recent_unit
             counts[slot, _PAST] += past_unit
-        found.shares[i] = total / (known + _STALE_WORDS)
+        found[i] = total / (known + _STALE_WORDS)
     return added

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rainband.apps.stories.characters import Texts
-from rainband.apps.stories.freshness import Freshness, Spans, WordHistory, excess, usual_share
+from rainband.apps.stories.freshness import Spans, WordHistory, excess, usual_share
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, inlined, kernel
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.storage import KeyTable, slot_of
@@ -20,11 +20,16 @@ GROWTH_POSTS = 5000
 
 STEADY_WEIGHT = 0.005
 """What growth is worth if it is nothing out of the ordinary."""
-_OPENING_POSTS = 500
+_FULL_RISE = 0.25
+_AUTHORS_PER_VOICE = 10
+"""More than that is a ring of accounts that repost each other, as often as not."""
+_OPENING_POSTS = 200
 """A stream's first posts have no past, so growth among them has the benefit of the doubt."""
 
-TAKE_OFF = 0.052
+TAKE_OFF = 0.058
 """The mean freshness of its voices at which a story takes off."""
+_CHANCE = 0.6
+"""Steady chatter reaches this share of that, when its rarer words happen to recur."""
 LEAST_VOICES = 2
 LEAST_AUTHORS = 3
 _DOUBT = 2
@@ -42,14 +47,14 @@ class Tally(NamedTuple):
     peaked_at: float
     latest_at: float
     fresh_peak: float
-    """The peak of growth, discounted at each moment unless its voices were fresh."""
+    """The peak of growth, discounted at each moment unless it was rising with fresh voices."""
     rising_peak: float
-    """The same, unless it was gaining authors faster than in its own past."""
+    """The same whatever the voices: rising is gaining authors faster than in its own past."""
 
 
 SIZE, AUTHORS, PEAK, PEAKED_AT, _LATEST_AT, _FRESH_PEAK, _RISING_PEAK = range(7)
 _HEAT, _HEATED_AT, _HEATED_BY, _RECENT, _PAST = range(7, 12)
-_VOICES, _RECENT_VOICES, _FRESH_VOICES, _LEAD, _REVIEWED_AUTHORS = range(12, 17)
+_VOICES, _RECENT_VOICES, _FRESH_VOICES, _VOICE_HEAT, _REVIEWED_AUTHORS = range(12, 17)
 _COLUMNS = 17
 
 
@@ -60,8 +65,6 @@ class Progress(NamedTuple):
     """Its story's `Tally`, with the post counted."""
     is_due: NDArray[np.bool_]
     """Whether its story is taking off, and should be reviewed for an alert."""
-    leads: Ints
-    """The term that its story is rising on."""
     vectors: Ragged
 
 
@@ -90,7 +93,7 @@ class Growth:
         )
         fresh = self._words.read(numbers, vectors, authors, similarities)
         tallies = np.empty((len(numbers), len(Tally._fields)))
-        progress = Progress(tallies, np.zeros_like(is_new_author), np.zeros_like(numbers), vectors)
+        progress = Progress(tallies, np.zeros_like(is_new_author), vectors)
         _count(
             numbers, batch.times, is_new_author, fresh, links, self.spans, self._by_row, progress
         )
@@ -127,7 +130,7 @@ def _count(
     numbers: Ints,
     times: Floats,
     is_new_author: NDArray[np.bool_],
-    fresh: Freshness,
+    fresh: Floats,
     links: Links,
     spans: Spans,
     by_row: Floats,
@@ -142,31 +145,42 @@ def _count(
         story[_LATEST_AT] = times[i]
         if is_new_author[i]:
             story[AUTHORS] += 1
-            surge = _surge(story, number, fresh.shares[i], fresh.leads[i], spans)
+            surge = _surge(story, number, fresh[i], spans)
             rise = _rise(story, number, spans)
-            _heat(story, number, times[i])
-            least = STEADY_WEIGHT + math.exp(-number / _OPENING_POSTS)
-            for peak, unusual in ((_FRESH_PEAK, surge), (_RISING_PEAK, rise)):
-                story[peak] = max(story[peak], story[_HEAT] * min(max(unusual**2, least), 1))
+            _heat(story, number, times[i], not math.isnan(fresh[i]))
+            _discount(story, number, surge, rise)
             has_grown = story[AUTHORS] >= max(
                 LEAST_AUTHORS, _REVIEW_GROWTH * story[_REVIEWED_AUTHORS]
             )
             if surge >= 1 and has_grown:
                 story[_REVIEWED_AUTHORS] = story[AUTHORS]
-                progress.is_due[i], progress.leads[i] = True, story[_LEAD]
+                progress.is_due[i] = True
         for column in range(progress.tallies.shape[1]):
             progress.tallies[i, column] = story[column]
 
 
 @inlined
-def _heat(story: Floats, number: int, time: float) -> None:
+def _heat(story: Floats, number: int, time: float, is_voice: bool) -> None:
     spans = abs(time - story[_HEATED_AT]) / GROWTH_SECS
     if math.isnan(spans):
         spans = (number - story[_HEATED_BY]) / GROWTH_POSTS
-    story[_HEAT] = story[_HEAT] * math.exp(-spans) + 1
+    fading = math.exp(-spans)
+    story[_HEAT] = story[_HEAT] * fading + 1
+    story[_VOICE_HEAT] = story[_VOICE_HEAT] * fading + is_voice
     story[_HEATED_AT], story[_HEATED_BY] = time, number
     if story[_HEAT] > story[PEAK]:
         story[PEAK], story[PEAKED_AT] = story[_HEAT], time
+
+
+@inlined
+def _discount(story: Floats, number: int, surge: float, rise: float) -> None:
+    rising = min(rise / _FULL_RISE, 1) ** 2
+    least = min(STEADY_WEIGHT + math.exp(-number / _OPENING_POSTS), 1)
+    vouched_for = min(story[_HEAT], 1 + _AUTHORS_PER_VOICE * story[_VOICE_HEAT])
+    beyond_chance = min(max(surge - _CHANCE, 0) / (1 - _CHANCE), 1)
+    fresh = max(vouched_for * rising * beyond_chance**2, story[_HEAT] * least)
+    story[_FRESH_PEAK] = max(story[_FRESH_PEAK], fresh)
+    story[_RISING_PEAK] = max(story[_RISING_PEAK], story[_HEAT] * max(rise**2, least))
 
 
 @inlined
@@ -179,7 +193,7 @@ def _rise(story: Floats, number: int, spans: Spans) -> float:
 
 
 @inlined
-def _surge(story: Floats, number: int, share: float, lead: int, spans: Spans) -> float:
+def _surge(story: Floats, number: int, share: float, spans: Spans) -> float:
     """Count a new author's post, and return the freshness of the voices over `TAKE_OFF`."""
     fading = math.exp((story[_HEATED_BY] - number) / spans.recent)
     story[_RECENT_VOICES] *= fading
@@ -188,7 +202,6 @@ def _surge(story: Floats, number: int, share: float, lead: int, spans: Spans) ->
         story[_VOICES] += 1
         story[_RECENT_VOICES] += 1
         story[_FRESH_VOICES] += share
-        story[_LEAD] = lead or story[_LEAD]
     if story[_VOICES] < LEAST_VOICES:
         return 0.0
     return float(story[_FRESH_VOICES] / (story[_RECENT_VOICES] + _DOUBT) / TAKE_OFF)

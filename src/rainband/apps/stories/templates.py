@@ -10,25 +10,28 @@ from rainband.connectors.posts.post import Post
 
 FULL_VARIETY = 0.4
 """People who write about an event in their own words differ at least this much."""
+LEAST_VARIETY = 0.3
+"""The first few reports differ less, since they quote one source. A form differs less still."""
 LIST_TICKERS = 3
 """A post with so many ticker symbols is a list, made to be found by searches."""
 
-_TICKER = re.compile(r"\$[A-Za-z][\w.]*")
+_TICKER = re.compile(r"(?<!\w)\$[A-Za-z][\w.]*")
 _QUOTED_ACCOUNT = re.compile(r"(?:RT|rt) @(\w+)")
 
 
 def originality(posts: Iterable[Post], tokenizer: Tokenizer) -> float | None:
     """From 0, for one form with its numbers and tickers changed, to 1. None for a single source."""
     texts = _text_of_each_source(posts)
-    if len(texts) < 2:
+    wordings = _wordings(texts, tokenizer)
+    if len(texts) == len(wordings) == 1:
         return None
-    return min(_variety(_wordings(texts, tokenizer)) / FULL_VARIETY, 1)
+    return min(_variety(wordings) / FULL_VARIETY, 1)
 
 
 def has_own_words(posts: Iterable[Post], tokenizer: Tokenizer) -> bool:
     """Whether several sources tell it differently, however many others copy one of them."""
     wordings = _wordings(_text_of_each_source(posts), tokenizer)
-    return _variety(list(dict.fromkeys(wordings))) >= FULL_VARIETY
+    return _variety(list(dict.fromkeys(wordings))) >= LEAST_VARIETY
 
 
 def _wordings(texts: Sequence[str], tokenizer: Tokenizer) -> list[frozenset[int]]:

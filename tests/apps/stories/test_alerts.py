@@ -1,0 +1,139 @@
+import pickle
+from datetime import timedelta
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from rainband.apps.stories import Deletion, Post, StoryDetector
+from rainband.apps.stories.demo import EVENTS, demo_posts
+from tests.apps.stories.streams import WORDS, at, chatter
+
+REPORTS = [
+    "Explosion at the Kilnside refinery, flames over Vessany",
+    "Kilnside refinery explosion shook our windows in Vessany",
+    "firefighters racing towards Kilnside refinery after explosion",
+    "Vessany evacuating streets near Kilnside refinery",
+    "smoke from the Kilnside refinery explosion visible for miles",
+    "hospital in Vessany treating burns from refinery explosion",
+]
+BACKGROUND = chatter(4000)
+
+
+def planted(texts, authors=None, every=50):
+    """The background, with these texts from its 3,000th post on."""
+    posts = list(BACKGROUND)
+    for n, text in enumerate(texts):
+        place = 3000 + every * n
+        posts[place] = Post(f"p{n}", text, at(place), authors[n] if authors else f"witness{n}")
+    return posts
+
+
+def alerts_about(posts):
+    detector = StoryDetector()
+    detector.process(posts)
+    return [alert for alert in detector.alerts if alert.raised_by.startswith("p")]
+
+
+def test_a_story_that_takes_off_raises_one_alert():
+    (alert,) = alerts_about(planted(REPORTS * 3))
+    assert (alert.story, alert.first_post.text) == ("p0", REPORTS[0])
+    assert alert.typical_post.text in REPORTS[: alert.size]
+    assert (alert.raised_by, alert.authors) == (f"p{alert.size - 1}", alert.size)
+    assert alert.age == alert.time - at(3000) == timedelta(minutes=50 * (alert.size - 1))
+    assert {"kilnside", "refinery"} <= set(alert.key_words)
+
+
+def test_posts_without_times_or_authors_raise_it_too():
+    (alert,) = alerts_about(replace(post, time=None, author=None) for post in planted(REPORTS))
+    assert (alert.story, alert.time, alert.age) == ("p0", None, None)
+
+
+def test_reposts_spread_a_story_and_start_none():
+    reposts = [f"RT @witness0: {REPORTS[0]}"] * 5
+    (alert,) = alerts_about(planted([REPORTS[0], *reposts, *REPORTS[1:]]))
+    assert alert.story == "p0"
+    assert alert.authors == alert.size > 6
+
+
+@pytest.mark.parametrize(
+    ("texts", "authors"),
+    [
+        pytest.param(REPORTS, ["loner"] * 6, id="one author"),
+        pytest.param([f"RT @ana: {REPORTS[0]}"] * 12, None, id="reposts of one post"),
+        pytest.param([f"RT @ana: {text}" for text in REPORTS], None, id="reposts of one account"),
+        pytest.param([f"Claim free coins, code {n}7 or {n}9" for n in range(12)], None, id="form"),
+        pytest.param([f"{text} $AB $CD $EF" for text in REPORTS], None, id="lists of tickers"),
+    ],
+)
+def test_these_raise_no_alert(texts, authors):
+    assert alerts_about(planted(texts, authors)) == []
+
+
+def test_steady_chatter_neither_alerts_nor_outranks_a_smaller_event():
+    posts, random = planted(REPORTS, every=4), Random(0)
+    for place in range(1, len(posts), 2):
+        text = f"thank you kindly friend {random.choice(WORDS[:200])}"
+        posts[place] = Post(f"thanks{place}", text, at(place), f"fan{place}")
+    detector = StoryDetector()
+    detector.process(posts)
+    assert not [alert for alert in detector.alerts if "thank" in alert.key_words]
+    ranked = [story for story in detector.top(1000) if story.id.startswith(("p", "thanks"))]
+    assert ranked[0].id == "p0"
+    assert max(story.growth for story in ranked) > 2 * ranked[0].growth
+
+
+def test_the_demos_events_alert_and_its_bots_and_chatter_do_not():
+    detector = StoryDetector()
+    detector.process(demo_posts())
+    assert [alert.first_post.text for alert in detector.alerts] == [each.first for each in EVENTS]
+
+
+def test_an_alert_never_quotes_a_post_deleted_before_it():
+    posts = planted(REPORTS)
+    posts.insert(3051, Deletion("p0"))
+    (alert,) = alerts_about(posts)
+    assert (alert.story, alert.first_post.id) == ("p0", "p1")
+
+
+def test_a_forgotten_post_does_not_live_on_in_an_alert():
+    detector = StoryDetector()
+    detector.process(planted(REPORTS))
+    assert "p0" in [alert.story for alert in detector.alerts]
+    detector.forget("p0")
+    assert REPORTS[0].encode() not in pickle.dumps(detector)
+
+
+def busy_day():
+    """The demo amid chatter, long enough for sweeps and prunings, with deletions."""
+    random, events = Random(2), []
+    for post in [*chatter(5000), *demo_posts()]:
+        events.append(replace(post, time=at(len(events) / 10)))
+        if random.random() < 0.1:
+            events.append(Deletion(events[-random.randint(1, min(len(events), 9))].id))
+    return events
+
+
+BUSY_DAY = busy_day()
+
+
+@settings(max_examples=6)
+@given(
+    window=st.sampled_from([1500, 200_000]),
+    threads=st.integers(1, 3),
+    size=st.sampled_from([7, 333, 4500]),
+)
+def test_batches_threads_and_pickling_never_change_an_alert(window, threads, size):
+    whole = StoryDetector(window=window, threads=1)
+    whole.process(BUSY_DAY)
+    parts, alerts = StoryDetector(window=window, threads=threads), []
+    for begin in range(0, len(BUSY_DAY), size):
+        parts.process(BUSY_DAY[begin : begin + size])
+        alerts += parts.alerts
+        if begin % 1000 < size:
+            parts.top(1)
+            parts = pickle.loads(pickle.dumps(parts))
+    assert len(alerts) >= len(EVENTS)
+    assert alerts == whole.alerts
