@@ -30,6 +30,8 @@ TAKE_OFF = 0.058
 """The mean freshness of its voices at which a story takes off."""
 _CHANCE = 0.6
 """Steady chatter reaches this share of that, when its rarer words happen to recur."""
+CROWD = 10
+"""So many voices in about an hour, far above its past, take a story off whatever their words."""
 LEAST_VOICES = 2
 LEAST_AUTHORS = 3
 _DOUBT = 2
@@ -148,6 +150,7 @@ def _count(
             surge = _surge(story, number, fresh[i], spans)
             rise = _rise(story, number, spans)
             _heat(story, number, times[i], not math.isnan(fresh[i]))
+            surge = max(surge, story[_VOICE_HEAT] * rise**2 / CROWD)
             _discount(story, number, surge, rise)
             has_grown = story[AUTHORS] >= max(
                 LEAST_AUTHORS, _REVIEW_GROWTH * story[_REVIEWED_AUTHORS]

@@ -24,7 +24,8 @@ def originality(posts: Iterable[Post], tokenizer: Tokenizer) -> float | None:
     texts = _text_of_each_source(posts)
     wordings = _wordings(texts, tokenizer)
     if len(texts) == len(wordings) == 1:
-        return None
+        # A tip about a share that many repost and nobody discusses is an advertisement.
+        return 0.0 if _TICKER.search(texts[0]) else None
     return min(_variety(wordings) / FULL_VARIETY, 1)
 
 
