@@ -8,6 +8,8 @@ from random import Random
 
 import pytest
 
+from benchmarks.alerts import TARGET_ALERTED, TARGET_OTHERS, measure
+from benchmarks.planting import read_crises, read_posts, starts
 from rainband.connectors.posts import Post, PostReader
 
 pytestmark = pytest.mark.real_data
@@ -85,3 +87,12 @@ def test_the_benchmarks_short_form(data):
     posts = data / "streams" / "stocknet_tweets.jsonl.gz"
     command = [sys.executable, "-m", "benchmarks.stories", posts, "--limit=20000", "--runs=1"]
     assert "rainband, `lsh`" in subprocess.check_output(command, text=True)
+
+
+def test_the_planting_benchmarks_short_form(data):
+    crises = read_crises(data / "labelled" / "crisislex_t26.jsonl.gz")
+    background = read_posts(data / "streams" / "twitter_sample_2019.jsonl.gz")
+    planned = list(zip(crises.values(), starts(len(background), len(crises)), strict=True))
+    runs = [measure(crisis, background, start) for crisis, start in planned[1::2]]
+    assert sum(run.is_timely for run in runs) >= TARGET_ALERTED * len(runs)
+    assert max(run.others for run in runs) <= TARGET_OTHERS * len(background) / 10_000

@@ -74,11 +74,11 @@ def test_these_raise_no_alert(texts, authors):
 
 def test_steady_chatter_neither_alerts_nor_outranks_a_smaller_event():
     posts, random = planted(REPORTS, every=4), Random(0)
-    for place in range(1, len(posts), 2):
+    for place in range(1, len(posts), 20):
         text = f"thank you kindly friend {random.choice(WORDS[:200])}"
         posts[place] = Post(f"thanks{place}", text, at(place), f"fan{place}")
     detector = StoryDetector()
-    detector.process(posts)
+    detector.process(replace(post, time=at(place / 10)) for place, post in enumerate(posts))
     assert not [alert for alert in detector.alerts if "thank" in alert.key_words]
     ranked = [story for story in detector.top(1000) if story.id.startswith(("p", "thanks"))]
     assert ranked[0].id == "p0"

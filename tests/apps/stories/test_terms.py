@@ -44,8 +44,9 @@ def test_different_words_stay_apart(a, b):
 
 
 def test_key_words_are_readable():
-    (words,) = TOKENIZER.words(["Séisme à 東京, भूकंप 지진"])
-    assert list(words.values()) == ["séisme", "東京", "भूकंप", "지진"]
+    texts = ["Séisme à 東京, भूकंप 지진"]
+    words = TOKENIZER.usual_words(texts, TOKENIZER.terms(texts).rows[:, 0].tolist())
+    assert words == ["séisme", "東京", "भूकंप", "지진"]
 
 
 def test_a_huge_post_is_judged_by_its_beginning():

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -78,14 +79,14 @@ class Dossier:
         self, score: float, tokenizer: Tokenizer, rarity_of: Callable[[Ints], Floats]
     ) -> Story:
         sample = list(self.sample.values())
-        posts = tokenizer.words([post.text for post in sample])
-        uses = Counter(term for words in posts for term in words)
+        texts = [post.text for post in sample]
+        starts, rows = tokenizer.terms(texts)
+        terms = rows[:, 0].tolist()
+        posts, uses = [terms[begin:end] for begin, end in pairwise(starts.tolist())], Counter(terms)
         rarities = rarity_of(np.fromiter(uses, np.int64)).tolist()
         weight = {
             term: uses[term] ** 2 * rarity for term, rarity in zip(uses, rarities, strict=True)
         }
-        spellings = Counter(pair for words in posts for pair in words.items())
-        usual_word = {term: word for (term, word), _ in reversed(spellings.most_common())}
         key_terms = sorted(weight, key=weight.__getitem__, reverse=True)[:KEY_WORDS]
         fit = [sum(map(weight.__getitem__, words)) / math.sqrt(len(words) + 1) for words in posts]
         return Story(
@@ -97,7 +98,7 @@ class Dossier:
             growth=self.tally.peak,
             peak_time=_time(self.tally.peaked_at),
             score=score,
-            key_words=tuple(usual_word[term] for term in key_terms),
+            key_words=tuple(tokenizer.usual_words(texts, key_terms)),
             latest_time=_time(self.tally.latest_at),
             timeline=tuple((rank + 1, post) for rank, post in self.sample.items()),
         )

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from rainband.apps.stories.terms import MAX_CHARACTERS, Tokenizer
 from rainband.connectors.posts.post import Post
@@ -63,6 +64,9 @@ def _variety(posts: Sequence[Collection[int]]) -> float:
     """The entropy of who uses which term: 0 for copies, and 1 if no two posts share a term."""
     if len(posts) < 2:
         return 0.0
-    uses = Counter(term for terms in posts for term in terms)
-    surprise = sum(count * math.log(len(posts) / count) for count in uses.values())
+    uses = Counter(chain.from_iterable(posts))
+    surprise = sum(
+        terms * count * math.log(len(posts) / count)
+        for count, terms in Counter(uses.values()).items()
+    )
     return surprise / max(uses.total(), 1) / math.log(len(posts))

@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from statistics import mode
 
 import numpy as np
 
@@ -67,13 +68,16 @@ class Tokenizer:
         terms = (rows[:, _TERM] * (digits[rows[:, _BEGIN]] == digits[rows[:, _END]])).tolist()
         return [list(filter(None, terms[begin:end])) for begin, end in pairwise(starts.tolist())]
 
-    def words(self, texts: Sequence[str]) -> list[dict[int, str]]:
-        """For each text, from each of its terms to the word that gave it."""
-        (starts, rows), characters = self._scan(texts)
-        return [
-            {term: readable(characters[begin:end]) for term, _, begin, end in found.tolist()}
-            for found in np.split(rows, starts[1:])[:-1]
-        ]
+    def usual_words(self, texts: Sequence[str], terms: Sequence[int]) -> list[str]:
+        """The word that most often gives each of these terms in the texts."""
+        (_, rows), characters = self._scan(texts)
+        words = []
+        for term in terms:
+            uses = rows[rows[:, _TERM] == term].tolist()
+            usual = mode(use[_WORD] for use in uses)
+            begin, end = next(use[_BEGIN:] for use in uses if use[_WORD] == usual)
+            words.append(readable(characters[begin:end]))
+        return words
 
     def _scan(self, texts: Sequence[str] | Texts) -> tuple[Ragged, SmallInts]:
         bounds, characters = fold(texts if isinstance(texts, Texts) else pack(texts))
