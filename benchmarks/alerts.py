@@ -12,13 +12,13 @@ from typing import NamedTuple
 import click
 
 from benchmarks.planting import PLANTED, plant, read_crises, read_posts, starts
-from rainband.apps.stories import Alert, Post, StoryDetector
+from rainband.apps.stories import Alert, Post, Story, StoryDetector
 
 WITHIN_POSTS = 20
 TARGET_ALERTED = 0.9
 TARGET_OTHERS = 10
 """At most so many for each 10,000 background posts."""
-_SHOWN_CHARACTERS = 100
+_SHOWN_CHARACTERS = 120
 
 
 class Run(NamedTuple):
@@ -87,7 +87,8 @@ def _show(runs: dict[str, Run], background: Sequence[Post]) -> None:
         print(f"{name}: alerted after {run.delays or 'none'} of its posts")
     detector = StoryDetector(threads=1)
     detector.process(background)
-    for kind, found in (("Alert", detector.alerts), ("Top", detector.top(10))):
+    lists: dict[str, Sequence[Alert | Story]] = {"Alert": detector.alerts, "Top": detector.top(10)}
+    for kind, found in lists.items():
         for place, each in enumerate(found, 1):
             texts = [post.text[:_SHOWN_CHARACTERS] for post in (each.first_post, each.typical_post)]
             print(f"{kind} {place}, {each.authors} authors: {texts}")

@@ -13,7 +13,7 @@ from rainband.apps.stories.kernels import Floats, Ints, SmallInts
 from rainband.apps.stories.ranking import Ranking
 from rainband.apps.stories.story import Story
 from rainband.apps.stories.templates import has_own_words
-from rainband.apps.stories.terms import STEM_LETTERS, Tokenizer
+from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted
 from rainband.connectors.posts.post import Post, seconds_of
 
@@ -43,8 +43,8 @@ class Alerter:
         self._tokenizer = tokenizer
         self._ranking = ranking
         self._told_stories: set[int] = set()
-        self._told_lately: deque[tuple[int, tuple[str, ...]]] = deque()
-        """The number of the post that raised each recent alert, and the alert's key words."""
+        self._told_lately: deque[tuple[int, list[int]]] = deque()
+        """The number of the post that raised each recent alert, and the alert's key terms."""
 
     def review(self, batch: Admitted, stories: Ints, progress: Progress, place: int) -> None:
         """Consider the story of a post that is due, once the ranking has taken that post in."""
@@ -60,8 +60,9 @@ class Alerter:
         lately = self._told_lately
         while lately and lately[0][0] < number - self._recent_posts:
             lately.popleft()
-        if not any(_are_one_event(told.key_words, words) for _, words in lately):
-            lately.append((number, told.key_words))
+        key_terms = self._tokenizer.terms(told.key_words).rows[:, 0].tolist()
+        if not any(_are_one_event(key_terms, theirs) for _, theirs in lately):
+            lately.append((number, key_terms))
             self.raised.append(_alert(told, batch.posts[place]))
 
     def drop(self, ended_stories: list[int]) -> None:
@@ -83,10 +84,9 @@ def _alert(story: Story, post: Post) -> Alert:
     )
 
 
-def _are_one_event(key_words: tuple[str, ...], others: tuple[str, ...]) -> bool:
+def _are_one_event(ours: list[int], theirs: list[int]) -> bool:
     """One event often makes several stories. One word in common may be chance, unless it leads."""
-    ours, theirs = ([word[:STEM_LETTERS] for word in words] for words in (key_words, others))
-    return ours[0] == theirs[0] or len({*ours} & {*theirs}) > 1
+    return ours[:1] == theirs[:1] or len(set(ours).intersection(theirs)) > 1
 
 
 def _weights_in(vector: SmallInts) -> Callable[[Ints], Floats]:

@@ -16,7 +16,7 @@ LEAST_VARIETY = 0.3
 LIST_TICKERS = 3
 """A post with so many ticker symbols is a list, made to be found by searches."""
 
-_TICKER = re.compile(r"(?<!\w)\$[A-Za-z][\w.]*")
+_TICKER = re.compile(r"\$(?<!\w\$)[A-Za-z][\w.]*")
 _QUOTED_ACCOUNT = re.compile(r"(?:RT|rt) @(\w+)")
 
 
