@@ -17,6 +17,9 @@ from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted
 from rainband.connectors.posts.post import Post, seconds_of
 
+REPEAT_POSTS = 5000
+"""For so long after an alert, another story on its subject is taken for the same event."""
+
 
 class Alert(msgspec.Struct, frozen=True):
     """A story as it stood when it took off."""
@@ -37,9 +40,8 @@ class Alert(msgspec.Struct, frozen=True):
 
 
 class Alerter:
-    def __init__(self, recent_posts: int, tokenizer: Tokenizer, ranking: Ranking) -> None:
+    def __init__(self, tokenizer: Tokenizer, ranking: Ranking) -> None:
         self.raised: list[Alert] = []
-        self._recent_posts = recent_posts
         self._tokenizer = tokenizer
         self._ranking = ranking
         self._told_stories: set[int] = set()
@@ -58,7 +60,7 @@ class Alerter:
         weights = _weights_in(rows[starts[place] : starts[place + 1]])
         told, number = dossier.describe(0, self._tokenizer, weights), int(batch.numbers[place])
         lately = self._told_lately
-        while lately and lately[0][0] < number - self._recent_posts:
+        while lately and lately[0][0] < number - REPEAT_POSTS:
             lately.popleft()
         key_terms = self._tokenizer.terms(told.key_words).rows[:, 0].tolist()
         if not any(_are_one_event(key_terms, theirs) for _, theirs in lately):

@@ -109,7 +109,7 @@ class StoryDetector:
         self._linker = Linker()
         self._growth = Growth(window)
         self._ranking = Ranking(window, self._tokenizer)
-        self._alerter = Alerter(self._growth.spans.recent, self._tokenizer, self._ranking)
+        self._alerter = Alerter(self._tokenizer, self._ranking)
 
     @property
     def posts(self) -> int:

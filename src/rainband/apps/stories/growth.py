@@ -21,6 +21,7 @@ GROWTH_POSTS = 5000
 STEADY_WEIGHT = 0.005
 """What growth is worth if it is nothing out of the ordinary."""
 _FULL_RISE = 0.25
+"""A story that exceeds its own past by this much is not steady."""
 _AUTHORS_PER_VOICE = 10
 """More than that is a ring of accounts that repost each other, as often as not."""
 _OPENING_POSTS = 200
@@ -72,9 +73,9 @@ class Progress(NamedTuple):
 
 class Growth:
     def __init__(self, window_posts: int) -> None:
-        self.spans = Spans.within(window_posts)
+        self._spans = Spans.within(window_posts)
         self._window_posts = window_posts
-        self._words = WordHistory(self.spans)
+        self._words = WordHistory(self._spans)
         self._by_row = np.zeros((0, _COLUMNS))
         self._latest_posts = KeyTable(values_per_key=1)
         """By story and author."""
@@ -97,7 +98,7 @@ class Growth:
         tallies = np.empty((len(numbers), len(Tally._fields)))
         progress = Progress(tallies, np.zeros_like(is_new_author), vectors)
         _count(
-            numbers, batch.times, is_new_author, fresh, links, self.spans, self._by_row, progress
+            numbers, batch.times, is_new_author, fresh, links, self._spans, self._by_row, progress
         )
         return progress
 
