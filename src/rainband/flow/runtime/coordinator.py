@@ -47,7 +47,7 @@ class Coordinator(Spout):
         self._length = BatchLength(shortest, around.settings.batch_size or max(longest, shortest))
         is_timed = any(each.is_timed for _, each in self._layout.of_type(Stateful))  # type: ignore[type-abstract]
         self._rules = Rules(
-            2 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
+            4 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
         )
         self._function_steps = self._layout.functions
         # A source with a thread of its own wakes the engine, and so does a call.
@@ -192,6 +192,7 @@ class Coordinator(Spout):
         self.report_metric(PROGRESS, self._pending.records)
         self._publish()
         if checkpoint.is_last and not self._function_steps:
+            self._runtime.abandon()  # Acks that were lost do not matter any more.
             self.done()
         elif checkpoint.is_last:
             log.info("The input has ended. The flow answers calls until it is stopped.")

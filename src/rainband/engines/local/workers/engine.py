@@ -53,7 +53,9 @@ class WorkerEngine(Engine):
         downstream_first = (
             task for name in reversed(list(plan.nodes)) for task in self.task_ids[name]
         )
-        self._queues = {task: deque[Transfer]() for task in filter(self.is_local, downstream_first)}
+        self._queues = {
+            task: deque[Callable[[], None]]() for task in filter(self.is_local, downstream_first)
+        }
         self._ahead: Counter[int] = Counter()
         self._unsent: list[tuple[int, bytes]] = []
         self._away: OrderedDict[int, _Away] = OrderedDict()
@@ -77,7 +79,7 @@ class WorkerEngine(Engine):
     def hear(self, message: Transfer | Taken | Settled | Peers) -> None:
         match message:
             case Transfer(task):
-                self._queues[task].append(message)
+                self._queues[task].append(partial(self._process, message))
             case Taken(task, by) if by in self._addresses:
                 self._ahead[task] -= 1
             case Settled(number, succeeded) if number in self._away:
@@ -91,7 +93,7 @@ class WorkerEngine(Engine):
         busy = False
         for task, queue in self._queues.items():
             if busy := bool(queue) and self._may_run(self.bolts[task].node.name):
-                self._process(queue.popleft())
+                queue.popleft()()
                 break
         too_old = self.now() - LATE_ACK_TIMEOUTS * self.plan.timeout_secs
         while self._away and next(iter(self._away.values())).sent_at < too_old:
@@ -121,12 +123,22 @@ class WorkerEngine(Engine):
             transfer.sender, pickle.dumps(Taken(transfer.task, self._mailbox.address))
         )
 
+    def _process_own(self, task: int, frame: Frame, receipt: Receipt) -> None:
+        self.frames += 1
+        self._ahead[task] -= 1
+        with halting():
+            self.bolts[task].receive(frame, receipt)
+
     def _settle(self, sender: Address, number: int, succeeded: bool) -> None:
         self._mailbox.send(sender, pickle.dumps(Settled(number, succeeded)))
 
     def _deliver(self, task: int, frame: Frame, receipt: Receipt) -> None:
         if self.is_local(task):
-            super()._deliver(task, frame, receipt)
+            if frame.sender in self.spouts:  # Or the spout could not keep other workers supplied.
+                self._ahead[task] += 1
+                self._queues[task].append(partial(self._process_own, task, frame, receipt))
+            else:
+                super()._deliver(task, frame, receipt)
             return
         number = next(self._numbers) if receipt else None
         try:

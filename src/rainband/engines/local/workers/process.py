@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -44,6 +45,8 @@ class Brief(NamedTuple):
 def work(brief: Brief, number: int, foreman: "Connection[Any, Any]") -> None:
     for stopping_signal in (signal.SIGINT, signal.SIGTERM):  # The foreman drains the job.
         signal.signal(stopping_signal, lambda *_: None)
+    # A peer that sends a large frame waits whenever the mailbox's thread waits for its turn.
+    sys.setswitchinterval(0.0002)
     mailbox = Mailbox(foreman)
     logger = logging.getLogger("rainband")
     logger.handlers, logger.propagate = [_LogForwarder(mailbox)], False
