@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from rainband import ComponentError
 from tests.flow.simulation import UnfencedStore, simulate
 
 SEEDS = range(200)
@@ -28,6 +29,8 @@ def test_without_fencing_stale_writers_do_change_it():
             simulate(seed, UnfencedStore)
         except AssertionError:
             return False
+        except ComponentError as error:  # The sink's own check may be the first to notice.
+            return not isinstance(error.__cause__, AssertionError)
         return True
 
     assert not all(map(survives, SEEDS))
