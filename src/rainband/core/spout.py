@@ -97,5 +97,4 @@ class ReliableSpout(Spout):
     ) -> list[int] | None:
         if tup_id is None:
             raise ValueError("a ReliableSpout needs an id for each tuple: emit(values, tup_id=...)")
-        tasks = self._runtime.emit(tup, tup_id, stream, direct_task)
-        return list(tasks) if need_task_ids else None
+        return super().emit(tup, tup_id, stream, direct_task, need_task_ids)

@@ -31,8 +31,7 @@ from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 
 _FIELDS = "fields"
-_LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(), JsonFormat(), ParquetFormat()
-_CSV.filler = None
+_LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(filler=None), JsonFormat(), ParquetFormat()
 _FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
 
 

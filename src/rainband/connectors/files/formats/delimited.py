@@ -31,17 +31,16 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
 
 
 class CsvFormat(Format[dict[str, str]]):
-    """With `columns`, the files have no header."""
+    """With `columns`, the files have no header. `filler` is for cells that a short row lacks."""
 
-    filler: Any = ""
-    """For the cells that a short row lacks."""
-
-    def __init__(self, separator: str | None = None, columns: Sequence[str] = ()) -> None:
+    def __init__(
+        self, separator: str | None = None, columns: Sequence[str] = (), filler: Any = ""
+    ) -> None:
         if separator is not None and not re.fullmatch(r'[^"\r\n\x80-\U0010ffff]', separator):
             raise UsageError(f"{separator!r} cannot separate columns: give one ASCII character.")
         if isinstance(columns, str):
             raise UsageError(f"Give the columns as a list, as in columns={columns.split(',')}.")
-        self._separator, self._columns = separator, list(columns)
+        self._separator, self._columns, self._filler = separator, list(columns), filler
 
     def inspect(self, head: Head) -> Layout | None:
         refuse_binary(head)
@@ -77,7 +76,7 @@ class CsvFormat(Format[dict[str, str]]):
 
     def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
         allow_long_cells()
-        rows = _regular_rows(block) or _rows_one_by_one(block, reject, self.filler)
+        rows = _regular_rows(block) or _rows_one_by_one(block, reject, self._filler)
         return list(map(dict, map(zip, repeat(block.layout.names), rows)))
 
 
