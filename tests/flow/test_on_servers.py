@@ -79,11 +79,13 @@ def test_a_flow_waits_out_a_restart_of_its_store_and_of_its_broker(tmp_path, wor
     relay = Relay(tmp_path)
     relay.send(3000)
     run = [*RAINBAND, "run", relay.file, "--state", new_state(), f"--workers={workers}"]
-    with subprocess.Popen(run, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
+    said = tmp_path / "stderr"
+    with said.open("w") as stderr, subprocess.Popen(run, cwd=tmp_path, stderr=stderr) as job:
         try:
             relay.await_rows(1)
             with killed("redis"):
-                time.sleep(3)
+                relay.send(500)  # An idle flow would not notice.
+                wait_until(lambda: "Cannot reach Redis" in said.read_text(), "the warning")
             wait_until(relay.has_loaded, "Redis")
             if workers == 1:
                 with killed("kafka"):
@@ -92,7 +94,6 @@ def test_a_flow_waits_out_a_restart_of_its_store_and_of_its_broker(tmp_path, wor
             relay.check()
         finally:
             job.terminate()
-        assert "Redis" in job.communicate()[1]
     assert job.returncode == 130
 
 
