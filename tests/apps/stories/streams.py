@@ -4,7 +4,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import product
 from random import Random
 
-from rainband.apps.stories import Post
+from msgspec.structs import replace
+
+from rainband.apps.stories import Deletion, Post
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 WORDS = ["".join(letters) for letters in product("bdfgklmpr", "aeiou", "klmprvz", "aeiou", "xz")]
@@ -26,3 +28,15 @@ def chatter(count, seed=0, words=600):
     return [
         Post(str(n), text, at(n), f"user{random.randrange(200)}") for n, text in enumerate(texts)
     ]
+
+
+def eventful(count):
+    """Chatter with repeats, deletions, gaps of weeks, and missing times."""
+    random, events = Random(1), []
+    for n, post in enumerate(chatter(count)):
+        time = None if n % 97 == 0 else post.time + timedelta(days=20 * (n // 2100))
+        events.append(replace(post, time=time))
+        if random.random() < 0.1:
+            earlier = events[-random.randint(1, min(len(events), 1500))]
+            events.append(earlier if random.random() < 0.5 else Deletion(earlier.id))
+    return events

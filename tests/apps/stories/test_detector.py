@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 import rainband.apps.stories.detector
 from rainband import UsageError
-from rainband.apps.stories import Deletion, Post, StoryDetector
+from rainband.apps.stories import Post, StoryDetector
 from rainband.apps.stories.demo import EVENTS, demo_posts
-from tests.apps.stories.streams import WORDS, at, chatter
+from tests.apps.stories.streams import WORDS, at, chatter, eventful
 
 FIRE = "warehouse fire spreads along the harbour"
 
@@ -68,18 +68,6 @@ def test_words_that_have_left_the_window_are_no_longer_familiar():
     posts = [*tagged("#avel", 60, 0), *tagged("", 100, 60), *tagged("#avel", 1, 160)]
     assert StoryDetector().process(posts)[-1].novelty < 1
     assert StoryDetector(window=100).process(posts)[-1].novelty == 1
-
-
-def eventful(count):
-    """Chatter with repeats, deletions, gaps of weeks, and missing times."""
-    random, events = Random(1), []
-    for n, post in enumerate(chatter(count)):
-        time = None if n % 97 == 0 else post.time + timedelta(days=20 * (n // 2100))
-        events.append(replace(post, time=time))
-        if random.random() < 0.1:
-            earlier = events[-random.randint(1, min(len(events), 1500))]
-            events.append(earlier if random.random() < 0.5 else Deletion(earlier.id))
-    return events
 
 
 EVENTFUL = eventful(9000)

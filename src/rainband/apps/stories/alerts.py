@@ -11,6 +11,7 @@ import numpy as np
 from rainband.apps.stories.growth import Progress
 from rainband.apps.stories.kernels import Floats, Ints, SmallInts
 from rainband.apps.stories.ranking import Ranking
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.story import Story
 from rainband.apps.stories.templates import has_own_words
 from rainband.apps.stories.terms import Tokenizer
@@ -39,7 +40,9 @@ class Alert(msgspec.Struct, frozen=True):
     typical_post: Post
 
 
-class Alerter:
+class Alerter(Saveable):
+    saved = ("_told_stories", "_told_lately")
+
     def __init__(self, tokenizer: Tokenizer, ranking: Ranking) -> None:
         self.raised: list[Alert] = []
         self._tokenizer = tokenizer
@@ -48,7 +51,9 @@ class Alerter:
         self._told_lately: deque[tuple[int, list[int]]] = deque()
         """The number of the post that raised each recent alert, and the alert's key terms."""
 
-    def review(self, batch: Admitted, stories: Ints, progress: Progress, place: int) -> None:
+    def review(
+        self, posts: list[Post], batch: Admitted, stories: Ints, progress: Progress, place: int
+    ) -> None:
         """Consider the story of a post that is due, once the ranking has taken that post in."""
         if (story := int(stories[place])) in self._told_stories:
             return
@@ -65,7 +70,7 @@ class Alerter:
         key_terms = self._tokenizer.terms(told.key_words).rows[:, 0].tolist()
         if not any(_are_one_event(key_terms, theirs) for _, theirs in lately):
             lately.append((number, key_terms))
-            self.raised.append(_alert(told, batch.posts[place]))
+            self.raised.append(_alert(told, posts[place]))
 
     def drop(self, ended_stories: list[int]) -> None:
         self._told_stories.difference_update(ended_stories)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.detector import Verdict
 from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.verdict import Verdict
 from rainband.core.errors import UsageError
 
 FALSE_ALARM_WEIGHT = 4.9

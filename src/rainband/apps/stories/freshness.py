@@ -11,7 +11,9 @@ import numpy as np
 
 from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, kernel, prefetch
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import KeyTable, home_of, slot_of
+from rainband.apps.stories.weights import PRIOR_POSTS
 
 RECENT_POSTS = 10_000
 """A use is e times less recent after so many posts. Counting posts cancels the daily rhythm."""
@@ -39,11 +41,13 @@ class Spans(NamedTuple):
         return cls(min(past // 4, RECENT_POSTS), past)
 
 
-class WordHistory:
+class WordHistory(Saveable):
     """Two fading counts of each term's uses: a quick one and a slow one.
 
     Nothing is faded in place. Each use counts for more than the last, until the next pruning.
     """
+
+    saved = ("_terms",)
 
     def __init__(self, spans: Spans) -> None:
         self._spans = spans
@@ -68,6 +72,12 @@ class WordHistory:
                 self._prune()
             done = end
         return found
+
+    def rarity(self, posts: int, terms: Ints) -> Floats:
+        """The inverse document frequency of each term among the voices, after so many posts."""
+        span = self._spans.past
+        uses = self._terms.get(terms).view(np.float64)[:, _PAST] / math.exp(posts % span / span)
+        return np.log((PRIOR_POSTS - span * math.expm1(-posts / span)) / np.maximum(uses, 1))
 
     def _prune(self) -> None:
         rows = self._terms.slots[self._terms.slots[:, 0] != 0]

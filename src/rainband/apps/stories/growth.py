@@ -10,6 +10,7 @@ from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.freshness import Spans, WordHistory, excess, usual_share
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, inlined, kernel
 from rainband.apps.stories.linking import Links
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import KeyTable, slot_of
 from rainband.apps.stories.window import Admitted
 
@@ -71,11 +72,13 @@ class Progress(NamedTuple):
     vectors: Ragged
 
 
-class Growth:
+class Growth(Saveable):
+    saved = ("words", "_by_row", "_latest_posts")
+
     def __init__(self, window_posts: int) -> None:
         self._spans = Spans.within(window_posts)
         self._window_posts = window_posts
-        self._words = WordHistory(self._spans)
+        self.words = WordHistory(self._spans)
         self._by_row = np.zeros((0, _COLUMNS))
         self._latest_posts = KeyTable(values_per_key=1)
         """By story and author."""
@@ -94,7 +97,7 @@ class Growth:
         latest.size += _find_new_authors(
             numbers, authors, links.stories, self._window_posts, latest.slots, is_new_author
         )
-        fresh = self._words.read(numbers, vectors, authors, similarities)
+        fresh = self.words.read(numbers, vectors, authors, similarities)
         tallies = np.empty((len(numbers), len(Tally._fields)))
         progress = Progress(tallies, np.zeros_like(is_new_author), vectors)
         _count(

@@ -5,12 +5,13 @@ chain from one subject to the next, and swallow each other.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
 from rainband.apps.stories.query import QUERY_SHAPE, clear_query, load_query, query_row
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.weights import UNIT
@@ -56,7 +57,9 @@ class Links(NamedTuple):
     """A small number that is its story's alone until that has ended."""
 
 
-class Linker:
+class Linker(Saveable):
+    saved = ("_free_rows", "_row_of_post")
+
     def __init__(self) -> None:
         self._stories = _Stories.empty(0)
         self._free_rows = Tape(np.int64)
@@ -80,6 +83,24 @@ class Linker:
         self._free_rows.extend(freed)
         self._row_of_post.drop_before(post)
         return list(self._stories.posts[freed, _FIRST].tolist())
+
+    def preview(self, vector: Ragged, neighbours: Neighbours) -> int | None:
+        """The story that one untimed post would join. Nothing changes."""
+        posts, rows = neighbours.posts, self._row_of_post
+        theirs, row_of = np.unique(rows.rows[posts[posts >= 0] - rows.first], return_inverse=True)
+        scratch = Linker()
+        scratch._stories = _Stories(*(column[theirs] for column in self._stories))
+        scratch._row_of_post.extend(row_of)
+        renumbered = neighbours._replace(posts=np.where(posts >= 0, np.arange(posts.size), -1))
+        links = scratch.link(vector, np.array([np.nan]), renumbered)
+        return int(links.stories[0]) if links.rows[0] < len(theirs) else None
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | self._stories._asdict()
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._stories = _Stories(*map(saved.__getitem__, _Stories._fields))
 
     def _grow(self, at_least: int) -> None:
         old, count = self._stories, len(self._stories.times)

@@ -25,11 +25,11 @@ class Lookups(NamedTuple):
 
 
 class Postings:
-    def __init__(self, posts_per_key: int) -> None:
+    def __init__(self, posts_per_key: int, first_post: int = 0) -> None:
         self._depth = posts_per_key
         self._lists = KeyTable(values_per_key=3)
         self._pool = np.empty(0, np.int64)
-        self._used = self._oldest_post = self._next_post = 0
+        self._used, self._oldest_post, self._next_post = 0, first_post, first_post
 
     def extend(self, keys: Ragged) -> Lookups:
         """Index the next posts under their (key, weight) rows."""
@@ -43,6 +43,12 @@ class Postings:
         )
         lists.size += added
         self._next_post += len(keys.starts) - 1
+        return Lookups(self._pool, Ragged(keys.starts, spans))
+
+    def preview(self, keys: Ragged) -> Lookups:
+        """What `extend` would give for one post. Nothing changes."""
+        lists = self._lists.get(keys.rows[:, 0])
+        spans = np.stack([lists[:, _BEGIN], lists[:, _END], keys.rows[:, 1]], 1, dtype=np.int32)
         return Lookups(self._pool, Ragged(keys.starts, spans))
 
     def drop_before(self, post: int) -> None:

@@ -8,11 +8,14 @@ from bisect import insort
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from rainband.apps.stories.growth import PEAK, SIZE, Progress, Tally
 from rainband.apps.stories.linking import Links
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.story import Dossier, is_sampled
 from rainband.apps.stories.terms import Tokenizer
@@ -25,7 +28,12 @@ _KEPT_STORIES = 3 * MAX_STORIES
 """More, because they are kept by growth alone, and some will turn out to be bots."""
 
 
-class Ranking:
+_Held = tuple[list[Event], dict[int, Event], dict[str, int], dict[int, Dossier], dict[str, int]]
+
+
+class Ranking(Saveable):
+    saved = ("_stories", "_tallies", "_ended", "_least_peak")
+
     def __init__(self, window_posts: int, tokenizer: Tokenizer) -> None:
         self._sweep_posts = min(max(window_posts, 1024), 16_384)
         self._tokenizer = tokenizer
@@ -36,11 +44,12 @@ class Ranking:
         self._ended: deque[tuple[int, list[int]]] = deque()
         """After which post these stories were found to have ended."""
         self._dossiers: dict[int, Dossier] = {}
-        self._sampled_by: dict[str, Dossier] = {}
+        self._sampled_by: dict[str, int] = {}
         self._least_peak = 0.0
 
     def add(
         self,
+        posts: list[Post],
         batch: Admitted,
         links: Links,
         progress: Progress,
@@ -51,7 +60,7 @@ class Ranking:
 
         `review` is called with the place of each post that is due, before the next is taken in.
         """
-        begin, count, stories = self._stories.end, len(batch.posts), links.stories.tolist()
+        begin, count, stories = self._stories.end, len(posts), links.stories.tolist()
         self._stories.extend(links.stories)
         self._tallies.extend(progress.tallies)
         sweeps = range(-begin % self._sweep_posts, count, self._sweep_posts)
@@ -67,10 +76,10 @@ class Ranking:
         done = 0
         story_ids: list[str] = []
         for position, act in sorted(pauses, key=lambda each: each[0]):
-            story_ids += self._take(batch.posts[done:position], stories[done:position])
+            story_ids += self._take(posts[done:position], stories[done:position])
             done = position
             act()
-        story_ids += self._take(batch.posts[done:], stories[done:])
+        story_ids += self._take(posts[done:], stories[done:])
         if ended:
             self._ended.append((self._stories.end, ended))
         return story_ids
@@ -100,6 +109,19 @@ class Ranking:
         sampled = ((rank, posts[rank]) for rank in ranks[is_sampled(ranks, tally.size)].tolist())
         return Dossier(first.id, tally, {n: post for n, post in sampled if isinstance(post, Post)})
 
+    def id_of(self, story: int) -> str:
+        """For one that has not ended."""
+        return self._first_posts[story].id
+
+    def save(self) -> dict[str, Any]:
+        held = self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by
+        return super().save() | {"posts": msgspec.msgpack.encode(held)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        held = msgspec.msgpack.decode(saved["posts"], type=_Held)
+        self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by = held
+
     def _take(self, posts: list[Post], stories: list[int]) -> list[str]:
         first_posts, begin = self._first_posts, self._stories.first + len(self._unswept)
         self._unswept += posts
@@ -117,7 +139,7 @@ class Ranking:
                 unswept[place] = Deletion(post_id)
         if (story := self._begun_by.pop(post_id, None)) in self._first_posts:
             self._first_posts[story] = Deletion(post_id)
-        if dossier := self._sampled_by.pop(post_id, None):
+        if dossier := self._dossiers.get(self._sampled_by.pop(post_id, -1)):
             dossier.sample = {n: post for n, post in dossier.sample.items() if post.id != post_id}
 
     def _sweep(self) -> None:
@@ -134,8 +156,8 @@ class Ranking:
             ranked = self._by_growth()
             self._dossiers = dict(ranked[:_KEPT_STORIES])
             self._least_peak = ranked[_KEPT_STORIES - 1][1].tally.peak
-            for _, dossier in ranked[_KEPT_STORIES:]:
-                self._unlist(dossier, list(dossier.sample.values()))
+            for story, dossier in ranked[_KEPT_STORIES:]:
+                self._unlist(story, list(dossier.sample.values()))
 
     def _file_unswept(self) -> None:
         """Doing this early, or twice, changes nothing."""
@@ -149,7 +171,7 @@ class Ranking:
             distinct[matters].tolist(), latest[matters].tolist(), strict=True
         ):
             if dossier := self._dossiers.get(story):
-                self._unlist(dossier, dossier.update(Tally(*figures)))
+                self._unlist(story, dossier.update(Tally(*figures)))
             else:
                 first = self._first_posts[story]
                 self._dossiers[story] = Dossier(first.id, Tally(*figures), {})
@@ -163,12 +185,12 @@ class Ranking:
 
     def _file(self, story: int, rank: int, post: Event) -> None:
         if isinstance(post, Post):
-            dossier = self._sampled_by[post.id] = self._dossiers[story]
-            dossier.sample[rank] = post
+            self._sampled_by[post.id] = story
+            self._dossiers[story].sample[rank] = post
 
-    def _unlist(self, dossier: Dossier, posts: list[Post]) -> None:
+    def _unlist(self, story: int, posts: list[Post]) -> None:
         for post in posts:
-            if self._sampled_by.get(post.id) is dossier:
+            if self._sampled_by.get(post.id) == story:
                 del self._sampled_by[post.id]
 
     def _by_growth(self) -> list[tuple[int, Dossier]]:

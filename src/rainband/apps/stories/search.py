@@ -6,7 +6,7 @@ Both methods gather candidates from an inverted index, then score the best of th
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlin
 from rainband.apps.stories.methods import Method
 from rainband.apps.stories.postings import WEIGHT_BITS, Lookups, Postings
 from rainband.apps.stories.query import QUERY_SHAPE, clear_query, dot, load_query
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import RaggedTape
 from rainband.apps.stories.weights import UNIT, Weighed
 from rainband.apps.stories.window import Visibility
 
 NEIGHBOURS = 16
+_REFILED_POSTS = 2048
 _LEVELS = 520
 _POST_MASK = 0xFFFFFFFF
 
@@ -38,7 +40,9 @@ class Findings(NamedTuple):
     """None if posts are not filed under their terms."""
 
 
-class Search:
+class Search(Saveable):
+    saved = ("_vectors",)
+
     def __init__(self, method: Method, seed: int) -> None:
         self._method = method
         self._hyperplanes = Hyperplanes(seed) if method.hashed else None
@@ -52,13 +56,30 @@ class Search:
         """
         vectors, shares = weighed
         self._vectors.extend(vectors)
-        keys = self._hyperplanes.buckets(vectors) if self._hyperplanes else vectors
-        lookups = self._postings.extend(keys)
+        lookups = self._postings.extend(self._keys_of(vectors))
         return partial(self._find, self._vectors.view(), lookups, shares, visibility)
+
+    def preview(self, weighed: Weighed, visibility: Visibility) -> Findings:
+        """What the job from `add` would find for one post. Nothing changes."""
+        vectors, shares = weighed
+        lookups = self._postings.preview(self._keys_of(vectors))
+        return self._find(self._vectors.preview(vectors), lookups, shares, visibility)
 
     def drop_before(self, post: int) -> None:
         self._vectors.drop_before(post)
         self._postings.drop_before(post)
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """The postings follow from the vectors, so they are not saved."""
+        super().restore(saved)
+        self._postings = Postings(self._method.posts_per_key, self._vectors.first)
+        starts, rows = self._vectors.view()
+        for begin in range(0, len(starts) - 1, _REFILED_POSTS):
+            some = starts[begin : begin + _REFILED_POSTS + 1] - starts[0]
+            self._postings.extend(self._keys_of(Ragged(some - some[0], rows[some[0] : some[-1]])))
+
+    def _keys_of(self, vectors: Ragged) -> Ragged:
+        return self._hyperplanes.buckets(vectors) if self._hyperplanes else vectors
 
     def _find(
         self, vectors: Ragged, lookups: Lookups, shares: Floats, visibility: Visibility

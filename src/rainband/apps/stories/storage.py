@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from rainband.apps.stories.kernels import Ints, Ragged, inlined, kernel
+from rainband.apps.stories.saving import Saveable
 
 
-class Tape:
+class Tape(Saveable):
     """A queue of rows that keep their numbers as older ones are dropped.
 
     A view of `rows` stays valid, because no row is ever moved within a buffer.
@@ -45,14 +46,34 @@ class Tape:
         self._head += number - self.first
         self.first = number
 
+    def preview(self, rows: Any) -> NDArray[Any]:
+        """What `rows` would be after `extend`. It holds only until the next change."""
+        self.extend(rows)
+        extended, self._tail = self.rows, self._tail - len(rows)
+        return extended
 
-class RaggedTape:
+    def save(self) -> dict[str, Any]:
+        rows = self.rows
+        return {"first": self.first, "rows": rows.tolist() if rows.dtype == object else rows}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.first, self._head, self._tail = saved["first"], 0, 0
+        self.extend(saved["rows"])
+
+
+class RaggedTape(Saveable):
     """A queue of posts with a list of rows each."""
+
+    saved = ("_starts", "_rows")
 
     def __init__(self, width: int) -> None:
         self._starts = Tape(np.int64)
         self._starts.extend([0])
         self._rows = Tape(np.int32, (width,))
+
+    @property
+    def first(self) -> int:
+        return self._starts.first
 
     def view(self) -> Ragged:
         """The posts that are kept. Subtract `starts[0]` from a start to index `rows`."""
@@ -62,12 +83,16 @@ class RaggedTape:
         self._starts.extend(posts.starts[1:] + self._rows.end)
         self._rows.extend(posts.rows)
 
+    def preview(self, posts: Ragged) -> Ragged:
+        starts = self._starts.preview(posts.starts[1:] + self._rows.end)
+        return Ragged(starts, self._rows.preview(posts.rows))
+
     def drop_before(self, post: int) -> None:
         self._starts.drop_before(post)
         self._rows.drop_before(int(self._starts.rows[0]))
 
 
-class KeyTable:
+class KeyTable(Saveable):
     """A hash table from non-zero keys to a few integers. Each slot is a row: key, then values."""
 
     def __init__(self, values_per_key: int) -> None:
@@ -91,6 +116,16 @@ class KeyTable:
         self.size = len(rows)
         _insert_all(self.slots, rows)
 
+    def get(self, keys: ArrayLike) -> Ints:
+        """A copy of each key's slot, or else zeros."""
+        return self.slots[_slots_of(self.slots, np.array(keys, np.int64))]
+
+    def save(self) -> dict[str, Any]:
+        return {"rows": self.slots.compress(self.slots[:, 0] != 0, axis=0)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.fill(saved["rows"])
+
 
 @inlined
 def home_of(slots: Ints, key: int) -> int:
@@ -113,3 +148,11 @@ def _insert_all(slots: Ints, rows: Ints) -> None:
         slot = slot_of(slots, rows[row, 0])
         for column in range(rows.shape[1]):
             slots[slot, column] = rows[row, column]
+
+
+@kernel
+def _slots_of(slots: Ints, keys: Ints) -> Ints:
+    found = np.empty_like(keys)
+    for i in range(len(keys)):
+        found[i] = slot_of(slots, keys[i])
+    return found

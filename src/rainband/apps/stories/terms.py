@@ -58,7 +58,7 @@ class Tokenizer:
             new_keys=8 * len(table),  # A sparse table answers at the first try.
         )
 
-    def terms(self, texts: Sequence[str] | Texts) -> Ragged:
+    def terms(self, texts: Sequence[str]) -> Ragged:
         """Each text's distinct terms, in order. A row's first column is the term."""
         return self._scan(texts)[0]
 
@@ -79,8 +79,9 @@ class Tokenizer:
             words.append(readable(characters[begin:end]))
         return words
 
-    def _scan(self, texts: Sequence[str] | Texts) -> tuple[Ragged, SmallInts]:
-        bounds, characters = fold(texts if isinstance(texts, Texts) else pack(texts))
+    def _scan(self, texts: Sequence[str]) -> tuple[Ragged, SmallInts]:
+        decoded = [_decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts]
+        bounds, characters = fold(Texts.of(decoded))
         starts = np.zeros_like(bounds)
         rows = np.empty((min(len(characters), MAX_TERMS * len(bounds)) + 1, 4), np.int32)
         _scan(bounds, characters, self._respellings.slots, starts, rows)
@@ -93,11 +94,6 @@ class Tokenizer:
             if len(each) > 1:
                 raise UsageError(f"The spelling {word!r} is several words: give just one.")
         return [each[0] if each else [0, 0] for each in found]
-
-
-def pack(texts: Sequence[str]) -> Texts:
-    """The part of tokenising that needs Python's objects."""
-    return Texts.of([_decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts])
 
 
 def _decode(text: str) -> str:

@@ -5,7 +5,8 @@ from itertools import count
 
 from rainband import Bolt, ReliableSpout, Topology, Tuple
 from rainband.apps.stories.alerts import Alert
-from rainband.apps.stories.detector import StoryDetector, Verdict
+from rainband.apps.stories.detector import StoryDetector
+from rainband.apps.stories.verdict import Verdict
 from rainband.connectors.posts import Event
 from rainband.connectors.read_ahead import ReadAhead
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, kernel, prefetch
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import KeyTable, home_of, slot_of
 
 UNIT = 1 << 15
@@ -22,11 +23,13 @@ class Weighed(NamedTuple):
     """For each row, the share of the posts so far that have its term."""
 
 
-class Vocabulary:
+class Vocabulary(Saveable):
     """Counts the posts that each term occurs in, and weighs terms by their rarity.
 
     Every `memory` posts, all counts are halved. That forgets rare old terms and bounds the size.
     """
+
+    saved = ("_counts", "_posts", "_until_halving")
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
@@ -52,11 +55,12 @@ class Vocabulary:
             done = end
         return Weighed(Ragged(terms.starts, vectors), shares)
 
-    def rarity(self, terms: Ints) -> Floats:
-        """The inverse document frequency of each term, as it stands."""
-        return np.log(
-            (self._posts + PRIOR_POSTS) / np.maximum(_look_up(self._counts.slots, terms), 1)
-        )
+    def preview(self, terms: Ragged) -> Weighed:
+        """What `weigh` would give for one post. Nothing changes."""
+        scratch = Vocabulary(self._memory)
+        scratch._posts = self._posts
+        scratch._counts.fill(self._counts.get(terms.rows[:, 0]))
+        return scratch.weigh(terms)
 
     def _halve(self) -> None:
         self._posts //= 2
@@ -99,11 +103,3 @@ def _weigh(
             vectors[start + place, 1] = math.ceil(UNIT * rarities[i] / math.sqrt(squares))
             shares[start + place] = (ranks[i] >> 32) / total
     return added
-
-
-@kernel
-def _look_up(counts: Ints, terms: Ints) -> Ints:
-    found = np.empty(len(terms), np.int64)
-    for i in range(len(terms)):
-        found[i] = counts[slot_of(counts, terms[i]), 1]
-    return found

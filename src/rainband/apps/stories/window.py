@@ -2,21 +2,35 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
-from itertools import count, filterfalse, islice
+from collections.abc import Sequence
+from itertools import count, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rainband.apps.stories.kernels import Floats, Ints
+from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import Tape
-from rainband.connectors.posts import Deletion, Event, Post
+from rainband.connectors.posts import Deletion, Event
 from rainband.connectors.posts.post import seconds_of
 
 _NEVER = np.iinfo(np.int64).max
 _BLOCK_POSTS = 64
 """Posts expire by the block, and by the newest block's earliest time: a wrong time is harmless."""
+
+
+class Arrivals(NamedTuple):
+    """Some events, without what they say."""
+
+    ids: list[str]
+    times: Floats
+    is_deletion: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> "Arrivals":
+        is_deletion = np.array([isinstance(event, Deletion) for event in events], np.bool_)
+        return cls([event.id for event in events], np.array(seconds_of(events)), is_deletion)
 
 
 class Visibility(NamedTuple):
@@ -42,27 +56,37 @@ class Withdrawal(NamedTuple):
 
 
 class Admitted(NamedTuple):
-    posts: list[Post]
+    """A batch: the arrivals that are new posts."""
+
+    places: Ints
+    """Among the arrivals."""
     numbers: Ints
     times: Floats
     withdrawals: list[Withdrawal]
-    visibility: Visibility
-    visible_ids: NDArray[Any]
+    repeats: int
     oldest_after: int
     """The number of the oldest post that any later batch may see."""
+
+
+class View(NamedTuple):
+    """The window as one batch sees it."""
+
+    visibility: Visibility
+    ids: NDArray[Any]
 
     def ids_of(self, numbers: Ints) -> list[str | None]:
         """The id of each post, or None for the number -1."""
         ids = np.full(len(numbers), None)
-        ids[numbers >= 0] = self.visible_ids[numbers[numbers >= 0] - self.visibility.first]
+        ids[numbers >= 0] = self.ids[numbers[numbers >= 0] - self.visibility.first]
         return list(ids.tolist())
 
 
-class Window:
+class Window(Saveable):
     """Numbers the posts from 0, drops repeats, and says which are still in reach."""
 
+    saved = ("_ids", "_times", "_forgotten_at", "_oldest_in_time", "_open_block", "_blocks")
+
     def __init__(self, max_posts: int, horizon_secs: float) -> None:
-        self.repeats = 0
         self._max_posts = max_posts
         self._horizon_secs = horizon_secs
         self._numbers: dict[str, int] = {}
@@ -77,66 +101,69 @@ class Window:
         """The number that the next post will get."""
         return self._ids.end
 
-    def admit(self, events: Iterable[Event]) -> Admitted:
-        begin, first = self.end, self._ids.first
-        posts: list[Post] = []
-        times: list[float] = []
+    def admit(self, arrivals: Arrivals) -> tuple[Admitted, View]:
+        begin, first, done = self.end, self._ids.first, 0
+        ids, times = arrivals.ids, arrivals.times.tolist()
+        places: list[int] = []
         oldest_in_time: list[int] = []
         withdrawals: list[Withdrawal] = []
-        remaining = iter(events)
         # Posts expire only between blocks, so the rest of a block can be taken in at once.
-        while some := list(islice(remaining, _BLOCK_POSTS - len(self._open_block))):
-            fresh = self._number(some, len(posts), withdrawals)
-            posts += fresh
-            times += (seconds := seconds_of(fresh))
+        while some := range(done, min(done + _BLOCK_POSTS - len(self._open_block), len(ids))):
+            fresh, done = self._number(arrivals, some, len(places), withdrawals), some.stop
+            places += fresh
             oldest_in_time += [self._oldest_in_time] * len(fresh)
-            self._open_block += seconds
+            self._open_block += map(times.__getitem__, fresh)
             if len(self._open_block) == _BLOCK_POSTS:
-                self._close_block(begin + len(posts))
-        self._ids.extend([post.id for post in posts])
-        self._times.extend(times)
-        self._forgotten_at.extend(np.full(len(posts), _NEVER))
+                self._close_block(begin + len(places))
+        self._ids.extend(list(map(ids.__getitem__, places)))
+        self._times.extend(new_times := arrivals.times[places])
+        self._forgotten_at.extend(np.full(len(places), _NEVER))
         forgotten_at = self._forgotten_at.rows
         for position, _, number in withdrawals:
             if number is not None:
                 forgotten_at[number - first] = min(forgotten_at[number - first], begin + position)
         numbers = np.arange(begin, self.end)
         oldest = np.maximum(numbers - self._max_posts, np.array(oldest_in_time, np.int64)) - first
-        admitted = Admitted(
-            posts,
-            numbers,
-            self._times.rows[begin - first :],
-            withdrawals,
-            Visibility(first, oldest, self._times.rows, forgotten_at, self._horizon_secs),
-            self._ids.rows,
-            oldest_after=max(self.end - self._max_posts, self._oldest_in_time),
-        )
-        self._drop_before(admitted.oldest_after)
-        return admitted
+        visibility = Visibility(first, oldest, self._times.rows, forgotten_at, self._horizon_secs)
+        view = View(visibility, self._ids.rows)
+        self._drop_before(oldest_after := max(self.end - self._max_posts, self._oldest_in_time))
+        repeats = len(ids) - len(places) - len(withdrawals)
+        kept = np.array(places, np.int64)
+        return Admitted(kept, numbers, new_times, withdrawals, repeats, oldest_after), view
+
+    def preview(self) -> tuple[Admitted, View]:
+        """What `admit` would give for one untimed post. Nothing changes."""
+        first, only = self._ids.first, np.zeros(1, np.int64)
+        times, forgotten_at = self._times.preview([np.nan]), self._forgotten_at.preview([_NEVER])
+        visibility = Visibility(first, only, times, forgotten_at, self._horizon_secs)
+        admitted = Admitted(only, only + self.end, times[-1:], [], 0, first)
+        return admitted, View(visibility, self._ids.rows)
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._numbers = dict(zip(self._ids.rows.tolist(), count(self._ids.first)))
 
     def _number(
-        self, events: list[Any], position: int, withdrawals: list[Withdrawal]
-    ) -> list[Post]:
-        """Return the new posts, and add the deletions to `withdrawals`."""
-        numbers, begin = self._numbers, self.end + position
-        all_new = dict(zip([event.id for event in events], count(begin)))
-        is_plain = len(all_new) == len(events) and Deletion not in map(type, events)
-        if is_plain and numbers.keys().isdisjoint(all_new):
+        self, arrivals: Arrivals, places: range, position: int, withdrawals: list[Withdrawal]
+    ) -> Sequence[int]:
+        """Return the places of the new posts, and add the deletions to `withdrawals`."""
+        numbers, begin, some = self._numbers, self.end + position, slice(places.start, places.stop)
+        ids, is_deletion = arrivals.ids[some], arrivals.is_deletion[some].tolist()
+        all_new = dict(zip(ids, count(begin)))
+        if len(all_new) == len(ids) and not any(is_deletion) and numbers.keys().isdisjoint(all_new):
             numbers |= all_new
-            return events
-        posts: list[Post] = []
-        for event in events:
-            number, known = begin + len(posts), numbers.get(event.id)
+            return places
+        fresh: list[int] = []
+        for place, event_id, withdraws in zip(places, ids, is_deletion, strict=True):
+            number, known = begin + len(fresh), numbers.get(event_id)
             if known is not None and known < max(number - self._max_posts, self._oldest_in_time):
                 known = None
-            if isinstance(event, Deletion):
-                withdrawals.append(Withdrawal(position + len(posts), event.id, known))
-            elif known is not None:
-                self.repeats += 1
-            else:
-                numbers[event.id] = number
-                posts.append(event)
-        return posts
+            if withdraws:
+                withdrawals.append(Withdrawal(position + len(fresh), event_id, known))
+            elif known is None:
+                numbers[event_id] = number
+                fresh.append(place)
+        return fresh
 
     def _close_block(self, end: int) -> None:
         if known := sorted(filterfalse(math.isnan, self._open_block)):

@@ -1,0 +1,68 @@
+"""The detector's second part: the recent posts, and each new one's neighbours among them.
+
+Adding a post is cheap, and searching is not. So tasks can share the work, with the same results,
+if each adds every page and searches for only some.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rainband.apps.stories.kernels import Ragged
+from rainband.apps.stories.later import Later, ready, start
+from rainband.apps.stories.methods import METHODS
+from rainband.apps.stories.saving import Saveable
+from rainband.apps.stories.scribe import Noted, Wording
+from rainband.apps.stories.search import Findings, Search
+from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.weights import Vocabulary
+from rainband.apps.stories.window import Admitted, Arrivals, View, Window
+from rainband.connectors.posts.page import Page
+
+
+class Found(NamedTuple):
+    findings: Findings
+    nearest_ids: list[str | None]
+
+
+class Searched(NamedTuple):
+    """A page, and all that the judge needs to know of its new posts."""
+
+    page: Page
+    admitted: Admitted
+    vectors: Ragged
+    found: Later[Found]
+
+
+class Index(Saveable):
+    saved = ("_window", "_vocabulary", "_search")
+
+    def __init__(self, settings: Settings) -> None:
+        self._window = Window(settings.window, settings.horizon.total_seconds())
+        self._vocabulary = Vocabulary(memory=settings.window)
+        self._search = Search(METHODS[settings.method], settings.seed)
+
+    def search(self, noted: Noted, threads: int) -> Searched:
+        """Add the next page, and start to search for its posts' neighbours."""
+        admitted, vectors, job = self.add(noted.arrivals, noted.wording)
+        return Searched(noted.page, admitted, vectors, start(job, threads))
+
+    def add(
+        self, arrivals: Arrivals, wording: Wording
+    ) -> tuple[Admitted, Ragged, Callable[[], Found]]:
+        """The last result is the job of searching. Any thread may run it, at any time, or none."""
+        admitted, view = self._window.admit(arrivals)
+        weighed = self._vocabulary.weigh(wording.at(admitted.places).ragged)
+        find = self._search.add(weighed, view.visibility)
+        self._search.drop_before(admitted.oldest_after)
+        return admitted, weighed.vectors, lambda: _with_ids(find(), view)
+
+    def preview(self, noted: Noted) -> Searched:
+        """What `search` would give for a page of one untimed post. Nothing changes."""
+        admitted, view = self._window.preview()
+        weighed = self._vocabulary.preview(noted.wording.ragged)
+        found = _with_ids(self._search.preview(weighed, view.visibility), view)
+        return Searched(noted.page, admitted, weighed.vectors, ready(found))
+
+
+def _with_ids(findings: Findings, view: View) -> Found:
+    return Found(findings, view.ids_of(findings.neighbours.posts[:, 0]))

@@ -1,0 +1,99 @@
+"""The detector's third part: from posts and their neighbours to verdicts, stories and alerts.
+
+Each post's story depends on those of the posts before it, so this work cannot be shared.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rainband.apps.stories.alerts import Alert, Alerter
+from rainband.apps.stories.characters import Texts
+from rainband.apps.stories.growth import Growth
+from rainband.apps.stories.index import Found, Searched
+from rainband.apps.stories.kernels import Ragged
+from rainband.apps.stories.linking import Linker
+from rainband.apps.stories.methods import METHODS
+from rainband.apps.stories.novelty import novelty_of
+from rainband.apps.stories.ranking import Ranking
+from rainband.apps.stories.saving import Saveable
+from rainband.apps.stories.search import Neighbours
+from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.story import Story
+from rainband.apps.stories.terms import Tokenizer
+from rainband.apps.stories.verdict import Verdict
+from rainband.apps.stories.window import Admitted
+from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import Post
+
+
+class Filed(NamedTuple):
+    """Some posts, with the id of each one's story, and whether it began that."""
+
+    posts: list[Post]
+    stories: list[str]
+    begins_story: NDArray[np.bool_]
+    alerts: list[Alert]
+
+
+class Judge(Saveable):
+    saved = ("posts", "repeats", "_linker", "_growth", "_ranking", "_alerter")
+
+    def __init__(self, settings: Settings) -> None:
+        self.posts = self.repeats = 0
+        self._first_novelty = METHODS[settings.method].first_novelty
+        self._tokenizer = Tokenizer(settings.spellings)
+        self._linker = Linker()
+        self._growth = Growth(settings.window)
+        self._ranking = Ranking(settings.window, self._tokenizer)
+        self._alerter = Alerter(self._tokenizer, self._ranking)
+
+    def file(self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours) -> Filed:
+        """Put the next posts in their stories."""
+        events: list[Any] = page.events
+        is_whole = len(batch.places) == len(events)
+        posts = events if is_whole else [events[place] for place in batch.places.tolist()]
+        links = self._linker.link(vectors, batch.times, neighbours)
+        authors = Texts.of([post.author or "" for post in posts])
+        progress = self._growth.count(batch, authors, vectors, neighbours.similarities[:, 0], links)
+        ended = self._linker.drop_before(batch.oldest_after)
+        self._alerter.raised = []
+        review = partial(self._alerter.review, posts, batch, links.stories, progress)
+        stories = self._ranking.add(posts, batch, links, progress, ended, review)
+        self._alerter.drop(ended)
+        self.posts, self.repeats = self.posts + len(posts), self.repeats + batch.repeats
+        return Filed(posts, stories, links.stories == batch.numbers, self._alerter.raised)
+
+    def judge(self, searched: Searched) -> tuple[list[Verdict], list[Alert]]:
+        page, batch, vectors, later = searched
+        filed = self.file(page, batch, vectors, (found := later.result()).findings.neighbours)
+        return self._verdicts(filed, vectors, found), filed.alerts
+
+    def preview(self, searched: Searched) -> Verdict:
+        """What `judge` would make of a page of one untimed post. Nothing changes."""
+        posts: list[Any] = searched.page.events
+        found = searched.found.result()
+        story = self._linker.preview(searched.vectors, found.findings.neighbours)
+        story_id = posts[0].id if story is None else self._ranking.id_of(story)
+        filed = Filed(posts, [story_id], np.array([story is None]), [])
+        return self._verdicts(filed, searched.vectors, found)[0]
+
+    def top(self, count: int) -> list[Story]:
+        rarity_of = partial(self._growth.words.rarity, self.posts)
+        return [
+            dossier.describe(score, self._tokenizer, rarity_of)
+            for score, dossier in self._ranking.best(count)
+        ]
+
+    def _verdicts(self, filed: Filed, vectors: Ragged, found: Found) -> list[Verdict]:
+        has_terms = np.diff(vectors.starts) > 0
+        scores, flags = novelty_of(
+            found.findings, has_terms, filed.begins_story, self._first_novelty
+        )
+        columns = (scores.tolist(), flags.tolist(), found.nearest_ids, filed.stories)
+        return [
+            Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)
+            for post, novelty, first, nearest, story in zip(filed.posts, *columns, strict=True)
+        ]

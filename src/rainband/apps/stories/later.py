@@ -1,0 +1,41 @@
+"""Lets other threads search, while the calling one goes on with the Python objects."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Later(Generic[T]):
+    """A value that another thread may still be working out. Pickling waits for it."""
+
+    def __init__(self, future: Future[T]) -> None:
+        self.result = future.result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ready, (self.result(),)
+
+
+def usual_threads(processes: int = 1) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(max((cores or 1) // processes, 1), 8)
+
+
+def ready(value: T) -> Later[T]:
+    future: Future[T] = Future()
+    future.set_result(value)
+    return Later(future)
+
+
+def start(job: Callable[[], T], threads: int) -> Later[T]:
+    """The calling thread is one of the `threads`, so with only one it does the job itself."""
+    return Later(_pool(threads - 1, os.getpid()).submit(job)) if threads > 1 else ready(job())
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """A forked process needs its own, since threads do not go with it."""
+    return ThreadPoolExecutor(threads)

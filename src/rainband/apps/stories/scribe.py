@@ -1,0 +1,49 @@
+"""The detector's first part. It remembers nothing, so any number of tasks can share its work."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.kernels import Ints, Ragged, SmallInts
+from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.terms import Tokenizer
+from rainband.apps.stories.window import Arrivals
+from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import Post
+
+
+class Wording(NamedTuple):
+    """What each event says. A deletion says nothing."""
+
+    starts: Ints
+    terms: SmallInts
+
+    @property
+    def ragged(self) -> Ragged:
+        return Ragged(self.starts, self.terms)
+
+    def at(self, places: Ints) -> "Wording":
+        """Only these events. They are in order."""
+        lengths = np.diff(self.starts)
+        if len(places) == len(lengths):
+            return self
+        is_kept = np.repeat(np.isin(np.arange(len(lengths)), places), lengths)
+        return Wording(np.append(0, np.cumsum(lengths[places])), self.terms[is_kept])
+
+
+class Noted(NamedTuple):
+    """A page, and all that the index needs to know of it."""
+
+    page: Page
+    arrivals: Arrivals
+    wording: Wording
+
+
+class Scribe:
+    def __init__(self, settings: Settings) -> None:
+        self._tokenizer = Tokenizer(settings.spellings)
+
+    def note(self, page: Page) -> Noted:
+        texts = [event.text if isinstance(event, Post) else "" for event in page.events]
+        starts, rows = self._tokenizer.terms(texts)
+        return Noted(page, Arrivals.of(page.events), Wording(starts, rows[:, :1].copy()))

@@ -1,0 +1,29 @@
+"""What a user chooses about detection."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+
+from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, WINDOW
+from rainband.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`StoryDetector` describes them."""
+
+    method: str = "index"
+    window: int = WINDOW
+    horizon: timedelta = HORIZON
+    seed: int = 0
+    spellings: Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise UsageError(f"There is no method {self.method!r}: use one of {list(METHODS)}.")
+        if not 0 < self.window <= MAX_WINDOW:
+            raise UsageError(f"Use a window of 1 to {MAX_WINDOW:,} posts.")
+        if not isinstance(self.horizon, timedelta) or self.horizon <= timedelta(0):
+            raise UsageError("Use a horizon above zero, such as timedelta(days=3).")
+        if not isinstance(self.spellings, Mapping | None):
+            raise UsageError('Give spellings as a dict, such as {"quake": "earthquake"}.')
