@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from rainband.apps.stories.demo import EVENTS, demo_posts
+from tests.engines.support import wait_until
 
 POSTS = [
     {
@@ -152,6 +153,7 @@ def test_an_alert_is_in_its_file_while_the_input_is_still_open(tmp_path):
         for post in demo_posts()[:600]:
             print(json.dumps({"id": post.id, "text": post.text}), file=process.stdin, flush=True)
         assert "orrin" in next(line for line in process.stderr if line.startswith("Alert"))
+        wait_until(path.exists, "the file")
         assert json.loads(path.read_text())["first_post"]["text"] == EVENTS[0].first
         process.communicate()
 

@@ -1,15 +1,15 @@
 """`rainband evaluate`."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from rainband.cli.posts_options import PostsOptions, posts_options
-from rainband.cli.terminal import ExitStatus
+from rainband.cli.terminal import ExitStatus, say
 from rainband.core.errors import UsageError
+from rainband.core.printing import count_of
 
 if TYPE_CHECKING:
     from rainband.apps.stories.evaluation import Evaluation
@@ -28,37 +28,21 @@ if TYPE_CHECKING:
 @posts_options
 def evaluate(labelled: str, plot: Path | None, as_json: bool, **options: Any) -> ExitStatus:
     """Score the detector on labelled posts, and draw its DET curve."""
-    from rainband.apps.stories import Verdict, det_plot, evaluation
-    from rainband.cli.detection import Detection
-    from rainband.connectors.files.output import refuse_to_overwrite
-    from rainband.connectors.posts import Event, Post, PostReader
+    from rainband.apps.stories import StoryDetector, det_plot, evaluation
+    from rainband.cli.outputs import check_output
+    from rainband.cli.story_run import describe_mishaps
+    from rainband.connectors.posts import PostReader
 
     chosen = PostsOptions(options)
     reader = PostReader(labelled, options=chosen.reading())
     if plot:
-        refuse_to_overwrite(plot, reader.sources)
         if plot.suffix.lower() != ".svg" or not plot.parent.is_dir():
             raise UsageError("Give --plot a name that ends in .svg, in a folder that exists.")
-
-    labels: dict[str, str] = {}
-    verdicts: list[Verdict] = []
-
-    def noting_labels() -> Iterator[list[Event]]:
-        for block in reader.blocks():
-            for post in block:
-                if isinstance(post, Post) and post.label is not None:
-                    labels.setdefault(post.id, post.label)
-            yield block
-
-    def keep_labelled(batch: list[Verdict]) -> None:
-        verdicts.extend(verdict for verdict in batch if verdict.id in labels)
-
-    detection = Detection(reader, noting_labels())
-    detection.run(chosen.detector(), keep_labelled)
-    if detection.damage:
-        raise detection.damage
-    if detection.stopped:
-        return ExitStatus.INTERRUPTED
+        check_output(plot, reader.sources)
+    detector = StoryDetector(**vars(chosen.settings()), threads=chosen.threads)
+    verdicts, labels = evaluation.judge_labelled(detector, reader)
+    mishaps = describe_mishaps(reader.bad_records, detector.repeats, reader.unusable_times)
+    say(f"{count_of(detector.posts, 'post')}{mishaps}.")
     scores = evaluation.evaluate(verdicts, labels)
     print(
         _as_json(scores) if as_json else f"{_as_text(scores)}\n\n{det_plot.as_text(scores.curve)}"

@@ -12,7 +12,7 @@ import click
 from rainband.cli.options import day_first_option, encoding_option
 
 if TYPE_CHECKING:
-    from rainband.apps.stories import StoryDetector
+    from rainband.apps.stories.settings import Settings
     from rainband.connectors.posts import ReadOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,7 +53,7 @@ _OPTIONS = [
         "--threads",
         type=click.IntRange(1, 64),
         metavar="N",
-        help="It never changes a result.  [default: one for each core]",
+        help="In each worker. It never changes a result.  [default: enough for all cores]",
     ),
     click.option(
         "--spellings",
@@ -97,13 +97,17 @@ class PostsOptions:
         }
         return ReadOptions(columns, **self._pick("format", "encoding", "day_first"))
 
-    def detector(self) -> "StoryDetector":
-        from rainband.apps.stories import StoryDetector
+    def settings(self) -> "Settings":
+        from rainband.apps.stories.settings import Settings
         from rainband.apps.stories.spellings import read_spellings
 
         spellings = read_spellings(path) if (path := self.given["spellings"]) else None
-        settings = self._pick("method", "window", "horizon", "seed", "threads")
-        return StoryDetector(spellings=spellings, **settings)
+        return Settings(spellings=spellings, **self._pick("method", "window", "horizon", "seed"))
+
+    @property
+    def threads(self) -> int | None:
+        threads: int | None = self.given["threads"]
+        return threads
 
     def _pick(self, *keys: str) -> dict[str, Any]:
         return {key: self.given[key] for key in keys if self.given[key] is not None}

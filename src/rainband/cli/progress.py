@@ -1,15 +1,19 @@
 """A progress bar, for when standard error is a terminal."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from rainband.connectors.posts import PostReader
+from rainband.connectors.files.sources import Source
 
 
 @contextmanager
-def showing_progress(reader: PostReader, posts_done: Callable[[], int]) -> Iterator[None]:
-    files = [source for source in reader.sources if not source.is_pipe]
+def showing_progress(
+    inputs: Sequence[Source], metrics: Callable[[], Mapping[str, Any]]
+) -> Iterator[None]:
+    """`metrics` gives those of the stories flow."""
+    files = [source for source in inputs if not source.is_pipe]
     # Rows that stream to the same terminal would tear the bar.
     if not sys.stderr.isatty() or (sys.stdout.isatty() and not files):
         yield
@@ -22,11 +26,11 @@ def showing_progress(reader: PostReader, posts_done: Callable[[], int]) -> Itera
     total_bytes = sum(source.size for source in files)
 
     def line() -> Table:
-        done, total = posts_done(), reader.total
-        label = f"{done:,} posts"
+        reading = (known := metrics()).get("files", {})
+        done, total = reading.get("events read", 0), reading.get("events")
+        label = f"{known.get('posts', 0):,} posts"
         if total is None and files:
-            done, total = sum(source.bytes_read for source in files), total_bytes
-            label = "Reading"
+            done, total, label = reading.get("bytes read", 0), total_bytes, "Reading"
         row = Table.grid(padding=(0, 2))
         row.add_row(ProgressBar(total or None, done, width=40), label)
         return row

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from rainband.cli.terminal import ExitStatus, count_of, say
-from rainband.core.printing import printable, show_table
+from rainband.cli.terminal import ExitStatus, say
+from rainband.core.printing import count_of, printable, show_table
 
 if TYPE_CHECKING:
     from rainband.engines.storm.cluster import Stats

@@ -1,18 +1,17 @@
 """`rainband stories`."""
 
-import sys
-from collections.abc import Callable
-from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from rainband.cli.options import config_option, state_option, workers_option
 from rainband.cli.posts_options import PostsOptions, posts_options
-from rainband.cli.terminal import ExitStatus, count_of, say
+from rainband.cli.storm_options import storm_options
+from rainband.cli.terminal import ExitStatus, say
 
 if TYPE_CHECKING:
-    from rainband.connectors.posts import Event
+    from rainband.engines.storm import Cluster
 
 _DEMO_STORIES = 5
 _STANDARD_OUTPUT = "-"
@@ -40,7 +39,14 @@ _STANDARD_OUTPUT = "-"
     metavar="N",
     help="How many stories to show.  [default: 10]",
 )
+@click.option(
+    "--serve", is_flag=True, help="After the input, answer `rainband call novelty` until stopped."
+)
 @posts_options
+@workers_option
+@state_option
+@config_option
+@storm_options(required=False, variable=None)
 def stories(
     inputs: tuple[str, ...],
     demo: bool,
@@ -48,7 +54,12 @@ def stories(
     alerts: str | None,
     report: str | None,
     top: int | None,
-    **options: Any,
+    serve: bool,
+    workers: int,
+    state: str | None,
+    config: dict[str, Any],
+    cluster: "Cluster | None",
+    **given: Any,
 ) -> ExitStatus:
     """Find the emerging stories in posts, and the first post of each.
 
@@ -58,48 +69,36 @@ def stories(
     if demo == bool(inputs):
         raise click.UsageError("Give either files of posts (- for standard input) or --demo.")
     _check_names(out, alerts, report)
-    from rainband.cli.detection import Detection
-    from rainband.connectors.posts import PostReader
+    from rainband.apps.stories import job
+    from rainband.cli import story_run
+    from rainband.cli.outputs import check_output
+    from rainband.connectors.files.sources import find_sources
 
-    chosen = PostsOptions(options)
-    reader = PostReader(*inputs, options=chosen.reading())
-    detection = Detection(reader, _demo_blocks() if demo else reader.blocks())
-
-    from rainband.apps.stories import Verdict
-    from rainband.apps.stories.report import report_page
-    from rainband.cli.alert_desk import AlertDesk
-    from rainband.cli.live_file import LiveFile
-    from rainband.cli.story_view import show_stories
-    from rainband.connectors.files.output import open_output
-    from rainband.connectors.files.writing.stdout_sink import print_lines
-
-    with ExitStack() as stack:
-
-        def writer(name: str | None) -> Callable[[bytes], None] | None:
-            if name is None or name == _STANDARD_OUTPUT:
-                return print_lines if name else None
-            file = LiveFile(Path(name).expanduser(), reader.sources)
-            return stack.enter_context(closing(file)).write
-
-        output = stack.enter_context(closing(open_output(out, Verdict, reader.sources)))
-        desk, write_report = AlertDesk(writer(alerts)), writer(report)
-        detection.run(detector := chosen.detector(), output.write, desk.announce)
-        complete = not (detection.stopped or detection.damage)
-        if complete:
-            desk.announce([])  # A run with no alerts leaves an empty file.
-        if path := output.publish(complete=complete):
-            rows = count_of(detector.posts, "row")
-            say(f"Wrote {rows} to {path}." if complete else f"Wrote only {rows}, to {path}.")
-        top = (_DEMO_STORIES if demo else 10) if top is None else top
-        best = detector.top(top) if top else []
-        if write_report:
-            write_report(report_page(best, desk.latest, detector.posts).encode())
-            say(f"Wrote the report to {report}.")
-    if top:
-        show_stories(best, sys.stderr if _STANDARD_OUTPUT in (out, alerts) else sys.stdout)
-    if detection.damage:
-        raise detection.damage
-    return ExitStatus.INTERRUPTED if detection.stopped else ExitStatus.OK
+    chosen, sources = PostsOptions(given), find_sources(inputs)
+    files = [name for name in (out, alerts, report) if name and name != _STANDARD_OUTPUT]
+    for name in files:
+        check_output(Path(name).expanduser(), sources)
+    if demo:
+        say("These posts are fictional: every person, place and event in them is made up.")
+    options = job.Options(
+        reading=chosen.reading(),
+        settings=chosen.settings(),
+        threads=chosen.threads,
+        workers=workers,
+        is_resumable=state is not None,
+        serves=serve,
+        top=(_DEMO_STORIES if demo else 10) if top is None else top,
+        out=out,
+        alerts=alerts,
+        report=report,
+    )
+    if cluster:
+        status = story_run.run_on(cluster, options, sources, state, config)
+    else:
+        status = story_run.run_here(options, sources, state, config)
+    if files and status is ExitStatus.OK:
+        say(f"Wrote {', '.join(files)}.")
+    return status
 
 
 def _check_names(out: str | None, alerts: str | None, report: str | None) -> None:
@@ -113,10 +112,3 @@ def _check_names(out: str | None, alerts: str | None, report: str | None) -> Non
         raise click.UsageError("End the name after --report in .html.")
     if out and alerts and Path(out).expanduser().resolve() == Path(alerts).expanduser().resolve():
         raise click.UsageError("Give --out and --alerts different places to write to.")
-
-
-def _demo_blocks() -> "list[list[Event]]":
-    from rainband.apps.stories.demo import demo_posts
-
-    say("These posts are fictional: every person, place and event in them is made up.")
-    return [[*demo_posts()]]

@@ -24,10 +24,6 @@ class ExitStatus(IntEnum):
         return cls.INTERRUPTED if report.stopped else cls.OK
 
 
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def say(message: str) -> None:
     print(printable(_PASSWORD_IN_URL.sub(r"\1***@", message)), file=sys.stderr, flush=True)
 

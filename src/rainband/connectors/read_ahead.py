@@ -1,4 +1,4 @@
-"""Reads on a thread of its own, so that a spout never has to wait."""
+"""Reads on a thread of its own, so that all that comes meanwhile can be taken at once."""
 
 import threading
 from collections.abc import Iterable
@@ -22,24 +22,26 @@ class ReadAhead(Generic[T]):
         # A daemon, because nothing can interrupt a read from a pipe.
         threading.Thread(target=self._read, args=[blocks], daemon=True).start()
 
-    def take(self) -> list[T]:
-        """All that has been read since the last call, which may be nothing."""
+    def take(self, wait_secs: float) -> list[T]:
+        """All that has been read since the last call. If that is nothing, it waits a while."""
         with self._changed:
+            self._changed.wait_for(lambda: self._items or not self._reading, wait_secs)
             items, self._items = self._items, []
             self.ended = not self._reading
-            self._changed.notify()
+            self._changed.notify_all()
         return items
 
     def close(self) -> None:
         with self._changed:
             self._reading = False
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _read(self, blocks: Iterable[list[T]]) -> None:
         try:
             for block in blocks:
                 with self._changed:
                     self._items += block
+                    self._changed.notify_all()
                     while self._reading and len(self._items) >= self._capacity:
                         self._changed.wait()
                     if not self._reading:

@@ -14,6 +14,10 @@ def printable(text: str) -> str:
     return _UNSAFE.sub("\ufffd", text)
 
 
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column is flush left, and the others flush right."""
     lines = [titles, *([f"{c:,}" if type(c) is int else str(c) for c in row] for row in rows)]

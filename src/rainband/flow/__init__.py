@@ -1,6 +1,7 @@
 """The fluent, exactly-once API. A flow compiles to spouts and bolts."""
 
 from rainband.flow.flow import Flow
+from rainband.flow.model import Model
 from rainband.flow.results import Entry, Pair, Window
 from rainband.flow.streams import (
     DataStream,
@@ -16,6 +17,7 @@ __all__ = [
     "Entry",
     "Flow",
     "KeyedStream",
+    "Model",
     "Pair",
     "StatefulStream",
     "Table",

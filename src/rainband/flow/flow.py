@@ -37,12 +37,13 @@ class Flow(Launchable):
             self._graph, self._graph.add(self._graph.title("read", name), Read(source))
         )
 
-    def function(self, name: str) -> DataStream[str]:
+    def function(self, name: str, *, outlives_input: bool = True) -> DataStream[str]:
         """A stream with the arguments of each `rainband call NAME ARGS`. End it with `reply`.
 
         Each call runs by itself: its aggregates begin empty, and give their final rows at once.
+        If it `outlives_input`, the flow goes on answering when its input has ended.
         """
-        return calls_of(self._graph, name)
+        return calls_of(self._graph, name, outlives_input=outlives_input)
 
     def forget(self, *steps: str) -> None:
         """Delete what the state has for these steps, which the flow no longer has."""

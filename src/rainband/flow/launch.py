@@ -35,7 +35,7 @@ class _Run(NamedTuple):
     id: str
     state: str
     is_lasting: bool
-    tasks: int
+    workers: int
     timeout_secs: float
     dead_letter_file: str | None
 
@@ -53,7 +53,7 @@ class Launchable(Blueprint):
             id=name,
             state=str(Path(tempfile.gettempdir(), f"rainband-{name}")) if state is None else state,
             is_lasting=state is not None,
-            tasks=settings.tasks or placement.workers,
+            workers=placement.workers,
             timeout_secs=settings.timeout_secs,
             dead_letter_file=str(letters) if letters else None,
         )
@@ -100,17 +100,18 @@ class Launchable(Blueprint):
 
     def _surroundings(self, config: Mapping[str, Any]) -> Surroundings:
         run = _Run(**config[_RUN])
-        letters = run.dead_letter_file
+        letters, settings = run.dead_letter_file, Settings.read(config, f"Flow {self.name}")
         return Surroundings(
             self.name,
-            Layout(self.graph(config), run.tasks),
-            replace(Settings.read(config, f"Flow {self.name}"), timeout_secs=run.timeout_secs),
+            Layout(self.graph(config), settings.tasks or run.workers),
+            replace(settings, timeout_secs=run.timeout_secs),
             run.id,
             partial(open_store, run.state, self.name, waits_for_disk=run.is_lasting),
             run.is_lasting,
             letter_sink=LetterFile(Path(letters)) if letters else None,
             is_on_cluster=not letters,
             loses_frames=not letters,
+            can_recover=run.is_lasting or run.workers > 1,
         )
 
 
@@ -133,7 +134,7 @@ def _check_for_cluster(layout: Layout, placement: Placement) -> None:
     for step, write in layout.of_type(Write):
         write.sink.check_for_cluster()
         if write.sink.is_local and (
-            layout.is_endless or layout.functions or not placement.is_awaited
+            layout.is_endless or layout.outlives_input or not placement.is_awaited
         ):
             raise UsageError(
                 f"{step.title} writes on this machine, so its rows come back only when the flow "

@@ -81,6 +81,10 @@ class Layout:
     def functions(self) -> dict[str, Step]:
         return {calls.function: step for step, calls in self.of_type(TakeCalls)}
 
+    @property
+    def outlives_input(self) -> bool:
+        return any(calls.outlives_input for _, calls in self.of_type(TakeCalls))
+
     def _fit(self, step: Step, graph: Graph) -> Step:
         natures = {self.steps[each].gives for each in step.inputs}
         if Nature.CALL in natures and (len(natures) > 1 or isinstance(step.operator, Write)):

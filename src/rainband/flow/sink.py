@@ -75,6 +75,9 @@ class Sink(ABC, Generic[T_contra]):
         """The input has ended, and all its rows are written. A later run may bring more."""
         return position
 
+    def abandon(self, position: Any) -> None:
+        """The job was stopped before the end of its input, and no later run can go on."""
+
     def close(self) -> None:
         """Called at the end of a run, even one that failed."""
 

@@ -1,10 +1,12 @@
 """What a flow asks of the place that its records come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
+
+from rainband.core.errors import RainbandError
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -34,6 +36,8 @@ class Reading:
     """How many records the flow wants at once. It changes: slow steps want few."""
     is_stalled: bool = False
     """Set by the source while it has nothing only because of an outage. Windows then wait."""
+    failure: RainbandError | None = None
+    """Set by a source that ends too soon. The job saves all that was read, and then fails."""
 
 
 class Source(ABC, Generic[T_co]):
@@ -63,6 +67,10 @@ class Source(ABC, Generic[T_co]):
     def decode(self, records: Any, reject: Reject) -> Any:
         """Turn a chunk's `records` into a list of records, or into a Polars frame."""
         return records
+
+    def metrics(self) -> Mapping[str, Any]:
+        """JSON values, for `rainband stats` and a job's report. Asked while `read` is at work."""
+        return {}
 
     def local_files(self) -> Sequence[Path]:
         """The files that it reads. No sink may write to them, and they travel to Storm."""

@@ -11,6 +11,7 @@ from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph, Title, checked_name
+from rainband.flow.model import Model
 from rainband.flow.operators.aggregates import (
     COUNTING,
     LATEST,
@@ -27,6 +28,7 @@ from rainband.flow.operators.ends import Prepare, Reply, TakeCalls, Write
 from rainband.flow.operators.joins import Join
 from rainband.flow.operators.keyed import Distinct, StatefulFlatMap
 from rainband.flow.operators.lookups import Lookup, Query, answer_query
+from rainband.flow.operators.models import AskModel, RunModel
 from rainband.flow.operators.overviews import AcrossKeys, TopOfTable
 from rainband.flow.operators.shapes import Sessions, Shape, Sliding
 from rainband.flow.operators.stateless import Filter, FlatMap, KeyBy, Map, Merge, frozen
@@ -160,6 +162,27 @@ class DataStream(_Stream, Generic[T_co]):
     ) -> "StatefulStream[T_co, bool, T_co]":
         """For keys, and dicts and lists of them. For other records, call `key_by` first."""
         return self.key_by(frozen).distinct(expire_after=expire_after, name=name)
+
+    def through(
+        self,
+        make: Callable[[], Model[T_co, U]],
+        *,
+        replicated: bool = False,
+        name: str | None = None,
+    ) -> "DataStream[U]":
+        """Pass the records, in order, through the one large `Model` that `make` returns.
+
+        If it is `replicated`, each task absorbs all the records, and applies only its share.
+        """
+        operator = RunModel(_checked(make), is_single=not replicated)
+        return DataStream(self._graph, self._then("model", name, operator))
+
+    def ask(self, model: "DataStream[Any]") -> "DataStream[Any]":
+        """The answers to these records from a step made by `through`, as of their batch's end."""
+        if not isinstance(self._graph.steps[host := self._step_of(model)].operator, RunModel):
+            raise TopologyError("ask() takes the stream that through() returned.")
+        step = self._graph.add(self._graph.title("ask"), AskModel(), self._step, host=host)
+        return DataStream(self._graph, step)
 
     def write(self, sink: Sink[T_co], *, name: str | None = None) -> None:
         if not isinstance(sink, Sink):
@@ -485,11 +508,13 @@ class WindowedStream(_Stream, Generic[K, T]):
         return Windows(graph, graph.add(title, SessionWindows(aggregation, *timing), step))
 
 
-def calls_of(graph: Graph, function: str) -> DataStream[str]:
+def calls_of(graph: Graph, function: str, *, outlives_input: bool = True) -> DataStream[str]:
     checked_name(function, "a function")
-    if any(step.operator == TakeCalls(function) for step in graph.steps):
+    operators = (step.operator for step in graph.steps)
+    if any(isinstance(each, TakeCalls) and each.function == function for each in operators):
         raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
-    return DataStream(graph, graph.add(graph.title("function"), TakeCalls(function)))
+    calls = TakeCalls(function, outlives_input)
+    return DataStream(graph, graph.add(graph.title("function"), calls))
 
 
 def _itself(value: T) -> T:

@@ -8,7 +8,7 @@ import dataclasses
 import io
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -46,6 +46,13 @@ def dump(value: object) -> bytes:
 
 def load(content: bytes) -> Any:
     return _Unpickler(io.BytesIO(content)).load()
+
+
+def load_each(content: bytes) -> Iterator[Any]:
+    """For several results of `dump`, one after another."""
+    file = io.BytesIO(content)
+    while file.tell() < len(content):
+        yield _Unpickler(file).load()
 
 
 def snapshot(value: T) -> Callable[[], T]:

@@ -1,18 +1,22 @@
 """Scores verdicts against labelled stories, as Topic Detection and Tracking does."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.detector import StoryDetector
 from rainband.apps.stories.kernels import Floats
 from rainband.apps.stories.verdict import Verdict
+from rainband.connectors.posts.post import Event, Post
 from rainband.core.errors import UsageError
 
 FALSE_ALARM_WEIGHT = 4.9
 """A false alarm costs 0.1 and a miss 1, and 2% of posts are first: 0.1 × 0.98 / (1 × 0.02)."""
+_EVENTS_AT_ONCE = 32_768
 
 
 class Curve(NamedTuple):
@@ -39,6 +43,21 @@ class Evaluation:
     f1: float
     """For each true story the F1 of the detected one that matches it best, averaged."""
     curve: Curve
+
+
+def judge_labelled(
+    detector: StoryDetector, events: Iterable[Event]
+) -> tuple[list[Verdict], dict[str, str]]:
+    """Show the detector all the events. Return the labelled posts' verdicts, and their labels."""
+    verdicts: list[Verdict] = []
+    labels: dict[str, str] = {}
+    remaining = iter(events)
+    while some := list(islice(remaining, _EVENTS_AT_ONCE)):
+        for post in some:
+            if isinstance(post, Post) and post.label is not None:
+                labels.setdefault(post.id, post.label)
+        verdicts += (each for each in detector.process(some) if each.id in labels)
+    return verdicts, labels
 
 
 def evaluate(verdicts: Sequence[Verdict], labels: Mapping[str, str]) -> Evaluation:

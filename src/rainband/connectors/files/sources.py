@@ -35,11 +35,15 @@ class DamagedInputError(RainbandError):
 class Source:
     path: Path | None
     """None for standard input."""
+    label: str | None = None
+    """What to call it, if not by its path."""
+    most_bytes: int | None = None
+    """What a file has beyond these is not read, so that it may grow meanwhile."""
     _file: io.BufferedReader | None = None
 
     @property
     def name(self) -> str:
-        return "standard input" if self.path is None else str(self.path)
+        return self.label or str(self.path or "standard input")
 
     @property
     def is_pipe(self) -> bool:
@@ -65,22 +69,41 @@ class Source:
             return self.size
 
     def stat(self) -> os.stat_result:
-        return os.stat(self.path or sys.stdin.fileno())  # noqa: PTH116
+        return os.stat(self.path or 0)  # noqa: PTH116
+
+    def open_raw(self) -> io.RawIOBase:
+        try:
+            if self.path and self.most_bytes is not None:
+                return _Beginning(self.path, self.most_bytes)
+            # Not sys.stdin: workers replace it, and Python cannot exit while a thread waits on it.
+            return io.FileIO(self.path or 0, closefd=bool(self.path))
+        except OSError as error:
+            raise UsageError(f"{self.name} cannot be opened: {error.strerror}.") from None
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
         """Open the content. A failure to read it is raised as `DamagedInputError`."""
-        try:
-            # Not sys.stdin: Python cannot exit while a thread is waiting on that.
-            file = open(self.path or sys.stdin.fileno(), "rb", closefd=bool(self.path))  # noqa: SIM115
-        except OSError as error:
-            raise UsageError(f"{self.name} cannot be opened: {error.strerror}.") from None
+        file: io.BufferedReader = io.BufferedReader(self.open_raw())
         self._file = file
         try:
             with file, decompressed(file) as content:
                 yield content
         except READ_ERRORS as error:
             raise DamagedInputError(f"{self.name} is cut short or damaged: {error}.") from None
+
+
+class _Beginning(io.FileIO):
+    """A file that ends after `size` bytes."""
+
+    # FileIO's own would not go through `readinto`.
+    read, readall = io.RawIOBase.read, io.RawIOBase.readall  # type: ignore[assignment]
+
+    def __init__(self, path: Path, size: int) -> None:
+        super().__init__(path)
+        self._size = size
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: max(self._size - self.tell(), 0)])
 
 
 def find_sources(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:

@@ -6,8 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from rainband.connectors.files.sources import COMPRESSED_SUFFIXES
-from rainband.connectors.files.writing.encodings import CsvEncoding, JsonEncoding, LineEncoding
-from rainband.connectors.files.writing.file_sink import FileSink
+from rainband.connectors.files.writing.encodings import (
+    CsvEncoding,
+    JsonEncoding,
+    LineEncoding,
+    ParquetEncoding,
+)
+from rainband.connectors.files.writing.file_sink import FileSink, LiveFileSink
 from rainband.connectors.files.writing.parquet_sink import ParquetSink
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
 from rainband.core.errors import UsageError
@@ -25,6 +30,12 @@ def write_jsonl(path: str | PathLike[str]) -> Sink[Any]:
     return StdoutSink(encoding) if path == STANDARD_OUTPUT else FileSink(_file(path), encoding)
 
 
+def write_live_jsonl(path: str | PathLike[str]) -> Sink[Any]:
+    """As `write_jsonl`, but the file is there from its first row."""
+    encoding = JsonEncoding()
+    return StdoutSink(encoding) if path == STANDARD_OUTPUT else LiveFileSink(_file(path), encoding)
+
+
 def write_csv(path: str | PathLike[str], columns: Sequence[str] = ()) -> Sink[Any]:
     """A header, and a line for each row.
 
@@ -37,7 +48,7 @@ def write_csv(path: str | PathLike[str], columns: Sequence[str] = ()) -> Sink[An
 
 def write_parquet(path: str | PathLike[str]) -> Sink[Any]:
     """Later runs and endless flows add parts beside the file: "out*.parquet" matches them all."""
-    return ParquetSink(_file(path))
+    return ParquetSink(_file(path), ParquetEncoding())
 
 
 def write_file(path: str | PathLike[str]) -> Sink[Any]:

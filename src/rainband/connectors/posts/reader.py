@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import chain, pairwise
 from os import PathLike
@@ -21,6 +22,15 @@ _JUDGED_TIMES = 500
 _JITTER = timedelta(seconds=30)
 
 
+@dataclass
+class Input:
+    source: Source
+    id_prefix: str
+    """For posts that have no id."""
+    events: int = 0
+    """How many of its first events to pass over. Reading raises this to how many it has."""
+
+
 class PostReader:
     """The files' posts and deletions in time order, and then those of any pipes as they come.
 
@@ -30,8 +40,13 @@ class PostReader:
         inputs: Paths, glob patterns, or "-" for standard input.
     """
 
-    def __init__(self, *inputs: str | PathLike[str], options: ReadOptions | None = None) -> None:
-        self.sources = find_sources(inputs)
+    def __init__(
+        self, *inputs: str | PathLike[str] | Input, options: ReadOptions | None = None
+    ) -> None:
+        found = find_sources(each for each in inputs if not isinstance(each, Input))
+        self._named = [Input(each, each.name if len(found) > 1 else "") for each in found]
+        self._given = [each for each in inputs if isinstance(each, Input)]
+        self.sources = [each.source for each in self._named + self._given]
         self.bad_records = 0
         self.unusable_times = 0
         self.total: int | None = None
@@ -44,10 +59,12 @@ class PostReader:
 
     def blocks(self) -> Iterator[list[Event]]:
         """The same events, in lists. None waits for a pipe to bring more."""
-        files = [source for source in self.sources if not source.is_pipe]
-        pipes = [source for source in self.sources if source.is_pipe]
+        inputs = [*map(replace, self._named), *self._given]
+        files = [each for each in inputs if not each.source.is_pipe]
+        pipes = [each for each in inputs if each.source.is_pipe]
         blocks = chain.from_iterable(map(self._blocks_of, files))
-        self.total = count_if_in_order(files, self._options)
+        records = count_if_in_order([each.source for each in files], self._options)
+        self.total = records and records - sum(each.events for each in files)
         if self.total is None:
             with closing(TimeOrder()) as order:
                 for block in blocks:
@@ -57,15 +74,18 @@ class PostReader:
         else:
             yield from blocks
         for pipe in pipes:
-            yield from _warning_if_backwards(pipe, self._blocks_of(pipe))
+            yield from _warning_if_backwards(pipe.source, self._blocks_of(pipe))
         if self._damage:
             raise DamagedInputError("\n".join(self._damage))
 
-    def _blocks_of(self, source: Source) -> Iterator[list[Event]]:
-        id_prefix = source.name if len(self.sources) > 1 else ""
-        parser = Parser(source, self._options, id_prefix, self._skip)
+    def _blocks_of(self, given: Input) -> Iterator[list[Event]]:
+        parser, seen = Parser(given.source, self._options, given.id_prefix, self._skip), 0
         try:
-            yield from filter(None, parser.blocks())
+            for block in parser.blocks():
+                fresh, seen = block[given.events - seen :], seen + len(block)
+                given.events += len(fresh)
+                if fresh:
+                    yield fresh
         except DamagedInputError as error:
             self._damage.append(str(error))
         self.unusable_times += parser.times.unusable

@@ -18,6 +18,7 @@ from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
 from rainband.core.errors import UsageError
 from rainband.core.loading import refuse_while_loading
 from rainband.core.plan import make_plan
+from rainband.core.printing import count_of
 from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.task import Counts
 from rainband.engines.local.engine import Engine
@@ -120,10 +121,10 @@ class Job:
                 self._work_until_drained()
                 engine.finish()
             finally:
-                report = self._report()
+                report = self.report()
                 if report.dead_letters:
-                    tally = _tally(report.dead_letters, "record" if self._blueprint else "tuple")
-                    log.warning("%s: %s", tally, report.dead_letter_file)
+                    tally = count_of(report.dead_letters, "record" if self._blueprint else "tuple")
+                    log.warning("%s went to the dead letters: %s", tally, report.dead_letter_file)
         return report
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
@@ -145,6 +146,17 @@ class Job:
         self._engine.stopping = True
         self._engine.wake()
 
+    def report(self) -> Report:
+        """How it has gone so far. With several workers, as of a second ago."""
+        states = [state for _, state in sorted(self._engine.states().items())]
+        counts, metrics = {}, {}
+        for name in self._engine.plan.nodes:
+            tasks = [state for state in states if state.component == name]
+            counts[name] = Counts(*map(sum, zip(*(astuple(t.counts) for t in tasks), strict=True)))
+            metrics[name] = [task.metrics for task in tasks]
+        stopped = any(state.has_more or state.pending for state in states)
+        return Report(counts, metrics, stopped, self._dead_letter_file)
+
     def _work_until_drained(self) -> None:
         engine, give_up_at = self._engine, math.inf
         while True:
@@ -160,16 +172,6 @@ class Job:
                 log.warning("Stopped with %s of the spouts' tuples not acked.", unsettled)
                 return
             engine.nap()
-
-    def _report(self) -> Report:
-        states = [state for _, state in sorted(self._engine.states().items())]
-        counts, metrics = {}, {}
-        for name in self._engine.plan.nodes:
-            tasks = [state for state in states if state.component == name]
-            counts[name] = Counts(*map(sum, zip(*(astuple(t.counts) for t in tasks), strict=True)))
-            metrics[name] = [task.metrics for task in tasks]
-        stopped = any(state.has_more or state.pending for state in states)
-        return Report(counts, metrics, stopped, self._dead_letter_file)
 
     def _taking_calls(self) -> AbstractContextManager[None]:
         if not self._calls.functions:
@@ -207,7 +209,3 @@ def run(
     return Job(
         topology, config=config, dead_letters=dead_letters, workers=workers, state=state
     ).run()
-
-
-def _tally(dead_letters: int, noun: str) -> str:
-    return f"{dead_letters:,} {noun}{'' if dead_letters == 1 else 's'} went to the dead letters"

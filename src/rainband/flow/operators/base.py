@@ -34,6 +34,7 @@ class Moment(NamedTuple):
     is_last: bool = False
     watermark: int = NEVER
     """Windows that end by this event time are complete."""
+    is_pause: bool = False
 
 
 @dataclass
@@ -71,6 +72,8 @@ class Operator:
 
     takes_columns = False
     takes_whole_batches = False
+    is_broadcast = False
+    """Whether every task gets each row."""
     shortest_batch, longest_batch = 1, 10_000
     """In records. A batch cannot be cut short, so a step that turns slow holds it all up."""
     guard: Guard
@@ -157,9 +160,6 @@ class Stateful(Operator, ABC):
 
 class Visitor(Operator, ABC):
     """It runs in the tasks of a stateful step, after that step has had the batch."""
-
-    is_broadcast = False
-    """Whether every task gets each row."""
 
     @abstractmethod
     def visit(self, rows: Rows, host: Stateful) -> Rows: ...

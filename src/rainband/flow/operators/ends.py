@@ -37,6 +37,7 @@ class Read(Beginning):
 @dataclass
 class TakeCalls(Beginning):
     function: str
+    outlives_input: bool = True
 
     def nature(self, of_input: Nature) -> Nature:
         return Nature.CALL

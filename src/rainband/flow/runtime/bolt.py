@@ -80,5 +80,7 @@ class StageBolt(Bolt):
                     batch, self.task_id, load, as_bytes=self._around.is_on_cluster
                 ):
                     self.emit([part], anchors=anchors, direct_task=self._tasks[stage][task])
+            if isinstance(run, StageRun):
+                self.metrics.update(run.metrics())
             for tup in self._held.pop(batch.number):
                 self.ack(tup)

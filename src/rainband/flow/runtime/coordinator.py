@@ -9,7 +9,7 @@ from typing import Any
 from rainband.core.blueprint import PROGRESS
 from rainband.core.errors import RainbandError
 from rainband.core.spout import Spout
-from rainband.flow.operators.base import Stateful
+from rainband.flow.operators.base import Nature, Stateful
 from rainband.flow.operators.ends import Read, Write
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.intake import Intake
@@ -58,7 +58,7 @@ class Coordinator(Spout):
         self.idle_secs = _POLL_SECS if is_polled else TICK_SECS / 2
         self._requests: deque[Request] = deque()
         self._closers = ExitStack()
-        self._is_paused = self._is_broken = self._is_calls_turn = False
+        self._is_paused = self._is_at_rest = self._is_broken = self._is_calls_turn = False
         self._fruitless_attempts = 0
         self._resume_at = 0.0
 
@@ -84,17 +84,12 @@ class Coordinator(Spout):
             self._closers = closers.pop_all()
 
     def close(self) -> None:
-        self._closers.close()
-        if self._is_paused and not (self._schedule.has_ended or self._layout.is_endless):
-            fate = (
-                "Run it again to go on."
-                if self._around.is_lasting
-                else "No file was written: with --state, a run can be resumed."
-            )
-            log.info("Stopped before the end of the input, and so before any totals. %s", fate)
+        with self._closers:
+            if self._is_at_rest and not self._layout.is_endless:
+                self._stop_short()
 
     def activate(self) -> None:
-        self._is_paused = False
+        self._is_paused = self._is_at_rest = False
         self._schedule.resume(self._runtime.now())
 
     def deactivate(self) -> None:
@@ -105,6 +100,7 @@ class Coordinator(Spout):
     def next_tuple(self) -> None:
         now, schedule = self._runtime.now(), self._schedule
         patience = self._around.settings.timeout_secs * 2**self._fruitless_attempts
+        self.metrics.update(self._intake.metrics())
         with self._breaking_on_error():
             if self._around.loses_frames and schedule.silence(now) > patience:
                 self._length.timed_out()
@@ -141,7 +137,7 @@ class Coordinator(Spout):
                 self._send(deliveries, records=records, is_caught_up=is_caught_up)
                 return
         if intake.has_ended and not schedule.has_ended and not schedule.checkpoint:
-            self._send(is_last=True)
+            self._send(is_last=not intake.failure, is_pause=bool(intake.failure))
         elif not self._is_calls_turn:
             self._send_request()
 
@@ -159,12 +155,9 @@ class Coordinator(Spout):
 
     def _save_if_paused(self) -> None:
         schedule = self._schedule
-        if (
-            self._is_paused
-            and schedule.has_changes
-            and not (self._is_broken or schedule.checkpoint)
-        ):
-            self._send(must_save=True)
+        is_done = self._is_at_rest or schedule.has_ended or self._is_broken
+        if self._is_paused and not (is_done or schedule.checkpoint):
+            self._send(is_pause=True)
 
     def _send(self, deliveries: Sequence[Delivery] = (), **facts: Any) -> None:
         times = self._runtime.now(), self._around.real_time()
@@ -191,11 +184,29 @@ class Coordinator(Spout):
         self._journal.commit(checkpoint.attempt, self._pending, spooled)
         self.report_metric(PROGRESS, self._pending.records)
         self._publish()
-        if checkpoint.is_last and not self._function_steps:
+        self.metrics.update(self._intake.metrics())
+        if checkpoint.is_pause:
+            failure = self._intake.failure
+            self._is_at_rest = bool(self._is_paused or failure) and not self._schedule.has_changes
+            if failure and self._is_at_rest:
+                raise failure
+        elif checkpoint.is_last and not self._layout.outlives_input:
             self._runtime.abandon()  # Acks that were lost do not matter any more.
             self.done()
         elif checkpoint.is_last:
             log.info("The input has ended. The flow answers calls until it is stopped.")
+
+    def _stop_short(self) -> None:
+        is_lasting = self._around.is_lasting
+        if not self._intake.failure:
+            has_totals = any(step.gives is Nature.FINAL for step in self._layout.steps)
+            log.info(
+                "Stopped before the end of the input%s. %s",
+                ", and so before any totals" * has_totals,
+                "Run it again to go on." if is_lasting else "With --state, a run can be resumed.",
+            )
+        for publisher in () if is_lasting else self._publishers:
+            publisher.abandon()
 
     def _open_sinks(self, attempt: int, state: str, closers: ExitStack) -> None:
         around, store = self._around, self._store
@@ -239,6 +250,8 @@ class Coordinator(Spout):
         self.report_metric("attempt", attempt)
 
     def _roll_back(self, cause: str) -> None:
+        if not self._around.can_recover:
+            raise RainbandError(f"{cause}, and without --state there is no checkpoint.")
         now = self._runtime.now()
         was_steady = now - self._began_at - self._schedule.silence(now) > _STEADY_SECS
         self._fruitless_attempts = 1 if was_steady else self._fruitless_attempts + 1

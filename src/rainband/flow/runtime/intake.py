@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rainband.core.errors import RainbandError
 from rainband.flow.graph import Step
 from rainband.flow.layout import Layout
 from rainband.flow.operators.ends import Read
@@ -41,6 +42,7 @@ class Intake:
         self, layout: Layout, store: Store, wake: Callable[[], None], most_bytes: int
     ) -> None:
         self.positions: dict[str, Any] = {}
+        self.failure: RainbandError | None = None
         self._store, self._wake, self._most_bytes = store, wake, most_bytes
         sources = [(step, read.source) for step, read in layout.of_type(Read)]
         self._sources = sorted(sources, key=lambda each: each[1].is_endless)
@@ -58,6 +60,11 @@ class Intake:
     def spooled(self) -> dict[str, int]:
         """By source, how many chunks have been taken from its spool."""
         return self._spooled | {name: spool.taken for name, spool in self._spools.items()}
+
+    def metrics(self) -> dict[str, Any]:
+        """By source, for those that have any."""
+        found = ((step.title.name, source.metrics()) for step, source in self._sources)
+        return {name: dict(metrics) for name, metrics in found if metrics}
 
     def rewind(self, attempt: int, commit: Commit) -> None:
         self._close_feeds()
@@ -77,6 +84,7 @@ class Intake:
             is_caught_up &= haul.is_caught_up and not feed.reading.is_stalled
             has_moved |= haul.has_moved
             if feed.has_ended:
+                self.failure = self.failure or feed.reading.failure
                 self._unfinished.popleft()
             elif source.is_endless:
                 self._unfinished.rotate(-1)

@@ -5,6 +5,7 @@
 | `manifest/V` | The format's version, and the steps that shaped the state |
 | `commit/V` | The last checkpoint's batch, and the sources' positions |
 | `state/STEP/PART/SHARD/BATCH` | The keys that changed, or with `.all` every key |
+| `state/STEP/model/PIECE/BATCH` | A model's latest digests, or with `.all` part of a snapshot |
 | `out/SINK/PIECE/BATCH` | Rows that wait to be published |
 | `sink/SINK/V` | How far the sink has come |
 | `out/.doubt/BATCH` | Asks that this checkpoint be passed over, as an outage may have begun |
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 from rainband.state import plain
 from rainband.state.store import FencedError, Store
 
+WHOLE = ".all"
 _BYTES_AT_ONCE = 16 << 20
 _NAMES_AT_ONCE = 128
 

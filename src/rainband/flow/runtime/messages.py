@@ -34,6 +34,8 @@ class Batch(NamedTuple):
     """Whether the input has ended. Only calls may follow."""
     is_repeat: bool = False
     """Whether it is the last, and nothing was read since an earlier run's last."""
+    is_pause: bool = False
+    """Whether it is the checkpoint with which the job comes to rest, before the input's end."""
     request: Request | None = None
 
 

@@ -82,6 +82,10 @@ class Publisher:
                     total = self.rows + len(rows or ())
                     self._record(attempt, name, position=position, rows=total, parcel=parcel)
 
+    def abandon(self) -> None:
+        with blaming(self._label):
+            self._sink.abandon(self._progress["position"])
+
     def close(self) -> None:
         with blaming(self._label):
             self._sink.close()

@@ -109,7 +109,7 @@ class Schedule:
         *,
         records: int = 0,
         is_caught_up: bool = False,
-        must_save: bool = False,
+        is_pause: bool = False,
         is_last: bool = False,
         request: Request | None = None,
     ) -> Batch:
@@ -122,9 +122,10 @@ class Schedule:
             time=max(self._latest.time, round(real_time * SECOND)),
             committed=committed,
             quiet=round((now - self._sent_at) * SECOND) if is_caught_up else 0,
-            is_checkpoint=must_save or is_last or self._is_checkpoint_due(now),
+            is_checkpoint=is_pause or is_last or self._is_checkpoint_due(now),
             is_last=is_last,
             is_repeat=is_last and not self._has_news,
+            is_pause=is_pause,
             request=request,
         )
         if batch.is_checkpoint:

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any
 
 from rainband.flow.graph import Step
 from rainband.flow.layout import Exit, Stage
+from rainband.flow.model import Model
 from rainband.flow.operators.base import (
     Collector,
     KeyedState,
@@ -19,10 +20,12 @@ from rainband.flow.operators.base import (
 )
 from rainband.flow.operators.ends import Beginning
 from rainband.flow.operators.guard import Guard, Tally
+from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.journal import write_all
 from rainband.flow.runtime.messages import Batch, Delivery, Load
+from rainband.flow.runtime.model_log import ModelLog
 from rainband.flow.runtime.state_log import StateLog, owners_of
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.times import NEVER
@@ -42,7 +45,8 @@ class StageRun:
         self._around, self._stage, self._task, self._store = around, stage, task, store
         self._layout, self._first = around.layout, first
         self._tally = Tally()
-        self._logs: list[StateLog] = []
+        self._logs: list[StateLog | ModelLog] = []
+        self._model: Model[Any, Any] | None = None
         self._operators = {step.number: self._make(step) for step in (*stage.entries, *stage.steps)}
         self._collectors = [self._make_collector(each) for each in stage.exits]
         self._keeper = None if stage is self._layout.first else stage.entries[0]
@@ -51,7 +55,7 @@ class StageRun:
 
     def process(self, batch: Batch, loads: Sequence[Load]) -> list[Shipment]:
         watermark = max(load.watermark for load in loads)
-        moment = Moment(batch.time, batch.quiet, batch.is_last, watermark)
+        moment = Moment(batch.time, batch.quiet, batch.is_last, watermark, batch.is_pause)
         if self._keeper:
             self._pass_on(self._enter(self._keeper, batch, loads, moment), moment)
         else:
@@ -63,6 +67,9 @@ class StageRun:
                 with blaming(self._stage.entries[0].title):
                     write_all(self._store, batch.attempt, *log.save(batch.number, batch.committed))
         return shipments
+
+    def metrics(self) -> Mapping[str, Any]:
+        return self._model.metrics() if self._model else {}
 
     def close(self) -> None:
         pass
@@ -87,14 +94,29 @@ class StageRun:
 
     def _open(self, keeper: Step) -> None:
         with blaming(keeper.title):
-            self._operators[keeper.number].open(partial(self._restore, keeper))
+            if isinstance(operator := self._operators[keeper.number], RunModel):
+                self._model = model = operator.make()
+                operator.host(model, self._task, self._stage.tasks, self._model_log(keeper, model))
+            else:
+                operator.open(partial(self._restore, keeper))
+
+    def _model_log(self, keeper: Step, model: Model[Any, Any]) -> ModelLog | None:
+        """Every replica is restored from it, and only the first keeps it up."""
+        if keeper.is_transient or not self._around.can_recover:
+            return None
+        log = ModelLog(self._store, keeper.title.name, model, self._first)
+        if self._task:
+            return None
+        self._logs.append(log)
+        return log
 
     def _restore(self, keeper: Step, part: str) -> KeyedState:
         if keeper.is_transient:
             return KeyedState()
         name = f"{keeper.title.name}/{part}"
-        self._logs.append(StateLog(self._store, name, self._task, self._stage.tasks, self._first))
-        return self._logs[-1].state
+        log = StateLog(self._store, name, self._task, self._stage.tasks, self._first)
+        self._logs.append(log)
+        return log.state
 
     def _decode(self, load: Load) -> Iterator[dict[int, Rows]]:
         in_slices = not any(each.takes_whole_batches for each in self._operators.values())
@@ -183,7 +205,7 @@ class StageRun:
 
     def _divide(self, rows: Rows, exit_: Exit) -> list[Rows]:
         target, tasks = self._layout.steps[exit_.target].operator, exit_.stage.tasks
-        if tasks == 1 or (isinstance(target, Visitor) and target.is_broadcast):
+        if tasks == 1 or target.is_broadcast:
             return [rows] * tasks
         positions: list[list[int]] = [[] for _ in range(tasks)]
         for position, owner in enumerate(owners_of(rows.keys or [], tasks)):

@@ -7,14 +7,13 @@ from typing import Any
 from rainband.core.hashing import stable_hash, stable_hashes
 from rainband.flow.layout import SHARDS
 from rainband.flow.operators.base import KeyedState
-from rainband.flow.runtime.journal import number_in, numbered, read_all
+from rainband.flow.runtime.journal import WHOLE, number_in, numbered, read_all
 from rainband.state import plain
 from rainband.state.store import Store
 
 Segment = tuple[list[Any], list[Any], list[Any]]
 """Keys, their values, and the keys that were removed."""
 
-_WHOLE = ".all"
 _ENTRY_OVERHEAD_BYTES = 200
 _HARMLESS_WASTE_BYTES = 1 << 20
 
@@ -35,7 +34,7 @@ class StateLog:
         logs: dict[int, list[str]] = defaultdict(list)
         for each in store.names(self._prefix):
             if (shard := _shard_in(each)) % tasks == task and number_in(each) < first:
-                if each.endswith(_WHOLE):
+                if each.endswith(WHOLE):
                     self._superseded += logs.pop(shard, [])
                 logs[shard].append(each)
         self._names = [each for log in logs.values() for each in log]
@@ -59,7 +58,7 @@ class StateLog:
         touched, removed, state.touched, state.removed = state.touched, state.removed, {}, set()
         if self._waste > max(self._bytes / 2, _HARMLESS_WASTE_BYTES):
             entries = self._encode(batch, state.values, (), set(map(_shard_in, self._names)))
-            entries = {name + _WHOLE: content for name, content in entries.items()}
+            entries = {name + WHOLE: content for name, content in entries.items()}
             self._superseded += self._names
             self._compacted_at, self._names, self._bytes, self._waste = batch, [], 0, 0
         elif entries := self._encode(batch, touched, removed := removed.difference(touched)):

@@ -25,6 +25,8 @@ class Surroundings:
     is_on_cluster: bool = False
     loses_frames: bool = False
     """Whether a frame can be lost with nobody noticing, so that silence must count as failure."""
+    can_recover: bool = True
+    """If not, all tasks are in one process, and the store ends with it. Models are not saved."""
     real_time: Callable[[], float] = time.time
 
     def is_immediate(self, sink: Sink[object]) -> bool:

@@ -20,7 +20,10 @@ class RowEncoding(ABC):
 
     def encode(self, rows: list[Any], columns: Any, path: Path) -> tuple[bytes, Any]:
         """The bytes that add the prepared rows to a file, and its columns after that."""
-        return b"\n".join([*rows, b""]), None
+        return self.join(rows), None
+
+    def join(self, rows: list[Any]) -> bytes:
+        return b"\n".join([*rows, b""])
 
     def columns_of(self, path: Path) -> Any:
         """Those of a file that something else wrote."""
@@ -43,7 +46,7 @@ class CsvEncoding(RowEncoding):
             raise UsageError(f"Give the columns as a list, as in columns={columns.split(',')}.")
         self._columns = dict.fromkeys(columns)
 
-    def prepare(self, row: object) -> dict[str, Any]:
+    def prepare(self, row: object) -> Any:
         columns = as_columns(row)
         if self._columns and isinstance(row, list | tuple) and not hasattr(row, "_fields"):
             columns = dict(zip(self._columns, columns.values(), strict=True))
@@ -62,7 +65,10 @@ class CsvEncoding(RowEncoding):
                 f"The header of {path} lacks the columns {extra}: write to another file, "
                 "and name all its columns with write_csv(columns=...)."
             )
-        return as_csv([*header, *(map(row.get, columns) for row in rows)]), columns
+        return as_csv(header) + self.join_under(columns, rows), columns
+
+    def join_under(self, columns: Sequence[str], rows: list[Any]) -> bytes:
+        return as_csv(map(row.get, columns) for row in rows)
 
     def columns_of(self, path: Path) -> Any:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:

@@ -1,5 +1,6 @@
 """Writes each row to a file once, by always writing at the recorded offset."""
 
+import logging
 import os
 from collections.abc import Sequence
 from io import FileIO
@@ -18,6 +19,8 @@ from rainband.connectors.files.writing.encodings import RowEncoding
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Sink, Writing
 
+log = logging.getLogger(__name__)
+
 
 class Place(NamedTuple):
     """A file sink's position."""
@@ -33,14 +36,18 @@ class Place(NamedTuple):
 
 
 class FileSink(Sink[Any]):
-    """Nothing is ever truncated. A repeated write finds its bytes there, and leaves them."""
+    """Nothing is ever truncated. A repeated write finds its bytes there, and leaves them.
+
+    Args:
+        keeps_partial: Whether the rows of an abandoned run are kept. They never replace a file.
+    """
 
     kind = "text file"
     can_replace = True
     is_local = True
 
-    def __init__(self, path: Path, encoding: RowEncoding) -> None:
-        self._path, self._encoding = path, encoding
+    def __init__(self, path: Path, encoding: RowEncoding, *, keeps_partial: bool = False) -> None:
+        self._path, self._encoding, self._keeps_partial = path, encoding, keeps_partial
         self._file: FileIO | None = None
         self._place: Place | None = None
 
@@ -90,6 +97,17 @@ class FileSink(Sink[Any]):
             if following.is_hidden and (is_due or self._is_published(place)):
                 following = self._attach(following)
         return self._keep(following)
+
+    def abandon(self, position: Any) -> None:
+        place = Place(*position)
+        if place.is_hidden and self._keeps_partial:
+            while self._path.exists():
+                self._path = self._path.with_suffix(f".partial{self._path.suffix}")
+            with explaining_errors(self._path):
+                self._publish(place)
+            log.info("Wrote only the rows so far, to %s.", self._path)
+        elif place.is_hidden:
+            log.info("%s was not written.", self._path)
 
     def close(self) -> None:
         self._detach()
@@ -263,3 +281,10 @@ class FileSink(Sink[Any]):
 
     def _read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset)
+
+
+class LiveFileSink(FileSink):
+    """Its file can be followed: an older one is replaced at the first row, not at the end."""
+
+    def write(self, parcel: Parcel) -> Any:
+        return self.finish(super().write(parcel))

@@ -2,12 +2,13 @@
 
 import glob
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rainband.connectors.files.writing.disk import create, hidden_beside, put_in_place
-from rainband.connectors.files.writing.encodings import ParquetEncoding
+from rainband.connectors.files.writing.encodings import RowEncoding
 from rainband.connectors.files.writing.file_sink import FileSink, Place
 from rainband.connectors.files.writing.tables import convert_to_parquet
 from rainband.flow.sink import Parcel
@@ -18,8 +19,17 @@ _LABEL_KEY = "rainband"
 class ParquetSink(FileSink):
     kind = "Parquet file"
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, ParquetEncoding())
+    def __init__(
+        self,
+        path: Path,
+        encoding: RowEncoding,
+        types: Mapping[str, type] | None = None,
+        *,
+        keeps_partial: bool = False,
+    ) -> None:
+        """The encoding must give JSON lines. Without the columns' `types`, the rows decide them."""
+        super().__init__(path, encoding, keeps_partial=keeps_partial)
+        self._types = types
 
     def write(self, parcel: Parcel) -> Any:
         position = super().write(parcel)
@@ -37,7 +47,7 @@ class ParquetSink(FileSink):
             try:
                 create(converted, self._path)
                 metadata = {_LABEL_KEY: self._label(place)}
-                convert_to_parquet(lines, converted, place.columns or {}, metadata=metadata)
+                convert_to_parquet(lines, converted, place.columns or {}, self._types, metadata)
                 put_in_place(converted, target)
                 if target == self._path:
                     self._remove_others_parts()

@@ -25,7 +25,7 @@ class StdoutSink(Sink[Any]):
         return self._encoding.prepare(row)
 
     def write(self, parcel: Parcel) -> None:
-        print_lines(b"\n".join([*parcel.rows, b""]))
+        print_lines(self._encoding.join(parcel.rows))
 
 
 def print_lines(lines: bytes) -> None:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,16 +39,20 @@ def convert_to_parquet(
     lines: Path,
     target: Path,
     times: Mapping[str, str],
-    schema: Mapping[str, Any] | None = None,
-    metadata: dict[str, str] | None = None,
+    types: Mapping[str, type] | None,
+    metadata: dict[str, str],
 ) -> None:
-    """Write a file of JSON lines again as Parquet. Without a schema, all its rows decide one.
+    """Write a file of JSON lines again as Parquet. Without `types`, all its rows decide them.
 
     Args:
         times: The columns that hold an "instant", a "local" time or a "date", as ISO 8601 text.
             One that also holds anything else stays text.
     """
     import polars as pl  # Slow to import, and most runs never need it.
+
+    simple = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+    schema = types and {name: simple.get(kind, pl.String) for name, kind in types.items()}
+    times = {name: "instant" for name, kind in (types or {}).items() if kind is datetime} or times
 
     def convert(schema: Mapping[str, Any] | None) -> None:
         with lines.open("rb") as source, target.open("wb") as file:

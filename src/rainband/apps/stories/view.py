@@ -1,6 +1,7 @@
 """Stories and alerts, as a person reads them in a terminal."""
 
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -8,20 +9,22 @@ from typing import TextIO
 
 import click
 
-from rainband.apps.stories import Alert, Post, Story
-from rainband.cli.terminal import count_of, say
-from rainband.core.printing import printable
+from rainband.apps.stories.alerts import Alert
+from rainband.apps.stories.story import Story
+from rainband.connectors.posts.post import Post
+from rainband.core.printing import count_of, discard_output, printable
 
 _SHOWN_CHARACTERS = 320
+_ERASE_LINE = "\r\x1b[2K"
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60}
 
 
 def show_stories(stories: Sequence[Story], file: TextIO) -> None:
     if not stories:
-        say("No stories: no two posts were about the same thing.")
+        _show("No stories: no two posts were about the same thing.", sys.stderr)
     for rank, story in enumerate(stories, 1):
         title = click.style(f"{rank:>2}. {_one_line(', '.join(story.key_words))}", bold=True)
-        click.echo("\n    ".join([f"\n{title}", _growth(story), *_quotes(story, file)]), file)
+        _show("\n    ".join([f"\n{title}", _growth(story), *_quotes(story, file)]), file)
 
 
 def show_alert(alert: Alert, file: TextIO) -> None:
@@ -30,7 +33,16 @@ def show_alert(alert: Alert, file: TextIO) -> None:
     totals = f"{count_of(alert.size, 'post')}, {count_of(alert.authors, 'author')}"
     if alert.age is not None:
         totals += f", {_roughly(alert.age)} since it began"
-    click.echo("\n    ".join([title, totals, *_quotes(alert, file)]) + "\n", file)
+    _show("\n    ".join([title, totals, *_quotes(alert, file)]) + "\n", file)
+
+
+def _show(text: str, file: TextIO) -> None:
+    if sys.__stderr__ and sys.__stderr__.isatty():  # Another process may have a progress bar there.
+        print(_ERASE_LINE, end="", file=sys.__stderr__, flush=True)
+    try:
+        click.echo(text, file)
+    except BrokenPipeError:
+        discard_output()  # A file may still be waiting for its rows.
 
 
 def _roughly(span: timedelta) -> str:

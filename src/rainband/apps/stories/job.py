@@ -1,0 +1,122 @@
+"""The flow of `rainband stories`. Each worker builds it again, from the command's options."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+from rainband.apps.stories import sinks
+from rainband.apps.stories.later import usual_threads
+from rainband.apps.stories.models import Judging, News, Searching
+from rainband.apps.stories.scribe import Scribe
+from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.verdict import Verdict
+from rainband.connectors import read_values
+from rainband.connectors.files.sources import Source
+from rainband.connectors.files.structs import write_structs
+from rainband.connectors.files.writers import write_live_jsonl
+from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT
+from rainband.connectors.posts import Post, ReadOptions
+from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.sources import PostFiles, PostPipes
+from rainband.core.settings import BATCH_SIZE, MAX_FAILURES_IN_A_ROW
+from rainband.flow import DataStream, Flow
+from rainband.flow.graph import Graph
+from rainband.flow.launch import Launchable
+
+NAME = "stories"
+FUNCTION = "novelty"
+
+
+class Options(msgspec.Struct, kw_only=True):
+    """They travel in the config, as JSON."""
+
+    inputs: dict[str, str | None] = {}
+    """By name, a path, or None for standard input. With no inputs, the demo's posts are used."""
+    reading: ReadOptions = ReadOptions()
+    settings: Settings = Settings()
+    threads: int | None = None
+    workers: int = 1
+    is_resumable: bool = False
+    serves: bool = False
+    prints: bool = True
+    top: int = 10
+    out: str | None = None
+    alerts: str | None = None
+    report: str | None = None
+
+    def as_config(self) -> dict[str, Any]:
+        # A record is a whole page, which must never be set aside as a dead letter.
+        return {NAME: msgspec.to_builtins(self), BATCH_SIZE: 32_768, MAX_FAILURES_IN_A_ROW: 1}
+
+
+def make_flow(options: Options) -> Flow:
+    settings, scribe = options.settings, Scribe(options.settings)
+    threads = options.threads or usual_threads(options.workers)
+    flow = Flow(NAME, settings=_shape_of(settings))
+
+    noted = _read(flow, options).map(scribe.note, name="note")
+    index = noted.through(partial(Searching, settings, threads), replicated=True, name="search")
+    judge = index.through(partial(Judging, settings, options.top), name="judge")
+    _write(judge, options)
+
+    texts = flow.function(FUNCTION, outlives_input=options.serves)
+    asked = texts.map(lambda text: scribe.note(Page([Post("", text)])), name="note-call")
+    asked.ask(index).ask(judge).reply(lambda answers: answers[0])
+    return flow
+
+
+class _Stories(Launchable):
+    name = NAME
+
+    def graph(self, config: Mapping[str, Any]) -> Graph:
+        return make_flow(msgspec.convert(config[NAME], Options)).graph(config)
+
+
+stories = _Stories()
+
+
+def _shape_of(settings: Settings) -> dict[str, Any]:
+    spellings = repr(sorted(settings.spellings.items())).encode() if settings.spellings else b""
+    return {
+        "--method": settings.method,
+        "--window": settings.window,
+        "--horizon": f"{settings.horizon / timedelta(days=1):.10g}d",
+        "--seed": settings.seed,
+        "--spellings": f"a table with the checksum {crc32(spellings)}" if spellings else None,
+    }
+
+
+def _read(flow: Flow, options: Options) -> DataStream[Page]:
+    if not options.inputs:
+        from rainband.apps.stories.demo import demo_posts
+
+        return flow.read(read_values([Page([*demo_posts()])]), name="files")
+    inputs = [Source(Path(path) if path else None, name) for name, path in options.inputs.items()]
+    # Both are always there, so that one state can have files today and a pipe tomorrow.
+    files = PostFiles(inputs, options.reading)
+    pipes = PostPipes(inputs, options.reading, is_resumable=options.is_resumable)
+    return flow.read(files, name="files").merge(flow.read(pipes, name="pipes"))
+
+
+def _write(news: DataStream[News], options: Options) -> None:
+    if out := options.out:
+        rows = news.map(attrgetter("verdicts")).filter(bool)
+        rows.write(write_structs(out, Verdict), name=f"rows-{Path(out).suffix[1:].lower()}")
+    alerts = news.flat_map(attrgetter("alerts"))
+    if options.alerts:
+        name = "alerts-" if options.alerts == STANDARD_OUTPUT else "alerts-jsonl"
+        alerts.map(sinks.alert_row).write(write_live_jsonl(options.alerts), name=name)
+    if options.prints:
+        alerts.write(sinks.show_alerts(), name="show-alerts")
+    summaries = news.flat_map(attrgetter("summaries"))
+    if options.report:
+        summaries.write(sinks.write_report(Path(options.report).expanduser()), name="report")
+    if options.prints and options.top:
+        on_stderr = STANDARD_OUTPUT in (options.out, options.alerts)
+        summaries.write(sinks.show_summary(on_stderr=on_stderr), name="show-stories")

@@ -1,0 +1,85 @@
+"""Where alerts and the closing summary go: to a terminal, to a file, or to a page."""
+
+import secrets
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from rainband.apps.stories.alerts import Alert
+from rainband.apps.stories.models import Summary
+from rainband.apps.stories.report import report_page
+from rainband.apps.stories.view import show_alert, show_stories
+from rainband.connectors import Parcel, Sink
+from rainband.connectors.files.writing.disk import (
+    create,
+    explaining_errors,
+    hidden_beside,
+    put_in_place,
+)
+from rainband.connectors.posts.post import Post
+
+T = TypeVar("T")
+
+
+def show_alerts() -> Sink[Alert]:
+    return _AtOnce(Alert, lambda alert: show_alert(alert, sys.stderr))
+
+
+def show_summary(*, on_stderr: bool) -> Sink[Summary]:
+    return _AtOnce(
+        Summary, lambda each: show_stories(each.stories, sys.stderr if on_stderr else sys.stdout)
+    )
+
+
+def write_report(path: Path) -> Sink[Summary]:
+    def write(summary: Summary) -> None:
+        create(hidden := hidden_beside(path, secrets.token_hex(4)), path)
+        try:
+            with explaining_errors(path):
+                page = report_page(summary.stories, summary.alerts, summary.posts)
+                hidden.write_bytes(page.encode())
+                put_in_place(hidden, path)
+        finally:
+            hidden.unlink(missing_ok=True)
+
+    return _AtOnce(Summary, write, [path])
+
+
+def alert_row(alert: Alert) -> dict[str, object]:
+    return {
+        "story": alert.story,
+        "raised_by": alert.raised_by,
+        "time": alert.time,
+        "age_secs": None if alert.age is None else alert.age.total_seconds(),
+        "size": alert.size,
+        "authors": alert.authors,
+        "key_words": alert.key_words,
+        "first_post": _post_row(alert.first_post),
+        "typical_post": _post_row(alert.typical_post),
+    }
+
+
+def _post_row(post: Post) -> dict[str, object]:
+    return {name: getattr(post, name) for name in ("id", "time", "author", "text", "link")}
+
+
+class _AtOnce(Sink[T]):
+    """Acts on the user's machine. From a cluster, rows come there as MessagePack."""
+
+    is_immediate = is_local = True
+
+    def __init__(self, kind: type[T], act: Callable[[T], None], files: Sequence[Path] = ()) -> None:
+        self._kind, self._act, self._files = kind, act, files
+
+    def prepare(self, row: Any) -> bytes:
+        return msgspec.msgpack.encode(row)
+
+    def write(self, parcel: Parcel) -> None:
+        for row in parcel.rows:
+            self._act(msgspec.msgpack.decode(row, type=self._kind))
+
+    def local_files(self) -> Sequence[Path]:
+        return self._files
