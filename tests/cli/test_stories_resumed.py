@@ -1,0 +1,209 @@
+"""`rainband stories` on several workers, over several runs, and through kills."""
+
+import gzip
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from random import Random
+
+import msgspec
+import polars as pl
+import pytest
+
+from rainband.apps.stories import Post, StoryDetector
+from rainband.apps.stories.demo import EVENTS, demo_posts
+from tests.apps.stories.streams import eventful
+from tests.engines.support import RAINBAND, wait_until
+from tests.flow.ledger import workers_of
+
+POSTS = demo_posts()
+KEPT = ["--state", "state", "--out", "rows.jsonl", "--alerts", "alerts.jsonl"]
+
+
+def as_lines(events):
+    records = (
+        {"id_str": each.id, "full_text": each.text, "user": {"screen_name": each.author}}
+        | {"created_at": each.time and each.time.isoformat()}
+        if isinstance(each, Post)
+        else {"delete": {"status": {"id_str": each.id}}}
+        for each in events
+    )
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def as_rows(verdicts):
+    return msgspec.json.Encoder().encode_lines(verdicts)
+
+
+def ids_in(path):
+    return [json.loads(line)["id"] for line in path.read_text().splitlines()]
+
+
+def size_of(path):
+    return path.stat().st_size if path.exists() else 0
+
+
+@contextmanager
+def started(folder, *args, **options):
+    command = [*RAINBAND, "stories", *args]
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True} | options
+    with subprocess.Popen(command, cwd=folder, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def long_input(rainband, tmp_path):
+    """Write it, and return what an unbroken run on one thread gives."""
+    (tmp_path / "posts.jsonl").write_text(as_lines([*POSTS, *eventful(20_000)]))
+    files = "--out", "one.jsonl", "--alerts", "one-alerts.jsonl"
+    done = rainband("stories", "posts.jsonl", "--window=3000", "--threads=1", *files)
+    return done.stdout, *((tmp_path / name).read_bytes() for name in files[1::2])
+
+
+def test_kills_at_any_moment_with_any_workers_change_nothing(rainband, tmp_path, long_input):
+    chance, rows, midway = Random(3), tmp_path / "rows.jsonl", 0
+    command = ["posts.jsonl", "--window=3000", *KEPT]
+    hurried = ["-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=150"]
+    for kill in range(int(os.environ.get("RAINBAND_STORY_KILLS", "6"))):
+        before, workers = size_of(rows), f"--workers={kill % 3 + 1}"
+        with started(tmp_path, *command, *hurried, workers) as process:
+            # Most kills wait for some progress. The others fall in the start or the recovery.
+            while chance.random() < 0.999 and process.poll() is None and size_of(rows) == before:
+                time.sleep(0.01)
+            time.sleep(chance.uniform(0, 0.1))
+            process.kill()
+            assert "Error" not in process.communicate()[1]
+        midway += before < size_of(rows) < len(long_input[1])
+    shown = rainband("stories", *command, "--workers=2").stdout
+    assert (shown, rows.read_bytes(), (tmp_path / "alerts.jsonl").read_bytes()) == long_input
+    assert midway >= 2
+
+
+def test_a_worker_that_dies_changes_nothing_even_without_a_state(tmp_path, long_input):
+    command = "posts.jsonl", "--window=3000", "--workers=2", "--out", "rows.jsonl"
+    hurried = "-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=100"
+    with started(tmp_path, *command, *hurried) as process:
+        while not any(map(size_of, tmp_path.glob(".rows.jsonl.*"))):
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.kill(workers_of(process)[1], signal.SIGKILL)
+        assert "Its tasks restart" in process.communicate()[1]
+    assert (tmp_path / "rows.jsonl").read_bytes() == long_input[1]
+
+
+def test_tomorrows_posts_continue_todays_stories(rainband, tmp_path):
+    whole, days = StoryDetector(), [POSTS[:420], POSTS[420:900], POSTS[900:2470], POSTS[2470:]]
+    expected = as_rows(whole.process(POSTS))
+    (tmp_path / "day-1.jsonl").write_text(as_lines(days[0]))
+    rainband("stories", "day-1.jsonl", *KEPT)
+    with (tmp_path / "day-1.jsonl").open("a") as file:
+        file.write(as_lines(days[1]))
+    rainband("stories", "day-1.jsonl", *KEPT, "--workers=2")
+    (tmp_path / "day-1.jsonl").rename(tmp_path / "day-0.jsonl")
+    (tmp_path / "day-2.jsonl.gz").write_bytes(gzip.compress(as_lines(days[2]).encode()))
+    rainband("stories", "day-*", *KEPT)
+    last = rainband("stories", "-", *KEPT, stdin=as_lines(days[3]))
+    assert "repeated" not in last.stderr
+    assert all(event.first in last.stdout for event in EVENTS)
+    assert rainband("stories", "day-*", *KEPT).stdout == last.stdout
+    assert (tmp_path / "rows.jsonl").read_bytes() == expected
+    alerts = map(json.loads, (tmp_path / "alerts.jsonl").read_text().splitlines())
+    assert [each["raised_by"] for each in alerts] == [each.raised_by for each in whole.alerts]
+
+
+def test_later_posts_without_ids_are_not_taken_for_repeats(rainband, tmp_path):
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text(f"harbour fire {name}\n")
+        rainband("stories", name, *KEPT)
+        rainband("stories", "-", *KEPT, stdin="harbour fire\n")
+    ids = ["#1", "standard input#1", "b.txt#1", "standard input(2)#1"]
+    assert ids_in(tmp_path / "rows.jsonl") == ids
+
+
+def test_csv_and_parquet_are_extended_too(rainband, tmp_path):
+    for day in (1, 2):
+        (tmp_path / f"{day}.jsonl").write_text(as_lines(POSTS[day * 5 - 5 : day * 5]))
+        for kind in ("csv", "parquet"):
+            rainband("stories", f"{day}.jsonl", "--state", kind, "--out", f"rows.{kind}")
+    ids = [post.id for post in POSTS[:10]]
+    assert pl.read_csv(tmp_path / "rows.csv")["id"].to_list() == ids
+    assert pl.read_parquet(tmp_path / "rows*.parquet").sort("time")["id"].to_list() == ids
+
+
+def test_what_would_spoil_a_state_is_refused(rainband, tmp_path):
+    (tmp_path / "posts.jsonl").write_text(as_lines(POSTS[:10]))
+    rainband("stories", "posts.jsonl", *KEPT)
+    assert "--window" in rainband("stories", "posts.jsonl", *KEPT, "--window=9", status=2).stderr
+    assert "use a new state" in rainband("stories", "--demo", *KEPT, status=2).stderr
+    (tmp_path / "posts.jsonl").write_text(as_lines(POSTS[10:20]))
+    assert "was replaced" in rainband("stories", "posts.jsonl", *KEPT, status=2).stderr
+    assert len(ids_in(tmp_path / "rows.jsonl")) == 10
+
+
+def test_an_archive_that_was_cut_short_goes_on_once_it_is_whole(rainband, tmp_path):
+    archive = gzip.compress(as_lines(POSTS).encode())
+    (tmp_path / "posts.gz").write_bytes(archive[: len(archive) // 2])
+    assert "cut short" in rainband("stories", "posts.gz", *KEPT, status=1).stderr
+    assert 0 < len(ids_in(tmp_path / "rows.jsonl")) < len(POSTS)
+    (tmp_path / "posts.gz").write_bytes(archive)
+    rainband("stories", "posts.gz", *KEPT)
+    assert (tmp_path / "rows.jsonl").read_bytes() == as_rows(StoryDetector().process(POSTS))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_running_detector_is_asked_and_not_changed(rainband, tmp_path, monkeypatch, workers):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    detector, text = StoryDetector(), "a grain barge has hit the Orrin bridge"
+    expected = detector.process(POSTS[:500])
+    options = "-", "--out", "rows.jsonl", "--state", "state", f"--workers={workers}"
+    with started(tmp_path, *options, stdin=subprocess.PIPE) as process:
+        print(as_lines(POSTS[:500]), end="", file=process.stdin, flush=True)
+        wait_until(lambda: size_of(tmp_path / "rows.jsonl") == len(as_rows(expected)), "the rows")
+        answers = [json.loads(rainband("call", "novelty", text).stdout) for _ in range(2)]
+        process.communicate(as_lines(POSTS[500:600]))
+    verdict = detector.preview(text)
+    answer = {name: getattr(verdict, name) for name in ("novelty", "first", "nearest", "story")}
+    assert answers == [answer, answer]
+    assert answer["story"] == next(post.id for post in POSTS if post.text == EVENTS[0].first)
+    expected += detector.process(POSTS[500:600])
+    assert (tmp_path / "rows.jsonl").read_bytes() == as_rows(expected)
+
+
+def test_serving_goes_on_after_the_input(rainband, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with started(tmp_path, "--demo", "--serve") as process:
+        assert any("answers calls" in line for line in process.stderr)
+        answer = json.loads(rainband("call", "novelty", "zebras escape").stdout)
+        process.terminate()
+        process.communicate()
+    assert answer == {"novelty": 1.0, "first": True, "nearest": None, "story": None}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_without_a_state_keeps_the_rows_so_far(tmp_path, workers):
+    (tmp_path / "rows.jsonl").write_text("yesterday")
+    options = "-", "--out", "rows.jsonl", "--report", "page.html", f"--workers={workers}"
+    with started(tmp_path, *options, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        print(as_lines(POSTS[:440]), end="", file=process.stdin, flush=True)
+        assert any(line.startswith("Alert") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert EVENTS[0].first in process.stdout.read()
+        assert process.wait() == 130
+    assert (tmp_path / "rows.jsonl").read_text() == "yesterday"
+    assert len(ids_in(tmp_path / "rows.partial.jsonl")) > 416
+    assert "Orrin" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc.")
+def test_workers_read_a_shells_process_substitution(tmp_path):
+    command = f"{' '.join(RAINBAND)} stories <(echo harbour fire) --workers 2 --out -"
+    rows = subprocess.check_output(["bash", "-c", command], cwd=tmp_path)
+    assert json.loads(rows)["text"] == "harbour fire"

@@ -1,0 +1,80 @@
+"""Files of posts as a flow's source, read again from any position."""
+
+import json
+from random import Random
+
+import pytest
+
+from rainband import UsageError
+from rainband.connectors import Reading
+from rainband.connectors.files.sources import find_sources
+from rainband.connectors.posts import PostReader, ReadOptions
+from rainband.connectors.posts.sources import PostFiles
+from rainband.state import plain
+
+
+def lines(numbers):
+    posts = ({"id": n, "text": "hi", "time": f"2030-01-01T00:{n:02}:00Z"} for n in numbers)
+    return "".join(f"{json.dumps(post)}\n" for post in posts)
+
+
+def read(paths, position=None, **options):
+    """Each chunk's ids and position."""
+    source = PostFiles(find_sources(paths), ReadOptions(**options))
+    return [
+        ([event.id for page in chunk.records for event in page.events], plain.copy(chunk.position))
+        for chunk in source.read(Reading(position, length=7))
+    ]
+
+
+def ids(chunks):
+    return [each for some, _ in chunks for each in some]
+
+
+@pytest.fixture(params=["in order", "shuffled"])
+def files(request, tmp_path):
+    numbers = list(range(40))
+    if request.param == "shuffled":
+        Random(0).shuffle(numbers)
+    paths = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]
+    paths[0].write_text(lines(numbers[:25]))
+    paths[1].write_text(lines(numbers[25:]))
+    return paths
+
+
+def test_every_position_leads_to_just_the_rest_and_then_to_what_is_new(files, tmp_path):
+    chunks = read(files)
+    assert ids(chunks) == [post.id for post in PostReader(*files)] == list(map(str, range(40)))
+    with files[0].open("a") as file:
+        file.write(lines([52, 50]))
+    (tmp_path / "c.jsonl").write_text(lines([51]))
+    moved = files[1].rename(tmp_path / "moved.jsonl")
+    for done, (_, position) in enumerate(chunks, 1):
+        later = read([tmp_path / "c.jsonl", moved, files[0]], position)
+        assert ids(later) == [*ids(chunks[done:]), "50", "51", "52"]
+        assert read([tmp_path / "*.jsonl"], later[-1][1]) == []
+
+
+def test_an_interrupted_round_needs_its_files_and_its_options(files):
+    _, position = read(files)[1]
+    with pytest.raises(UsageError, match=r"middle of .*b\.jsonl"):
+        read(files[:1], position)
+    with pytest.raises(UsageError, match="same options"):
+        read(files, position, columns={"time": ""})
+
+
+def test_a_rotated_file_is_new_only_beside_the_one_that_it_follows(tmp_path):
+    (log := tmp_path / "log.txt").write_text("one\n")
+    *_, (_, position) = read([log, tmp_path / "log.txt"])
+    log.rename(tmp_path / "log.1.txt")
+    log.write_text("two\n")
+    with pytest.raises(UsageError, match="was replaced"):
+        read([log], position)
+    assert ids(read([tmp_path / "log*"], position)) == [f"{log}#1"]
+
+
+def test_half_a_line_is_read_once_it_is_whole(tmp_path):
+    (path := tmp_path / "posts.jsonl").write_text(lines(range(3))[:-9])
+    chunks = read([path])
+    path.write_text(lines(range(4)))
+    assert ids(chunks) + ids(read([path], chunks[-1][1])) == ["0", "1", "2", "3"]
