@@ -181,7 +181,7 @@ def test_serving_goes_on_after_the_input(rainband, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with started(tmp_path, "--demo", "--serve") as process:
         assert any("answers calls" in line for line in process.stderr)
-        answer = json.loads(rainband("call", "novelty", "zebras escape").stdout)
+        answer = json.loads(rainband("call", "novelty", "xyzzy plugh").stdout)
         process.terminate()
         process.communicate()
     assert answer == {"novelty": 1.0, "first": True, "nearest": None, "story": None}

@@ -62,8 +62,8 @@ class StoreContract:
 
     def test_a_large_value(self, store):
         value = bytes(range(256)) * 160_000
-        store.write(store.next_attempt(), {"large": value})
-        assert store.read(["large"]) == [value]
+        store.write(store.next_attempt(), {"large": value, "view": memoryview(value)[1:9]})
+        assert store.read(["large", "view"]) == [value, value[1:9]]
 
     def test_only_the_latest_attempt_changes_anything(self, store, new_store):
         old = store.next_attempt()

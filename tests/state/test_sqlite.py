@@ -2,7 +2,7 @@ import pytest
 
 from rainband import UsageError
 from rainband.state import open_store
-from rainband.state.store import StoreError
+from rainband.state.store import FencedError, StoreError
 from tests.state.contract import StoreContract
 
 
@@ -13,6 +13,25 @@ class TestSqlite(StoreContract):
 
     def test_only_its_owner_can_read_it(self, store, tmp_path):
         assert (tmp_path / "state").stat().st_mode & 0o077 == 0
+
+    def test_a_large_value_has_a_file_for_just_as_long_as_it_is_held(self, store, tmp_path):
+        def files():
+            return sorted((tmp_path / "state").glob("*.value"))
+
+        old = store.next_attempt()
+        store.write(old, {"a": bytes(1 << 20), "b": bytes(1 << 20), "c": bytes(1 << 20)})
+        store.write(old, {"a": b"small", "b": b"b" * (1 << 20)}, removed=["c"])
+        (kept,) = files()
+        assert kept.stat().st_mode & 0o077 == 0
+        kept.with_stem("left-by-a-crash").touch()
+        store.next_attempt()
+        with pytest.raises(FencedError):
+            store.write(old, {"b": bytes(1 << 20)})
+        assert files() == [kept]
+        assert store.read(["a", "b", "c"]) == [b"small", b"b" * (1 << 20), None]
+        kept.unlink()
+        with pytest.raises(StoreError, match=f"{kept.name} is missing"):
+            store.read(["b"])
 
     def test_a_file_is_no_folder(self, new_store, tmp_path):
         (tmp_path / "state").touch()

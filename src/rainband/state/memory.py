@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from rainband.state.store import FencedError, Store
+from rainband.state.store import Content, FencedError, Store
 
 
 class MemoryStore(Store):
@@ -25,13 +25,13 @@ class MemoryStore(Store):
         return attempt == self.attempt and self._claims.setdefault(name, token) == token
 
     def write(
-        self, attempt: int, values: Mapping[str, bytes], removed: Collection[str] = ()
+        self, attempt: int, values: Mapping[str, Content], removed: Collection[str] = ()
     ) -> None:
         if attempt != self.attempt:
             raise FencedError
         for name in removed:
             self.entries.pop(name, None)
-        self.entries.update(values)
+        self.entries.update(zip(values, map(bytes, values.values()), strict=True))
 
     def read(self, names: Sequence[str]) -> list[bytes | None]:
         return list(map(self.entries.get, names))

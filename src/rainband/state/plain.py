@@ -104,6 +104,13 @@ def _field_names(kind: type) -> tuple[str, ...] | None:
     return getattr(kind, "_fields" if issubclass(kind, tuple) else "__struct_fields__", None)
 
 
+def _content_of(array: Any) -> Any:
+    """A buffer is saved as bytes are, and spares a copy."""
+    if array.ndim and array.flags.c_contiguous and array.dtype.kind in "biuf":
+        return pickle.PickleBuffer(array)
+    return array.tobytes()
+
+
 def _is_allowed(named: Any) -> bool:
     return getattr(named, "__qualname__", "") in _ALLOWED.get(getattr(named, "__module__", ""), ())
 
@@ -120,7 +127,7 @@ class _Pickler(pickle.Pickler):
             and hasattr(value, "tobytes")
             and value.dtype.kind not in "OV"
         ):
-            return array, (value.dtype.str, value.shape, value.tobytes())
+            return array, (value.dtype.str, value.shape, _content_of(value))
         if (names := _field_names(kind)) is None or "<locals>" in kind.__qualname__:
             raise NotPlainError(kind)
         module = kind.__module__

@@ -8,7 +8,7 @@ from typing import Any
 from rainband.state.redis_durability import check_durability
 from rainband.state.redis_lease import Lease
 from rainband.state.redis_server import RedisServer
-from rainband.state.store import FencedError, Store, StoreError
+from rainband.state.store import Content, FencedError, Store, StoreError
 
 # A request that timed out may still arrive, after its repeat and even after later ones. So each
 # change has a serial number, and Redis keeps the highest that it has had from each instance.
@@ -89,11 +89,11 @@ class RedisStore(Store):
         return bool(self._server.run(_CLAIM, self._keys("attempt", "claims"), attempt, name, token))
 
     def write(
-        self, attempt: int, values: Mapping[str, bytes], removed: Collection[str] = ()
+        self, attempt: int, values: Mapping[str, Content], removed: Collection[str] = ()
     ) -> None:
         keys = self._keys("attempt", "serials", "values", "names")
         request = attempt, self._instance, next(self._serials), len(values)
-        pairs: list[bytes | str] = [part for pair in values.items() for part in pair]
+        pairs: list[Any] = [part for pair in values.items() for part in pair]
         if not self._server.run(_WRITE, keys, *request, *pairs, *removed):
             raise FencedError
 

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from rainband.core.errors import RainbandError, UsageError
 
+Content = bytes | memoryview
+
 
 class StoreError(RainbandError):
     """The store could not be read or written. What it had committed is still there."""
@@ -49,7 +51,7 @@ class Store(ABC):
 
     @abstractmethod
     def write(
-        self, attempt: int, values: Mapping[str, bytes], removed: Collection[str] = ()
+        self, attempt: int, values: Mapping[str, Content], removed: Collection[str] = ()
     ) -> None:
         """Make all the changes or none, and return once they are durable.
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rainband.core.disk import owner_only
 from rainband.core.errors import RainbandError
 
 
@@ -51,10 +52,6 @@ def append_dead_letter(path: Path, letter: DeadLetter) -> None:
             f"Stopped, because a dead letter could not be written to {path} ({error.strerror}). "
             f"It came from {letter.component!r}: {letter.error}"
         ) from error
-
-
-def owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rainband.state import plain
-from rainband.state.store import FencedError, Store
+from rainband.state.store import Content, FencedError, Store
 
 WHOLE = ".all"
 _BYTES_AT_ONCE = 16 << 20
@@ -47,10 +47,10 @@ def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
 
 
 def write_all(
-    store: Store, attempt: int, values: Mapping[str, bytes], removed: Collection[str]
+    store: Store, attempt: int, values: Mapping[str, Content], removed: Collection[str]
 ) -> None:
     """For entries that count only once committed, and so need not arrive together."""
-    some, size = dict[str, bytes](), 0
+    some, size = dict[str, Content](), 0
     for name, content in values.items():
         some[name], size = content, size + len(content)
         if size >= _BYTES_AT_ONCE:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rainband.core.disk import owner_only
 from rainband.core.errors import RainbandError
-from rainband.core.runtime.dead_letters import DeadLetter, owner_only
+from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.flow.sink import Parcel, Sink, Writing
 
 

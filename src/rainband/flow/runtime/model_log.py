@@ -6,10 +6,10 @@ from typing import Any
 from rainband.flow.model import Model
 from rainband.flow.runtime.journal import WHOLE, number_in, numbered, read_all
 from rainband.state import plain
-from rainband.state.store import Store
+from rainband.state.store import Content, Store
 
 _PIECE_BYTES = 8 << 20
-_LOG_PER_SNAPSHOT = 2
+_LOG_PER_SNAPSHOT = 3
 """A longer log is cheaper to keep, but slower to replay."""
 _LEAST_LOG_BYTES = 1 << 20
 _ENTRY_OVERHEAD_BYTES = 200
@@ -41,14 +41,14 @@ class ModelLog:
             self._unsaved.append(plain.dump(self._model.digest(record)))
             self._log_bytes += len(self._unsaved[-1])
 
-    def save(self, batch: int, committed: int) -> tuple[dict[str, bytes], list[str]]:
+    def save(self, batch: int, committed: int) -> tuple[dict[str, Content], list[str]]:
         """Return the entries to write, and those to remove."""
         removable: list[str] = []
         if self._snapshot_at <= committed:
             removable, self._superseded = self._superseded, []
-        unsaved, self._unsaved, entries = self._unsaved, [], {}
+        unsaved, self._unsaved, entries = self._unsaved, [], dict[str, Content]()
         if self._is_snapshot_due:
-            snapshot = plain.dump(self._model.save())
+            snapshot = memoryview(plain.dump(self._model.save()))
             for piece, begin in enumerate(range(0, len(snapshot), _PIECE_BYTES)):
                 entries[self._name(piece, batch) + WHOLE] = snapshot[begin : begin + _PIECE_BYTES]
             self._superseded, self._names = self._superseded + self._names, []

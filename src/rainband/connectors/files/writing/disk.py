@@ -1,10 +1,10 @@
 """The steps that put a file safely on disk."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rainband.core.disk import sync_path
 from rainband.core.errors import RainbandError, UsageError
 
 
@@ -26,15 +26,15 @@ def create(path: Path, target: Path) -> None:
             path.touch(0o600 if is_replacing else 0o666)
             if is_replacing:
                 path.chmod(target.stat().st_mode & 0o777 | 0o600)
-            _sync(path.parent)
+            sync_path(path.parent)
     except OSError as error:
         raise UsageError(f"{target} cannot be written: {error.strerror}.") from None
 
 
 def put_in_place(hidden: Path, target: Path) -> None:
-    _sync(hidden)
+    sync_path(hidden)
     hidden.replace(target.resolve())
-    _sync(hidden.parent)
+    sync_path(hidden.parent)
 
 
 @contextmanager
@@ -44,11 +44,3 @@ def explaining_errors(path: Path | str) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         raise RainbandError(f"{path} could not be written: {cause}.") from None
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
