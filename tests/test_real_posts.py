@@ -89,6 +89,16 @@ def test_the_benchmarks_short_form(data):
     assert "rainband, `lsh`" in subprocess.check_output(command, text=True)
 
 
+def test_the_scaling_benchmarks_short_forms(data):
+    posts = data / "streams" / "twitter_sample_2019.jsonl.gz"
+    for name, option, row in [
+        ("scaling", "--rounds=1", "One core"),
+        ("endurance", "--laps=3", "70,623"),
+    ]:
+        command = [sys.executable, "-m", f"benchmarks.stories_{name}", posts, option]
+        assert f"| {row} |" in subprocess.check_output(command, text=True)
+
+
 def test_the_planting_benchmarks_short_form(data):
     crises = read_crises(data / "labelled" / "crisislex_t26.jsonl.gz")
     background = read_posts(data / "streams" / "twitter_sample_2019.jsonl.gz")

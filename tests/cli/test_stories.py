@@ -47,6 +47,11 @@ def test_standard_input_to_standard_output(rainband):
     assert "1 bad record skipped; 3 repeated ids dropped" in done.stderr
 
 
+def test_a_home_that_cannot_be_written_does_not_stop_it(rainband, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "posts.jsonl"))
+    assert "harbour" in rainband("stories", "posts.jsonl").stdout
+
+
 def test_a_posts_text_cannot_drive_the_terminal(rainband):
     shown = rainband("stories", "posts.jsonl").stdout
     assert "[red]now" in shown

@@ -22,13 +22,13 @@ def storm_options(
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(command)
         def with_cluster(storm: str | None, **options: Any) -> Any:
+            files = [options.pop(f"tls_{name}") for name in _TLS_FILES]
+            if not (storm or required):
+                return command(cluster=None, **options)
             from rainband.engines.storm import Cluster, Tls
 
-            files = [options.pop(f"tls_{name}") for name in _TLS_FILES]
             tls = Tls(*files) if any(files) else None
-            return command(
-                cluster=Cluster(storm or "", tls) if storm or required else None, **options
-            )
+            return command(cluster=Cluster(storm or "", tls), **options)
 
         for name, help_ in reversed(_TLS_FILES.items()):
             own = f"RAINBAND_TLS_{name.upper()}"

@@ -4,6 +4,7 @@ A job listens on a local socket, never the network, and lists it in a folder onl
 """
 
 import json
+import logging
 import os
 import secrets
 import threading
@@ -17,6 +18,8 @@ from typing import Any
 from rainband.core.calls import MAX_TEXT_BYTES
 from rainband.core.errors import CallError, RainbandError, UsageError
 from rainband.engines.local.switchboard import LocalSwitchboard
+
+log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_BYTES = 8 * MAX_TEXT_BYTES
 
@@ -36,16 +39,18 @@ def taking_calls(switchboard: LocalSwitchboard) -> Iterator[None]:
             listing.touch(mode=0o600)
             listing.write_text(json.dumps(entry))
         except OSError as error:
-            raise UsageError(
-                f"Callers find a job through {listing.parent}, which cannot be written "
-                f"({error.strerror}): set XDG_CACHE_HOME to another folder."
-            ) from None
+            log.warning(
+                "Callers find a job through %s, which cannot be written (%s): to call this one, "
+                "set XDG_CACHE_HOME to another folder.",
+                listing.parent,
+                error.strerror,
+            )
         threading.Thread(target=_accept, args=[listener, switchboard, listing], daemon=True).start()
         try:
             yield
         finally:
-            listing.unlink(missing_ok=True)
             with suppress(OSError, EOFError):
+                listing.unlink(missing_ok=True)
                 Client(listener.address).close()  # Wakes the thread, which then ends.
 
 
