@@ -17,6 +17,7 @@ import pytest
 from rainband.apps.stories import Post, StoryDetector
 from rainband.apps.stories.demo import EVENTS, demo_posts
 from tests.apps.stories.streams import eventful
+from tests.brokers import unique_name
 from tests.engines.support import RAINBAND, wait_until
 from tests.flow.ledger import workers_of
 
@@ -207,3 +208,28 @@ def test_workers_read_a_shells_process_substitution(tmp_path):
     command = f"{' '.join(RAINBAND)} stories <(echo harbour fire) --workers 2 --out -"
     rows = subprocess.check_output(["bash", "-c", command], cwd=tmp_path)
     assert json.loads(rows)["text"] == "harbour fire"
+
+
+@pytest.mark.storm
+def test_on_storm_every_row_is_the_same_and_the_detector_answers(rainband, tmp_path):
+    whole, state = StoryDetector(), f"{os.environ['RAINBAND_REDIS']}?name={unique_name()}"
+    expected, text = as_rows(whole.process(POSTS)), EVENTS[0].first
+    (tmp_path / "day-1.jsonl").write_text(as_lines(POSTS[:420]))
+    (tmp_path / "day-2.jsonl").write_text(as_lines(POSTS[420:]) + "{oops\n")
+    kept, storm = ["--state", state, *KEPT[2:]], ["--storm", os.environ["RAINBAND_STORM"]]
+    rainband("stories", "day-1.jsonl", *kept)
+    assert "cannot read standard" in rainband("stories", "-", *kept, *storm, status=2).stderr
+    small = "-o", "rainband.batch.size=300"
+    done = rainband("stories", "day-*.jsonl", *kept, *storm, *small, "--workers=2")
+    assert (tmp_path / "rows.jsonl").read_bytes() == expected
+    assert (tmp_path / "alerts.jsonl").read_text().count("\n") == len(whole.alerts)
+    assert all(event.first in done.stdout for event in EVENTS)
+    assert "1 bad record skipped" in done.stderr
+
+    rainband("stories", "day-2.jsonl", "--state", state, *storm, "--serve")
+    try:
+        answer = json.loads(rainband("call", "novelty", text, *storm).stdout)
+    finally:
+        rainband("kill", "stories", "--wait=0")
+    verdict = whole.preview(text)
+    assert (answer["novelty"], answer["story"]) == (verdict.novelty, verdict.story)
