@@ -139,6 +139,13 @@ def test_a_task_knows_its_place_and_settings():
     assert first.context["source->stream->fields"] == {"numbers": {"default": ["n"]}}
 
 
+def test_a_setting_can_hold_the_number_of_tasks():
+    numbers = Numbers.spec()
+    wide = topology({"sinks": 2}, numbers=numbers, sink=Sink.spec(inputs=[numbers], par="sinks"))
+    assert len(TopologyDriver(wide).instances("sink")) == 2
+    assert len(TopologyDriver(wide, config={"sinks": 5}).instances("sink")) == 5
+
+
 def test_an_error_shows_the_component_the_tuple_and_the_line():
     class Divide(Bolt):
         exit_on_exception = True

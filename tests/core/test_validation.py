@@ -30,6 +30,7 @@ def generator(self, tup):
         (Sink.spec(inputs={numbers: "shuffle"}), "use a Grouping"),
         (Sink.spec(inputs={numbers: Grouping.DIRECT}), "direct=True"),
         (Sink.spec(inputs=[numbers], par=0), "par=0"),
+        (Sink.spec(inputs=[numbers], par="sinks"), "sinks=None"),
         (Sink.spec(inputs=[numbers], name="numbers"), "declared twice"),
         (Sink.spec(inputs=[numbers], name="__x"), "Storm reserves"),
         (Sink.spec(inputs=[numbers], config={"db": object()}), "only JSON"),

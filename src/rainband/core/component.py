@@ -37,7 +37,7 @@ class Component:
         cls,
         name: str | None = None,
         inputs: Inputs | None = None,
-        par: int | None = None,
+        par: int | str | None = None,
         config: Mapping[str, Any] | None = None,
         args: Sequence[Any] = (),
     ) -> Spec:
@@ -46,7 +46,7 @@ class Component:
         Args:
             name: Defaults to the name of the topology's attribute.
             inputs: For a bolt, a list of specs, or a dict from spec to grouping.
-            par: The number of tasks.
+            par: The number of tasks, or the key of the setting that holds it.
             config: Settings for this component, on top of its class's and the topology's.
             args: Passed to the constructor of each task's instance.
         """

@@ -32,6 +32,7 @@ class Node:
 
     name: str
     spec: Spec
+    par: int
     streams: Mapping[str, Stream]
     config: Mapping[str, Any]
     settings: Settings
@@ -141,8 +142,6 @@ def _make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
     label, component = _label(name, spec), spec.component_class
     if name.startswith("__"):
         raise TopologyError(f"{label} needs another name: Storm reserves those that begin '__'.")
-    if type(spec.par) is not int or spec.par < 1:
-        raise TopologyError(f"{label} has par={spec.par!r}: use a whole number of tasks from 1 up.")
     if not issubclass(component, Foreign):
         _check_methods(label, component)
 
@@ -164,7 +163,14 @@ def _make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
     streams = _read_outputs(label, component.outputs)
     if issubclass(component, Spout) and not streams:
         raise TopologyError(f'{label} has no outputs: name its fields, as in outputs = ["line"].')
-    return Node(name, spec, streams, config, settings)
+    return Node(name, spec, _count_tasks(label, spec.par, config), streams, config, settings)
+
+
+def _count_tasks(label: str, par: int | str, config: Mapping[str, Any]) -> int:
+    key, count = (par, config.get(par)) if isinstance(par, str) else ("par", par)
+    if type(count) is not int or count < 1:
+        raise TopologyError(f"{label} has {key}={count!r}: use a whole number of tasks from 1 up.")
+    return count
 
 
 def _check_methods(label: str, component: type[Component]) -> None:

@@ -17,7 +17,7 @@ class Spec:
     component_class: type["Component"]
     name: str | None
     inputs: "Inputs | None"
-    par: int
+    par: int | str
     config: Mapping[str, Any]
     args: Sequence[Any]
 

@@ -47,7 +47,7 @@ class Task(Generic[C]):
         self._settings = node.settings
         if not host.has_queues and node.config.get(FRAME_SIZE) is None:
             self._settings = replace(node.settings, frame_size=_CACHED_FRAME_SIZE)
-        self._label = f"{node} (task {task_id})" if node.spec.par > 1 else str(node)
+        self._label = f"{node} (task {task_id})" if node.par > 1 else str(node)
         with self._user_code():
             self.outbox = Outbox(plan, node, task_id, host)
             self.component = component = cast(C, node.spec.component_class(*node.spec.args))

@@ -235,7 +235,7 @@ def number_tasks(plan: Plan) -> dict[str, tuple[int, ...]]:
         if node.is_foreign:
             raise TopologyError(f"{node} is not in Python, so it needs Storm: use rainband submit.")
     numbers = count(1)
-    return {name: tuple(islice(numbers, plan.nodes[name].spec.par)) for name in sorted(plan.nodes)}
+    return {name: tuple(islice(numbers, plan.nodes[name].par)) for name in sorted(plan.nodes)}
 
 
 @contextmanager

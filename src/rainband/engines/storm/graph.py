@@ -30,7 +30,7 @@ def storm_topology(plan: Plan, scripts: Mapping[str, str]) -> Struct:
     spouts, bolts = Map(), Map()
     for name, node in plan.nodes.items():
         own_conf = json.dumps(_foreign_conf(node)) if node.is_foreign else None
-        common = Struct.of(_inputs(plan, node), _streams(node), node.spec.par, own_conf)
+        common = Struct.of(_inputs(plan, node), _streams(node), node.par, own_conf)
         (spouts if node.is_spout else bolts).append(
             (name, Struct.of(_program(node, scripts), common))
         )
