@@ -1,5 +1,6 @@
 """Gathers what workers need: the imported code, the named files, and a way to start."""
 
+import glob
 import io
 import json
 import os
@@ -98,15 +99,22 @@ def pack(
         working_folder=place(Path.cwd()),
         built_for=packing.runtime if environment.is_compiled else None,
     )
-    entries = {place(file): file.read_bytes() for file in files}
+    entries = {place(each): each.read_bytes() for file in files for each in _with_kernels(file)}
     for name, file in library.items():
-        inside = protocol.LIBRARY_FOLDER / file.relative_to(_import_root(name, file))
-        entries[inside.as_posix()] = file.read_bytes()
+        for each in _with_kernels(file):
+            inside = protocol.LIBRARY_FOLDER / each.relative_to(_import_root(name, file))
+            entries[inside.as_posix()] = each.read_bytes()
     entries[protocol.MANIFEST] = json.dumps(manifest._asdict()).encode()
     entries[protocol.LAUNCHER] = _launcher(packing, plan).encode()
     import_path = ":".join([*manifest.import_paths, f"../{protocol.ENVIRONMENT}"])
     placed = {name: place(path) for name, path in scripts.items()}
     return Parcel(_zip(entries), environment, placed, import_path)
+
+
+def _with_kernels(file: Path) -> list[Path]:
+    """Add what Numba has compiled from a module. A worker that it does not suit compiles anew."""
+    pattern = f"__pycache__/{glob.escape(file.stem)}.*.nb[ic]"
+    return [file, *(file.parent.glob(pattern) if file.suffix == ".py" else ())]
 
 
 def _local_scripts(plan: Plan, folder: Path) -> Iterator[tuple[str, Path]]:
