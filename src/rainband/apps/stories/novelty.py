@@ -21,13 +21,18 @@ class Novelty(NamedTuple):
     first: NDArray[np.bool_]
 
 
+def distance_of(similarities: Floats, has_terms: NDArray[np.bool_]) -> Floats:
+    """The published novelty, from each post's similarity to its nearest neighbour."""
+    return np.round(1 - similarities, _DECIMALS) * has_terms
+
+
 def novelty_of(
     findings: Findings, has_terms: NDArray[np.bool_], begins_story: NDArray[np.bool_], least: float
 ) -> Novelty:
     """Score each post, and flag those that begin a story and have a score of `least` or more."""
     similarities, history = findings.neighbours.similarities, findings.history
     if history is None:
-        distance = np.round(1 - similarities[:, 0], _DECIMALS) * has_terms
+        distance = distance_of(similarities[:, 0], has_terms)
         return Novelty(distance, begins_story & (distance >= least))
     # Each neighbour explains a share of the post, and novelty is what none of them explains.
     scores = np.prod(1 - similarities**2, axis=1) * has_terms

@@ -24,7 +24,7 @@ from rainband.apps.stories.window import Visibility
 NEIGHBOURS = 16
 _REFILED_POSTS = 2048
 _LEVELS = 520
-_POST_MASK = 0xFFFFFFFF
+POST_MASK = 0xFFFFFFFF
 
 
 class Neighbours(NamedTuple):
@@ -87,13 +87,17 @@ class Search(Saveable):
         found = np.zeros((len(visibility.oldest), NEIGHBOURS), np.int64)
         history = History(np.zeros(len(found)), np.zeros(len(found)))
         _search(vectors, lookups, shares, visibility, self._method, found, history)
-        posts = np.where(found > 0, (found & _POST_MASK) + visibility.first, -1)
-        neighbours = Neighbours(posts, np.minimum((found >> 32) / UNIT**2, 1.0))
+        posts = np.where(found > 0, (found & POST_MASK) + visibility.first, -1)
+        neighbours = Neighbours(posts, similarities_of(found))
         return Findings(neighbours, None if self._method.hashed else history)
 
 
 # Below, a post is its index among those kept, and a match is `score << 32 | post`:
 # one integer that orders by score, and then by recency.
+
+
+def similarities_of(matches: Ints) -> Floats:
+    return np.minimum((matches >> 32) / UNIT**2, 1.0)
 
 
 @kernel
@@ -117,26 +121,26 @@ def _search(
     for row in range(len(found)):
         post, oldest, nearest = kept - len(found) + row, visibility.oldest[row], found[row]
         count = _gather(lookups, row, first, oldest, method.postings, scores, matches)
-        count = _select(matches, count, level_shift, levels, borderline)
+        count = select_best(matches, count, level_shift, levels, borderline)
 
-        _prefetch_vectors(vectors, matches[:count])
+        prefetch_vectors(vectors, matches[:count])
         if not method.hashed:  # Here the postings are in the cache, and the vectors on their way.
             history.familiarity[row], history.burst[row] = read_history(
                 lookups, shares, row, first + post, first + oldest, method.posts_per_key
             )
-        load_query(query, vectors.rows[_rows_of(vectors, post)])
+        load_query(query, vectors.rows[rows_of(vectors, post)])
         for i in range(count):
-            matches[i] = _match(query, vectors, matches[i] & _POST_MASK)
+            matches[i] = match_of(query, vectors, matches[i] & POST_MASK)
         for match in matches[:count]:
-            if match > nearest[-1] and _is_visible(visibility, match & _POST_MASK, post):
+            if match > nearest[-1] and is_visible(visibility, match & POST_MASK, post):
                 _keep(nearest, len(nearest), match)
         if (nearest[0] >> 32) < method.close_enough * UNIT**2:
             for other in range(max(post - method.recent_posts, oldest), post):
-                match = _match(query, vectors, other)
+                match = match_of(query, vectors, other)
                 is_new = match > nearest[-1] and not _holds(nearest, match)
-                if is_new and _is_visible(visibility, other, post):
+                if is_new and is_visible(visibility, other, post):
                     _keep(nearest, len(nearest), match)
-        clear_query(query, vectors.rows[_rows_of(vectors, post)])
+        clear_query(query, vectors.rows[rows_of(vectors, post)])
 
 
 @inlined
@@ -176,7 +180,7 @@ def _gather(
 
 
 @inlined
-def _select(matches: Ints, count: int, shift: int, levels: SmallInts, borderline: Ints) -> int:
+def select_best(matches: Ints, count: int, shift: int, levels: SmallInts, borderline: Ints) -> int:
     """Move the best `len(borderline)` matches to the front, and return how many those are.
 
     Counting the matches at each level of score leaves only one level to be sorted.
@@ -209,7 +213,7 @@ def _select(matches: Ints, count: int, shift: int, levels: SmallInts, borderline
 
 
 @inlined
-def _is_visible(visibility: Visibility, other: int, post: int) -> bool:
+def is_visible(visibility: Visibility, other: int, post: int) -> bool:
     too_far = abs(visibility.times[post] - visibility.times[other]) > visibility.horizon_secs
     return not too_far and visibility.forgotten_at[other] > visibility.first + post
 
@@ -230,24 +234,24 @@ def _holds(best: Ints, match: int) -> bool:
 
 
 @inlined
-def _rows_of(vectors: Ragged, post: int) -> slice:
+def rows_of(vectors: Ragged, post: int) -> slice:
     return slice(
         vectors.starts[post] - vectors.starts[0], vectors.starts[post + 1] - vectors.starts[0]
     )
 
 
 @inlined
-def _prefetch_vectors(vectors: Ragged, matches: Ints) -> None:
+def prefetch_vectors(vectors: Ragged, matches: Ints | SmallInts) -> None:
     starts, rows = vectors
     for match in matches:
-        prefetch(starts, match & _POST_MASK)
+        prefetch(starts, match & POST_MASK)
     for match in matches:
         for row in range(0, 32, 8):
-            prefetch(rows, starts[match & _POST_MASK] - starts[0] + row)
+            prefetch(rows, starts[match & POST_MASK] - starts[0] + row)
 
 
 @inlined
-def _match(query: SmallInts, vectors: Ragged, other: int) -> int:
+def match_of(query: SmallInts, vectors: Ragged, other: int) -> int:
     """Score a post against the loaded query. Posts with no term in common give 0."""
-    product = dot(query, vectors.rows[_rows_of(vectors, other)])
+    product = dot(query, vectors.rows[rows_of(vectors, other)])
     return product << 32 | other if product else 0

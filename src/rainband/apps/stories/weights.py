@@ -39,21 +39,25 @@ class Vocabulary(Saveable):
 
     def weigh(self, terms: Ragged) -> Weighed:
         """Count each post's terms, then weigh them."""
-        vectors = np.empty((len(terms.rows), 2), np.int32)
-        shares = np.empty(len(terms.rows))
+        frequencies = self.count(terms)
+        return assemble(terms, frequencies, rarities_of(frequencies))
+
+    def count(self, terms: Ragged) -> Ints:
+        """For each term of each post: how many posts so far have it, and out of how many."""
+        frequencies = np.empty((len(terms.rows), 2), np.int64)
         done, posts = 0, len(terms.starts) - 1
         while done < posts:
             end = min(done + self._until_halving, posts)
             starts, counts = terms.starts[done : end + 1], self._counts
             if not counts.has_room_for(most_new := int(starts[-1] - starts[0])):
                 counts.rebuild(keep=counts.slots[:, 1] > 0, new_keys=most_new)
-            counts.size += _weigh(starts, terms.rows, counts.slots, self._posts, vectors, shares)
+            counts.size += _count(starts, terms.rows, counts.slots, self._posts, frequencies)
             self._posts += end - done
             self._until_halving -= end - done
             if not self._until_halving:
                 self._halve()
             done = end
-        return Weighed(Ragged(terms.starts, vectors), shares)
+        return frequencies
 
     def preview(self, terms: Ragged) -> Weighed:
         """What `weigh` would give for one post. Nothing changes."""
@@ -69,37 +73,62 @@ class Vocabulary(Saveable):
         self._counts.rebuild(keep=self._counts.slots[:, 1] > 0, new_keys=0)
 
 
+def assemble(terms: Ragged, frequencies: Ints, rarities: Floats) -> Weighed:
+    """Scale each post's rarities to unit length, and put its rarest terms first."""
+    vectors, shares = np.empty((len(rarities), 2), np.int32), np.empty(len(rarities))
+    _assemble(*terms, frequencies, rarities, vectors, shares)
+    return Weighed(Ragged(terms.starts, vectors), shares)
+
+
 @kernel
-def _weigh(
-    starts: Ints, terms: SmallInts, counts: Ints, posts: int, vectors: SmallInts, shares: Floats
-) -> int:
-    """Fill `vectors` and `shares`. Return the number of terms added to `counts`."""
+def rarities_of(frequencies: Ints) -> Floats:
+    """The inverse document frequency of each row that `Vocabulary.count` gave."""
+    rarities = np.empty(len(frequencies))
+    for row in range(len(frequencies)):
+        rarities[row] = math.log(frequencies[row, 1] / frequencies[row, 0])
+    return rarities
+
+
+@kernel
+def _count(starts: Ints, terms: SmallInts, counts: Ints, posts: int, frequencies: Ints) -> int:
+    """Fill `frequencies`. Return the number of terms added to `counts`."""
+    added = 0
+    for post in range(len(starts) - 1):
+        for row in range(starts[post], starts[post + 1]):
+            prefetch(counts, home_of(counts, terms[min(row + 16, len(terms) - 1), 0]))
+            slot = slot_of(counts, terms[row, 0])
+            added += counts[slot, 0] == 0
+            counts[slot, 0] = terms[row, 0]
+            counts[slot, 1] += 1
+            frequencies[row, 0] = counts[slot, 1]
+            frequencies[row, 1] = posts + post + 1 + PRIOR_POSTS
+    return added
+
+
+@kernel
+def _assemble(
+    starts: Ints,
+    terms: SmallInts,
+    frequencies: Ints,
+    rarities: Floats,
+    vectors: SmallInts,
+    shares: Floats,
+) -> None:
     longest = 0
     for post in range(len(starts) - 1):
         longest = max(longest, starts[post + 1] - starts[post])
     ranks = np.empty(longest, np.int64)
-    rarities = np.empty(longest)
-    added = 0
     for post in range(len(starts) - 1):
         start, length = starts[post], starts[post + 1] - starts[post]
-        total = posts + post + 1 + PRIOR_POSTS
         squares = 0.0
         for i in range(length):
-            term = terms[start + i, 0]
-            prefetch(counts, home_of(counts, terms[min(start + i + 16, len(terms) - 1), 0]))
-            slot = slot_of(counts, term)
-            added += counts[slot, 0] == 0
-            counts[slot, 0] = term
-            counts[slot, 1] += 1
-            ranks[i] = counts[slot, 1] << 32 | i
-            rarities[i] = math.log(total / counts[slot, 1])
-            squares += rarities[i] ** 2
+            ranks[i] = frequencies[start + i, 0] << 32 | i
+            squares += rarities[start + i] ** 2
         for i in range(length):
             # Counting the rarer terms sorts a short list faster than moving them about.
-            place = 0
+            row, place = start + i, start
             for other in range(length):
                 place += ranks[other] < ranks[i]
-            vectors[start + place, 0] = terms[start + i, 0]
-            vectors[start + place, 1] = math.ceil(UNIT * rarities[i] / math.sqrt(squares))
-            shares[start + place] = (ranks[i] >> 32) / total
-    return added
+            vectors[place, 0] = terms[row, 0]
+            vectors[place, 1] = math.ceil(UNIT * rarities[row] / math.sqrt(squares))
+            shares[place] = frequencies[row, 0] / frequencies[row, 1]
