@@ -26,7 +26,7 @@ test-storm: .venv/installed-dev
 	$(BIN)/python -m servers.storm $(BIN)/pytest -m storm
 
 clean:
-	find src -name "*.nb[ic]" -delete
+	find src examples -name "*.nb[ic]" -delete
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

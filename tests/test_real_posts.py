@@ -99,6 +99,13 @@ def test_the_scaling_benchmarks_short_forms(data):
         assert f"| {row} |" in subprocess.check_output(command, text=True)
 
 
+def test_the_topology_benchmarks_short_form(data):
+    posts = data / "streams" / "stocknet_tweets.jsonl.gz"
+    options = ["--size=5000", "--most-tasks=2"]
+    command = [sys.executable, "-m", "benchmarks.topologies", posts, *options]
+    assert "| Maximum scalability | 2 |" in subprocess.check_output(command, text=True)
+
+
 def test_the_planting_benchmarks_short_form(data):
     crises = read_crises(data / "labelled" / "crisislex_t26.jsonl.gz")
     background = read_posts(data / "streams" / "twitter_sample_2019.jsonl.gz")

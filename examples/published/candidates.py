@@ -1,0 +1,99 @@
+"""From vectors to candidates: the earlier posts that share a bucket in the most hash tables."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from examples.published.blocks import Block
+from examples.published.settings import LSH
+from examples.published.stage import SplitStage, Stage
+from rainband.apps.stories.hyperplanes import Hyperplanes
+from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, kernel, prefetch
+from rainband.apps.stories.methods import TABLES
+from rainband.apps.stories.postings import WEIGHT_BITS, Lookups, Postings
+from rainband.apps.stories.search import POST_MASK, select_best
+
+
+class Tables(SplitStage):
+    """Each task keeps some of the tables, and lists the posts in each new post's buckets."""
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        super().initialize(storm_conf, context)
+        self.hyperplanes = Hyperplanes(storm_conf["seed"])
+        self.buckets = Postings(LSH.posts_per_key)
+
+    def work(self, vectors: Block) -> Ragged:
+        step = vectors.step
+        keys = self.hyperplanes.buckets(vectors.terms, self.share_of(TABLES))
+        lookups = self.buckets.extend(keys)
+        self.buckets.drop_before(step.oldest_after)
+        starts = np.zeros_like(keys.starts)
+        others = np.empty(LSH.posts_per_key * len(keys.rows), np.int32)
+        _list_buckets(lookups, step.first, step.oldest, starts, others)
+        return Ragged(starts, others[: starts[-1]])
+
+
+class Collisions(Stage):
+    """Ranks the posts that the tables found by how many found them, and then by recency."""
+
+    def work(self, tables: list[Ragged]) -> Ragged:
+        others = np.concatenate([part.rows for part in tables])
+        offsets = np.cumsum([0, *(len(part.rows) for part in tables[:-1])])
+        bounds = np.column_stack([part.starts for part in tables]) + offsets
+        starts = np.zeros(len(bounds), np.int64)
+        best = np.empty(LSH.candidates * len(bounds), np.int32)
+        counts = np.zeros(others.max(initial=0) + 1, np.uint8)
+        matches = np.empty(LSH.postings + 1, np.int64)
+        levels, borderline = np.empty(TABLES + 1, np.int32), np.empty(LSH.candidates, np.int64)
+        _rank(bounds, others, counts, matches, levels, borderline, starts, best)
+        return Ragged(starts, best[: starts[-1]])
+
+
+@kernel
+def _list_buckets(
+    lookups: Lookups, first: int, oldest: Ints, starts: Ints, others: SmallInts
+) -> None:
+    """Fill `starts`, and `others` with those in each post's buckets that are in its window."""
+    pool, (keys, spans) = lookups
+    count = 0
+    for post in range(len(oldest)):
+        for key in range(keys[post], keys[post + 1]):
+            soon = min(key + 4, len(spans) - 1)
+            for posting in range(spans[soon, 0], spans[soon, 1], 8):
+                prefetch(pool, posting)
+            for at in range(spans[key, 0], spans[key, 1]):
+                other = (pool[np.uint64(at)] >> WEIGHT_BITS) - first
+                others[np.uint64(count)] = other
+                count += other >= oldest[post]
+        starts[post + 1] = count
+
+
+@kernel
+def _rank(
+    bounds: Ints,
+    others: SmallInts,
+    counts: NDArray[np.uint8],
+    matches: Ints,
+    levels: SmallInts,
+    borderline: Ints,
+    starts: Ints,
+    best: SmallInts,
+) -> None:
+    """Fill `starts` and `best`. `bounds` has a column of starts in `others` for each part."""
+    for post in range(len(bounds) - 1):
+        found = 0
+        for part in range(bounds.shape[1]):
+            for at in range(bounds[post, part], bounds[post + 1, part]):
+                other = np.uint32(others[np.uint64(at)])  # Unsigned indexes are faster.
+                matches[np.uint32(found)] = other
+                found += counts[other] == 0
+                counts[other] += 1
+        for i in range(found):
+            other = np.uint32(matches[i])
+            matches[i] |= np.int64(counts[other]) << 32
+            counts[other] = 0
+        found = select_best(matches, found, 32, levels, borderline)
+        for i in range(found):
+            best[starts[post] + i] = matches[i] & POST_MASK
+        starts[post + 1] = starts[post] + found
