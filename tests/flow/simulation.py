@@ -24,8 +24,9 @@ from rainband.core.plan import make_plan
 from rainband.core.settings import Settings
 from rainband.engines.local.engine import Engine, Tree, halting
 from rainband.engines.local.switchboard import LocalSwitchboard
+from rainband.flow import Model
 from rainband.flow.layout import Layout
-from rainband.flow.runtime import state_log
+from rainband.flow.runtime import model_log, state_log
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
 from rainband.state.memory import MemoryStore
@@ -58,6 +59,22 @@ class Log(Sink):
         known = self.rows[parcel.first : parcel.first + len(parcel.rows)]
         assert known == parcel.rows[: len(known)], "published rows were changed"
         self.rows += parcel.rows[len(known) :]
+
+
+class Checksum(Model):
+    """It depends on every row so far, and on their order."""
+
+    value = 0
+
+    def apply(self, row):
+        self.value = (31 * self.value + row[1]) % 1_000_003
+        return (*row, self.value)
+
+    def save(self):
+        return self.value
+
+    def restore(self, saved):
+        self.value = saved
 
 
 class RiskyStore:
@@ -95,7 +112,7 @@ class World(Engine):
         flow = Flow("simulated")
         drawn = flow.read(read_values(range(RECORDS))).map(draw)
         rows = drawn.key_by(lambda record: record[0] % KEYS).stateful_map(add_up)
-        rows.write(self.logs["rows"])
+        rows.through(Checksum, replicated=True).write(self.logs["rows"])
         rows.key_by(lambda row: row[0] % 3).sum(lambda row: row[1]).write(self.logs["totals"])
         return flow
 
@@ -212,13 +229,17 @@ class World(Engine):
 def simulate(seed, store=MemoryStore):
     """Return the faults that it survived."""
     world = World(seed, store())
-    with patch.object(state_log, "_HARMLESS_WASTE_BYTES", 0):  # So that it compacts often.
+    with (  # So that they compact often, and a snapshot has several pieces.
+        patch.object(state_log, "_HARMLESS_WASTE_BYTES", 0),
+        patch.multiple(model_log, _LEAST_LOG_BYTES=500, _PIECE_BYTES=8),
+    ):
         world.run()
     rows, totals, letters = (log.rows for log in world.logs.values())
     assert [row[0] for row in rows] == [n for n in range(RECORDS) if n % BAD_EVERY]
     assert [letter["record"] for letter in letters] == list(range(0, RECORDS, BAD_EVERY))
-    running, sums = Counter(), Counter()
-    for number, drawn, total in rows:
+    running, sums, expected = Counter(), Counter(), Checksum()
+    for number, drawn, total, checksum in rows:
+        assert checksum == expected.apply((number, drawn))[-1]
         running[number % KEYS] += drawn
         sums[number % 3] += drawn
         assert total == running[number % KEYS]
