@@ -24,7 +24,7 @@ def run_here(
     began = time.perf_counter()
     # Only the folder is resolved: to a worker, the /dev/fd/63 of `<(...)` is another file.
     options.inputs = _paths(inputs, lambda path: path.parent.resolve() / path.name)
-    config = {**options.as_config(), **config}
+    config = {**options.as_config(is_live=any(each.is_pipe for each in inputs)), **config}
     running = Job(job.stories, config=config, workers=options.workers, state=state)
 
     def metrics() -> dict[str, Any]:
@@ -47,7 +47,7 @@ def run_on(
     began = time.perf_counter()
     options.inputs = _paths(inputs, os.path.relpath)  # Only such a file travels.
     options.prints = not options.serves
-    config = {**options.as_config(), "topology.workers": options.workers, **config}
+    config = {**options.as_config(is_live=False), "topology.workers": options.workers, **config}
     if options.serves:
         say(f"{cluster.submit(job.__file__, config=config, state=state)} is running.")
     else:

@@ -1,5 +1,7 @@
 """The flow of `rainband stories`. Each worker builds it again, from the command's options."""
 
+import gc
+import sys
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
@@ -24,13 +26,14 @@ from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT
 from rainband.connectors.posts import Post, ReadOptions
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.sources import PostFiles, PostPipes
-from rainband.core.settings import BATCH_SIZE, MAX_FAILURES_IN_A_ROW
+from rainband.core.settings import BATCH_SIZE, CHECKPOINT_INTERVAL, MAX_FAILURES_IN_A_ROW
 from rainband.flow import DataStream, Flow
 from rainband.flow.graph import Graph
 from rainband.flow.launch import Launchable
 
 NAME = "stories"
 FUNCTION = "novelty"
+_FILES_CHECKPOINT_SECS = 5
 
 
 class Options(msgspec.Struct, kw_only=True):
@@ -50,9 +53,13 @@ class Options(msgspec.Struct, kw_only=True):
     alerts: str | None = None
     report: str | None = None
 
-    def as_config(self) -> dict[str, Any]:
-        # A record is a whole page, which must never be set aside as a dead letter.
-        return {NAME: msgspec.to_builtins(self), BATCH_SIZE: 32_768, MAX_FAILURES_IN_A_ROW: 1}
+    def as_config(self, *, is_live: bool) -> dict[str, Any]:
+        return {
+            NAME: msgspec.to_builtins(self),
+            BATCH_SIZE: 32_768,
+            CHECKPOINT_INTERVAL: 1 if is_live else _FILES_CHECKPOINT_SECS,
+            MAX_FAILURES_IN_A_ROW: 1,  # A record is a whole page, too much for a dead letter.
+        }
 
 
 def make_flow(options: Options) -> Flow:
@@ -75,10 +82,17 @@ class _Stories(Launchable):
     name = NAME
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
+        _tune_process()
         return make_flow(msgspec.convert(config[NAME], Options)).graph(config)
 
 
 stories = _Stories()
+
+
+def _tune_process() -> None:
+    gc.set_threshold(100_000)  # Posts hold no cycles.
+    sys.setswitchinterval(0.0002)  # A thread that returns from a kernel should not wait long.
+    bytes(30 << 20)  # Once it has freed so large a block, glibc keeps others for use again.
 
 
 def _shape_of(settings: Settings) -> dict[str, Any]:

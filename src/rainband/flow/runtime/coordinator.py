@@ -11,6 +11,7 @@ from rainband.core.errors import RainbandError
 from rainband.core.spout import Spout
 from rainband.flow.operators.base import Nature, Stateful
 from rainband.flow.operators.ends import Read, Write
+from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.intake import Intake
 from rainband.flow.runtime.journal import Commit, Journal, Register
@@ -247,6 +248,8 @@ class Coordinator(Spout):
         self._records = last.records
         self.report_metric(PROGRESS, last.records)
         self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
+        # With a first batch at once, models are made and restored while the sources get ready.
+        self._schedule.has_changes = any(self._layout.of_type(RunModel))
         self.report_metric("attempt", attempt)
 
     def _roll_back(self, cause: str) -> None:

@@ -25,7 +25,7 @@ class ModelLog:
         self._names = sorted((name for name in stored if number_in(name) >= since), key=number_in)
         self._superseded = [name for name in stored if number_in(name) < since]
         self._snapshot_at = self._snapshot_bytes = self._log_bytes = 0
-        self._unsaved: list[bytes] = []
+        self._unsaved = bytearray()
         for is_snapshot, names in groupby(self._names, lambda name: name.endswith(WHOLE)):
             contents = read_all(store, list(names))
             if is_snapshot:
@@ -38,30 +38,32 @@ class ModelLog:
 
     def add(self, record: Any) -> None:
         if not self._is_snapshot_due:
-            self._unsaved.append(plain.dump(self._model.digest(record)))
-            self._log_bytes += len(self._unsaved[-1])
+            self._unsaved += plain.dump(self._model.digest(record))
 
     def save(self, batch: int, committed: int) -> tuple[dict[str, Content], list[str]]:
         """Return the entries to write, and those to remove."""
         removable: list[str] = []
         if self._snapshot_at <= committed:
             removable, self._superseded = self._superseded, []
-        unsaved, self._unsaved, entries = self._unsaved, [], dict[str, Content]()
+        entries: dict[str, Content] = {}
         if self._is_snapshot_due:
             snapshot = memoryview(plain.dump(self._model.save()))
             for piece, begin in enumerate(range(0, len(snapshot), _PIECE_BYTES)):
                 entries[self._name(piece, batch) + WHOLE] = snapshot[begin : begin + _PIECE_BYTES]
             self._superseded, self._names = self._superseded + self._names, []
             self._snapshot_at, self._snapshot_bytes, self._log_bytes = batch, len(snapshot), 0
-        elif unsaved:
-            entries[self._name(0, batch)] = b"".join(unsaved)
-            self._log_bytes += _ENTRY_OVERHEAD_BYTES
+        elif self._unsaved:
+            entries[self._name(0, batch)] = memoryview(self._unsaved)
+            self._log_bytes += len(self._unsaved) + _ENTRY_OVERHEAD_BYTES
+        self._unsaved = bytearray()
         self._names += entries
         return entries, removable
 
     @property
     def _is_snapshot_due(self) -> bool:
-        return self._log_bytes > max(_LOG_PER_SNAPSHOT * self._snapshot_bytes, _LEAST_LOG_BYTES)
+        """When the log is long, or one checkpoint would add more to it than a snapshot has."""
+        weight = self._log_bytes / _LOG_PER_SNAPSHOT + len(self._unsaved)
+        return weight > max(self._snapshot_bytes, _LEAST_LOG_BYTES)
 
     def _name(self, piece: int, batch: int) -> str:
         return numbered(f"{self._prefix}{piece:06}/", batch)

@@ -15,7 +15,7 @@ from rainband.flow.operators.guard import Letter
 from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.journal import doubt_about, write_all
 from rainband.flow.runtime.messages import Batch, Load, Request
-from rainband.flow.runtime.publisher import DEAD_LETTERS, replaces, staged_entries
+from rainband.flow.runtime.publisher import DEAD_LETTERS, Parcels, replaces
 from rainband.flow.runtime.stage import Shipment, gather_deliveries
 from rainband.flow.runtime.state_log import StateLog
 from rainband.flow.runtime.surroundings import Surroundings
@@ -32,7 +32,8 @@ class OutputRun:
         self._replies = {reply.function: (step, reply) for step, reply in layout.of_type(Reply)}
         self._titles = {step.title.name: step.title for step in layout.steps}
         self._call_steps = {step.title.name for step in layout.steps if step.takes is Nature.CALL}
-        self._waiting: dict[str, list[Any]] = defaultdict(list)
+        staged = (step.title.name for step, sink in self._writes if not around.is_immediate(sink))
+        self._parcels = {name: Parcels(name) for name in (DEAD_LETTERS, *staged)}
         self._written: dict[int, int] = defaultdict(int)
         self._log = StateLog(store, ".steps/failures", 0, 1, first)
         self._failures = self._log.state
@@ -63,8 +64,7 @@ class OutputRun:
         for step, sink in self._writes:
             with blaming(step.title):
                 self._write(batch, step, sink, arrived[step.number, 0].values)
-        if batch.is_checkpoint:
-            self._stage(batch)
+        self._stage(batch)
         return []
 
     def close(self) -> None:
@@ -90,10 +90,8 @@ class OutputRun:
                 failures.put(step, None)
         for letter in letters:
             step, record, error, traceback, is_failure = letter
-            self._waiting[DEAD_LETTERS].append(
-                {"time": as_datetime(batch.time).isoformat(), "step": step, "record": record}
-                | {"error": error, "traceback": traceback}
-            )
+            row = {"time": as_datetime(batch.time).isoformat(), "step": step, "record": record}
+            self._parcels[DEAD_LETTERS].add([row | {"error": error, "traceback": traceback}])
             if is_failure and (count := failures.values.get(step, 0)) is not None:
                 failures.put(step, count + 1)
                 self._latest_letters[step] = letter
@@ -112,19 +110,19 @@ class OutputRun:
             if batch.is_last:
                 sink.finish(None)
         elif not batch.is_repeat or replaces(step, sink) or sink.is_immediate:
-            self._waiting[step.title.name] += rows
+            self._parcels[step.title.name].add(rows)
 
     def _stage(self, batch: Batch) -> None:
-        entries, removed = self._log.save(batch.number, batch.committed)
-        # While a run of failures grows, its records are not yet given up: the job may stop.
-        if self._failing_steps and not batch.is_last:
-            entries[doubt_about(batch.number)] = b""
-        self._failing_steps.clear()
-        entries |= staged_entries(DEAD_LETTERS, batch.number, self._waiting.pop(DEAD_LETTERS, []))
-        for step, sink in self._writes:
-            if not self._around.is_immediate(sink):
-                name = step.title.name
-                with blaming(step.title):
-                    rows = self._waiting.pop(name, [])
-                    entries |= staged_entries(name, batch.number, rows, is_last=batch.is_last)
+        entries, removed = dict[str, bytes](), list[str]()
+        if batch.is_checkpoint:
+            entries, removed = self._log.save(batch.number, batch.committed)
+            # While a run of failures grows, its records are not yet given up: the job may stop.
+            if self._failing_steps and not batch.is_last:
+                entries[doubt_about(batch.number)] = b""
+            self._failing_steps.clear()
+        for name, parcels in self._parcels.items():
+            is_last = batch.is_last and name != DEAD_LETTERS
+            entries |= parcels.take(
+                batch.number, is_checkpoint=batch.is_checkpoint, is_last=is_last
+            )
         write_all(self._store, batch.attempt, entries, removed)
