@@ -47,7 +47,7 @@ def test_files_as_their_users_have_them(data, name, posts, bad_records):
     ("name", "c_min", "f1"),
     [
         ("trec_mb_2011", 0.72, 0.70),
-        ("crisislex_t26", 0.20, 0.55),
+        ("crisislex_t26", 0.20, 0.68),
         ("googlenews_untimed", 0.26, 0.78),
     ],
 )

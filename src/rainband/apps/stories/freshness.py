@@ -1,4 +1,4 @@
-"""Stage 5: how much of each post is in words that others have only lately begun to use.
+"""Stage 4: how much of each post is in words that others have only lately begun to use.
 
 Each word is compared with its own past. So "thank you" is never fresh, however many say it, and
 the name of a town that nobody mentioned yesterday is fresh by its second use.
@@ -21,6 +21,8 @@ PAST_POSTS = 200_000
 """The same for a word's past."""
 ECHO_SIMILARITY = 0.85
 """A post this similar to an earlier one, as a repost is, spreads a story but adds no voice."""
+BREAKING = 0.5
+"""A term is breaking if over this share of all its uses are recent and above its usual rate."""
 _YOUTH = 0.1
 """Damps freshness while the stream is too young to have a past."""
 _STALE_WORDS = 2
@@ -41,6 +43,15 @@ class Spans(NamedTuple):
         return cls(min(past // 4, RECENT_POSTS), past)
 
 
+class Freshness(NamedTuple):
+    """An entry for each post."""
+
+    shares: Floats
+    """From 0 to 1, or NaN if its nearest neighbour makes it an echo."""
+    breaking_terms: Ints
+    """Its freshest term if that is breaking, or else 0."""
+
+
 class WordHistory(Saveable):
     """Two fading counts of each term's uses: a quick one and a slow one.
 
@@ -54,9 +65,11 @@ class WordHistory(Saveable):
         self._terms = KeyTable(values_per_key=3)
         """The two counts, as the bits of floats, and the latest two authors."""
 
-    def read(self, numbers: Ints, vectors: Ragged, authors: Texts, similarities: Floats) -> Floats:
-        """Each post's freshness: 0 to 1, or NaN if its nearest neighbour makes it an echo."""
-        found = np.full(len(numbers), np.nan)
+    def read(
+        self, numbers: Ints, vectors: Ragged, authors: Texts, similarities: Floats
+    ) -> Freshness:
+        """Take in the next posts, given each one's similarity to its nearest neighbour."""
+        found = Freshness(np.full(len(numbers), np.nan), np.zeros_like(numbers))
         speakers, terms, done = _speakers(authors), self._terms, 0
         while done < len(numbers):
             since_pruning = int(numbers[done]) % self._spans.past
@@ -72,6 +85,12 @@ class WordHistory(Saveable):
                 self._prune()
             done = end
         return found
+
+    def preview(self, number: int, vector: Ragged, similarities: Floats) -> Freshness:
+        """What `read` would make of one post with no author. Nothing changes."""
+        scratch = WordHistory(self._spans)
+        scratch._terms.fill(self._terms.get(vector.rows[:, 0].astype(np.int64)))
+        return scratch.read(np.array([number]), vector, Texts.of([""]), similarities)
 
     def rarity(self, posts: int, terms: Ints) -> Floats:
         """The inverse document frequency of each term among the voices, after so many posts."""
@@ -123,7 +142,7 @@ def _read(
     spans: Spans,
     slots: Ints,
     counts: Floats,
-    found: Floats,
+    found: Freshness,
 ) -> int:
     """Fill `found` for the posts in `voices`. Return the number of terms added to `slots`."""
     added, terms = 0, vectors.rows[:, 0]
@@ -132,7 +151,7 @@ def _read(
         recent_unit, past_unit = math.exp(age / spans.recent), math.exp(age / spans.past)
         per_recent, per_past = 1 / recent_unit, 1 / past_unit
         usual = usual_share(numbers[i] + 1, spans)
-        total, known = 0.0, 0
+        total, known, freshest = 0.0, 0, BREAKING
         for at in range(vectors.starts[i], vectors.starts[i + 1]):
             prefetch(slots, home_of(slots, terms[min(at + 16, len(terms) - 1)]))
             slot = slot_of(slots, terms[at])
@@ -142,10 +161,13 @@ def _read(
             if speaker in (latest & _SPEAKER, latest >> _SPEAKER_BITS):
                 continue  # Nobody makes a word fresh by repeating it.
             recent, past = counts[slot, _RECENT] * per_recent, counts[slot, _PAST] * per_past
-            total += excess(recent, past, usual)
+            fresh = excess(recent, past, usual)
+            total += fresh
+            if fresh > freshest:
+                freshest, found.breaking_terms[i] = fresh, terms[at]
             slots[slot, 0] = terms[at]
             slots[slot, _SPEAKERS] = (latest & _SPEAKER) << _SPEAKER_BITS | max(speaker, 0)
             counts[slot, _RECENT] += recent_unit
             counts[slot, _PAST] += past_unit
-        found[i] = total / (known + _STALE_WORDS)
+        found.shares[i] = total / (known + _STALE_WORDS)
     return added

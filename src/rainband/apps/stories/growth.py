@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rainband.apps.stories.characters import Texts
-from rainband.apps.stories.freshness import Spans, WordHistory, excess, usual_share
+from rainband.apps.stories.freshness import Spans, excess, usual_share
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, inlined, kernel
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.saving import Saveable
@@ -28,7 +28,7 @@ _AUTHORS_PER_VOICE = 10
 _OPENING_POSTS = 200
 """A stream's first posts have no past, so growth among them has the benefit of the doubt."""
 
-TAKE_OFF = 0.058
+TAKE_OFF = 0.06
 """The mean freshness of its voices at which a story takes off."""
 _CHANCE = 0.6
 """Steady chatter reaches this share of that, when its rarer words happen to recur."""
@@ -73,20 +73,19 @@ class Progress(NamedTuple):
 
 
 class Growth(Saveable):
-    saved = ("words", "_by_row", "_latest_posts")
+    saved = ("_by_row", "_latest_posts")
 
     def __init__(self, window_posts: int) -> None:
         self._spans = Spans.within(window_posts)
         self._window_posts = window_posts
-        self.words = WordHistory(self._spans)
         self._by_row = np.zeros((0, _COLUMNS))
         self._latest_posts = KeyTable(values_per_key=1)
         """By story and author."""
 
     def count(
-        self, batch: Admitted, authors: Texts, vectors: Ragged, similarities: Floats, links: Links
+        self, batch: Admitted, authors: Texts, vectors: Ragged, fresh: Floats, links: Links
     ) -> Progress:
-        """Take in the next posts, given each one's similarity to its nearest neighbour."""
+        """Take in the next posts, given each one's freshness, which is NaN for an echo."""
         numbers = batch.numbers
         if (rows := links.rows.max(initial=0) + 1) > len(self._by_row):
             self._by_row = np.resize(self._by_row, (2 * rows, _COLUMNS))
@@ -97,7 +96,6 @@ class Growth(Saveable):
         latest.size += _find_new_authors(
             numbers, authors, links.stories, self._window_posts, latest.slots, is_new_author
         )
-        fresh = self.words.read(numbers, vectors, authors, similarities)
         tallies = np.empty((len(numbers), len(Tally._fields)))
         progress = Progress(tallies, np.zeros_like(is_new_author), vectors)
         _count(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rainband.apps.stories.alerts import Alert, Alerter
 from rainband.apps.stories.characters import Texts
+from rainband.apps.stories.freshness import Spans, WordHistory
 from rainband.apps.stories.growth import Growth
 from rainband.apps.stories.index import Found, Searched
 from rainband.apps.stories.kernels import Ragged
@@ -39,12 +40,13 @@ class Filed(NamedTuple):
 
 
 class Judge(Saveable):
-    saved = ("posts", "repeats", "_linker", "_growth", "_ranking", "_alerter")
+    saved = ("posts", "repeats", "_words", "_linker", "_growth", "_ranking", "_alerter")
 
     def __init__(self, settings: Settings) -> None:
         self.posts = self.repeats = 0
         self._first_novelty = METHODS[settings.method].first_novelty
         self._tokenizer = Tokenizer(settings.spellings)
+        self._words = WordHistory(Spans.within(settings.window))
         self._linker = Linker()
         self._growth = Growth(settings.window)
         self._ranking = Ranking(settings.window, self._tokenizer)
@@ -55,9 +57,10 @@ class Judge(Saveable):
         events: list[Any] = page.events
         is_whole = len(batch.places) == len(events)
         posts = events if is_whole else [events[place] for place in batch.places.tolist()]
-        links = self._linker.link(vectors, batch.times, neighbours)
         authors = Texts.of([post.author or "" for post in posts])
-        progress = self._growth.count(batch, authors, vectors, neighbours.similarities[:, 0], links)
+        fresh = self._words.read(batch.numbers, vectors, authors, neighbours.similarities[:, 0])
+        links = self._linker.link(vectors, batch.times, neighbours, fresh.breaking_terms)
+        progress = self._growth.count(batch, authors, vectors, fresh.shares, links)
         ended = self._linker.drop_before(batch.oldest_after)
         self._alerter.raised = []
         review = partial(self._alerter.review, posts, batch, links.stories, progress)
@@ -75,13 +78,15 @@ class Judge(Saveable):
         """What `judge` would make of a page of one untimed post. Nothing changes."""
         posts: list[Any] = searched.page.events
         found = searched.found.result()
-        story = self._linker.preview(searched.vectors, found.findings.neighbours)
+        neighbours = found.findings.neighbours
+        fresh = self._words.preview(self.posts, searched.vectors, neighbours.similarities[:, 0])
+        story = self._linker.preview(searched.vectors, neighbours, fresh.breaking_terms)
         story_id = posts[0].id if story is None else self._ranking.id_of(story)
         filed = Filed(posts, [story_id], np.array([story is None]), [])
         return self._verdicts(filed, searched.vectors, found)[0]
 
     def top(self, count: int) -> list[Story]:
-        rarity_of = partial(self._growth.words.rarity, self.posts)
+        rarity_of = partial(self._words.rarity, self.posts)
         return [
             dossier.describe(score, self._tokenizer, rarity_of)
             for score, dossier in self._ranking.best(count)

@@ -1,7 +1,8 @@
-"""Stage 4: each post joins a story of its neighbours, or starts one.
+"""Stage 5: each post joins a story of its neighbours, or starts one.
 
 A post must resemble the story as a whole, and not just one of its posts. Otherwise stories would
-chain from one subject to the next, and swallow each other.
+chain from one subject to the next, and swallow each other. The exception is a breaking term:
+the first witnesses of an event often have nothing in common but its name.
 """
 
 import math
@@ -29,6 +30,11 @@ DORMANT_STORY_FIT = 0.1
 DORMANT_SECS = 2 * 86400
 ONE_TERM_WEIGHT = 0.6
 """A single word in common is often chance."""
+
+BREAKING_VOTES = 2
+"""A breaking term links a post if it is a key term in the stories of so many neighbours."""
+KEY_WEIGHT = 0.5
+"""A story's key terms weigh at least this share of its heaviest."""
 
 _MAX_WEIGHT = 1 << 28
 _FIRST, _LATEST, _SIZE = range(3)
@@ -65,12 +71,23 @@ class Linker(Saveable):
         self._free_rows = Tape(np.int64)
         self._row_of_post = Tape(np.int64)
 
-    def link(self, vectors: Ragged, times: Floats, neighbours: Neighbours) -> Links:
+    def link(
+        self, vectors: Ragged, times: Floats, neighbours: Neighbours, breaking_terms: Ints
+    ) -> Links:
         if len(self._free_rows.rows) < len(times):
             self._grow(len(times))
         rows, free = self._row_of_post, self._free_rows
         rows.extend(np.zeros(len(times)))
-        used = _link(vectors, times, neighbours, self._stories, free.rows, rows.rows, rows.first)
+        used = _link(
+            vectors,
+            times,
+            neighbours,
+            breaking_terms,
+            self._stories,
+            free.rows,
+            rows.rows,
+            rows.first,
+        )
         free.drop_before(free.first + used)
         joined = rows.rows[len(rows.rows) - len(times) :]
         return Links(self._stories.posts[joined, _FIRST], joined)
@@ -84,7 +101,7 @@ class Linker(Saveable):
         self._row_of_post.drop_before(post)
         return list(self._stories.posts[freed, _FIRST].tolist())
 
-    def preview(self, vector: Ragged, neighbours: Neighbours) -> int | None:
+    def preview(self, vector: Ragged, neighbours: Neighbours, breaking_terms: Ints) -> int | None:
         """The story that one untimed post would join. Nothing changes."""
         posts, rows = neighbours.posts, self._row_of_post
         theirs, row_of = np.unique(rows.rows[posts[posts >= 0] - rows.first], return_inverse=True)
@@ -92,7 +109,7 @@ class Linker(Saveable):
         scratch._stories = _Stories(*(column[theirs] for column in self._stories))
         scratch._row_of_post.extend(row_of)
         renumbered = neighbours._replace(posts=np.where(posts >= 0, np.arange(posts.size), -1))
-        links = scratch.link(vector, np.array([np.nan]), renumbered)
+        links = scratch.link(vector, np.array([np.nan]), renumbered, breaking_terms)
         return int(links.stories[0]) if links.rows[0] < len(theirs) else None
 
     def save(self) -> dict[str, Any]:
@@ -116,6 +133,7 @@ def _link(
     vectors: Ragged,
     times: Floats,
     neighbours: Neighbours,
+    breaking_terms: Ints,
     stories: _Stories,
     free_rows: Ints,
     row_of_post: Ints,
@@ -133,6 +151,8 @@ def _link(
             prefetch(stories.profiles, theirs[place])
         load_query(query, vector)
         row = _choose(query, times[i], theirs, neighbours.similarities[i], stories)
+        if row < 0 and breaking_terms[i]:
+            row = _choose_by_term(breaking_terms[i], theirs, stories.profiles)
         if row < 0:
             row = free_rows[used]
             used += 1
@@ -172,6 +192,22 @@ def _choose(
         if fit >= needed and fit * votes > best_score:
             best, best_score = row, fit * votes
     return best
+
+
+@inlined
+def _choose_by_term(term: int, theirs: Ints, profiles: SmallInts) -> int:
+    """The story in which the term weighs most, or -1 if too few have it as a key term."""
+    best, best_weight, votes = -1, 0, 0
+    for row in theirs:
+        if row < 0:
+            break
+        for place in range(PROFILE_TERMS):
+            weight = profiles[row, place, 1]
+            if profiles[row, place, 0] == term and weight >= KEY_WEIGHT * profiles[row, 0, 1]:
+                votes += 1
+                if weight > best_weight:
+                    best, best_weight = row, weight
+    return best if votes >= BREAKING_VOTES else -1
 
 
 @inlined
