@@ -20,6 +20,8 @@ REPORTS = [
     "hospital in Vessany treating burns from refinery explosion",
 ]
 BACKGROUND = chatter(4000)
+SHORT_WINDOW = 3000
+"""With this, the background is long enough to give its words a past."""
 
 
 def planted(texts, authors=None, every=50):
@@ -66,6 +68,7 @@ def test_reposts_spread_a_story_and_start_none():
         pytest.param([f"RT @ana: {text}" for text in REPORTS], None, id="reposts of one account"),
         pytest.param([f"Claim free coins, code {n}7 or {n}9" for n in range(12)], None, id="form"),
         pytest.param([f"{text} $AB $CD $EF" for text in REPORTS], None, id="lists of tickers"),
+        pytest.param([f"{word} $AB $CD 41 97" for word in WORDS[-12:]], None, id="no word alike"),
     ],
 )
 def test_these_raise_no_alert(texts, authors):
@@ -83,6 +86,71 @@ def test_steady_chatter_neither_alerts_nor_outranks_a_smaller_event():
     ranked = [story for story in detector.top(1000) if story.id.startswith(("p", "thanks"))]
     assert ranked[0].id == "p0"
     assert max(story.growth for story in ranked) > 2 * ranked[0].growth
+
+
+def witnesses(count):
+    """They have no word in common but the name of the place."""
+    return [" ".join(["Vessany", *WORDS[-10 * n - 11 : -10 * n - 1]]) for n in range(count)]
+
+
+def test_a_breaking_term_gathers_scattered_posts_into_one_alert():
+    detector = StoryDetector(window=SHORT_WINDOW)
+    verdicts = detector.process(planted(witnesses(12), every=10))
+    stories = [verdict.story for verdict in verdicts if verdict.id.startswith("p")]
+    assert stories[:2] == ["p0", "p1"]
+    assert len(set(stories[4:])) == 1
+    (alert,) = [alert for alert in detector.alerts if alert.raised_by.startswith("p")]
+    assert (alert.story, alert.key_words[0]) == (stories[-1], "vessany")
+
+
+def test_a_term_in_steady_use_gathers_nothing():
+    posts = list(BACKGROUND)
+    for n, text in enumerate(witnesses(40)):
+        posts[100 * n] = Post(f"p{n}", text, at(100 * n), f"resident{n}")
+    verdicts = StoryDetector(window=SHORT_WINDOW).process(posts)
+    assert all(verdict.story == verdict.id for verdict in verdicts[::100])
+
+
+def test_a_preview_sees_a_breaking_term():
+    *earlier, text = witnesses(9)
+    detector = StoryDetector(window=SHORT_WINDOW)
+    detector.process(planted(earlier, every=10)[:3080])
+    preview = detector.preview(text)
+    (verdict,) = detector.process([Post("next", text)])
+    assert preview.story == verdict.story != "next"
+
+
+def share_that_counts(texts, weeks_later=()):
+    """The score over the growth of the story that these texts make."""
+    later = [Post(f"late{n}", text, at(17_000), f"late{n}") for n, text in enumerate(weeks_later)]
+    detector = StoryDetector()
+    detector.process([*planted(texts, every=1), *later])
+    story = max(
+        (story for story in detector.top(1000) if story.id.startswith("p")),
+        key=lambda story: story.size,
+    )
+    assert story.size > 0.8 * len(texts)
+    return story.score / story.growth
+
+
+def remarks(text, count=16):
+    return [f"{text} {' '.join(WORDS[-5 * n - 6 : -5 * n - 1])}" for n in range(count)]
+
+
+def test_words_that_pad_a_hashtag_do_not_rank():
+    assert share_that_counts(remarks("Kilnside refinery explosion")) > 0.9
+    assert share_that_counts(remarks("#KilnsideRefineryExplosion")) < 0.05
+
+
+def test_a_quoted_headline_ranks_unless_its_words_outlast_any_news():
+    quotes = remarks("Fire at the Kilnside refinery in Vessany")
+    assert share_that_counts(quotes) == pytest.approx(0.3, abs=0.03)
+    assert share_that_counts(quotes, weeks_later=quotes[:1] * 2) < 0.05
+
+
+def test_a_few_replies_do_not_make_one_accounts_campaign_a_crowds():
+    texts = remarks("Kilnside refinery explosion")
+    assert share_that_counts([*texts[:2], *(f"RT @ana: {text}" for text in texts[2:])]) < 0.31
 
 
 def test_the_demos_events_alert_and_its_bots_and_chatter_do_not():

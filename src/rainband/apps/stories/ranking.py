@@ -90,9 +90,10 @@ class Ranking(Saveable):
         best: list[tuple[float, Dossier]] = []
         for _, dossier in self._by_growth():
             # Scoring reads the sample, and a score is never above the peak.
-            if len(best) == count and (not best or best[-1][0] >= dossier.tally.peak):
+            to_beat = best[-1][0] if best and len(best) == count else -1.0
+            if not count or to_beat >= dossier.tally.peak:
                 break
-            if dossier.sample:
+            if dossier.sample and dossier.best_score > to_beat:
                 insort(best, (dossier.score(self._tokenizer), dossier), key=lambda pair: -pair[0])
                 del best[count:]
         return best

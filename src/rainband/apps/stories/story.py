@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import compress, pairwise
 from statistics import median
 
 import numpy as np
@@ -13,13 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from rainband.apps.stories.growth import Tally
 from rainband.apps.stories.kernels import Floats, Ints
-from rainband.apps.stories.templates import originality
+from rainband.apps.stories.templates import dominance, has_stock_phrase, originality
 from rainband.apps.stories.terms import Tokenizer
 from rainband.connectors.posts.post import Post, seconds_of
 
 SPREAD_POSTS = 32
 OPENING_POSTS = 8
+PEAK_POSTS = 16
 STRAY_SECS = 86400
+HEADLINE_SECS = 7 * 86400
+"""A headline is no longer quoted after so long. The words of a form are."""
 KEY_WORDS = 6
 
 TEMPLATE_WEIGHT = 0.02
@@ -69,11 +72,25 @@ class Dossier:
         ranks = np.array(list(self.sample), np.int64)
         return [self.sample.pop(rank) for rank in ranks[~is_sampled(ranks, tally.size)].tolist()]
 
+    @property
+    def best_score(self) -> float:
+        """The most that `score` can be, without the cost of reading the sample."""
+        return max(self.tally.fresh_peak, self.tally.rising_peak * UNPROVEN_WEIGHT)
+
     def score(self, tokenizer: Tokenizer) -> float:
         if (original := originality(self.sample.values(), tokenizer)) is None:
             # Reposts bring no words to compare, so the story is compared with its own past.
             return self.tally.rising_peak * UNPROVEN_WEIGHT
-        return self.tally.fresh_peak * max(original**2, TEMPLATE_WEIGHT)
+        return self.tally.fresh_peak * max(min(original**2, self._breadth()), TEMPLATE_WEIGHT)
+
+    def _breadth(self) -> float:
+        """From 0 to 1: whether many made it grow, judged by the posts nearest to its peak."""
+        sample = list(self.sample.values())
+        gaps = np.abs(np.array(seconds_of(sample)) - self.tally.peaked_at)
+        at_peak = [sample[place] for place in sorted(gaps.argsort(kind="stable")[:PEAK_POSTS])]
+        if has_stock_phrase(at_peak, compress(sample, gaps > HEADLINE_SECS)):
+            return 0.0
+        return min(max(2 * (1 - dominance(at_peak)), UNPROVEN_WEIGHT), 1)
 
     def describe(
         self, score: float, tokenizer: Tokenizer, rarity_of: Callable[[Ints], Floats]
