@@ -3,6 +3,7 @@
 python -m benchmarks.alerts crisislex_t26.jsonl.gz twitter_sample_2019.jsonl.gz ...
 """
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -36,13 +37,18 @@ class Run(NamedTuple):
 @click.argument("labelled", type=click.Path(exists=True, path_type=Path))
 @click.argument("backgrounds", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--every", default=1, help="Plant only every Nth crisis, for a short run.")
+@click.option("--rotate", default=0, help="Give the first starting place to the crisis N on.")
 @click.option("--show", is_flag=True, help="List each crisis, the other alerts and the top ten.")
-def main(labelled: Path, backgrounds: tuple[Path, ...], every: int, show: bool) -> None:
+def main(
+    labelled: Path, backgrounds: tuple[Path, ...], every: int, rotate: int, show: bool
+) -> None:
     crises = read_crises(labelled)
+    names = deque(crises)
+    names.rotate(-rotate)
     rows = []
     for path in backgrounds:
         background = read_posts(path)
-        planned = zip(crises, starts(len(background), len(crises)), strict=True)
+        planned = zip(names, starts(len(background), len(crises)), strict=True)
         runs = {
             name: measure(crises[name], background, start)
             for name, start in islice(planned, 0, None, every)
