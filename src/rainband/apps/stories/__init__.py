@@ -1,9 +1,20 @@
 """First story detection."""
 
-from rainband.apps.stories.alerts import Alert
-from rainband.apps.stories.detector import StoryDetector
-from rainband.apps.stories.story import Story
-from rainband.apps.stories.verdict import Verdict
+from typing import TYPE_CHECKING
+
+from rainband.apps.stories.results import Alert, Story, Verdict
 from rainband.connectors.posts import Deletion, Post
+
+if TYPE_CHECKING:
+    from rainband.apps.stories.detector import StoryDetector
+else:
+
+    def __getattr__(name):
+        if name != "StoryDetector":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from rainband.apps.stories.detector import StoryDetector  # Numba is slow to import.
+
+        return StoryDetector
+
 
 __all__ = ["Alert", "Deletion", "Post", "Story", "StoryDetector", "Verdict"]

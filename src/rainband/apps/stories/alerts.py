@@ -2,17 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from math import isnan
 
-import msgspec
 import numpy as np
 
 from rainband.apps.stories.growth import Progress
 from rainband.apps.stories.kernels import Floats, Ints, SmallInts
 from rainband.apps.stories.ranking import Ranking
+from rainband.apps.stories.results import Alert, Story
 from rainband.apps.stories.saving import Saveable
-from rainband.apps.stories.story import Story
 from rainband.apps.stories.templates import has_own_words
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted
@@ -20,24 +19,6 @@ from rainband.connectors.posts.post import Post, seconds_of
 
 REPEAT_POSTS = 5000
 """For so long after an alert, another story on its subject is taken for the same event."""
-
-
-class Alert(msgspec.Struct, frozen=True):
-    """A story as it stood when it took off."""
-
-    story: str
-    """The id of the post that began it."""
-    raised_by: str
-    """The id of the post with which it took off."""
-    time: datetime | None
-    """That post's time."""
-    age: timedelta | None
-    """How long after `first_post` that was."""
-    size: int
-    authors: int
-    key_words: tuple[str, ...]
-    first_post: Post
-    typical_post: Post
 
 
 class Alerter(Saveable):

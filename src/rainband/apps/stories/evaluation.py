@@ -10,7 +10,7 @@ import numpy as np
 
 from rainband.apps.stories.detector import StoryDetector
 from rainband.apps.stories.kernels import Floats
-from rainband.apps.stories.verdict import Verdict
+from rainband.apps.stories.results import Verdict
 from rainband.connectors.posts.post import Event, Post
 from rainband.core.errors import UsageError
 

@@ -15,9 +15,9 @@ import msgspec
 from rainband.apps.stories import sinks
 from rainband.apps.stories.later import usual_threads
 from rainband.apps.stories.models import Judging, News, Searching
+from rainband.apps.stories.results import Verdict
 from rainband.apps.stories.scribe import Scribe
 from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.verdict import Verdict
 from rainband.connectors import read_values
 from rainband.connectors.files.sources import Source
 from rainband.connectors.files.structs import write_structs

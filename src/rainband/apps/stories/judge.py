@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.apps.stories.alerts import Alert, Alerter
+from rainband.apps.stories.alerts import Alerter
 from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.freshness import Spans, WordHistory
 from rainband.apps.stories.growth import Growth
@@ -19,12 +19,11 @@ from rainband.apps.stories.linking import Linker
 from rainband.apps.stories.methods import METHODS
 from rainband.apps.stories.novelty import novelty_of
 from rainband.apps.stories.ranking import Ranking
+from rainband.apps.stories.results import Alert, Story, Verdict
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.story import Story
 from rainband.apps.stories.terms import Tokenizer
-from rainband.apps.stories.verdict import Verdict
 from rainband.apps.stories.window import Admitted
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.post import Post

@@ -7,28 +7,19 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from rainband.apps.stories.alerts import Alert
 from rainband.apps.stories.index import Index, Searched
 from rainband.apps.stories.judge import Judge
 from rainband.apps.stories.kernels import Ragged
+from rainband.apps.stories.results import Alert, Summary, Verdict
 from rainband.apps.stories.scribe import Noted, Wording
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.story import Story
-from rainband.apps.stories.verdict import Verdict
 from rainband.apps.stories.window import Admitted, Arrivals, Withdrawal
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.post import Post
 from rainband.flow import Model
 
 KEPT_ALERTS = 1000
-
-
-class Summary(msgspec.Struct):
-    posts: int
-    stories: list[Story]
-    alerts: list[Alert]
-    """The latest, without their posts' texts, which may have been deleted since."""
 
 
 class News(NamedTuple):

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from rainband.apps.stories.alerts import Alert
-from rainband.apps.stories.story import Story
+from rainband.apps.stories.results import Alert, Story
 from rainband.connectors.posts.post import Post, seconds_of
 from rainband.core.printing import printable
 

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rainband.apps.stories.alerts import Alert
-from rainband.apps.stories.models import Summary
 from rainband.apps.stories.report import report_page
+from rainband.apps.stories.results import Alert, Summary
 from rainband.apps.stories.view import show_alert, show_stories
 from rainband.connectors import Parcel, Sink
 from rainband.connectors.files.writing.disk import (

@@ -1,4 +1,4 @@
-"""A story as it is reported, and the sample of posts behind it."""
+"""The sample of posts behind a story, and how it is scored and described."""
 
 import math
 from collections import Counter
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from rainband.apps.stories.growth import Tally
 from rainband.apps.stories.kernels import Floats, Ints
+from rainband.apps.stories.results import Story
 from rainband.apps.stories.templates import dominance, has_stock_phrase, originality
 from rainband.apps.stories.terms import Tokenizer
 from rainband.connectors.posts.post import Post, seconds_of
@@ -28,27 +29,6 @@ KEY_WORDS = 6
 TEMPLATE_WEIGHT = 0.02
 UNPROVEN_WEIGHT = 0.3
 """For a story with one source, which may or may not be a bot's."""
-
-
-@dataclass(frozen=True)
-class Story:
-    id: str
-    """The id of the post that began it."""
-    first_post: Post
-    """Its earliest post that is not deleted, nor a stray from long before it took shape."""
-    typical_post: Post
-    size: int
-    authors: int
-    """Distinct authors. A post that names none counts as one."""
-    growth: float
-    """The fastest that it gained authors, per hour."""
-    peak_time: datetime | None
-    score: float
-    """Growth, less for copies of one text and for steady chatter. Stories are ranked by this."""
-    key_words: tuple[str, ...]
-    latest_time: datetime | None
-    timeline: tuple[tuple[int, Post], ...]
-    """Its opening posts and an even sample of the rest, each after the story's size by then."""
 
 
 def is_sampled(ranks: Ints, sizes: ArrayLike) -> NDArray[np.bool_]:

@@ -9,8 +9,7 @@ from typing import TextIO
 
 import click
 
-from rainband.apps.stories.alerts import Alert
-from rainband.apps.stories.story import Story
+from rainband.apps.stories.results import Alert, Story
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import count_of, discard_output, printable
 

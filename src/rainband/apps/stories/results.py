@@ -1,0 +1,70 @@
+"""What the detector reports."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import msgspec
+
+from rainband.connectors.posts.post import Post
+
+
+class Verdict(msgspec.Struct, frozen=True, gc=False):
+    """What the detector makes of one post, knowing only the posts before it."""
+
+    id: str
+    novelty: float
+    """From 0, for a copy or a post with no words, to 1 for a post like no other."""
+    first: bool
+    """Whether it begins a story, and is new enough to be worth a look."""
+    nearest: str | None
+    story: str
+    """The id of its story's first post."""
+    time: datetime | None
+    author: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Story:
+    id: str
+    """The id of the post that began it."""
+    first_post: Post
+    """Its earliest post that is not deleted, nor a stray from long before it took shape."""
+    typical_post: Post
+    size: int
+    authors: int
+    """Distinct authors. A post that names none counts as one."""
+    growth: float
+    """The fastest that it gained authors, per hour."""
+    peak_time: datetime | None
+    score: float
+    """Growth, less for copies of one text and for steady chatter. Stories are ranked by this."""
+    key_words: tuple[str, ...]
+    latest_time: datetime | None
+    timeline: tuple[tuple[int, Post], ...]
+    """Its opening posts and an even sample of the rest, each after the story's size by then."""
+
+
+class Alert(msgspec.Struct, frozen=True):
+    """A story as it stood when it took off."""
+
+    story: str
+    """The id of the post that began it."""
+    raised_by: str
+    """The id of the post with which it took off."""
+    time: datetime | None
+    """That post's time."""
+    age: timedelta | None
+    """How long after `first_post` that was."""
+    size: int
+    authors: int
+    key_words: tuple[str, ...]
+    first_post: Post
+    typical_post: Post
+
+
+class Summary(msgspec.Struct):
+    posts: int
+    stories: list[Story]
+    alerts: list[Alert]
+    """The latest, without their posts' texts, which may have been deleted since."""
