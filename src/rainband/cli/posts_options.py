@@ -31,8 +31,13 @@ def _parse_duration(_: object, __: object, text: str | None) -> timedelta | None
 _OPTIONS = [
     click.option(
         "--method",
-        type=click.Choice(["index", "lsh"]),
+        type=click.Choice(["index", "semantic", "lsh"]),
         help="How to find a post's neighbours.  [default: index]",
+    ),
+    click.option(
+        "--model",
+        metavar="NAME|FOLDER",
+        help="For --method semantic.  [default: Xenova/all-MiniLM-L6-v2]",
     ),
     click.option(
         "--window",
@@ -102,7 +107,8 @@ class PostsOptions:
         from rainband.apps.stories.spellings import read_spellings
 
         spellings = read_spellings(path) if (path := self.given["spellings"]) else None
-        return Settings(spellings=spellings, **self._pick("method", "window", "horizon", "seed"))
+        chosen = self._pick("method", "model", "window", "horizon", "seed")
+        return Settings(spellings=spellings, **chosen)
 
     @property
     def threads(self) -> int | None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rainband.core.errors import UsageError
 
-_PACKAGES = {"confluent_kafka", "pyarrow", "redis"}
+_PACKAGES = {"confluent_kafka", "huggingface_hub", "onnxruntime", "pyarrow", "redis", "tokenizers"}
 
 
 @contextmanager

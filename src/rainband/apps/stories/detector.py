@@ -1,5 +1,6 @@
 """First story detection: the scribe, the index and the judge, put together."""
 
+import os
 from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -20,7 +21,7 @@ from rainband.core.errors import UsageError
 class StoryDetector:
     """Spots the first post about each new event, and ranks the stories that follow.
 
-    Time and memory per post are bounded. It matches words, so it misses pure paraphrase.
+    Time and memory per post are bounded. Only the method "semantic" catches pure paraphrase.
 
     >>> from rainband.connectors.posts import Post
     >>> detector = StoryDetector()
@@ -34,11 +35,12 @@ class StoryDetector:
     [2]
 
     Args:
-        method: "index", or "lsh" (Petrović, Osborne and Lavrenko, 2010).
+        method: "index", "semantic", or "lsh" (Petrović, Osborne and Lavrenko, 2010).
         window: How many of the latest posts a post is compared with.
         horizon: Posts further apart in time than this are not compared.
         seed: Chooses the hyperplanes of "lsh".
         spellings: From a word to the word to read it as, or to "" to leave it out.
+        model: For "semantic", an ONNX sentence model: a folder, or a name on Hugging Face.
         threads: By default one for each core. Results never differ.
     """
 
@@ -50,11 +52,14 @@ class StoryDetector:
         horizon: timedelta = HORIZON,
         seed: int = 0,
         spellings: Mapping[str, str] | None = None,
+        model: str | os.PathLike[str] | None = None,
         threads: int | None = None,
     ) -> None:
-        settings = Settings(method, window, horizon, seed, spellings)
-        self._scribe, self._index, self._judge = Scribe(settings), Index(settings), Judge(settings)
+        model = os.fspath(model) if isinstance(model, os.PathLike) else model
+        settings = Settings(method, window, horizon, seed, spellings, model)
         self._threads = threads or usual_threads()
+        self._scribe = Scribe(settings, self._threads)
+        self._index, self._judge = Index(settings), Judge(settings)
         self._is_mid_batch = False
         self.alerts: list[Alert] = []
         """The stories that took off during the latest call of `process` or `forget`, in order."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rainband.apps.stories.kernels import Ragged
 from rainband.apps.stories.later import Later, ready, start
+from rainband.apps.stories.meanings import Meanings
 from rainband.apps.stories.methods import METHODS
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.scribe import Noted, Wording
@@ -34,12 +35,13 @@ class Searched(NamedTuple):
 
 
 class Index(Saveable):
-    saved = ("_window", "_vocabulary", "_search")
+    saved = ("_window", "_vocabulary", "_search", "_meanings")
 
     def __init__(self, settings: Settings) -> None:
         self._window = Window(settings.window, settings.horizon.total_seconds())
         self._vocabulary = Vocabulary(memory=settings.window)
         self._search = Search(METHODS[settings.method], settings.seed)
+        self._meanings = Meanings() if settings.sentence_model else None
 
     def search(self, noted: Noted, threads: int) -> Searched:
         """Add the next page, and start to search for its posts' neighbours."""
@@ -51,8 +53,13 @@ class Index(Saveable):
     ) -> tuple[Admitted, Ragged, Callable[[], Found]]:
         """The last result is the job of searching. Any thread may run it, at any time, or none."""
         admitted, view = self._window.admit(arrivals)
-        weighed = self._vocabulary.weigh(wording.at(admitted.places).ragged)
+        wording = wording.at(admitted.places)
+        weighed = self._vocabulary.weigh(wording.ragged)
         find = self._search.add(weighed, view.visibility)
+        if self._meanings:
+            vectors = self._search.vectors.view()
+            find = self._meanings.add(wording.embeddings, vectors, view.visibility, find)
+            self._meanings.drop_before(admitted.oldest_after)
         self._search.drop_before(admitted.oldest_after)
         return admitted, weighed.vectors, lambda: _with_ids(find(), view)
 
@@ -60,8 +67,12 @@ class Index(Saveable):
         """What `search` would give for a page of one untimed post. Nothing changes."""
         admitted, view = self._window.preview()
         weighed = self._vocabulary.preview(noted.wording.ragged)
-        found = _with_ids(self._search.preview(weighed, view.visibility), view)
-        return Searched(noted.page, admitted, weighed.vectors, ready(found))
+        findings = self._search.preview(weighed, view.visibility)
+        if self._meanings:
+            vectors = self._search.vectors.preview(weighed.vectors)
+            embedding = noted.wording.embeddings
+            findings = self._meanings.preview(embedding, vectors, view.visibility, findings)
+        return Searched(noted.page, admitted, weighed.vectors, ready(_with_ids(findings, view)))
 
 
 def _with_ids(findings: Findings, view: View) -> Found:

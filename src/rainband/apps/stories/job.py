@@ -13,6 +13,7 @@ from zlib import crc32
 import msgspec
 
 from rainband.apps.stories import sinks
+from rainband.apps.stories.embedding import Embedder
 from rainband.apps.stories.later import usual_threads
 from rainband.apps.stories.models import Judging, News, Searching
 from rainband.apps.stories.results import Verdict
@@ -63,9 +64,9 @@ class Options(msgspec.Struct, kw_only=True):
 
 
 def make_flow(options: Options) -> Flow:
-    settings, scribe = options.settings, Scribe(options.settings)
-    threads = options.threads or usual_threads(options.workers)
-    flow = Flow(NAME, settings=_shape_of(settings))
+    settings, threads = options.settings, options.threads or usual_threads(options.workers)
+    scribe = Scribe(settings, threads)
+    flow = Flow(NAME, settings=_shape_of(settings, scribe.embedder))
 
     noted = _read(flow, options).map(scribe.note, name="note")
     index = noted.through(partial(Searching, settings, threads), replicated=True, name="search")
@@ -95,7 +96,7 @@ def _tune_process() -> None:
     bytes(30 << 20)  # Once it has freed so large a block, glibc keeps others for use again.
 
 
-def _shape_of(settings: Settings) -> dict[str, Any]:
+def _shape_of(settings: Settings, embedder: Embedder | None) -> dict[str, Any]:
     spellings = repr(sorted(settings.spellings.items())).encode() if settings.spellings else b""
     return {
         "--method": settings.method,
@@ -103,6 +104,7 @@ def _shape_of(settings: Settings) -> dict[str, Any]:
         "--horizon": f"{settings.horizon / timedelta(days=1):.10g}d",
         "--seed": settings.seed,
         "--spellings": f"a table with the checksum {crc32(spellings)}" if spellings else None,
+        "--model": f"files with the digest {embedder.identity}" if embedder else None,
     }
 
 

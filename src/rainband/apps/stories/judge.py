@@ -43,7 +43,7 @@ class Judge(Saveable):
 
     def __init__(self, settings: Settings) -> None:
         self.posts = self.repeats = 0
-        self._first_novelty = METHODS[settings.method].first_novelty
+        self._method = METHODS[settings.method]
         self._tokenizer = Tokenizer(settings.spellings)
         self._words = WordHistory(Spans.within(settings.window))
         self._linker = Linker()
@@ -93,9 +93,7 @@ class Judge(Saveable):
 
     def _verdicts(self, filed: Filed, vectors: Ragged, found: Found) -> list[Verdict]:
         has_terms = np.diff(vectors.starts) > 0
-        scores, flags = novelty_of(
-            found.findings, has_terms, filed.begins_story, self._first_novelty
-        )
+        scores, flags = novelty_of(found.findings, has_terms, filed.begins_story, self._method)
         columns = (scores.tolist(), flags.tolist(), found.nearest_ids, filed.stories)
         return [
             Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)

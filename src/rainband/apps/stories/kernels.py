@@ -59,6 +59,14 @@ prefetch = cast(Callable[[NDArray[Any], int], None], intrinsic(_prefetch))
 """Inside a kernel, start fetching a row from memory. A row out of range is harmless."""
 
 
+def _count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+count_bits = cast(Callable[[int], int], intrinsic(_count_bits))
+"""Inside a kernel, how many bits are set."""
+
+
 class _CompileNotice(event.Listener):
     given = False
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 WINDOW = 200_000
 MAX_WINDOW = 10_000_000
 HORIZON = timedelta(days=14)
+MODEL = "Xenova/all-MiniLM-L6-v2"
 
 TABLES = 36
 BITS = 13
@@ -25,6 +26,8 @@ class Method(NamedTuple):
     close_enough: float
     first_novelty: float
     """The least novelty of a post that is flagged as a first story, familiarity aside."""
+    follower_discount: float
+    """The share of its novelty that a post loses by joining a story."""
 
 
 METHODS = {
@@ -36,6 +39,7 @@ METHODS = {
         recent_posts=0,
         close_enough=0.0,
         first_novelty=0.74,
+        follower_discount=0.1,
     ),
     # Petrović, Osborne and Lavrenko (2010), with the parameters of Vogiatzis (2012).
     "lsh": Method(
@@ -46,5 +50,7 @@ METHODS = {
         recent_posts=500,
         close_enough=0.6,
         first_novelty=0.95,
+        follower_discount=0.0,
     ),
 }
+METHODS["semantic"] = METHODS["index"]._replace(first_novelty=0.82, follower_discount=0.0)

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.methods import Method
 from rainband.apps.stories.search import Findings
 
 # The most that each sign of an old story takes off a post's novelty.
 BURST_DISCOUNT = 1 / 3
 FAMILIARITY_DISCOUNT = 1 / 3
-FOLLOWER_DISCOUNT = 1 / 10
 
 _DECIMALS = 6
 
@@ -27,9 +27,13 @@ def distance_of(similarities: Floats, has_terms: NDArray[np.bool_]) -> Floats:
 
 
 def novelty_of(
-    findings: Findings, has_terms: NDArray[np.bool_], begins_story: NDArray[np.bool_], least: float
+    findings: Findings,
+    has_terms: NDArray[np.bool_],
+    begins_story: NDArray[np.bool_],
+    method: Method,
 ) -> Novelty:
-    """Score each post, and flag those that begin a story and have a score of `least` or more."""
+    """Score each post, and flag those that begin a story and score high enough."""
+    least = method.first_novelty
     similarities, history = findings.neighbours.similarities, findings.history
     if history is None:
         distance = distance_of(similarities[:, 0], has_terms)
@@ -40,5 +44,5 @@ def novelty_of(
     # Flagged before the next discount, which grows as the window fills and would silence the flag.
     first = begins_story & (scores >= least)
     scores *= 1 - FAMILIARITY_DISCOUNT * history.familiarity
-    scores *= 1 - FOLLOWER_DISCOUNT * ~begins_story
+    scores *= 1 - method.follower_discount * ~begins_story
     return Novelty(np.round(scores, _DECIMALS), first)

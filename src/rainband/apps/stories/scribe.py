@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.embedding import Embedder, Embeddings
 from rainband.apps.stories.kernels import Ints, Ragged, SmallInts
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.terms import Tokenizer
@@ -17,6 +18,8 @@ class Wording(NamedTuple):
 
     starts: Ints
     terms: SmallInts
+    embeddings: Embeddings
+    """They have no columns unless the method has a model."""
 
     @property
     def ragged(self) -> Ragged:
@@ -28,7 +31,8 @@ class Wording(NamedTuple):
         if len(places) == len(lengths):
             return self
         is_kept = np.repeat(np.isin(np.arange(len(lengths)), places), lengths)
-        return Wording(np.append(0, np.cumsum(lengths[places])), self.terms[is_kept])
+        starts = np.append(0, np.cumsum(lengths[places]))
+        return Wording(starts, self.terms[is_kept], self.embeddings[places])
 
 
 class Noted(NamedTuple):
@@ -40,10 +44,20 @@ class Noted(NamedTuple):
 
 
 class Scribe:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, threads: int = 1) -> None:
         self._tokenizer = Tokenizer(settings.spellings)
+        model = settings.sentence_model
+        self.embedder = Embedder(model, threads) if model else None
 
     def note(self, page: Page) -> Noted:
         texts = [event.text if isinstance(event, Post) else "" for event in page.events]
         starts, rows = self._tokenizer.terms(texts)
-        return Noted(page, Arrivals.of(page.events), Wording(starts, rows[:, :1].copy()))
+        wording = Wording(starts, rows[:, :1].copy(), self._embed(texts, starts))
+        return Noted(page, Arrivals.of(page.events), wording)
+
+    def _embed(self, texts: list[str], starts: Ints) -> Embeddings:
+        if not self.embedder:
+            return np.zeros((len(texts), 0), np.int8)
+        # A post without terms is no news and nobody's neighbour, whatever a model makes of it.
+        counted = zip(texts, np.diff(starts), strict=True)
+        return self.embedder.embed([text if terms else "" for text, terms in counted])

@@ -41,12 +41,12 @@ class Findings(NamedTuple):
 
 
 class Search(Saveable):
-    saved = ("_vectors",)
+    saved = ("vectors",)
 
     def __init__(self, method: Method, seed: int) -> None:
         self._method = method
         self._hyperplanes = Hyperplanes(seed) if method.hashed else None
-        self._vectors = RaggedTape(width=2)
+        self.vectors = RaggedTape(width=2)
         self._postings = Postings(method.posts_per_key)
 
     def add(self, weighed: Weighed, visibility: Visibility) -> Callable[[], Findings]:
@@ -55,25 +55,25 @@ class Search(Saveable):
         The job may run on any thread, while later posts are added.
         """
         vectors, shares = weighed
-        self._vectors.extend(vectors)
+        self.vectors.extend(vectors)
         lookups = self._postings.extend(self._keys_of(vectors))
-        return partial(self._find, self._vectors.view(), lookups, shares, visibility)
+        return partial(self._find, self.vectors.view(), lookups, shares, visibility)
 
     def preview(self, weighed: Weighed, visibility: Visibility) -> Findings:
         """What the job from `add` would find for one post. Nothing changes."""
         vectors, shares = weighed
         lookups = self._postings.preview(self._keys_of(vectors))
-        return self._find(self._vectors.preview(vectors), lookups, shares, visibility)
+        return self._find(self.vectors.preview(vectors), lookups, shares, visibility)
 
     def drop_before(self, post: int) -> None:
-        self._vectors.drop_before(post)
+        self.vectors.drop_before(post)
         self._postings.drop_before(post)
 
     def restore(self, saved: dict[str, Any]) -> None:
         """The postings follow from the vectors, so they are not saved."""
         super().restore(saved)
-        self._postings = Postings(self._method.posts_per_key, self._vectors.first)
-        starts, rows = self._vectors.view()
+        self._postings = Postings(self._method.posts_per_key, self.vectors.first)
+        starts, rows = self.vectors.view()
         for begin in range(0, len(starts) - 1, _REFILED_POSTS):
             some = starts[begin : begin + _REFILED_POSTS + 1] - starts[0]
             self._postings.extend(self._keys_of(Ragged(some - some[0], rows[some[0] : some[-1]])))
@@ -87,13 +87,17 @@ class Search(Saveable):
         found = np.zeros((len(visibility.oldest), NEIGHBOURS), np.int64)
         history = History(np.zeros(len(found)), np.zeros(len(found)))
         _search(vectors, lookups, shares, visibility, self._method, found, history)
-        posts = np.where(found > 0, (found & POST_MASK) + visibility.first, -1)
-        neighbours = Neighbours(posts, similarities_of(found))
+        neighbours = neighbours_of(found, visibility.first)
         return Findings(neighbours, None if self._method.hashed else history)
 
 
 # Below, a post is its index among those kept, and a match is `score << 32 | post`:
 # one integer that orders by score, and then by recency.
+
+
+def neighbours_of(matches: Ints, first: int) -> Neighbours:
+    posts = np.where(matches > 0, (matches & POST_MASK) + first, -1)
+    return Neighbours(posts, similarities_of(matches))
 
 
 def similarities_of(matches: Ints) -> Floats:
@@ -133,13 +137,13 @@ def _search(
             matches[i] = match_of(query, vectors, matches[i] & POST_MASK)
         for match in matches[:count]:
             if match > nearest[-1] and is_visible(visibility, match & POST_MASK, post):
-                _keep(nearest, len(nearest), match)
+                keep(nearest, len(nearest), match)
         if (nearest[0] >> 32) < method.close_enough * UNIT**2:
             for other in range(max(post - method.recent_posts, oldest), post):
                 match = match_of(query, vectors, other)
-                is_new = match > nearest[-1] and not _holds(nearest, match)
+                is_new = match > nearest[-1] and not holds(nearest, match)
                 if is_new and is_visible(visibility, other, post):
-                    _keep(nearest, len(nearest), match)
+                    keep(nearest, len(nearest), match)
         clear_query(query, vectors.rows[rows_of(vectors, post)])
 
 
@@ -206,7 +210,7 @@ def select_best(matches: Ints, count: int, shift: int, levels: SmallInts, border
                 matches[chosen] = match
                 chosen += 1
             else:
-                _keep(borderline, places, match)
+                keep(borderline, places, match)
         for i in range(places):
             matches[chosen + i] = borderline[i]
     return min(count, wanted)
@@ -219,14 +223,14 @@ def is_visible(visibility: Visibility, other: int, post: int) -> bool:
 
 
 @inlined
-def _keep(best: Ints, places: int, match: int) -> None:
+def keep(best: Ints, places: int, match: int) -> None:
     """Insert into the first places of a descending list, pushing the last one out."""
     for place in range(places):  # No branches: they would be mispredicted.
         best[place], match = max(best[place], match), min(best[place], match)
 
 
 @inlined
-def _holds(best: Ints, match: int) -> bool:
+def holds(best: Ints, match: int) -> bool:
     known = False
     for each in best:
         known |= each == match

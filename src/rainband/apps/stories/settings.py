@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, WINDOW
+from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, MODEL, WINDOW
 from rainband.core.errors import UsageError
 
 
@@ -17,6 +17,7 @@ class Settings:
     horizon: timedelta = HORIZON
     seed: int = 0
     spellings: Mapping[str, str] | None = None
+    model: str | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -27,3 +28,12 @@ class Settings:
             raise UsageError("Use a horizon above zero, such as timedelta(days=3).")
         if not isinstance(self.spellings, Mapping | None):
             raise UsageError('Give spellings as a dict, such as {"quake": "earthquake"}.')
+        if self.model is not None and self.method != "semantic":
+            raise UsageError(f"The method {self.method!r} takes no model: use 'semantic'.")
+        if not isinstance(self.model, str | None) or self.model == "":
+            raise UsageError(f"Give the model as a folder or a name, such as {MODEL!r}.")
+
+    @property
+    def sentence_model(self) -> str | None:
+        """The one in use, if any."""
+        return (self.model or MODEL) if self.method == "semantic" else None

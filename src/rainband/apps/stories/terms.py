@@ -80,7 +80,7 @@ class Tokenizer:
         return words
 
     def _scan(self, texts: Sequence[str]) -> tuple[Ragged, SmallInts]:
-        decoded = [_decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts]
+        decoded = [decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts]
         bounds, characters = fold(Texts.of(decoded))
         starts = np.zeros_like(bounds)
         rows = np.empty((min(len(characters), MAX_TERMS * len(bounds)) + 1, 4), np.int32)
@@ -96,7 +96,7 @@ class Tokenizer:
         return [each[0] if each else [0, 0] for each in found]
 
 
-def _decode(text: str) -> str:
+def decode(text: str) -> str:
     text = text[:MAX_CHARACTERS].replace("&amp;", "&")  # First, since some are escaped twice.
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if ";" in text else text
 
