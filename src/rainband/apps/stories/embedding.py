@@ -19,6 +19,9 @@ LENGTH = 127
 """Embeddings are whole numbers at this length, so that their products are exact in any order."""
 MAX_TOKENS = 64
 """A longer post is embedded by its beginning."""
+LEGIBLE_SHARE = 1 / 3
+"""A model can read a text if this share of its letters, by bytes, is in long tokens."""
+LONG_TOKEN_BYTES = 4
 
 _LINK_OR_MENTION = re.compile(r"(?:https?://|www\.)\S*|(?:\bRT )?@[\w.@-]+:?", re.I | re.ASCII)
 _HASHTAG = re.compile(r"#(\w+)")
@@ -57,7 +60,7 @@ class Embedder:
             raise UsageError(f"{model} is not a usable sentence model: {reason}.") from error
 
     def embed(self, texts: Sequence[str]) -> Embeddings:
-        """A text with nothing but links and mentions gets zeros."""
+        """A text that the model cannot read gets zeros."""
         wordings = list(map(_prose, texts))
         distinct = list(dict.fromkeys(wordings))  # Reposts are many, and the model is slow.
         with ThreadPoolExecutor(self._threads) as pool:
@@ -66,15 +69,20 @@ class Embedder:
 
     def _embed_alone(self, text: str) -> Embeddings:
         """Never in a batch: a quantised network scales its numbers to fit all of a batch."""
-        vector = self._pooled(text) if text else np.zeros(self.dimensions)
+        vector = self._pooled(text) if self._can_read(text) else np.zeros(self.dimensions)
         length = np.sqrt(np.sum(vector**2)) or 1.0
         return np.asarray(np.rint(LENGTH * vector / length), np.int8)
+
+    def _can_read(self, text: str) -> bool:
+        """A language that it does not know falls into crumbs, and all such texts look alike."""
+        encoding = self._tokenizer.encode(text, truncation=None)
+        tokens = self._tokenizer.decode_tokens(encoding, skip_special_tokens=True)
+        legible = sum(size for size in map(_letter_bytes, tokens) if size >= LONG_TOKEN_BYTES)
+        return legible > LEGIBLE_SHARE * _letter_bytes(text)
 
     def _pooled(self, text: str) -> NDArray[np.float64]:
         """The sum of the vectors of its tokens."""
         tokens = np.array([self._tokenizer.encode(text).ids], np.int64)
-        if not tokens.size:
-            return np.zeros(self.dimensions)
         offered = {
             "input_ids": tokens,
             "attention_mask": np.ones_like(tokens),
@@ -90,3 +98,8 @@ def _prose(text: str) -> str:
     text = _LINK_OR_MENTION.sub(" ", decode(text))
     text = _HASHTAG.sub(lambda tag: " " + _BETWEEN_WORDS.sub(" ", tag[1]), text)
     return " ".join(text.encode(errors="ignore").decode().split())  # Half an emoji is no UTF-8.
+
+
+def _letter_bytes(text: str) -> int:
+    """Bytes are fairer than letters to scripts whose words are short."""
+    return len("".join(filter(str.isalpha, text)).encode())

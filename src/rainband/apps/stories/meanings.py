@@ -1,6 +1,7 @@
 """The method `semantic`: each post's neighbours by meaning and by words together.
 
 The candidates are its neighbours by words, and the posts whose sketches are closest to its own.
+A post that the model could not read is compared by words alone.
 """
 
 import math
@@ -87,18 +88,18 @@ def _search(kept: _Kept, visibility: Visibility, by_words: Ints, found: Ints) ->
     query = np.zeros(QUERY_SHAPE, np.int32)
     for row, nearest in enumerate(found):
         post, oldest = len(sketches) - len(found) + row, visibility.oldest[row]
-        vector = vectors.rows[rows_of(vectors, post)]
-        if not len(vector):
-            continue
-        count = shortlist(sketches, visibility, oldest, post, SHORTLIST, candidates, counts)
+        vector, is_read, count = vectors.rows[rows_of(vectors, post)], embeddings[post].any(), 0
+        if is_read:
+            count = shortlist(sketches, visibility, oldest, post, SHORTLIST, candidates, counts)
         for number in by_words[row]:
             candidates[count] = number - visibility.first
             count += number >= 0
         load_query(query, vector)
         for other in candidates[:count]:
-            words = dot(query, vectors.rows[rows_of(vectors, other)]) / UNIT**2
-            meaning = _cosine(embeddings[post], embeddings[other])
-            score = math.ceil(_similarity(words, meaning) * UNIT**2)
+            score = dot(query, vectors.rows[rows_of(vectors, other)])
+            if is_read and embeddings[other].any():
+                meaning = _cosine(embeddings[post], embeddings[other])
+                score = math.ceil(_similarity(score / UNIT**2, meaning) * UNIT**2)
             match = score << 32 | other
             if score and match > nearest[-1] and not holds(nearest, match):
                 keep(nearest, len(nearest), match)
