@@ -53,4 +53,4 @@ METHODS = {
         follower_discount=0.0,
     ),
 }
-METHODS["semantic"] = METHODS["index"]._replace(first_novelty=0.82, follower_discount=0.0)
+METHODS["semantic"] = METHODS["index"]._replace(first_novelty=0.85, follower_discount=0.0)
