@@ -24,7 +24,7 @@ from rainband.apps.stories.weights import UNIT
 from rainband.apps.stories.window import Visibility
 
 SHORTLIST = 512
-MEANING_SHARE = 2 / 3
+MEANING_SHARE = 3 / 4
 
 
 class _Kept(NamedTuple):

@@ -26,6 +26,8 @@ class Method(NamedTuple):
     close_enough: float
     first_novelty: float
     """The least novelty of a post that is flagged as a first story, familiarity aside."""
+    familiarity_discount: float
+    """The most that familiar terms take off its novelty."""
     follower_discount: float
     """The share of its novelty that a post loses by joining a story."""
 
@@ -39,6 +41,7 @@ METHODS = {
         recent_posts=0,
         close_enough=0.0,
         first_novelty=0.74,
+        familiarity_discount=1 / 3,
         follower_discount=0.1,
     ),
     # Petrović, Osborne and Lavrenko (2010), with the parameters of Vogiatzis (2012).
@@ -50,7 +53,10 @@ METHODS = {
         recent_posts=500,
         close_enough=0.6,
         first_novelty=0.95,
+        familiarity_discount=0.0,
         follower_discount=0.0,
     ),
 }
-METHODS["semantic"] = METHODS["index"]._replace(first_novelty=0.85, follower_discount=0.0)
+METHODS["semantic"] = METHODS["index"]._replace(
+    first_novelty=0.85, familiarity_discount=0.4, follower_discount=0.0
+)

@@ -9,9 +9,8 @@ from rainband.apps.stories.kernels import Floats
 from rainband.apps.stories.methods import Method
 from rainband.apps.stories.search import Findings
 
-# The most that each sign of an old story takes off a post's novelty.
 BURST_DISCOUNT = 1 / 3
-FAMILIARITY_DISCOUNT = 1 / 3
+"""The most that a bursting term takes off a post's novelty."""
 
 _DECIMALS = 6
 
@@ -43,6 +42,6 @@ def novelty_of(
     scores *= 1 - BURST_DISCOUNT * history.burst
     # Flagged before the next discount, which grows as the window fills and would silence the flag.
     first = begins_story & (scores >= least)
-    scores *= 1 - FAMILIARITY_DISCOUNT * history.familiarity
+    scores *= 1 - method.familiarity_discount * history.familiarity
     scores *= 1 - method.follower_discount * ~begins_story
     return Novelty(np.round(scores, _DECIMALS), first)
