@@ -75,6 +75,7 @@ def stories(
     from rainband.connectors.files.sources import find_sources
 
     chosen, sources = PostsOptions(given), find_sources(inputs)
+    settings = chosen.settings()
     files = [name for name in (out, alerts, report) if name and name != _STANDARD_OUTPUT]
     for name in files:
         check_output(Path(name).expanduser(), sources)
@@ -82,7 +83,8 @@ def stories(
         say("These posts are fictional: every person, place and event in them is made up.")
     options = job.Options(
         reading=chosen.reading(),
-        settings=chosen.settings(),
+        settings=settings,
+        model_digest=_digest_of(model) if (model := settings.sentence_model) else None,
         threads=chosen.threads,
         workers=workers,
         is_resumable=state is not None,
@@ -112,3 +114,10 @@ def _check_names(out: str | None, alerts: str | None, report: str | None) -> Non
         raise click.UsageError("End the name after --report in .html.")
     if out and alerts and Path(out).expanduser().resolve() == Path(alerts).expanduser().resolve():
         raise click.UsageError("Give --out and --alerts different places to write to.")
+
+
+def _digest_of(model: str) -> str:
+    """Loading it here downloads it once, and tells of a mistake before any work is done."""
+    from rainband.apps.stories.embedding import Embedder
+
+    return Embedder(model).identity

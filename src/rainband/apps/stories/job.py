@@ -4,20 +4,17 @@ import gc
 import sys
 from collections.abc import Mapping
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 import msgspec
 
 from rainband.apps.stories import sinks
-from rainband.apps.stories.embedding import Embedder
 from rainband.apps.stories.later import usual_threads
-from rainband.apps.stories.models import Judging, News, Searching
-from rainband.apps.stories.results import Verdict
-from rainband.apps.stories.scribe import Scribe
+from rainband.apps.stories.results import News, Verdict
 from rainband.apps.stories.settings import Settings
 from rainband.connectors import read_values
 from rainband.connectors.files.sources import Source
@@ -27,10 +24,15 @@ from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT
 from rainband.connectors.posts import Post, ReadOptions
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.sources import PostFiles, PostPipes
+from rainband.core.errors import UsageError
 from rainband.core.settings import BATCH_SIZE, CHECKPOINT_INTERVAL, MAX_FAILURES_IN_A_ROW
 from rainband.flow import DataStream, Flow
 from rainband.flow.graph import Graph
 from rainband.flow.launch import Launchable
+
+if TYPE_CHECKING:
+    from rainband.apps.stories.models import Judging, Searching
+    from rainband.apps.stories.scribe import Scribe
 
 NAME = "stories"
 FUNCTION = "novelty"
@@ -44,6 +46,8 @@ class Options(msgspec.Struct, kw_only=True):
     """By name, a path, or None for standard input. With no inputs, the demo's posts are used."""
     reading: ReadOptions = ReadOptions()
     settings: Settings = Settings()
+    model_digest: str | None = None
+    """That of the sentence model, which every worker must have."""
     threads: int | None = None
     workers: int = 1
     is_resumable: bool = False
@@ -64,17 +68,15 @@ class Options(msgspec.Struct, kw_only=True):
 
 
 def make_flow(options: Options) -> Flow:
-    settings, threads = options.settings, options.threads or usual_threads(options.workers)
-    scribe = Scribe(settings, threads)
-    flow = Flow(NAME, settings=_shape_of(settings, scribe.embedder))
+    flow, scribe = Flow(NAME, settings=_shape_of(options)), cache(partial(_scribe, options))
 
-    noted = _read(flow, options).map(scribe.note, name="note")
-    index = noted.through(partial(Searching, settings, threads), replicated=True, name="search")
-    judge = index.through(partial(Judging, settings, options.top), name="judge")
+    noted = _read(flow, options).map(lambda page: scribe().note(page), name="note")
+    index = noted.through(partial(_searching, options), replicated=True, name="search")
+    judge = index.through(partial(_judging, options), name="judge")
     _write(judge, options)
 
     texts = flow.function(FUNCTION, outlives_input=options.serves)
-    asked = texts.map(lambda text: scribe.note(Page([Post("", text)])), name="note-call")
+    asked = texts.map(lambda text: scribe().note(Page([Post("", text)])), name="note-call")
     asked.ask(index).ask(judge).reply(lambda answers: answers[0])
     return flow
 
@@ -96,7 +98,36 @@ def _tune_process() -> None:
     bytes(30 << 20)  # Once it has freed so large a block, glibc keeps others for use again.
 
 
-def _shape_of(settings: Settings, embedder: Embedder | None) -> dict[str, Any]:
+# Only the tasks that work with these import them, since Numba and a model take a while to load.
+
+
+def _scribe(options: Options) -> "Scribe":
+    from rainband.apps.stories.scribe import Scribe
+
+    scribe = Scribe(options.settings, _threads(options))
+    if scribe.embedder and scribe.embedder.identity != options.model_digest:
+        raise UsageError(f"This worker's {options.settings.sentence_model} has other files.")
+    return scribe
+
+
+def _searching(options: Options) -> "Searching":
+    from rainband.apps.stories.models import Searching
+
+    return Searching(options.settings, _threads(options))
+
+
+def _judging(options: Options) -> "Judging":
+    from rainband.apps.stories.models import Judging
+
+    return Judging(options.settings, options.top)
+
+
+def _threads(options: Options) -> int:
+    return options.threads or usual_threads(options.workers)
+
+
+def _shape_of(options: Options) -> dict[str, Any]:
+    settings = options.settings
     spellings = repr(sorted(settings.spellings.items())).encode() if settings.spellings else b""
     return {
         "--method": settings.method,
@@ -104,7 +135,7 @@ def _shape_of(settings: Settings, embedder: Embedder | None) -> dict[str, Any]:
         "--horizon": f"{settings.horizon / timedelta(days=1):.10g}d",
         "--seed": settings.seed,
         "--spellings": f"a table with the checksum {crc32(spellings)}" if spellings else None,
-        "--model": f"files with the digest {embedder.identity}" if embedder else None,
+        "--model": options.model_digest and f"files with the digest {options.model_digest}",
     }
 
 

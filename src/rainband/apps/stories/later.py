@@ -21,7 +21,10 @@ class Later(Generic[T]):
 
 def usual_threads(processes: int = 1) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(max((cores or 1) // processes, 1), 8)
+    if not cores or cores == 1:
+        return 1
+    # With a second thread, the busiest process can use the time that the others leave.
+    return min(max(cores // processes, 2), 8)
 
 
 def ready(value: T) -> Later[T]:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rainband.apps.stories.index import Index, Searched
 from rainband.apps.stories.judge import Judge
 from rainband.apps.stories.kernels import Ragged
-from rainband.apps.stories.results import Alert, Summary, Verdict
+from rainband.apps.stories.results import Alert, News, Summary
 from rainband.apps.stories.scribe import Noted, Wording
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.settings import Settings
@@ -20,12 +20,6 @@ from rainband.connectors.posts.post import Post
 from rainband.flow import Model
 
 KEPT_ALERTS = 1000
-
-
-class News(NamedTuple):
-    verdicts: list[Verdict]
-    alerts: list[Alert]
-    summaries: list[Summary]
 
 
 class Searching(Model[Noted, Searched]):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 
@@ -68,3 +69,9 @@ class Summary(msgspec.Struct):
     stories: list[Story]
     alerts: list[Alert]
     """The latest, without their posts' texts, which may have been deleted since."""
+
+
+class News(NamedTuple):
+    verdicts: list[Verdict]
+    alerts: list[Alert]
+    summaries: list[Summary]
