@@ -26,7 +26,7 @@ from rainband.engines.local.engine import Engine, Tree, halting
 from rainband.engines.local.switchboard import LocalSwitchboard
 from rainband.flow import Model
 from rainband.flow.layout import Layout
-from rainband.flow.runtime import model_log, publisher, state_log
+from rainband.flow.runtime import model_log, parcels, state_log
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
 from rainband.state.memory import MemoryStore
@@ -232,7 +232,7 @@ def simulate(seed, store=MemoryStore):
     with (  # So that logs are compacted often, and snapshots and outputs have many pieces.
         patch.object(state_log, "_HARMLESS_WASTE_BYTES", 0),
         patch.multiple(model_log, _LEAST_LOG_BYTES=200, _PIECE_BYTES=8),
-        patch.object(publisher, "_PARCEL_ROWS", 4),
+        patch.object(parcels, "_PARCEL_ROWS", 4),
     ):
         world.run()
     rows, totals, letters = (log.rows for log in world.logs.values())

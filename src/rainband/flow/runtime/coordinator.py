@@ -3,26 +3,23 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from rainband.core.blueprint import PROGRESS
 from rainband.core.errors import RainbandError
 from rainband.core.spout import Spout
 from rainband.flow.operators.base import Nature, Stateful
-from rainband.flow.operators.ends import Read, Write
+from rainband.flow.operators.ends import Read
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.intake import Intake
-from rainband.flow.runtime.journal import Commit, Journal, Register
-from rainband.flow.runtime.letters import EngineLetters
+from rainband.flow.runtime.journal import Commit, Journal
 from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, Request, encode
-from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
+from rainband.flow.runtime.outlets import Outlets
 from rainband.flow.runtime.schedule import TICK_SECS, BatchLength, Rules, Schedule
 from rainband.flow.runtime.surroundings import Surroundings
-from rainband.flow.sink import Writing
-from rainband.state.store import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +70,8 @@ class Coordinator(Spout):
             attempt = store.next_attempt()
             state = adopt_state(store, attempt, around)
             self._journal = Journal(store)
-            self._open_sinks(attempt, state, closers)
+            self._outlets = outlets = Outlets(around, store, state, self._runtime.dead_letter)
+            outlets.open(attempt, closers)
             most_bytes = _CLUSTER_BATCH_BYTES if around.is_on_cluster else _BATCH_BYTES
             # A loss of power would take what is in a pipe anyway, so the spool need not wait.
             spool = closers.enter_context(closing(around.open_store(waits_for_disk=False)))
@@ -81,7 +79,7 @@ class Coordinator(Spout):
             closers.callback(self._intake.close)
             self._begin(attempt)
             self._publish()
-            closers.callback(self._note_letters_as_reported)
+            closers.callback(lambda: outlets.note_letters_as_reported(self._schedule.attempt))
             self._closers = closers.pop_all()
 
     def close(self) -> None:
@@ -206,38 +204,14 @@ class Coordinator(Spout):
                 ", and so before any totals" * has_totals,
                 "Run it again to go on." if is_lasting else "With --state, a run can be resumed.",
             )
-        for publisher in () if is_lasting else self._publishers:
-            publisher.abandon()
-
-    def _open_sinks(self, attempt: int, state: str, closers: ExitStack) -> None:
-        around, store = self._around, self._store
-        letter_sink = around.letter_sink or EngineLetters(self._runtime.dead_letter)
-        self._letters = Publisher(
-            store, DEAD_LETTERS, "The dead letters", letter_sink, Writing(state)
-        )
-        self._publishers = [self._letters] + [
-            Publisher.of(step, write.sink, store, state, around)
-            for step, write in self._layout.of_type(Write)
-            if not (around.is_immediate(write.sink) or around.is_collected(write.sink))
-        ]
-        for publisher in self._publishers:
-            publisher.open(attempt)
-            closers.callback(publisher.close)
-        # A run that was killed never reported its dead letters, so the next one does.
-        self._report = Register(store, "report")
-        run, before, after = self._report.value or ("", 0, 0)
-        self._reported_letters = before if run == around.run else after
+        if not is_lasting:
+            self._outlets.abandon()
 
     def _publish(self) -> None:
-        for publisher in self._publishers:
-            publisher.publish(self._schedule.attempt, self._journal.last.batch)
-            self._runtime.counts.dead_letters = self._letters.rows - self._reported_letters
-
-    def _note_letters_as_reported(self) -> None:
-        if self._letters.rows > self._reported_letters:
-            with suppress(StoreError):  # Then the next run reports them again.
-                report = self._around.run, self._reported_letters, self._letters.rows
-                self._report.set(self._schedule.attempt, report)
+        try:
+            self._outlets.publish(self._schedule.attempt, self._journal.last.batch)
+        finally:
+            self._runtime.counts.dead_letters = self._outlets.dead_letters
 
     # Attempts.
 

@@ -15,7 +15,8 @@ from rainband.flow.operators.guard import Letter
 from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.journal import doubt_about, write_all
 from rainband.flow.runtime.messages import Batch, Load, Request
-from rainband.flow.runtime.publisher import DEAD_LETTERS, Parcels, replaces
+from rainband.flow.runtime.parcels import Parcels
+from rainband.flow.runtime.publisher import DEAD_LETTERS, replaces
 from rainband.flow.runtime.stage import Shipment, gather_deliveries
 from rainband.flow.runtime.state_log import StateLog
 from rainband.flow.runtime.surroundings import Surroundings

@@ -1,0 +1,53 @@
+"""All the sinks that the coordinator publishes to, with the count of this run's dead letters."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.flow.operators.ends import Write
+from rainband.flow.runtime.journal import Register
+from rainband.flow.runtime.letters import EngineLetters
+from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
+from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.sink import Writing
+from rainband.state.store import Store, StoreError
+
+
+class Outlets:
+    def __init__(
+        self, around: Surroundings, store: Store, state: str, keep: Callable[[DeadLetter], None]
+    ) -> None:
+        """`keep` takes dead letters if the run has no sink for them."""
+        sink, self._run = around.letter_sink or EngineLetters(keep), around.run
+        self._letters = Publisher(store, DEAD_LETTERS, "The dead letters", sink, Writing(state))
+        self._publishers = [self._letters] + [
+            Publisher.of(step, write.sink, store, state, around)
+            for step, write in around.layout.of_type(Write)
+            if not (around.is_immediate(write.sink) or around.is_collected(write.sink))
+        ]
+        # A run that was killed never reported its dead letters, so the next one does.
+        self._report = Register(store, "report")
+        run, before, after = self._report.value or ("", 0, 0)
+        self._reported_letters: int = before if run == around.run else after
+
+    @property
+    def dead_letters(self) -> int:
+        return self._letters.rows - self._reported_letters
+
+    def open(self, attempt: int, closers: ExitStack) -> None:
+        for publisher in self._publishers:
+            publisher.open(attempt)
+            closers.callback(publisher.close)
+
+    def publish(self, attempt: int, committed: int) -> None:
+        for publisher in self._publishers:
+            publisher.publish(attempt, committed)
+
+    def abandon(self) -> None:
+        for publisher in self._publishers:
+            publisher.abandon()
+
+    def note_letters_as_reported(self, attempt: int) -> None:
+        if self.dead_letters:
+            with suppress(StoreError):  # Then the next run reports them again.
+                self._report.set(attempt, (self._run, self._reported_letters, self._letters.rows))
