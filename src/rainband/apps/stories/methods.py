@@ -58,5 +58,5 @@ METHODS = {
     ),
 }
 METHODS["semantic"] = METHODS["index"]._replace(
-    first_novelty=0.85, familiarity_discount=0.4, follower_discount=0.0
+    first_novelty=0.83, familiarity_discount=0.4, follower_discount=0.0
 )
