@@ -80,6 +80,8 @@ class Write(Stage):
         self.path, self.mode = Path(storm_conf["output"]), "wb"
         if storm_conf["input"] and self.path.resolve() == Path(storm_conf["input"]).resolve():
             raise UsageError(f"{self.path} is the input: name another output.")
+        if not self.path.parent.is_dir():
+            raise UsageError(f"There is no folder {self.path.parent} for the output.")
 
     def work(self, posts: TextBlock, novelty: Floats) -> None:
         scores = zip(posts.ids, novelty.tolist(), strict=True)

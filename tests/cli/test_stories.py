@@ -79,6 +79,8 @@ def test_parquet_keeps_types(rainband, tmp_path):
 def test_an_empty_input_gives_an_empty_table(rainband, tmp_path):
     rainband("stories", "-", "--out", "rows.parquet")
     assert pl.read_parquet(tmp_path / "rows.parquet").shape == (0, 8)
+    rainband("stories", "-", "--out", "rows.csv")
+    assert pl.read_csv(tmp_path / "rows.csv").shape == (0, 8)
 
 
 @pytest.mark.parametrize("out", ["./posts.jsonl", "link.jsonl"])

@@ -120,6 +120,16 @@ def test_tomorrows_posts_continue_todays_stories(rainband, tmp_path):
     assert [each["raised_by"] for each in alerts] == [each.raised_by for each in whole.alerts]
 
 
+def test_an_earlier_days_output_is_never_lost_by_naming_it_again(rainband, tmp_path):
+    for day in range(3):
+        (tmp_path / f"{day}.jsonl").write_text(as_lines(POSTS[5 * day : 5 * day + 5]))
+    for day, out in [(0, "a"), (1, "b"), (0, "a"), (2, "a"), (1, "b")]:
+        done = rainband("stories", f"{day}.jsonl", "--state=state", f"--out={out}.jsonl")
+    assert "Nothing is new" in done.stderr
+    assert ids_in(tmp_path / "a.jsonl") == [post.id for post in POSTS[:5] + POSTS[10:15]]
+    assert ids_in(tmp_path / "b.jsonl") == [post.id for post in POSTS[5:10]]
+
+
 def test_later_posts_without_ids_are_not_taken_for_repeats(rainband, tmp_path):
     for name in ("a.txt", "b.txt"):
         (tmp_path / name).write_text(f"harbour fire {name}\n")
@@ -180,8 +190,14 @@ def test_a_running_detector_is_asked_and_not_changed(rainband, tmp_path, monkeyp
 
 def test_serving_goes_on_after_the_input(rainband, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with started(tmp_path, "--demo", "--serve") as process:
-        assert any("answers calls" in line for line in process.stderr)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    with (
+        started(tmp_path, "--demo", "--serve") as process,
+        started(elsewhere, "-", "--serve", stdin=subprocess.DEVNULL) as other,
+    ):
+        assert all(any("answers calls" in line for line in p.stderr) for p in (process, other))
+        assert "Give the text" in rainband("call", "novelty", status=1).stderr
+        assert json.loads(rainband("call", "novelty", EVENTS[0].first).stdout)["story"]
         answer = json.loads(rainband("call", "novelty", "xyzzy plugh").stdout)
         process.terminate()
         process.communicate()

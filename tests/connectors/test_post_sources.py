@@ -1,5 +1,6 @@
 """Files of posts as a flow's source, read again from any position."""
 
+import gzip
 import json
 from random import Random
 
@@ -18,9 +19,9 @@ def lines(numbers):
     return "".join(f"{json.dumps(post)}\n" for post in posts)
 
 
-def read(paths, position=None, **options):
+def read(paths, position=None, memory=1000, **options):
     """Each chunk's ids and position."""
-    source = PostFiles(find_sources(paths), ReadOptions(**options))
+    source = PostFiles(find_sources(paths), ReadOptions(**options), memory)
     return [
         ([event.id for page in chunk.records for event in page.events], plain.copy(chunk.position))
         for chunk in source.read(Reading(position, length=7))
@@ -78,3 +79,23 @@ def test_half_a_line_is_read_once_it_is_whole(tmp_path):
     chunks = read([path])
     path.write_text(lines(range(4)))
     assert ids(chunks) + ids(read([path], chunks[-1][1])) == ["0", "1", "2", "3"]
+
+
+def test_a_file_is_still_known_once_it_is_compressed(tmp_path):
+    (path := tmp_path / "posts.jsonl").write_text(lines(range(3)))
+    *_, (_, position) = read([path])
+    path.unlink()
+    (tmp_path / "posts.jsonl.gz").write_bytes(gzip.compress(lines(range(4)).encode()))
+    later = read([tmp_path / "posts*"], position)
+    assert ids(later) == ["3"]
+    assert read([tmp_path / "posts*"], later[-1][1]) == []
+
+
+def test_an_overlap_is_refused_only_if_it_goes_back_beyond_the_memory(tmp_path):
+    position = None
+    for day in range(8):  # A rolling export.
+        (path := tmp_path / f"{day}.jsonl").write_text(lines(range(5 * day, 5 * day + 20)))
+        *_, (_, position) = read([path], position, memory=20)
+    (path := tmp_path / "long.jsonl").write_text(lines(range(1, 60)))
+    with pytest.raises(UsageError, match="before 2030-01-01 00:"):
+        read([path], position, memory=20)

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 )
 @storm_options(required=False)
 def call(function: str, args: str, timeout: float, cluster: "Cluster | None") -> None:
-    """Ask a running topology's function, on this machine or on Storm."""
+    """Ask a running topology's function, on this machine or on Storm.
+
+    Put -- before ARGS that begin with a dash.
+    """
     result = rainband.call(function, args, storm=cluster, timeout=timeout)
     print(printable(result) if sys.stdout.isatty() else result)

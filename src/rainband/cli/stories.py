@@ -99,6 +99,8 @@ def stories(
     else:
         status = story_run.run_here(options, sources, state, config)
     if files and status is ExitStatus.OK:
+        if state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
+            files[0] = str(Path(out).with_stem(f"{Path(out).stem}*"))
         say(f"Wrote {', '.join(files)}.")
     return status
 

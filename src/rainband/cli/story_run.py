@@ -72,7 +72,8 @@ def _tally(metrics: Mapping[str, Any], options: job.Options, secs: float) -> str
     posts, repeats = metrics.get("posts", 0), metrics.get("repeated ids", 0)
     line = describe_mishaps(of_sources("bad records"), repeats, of_sources("unusable times"))
     if (len(options.inputs) > 1 or options.is_resumable) and 10 * repeats > posts:
-        line += ". If each file numbers its own rows, pass --id-column=''"
+        line += ". That is right if the files overlap"
+        line += ". If each numbers its own rows, pass --id-column=''"
     if options.is_resumable:
         return f"{count_of(posts, 'post')} so far, after a run of {secs:.1f} s{line}."
     return f"{count_of(posts, 'post')} in {secs:.1f} s{line}."

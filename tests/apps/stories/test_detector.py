@@ -100,6 +100,14 @@ def test_a_repeated_id_is_dropped_only_within_the_window():
     assert ([verdict.id for verdict in verdicts], detector.repeats) == (list("abca"), 1)
 
 
+@pytest.mark.parametrize("cut", [0, 100, 400])
+def test_beyond_the_horizon_a_repeat_is_known_by_its_id_and_its_time(cut):
+    posts, detector = chatter(400), StoryDetector(horizon=timedelta(minutes=5))
+    events = [*posts, posts[0], replace(posts[1], time=at(400))]
+    verdicts = detector.process(events[:cut]) + detector.process(events[cut:])
+    assert [verdict.id for verdict in verdicts[400:]] == [posts[1].id]
+
+
 def test_posts_leave_the_window_by_count_and_by_time():
     posts = [Post("a", FIRE, at(0)), Post("b", "cats", at(1)), Post("c", FIRE, at(61))]
     assert StoryDetector(window=2).process(posts)[-1].nearest == "a"

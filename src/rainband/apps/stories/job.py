@@ -76,7 +76,7 @@ def make_flow(options: Options) -> Flow:
     _write(judge, options)
 
     texts = flow.function(FUNCTION, outlives_input=options.serves)
-    asked = texts.map(lambda text: scribe().note(Page([Post("", text)])), name="note-call")
+    asked = texts.map(lambda text: scribe().note(_page_of(text)), name="note-call")
     asked.ask(index).ask(judge).reply(lambda answers: answers[0])
     return flow
 
@@ -122,6 +122,12 @@ def _judging(options: Options) -> "Judging":
     return Judging(options.settings, options.top)
 
 
+def _page_of(text: str) -> Page:
+    if not text:
+        raise UsageError(f'Give the text, as in: rainband call {FUNCTION} "some text"')
+    return Page([Post("", text)])
+
+
 def _threads(options: Options) -> int:
     return options.threads or usual_threads(options.workers)
 
@@ -146,14 +152,14 @@ def _read(flow: Flow, options: Options) -> DataStream[Page]:
         return flow.read(read_values([Page([*demo_posts()])]), name="files")
     inputs = [Source(Path(path) if path else None, name) for name, path in options.inputs.items()]
     # Both are always there, so that one state can have files today and a pipe tomorrow.
-    files = PostFiles(inputs, options.reading)
+    files = PostFiles(inputs, options.reading, options.settings.window)
     pipes = PostPipes(inputs, options.reading, is_resumable=options.is_resumable)
     return flow.read(files, name="files").merge(flow.read(pipes, name="pipes"))
 
 
 def _write(news: DataStream[News], options: Options) -> None:
     if out := options.out:
-        rows = news.map(attrgetter("verdicts")).filter(bool)
+        rows = news.map(attrgetter("verdicts"))
         rows.write(write_structs(out, Verdict), name=f"rows-{Path(out).suffix[1:].lower()}")
     alerts = news.flat_map(attrgetter("alerts"))
     if options.alerts:

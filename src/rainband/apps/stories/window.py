@@ -82,7 +82,10 @@ class View(NamedTuple):
 
 
 class Window(Saveable):
-    """Numbers the posts from 0, drops repeats, and says which are still in reach."""
+    """Numbers the posts from 0, drops repeats, and says which are still in reach.
+
+    Ids and times are kept beyond the horizon, so that a post that comes again is still known.
+    """
 
     saved = ("_ids", "_times", "_forgotten_at", "_oldest_in_time", "_open_block", "_blocks")
 
@@ -102,14 +105,14 @@ class Window(Saveable):
         return self._ids.end
 
     def admit(self, arrivals: Arrivals) -> tuple[Admitted, View]:
-        begin, first, done = self.end, self._ids.first, 0
+        begin, first, done = self.end, self._forgotten_at.first, 0
         ids, times = arrivals.ids, arrivals.times.tolist()
         places: list[int] = []
         oldest_in_time: list[int] = []
         withdrawals: list[Withdrawal] = []
         # Posts expire only between blocks, so the rest of a block can be taken in at once.
         while some := range(done, min(done + _BLOCK_POSTS - len(self._open_block), len(ids))):
-            fresh, done = self._number(arrivals, some, len(places), withdrawals), some.stop
+            fresh, done = self._number(arrivals, some, places, withdrawals), some.stop
             places += fresh
             oldest_in_time += [self._oldest_in_time] * len(fresh)
             self._open_block += map(times.__getitem__, fresh)
@@ -124,8 +127,7 @@ class Window(Saveable):
                 forgotten_at[number - first] = min(forgotten_at[number - first], begin + position)
         numbers = np.arange(begin, self.end)
         oldest = np.maximum(numbers - self._max_posts, np.array(oldest_in_time, np.int64)) - first
-        visibility = Visibility(first, oldest, self._times.rows, forgotten_at, self._horizon_secs)
-        view = View(visibility, self._ids.rows)
+        view = self._view(oldest, self._times.rows, forgotten_at)
         self._drop_before(oldest_after := max(self.end - self._max_posts, self._oldest_in_time))
         repeats = len(ids) - len(places) - len(withdrawals)
         kept = np.array(places, np.int64)
@@ -133,21 +135,27 @@ class Window(Saveable):
 
     def preview(self) -> tuple[Admitted, View]:
         """What `admit` would give for one untimed post. Nothing changes."""
-        first, only = self._ids.first, np.zeros(1, np.int64)
+        only = np.zeros(1, np.int64)
         times, forgotten_at = self._times.preview([np.nan]), self._forgotten_at.preview([_NEVER])
-        visibility = Visibility(first, only, times, forgotten_at, self._horizon_secs)
-        admitted = Admitted(only, only + self.end, times[-1:], [], 0, first)
-        return admitted, View(visibility, self._ids.rows)
+        admitted = Admitted(only, only + self.end, times[-1:], [], 0, self._forgotten_at.first)
+        return admitted, self._view(only, times, forgotten_at)
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
         self._numbers = dict(zip(self._ids.rows.tolist(), count(self._ids.first)))
 
+    def _view(self, oldest: Ints, times: Floats, forgotten_at: Ints) -> View:
+        first = self._forgotten_at.first
+        in_reach = slice(first - self._ids.first, None)
+        visibility = Visibility(first, oldest, times[in_reach], forgotten_at, self._horizon_secs)
+        return View(visibility, self._ids.rows[in_reach])
+
     def _number(
-        self, arrivals: Arrivals, places: range, position: int, withdrawals: list[Withdrawal]
+        self, arrivals: Arrivals, places: range, taken: list[int], withdrawals: list[Withdrawal]
     ) -> Sequence[int]:
         """Return the places of the new posts, and add the deletions to `withdrawals`."""
-        numbers, begin, some = self._numbers, self.end + position, slice(places.start, places.stop)
+        numbers, position, some = self._numbers, len(taken), slice(places.start, places.stop)
+        begin = self.end + position
         ids, is_deletion = arrivals.ids[some], arrivals.is_deletion[some].tolist()
         all_new = dict(zip(ids, count(begin)))
         if len(all_new) == len(ids) and not any(is_deletion) and numbers.keys().isdisjoint(all_new):
@@ -156,8 +164,12 @@ class Window(Saveable):
         fresh: list[int] = []
         for place, event_id, withdraws in zip(places, ids, is_deletion, strict=True):
             number, known = begin + len(fresh), numbers.get(event_id)
-            if known is not None and known < max(number - self._max_posts, self._oldest_in_time):
+            if known is not None and known < number - self._max_posts:
                 known = None
+            elif known is not None and known < self._oldest_in_time:
+                times, at = self._times.rows, known - self._times.first
+                then = times[at] if at < len(times) else arrivals.times[taken[at - len(times)]]
+                known = known if then == arrivals.times[place] and not withdraws else None
             if withdraws:
                 withdrawals.append(Withdrawal(position + len(fresh), event_id, known))
             elif known is None:
@@ -174,9 +186,10 @@ class Window(Saveable):
         self._open_block.clear()
 
     def _drop_before(self, post: int) -> None:
-        numbers = self._numbers
-        for old_id in self._ids.rows[: post - self._ids.first].tolist():
-            if numbers.get(old_id, post) < post:
+        self._forgotten_at.drop_before(post)
+        numbers, remembered = self._numbers, max(self.end - self._max_posts, 0)
+        for old_id in self._ids.rows[: remembered - self._ids.first].tolist():
+            if numbers.get(old_id, remembered) < remembered:
                 del numbers[old_id]
-        for tape in (self._ids, self._times, self._forgotten_at):
-            tape.drop_before(post)
+        self._ids.drop_before(remembered)
+        self._times.drop_before(remembered)

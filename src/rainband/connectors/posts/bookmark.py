@@ -1,13 +1,13 @@
 """How far some files of posts have been read, over all the runs on one state.
 
 The files that one run adds are merged by time, and so are read together, as a *round*. A file is
-known by its content, so it may be moved, and may grow.
+known by its content, so it may be moved or compressed, and may grow.
 """
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,8 @@ from rainband.connectors.files.fingerprint import (
     matches,
     possible_heads,
 )
-from rainband.connectors.files.sources import Source
+from rainband.connectors.files.sources import DamagedInputError, Source
+from rainband.connectors.posts.overlap import Trail
 from rainband.connectors.posts.reader import Input
 from rainband.core.errors import UsageError
 
@@ -37,12 +38,13 @@ class Mark(NamedTuple):
 
 class Bookmark:
     def __init__(self, position: dict[str, Any] | None) -> None:
-        position = position or {"finished": [], "round": [], "taken": 0, "options": ""}
+        position = position or {"finished": [], "round": [], "taken": 0, "options": "", "trail": []}
         self.taken: int = position["taken"]
         """How many of the round's events."""
         self._finished: list[tuple[Any, ...]] = position["finished"]
         self._round = [Mark(*each) for each in position["round"]]
         self._options: str = position["options"]
+        self.trail: Trail = position["trail"]
 
     @property
     def position(self) -> dict[str, Any]:
@@ -51,6 +53,7 @@ class Bookmark:
             "round": list(map(tuple, self._round)),
             "taken": self.taken,
             "options": self._options,
+            "trail": self.trail,
         }
 
     def resume_round(self, sources: list[Source], options: str) -> list[Input]:
@@ -60,7 +63,11 @@ class Bookmark:
                 "The last run on this state was interrupted: finish it with the same options for "
                 "the input's format, columns and dates."
             )
-        found = {mark: source for source, marks in _match(sources, self._round) for mark in marks}
+        found = {
+            mark: source
+            for source, marks in _match(sources, self._round, _as_it_is)
+            for mark in marks
+        }
         for missing in (mark for mark in self._round if mark not in found):
             raise UsageError(
                 f"The last run on this state stopped in the middle of {missing.path}: "
@@ -71,17 +78,18 @@ class Bookmark:
     def begin_round(self, sources: list[Source], options: str, *, is_alone: bool) -> list[Input]:
         """The inputs that have anything new. One that `is_alone` needs no name in its ids."""
         finished = [Mark(*each) for each in self._finished]
-        matched = list(_match([source for source in sources if source.size], finished))
+        filled = [source for source in sources if source.size]
+        matched = list(_match(filled, finished, _as_it_is, _unpacked))
         vanished = set(finished).difference(*(marks for _, marks in matched))
         paths, prefixes = {mark.path for mark in vanished}, {mark.id_prefix for mark in finished}
         self._round, self._options, inputs = [], options, []
         for source, marks in matched:
             path = str(Path(source.path or "").resolve())
-            with _reading(source) as read:
+            with _as_it_is(source) as read:
                 content = fingerprint(read, source.size)
-            if known := max(marks, key=lambda mark: mark.content, default=None):
-                if known.content == content:
-                    continue
+            if any(mark.content == content for mark in marks):
+                continue
+            if known := max(marks, key=lambda mark: mark.events, default=None):
                 self._round.append(known._replace(path=path, content=content))
             elif path in paths:
                 raise UsageError(
@@ -104,19 +112,37 @@ class Bookmark:
         self._finished, self._round, self.taken = kept + list(map(tuple, ended)), [], 0
 
 
-def _match(sources: Iterable[Source], marks: list[Mark]) -> Iterator[tuple[Source, list[Mark]]]:
-    """Each source, with the marks of the files that it begins with."""
+def _match(
+    sources: Iterable[Source],
+    marks: list[Mark],
+    *ways: Callable[[Source], AbstractContextManager[Read]],
+) -> Iterator[tuple[Source, list[Mark]]]:
+    """Each source, with the marks of the files that it begins with, read in any of these ways."""
     by_head = defaultdict(list)
     for mark in marks:
         by_head[mark.content[1]].append(mark)
     for source in sources:
-        with _reading(source) as read:
-            alike = (mark for head in possible_heads(read) for mark in by_head[head])
-            own = [mark for mark in alike if matches(read, mark.content)]
+        own: list[Mark] = []
+        for way in ways if marks else ():
+            with suppress(DamagedInputError), way(source) as read:
+                alike = (mark for head in possible_heads(read) for mark in by_head[head])
+                own += (mark for mark in alike if matches(read, mark.content))
         yield source, own
 
 
 @contextmanager
-def _reading(source: Source) -> Iterator[Read]:
+def _as_it_is(source: Source) -> Iterator[Read]:
     with source.open_raw() as file:
         yield lambda offset, size: os.pread(file.fileno(), size, offset)
+
+
+@contextmanager
+def _unpacked(source: Source) -> Iterator[Read]:
+    """So that a file is known when it has been compressed since, as logs are."""
+
+    def read(offset: int, size: int) -> bytes:
+        file.seek(offset)
+        return file.read(size)
+
+    with Source(source.path).open() as file:
+        yield read

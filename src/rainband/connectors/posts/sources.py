@@ -1,13 +1,15 @@
 """Files and pipes of posts, as a flow's sources. Their records are pages."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from rainband.connectors.files import sources as files
 from rainband.connectors.files.sources import DamagedInputError
+from rainband.connectors.posts import overlap
 from rainband.connectors.posts.bookmark import Bookmark
 from rainband.connectors.posts.formats import ReadOptions
 from rainband.connectors.posts.page import PAGE_EVENTS, Page
@@ -16,6 +18,8 @@ from rainband.connectors.posts.reader import Input, PostReader
 from rainband.connectors.read_ahead import ReadAhead
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading, Reject, Source
+
+log = logging.getLogger(__name__)
 
 _WAIT_SECS = 0.5
 
@@ -41,10 +45,10 @@ class PostFiles(_Posts):
 
     kind = "files of posts"
 
-    def __init__(self, inputs: Sequence[files.Source], options: ReadOptions) -> None:
-        """Pipes among the inputs are left to `PostPipes`."""
+    def __init__(self, inputs: Sequence[files.Source], options: ReadOptions, memory: int) -> None:
+        """Pipes are left to `PostPipes`. The flow drops repeats among the latest `memory` posts."""
         super().__init__([each for each in inputs if not each.is_pipe], options)
-        self._is_alone = len(inputs) == 1
+        self._is_alone, self._memory = len(inputs) == 1, memory
         self._bookmark = Bookmark(None)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
@@ -54,6 +58,8 @@ class PostFiles(_Posts):
         yield from self._read_round(bookmark.resume_round(sources, order), bookmark, reading)
         fresh = bookmark.begin_round(sources, order, is_alone=self._is_alone)
         yield from self._read_round(fresh, bookmark, reading)
+        if reading.position and sources and not self._readers:
+            log.info("Nothing is new: this state has read these files already.")
 
     def metrics(self) -> Mapping[str, Any]:
         if not self._readers:
@@ -74,9 +80,15 @@ class PostFiles(_Posts):
     ) -> Iterator[Chunk]:
         if not inputs:
             return
-        remaining = islice(_until_damage(self._new_reader(inputs), reading), bookmark.taken, None)
+        remaining = _until_damage(self._new_reader(inputs), reading)
+        remaining = islice(remaining, bookmark.taken, None)
+        if not bookmark.taken:
+            opening = list(islice(remaining, overlap.OPENING_EVENTS))
+            overlap.refuse_forgotten(bookmark.trail, opening, self._memory)
+            remaining = chain(opening, remaining)
         while events := list(islice(remaining, min(reading.length, PAGE_EVENTS))):
             bookmark.taken += len(events)
+            bookmark.trail = overlap.extended(bookmark.trail, events, self._memory)
             size = sum(len(getattr(event, "text", "")) for event in events)
             yield Chunk([Page(events)], bookmark.position, len(events), size)
         bookmark.end_round(inputs)

@@ -34,6 +34,7 @@ def taking_calls(switchboard: LocalSwitchboard) -> Iterator[None]:
     listing = _jobs_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
     with Listener(backlog=128, authkey=key.encode()) as listener:
         entry = {"address": listener.address, "key": key, "functions": switchboard.functions}
+        entry["folder"] = str(Path.cwd())
         try:
             listing.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             listing.touch(mode=0o600)
@@ -57,8 +58,13 @@ def taking_calls(switchboard: LocalSwitchboard) -> Iterator[None]:
 def call_local_job(function: str, args: str, timeout: float) -> str:
     jobs = list(_running_jobs())
     offering = [job for job in jobs if function in job["functions"]]
+    offering = [job for job in offering if job["folder"] == str(Path.cwd())] or offering
     if len(offering) > 1:
-        raise UsageError(f"{len(offering)} running jobs have {function!r}: stop all but one.")
+        folders = ", ".join(sorted({job["folder"] for job in offering}))
+        raise UsageError(
+            f"{len(offering)} running jobs have {function!r}, in {folders}: call from a folder "
+            "that has only the one you mean, or stop all but one."
+        )
     if not offering:
         known = sorted({name for job in jobs for name in job["functions"]})
         fix = f"use one of {known}" if known else "start one, or name a cluster with --storm"

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Place(NamedTuple):
-    """A file sink's position."""
+    """How far one file has come. A position has the place in use, and then earlier files'."""
 
     target: str
     generation: int
@@ -50,6 +50,7 @@ class FileSink(Sink[Any]):
         self._path, self._encoding, self._keeps_partial = path, encoding, keeps_partial
         self._file: FileIO | None = None
         self._place: Place | None = None
+        self._earlier: dict[str, Place] = {}
 
     def prepare(self, row: Any) -> Any:
         return self._encoding.prepare(row)
@@ -57,14 +58,18 @@ class FileSink(Sink[Any]):
     def open(self, writing: Writing) -> Any:
         self._writing = writing
         refuse_special_file(self._path)
-        place = Place(*writing.position) if writing.position else None
+        places = [Place(*each) for each in writing.position or ()]
+        place, target = next(iter(places), None), str(self._path.resolve())
+        self._earlier = {each.target: each for each in places[1:]}
         with explaining_errors(self._path):
-            here = place and place._replace(target=str(self._path.resolve()))
+            here = place and place._replace(target=target)
             if here and (here == place or self._has_moved_to(here)):
                 return self._keep(self._resume(here))
-            if place and place.is_hidden:
+            if place:
                 self._refuse_to_strand_rows(place)
-            return self._keep(self._begin(0))
+                self._earlier[place.target] = place
+            known = self._earlier.pop(target, None)
+            return self._keep(self._resume(known) if known else self._begin(0))
 
     def write(self, parcel: Parcel) -> Any:
         place = self._place
@@ -84,22 +89,11 @@ class FileSink(Sink[Any]):
         return self._keep(place._replace(written=written, columns=columns))
 
     def finish(self, position: Any) -> Any:
-        place = Place(*position)
-        if not place.is_hidden:
-            return position
         with explaining_errors(self._path):
-            following = self._following(place)
-            # Once the hidden file has gone, this is a repeat, perhaps a very late one.
-            if is_due := self._hidden(place).exists():
-                self._publish(place)
-            elif self._is_lost(place):
-                raise self._gone(place)
-            if following.is_hidden and (is_due or self._is_published(place)):
-                following = self._attach(following)
-        return self._keep(following)
+            return self._keep(self._finish(Place(*position[0])))
 
     def abandon(self, position: Any) -> None:
-        place = Place(*position)
+        place = Place(*position[0])
         if place.is_hidden and self._keeps_partial:
             while self._path.exists():
                 self._path = self._path.with_suffix(f".partial{self._path.suffix}")
@@ -118,6 +112,19 @@ class FileSink(Sink[Any]):
 
     def local_files(self) -> Sequence[Path]:
         return [self._path]
+
+    def _finish(self, place: Place) -> Place:
+        if not place.is_hidden:
+            return place
+        following = self._following(place)
+        # Once the hidden file has gone, this is a repeat, perhaps a very late one.
+        if is_due := self._hidden(place).exists():
+            self._publish(place)
+        elif self._is_lost(place):
+            raise self._gone(place)
+        if following.is_hidden and (is_due or self._is_published(place)):
+            return self._attach(following)
+        return following
 
     def _hides_rows(self) -> bool:
         writing = self._writing
@@ -174,7 +181,7 @@ class FileSink(Sink[Any]):
         place = self._attach(place)
         self._check_intact(place)
         if self._writing.is_endless and not self._writing.replaces and place.written[0]:
-            return Place(*self.finish(place))  # A finite run began it, and no finish will come.
+            return self._finish(place)  # A finite run began it, and no finish will come.
         return place
 
     def _resume_in_place(self, place: Place) -> Place:
@@ -198,7 +205,7 @@ class FileSink(Sink[Any]):
 
     def _refuse_to_strand_rows(self, place: Place) -> None:
         hidden = self._hidden(place)
-        if hidden.exists() and hidden.stat().st_size:
+        if place.is_hidden and hidden.exists() and hidden.stat().st_size:
             raise UsageError(
                 f"This state has unfinished rows for {place.target}: "
                 "finish the run with that output, or start with a new state."
@@ -272,7 +279,7 @@ class FileSink(Sink[Any]):
 
     def _keep(self, place: Place) -> Any:
         self._place = place
-        return tuple(place)
+        return [tuple(each) for each in (place, *self._earlier.values())]
 
     @property
     def _descriptor(self) -> int:

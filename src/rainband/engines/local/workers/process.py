@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from logging.handlers import QueueHandler
+from multiprocessing import parent_process
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +48,12 @@ def work(brief: Brief, number: int, foreman: "Connection[Any, Any]") -> None:
         signal.signal(stopping_signal, lambda *_: None)
     # A peer that sends a large frame waits whenever the mailbox's thread waits for its turn.
     sys.setswitchinterval(0.0002)
-    mailbox = Mailbox(foreman)
+    try:
+        mailbox = Mailbox(foreman)
+    except FileNotFoundError:
+        if (parent := parent_process()) and parent.is_alive():
+            raise
+        return  # The foreman was killed, and another worker has cleared their folder away.
     logger = logging.getLogger("rainband")
     logger.handlers, logger.propagate = [_LogForwarder(mailbox)], False
     logger.setLevel(logging.INFO)
