@@ -64,7 +64,7 @@ def _fill(index: Index, judge: Judge, pages: Iterator[Page], dimensions: int) ->
     for page in pages:
         _, arrivals, wording = scribe.note(page)
         embeddings = random.integers(-11, 12, (len(page.events), dimensions), np.int8)
-        admitted, vectors, _ = index.add(arrivals, wording._replace(embeddings=embeddings))
+        admitted, vectors, _ = index.add(arrivals, wording.result()._replace(embeddings=embeddings))
         no_matches = np.zeros((len(admitted.places), NEIGHBOURS), np.int64)
         judge.file(page, admitted, vectors, neighbours_of(no_matches, 0))
 

@@ -1,11 +1,10 @@
 """First story detection: the scribe, the index and the judge, put together."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
-from rainband.apps.stories.index import Index, Searched
+from rainband.apps.stories.index import Index
 from rainband.apps.stories.judge import Judge
 from rainband.apps.stories.later import usual_threads
 from rainband.apps.stories.methods import HORIZON, WINDOW
@@ -16,6 +15,8 @@ from rainband.apps.stories.settings import Settings
 from rainband.connectors.posts.page import PAGE_EVENTS, Page
 from rainband.connectors.posts.post import Deletion, Event, Post, check_events
 from rainband.core.errors import UsageError
+
+_ROUND_EVENTS = 16 * PAGE_EVENTS
 
 
 class StoryDetector:
@@ -88,16 +89,16 @@ class StoryDetector:
                 "This detector was interrupted in the middle of its work: make another."
             )
         self._is_mid_batch, self.alerts = True, []
-        threads = self._threads if len(events) > PAGE_EVENTS else 1
         verdicts: list[Verdict] = []
-        under_way: deque[Searched] = deque()
-        for begin in range(0, len(events), PAGE_EVENTS):
-            noted = self._scribe.note(Page(events[begin : begin + PAGE_EVENTS]))
-            under_way.append(self._index.search(noted, threads))
-            if len(under_way) > 2 * threads:
-                verdicts += self._verdicts_on(under_way.popleft())
-        while under_way:
-            verdicts += self._verdicts_on(under_way.popleft())
+        for begin in range(0, len(events), _ROUND_EVENTS):
+            some = events[begin : begin + _ROUND_EVENTS]
+            pages = (Page(some[at : at + PAGE_EVENTS]) for at in range(0, len(some), PAGE_EVENTS))
+            # Each part starts on all the pages before the next needs any, so threads overlap.
+            noted = list(map(self._scribe.note, pages))
+            for searched in [self._index.search(each, self._threads) for each in noted]:
+                rows, alerts = self._judge.judge(searched)
+                verdicts += rows
+                self.alerts += alerts
         self._is_mid_batch = False
         return verdicts
 
@@ -115,8 +116,3 @@ class StoryDetector:
         if not 0 <= count <= MAX_STORIES:
             raise UsageError(f"The best {MAX_STORIES:,} stories are kept: ask for no more.")
         return self._judge.top(count)
-
-    def _verdicts_on(self, searched: Searched) -> list[Verdict]:
-        verdicts, alerts = self._judge.judge(searched)
-        self.alerts += alerts
-        return verdicts

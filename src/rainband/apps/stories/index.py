@@ -45,8 +45,8 @@ class Index(Saveable):
 
     def search(self, noted: Noted, threads: int) -> Searched:
         """Add the next page, and start to search for its posts' neighbours."""
-        admitted, vectors, job = self.add(noted.arrivals, noted.wording)
-        return Searched(noted.page, admitted, vectors, start(job, threads))
+        admitted, vectors, job = self.add(noted.arrivals, noted.wording.result())
+        return Searched(noted.page, admitted, vectors, start(job, threads, len(admitted.places)))
 
     def add(
         self, arrivals: Arrivals, wording: Wording
@@ -65,12 +65,12 @@ class Index(Saveable):
 
     def preview(self, noted: Noted) -> Searched:
         """What `search` would give for a page of one untimed post. Nothing changes."""
-        admitted, view = self._window.preview()
-        weighed = self._vocabulary.preview(noted.wording.ragged)
+        (admitted, view), wording = self._window.preview(), noted.wording.result()
+        weighed = self._vocabulary.preview(wording.ragged)
         findings = self._search.preview(weighed, view.visibility)
         if self._meanings:
             vectors = self._search.vectors.preview(weighed.vectors)
-            embedding = noted.wording.embeddings
+            embedding = wording.embeddings
             findings = self._meanings.preview(embedding, vectors, view.visibility, findings)
         return Searched(noted.page, admitted, weighed.vectors, ready(_with_ids(findings, view)))
 

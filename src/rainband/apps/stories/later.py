@@ -1,4 +1,4 @@
-"""Lets other threads search, while the calling one goes on with the Python objects."""
+"""Lets other threads run kernels, while the calling one goes on with the Python objects."""
 
 import os
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_WORTH_A_THREAD_POSTS = 32
 
 
 class Later(Generic[T]):
@@ -33,9 +35,11 @@ def ready(value: T) -> Later[T]:
     return Later(future)
 
 
-def start(job: Callable[[], T], threads: int) -> Later[T]:
-    """The calling thread is one of the `threads`, so with only one it does the job itself."""
-    return Later(_pool(threads - 1, os.getpid()).submit(job)) if threads > 1 else ready(job())
+def start(job: Callable[[], T], threads: int, posts: int) -> Later[T]:
+    """The calling thread is one of the `threads`, and does a job for few posts itself."""
+    if threads == 1 or posts < _WORTH_A_THREAD_POSTS:
+        return ready(job())
+    return Later(_pool(threads - 1, os.getpid()).submit(job))
 
 
 @cache

@@ -30,7 +30,7 @@ class Searching(Model[Noted, Searched]):
         return self._index.search(record, self._threads)
 
     def digest(self, record: Noted) -> Any:
-        return tuple(record.arrivals), tuple(record.wording)
+        return tuple(record.arrivals), tuple(record.wording.result())
 
     def absorb(self, digest: Any) -> None:
         arrivals, wording = digest

@@ -1,11 +1,13 @@
 """The detector's first part. It remembers nothing, so any number of tasks can share its work."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rainband.apps.stories.embedding import Embedder, Embeddings
 from rainband.apps.stories.kernels import Ints, Ragged, SmallInts
+from rainband.apps.stories.later import Later, start
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Arrivals
@@ -40,20 +42,23 @@ class Noted(NamedTuple):
 
     page: Page
     arrivals: Arrivals
-    wording: Wording
+    wording: Later[Wording]
 
 
 class Scribe:
     def __init__(self, settings: Settings, threads: int = 1) -> None:
-        self._tokenizer = Tokenizer(settings.spellings)
+        self._tokenizer, self._threads = Tokenizer(settings.spellings), threads
         model = settings.sentence_model
         self.embedder = Embedder(model, threads) if model else None
 
     def note(self, page: Page) -> Noted:
         texts = [event.text if isinstance(event, Post) else "" for event in page.events]
-        starts, rows = self._tokenizer.terms(texts)
-        wording = Wording(starts, rows[:, :1].copy(), self._embed(texts, starts))
+        wording = start(partial(self._wording_of, texts), self._threads, len(texts))
         return Noted(page, Arrivals.of(page.events), wording)
+
+    def _wording_of(self, texts: list[str]) -> Wording:
+        starts, rows = self._tokenizer.terms(texts)
+        return Wording(starts, rows[:, :1].copy(), self._embed(texts, starts))
 
     def _embed(self, texts: list[str], starts: Ints) -> Embeddings:
         if not self.embedder:
