@@ -16,7 +16,7 @@ from rainband.connectors.posts.page import PAGE_EVENTS, Page
 from rainband.connectors.posts.post import Deletion, Event, Post, check_events
 from rainband.core.errors import UsageError
 
-_ROUND_EVENTS = 16 * PAGE_EVENTS
+_ROUND_EVENTS = 8 * PAGE_EVENTS
 
 
 class StoryDetector:

@@ -94,7 +94,7 @@ stories = _Stories()
 
 def _tune_process() -> None:
     gc.set_threshold(100_000)  # Posts hold no cycles.
-    sys.setswitchinterval(0.0002)  # A thread that returns from a kernel should not wait long.
+    sys.setswitchinterval(0.002)  # A thread that returns from a kernel should not wait long.
     bytes(30 << 20)  # Once it has freed so large a block, glibc keeps others for use again.
 
 

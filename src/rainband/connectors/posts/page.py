@@ -7,7 +7,7 @@ import msgspec
 
 from rainband.connectors.posts.post import Event
 
-PAGE_EVENTS = 2048
+PAGE_EVENTS = 4096
 """A good length: kernels' calls cost little beside it, and its arrays stay in the cache."""
 
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
