@@ -29,15 +29,15 @@ PAGE_POSTS = 256
 
 
 @click.command(help=__doc__)
-@click.argument("posts", type=click.Path(exists=True, path_type=Path))
+@click.argument("posts", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default=MODEL)
 @click.option("--window", default=WINDOW)
 @click.option("--timed", default=10_000, help="How many posts are timed.")
 @click.option("--threads", default=usual_threads())
-def main(posts: Path, model: str, window: int, timed: int, threads: int) -> None:
+def main(posts: list[Path], model: str, window: int, timed: int, threads: int) -> None:
     settings = Settings("semantic", window, model=model)
     scribe, index, judge = Scribe(settings, threads), Index(settings), Judge(settings)
-    stream = (replace(post, time=None) for post in PostReader(posts) if isinstance(post, Post))
+    stream = (replace(post, time=None) for post in PostReader(*posts) if isinstance(post, Post))
     assert scribe.embedder
     _fill(index, judge, _pages(stream, window), scribe.embedder.dimensions)
     warm_up, *pages = _pages(stream, PAGE_POSTS + timed)
