@@ -36,10 +36,10 @@ def ready(value: T) -> Later[T]:
 
 
 def start(job: Callable[[], T], threads: int, posts: int) -> Later[T]:
-    """The calling thread is one of the `threads`, and does a job for few posts itself."""
+    """The calling thread is not counted among several `threads`, since it often waits for them."""
     if threads == 1 or posts < _WORTH_A_THREAD_POSTS:
         return ready(job())
-    return Later(_pool(threads - 1, os.getpid()).submit(job))
+    return Later(_pool(threads, os.getpid()).submit(job))
 
 
 @cache
