@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-real-data test-servers test-storm clean
+.PHONY: demo test lint test-browser test-real-data test-servers test-storm clean
 
 demo: .venv/installed
 	@$(BIN)/rainband stories --demo
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-browser: .venv/installed-dev
+	$(BIN)/pytest -m browser
 
 # RAINBAND_DATA names the folder of data sets: see docs/development.md.
 test-real-data: .venv/installed-dev

@@ -46,6 +46,8 @@ class Deletion(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=1):
 
     id: str
     time: datetime | None = None
+    author: str | None = None
+    """If given, all that this author has posted is withdrawn, and the id names no post."""
 
 
 Event = Post | Deletion

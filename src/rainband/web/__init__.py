@@ -1,0 +1,1 @@
+"""The dashboard: a small server, and the page that it serves."""
