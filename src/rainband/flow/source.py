@@ -24,6 +24,11 @@ class Chunk(NamedTuple):
     length: int | None = None
     """About how many records it has, if that is not `len(records)`."""
     size_bytes: int | None = None
+    on_saved: Callable[[], None] | None = None
+    """For a source that `acknowledges`: called once this chunk and all before it are durable.
+
+    An empty chunk may be passed over for the next, whose call must then do for both.
+    """
 
 
 @dataclass
@@ -52,6 +57,8 @@ class Source(ABC, Generic[T_co]):
     """Whether more may always come. Aggregates then give updates instead of final rows."""
     can_rewind: bool = True
     """If not, chunks are saved in the store before use, and `read` is called only once."""
+    acknowledges: bool = False
+    """Whether it tells a sender that input is safe. It cannot rewind, and needs a lasting store."""
     may_block: bool = True
     """Whether `read` waits for its input, and so needs a thread of its own."""
 

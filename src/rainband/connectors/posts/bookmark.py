@@ -112,6 +112,11 @@ class Bookmark:
         self._finished, self._round, self.taken = kept + list(map(tuple, ended)), [], 0
 
 
+def stepped_back(position: dict[str, Any], events: int) -> dict[str, Any]:
+    """The position that was so many events earlier, in the same round."""
+    return position | {"taken": position["taken"] - events}
+
+
 def _match(
     sources: Iterable[Source],
     marks: list[Mark],

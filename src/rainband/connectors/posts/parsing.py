@@ -13,7 +13,7 @@ from rainband.connectors.files.sources import DamagedInputError, Source
 from rainband.connectors.files.text import BadRecord
 from rainband.connectors.files.times import TimeReader, evident_day_first
 from rainband.connectors.posts.formats import ReadOptions, read_records
-from rainband.connectors.posts.post import Event
+from rainband.connectors.posts.post import Event, Post
 from rainband.connectors.posts.shapes import Shapes
 from rainband.connectors.posts.tidy import TidyLines
 from rainband.core.errors import UsageError
@@ -81,7 +81,7 @@ class Parser:
                     self._skip(f"{self._source.name}:{self._line}", event.reason)
                     continue
                 self._events += 1
-                if not event.id or self._is_rounded(event.id):
+                if isinstance(event, Post) and (not event.id or self._is_rounded(event.id)):
                     event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
                 yield event
             self._records += 1

@@ -19,7 +19,7 @@ _TWITTER_NOTICES = {
     "warning",
     "disconnect",
 }
-_BLUESKY_POST = "app.bsky.feed.post"
+BLUESKY_POST = "app.bsky.feed.post"
 _REDDIT_PLACEHOLDERS = (None, "", "[deleted]", "[removed]")
 
 
@@ -40,6 +40,8 @@ def recognise(names: Collection[str]) -> Service | None:
         "__twarc",
     }:
         return _twitter_page if keys & {"includes", "__twarc"} else None
+    if "deleted" in keys and keys <= {"deleted", "id", "time", "author"}:
+        return _deletion
     if keys == {"delete"}:
         return _twitter_deletion
     if keys and keys <= _TWITTER_NOTICES | {"errors", "meta", "__twarc"}:
@@ -55,6 +57,14 @@ def recognise(names: Collection[str]) -> Service | None:
     if keys >= {"meta", "wiki"}:
         return _wikimedia
     return None
+
+
+def _deletion(notice: Record, read_time: ReadTime) -> list[Event]:
+    """Our own notation: of the post with this id, or else of all by this author."""
+    post_id, author = (as_text(notice.get("id")) or "").strip(), as_author(notice.get("author"))
+    if notice["deleted"] is not True or not (post_id or author):
+        raise ValueError
+    return [Deletion(post_id, read_time(notice.get("time")), None if post_id else author)]
 
 
 def _twitter_v1(tweet: Record, read_time: ReadTime) -> list[Event]:
@@ -112,11 +122,15 @@ def _unescape(text: str) -> str:
 def _jetstream(message: Record, read_time: ReadTime) -> list[Event]:
     event = message.get("payload") or message
     commit = event.get("commit") or event
-    if commit.get("collection") != _BLUESKY_POST:
+    account = event.get("account") or {}
+    is_withdrawn = account.get("active") is False and account.get("status") == "deleted"
+    if commit.get("collection") != BLUESKY_POST and not is_withdrawn:
         return []
-    uri = f"at://{event['did']}/{_BLUESKY_POST}/{commit['rkey']}"
     # The server's time: `createdAt` is whatever the author's client claims.
     time = read_time(event.get("time_us") or event.get("time"))
+    if is_withdrawn:
+        return [Deletion("", time, event["did"])]
+    uri = f"at://{event['did']}/{BLUESKY_POST}/{commit['rkey']}"
     if commit["operation"] == "delete":
         return [Deletion(uri, time)]
     is_new = commit["operation"] == "create"
@@ -129,7 +143,7 @@ def _bluesky_view(view: Record, read_time: ReadTime) -> list[Event]:
 
 
 def _bluesky_post(uri: str, record: Record, time: datetime | None, author: str) -> Post:
-    link = uri.replace("at://", "https://bsky.app/profile/").replace(_BLUESKY_POST, "post")
+    link = uri.replace("at://", "https://bsky.app/profile/").replace(BLUESKY_POST, "post")
     language = next(iter(record.get("langs") or []), None)
     return Post(uri, record.get("text", ""), time, author, "bluesky", link, language)
 

@@ -175,13 +175,17 @@ class SpooledFeed(Feed):
     def _save_next(self) -> Chunk | None:
         assert self._live
         chunk, self.has_ended = self._live.take(), self._live.has_ended
-        if chunk is None or not length_of(chunk):
+        if chunk is None:
             return None
-        self._latest += 1
-        name = numbered(self._prefix, self._latest)
-        self._store.write(self._attempt, {name: plain.dump(tuple(chunk))})
-        self._saved.append(name)
-        return chunk
+        if length_of(chunk):
+            self._latest += 1
+            name = numbered(self._prefix, self._latest)
+            content = chunk.records, chunk.position, chunk.length, chunk.size_bytes
+            self._store.write(self._attempt, {name: plain.dump(content)})
+            self._saved.append(name)
+        if chunk.on_saved:
+            chunk.on_saved()
+        return chunk if length_of(chunk) else None
 
 
 def _close(chunks: Iterator[Chunk]) -> None:

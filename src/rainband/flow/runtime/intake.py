@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rainband.core.errors import RainbandError
+from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.graph import Step
 from rainband.flow.layout import Layout
 from rainband.flow.operators.ends import Read
@@ -39,12 +39,24 @@ class Haul(NamedTuple):
 
 class Intake:
     def __init__(
-        self, layout: Layout, store: Store, wake: Callable[[], None], most_bytes: int
+        self,
+        layout: Layout,
+        store: Store,
+        wake: Callable[[], None],
+        most_bytes: int,
+        lasting_store: Store | None = None,
     ) -> None:
+        """`lasting_store` is the same store if it outlives the run, but waits for the disk."""
         self.positions: dict[str, Any] = {}
         self.failure: RainbandError | None = None
         self._store, self._wake, self._most_bytes = store, wake, most_bytes
         sources = [(step, read.source) for step, read in layout.of_type(Read)]
+        if lasting_store is None and any(source.acknowledges for _, source in sources):
+            raise UsageError(
+                "This flow tells its senders that their input is safe, which a temporary state "
+                "cannot make true: add --state FOLDER."
+            )
+        self._lasting_store = lasting_store or store
         self._sources = sorted(sources, key=lambda each: each[1].is_endless)
         self._unfinished = deque(self._sources)
         self._feeds: dict[str, Feed] = {}
@@ -120,7 +132,8 @@ class Intake:
             return DirectFeed(source, reading)
 
         # An earlier run on this state may have read from a pipe, and left chunks in the spool.
-        spool = SpooledFeed(self._store, name, open_feed)
+        store = self._lasting_store if source.acknowledges else self._store
+        spool = SpooledFeed(store, name, open_feed)
         if source.can_rewind and spool.is_empty:
             return self._feeds.setdefault(name, open_feed(self.positions.get(name)))
         self._spools[name] = spool

@@ -1,0 +1,9 @@
+"""Stand-ins for the services that feeds read, on loopback. Each is a context manager.
+
+They follow the services' documented behaviour and faults. None was compared with the real thing.
+"""
+
+from servers.feeds.jetstream import Jetstream
+from servers.feeds.wikimedia import EventStreams
+
+__all__ = ["EventStreams", "Jetstream"]

@@ -1,0 +1,19 @@
+"""Live feeds of posts."""
+
+from rainband.connectors.feeds.bluesky import read_bluesky
+from rainband.connectors.feeds.edit import Edit
+from rainband.connectors.feeds.recording import record_row
+from rainband.connectors.feeds.replay import replay_posts
+from rainband.connectors.feeds.specs import is_feed, read_feeds
+from rainband.connectors.feeds.wikimedia import read_wikimedia, read_wikipedia_edits
+
+__all__ = [
+    "Edit",
+    "is_feed",
+    "read_bluesky",
+    "read_feeds",
+    "read_wikimedia",
+    "read_wikipedia_edits",
+    "record_row",
+    "replay_posts",
+]

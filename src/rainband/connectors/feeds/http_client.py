@@ -1,0 +1,46 @@
+"""Requests over HTTP, whose failures become those of a feed."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+
+import httpx
+
+from rainband.connectors.feeds.feed import InterruptedFeedError, RefusedError, UnreachableError
+from rainband.connectors.feeds.replies import user_agent
+
+_CONNECT_SECS = 10
+
+_tls = cache(httpx.create_ssl_context)  # Loading the certificates takes a while.
+
+
+@asynccontextmanager
+async def get(
+    url: str, headers: Mapping[str, str], silence_secs: float
+) -> AsyncIterator[httpx.Response]:
+    """The body is yet to be read. No redirect is followed, so the headers go to this host alone."""
+    timeout = httpx.Timeout(silence_secs, connect=_CONNECT_SECS)
+    headers = {"User-Agent": user_agent(), "Accept-Encoding": "gzip", **headers}
+    encoded = httpx.Headers(headers, encoding="latin-1")  # So that an ETag returns as it came.
+    try:
+        async with (
+            httpx.AsyncClient(timeout=timeout, verify=_tls()) as client,
+            client.stream("GET", url, headers=encoded) as response,
+        ):
+            response.headers.encoding = "latin-1"
+            yield response
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
+        raise UnreachableError(f"connecting failed ({str(error) or 'no answer'})") from None
+    except httpx.TimeoutException:
+        raise InterruptedFeedError(f"it was silent for {silence_secs:g} s") from None
+    except (httpx.HTTPError, OSError):
+        raise InterruptedFeedError("the connection broke") from None
+
+
+async def body_of(response: httpx.Response, most_bytes: int) -> bytes:
+    body = bytearray()
+    async for part in response.aiter_bytes():
+        body += part
+        if len(body) > most_bytes:
+            raise RefusedError(f"its answer is over {most_bytes >> 20} MiB")
+    return bytes(body)

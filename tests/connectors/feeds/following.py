@@ -1,0 +1,52 @@
+"""Reads a feed as a flow would, and waits for what should come."""
+
+import time
+from contextlib import closing
+
+from rainband.connectors import Reading
+from tests.connectors.contract import records_of, stored
+
+
+class Follower(closing):
+    """Once entered it has begun to connect. It acknowledges nothing unless it `saves`."""
+
+    def __init__(self, source, position=None, *, saves=True):
+        self.source, self.position, self.events, self.saves = source, position, [], saves
+        self.reading = Reading(stored(position), 100_000)
+        self.chunks = source.read(self.reading)
+        super().__init__(self.chunks)
+
+    def __enter__(self):
+        self.step()
+        return self
+
+    def step(self):
+        self.chunk = next(self.chunks)
+        self.position = self.chunk.position
+        self.events += records_of(self.source, self.chunk)
+        if self.saves and self.chunk.on_saved:
+            self.chunk.on_saved()
+
+    def until(self, condition, secs=60):
+        deadline = time.monotonic() + secs
+        while not condition():
+            assert time.monotonic() < deadline, f"It never happened. Last: {self.events[-5:]}"
+            self.step()
+
+    def through(self, text):
+        """The texts of all posts, once one has had this text."""
+        self.until(lambda: text in self.texts)
+        return self.texts
+
+    @property
+    def texts(self):
+        return [event.text for event in self.events if hasattr(event, "text")]
+
+    @property
+    def lag(self):
+        (lag,) = self.source.metrics()["lag"].values()
+        return lag
+
+
+def numbered(begin, end):
+    return [f"post {number}" for number in range(begin, end)]
