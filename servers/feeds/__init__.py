@@ -4,6 +4,8 @@ They follow the services' documented behaviour and faults. None was compared wit
 """
 
 from servers.feeds.jetstream import Jetstream
+from servers.feeds.mastodon import Mastodon
+from servers.feeds.website import Website
 from servers.feeds.wikimedia import EventStreams
 
-__all__ = ["EventStreams", "Jetstream"]
+__all__ = ["EventStreams", "Jetstream", "Mastodon", "Website"]

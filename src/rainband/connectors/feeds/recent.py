@@ -27,7 +27,7 @@ class Recent:
         self.forgotten_until, blocks = saved or (0.0, ())
         self._most, self._secs = most, secs
         self._blocks = deque(blocks)
-        self._digests = {each for _, packed in blocks for each in _unpack(packed)}
+        self._digests = {each for _, packed in blocks for each in unpack(packed)}
 
     def __contains__(self, key: str) -> bool:
         return digest(key) in self._digests
@@ -58,8 +58,8 @@ class Recent:
             or len(self._digests) - len(blocks[0][1]) // _DIGEST_BYTES >= self._most
         ):
             self.forgotten_until, oldest = blocks.popleft()
-            self._digests.difference_update(_unpack(oldest))
+            self._digests.difference_update(unpack(oldest))
 
 
-def _unpack(packed: bytes) -> list[bytes]:
+def unpack(packed: bytes) -> list[bytes]:
     return [packed[at : at + _DIGEST_BYTES] for at in range(0, len(packed), _DIGEST_BYTES)]

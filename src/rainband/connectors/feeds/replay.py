@@ -72,6 +72,7 @@ class Replay(BlockingFeed):
                 tap.put([], chunk.position)
             elif not _play(chunk, pace, tap):
                 return
+        tap.late_secs = None
         if reading.failure:
             raise reading.failure
 

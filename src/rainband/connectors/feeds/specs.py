@@ -6,7 +6,11 @@ from typing import Any
 
 from rainband.connectors.feeds.bluesky import Bluesky
 from rainband.connectors.feeds.feed import Feed
+from rainband.connectors.feeds.kafka import KafkaPosts
+from rainband.connectors.feeds.listening import USUAL_HOST, USUAL_PORT, Listening
+from rainband.connectors.feeds.mastodon import Mastodon
 from rainband.connectors.feeds.replay import Files, Replay
+from rainband.connectors.feeds.rss import Rss
 from rainband.connectors.feeds.source import Feeds
 from rainband.connectors.feeds.wikimedia import Wikimedia
 from rainband.connectors.posts.formats import ReadOptions
@@ -15,6 +19,8 @@ from rainband.core.errors import UsageError
 from rainband.flow.source import Source
 
 _SPEC = re.compile(r"(bluesky|mastodon|wikimedia|rss|listen)(:|\Z)|(https?|kafka)://")
+_KAFKA = re.compile(r"//(?P<brokers>[^/]+)/(?P<topic>[\w.-]+)", re.ASCII)
+_LISTEN = re.compile(r"((?P<host>[\w.-]+|\[[\da-fA-F:]+\]):)?(?P<port>\d{1,5})", re.ASCII)
 
 
 def is_feed(text: str) -> bool:
@@ -38,15 +44,29 @@ def read_feeds(
         replay: Files to play as well, how to read them, and the speed.
         kafka_config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
-    feeds = [_feed(spec) for spec in dict.fromkeys(specs)]
+    feeds = [_feed(spec, kafka_config) for spec in dict.fromkeys(specs)]
     return Feeds([*feeds, Replay(*replay)] if replay else feeds, languages)
 
 
-def _feed(spec: str) -> Feed:
+def _feed(spec: str, kafka_config: Mapping[str, Any] | None) -> Feed:
     kind, _, address = spec.partition(":")
     match kind:
         case "bluesky":
             return Bluesky(address) if address else Bluesky()
+        case "mastodon":
+            return Mastodon(address)
         case "wikimedia":
             return Wikimedia(address) if address else Wikimedia()
-    raise UsageError(f"There is no feed {kind!r}.")
+        case "rss" | "http" | "https":
+            return Rss(spec.removeprefix("rss:"))
+        case "kafka":
+            if not (found := _KAFKA.fullmatch(address)):
+                raise UsageError("Write a Kafka topic as kafka://HOST:PORT/TOPIC.")
+            return KafkaPosts(found["brokers"], found["topic"], "earliest", kafka_config)
+        case "listen":
+            if not (found := _LISTEN.fullmatch(address or str(USUAL_PORT))):
+                raise UsageError("Write where to listen as listen:PORT or listen:HOST:PORT.")
+            return Listening((found["host"] or USUAL_HOST).strip("[]"), int(found["port"]))
+    raise UsageError(
+        f"There is no feed {kind!r}: use bluesky, mastodon, wikimedia, rss, kafka or listen."
+    )

@@ -12,6 +12,7 @@ import msgspec
 from rainband.connectors.feeds.inbox import Batch, Inbox
 from rainband.connectors.feeds.languages import Languages
 from rainband.connectors.feeds.recent import Recent
+from rainband.connectors.lag import lag_of
 from rainband.connectors.posts.post import Deletion, Event
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,6 @@ T = TypeVar("T")
 BATCH_EVENTS = 1024
 ROOM_POLL_SECS = 0.05
 _REPORTED_BAD_RECORDS = 20
-_LIVE_SECS, _LIVE_RECORDS = 10, 10_000
 
 
 @dataclass
@@ -117,14 +117,9 @@ class Tap:
         if secs is not None:
             delay_secs = self._inbox.delay_secs if waiting else 0
             down_secs = time.monotonic() - down_since if down_since else 0
-            secs = round(max(secs, 0.0) + max(delay_secs, down_secs), 3)
-        is_behind = self.is_full or (secs or 0) > _LIVE_SECS or (records or 0) > _LIVE_RECORDS
-        return {
-            "behind_secs": secs,
-            "behind_records": records,
-            "state": "reconnecting" if down_since else "catching up" if is_behind else "live",
-            "gaps": self.tally.gaps,
-        }
+            secs = max(secs, 0.0) + max(delay_secs, down_secs)
+        lag = lag_of(secs, records, self.tally.gaps, is_down=bool(down_since))
+        return lag | {"state": "catching up"} if self.is_full and not down_since else lag
 
 
 def keys_of(events: Iterable[Event]) -> list[str]:

@@ -111,8 +111,10 @@ class Fetcher:
         # The client reports an end only after one more fetch, which would delay the other lanes.
         for each in self._at_offsets(advanced):
             _, high = self._consumer.get_watermark_offsets(each, cached=True)
+            lane = lanes[each.topic, each.partition]
+            lane.high = max(lane.high, high)
             if 0 <= high <= each.offset:
-                lanes[each.topic, each.partition].has_more = False
+                lane.has_more = False
 
     def _note(self, event: Any) -> None:
         from confluent_kafka import KafkaError

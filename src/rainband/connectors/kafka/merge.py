@@ -25,6 +25,8 @@ class Lane:
     has_more: bool = True
     """Whether the broker may have more, which could be earlier than the other lanes' messages."""
     is_paused: bool = False
+    high: int = 0
+    """The offset that follows all that the broker was last known to have."""
 
     @property
     def position(self) -> int:
@@ -47,6 +49,8 @@ class Lane:
 class Merge:
     def __init__(self) -> None:
         self.lanes: dict[Partition, Lane] = {}
+        self.taken_ms: int | None = None
+        """The timestamp of the last message that was taken."""
 
     @property
     def is_blocked(self) -> bool:
@@ -63,6 +67,11 @@ class Merge:
     @property
     def is_finished(self) -> bool:
         return all(lane.is_complete and not lane.waiting for lane in self.lanes.values())
+
+    @property
+    def backlog(self) -> int:
+        """About how many messages are yet to be taken. Offsets have gaps, so it may be fewer."""
+        return sum(max(lane.high - lane.position, 0) for lane in self.lanes.values())
 
     def to_pause(self) -> list[Partition]:
         """Pausing wastes what was fetched ahead, so it is done only to let an awaited lane in."""
@@ -92,7 +101,7 @@ class Merge:
         total_bytes = 0
         while heap and len(records) < length and total_bytes < _CHUNK_BYTES:
             _, number, lane = heap[0]
-            _, _, size_bytes, record = lane.waiting.popleft()
+            self.taken_ms, _, size_bytes, record = lane.waiting.popleft()
             records.append(record)
             lane.size_bytes -= size_bytes
             total_bytes += size_bytes

@@ -5,13 +5,14 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rainband.connectors.brokers import IfLost, Outage, Start, report_loss
 from rainband.connectors.kafka.admin import Admin, NoAnswerError, Partition, Question, Topic
 from rainband.connectors.kafka.fetcher import Fetcher, OutOfRangeError
 from rainband.connectors.kafka.merge import Lane, Merge
 from rainband.connectors.kafka.settings import Settings
+from rainband.connectors.lag import lag_of
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading
 
@@ -39,6 +40,8 @@ class Subscription:
     """Until they have, brokers that cannot be reached are taken for a wrong address."""
     latest: Position | None = None
     """Where "latest" was, for a rollback that comes before the first checkpoint."""
+    gaps: int = 0
+    """How often it has gone on after a loss."""
 
 
 class Reader:
@@ -47,11 +50,18 @@ class Reader:
         self._subject = f"Kafka at {subscription.settings.brokers}"
         self._merge = Merge()
         self._ids: dict[str, str] = {}
+        self._backlog: int | None = None
         known: Position = {**(subscription.latest or {}), **(reading.position or {})}
         for topic, (topic_id, offsets) in known.items():
             if topic in subscription.topics:
                 self._ids[topic] = topic_id
                 self._merge.lanes |= {(topic, n): Lane(at) for n, at in enumerate(offsets)}
+
+    def lag(self) -> dict[str, Any]:
+        """Any thread may ask."""
+        backlog, taken_ms = self._backlog, self._merge.taken_ms or 0
+        secs = 0 if backlog == 0 else time.time() - taken_ms / 1000 if taken_ms > 0 else None
+        return lag_of(secs, backlog, self._subscription.gaps, is_down=self._reading.is_stalled)
 
     def chunks(self) -> Iterator[Chunk]:
         settings, is_whole = self._subscription.settings, self._subscription.is_whole
@@ -100,6 +110,7 @@ class Reader:
             elif blocked_secs > _BLOCKED_SECS:
                 self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
             records, size_bytes = merge.take(self._reading.length)
+            self._backlog = merge.backlog
             yield Chunk(records, self._position(), size_bytes=size_bytes)
         return True
 
@@ -124,12 +135,13 @@ class Reader:
                 self._begin(name, topic, lows if subscription.start == "earliest" else ends)
             elif topic.id != self._ids[name]:
                 loss = f"The topic {name} in {self._subject} was deleted and made again"
-                report_loss(loss, subscription.if_lost)
+                self._lose(loss)
                 self._begin(name, topic, lows)
         for partition in every:
             # A partition that was added is read from its beginning, whatever `start` is.
             lane = self._merge.lanes.setdefault(partition, Lane(0))
             self._keep_in_range(partition, lane, lows[partition], ends[partition])
+            self._merge.lanes[partition].high = ends[partition]
             if not subscription.follow:
                 lane.end = ends[partition] if lane.end is None else min(lane.end, ends[partition])
         if subscription.start == "latest" and subscription.latest is None:
@@ -146,12 +158,16 @@ class Reader:
         subject = f"Partition {partition[1]} of {partition[0]} in {self._subject}"
         if lane.fetched < low and not lane.is_complete:
             loss = f"{subject} deleted offsets {lane.fetched} to {low - 1} before they were read"
-            report_loss(loss, self._subscription.if_lost)
+            self._lose(loss)
             lane.fetched = low
         elif lane.fetched > end:
             loss = f"{subject} has lost offsets {end} to {lane.fetched - 1}, which it once had"
-            report_loss(loss, self._subscription.if_lost)
+            self._lose(loss)
             self._merge.lanes[partition] = Lane(min(lane.position, end), lane.end)
+
+    def _lose(self, loss: str) -> None:
+        report_loss(loss, self._subscription.if_lost)
+        self._subscription.gaps += 1
 
     def _await(self, question: Question) -> Waiting[Question]:
         overdue_at = time.monotonic() + _OVERDUE_SECS

@@ -1,6 +1,6 @@
 """Reads Kafka topics from a position that the flow keeps."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
@@ -53,9 +53,16 @@ class KafkaSource(Source[T]):
         self._subscription = Subscription(
             settings, sorted(set(topics)), start, follow, if_lost, is_whole=decode == "message"
         )
+        self._reader: Reader | None = None
 
-    def read(self, reading: Reading) -> Iterator[Chunk]:
-        yield from Reader(self._subscription, reading).chunks()
+    def read(self, reading: Reading) -> Generator[Chunk]:
+        self._reader = reader = Reader(self._subscription, reading)
+        yield from reader.chunks()
+
+    def metrics(self) -> Mapping[str, Any]:
+        if not (self._reader and self.is_endless):
+            return {}
+        return {"lag": {f"kafka:{','.join(self._subscription.topics)}": self._reader.lag()}}
 
     def decode(self, records: Any, reject: Reject) -> Any:
         return decode_each(records, self._decode_value, reject) if self._decode_value else records

@@ -15,7 +15,7 @@ START = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|rss\b|feed\b|rdf:)", re.IGNORECA
 _END = re.compile(rb"</(\w+:)?(rss|feed|rdf)\s*>", re.IGNORECASE)
 
 
-def read_feed(name: str, file: io.BufferedReader) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each entry with its number."""
     import feedparser  # Slow to import, and most runs never need it.
 

@@ -1,0 +1,61 @@
+"""Posts that other programs send over HTTP."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from rainband.connectors.feeds.addresses import is_loopback
+from rainband.connectors.feeds.feed import Feed
+from rainband.connectors.feeds.source import Feeds
+from rainband.connectors.feeds.tap import Tap
+from rainband.connectors.posts.post import Event
+from rainband.core.errors import UsageError
+from rainband.flow.source import Source
+
+TOKEN_VARIABLE = "RAINBAND_LISTEN_TOKEN"
+USUAL_HOST, USUAL_PORT = "127.0.0.1", 8470
+_SHORTEST_TOKEN = 16
+
+
+def read_http_posts(
+    port: int = USUAL_PORT, *, host: str = USUAL_HOST, languages: Iterable[str] = ()
+) -> Source[Event]:
+    """Posts and deletions sent to POST /posts, which answers 200 only once they are durable.
+
+    A flow that reads it needs a lasting state.
+
+    Args:
+        host: The address to listen on. Any but loopback needs RAINBAND_LISTEN_TOKEN.
+        languages: Codes such as "en". Posts that declare another are dropped.
+    """
+    return Feeds([Listening(host, port)], languages)
+
+
+class Listening(Feed):
+    name = "listen"
+    memory = (20_000, Feed.memory[1])
+    can_rewind = False
+    acknowledges = True
+
+    def __init__(self, host: str, port: int) -> None:
+        if not (host and 0 < port < 1 << 16):
+            raise UsageError(
+                f"Give a host and a port to listen on, as in {USUAL_HOST}:{USUAL_PORT}."
+            )
+        self._host, self._port = host, port
+
+    async def follow(self, tap: Tap) -> None:
+        from rainband.connectors.feeds.endpoint import serve
+
+        await serve(tap, self._host, self._port, self._token())
+
+    def _token(self) -> str | None:
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not token and is_loopback(self._host):
+            return None
+        if len(token) < _SHORTEST_TOKEN or not re.fullmatch(r"[!-~]+", token):
+            raise UsageError(
+                f"To take posts on {self._host}, set {TOKEN_VARIABLE} to a secret of at least "
+                f"{_SHORTEST_TOKEN} letters and digits."
+            )
+        return token
