@@ -15,6 +15,9 @@ class Model(ABC, Generic[T_contra, U_co]):
     half a change cannot be undone: clean the records in an earlier step.
     """
 
+    erasures: int = 0
+    """Raise it on dropping what must not be kept. That then leaves the store within 15 minutes."""
+
     @abstractmethod
     def apply(self, record: T_contra) -> U_co:
         """Take in the next record, and return its output."""

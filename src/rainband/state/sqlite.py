@@ -98,6 +98,10 @@ class SqliteStore(Store):
         with self._explaining_errors():
             return [name for (name,) in self._database.execute(query, (prefix, beyond))]
 
+    def scrub(self) -> None:
+        with self._explaining_errors():
+            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         for connection in filter(None, (self._connection, self._lock)):
             connection.close()
@@ -110,6 +114,7 @@ class SqliteStore(Store):
             self._connection.execute(
                 f"PRAGMA synchronous = {'FULL' if self._waits_for_disk else 'NORMAL'}"
             )
+            self._connection.execute("PRAGMA secure_delete = ON")
         return self._connection
 
     def _read(self, names: Sequence[str], kind: str) -> list[bytes | None]:

@@ -69,6 +69,9 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def scrub(self) -> None:  # noqa: B027
+        """Leave no trace of removed values, as far as that is in the store's power."""
+
     def check_for_cluster(self) -> None:
         """Raise `UsageError` if it cannot serve other machines."""
         raise UsageError(

@@ -1,8 +1,11 @@
 """Stories and posts as the dashboard gets them. A time is None where the posts have none."""
 
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
+
+from rainband.apps.stories.results import Corroboration
 
 
 class Shown(msgspec.Struct):
@@ -12,16 +15,6 @@ class Shown(msgspec.Struct):
     author: str | None
     link: str | None
     feed: str | None
-
-
-class Corroboration(msgspec.Struct, frozen=True):
-    """A burst of edits on a page about a story."""
-
-    title: str
-    link: str | None
-    edits: int
-    editors: int
-    time: datetime
 
 
 class Moment(msgspec.Struct):
@@ -50,8 +43,16 @@ class Card(msgspec.Struct):
     """Empty, unless this one story was asked for."""
 
 
+class Question(msgspec.Struct, forbid_unknown_fields=True):
+    """For the panel `stories`."""
+
+    search: Annotated[str, msgspec.Meta(max_length=200)] = ""
+    """Words that the story's sampled posts must all have, in their texts or authors."""
+    story: str | None = None
+
+
 class Cards(msgspec.Struct):
-    """The panel `stories`. Its question is "", {"search": WORDS} or {"story": ID}."""
+    """The panel `stories`."""
 
     now: datetime | None
     """The stream's time."""

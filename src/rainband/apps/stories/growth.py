@@ -56,7 +56,7 @@ class Tally(NamedTuple):
     """The same whatever the voices: rising is gaining authors faster than in its own past."""
 
 
-SIZE, AUTHORS, PEAK, PEAKED_AT, _LATEST_AT, _FRESH_PEAK, _RISING_PEAK = range(7)
+SIZE, AUTHORS, PEAK, PEAKED_AT, LATEST_AT, _FRESH_PEAK, _RISING_PEAK = range(7)
 _HEAT, _HEATED_AT, _HEATED_BY, _RECENT, _PAST = range(7, 12)
 _VOICES, _RECENT_VOICES, _FRESH_VOICES, _VOICE_HEAT, _REVIEWED_AUTHORS = range(12, 17)
 _COLUMNS = 17
@@ -146,7 +146,7 @@ def _count(
         if links.stories[i] == number:
             story[:] = 0
         story[SIZE] += 1
-        story[_LATEST_AT] = times[i]
+        story[LATEST_AT] = times[i]
         if is_new_author[i]:
             story[AUTHORS] += 1
             surge = _surge(story, number, fresh[i], spans)

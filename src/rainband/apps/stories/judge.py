@@ -14,7 +14,7 @@ from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.freshness import Spans, WordHistory
 from rainband.apps.stories.growth import Growth
 from rainband.apps.stories.index import Found, Searched
-from rainband.apps.stories.kernels import Ragged
+from rainband.apps.stories.kernels import Floats, Ints, Ragged
 from rainband.apps.stories.linking import Linker
 from rainband.apps.stories.methods import METHODS
 from rainband.apps.stories.novelty import novelty_of
@@ -23,10 +23,11 @@ from rainband.apps.stories.results import Alert, Story, Verdict
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.standings import Standings
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted
 from rainband.connectors.posts.page import Page
-from rainband.connectors.posts.post import Post
+from rainband.connectors.posts.post import Deletion, Post
 
 
 class Filed(NamedTuple):
@@ -39,23 +40,28 @@ class Filed(NamedTuple):
 
 
 class Judge(Saveable):
-    saved = ("posts", "repeats", "_words", "_linker", "_growth", "_ranking", "_alerter")
+    saved = (
+        *("posts", "repeats", "deletions"),
+        *("_words", "_linker", "_growth", "_ranking", "_alerter"),
+    )
 
-    def __init__(self, settings: Settings) -> None:
-        self.posts = self.repeats = 0
+    def __init__(self, settings: Settings, *, is_live: bool = False) -> None:
+        self.posts = self.repeats = self.deletions = 0
         self._method = METHODS[settings.method]
-        self._tokenizer = Tokenizer(settings.spellings)
+        self.tokenizer = Tokenizer(settings.spellings)
         self._words = WordHistory(Spans.within(settings.window))
         self._linker = Linker()
         self._growth = Growth(settings.window)
-        self._ranking = Ranking(settings.window, self._tokenizer)
-        self._alerter = Alerter(self._tokenizer, self._ranking)
+        self._ranking = Ranking(settings.window, is_live=is_live)
+        self._alerter = Alerter(self.tokenizer, self._ranking)
+        self.standings = Standings(self._ranking, self.tokenizer, self._rarity)
 
     def file(self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours) -> Filed:
         """Put the next posts in their stories."""
         events: list[Any] = page.events
         is_whole = len(batch.places) == len(events)
         posts = events if is_whole else [events[place] for place in batch.places.tolist()]
+        deletions = [] if is_whole else [each for each in events if isinstance(each, Deletion)]
         authors = Texts.of([post.author or "" for post in posts])
         fresh = self._words.read(batch.numbers, vectors, authors, neighbours.similarities[:, 0])
         links = self._linker.link(vectors, batch.times, neighbours, fresh.breaking_terms)
@@ -63,9 +69,10 @@ class Judge(Saveable):
         ended = self._linker.drop_before(batch.oldest_after)
         self._alerter.raised = []
         review = partial(self._alerter.review, posts, batch, links.stories, progress)
-        stories = self._ranking.add(posts, batch, links, progress, ended, review)
+        stories = self._ranking.add(posts, deletions, batch, links, progress, ended, review)
         self._alerter.drop(ended)
         self.posts, self.repeats = self.posts + len(posts), self.repeats + batch.repeats
+        self.deletions += len(deletions)
         return Filed(posts, stories, links.stories == batch.numbers, self._alerter.raised)
 
     def judge(self, searched: Searched) -> tuple[list[Verdict], list[Alert]]:
@@ -85,11 +92,10 @@ class Judge(Saveable):
         return self._verdicts(filed, searched.vectors, found)[0]
 
     def top(self, count: int) -> list[Story]:
-        rarity_of = partial(self._words.rarity, self.posts)
-        return [
-            dossier.describe(score, self._tokenizer, rarity_of)
-            for score, dossier in self._ranking.best(count)
-        ]
+        return list(map(self.standings.describe, self.standings.best(count)))
+
+    def _rarity(self, terms: Ints) -> Floats:
+        return self._words.rarity(self.posts, terms)
 
     def _verdicts(self, filed: Filed, vectors: Ragged, found: Found) -> list[Verdict]:
         has_terms = np.diff(vectors.starts) > 0

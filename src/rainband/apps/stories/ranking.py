@@ -4,21 +4,20 @@ Most posts belong to no such story. So posts wait in a list, and those that matt
 in a sweep, at fixed places in the stream so that batches make no difference.
 """
 
-from bisect import insort
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from rainband.apps.stories.growth import PEAK, SIZE, Progress, Tally
+from rainband.apps.stories.growth import LATEST_AT, PEAK, SIZE, Progress, Tally
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.story import Dossier, is_sampled
-from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted, Withdrawal
 from rainband.connectors.posts.post import Deletion, Event, Post
 
@@ -26,18 +25,23 @@ MAX_STORIES = 1000
 """How many can be asked for."""
 _KEPT_STORIES = 3 * MAX_STORIES
 """More, because they are kept by growth alone, and some will turn out to be bots."""
-
+_KEEPING_HOURS = 12
+"""In a live stream, a story's claim to be kept fades by a factor of e in so long."""
+_CLOCK_POSTS = 64
 
 _Held = tuple[list[Event], dict[int, Event], dict[str, int], dict[int, Dossier], dict[str, int]]
 
 
 class Ranking(Saveable):
-    saved = ("_stories", "_tallies", "_ended", "_least_peak")
+    saved = ("_stories", "_tallies", "_ended", "_least_peak", "_swept_at")
 
-    def __init__(self, window_posts: int, tokenizer: Tokenizer) -> None:
+    def __init__(self, window_posts: int, *, is_live: bool) -> None:
+        self.is_live = is_live
+        """Whether recent stories matter more than the greatest of all time."""
         self._sweep_posts = min(max(window_posts, 1024), 16_384)
-        self._tokenizer = tokenizer
         self._unswept: list[Event] = []
+        self._filed = 0
+        """So many of those are in their dossiers already."""
         self._stories, self._tallies = Tape(np.int64), Tape(np.float64, (len(Tally._fields),))
         self._first_posts: dict[int, Event] = {}
         self._begun_by: dict[str, int] = {}
@@ -45,11 +49,28 @@ class Ranking(Saveable):
         """After which post these stories were found to have ended."""
         self._dossiers: dict[int, Dossier] = {}
         self._sampled_by: dict[str, int] = {}
-        self._least_peak = 0.0
+        self._least_peak, self._swept_at = 0.0, math.nan
+        self._gone_authors: set[str] = set()
+        """Their posts take a long search to find, so that waits until some post is needed."""
+
+    @property
+    def now(self) -> float:
+        """The stream's time, which a few wrong ones do not move. NaN if it has none."""
+        if not self._unswept:
+            return self._swept_at
+        times = self._tallies.rows[: len(self._unswept), LATEST_AT][-_CLOCK_POSTS:]
+        known = np.sort(times[~np.isnan(times)])
+        return float(known[3 * len(known) // 4]) if len(known) else math.nan
+
+    @property
+    def end(self) -> int:
+        """The number that the next post will get."""
+        return self._stories.first + len(self._unswept)
 
     def add(
         self,
         posts: list[Post],
+        deletions: Sequence[Deletion],
         batch: Admitted,
         links: Links,
         progress: Progress,
@@ -68,8 +89,8 @@ class Ranking(Saveable):
         pauses: list[tuple[int, Callable[[], None]]] = [
             *((place + 1, partial(review, place)) for place in due),
             *(
-                (each.position, partial(self._withdraw, each, batch.oldest_after))
-                for each in batch.withdrawals
+                (each.position, partial(self._withdraw, each, notice.author, batch.oldest_after))
+                for each, notice in zip(batch.withdrawals, deletions, strict=True)
             ),
             *((position, self._sweep) for position in sweeps),
         ]
@@ -84,22 +105,15 @@ class Ranking(Saveable):
             self._ended.append((self._stories.end, ended))
         return story_ids
 
-    def best(self, count: int) -> list[tuple[float, Dossier]]:
-        """The scores and dossiers of the highest ranked stories."""
+    def dossiers(self) -> dict[int, Dossier]:
+        """By the number of the story's first post."""
+        self._erase_gone_authors()
         self._file_unswept()
-        best: list[tuple[float, Dossier]] = []
-        for _, dossier in self._by_growth():
-            # Scoring reads the sample, and a score is never above the peak.
-            to_beat = best[-1][0] if best and len(best) == count else -1.0
-            if not count or to_beat >= dossier.tally.peak:
-                break
-            if dossier.sample and dossier.best_score > to_beat:
-                insort(best, (dossier.score(self._tokenizer), dossier), key=lambda pair: -pair[0])
-                del best[count:]
-        return best
+        return self._dossiers
 
     def dossier_now(self, story: int) -> Dossier:
         """That of the latest post's story, without the cost of a sweep."""
+        self._erase_gone_authors()
         places = np.flatnonzero(self._stories.rows[: len(self._unswept)] == story)
         tallies, first = self._tallies.rows[places], self._first_posts[story]
         filed = self._dossiers[story].sample if story in self._dossiers else {}
@@ -115,6 +129,7 @@ class Ranking(Saveable):
         return self._first_posts[story].id
 
     def save(self) -> dict[str, Any]:
+        self._erase_gone_authors()
         held = self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by
         return super().save() | {"posts": msgspec.msgpack.encode(held)}
 
@@ -122,16 +137,20 @@ class Ranking(Saveable):
         super().restore(saved)
         held = msgspec.msgpack.decode(saved["posts"], type=_Held)
         self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by = held
+        self._least_peak *= not self.is_live
 
     def _take(self, posts: list[Post], stories: list[int]) -> list[str]:
-        first_posts, begin = self._first_posts, self._stories.first + len(self._unswept)
+        first_posts, begin = self._first_posts, self.end
         self._unswept += posts
         for story in filter(range(begin, begin + len(posts)).__contains__, set(stories)):
             first_posts[story] = post = posts[story - begin]
             self._begun_by[post.id] = story
         return [first_posts[story].id for story in stories]
 
-    def _withdraw(self, withdrawal: Withdrawal, oldest_in_window: int) -> None:
+    def _withdraw(self, withdrawal: Withdrawal, author: str | None, oldest_in_window: int) -> None:
+        if author is not None:
+            self._gone_authors.add(author)
+            return
         _, post_id, number = withdrawal
         unswept, offset = self._unswept, self._stories.first
         out_of_window = range(min(oldest_in_window - offset, len(unswept)))
@@ -143,10 +162,24 @@ class Ranking(Saveable):
         if dossier := self._dossiers.get(self._sampled_by.pop(post_id, -1)):
             dossier.sample = {n: post for n, post in dossier.sample.items() if post.id != post_id}
 
+    def _erase_gone_authors(self) -> None:
+        if not (gone := self._gone_authors):
+            return
+
+        def erased(post: Event) -> Event:
+            return Deletion(post.id) if post.author in gone else post
+
+        self._unswept = list(map(erased, self._unswept))
+        self._first_posts = {story: erased(post) for story, post in self._first_posts.items()}
+        for story, dossier in self._dossiers.items():
+            ranks = [rank for rank, post in dossier.sample.items() if post.author in gone]
+            self._unlist(story, list(map(dossier.sample.pop, ranks)))
+        gone.clear()
+
     def _sweep(self) -> None:
         self._file_unswept()
-        swept = self._stories.first + len(self._unswept)
-        self._unswept = []
+        swept, self._swept_at = self.end, self.now
+        self._unswept, self._filed = [], 0
         self._stories.drop_before(swept)
         self._tallies.drop_before(swept)
         while self._ended and self._ended[0][0] <= swept:
@@ -154,11 +187,19 @@ class Ranking(Saveable):
                 if self._begun_by.get(post_id := self._first_posts.pop(story).id) == story:
                     del self._begun_by[post_id]
         if len(self._dossiers) > _KEPT_STORIES:
-            ranked = self._by_growth()
+            ranked = sorted(self._dossiers.items(), key=self._claim_to_be_kept)
             self._dossiers = dict(ranked[:_KEPT_STORIES])
-            self._least_peak = ranked[_KEPT_STORIES - 1][1].tally.peak
+            if not self.is_live:
+                self._least_peak = ranked[_KEPT_STORIES - 1][1].tally.peak
             for story, dossier in ranked[_KEPT_STORIES:]:
                 self._unlist(story, list(dossier.sample.values()))
+
+    def _claim_to_be_kept(self, entry: tuple[int, Dossier]) -> tuple[float, ...]:
+        story, dossier = entry
+        if not self.is_live:
+            return dossier.seniority(story)
+        age = dossier.hours_since_peak(self._swept_at, self.end - story)
+        return -dossier.best_score * math.exp(-age / _KEEPING_HOURS), story
 
     def _file_unswept(self) -> None:
         """Doing this early, or twice, changes nothing."""
@@ -167,7 +208,8 @@ class Ranking(Saveable):
         distinct, from_end, which = np.unique(stories[::-1], return_index=True, return_inverse=True)
         latest, which = tallies[::-1][from_end], which[::-1]
         is_rising = (latest[:, SIZE] > 1) & (latest[:, PEAK] > self._least_peak)
-        matters = is_rising | np.isin(distinct, list(self._dossiers))
+        is_known = np.isin(distinct, list(self._dossiers))
+        matters = (is_rising | is_known) & (from_end < len(stories) - self._filed)
         for story, figures in zip(
             distinct[matters].tolist(), latest[matters].tolist(), strict=True
         ):
@@ -177,12 +219,19 @@ class Ranking(Saveable):
                 first = self._first_posts[story]
                 self._dossiers[story] = Dossier(first.id, Tally(*figures), {})
                 self._file(story, 0, first)
+                self._dossiers[story].note_feed(getattr(first, "feed", None))
+        is_unfiled = (np.arange(len(stories)) >= self._filed) | ~is_known[which]
+        places = np.flatnonzero(matters[which] & is_unfiled)
+        feeds = (getattr(self._unswept[place], "feed", None) for place in places.tolist())
+        for story, feed in dict.fromkeys(zip(stories[places].tolist(), feeds, strict=True)):
+            self._dossiers[story].note_feed(feed)
         ranks = tallies[:, SIZE].astype(np.int64) - 1
-        sampled = np.flatnonzero(matters[which] & is_sampled(ranks, latest[which, SIZE]))
+        sampled = places[is_sampled(ranks[places], latest[which[places], SIZE])]
         for place, story, rank in zip(
             *np.stack([sampled, stories[sampled], ranks[sampled]]).tolist(), strict=True
         ):
             self._file(story, rank, self._unswept[place])
+        self._filed = len(stories)
 
     def _file(self, story: int, rank: int, post: Event) -> None:
         if isinstance(post, Post):
@@ -193,9 +242,3 @@ class Ranking(Saveable):
         for post in posts:
             if self._sampled_by.get(post.id) == story:
                 del self._sampled_by[post.id]
-
-    def _by_growth(self) -> list[tuple[int, Dossier]]:
-        def rank(entry: tuple[int, Dossier]) -> tuple[float, float, int]:
-            return -entry[1].tally.peak, -entry[1].tally.size, entry[0]
-
-        return sorted(self._dossiers.items(), key=rank)

@@ -1,5 +1,6 @@
 """What the detector reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -25,6 +26,16 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     text: str
 
 
+class Corroboration(msgspec.Struct, frozen=True):
+    """A burst of edits on a page about a story."""
+
+    title: str
+    link: str | None
+    edits: int
+    editors: int
+    time: datetime
+
+
 @dataclass(frozen=True)
 class Story:
     id: str
@@ -44,6 +55,9 @@ class Story:
     latest_time: datetime | None
     timeline: tuple[tuple[int, Post], ...]
     """Its opening posts and an even sample of the rest, each after the story's size by then."""
+    feeds: tuple[str, ...]
+    """Those that carry it, in the order in which they took it up."""
+    corroboration: Corroboration | None = None
 
 
 class Alert(msgspec.Struct, frozen=True):
@@ -64,6 +78,14 @@ class Alert(msgspec.Struct, frozen=True):
     typical_post: Post
 
 
+class Corroborated(msgspec.Struct, frozen=True):
+    """A story that raised an alert has been borne out."""
+
+    story: str
+    key_words: tuple[str, ...]
+    corroboration: Corroboration
+
+
 class Summary(msgspec.Struct):
     posts: int
     stories: list[Story]
@@ -72,6 +94,7 @@ class Summary(msgspec.Struct):
 
 
 class News(NamedTuple):
-    verdicts: list[Verdict]
-    alerts: list[Alert]
-    summaries: list[Summary]
+    verdicts: Sequence[Verdict] = ()
+    alerts: Sequence[Alert] = ()
+    corroborated: Sequence[Corroborated] = ()
+    summaries: Sequence[Summary] = ()

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress, pairwise
 from statistics import median
@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rainband.apps.stories.growth import Tally
+from rainband.apps.stories.growth import GROWTH_POSTS, GROWTH_SECS, Tally
 from rainband.apps.stories.kernels import Floats, Ints
 from rainband.apps.stories.results import Story
 from rainband.apps.stories.templates import dominance, has_stock_phrase, originality
@@ -25,6 +25,7 @@ STRAY_SECS = 86400
 HEADLINE_SECS = 7 * 86400
 """A headline is no longer quoted after so long. The words of a form are."""
 KEY_WORDS = 6
+MOST_FEEDS = 12
 
 TEMPLATE_WEIGHT = 0.02
 UNPROVEN_WEIGHT = 0.3
@@ -43,6 +44,19 @@ class Dossier:
     tally: Tally
     sample: dict[int, Post]
     """By their place in the story, in order."""
+    feeds: list[str] = field(default_factory=list)
+
+    def note_feed(self, feed: str | None) -> None:
+        if feed and feed not in self.feeds and len(self.feeds) < MOST_FEEDS:
+            self.feeds.append(feed)
+
+    def seniority(self, story: int) -> tuple[float, float, int]:
+        """It sorts the fastest-growing first, given the number of the story's first post."""
+        return -self.tally.peak, -self.tally.size, story
+
+    def hours_since_peak(self, now: float, posts_since_first: int) -> float:
+        hours = abs(now - self.tally.peaked_at) / GROWTH_SECS
+        return posts_since_first / GROWTH_POSTS if math.isnan(hours) else hours
 
     def update(self, tally: Tally) -> list[Post]:
         """Take the latest figures, and return the posts that have left the sample."""
@@ -93,15 +107,16 @@ class Dossier:
             size=int(self.tally.size),
             authors=int(self.tally.authors),
             growth=self.tally.peak,
-            peak_time=_time(self.tally.peaked_at),
+            peak_time=as_time(self.tally.peaked_at),
             score=score,
             key_words=tuple(tokenizer.usual_words(texts, key_terms)),
-            latest_time=_time(self.tally.latest_at),
+            latest_time=as_time(self.tally.latest_at),
             timeline=tuple((rank + 1, post) for rank, post in self.sample.items()),
+            feeds=tuple(self.feeds),
         )
 
 
-def _time(seconds: float) -> datetime | None:
+def as_time(seconds: float) -> datetime | None:
     return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
 
 

@@ -11,6 +11,7 @@ from rainband.flow.operators.rows import Rows
 
 class Log(Protocol):
     def add(self, record: Any) -> None: ...
+    def end_batch(self, moment: Moment) -> None: ...
 
 
 @dataclass
@@ -38,6 +39,8 @@ class RunModel(Stateful):
                 model.absorb(model.digest(record))
             if self._log:
                 self._log.add(record)
+        if self._log:
+            self._log.end_batch(moment)
         made = Rows(outputs, None, rows.at(own).places)
         if self.is_leader and (moment.is_last or moment.is_pause):
             return Rows.gather([made, Rows.announced(self.number, enumerate(model.conclude()))])

@@ -1,6 +1,7 @@
 """The spout of a flow: it emits the batches, commits the checkpoints, and recovers."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 MAX_FRUITLESS_ATTEMPTS = 10
 _STEADY_SECS = 600
 _POLL_SECS = 0.04
+_SCRUB_SECS = 60
 _FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.05, 5
 _BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
@@ -44,8 +46,13 @@ class Coordinator(Spout):
         longest = max(step.operator.longest_batch for step in self._layout.steps)
         self._length = BatchLength(shortest, around.settings.batch_size or max(longest, shortest))
         is_timed = any(each.is_timed for _, each in self._layout.of_type(Stateful))  # type: ignore[type-abstract]
+        self._has_models = any(self._layout.of_type(RunModel))
         self._rules = Rules(
-            4 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
+            most_in_flight=4 * self._layout.first.tasks + 1,
+            checkpoint_secs=around.settings.checkpoint_secs,
+            is_timed=is_timed,
+            # What a model has erased leaves the store only at a checkpoint.
+            idle_checkpoint_secs=_SCRUB_SECS if self._has_models else math.inf,
         )
         self._function_steps = self._layout.functions
         # A source with a thread of its own wakes the engine, and so does a call.
@@ -59,6 +66,7 @@ class Coordinator(Spout):
         self._is_paused = self._is_at_rest = self._is_broken = self._is_calls_turn = False
         self._fruitless_attempts = 0
         self._resume_at = 0.0
+        self._scrubbed_at = -math.inf
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         around = self._around
@@ -184,6 +192,10 @@ class Coordinator(Spout):
         self.report_metric(PROGRESS, self._pending.records)
         self._publish()
         self.metrics.update(self._intake.metrics())
+        now = self._runtime.now()
+        if checkpoint.is_pause or checkpoint.is_last or now - self._scrubbed_at >= _SCRUB_SECS:
+            self._store.scrub()
+            self._scrubbed_at = now
         if checkpoint.is_pause:
             failure = self._intake.failure
             self._is_at_rest = bool(self._is_paused or failure) and not self._schedule.has_changes
@@ -223,7 +235,7 @@ class Coordinator(Spout):
         self.report_metric(PROGRESS, last.records)
         self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
         # With a first batch at once, models are made and restored while the sources get ready.
-        self._schedule.has_changes = any(self._layout.of_type(RunModel))
+        self._schedule.has_changes = self._has_models
         self.report_metric("attempt", attempt)
 
     def _roll_back(self, cause: str) -> None:

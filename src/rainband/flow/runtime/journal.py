@@ -9,6 +9,7 @@
 | `out/SINK/PIECE/BATCH` | Rows that wait to be published |
 | `sink/SINK/V` | How far the sink has come |
 | `out/.doubt/BATCH` | Asks that this checkpoint be passed over, as an outage may have begun |
+| `out/.outdated/STEP/BATCH` | The names of the entries that this checkpoint's commit removes |
 | `spool/SOURCE/N` | A chunk from a source that cannot rewind |
 
 What has a batch beyond the committed one counts for nothing, and recovery removes it. No entry is
@@ -22,6 +23,7 @@ from rainband.state import plain
 from rainband.state.store import Content, FencedError, Store
 
 WHOLE = ".all"
+_OUTDATED = "out/.outdated/"
 _BYTES_AT_ONCE = 16 << 20
 _NAMES_AT_ONCE = 128
 
@@ -36,6 +38,10 @@ def number_in(name: str) -> int:
 
 def doubt_about(batch: int) -> str:
     return numbered("out/.doubt/", batch)
+
+
+def outdating(step: str, batch: int, names: list[str]) -> dict[str, Content]:
+    return {numbered(f"{_OUTDATED}{step}/", batch): plain.dump(names)}
 
 
 def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
@@ -104,5 +110,7 @@ class Journal:
         return has_doubt
 
     def commit(self, attempt: int, commit: Commit, removed: Collection[str] = ()) -> None:
-        self._register.set(attempt, commit._asdict(), removed)
+        notes = [name for name in self._store.names(_OUTDATED) if number_in(name) <= commit.batch]
+        outdated = [name for note in read_all(self._store, notes) for name in plain.load(note)]
+        self._register.set(attempt, commit._asdict(), [*removed, *notes, *outdated])
         self.last = commit

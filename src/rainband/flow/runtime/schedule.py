@@ -40,6 +40,8 @@ class Rules(NamedTuple):
     most_in_flight: int
     checkpoint_secs: float
     is_timed: bool
+    idle_checkpoint_secs: float
+    """After so long there is a checkpoint even if nothing has changed."""
 
 
 class _Flight(NamedTuple):
@@ -151,5 +153,7 @@ class Schedule:
         return checkpoint
 
     def _is_checkpoint_due(self, now: float) -> bool:
-        is_time = now - self._checkpoint_at >= self._rules.checkpoint_secs
-        return is_time and self.has_changes and self.checkpoint is None
+        rules, waited = self._rules, now - self._checkpoint_at
+        is_overdue = waited > rules.idle_checkpoint_secs and not self.has_ended
+        is_time = waited >= rules.checkpoint_secs and (self.has_changes or is_overdue)
+        return is_time and self.checkpoint is None

@@ -1,0 +1,121 @@
+"""Marks the stories that a burst of edits on Wikipedia is about, whichever came first."""
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from itertools import islice, pairwise
+from typing import Any
+
+import msgspec
+
+from rainband.apps.stories.bursts import Bursts
+from rainband.apps.stories.results import Alert, Corroborated, Corroboration, Story
+from rainband.apps.stories.standings import Standings
+from rainband.apps.stories.terms import Tokenizer
+from rainband.connectors.feeds.edit import Edit
+
+LATEST_AFTER, EARLIEST_BEFORE = timedelta(hours=24), timedelta(hours=2)
+"""How far a burst may be from its story's latest post."""
+_KEPT = 1000
+_CANDIDATES = 5
+_OPENING_POSTS = 3
+_QUALIFIER = re.compile(r" \(.*\)$")
+
+_Held = tuple[dict[str, Corroboration], list[tuple[list[int], Corroboration]], list[str]]
+
+
+class Corroborator:
+    """Its methods return the news of stories that have both raised an alert and been marked."""
+
+    def __init__(self, standings: Standings, tokenizer: Tokenizer) -> None:
+        self.marks: dict[str, Corroboration] = {}
+        self._standings, self._tokenizer, self._bursts = standings, tokenizer, Bursts()
+        self._latest: deque[tuple[list[int], Corroboration]] = deque(maxlen=_KEPT)
+        """Bursts, with the terms of their titles."""
+        self._untold: deque[str] = deque(maxlen=_KEPT)
+        """The stories that have raised an alert, and have no mark."""
+
+    def add_edits(self, edits: list[Edit]) -> list[Corroborated]:
+        news = []
+        for burst in self._bursts.add(edits):
+            (title,) = self._tokenizer.terms_without_numbers([_QUALIFIER.sub("", burst.title)])
+            self._latest.append((title, burst))
+            for story in self._stories_about(title, burst):
+                self._mark(story.id, burst)
+                if story.id in self._untold:
+                    self._untold.remove(story.id)
+                    news.append(Corroborated(story.id, story.key_words, burst))
+        return news
+
+    def add_alerts(self, alerts: Iterable[Alert]) -> list[Corroborated]:
+        news = []
+        for alert in alerts:
+            if burst := self.marks.get(alert.story) or next(self._bursts_about(alert), None):
+                self._mark(alert.story, burst)
+                news.append(Corroborated(alert.story, alert.key_words, burst))
+            else:
+                self._untold.append(alert.story)
+        return news
+
+    def save(self) -> dict[str, Any]:
+        held = self.marks, list(self._latest), list(self._untold)
+        return {"bursts": self._bursts.save(), "marks": msgspec.msgpack.encode(held)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._bursts.restore(saved["bursts"])
+        self.marks, latest, untold = msgspec.msgpack.decode(saved["marks"], type=_Held)
+        self._latest += latest
+        self._untold += untold
+
+    def _stories_about(self, title: list[int], burst: Corroboration) -> Iterator[Story]:
+        """Key words are slow to find, so only stories that begin with the title's are tried."""
+        dossiers = [
+            dossier
+            for dossier in self._standings.ranking.dossiers().values()
+            if _is_timely(burst, dossier.tally.latest_at)
+        ]
+        openings = (islice(each.sample.values(), _OPENING_POSTS) for each in dossiers)
+        starts, rows = self._tokenizer.terms([" ".join(p.text for p in each) for each in openings])
+        terms, wanted = rows[:, 0].tolist(), set(title)
+        likely = {
+            dossier.id
+            for dossier, (begin, end) in zip(dossiers, pairwise(starts.tolist()), strict=True)
+            if len(wanted.intersection(terms[begin:end])) >= _least_shared(title)
+        }
+        best = self._standings.best(_CANDIDATES, is_wanted=lambda each: each.id in likely)
+        for story in map(self._standings.describe, best):
+            if _is_about(title, self._terms_of(story.key_words)):
+                yield story
+
+    def _bursts_about(self, alert: Alert) -> Iterator[Corroboration]:
+        time = alert.time.timestamp() if alert.time else math.nan
+        key_terms = self._terms_of(alert.key_words)
+        for title, burst in reversed(self._latest):
+            if _is_timely(burst, time) and _is_about(title, key_terms):
+                yield burst
+
+    def _terms_of(self, key_words: Sequence[str]) -> list[int]:
+        return self._tokenizer.terms_without_numbers([" ".join(key_words)])[0]
+
+    def _mark(self, story: str, burst: Corroboration) -> None:
+        self.marks[story] = burst
+        if len(self.marks) > _KEPT:
+            del self.marks[next(iter(self.marks))]
+
+
+def _is_timely(burst: Corroboration, story_time: float) -> bool:
+    delay = burst.time.timestamp() - story_time
+    span = -EARLIEST_BEFORE.total_seconds(), LATEST_AFTER.total_seconds()
+    return math.isnan(delay) or span[0] <= delay <= span[1]
+
+
+def _least_shared(title: list[int]) -> int:
+    return max(math.ceil(2 * len(title) / 3), 1)
+
+
+def _is_about(title: list[int], key_terms: list[int]) -> bool:
+    """A title of one word says little, so that word must lead the story."""
+    leading = key_terms[:2] if len(title) == 1 else key_terms
+    return len(set(title).intersection(leading)) >= _least_shared(title)
