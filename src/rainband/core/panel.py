@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+KINDS = ("table", "line", "counter", "stories", "posts")
+
 
 class Panel(NamedTuple):
     """The dashboard fills it by calling a function: with "" for what it shows by default."""
@@ -9,7 +11,7 @@ class Panel(NamedTuple):
     name: str
     title: str
     kind: str
-    """How the page draws it: "table", "line", "counter", "stories" or "posts"."""
+    """How the page draws it: one of `KINDS`."""
     function: str
     every_secs: float
     """How often it is asked for, while anyone is looking."""

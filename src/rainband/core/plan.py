@@ -13,7 +13,8 @@ from rainband.core.errors import TopologyError
 from rainband.core.foreign import Foreign
 from rainband.core.function import Function
 from rainband.core.grouping import FieldsGrouping, Grouping
-from rainband.core.settings import TICK_INTERVAL, TIMEOUT, Settings
+from rainband.core.panel import Panel
+from rainband.core.settings import PANELS, TICK_INTERVAL, TIMEOUT, Settings
 from rainband.core.spout import Spout
 from rainband.core.streams import DEFAULT_STREAM, Stream
 from rainband.core.topology import Spec, StreamRef, Topology
@@ -81,6 +82,11 @@ class Plan:
     def functions(self) -> dict[str, str]:
         """The spout that takes the calls of each."""
         return {each: name for name, node in self.nodes.items() for each in node.functions}
+
+    @property
+    def panels(self) -> tuple[Panel, ...]:
+        """Their functions are among the `functions`."""
+        return tuple(Panel(*each) for each in self.config.get(PANELS, ()))
 
 
 def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> Plan:

@@ -18,6 +18,10 @@ MAX_FAILURES_IN_A_ROW = "rainband.max.failures.in.a.row"
 CHECKPOINT_INTERVAL = "rainband.checkpoint.secs"
 BATCH_SIZE = "rainband.batch.size"
 TASKS = "rainband.tasks"
+PANELS = "dashboard.panels"
+"""A flow lists its panels there."""
+PANELS_OUTLIVE_INPUT = "dashboard.outlives.input"
+"""If true, a flow that has panels goes on answering them when its input has ended."""
 
 _DURATIONS = {
     TIMEOUT: "timeout_secs",

@@ -9,6 +9,7 @@ from rainband.engines.local import Job, Report
 from rainband.flow.graph import Graph, checked_name
 from rainband.flow.launch import Launchable
 from rainband.flow.operators.ends import Read
+from rainband.flow.panels import add_panel, with_panels_placed
 from rainband.flow.source import Source
 from rainband.flow.streams import DataStream, calls_of
 
@@ -45,6 +46,15 @@ class Flow(Launchable):
         """
         return calls_of(self._graph, name, outlives_input=outlives_input)
 
+    def panel(
+        self, name: str, *, kind: str, title: str | None = None, every_secs: float = 1.0
+    ) -> DataStream[str]:
+        """As `function`, with the dashboard's questions: "" `every_secs` while anyone looks.
+
+        The answer must have the form that its `kind` needs. It does not keep a finished flow alive.
+        """
+        return DataStream(self._graph, add_panel(self._graph, name, kind, title, every_secs))
+
     def forget(self, *steps: str) -> None:
         """Delete what the state has for these steps, which the flow no longer has."""
         self._graph.forgotten.update(steps)
@@ -63,4 +73,4 @@ class Flow(Launchable):
         ).run()
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
-        return self._graph
+        return with_panels_placed(self._graph, self.name, config)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.core.errors import TopologyError
+from rainband.core.panel import Panel
 from rainband.flow.operators.base import Nature, Operator
 
 _OURS = str(Path(__file__).parent)
@@ -50,6 +51,7 @@ class Graph:
         self.settings = dict(settings)
         self.steps: list[Step] = []
         self.forgotten: set[str] = set()
+        self.panels: list[Panel] = []
         self._names: set[str] = set()
         self._unnamed = Counter[str]()
 

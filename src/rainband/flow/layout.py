@@ -50,6 +50,7 @@ class Layout:
 
     def __init__(self, graph: Graph, tasks: int) -> None:
         self.settings, self.forgotten = graph.settings, graph.forgotten
+        self.panels = graph.panels
         self._tasks = min(tasks, SHARDS)
         self._readers: dict[int, list[int]] = defaultdict(list)
         for step in graph.steps:

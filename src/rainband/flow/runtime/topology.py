@@ -1,6 +1,6 @@
 """A flow as the topology that the engines run."""
 
-from rainband.core.settings import FRAME_SIZE, TIMEOUT
+from rainband.core.settings import FRAME_SIZE, PANELS, TIMEOUT
 from rainband.core.topology import Spec, Topology
 from rainband.flow.runtime.bolt import StageBolt
 from rainband.flow.runtime.coordinator import Coordinator
@@ -20,4 +20,4 @@ def make_topology(around: Surroundings) -> type[Topology]:
         feeders = [specs[each.name] for each in layout.stages if stage in each.receivers]
         inputs = feeders or [specs["coordinator"]]
         specs[stage.name] = StageBolt.spec(inputs=inputs, par=stage.tasks, args=[around, stage])
-    return type(around.name, (Topology,), specs)
+    return type(around.name, (Topology,), {**specs, "config": {PANELS: layout.panels}})
