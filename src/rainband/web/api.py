@@ -1,0 +1,185 @@
+"""The routes."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.core.panel import Panel
+from rainband.engines.overview import Monitor
+from rainband.web import metrics
+from rainband.web.poller import Poller, ask, in_thread
+
+log = logging.getLogger(__name__)
+
+MAX_STREAMS = 50
+MAX_QUESTIONS = 4
+MAX_QUESTION_CHARACTERS = 2000
+_MAX_COMMAND_BYTES = 1000
+_JSON = "application/json"
+_SENTENCES = {
+    "Not Found": "There is nothing at that path.",
+    "Method Not Allowed": "That path does not take this method.",
+}
+
+
+class _Pause(msgspec.Struct, tag_field="action", tag="pause"):
+    pass
+
+
+class _Resume(msgspec.Struct, tag_field="action", tag="resume"):
+    pass
+
+
+class _Rescale(msgspec.Struct, tag_field="action", tag="rescale"):
+    workers: int
+
+
+def make_app(monitor: Monitor, poller: Poller) -> ASGIApp:
+    api = _Api(monitor, poller)
+    routes = [
+        Route("/", api.page),
+        Mount("/static", api.files),
+        Route("/api/panels", api.panels),
+        Route("/api/panels/{name}", api.panel),
+        Route("/api/overview", api.overview),
+        Route("/api/events", api.events),
+        Route("/api/control", api.control, methods=["POST"]),
+        Route("/metrics", api.metrics),
+        Route("/health", api.health),
+    ]
+    failures = (HTTPException, RainbandError, ClientDisconnect, Exception)
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, _explain))
+    app.router.redirect_slashes = False
+    return app
+
+
+class _Places:
+    def __init__(self, count: int, refusal: str) -> None:
+        self._free, self._refusal = count, refusal
+
+    @contextmanager
+    def taking_one(self) -> Iterator[None]:
+        if not self._free:
+            raise HTTPException(429, self._refusal, {"Retry-After": "1"})
+        self._free -= 1
+        try:
+            yield
+        finally:
+            self._free += 1
+
+
+class _Api:
+    def __init__(self, monitor: Monitor, poller: Poller) -> None:
+        self._monitor, self._poller = monitor, poller
+        self._panels = {each.name: each for each in monitor.panels}
+        self.files = StaticFiles(directory=Path(__file__).with_name("static"), check_dir=False)
+        self._streams = _Places(MAX_STREAMS, f"{MAX_STREAMS} pages are open already: close one.")
+        self._questions = _Places(MAX_QUESTIONS, "Too many questions are waiting: ask again soon.")
+        self._one_command = asyncio.Lock()
+
+    async def page(self, request: Request) -> Response:
+        return await self.files.get_response("index.html", request.scope)
+
+    async def panels(self, _: Request) -> Response:
+        return JSONResponse(
+            [
+                {"name": each.name, "title": each.title, "kind": each.kind}
+                for each in self._panels.values()
+            ]
+        )
+
+    async def panel(self, request: Request) -> Response:
+        panel, question = self._named(request.path_params["name"]), request.query_params.get("q")
+        if not question:
+            return Response(await self._poller.panels[panel.name].latest(), media_type=_JSON)
+        if len(question) > MAX_QUESTION_CHARACTERS:
+            raise HTTPException(414, f"Keep a question to {MAX_QUESTION_CHARACTERS:,} characters.")
+        with self._questions.taking_one():
+            answer = await in_thread(partial(ask, self._monitor, panel, question))
+        return Response(answer, media_type=_JSON)
+
+    async def overview(self, _: Request) -> Response:
+        return Response(await self._poller.overview.latest(), media_type=_JSON)
+
+    async def events(self, request: Request) -> ASGIApp:
+        wanted = request.query_params.get("panels", ",".join(self._panels))
+        names = [self._named(name).name for name in wanted.split(",") if name]
+
+        async def stream(scope: Scope, receive: Receive, send: Send) -> None:
+            with self._streams.taking_one():
+                async with aclosing(self._poller.events(names)) as events:
+                    unbuffered = {"X-Accel-Buffering": "no"}  # For nginx.
+                    response = StreamingResponse(events, 200, unbuffered, "text/event-stream")
+                    await response(scope, receive, send)
+
+        return stream
+
+    async def control(self, request: Request) -> Response:
+        command = await _read_command(request)
+        async with self._one_command:
+            match command:
+                case _Pause():
+                    await in_thread(self._monitor.pause)
+                case _Resume():
+                    await in_thread(self._monitor.resume)
+                case _Rescale(workers):
+                    await in_thread(partial(self._monitor.rescale, workers))
+        await self._poller.overview.refresh()
+        return await self.overview(request)
+
+    async def metrics(self, _: Request) -> Response:
+        await self._poller.overview.latest()
+        assert self._poller.figures
+        return Response(metrics.exposition(self._poller.figures), media_type=metrics.CONTENT_TYPE)
+
+    async def health(self, _: Request) -> Response:
+        with suppress(RainbandError):
+            await self._poller.overview.latest()
+        status = self._poller.figures.status if self._poller.figures else "unreachable"
+        return JSONResponse({"status": status}, 503 if status in ("ended", "unreachable") else 200)
+
+    def _named(self, name: str) -> Panel:
+        if name not in self._panels:
+            raise HTTPException(404, "There is no such panel: /api/panels lists them.")
+        return self._panels[name]
+
+
+async def _read_command(request: Request) -> object:
+    body = b""
+    async for piece in request.stream():
+        if len(body := body + piece) > _MAX_COMMAND_BYTES:
+            raise HTTPException(413, f"Keep a command to {_MAX_COMMAND_BYTES:,} bytes.")
+    try:
+        return msgspec.json.decode(body, type=_Pause | _Resume | _Rescale)
+    except (ValueError, RecursionError):
+        raise UsageError(
+            'Send {"action": "pause"}, {"action": "resume"} or {"action": "rescale", "workers": N}.'
+        ) from None
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    headers = None
+    match error:
+        case HTTPException(status_code=status, detail=detail, headers=headers):
+            sentence = _SENTENCES.get(detail, detail)
+        case RainbandError():
+            status, sentence = 400 if isinstance(error, UsageError) else 503, str(error)
+        case ClientDisconnect():
+            status, sentence = 400, "The request was cut short."
+        case _:
+            log.error("The dashboard failed to answer a request.", exc_info=error)
+            status, sentence = 500, "The dashboard has a fault: see the job's log."
+    return JSONResponse({"error": sentence.encode(errors="replace").decode()}, status, headers)

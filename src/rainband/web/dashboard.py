@@ -1,0 +1,119 @@
+"""Serves a job's dashboard on a thread of its own."""
+
+import asyncio
+import errno
+import socket
+import threading
+from ipaddress import ip_address
+from typing import Self
+from urllib.parse import quote
+
+import uvicorn
+
+from rainband.core.errors import UsageError
+from rainband.engines.overview import Monitor
+from rainband.web.access import Access, Guard
+from rainband.web.api import make_app
+from rainband.web.poller import Poller
+
+DEFAULT_PORT = 7246
+MAX_CONNECTIONS = 200
+_FAREWELL_SECS = 1
+
+
+class Dashboard:
+    """A context manager. Its token is RAINBAND_UI_TOKEN, or on loopback by default a new one.
+
+    Args:
+        port: By default 7246, or any free one if that is taken. 0 is any free one.
+
+    Raises:
+        UsageError: It cannot listen there, or needs a token to.
+    """
+
+    address: str
+    """Where it is, without the token."""
+    access: Access
+
+    def __init__(self, monitor: Monitor, host: str = "127.0.0.1", port: int | None = None) -> None:
+        self._monitor, self._host, self._port = monitor, host, port
+
+    @property
+    def url(self) -> str:
+        """It has the token, so keep it out of logs."""
+        return f"{self.address}#token={quote(self.access.token, safe='')}"
+
+    def __enter__(self) -> Self:
+        family, host = _resolve(self._host)
+        self.access = Access.of(is_loopback=ip_address(host).is_loopback)
+        listener = _listen(family, host, self._port)
+        if ip_address(host).is_unspecified:
+            host = socket.gethostname()
+        self.address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        self._poller = Poller(self._monitor)
+        config = uvicorn.Config(
+            Guard(make_app(self._monitor, self._poller), self.access),
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="critical",  # A visitor's mistakes do not belong in the job's log.
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=MAX_CONNECTIONS,
+        )
+        self._server = _Server(config, self._poller)
+        self._thread = threading.Thread(
+            target=self._server.run, args=[[listener]], name="dashboard", daemon=True
+        )
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, poller: Poller) -> None:
+        super().__init__(config)
+        self._poller = poller
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Browsers are told how the job ended, but none can hold up the exit."""
+        await self._poller.close(_FAREWELL_SECS)
+        asyncio.get_running_loop().call_later(_FAREWELL_SECS, self._hang_up)
+        await super().shutdown(sockets)
+
+    def _hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        for task in self.server_state.tasks:
+            task.cancel()
+
+
+def _resolve(host: str) -> tuple[socket.AddressFamily, str]:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise UsageError(
+            f"The dashboard cannot listen on {host!r}: use one of this machine's addresses."
+        ) from None
+    family, *_, address = min(found)  # IPv4 first.
+    return family, str(address[0])
+
+
+def _listen(family: socket.AddressFamily, host: str, port: int | None) -> socket.socket:
+    wanted = DEFAULT_PORT if port is None else port
+    if not 0 <= wanted <= 65535:
+        raise UsageError(f"There is no port {wanted}: use one up to 65535.")
+    try:
+        return socket.create_server((host, wanted), family=family)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listen(family, host, 0)
+        cause = str(error.strerror).partition(" (")[0]
+        raise UsageError(
+            f"The dashboard cannot listen on {host} at port {wanted} ({cause}): "
+            "use another address."
+        ) from None

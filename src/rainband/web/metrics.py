@@ -1,0 +1,92 @@
+"""An overview as Prometheus metrics."""
+
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.registry import Collector
+
+from rainband.engines.overview import Overview, Status
+
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+
+
+class Scope(NamedTuple):
+    """The things that a metric has a value for. Each comes after the values of its labels."""
+
+    labels: tuple[str, ...]
+    members: Callable[[Overview], Iterable[tuple[Any, ...]]]
+
+
+class Definition(NamedTuple):
+    name: str
+    kind: Literal["counter", "gauge"]
+    scope: Scope
+    value_of: Callable[[Any], float | None]
+    meaning: str
+
+
+_JOB = Scope((), lambda job: [(job,)])
+_STATUS = Scope(("status",), lambda job: [(each, each == job.status) for each in get_args(Status)])
+_COMPONENT = Scope(("component",), lambda job: [(each.name, each) for each in job.components])
+_TASK = Scope(
+    ("component", "task"),
+    lambda job: [(each.name, task.task, task) for each in job.components for task in each.tasks],
+)
+_SOURCE = Scope(("source",), lambda job: [(each.name, each) for each in job.sources])
+_CHECKPOINT = Scope((), lambda job: [(each,) for each in job.checkpoints[-1:]])
+
+
+def _gauge(name: str, scope: Scope, field: str, meaning: str) -> Definition:
+    return Definition(f"rainband_{name}", "gauge", scope, attrgetter(field), meaning)
+
+
+def _counter(name: str, scope: Scope, field: str, meaning: str) -> Definition:
+    return Definition(f"rainband_{name}_total", "counter", scope, attrgetter(field), meaning)
+
+
+METRICS = (
+    Definition("rainband_status", "gauge", _STATUS, float, "1 for the job's status, and else 0."),
+    _gauge("uptime_seconds", _JOB, "uptime_secs", "How long the job has run."),
+    _gauge("workers", _JOB, "workers", "How many workers it has."),
+    _counter("received", _COMPONENT, "received", "Records or tuples taken in."),
+    _counter("emitted", _COMPONENT, "emitted", "Records or tuples passed on."),
+    _counter("acked", _COMPONENT, "acked", "Those acked."),
+    _counter("failed", _COMPONENT, "failed", "Those failed."),
+    _counter("dead_letters", _COMPONENT, "dead_letters", "Those given up."),
+    _gauge("latency_seconds", _COMPONENT, "latency_secs", "Emit to ack, or one frame or batch."),
+    _gauge("busy_ratio", _TASK, "busy", "The share of the last few seconds spent working."),
+    _gauge("source_lag_seconds", _SOURCE, "behind_secs", "How far a source is behind, in time."),
+    _gauge("source_lag_records", _SOURCE, "behind_records", "Likewise, in records."),
+    _counter("source_gaps", _SOURCE, "gaps", "Times that input could not be recovered."),
+    Definition(
+        "rainband_checkpoint_timestamp_seconds",
+        "gauge",
+        _CHECKPOINT,
+        lambda checkpoint: checkpoint.time.timestamp(),
+        "When the latest checkpoint was made.",
+    ),
+    _gauge("checkpoint_duration_seconds", _CHECKPOINT, "secs", "How long it took."),
+    _gauge("checkpoint_size_bytes", _CHECKPOINT, "size_bytes", "How much it wrote."),
+    _counter("committed_records", _CHECKPOINT, "records", "Records read by then, over all runs."),
+)
+
+
+def exposition(overview: Overview) -> bytes:
+    return generate_latest(_Snapshot(overview))
+
+
+class _Snapshot(Collector):
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
+
+    def collect(self) -> Iterator[Metric]:
+        for name, kind, scope, value_of, meaning in METRICS:
+            make = CounterMetricFamily if kind == "counter" else GaugeMetricFamily
+            family = make(name, meaning, labels=["topology", *scope.labels])
+            for *labels, member in scope.members(self._overview):
+                if (value := value_of(member)) is not None:
+                    family.add_metric([self._overview.name, *map(str, labels)], value)
+            yield family

@@ -1,0 +1,211 @@
+"""Asks the job on behalf of all browsers. Only the server's event loop may use it."""
+
+import asyncio
+import json
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from rainband.core.errors import CallError, RainbandError
+from rainband.core.panel import Panel
+from rainband.engines.overview import Monitor, Overview
+from rainband.flow.json_data import as_json_data
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ANSWER_SECS = 10
+_OVERVIEW_SECS = 1
+_REST_PER_COST, _LONGEST_REST_SECS = 4, 10
+_KEEP_SECS = 5
+"""After the last look. An old answer may show what has been deleted since."""
+_FAILURES_TO_REPORT = 3
+
+
+class Topic:
+    """One thing that is asked for again and again. It holds only the newest answer."""
+
+    def __init__(
+        self, fetch: Callable[[], bytes], every_secs: float, frame: bytes, *, repeats: bool = False
+    ) -> None:
+        self._fetch, self._every_secs, self._frame = fetch, every_secs, frame
+        self._repeats = repeats
+        self.event = b""
+        """The answer as a server-sent event. It is a new object whenever there is news."""
+        self._answer: bytes | None = None
+        self._error = RainbandError("There is no answer yet.")
+        self._watchers: set[asyncio.Event] = set()
+        self._took = deque[float](maxlen=5)
+        self._due_at = self._wanted_at = -math.inf
+        self._asking: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
+
+    def watch(self, wake: asyncio.Event) -> None:
+        self._note_interest()
+        self._watchers.add(wake)
+        if not self._polling or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+
+    def leave(self, wake: asyncio.Event) -> None:
+        self._watchers.remove(wake)
+        self._wanted_at = time.monotonic()
+
+    async def latest(self) -> bytes:
+        self._note_interest()
+        if self._answer is None or not self._watchers:
+            await self._refresh_if_due()
+        if self._answer is None:
+            raise self._error.with_traceback(None)
+        return self._answer
+
+    async def refresh(self) -> None:
+        """With an answer that was asked for after this moment."""
+        if self._asking:
+            await asyncio.shield(self._asking)
+        self._due_at = -math.inf
+        await self._refresh_if_due()
+
+    def _note_interest(self) -> None:
+        now = time.monotonic()
+        if not self._watchers and now > max(self._wanted_at, self._due_at) + _KEEP_SECS:
+            self._answer, self.event = None, b""
+        self._wanted_at = now
+
+    async def _poll(self) -> None:
+        while self._watchers:
+            await self._refresh_if_due()
+            await asyncio.sleep(self._due_at - time.monotonic())
+
+    async def _refresh_if_due(self) -> None:
+        if not self._asking and time.monotonic() >= self._due_at:
+            self._asking = asyncio.create_task(self._ask())
+        if self._asking:
+            await asyncio.shield(self._asking)
+
+    async def _ask(self) -> None:
+        began = time.monotonic()
+        try:
+            answer = await in_thread(self._fetch)
+        except RainbandError as error:
+            self._error = error
+            if not self._watchers:
+                self._answer, self.event = None, b""
+        else:
+            self._took.append(time.monotonic() - began)
+            if self._repeats or answer != self._answer:
+                self._answer, self.event = answer, self._frame % answer
+                for wake in self._watchers:
+                    wake.set()
+        finally:
+            # The quickest of the latest is the cost. The others also waited behind the input.
+            cost = min(self._took) if len(self._took) > 1 else 0
+            rest = min(cost * _REST_PER_COST, _LONGEST_REST_SECS)
+            self._due_at = max(began + self._every_secs, time.monotonic() + rest)
+            self._asking = None
+
+
+class Poller:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self.figures: Overview | None = None
+        """What `overview` last had."""
+        self.overview = Topic(
+            self._fetch_overview, _OVERVIEW_SECS, b"event: overview\ndata: %b\n\n", repeats=True
+        )
+        self.panels = {
+            each.name: Topic(partial(self._fetch_panel, each), each.every_secs, _frame_of(each))
+            for each in monitor.panels
+        }
+        self._failures = dict.fromkeys(self.panels, 0)
+        self._browsers: set[asyncio.Event] = set()
+        self._is_closed = False
+
+    async def events(self, panels: Iterable[str]) -> AsyncGenerator[bytes]:
+        """Nothing is queued for a reader: when it is ready, it gets what is newest."""
+        wake = asyncio.Event()
+        sent = dict.fromkeys([self.overview, *(self.panels[name] for name in panels)], b"")
+        self._browsers.add(wake)
+        for topic in sent:
+            topic.watch(wake)
+        try:
+            while True:
+                wake.clear()
+                is_last = self._is_closed
+                for topic in sent:
+                    if topic.event and topic.event is not sent[topic]:
+                        sent[topic] = topic.event
+                        yield topic.event
+                if is_last:
+                    return
+                await wake.wait()
+        finally:
+            self._browsers.remove(wake)
+            for topic in sent:
+                topic.leave(wake)
+
+    async def close(self, patience_secs: float) -> None:
+        if self._browsers:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.overview.refresh(), patience_secs)
+        self._is_closed = True
+        for wake in self._browsers:
+            wake.set()
+
+    def _fetch_overview(self) -> bytes:
+        try:
+            self.figures = self._monitor.overview()
+        except RainbandError:
+            if self.figures is None:
+                raise
+            self.figures = msgspec.structs.replace(self.figures, status="unreachable")
+        return json.dumps(as_json_data(self.figures), separators=(",", ":")).encode()
+
+    def _fetch_panel(self, panel: Panel) -> bytes:
+        try:
+            answer = ask(self._monitor, panel, "")
+        except RainbandError as error:
+            if self.figures and self.figures.status == "running":
+                self._failures[panel.name] += 1
+                if self._failures[panel.name] == _FAILURES_TO_REPORT:
+                    log.warning("The panel %r is not being updated. %s", panel.name, error)
+            raise
+        self._failures[panel.name] = 0
+        return answer
+
+
+def ask(monitor: Monitor, panel: Panel, question: str) -> bytes:
+    """JSON on one line, so that no answer can pass for another event."""
+    answer = monitor.call(panel.function, question, ANSWER_SECS)
+    try:
+        return msgspec.json.format(answer.encode(), indent=-1)
+    except (ValueError, RecursionError):
+        raise CallError("The panel's answer is not JSON: reply with a dict.") from None
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """A pool's threads would keep the process alive while a cluster does not answer."""
+    outcome = Future[T]()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, name="dashboard-call", daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+def _frame_of(panel: Panel) -> bytes:
+    return b'event: panel\ndata: {"name":' + json.dumps(panel.name).encode() + b',"data":%b}\n\n'

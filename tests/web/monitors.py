@@ -1,0 +1,74 @@
+"""A monitor that a test steers, and a reader of the server's events."""
+
+import json
+from collections import Counter
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from rainband import UsageError
+from rainband.core.panel import Panel
+from rainband.engines.overview import (
+    Checkpoint,
+    ComponentFigures,
+    Overview,
+    SourceLag,
+    TaskFigures,
+)
+
+NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
+
+
+class SteeredMonitor:
+    """Each panel is answered by the function of its name in `answers`."""
+
+    def __init__(self, every_secs=0.02, **answers):
+        self.answers, self.asked = answers, Counter()
+        self.panels = [Panel(n, n.title(), "counter", f"f.{n}", every_secs) for n in answers]
+        self.failure = None
+        split = ComponentFigures(
+            "split", False, [], [], [TaskFigures(1, 0.5), TaskFigures(2, None)],
+            10, 40, 9, 1, 0, 1.0, 4.0, 0.25,
+        )  # fmt: skip
+        self.figures = Overview(
+            "words", "embedded", "running", 3.0, 1, True, [split], "split",
+            [SourceLag("feed", 2.5, None, "live", 1)], [Checkpoint(NOON, 7, 0.1, 500, 10)],
+            [], [], {},
+        )  # fmt: skip
+
+    def overview(self):
+        if self.failure:
+            raise self.failure
+        return self.figures
+
+    def call(self, function, args, timeout):
+        name = function.removeprefix("f.")
+        self.asked[name] += 1
+        answer = self.answers[name](args)
+        return answer if isinstance(answer, str) else json.dumps(answer)
+
+    def pause(self):
+        self.figures.status = "paused"
+
+    def resume(self):
+        self.figures.status = "running"
+
+    def rescale(self, workers):
+        if workers < 1:
+            raise UsageError("Use 1 to 256 workers.")
+        self.figures.workers = workers
+
+
+@contextmanager
+def watching(client, **params):
+    """Gives an iterator of (event, data)."""
+
+    def events(lines):
+        for line in lines:
+            data, blank = next(lines), next(lines)
+            assert not blank
+            yield line.removeprefix("event: "), json.loads(data.removeprefix("data: "))
+
+    with client.stream("GET", "/api/events", params=params) as response:
+        assert response.status_code == 200
+        assert response.headers["content-type"].startswith("text/event-stream")
+        yield events(response.iter_lines())
