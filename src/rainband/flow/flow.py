@@ -9,7 +9,7 @@ from rainband.engines.local import Job, Report
 from rainband.flow.graph import Graph, checked_name
 from rainband.flow.launch import Launchable
 from rainband.flow.operators.ends import Read
-from rainband.flow.panels import add_panel, with_panels_placed
+from rainband.flow.panels.declaring import add_panel, with_panels_placed
 from rainband.flow.source import Source
 from rainband.flow.streams import DataStream, calls_of
 

@@ -64,15 +64,18 @@ class Graph:
         if given in self._names:
             raise TopologyError(f"Two steps are called {given!r}: give one another name=.")
         self._names.add(given)
-        frame = sys._getframe()
-        while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
-            frame = frame.f_back
-        place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-        return Title(given, kind, name is not None, place)
+        return Title(given, kind, name is not None, place_of_caller())
 
     def add(self, title: Title, operator: Operator, *inputs: int, host: int | None = None) -> int:
         self.steps.append(Step(len(self.steps), title, operator, inputs, host))
         return len(self.steps) - 1
+
+
+def place_of_caller() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 
 def checked_name(name: object, what: str) -> str:

@@ -95,12 +95,10 @@ class Layout:
         takes = Nature.UPDATES if Nature.UPDATES in natures else Nature.ROWS
         takes = natures.pop() if len(natures) == 1 else takes
         readers = [graph.steps[each].operator for each in self._readers[step.number]]
-        is_call, is_visited = (
-            takes is Nature.CALL,
-            any(each.host == step.number for each in graph.steps),
-        )
+        visitors = [each.operator for each in graph.steps if each.host == step.number]
+        is_call = takes is Nature.CALL
         operator = step.operator.fit(
-            Setting(self.is_endless and not is_call, readers, is_visited, is_call)
+            Setting(self.is_endless and not is_call, readers, visitors, is_call)
         )
         if (
             takes is Nature.UPDATES

@@ -16,7 +16,8 @@ def likenesses(steps: Sequence[Step]) -> list[int]:
         match step.operator:
             case Read(end) | Write(end):
                 traits += map(str, end.local_files())
-        traits += map(_gist, vars(step.operator).values())
+        # A panel may come or go without making its table another.
+        traits += (_gist(each) for name, each in vars(step.operator).items() if name != "onlookers")
         found.append(crc32(ascii(traits).encode()))
     return found
 

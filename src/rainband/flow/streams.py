@@ -5,7 +5,6 @@ They are in one module because each kind leads to the others.
 
 from collections.abc import Awaitable, Callable, Iterable
 from heapq import nlargest
-from inspect import iscoroutinefunction
 from operator import itemgetter
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
@@ -21,7 +20,6 @@ from rainband.flow.operators.aggregates import (
     keeping_top,
     summing,
 )
-from rainband.flow.operators.base import Operator
 from rainband.flow.operators.batches import MapArrow, MapBatch, MapPolars
 from rainband.flow.operators.clock import Clock, Late, Stamp
 from rainband.flow.operators.ends import Prepare, Reply, TakeCalls, Write
@@ -38,8 +36,10 @@ from rainband.flow.operators.windows import (
     SessionWindows,
     SlidingWindows,
 )
+from rainband.flow.panels.methods import Showable, ShowableTable, ShowableWindows
 from rainband.flow.results import Entry, Pair, Window
 from rainband.flow.sink import Sink
+from rainband.flow.stream_base import BaseStream, checked, itself, lifetime, positive
 from rainband.flow.times import SECOND, Duration, Time, length_of
 
 T = TypeVar("T")
@@ -53,24 +53,7 @@ N = TypeVar("N")
 MAX_WINDOWS_PER_RECORD = 10_000
 
 
-class _Stream:
-    def __init__(self, graph: Graph, step: int) -> None:
-        self._graph, self._step = graph, step
-
-    def _then(self, kind: str, name: str | None, operator: Operator, *others: "_Stream") -> int:
-        inputs = map(self._step_of, (self, *others))
-        return self._graph.add(self._graph.title(kind, name), operator, *inputs)
-
-    def _step_of(self, other: "_Stream") -> int:
-        if other._graph is not self._graph:
-            raise TopologyError("These streams are of different flows: read both with one Flow.")
-        return other._step
-
-    def __iter__(self) -> NoReturn:
-        raise TypeError("a stream has no rows until its flow runs: use write(write_list(rows))")
-
-
-class DataStream(_Stream, Generic[T_co]):
+class DataStream(Showable[T_co]):
     """Records in order. A step must not change a record, since other steps may share it.
 
     A function may be called more than once for a record. If it keeps raising, the record goes to
@@ -78,23 +61,23 @@ class DataStream(_Stream, Generic[T_co]):
     """
 
     def map(self, function: Callable[[T_co], U], *, name: str | None = None) -> "DataStream[U]":
-        return DataStream(self._graph, self._then("map", name, Map(_checked(function))))
+        return DataStream(self._graph, self._then("map", name, Map(checked(function))))
 
     def filter(
         self, keep: Callable[[T_co], object], *, name: str | None = None
     ) -> "DataStream[T_co]":
-        return DataStream(self._graph, self._then("filter", name, Filter(_checked(keep))))
+        return DataStream(self._graph, self._then("filter", name, Filter(checked(keep))))
 
     def flat_map(
         self, function: Callable[[T_co], Iterable[U]], *, name: str | None = None
     ) -> "DataStream[U]":
-        return DataStream(self._graph, self._then("flat_map", name, FlatMap(_checked(function))))
+        return DataStream(self._graph, self._then("flat_map", name, FlatMap(checked(function))))
 
     def map_batch(
         self, function: Callable[[list[T_co]], Iterable[U]], *, name: str | None = None
     ) -> "DataStream[U]":
         """Replace a list of records by any records. Where one list ends is arbitrary."""
-        return DataStream(self._graph, self._then("map_batch", name, MapBatch(_checked(function))))
+        return DataStream(self._graph, self._then("map_batch", name, MapBatch(checked(function))))
 
     def map_polars(
         self, function: Callable[[Any], Any], *, name: str | None = None
@@ -103,15 +86,13 @@ class DataStream(_Stream, Generic[T_co]):
 
         Dicts, named tuples and dataclasses give columns. Other records are the column `value`.
         """
-        return DataStream(
-            self._graph, self._then("map_polars", name, MapPolars(_checked(function)))
-        )
+        return DataStream(self._graph, self._then("map_polars", name, MapPolars(checked(function))))
 
     def map_arrow(
         self, function: Callable[[Any], Any], *, name: str | None = None
     ) -> "DataStream[Any]":
         """As `map_polars`, with a `pyarrow.Table`."""
-        return DataStream(self._graph, self._then("map_arrow", name, MapArrow(_checked(function))))
+        return DataStream(self._graph, self._then("map_arrow", name, MapArrow(checked(function))))
 
     def map_async(
         self,
@@ -125,7 +106,7 @@ class DataStream(_Stream, Generic[T_co]):
         from rainband.flow.operators.asynchronous import MapAsync  # Slow to import.
 
         secs = length_of(timeout, "timeout") / SECOND
-        operator = MapAsync(function, _positive(concurrency, "concurrency"), secs)
+        operator = MapAsync(function, positive(concurrency, "concurrency"), secs)
         return DataStream(self._graph, self._then("map_async", name, operator))
 
     def branch(
@@ -135,7 +116,7 @@ class DataStream(_Stream, Generic[T_co]):
         title, picking, test = (
             self._graph.title("branch"),
             self._graph.title("side"),
-            _checked(test),
+            checked(test),
         )
         tested = self._graph.add(
             title, Map(lambda record: (bool(test(record)), record)), self._step
@@ -155,7 +136,7 @@ class DataStream(_Stream, Generic[T_co]):
         self, key_of: Callable[[T_co], K], *, name: str | None = None
     ) -> "KeyedStream[K, T_co]":
         """A key is None, a number, a string, bytes, a date or datetime, or a tuple of those."""
-        return KeyedStream(self._graph, self._then("key_by", name, KeyBy(_checked(key_of))))
+        return KeyedStream(self._graph, self._then("key_by", name, KeyBy(checked(key_of))))
 
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
@@ -174,7 +155,7 @@ class DataStream(_Stream, Generic[T_co]):
 
         If it is `replicated`, each task absorbs all the records, and applies only its share.
         """
-        operator = RunModel(_checked(make), is_single=not replicated)
+        operator = RunModel(checked(make), is_single=not replicated)
         return DataStream(self._graph, self._then("model", name, operator))
 
     def ask(self, model: "DataStream[Any]") -> "DataStream[Any]":
@@ -216,7 +197,7 @@ class StatefulStream(DataStream[T_co], Generic[K, V, T_co]):
         DataStream[Any](self._graph, found)._reply(answer_query)
 
 
-class Table(StatefulStream[K, V, Entry[K, V]], Generic[K, V]):
+class Table(ShowableTable[K, V], StatefulStream[K, V, Entry[K, V]], Generic[K, V]):
     """An aggregate for each key.
 
     On finite input, its rows are the final entries, in order of key. On endless input, and to keyed
@@ -227,19 +208,19 @@ class Table(StatefulStream[K, V, Entry[K, V]], Generic[K, V]):
         self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
     ) -> DataStream[list[Entry[K, V]]]:
         """The `k` entries of largest value as one row: at the end, or whenever they change."""
-        top = TopOfTable(_positive(k, "k"), by or _itself)
+        top = TopOfTable(positive(k, "k"), by or itself)
         return DataStream(self._graph, self._then("top", name, top))
 
 
-class Windows(StatefulStream[K, NoReturn, Window[K, V]], Generic[K, V]):
+class Windows(ShowableWindows[K, V], StatefulStream[K, NoReturn, Window[K, V]], Generic[K, V]):
     """An aggregate for each key and window, given once, when the window closes."""
 
     def top(
         self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
     ) -> DataStream[Window[None, list[Entry[K, V]]]]:
         """For each window, the `k` keys of largest value."""
-        k = _positive(k, "k")
-        score_of: Callable[[V], Any] = by or _itself
+        k = positive(k, "k")
+        score_of: Callable[[V], Any] = by or itself
         return self.across_keys(
             lambda entries: nlargest(k, entries, lambda entry: score_of(entry.value)), name=name
         )
@@ -249,22 +230,22 @@ class Windows(StatefulStream[K, NoReturn, Window[K, V]], Generic[K, V]):
     ) -> DataStream[Window[None, U]]:
         """One row for each window, whose value `function` makes of its entries, in order of key."""
         return DataStream(
-            self._graph, self._then("across_keys", name, AcrossKeys(_checked(function)))
+            self._graph, self._then("across_keys", name, AcrossKeys(checked(function)))
         )
 
 
-class KeyedStream(_Stream, Generic[K, T]):
+class KeyedStream(BaseStream, Generic[K, T]):
     """Records with keys. Its steps take each key's records in their order, and save their state."""
 
     def count(self, *, name: str | None = None) -> Table[K, int]:
         return self._table(COUNTING, name)
 
     def sum(self, amount_of: Callable[[T], N], *, name: str | None = None) -> Table[K, N]:
-        return self._table(summing(_checked(amount_of)), name)
+        return self._table(summing(checked(amount_of)), name)
 
     def top(self, k: int, by: Callable[[T], Any], *, name: str | None = None) -> Table[K, list[T]]:
         """Each key's `k` records of largest score, the largest first."""
-        return self._table(keeping_top(_positive(k, "k"), _checked(by)), name)
+        return self._table(keeping_top(positive(k, "k"), checked(by)), name)
 
     def latest(self, *, name: str | None = None) -> Table[K, T]:
         """Each key's last record: a table to look things up in."""
@@ -303,13 +284,13 @@ class KeyedStream(_Stream, Generic[K, T]):
         With `merge`, each task adds up its own records before the shuffle, so the result must not
         depend on their order. `add` and `merge` may change their first argument, and return it.
         """
-        return self._table(custom(_checked(start), _checked(add), merge, finish), name)
+        return self._table(custom(checked(start), checked(add), merge, finish), name)
 
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
     ) -> StatefulStream[K, bool, T]:
         """Each key's first record. A key is new again `expire_after` that one was processed."""
-        distinct = Distinct(_lifetime(expire_after, "expire_after"))
+        distinct = Distinct(lifetime(expire_after, "expire_after"))
         return StatefulStream(self._graph, self._then("distinct", name, distinct))
 
     def stateful_map(
@@ -324,7 +305,7 @@ class KeyedStream(_Stream, Generic[K, T]):
         The state is plain data, and None at first. Returning None for it forgets the key, and so
         does having no record for `expire_after`.
         """
-        _checked(function)
+        checked(function)
 
         def with_one_output(state: A | None, record: T) -> tuple[A | None, tuple[U]]:
             state, output = function(state, record)
@@ -340,7 +321,7 @@ class KeyedStream(_Stream, Generic[K, T]):
         name: str | None = None,
     ) -> StatefulStream[K, A, U]:
         """As `stateful_map`, with any number of outputs."""
-        operator = StatefulFlatMap(_lifetime(expire_after, "expire_after"), _checked(function))
+        operator = StatefulFlatMap(lifetime(expire_after, "expire_after"), checked(function))
         return StatefulStream(self._graph, self._then("stateful", name, operator))
 
     def lookup(self, table: StatefulStream[K, V, Any]) -> DataStream[Pair[T, V | None]]:
@@ -358,13 +339,13 @@ class KeyedStream(_Stream, Generic[K, T]):
         self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
     ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U]]:
         """Every pair of records with one key, or those processed `within` so long of each other."""
-        return self._join(right, Join(False, _lifetime(within, "within")), name)
+        return self._join(right, Join(False, lifetime(within, "within")), name)
 
     def left_join(
         self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
     ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U | None]]:
         """As `join`. A record with no match is paired with None after `within`, or at the end."""
-        return self._join(right, Join(True, _lifetime(within, "within")), name)
+        return self._join(right, Join(True, lifetime(within, "within")), name)
 
     def tumbling(
         self,
@@ -425,7 +406,7 @@ class KeyedStream(_Stream, Generic[K, T]):
         return StatefulStream(self._graph, self._then("join", name, join, right))
 
 
-class WindowedStream(_Stream, Generic[K, T]):
+class WindowedStream(BaseStream, Generic[K, T]):
     """Keyed records in windows. Its aggregates are those of `KeyedStream`."""
 
     late: DataStream[T]
@@ -440,7 +421,7 @@ class WindowedStream(_Stream, Generic[K, T]):
         title: Title,
     ) -> None:
         graph = keyed._graph
-        step = graph.add(title, Stamp(time_of and _checked(time_of)), keyed._step)
+        step = graph.add(title, Stamp(time_of and checked(time_of)), keyed._step)
         if time_of:
             allowed = (
                 None if lateness is None else length_of(lateness, "lateness", may_be_zero=True)
@@ -457,12 +438,12 @@ class WindowedStream(_Stream, Generic[K, T]):
         return self._windows(COUNTING, name)
 
     def sum(self, amount_of: Callable[[T], N], *, name: str | None = None) -> Windows[K, N]:
-        return self._windows(summing(_checked(amount_of)), name)
+        return self._windows(summing(checked(amount_of)), name)
 
     def top(
         self, k: int, by: Callable[[T], Any], *, name: str | None = None
     ) -> Windows[K, list[T]]:
-        return self._windows(keeping_top(_positive(k, "k"), _checked(by)), name)
+        return self._windows(keeping_top(positive(k, "k"), checked(by)), name)
 
     @overload
     def aggregate(
@@ -492,7 +473,7 @@ class WindowedStream(_Stream, Generic[K, T]):
         finish: Callable[[A], Any] | None = None,
         name: str | None = None,
     ) -> Windows[K, Any]:
-        return self._windows(custom(_checked(start), _checked(add), merge, finish), name)
+        return self._windows(custom(checked(start), checked(add), merge, finish), name)
 
     def _windows(self, aggregation: Aggregation, name: str | None) -> Windows[K, Any]:
         graph, shape, title = self._graph, self._shape, self._graph.title(aggregation.kind, name)
@@ -515,27 +496,3 @@ def calls_of(graph: Graph, function: str, *, outlives_input: bool = True) -> Dat
         raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
     calls = TakeCalls(function, outlives_input)
     return DataStream(graph, graph.add(graph.title("function"), calls))
-
-
-def _itself(value: T) -> T:
-    return value
-
-
-def _checked(function: T) -> T:
-    if not callable(function):
-        raise TopologyError(
-            f"Expected a function, not {function!r}: write one, as in lambda row: row['id']."
-        )
-    if iscoroutinefunction(function):
-        raise TopologyError("That function is async, so only map_async() can take it.")
-    return function
-
-
-def _positive(number: int, what: str) -> int:
-    if type(number) is not int or number < 1:
-        raise TopologyError(f"{what} cannot be {number!r}: use a whole number from 1 up.")
-    return number
-
-
-def _lifetime(duration: Duration | None, what: str) -> int | None:
-    return None if duration is None else length_of(duration, what)

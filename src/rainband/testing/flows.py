@@ -12,6 +12,7 @@
 [Entry(key='rain', value=2)]
 """
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
@@ -107,6 +108,13 @@ class FlowDriver:
 
     def call(self, function: str, args: object = "") -> str:
         return self._driver.call(function, args)
+
+    def panel(self, name: str, question: str = "") -> Any:
+        """The answer that the dashboard would get."""
+        functions = {each.name: each.function for each in self._layout.panels}
+        if name not in functions:
+            raise UsageError(f"There is no panel {name!r}: use one of {list(functions)}.")
+        return json.loads(self.call(functions[name], question))
 
     def crash(self) -> None:
         """Lose all that is in memory, as `kill -9` would, and resume from the last checkpoint."""

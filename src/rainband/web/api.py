@@ -171,9 +171,8 @@ async def _read_command(request: Request) -> object:
 
 
 async def _explain(_: Request, error: Exception) -> Response:
-    headers = None
     match error:
-        case HTTPException(status_code=status, detail=detail, headers=headers):
+        case HTTPException(status_code=status, detail=detail):
             sentence = _SENTENCES.get(detail, detail)
         case RainbandError():
             status, sentence = 400 if isinstance(error, UsageError) else 503, str(error)
@@ -182,4 +181,5 @@ async def _explain(_: Request, error: Exception) -> Response:
         case _:
             log.error("The dashboard failed to answer a request.", exc_info=error)
             status, sentence = 500, "The dashboard has a fault: see the job's log."
+    headers = getattr(error, "headers", None)
     return JSONResponse({"error": sentence.encode(errors="replace").decode()}, status, headers)

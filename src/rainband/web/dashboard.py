@@ -9,6 +9,7 @@ from typing import Self
 from urllib.parse import quote
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from rainband.core.errors import UsageError
 from rainband.engines.overview import Monitor
@@ -47,20 +48,20 @@ class Dashboard:
         family, host = _resolve(self._host)
         self.access = Access.of(is_loopback=ip_address(host).is_loopback)
         listener = _listen(family, host, self._port)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         if ip_address(host).is_unspecified:
             host = socket.gethostname()
         self.address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         self._poller = Poller(self._monitor)
         config = uvicorn.Config(
             Guard(make_app(self._monitor, self._poller), self.access),
-            http="h11",
+            http=_Connection,
             ws="none",
             lifespan="off",
             log_config=None,
             log_level="critical",  # A visitor's mistakes do not belong in the job's log.
             proxy_headers=False,
             server_header=False,
-            limit_concurrency=MAX_CONNECTIONS,
         )
         self._server = _Server(config, self._poller)
         self._thread = threading.Thread(
@@ -72,6 +73,18 @@ class Dashboard:
     def __exit__(self, *_: object) -> None:
         self._server.should_exit = True
         self._thread.join()
+
+
+class _Connection(H11Protocol):
+    """Connections must not use up the job's file descriptors, even if they never say anything."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if len(self.connections) > MAX_CONNECTIONS:
+            transport.abort()
+        else:
+            patience = self.timeout_keep_alive
+            self.timeout_keep_alive_task = self.loop.call_later(patience, transport.close)
 
 
 class _Server(uvicorn.Server):

@@ -41,6 +41,7 @@ class Options(NamedTuple):
     approximate: bool
     out: str | None
     prints: bool
+    shows: bool = False
 
 
 def make_flow(options: Options) -> Flow:
@@ -61,10 +62,15 @@ def make_flow(options: Options) -> Flow:
     )
     scores: DataStream[Any]
     if window:
-        scores = score_windows(impressions, window, approximate=approximate, lateness=lateness)
+        scores = score_windows(
+            impressions, window, approximate=approximate, lateness=lateness, shows=options.shows
+        )
     else:
         scores = score_campaigns(
-            impressions, approximate=approximate, function=NAME if follow else None
+            impressions,
+            approximate=approximate,
+            function=NAME if follow else None,
+            shows=options.shows,
         )
     if options.prints:
         scores.write(ScoreTable(is_live=follow), name="table")

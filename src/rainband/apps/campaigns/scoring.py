@@ -4,16 +4,19 @@ Every row is an impression. A click counts once for each cookie and product in a
 """
 
 import math
-from collections import Counter
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
 from rainband.apps.campaigns import sketch
+from rainband.apps.campaigns.panels import Tallies, show_totals, show_windows
 from rainband.apps.campaigns.reading import Impression
+from rainband.apps.campaigns.scores import Score, WindowScore, figures
 from rainband.flow import DataStream, Entry, Table, Window
+from rainband.flow.operators.windows import Held
 from rainband.flow.times import DAY, SECOND, Duration, length_of
 
 _LONGEST_DEFAULT_LATENESS = 60 * SECOND
@@ -32,29 +35,22 @@ _CLICK_KEY = pl.concat_str(
 _first = itemgetter(0)
 
 
-class Score(NamedTuple):
-    campaign: str
-    clicks: int
-    impressions: int
-    effectiveness: float
-
-
-class WindowScore(NamedTuple):
-    start: datetime
-    end: datetime
-    campaign: str
-    clicks: int
-    impressions: int
-    effectiveness: float
-
-
 def score_campaigns(
-    impressions: DataStream[Impression], *, approximate: bool = False, function: str | None = None
+    impressions: DataStream[Impression],
+    *,
+    approximate: bool = False,
+    function: str | None = None,
+    shows: bool = False,
 ) -> DataStream[Score]:
-    """With `function`, `rainband call FUNCTION [CAMPAIGN]` asks for the scores so far."""
+    """With `function`, `rainband call FUNCTION [CAMPAIGN]` asks for the scores so far.
+
+    If it `shows`, they are on the dashboard.
+    """
     table = (_sketched if approximate else _exact)(impressions)
     if function:
         table.expose(function)
+    if shows:
+        show_totals(table)
     return table.map(lambda entry: Score(entry.key, **entry.value))
 
 
@@ -64,6 +60,7 @@ def score_windows(
     *,
     approximate: bool = False,
     lateness: Duration | None = None,
+    shows: bool = False,
 ) -> DataStream[WindowScore]:
     """The impressions need times. A window's scores come when it closes: see `tumbling`."""
     length = length_of(size, "A window's size")
@@ -75,24 +72,22 @@ def score_windows(
         scores = windows.tumbling(
             size, time=itemgetter(3), lateness=lateness, name="window"
         ).aggregate(_no_sketch, _add_sketch, _unite, finish=_estimates, name="sketches")
-        return scores.map(lambda each: WindowScore(each.start, each.end, each.key, **each.value))
+        rows = scores.map(lambda each: WindowScore(each.start, each.end, each.key, **each.value))
+        if shows:
+            show_windows(rows, scores, _tally_sketches)
+        return rows
     # A click is a key of its own, so that its window forgets it, and a checkpoint has only the new.
     keyed = timed.map_polars(_groups).key_by(lambda group: (group["campaign"], group["click"]))
     groups = keyed.tumbling(size, time=itemgetter("time"), lateness=lateness, name="window")
     counts = groups.sum(itemgetter("impressions"), name="impressions-by-click")
-    return counts.across_keys(_scores_of_window, name="scores").flat_map(_as_window_scores)
+    rows = counts.across_keys(_scores_of_window, name="scores").flat_map(_as_window_scores)
+    if shows:
+        show_windows(rows, counts, _tally_groups)
+    return rows
 
 
 def default_lateness(size: Duration) -> float:
     return min(length_of(size, "A window's size"), _LONGEST_DEFAULT_LATENESS) / SECOND
-
-
-def _figures(clicks: int, impressions: int) -> dict[str, Any]:
-    return {
-        "clicks": clicks,
-        "impressions": impressions,
-        "effectiveness": clicks / max(impressions, 1),
-    }
 
 
 # Exact scores. A tally is (campaign, clicks, impressions).
@@ -108,7 +103,7 @@ def _exact(impressions: DataStream[Impression]) -> Table[str, dict[str, Any]]:
         lambda: (0, 0),
         lambda totals, tally: _add_pairs(totals, tally[1:]),
         _add_pairs,
-        finish=lambda totals: _figures(*totals),
+        finish=lambda totals: figures(*totals),
         name="totals",
     )
 
@@ -162,7 +157,7 @@ def _unite(one: _Sketched, other: _Sketched) -> _Sketched:
 
 
 def _estimates(total: _Sketched) -> dict[str, Any]:
-    return _figures(min(sketch.estimate(total[0]), total[1]), total[1])
+    return figures(min(sketch.estimate(total[0]), total[1]), total[1])
 
 
 # Windows.
@@ -183,8 +178,24 @@ def _scores_of_window(entries: list[Entry[tuple[str, str | None], int]]) -> list
     for (campaign, click), count in entries:
         clicks[campaign] += click is not None
         impressions[campaign] += count
-    return [Score(each, **_figures(clicks[each], count)) for each, count in impressions.items()]
+    return [Score(each, **figures(clicks[each], count)) for each, count in impressions.items()]
 
 
 def _as_window_scores(window: Window[None, list[Score]]) -> list[WindowScore]:
     return [WindowScore(window.start, window.end, *score) for score in window.value]
+
+
+def _tally_groups(held: Iterable[Held]) -> Tallies:
+    tallies: Tallies = defaultdict(lambda: [0, 0])
+    for (campaign, click), start, end, count in held:
+        tally = tallies[start, end, campaign]
+        tally[0] += click is not None
+        tally[1] += count
+    return dict(tallies)
+
+
+def _tally_sketches(held: Iterable[Held]) -> Tallies:
+    return {
+        (start, end, campaign): [_estimates(total)["clicks"], total[1]]
+        for campaign, start, end, total in held
+    }

@@ -5,7 +5,7 @@ import sys
 from datetime import datetime
 from typing import Any
 
-from rainband.apps.campaigns.scoring import Score, WindowScore
+from rainband.apps.campaigns.scores import Score, WindowScore
 from rainband.connectors import Parcel, Sink
 from rainband.core.errors import OutputClosedError
 from rainband.core.printing import discard_output, show_table

@@ -2,13 +2,22 @@
 
 from bisect import insort
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from numbers import Number
 from operator import add, itemgetter
 from typing import Any
 
-from rainband.flow.operators.base import Collector, Moment, Nature, Operator, Setting, Stateful
+from rainband.flow.operators.base import (
+    Collector,
+    KeyedState,
+    Moment,
+    Nature,
+    Onlooker,
+    Operator,
+    Setting,
+    Stateful,
+)
 from rainband.flow.operators.ends import Prepare
 from rainband.flow.operators.guard import Guard
 from rainband.flow.operators.rows import Rows, rank
@@ -31,6 +40,10 @@ class Aggregation:
 
     def result(self, total: Any) -> Any:
         return self.finish(plain.copy(total)) if self.finish else plain.copy(total)
+
+    def glimpse(self, total: Any) -> Any:
+        """As `result`, for one who will neither change it nor keep it."""
+        return self.result(total) if self.finish else total
 
 
 COUNTING = Aggregation("count", int, lambda count, _: count + 1, add)
@@ -147,6 +160,7 @@ class Aggregating(Stateful):
 class Aggregate(Aggregating):
     gives_updates: bool = False
     is_read: bool = True
+    onlookers: tuple[Onlooker, ...] = ()
 
     def __post_init__(self) -> None:
         self.takes_updates = self.aggregation is LATEST
@@ -156,10 +170,24 @@ class Aggregate(Aggregating):
             isinstance(each, Prepare) and each.sink.is_keyed for each in setting.readers
         )
         gives_updates = setting.is_endless or feeds_keyed_sinks
-        can_wait = not (gives_updates or setting.is_visited or setting.is_call)
+        onlookers = tuple(each for each in setting.visitors if isinstance(each, Onlooker))
+        is_visited = len(setting.visitors) > len(onlookers)
         return replace(
-            self, gives_updates=gives_updates, is_read=bool(setting.readers), can_wait=can_wait
+            self,
+            gives_updates=gives_updates,
+            is_read=bool(setting.readers),
+            can_wait=not (gives_updates or is_visited or setting.is_call),
+            onlookers=onlookers,
         )
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        super().open(restore)
+        self.followers = list(filter(None, (each.follower(restore) for each in self.onlookers)))
+
+    def glance(self) -> Iterator[Entry[Any, Any]]:
+        """As `entries`, without the copies."""
+        totals = self.state.values
+        return map(Entry, totals, map(self.aggregation.glimpse, totals.values()))
 
     def nature(self, of_input: Nature) -> Nature:
         if of_input in (Nature.FINAL, Nature.CALL):
@@ -168,6 +196,8 @@ class Aggregate(Aggregating):
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
         changed = self._absorb(inputs[0])
+        for follower in self.followers:
+            follower.follow(self, moment, has_changed=bool(changed))
         if not self.is_read or not (self.gives_updates or moment.is_last):
             return Rows([])
         keys = set(changed) if self.gives_updates else self.state.values

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from rainband.flow.operators.guard import Guard
 from rainband.flow.operators.rows import Rows
@@ -63,7 +63,7 @@ class Setting(NamedTuple):
     is_endless: bool
     """Whether its input may never end."""
     readers: Collection["Operator"]
-    is_visited: bool
+    visitors: Collection["Operator"]
     is_call: bool
 
 
@@ -163,3 +163,18 @@ class Visitor(Operator, ABC):
 
     @abstractmethod
     def visit(self, rows: Rows, host: Stateful) -> Rows: ...
+
+
+class Follower(Protocol):
+    def follow(self, table: Any, moment: Moment, *, has_changed: bool) -> None:
+        """Called after each batch."""
+
+
+class Onlooker(Visitor, ABC):
+    """It visits for the dashboard, so its host may be as much as a checkpoint behind."""
+
+    is_broadcast = True
+
+    def follower(self, restore: Callable[[str], KeyedState]) -> Follower | None:
+        """For a table's task to run, if the onlooker needs to know what came before its visit."""
+        return None

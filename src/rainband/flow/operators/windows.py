@@ -4,6 +4,7 @@ from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -68,7 +69,7 @@ class BeginSessions(Stateless):
 
 
 @dataclass
-class _Windows(Aggregating):
+class Windowing(Aggregating):
     """Unless they close, windows stay open to the end of the input, and are a final table."""
 
     shape: Shape
@@ -105,12 +106,18 @@ class _Windows(Aggregating):
                 each for key in self._timers.take_due(now) for each in self._close(key, now)
             ]
         else:
-            complete = list(self._held()) if moment.is_last else []
+            complete = list(self.held()) if moment.is_last else []
         return self._announce((((each[2], rank(each[0])), each) for each in complete), self._row)
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
-        held = (each for each in self._held() if keys is None or each[0] in keys)
+        held = (each for each in self.held() if keys is None or each[0] in keys)
         return map(self._row, sorted(held, key=itemgetter(1)))
+
+    def glance(self) -> Iterator[Window[Any, Any]]:
+        """As `entries`, without the order and the copies."""
+        time_of, glimpse = cache(as_datetime), self.aggregation.glimpse
+        for key, start, end, total in self.held():
+            yield Window(key, time_of(start), time_of(end), glimpse(total))
 
     def _row(self, window: Held) -> Window[Any, Any]:
         key, start, end, total = window
@@ -126,10 +133,10 @@ class _Windows(Aggregating):
     def _close(self, key: Any, now: int) -> Iterable[Held]: ...
 
     @abstractmethod
-    def _held(self) -> Iterator[Held]: ...
+    def held(self) -> Iterator[Held]: ...
 
 
-class SlidingWindows(_Windows):
+class SlidingWindows(Windowing):
     """The state has a total for each (key, start)."""
 
     shape: Sliding
@@ -145,14 +152,14 @@ class SlidingWindows(_Windows):
     def _close(self, key: Any, now: int) -> Iterable[Held]:
         return [(key[0], key[1], key[1] + self.shape.size, self.state.pop(key))]
 
-    def _held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[Held]:
         size = self.shape.size
         return (
             (key, start, start + size, total) for (key, start), total in self.state.values.items()
         )
 
 
-class SessionWindows(_Windows):
+class SessionWindows(Windowing):
     """The state has each key's sessions in order, as (start, end, total)."""
 
     shape: Sessions
@@ -197,5 +204,5 @@ class SessionWindows(_Windows):
             self.state.pop(key)
         return [(key, *session) for session in over]
 
-    def _held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[Held]:
         return ((key, *each) for key, sessions in self.state.values.items() for each in sessions)

@@ -7,6 +7,7 @@ from rainband.core.errors import UsageError
 from rainband.flow.likeness import likenesses
 from rainband.flow.operators.base import Stateful
 from rainband.flow.operators.ends import Read, Write
+from rainband.flow.panels.operators import KeepSummary
 from rainband.flow.runtime.journal import Journal, Register
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.state.store import Store
@@ -34,6 +35,7 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
     _compare_settings(manifest["settings"], around.layout.settings, "")
     steps = _describe(around)
     forgotten = (around.layout.forgotten - steps.keys()) & manifest["steps"].keys()
+    forgotten |= _outdated_panels(manifest["steps"], steps)
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
     _compare(stored, steps)
     if forgotten:
@@ -49,7 +51,7 @@ def _describe(around: Surroundings) -> Steps:
     for step, likeness in zip(around.layout.steps, likenesses(around.layout.steps), strict=True):
         match step.operator:
             case Stateful(settings=settings) if not step.is_transient:
-                role = "state"
+                role = "panel" if isinstance(step.operator, KeepSummary) else "state"
             case Read(source):
                 role, settings = "source", {"source": source.kind}
             case Write(sink) if not around.is_immediate(sink):
@@ -61,6 +63,15 @@ def _describe(around: Surroundings) -> Steps:
         steps[name] = {"role": role, "numbering": numbering, "likeness": likeness}
         steps[name]["settings"] = {"kind": kind, **settings}
     return steps
+
+
+def _outdated_panels(stored: Steps, steps: Steps) -> set[str]:
+    """No result depends on a panel, so one that is gone or has changed just starts afresh."""
+    return {
+        name
+        for name, before in stored.items()
+        if before["role"] == "panel" and before["settings"] != steps.get(name, {}).get("settings")
+    }
 
 
 def _compare(stored: Steps, steps: Steps) -> None:

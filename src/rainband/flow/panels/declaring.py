@@ -9,7 +9,7 @@ from typing import Any
 from rainband.core.errors import TopologyError
 from rainband.core.panel import KINDS, Panel
 from rainband.core.settings import PANELS_OUTLIVE_INPUT
-from rainband.flow.graph import Graph, Step, checked_name
+from rainband.flow.graph import Graph, Step, Title, checked_name, place_of_caller
 from rainband.flow.operators.ends import Reply, TakeCalls
 
 MAX_PANELS = 50
@@ -30,7 +30,11 @@ def add_panel(graph: Graph, name: str, kind: str, title: str | None, every_secs:
         raise TopologyError(f"A flow may have {MAX_PANELS} panels: leave some out.")
     function = f"panel.{name}"  # A user's function cannot have a dot.
     graph.panels.append(Panel(name, title or name, kind, function, every_secs))
-    return graph.add(graph.title("panel"), TakeCalls(function, outlives_input=False))
+    return graph.add(title_of(f"{name}.ask"), TakeCalls(function, outlives_input=False))
+
+
+def title_of(name: str) -> Title:
+    return Title(f"panel.{name}", "panel", True, place_of_caller())
 
 
 def with_panels_placed(graph: Graph, flow: str, config: Mapping[str, Any]) -> Graph:

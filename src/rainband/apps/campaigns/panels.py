@@ -1,0 +1,59 @@
+"""The scores on the dashboard: a table, and a chart of the campaigns' effectiveness."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any
+
+from rainband.apps.campaigns.scores import Score, WindowScore, figures
+from rainband.flow import DataStream, Entry, Table, Windows
+from rainband.flow.operators.windows import Held
+from rainband.flow.panels.digests import Points, TopRows
+from rainband.flow.panels.methods import show_with_open_windows
+from rainband.flow.times import as_datetime
+
+Tallies = dict[tuple[int, int, str], list[int]]
+"""By start, end and campaign, the clicks and the impressions."""
+
+_TABLE, _CHART = "Campaigns", "Effectiveness"
+_ROWS = 100
+
+
+def show_totals(table: Table[str, dict[str, Any]]) -> None:
+    def impressions(entry: Entry[str, dict[str, Any]]) -> Any:
+        return entry.value["impressions"]
+
+    table.show_table(
+        _TABLE, by=impressions, columns=lambda entry: Score(entry.key, **entry.value), rows=_ROWS
+    )
+    table.show_line(_CHART, lambda entry: entry.value["effectiveness"], by=impressions)
+
+
+def show_windows(
+    scores: DataStream[WindowScore],
+    windows: Windows[Any, Any],
+    tally: Callable[[Iterable[Held]], Tallies],
+) -> None:
+    """A campaign's open window may be spread over all tasks, so each gives only its `tally`."""
+    digests = {
+        _TABLE: TopRows(_ROWS, attrgetter("start", "impressions"), _without_end),
+        _CHART: Points(
+            attrgetter("effectiveness"), attrgetter("start"), attrgetter("campaign"), _CHART
+        ),
+    }
+    for title, digest in digests.items():
+        show_with_open_windows(title, digest, scores, windows, tally, _scores_of)
+
+
+def _scores_of(tallies: list[Tallies]) -> Iterator[WindowScore]:
+    parts = defaultdict(list)
+    for each in tallies:
+        for key, tally in each.items():
+            parts[key].append(tally)
+    for (start, end, campaign), own in parts.items():
+        totals = figures(*map(sum, zip(*own, strict=True)))
+        yield WindowScore(as_datetime(start), as_datetime(end), campaign, **totals)
+
+
+def _without_end(score: WindowScore) -> dict[str, Any]:
+    return {name: value for name, value in score._asdict().items() if name != "end"}

@@ -1,0 +1,1 @@
+"""What a flow shows on its dashboard."""

@@ -1,0 +1,220 @@
+"""Each digest boils any number of rows down to a small summary, and that to a panel's answer."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import reduce
+from heapq import nlargest
+from itertools import islice
+from operator import itemgetter
+from typing import Any, ClassVar
+
+from rainband.core.calls import MAX_TEXT_BYTES
+from rainband.flow.operators.rows import rank
+from rainband.flow.panels.cells import MAX_COLUMNS, cells_of, name_of, number_of
+from rainband.flow.times import SECOND, as_datetime, instant_of
+
+MAX_ROWS = 200
+MAX_POINTS = 300
+MAX_SERIES = 8
+_ROWS_AT_ONCE = 10_000
+
+RowFunction = Callable[[Any], Any]
+
+
+class Digest(ABC):
+    """A summary is plain data, and is never changed, so tasks and checkpoints may share it."""
+
+    kind: ClassVar[str]
+
+    @property
+    def note(self) -> RowFunction | None:
+        """What is needed of each row. It calls the user's functions, so it may raise."""
+        return None
+
+    @abstractmethod
+    def summarise(self, notes: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def merge(self, older: Any, newer: Any) -> Any: ...
+
+    @abstractmethod
+    def answer(self, summary: Any) -> dict[str, Any]: ...
+
+    def stamp(self, summary: Any, time: int) -> Any:
+        """A batch's summary, now that the time of the batch is known."""
+        return summary
+
+    def of_rows(self, rows: Iterable[Any]) -> Any:
+        notes = map(note, rows) if (note := self.note) else iter(rows)
+        pieces = iter(lambda: list(islice(notes, _ROWS_AT_ONCE)), [])
+        return self.merge_all(map(self.summarise, pieces))
+
+    def merge_all(self, summaries: Iterable[Any]) -> Any:
+        return reduce(self.merge, summaries, self.summarise([]))
+
+
+@dataclass(frozen=True)
+class Total(Digest):
+    amount_of: RowFunction | None
+    kind = "counter"
+
+    @property
+    def note(self) -> RowFunction | None:
+        amount_of = self.amount_of
+        return (lambda row: number_of(amount_of(row)) or 0) if amount_of else None
+
+    def summarise(self, notes: Sequence[Any]) -> Any:
+        return sum(notes) if self.amount_of else len(notes)
+
+    def merge(self, older: Any, newer: Any) -> Any:
+        return older + newer
+
+    def answer(self, summary: Any) -> dict[str, Any]:
+        return {"value": summary}
+
+
+@dataclass(frozen=True)
+class TopRows(Digest):
+    """A summary is (how many rows, [(rank, cells)]). Of rows that rank alike, the newer wins."""
+
+    length: int
+    score_of: RowFunction | None
+    columns_of: RowFunction | None
+    kind = "table"
+
+    @property
+    def note(self) -> RowFunction | None:
+        score_of = self.score_of
+        return (lambda row: (_rank_of(score_of(row)), row)) if score_of else None
+
+    def summarise(self, notes: Sequence[Any]) -> Any:
+        ranked = notes if self.score_of else [((), row) for row in notes[-self.length :]]
+        best = nlargest(self.length, reversed(ranked), itemgetter(0))
+        return len(notes), [(place, self._cells(row)) for place, row in best]
+
+    def merge(self, older: Any, newer: Any) -> Any:
+        return older[0] + newer[0], nlargest(self.length, newer[1] + older[1], itemgetter(0))
+
+    def answer(self, summary: Any) -> dict[str, Any]:
+        total, best = summary
+        columns = list({name: None for _, cells in best for name in cells})[:MAX_COLUMNS]
+        rows = [list(map(cells.get, columns)) for _, cells in best]
+        while len(json.dumps(rows)) > MAX_TEXT_BYTES * 0.9:
+            del rows[len(rows) // 2 :]
+        return {"columns": columns, "rows": rows, "total": total}
+
+    def _cells(self, row: Any) -> dict[str, Any]:
+        try:
+            return cells_of(self.columns_of(row) if self.columns_of else row)
+        except Exception as error:  # Only the rows that are shown get here, so none is to blame.
+            return cells_of({"error": f"{type(error).__name__}: {error}"})
+
+
+@dataclass(frozen=True)
+class Points(Digest):
+    """A summary is {(whether x is a time, x): {series: y}}. At one x, a series' newer y wins."""
+
+    y_of: RowFunction
+    x_of: RowFunction | None
+    series_of: RowFunction | None
+    title: str
+    kind = "line"
+
+    @property
+    def note(self) -> RowFunction:
+        def point(row: Any) -> tuple[Any, str, float | None]:
+            series = name_of(self.series_of(row)) if self.series_of else self.title
+            return self.x_of and _position(self.x_of(row)), series, number_of(self.y_of(row))
+
+        return point
+
+    def summarise(self, notes: Sequence[Any]) -> Any:
+        points: dict[Any, dict[str, float | None]] = {}
+        for x, series, y in notes:
+            points.setdefault(x, {})[series] = y
+        return {x: _highest(points[x]) for x in nlargest(MAX_POINTS, points)}
+
+    def stamp(self, summary: Any, time: int) -> Any:
+        return {(True, time - time % SECOND): summary[None]} if None in summary else summary
+
+    def merge(self, older: Any, newer: Any) -> Any:
+        points = older | {x: _highest(older.get(x, {}) | each) for x, each in newer.items()}
+        if len(points) > MAX_POINTS:
+            return {x: points[x] for x in sorted(points)[-MAX_POINTS:]}
+        return points
+
+    def answer(self, summary: Any) -> dict[str, Any]:
+        is_time = any(x[0] for x in summary) or self.x_of is None
+        columns = [(x[1], summary[x]) for x in sorted(summary) if x[0] == is_time]
+        weights: dict[str, float] = Counter()  # type: ignore[assignment]
+        for _, column in columns:
+            for name, y in column.items():
+                weights[name] += y or 0
+        # Where others have crowded a series out, its line is broken.
+        lines = {
+            name: [(x, at.get(name)) for x, at in columns if name in at or len(at) == MAX_SERIES]
+            for name in nlargest(MAX_SERIES, weights, weights.__getitem__)
+        }
+        return chart(lines, is_time=is_time)
+
+
+@dataclass(frozen=True)
+class Rate(Digest):
+    """A summary is {second: rows}. A batch that has no rows still tells what time it is."""
+
+    title: str
+    kind = "line"
+
+    def summarise(self, notes: Sequence[Any]) -> Any:
+        return {None: len(notes)} if notes else {}
+
+    def stamp(self, summary: Any, time: int) -> Any:
+        return {time // SECOND: summary.get(None, 0)}
+
+    def merge(self, older: Any, newer: Any) -> Any:
+        counts = older | {second: older.get(second, 0) + each for second, each in newer.items()}
+        if len(counts) > 2 * MAX_POINTS:
+            return {second: counts[second] for second in sorted(counts)[-MAX_POINTS - 1 :]}
+        return counts
+
+    def answer(self, summary: Any) -> dict[str, Any]:
+        unfinished = max(summary, default=0)
+        seconds = range(max(min(summary, default=0), unfinished - MAX_POINTS), unfinished)
+        points = [(second * SECOND, summary.get(second, 0)) for second in seconds]
+        return chart({self.title: points}, is_time=True)
+
+
+def chart(lines: Mapping[str, Iterable[Any]], *, is_time: bool) -> dict[str, Any]:
+    """The series are in order of name, so that they keep their colours as they rise and fall."""
+    series = [
+        {
+            "name": name,
+            "points": [[as_datetime(x).isoformat() if is_time else x, y] for x, y in lines[name]],
+        }
+        for name in sorted(lines)
+    ]
+    return {"x": "time" if is_time else "number", "series": series}
+
+
+def _rank_of(score: Any) -> tuple[Any, ...]:
+    if not (score is None or isinstance(score, int | str | bytes | tuple | date)):
+        score = number_of(score)
+    return rank(score)
+
+
+def _position(x: Any) -> tuple[bool, float]:
+    if isinstance(x, str | date):
+        return True, instant_of(x)
+    if (number := number_of(x)) is None:
+        raise TypeError(f"a point needs a number or a time as its x, not {x!r}")
+    return False, number
+
+
+def _highest(column: dict[str, float | None]) -> dict[str, float | None]:
+    if len(column) <= MAX_SERIES:
+        return column
+    return dict(nlargest(MAX_SERIES, column.items(), lambda each: (each[1] or 0, each[0])))

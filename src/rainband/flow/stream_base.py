@@ -1,0 +1,52 @@
+"""What all kinds of stream share, and the checks of their arguments."""
+
+from inspect import iscoroutinefunction
+from typing import NoReturn, TypeVar
+
+from rainband.core.errors import TopologyError
+from rainband.flow.graph import Graph
+from rainband.flow.operators.base import Operator
+from rainband.flow.times import Duration, length_of
+
+T = TypeVar("T")
+
+
+class BaseStream:
+    def __init__(self, graph: Graph, step: int) -> None:
+        self._graph, self._step = graph, step
+
+    def _then(self, kind: str, name: str | None, operator: Operator, *others: "BaseStream") -> int:
+        inputs = map(self._step_of, (self, *others))
+        return self._graph.add(self._graph.title(kind, name), operator, *inputs)
+
+    def _step_of(self, other: "BaseStream") -> int:
+        if other._graph is not self._graph:
+            raise TopologyError("These streams are of different flows: read both with one Flow.")
+        return other._step
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a stream has no rows until its flow runs: use write(write_list(rows))")
+
+
+def itself(value: T) -> T:
+    return value
+
+
+def checked(function: T) -> T:
+    if not callable(function):
+        raise TopologyError(
+            f"Expected a function, not {function!r}: write one, as in lambda row: row['id']."
+        )
+    if iscoroutinefunction(function):
+        raise TopologyError("That function is async, so only map_async() can take it.")
+    return function
+
+
+def positive(number: int, what: str) -> int:
+    if type(number) is not int or number < 1:
+        raise TopologyError(f"{what} cannot be {number!r}: use a whole number from 1 up.")
+    return number
+
+
+def lifetime(duration: Duration | None, what: str) -> int | None:
+    return None if duration is None else length_of(duration, what)
