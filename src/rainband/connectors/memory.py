@@ -65,7 +65,7 @@ class _Live(Source[T]):
 
 
 class _List(Sink[T]):
-    is_local = True
+    is_local = stays_in_process = True
 
     def __init__(self, rows: list[T]) -> None:
         self._rows = rows

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rainband.core.calls import Switchboard, as_call_text
 from rainband.core.component import Component
 from rainband.core.streams import TICK, Tuple
 
+if TYPE_CHECKING:
+    from rainband.core.runtime.meter import Meter
+
 
 class BoltRuntime(Protocol):
     calls: Switchboard
+    meter: "Meter"
 
     def emit(
         self,

@@ -1,6 +1,7 @@
 """Spouts bring tuples into a topology."""
 
 from collections.abc import Hashable, Sequence
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rainband.core.calls import Switchboard
@@ -8,12 +9,22 @@ from rainband.core.component import Component
 
 if TYPE_CHECKING:
     from rainband.core.runtime.dead_letters import DeadLetter
-    from rainband.core.runtime.task import Counts
+    from rainband.core.runtime.meter import Counts, Meter
+
+
+class Order(Enum):
+    """Why the embedded engine wants no tuples."""
+
+    PAUSE = auto()
+    STOP = auto()
+    HAND_OVER = auto()
+    """Other workers are to go on from here."""
 
 
 class SpoutRuntime(Protocol):
     calls: Switchboard
     counts: "Counts"
+    meter: "Meter"
 
     def emit(
         self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
@@ -82,6 +93,9 @@ class Spout(Component):
 
     def deactivate(self) -> None:
         """Called when the job is paused or asked to stop. Acks and failures still arrive."""
+
+    def _stand_by(self, order: Order) -> None:
+        """Called in place of `next_tuple`, for the sake of a flow's coordinator."""
 
 
 class ReliableSpout(Spout):

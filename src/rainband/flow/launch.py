@@ -11,13 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.core.blueprint import Blueprint, Placement
+from rainband.core.blueprint import Placement
 from rainband.core.errors import TopologyError, UsageError
 from rainband.core.settings import DRAIN_TIME, Settings
 from rainband.core.topology import Topology
+from rainband.engines.local.relay import Rescalable
+from rainband.engines.outline import Outlined, Outlining
 from rainband.flow.graph import Graph
 from rainband.flow.layout import Layout
 from rainband.flow.operators.ends import Read, Write
+from rainband.flow.outline import outline
 from rainband.flow.runtime.journal import Journal
 from rainband.flow.runtime.letters import LetterFile
 from rainband.flow.runtime.manifest import adopt_state
@@ -38,9 +41,10 @@ class _Run(NamedTuple):
     workers: int
     timeout_secs: float
     dead_letter_file: str | None
+    is_rescaled: bool = False
 
 
-class Launchable(Blueprint):
+class Launchable(Outlining, Rescalable):
     @abstractmethod
     def graph(self, config: Mapping[str, Any]) -> Graph: ...
 
@@ -98,6 +102,27 @@ class Launchable(Blueprint):
                     with closing(publisher):
                         publisher.publish(attempt, committed)
 
+    def outline(self, config: Mapping[str, Any]) -> list[Outlined]:
+        return outline(self._surroundings(config).layout)
+
+    def obstacle(self, config: Mapping[str, Any]) -> str | None:
+        layout = self._surroundings(config).layout
+        for step, read in layout.of_type(Read):
+            if not read.source.can_rewind:
+                return (
+                    f"The source {step.title.name!r} cannot be read again, so a restart could "
+                    "lose some of its input."
+                )
+        for step, write in layout.of_type(Write):
+            if getattr(write.sink, "stays_in_process", False):
+                return f"The sink {step.title.name!r} belongs to this process, not to a worker."
+        return None
+
+    def rescaled(self, config: Mapping[str, Any], workers: int) -> dict[str, Any]:
+        run = _Run(**config[_RUN])
+        run = run._replace(id=secrets.token_hex(8), workers=workers, is_rescaled=True)
+        return {**config, _RUN: run._asdict()}
+
     def _surroundings(self, config: Mapping[str, Any]) -> Surroundings:
         run = _Run(**config[_RUN])
         letters, settings = run.dead_letter_file, Settings.read(config, f"Flow {self.name}")
@@ -111,8 +136,14 @@ class Launchable(Blueprint):
             letter_sink=LetterFile(Path(letters)) if letters else None,
             is_on_cluster=not letters,
             loses_frames=not letters,
-            can_recover=run.is_lasting or run.workers > 1,
+            can_recover=run.is_lasting or run.workers > 1 or run.is_rescaled,
+            is_rescaled=run.is_rescaled,
         )
+
+
+def workers_in(config: Mapping[str, Any]) -> int:
+    """For `Launchable.graph`. It changes when the job is rescaled."""
+    return _Run(**config[_RUN]).workers
 
 
 def _inputs(layout: Layout) -> list[Path]:

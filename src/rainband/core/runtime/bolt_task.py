@@ -63,32 +63,33 @@ class BoltTask(Task[Bolt]):
         self._conclude()
 
     def receive(self, frame: Frame, receipt: Any) -> None:
-        delivery = self._inbox.open(frame, receipt, self._host.now())
-        self.counts.received += len(delivery.ids)
-        with self._user_code():
-            if self._takes_frames or self._takes_rows:
-                self._process_frame(frame, delivery)
-            else:
-                self._process_each(delivery)
-        self._conclude()
+        meter = self.meter
+        sender, before = self._switch(meter), meter.busy_secs
+        try:
+            delivery = self._inbox.open(frame, receipt, self._host.now())
+            self.counts.received += len(delivery.ids)
+            with self._user_code():
+                if self._takes_frames or self._takes_rows:
+                    self._process_frame(frame, delivery)
+                else:
+                    self._process_each(delivery)
+            self._conclude()
+        finally:
+            self._switch(sender)
+        if meter.records is None:
+            meter.note_latency(meter.busy_secs - before)
 
     def tick(self) -> None:
-        with self._user_code():
-            self.component.process_tick(TICK)
-        self._conclude()
+        self._work(self.component.process_tick, TICK)
 
     def release(self) -> None:
         """No more input is expected, so there is no point in waiting for a fuller batch."""
         if isinstance(self.component, BatchingBolt):
-            with self._user_code():
-                self.component.process_batches()
-            self._conclude()
+            self._work(self.component.process_batches)
 
     def finish(self) -> None:
         self.release()
-        with self._user_code():
-            self.component.finish()
-        self._conclude()
+        self._work(self.component.finish)
 
     # Called by the bolt.
 
@@ -137,6 +138,15 @@ class BoltTask(Task[Bolt]):
         """A number shared by the tuples of one replayed frame, or None on a first attempt."""
         delivery = self._inbox.find(tup.id)
         return delivery.number if delivery and delivery.lineage.is_replay else None
+
+    def _work(self, method: Callable[..., None], *args: object) -> None:
+        earlier = self._switch(self.meter)
+        try:
+            with self._user_code():
+                method(*args)
+            self._conclude()
+        finally:
+            self._switch(earlier)
 
     def _quick_emit(self, width: int, key: int | None) -> Callable[..., list[int] | None]:
         """`Bolt.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
@@ -257,6 +267,7 @@ class BoltTask(Task[Bolt]):
         if self.component.exit_on_exception:
             raise ComponentError(failure.describe(self._label, tups)) from error
         self._report_once(failure, tups)
+        self.meter.note_error(failure.summary)
         for tup in tups:
             delivery = self._inbox.find(tup.id)
             if delivery is None or not (self.component.auto_fail or delivery.lineage.is_final):

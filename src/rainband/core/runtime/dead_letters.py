@@ -38,7 +38,7 @@ def append_dead_letter(path: Path, letter: DeadLetter) -> None:
         **letter._asdict(),
         "values": _as_json(letter.values),
         "origins": [
-            {**origin._asdict(), "id": _plain(origin.id), "values": _as_json(origin.values)}
+            {**origin._asdict(), "id": as_plain(origin.id), "values": _as_json(origin.values)}
             for origin in letter.origins
         ],
     }
@@ -55,13 +55,13 @@ def append_dead_letter(path: Path, letter: DeadLetter) -> None:
 
 
 def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {field: _plain(value) for field, value in values.items()}
+    return {field: as_plain(value) for field, value in values.items()}
 
 
-def _plain(value: object) -> object:
+def as_plain(value: object) -> object:
     try:
         return json.loads(json.dumps(value, default=_spell_out, allow_nan=False))
-    except (TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError, RuntimeError):
         return repr(value)
 
 

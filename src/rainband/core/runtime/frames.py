@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from rainband.core.calls import Switchboard
 from rainband.core.errors import ComponentError
 from rainband.core.runtime.dead_letters import DeadLetter, Origin
+from rainband.core.runtime.meter import Stopwatch
 from rainband.core.streams import Row
 
 ANY_FOREIGN_TASK = 0
@@ -71,6 +72,9 @@ class Host(Protocol):
 
     @property
     def calls(self) -> Switchboard: ...
+
+    @property
+    def stopwatch(self) -> Stopwatch: ...
 
     def now(self) -> float:
         """Seconds on a clock that never goes back."""

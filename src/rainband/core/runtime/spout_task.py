@@ -13,7 +13,7 @@ from rainband.core.runtime.frames import Attempt, Host, Lineage
 from rainband.core.runtime.ledger import Emission, Ledger, Shipment
 from rainband.core.runtime.pace import Pace, QueuedPace
 from rainband.core.runtime.task import Task
-from rainband.core.spout import Spout
+from rainband.core.spout import Order, Spout
 from rainband.core.streams import DEFAULT_STREAM
 
 log = logging.getLogger(__name__)
@@ -53,17 +53,25 @@ class SpoutTask(Task[Spout]):
         """Note the outcome of a frame's tree. The spout hears of it in the next `poll`."""
         self._outcomes.append((root, succeeded))
 
-    def poll(self) -> bool:
+    def poll(self, order: Order | None = None) -> bool:
         """Settle, replay, and ask for new tuples. Return whether anything happened."""
         busy, emitted = bool(self._outcomes), self.counts.emitted
-        with self._user_code():
-            self._settle()
-            for shipment in self.ledger.take_due(self._host.now(), self._pace.limit):
-                self._resend(shipment)
-            if self.active:
-                self._fill()
-            self._flush()
-        return busy or self.counts.emitted > emitted
+        earlier, before = self._switch(self.meter), self.meter.busy_secs
+        try:
+            with self._user_code():
+                self._settle()
+                for shipment in self.ledger.take_due(self._host.now(), self._pace.limit):
+                    self._resend(shipment)
+                if order:
+                    self.component._stand_by(order)
+                elif self.active:
+                    self._fill()
+                self._flush()
+        finally:
+            self._switch(earlier)
+        if not (busy := busy or self.counts.emitted > emitted):
+            self.meter.busy_secs = before  # Looking for work is not work.
+        return busy
 
     # Called by the spout.
 
@@ -158,6 +166,8 @@ class SpoutTask(Task[Spout]):
             if succeeded and (settled := self.ledger.ack(root)):
                 emissions, sent_at = settled
                 self._pace.acked(len(emissions), now - sent_at, now)
+                if self.meter.records is None:
+                    self.meter.note_latency(now - sent_at)
                 self._acknowledge(emissions)
             elif not succeeded and (shipment := self.ledger.fail(root, now)):
                 self.counts.failed += 1
@@ -174,6 +184,7 @@ class SpoutTask(Task[Spout]):
                     self._settings.timeout_secs,
                 )
             self.counts.timed_out += len(shipment.emissions)
+            self.meter.note_error(f"Tuples were not acked in {self._settings.timeout_secs:g} s.")
             self._pace.timed_out(self._host.now())
             self._hand_back(shipment)
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
 from rainband.core.component import Component
@@ -14,6 +14,7 @@ from rainband.core.plan import Node, Plan
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.runtime.frames import Host
+from rainband.core.runtime.meter import Counts, Meter
 from rainband.core.runtime.outbox import Outbox
 from rainband.core.settings import FRAME_SIZE
 
@@ -23,27 +24,15 @@ _CACHED_FRAME_SIZE = 600
 """Where sending is a mere call, a frame is best small enough to stay in the processor's cache."""
 
 
-@dataclass
-class Counts:
-    """Tuples, not frames. A replayed tuple counts each time."""
-
-    received: int = 0
-    emitted: int = 0
-    acked: int = 0
-    failed: int = 0
-    timed_out: int = 0
-    dead_letters: int = 0
-
-
 class Task(Generic[C]):
     """Hosts one instance of a component. Its methods raise `ComponentError` to stop the job."""
 
     def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
         self.node = node
         self.id = task_id
-        self.counts = Counts()
+        self.counts, self.meter = Counts(), Meter()
         self.calls = host.calls
-        self._host = host
+        self._host, self._switch = host, host.stopwatch.switch
         self._settings = node.settings
         if not host.has_queues and node.config.get(FRAME_SIZE) is None:
             self._settings = replace(node.settings, frame_size=_CACHED_FRAME_SIZE)
@@ -70,6 +59,8 @@ class Task(Generic[C]):
     def _dead_letter(self, letter: DeadLetter) -> None:
         self._host.dead_letter(letter)
         self.counts.dead_letters += 1
+        if self.meter.records is None:  # A flow's stages note their own.
+            self.meter.note_dead_letter(letter.error, dict(letter.values))
 
     @contextmanager
     def _user_code(self) -> Iterator[None]:

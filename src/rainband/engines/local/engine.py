@@ -19,11 +19,13 @@ from rainband.core.plan import Node, Plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame
+from rainband.core.runtime.meter import Counts, Meter, Stopwatch
 from rainband.core.runtime.spout_task import SpoutTask
-from rainband.core.runtime.task import Counts
+from rainband.core.spout import Order
 
 SHORTEST_NAP_SECS = 0.00025
 LONGEST_NAP_SECS = 0.25
+WORKER_NAME = "rainband-worker"
 
 
 class TaskState(NamedTuple):
@@ -33,6 +35,7 @@ class TaskState(NamedTuple):
     pending: int
     has_more: bool
     """Whether it is a spout that is not done."""
+    meter: Meter
 
 
 @dataclass(eq=False)
@@ -71,7 +74,8 @@ class Engine:
         self.spouts: dict[int, SpoutTask] = {}
         self.bolts: dict[int, BoltTask] = {}
         self.active = True
-        self.stopping = False
+        self.stopping = self.handing_over = False
+        self.stopwatch = Stopwatch(now)
         self._next_ticks: dict[int, float] = {}
         self._closers = ExitStack()
         self._wakes: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
@@ -142,9 +146,8 @@ class Engine:
         for task in map(self.task, [*self.spouts, *self.bolts]):
             spout = self.spouts.get(task.id)
             backlog = (spout.ledger.pending, not spout.exhausted) if spout else (0, False)
-            states[task.id] = TaskState(
-                task.node.name, task.counts, task.component.metrics, *backlog
-            )
+            metrics, meter = dict(task.component.metrics), self.stopwatch.read(task.meter)
+            states[task.id] = TaskState(task.node.name, task.counts, metrics, *backlog, meter)
         return states
 
     def finish(self, components: Collection[str] | None = None) -> None:
@@ -203,6 +206,12 @@ class Engine:
     def _input_over(self) -> bool:
         return self.stopping or all(spout.exhausted for spout in self.spouts.values())
 
+    @property
+    def _order(self) -> Order | None:
+        if self.handing_over:
+            return Order.HAND_OVER
+        return Order.STOP if self.stopping else None if self.active else Order.PAUSE
+
     def _bolts_upstream_first(self) -> list[BoltTask]:
         ids = (task for name in self.plan.nodes for task in self.task_ids[name])
         return [self.bolts[task] for task in ids if task in self.bolts]
@@ -211,10 +220,11 @@ class Engine:
         return self.spouts.values()
 
     def _poll_spouts(self) -> bool:
-        busy = False
+        busy, order = False, self._order
         for spout in self._spouts_to_poll():
-            spout.set_active(self.active and not self.stopping)
-            busy |= spout.poll()
+            if order is not Order.HAND_OVER:
+                spout.set_active(order is None)
+            busy |= spout.poll(order)
         return busy
 
     def _send_ticks(self) -> None:

@@ -1,31 +1,28 @@
 """Runs a topology on the embedded engine, in real time."""
 
 import logging
-import math
 import signal
+import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import astuple, dataclass
-from functools import partial
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainband.core.blueprint import Blueprint, Placement, Runnable, refuse_state
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
-from rainband.core.errors import UsageError
+from rainband.core.errors import RainbandError, UsageError
 from rainband.core.loading import refuse_while_loading
 from rainband.core.plan import make_plan
 from rainband.core.printing import count_of
-from rainband.core.runtime.dead_letters import append_dead_letter
-from rainband.core.runtime.task import Counts
-from rainband.engines.local.engine import Engine
-from rainband.engines.local.switchboard import LocalSwitchboard
+from rainband.core.runtime.meter import Counts
+from rainband.engines.local.engine import WORKER_NAME
+from rainband.engines.local.relay import Relay
 
 if TYPE_CHECKING:
-    from rainband.engines.local.workers.foreman import Foreman
+    from rainband.engines.overview import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +75,7 @@ class Job:
             raise UsageError(
                 f"There is no folder {self._dead_letter_file.parent} for dead letters."
             )
-        if not 1 <= workers <= MAX_WORKERS:
-            raise UsageError(f"Use 1 to {MAX_WORKERS} workers.")
+        _check_workers(workers)
         self._config = config = config or {}
         if self._blueprint:
             place = None if state is None else str(state)
@@ -87,17 +83,9 @@ class Job:
             self._config = config = self._blueprint.configure(config, placement)
         else:
             refuse_state(state)
-        plan = make_plan(topology, config)
-        self._calls = calls = LocalSwitchboard(plan.functions, lambda: self._engine.wake())
-        if workers == 1:
-            keep = partial(append_dead_letter, self._dead_letter_file)
-            self._engine: Engine | Foreman = Engine(plan, time.monotonic, keep, calls)
-        else:
-            from rainband.engines.local.workers import foreman  # Slow to import.
-
-            self._engine = foreman.Foreman(
-                topology, config, plan, self._dead_letter_file, calls, workers
-            )
+        self._relay = Relay(topology, config, self._dead_letter_file, workers)
+        self._monitor: Monitor | None = None
+        self._lock = threading.Lock()
 
     def run(self) -> Report:
         """Run until every spout is done, or `stop` is called, and the last tuple has settled.
@@ -108,18 +96,22 @@ class Job:
             ComponentError: A spout or bolt stopped the job.
         """
         refuse_while_loading()
-        engine = self._engine
+        _refuse_in_starting_worker()
+        relay = self._relay
         with (
             self._blueprint.running(self._config) if self._blueprint else nullcontext(),
-            closing(engine),
-            closing(self._calls),
+            closing(relay),
+            closing(relay.calls),
             self._stopping_on_signals(),
             self._taking_calls(),
         ):
-            engine.start()
+            relay.start()
             try:
-                self._work_until_drained()
-                engine.finish()
+                relay.work()
+                relay.leg.engine.finish()
+            except RainbandError as error:
+                relay.meter.note_error(str(error))
+                raise
             finally:
                 report = self.report()
                 if report.dead_letters:
@@ -129,61 +121,64 @@ class Job:
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         """Ask one of the topology's functions, and wait for its answer or a `CallError`."""
-        return self._calls.call(function, as_call_text(args), timeout)
+        return self._relay.calls.call(function, as_call_text(args), timeout)
 
     def deactivate(self) -> None:
-        """Pause the spouts. Tuples that are under way still settle."""
-        self._engine.active = False
-        self._engine.wake()
+        """Pause the spouts. Tuples that are under way still settle, and a flow answers calls."""
+        self._relay.active = False
+        self._relay.wake()
 
     def activate(self) -> None:
         """Resume the spouts."""
-        self._engine.active = True
-        self._engine.wake()
+        self._relay.active = True
+        self._relay.wake()
 
     def stop(self) -> None:
         """Take no new input, and let `run` return once the topology has drained or timed out."""
-        self._engine.stopping = True
-        self._engine.wake()
+        self._relay.stopping = True
+        self._relay.wake()
+
+    def rescale(self, workers: int) -> None:
+        """Checkpoint a running flow, and return once so many workers have taken it over.
+
+        Raises:
+            UsageError: It cannot be done safely, so nothing has changed.
+            RainbandError: The workers could not start, and the job goes on with as many as before.
+        """
+        _check_workers(workers)
+        self.monitor()  # So that it has the figures of every leg.
+        self._relay.rescale(workers)
+
+    def monitor(self) -> "Monitor":
+        """What a dashboard shows of the job, and its controls."""
+        from rainband.engines.local.monitor import JobMonitor  # Slow to import.
+
+        with self._lock:
+            self._monitor = self._monitor or JobMonitor(self, self._relay)
+        return self._monitor
 
     def report(self) -> Report:
         """How it has gone so far. With several workers, as of a second ago."""
-        states = [state for _, state in sorted(self._engine.states().items())]
-        counts, metrics = {}, {}
-        for name in self._engine.plan.nodes:
-            tasks = [state for state in states if state.component == name]
-            counts[name] = Counts(*map(sum, zip(*(astuple(t.counts) for t in tasks), strict=True)))
-            metrics[name] = [task.metrics for task in tasks]
+        leg = self._relay.leg
+        states = [state for _, state in sorted(leg.engine.states().items())]
+        metrics = {
+            name: [state.metrics for state in states if state.component == name]
+            for name in leg.engine.plan.nodes
+        }
         stopped = any(state.has_more or state.pending for state in states)
-        return Report(counts, metrics, stopped, self._dead_letter_file)
-
-    def _work_until_drained(self) -> None:
-        engine, give_up_at = self._engine, math.inf
-        while True:
-            if engine.stopping and give_up_at == math.inf:
-                log.info("Finishing what is under way. Press Ctrl-C again to stop at once.")
-                give_up_at = engine.now() + engine.plan.drain_secs
-            if engine.step():
-                continue
-            if engine.drained:
-                return
-            if engine.now() > give_up_at:
-                unsettled = sum(state.pending for state in engine.states().values())
-                log.warning("Stopped with %s of the spouts' tuples not acked.", unsettled)
-                return
-            engine.nap()
+        return Report(leg.counts(), metrics, stopped, self._dead_letter_file)
 
     def _taking_calls(self) -> AbstractContextManager[None]:
-        if not self._calls.functions:
+        if not self._relay.calls.functions:
             return nullcontext()
         from rainband.engines.local.callers import taking_calls  # Slow to import.
 
-        return taking_calls(self._calls)
+        return taking_calls(self._relay.calls)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
         def on_signal(*_: object) -> None:
-            if self._engine.stopping:
+            if self._relay.stopping:
                 raise KeyboardInterrupt
             self.stop()
 
@@ -195,6 +190,22 @@ class Job:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+
+def _check_workers(workers: int) -> None:
+    if not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
+        raise UsageError(f"Use 1 to {MAX_WORKERS} workers.")
+
+
+def _refuse_in_starting_worker() -> None:
+    """Or a worker that a rescale starts would run the whole job again, as it imports the file."""
+    processes = sys.modules.get("multiprocessing")
+    if (
+        processes
+        and processes.current_process().name == WORKER_NAME
+        and not processes.parent_process()
+    ):
+        raise UsageError('Workers import this file: run the job under if __name__ == "__main__".')
 
 
 def run(

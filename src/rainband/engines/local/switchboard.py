@@ -19,6 +19,7 @@ class LocalSwitchboard:
         self._on_call = on_call
         self._waiting: dict[str, deque[Call]] = {name: deque() for name in functions}
         self._answers: dict[str, Future[str]] = {}
+        self._placed: dict[str, tuple[str, Call]] = {}
         self._numbers = count(1)
         self._closed = False
 
@@ -34,8 +35,9 @@ class LocalSwitchboard:
             raise UsageError(f"There is no function {function!r}: use one of {self.functions}.")
         request = str(next(self._numbers))
         answer = self._answers[request] = Future()
-        answer.add_done_callback(lambda _: self._answers.pop(request))
-        self._waiting[function].append(Call(args, request))
+        self._placed[request] = function, (call := Call(args, request))
+        answer.add_done_callback(lambda _: (self._answers.pop(request), self._placed.pop(request)))
+        self._waiting[function].append(call)
         self._on_call()
         if self._closed:
             self.close()
@@ -47,6 +49,13 @@ class LocalSwitchboard:
         except TimeoutError:
             answer.cancel()
             raise CallError(f"The call timed out: there was no answer in {timeout:g} s.") from None
+
+    def offer_again(self) -> None:
+        """For when the tasks that had taken the unanswered calls are gone."""
+        for waiting in self._waiting.values():
+            waiting.clear()
+        for function, call in self._placed.copy().values():
+            self._waiting[function].append(call)
 
     def close(self) -> None:
         self._closed = True

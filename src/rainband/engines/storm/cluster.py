@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS
@@ -16,6 +16,9 @@ from rainband.engines.storm.nimbus import Nimbus, TopologyInfo, TopologySummary
 from rainband.engines.storm.packing import Packing
 from rainband.engines.storm.status import TaskStats, Watcher, functions_on, reachable
 from rainband.engines.storm.thrift import Address, Tls
+
+if TYPE_CHECKING:
+    from rainband.engines.overview import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,8 @@ class Stats(NamedTuple):
     """What Nimbus knows, and Storm's UI shows."""
     tasks: dict[int, TaskStats | None]
     """What each Python task says, or None if it did not answer."""
+    conf: Mapping[str, Any] = {}
+    """Rainband's own keys in the topology's configuration."""
 
 
 class Cluster:
@@ -100,7 +105,14 @@ class Cluster:
     def stats(self, name: str) -> Stats:
         with self._nimbus() as nimbus:
             watcher = Watcher(nimbus, name)
-            return Stats(watcher.summary, info := watcher.info(), watcher.task_stats(info))
+            conf = {key: each for key, each in watcher.conf.items() if key.startswith("rainband.")}
+            return Stats(watcher.summary, info := watcher.info(), watcher.task_stats(info), conf)
+
+    def monitor(self, name: str) -> "Monitor":
+        """What a dashboard shows of a running topology, and its controls."""
+        from rainband.engines.storm.monitor import StormMonitor  # Slow to import.
+
+        return StormMonitor(self, name)
 
     def await_finish(self, name: str) -> Stats:
         """Wait until the spouts are done and every bolt has finished. It takes a DRPC server.

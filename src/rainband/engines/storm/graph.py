@@ -65,6 +65,7 @@ def storm_conf(plan: Plan) -> dict[str, Any]:
         protocol.FUNCTIONS_KEY: list(plan.functions),
         protocol.TIMEOUT_KEY: plan.drain_secs,
         protocol.PYTHON_COMPONENTS_KEY: ours,
+        protocol.PANELS_KEY: plan.panels,
     }
 
 

@@ -19,6 +19,8 @@ ENVIRONMENT = "environment"
 FUNCTIONS_KEY = "rainband.functions"
 TIMEOUT_KEY = "rainband.timeout.secs"
 PYTHON_COMPONENTS_KEY = "rainband.components"
+OUTLINE_KEY = "rainband.outline"
+PANELS_KEY = "rainband.panels"
 CANNOT_START = "could not start:"
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.runtime.task import Counts
+from rainband.core.runtime.meter import Counts
 from rainband.engines.storm import protocol
 from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers, execute
 from rainband.engines.storm.nimbus import Executor, Nimbus, StormError, TopologyInfo
@@ -36,6 +36,7 @@ class TaskStats:
     fault: str | None
     """Its latest error of the kind that stops an embedded job."""
     pid: int
+    meter: Meter | None = None
 
 
 class Watcher:
@@ -90,7 +91,8 @@ class Watcher:
                 if call := calls.take(function):
                     calls.refuse(call.request, "the task did not answer")
             return None
-        return TaskStats(**fields | {"counts": Counts(**fields["counts"])})
+        meter = fields.get("meter") and Meter.from_json(fields["meter"])
+        return TaskStats(**fields | {"counts": Counts(**fields["counts"]), "meter": meter})
 
 
 def reachable(servers: Sequence[Address], nimbus: Nimbus) -> list[Address]:

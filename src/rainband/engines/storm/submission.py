@@ -15,6 +15,7 @@ from rainband.core.blueprint import Blueprint, Placement, refuse_state
 from rainband.core.errors import ClusterError, UsageError
 from rainband.core.loading import load_topology
 from rainband.core.plan import Plan, make_plan
+from rainband.engines.outline import outline_of
 from rainband.engines.storm import protocol
 from rainband.engines.storm.environment import Environment
 from rainband.engines.storm.graph import storm_conf, storm_topology
@@ -57,6 +58,7 @@ def submit(
     modules = sys.modules.keys() - known_modules
     storm_topology(plan, {})  # Refuses what cannot run on Storm, before anything is sent.
     name, conf = str(plan.config["topology.name"]), storm_conf(plan)
+    conf[protocol.OUTLINE_KEY] = outline_of(loaded.topology, plan)
     nimbus.move_to_leader()
     _check_room(nimbus, name, plan)
     with tempfile.TemporaryDirectory() as scratch:

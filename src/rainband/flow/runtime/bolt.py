@@ -7,6 +7,7 @@ from typing import Any
 from rainband.core.bolt import Bolt
 from rainband.core.streams import Tuple
 from rainband.flow.layout import Stage
+from rainband.flow.runtime.census import Census
 from rainband.flow.runtime.completion import Completion
 from rainband.flow.runtime.messages import PARTS, Batch, Part, as_load, as_parts
 from rainband.flow.runtime.output import OutputRun
@@ -30,10 +31,12 @@ class StageBolt(Bolt):
         self._index = self.tasks_of(self._stage.name).index(self.task_id)
         self._tasks = {stage: self.tasks_of(stage.name) for stage in self._stage.receivers}
         self._store = self._around.open_store()
+        self._census = Census(self._runtime.meter, self._around.layout)
 
     def close(self) -> None:
-        if self._run:
-            self._run.close()
+        run, self._run = self._run, None  # The process may live on, and has no use for its state.
+        if run:
+            run.close()
         self._store.close()
 
     def process(self, tup: Tuple) -> None:
@@ -59,10 +62,11 @@ class StageBolt(Bolt):
         if not self._store.claim(batch.attempt, str(self.task_id), secrets.token_hex(8)):
             return
         self._completion = Completion(batch.first, stage.senders)
+        around, store, census = self._around, self._store, self._census
         if stage is layout.last:
-            self._run = OutputRun(self._around, self._store, self._runtime.calls, batch.first)
+            self._run = OutputRun(around, store, self._runtime.calls, batch.first, census)
         else:
-            self._run = StageRun(self._around, stage, self._index, self._store, batch.first)
+            self._run = StageRun(around, stage, self._index, store, batch.first, census)
 
     def _leave(self) -> None:
         run, self._run = self._run, None
@@ -74,8 +78,10 @@ class StageBolt(Bolt):
 
     def _work(self, run: StageRun | OutputRun) -> None:
         for batch, contents in self._completion.take_whole():
-            anchors = self._held[batch.number]
-            for stage, task, load in run.process(batch, list(map(as_load, contents))):
+            anchors, loads = self._held[batch.number], list(map(as_load, contents))
+            with self._census.counting(batch, loads):
+                shipments = run.process(batch, loads)
+            for stage, task, load in shipments:
                 for part in as_parts(
                     batch, self.task_id, load, as_bytes=self._around.is_on_cluster
                 ):

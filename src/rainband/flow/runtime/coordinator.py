@@ -8,9 +8,10 @@ from typing import Any
 
 from rainband.core.blueprint import PROGRESS
 from rainband.core.errors import RainbandError
-from rainband.core.spout import Spout
+from rainband.core.runtime.meter import Counts
+from rainband.core.spout import Order, Spout
 from rainband.flow.operators.base import Nature, Stateful
-from rainband.flow.operators.ends import Read
+from rainband.flow.operators.ends import Read, Write
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.intake import Intake
@@ -18,7 +19,7 @@ from rainband.flow.runtime.journal import Commit, Journal
 from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, Request, encode
 from rainband.flow.runtime.outlets import Outlets
-from rainband.flow.runtime.schedule import TICK_SECS, BatchLength, Rules, Schedule
+from rainband.flow.runtime.schedule import MOST_CALLS, TICK_SECS, BatchLength, Rules, Schedule
 from rainband.flow.runtime.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
@@ -56,15 +57,20 @@ class Coordinator(Spout):
         self.idle_secs = _POLL_SECS if is_polled else TICK_SECS / 2
         self._requests: deque[Request] = deque()
         self._closers = ExitStack()
-        self._is_paused = self._is_at_rest = self._is_broken = self._is_calls_turn = False
-        self._fruitless_attempts = 0
+        self._is_paused = self._is_at_rest = self._is_broken = self._is_leaving = False
+        self._is_in_transit = around.is_rescaled
+        """Whether other workers would go on from here, if it were closed now."""
+        self._fruitless_attempts = self._calls_in_a_row = self._turn = 0
         self._resume_at = 0.0
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         around = self._around
         self._readers = self.tasks_of(self._layout.first.name)
+        self._meter = meter = self._runtime.meter
+        self._counts = meter.records = meter.records or Counts()
         self._store = store = around.open_store()
-        with ExitStack() as closers:
+        with ExitStack() as closers, ExitStack() as on_failure:
+            on_failure.callback(self._spare_sinks)
             closers.callback(store.close)
             store.acquire(around.run)
             attempt = store.next_attempt()
@@ -80,15 +86,18 @@ class Coordinator(Spout):
             self._begin(attempt)
             self._publish()
             closers.callback(lambda: outlets.note_letters_as_reported(self._schedule.attempt))
+            on_failure.pop_all()
             self._closers = closers.pop_all()
 
     def close(self) -> None:
         with self._closers:
-            if self._is_at_rest and not self._layout.is_endless:
+            self._spare_sinks()
+            if self._is_at_rest and not (self._layout.is_endless or self._is_in_transit):
                 self._stop_short()
 
     def activate(self) -> None:
         self._is_paused = self._is_at_rest = False
+        self._is_in_transit = self._meter.has_handed_over
         self._schedule.resume(self._runtime.now())
 
     def deactivate(self) -> None:
@@ -99,19 +108,38 @@ class Coordinator(Spout):
     def next_tuple(self) -> None:
         now, schedule = self._runtime.now(), self._schedule
         patience = self._around.settings.timeout_secs * 2**self._fruitless_attempts
-        self.metrics.update(self._intake.metrics())
+        self._note_sources()
         with self._breaking_on_error():
             if self._around.loses_frames and schedule.silence(now) > patience:
                 self._length.timed_out()
                 self._roll_back(f"No batch was finished for {patience:g} s")
-            elif schedule.has_room and now >= self._resume_at:
+            elif self._is_leaving:
+                self._save_if_paused()
+            elif now >= self._resume_at:
                 self._send_next(now)
+
+    def _stand_by(self, order: Order) -> None:
+        self._note_sources()
+        if order is Order.HAND_OVER:
+            self._is_leaving |= not self._meter.has_input_ended
+        elif order is Order.STOP and self._is_in_transit and not self._is_leaving:
+            self._is_in_transit, self._is_paused = False, True  # It was never activated.
+        with self._breaking_on_error():
+            if self._runtime.now() >= self._resume_at:
+                self._save_if_paused()
+                if order is Order.PAUSE and not self._is_leaving:
+                    self._send_request(is_still=True)
 
     def ack(self, tup_id: tuple[int, int]) -> None:
         attempt, number = tup_id
         if attempt == self._schedule.attempt:
             with self._breaking_on_error():
-                if checkpoint := self._schedule.acked(number, self._runtime.now()):
+                schedule, now = self._schedule, self._runtime.now()
+                if (latency := schedule.latency(number, now)) is not None:
+                    self._meter.note_latency(latency)
+                in_flight, checkpoint = schedule.records_in_flight, schedule.acked(number, now)
+                self._counts.acked += in_flight - schedule.records_in_flight
+                if checkpoint:
                     self._commit(checkpoint)
                 self._save_if_paused()
 
@@ -125,9 +153,10 @@ class Coordinator(Spout):
     def _send_next(self, now: float) -> None:
         schedule, intake = self._schedule, self._intake
         # Calls take turns with the input, so that neither can starve the other.
-        self._is_calls_turn = not self._is_calls_turn or intake.has_ended
-        if self._is_calls_turn and self._send_request():
+        is_calls_turn = self._calls_in_a_row < MOST_CALLS or not schedule.has_room
+        if (is_calls_turn and self._send_request()) or not schedule.has_room:
             return
+        self._calls_in_a_row = 0
         if not intake.has_ended:
             deliveries, records, is_caught_up, has_moved = intake.take(self._length.records)
             schedule.has_changes |= has_moved
@@ -137,36 +166,45 @@ class Coordinator(Spout):
                 return
         if intake.has_ended and not schedule.has_ended and not schedule.checkpoint:
             self._send(is_last=not intake.failure, is_pause=bool(intake.failure))
-        elif not self._is_calls_turn:
+        elif not is_calls_turn:
             self._send_request()
 
-    def _send_request(self) -> bool:
+    def _send_request(self, *, is_still: bool = False) -> bool:
         for function in () if self._requests else self._function_steps:
             if call := self._runtime.calls.take(function):
                 self._requests.append(Request(function, *call))
         # Once all is read, a call waits for the end, so that it sees the final tables.
-        if not self._requests or (self._intake.has_ended and not self._schedule.has_ended):
+        is_ending = self._intake.has_ended and not (self._schedule.has_ended or is_still)
+        if is_ending or not (self._requests and self._schedule.has_room_for_call):
             return False
+        self._calls_in_a_row += 1
         request = self._requests.popleft()
         step = self._function_steps[request.function].number
-        self._send([Delivery(step, 0, Rows([request.args]))], request=request)
+        self._send([Delivery(step, 0, Rows([request.args]))], request=request, is_still=is_still)
         return True
 
     def _save_if_paused(self) -> None:
         schedule = self._schedule
-        is_done = self._is_at_rest or schedule.has_ended or self._is_broken
-        if self._is_paused and not (is_done or schedule.checkpoint):
+        if schedule.has_ended or schedule.checkpoint or self._is_broken:
+            return
+        if self._is_leaving:
+            if not self._meter.has_handed_over:
+                self._send(is_handover=True)
+        elif self._is_paused and not self._is_at_rest:
             self._send(is_pause=True)
 
-    def _send(self, deliveries: Sequence[Delivery] = (), **facts: Any) -> None:
+    def _send(self, deliveries: Sequence[Delivery] = (), records: int = 0, **facts: Any) -> None:
         times = self._runtime.now(), self._around.real_time()
-        batch = self._schedule.begin(*times, self._journal.last.batch, **facts)
+        batch = self._schedule.begin(*times, self._journal.last.batch, records=records, **facts)
         if batch.is_checkpoint:
             intake, is_complete = self._intake, self._schedule.is_complete
             places = dict(intake.positions), intake.spooled
             self._pending = Commit(batch.number, batch.time, is_complete, *places, self._records)
+            self._pending_since = times[0]
+        self._counts.emitted += records
+        self._turn = (self._turn + bool(records)) % len(self._readers)
         for turn, reader in enumerate(self._readers):
-            load = Load(deliveries if turn == batch.number % len(self._readers) else ())
+            load = Load(deliveries, records=records) if turn == self._turn else Load(())
             content = encode(load) if self._around.is_on_cluster else load
             part = Part(batch, self.task_id, 0, 1, content)
             self.emit([part], tup_id=(batch.attempt, batch.number), direct_task=reader)
@@ -182,9 +220,15 @@ class Coordinator(Spout):
             self._fruitless_attempts = 0
         self._journal.commit(checkpoint.attempt, self._pending, spooled)
         self.report_metric(PROGRESS, self._pending.records)
+        secs = self._runtime.now() - self._pending_since
+        self._meter.note_checkpoint(checkpoint.number, secs, self._pending.records)
         self._publish()
-        self.metrics.update(self._intake.metrics())
-        if checkpoint.is_pause:
+        self._note_sources()
+        if checkpoint.is_handover:
+            self._is_in_transit = self._meter.has_handed_over = True
+            self._runtime.abandon()
+            self.done()
+        elif checkpoint.is_pause:
             failure = self._intake.failure
             self._is_at_rest = bool(self._is_paused or failure) and not self._schedule.has_changes
             if failure and self._is_at_rest:
@@ -206,6 +250,18 @@ class Coordinator(Spout):
             )
         if not is_lasting:
             self._outlets.abandon()
+
+    def _spare_sinks(self) -> None:
+        """Without a lasting state, a sink's `close` would clear its unfinished work away."""
+        for _, write in self._layout.of_type(Write) if self._is_in_transit else ():
+            if hand_over := getattr(write.sink, "hand_over", None):
+                hand_over()
+
+    def _note_sources(self) -> None:
+        self.metrics.update(metrics := self._intake.metrics())
+        lags = (each.get("lag", {}) for each in metrics.values())
+        self._meter.lag = {name: dict(lag) for each in lags for name, lag in each.items()}
+        self._meter.has_input_ended = self._schedule.has_ended or bool(self._intake.failure)
 
     def _publish(self) -> None:
         try:
@@ -236,7 +292,9 @@ class Coordinator(Spout):
             raise RainbandError(
                 f"{cause}. Stopped, after {MAX_FRUITLESS_ATTEMPTS} attempts with no checkpoint."
             )
-        log.warning("%s, so the flow returns to its last checkpoint.", cause)
+        log.warning("%s", message := f"{cause}, so the flow returns to its last checkpoint.")
+        self._meter.note_error(message)
+        self._counts.failed += self._records - self._journal.last.records
         self._runtime.abandon()
         self._requests += self._schedule.unanswered
         self._resume_at = now + min(

@@ -48,8 +48,8 @@ def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
 
 def write_all(
     store: Store, attempt: int, values: Mapping[str, Content], removed: Collection[str]
-) -> None:
-    """For entries that count only once committed, and so need not arrive together."""
+) -> int:
+    """For entries that count only once committed, and so may arrive apart. Return their size."""
     some, size = dict[str, Content](), 0
     for name, content in values.items():
         some[name], size = content, size + len(content)
@@ -58,6 +58,7 @@ def write_all(
             some, size = {}, 0
     if some or removed:
         store.write(attempt, some, removed)
+    return sum(map(len, values.values()))
 
 
 class Register:

@@ -36,6 +36,8 @@ class Batch(NamedTuple):
     """Whether it is the last, and nothing was read since an earlier run's last."""
     is_pause: bool = False
     """Whether it is the checkpoint with which the job comes to rest, before the input's end."""
+    is_handover: bool = False
+    """Whether it is the checkpoint from which other workers go on."""
     request: Request | None = None
 
 
@@ -52,6 +54,8 @@ class Load(NamedTuple):
     deliveries: Sequence[Delivery]
     watermark: int = NEVER
     tally: Tally | None = None
+    records: int = 0
+    """For the dashboard: how many the sender has for the whole stage, before any combining."""
 
 
 class Part(NamedTuple):

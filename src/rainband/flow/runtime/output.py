@@ -13,6 +13,7 @@ from rainband.flow.operators.base import Nature
 from rainband.flow.operators.ends import Reply, Write
 from rainband.flow.operators.guard import Letter
 from rainband.flow.runtime.blame import blaming
+from rainband.flow.runtime.census import Census
 from rainband.flow.runtime.journal import doubt_about, write_all
 from rainband.flow.runtime.messages import Batch, Load, Request
 from rainband.flow.runtime.parcels import Parcels
@@ -26,8 +27,10 @@ from rainband.state.store import Store
 
 
 class OutputRun:
-    def __init__(self, around: Surroundings, store: Store, calls: Switchboard, first: int) -> None:
-        self._around, self._store, self._calls = around, store, calls
+    def __init__(
+        self, around: Surroundings, store: Store, calls: Switchboard, first: int, census: Census
+    ) -> None:
+        self._around, self._store, self._calls, self._census = around, store, calls, census
         layout = around.layout
         self._writes = [(step, write.sink) for step, write in layout.of_type(Write)]
         self._replies = {reply.function: (step, reply) for step, reply in layout.of_type(Reply)}
@@ -66,6 +69,7 @@ class OutputRun:
             with blaming(step.title):
                 self._write(batch, step, sink, arrived[step.number, 0].values)
         self._stage(batch)
+        self._census.sent(sum(load.records for load in loads))
         return []
 
     def close(self) -> None:
@@ -126,4 +130,4 @@ class OutputRun:
             entries |= parcels.take(
                 batch.number, is_checkpoint=batch.is_checkpoint, is_last=is_last
             )
-        write_all(self._store, batch.attempt, entries, removed)
+        self._census.wrote(write_all(self._store, batch.attempt, entries, removed))

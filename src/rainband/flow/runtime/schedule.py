@@ -12,6 +12,8 @@ from rainband.flow.times import SECOND
 
 TICK_SECS = 0.2
 """Between empty batches, for a flow that has timers."""
+MOST_CALLS = 16
+"""In flight, and also in a row before the input has its turn."""
 _FIRST_LENGTH = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
 
@@ -78,7 +80,15 @@ class Schedule:
 
     @property
     def has_room(self) -> bool:
-        return len(self._flights) < self._rules.most_in_flight
+        return self._queued < self._rules.most_in_flight
+
+    @property
+    def has_room_for_call(self) -> bool:
+        return len(self._flights) - self._queued < MOST_CALLS
+
+    @property
+    def records_in_flight(self) -> int:
+        return sum(flight.records for flight in self._flights.values())
 
     @property
     def is_complete(self) -> bool:
@@ -88,6 +98,11 @@ class Schedule:
     @property
     def unanswered(self) -> list[Request]:
         return [flight.request for flight in self._flights.values() if flight.request]
+
+    def latency(self, number: int, now: float) -> float | None:
+        """That of a batch which has records, at its first ack."""
+        flight = self._flights.get(number)
+        return now - flight.sent_at if flight and flight.records else None
 
     def silence(self, now: float) -> float:
         """For how long batches have been in flight with no ack."""
@@ -111,21 +126,28 @@ class Schedule:
         is_caught_up: bool = False,
         is_pause: bool = False,
         is_last: bool = False,
+        is_handover: bool = False,
         request: Request | None = None,
+        is_still: bool = False,
     ) -> Batch:
-        self.has_changes |= bool(records) or (self._rules.is_timed and not self.has_ended)
+        """A batch that `is_still` is a call to a paused flow: no time passes, nothing changes."""
+        is_tick = self._rules.is_timed and not (self.has_ended or is_still)
+        self.has_changes |= bool(records) or is_tick
+        is_due = self._is_checkpoint_due(now) and not request
         self._has_news |= bool(records)
+        time = max(self._latest.time, round(real_time * SECOND))
         self._latest = batch = Batch(
             self.attempt,
             self._first,
             self._latest.number + 1,
-            time=max(self._latest.time, round(real_time * SECOND)),
+            time=self._latest.time if is_still and self._latest.time else time,
             committed=committed,
             quiet=round((now - self._sent_at) * SECOND) if is_caught_up else 0,
-            is_checkpoint=is_pause or is_last or self._is_checkpoint_due(now),
+            is_checkpoint=is_pause or is_last or is_handover or is_due,
             is_last=is_last,
             is_repeat=is_last and not self._has_news,
             is_pause=is_pause,
+            is_handover=is_handover,
             request=request,
         )
         if batch.is_checkpoint:
@@ -134,8 +156,9 @@ class Schedule:
             self.has_ended, self._has_news = True, False
         if not self._flights:
             self._progress_at = now
-        self._flights[batch.number] = _Flight(now, records, 1 / (len(self._flights) + 1), request)
-        self._sent_at = now
+        self._flights[batch.number] = _Flight(now, records, 1 / (self._queued + 1), request)
+        if not request:  # Or frequent calls would keep the input from ever seeming quiet.
+            self._sent_at = now
         return batch
 
     def acked(self, number: int, now: float) -> Batch | None:
@@ -149,6 +172,11 @@ class Schedule:
             return None
         checkpoint, self.checkpoint = self.checkpoint, None
         return checkpoint
+
+    @property
+    def _queued(self) -> int:
+        """Calls are small, and take no room from the input."""
+        return sum(not flight.request for flight in self._flights.values())
 
     def _is_checkpoint_due(self, now: float) -> bool:
         is_time = now - self._checkpoint_at >= self._rules.checkpoint_secs

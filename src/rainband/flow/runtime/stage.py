@@ -1,7 +1,7 @@
 """One task's work on each batch of one attempt."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -23,6 +23,7 @@ from rainband.flow.operators.guard import Guard, Tally
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.blame import blaming
+from rainband.flow.runtime.census import Census, count_records
 from rainband.flow.runtime.journal import write_all
 from rainband.flow.runtime.messages import Batch, Delivery, Load
 from rainband.flow.runtime.model_log import ModelLog
@@ -38,15 +39,29 @@ Shipment = tuple[Stage, int, Load]
 """With the stage, and the task in it, that is to get the load."""
 
 
+class _Snapshots(ModelLog):
+    """For a model of which no log was kept, until it had to be handed over."""
+
+    _is_snapshot_due = True
+
+
 class StageRun:
     def __init__(
-        self, around: Surroundings, stage: Stage, task: int, store: Store, first: int
+        self,
+        around: Surroundings,
+        stage: Stage,
+        task: int,
+        store: Store,
+        first: int,
+        census: Census,
     ) -> None:
         self._around, self._stage, self._task, self._store = around, stage, task, store
         self._layout, self._first = around.layout, first
-        self._tally = Tally()
+        self._tally, self._census = Tally(), census
+        self._leaving = Counter[Exit]()
         self._logs: list[StateLog | ModelLog] = []
         self._model: Model[Any, Any] | None = None
+        self._unsaved_model: tuple[str, Model[Any, Any]] | None = None
         self._operators = {step.number: self._make(step) for step in (*stage.entries, *stage.steps)}
         self._collectors = [self._make_collector(each) for each in stage.exits]
         self._keeper = None if stage is self._layout.first else stage.entries[0]
@@ -62,10 +77,14 @@ class StageRun:
             for decoded in self._decode(loads[0]):
                 self._pass_on(decoded, moment)
         shipments = list(self._ship(batch))
+        if batch.is_handover and self._unsaved_model and not self._task:
+            self._logs = [_Snapshots(self._store, *self._unsaved_model, self._first)]
+            self._unsaved_model = None
         if batch.is_checkpoint:
             for log in self._logs:
                 with blaming(self._stage.entries[0].title):
-                    write_all(self._store, batch.attempt, *log.save(batch.number, batch.committed))
+                    changes = log.save(batch.number, batch.committed)
+                    self._census.wrote(write_all(self._store, batch.attempt, *changes))
         return shipments
 
     def metrics(self) -> Mapping[str, Any]:
@@ -102,7 +121,10 @@ class StageRun:
 
     def _model_log(self, keeper: Step, model: Model[Any, Any]) -> ModelLog | None:
         """Every replica is restored from it, and only the first keeps it up."""
-        if keeper.is_transient or not self._around.can_recover:
+        if keeper.is_transient:
+            return None
+        if not self._around.can_recover:
+            self._unsaved_model = keeper.title.name, model
             return None
         log = ModelLog(self._store, keeper.title.name, model, self._first)
         if self._task:
@@ -174,7 +196,9 @@ class StageRun:
         for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
             if made.get(exit_.source):
                 with blaming(self._layout.steps[exit_.target].title):
-                    collector.add(taken_by(exit_.target, exit_.input))
+                    collector.add(rows := taken_by(exit_.target, exit_.input))
+                    if self._layout.steps[exit_.target].takes is not Nature.CALL:
+                        self._leaving[exit_] += count_records(rows.values)
 
     def _trim(self, step: int, rows: Rows) -> Rows:
         return (
@@ -193,15 +217,15 @@ class StageRun:
                 for task, share in enumerate(self._divide(rows, exit_)):
                     deliveries[exit_.stage, task].append(Delivery(exit_.target, exit_.input, share))
         watermark = self._operators[self._keeper.number].watermark if self._keeper else NEVER
-        tally = self._tally.take()
+        tally, leaving, self._leaving = self._tally.take(), self._leaving, Counter()
+        self._census.sent(sum({exit_.source: n for exit_, n in leaving.items()}.values()))
+        self._census.set_aside(tally.letters)
         for stage in self._stage.receivers:
+            records = sum(n for exit_, n in leaving.items() if exit_.stage is stage)
+            own_tally = tally if stage is self._layout.last else None
             for task in range(stage.tasks):
-                is_last = stage is self._layout.last
-                yield (
-                    stage,
-                    task,
-                    Load(deliveries[stage, task], watermark, tally if is_last else None),
-                )
+                load = Load(deliveries[stage, task], watermark, own_tally, 0 if task else records)
+                yield stage, task, load
 
     def _divide(self, rows: Rows, exit_: Exit) -> list[Rows]:
         target, tasks = self._layout.steps[exit_.target].operator, exit_.stage.tasks

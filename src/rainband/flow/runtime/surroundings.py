@@ -27,6 +27,8 @@ class Surroundings:
     """Whether a frame can be lost with nobody noticing, so that silence must count as failure."""
     can_recover: bool = True
     """If not, all tasks are in one process, and the store ends with it. Models are not saved."""
+    is_rescaled: bool = False
+    """Whether it goes on from the hand-over of other workers."""
     real_time: Callable[[], float] = time.time
 
     def is_immediate(self, sink: Sink[object]) -> bool:

@@ -103,6 +103,10 @@ class FileSink(Sink[Any]):
         elif place.is_hidden:
             log.info("%s was not written.", self._path)
 
+    def hand_over(self) -> None:
+        """Other workers go on with the hidden file, so `close` must leave it."""
+        self._place = None
+
     def close(self) -> None:
         self._detach()
         if self._place and self._place.is_hidden:

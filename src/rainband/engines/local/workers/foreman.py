@@ -2,12 +2,11 @@
 
 import logging
 import multiprocessing
-import pickle
 import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import cycle
 from multiprocessing.connection import wait
@@ -15,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from rainband.core.blueprint import PROGRESS, Runnable
-from rainband.core.errors import RainbandError, UsageError
+from rainband.core.errors import RainbandError
 from rainband.core.plan import Plan
-from rainband.engines.local.engine import TaskState, number_tasks
+from rainband.engines.local.engine import WORKER_NAME, TaskState, number_tasks
 from rainband.engines.local.switchboard import LocalSwitchboard
 from rainband.engines.local.workers.messages import (
     Address,
@@ -47,7 +46,7 @@ class _Child:
     def __init__(self, brief: Brief, number: int) -> None:
         spawning = multiprocessing.get_context("spawn")
         self.connection, theirs = spawning.Pipe()
-        self.process = spawning.Process(target=work, args=(brief, number, theirs))
+        self.process = spawning.Process(target=work, name=WORKER_NAME, args=(brief, number, theirs))
         self.process.start()
         theirs.close()
         self.address: Address | None = None
@@ -78,15 +77,10 @@ class Foreman:
         dead_letter_file: Path,
         calls: LocalSwitchboard,
         workers: int,
+        note_error: Callable[[str], None],
     ) -> None:
-        try:
-            pickle.dumps(topology)
-        except (pickle.PicklingError, AttributeError):
-            raise UsageError(
-                f"Workers import {plan.name} by its name: define it at the top level of a module."
-            ) from None
-        self.plan, self.calls = plan, calls
-        self.active, self.stopping = True, False
+        self.plan, self.calls, self._note_error = plan, calls, note_error
+        self.active, self.stopping, self.handing_over = True, False, False
         self._task_ids = number_tasks(plan)
         tasks = [task for name in plan.nodes for task in self._task_ids[name]]
         self._size = min(workers, len(tasks))
@@ -101,7 +95,7 @@ class Foreman:
         self._next_poll, self._polls, self._frames = 0.0, 0, -1
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
-        self._orders_given = (False, False, False)
+        self._orders_given = (False, False, False, False)
 
     def start(self) -> None:
         for number in range(self._size):
@@ -177,8 +171,8 @@ class Foreman:
         return self.stopping or is_exhausted
 
     @property
-    def _orders(self) -> tuple[bool, bool, bool]:
-        return self.active and self._has_started, self.stopping, self._input_over
+    def _orders(self) -> tuple[bool, bool, bool, bool]:
+        return self.active and self._has_started, self.stopping, self.handing_over, self._input_over
 
     @property
     def _secs_to_next_poll(self) -> float:
@@ -273,7 +267,9 @@ class Foreman:
             raise RainbandError(f"{death} while the job was finishing.")
         if len(self._deaths) == MAX_DEATHS and self._deaths[0] > self.now() - DEATHS_SECS:
             raise RainbandError(f"{death}. Stopped, after {MAX_DEATHS} deaths within a minute.")
-        log.warning("%s. Its tasks restart, and what they had in hand is replayed.", death)
+        death += ". Its tasks restart, and what they had in hand is replayed."
+        log.warning("%s", death)
+        self._note_error(death)
         self._children[number] = _Child(self._brief, number)
         if self._has_met:
             self._tell_all(Peers([each.address for each in self._children]))

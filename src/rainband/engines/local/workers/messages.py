@@ -19,6 +19,7 @@ class Poll(NamedTuple):
     number: int
     active: bool
     stopping: bool
+    handing_over: bool
     input_over: bool
 
 

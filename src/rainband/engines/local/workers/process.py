@@ -104,7 +104,8 @@ class _Worker:
             case Close():
                 return False
             case Poll():
-                poll, engine.active, engine.stopping, engine.input_over = message
+                poll, *orders = message
+                engine.active, engine.stopping, engine.handing_over, engine.input_over = orders
                 self._mailbox.tell_foreman(
                     Status(engine.states(), engine.is_idle, engine.frames, poll)
                 )

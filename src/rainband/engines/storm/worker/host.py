@@ -15,6 +15,7 @@ from rainband.core.errors import ComponentError
 from rainband.core.plan import Node, Plan
 from rainband.core.runtime.dead_letters import DeadLetter, append_dead_letter
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Lineage
+from rainband.core.runtime.meter import Stopwatch
 from rainband.core.streams import Row
 from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
 from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
@@ -42,6 +43,7 @@ class StormHost:
         self.task_id: int = context["taskid"]
         self.node: Node = plan.nodes[context["componentid"]]
         self.calls = DrpcSwitchboard(drpc_servers(greeting["conf"], "drpc.invocations.port"))
+        self.stopwatch = Stopwatch(self.now)
         self.unsettled: set[str] = set()
         self.unsendable = self.generation = 0
         self.fault: str | None = None

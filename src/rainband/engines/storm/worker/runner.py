@@ -16,8 +16,8 @@ from rainband.core.errors import RainbandError
 from rainband.core.plan import Plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.diagnosis import Failure
+from rainband.core.runtime.meter import Counts
 from rainband.core.runtime.spout_task import SpoutTask
-from rainband.core.runtime.task import Counts
 from rainband.engines.storm import protocol
 from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
 from rainband.engines.storm.worker.host import StormHost
@@ -46,7 +46,7 @@ class Runner(ABC, Generic[T]):
         self.task: T | None = None
         self.finished = False
         self._conf = greeting["conf"]
-        self._counts = Counts()
+        self._counts, self._meter = Counts(), Meter()
         self._has_started = False
         self._restart_secs, self._start_at, self._remind_at = 0.5, 0.0, 0.0
 
@@ -73,7 +73,7 @@ class Runner(ABC, Generic[T]):
         if self.task is None and now >= self._start_at:
             with self._guard("" if self._has_started else f"{protocol.CANNOT_START} "):
                 task = self.task_class(self.plan, self.host.node, self.host.task_id, self.host)
-                task.counts = self._counts
+                task.counts, task.meter = self._counts, self._meter
                 task.component.storm_conf = {**self._conf, **task.component.storm_conf}
                 task.start()
                 self.task, self._start_at = task, now
@@ -136,4 +136,5 @@ class Runner(ABC, Generic[T]):
             "metrics": dict(task.component.metrics) if task else {},
             "fault": self.host.fault,
             "pid": os.getpid(),
+            "meter": asdict(self.host.stopwatch.read(self._meter)),
         }

@@ -1,0 +1,37 @@
+"""A job's graph, as its user knows it."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from rainband.core.blueprint import Blueprint, Runnable
+from rainband.core.plan import Plan
+
+
+class Outlined(NamedTuple):
+    """A job's outline is a list of these, each after its inputs."""
+
+    component: str
+    name: str
+    """What the user would call it."""
+    is_source: bool
+    inputs: list[str]
+    """By `name`."""
+    steps: list[str]
+
+
+class Outlining(Blueprint):
+    @abstractmethod
+    def outline(self, config: Mapping[str, Any]) -> list[Outlined]: ...
+
+
+def outline_of(topology: Runnable, plan: Plan) -> list[Outlined]:
+    if isinstance(topology, Outlining):
+        return topology.outline(plan.config)
+    inputs: dict[str, dict[str, None]] = {name: {} for name in plan.nodes}
+    for each in plan.subscriptions:
+        inputs[each.bolt][each.source] = None
+    return [
+        Outlined(name, name, node.is_spout, list(inputs[name]), [])
+        for name, node in plan.nodes.items()
+    ]

@@ -1,0 +1,113 @@
+"""The monitor of a topology on a cluster."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rainband.core.errors import ClusterError, UsageError
+from rainband.core.panel import Panel
+from rainband.core.runtime.meter import Counts, Meter, Mishap
+from rainband.engines.observer import Observer, Reading
+from rainband.engines.outline import Outlined
+from rainband.engines.overview import Overview, Status
+from rainband.engines.storm import protocol
+from rainband.engines.storm.nimbus import Executor, TopologySummary
+from rainband.engines.storm.status import error_text
+
+if TYPE_CHECKING:
+    from rainband.engines.storm.cluster import Cluster, Stats
+
+_STATUSES: Mapping[str, Status] = {
+    "INACTIVE": "paused",
+    "REBALANCING": "rescaling",
+    "KILLED": "ended",
+}
+
+
+class StormMonitor:
+    """It follows a name, so it starts afresh if the topology is submitted again."""
+
+    def __init__(self, cluster: "Cluster", name: str) -> None:
+        self.call = cluster.call
+        self._cluster, self._name, self._lock = cluster, name, threading.Lock()
+        self._meet(cluster.stats(name))
+
+    @property
+    def panels(self) -> Sequence[Panel]:
+        return self._panels
+
+    def overview(self) -> Overview:
+        with self._lock:
+            try:
+                status = self._take(self._cluster.stats(self._name))
+            except (ClusterError, UsageError) as error:
+                status = "unreachable" if isinstance(error, ClusterError) else "ended"
+                self._observer.lose_sight()
+            return self._observer.overview(
+                self._task_ids,
+                name=self._name,
+                engine="storm",
+                status=status,
+                uptime_secs=self._summary.uptime_secs,
+                workers=self._summary.workers,
+                can_rescale=False,
+            )
+
+    def pause(self) -> None:
+        self._cluster.deactivate(self._name)
+
+    def resume(self) -> None:
+        self._cluster.activate(self._name)
+
+    def rescale(self, workers: int) -> None:
+        raise UsageError(
+            "Storm cannot change a running topology's tasks: kill it and submit it again with "
+            "other --workers, and a flow goes on from its checkpoint."
+        )
+
+    def _meet(self, stats: "Stats") -> None:
+        self._summary: TopologySummary = stats.summary
+        self._task_ids: dict[str, list[int]] = {}
+        self._panels = tuple(Panel(*each) for each in stats.conf.get(protocol.PANELS_KEY, ()))
+        self._ours = stats.conf.get(protocol.PYTHON_COMPONENTS_KEY, ())
+        # A topology that Rainband did not submit has components, but no known graph.
+        names = dict.fromkeys(each.component for each in stats.info.executors)
+        unjoined: list[Any] = [(name, name, False, [], []) for name in names]
+        outline = stats.conf.get(protocol.OUTLINE_KEY, unjoined)
+        self._observer = Observer([Outlined(*each) for each in outline])
+
+    def _take(self, stats: "Stats") -> Status:
+        if stats.summary.id != self._summary.id:
+            self._meet(stats)
+        self._summary, self._task_ids = stats.summary, defaultdict(list)
+        readings = {}
+        for executor in stats.info.executors:
+            self._task_ids[executor.component] += executor.tasks
+            if executor.component not in self._ours:
+                readings[executor.tasks.start] = _by_storms_counts(executor)
+        for task in filter(None, stats.tasks.values()):
+            meter = task.meter or Meter(born=task.pid)
+            readings[task.task] = Reading(
+                task.component, task.counts, meter, task.metrics, knows_busy=bool(task.meter)
+            )
+        for component in self._observer.take(readings):
+            self._observer.note_errors(component, [Mishap.now("A task has restarted.")])
+        for error in stats.info.errors:
+            mishap = Mishap.now(error_text(error))._replace(time=error.time)
+            self._observer.note_errors(error.component, [mishap])
+        return _STATUSES.get(stats.summary.status) or _status_of_tasks(stats)
+
+
+def _by_storms_counts(executor: Executor) -> Reading:
+    emitted = sum(n for stream, n in executor.emitted.items() if not stream.startswith("__"))
+    counts = Counts(emitted=emitted, acked=executor.acked, failed=executor.failed)
+    meter = Meter(born=0, age_secs=executor.uptime_secs)
+    return Reading(executor.component, counts, meter, {}, knows_busy=False)
+
+
+def _status_of_tasks(stats: "Stats") -> Status:
+    states = {task and task.state for task in stats.tasks.values()}
+    if not stats.info.executors or states == {"starting"}:
+        return "starting"
+    return "ended" if states == {"finished"} else "running"
