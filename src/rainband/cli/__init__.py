@@ -14,12 +14,13 @@ from rainband.cli.run import run
 from rainband.cli.stories import stories
 from rainband.cli.submit import submit
 from rainband.cli.terminal import ExitStatus, log_to_stderr, say
+from rainband.cli.ui import ui
 from rainband.core.errors import OutputClosedError, RainbandError, UsageError
 from rainband.core.printing import discard_output
 
 
 @click.group(
-    commands=[stories, evaluate, campaigns, run, submit, call, *MANAGING],
+    commands=[stories, evaluate, campaigns, run, submit, ui, call, *MANAGING],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rainband")

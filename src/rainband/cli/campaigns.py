@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-import rainband
+from rainband import Job, Report
 from rainband.cli.options import (
     config_option,
     day_first_option,
@@ -19,6 +19,7 @@ from rainband.cli.options import (
 from rainband.cli.stats_view import report_dead_letters
 from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus, say
+from rainband.cli.ui_options import Ui, ui_options
 from rainband.core.blueprint import PROGRESS
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ def _column_options(command: Any) -> Any:
 @state_option
 @config_option
 @dead_letters_option
+@ui_options
 @storm_options(required=False, variable=None)
 def campaigns(
     inputs: tuple[str, ...],
@@ -71,6 +73,7 @@ def campaigns(
     state: str | None,
     config: dict[str, Any],
     dead_letters: Path | None,
+    ui: Ui | None,
     cluster: "Cluster | None",
     **chosen: Any,
 ) -> ExitStatus:
@@ -79,6 +82,7 @@ def campaigns(
     An INPUT is a file, a pattern, - for standard input, or kafka://HOST:PORT/TOPIC.
     """
     from rainband.apps.campaigns import job, sketch
+    from rainband.cli.serving import config_for, run_job
 
     if chosen["lateness"] and not chosen["window"]:
         raise click.UsageError("--lateness needs --window.")
@@ -86,6 +90,7 @@ def campaigns(
         inputs=[_relative(name) if cluster else name for name in inputs],
         columns={name: chosen.pop(name) for name in (*_ROLES, "day_first")},
         prints=chosen["out"] != "-" and not (cluster and chosen["follow"]),
+        shows=bool(ui),
         **chosen,
     )
     config[job.NAME] = options._asdict()
@@ -95,17 +100,23 @@ def campaigns(
             f"{sketch.STANDARD_ERROR:.1%}: 19 in 20 are within {2 * sketch.STANDARD_ERROR:.1%}."
         )
     if cluster is None:
-        report = rainband.run(
+        config |= config_for(ui)
+        here = Job(
             job.campaigns, config=config, workers=workers, state=state, dead_letters=dead_letters
         )
-        if not any(each.get(PROGRESS) for each in report.metrics["coordinator"]):
-            say("The input has no impressions.")
-        return ExitStatus.of(report)
+        return run_job(here, ui, _say_if_empty)
+    from rainband.cli.serving_storm import leave_running, shown
+
     config["topology.workers"] = workers
     if options.follow:
-        say(f"{cluster.submit(job.__file__, config=config, state=state)} is running.")
+        leave_running(cluster, cluster.submit(job.__file__, config=config, state=state), ui)
         return ExitStatus.OK
-    return report_dead_letters(cluster.run(job.__file__, config=config, state=state))
+    return report_dead_letters(shown(cluster, ui).run(job.__file__, config=config, state=state))
+
+
+def _say_if_empty(report: Report) -> None:
+    if not any(each.get(PROGRESS) for each in report.metrics["coordinator"]):
+        say("The input has no impressions.")
 
 
 def _relative(name: str) -> str:

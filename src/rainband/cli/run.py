@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-import rainband
+from rainband import Job
 from rainband.cli.options import config_option, dead_letters_option, state_option, workers_option
 from rainband.cli.terminal import ExitStatus
+from rainband.cli.ui_options import Ui, ui_options
 from rainband.core.loading import load_topology
 
 
@@ -16,6 +17,9 @@ from rainband.core.loading import load_topology
 @state_option
 @config_option
 @dead_letters_option
-def run(file: str, **options: Any) -> ExitStatus:
+@ui_options
+def run(file: str, config: dict[str, Any], ui: Ui | None, **options: Any) -> ExitStatus:
     """Run a topology or flow on the embedded engine."""
-    return ExitStatus.of(rainband.run(load_topology(file).topology, **options))
+    from rainband.cli.serving import config_for, run_job
+
+    return run_job(Job(load_topology(file).topology, config=config | config_for(ui), **options), ui)

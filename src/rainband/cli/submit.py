@@ -7,7 +7,8 @@ import click
 from rainband.cli.options import config_option
 from rainband.cli.stats_view import report_dead_letters, show_stats
 from rainband.cli.storm_options import storm_options
-from rainband.cli.terminal import ExitStatus, say
+from rainband.cli.terminal import ExitStatus
+from rainband.cli.ui_options import Ui, ui_options
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     help="How long it may take to start.  [default: 300]",
 )
 @click.option("--wait", is_flag=True, help="Stay until it has finished, and then remove it.")
+@ui_options
 @storm_options()
 def submit(
     file: str,
@@ -49,10 +51,12 @@ def submit(
     timeout: float,
     wait: bool,
     state: str | None,
+    ui: Ui | None,
     cluster: "Cluster",
     **packing: Any,
 ) -> ExitStatus:
     """Start a topology or flow on a Storm cluster."""
+    from rainband.cli.serving_storm import leave_running, shown
     from rainband.engines.storm import Packing
 
     config |= _given({"topology.name": name, "topology.workers": workers})
@@ -62,9 +66,9 @@ def submit(
         "timeout": timeout,
     }
     if not wait:
-        say(f"{cluster.submit(file, state=state, **options)} is running.")
+        leave_running(cluster, cluster.submit(file, state=state, **options), ui)
         return ExitStatus.OK
-    stats = cluster.run(file, state=state, **options)
+    stats = shown(cluster, ui).run(file, state=state, **options)
     show_stats(stats)
     return report_dead_letters(stats)
 

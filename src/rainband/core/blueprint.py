@@ -14,6 +14,8 @@ from rainband.core.topology import Topology
 
 PROGRESS = "records committed"
 """A metric. While it grows, restarts are doing some good."""
+INPUT_ENDED = "input ended"
+"""A metric of a flow that outlives its input. It is true once the last results are written."""
 
 
 class Placement(NamedTuple):

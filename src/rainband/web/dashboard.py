@@ -75,6 +75,13 @@ class Dashboard:
         self._thread.join()
 
 
+def check_address(host: str, port: int | None) -> None:
+    """Raise what a `Dashboard` there would raise."""
+    family, host = _resolve(host)
+    Access.of(is_loopback=ip_address(host).is_loopback)
+    _listen(family, host, port).close()
+
+
 class _Connection(H11Protocol):
     """Connections must not use up the job's file descriptors, even if they never say anything."""
 

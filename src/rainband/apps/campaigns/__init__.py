@@ -2,7 +2,8 @@
 
 from rainband.apps.campaigns.columns import Columns
 from rainband.apps.campaigns.reading import read_impressions, read_kafka_impressions
-from rainband.apps.campaigns.scoring import Score, WindowScore, score_campaigns, score_windows
+from rainband.apps.campaigns.scores import Score, WindowScore
+from rainband.apps.campaigns.scoring import score_campaigns, score_windows
 
 __all__ = [
     "Columns",
