@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.runtime.meter import Counts
+from rainband.core.runtime.meter import Counts, Meter
 from rainband.engines.storm import protocol
 from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers, execute
 from rainband.engines.storm.nimbus import Executor, Nimbus, StormError, TopologyInfo

@@ -16,7 +16,7 @@ from rainband.core.errors import RainbandError
 from rainband.core.plan import Plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.diagnosis import Failure
-from rainband.core.runtime.meter import Counts
+from rainband.core.runtime.meter import Counts, Meter
 from rainband.core.runtime.spout_task import SpoutTask
 from rainband.engines.storm import protocol
 from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
