@@ -10,6 +10,11 @@ from pathlib import Path
 
 from rainband.core.extras import is_in_use
 
+_MONITORING = tuple(
+    f"rainband.engines.{each}." for each in ("overview", "local.monitor", "storm.monitor")
+)
+"""No worker needs these, and their msgspec would tie a plain topology to one platform."""
+
 
 @dataclass
 class Imports:
@@ -37,7 +42,7 @@ class Imports:
             else:
                 self.files[name] = file
                 found = imported_names(file, spec.parent or "")
-                pending += filter(is_in_use, found) if top == "rainband" else found
+                pending += filter(_is_needed, found) if top == "rainband" else found
 
 
 def imported_names(file: Path, package: str = "") -> Iterator[str]:
@@ -54,6 +59,10 @@ def imported_names(file: Path, package: str = "") -> Iterator[str]:
         ):
             base = resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _is_needed(name: str) -> bool:
+    return is_in_use(name) and not name.startswith(_MONITORING)
 
 
 def _find(name: str) -> ModuleSpec | None:
