@@ -35,6 +35,28 @@ class Writing(NamedTuple):
     """Whether the rows before each `finish` are a whole table, which outdates the one before."""
 
 
+class Lag(NamedTuple):
+    """How far a sink may fall behind the flow, which then never waits for it.
+
+    Its rows wait in the store. A thread of its own gives them to `write` in order and one at a
+    time, and removes each when that returns. So it is at least once. It has no positions, and
+    neither `finish` nor `abandon` is called.
+    """
+
+    most_rows: int = 100_000
+    most_bytes: int = 100 << 20
+    """Beyond either, the oldest rows are dropped, with a warning."""
+    patience_secs: float = 40
+    """A finite job waits at its end until no row has left for so long, or for 5 minutes in all."""
+
+
+class TryAgain(Exception):  # noqa: N818
+    """From the `write` of a sink that may lag: it wants the same row again after a pause."""
+
+    def __init__(self, secs: float) -> None:
+        self.secs = secs
+
+
 class Sink(ABC, Generic[T_contra]):
     """All tasks share the preparing of rows, and one task writes them.
 
@@ -55,6 +77,8 @@ class Sink(ABC, Generic[T_contra]):
     """Whether it heeds `Writing.replaces`. If not, it gets a table again only after new input."""
     is_local: bool = False
     """Whether it belongs on the user's machine. From Storm, its rows come through the store."""
+    lag: Lag | None = None
+    """Given, it may fall behind the flow. Not for a sink that is immediate or local."""
 
     def prepare(self, row: T_contra) -> Any:
         """Return the row as plain data for `write`. If this raises, the row is a dead letter."""

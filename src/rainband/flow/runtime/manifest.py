@@ -105,7 +105,7 @@ def _is_renumbered(step: dict[str, Any], others: Steps) -> bool:
 
 
 def _forget(store: Store, attempt: int, steps: set[str]) -> None:
-    areas = ("state", "out", "sink", "spool")
+    areas = ("state", "out", "sink", "spool", "unsent")
     names = [name for area in areas for step in steps for name in store.names(f"{area}/{step}/")]
     journal = Journal(store)
     positions = {name: at for name, at in journal.last.positions.items() if name not in steps}

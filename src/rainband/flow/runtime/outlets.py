@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.flow.operators.ends import Write
+from rainband.flow.runtime.courier import Courier
 from rainband.flow.runtime.journal import Register
 from rainband.flow.runtime.letters import EngineLetters
 from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
@@ -20,11 +21,16 @@ class Outlets:
         """`keep` takes dead letters if the run has no sink for them."""
         sink, self._run = around.letter_sink or EngineLetters(keep), around.run
         self._letters = Publisher(store, DEAD_LETTERS, "The dead letters", sink, Writing(state))
-        self._publishers = [self._letters] + [
-            Publisher.of(step, write.sink, store, state, around)
+        sinks = [
+            (step, write.sink)
             for step, write in around.layout.of_type(Write)
             if not (around.is_immediate(write.sink) or around.is_collected(write.sink))
         ]
+        prompt = [Publisher.of(*each, store, state, around) for each in sinks if not each[1].lag]
+        self._couriers = [
+            Courier(step, each, each.lag, store, state, around) for step, each in sinks if each.lag
+        ]
+        self._publishers = [self._letters, *prompt, *self._couriers]
         # A run that was killed never reported its dead letters, so the next one does.
         self._report = Register(store, "report")
         run, before, after = self._report.value or ("", 0, 0)
@@ -42,6 +48,8 @@ class Outlets:
     def publish(self, attempt: int, committed: int) -> None:
         for publisher in self._publishers:
             publisher.publish(attempt, committed)
+        for courier in self._couriers:
+            courier.wait_if_input_ended()
 
     def abandon(self) -> None:
         for publisher in self._publishers:

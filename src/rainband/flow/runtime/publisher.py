@@ -19,6 +19,15 @@ def replaces(step: Step, sink: Sink[Any]) -> bool:
     return sink.can_replace and step.takes is Nature.FINAL
 
 
+def writing_for(step: Step, sink: Sink[Any], state: str, around: Surroundings) -> Writing:
+    return Writing(
+        f"{state}-{crc32(step.title.name.encode()):08x}",
+        is_lasting=around.is_lasting,
+        is_endless=around.layout.is_endless,
+        replaces=replaces(step, sink),
+    )
+
+
 class Publisher:
     def __init__(
         self, store: Store, name: str, label: object, sink: Sink[Any], writing: Writing
@@ -32,14 +41,7 @@ class Publisher:
     def of(
         cls, step: Step, sink: Sink[Any], store: Store, state: str, around: Surroundings
     ) -> "Publisher":
-        name = step.title.name
-        writing = Writing(
-            f"{state}-{crc32(name.encode()):08x}",
-            is_lasting=around.is_lasting,
-            is_endless=around.layout.is_endless,
-            replaces=replaces(step, sink),
-        )
-        return cls(store, name, step.title, sink, writing)
+        return cls(store, step.title.name, step.title, sink, writing_for(step, sink, state, around))
 
     @property
     def rows(self) -> int:
@@ -63,10 +65,7 @@ class Publisher:
             elif batch <= committed:
                 (rows,) = map(rows_in, read_all(self._store, [name]))
                 with blaming(self._label):
-                    if rows is None:
-                        position = self._sink.finish(self._progress["position"])
-                    else:
-                        position = self._sink.write(Parcel(rows, self.rows))
+                    position = self._hand_over(attempt, rows)
                     total = self.rows + len(rows or ())
                     self._record(attempt, name, position=position, rows=total, parcel=parcel)
 
@@ -77,6 +76,11 @@ class Publisher:
     def close(self) -> None:
         with blaming(self._label):
             self._sink.close()
+
+    def _hand_over(self, attempt: int, rows: list[Any] | None) -> Any:
+        if rows is None:
+            return self._sink.finish(self._progress["position"])
+        return self._sink.write(Parcel(rows, self.rows))
 
     def _record(self, attempt: int, *removed: str, **progress: Any) -> None:
         self._register.set(attempt, self._progress | progress, removed)
