@@ -1,0 +1,5 @@
+"""Rows as JSON to a URL."""
+
+from rainband.connectors.webhook.sink import write_webhook
+
+__all__ = ["write_webhook"]
