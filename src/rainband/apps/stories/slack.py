@@ -1,0 +1,161 @@
+"""Alerts as messages for Slack's incoming webhooks, and for receivers that take the same form.
+
+Slack shows `blocks`, and Mattermost and Discord show `text`. Those two heed no setting that turns
+mentions off, and each has its own escapes. So outside text has look-alikes for all that any of
+them would act on.
+"""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from html import escape
+from itertools import accumulate
+from typing import Any
+from urllib.parse import quote
+
+from rainband.apps.stories.cards import Corroboration
+from rainband.apps.stories.results import Alert
+from rainband.apps.stories.sinks import alert_row
+from rainband.connectors.posts.post import Post
+from rainband.core.printing import count_of, printable
+
+# In UTF-16 units. Slack allows 150 in a header, and Discord 2,000 in `text`.
+_TITLE, _NAME, _QUOTE, _LINK, _FIELD, _TEXT = 130, 80, 500, 700, 3000, 2000
+
+_LOOK_ALIKES = str.maketrans("@#<>*_~`[]|\\&.:", "＠＃‹›∗＿∼ˋ［］∣＼＆․∶")
+_ACTIVE = re.compile(
+    r"""
+    [@#<>*_~`\[\]|\\]
+    | &(?=\#?\w+;)                               # An entity, which may stand for any of those.
+    | (?!(?<=[0-9]).[0-9]) [.:](?=[\w/+-])       # In an address or an emoji's name, not a number.
+    """,
+    re.VERBOSE,
+)
+_WEB_ADDRESS = re.compile(r"https?://([a-z0-9][a-z0-9.-]*)(?::\d+)?(?:[/?#].*)?", re.I | re.A)
+
+Message = dict[str, Any]
+
+
+def alert_message(alert: Alert) -> Message:
+    """Programs find the alert's own fields under `alert`."""
+    facts = f"{count_of(alert.size, 'post')} by {count_of(alert.authors, 'author')}"
+    if alert.age is not None:
+        facts += f" in {_duration(alert.age)}"
+    if alert.time:
+        facts += f", as of {_when(alert.time)}"
+    parts = [_quotation("First post", alert.first_post)]
+    if alert.typical_post.text != alert.first_post.text:
+        parts.append(_quotation("Typical post", alert.typical_post))
+    message = _message("Breaking", alert.key_words, facts, parts)
+    return message | {"alert": _harmless(alert_row(alert))}
+
+
+def corroboration_message(
+    story: str, key_words: Sequence[str], corroboration: Corroboration
+) -> Message:
+    """Programs find the fields under `corroboration`. Its `story` is that of the alert."""
+    page = corroboration
+    facts = f"{count_of(page.edits, 'edit')} by {count_of(page.editors, 'editor')}"
+    source = _joined("Wikipedia page", _link(page.link))
+    parts = [(_defused(page.title, _QUOTE), source)]
+    message = _message("Corroborated", key_words, f"{facts}, as of {_when(page.time)}", parts)
+    fields = {name: getattr(page, name) for name in page.__struct_fields__}
+    return message | {"corroboration": _harmless({"story": story, "key_words": key_words} | fields)}
+
+
+def _message(
+    kind: str, key_words: Sequence[str], facts: str, parts: Sequence[tuple[str, str]]
+) -> Message:
+    """Each part is a quotation as plain text, and its source as mrkdwn."""
+    title = f"{kind}: {_defused(', '.join(key_words), _TITLE) or 'a story'}"
+    blocks: list[Message] = [
+        {"type": "header", "text": _plain(title)},
+        {"type": "section", "text": _plain(facts)},
+    ]
+    paragraphs = [f"{_escaped(title)}\n{facts}"]
+    for words, source in parts:
+        caption = {"type": "mrkdwn", "text": source, "verbatim": True}
+        blocks.append({"type": "section", "text": _plain(f"“{words}”")})
+        blocks.append({"type": "context", "elements": [caption]})
+        paragraphs += [f"\n\n{source}", f"\n> “{_escaped(words)}”"]
+    text = [each for each in accumulate(paragraphs) if _cut(each, _TEXT) == each][-1]
+    return {"text": text, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
+
+
+def _quotation(label: str, post: Post) -> tuple[str, str]:
+    author, feed = (_escaped(_defused(each or "", _NAME)) for each in (post.author, post.feed))
+    time = _when(post.time) if post.time else ""
+    return _defused(post.text, _QUOTE), _joined(label, author, time, _link(post.link) or feed)
+
+
+def _plain(text: str) -> Message:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _joined(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def _link(link: str | None) -> str:
+    """It shows its host, so that it cannot pose as another."""
+    if (address := _address(link)) and (found := _WEB_ADDRESS.fullmatch(address)):
+        return f"<{_escaped(address)}|{found[1]}>"
+    return ""
+
+
+def _address(link: str | None) -> str | None:
+    if not (link and _WEB_ADDRESS.fullmatch(link)):
+        return None
+    address = _encoded(link, "%#?&=+,")
+    return address if len(_escaped(address)) <= _LINK else None
+
+
+def _harmless(value: Any, name: str = "") -> Any:
+    """As JSON. Ids and links are percent-encoded, so that a program can still use them."""
+    match value:
+        case dict():
+            return {key: _harmless(each, key) for key, each in value.items()}
+        case tuple() | list():
+            return list(map(_harmless, value))
+        case datetime():
+            return value.isoformat()
+        case str() if name == "link":
+            return _address(value)
+        case str() if name in ("id", "story", "raised_by"):
+            return _encoded(value[:_FIELD], "")
+        case str():
+            return _defused(value, _FIELD)
+    return value
+
+
+def _encoded(text: str, kept: str) -> str:
+    return quote(text, safe=f":/{kept}", errors="replace").replace("~", "%7E")
+
+
+def _defused(text: str, most: int) -> str:
+    line = _cut(printable(" ".join(text.split())), most)
+    return _ACTIVE.sub(lambda found: found[0].translate(_LOOK_ALIKES), line)
+
+
+def _cut(text: str, most: int) -> str:
+    units = text.encode("utf-16-le")
+    return (
+        text
+        if len(units) <= 2 * most
+        else f"{units[: 2 * most - 2].decode('utf-16-le', 'ignore')}…"
+    )
+
+
+def _escaped(text: str) -> str:
+    return escape(text, quote=False)
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone(UTC) if time.tzinfo else time:%Y-%m-%d %H:%M} UTC"
+
+
+def _duration(span: timedelta) -> str:
+    hours, minutes = divmod(max(span // timedelta(minutes=1), 0), 60)
+    if hours:
+        return f"{hours:,} h {minutes} min"
+    return f"{minutes} min" if minutes else "under a minute"
