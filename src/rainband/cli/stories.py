@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rainband.cli.live_options import live_options
 from rainband.cli.options import config_option, state_option, workers_option
 from rainband.cli.posts_options import PostsOptions, posts_options
 from rainband.cli.storm_options import storm_options
-from rainband.cli.terminal import ExitStatus, say
+from rainband.cli.terminal import ExitStatus
+from rainband.cli.ui_options import Ui, ui_options
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -42,6 +44,8 @@ _STANDARD_OUTPUT = "-"
 @click.option(
     "--serve", is_flag=True, help="After the input, answer `rainband call novelty` until stopped."
 )
+@live_options
+@ui_options
 @posts_options
 @workers_option
 @state_option
@@ -55,6 +59,8 @@ def stories(
     report: str | None,
     top: int | None,
     serve: bool,
+    live: dict[str, Any],
+    ui: Ui | None,
     workers: int,
     state: str | None,
     config: dict[str, Any],
@@ -63,46 +69,46 @@ def stories(
 ) -> ExitStatus:
     """Find the emerging stories in posts, and the first post of each.
 
-    An INPUT is a file of posts, a pattern such as 'day-*.jsonl.gz', or - for standard input.
+    An INPUT is a file of posts, a pattern such as 'day-*.jsonl.gz', - for standard input, or a
+    feed: bluesky, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT.
     When a story takes off, an alert goes to standard error.
     """
     if demo == bool(inputs):
-        raise click.UsageError("Give either files of posts (- for standard input) or --demo.")
+        raise click.UsageError("Give files of posts, feeds such as bluesky, or else --demo.")
     _check_names(out, alerts, report)
-    from rainband.apps.stories import job
+    from rainband.apps.stories.options import Live, Options
     from rainband.cli import story_run
     from rainband.cli.outputs import check_output
+    from rainband.connectors.feeds import is_feed
     from rainband.connectors.files.sources import find_sources
 
-    chosen, sources = PostsOptions(given), find_sources(inputs)
+    feeds = [name for name in inputs if is_feed(name)]
+    chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
     settings = chosen.settings()
-    files = [name for name in (out, alerts, report) if name and name != _STANDARD_OUTPUT]
+    outputs = [name for name in (out, alerts, report, live["record"]) if name]
+    if len({Path(name).expanduser().resolve() for name in outputs}) < len(outputs):
+        raise click.UsageError("Give --out, --alerts and --record different places to write to.")
+    files = [name for name in outputs if name != _STANDARD_OUTPUT]
     for name in files:
         check_output(Path(name).expanduser(), sources)
-    if demo:
-        say("These posts are fictional: every person, place and event in them is made up.")
-    options = job.Options(
+    options = Options(
+        is_demo=demo,
+        live=Live(feeds=feeds, **live),
         reading=chosen.reading(),
         settings=settings,
         model_digest=_digest_of(model) if (model := settings.sentence_model) else None,
         threads=chosen.threads,
         workers=workers,
-        is_resumable=state is not None,
         serves=serve,
         top=(_DEMO_STORIES if demo else 10) if top is None else top,
         out=out,
         alerts=alerts,
         report=report,
     )
-    if cluster:
-        status = story_run.run_on(cluster, options, sources, state, config)
-    else:
-        status = story_run.run_here(options, sources, state, config)
-    if files and status is ExitStatus.OK:
-        if state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
-            files[0] = str(Path(out).with_stem(f"{Path(out).stem}*"))
-        say(f"Wrote {', '.join(files)}.")
-    return status
+    if state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
+        files[0] = str(Path(out).with_stem(f"{Path(out).stem}*"))
+    run = story_run.StoryRun(options, sources, state, config, ui, files)
+    return run.on(cluster) if cluster else run.here()
 
 
 def _check_names(out: str | None, alerts: str | None, report: str | None) -> None:
@@ -114,8 +120,6 @@ def _check_names(out: str | None, alerts: str | None, report: str | None) -> Non
         )
     if report is not None and not report.lower().endswith((".html", ".htm")):
         raise click.UsageError("End the name after --report in .html.")
-    if out and alerts and Path(out).expanduser().resolve() == Path(alerts).expanduser().resolve():
-        raise click.UsageError("Give --out and --alerts different places to write to.")
 
 
 def _digest_of(model: str) -> str:

@@ -51,7 +51,8 @@ class Board:
         return Latest(posts, alerts, judged, deletions, deleted)
 
     def cards(self, question: Question, marks: Marks, alerted: set[str]) -> Cards:
-        best = self._standings.best(SHOWN_STORIES, marks, _test_for(question))
+        is_live = self._standings.ranking.is_live
+        best = self._standings.best(SHOWN_STORIES, marks, _test_for(question), as_of_now=is_live)
         told = {standing.story: self._tell(standing) for standing in best}
         if question == Question():
             self._told = told

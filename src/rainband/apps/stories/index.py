@@ -33,6 +33,9 @@ class Searched(NamedTuple):
     vectors: Ragged
     found: Later[Found]
 
+    def __record_count__(self) -> int:
+        return len(self.admitted.places)
+
 
 class Index(Saveable):
     saved = ("_window", "_vocabulary", "_search", "_meanings")

@@ -41,6 +41,8 @@ def _add_story(card: Element, rank: int, story: Story, alert: Alert | None) -> N
     if alert:
         when = _when(alert.time) or f"with post {alert.size:,}"
         _add(figures, "span", f"· Alert {when}", {"class": "alert"})
+    if burst := story.corroboration:
+        _add(card, "p", f"Wikipedia: {burst.edits} edits to {burst.title}", {"class": "figures"})
     _add_chart(card, story, alert)
     _add_post(card, "First", story.first_post)
     if story.typical_post.text != story.first_post.text:

@@ -30,7 +30,7 @@ class Corroboration(msgspec.Struct, frozen=True):
     """A burst of edits on a page about a story."""
 
     title: str
-    link: str | None
+    link: str
     edits: int
     editors: int
     time: datetime
@@ -98,3 +98,6 @@ class News(NamedTuple):
     alerts: Sequence[Alert] = ()
     corroborated: Sequence[Corroborated] = ()
     summaries: Sequence[Summary] = ()
+
+    def __record_count__(self) -> int:
+        return len(self.verdicts)

@@ -44,6 +44,9 @@ class Noted(NamedTuple):
     arrivals: Arrivals
     wording: Later[Wording]
 
+    def __record_count__(self) -> int:
+        return len(self.arrivals.ids)
+
 
 class Scribe:
     def __init__(self, settings: Settings, threads: int = 1) -> None:

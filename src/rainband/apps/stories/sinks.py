@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from rainband.apps.stories.report import report_page
-from rainband.apps.stories.results import Alert, Summary
-from rainband.apps.stories.view import show_alert, show_stories
+from rainband.apps.stories.results import Alert, Corroborated, Summary
+from rainband.apps.stories.view import show_alert, show_corroboration, show_stories
 from rainband.connectors import Parcel, Sink
 from rainband.connectors.files.writing.disk import (
     create,
@@ -27,10 +27,16 @@ def show_alerts() -> Sink[Alert]:
     return _AtOnce(Alert, lambda alert: show_alert(alert, sys.stderr))
 
 
-def show_summary(*, on_stderr: bool) -> Sink[Summary]:
-    return _AtOnce(
-        Summary, lambda each: show_stories(each.stories, sys.stderr if on_stderr else sys.stdout)
-    )
+def show_corroborated() -> Sink[Corroborated]:
+    return _AtOnce(Corroborated, lambda each: show_corroboration(each, sys.stderr))
+
+
+def show_summary(*, on_stderr: bool, with_feeds: bool) -> Sink[Summary]:
+    def show(summary: Summary) -> None:
+        file = sys.stderr if on_stderr else sys.stdout
+        show_stories(summary.stories, file, with_feeds=with_feeds)
+
+    return _AtOnce(Summary, show)
 
 
 def write_report(path: Path) -> Sink[Summary]:

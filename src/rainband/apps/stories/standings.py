@@ -42,8 +42,11 @@ class Standings:
         count: int,
         marks: Marks | None = None,
         is_wanted: Callable[[Dossier], bool] = lambda _: True,
+        *,
+        as_of_now: bool = False,
     ) -> list[Standing]:
-        dossiers, now = self.ranking.dossiers(), self.ranking.now
+        """Of all time, or with each score faded since its peak."""
+        dossiers, now = self.ranking.dossiers(), self.ranking.now if as_of_now else None
         self._scores = {story: self._scores[story] for story in self._scores.keys() & dossiers}
         weights = {
             story: self._weight(story, dossier, (marks or {}).get(dossier.id), now)
@@ -64,9 +67,9 @@ class Standings:
         return standing.dossier.describe(standing.score, self._tokenizer, self._rarity_of)
 
     def _weight(
-        self, story: int, dossier: Dossier, mark: Corroboration | None, now: float
+        self, story: int, dossier: Dossier, mark: Corroboration | None, now: float | None
     ) -> float:
-        if not self.ranking.is_live:
+        if now is None:
             return CORROBORATED_WEIGHT if mark else 1
         hours = dossier.hours_since_peak(now, self.ranking.end - story)
         if mark:  # It is news again.

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import click
 
-from rainband.apps.stories.results import Alert, Story
+from rainband.apps.stories.results import Alert, Corroborated, Corroboration, Story
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import count_of, discard_output, printable
 
@@ -18,12 +18,17 @@ _ERASE_LINE = "\r\x1b[2K"
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60}
 
 
-def show_stories(stories: Sequence[Story], file: TextIO) -> None:
+def show_stories(stories: Sequence[Story], file: TextIO, *, with_feeds: bool) -> None:
     if not stories:
         _show("No stories: no two posts were about the same thing.", sys.stderr)
     for rank, story in enumerate(stories, 1):
         title = click.style(f"{rank:>2}. {_one_line(', '.join(story.key_words))}", bold=True)
-        _show("\n    ".join([f"\n{title}", _growth(story), *_quotes(story, file)]), file)
+        lines = [f"\n{title}", _growth(story)]
+        if with_feeds and story.feeds:
+            lines.append(f"On {_one_line(', '.join(story.feeds))}")
+        if story.corroboration:
+            lines.append(_edits(story.corroboration))
+        _show("\n    ".join([*lines, *_quotes(story, file)]), file)
 
 
 def show_alert(alert: Alert, file: TextIO) -> None:
@@ -33,6 +38,17 @@ def show_alert(alert: Alert, file: TextIO) -> None:
     if alert.age is not None:
         totals += f", {_roughly(alert.age)} since it began"
     _show("\n    ".join([title, totals, *_quotes(alert, file)]) + "\n", file)
+
+
+def show_corroboration(news: Corroborated, file: TextIO) -> None:
+    label = click.style("Corroborated:", fg="green", bold=True)
+    key_words = _one_line(", ".join(news.key_words))
+    _show(f"{label} {key_words}\n    {_edits(news.corroboration)}\n", file)
+
+
+def _edits(burst: Corroboration) -> str:
+    totals = f"{count_of(burst.edits, 'edit')} by {count_of(burst.editors, 'editor')}"
+    return _one_line(f'Wikipedia: {totals} to "{burst.title}", {burst.link}')
 
 
 def _show(text: str, file: TextIO) -> None:

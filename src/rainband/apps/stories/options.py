@@ -1,0 +1,80 @@
+"""What one run of `rainband stories` is asked to do."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+from rainband.apps.stories.settings import Settings
+from rainband.connectors.posts import ReadOptions
+from rainband.core.settings import BATCH_SIZE, CHECKPOINT_INTERVAL, MAX_FAILURES_IN_A_ROW
+
+NAME = "stories"
+_FILES_CHECKPOINT_SECS = 5
+
+
+class Live(msgspec.Struct, kw_only=True):
+    """The options about feeds."""
+
+    feeds: list[str] = []
+    languages: list[str] = []
+    replay_speed: float | None = None
+    kafka_options: dict[str, Any] = {}
+    record: str | None = None
+    corroborate: str | None = None
+    """Either "wikipedia" or "wikipedia:URL"."""
+    webhook: str | None = None
+
+
+class Options(msgspec.Struct, kw_only=True):
+    """They travel in the config, as JSON."""
+
+    inputs: dict[str, str | None] = {}
+    """By name, a path, or None for standard input."""
+    is_demo: bool = False
+    live: Live = msgspec.field(default_factory=Live)
+    reading: ReadOptions = ReadOptions()
+    settings: Settings = Settings()
+    model_digest: str | None = None
+    """That of the sentence model, which every worker must have."""
+    threads: int | None = None
+    workers: int = 1
+    is_resumable: bool = False
+    serves: bool = False
+    prints: bool = True
+    top: int = 10
+    out: str | None = None
+    alerts: str | None = None
+    report: str | None = None
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Options":
+        return msgspec.convert(config[NAME], cls)
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.live.feeds or self.live.replay_speed)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The options that a state depends on."""
+        settings = self.settings
+        spellings = repr(sorted(settings.spellings.items())).encode() if settings.spellings else b""
+        return {
+            "--method": settings.method,
+            "--window": settings.window,
+            "--horizon": f"{settings.horizon / timedelta(days=1):.10g}d",
+            "--seed": settings.seed,
+            "--spellings": f"a table with the checksum {crc32(spellings)}" if spellings else None,
+            "--model": self.model_digest and f"files with the digest {self.model_digest}",
+        }
+
+    def as_config(self, *, has_pipe: bool = False) -> dict[str, Any]:
+        return {
+            NAME: msgspec.to_builtins(self),
+            BATCH_SIZE: 32_768,
+            CHECKPOINT_INTERVAL: 1 if has_pipe or self.is_live else _FILES_CHECKPOINT_SECS,
+            MAX_FAILURES_IN_A_ROW: 1,  # A record is a whole page, too much for a dead letter.
+        }

@@ -1,0 +1,51 @@
+"""The sinks of the stories flow, as its options ask for them."""
+
+from operator import attrgetter
+from pathlib import Path
+
+from rainband.apps.stories import sinks, slack
+from rainband.apps.stories.options import Options
+from rainband.apps.stories.results import News, Verdict
+from rainband.connectors import write_jsonl, write_webhook
+from rainband.connectors.environment import secret_or_itself
+from rainband.connectors.feeds import record_row
+from rainband.connectors.files.structs import write_structs
+from rainband.connectors.files.writers import write_live_jsonl
+from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT
+from rainband.connectors.posts.page import Page
+from rainband.flow import DataStream
+
+
+def write_recording(pages: DataStream[Page], path: str) -> None:
+    pages.flat_map(attrgetter("events")).map(record_row).write(write_jsonl(path), name="record")
+
+
+def write_news(news: DataStream[News], options: Options) -> None:
+    if out := options.out:
+        rows = news.map(attrgetter("verdicts"))
+        rows.write(write_structs(out, Verdict), name=f"rows-{Path(out).suffix[1:].lower()}")
+    _write_alerts(news, options)
+    summaries = news.flat_map(attrgetter("summaries"))
+    if options.report:
+        summaries.write(sinks.write_report(Path(options.report).expanduser()), name="report")
+    if options.prints and options.top:
+        on_stderr = STANDARD_OUTPUT in (options.out, options.alerts, options.live.record)
+        shown = sinks.show_summary(on_stderr=on_stderr, with_feeds=options.is_live)
+        summaries.write(shown, name="show-stories")
+
+
+def _write_alerts(news: DataStream[News], options: Options) -> None:
+    alerts = news.flat_map(attrgetter("alerts"))
+    if options.alerts:
+        name = "alerts-" if options.alerts == STANDARD_OUTPUT else "alerts-jsonl"
+        alerts.map(sinks.alert_row).write(write_live_jsonl(options.alerts), name=name)
+    if options.prints:
+        alerts.write(sinks.show_alerts(), name="show-alerts")
+    if options.prints and options.live.corroborate:
+        news.flat_map(attrgetter("corroborated")).write(sinks.show_corroborated(), name="show-marks")
+    if url := options.live.webhook:
+        news.flat_map(_messages).write(write_webhook(secret_or_itself(url)), name="webhook")
+
+
+def _messages(news: News) -> list[slack.Message]:
+    return [*map(slack.alert_message, news.alerts), *map(slack.corroboration_message, news.corroborated)]

@@ -1,0 +1,73 @@
+"""The options of `rainband stories` that are about live feeds."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from rainband.cli.options import kafka_option
+
+
+def _check_corroboration(_: object, __: object, spec: str | None) -> str | None:
+    if spec is not None and spec.partition(":")[0] != "wikipedia":
+        raise click.BadParameter("use wikipedia, or wikipedia:URL for another stream of its edits.")
+    return spec
+
+
+def _check_recording(_: object, __: object, name: str | None) -> str | None:
+    if name not in (None, "-") and not str(name).lower().endswith((".jsonl", ".ndjson")):
+        raise click.BadParameter("end the name in .jsonl, or use - for standard output.")
+    return name
+
+
+def _split(_: object, __: object, lists: tuple[str, ...]) -> list[str]:
+    return [each.strip() for listed in lists for each in listed.split(",")]
+
+
+_OPTIONS = {
+    "languages": click.option(
+        "--language",
+        "languages",
+        multiple=True,
+        metavar="CODE,...",
+        callback=_split,
+        help="Drop the posts that declare only other languages.",
+    ),
+    "record": click.option(
+        "--record",
+        metavar="FILE.jsonl",
+        callback=_check_recording,
+        help="Add all that the feeds bring to a file, which can be an input later.",
+    ),
+    "replay_speed": click.option(
+        "--replay-speed",
+        type=click.FloatRange(0, 1e9, min_open=True),
+        metavar="N",
+        help="Play the files as a feed, at N times their own pace.",
+    ),
+    "corroborate": click.option(
+        "--corroborate",
+        metavar="wikipedia",
+        callback=_check_corroboration,
+        help="Mark and promote a story when edits burst on a page about it.",
+    ),
+    "webhook": click.option(
+        "--webhook",
+        metavar="URL|env:NAME",
+        help="Also send each alert to Slack, or to a receiver of its form.",
+    ),
+    "kafka_options": kafka_option,
+}
+
+
+def live_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command receives their values as `live`."""
+
+    @wraps(command)
+    def with_live(**options: Any) -> Any:
+        return command(live={name: options.pop(name) for name in _OPTIONS}, **options)
+
+    for option in reversed(_OPTIONS.values()):
+        with_live = option(with_live)
+    return with_live
