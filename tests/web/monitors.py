@@ -1,9 +1,11 @@
-"""A monitor that a test steers, and a reader of the server's events."""
+"""A monitor that a test steers, and a client of its dashboard."""
 
 import json
 from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime
+
+import httpx
 
 from rainband import UsageError
 from rainband.core.panel import Panel
@@ -14,6 +16,7 @@ from rainband.engines.overview import (
     SourceLag,
     TaskFigures,
 )
+from rainband.web import Dashboard
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
 
@@ -56,6 +59,20 @@ class SteeredMonitor:
         if workers < 1:
             raise UsageError("Use 1 to 256 workers.")
         self.figures.workers = workers
+
+
+def client_of(address, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=address, headers=headers, timeout=60, trust_env=False)
+
+
+@contextmanager
+def served(monitor, *, with_token=False):
+    with (
+        Dashboard(monitor, port=0) as board,
+        client_of(board.address, with_token and board.access.token) as client,
+    ):
+        yield client
 
 
 @contextmanager

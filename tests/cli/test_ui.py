@@ -1,0 +1,240 @@
+"""The real command, with its standard error on a terminal or in a file."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from tests.engines.support import RAINBAND, command, submitted, wait_until
+from tests.web.monitors import client_of
+
+WORD_COUNT = Path(__file__).parents[2] / "examples" / "word_count.py"
+STAYING = "stays up until you press Ctrl-C"
+IMPRESSIONS = """cookie,campaign,product,click,time
+ann,spring,tea,1,2024-03-04T12:00:00Z
+ann,spring,tea,1,2024-03-04T12:10:00Z
+bob,spring,jam,1,2024-03-04T12:20:00Z
+bob,autumn,tea,0,2024-03-04T12:30:00Z
+bob,spring,tea,0,2024-03-04T13:30:00Z
+"""
+TOTALS = [["spring", 2, 4, 0.5], ["autumn", 0, 1, 0.0]]
+HOURS = [
+    ["2024-03-04T13:00:00+00:00", "spring", 0, 1, 0.0],
+    ["2024-03-04T12:00:00+00:00", "spring", 2, 3, 2 / 3],
+    ["2024-03-04T12:00:00+00:00", "autumn", 0, 1, 0.0],
+]
+FLOW = """
+from rainband import Flow
+from rainband.connectors import read_values, write_jsonl
+
+flow = Flow("inverses")
+inverses = flow.read(read_values([1, 0, 2])).map(lambda n: 1 / n)
+inverses.show_counter("Sum", float)
+inverses.write(write_jsonl("out.jsonl"))
+"""
+SERVING = """
+from rainband import Flow
+from rainband.connectors import read_values
+
+flow = Flow("shown")
+letters = flow.read(read_values(list("abracadabra")))
+letters.show_counter("Seen")
+letters.key_by(str).count().show_table("Letters", rows=1)
+flow.function("keeps-it-alive").reply()
+"""
+
+
+class Session:
+    def __init__(self, process, errors):
+        self.process, self.said = process, ""
+        self.listener = threading.Thread(target=self._listen, args=[errors])
+        self.listener.start()
+
+    def _listen(self, errors):
+        with suppress(OSError):  # A terminal has no end of file.
+            while piece := os.read(errors, 4096):
+                self.said += piece.decode()
+        os.close(errors)
+
+    def hear(self, pattern):
+        def find():
+            assert self.listener.is_alive() or re.search(pattern, self.said), self.said
+            return re.search(pattern, self.said)
+
+        return wait_until(find, pattern, 300)[0]
+
+    def client(self):
+        token = Path(self.hear(r"/\S+/token(?=,)")).read_text()
+        return client_of(self.hear(r"http://\S+/(?=\s)"), token)
+
+    def interrupt(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(120)
+
+
+@pytest.fixture
+def session(tmp_path):
+    """Its browser is a program that notes what it was asked to open."""
+    (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n')
+    browser.chmod(0o700)
+    (tmp_path / "ads.csv").write_text(IMPRESSIONS)
+    environment = os.environ | {"BROWSER": str(browser), "RAINBAND_UI_TOKEN": ""}
+
+    @contextmanager
+    def start(*args, terminal=True, **variables):
+        errors, theirs = pty.openpty() if terminal else os.pipe()
+        with (
+            (tmp_path / "stdout").open("w") as stdout,
+            subprocess.Popen(
+                [*RAINBAND, *map(str, args), "--ui-address=0"],
+                cwd=tmp_path,
+                env=environment | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=theirs,
+            ) as process,
+        ):
+            os.close(theirs)
+            running = Session(process, errors)
+            try:
+                yield running
+            finally:
+                process.kill()
+                running.listener.join()
+        assert "Traceback (most recent call last)" not in running.said
+
+    return start
+
+
+def test_at_a_terminal_a_finished_flow_stays_up_with_its_outputs_written(session, tmp_path):
+    (tmp_path / "job.py").write_text(FLOW.replace("1, 0, 2", "1, 2"))
+    with session("run", "job.py") as run, run.client() as client:
+        run.hear(STAYING)
+        assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+        assert client.get("/api/panels/sum").json() == {"value": 1.5}
+        opened = wait_until(lambda: "".join(map(Path.read_text, tmp_path.glob("opened"))), "a page")
+        door = Path(unquote(urlsplit(opened.strip()).path))
+        token = client.headers["Authorization"].removeprefix("Bearer ")
+        assert f"{client.base_url}#token={token}" in door.read_text()
+        assert {each.stat().st_mode & 0o077 for each in (door.parent, *door.parent.iterdir())} == {
+            0
+        }
+        assert run.interrupt() == 0
+    assert token not in run.said + opened
+    assert not door.parent.exists()
+
+
+def test_dead_letters_still_fail_a_command_that_stayed_up(session, tmp_path):
+    (tmp_path / "job.py").write_text(FLOW)
+    with session("run", "job.py", "--workers=2") as run, run.client() as client:
+        run.hear(STAYING)
+        assert client.get("/api/panels/sum").json() == {"value": 1.5}
+        assert run.interrupt() == 1
+
+
+def test_a_finished_topology_stays_up_too(session, tmp_path):
+    with session("run", WORD_COUNT) as run, run.client() as client:
+        run.hear(STAYING)
+        assert (tmp_path / "stdout").read_text().split()[:2] == ["5", "rain"]
+        wait_until(lambda: client.get("/health").json() == {"status": "ended"}, "the end")
+        assert run.interrupt() == 0
+
+
+def test_a_script_gets_the_same_results_and_no_wait_browser_or_token(session, rainband, tmp_path):
+    secret = "a-secret-of-some-length"
+    with session(
+        "campaigns", "ads.csv", "--out=-", terminal=False, RAINBAND_UI_TOKEN=secret
+    ) as run:
+        assert run.process.wait(120) == 0
+    assert (tmp_path / "stdout").read_text() == rainband("campaigns", "ads.csv", "--out=-").stdout
+    assert re.fullmatch(r"The dashboard is at http://127\.0\.0\.1:\d+/\n", run.said)
+    assert not (tmp_path / "opened").exists()
+
+
+def rows_of(client):
+    return client.get("/api/panels/campaigns").json().get("rows")
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ("--approximate", TOTALS),
+        ("--window=1h -o rainband.tasks=3", HOURS),
+        ("--window=1h --approximate --lateness=1m", HOURS),
+    ],
+)
+def test_campaigns_after_the_input(session, options, rows):
+    with session("campaigns", "ads.csv", *options.split()) as run, run.client() as client:
+        run.hear(STAYING)
+        assert rows_of(client) == rows
+        series = client.get("/api/panels/effectiveness").json()["series"]
+        assert [each["name"] for each in series] == ["autumn", "spring"]
+        assert series[1]["points"][-1][1] == rows[0][-1]
+        assert run.interrupt() == 0
+
+
+@pytest.mark.parametrize(("options", "rows"), [([], TOTALS), (["--window=1h"], HOURS)])
+def test_campaigns_while_following(session, options, rows):
+    with (
+        session("campaigns", "ads.csv", "--follow", *options, terminal=False) as run,
+        run.client() as client,
+    ):
+        wait_until(lambda: rows_of(client) == rows, "the scores")
+        columns = client.get("/api/panels/campaigns").json()["columns"]
+        assert columns[-4:] == ["campaign", "clicks", "impressions", "effectiveness"]
+        assert client.post("/api/control", json={"action": "pause"}).json()["status"] == "paused"
+        assert run.interrupt() == 130
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [("there", "PORT or HOST:PORT"), ("99999", "up to 65535"), ("0.0.0.0:0", "RAINBAND_UI_TOKEN")],
+)
+def test_a_bad_address_is_refused_before_any_work(rainband, monkeypatch, address, words):
+    monkeypatch.delenv("RAINBAND_UI_TOKEN", raising=False)
+    done = rainband("run", WORD_COUNT, "--ui-address", address, status=2)
+    assert words in done.stderr
+    assert not done.stdout
+
+
+def test_help_does_not_load_the_server():
+    script = "import sys, rainband.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"starlette", "uvicorn", "prometheus_client", "rainband.flow"} & set(loaded)
+
+
+@pytest.mark.storm
+def test_the_dashboard_of_a_flow_on_storm(session, tmp_path):
+    (tmp_path / "live.py").write_text(SERVING)
+    state = f"--state={os.environ['RAINBAND_REDIS']}"
+    with (
+        submitted(tmp_path / "live.py", "shown", state),
+        session("ui", "shown", terminal=False) as run,
+        run.client() as client,
+    ):
+        assert [each["name"] for each in client.get("/api/panels").json()] == ["seen", "letters"]
+        wait_until(lambda: client.get("/api/panels/seen").json() == {"value": 11}, "the count")
+        assert client.get("/api/panels/letters").json()["rows"] == [["a", 5]]
+        assert client.get("/api/overview").json()["engine"] == "storm"
+        assert 'topology="shown"' in client.get("/metrics").text
+        assert client.post("/api/control", json={"action": "pause"}).json()["status"] == "paused"
+        assert run.interrupt() == 0
+        assert "shown" in [each["name"] for each in json.loads(command("list", "--json").stdout)]
+
+
+@pytest.mark.storm
+def test_campaigns_on_storm_are_shown_while_they_run(session, tmp_path):
+    cluster = f"--storm={os.environ['RAINBAND_STORM']}", f"--state={os.environ['RAINBAND_REDIS']}"
+    with session("campaigns", "ads.csv", "--out=-", *cluster, terminal=False) as run:
+        run.hear("The dashboard is at")
+        assert run.process.wait(300) == 0
+    assert len((tmp_path / "stdout").read_text().splitlines()) == 2

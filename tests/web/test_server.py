@@ -1,0 +1,268 @@
+import json
+import logging
+import re
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import count, islice
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from rainband import CallError, ClusterError, UsageError
+from rainband.web import Dashboard, api, dashboard, metrics, poller
+from tests.engines.support import wait_until
+from tests.web.monitors import NOON, SteeredMonitor, client_of, served, watching
+
+
+def counting():
+    numbers = count(1)
+    return lambda _: {"value": next(numbers)}
+
+
+def panel_events(events):
+    return (data for event, data in events if event == "panel")
+
+
+@contextmanager
+def raw(client, request=b""):
+    with socket.create_connection((client.base_url.host, client.base_url.port), 60) as connection:
+        connection.sendall(request)
+        yield connection
+
+
+def test_panels_are_listed_and_asked():
+    with served(SteeredMonitor(echo=lambda question: {"q": question})) as client:
+        listed = [{"name": "echo", "title": "Echo", "kind": "counter"}]
+        assert client.get("/api/panels").json() == listed
+        assert client.get("/api/panels/echo").json() == {"q": ""}
+        assert client.get("/api/panels/echo", params={"q": "é&#"}).json() == {"q": "é&#"}
+
+
+def test_the_overview_is_json_whatever_the_metrics_hold():
+    monitor = SteeredMonitor()
+    monitor.figures.metrics = {"split": [{"mean": float("nan"), "word": "\ud800"}]}
+    with served(monitor) as client:
+        overview = json.loads(client.get("/api/overview").text, parse_constant=pytest.fail)
+    assert overview["components"][0]["tasks"][0] == {"task": 1, "busy": 0.5}
+    assert overview["checkpoints"][0]["time"] == NOON.isoformat()
+    assert overview["metrics"] == {"split": [{"mean": "nan", "word": "\ud800"}]}
+
+
+def refuse(_):
+    raise CallError("The call failed: it is broken")
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/nothing", 404, "nothing at that path"),
+        ("/static/%2e%2e/api.py", 404, "nothing at that path"),
+        ("/api/control", 405, "this method"),
+        ("/api/panels/other", 404, "no such panel"),
+        ("/api/events?panels=text,other", 404, "no such panel"),
+        ("/api/panels/broken", 503, "it is broken"),
+        ("/api/panels/broken?q=x", 503, "it is broken"),
+        ("/api/panels/text", 503, "not JSON"),
+        ("/api/panels/text?q=" + "x" * 2001, 414, "2,000 characters"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_errors_are_sentences(path, status, words):
+    with served(SteeredMonitor(broken=refuse, text=lambda _: "1\n\nevent: panel")) as client:
+        response = client.get(path)
+    assert response.status_code == status
+    assert words in response.json()["error"]
+
+
+def test_events_begin_with_the_latest_and_then_bring_only_changes():
+    monitor = SteeredMonitor(still=lambda _: '{\n"value": 0}', moving=counting())
+    with served(monitor) as client, watching(client) as events:
+        seen = []
+        while [event for event, _ in seen].count("overview") < 2 or monitor.asked["moving"] < 5:
+            seen.append(next(events))
+    panels = list(panel_events(seen))
+    assert [each for each in panels if each["name"] == "still"] == [
+        {"name": "still", "data": {"value": 0}}
+    ]
+    values = [each["data"]["value"] for each in panels if each["name"] == "moving"]
+    assert len(values) > 1
+    assert values == sorted(set(values))
+
+
+def test_only_watched_panels_are_asked_for():
+    monitor = SteeredMonitor(a=counting(), b=counting(), c=counting())
+    with served(monitor) as client:
+        with watching(client, panels="a") as events:
+            assert {each["name"] for each in islice(panel_events(events), 3)} == {"a"}
+        with watching(client, panels="b") as events:
+
+            def has_rested():
+                before = monitor.asked["a"]
+                list(islice(panel_events(events), 5))
+                return monitor.asked["a"] == before
+
+            wait_until(has_rested, "the panel that nobody watches to be left alone", 30)
+    assert "c" not in monitor.asked
+
+
+def test_browsers_share_one_answer():
+    monitor = SteeredMonitor(every_secs=3600, a=counting())
+    with served(monitor) as client, ExitStack() as stack:
+        for _ in range(5):
+            events = stack.enter_context(watching(client))
+            assert next(panel_events(events))["data"] == {"value": 1}
+        assert client.get("/api/panels/a").json() == {"value": 1}
+    assert monitor.asked["a"] == 1
+
+
+def test_costly_answers_are_asked_for_less_often():
+    moments = []
+
+    def costly(_):
+        moments.append(time.monotonic())
+        time.sleep(0.05)
+        return {"value": len(moments)}
+
+    with served(SteeredMonitor(every_secs=0.001, a=costly)) as client, watching(client) as events:
+        list(islice(panel_events(events), 4))
+    assert moments[3] - moments[2] >= 0.2
+
+
+def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():
+    numbers = count(1)
+    monitor = SteeredMonitor(
+        0.001, a=lambda _: f'{{"value": {next(numbers)}, "x": "{"x" * 900_000}"}}'
+    )
+    request = b"GET /api/events HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with ExitStack() as left_open, served(monitor) as client:
+        stalled = left_open.enter_context(raw(client, request)).makefile("rb")
+        left_open.callback(stalled.close)
+        left_open.enter_context(raw(client, request))
+        wait_until(lambda: monitor.asked["a"] > 60, "the poller to go on")
+        values = []
+        while not values or values[-1] < 60:
+            values += map(int, re.findall(rb'"value":(\d+)', stalled.readline()[:100]))
+    assert len(values) < 40
+
+
+def test_browsers_are_told_how_the_job_ended():
+    monitor = SteeredMonitor()
+    with ExitStack() as stack:
+        with Dashboard(monitor, port=0) as board:
+            client = stack.enter_context(client_of(board.address))
+            events = stack.enter_context(watching(client))
+            assert next(events)[1]["status"] == "running"
+            monitor.figures.status = "ended"
+        assert list(events)[-1][1]["status"] == "ended"
+
+
+def test_a_panel_that_keeps_failing_is_logged_once_and_recovers(caplog, monkeypatch):
+    monkeypatch.setattr(poller, "log", logging.getLogger("test"))
+    monitor = SteeredMonitor(a=refuse)
+    with served(monitor) as client, watching(client) as events:
+        next(events)
+        failures = monitor.asked["a"]
+        wait_until(lambda: monitor.asked["a"] > failures + 8, "more failures")
+        monitor.answers["a"] = counting()
+        assert next(panel_events(events))["name"] == "a"
+    assert caplog.messages == ["The panel 'a' is not being updated. The call failed: it is broken"]
+
+
+def test_streams_are_capped_and_their_places_come_back(monkeypatch):
+    monkeypatch.setattr(api, "MAX_STREAMS", 2)
+    with served(SteeredMonitor()) as client:
+
+        def status():
+            with client.stream("GET", "/api/events") as response:
+                return response.status_code
+
+        with watching(client), watching(client):
+            assert status() == 429
+        wait_until(lambda: status() == 200, "a free place")
+
+
+def test_questions_are_capped():
+    release = threading.Event()
+    monitor = SteeredMonitor(a=lambda _: release.wait(60))
+    with served(monitor) as client, ThreadPoolExecutor(api.MAX_QUESTIONS) as pool:
+        asked = [pool.submit(client.get, "/api/panels/a?q=x") for _ in range(api.MAX_QUESTIONS)]
+        wait_until(lambda: monitor.asked["a"] == api.MAX_QUESTIONS, "all the questions")
+        assert client.get("/api/panels/a?q=x").status_code == 429
+        release.set()
+        assert [each.result().json() for each in asked] == [True] * api.MAX_QUESTIONS
+        assert client.get("/api/panels/a?q=x").status_code == 200
+
+
+def test_connections_are_capped(monkeypatch):
+    monkeypatch.setattr(dashboard, "MAX_CONNECTIONS", 1)
+    with served(SteeredMonitor()) as client, watching(client), pytest.raises(httpx.TransportError):
+        client.get("/health")
+
+
+def test_controls():
+    with served(SteeredMonitor(), with_token=True) as client:
+
+        def control(**command):
+            return client.post("/api/control", json=command)
+
+        assert control(action="pause").json()["status"] == "paused"
+        assert control(action="resume").json()["status"] == "running"
+        assert control(action="rescale", workers=3).json()["workers"] == 3
+        refused = control(action="rescale", workers=0)
+        assert (refused.status_code, refused.json()) == (400, {"error": "Use 1 to 256 workers."})
+        for command in ({}, {"action": "stop"}, {"action": "rescale", "workers": True}):
+            assert control(**command).status_code == 400
+        assert client.post("/api/control", content=b"\xff{").status_code == 400
+        assert control(action="pause", more="x" * 1000).status_code == 413
+        assert client.get("/api/overview").json()["status"] == "running"
+
+
+def test_health_follows_the_job():
+    monitor = SteeredMonitor()
+    with served(monitor) as client:
+
+        def health():
+            return (response := client.get("/health")).status_code, response.json()["status"]
+
+        assert health() == (200, "running")
+        monitor.failure = ClusterError("Nimbus does not answer.")
+        wait_until(lambda: health() == (503, "unreachable"), "the failure to show")
+
+
+def test_metrics():
+    with served(SteeredMonitor()) as client:
+        families = text_string_to_metric_families(client.get("/metrics").text)
+    values = {
+        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert values["rainband_emitted_total", "split", "words"] == 40
+    assert values["rainband_busy_ratio", "split", "1", "words"] == 0.5
+    assert ("rainband_busy_ratio", "split", "2", "words") not in values
+    assert values["rainband_source_lag_seconds", "feed", "words"] == 2.5
+    assert values["rainband_checkpoint_timestamp_seconds", "words"] == NOON.timestamp()
+    assert [key[1] for key, on in values.items() if key[0] == "rainband_status" and on] == [
+        "running"
+    ]
+
+
+def test_the_docs_list_every_metric():
+    page = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(rainband_\w+)`", page, re.M)
+    assert listed == [each.name for each in metrics.METRICS]
+
+
+def test_a_taken_port_is_refused_unless_it_is_only_the_default(monkeypatch):
+    with Dashboard(SteeredMonitor(), port=0) as first:
+        monkeypatch.setattr(dashboard, "DEFAULT_PORT", port := urlsplit(first.url).port)
+        with Dashboard(SteeredMonitor()) as second:
+            assert second.address != first.address
+        with pytest.raises(UsageError, match="use another address"):
+            Dashboard(SteeredMonitor(), port=port).__enter__()

@@ -1,0 +1,106 @@
+from urllib.parse import unquote
+
+import pytest
+
+from rainband import UsageError
+from rainband.web import Dashboard, access
+from tests.web.monitors import SteeredMonitor, served
+
+TOKEN = "a-secret/of&some=length"
+PAUSE = {"action": "pause"}
+
+
+@pytest.fixture(autouse=True)
+def _no_token(monkeypatch):
+    monkeypatch.delenv("RAINBAND_UI_TOKEN", raising=False)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with served(SteeredMonitor(), with_token=True) as client:
+        yield client
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST:9000", "127.0.0.1:1", "[::1]:80"])
+def test_loopback_has_several_names_and_any_port(client, host):
+    headers = {"Host": host, "Origin": f"http://{host.lower()}"}
+    assert client.get("/api/overview", headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "example.com"},
+        {"Host": "127.0.0.1.example.com"},
+        {"Host": "localhost@example.com"},
+        {"Origin": "http://example.com"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ],
+)
+def test_other_sites_are_refused_even_with_the_token(client, headers):
+    assert client.get("/api/overview", headers=headers).status_code == 403
+    assert client.post("/api/control", json=PAUSE, headers=headers).status_code == 403
+    assert client.get("/health").json() == {"status": "running"}
+
+
+@pytest.mark.parametrize("credentials", [b"", b"Bearer", b"Bearer wrong", b"Bearer \xe9"])
+def test_a_control_needs_the_token(client, credentials):
+    response = client.post("/api/control", json=PAUSE, headers={"Authorization": credentials})
+    assert response.status_code == 401
+    assert "token" in response.json()["error"]
+    assert client.get("/health").json() == {"status": "running"}
+
+
+@pytest.mark.parametrize("path", ["/", "/api/overview", "/nothing"])
+def test_every_answer_restricts_the_browser(client, path):
+    headers = client.get(path).headers
+    policy = headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
+    assert headers["x-content-type-options"] == "nosniff"
+    assert headers["referrer-policy"] == "no-referrer"
+
+
+def test_a_link_from_elsewhere_may_open_the_page(client):
+    page = client.get("/", headers={"Sec-Fetch-Site": "cross-site"})
+    assert page.headers["content-type"].startswith("text/html")
+    assert client.get("/static/index.html").text == page.text
+
+
+def test_each_dashboard_has_its_own_token_unless_one_is_given(monkeypatch):
+    def token():
+        with Dashboard(SteeredMonitor(), port=0) as board:
+            address, _, token = board.url.partition("#token=")
+            assert address == board.address
+            assert address.startswith("http://127.0.0.1:")
+        return unquote(token)
+
+    assert token() != token()
+    monkeypatch.setenv("RAINBAND_UI_TOKEN", TOKEN)
+    assert token() == TOKEN
+
+
+@pytest.mark.parametrize("token", ["", "hunter2", "long enough but with spaces"])
+def test_another_address_needs_a_good_token(monkeypatch, token):
+    monkeypatch.setenv("RAINBAND_UI_TOKEN", token)
+    with pytest.raises(UsageError, match="set RAINBAND_UI_TOKEN") as refusal:
+        Dashboard(SteeredMonitor(), "0.0.0.0", 0).__enter__()
+    assert not token or token not in str(refusal.value)
+
+
+def test_beyond_loopback_only_the_page_and_the_health_are_open(monkeypatch):
+    """The rules of another address, on a server that in fact listens on loopback."""
+    rules = access.Access(TOKEN, is_token_given=True, is_loopback=False)
+    monkeypatch.setattr(access.Access, "of", lambda **_: rules)
+    with served(SteeredMonitor(a=lambda _: 1)) as client:
+        client.headers["Host"] = "dashboard.example:7246"
+        for path in ("/", "/static/index.html", "/health"):
+            assert client.get(path).status_code == 200
+        assert client.get("/api/events").status_code == 401
+        assert client.get("/static/%2e%2e/api/overview").status_code == 404
+        for path in ("/api/overview", "/api/panels", "/api/panels/a", "/metrics"):
+            assert client.get(path).status_code == 401
+            assert client.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
