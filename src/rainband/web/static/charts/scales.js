@@ -1,0 +1,74 @@
+// Round values for the ticks of an axis.
+
+import { timeFormat } from "../format.js";
+
+/** @typedef {{low: number, high: number, ticks: number[], label: (value: number) => string}} Axis */
+
+const [SECOND, MINUTE, HOUR, DAY] = [1e3, 60e3, 3600e3, 86400e3];
+const TIME_STEPS = [
+  ...[1, 2, 5, 10, 15, 30].flatMap((times) => [times * SECOND, times * MINUTE]),
+  ...[1, 2, 3, 6, 12].map((times) => times * HOUR),
+  ...[1, 2, 7, 14].map((times) => times * DAY),
+].sort((a, b) => a - b);
+
+const second = timeFormat({ timeStyle: "medium" });
+const minute = timeFormat({ timeStyle: "short" });
+const day = timeFormat({ day: "numeric", month: "short" });
+const month = timeFormat({ month: "short", year: "numeric" });
+const inFull = new Intl.NumberFormat("en", { maximumSignificantDigits: 12 });
+const inShort = new Intl.NumberFormat("en", { maximumSignificantDigits: 6, notation: "compact" });
+
+function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * [1, 2, 5, 10].find((times) => times * power >= least);
+}
+
+function multiples(step, low, high) {
+  const first = Math.ceil(low / step - 1e-9);
+  const length = Math.floor(high / step + 1e-9) - first + 1;
+  return Array.from({ length }, (_, index) => (first + index) * step || 0);
+}
+
+/** @returns {Axis} With `widen`, its ends are ticks too. */
+export function numberAxis(low, high, mostTicks, { areWhole, widen = false }) {
+  if (low === high) high += Math.abs(high) || 1;
+  const step = Math.max(roundStep((high - low) / mostTicks), areWhole ? 1 : 0);
+  if (widen) [low, high] = [Math.floor(low / step) * step, Math.ceil(high / step) * step];
+  const label = (step >= 1000 ? inShort : inFull).format;
+  return { low, high, ticks: multiples(step, low, high), label };
+}
+
+/** @returns {Axis} Its ticks fall on round times of the reader's clock and calendar. */
+export function timeAxis(low, high, mostTicks) {
+  if (high - low < SECOND) [low, high] = [low - SECOND, high + SECOND];
+  const least = (high - low) / mostTicks;
+  const step = TIME_STEPS.find((each) => each >= least);
+  if (!step) return { low, high, ticks: months(low, high, least), label: month };
+  const offset = new Date(high).getTimezoneOffset() * MINUTE;
+  const ticks = multiples(step, low - offset, high - offset).map((local) => local + offset);
+  const label = (time) => {
+    if (step < MINUTE) return second(time);
+    // Noon is on the same date whether or not the clocks have changed since.
+    return (time - offset) % DAY === 0 ? day(time + 12 * HOUR) : minute(time);
+  };
+  return { low, high, ticks, label };
+}
+
+function months(low, high, leastMs) {
+  const least = leastMs / (30 * DAY);
+  const step = [1, 2, 3, 6].find((each) => each >= least) ?? 12 * Math.ceil(roundStep(least / 12));
+  const [first, last] = [new Date(low), new Date(high)].map(
+    (date) => date.getFullYear() * 12 + date.getMonth(),
+  );
+  return multiples(step, first, last)
+    .map((index) => new Date(Math.floor(index / 12), index % 12).getTime())
+    .filter((time) => time >= low);
+}
+
+/** The least and the greatest. `Math.min(...values)` would overflow the stack on a long list. */
+export function extent(values) {
+  return values.reduce(
+    ([low, high], value) => [Math.min(low, value), Math.max(high, value)],
+    [Infinity, -Infinity],
+  );
+}

@@ -1,0 +1,59 @@
+// Numbers and times as people read them. Times are in the reader's zone.
+
+export const UNKNOWN = "–";
+
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+const orUnknown = (format) => (value) => ((value ?? null) === null ? UNKNOWN : format(value));
+
+export const count = orUnknown(whole.format);
+export const number = orUnknown((value) => (Math.abs(value) >= 1000 ? whole : precise).format(value));
+export const compact = orUnknown(short.format);
+export const percent = orUnknown((share) => `${Math.round(share * 100)}%`);
+export const rate = orUnknown((value) => short.format(value < 100 ? value.toFixed(1) : value));
+
+export const plural = (amount, one, many = `${one}s`) => (amount === 1 ? one : many);
+export const counted = (amount, one, many) => `${count(amount)} ${plural(amount, one, many)}`;
+
+export const bytes = orUnknown((size) => {
+  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 4);
+  return `${short.format(size / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+});
+
+/** A long time, roughly: "40 s", "12 min", "3 h", "5 d". */
+export const span = orUnknown((secs) => {
+  if (secs < 60) return `${Math.max(0, Math.floor(secs))} s`;
+  if (secs < 2 * 3600) return `${Math.floor(secs / 60)} min`;
+  if (secs < 2 * 86400) return `${Math.floor(secs / 3600)} h`;
+  return `${count(Math.floor(secs / 86400))} d`;
+});
+
+/** A short time, to three figures. */
+export const duration = orUnknown((secs) => {
+  if (secs >= 120) return span(secs);
+  if (secs >= 1 || secs === 0) return `${short.format(secs)} s`;
+  return secs >= 1e-3 ? `${short.format(secs * 1e3)} ms` : `${rate(secs * 1e6)} µs`;
+});
+
+/** Milliseconds since 1970, or null. A time without a zone is in UTC, as in the rest of Rainband. */
+export function instant(iso) {
+  return iso ? Date.parse(/T[\d:.]+$/.test(iso) ? `${iso}Z` : iso) : null;
+}
+
+export function secsBetween(earlierIso, laterIso) {
+  return earlierIso && laterIso ? (instant(laterIso) - instant(earlierIso)) / 1000 : null;
+}
+
+/** A function that formats an instant with these options of `Intl.DateTimeFormat`. */
+export const timeFormat = (options) => orUnknown(new Intl.DateTimeFormat("en-GB", options).format);
+
+export const clock = timeFormat({ timeStyle: "medium" });
+export const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
+export const dateAndMinute = timeFormat({ dateStyle: "medium", timeStyle: "short" });
+
+/** Any JSON value, as text. */
+export const plain = orUnknown((value) =>
+  typeof value === "object" ? JSON.stringify(value) : String(value),
+);

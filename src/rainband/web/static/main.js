@@ -1,0 +1,87 @@
+// Chooses the views that the job has, and feeds the visible one from the stream.
+
+import { get, sleep } from "./api.js";
+import { ResultsView } from "./results/view.js";
+import { showLoss, showOverview } from "./status.js";
+import { StoriesView } from "./stories/view.js";
+import { follow } from "./stream.js";
+import { createTabs, selectTab } from "./tabs.js";
+import { takeTokenFromAddress } from "./token.js";
+import { TopologyView } from "./topology/view.js";
+
+/**
+ * @typedef {object} View
+ * @property {string} id Its fragment, and the start of its elements' ids.
+ * @property {string} label
+ * @property {string[]} panels The names of those that it needs while it is visible.
+ * @property {(detail: string) => void} [enter] Given what follows "/" in the fragment.
+ * @property {() => void} [leave]
+ * @property {(overview: object, isVisible: boolean) => void} [onOverview]
+ * @property {(name: string, data: any) => void} [onPanel]
+ */
+
+const RETRY_MS = 2000;
+
+takeTokenFromAddress();
+const panels = await firstPanels();
+const ofKinds = (...kinds) => panels.filter(({ kind }) => kinds.includes(kind));
+const storyPanels = ofKinds("stories", "posts");
+const resultPanels = ofKinds("counter", "line", "table");
+
+/** @type {View[]} */
+const views = [
+  storyPanels.length && new StoriesView(storyPanels),
+  resultPanels.length && new ResultsView(resultPanels),
+  new TopologyView(),
+].filter(Boolean);
+let visible = null;
+let stopFollowing = null;
+
+createTabs(views);
+route();
+addEventListener("hashchange", route);
+document.addEventListener("visibilitychange", subscribe);
+
+async function firstPanels() {
+  for (;;) {
+    try {
+      return await get("panels");
+    } catch {
+      showLoss();
+      await sleep(RETRY_MS);
+    }
+  }
+}
+
+function route() {
+  takeTokenFromAddress();
+  const [id, ...detail] = location.hash.slice(1).split("/");
+  const chosen = views.find((view) => view.id === id) ?? views[0];
+  if (chosen !== visible) {
+    visible?.leave?.();
+    visible = chosen;
+    selectTab(views, chosen);
+    subscribe();
+  }
+  chosen.enter?.(detail.join("/"));
+}
+
+function subscribe() {
+  stopFollowing?.();
+  if (document.hidden) return;
+  stopFollowing = follow(visible.panels, { onEvent, onLoss: showLoss, beforeRetry });
+}
+
+function onEvent(type, data) {
+  if (type === "overview") {
+    showOverview(data);
+    for (const view of views) view.onOverview?.(data, view === visible);
+  } else if (type === "panel") {
+    visible.onPanel(data.name, data.data);
+  }
+}
+
+/** Another job may have taken this address. */
+async function beforeRetry(signal) {
+  if (JSON.stringify(await get("panels", signal)) !== JSON.stringify(panels)) location.reload();
+}

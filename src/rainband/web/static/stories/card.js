@@ -1,0 +1,56 @@
+// One story in the ranking.
+
+import { createSparkline } from "../charts/sparkline.js";
+import { html, setAttributes, setText } from "../dom.js";
+import { count, instant, plural, secsBetween, span } from "../format.js";
+import { createMarks, createPost, growthOf, startOf, storyAddress, titleOf } from "./parts.js";
+
+export function createCard({ id }) {
+  const title = html("a", { href: storyAddress(id), dir: "auto" });
+  const marks = html("p", { class: "marks" });
+  const showMarks = createMarks(marks);
+  const post = createPost();
+  const role = html("span", { class: "role" });
+  post.byline.prepend(role);
+  const [posts, authors] = [createAmount("post"), createAmount("author")];
+  const curve = createSparkline();
+  const [age, latest] = [html("span"), html("span")];
+  const element = html(
+    "li",
+    { class: "card", "data-story": id },
+    html("div", { class: "gist" }, html("div", { class: "headline" }, html("h3", {}, title), marks), post.text, post.byline),
+    html(
+      "div",
+      { class: "growth" },
+      html("p", { class: "amounts" }, posts.element, " ", authors.element),
+      curve.element,
+      html("p", { class: "ages" }, age, " ", latest),
+    ),
+  );
+
+  function update(card) {
+    setAttributes(element, { "data-alerted": card.is_alerted ? "" : null });
+    setText(title, titleOf(card));
+    showMarks(card);
+    post.update(card.first_post ?? card.typical_post);
+    setText(role, card.first_post ? "First post" : "Typical post");
+    posts.update(card.size);
+    authors.update(card.authors);
+    const { x, points } = growthOf(card);
+    curve.draw(x === "time" ? points.map(([time, size]) => [instant(time), size]) : points);
+    const [secs, quiet] = [startOf(card), card.latest_time].map((time) => secsBetween(time, card.now));
+    setText(age, secs === null ? "" : `${span(secs)} old`);
+    setText(latest, quiet === null ? "" : quiet < 60 ? "active now" : `quiet for ${span(quiet)}`);
+  }
+
+  return { element, update };
+}
+
+function createAmount(noun) {
+  const [figure, unit] = [html("b"), html("span")];
+  const update = (amount) => {
+    setText(figure, count(amount));
+    setText(unit, plural(amount, noun));
+  };
+  return { element: html("span", {}, figure, " ", unit), update };
+}

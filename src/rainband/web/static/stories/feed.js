@@ -1,0 +1,65 @@
+// The latest posts, and how many there have been.
+
+import { KeyedList, byId, html, setShown, setText } from "../dom.js";
+import { count, rate } from "../format.js";
+import { createPost, storyAddress } from "./parts.js";
+import { SteadyList } from "./steady.js";
+
+const RATE_WINDOW_SECS = 5;
+
+export class Feed {
+  #count = null;
+  #samples = [];
+
+  constructor(deletions, hasStories) {
+    const keyOf = ({ post }) => post.id;
+    const entries = new KeyedList(byId("feed"), (entry) => createEntry(entry, hasStories), keyOf);
+    this.list = new SteadyList({
+      list: byId("feed"),
+      note: byId("feed-note"),
+      keyOf,
+      sift: deletions.siftPosts,
+      draw: (posts) => {
+        entries.show(posts ?? []);
+        setShown(byId("no-posts"), !posts?.length);
+      },
+    });
+  }
+
+  onStreamed(latest) {
+    this.#count = latest.count;
+    setText(byId("post-count"), count(latest.count));
+    setText(byId("alert-count"), count(latest.alerts));
+    this.list.offer(latest.posts);
+  }
+
+  /** By the clock, since a feed that has stopped sends no answers. */
+  onSecond() {
+    if (this.#count === null) return;
+    const now = { secs: performance.now() / 1000, count: this.#count };
+    const isRecent = (then) => now.secs - then.secs <= RATE_WINDOW_SECS && then.count <= now.count;
+    this.#samples = [...this.#samples.filter(isRecent), now];
+    const [then] = this.#samples;
+    const secs = now.secs - then.secs;
+    if (secs > 0.5) setText(byId("post-rate"), rate((now.count - then.count) / secs));
+  }
+
+  clear() {
+    this.#count = null;
+    this.list.replace(null);
+  }
+}
+
+/** A post is judged once, so its entry never changes. */
+function createEntry({ post, novelty, first, story }, hasStories) {
+  const { text, byline, update } = createPost();
+  update(post);
+  const hint = "Novelty: 0 is a repeat, and 1 is like nothing before";
+  const label = html("span", { class: "unseen" }, "Novelty ");
+  const gauge = html("span", { class: "novelty", title: hint }, label, novelty.toFixed(2));
+  gauge.style.setProperty("--share", novelty);
+  if (first) byline.prepend(html("span", { class: "mark first" }, "First story"));
+  if (hasStories && story !== post.id) byline.append(html("a", { href: storyAddress(story) }, "Story"));
+  const attributes = { "data-post": post.id, "data-first": first ? "" : null };
+  return { element: html("li", attributes, gauge, html("div", {}, text, byline)) };
+}

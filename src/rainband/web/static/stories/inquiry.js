@@ -1,0 +1,41 @@
+// Keeps the answer to one question about stories fresh.
+
+import { get, sleep } from "../api.js";
+
+const EVERY_MS = 2000;
+
+export class Inquiry {
+  #path;
+  #onAnswer;
+  #onError;
+  #asking = null;
+
+  constructor(panel, onAnswer, onError) {
+    this.#path = `panels/${encodeURIComponent(panel)}?q=`;
+    this.#onAnswer = onAnswer;
+    this.#onError = onError;
+  }
+
+  /** Asks until it is stopped or given another question. Null asks for the ranking. */
+  async ask(question) {
+    this.stop();
+    const { signal } = (this.#asking = new AbortController());
+    const path = this.#path + (question ? encodeURIComponent(JSON.stringify(question)) : "");
+    while (!signal.aborted) {
+      if (!document.hidden) {
+        await get(path, signal).then(
+          (answer) => signal.aborted || this.#onAnswer(cardsOf(answer)),
+          (error) => signal.aborted || this.#onError(error.message),
+        );
+      }
+      await sleep(EVERY_MS);
+    }
+  }
+
+  stop() {
+    this.#asking?.abort();
+  }
+}
+
+/** Each card takes the stream's time along, so that it stops ageing when it is held. */
+export const cardsOf = ({ now, stories }) => stories.map((card) => ({ ...card, now }));

@@ -1,0 +1,69 @@
+// What cards, timelines and the feed have in common.
+
+import { KeyedList, html, outsideLink, setAttributes, setLink, setShown, setText } from "../dom.js";
+import { clock, counted, dateAndClock, instant } from "../format.js";
+
+export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
+
+export const titleOf = (card) => card.key_words.join(" · ") || "Untitled story";
+
+/** A post's text, and a line with its author, time, feed and link. */
+export function createPost() {
+  const text = html("p", { class: "text", dir: "auto" });
+  const [author, feed] = [html("bdi", { class: "author" }), html("bdi", { class: "feed-name" })];
+  const time = html("time");
+  const link = outsideLink({ class: "outside" }, "Original");
+  const byline = html("p", { class: "byline" }, author, time, feed, link);
+  let shown = {};
+
+  function update(post) {
+    setText(text, post.text);
+    setText(author, post.author ?? "");
+    setText(feed, post.feed ?? "");
+    setLink(link, post.link);
+    if (post.time !== shown.time) {
+      const at = instant(post.time);
+      setText(time, at === null ? "" : clock(at));
+      setAttributes(time, { datetime: post.time, title: at === null ? null : dateAndClock(at) });
+    }
+    shown = post;
+  }
+
+  return { text, byline, update };
+}
+
+/** Fills a parent with a story's marks: its alert, its corroboration and its feeds. */
+export function createMarks(parent) {
+  const alert = html("span", { class: "mark alert" }, "Alert");
+  const [page, linkedPage] = [html("bdi"), html("bdi")];
+  const wikipedia = html("span", { class: "mark wikipedia" }, "Wikipedia: ", page);
+  const link = outsideLink({ class: "mark wikipedia outside" }, "Wikipedia: ", linkedPage);
+  const feeds = html("span", { class: "feeds", title: "The feeds that carry it" });
+  const feedList = new KeyedList(feeds, () => {
+    const element = html("bdi", { class: "mark" });
+    return { element, update: (name) => setText(element, name) };
+  });
+  parent.append(alert, wikipedia, link, feeds);
+
+  return ({ is_alerted, corroboration, feeds: names }) => {
+    const { title = "", link: address, edits, editors } = corroboration ?? {};
+    const hint = corroboration && `${counted(edits, "edit")} by ${counted(editors, "editor")}`;
+    setShown(alert, is_alerted);
+    setShown(wikipedia, !setLink(link, address) && corroboration !== null);
+    for (const name of [page, linkedPage]) setText(name, title);
+    for (const mark of [wikipedia, link]) setAttributes(mark, { title: hint });
+    feedList.show(names);
+  };
+}
+
+/** A story's size against time, up to now. Without times, it is against the points' order. */
+export function growthOf({ curve, now }) {
+  if (curve.some(([time]) => time === null)) {
+    return { x: "number", points: curve.map(([, size], index) => [index + 1, size]) };
+  }
+  const [lastTime, size] = curve.at(-1) ?? [];
+  const isOver = lastTime && instant(now) > instant(lastTime);
+  return { x: "time", points: isOver ? [...curve, [now, size]] : curve };
+}
+
+export const startOf = (card) => card.curve[0]?.[0] ?? card.first_post?.time;

@@ -1,0 +1,90 @@
+// Decides what a live list shows: the newest answer, unless somebody is reading the list.
+
+import { setText } from "../dom.js";
+
+// A pointer that has been left lying on a list must not stop a wall display.
+const POINTER_PATIENCE_MS = 60_000;
+// After missed deletions: how long the old items may wait for their replacements,
+const GRACE_MS = 300;
+// and for how long an answer might still come from the server's store of older ones.
+const DOUBT_MS = 15_000;
+
+export class SteadyList {
+  #options;
+  #newest = null;
+  #shown = null;
+  #isPaused = false;
+  #pointerTimer = null;
+  #graceTimer = null;
+  #doubtUntil = 0;
+
+  /**
+   * @param {object} options
+   * @param {Element} [options.list] It holds its order while the pointer or the focus is in it.
+   * @param {Element} options.note Says that there are updates.
+   * @param {(item: any) => string} options.keyOf
+   * @param {(items: any[]) => any[]} options.sift Leaves out what has been deleted.
+   * @param {(items: any[] | null) => void} options.draw Null means that there is no answer yet.
+   */
+  constructor(options) {
+    this.#options = options;
+    const release = () => {
+      clearTimeout(this.#pointerTimer);
+      this.#pointerTimer = null;
+      this.refresh();
+    };
+    options.list?.addEventListener("pointermove", () => {
+      clearTimeout(this.#pointerTimer);
+      this.#pointerTimer = setTimeout(release, POINTER_PATIENCE_MS);
+    });
+    options.list?.addEventListener("pointerleave", release);
+    // A moment later, the focus has arrived wherever it was going.
+    options.list?.addEventListener("focusout", () => setTimeout(() => this.refresh()));
+  }
+
+  set isPaused(isPaused) {
+    this.#isPaused = isPaused;
+    this.refresh();
+  }
+
+  offer(items) {
+    clearTimeout(this.#graceTimer);
+    this.#graceTimer = null;
+    this.#newest = items;
+    if (performance.now() < this.#doubtUntil) this.#shown = this.#renewed(() => []);
+    this.refresh();
+  }
+
+  /** Shows these at once, however the list is held. */
+  replace(items) {
+    this.#shown = null;
+    this.offer(items);
+  }
+
+  /** For a while, only what the latest answer still has may stay. */
+  doubt() {
+    this.#doubtUntil = performance.now() + DOUBT_MS;
+    this.#graceTimer ??= setTimeout(() => this.replace(null), GRACE_MS);
+  }
+
+  refresh() {
+    const { list, note, keyOf, sift, draw } = this.#options;
+    // A click leaves the focus behind too, but only a keyboard's focus is visible.
+    const isRead = this.#pointerTimer !== null || list?.querySelector(":focus-visible");
+    this.#newest &&= sift(this.#newest);
+    if (!this.#shown?.length || !(this.#isPaused || isRead)) this.#shown = this.#newest;
+    else this.#shown = sift(this.#isPaused ? this.#shown : this.#renewed((item) => [item]));
+    draw(this.#shown);
+
+    const signature = (items) => JSON.stringify(items?.map((item) => [keyOf(item), item.size]));
+    const isBehind = this.#shown !== this.#newest && signature(this.#shown) !== signature(this.#newest);
+    setText(note, isBehind ? "Updates waiting" : this.#isPaused ? "Paused" : "");
+  }
+
+  /** The items that are shown, in their order, as the newest answer has them. */
+  #renewed(whenAbsent) {
+    const { keyOf } = this.#options;
+    const newest = new Map(this.#newest?.map((item) => [keyOf(item), item]));
+    return this.#shown?.flatMap((item) => newest.get(keyOf(item)) ?? whenAbsent(item)) ?? null;
+  }
+}

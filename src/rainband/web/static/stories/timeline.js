@@ -1,0 +1,80 @@
+// One story in full, in a sheet over the ranking.
+
+import { LineChart } from "../charts/line.js";
+import { KeyedList, byId, html, setShown, setText } from "../dom.js";
+import { count, secsBetween, span } from "../format.js";
+import { Inquiry } from "./inquiry.js";
+import { createMarks, createPost, growthOf, startOf, titleOf } from "./parts.js";
+import { SteadyList } from "./steady.js";
+
+const GONE = "This story is gone: it has been forgotten, or its posts were deleted.";
+
+export class Timeline {
+  #dialog = byId("story");
+  #chart = new LineChart("The story's posts over time");
+  #moments = new KeyedList(byId("timeline"), createMoment, ({ post }) => post.id);
+  #showMarks = createMarks(byId("story-marks"));
+  #inquiry;
+  #id = null;
+  #problem = null;
+
+  constructor(panel, deletions) {
+    byId("story-chart").append(this.#chart.element);
+    // The story as a list of one, so that it is held and sifted as the others are.
+    this.list = new SteadyList({
+      note: byId("timeline-note"),
+      keyOf: ({ id }) => id,
+      sift: deletions.siftCards,
+      draw: (cards) => this.#draw(cards),
+    });
+    const fail = (sentence) => {
+      this.#problem = sentence;
+      this.list.refresh();
+    };
+    this.#inquiry = new Inquiry(panel, (cards) => this.list.offer(cards), fail);
+    this.#dialog.onclick = ({ target }) => target === this.#dialog && this.#dialog.close();
+    this.#dialog.onclose = () => this.#id === null || this.#dialog.open || location.replace("#stories");
+  }
+
+  /** Null closes it. */
+  open(id) {
+    if (id === this.#id) return;
+    this.#id = id;
+    this.#problem = null;
+    this.#inquiry.stop();
+    this.list.replace(null);
+    if (id === null) return this.#dialog.close();
+    this.#dialog.showModal();
+    this.fetch();
+  }
+
+  fetch() {
+    if (this.#id !== null) this.#inquiry.ask({ story: this.#id });
+  }
+
+  #draw(cards) {
+    const card = cards?.[0];
+    setText(byId("story-title"), card ? titleOf(card) : "Story");
+    setText(byId("no-story"), card ? "" : cards ? GONE : (this.#problem ?? "Fetching the story…"));
+    setShown(byId("story-body"), Boolean(card));
+    this.#moments.show(card?.timeline ?? []);
+    if (!card) return;
+    this.#showMarks(card);
+    setText(byId("story-size"), count(card.size));
+    setText(byId("story-authors"), count(card.authors));
+    setText(byId("story-growth"), count(card.growth));
+    setText(byId("story-age"), span(secsBetween(startOf(card), card.now)));
+    const { x, points } = growthOf(card);
+    this.#chart.show({ x, series: [{ name: "Posts", points }] });
+  }
+}
+
+function createMoment() {
+  const post = createPost();
+  const place = html("span", { class: "place" });
+  const update = (moment) => {
+    setText(place, moment.size === 1 ? "First post" : `Post ${count(moment.size)}`);
+    post.update(moment.post);
+  };
+  return { element: html("li", {}, place, html("div", {}, post.text, post.byline)), update };
+}

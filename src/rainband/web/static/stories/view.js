@@ -1,0 +1,79 @@
+// The Stories view: the ranking, a story's timeline and the feed, which pause and forget together.
+
+import { byId, setShown, setText } from "../dom.js";
+import { Deletions } from "./deletions.js";
+import { Feed } from "./feed.js";
+import { onKey } from "./keys.js";
+import { Ranking } from "./ranking.js";
+import { Timeline } from "./timeline.js";
+
+export class StoriesView {
+  id = "stories";
+  label = "Stories";
+  #deletions = new Deletions();
+  #isPaused = false;
+  #storiesPanel;
+  #ranking;
+  #timeline;
+  #feed;
+  #lists;
+
+  constructor(panels) {
+    const [stories, posts] = ["stories", "posts"].map(
+      (wanted) => panels.find(({ kind }) => kind === wanted)?.name,
+    );
+    this.panels = [posts, stories].filter(Boolean);
+    this.#storiesPanel = stories;
+    if (stories) {
+      this.#ranking = new Ranking(stories, this.#deletions);
+      this.#timeline = new Timeline(stories, this.#deletions);
+    } else {
+      byId("feed-note").after(byId("hold"));
+    }
+    if (posts) this.#feed = new Feed(this.#deletions, Boolean(stories));
+    this.#lists = [this.#ranking, this.#timeline, this.#feed].flatMap((part) => part?.list ?? []);
+    setShown(byId("ranking"), Boolean(stories));
+    setShown(byId("latest"), Boolean(posts));
+    byId("hold").onclick = () => this.#setPaused(!this.#isPaused);
+  }
+
+  enter(story) {
+    document.addEventListener("keydown", onKey);
+    this.#timeline?.open(new URLSearchParams(`id=${story}`).get("id") || null);
+  }
+
+  /** Deletions go unheard from here on, so no post is kept. */
+  leave() {
+    document.removeEventListener("keydown", onKey);
+    this.#setPaused(false);
+    this.#timeline?.open(null);
+    this.#ranking?.clear();
+    this.#feed?.clear();
+  }
+
+  onOverview() {
+    this.#feed?.onSecond();
+  }
+
+  onPanel(name, data) {
+    if (name === this.#storiesPanel) return this.#ranking.onStreamed(data);
+    const deletions = this.#deletions.note(data);
+    if (deletions === "missed") this.#feed.list.replace(null);
+    this.#feed.onStreamed(data);
+    if (deletions === "none" || !this.#ranking) return;
+    for (const part of [this.#ranking, this.#timeline]) {
+      part.list.refresh();
+      if (deletions === "missed") {
+        part.list.doubt();
+        part.fetch();
+      }
+    }
+  }
+
+  #setPaused(isPaused) {
+    this.#isPaused = isPaused;
+    setText(byId("hold-label"), isPaused ? "Resume" : "Pause");
+    byId("hold").classList.toggle("primary", isPaused);
+    for (const list of this.#lists) list.isPaused = isPaused;
+  }
+}

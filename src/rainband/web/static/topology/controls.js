@@ -1,0 +1,62 @@
+// Pausing, resuming and rescaling the job.
+
+import { control } from "../api.js";
+import { byId, setAttributes, setShown, setText } from "../dom.js";
+import { counted } from "../format.js";
+
+export class Controls {
+  #overview = null;
+  #isWaiting = false;
+
+  constructor() {
+    byId("pause-job").onclick = () => {
+      if (this.#overview?.status === "paused") this.#send({ action: "resume" }, "Resuming…", "Resumed.");
+      else this.#send({ action: "pause" }, "Pausing…", "Paused.");
+    };
+    byId("rescale").onsubmit = (event) => {
+      event.preventDefault();
+      const workers = byId("workers").valueAsNumber;
+      this.#send({ action: "rescale", workers }, "Rescaling…", `Set to ${counted(workers, "worker")}.`);
+    };
+  }
+
+  show(overview) {
+    // Only a change is written to the field, so that it keeps what is being typed.
+    if (overview.workers !== this.#overview?.workers) byId("workers").value = overview.workers;
+    this.#overview = overview;
+    setShown(byId("rescale"), overview.can_rescale);
+    setText(byId("pause-job"), overview.status === "paused" ? "Resume job" : "Pause job");
+    this.#showAvailability();
+  }
+
+  get #isAvailable() {
+    return !this.#isWaiting && ["running", "paused"].includes(this.#overview?.status);
+  }
+
+  /** A button that is really disabled would lose the focus. */
+  #showAvailability() {
+    for (const button of byId("controls").querySelectorAll("button")) {
+      setAttributes(button, { "aria-disabled": !this.#isAvailable });
+    }
+  }
+
+  async #send(order, meanwhile, done) {
+    if (!this.#isAvailable) return;
+    this.#isWaiting = true;
+    this.#showAvailability();
+    say(meanwhile);
+    try {
+      this.show(await control(order));
+      say(done);
+    } catch (error) {
+      say(error.message, "alarming");
+    }
+    this.#isWaiting = false;
+    this.#showAvailability();
+  }
+}
+
+function say(sentence, kind = null) {
+  setText(byId("control-outcome"), sentence);
+  setAttributes(byId("control-outcome"), { class: kind });
+}

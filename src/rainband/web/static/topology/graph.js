@@ -1,0 +1,86 @@
+// The graph of components. Edges are SVG; components are list items, which can be read aloud.
+
+import { KeyedList, byId, html, setAttributes, setText, svg } from "../dom.js";
+import { counted, percent, rate } from "../format.js";
+import { layOut } from "./layout.js";
+import { LOADS, busiest, loadOf } from "./load.js";
+
+const MOST_TASK_BARS = 12;
+
+export class Graph {
+  #nodes = new KeyedList(byId("nodes"), createNode, ({ name }) => name);
+  #edges = new KeyedList(byId("edges"), () => {
+    const element = svg("path");
+    return { element, update: (d) => setAttributes(element, { d }) };
+  });
+  #overview = null;
+  #room = 0;
+
+  constructor() {
+    const key = ({ name, range }) => html("li", { "data-load": name }, html("b", {}, name), range);
+    byId("load-legend").append(...LOADS.map(key));
+    new ResizeObserver(([{ contentRect }]) => {
+      if (contentRect.width === this.#room) return;
+      this.#room = contentRect.width;
+      // Drawing changes the frame's height, which an observer of the frame may not do.
+      requestAnimationFrame(() => this.#overview && this.show(this.#overview));
+    }).observe(byId("graph-frame"));
+  }
+
+  show(overview) {
+    this.#overview = overview;
+    if (!this.#room) return;
+    const { components, bottleneck } = overview;
+    const { width, height, boxes, edges } = layOut(components, this.#room);
+    place(byId("graph"), { width, height });
+    this.#edges.show(edges);
+    this.#nodes.show(
+      components.map((each) => ({ ...each, box: boxes.get(each.name), isBottleneck: each.name === bottleneck })),
+    );
+  }
+}
+
+function place(element, box) {
+  for (const [side, pixels] of Object.entries(box)) element.style[side] = `${pixels}px`;
+}
+
+function createNode({ name }) {
+  const detail = html("p", { class: "detail", dir: "auto" });
+  const [share, level] = [html("b"), html("span")];
+  const bars = html("span", { class: "tasks", "aria-hidden": true });
+  const [received, emitted, origins] = [html("span"), html("span"), html("span", { class: "unseen" })];
+  const flag = html("span", { class: "flag" });
+  const element = html(
+    "li",
+    { "data-component": name },
+    html("h3", { dir: "auto", title: name }, name),
+    flag,
+    detail,
+    html("p", { class: "load" }, share, " ", level, bars),
+    html("p", { class: "rates" }, received, " ", emitted),
+    origins,
+  );
+  const taskBars = new KeyedList(bars, () => {
+    const bar = html("i");
+    return { element: bar, update: (busy) => bar.style.setProperty("--share", busy) };
+  });
+
+  function update(component) {
+    const { tasks, steps, inputs } = component;
+    const most = busiest(component);
+    const description = [counted(tasks.length, "task"), steps.join(", ")].filter(Boolean).join(" · ");
+    place(element, component.box);
+    setAttributes(element, { "data-load": loadOf(most) });
+    setText(flag, component.isBottleneck ? "Bottleneck" : "");
+    setText(detail, description);
+    setAttributes(detail, { title: description });
+    setText(share, percent(most));
+    setText(level, loadOf(most));
+    taskBars.show(tasks.map(({ busy }) => busy ?? 0).sort((a, b) => b - a).slice(0, MOST_TASK_BARS));
+    setText(received, component.is_source ? "source" : `in ${rate(component.received_rate)}/s`);
+    setText(emitted, `out ${rate(component.emitted_rate)}/s`);
+    setText(origins, inputs.length ? `Reads from ${inputs.join(", ")}.` : "");
+  }
+
+  return { element, update };
+}

@@ -1,0 +1,96 @@
+// The tables under the graph. Each is given an overview, and picks out its rows.
+
+import { createSparkline } from "../charts/sparkline.js";
+import { byId, setShown } from "../dom.js";
+import { bytes, clock, count, duration, instant, percent, plain, rate } from "../format.js";
+import { Table } from "../table.js";
+import { busiest } from "./load.js";
+
+export const TREND_SECS = 60;
+const CHECKPOINTS_SHOWN = 5;
+
+const words = (heading, field) => ({ heading, text: (row) => plain(row[field]) });
+const amount = (heading, field, format, hint) => ({
+  heading,
+  hint,
+  kind: "number",
+  text: (row) => format(row[field]),
+});
+const faults = (heading, field, hint) => ({
+  ...amount(heading, field, count, hint),
+  isAlarming: (row) => row[field] > 0,
+});
+
+function drawTrend(cell) {
+  const { element, draw } = createSparkline();
+  cell.append(element);
+  return ({ trend }) => draw(trend, trend.at(-1)[0] - TREND_SECS);
+}
+
+const COMPONENTS = [
+  words("Component", "name"),
+  amount("Tasks", "taskCount", count),
+  amount("Busy", "busy", percent, "The share of the last few seconds that its busiest task worked"),
+  amount("In/s", "received_rate", rate),
+  amount("Out/s", "emitted_rate", rate),
+  { heading: "Last minute", hint: "The rate out of a source, or into another component", drawer: drawTrend },
+  amount("Latency", "latency_secs", duration, "For a source, from emit to ack. For others, the work on one frame or batch"),
+  amount("Received", "received", count),
+  amount("Emitted", "emitted", count),
+  amount("Acked", "acked", count),
+  faults("Failed", "failed"),
+  faults("Dead letters", "dead_letters", "Records that were set aside because they kept failing"),
+];
+const SOURCES = [
+  words("Source", "name"),
+  words("State", "state"),
+  amount("Lag", "behind_secs", duration, "How far it is behind its input"),
+  amount("Waiting", "behind_records", count, "Records that it has yet to read"),
+  faults("Gaps", "gaps", "How many times some of its input could not be recovered"),
+];
+const CHECKPOINTS = [
+  { heading: "Time", text: ({ time }) => clock(instant(time)) },
+  amount("Batch", "batch", count),
+  amount("Took", "secs", duration),
+  amount("Size", "size_bytes", bytes),
+  amount("Records", "records", count, "How many had been read by then, over all runs"),
+];
+const METRICS = [
+  words("Component", "component"),
+  words("Metric", "name"),
+  { ...words("Value in each task", "values"), kind: "prose" },
+];
+
+/** @returns {(overview: object, trends: Map<string, [number, number][]>) => void} */
+export function createTables() {
+  const add = (id, label, columns, whenEmpty) => {
+    const table = new Table(label, columns, whenEmpty);
+    byId(id).append(table.element);
+    return table;
+  };
+  const components = add("components", "Components", COMPONENTS, "None has started yet.");
+  const sources = add("sources", "Sources", SOURCES, "No source reports its lag.");
+  const checkpoints = add("checkpoints", "Checkpoints, newest first", CHECKPOINTS, "No checkpoints.");
+  const metrics = add("metrics", "Reported metrics", METRICS, "");
+
+  return (overview, trends) => {
+    const extend = (each) => ({
+      ...each,
+      taskCount: each.tasks.length,
+      busy: busiest(each),
+      trend: trends.get(each.name),
+    });
+    components.show(overview.components.map(extend));
+    sources.show(overview.sources);
+    checkpoints.show(overview.checkpoints.slice(-CHECKPOINTS_SHOWN).reverse());
+    const reported = Object.entries(overview.metrics).flatMap(metricRows);
+    metrics.show(reported);
+    setShown(byId("metrics"), reported.length > 0);
+  };
+}
+
+function metricRows([component, tasks]) {
+  return [...new Set(tasks.flatMap(Object.keys))].map((name) => {
+    return { component, name, values: tasks.map((task) => plain(task[name])).join(" · ") };
+  });
+}
