@@ -10,7 +10,8 @@ export function createSparkline() {
   const box = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
   /** @param {[number, number][]} points In order of x. */
-  function draw(points, left = points[0]?.[0]) {
+  function draw(points) {
+    const left = points[0]?.[0];
     const width = points.at(-1)?.[0] - left;
     const height = extent(points.map(([, y]) => y))[1] || 1;
     const places = points.map(([x, y]) => [

@@ -7,9 +7,9 @@ import { createMarks, createPost, growthOf, startOf, storyAddress, titleOf } fro
 
 export function createCard({ id }) {
   const title = html("a", { href: storyAddress(id), dir: "auto" });
-  const marks = html("p", { class: "marks" });
-  const showMarks = createMarks(marks);
+  const headline = html("div", { class: "headline" }, html("h3", {}, title));
   const post = createPost();
+  const showMarks = createMarks(headline, post.byline);
   const role = html("span", { class: "role" });
   post.byline.prepend(role);
   const [posts, authors] = [createAmount("post"), createAmount("author")];
@@ -18,7 +18,7 @@ export function createCard({ id }) {
   const element = html(
     "li",
     { class: "card", "data-story": id },
-    html("div", { class: "gist" }, html("div", { class: "headline" }, html("h3", {}, title), marks), post.text, post.byline),
+    html("div", { class: "gist" }, headline, post.text, post.byline),
     html(
       "div",
       { class: "growth" },
@@ -27,12 +27,15 @@ export function createCard({ id }) {
       html("p", { class: "ages" }, age, " ", latest),
     ),
   );
+  element.onclick = ({ target }) => {
+    if (!target.closest("a") && getSelection().isCollapsed) title.click();
+  };
 
   function update(card) {
     setAttributes(element, { "data-alerted": card.is_alerted ? "" : null });
     setText(title, titleOf(card));
     showMarks(card);
-    post.update(card.first_post ?? card.typical_post);
+    post.update(card.first_post ?? card.typical_post, card.now);
     setText(role, card.first_post ? "First post" : "Typical post");
     posts.update(card.size);
     authors.update(card.authors);

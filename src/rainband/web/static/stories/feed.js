@@ -15,7 +15,7 @@ export class Feed {
     const keyOf = ({ post }) => post.id;
     const entries = new KeyedList(byId("feed"), (entry) => createEntry(entry, hasStories), keyOf);
     this.list = new SteadyList({
-      list: byId("feed"),
+      list: byId("feed-frame"),
       note: byId("feed-note"),
       keyOf,
       sift: deletions.siftPosts,

@@ -1,7 +1,7 @@
 // What cards, timelines and the feed have in common.
 
 import { KeyedList, html, outsideLink, setAttributes, setLink, setShown, setText } from "../dom.js";
-import { clock, counted, dateAndClock, instant } from "../format.js";
+import { clock, counted, dateAndClock, dayAndMinute, instant } from "../format.js";
 
 export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
 
@@ -14,43 +14,42 @@ export function createPost() {
   const time = html("time");
   const link = outsideLink({ class: "outside" }, "Original");
   const byline = html("p", { class: "byline" }, author, time, feed, link);
-  let shown = {};
 
-  function update(post) {
+  /** Given the stream's time, it names the day of a post from another. */
+  function update(post, now = post.time) {
     setText(text, post.text);
     setText(author, post.author ?? "");
     setText(feed, post.feed ?? "");
     setLink(link, post.link);
-    if (post.time !== shown.time) {
-      const at = instant(post.time);
-      setText(time, at === null ? "" : clock(at));
-      setAttributes(time, { datetime: post.time, title: at === null ? null : dateAndClock(at) });
-    }
-    shown = post;
+    const at = instant(post.time);
+    const isToday = new Date(at).toDateString() === new Date(instant(now)).toDateString();
+    setText(time, at === null ? "" : (isToday ? clock : dayAndMinute)(at));
+    setAttributes(time, { datetime: post.time, title: at === null ? null : dateAndClock(at) });
   }
 
   return { text, byline, update };
 }
 
-/** Fills a parent with a story's marks: its alert, its corroboration and its feeds. */
-export function createMarks(parent) {
+/** Adds a story's marks to a parent: its alert, its corroboration and its feeds. */
+export function createMarks(parent, feedsParent = parent) {
   const alert = html("span", { class: "mark alert" }, "Alert");
-  const [page, linkedPage] = [html("bdi"), html("bdi")];
-  const wikipedia = html("span", { class: "mark wikipedia" }, "Wikipedia: ", page);
-  const link = outsideLink({ class: "mark wikipedia outside" }, "Wikipedia: ", linkedPage);
+  const [page, linkedPage] = [html("bdi", { class: "page" }), html("bdi", { class: "page" })];
+  const wikipedia = html("span", { class: "mark wikipedia" }, "Wikipedia", page);
+  const link = outsideLink({ class: "mark wikipedia outside" }, "Wikipedia", linkedPage);
   const feeds = html("span", { class: "feeds", title: "The feeds that carry it" });
   const feedList = new KeyedList(feeds, () => {
     const element = html("bdi", { class: "mark" });
     return { element, update: (name) => setText(element, name) };
   });
-  parent.append(alert, wikipedia, link, feeds);
+  parent.append(alert, wikipedia, link);
+  feedsParent.append(feeds);
 
   return ({ is_alerted, corroboration, feeds: names }) => {
     const { title = "", link: address, edits, editors } = corroboration ?? {};
-    const hint = corroboration && `${counted(edits, "edit")} by ${counted(editors, "editor")}`;
+    const hint = corroboration && `${title}: ${counted(edits, "edit")} by ${counted(editors, "editor")}`;
     setShown(alert, is_alerted);
     setShown(wikipedia, !setLink(link, address) && corroboration !== null);
-    for (const name of [page, linkedPage]) setText(name, title);
+    for (const name of [page, linkedPage]) setText(name, `: ${title}`);
     for (const mark of [wikipedia, link]) setAttributes(mark, { title: hint });
     feedList.show(names);
   };

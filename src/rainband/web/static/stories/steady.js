@@ -70,7 +70,7 @@ export class SteadyList {
   refresh() {
     const { list, note, keyOf, sift, draw } = this.#options;
     // A click leaves the focus behind too, but only a keyboard's focus is visible.
-    const isRead = this.#pointerTimer !== null || list?.querySelector(":focus-visible");
+    const isRead = this.#pointerTimer !== null || list?.matches(":focus-visible, :has(:focus-visible)");
     this.#newest &&= sift(this.#newest);
     if (!this.#shown?.length || !(this.#isPaused || isRead)) this.#shown = this.#newest;
     else this.#shown = sift(this.#isPaused ? this.#shown : this.#renewed((item) => [item]));

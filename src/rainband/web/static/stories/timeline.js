@@ -57,7 +57,7 @@ export class Timeline {
     setText(byId("story-title"), card ? titleOf(card) : "Story");
     setText(byId("no-story"), card ? "" : cards ? GONE : (this.#problem ?? "Fetching the story…"));
     setShown(byId("story-body"), Boolean(card));
-    this.#moments.show(card?.timeline ?? []);
+    this.#moments.show(card?.timeline.map((moment) => ({ ...moment, now: card.now })) ?? []);
     if (!card) return;
     this.#showMarks(card);
     setText(byId("story-size"), count(card.size));
@@ -74,7 +74,7 @@ function createMoment() {
   const place = html("span", { class: "place" });
   const update = (moment) => {
     setText(place, moment.size === 1 ? "First post" : `Post ${count(moment.size)}`);
-    post.update(moment.post);
+    post.update(moment.post, moment.now);
   };
   return { element: html("li", {}, place, html("div", {}, post.text, post.byline)), update };
 }

@@ -34,6 +34,7 @@ export class StoriesView {
     this.#lists = [this.#ranking, this.#timeline, this.#feed].flatMap((part) => part?.list ?? []);
     setShown(byId("ranking"), Boolean(stories));
     setShown(byId("latest"), Boolean(posts));
+    byId("skip").onclick = () => byId("feed-frame").focus();
     byId("hold").onclick = () => this.#setPaused(!this.#isPaused);
   }
 

@@ -6,7 +6,6 @@ import { bytes, clock, count, duration, instant, percent, plain, rate } from "..
 import { Table } from "../table.js";
 import { busiest } from "./load.js";
 
-export const TREND_SECS = 60;
 const CHECKPOINTS_SHOWN = 5;
 
 const words = (heading, field) => ({ heading, text: (row) => plain(row[field]) });
@@ -24,7 +23,7 @@ const faults = (heading, field, hint) => ({
 function drawTrend(cell) {
   const { element, draw } = createSparkline();
   cell.append(element);
-  return ({ trend }) => draw(trend, trend.at(-1)[0] - TREND_SECS);
+  return ({ trend }) => draw(trend);
 }
 
 const COMPONENTS = [
@@ -33,7 +32,7 @@ const COMPONENTS = [
   amount("Busy", "busy", percent, "The share of the last few seconds that its busiest task worked"),
   amount("In/s", "received_rate", rate),
   amount("Out/s", "emitted_rate", rate),
-  { heading: "Last minute", hint: "The rate out of a source, or into another component", drawer: drawTrend },
+  { heading: "Trend", hint: "The rate in, or out of a source, over up to a minute", drawer: drawTrend },
   amount("Latency", "latency_secs", duration, "For a source, from emit to ack. For others, the work on one frame or batch"),
   amount("Received", "received", count),
   amount("Emitted", "emitted", count),

@@ -4,8 +4,10 @@ import { byId, setText } from "../dom.js";
 import { Controls } from "./controls.js";
 import { Graph } from "./graph.js";
 import { verdict } from "./load.js";
-import { TREND_SECS, createTables } from "./tables.js";
+import { createTables } from "./tables.js";
 import { createTroubles } from "./troubles.js";
+
+const TREND_SECS = 60;
 
 export class TopologyView {
   id = "topology";
