@@ -1,0 +1,68 @@
+// What cards, timelines and the feed have in common.
+
+import { KeyedList, html, outsideLink, setAttributes, setLink, setShown, setText } from "../dom.js";
+import { clock, counted, dateAndClock, dayAndMinute, instant } from "../format.js";
+
+export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
+
+export const titleOf = (card) => card.key_words.join(" · ") || "Untitled story";
+
+/** A post's text, and a line with its author, time, feed and link. */
+export function createPost() {
+  const text = html("p", { class: "text", dir: "auto" });
+  const [author, feed] = [html("bdi", { class: "author" }), html("bdi", { class: "feed-name" })];
+  const time = html("time");
+  const link = outsideLink({ class: "outside" }, "Original");
+  const byline = html("p", { class: "byline" }, author, time, feed, link);
+
+  /** Given the stream's time, it names the day of a post from another. */
+  function update(post, now = post.time) {
+    setText(text, post.text);
+    setText(author, post.author ?? "");
+    setText(feed, post.feed ?? "");
+    setLink(link, post.link);
+    const at = instant(post.time);
+    const isToday = new Date(at).toDateString() === new Date(instant(now)).toDateString();
+    setText(time, at === null ? "" : (isToday ? clock : dayAndMinute)(at));
+    setAttributes(time, { datetime: post.time, title: at === null ? null : dateAndClock(at) });
+  }
+
+  return { text, byline, update };
+}
+
+/** Adds a story's marks to a parent: its alert, its corroboration and its feeds. */
+export function createMarks(parent, feedsParent = parent) {
+  const alert = html("span", { class: "mark alert" }, "Alert");
+  const [page, linkedPage] = [html("bdi", { class: "page" }), html("bdi", { class: "page" })];
+  const wikipedia = html("span", { class: "mark wikipedia" }, "Wikipedia", page);
+  const link = outsideLink({ class: "mark wikipedia outside" }, "Wikipedia", linkedPage);
+  const feeds = html("span", { class: "feeds", title: "The feeds that carry it" });
+  const feedList = new KeyedList(feeds, () => {
+    const element = html("bdi", { class: "mark" });
+    return { element, update: (name) => setText(element, name) };
+  });
+  parent.append(alert, wikipedia, link);
+  feedsParent.append(feeds);
+
+  return ({ is_alerted, corroboration, feeds: names }) => {
+    const { title = "", link: address, edits, editors } = corroboration ?? {};
+    const hint = corroboration && `${title}: ${counted(edits, "edit")} by ${counted(editors, "editor")}`;
+    setShown(alert, is_alerted);
+    setShown(wikipedia, !setLink(link, address) && corroboration !== null);
+    for (const name of [page, linkedPage]) setText(name, `: ${title}`);
+    for (const mark of [wikipedia, link]) setAttributes(mark, { title: hint });
+    feedList.show(names);
+  };
+}
+
+/** A story's size against time, up to now. Without times, it is against the points' order. */
+export function growthOf({ curve, now }) {
+  if (curve.some(([time]) => time === null)) {
+    return { x: "number", points: curve.map(([, size], index) => [index + 1, size]) };
+  }
+  const [lastTime, size] = curve.at(-1) ?? [];
+  const isOver = lastTime && instant(now) > instant(lastTime);
+  return { x: "time", points: isOver ? [...curve, [now, size]] : curve };
+}
+
+export const startOf = (card) => card.curve[0]?.[0] ?? card.first_post?.time;
