@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -54,6 +55,23 @@ def wait_until(find, what, secs=120):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return found
+
+
+@contextmanager
+def running(job):
+    """Yields the future of its report, once it has started. It is stopped on the way out."""
+    with ThreadPoolExecutor(1) as pool:
+        report = pool.submit(job.run)
+        try:
+            overview_when(job.monitor(), lambda seen: seen.status != "starting")
+            yield report
+        finally:
+            job.stop()
+    report.result()
+
+
+def overview_when(monitor, holds):
+    return wait_until(lambda: holds(seen := monitor.overview()) and seen, "the overview")
 
 
 def command(*args, status=0, cwd=None):

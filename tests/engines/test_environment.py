@@ -5,6 +5,7 @@ import pytest
 
 from rainband import UsageError
 from rainband.engines.storm.environment import Environment, packages_needed
+from rainband.engines.storm.imports import Imports
 
 
 def test_requirements_come_along_but_not_extras():
@@ -13,6 +14,12 @@ def test_requirements_come_along_but_not_extras():
     assert "pytest" not in names
     with pytest.raises(UsageError, match="not installed here"):
         packages_needed([], named=["no-such-package"])
+
+
+def test_a_plain_topology_takes_no_package_along():
+    (imports := Imports()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
+    assert "rainband.core.runtime.meter" in imports.files
+    assert not imports.installed
 
 
 def test_an_archive_is_named_by_its_content(tmp_path):

@@ -116,6 +116,11 @@ def test_java_and_shell_components():
         (file,) = worker_files("mixed", "dead-letters-*")
         assert json.loads(file.read_text())["values"]["word"] == "bad"
         assert "shell *" in command("stats", "mixed").stdout
+        seen = Cluster(os.environ["RAINBAND_STORM"]).monitor("mixed").overview()
+        shell = next(each for each in seen.components if each.name == "shell")
+        assert shell.inputs
+        assert [task.busy for task in shell.tasks] == [None]
+        assert seen.dead_letters[0].record["word"] == "bad"
 
 
 def test_every_tuple_survives_every_death():

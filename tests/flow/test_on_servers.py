@@ -12,9 +12,18 @@ from itertools import count
 import pytest
 import redis
 
+from rainband.engines.storm import Cluster
 from tests.brokers import killed, unique_name
 from tests.connectors.test_kafka import Topic
-from tests.engines.support import RAINBAND, command, parent_of, stats, submitted, wait_until
+from tests.engines.support import (
+    RAINBAND,
+    command,
+    overview_when,
+    parent_of,
+    stats,
+    submitted,
+    wait_until,
+)
 from tests.flow.ledger import PROGRAM, Ledger, kill_again_and_again
 
 
@@ -101,16 +110,40 @@ def test_a_flow_waits_out_a_restart_of_its_store_and_of_its_broker(tmp_path, wor
 def test_worker_kills_on_storm_lose_and_repeat_nothing(tmp_path):
     relay, patience = Relay(tmp_path), "--option=topology.message.timeout.secs=8"
     with submitted(relay.file, relay.name, "--state", new_state(), patience):
+        monitor = Cluster(os.environ["RAINBAND_STORM"]).monitor(relay.name)
         for victim in ("coordinator", "3-count"):
             before = relay.sent
             relay.send(20_000)
             relay.await_rows(before + 1)
+            monitor.overview()
             task = stats(relay.name)[victim]["tasks"][-1]
             os.kill(parent_of(task["pid"]), signal.SIGKILL)
             assert relay.redis.xlen(f"{relay.name}-rows") < relay.sent
             relay.check()
         assert command("call", f"{relay.name}-count", 7).stdout == f"{relay.sent // 50}\n"
         assert len(json.loads(command("call", f"{relay.name}-count").stdout)) == 50
+        check_monitor(monitor, relay)
+    assert monitor.overview().status == "ended"
+
+
+def check_monitor(monitor, relay):
+    seen = overview_when(
+        monitor, lambda seen: seen.checkpoints and seen.checkpoints[-1].records == relay.sent
+    )
+    assert (seen.engine, seen.status, seen.workers) == ("storm", "running", 2)
+    assert not seen.can_rescale
+    parts = {each.name: each for each in seen.components}
+    assert parts["count"].inputs == parts["stateful_map"].inputs == ["decode"]
+    assert parts["count"].received > 0
+    assert all(task.busy is not None for task in parts["count"].tasks)
+    assert any(each.size_bytes for each in seen.checkpoints)
+    assert any("has restarted" in each.message for each in seen.errors)
+    (panel,) = monitor.panels
+    assert monitor.call(panel.function, "", 60) == "1"
+    monitor.pause()
+    overview_when(monitor, lambda seen: seen.status == "paused")
+    monitor.resume()
+    overview_when(monitor, lambda seen: seen.status == "running")
 
 
 @pytest.mark.storm

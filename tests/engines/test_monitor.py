@@ -1,0 +1,175 @@
+"""What `Job.monitor` shows, and a flow that is called as often as a dashboard calls it."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+
+from rainband import Bolt, ComponentError, Flow, Job, Spout
+from rainband.connectors import read_lines, read_values, write_list
+from rainband.core.runtime.meter import KEPT_MISHAPS
+from rainband.testing import FlowDriver
+from tests.engines.support import overview_when, running, wait_until
+from tests.engines.topologies.watched import BAD_EVERY, KEYS, Chain, sums
+from tests.parts import Sink, chain
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def by_name(overview):
+    return {each.name: each for each in overview.components}
+
+
+def watched_to_its_end(topology):
+    job = Job(topology)
+    job.run()
+    return job.monitor().overview()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_slow_bolt_is_the_bottleneck_and_not_those_that_send_to_it(workers):
+    monitor = (job := Job(Chain, workers=workers)).monitor()
+    before = monitor.overview()
+    assert (before.status, before.workers, before.bottleneck) == ("starting", workers, None)
+    assert [each.inputs for each in before.components] == [[], ["counting"], ["quick"]]
+    with running(job) as report:
+        seen = overview_when(monitor, lambda seen: seen.dead_letters and seen.bottleneck == "slow")
+        counting, quick, slow = seen.components
+        assert slow.tasks[0].busy > quick.tasks[0].busy
+        assert slow.tasks[0].busy > counting.tasks[0].busy
+        assert min(counting.emitted_rate, slow.received_rate, slow.latency_secs) > 0
+        assert counting.latency_secs >= 0.002
+        assert [(each.component, each.record) for each in seen.dead_letters] == [("slow", {"n": 3})]
+        assert "three" in seen.errors[-1].message
+        assert list(seen.metrics["quick"][0]) == ["pid"]
+        assert not seen.can_rescale
+    after = monitor.overview()
+    assert (after.status, after.bottleneck) == ("ended", None)
+    assert by_name(after)["slow"].received == report.result().counts["slow"].received
+    assert after.uptime_secs == monitor.overview().uptime_secs > 0
+
+
+def test_a_spout_that_waits_in_vain_is_not_busy():
+    class Waiting(Spout):
+        outputs = ["n"]
+        polls = 0
+
+        def __init__(self, _): ...
+
+        def next_tuple(self):
+            time.sleep(0.01)
+            self.polls += 1
+            self.report_metric("polls", self.polls)
+
+    monitor = (job := Job(chain(0, Sink, spout=Waiting))).monitor()
+    with running(job):
+        overview_when(monitor, lambda seen: seen.metrics["numbers"][0].get("polls", 0) > 10)
+        monitor.pause()
+        overview_when(monitor, lambda seen: seen.components[0].tasks[0].busy == 0)
+
+
+def test_a_worker_that_died_is_an_error_and_its_counts_stay():
+    monitor = (job := Job(Chain, workers=2)).monitor()
+    with running(job):
+        before = overview_when(monitor, lambda seen: seen.metrics["quick"][0].get("pid"))
+        os.kill(pid := before.metrics["quick"][0]["pid"], signal.SIGKILL)
+        after = overview_when(monitor, lambda seen: seen.metrics["quick"][0].get("pid") != pid)
+        assert any("Worker 2 got signal 9" in each.message for each in after.errors)
+        assert by_name(after)["quick"].received >= by_name(before)["quick"].received > 0
+
+
+def test_the_error_that_ended_a_job_is_shown():
+    class Fatal(Bolt):
+        exit_on_exception = True
+
+        def process(self, tup):
+            raise ValueError("no good")
+
+    job = Job(chain(1, Fatal))
+    with pytest.raises(ComponentError):
+        job.run()
+    assert "no good" in job.monitor().overview().errors[-1].message
+
+
+def test_a_flow_is_shown_by_its_steps_and_counted_in_records(tmp_path):
+    monitor = (job := Job(sums, config={"folder": str(tmp_path)})).monitor()
+    assert [panel.name for panel in monitor.panels] == ["count"]
+    with running(job) as report:
+        overview_when(monitor, lambda seen: seen.components[0].acked > 2 * BAD_EVERY)
+        assert int(monitor.call(monitor.panels[0].function, "1", 60)) > 0
+        (tmp_path / "end").touch()
+        bad = report.result().dead_letters
+    seen = monitor.overview()
+    assert {each.name: (each.inputs, each.steps) for each in seen.components} == {
+        "numbers": ([], ["numbers"]),
+        "check": (["numbers"], ["check", "key_by"]),
+        "add": (["check"], ["add"]),
+        "count": (["check"], ["count"]),
+        "sum": (["add"], ["sum", "map"]),
+        "rows + counts": (["count", "sum"], ["rows", "counts"]),
+    }
+    parts, read = by_name(seen), seen.checkpoints[-1].records
+    assert parts["numbers"].emitted == parts["numbers"].acked == parts["check"].received == read
+    assert parts["check"].emitted == parts["count"].received == parts["sum"].received == read - bad
+    assert parts["check"].dead_letters == parts["check"].failed == bad
+    assert [each.record for each in seen.dead_letters][-1] == (bad - 1) * BAD_EVERY
+    assert all(each.size_bytes > 0 and each.secs > 0 for each in seen.checkpoints)
+    assert msgspec.structs.astuple(*seen.sources) == ("counter", 2.5, None, "live", 1)
+
+
+def test_a_record_may_stand_for_several():
+    class Page(list):
+        __record_count__ = list.__len__
+
+    flow = Flow("pages")
+    pages = flow.read(read_values([3, 40])).map(lambda n: Page([0] * n))
+    pages.key_by(len).count().write(write_list([]))
+    assert by_name(watched_to_its_end(flow))["count"].received == 43
+
+
+def test_dead_letters_are_few_and_short_and_can_be_sent():
+    records = [each for n in range(40) for each in (n, "\ud800" + "x" * 100_000)]
+    flow = Flow("long")
+    flow.read(read_values(records)).map(float).write(write_list([]))
+    seen = watched_to_its_end(flow)
+    assert by_name(seen)["map"].dead_letters == 40
+    assert len(seen.dead_letters) == KEPT_MISHAPS
+    assert len(msgspec.json.encode(seen)) < 30_000
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_paused_flow_answers_calls_and_changes_nothing(tmp_path, workers):
+    monitor = (job := Job(sums, config={"folder": str(tmp_path)}, workers=workers)).monitor()
+
+    def ask(key):
+        return int(monitor.call(monitor.panels[0].function, str(key), 60))
+
+    with running(job), ThreadPoolExecutor(20) as callers:
+        wait_until(lambda: ask(1), "a count")
+        monitor.pause()
+        wait_until(lambda: "concluded" in next(tmp_path.glob(".rows*")).read_text(), "the pause")
+        counts = list(callers.map(ask, range(KEYS)))
+        assert list(callers.map(ask, range(KEYS))) == counts
+        seen = overview_when(monitor, lambda seen: by_name(seen)["count"].received == sum(counts))
+        assert seen.status == "paused"
+        monitor.resume()
+        wait_until(lambda: ask(1) > counts[1], "more input")
+
+
+def test_frequent_calls_do_not_keep_a_quiet_window_open():
+    flow = Flow("windows")
+    keyed = flow.read(read_lines("log", follow=True)).key_by(lambda _: "all")
+    keyed.tumbling(2, time=float, lateness=1).count().write(write_list([]))
+    flow.function("echo").reply()
+    driver = FlowDriver(flow, feed={"read": ["1000"]})
+    driver.settle()
+    for _ in range(60):
+        driver.advance(0.1)
+        assert driver.call("echo", "hello") == '["hello"]'
+    assert [window.value for window in driver.rows("write")] == [1]
