@@ -12,7 +12,7 @@ from rainband.cli.options import (
     day_first_option,
     dead_letters_option,
     encoding_option,
-    parse_settings,
+    kafka_option,
     state_option,
     workers_option,
 )
@@ -53,14 +53,7 @@ def _column_options(command: Any) -> Any:
 @_column_options
 @encoding_option
 @day_first_option
-@click.option(
-    "--kafka-option",
-    "kafka_options",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=parse_settings,
-    help="A setting of librdkafka's. The value env:NAME is read from that variable.",
-)
+@kafka_option
 @workers_option
 @state_option
 @config_option

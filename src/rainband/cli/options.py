@@ -40,6 +40,14 @@ config_option = click.option(
 )
 
 
+kafka_option = click.option(
+    "--kafka-option",
+    "kafka_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_settings,
+    help="A setting of librdkafka's. The value env:NAME is read from that variable.",
+)
 workers_option = click.option(
     "--workers", default=1, metavar="N", help="How many processes share the work.  [default: 1]"
 )

@@ -1,5 +1,6 @@
 """Where data comes from and goes to."""
 
+from rainband.connectors.environment import FromEnvironment
 from rainband.connectors.files.readers import read_csv, read_jsonl, read_lines, read_parquet
 from rainband.connectors.files.writers import (
     write_csv,
@@ -10,7 +11,6 @@ from rainband.connectors.files.writers import (
     write_stdout,
 )
 from rainband.connectors.kafka import (
-    FromEnvironment,
     KafkaMessage,
     KafkaSource,
     read_kafka,
@@ -24,6 +24,7 @@ from rainband.connectors.redis import (
     write_redis_stream,
 )
 from rainband.connectors.sqlite import write_sqlite
+from rainband.connectors.webhook import write_webhook
 from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.flow.source import Chunk, Reading, Source
 
@@ -58,4 +59,5 @@ __all__ = [
     "write_redis_stream",
     "write_sqlite",
     "write_stdout",
+    "write_webhook",
 ]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rainband import Flow
 from rainband.apps.stories import Alert, Post
-from rainband.apps.stories.cards import Corroboration
+from rainband.apps.stories.results import Corroborated, Corroboration
 from rainband.apps.stories.slack import alert_message, corroboration_message
 from rainband.connectors import read_values
 from rainband.connectors.webhook import write_webhook
@@ -125,7 +125,7 @@ def test_a_bare_alert_quotes_its_one_post_once():
 
 
 def test_a_corroboration_names_the_page_and_the_story():
-    message = corroboration_message(FIRST.id, ALERT.key_words, PAGE)
+    message = corroboration_message(Corroborated(FIRST.id, ALERT.key_words, PAGE))
     assert message["text"].splitlines() == [
         "Corroborated: quake, lima",
         "14 edits by 6 editors, as of 2024-05-06 12:00 UTC",
@@ -147,11 +147,14 @@ def test_no_alert_can_ping_format_or_link(first, typical, words):
 @given(hostile, key_words, hostile, links)
 def test_no_corroboration_can_ping_format_or_link(story, words, title, link):
     page = Corroboration(title, link, 1, 1, NOON)
-    check(corroboration_message(story, words, page), web_links(link))
+    check(corroboration_message(Corroborated(story, tuple(words), page)), web_links(link))
 
 
 def test_both_reach_the_channel():
-    messages = [alert_message(ALERT), corroboration_message(FIRST.id, ALERT.key_words, PAGE)]
+    messages = [
+        alert_message(ALERT),
+        corroboration_message(Corroborated(FIRST.id, ALERT.key_words, PAGE)),
+    ]
     with Slack() as slack:
         flow = Flow("alerts")
         flow.read(read_values(messages)).write(write_webhook(slack.url))

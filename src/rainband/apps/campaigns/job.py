@@ -10,7 +10,6 @@ from rainband.apps.campaigns.scoring import default_lateness, score_campaigns, s
 from rainband.apps.campaigns.table import ScoreTable
 from rainband.connectors import (
     Chunk,
-    FromEnvironment,
     KafkaSource,
     Reading,
     Sink,
@@ -18,6 +17,7 @@ from rainband.connectors import (
     write_file,
     write_kafka,
 )
+from rainband.connectors.environment import with_secrets
 from rainband.connectors.files.reading.source import FileSource
 from rainband.core.errors import UsageError
 from rainband.flow import DataStream, Flow
@@ -77,7 +77,10 @@ def make_flow(options: Options) -> Flow:
     if options.out and options.out.startswith(KAFKA):
         brokers, topic = _split_url(options.out)
         sink: Sink[Any] = write_kafka(
-            brokers, topic, key=lambda score: score.campaign, config=_kafka_config(options)
+            brokers,
+            topic,
+            key=lambda score: score.campaign,
+            config=with_secrets(options.kafka_options),
         )
         scores.write(sink, name="topic")
     elif options.out:
@@ -130,15 +133,8 @@ def _kafka(options: Options) -> Source[Impression]:
         *topics,
         columns=_columns(options),
         follow=options.follow,
-        config=_kafka_config(options),
+        config=with_secrets(options.kafka_options),
     )
-
-
-def _kafka_config(options: Options) -> dict[str, Any]:
-    return {
-        key: FromEnvironment(value[4:]) if str(value).startswith("env:") else value
-        for key, value in options.kafka_options.items()
-    }
 
 
 def _split_url(url: str) -> tuple[str, str]:

@@ -13,8 +13,7 @@ from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
-from rainband.apps.stories.cards import Corroboration
-from rainband.apps.stories.results import Alert
+from rainband.apps.stories.results import Alert, Corroborated
 from rainband.apps.stories.sinks import alert_row
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import count_of, printable
@@ -50,11 +49,9 @@ def alert_message(alert: Alert) -> Message:
     return message | {"alert": _harmless(alert_row(alert))}
 
 
-def corroboration_message(
-    story: str, key_words: Sequence[str], corroboration: Corroboration
-) -> Message:
+def corroboration_message(news: Corroborated) -> Message:
     """Programs find the fields under `corroboration`. Its `story` is that of the alert."""
-    page = corroboration
+    story, key_words, page = news.story, news.key_words, news.corroboration
     facts = f"{count_of(page.edits, 'edit')} by {count_of(page.editors, 'editor')}"
     source = _joined("Wikipedia page", _link(page.link))
     parts = [(_defused(page.title, _QUOTE), source)]

@@ -42,10 +42,15 @@ def _write_alerts(news: DataStream[News], options: Options) -> None:
     if options.prints:
         alerts.write(sinks.show_alerts(), name="show-alerts")
     if options.prints and options.live.corroborate:
-        news.flat_map(attrgetter("corroborated")).write(sinks.show_corroborated(), name="show-marks")
+        news.flat_map(attrgetter("corroborated")).write(
+            sinks.show_corroborated(), name="show-marks"
+        )
     if url := options.live.webhook:
         news.flat_map(_messages).write(write_webhook(secret_or_itself(url)), name="webhook")
 
 
 def _messages(news: News) -> list[slack.Message]:
-    return [*map(slack.alert_message, news.alerts), *map(slack.corroboration_message, news.corroborated)]
+    return [
+        *map(slack.alert_message, news.alerts),
+        *map(slack.corroboration_message, news.corroborated),
+    ]

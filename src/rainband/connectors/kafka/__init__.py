@@ -1,8 +1,7 @@
 """Kafka topics in and out."""
 
 from rainband.connectors.kafka.fetcher import KafkaMessage
-from rainband.connectors.kafka.settings import FromEnvironment
 from rainband.connectors.kafka.sink import write_kafka
 from rainband.connectors.kafka.source import KafkaSource, read_kafka
 
-__all__ = ["FromEnvironment", "KafkaMessage", "KafkaSource", "read_kafka", "write_kafka"]
+__all__ = ["KafkaMessage", "KafkaSource", "read_kafka", "write_kafka"]

@@ -1,10 +1,9 @@
 """The settings of Kafka's clients, and the secrets among them."""
 
-import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rainband.connectors.environment import FromEnvironment
 from rainband.core.errors import UsageError
 from rainband.core.extras import needing
 
@@ -16,18 +15,6 @@ _DEFAULTS = {
     "log_level": 0,  # It would write a line to standard error for each try in an outage.
     "reconnect.backoff.max.ms": 1000,
 }
-
-
-@dataclass(frozen=True)
-class FromEnvironment:
-    """Stands for a secret in Kafka's `config`. The process that connects reads the variable."""
-
-    variable: str
-
-    def read(self) -> str:
-        if self.variable not in os.environ:
-            raise UsageError(f"Set the environment variable {self.variable}, which Kafka needs.")
-        return os.environ[self.variable]
 
 
 class Settings:

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from rainband.connectors.encoding import as_columns, as_json
-from rainband.connectors.kafka import FromEnvironment
+from rainband.connectors.environment import FromEnvironment
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Lag, Parcel, Sink, TryAgain, Writing
 

@@ -313,6 +313,7 @@ class Coordinator(Spout):
             _FIRST_PAUSE_SECS * 2**self._fruitless_attempts, _LONGEST_PAUSE_SECS
         )
         self._begin(self._store.next_attempt())
+        self._publish()  # A lagging sink goes on in the new attempt.
 
     @contextmanager
     def _breaking_on_error(self) -> Iterator[None]:

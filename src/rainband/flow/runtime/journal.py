@@ -10,6 +10,7 @@
 | `sink/SINK/V` | How far the sink has come |
 | `out/.doubt/BATCH` | Asks that this checkpoint be passed over, as an outage may have begun |
 | `out/.outdated/STEP/BATCH` | The names of the entries that this checkpoint's commit removes |
+| `unsent/SINK/ROW` | A row that a lagging sink has not taken yet |
 | `spool/SOURCE/N` | A chunk from a source that cannot rewind |
 
 What has a batch beyond the committed one counts for nothing, and recovery removes it. No entry is

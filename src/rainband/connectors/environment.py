@@ -1,0 +1,34 @@
+"""Secrets that stay out of a flow's code and config."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rainband.core.errors import UsageError
+
+T = TypeVar("T")
+
+_PREFIX = "env:"
+
+
+@dataclass(frozen=True)
+class FromEnvironment:
+    """Stands for a secret. The process that connects reads the variable."""
+
+    variable: str
+
+    def read(self) -> str:
+        if self.variable not in os.environ:
+            raise UsageError(f"Set the environment variable {self.variable}.")
+        return os.environ[self.variable]
+
+
+def secret_or_itself(value: T) -> T | FromEnvironment:
+    """On a command line, a secret is written env:NAME."""
+    is_secret = isinstance(value, str) and value.startswith(_PREFIX)
+    return FromEnvironment(str(value).removeprefix(_PREFIX)) if is_secret else value
+
+
+def with_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: secret_or_itself(value) for key, value in settings.items()}
