@@ -57,6 +57,12 @@ def check(holds: bool, complaint: str) -> None:
         sys.exit(f"Wrong answer: {complaint}")
 
 
+def resident_megabytes(pid: int) -> float:
+    """On Linux. It is 0 for a process that has ended but has not been waited for."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int((status.partition("VmRSS:")[2].split() or ["0"])[0]) / 1024
+
+
 @contextmanager
 def pinned_to(cores: int) -> Iterator[None]:
     """Commands that are started meanwhile inherit the limit."""

@@ -6,7 +6,6 @@ The posts come again in each lap, with new ids, new authors and new long words, 
 so that the window is full.
 """
 
-import re
 import subprocess
 import tempfile
 import time
@@ -14,19 +13,17 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 from pathlib import Path
-from string import ascii_lowercase
 from typing import NamedTuple
 
 import click
 import msgspec
 import numpy as np
 
-from benchmarks.measure import RAINBAND, check
-from rainband.connectors.posts import Post, PostReader
+from benchmarks.laps import laps_of, read_posts
+from benchmarks.measure import RAINBAND, check, resident_megabytes
+from rainband.connectors.posts import Post
 
 _START, _STEP = datetime(2030, 1, 1, tzinfo=UTC), timedelta(milliseconds=50)
-_LONG_WORD = re.compile(r"\b(?=[A-Za-z]{9})")
-_LAP_MARK = "\0"
 _SAMPLE_SECS = 0.1
 
 
@@ -41,11 +38,11 @@ class Sample(NamedTuple):
 @click.option("--laps", default=10, type=click.IntRange(2, 26))
 @click.option("--limit", type=int, help="Use only the first posts, for a short run.")
 def main(posts: Path, laps: int, limit: int | None) -> None:
-    lap = list(islice((each for each in PostReader(posts) if isinstance(each, Post)), limit))
+    lap = read_posts(posts, limit)
     with tempfile.TemporaryDirectory() as name:
         stream, rows = Path(name, "posts.jsonl"), Path(name, "rows.jsonl")
         with stream.open("wb") as file:
-            file.writelines(_laps(lap, laps))
+            file.writelines(_lines(lap, laps))
         samples = _watch(["stories", stream, "--out", rows, "--state", Path(name, "state")], rows)
         with rows.open("rb") as file:
             ends = np.cumsum(np.fromiter(map(len, file), np.int64))
@@ -62,17 +59,10 @@ def main(posts: Path, laps: int, limit: int | None) -> None:
         print(f"| {number * len(lap):,} | {rate:,.0f} | {np.median(held):.0f} | {max(held):.0f} |")
 
 
-def _laps(posts: list[Post], laps: int) -> Iterator[bytes]:
-    texts = [_LONG_WORD.sub(_LAP_MARK, post.text) for post in posts]
-    for lap, letter in enumerate(ascii_lowercase[:laps]):
-        for number, (post, text) in enumerate(zip(posts, texts, strict=True), lap * len(posts)):
-            record = {
-                "id": f"{number:08}",
-                "time": _START + number * _STEP,
-                "author": f"{letter}{post.author}",
-                "text": text.replace(_LAP_MARK, letter),
-            }
-            yield msgspec.json.encode(record) + b"\n"
+def _lines(posts: list[Post], laps: int) -> Iterator[bytes]:
+    for number, (author, text) in enumerate(islice(laps_of(posts), laps * len(posts))):
+        record = {"id": f"{number:08}", "time": _START + number * _STEP}
+        yield msgspec.json.encode(record | {"author": author, "text": text}) + b"\n"
 
 
 def _watch(arguments: list[object], rows: Path) -> list[Sample]:
@@ -80,10 +70,8 @@ def _watch(arguments: list[object], rows: Path) -> list[Sample]:
     quiet = subprocess.DEVNULL
     with subprocess.Popen([*RAINBAND, *map(str, arguments)], stdout=quiet, stderr=quiet) as job:
         while job.poll() is None:
-            status = Path(f"/proc/{job.pid}/status").read_text()
-            kilobytes = (status.partition("VmRSS:")[2].split() or ["0"])[0]
             size = rows.stat().st_size if rows.exists() else 0
-            samples.append(Sample(time.monotonic(), size, int(kilobytes) / 1024))
+            samples.append(Sample(time.monotonic(), size, resident_megabytes(job.pid)))
             time.sleep(_SAMPLE_SECS)
     check(not job.returncode, "the command failed")
     return [*samples, Sample(time.monotonic(), rows.stat().st_size, samples[-1].megabytes)]

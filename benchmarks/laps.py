@@ -1,0 +1,26 @@
+"""A long stream out of a short one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from string import ascii_lowercase
+
+from rainband.connectors.posts import Post, PostReader
+
+_LONG_WORD = re.compile(r"\b(?=[A-Za-z]{9})")
+_LAP_MARK = "\0"
+
+
+def read_posts(path: Path, limit: int | None = None) -> list[Post]:
+    return list(islice((each for each in PostReader(path) if isinstance(each, Post)), limit))
+
+
+def laps_of(posts: Sequence[Post]) -> Iterator[tuple[str, str]]:
+    """Authors and texts, without end. For 26 laps, each has new authors and new long words."""
+    marked = [(post.author, _LONG_WORD.sub(_LAP_MARK, post.text)) for post in posts]
+    return (
+        (f"{letter}{author}", text.replace(_LAP_MARK, letter))
+        for letter in cycle(ascii_lowercase)
+        for author, text in marked
+    )

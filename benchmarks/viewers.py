@@ -1,0 +1,31 @@
+"""Browsers that look at a job's dashboard."""
+
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import Page, sync_playwright
+
+from benchmarks.measure import check
+from servers.chromium import launch
+
+
+def dashboard_address(log: Path, job: "subprocess.Popen[bytes]") -> str:
+    """Wait until the job has said it in its log."""
+    while not (said := re.search(r"dashboard is at (\S+)\n", log.read_text())):
+        check(job.poll() is None, f"the command failed:\n{log.read_text()}")
+        time.sleep(0.02)
+    return said[1]
+
+
+@contextmanager
+def open_pages(address: str, count: int) -> Iterator[list[Page]]:
+    """Each has a context, and so a process and connections, of its own."""
+    with sync_playwright() as playwright, launch(playwright) as browser:
+        pages = [browser.new_page() for _ in range(count)]
+        for page in pages:
+            page.goto(address)
+        yield pages
