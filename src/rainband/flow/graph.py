@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.core.errors import TopologyError
+from rainband.core.panel import Panel
 from rainband.flow.operators.base import Nature, Operator
 
 _OURS = str(Path(__file__).parent)
@@ -50,6 +51,7 @@ class Graph:
         self.settings = dict(settings)
         self.steps: list[Step] = []
         self.forgotten: set[str] = set()
+        self.panels: list[Panel] = []
         self._names: set[str] = set()
         self._unnamed = Counter[str]()
 
@@ -62,15 +64,18 @@ class Graph:
         if given in self._names:
             raise TopologyError(f"Two steps are called {given!r}: give one another name=.")
         self._names.add(given)
-        frame = sys._getframe()
-        while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
-            frame = frame.f_back
-        place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-        return Title(given, kind, name is not None, place)
+        return Title(given, kind, name is not None, place_of_caller())
 
     def add(self, title: Title, operator: Operator, *inputs: int, host: int | None = None) -> int:
         self.steps.append(Step(len(self.steps), title, operator, inputs, host))
         return len(self.steps) - 1
+
+
+def place_of_caller() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 
 def checked_name(name: object, what: str) -> str:
