@@ -117,13 +117,15 @@ def test_a_value_with_fields_gives_columns():
 
 
 def test_the_history_of_a_table_has_its_leaders_and_survives_a_crash():
-    driver = shown(lambda keys: keys.key_by(str).count().show_line("Keys"), [], endless=True)
+    driver = shown(lambda keys: keys.key_by(str).sum(int).show_line("Keys"), [], endless=True)
+    driver.feed("in", [0] * 100)  # So that batches are long enough for all the keys.
+    driver.advance(2)
     for _ in range(3):
-        driver.feed("in", [str(key) for key in range(12) for _ in range(key)])
+        driver.feed("in", range(12))
         driver.advance(2)
     expected = {str(key): [key, 2 * key, 3 * key] for key in range(4, 12)}
     answer = driver.panel("keys")
-    assert {name: sorted(set(ys)) for name, ys in lines(answer).items()} == expected
+    assert lines(answer) == expected
     driver.crash()
     driver.advance(1)
     assert driver.panel("keys") == answer
@@ -131,14 +133,13 @@ def test_the_history_of_a_table_has_its_leaders_and_survives_a_crash():
 
 def test_a_long_history_stays_short_and_keeps_both_ends():
     driver = shown(lambda keys: keys.key_by(str).count().show_line("Keys"), [], tasks=1)
-    for turn in range(700):
+    for turn in range(310):
         driver.feed("in", "a")
-        driver.settle()
-        driver.advance(1.01**turn / 1000 if turn > 690 else 0.6)
+        driver.advance(0.6 * 1.008**turn)
     (counts,) = lines(driver.panel("keys")).values()
-    assert (counts[0], counts[-1]) == (1, 700)
+    assert (counts[0], counts[-1]) == (1, 310)
     assert counts == sorted(counts)
-    assert 140 < len(counts) <= 301
+    assert 100 < len(counts) < 200
 
 
 def test_a_rate_has_the_idle_seconds_and_stops_with_the_input():

@@ -20,7 +20,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rainband.core.errors import UsageError
-from rainband.core.settings import CHECKPOINT_INTERVAL, Settings
+from rainband.core.settings import CHECKPOINT_INTERVAL, PANELS_OUTLIVE_INPUT, Settings
 from rainband.flow import Flow
 from rainband.flow.graph import Step
 from rainband.flow.layout import Layout
@@ -59,7 +59,7 @@ class FlowDriver:
         self._feeds: dict[str, _Feed] = {}
         self._recorders: dict[str, _Recorder] = {}
         self._letters = _Recorder(None)
-        graph = copy(flow.graph({}))
+        graph = copy(flow.graph({PANELS_OUTLIVE_INPUT: True}))
         sources = [step.title.name for step in graph.steps if isinstance(step.operator, Read)]
         for unknown in self._fed.keys() - sources:
             raise UsageError(f"There is no source {unknown!r} to feed: use one of {sources}.")

@@ -85,7 +85,7 @@ class _Api:
     def __init__(self, monitor: Monitor, poller: Poller) -> None:
         self._monitor, self._poller = monitor, poller
         self._panels = {each.name: each for each in monitor.panels}
-        self.files = StaticFiles(directory=Path(__file__).with_name("static"), check_dir=False)
+        self.files = StaticFiles(directory=Path(__file__).with_name("static"))
         self._streams = _Places(MAX_STREAMS, f"{MAX_STREAMS} pages are open already: close one.")
         self._questions = _Places(MAX_QUESTIONS, "Too many questions are waiting: ask again soon.")
         self._one_command = asyncio.Lock()

@@ -53,13 +53,13 @@ METRICS = (
     _gauge("workers", _JOB, "workers", "How many workers it has."),
     _counter("received", _COMPONENT, "received", "Records or tuples taken in."),
     _counter("emitted", _COMPONENT, "emitted", "Records or tuples passed on."),
-    _counter("acked", _COMPONENT, "acked", "Those acked."),
-    _counter("failed", _COMPONENT, "failed", "Those failed."),
-    _counter("dead_letters", _COMPONENT, "dead_letters", "Those given up."),
+    _counter("acked", _COMPONENT, "acked", "Records or tuples acked."),
+    _counter("failed", _COMPONENT, "failed", "Records or tuples failed."),
+    _counter("dead_letters", _COMPONENT, "dead_letters", "Records or tuples given up."),
     _gauge("latency_seconds", _COMPONENT, "latency_secs", "Emit to ack, or one frame or batch."),
     _gauge("busy_ratio", _TASK, "busy", "The share of the last few seconds spent working."),
     _gauge("source_lag_seconds", _SOURCE, "behind_secs", "How far a source is behind, in time."),
-    _gauge("source_lag_records", _SOURCE, "behind_records", "Likewise, in records."),
+    _gauge("source_lag_records", _SOURCE, "behind_records", "How many records it is behind."),
     _counter("source_gaps", _SOURCE, "gaps", "Times that input could not be recovered."),
     Definition(
         "rainband_checkpoint_timestamp_seconds",
@@ -68,8 +68,8 @@ METRICS = (
         lambda checkpoint: checkpoint.time.timestamp(),
         "When the latest checkpoint was made.",
     ),
-    _gauge("checkpoint_duration_seconds", _CHECKPOINT, "secs", "How long it took."),
-    _gauge("checkpoint_size_bytes", _CHECKPOINT, "size_bytes", "How much it wrote."),
+    _gauge("checkpoint_duration_seconds", _CHECKPOINT, "secs", "How long that checkpoint took."),
+    _gauge("checkpoint_size_bytes", _CHECKPOINT, "size_bytes", "How much that checkpoint wrote."),
     _counter("committed_records", _CHECKPOINT, "records", "Records read by then, over all runs."),
 )
 

@@ -55,17 +55,17 @@ class _History:
     def __init__(self, trace: Trace, state: KeyedState) -> None:
         self.trace, self._state = trace, state
         ends = (line[-1][0] for line in state.values.values())
-        self._changed_at = self._sampled_at = max(ends, default=NEVER)
-        self._due_at = NEVER
+        self._changed_at = max(ends, default=NEVER)
+        self._due_at, self._has_news = NEVER, False
 
     def follow(self, table: Aggregate, moment: Moment, *, has_changed: bool) -> None:
-        if has_changed or self._changed_at == NEVER:
-            self._changed_at = moment.time
-        if self._changed_at > self._sampled_at and (moment.time >= self._due_at or moment.is_last):
+        if has_changed or (self._changed_at == NEVER and table.state.values):
+            self._changed_at, self._has_news = moment.time, True
+        if self._has_news and (moment.time >= self._due_at or moment.is_last):
             with suppress(Exception):  # Whoever looks at the panel is told of it.
                 self._sample(table)
             began = min((line[0][0] for line in self._state.values.values()), default=moment.time)
-            self._sampled_at = self._changed_at
+            self._has_news = False
             self._due_at = moment.time + max(
                 _SHORTEST_GAP,
                 _GAP_PER_KEY * len(table.state.values),
