@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from rainband.core.runtime.meter import KEPT_MISHAPS, Counts, Meter
@@ -17,9 +18,14 @@ def count_records(values: Any) -> int:
 
     Unless the first has it, no others are asked, so that other flows pay nothing.
     """
-    if isinstance(values, list) and values and hasattr(type(values[0]), "__record_count__"):
+    if isinstance(values, list) and values and _has_count(type(values[0])):
         return sum(getattr(each, "__record_count__", lambda: 1)() for each in values)
     return len(values)
+
+
+@lru_cache
+def _has_count(kind: type) -> bool:
+    return hasattr(kind, "__record_count__")
 
 
 class Census:

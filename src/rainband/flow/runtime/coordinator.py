@@ -158,7 +158,7 @@ class Coordinator(Spout):
             return
         self._calls_in_a_row = 0
         if not intake.has_ended:
-            deliveries, records, is_caught_up, has_moved = intake.take(self._length.records)
+            deliveries, records, is_caught_up, has_moved = intake.take(schedule.next_length(now))
             schedule.has_changes |= has_moved
             self._records += records
             if records or (not intake.has_ended and schedule.wants_empty_batch(now)):

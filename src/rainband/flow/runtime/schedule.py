@@ -14,7 +14,8 @@ TICK_SECS = 0.2
 """Between empty batches, for a flow that has timers."""
 MOST_CALLS = 16
 """In flight, and also in a row before the input has its turn."""
-_FIRST_LENGTH = 4
+_FIRST_LENGTH, _MOST_SHORTENING = 4, 8
+_CALLED_SECS = 10
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
 
 
@@ -23,19 +24,31 @@ class BatchLength:
 
     def __init__(self, shortest: int, longest: int) -> None:
         self._shortest, self._longest = shortest, longest
-        self._set(_FIRST_LENGTH)
+        self.records = self._bounded(_FIRST_LENGTH)
+        self._brisk = self.records
 
-    def took(self, records: int, secs: float) -> None:
-        if secs < _QUICK_SECS:
-            self._set(max(self.records, records * (8 if secs < _VERY_QUICK_SECS else 2)))
-        elif secs > _SLOW_SECS and records:
-            self._set(min(self.records, int(records * _QUICK_SECS * 2 / secs)))
+    @property
+    def while_called(self) -> int:
+        """A call waits behind every batch in flight, so together they should take about 1 s."""
+        return min(max(self._brisk, self.records // _MOST_SHORTENING), self.records)
+
+    def took(self, records: int, secs: float, share: float) -> None:
+        """Only a `share` of the time was its own. It spent the rest in queues."""
+        self.records = self._fitted(self.records, records, secs * share)
+        self._brisk = self._fitted(self._brisk, records, secs * max(share, 1 / 2))
 
     def timed_out(self) -> None:
-        self._set(self.records // 4)
+        self.records = self._bounded(self.records // 4)
 
-    def _set(self, records: int) -> None:
-        self.records = min(max(records, self._shortest), self._longest)
+    def _fitted(self, length: int, records: int, secs: float) -> int:
+        if secs < _QUICK_SECS:
+            length = max(length, records * (8 if secs < _VERY_QUICK_SECS else 2))
+        elif secs > _SLOW_SECS and records:
+            length = min(length, int(records * _QUICK_SECS * 2 / secs))
+        return self._bounded(length)
+
+    def _bounded(self, records: int) -> int:
+        return min(max(records, self._shortest), self._longest)
 
 
 class Rules(NamedTuple):
@@ -76,7 +89,7 @@ class Schedule:
         self._has_news = not committed.is_complete
         self._flights: dict[int, _Flight] = {}
         self._sent_at = self._progress_at = now
-        self._checkpoint_at = -math.inf
+        self._checkpoint_at = self._called_at = -math.inf
 
     @property
     def has_room(self) -> bool:
@@ -98,6 +111,10 @@ class Schedule:
     @property
     def unanswered(self) -> list[Request]:
         return [flight.request for flight in self._flights.values() if flight.request]
+
+    def next_length(self, now: float) -> int:
+        is_called = now - self._called_at < _CALLED_SECS
+        return self._length.while_called if is_called else self._length.records
 
     def latency(self, number: int, now: float) -> float | None:
         """That of a batch which has records, at its first ack."""
@@ -157,14 +174,16 @@ class Schedule:
         if not self._flights:
             self._progress_at = now
         self._flights[batch.number] = _Flight(now, records, 1 / (self._queued + 1), request)
-        if not request:  # Or frequent calls would keep the input from ever seeming quiet.
+        if request:
+            self._called_at = now
+        else:  # Frequent calls must not keep the input from seeming quiet.
             self._sent_at = now
         return batch
 
     def acked(self, number: int, now: float) -> Batch | None:
         """Return the checkpoint if it can now be committed."""
         if flight := self._flights.get(number):
-            self._length.took(flight.records, (now - flight.sent_at) * flight.share)
+            self._length.took(flight.records, now - flight.sent_at, flight.share)
             self._progress_at = now
             # Tasks take batches in order, so those before it are done too.
             self._flights = {later: each for later, each in self._flights.items() if later > number}
