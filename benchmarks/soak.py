@@ -35,7 +35,9 @@ _WATCH_FEED = """() => {
     window.seen = [];
     new MutationObserver(() => {
         const newest = document.querySelector("[data-post]")?.dataset.post.split("/").pop();
-        if (newest > (window.newest ?? "")) seen.push([Date.now() / 1000, +(window.newest = newest)]);
+        if (!(newest > (window.newest ?? ""))) return;
+        window.newest = newest;
+        seen.push([Date.now() / 1000, +newest]);
     }).observe(document.body, { childList: true, subtree: true });
 }"""
 
@@ -181,8 +183,8 @@ def _show_delays(
 def _show_memory(memory: Floats) -> None:
     tenths = np.array_split(memory, 10)
     print("\n| Tenth of the run |", " | ".join(map(str, range(1, 11))), "|\n" + "|---" * 11 + "|")
-    for label, summary in {"Median MB": np.median, "Peak MB": np.max}.items():
-        print(f"| {label} |", " | ".join(f"{summary(each):.0f}" for each in tenths), "|")
+    print("| Median MB |", " | ".join(f"{np.median(each):.0f}" for each in tenths), "|")
+    print("| Peak MB |", " | ".join(f"{each.max():.0f}" for each in tenths), "|")
 
 
 def _plain(author: str) -> str:

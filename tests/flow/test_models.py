@@ -6,7 +6,7 @@ from itertools import accumulate
 import pytest
 
 from rainband import ComponentError, Flow, TopologyError
-from rainband.connectors import read_values, write_list
+from rainband.connectors import read_live, read_values, write_list
 from rainband.flow import Model
 from rainband.state import open_store
 from rainband.testing import FlowDriver
@@ -104,3 +104,39 @@ def test_only_a_model_can_be_asked():
     numbers = Flow("asks").read(read_values([1]))
     with pytest.raises(TopologyError, match="through"):
         numbers.ask(numbers)
+
+
+@pytest.mark.parametrize("crashes", [0, 3])
+def test_what_a_model_erases_leaves_the_store_in_time_though_no_more_comes(crashes):
+    loaded = []
+
+    class Names(Model):
+        def __init__(self):
+            self.names = set()
+
+        def apply(self, record):
+            self.erasures += record in self.names
+            self.names ^= {record}
+
+        def absorb(self, digest):
+            loaded.append(digest)
+            self.apply(digest)
+
+        def save(self):
+            return sorted(self.names)
+
+        def restore(self, saved):
+            loaded.extend(saved)
+            self.names = set(saved)
+
+    flow = Flow("names")
+    flow.read(read_live(iter(()))).through(Names).write(write_list([]))
+    driver = FlowDriver(flow, feed={"read": ["ana", "ben", "ana"]})
+    for _ in range(crashes):
+        driver.advance(200)
+        driver.crash()
+    driver.advance(700 - 200 * crashes)
+    loaded.clear()
+    driver.crash()
+    driver.settle()
+    assert loaded == ["ben"]

@@ -86,6 +86,11 @@ class FlowDriver:
             raise UsageError(f"To feed {source!r}, pass feed={{{source!r}: []}} to the driver.")
         self._fed[source].extend(records)
 
+    def end(self, source: str) -> None:
+        """End one fed source. Those that come after a finite one are read only then."""
+        self.feed(source, [])
+        self._feeds[source].is_closed = True
+
     def step(self) -> None:
         """Send about one batch through the flow."""
         self._driver.step()

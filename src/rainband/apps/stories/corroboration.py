@@ -3,10 +3,10 @@
 import math
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import islice, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,19 @@ _OPENING_POSTS = 3
 _QUALIFIER = re.compile(r" \(.*\)$")
 
 _Held = tuple[dict[str, Corroboration], list[tuple[list[int], Corroboration]], list[str]]
+
+
+class _Subject(NamedTuple):
+    key_terms: list[int]
+    terms: set[int]
+    """Also those of its first and typical posts. Most posts use only part of a long name."""
+
+    def matches(self, title: list[int]) -> bool:
+        if len(title) == 1:  # One word says little, unless it leads the story.
+            return title[0] in self.key_terms[:2]
+        least = _least_shared(title)
+        has_key_terms = 2 * len(set(title).intersection(self.key_terms)) >= least
+        return has_key_terms and len(self.terms.intersection(title)) >= least
 
 
 class Corroborator:
@@ -86,18 +99,20 @@ class Corroborator:
         }
         best = self._standings.best(_CANDIDATES, is_wanted=lambda each: each.id in likely)
         for story in map(self._standings.describe, best):
-            if _is_about(title, self._terms_of(story.key_words)):
+            if self._subject_of(story).matches(title):
                 yield story
 
     def _bursts_about(self, alert: Alert) -> Iterator[Corroboration]:
         time = alert.time.timestamp() if alert.time else math.nan
-        key_terms = self._terms_of(alert.key_words)
+        subject = self._subject_of(alert)
         for title, burst in reversed(self._latest):
-            if _is_timely(burst, time) and _is_about(title, key_terms):
+            if _is_timely(burst, time) and subject.matches(title):
                 yield burst
 
-    def _terms_of(self, key_words: Sequence[str]) -> list[int]:
-        return self._tokenizer.terms_without_numbers([" ".join(key_words)])[0]
+    def _subject_of(self, story: Story | Alert) -> _Subject:
+        texts = [" ".join(story.key_words), story.first_post.text, story.typical_post.text]
+        key_terms, first, typical = self._tokenizer.terms_without_numbers(texts)
+        return _Subject(key_terms, {*key_terms, *first, *typical})
 
     def _mark(self, story: str, burst: Corroboration) -> None:
         self.marks[story] = burst
@@ -113,9 +128,3 @@ def _is_timely(burst: Corroboration, story_time: float) -> bool:
 
 def _least_shared(title: list[int]) -> int:
     return max(math.ceil(2 * len(title) / 3), 1)
-
-
-def _is_about(title: list[int], key_terms: list[int]) -> bool:
-    """A title of one word says little, so that word must lead the story."""
-    leading = key_terms[:2] if len(title) == 1 else key_terms
-    return len(set(title).intersection(leading)) >= _least_shared(title)
