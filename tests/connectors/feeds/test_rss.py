@@ -1,0 +1,126 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from rainband.connectors.feeds import read_rss
+from rainband.core.errors import UsageError
+from servers.feeds import Website
+from servers.feeds.website import PATH, item, rss
+from tests.connectors.feeds.following import Follower, numbered
+
+NOON = datetime(2026, 5, 28, 12, tzinfo=UTC)
+
+
+@pytest.fixture
+def site():
+    with Website() as site:
+        yield site
+
+
+def page(begin, end):
+    return rss(
+        item(f"post {n}", str(n), NOON.timestamp() + n) for n in range(end - 1, begin - 1, -1)
+    )
+
+
+def following(site, position=None, **options):
+    return Follower(read_rss(site.url, every_secs=0.02, **options), position)
+
+
+@pytest.mark.parametrize("validators", [{"ETag"}, {"Last-Modified"}, set()])
+def test_each_entry_comes_once_and_oldest_first_even_in_a_later_run(site, validators):
+    site.validators = validators
+    site.publish(page(0, 3))
+    with following(site) as feed:
+        feed.through("post 2")
+        site.publish(page(2, 5))
+        assert feed.through("post 4") == numbered(0, 5)
+    first = feed.events[0]
+    assert (first.feed, first.time, first.language) == (f"rss:{site.host}{PATH}", NOON, "en")
+    assert first.id == f"{first.feed}/0"
+    asked, site.unchanged = len(site.requests), 0
+    with following(site, feed.position) as feed:
+        site.wait_until(lambda: len(site.requests) > asked + 2)
+        assert bool(site.unchanged) == bool(validators)
+        site.publish(page(0, 6))  # As from a cache that has kept old entries.
+        assert feed.through("post 5") == ["post 5"]
+    assert feed.lag["gaps"] == 0
+
+
+def test_entries_need_no_id_and_no_date(site):
+    began = datetime.now(UTC)
+    site.publish(rss([item("second"), "<item></item>", item("first")]))
+    with following(site) as feed:
+        feed.through("second")
+        site.publish(rss([item("third", secs=4e9), item("second"), item("first")]))
+        assert [text for text in feed.through("third") if text] == ["first", "second", "third"]
+    assert all(began <= post.time <= datetime.now(UTC) for post in feed.events)
+
+
+def test_a_feed_that_has_turned_over_is_a_gap(site):
+    site.publish(page(0, 3))
+    with following(site) as feed:
+        feed.through("post 2")
+        site.publish(page(7, 10))
+        feed.through("post 9")
+    assert feed.lag["gaps"] == 1
+
+
+@pytest.mark.parametrize(("status", "next_route"), [(301, "/new"), (302, PATH)])
+def test_only_a_permanent_move_is_remembered(site, status, next_route):
+    site.redirect("/new", status)
+    site.publish(page(0, 1), "/new")
+    with Follower(read_rss(site.url)) as feed:
+        feed.through("post 0")
+    site.requests.clear()
+    with Follower(read_rss(site.url), feed.position):
+        site.wait_until(lambda: site.requests)
+    assert site.requests[0].route == next_route
+
+
+def test_a_feed_that_is_gone_ends(site, caplog):
+    site.publish(page(0, 1))
+    with following(site) as feed:
+        feed.through("post 0")
+        site.withdraw()
+        assert not any(chunk.length for chunk in feed.chunks)
+    assert "gone for good" in caplog.text
+
+
+@pytest.mark.parametrize("bad", [b"<html>Back soon</html>", page(0, 9)[:-40]])
+def test_a_bad_answer_does_not_stop_a_feed_that_has_worked(site, bad):
+    site.publish(page(0, 1))
+    with following(site) as feed:
+        feed.through("post 0")
+        site.publish(bad)
+        feed.until(lambda: feed.lag["state"] == "reconnecting")
+        site.publish(page(0, 2))
+        assert feed.through("post 1") == numbered(0, 2)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "problem"),
+    [
+        (lambda site: None, "status 404"),
+        (lambda site: site.withdraw(), "gone for good"),
+        (lambda site: site.refuse(401), "needs no login"),
+        (lambda site: site.publish(b"<html></html>"), "not RSS or Atom"),
+        (lambda site: site.publish(b" " * (17 << 20)), "over 16 MiB"),
+        (lambda site: site.redirect(PATH), "redirects over 5 times"),
+        (lambda site: site.redirect("file:///feed.xml"), "not a web address"),
+    ],
+)
+def test_what_is_no_feed_at_the_start_is_one_sentence_without_the_query(site, prepare, problem):
+    prepare(site)
+    with pytest.raises(UsageError, match=problem) as caught:  # noqa: SIM117
+        with Follower(read_rss(f"{site.url}?key=xyzzy")) as feed:
+            feed.through("never")
+    assert "xyzzy" not in str(caught.value)
+
+
+def test_the_feeds_language_is_that_of_its_entries(site):
+    site.publish(rss([item("eins", "1")], "de-DE"))
+    with following(site, languages=["en"]) as feed:
+        feed.until(lambda: feed.position)
+        site.publish(rss([item("two", "2")], "en-US"))
+        assert feed.through("two") == ["two"]
