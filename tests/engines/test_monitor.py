@@ -1,7 +1,6 @@
 """What `Job.monitor` shows, and a flow that is called as often as a dashboard calls it."""
 
-import os
-import signal
+import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,14 +73,18 @@ def test_a_spout_that_waits_in_vain_is_not_busy():
         overview_when(monitor, lambda seen: seen.components[0].tasks[0].busy == 0)
 
 
-def test_a_worker_that_died_is_an_error_and_its_counts_stay():
-    monitor = (job := Job(Chain, workers=2)).monitor()
+def test_a_dead_worker_and_the_rollback_are_errors_and_the_counts_stay(tmp_path):
+    monitor = (job := Job(sums, config={"folder": str(tmp_path)}, workers=2)).monitor()
     with running(job):
-        before = overview_when(monitor, lambda seen: seen.metrics["quick"][0].get("pid"))
-        os.kill(pid := before.metrics["quick"][0]["pid"], signal.SIGKILL)
-        after = overview_when(monitor, lambda seen: seen.metrics["quick"][0].get("pid") != pid)
-        assert any("Worker 2 got signal 9" in each.message for each in after.errors)
-        assert by_name(after)["quick"].received >= by_name(before)["quick"].received > 0
+        before = overview_when(monitor, lambda seen: seen.components[0].acked)
+        coordinator = before.metrics["numbers"][0]["numbers"]["pid"]
+        (other,) = (each for each in multiprocessing.active_children() if each.pid != coordinator)
+        other.kill()
+        after = overview_when(monitor, lambda seen: len(seen.errors) >= 2)
+        assert "Worker 2 got signal 9" in after.errors[0].message
+        assert after.errors[1].component == "numbers"
+        assert "returns to its last checkpoint" in after.errors[1].message
+        assert by_name(after)["check"].received >= by_name(before)["check"].received
 
 
 def test_the_error_that_ended_a_job_is_shown():

@@ -56,7 +56,8 @@ class Numbers(Source):
             yield Chunk(list(range(at, at := at + min(reading.length, 500))), at)
 
     def metrics(self):
-        return {"lag": {"counter": {"behind_secs": 2.5, "state": "live", "gaps": 1}}}
+        lag = {"behind_secs": 2.5, "state": "live", "gaps": 1}
+        return {"lag": {"counter": lag}, "pid": os.getpid()}
 
 
 class Checksum(Model):
