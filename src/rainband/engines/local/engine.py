@@ -207,7 +207,7 @@ class Engine:
         return self.stopping or all(spout.exhausted for spout in self.spouts.values())
 
     @property
-    def _order(self) -> Order | None:
+    def _spouts_order(self) -> Order | None:
         if self.handing_over:
             return Order.HAND_OVER
         return Order.STOP if self.stopping else None if self.active else Order.PAUSE
@@ -220,7 +220,7 @@ class Engine:
         return self.spouts.values()
 
     def _poll_spouts(self) -> bool:
-        busy, order = False, self._order
+        busy, order = False, self._spouts_order
         for spout in self._spouts_to_poll():
             if order is not Order.HAND_OVER:
                 spout.set_active(order is None)
