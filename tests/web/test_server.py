@@ -126,12 +126,12 @@ def test_costly_answers_are_asked_for_less_often():
 
     def costly(_):
         moments.append(time.monotonic())
-        time.sleep(0.05)
+        time.sleep(0.1)
         return {"value": len(moments)}
 
     with served(SteeredMonitor(every_secs=0.001, a=costly)) as client, watching(client) as events:
-        list(islice(panel_events(events), 4))
-    assert moments[3] - moments[2] >= 0.2
+        list(islice(panel_events(events), 3))
+    assert moments[2] - moments[1] >= 0.45
 
 
 def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():

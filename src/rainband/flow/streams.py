@@ -1,56 +1,29 @@
-"""The streams of a flow. Every operator leaves its stream as it is, and returns a new one.
-
-They are in one module because each kind leads to the others.
-"""
+"""The plain streams of a flow. Every operator leaves its stream as it is, and returns a new one."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from heapq import nlargest
 from operator import itemgetter
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rainband.core.errors import TopologyError
-from rainband.flow.graph import Graph, Title, checked_name
+from rainband.flow.graph import Graph, checked_name
 from rainband.flow.model import Model
-from rainband.flow.operators.aggregates import (
-    COUNTING,
-    LATEST,
-    Aggregate,
-    Aggregation,
-    custom,
-    keeping_top,
-    summing,
-)
 from rainband.flow.operators.batches import MapArrow, MapBatch, MapPolars
-from rainband.flow.operators.clock import Clock, Late, Stamp
 from rainband.flow.operators.ends import Prepare, Reply, TakeCalls, Write
-from rainband.flow.operators.joins import Join
-from rainband.flow.operators.keyed import Distinct, StatefulFlatMap
-from rainband.flow.operators.lookups import Lookup, Query, answer_query
+from rainband.flow.operators.lookups import Query, answer_query
 from rainband.flow.operators.models import AskModel, RunModel
-from rainband.flow.operators.overviews import AcrossKeys, TopOfTable
-from rainband.flow.operators.shapes import Sessions, Shape, Sliding
 from rainband.flow.operators.stateless import Filter, FlatMap, KeyBy, Map, Merge, frozen
-from rainband.flow.operators.windows import (
-    AssignWindows,
-    BeginSessions,
-    SessionWindows,
-    SlidingWindows,
-)
-from rainband.flow.panels.methods import Showable, ShowableTable, ShowableWindows
-from rainband.flow.results import Entry, Pair, Window
+from rainband.flow.panels.methods import Showable
 from rainband.flow.sink import Sink
-from rainband.flow.stream_base import BaseStream, checked, itself, lifetime, positive
-from rainband.flow.times import SECOND, Duration, Time, length_of
+from rainband.flow.stream_base import checked, positive
+from rainband.flow.times import SECOND, Duration, length_of
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from rainband.flow.keyed_streams import KeyedStream
+
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 K = TypeVar("K")
 V = TypeVar("V")
-A = TypeVar("A")
-N = TypeVar("N")
-
-MAX_WINDOWS_PER_RECORD = 10_000
 
 
 class DataStream(Showable[T_co]):
@@ -136,6 +109,8 @@ class DataStream(Showable[T_co]):
         self, key_of: Callable[[T_co], K], *, name: str | None = None
     ) -> "KeyedStream[K, T_co]":
         """A key is None, a number, a string, bytes, a date or datetime, or a tuple of those."""
+        from rainband.flow.keyed_streams import KeyedStream  # Its steps lead back here.
+
         return KeyedStream(self._graph, self._then("key_by", name, KeyBy(checked(key_of))))
 
     def distinct(
@@ -195,298 +170,6 @@ class StatefulStream(DataStream[T_co], Generic[K, V, T_co]):
         calls = calls_of(self._graph, function)
         found = self._graph.add(self._graph.title("query"), Query(), calls._step, host=self._step)
         DataStream[Any](self._graph, found)._reply(answer_query)
-
-
-class Table(ShowableTable[K, V], StatefulStream[K, V, Entry[K, V]], Generic[K, V]):
-    """An aggregate for each key.
-
-    On finite input, its rows are the final entries, in order of key. On endless input, and to keyed
-    sinks, they are updates: after each batch, the entries that changed.
-    """
-
-    def top(
-        self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
-    ) -> DataStream[list[Entry[K, V]]]:
-        """The `k` entries of largest value as one row: at the end, or whenever they change."""
-        top = TopOfTable(positive(k, "k"), by or itself)
-        return DataStream(self._graph, self._then("top", name, top))
-
-
-class Windows(ShowableWindows[K, V], StatefulStream[K, NoReturn, Window[K, V]], Generic[K, V]):
-    """An aggregate for each key and window, given once, when the window closes."""
-
-    def top(
-        self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
-    ) -> DataStream[Window[None, list[Entry[K, V]]]]:
-        """For each window, the `k` keys of largest value."""
-        k = positive(k, "k")
-        score_of: Callable[[V], Any] = by or itself
-        return self.across_keys(
-            lambda entries: nlargest(k, entries, lambda entry: score_of(entry.value)), name=name
-        )
-
-    def across_keys(
-        self, function: Callable[[list[Entry[K, V]]], U], *, name: str | None = None
-    ) -> DataStream[Window[None, U]]:
-        """One row for each window, whose value `function` makes of its entries, in order of key."""
-        return DataStream(
-            self._graph, self._then("across_keys", name, AcrossKeys(checked(function)))
-        )
-
-
-class KeyedStream(BaseStream, Generic[K, T]):
-    """Records with keys. Its steps take each key's records in their order, and save their state."""
-
-    def count(self, *, name: str | None = None) -> Table[K, int]:
-        return self._table(COUNTING, name)
-
-    def sum(self, amount_of: Callable[[T], N], *, name: str | None = None) -> Table[K, N]:
-        return self._table(summing(checked(amount_of)), name)
-
-    def top(self, k: int, by: Callable[[T], Any], *, name: str | None = None) -> Table[K, list[T]]:
-        """Each key's `k` records of largest score, the largest first."""
-        return self._table(keeping_top(positive(k, "k"), checked(by)), name)
-
-    def latest(self, *, name: str | None = None) -> Table[K, T]:
-        """Each key's last record: a table to look things up in."""
-        return self._table(LATEST, name)
-
-    @overload
-    def aggregate(
-        self,
-        start: Callable[[], A],
-        add: Callable[[A, T], A],
-        merge: Callable[[A, A], A] | None = None,
-        *,
-        name: str | None = None,
-    ) -> Table[K, A]: ...
-    @overload
-    def aggregate(
-        self,
-        start: Callable[[], A],
-        add: Callable[[A, T], A],
-        merge: Callable[[A, A], A] | None = None,
-        *,
-        finish: Callable[[A], V],
-        name: str | None = None,
-    ) -> Table[K, V]: ...
-    def aggregate(
-        self,
-        start: Callable[[], A],
-        add: Callable[[A, T], A],
-        merge: Callable[[A, A], A] | None = None,
-        *,
-        finish: Callable[[A], Any] | None = None,
-        name: str | None = None,
-    ) -> Table[K, Any]:
-        """Fold each key's records into a total of plain data, which `finish` turns into its value.
-
-        With `merge`, each task adds up its own records before the shuffle, so the result must not
-        depend on their order. `add` and `merge` may change their first argument, and return it.
-        """
-        return self._table(custom(checked(start), checked(add), merge, finish), name)
-
-    def distinct(
-        self, *, expire_after: Duration | None = None, name: str | None = None
-    ) -> StatefulStream[K, bool, T]:
-        """Each key's first record. A key is new again `expire_after` that one was processed."""
-        distinct = Distinct(lifetime(expire_after, "expire_after"))
-        return StatefulStream(self._graph, self._then("distinct", name, distinct))
-
-    def stateful_map(
-        self,
-        function: Callable[[A | None, T], tuple[A | None, U]],
-        *,
-        expire_after: Duration | None = None,
-        name: str | None = None,
-    ) -> StatefulStream[K, A, U]:
-        """`function(state, record)` returns the key's new state and one output.
-
-        The state is plain data, and None at first. Returning None for it forgets the key, and so
-        does having no record for `expire_after`.
-        """
-        checked(function)
-
-        def with_one_output(state: A | None, record: T) -> tuple[A | None, tuple[U]]:
-            state, output = function(state, record)
-            return state, (output,)
-
-        return self.stateful_flat_map(with_one_output, expire_after=expire_after, name=name)
-
-    def stateful_flat_map(
-        self,
-        function: Callable[[A | None, T], tuple[A | None, Iterable[U]]],
-        *,
-        expire_after: Duration | None = None,
-        name: str | None = None,
-    ) -> StatefulStream[K, A, U]:
-        """As `stateful_map`, with any number of outputs."""
-        operator = StatefulFlatMap(lifetime(expire_after, "expire_after"), checked(function))
-        return StatefulStream(self._graph, self._then("stateful", name, operator))
-
-    def lookup(self, table: StatefulStream[K, V, Any]) -> DataStream[Pair[T, V | None]]:
-        """Pair each record with what `table` holds for its key, as of the end of its batch."""
-        if not isinstance(table, StatefulStream) or isinstance(table, Windows):
-            raise TopologyError(
-                "lookup() takes a step with a value for each key, such as key_by(...).latest()."
-            )
-        step = self._graph.add(
-            self._graph.title("lookup"), Lookup(), self._step, host=self._step_of(table)
-        )
-        return DataStream(self._graph, step)
-
-    def join(
-        self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
-    ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U]]:
-        """Every pair of records with one key, or those processed `within` so long of each other."""
-        return self._join(right, Join(False, lifetime(within, "within")), name)
-
-    def left_join(
-        self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
-    ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U | None]]:
-        """As `join`. A record with no match is paired with None after `within`, or at the end."""
-        return self._join(right, Join(True, lifetime(within, "within")), name)
-
-    def tumbling(
-        self,
-        size: Duration,
-        *,
-        time: Callable[[T], Time] | None = None,
-        lateness: Duration | None = None,
-        name: str | None = None,
-    ) -> "WindowedStream[K, T]":
-        """Windows that follow one another.
-
-        Args:
-            time: Gives a record's event time. Without it, the time of processing is used.
-            lateness: How long a window stays open after event time has passed its end. By default
-                10 s on endless input, and on finite input to the end, so that nothing is late.
-        """
-        return self.sliding(size, size, time=time, lateness=lateness, name=name)
-
-    def sliding(
-        self,
-        size: Duration,
-        every: Duration,
-        *,
-        time: Callable[[T], Time] | None = None,
-        lateness: Duration | None = None,
-        name: str | None = None,
-    ) -> "WindowedStream[K, T]":
-        """Windows that overlap: one begins `every` so often. See `tumbling`."""
-        shape = Sliding(length_of(size, "A window's size"), length_of(every, "every"))
-        if not 1 <= shape.size / shape.every <= MAX_WINDOWS_PER_RECORD:
-            raise TopologyError(
-                f"A window's size must be 1 to {MAX_WINDOWS_PER_RECORD:,} times `every`."
-            )
-        return WindowedStream(self, shape, time, lateness, self._graph.title("window", name))
-
-    def sessions(
-        self,
-        gap: Duration,
-        *,
-        time: Callable[[T], Time] | None = None,
-        lateness: Duration | None = None,
-        name: str | None = None,
-    ) -> "WindowedStream[K, T]":
-        """Windows that end when their key has had no record for `gap`. See `tumbling`."""
-        shape = Sessions(length_of(gap, "gap"))
-        return WindowedStream(self, shape, time, lateness, self._graph.title("window", name))
-
-    def _table(self, aggregation: Aggregation, name: str | None) -> Table[K, Any]:
-        return Table(self._graph, self._then(aggregation.kind, name, Aggregate(aggregation)))
-
-    def _join(
-        self, right: "KeyedStream[K, U]", join: Join, name: str | None
-    ) -> StatefulStream[K, Any, Any]:
-        if not isinstance(right, KeyedStream):
-            raise TopologyError(
-                "Both sides of a join need keys: call key_by() on the right one too."
-            )
-        return StatefulStream(self._graph, self._then("join", name, join, right))
-
-
-class WindowedStream(BaseStream, Generic[K, T]):
-    """Keyed records in windows. Its aggregates are those of `KeyedStream`."""
-
-    late: DataStream[T]
-    """Records that came after their windows closed. If no step reads it, they are dead letters."""
-
-    def __init__(
-        self,
-        keyed: KeyedStream[K, T],
-        shape: Shape,
-        time_of: Callable[[T], Time] | None,
-        lateness: Duration | None,
-        title: Title,
-    ) -> None:
-        graph = keyed._graph
-        step = graph.add(title, Stamp(time_of and checked(time_of)), keyed._step)
-        if time_of:
-            allowed = (
-                None if lateness is None else length_of(lateness, "lateness", may_be_zero=True)
-            )
-            step = graph.add(title, Clock(shape, allowed), step)
-        elif lateness is not None:
-            raise TopologyError("Only event time can be late: add time=, or leave out lateness=.")
-        super().__init__(graph, step)
-        self.late = DataStream(graph, graph.add(title, Late(shape), step))
-        self._shape, self._by_event_time = shape, bool(time_of)
-        self._closes = not time_of or lateness is not None
-
-    def count(self, *, name: str | None = None) -> Windows[K, int]:
-        return self._windows(COUNTING, name)
-
-    def sum(self, amount_of: Callable[[T], N], *, name: str | None = None) -> Windows[K, N]:
-        return self._windows(summing(checked(amount_of)), name)
-
-    def top(
-        self, k: int, by: Callable[[T], Any], *, name: str | None = None
-    ) -> Windows[K, list[T]]:
-        return self._windows(keeping_top(positive(k, "k"), checked(by)), name)
-
-    @overload
-    def aggregate(
-        self,
-        start: Callable[[], A],
-        add: Callable[[A, T], A],
-        merge: Callable[[A, A], A] | None = None,
-        *,
-        name: str | None = None,
-    ) -> Windows[K, A]: ...
-    @overload
-    def aggregate(
-        self,
-        start: Callable[[], A],
-        add: Callable[[A, T], A],
-        merge: Callable[[A, A], A] | None = None,
-        *,
-        finish: Callable[[A], V],
-        name: str | None = None,
-    ) -> Windows[K, V]: ...
-    def aggregate(
-        self,
-        start: Callable[[], A],
-        add: Callable[[A, T], A],
-        merge: Callable[[A, A], A] | None = None,
-        *,
-        finish: Callable[[A], Any] | None = None,
-        name: str | None = None,
-    ) -> Windows[K, Any]:
-        return self._windows(custom(checked(start), checked(add), merge, finish), name)
-
-    def _windows(self, aggregation: Aggregation, name: str | None) -> Windows[K, Any]:
-        graph, shape, title = self._graph, self._shape, self._graph.title(aggregation.kind, name)
-        timing = shape, self._by_event_time, self._closes
-        if isinstance(shape, Sliding):
-            step = graph.add(title, AssignWindows(shape), self._step)
-            return Windows(graph, graph.add(title, SlidingWindows(aggregation, *timing), step))
-        if aggregation.merge is None:
-            raise TopologyError(
-                "One record can unite two sessions, so aggregate() needs merge= here."
-            )
-        step = graph.add(title, BeginSessions(shape, aggregation), self._step)
-        return Windows(graph, graph.add(title, SessionWindows(aggregation, *timing), step))
 
 
 def calls_of(graph: Graph, function: str, *, outlives_input: bool = True) -> DataStream[str]:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 ANSWER_SECS = 10
 _OVERVIEW_SECS = 1
-_REST_PER_COST, _LONGEST_REST_SECS = 4, 10
+_FREE_SECS, _REST_PER_COST, _LONGEST_REST_SECS = 0.05, 8, 10
 _KEEP_SECS = 5
 """After the last look. An old answer may show what has been deleted since."""
 _FAILURES_TO_REPORT = 3
@@ -108,7 +108,7 @@ class Topic:
                     wake.set()
         finally:
             # The quickest of the latest is the cost. The others also waited behind the input.
-            cost = min(self._took) if len(self._took) > 1 else 0
+            cost = min(self._took) - _FREE_SECS if len(self._took) > 1 else 0
             rest = min(cost * _REST_PER_COST, _LONGEST_REST_SECS)
             self._due_at = max(began + self._every_secs, time.monotonic() + rest)
             self._asking = None
