@@ -39,7 +39,9 @@ export async function get(path, signal) {
 /** Resolves to the overview as it is afterwards. */
 export async function control(order) {
   const headers = { "Content-Type": "application/json" };
-  return (await request("control", { method: "POST", headers, body: JSON.stringify(order) })).json();
+  return (
+    await request("control", { method: "POST", headers, body: JSON.stringify(order) })
+  ).json();
 }
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

@@ -9,9 +9,13 @@ const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 const orUnknown = (format) => (value) => ((value ?? null) === null ? UNKNOWN : format(value));
 
 export const count = orUnknown(whole.format);
-export const number = orUnknown((value) => (Math.abs(value) >= 1000 ? whole : precise).format(value));
+export const number = orUnknown((value) =>
+  (Math.abs(value) >= 1000 ? whole : precise).format(value),
+);
 export const percent = orUnknown((share) => `${Math.round(share * 100)}%`);
-export const rate = orUnknown((value) => value >= 100 && value < 1e5 ? count(value) : short.format(value.toFixed(1)));
+export const rate = orUnknown((value) =>
+  value >= 100 && value < 1e5 ? count(value) : short.format(value.toFixed(1)),
+);
 
 export const plural = (amount, one, many = `${one}s`) => (amount === 1 ? one : many);
 export const counted = (amount, one, many) => `${count(amount)} ${plural(amount, one, many)}`;
@@ -49,7 +53,12 @@ export function secsBetween(earlierIso, laterIso) {
 export const timeFormat = (options) => orUnknown(new Intl.DateTimeFormat("en-GB", options).format);
 
 export const clock = timeFormat({ timeStyle: "medium" });
-export const dayAndMinute = timeFormat({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+export const dayAndMinute = timeFormat({
+  day: "numeric",
+  month: "short",
+  hour: "2-digit",
+  minute: "2-digit",
+});
 export const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
 export const dateAndMinute = timeFormat({ dateStyle: "medium", timeStyle: "short" });
 

@@ -25,7 +25,10 @@ export function createTabs(views) {
 export function selectTab(views, chosen) {
   for (const view of views) {
     const isChosen = view === chosen;
-    setAttributes(byId(`${view.id}-tab`), { "aria-selected": isChosen, tabindex: isChosen ? 0 : -1 });
+    setAttributes(byId(`${view.id}-tab`), {
+      "aria-selected": isChosen,
+      tabindex: isChosen ? 0 : -1,
+    });
     setShown(byId(`${view.id}-view`), isChosen);
   }
 }

@@ -15,8 +15,9 @@ const second = timeFormat({ timeStyle: "medium" });
 const minute = timeFormat({ timeStyle: "short" });
 const day = timeFormat({ day: "numeric", month: "short" });
 const month = timeFormat({ month: "short", year: "numeric" });
-const inFull = new Intl.NumberFormat("en", { maximumSignificantDigits: 12 });
-const inShort = new Intl.NumberFormat("en", { maximumSignificantDigits: 6, notation: "compact" });
+const [inFull, inShort, inPowers] = ["standard", "compact", "scientific"].map(
+  (notation) => new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 13 }),
+);
 
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
@@ -31,10 +32,12 @@ function multiples(step, low, high) {
 
 /** @returns {Axis} With `widen`, its ends are ticks too. */
 export function numberAxis(low, high, mostTicks, { areWhole, widen = false }) {
-  if (low === high) high += Math.abs(high) || 1;
+  // Ends that differ only by rounding are equal.
+  if (high - low <= Math.abs(high) * 1e-12) high += Math.abs(high) || 1;
   const step = Math.max(roundStep((high - low) / mostTicks), areWhole ? 1 : 0);
   if (widen) [low, high] = [Math.floor(low / step) * step, Math.ceil(high / step) * step];
-  const label = (step >= 1000 ? inShort : inFull).format;
+  const isExtreme = step >= 1e15 || step < 1e-6;
+  const label = (isExtreme ? inPowers : step >= 1000 ? inShort : inFull).format;
   return { low, high, ticks: multiples(step, low, high), label };
 }
 

@@ -55,7 +55,10 @@ export class SortableTable {
     const at = columns.indexOf(column);
     this.#table.show(at < 0 ? rows : rows.toSorted((a, b) => compare(a[at], b[at], sign)));
     const part = total > rows.length ? `${count(rows.length)} of ` : "";
-    setText(this.#note, part + counted(total, "row") + (part && at >= 0 ? ", sorted among these" : ""));
+    setText(
+      this.#note,
+      part + counted(total, "row") + (part && at >= 0 ? ", sorted among these" : ""),
+    );
   }
 
   #build(names, areAmounts) {
@@ -97,7 +100,9 @@ function asLabel(value) {
 function amountFormat(values) {
   const sizes = values.filter((value) => typeof value === "number" && value).map(Math.abs);
   const median = sizes.sort((a, b) => a - b)[sizes.length >> 1];
-  const wanted = sizes.every(Number.isInteger) ? 0 : Math.max(2, 2 - Math.floor(Math.log10(median)));
+  const wanted = sizes.every(Number.isInteger)
+    ? 0
+    : Math.max(2, 2 - Math.floor(Math.log10(median)));
   const decimals = Math.min(wanted, MOST_DECIMALS);
   return (value) => {
     if (typeof value !== "number") return plain(value);

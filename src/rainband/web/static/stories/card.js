@@ -41,7 +41,9 @@ export function createCard({ id }) {
     authors.update(card.authors);
     const { x, points } = growthOf(card);
     curve.draw(x === "time" ? points.map(([time, size]) => [instant(time), size]) : points);
-    const [secs, quiet] = [startOf(card), card.latest_time].map((time) => secsBetween(time, card.now));
+    const [secs, quiet] = [startOf(card), card.latest_time].map((time) =>
+      secsBetween(time, card.now),
+    );
     setText(age, secs === null ? "" : `${span(secs)} old`);
     setText(latest, quiet === null ? "" : quiet < 60 ? "active now" : `quiet for ${span(quiet)}`);
   }

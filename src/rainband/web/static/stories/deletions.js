@@ -40,6 +40,8 @@ export class Deletions {
         post && !this.#has(post) ? post : null,
       );
       const timeline = this.siftPosts(card.timeline);
-      return first || typical ? { ...card, first_post: first, typical_post: typical, timeline } : [];
+      return first || typical
+        ? { ...card, first_post: first, typical_post: typical, timeline }
+        : [];
     });
 }

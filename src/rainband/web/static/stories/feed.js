@@ -59,7 +59,8 @@ function createEntry({ post, novelty, first, story }, hasStories) {
   const gauge = html("span", { class: "novelty", title: hint }, label, novelty.toFixed(2));
   gauge.style.setProperty("--share", novelty);
   if (first) byline.prepend(html("span", { class: "mark first" }, "First story"));
-  if (hasStories && story !== post.id) byline.append(html("a", { href: storyAddress(story) }, "Story"));
+  if (hasStories && story !== post.id)
+    byline.append(html("a", { href: storyAddress(story) }, "Story"));
   const attributes = { "data-post": post.id, "data-first": first ? "" : null };
   return { element: html("li", attributes, gauge, html("div", {}, text, byline)) };
 }

@@ -9,6 +9,7 @@ export class Inquiry {
   #onAnswer;
   #onError;
   #asking = null;
+  #isWaiting = false;
 
   constructor(panel, onAnswer, onError) {
     this.#path = `panels/${encodeURIComponent(panel)}?q=`;
@@ -23,16 +24,24 @@ export class Inquiry {
     const path = this.#path + (question ? encodeURIComponent(JSON.stringify(question)) : "");
     while (!signal.aborted) {
       if (!document.hidden) {
-        await get(path, signal).then(
-          (answer) => signal.aborted || this.#onAnswer(cardsOf(answer)),
-          (error) => signal.aborted || this.#onError(error.message),
-        );
+        this.#isWaiting = true;
+        const answer = await get(path, signal).catch((error) => error);
+        if (signal.aborted) return;
+        this.#isWaiting = false;
+        if (answer instanceof Error) this.#onError(answer.message);
+        else this.#onAnswer(cardsOf(answer));
       }
       await sleep(EVERY_MS);
     }
   }
 
+  /** Asks now, unless an answer is on its way: frequent calls must not starve it. */
+  hurry(question) {
+    if (!this.#isWaiting) this.ask(question);
+  }
+
   stop() {
+    this.#isWaiting = false;
     this.#asking?.abort();
   }
 }

@@ -46,7 +46,8 @@ export function createMarks(parent, feedsParent = parent) {
 
   return ({ is_alerted, corroboration, feeds: names }) => {
     const { title = "", link: address, edits, editors } = corroboration ?? {};
-    const hint = corroboration && `${title}: ${counted(edits, "edit")} by ${counted(editors, "editor")}`;
+    const hint =
+      corroboration && `${title}: ${counted(edits, "edit")} by ${counted(editors, "editor")}`;
     setShown(alert, is_alerted);
     setShown(wikipedia, !setLink(link, address) && corroboration !== null);
     for (const name of [page, linkedPage]) setText(name, `: ${title}`);

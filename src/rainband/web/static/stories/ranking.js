@@ -23,7 +23,11 @@ export class Ranking {
       sift: deletions.siftCards,
       draw: (cards) => this.#draw(cards),
     });
-    this.#inquiry = new Inquiry(panel, (cards) => this.#take(cards), (sentence) => this.#fail(sentence));
+    this.#inquiry = new Inquiry(
+      panel,
+      (cards) => this.#take(cards),
+      (sentence) => this.#fail(sentence),
+    );
     let typing;
     byId("search").oninput = () => {
       clearTimeout(typing);
@@ -38,14 +42,11 @@ export class Ranking {
 
   onStreamed(answer) {
     setText(byId("stream-time"), answer.now ? dateAndMinute(instant(answer.now)) : "");
-    if (this.#words) return;
-    this.#inquiry.stop();
-    this.#take(cardsOf(answer));
+    if (!this.#words) this.#take(cardsOf(answer));
   }
 
-  /** Once the ranking has come, the stream keeps it fresh. A search has to go on asking. */
-  fetch() {
-    this.#inquiry.ask(this.#words ? { search: this.#words } : null);
+  fetchAgain() {
+    this.#inquiry.hurry(this.#question);
   }
 
   clear() {
@@ -59,10 +60,15 @@ export class Ranking {
     if (words === this.#words) return;
     this.#words = words;
     this.#isNewQuestion = true;
-    this.fetch();
+    this.#inquiry.ask(this.#question);
+  }
+
+  get #question() {
+    return this.#words ? { search: this.#words } : null;
   }
 
   #take(cards) {
+    // The stream keeps the ranking fresh. A search has to go on asking.
     if (!this.#words) this.#inquiry.stop();
     this.#problem = null;
     if (!this.#isNewQuestion) return this.list.offer(cards);

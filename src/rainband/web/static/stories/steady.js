@@ -70,14 +70,16 @@ export class SteadyList {
   refresh() {
     const { list, note, keyOf, sift, draw } = this.#options;
     // A click leaves the focus behind too, but only a keyboard's focus is visible.
-    const isRead = this.#pointerTimer !== null || list?.matches(":focus-visible, :has(:focus-visible)");
+    const isRead =
+      this.#pointerTimer !== null || list?.matches(":focus-visible, :has(:focus-visible)");
     this.#newest &&= sift(this.#newest);
     if (!this.#shown?.length || !(this.#isPaused || isRead)) this.#shown = this.#newest;
     else this.#shown = sift(this.#isPaused ? this.#shown : this.#renewed((item) => [item]));
     draw(this.#shown);
 
     const signature = (items) => JSON.stringify(items?.map((item) => [keyOf(item), item.size]));
-    const isBehind = this.#shown !== this.#newest && signature(this.#shown) !== signature(this.#newest);
+    const isBehind =
+      this.#shown !== this.#newest && signature(this.#shown) !== signature(this.#newest);
     setText(note, isBehind ? "Updates waiting" : this.#isPaused ? "Paused" : "");
   }
 

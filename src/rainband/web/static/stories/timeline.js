@@ -33,7 +33,8 @@ export class Timeline {
     };
     this.#inquiry = new Inquiry(panel, (cards) => this.list.offer(cards), fail);
     this.#dialog.onclick = ({ target }) => target === this.#dialog && this.#dialog.close();
-    this.#dialog.onclose = () => this.#id === null || this.#dialog.open || location.replace("#stories");
+    this.#dialog.onclose = () =>
+      this.#id === null || this.#dialog.open || location.replace("#stories");
   }
 
   /** Null closes it. */
@@ -45,11 +46,11 @@ export class Timeline {
     this.list.replace(null);
     if (id === null) return this.#dialog.close();
     this.#dialog.showModal();
-    this.fetch();
+    this.#inquiry.ask({ story: id });
   }
 
-  fetch() {
-    if (this.#id !== null) this.#inquiry.ask({ story: this.#id });
+  fetchAgain() {
+    if (this.#id !== null) this.#inquiry.hurry({ story: this.#id });
   }
 
   #draw(cards) {

@@ -66,7 +66,7 @@ export class StoriesView {
       part.list.refresh();
       if (deletions === "missed") {
         part.list.doubt();
-        part.fetch();
+        part.fetchAgain();
       }
     }
   }

@@ -10,13 +10,18 @@ export class Controls {
 
   constructor() {
     byId("pause-job").onclick = () => {
-      if (this.#overview?.status === "paused") this.#send({ action: "resume" }, "Resuming…", "Resumed.");
+      if (this.#overview?.status === "paused")
+        this.#send({ action: "resume" }, "Resuming…", "Resumed.");
       else this.#send({ action: "pause" }, "Pausing…", "Paused.");
     };
     byId("rescale").onsubmit = (event) => {
       event.preventDefault();
       const workers = byId("workers").valueAsNumber;
-      this.#send({ action: "rescale", workers }, "Rescaling…", `Set to ${counted(workers, "worker")}.`);
+      this.#send(
+        { action: "rescale", workers },
+        "Rescaling…",
+        `Set to ${counted(workers, "worker")}.`,
+      );
     };
   }
 

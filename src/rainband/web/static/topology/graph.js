@@ -35,7 +35,11 @@ export class Graph {
     place(byId("graph"), { width, height });
     this.#edges.show(edges);
     this.#nodes.show(
-      components.map((each) => ({ ...each, box: boxes.get(each.name), isBottleneck: each.name === bottleneck })),
+      components.map((each) => ({
+        ...each,
+        box: boxes.get(each.name),
+        isBottleneck: each.name === bottleneck,
+      })),
     );
   }
 }
@@ -48,7 +52,11 @@ function createNode({ name }) {
   const detail = html("p", { class: "detail", dir: "auto" });
   const [share, level] = [html("b"), html("span")];
   const bars = html("span", { class: "tasks", "aria-hidden": true });
-  const [received, emitted, origins] = [html("span"), html("span"), html("span", { class: "unseen" })];
+  const [received, emitted, origins] = [
+    html("span"),
+    html("span"),
+    html("span", { class: "unseen" }),
+  ];
   const flag = html("span", { class: "flag" });
   const element = html(
     "li",
@@ -68,7 +76,9 @@ function createNode({ name }) {
   function update(component) {
     const { tasks, steps, inputs } = component;
     const most = busiest(component);
-    const description = [counted(tasks.length, "task"), steps.join(", ")].filter(Boolean).join(" · ");
+    const description = [counted(tasks.length, "task"), steps.join(", ")]
+      .filter(Boolean)
+      .join(" · ");
     place(element, component.box);
     setAttributes(element, { "data-load": loadOf(most) });
     setText(flag, component.isBottleneck ? "Bottleneck" : "");
@@ -76,7 +86,12 @@ function createNode({ name }) {
     setAttributes(detail, { title: description });
     setText(share, percent(most));
     setText(level, loadOf(most));
-    taskBars.show(tasks.map(({ busy }) => busy ?? 0).sort((a, b) => b - a).slice(0, MOST_TASK_BARS));
+    taskBars.show(
+      tasks
+        .map(({ busy }) => busy ?? 0)
+        .sort((a, b) => b - a)
+        .slice(0, MOST_TASK_BARS),
+    );
     setText(received, component.is_source ? "source" : `in ${rate(component.received_rate)}/s`);
     setText(emitted, `out ${rate(component.emitted_rate)}/s`);
     setText(origins, inputs.length ? `Reads from ${inputs.join(", ")}.` : "");

@@ -15,10 +15,13 @@ export function layOut(components, room) {
   const { layers, routes } = arrange(components);
   const count = layers.length;
   const isSideways = count * NODE.narrowest + (count - 1) * LAYER_GAP.least <= room;
-  const { length, breadth, gap } = isSideways ? sidewaysSizes(count, room) : downwardSizes(layers, room);
+  const { length, breadth, gap } = isSideways
+    ? sidewaysSizes(count, room)
+    : downwardSizes(layers, room);
 
   const breadthOf = (slot) => (slot.name === undefined ? LANE : breadth);
-  const spanOf = (layer) => layer.reduce((sum, slot) => sum + breadthOf(slot) + NEIGHBOUR_GAP, -NEIGHBOUR_GAP);
+  const spanOf = (layer) =>
+    layer.reduce((sum, slot) => sum + breadthOf(slot) + NEIGHBOUR_GAP, -NEIGHBOUR_GAP);
   const across = Math.max(0, ...layers.map(spanOf));
   layers.forEach((layer, depth) => {
     for (const slot of layer) {
@@ -35,7 +38,10 @@ export function layOut(components, room) {
 
   const turn = (along, aside) => (isSideways ? [along, aside] : [aside, along]);
   const boxOf = ({ start, middle }) => {
-    const [[left, top], [width, height]] = [turn(start, middle - breadth / 2), turn(length, breadth)];
+    const [[left, top], [width, height]] = [
+      turn(start, middle - breadth / 2),
+      turn(length, breadth),
+    ];
     return { left, top, width, height };
   };
   const named = layers.flat().filter(({ name }) => name !== undefined);

@@ -30,5 +30,8 @@ export function verdict({ bottleneck, components, status }) {
   const isSkewed = Math.min(...knownShares(component)) < share / 2;
   const skew = isSkewed ? " Its work is spread unevenly." : "";
   const room = loadOf(share) === "saturated" ? "" : ", so there is room to spare";
-  return [bottleneck, ` is the bottleneck: ${task} works ${percent(share)} of the time${room}.${skew}`];
+  return [
+    bottleneck,
+    ` is the bottleneck: ${task} works ${percent(share)} of the time${room}.${skew}`,
+  ];
 }

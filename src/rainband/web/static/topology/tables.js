@@ -32,8 +32,17 @@ const COMPONENTS = [
   amount("Busy", "busy", percent, "The share of the last few seconds that its busiest task worked"),
   amount("In/s", "received_rate", rate),
   amount("Out/s", "emitted_rate", rate),
-  { heading: "Trend", hint: "The rate in, or out of a source, over up to a minute", drawer: drawTrend },
-  amount("Latency", "latency_secs", duration, "For a source, from emit to ack. For others, the work on one frame or batch"),
+  {
+    heading: "Trend",
+    hint: "The rate in, or out of a source, over up to a minute",
+    drawer: drawTrend,
+  },
+  amount(
+    "Latency",
+    "latency_secs",
+    duration,
+    "For a source, from emit to ack. For others, the work on one frame or batch",
+  ),
   amount("Received", "received", count),
   amount("Emitted", "emitted", count),
   amount("Acked", "acked", count),
@@ -69,7 +78,12 @@ export function createTables() {
   };
   const components = add("components", "Components", COMPONENTS, "None has started yet.");
   const sources = add("sources", "Sources", SOURCES, "No source reports its lag.");
-  const checkpoints = add("checkpoints", "Checkpoints, newest first", CHECKPOINTS, "No checkpoints.");
+  const checkpoints = add(
+    "checkpoints",
+    "Checkpoints, newest first",
+    CHECKPOINTS,
+    "No checkpoints.",
+  );
   const metrics = add("metrics", "Reported metrics", METRICS, "");
 
   return (overview, trends) => {

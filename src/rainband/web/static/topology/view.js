@@ -17,7 +17,11 @@ export class TopologyView {
   #controls = new Controls();
   #showTables = createTables();
   #showErrors = createTroubles(byId("errors"), "Errors, newest first", "No errors.");
-  #showLetters = createTroubles(byId("dead-letters"), "Dead letters, newest first", "No dead letters.");
+  #showLetters = createTroubles(
+    byId("dead-letters"),
+    "Dead letters, newest first",
+    "No dead letters.",
+  );
   #trends = new Map();
   #overview = null;
 

@@ -1,0 +1,100 @@
+"""A real browser, and dashboards for it to visit."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rainband.web import Dashboard
+from tests.web.staging import TOKEN
+
+PATIENCE_MS = 60_000
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = os.environ.get("RAINBAND_CHROMIUM") or shutil.which("chromium")
+    assert path, "Install Chromium, and put it on the PATH or name it in RAINBAND_CHROMIUM."
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a page. The test fails if it logs an error, or asks another origin for anything."""
+    contexts, faults = [], []
+
+    def open_page(address, fragment="", *, refusals=False, **options):
+        """With `refusals`, the browser may log that requests failed."""
+        context = chromium.new_context(**{"timezone_id": "UTC", **options})
+        contexts.append(context)
+        context.set_default_timeout(PATIENCE_MS)
+
+        def note_message(message):
+            is_refusal = message.text.startswith("Failed to load resource")
+            if message.type in ("error", "warning") and not (refusals and is_refusal):
+                faults.append(message.text)
+
+        page = context.new_page()
+        page.on("console", note_message)
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        context.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
+        page.goto(address + fragment)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not faults
+
+
+@pytest.fixture
+def servers(monkeypatch):
+    """Name it before `visit`, so that pages close first."""
+    monkeypatch.setenv("RAINBAND_UI_TOKEN", TOKEN)
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def show(servers, visit):
+    """Opens the dashboard of a monitor."""
+
+    def open_page(monitor, fragment="", **options):
+        return visit(servers.enter_context(Dashboard(monitor, port=0)).address, fragment, **options)
+
+    return open_page
+
+
+@pytest.fixture
+def launch(servers, visit, tmp_path):
+    """Starts the real command, and opens its dashboard."""
+
+    def open_page(*args, fragment="", **options):
+        command = [sys.executable, "-m", "rainband", *map(str, args), "--ui-address", "0"]
+        job = subprocess.Popen(
+            command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        servers.callback(job.communicate)
+        servers.callback(job.terminate)
+        said = ""
+        for line in job.stderr:
+            if address := re.search(r"http://\S+/", line):
+                return visit(address[0], fragment, **options)
+            said += line
+        pytest.fail(f"The command served no dashboard: {said}")
+
+    return open_page

@@ -1,0 +1,99 @@
+"""Made-up jobs, for the states of the page that are hard to bring about in a real one."""
+
+import json
+from datetime import timedelta
+
+import msgspec
+
+from rainband.apps.stories.cards import Card, Cards, Judged, Latest, Moment, Shown, Withdrawn
+from rainband.core.panel import Panel
+from rainband.engines.overview import ComponentFigures, TaskFigures
+from tests.web.monitors import NOON, SteeredMonitor
+
+TOKEN = "a+token/for=tests&only#1"
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
+
+
+class Staged(SteeredMonitor):
+    """Each panel is named after its kind, and is given as a function of the question."""
+
+    def __init__(self, **answers):
+        super().__init__(**answers)
+        self.panels = [Panel(kind, kind.title(), kind, f"f.{kind}", 0.02) for kind in answers]
+
+
+class Newsroom(Staged):
+    """Three stories of three posts each. A test may change `cards` and `latest`."""
+
+    def __init__(self):
+        super().__init__(stories=self._stories, posts=lambda _: _json(self.latest))
+        self.now = NOON + timedelta(hours=3)
+        self.cards = [story(word) for word in ("flood", "strike", "comet")]
+        self.latest = Latest(9, 0, [judged(card.first_post) for card in self.cards], 0, [])
+
+    def publish(self, post):
+        posts = [judged(post), *self.latest.posts]
+        self.latest = msgspec.structs.replace(self.latest, count=self.latest.count + 1, posts=posts)
+
+    def announce_deletion(self, id="", author=None):
+        """The answers still have the post, as those already on their way would."""
+        deleted = [*self.latest.deleted, Withdrawn(id, author)]
+        self.latest = msgspec.structs.replace(self.latest, deletions=len(deleted), deleted=deleted)
+
+    def _stories(self, question):
+        asked = json.loads(question or "{}")
+        if "story" in asked:
+            return _json(Cards(self.now, [c for c in self.cards if c.id == asked["story"]]))
+        found = [card for card in self.cards if asked.get("search", "") in card.first_post.text]
+        return _json(Cards(self.now, [msgspec.structs.replace(c, timeline=[]) for c in found]))
+
+
+def post(word, number=1, **changes):
+    time, link = NOON + timedelta(minutes=number), f"https://posts.invalid/{word}/{number}"
+    text, author = f"{word} report {number}", f"{word}-witness-{number}"
+    shown = Shown(f"at://{word}/{number}", text, time, author, link, "bluesky")
+    return msgspec.structs.replace(shown, **changes)
+
+
+def judged(shown):
+    return Judged(shown, novelty=0.9, first=True, story=shown.id)
+
+
+def story(word, posts=None, **changes):
+    posts = posts or [post(word, number) for number in (1, 2, 3)]
+    card = Card(
+        id=posts[0].id,
+        key_words=(word, "news"),
+        size=len(posts),
+        authors=len(posts),
+        growth=len(posts),
+        score=1,
+        latest_time=posts[-1].time,
+        is_alerted=False,
+        feeds=("bluesky",),
+        corroboration=None,
+        first_post=posts[0],
+        typical_post=posts[-1],
+        curve=[(each.time, size) for size, each in enumerate(posts, 1)],
+        timeline=[Moment(size, each) for size, each in enumerate(posts, 1)],
+    )
+    return msgspec.structs.replace(card, **changes)
+
+
+def component(name, inputs=(), busy=(0.1,)):
+    tasks = [TaskFigures(*each) for each in enumerate(busy)]
+    return ComponentFigures(
+        name, not inputs, list(inputs), [], tasks, 1200, 3400, 1100, 7, 0, 120.0, 5700.0, 0.0123
+    )
+
+
+def spills_sideways(page):
+    """Whether the page, or a part that is meant to scroll only downwards, is too wide."""
+    return page.locator("html, main, .scroller, .troubles, dialog").evaluate_all(
+        "all => all.some(each => each.scrollWidth > each.clientWidth) || innerWidth > screen.width"
+    )
+
+
+def _json(answer):
+    return msgspec.json.encode(answer).decode()

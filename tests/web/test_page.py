@@ -1,0 +1,121 @@
+"""What all views share: tabs, the stream, the token and the colours."""
+
+import re
+from urllib.parse import quote, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from rainband.core.errors import CallError
+from rainband.web import Dashboard
+from rainband.web.access import Access
+from tests.web.staging import TOKEN, Newsroom, Staged
+
+pytestmark = pytest.mark.browser
+
+
+def test_tabs_work_by_keyboard_and_follow_only_their_own_panels(show):
+    page = show(Newsroom(), "#topology")
+    expect(page.get_by_role("tabpanel", name="Topology")).to_contain_text("split")
+    page.keyboard.press("Tab")
+    with page.expect_request(re.compile(r"/api/events\?panels=posts,stories$")):
+        page.keyboard.press("ArrowRight")
+    expect(page.get_by_role("tab", selected=True, name="Stories")).to_be_focused()
+    expect(page.get_by_role("tabpanel")).to_contain_text("flood report 1")
+    with page.expect_request(re.compile(r"/api/events\?panels=$")):
+        page.keyboard.press("End")
+    assert page.url.endswith("#topology")
+
+
+def test_a_hidden_tab_drops_its_stream(show):
+    job = Staged()
+    page = show(job)
+    expect(page.locator("#status")).to_have_text("Live")
+    # A headless browser never hides a tab by itself.
+    set_hidden = """value => {
+        Object.defineProperty(document, "hidden", {value, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    with page.expect_event("requestfailed", lambda request: "/api/events" in request.url):
+        page.evaluate(set_hidden, True)
+    job.figures.status = "paused"
+    page.evaluate(set_hidden, False)
+    expect(page.locator("#status")).to_have_text("Job paused")
+
+
+def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
+    job = Staged()
+    with Dashboard(job, port=0) as dashboard:
+        page = visit(dashboard.address, refusals=True)
+        status, notice = page.locator("#status"), page.locator("#notice")
+        expect(status).to_have_text("Live")
+        job.failure = CallError("The cluster does not answer.")
+        expect(notice).to_contain_text("The job cannot be reached.")
+        job.failure = None
+        expect(notice).to_be_empty()
+    expect(status).to_have_text("Unreachable")
+
+    job = Newsroom()
+    with Dashboard(job, port=urlsplit(dashboard.address).port):
+        expect(page.locator(".card")).to_have_count(3)
+        expect(status).to_have_text("Live")
+        job.figures.status = "ended"
+    page.wait_for_event("requestfailed", lambda request: request.url.endswith("/api/panels"))
+    expect(notice).to_contain_text("The job has ended.")
+    expect(page.locator(".card")).to_have_count(3)
+
+
+@pytest.fixture
+def beyond_loopback(monkeypatch):
+    """The rules for another address, though the test listens only on loopback."""
+    rules = Access.of
+    monkeypatch.setattr(Access, "of", lambda is_loopback: rules(is_loopback=False))
+
+
+@pytest.mark.usefixtures("beyond_loopback")
+def test_the_token_leaves_the_address_and_outlasts_a_reload(show):
+    page = show(Newsroom(), f"#token={quote(TOKEN, safe='')}")
+    expect(page.locator(".card")).to_have_count(3)
+    assert "token" not in page.url
+    page.reload()
+    expect(page.locator(".card")).to_have_count(3)
+    assert page.context.storage_state() == {"cookies": [], "origins": []}
+
+
+@pytest.mark.usefixtures("beyond_loopback")
+def test_without_the_token_it_only_asks_for_it(show):
+    page = show(Newsroom(), refusals=True)
+    field = page.get_by_role("dialog").get_by_label("Token")
+    expect(field).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("tab")).to_have_count(0)
+    field.fill(TOKEN)
+    field.press("Enter")
+    expect(page.locator(".card")).to_have_count(3)
+
+
+def luminance(colour):
+    parts = [int(part) / 255 for part in re.findall(r"\d+", colour)]
+    linear = [part / 12.92 if part < 0.04045 else ((part + 0.055) / 1.055) ** 2.4 for part in parts]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+def test_it_follows_the_system_s_colours_and_wish_for_stillness(show):
+    page = show(Newsroom())
+    expect(page.locator(".card")).to_have_count(3)
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert (paper > 0.5) == (scheme == "light")
+        inks = page.locator(".card :is(p, a)").evaluate_all(
+            "all => all.map(each => getComputedStyle(each).color)"
+        )
+        assert len(set(inks)) >= 3
+        for ink in inks:
+            darker, lighter = sorted([paper, luminance(ink)])
+            assert (lighter + 0.05) / (darker + 0.05) >= 4.5
+
+    page.locator(".card").first.click()
+    expect(page.locator("#story")).to_have_css("animation-name", "arrive")
+    page.emulate_media(reduced_motion="reduce")
+    expect(page.locator("#story")).to_have_css("animation-name", "none")

@@ -1,0 +1,274 @@
+import pytest
+from playwright.sync_api import expect
+
+from rainband.apps.stories.cards import Corroboration, Latest
+from rainband.core.errors import CallError
+from tests.web.monitors import NOON
+from tests.web.staging import MARKUP, PHONE, Newsroom, judged, post, spills_sideways, story
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def room():
+    return Newsroom()
+
+
+def expect_ranking(page, *words):
+    expect(page.locator(".card h3")).to_have_text([f"{word} · news" for word in words])
+
+
+def open_story(page, word):
+    page.get_by_role("link", name=f"{word} · news").click()
+    expect(page.locator("#timeline li")).to_have_count(3)
+    return page.get_by_role("dialog", name=f"{word} · news")
+
+
+def test_a_card_tells_its_story(show, room):
+    burst = Corroboration("Great Flood", "https://wiki.invalid/Flood", 9, 4, NOON)
+    feeds = ("bluesky", "mastodon")
+    room.cards[0] = story("flood", size=1234, is_alerted=True, corroboration=burst, feeds=feeds)
+    page = show(room)
+
+    expect_ranking(page, "flood", "strike", "comet")
+    flood, strike, _ = page.locator(".card").all()
+    for words in ("flood report 1", "flood-witness-1", "12:01:00", "1,234 posts", "3 authors"):
+        expect(flood).to_contain_text(words)
+    expect(flood).to_contain_text("2 h old quiet for 2 h")
+    expect(flood.locator(".mark:visible")).to_contain_text(["Alert", "Wikipedia", *feeds])
+    expect(strike.locator(".mark:visible")).to_have_text(["bluesky"])
+    links = flood.locator("a[rel='noopener noreferrer']")
+    assert [link.get_attribute("href") for link in links.all()] == [burst.link, post("flood").link]
+    assert flood.locator(".sparkline .line").bounding_box()["width"] > 100
+
+
+def test_it_starts_empty_and_fills(show, room):
+    answer = room.answers["stories"]
+
+    def not_yet(_):
+        raise CallError("The job is starting.")
+
+    room.answers["stories"], room.cards, room.latest = not_yet, [], Latest(0, 0, [], 0, [])
+    page = show(room)
+    expect(page.get_by_text("Waiting for the job", exact=True)).to_be_visible()
+    expect(page.get_by_text("Posts appear here")).to_be_visible()
+
+    room.answers["stories"] = answer
+    expect(page.get_by_text("No stories yet")).to_be_visible()
+
+    room.now, room.cards = None, [story("flood", [post("flood", time=None, author=None)])]
+    room.publish(room.cards[0].first_post)
+    expect_ranking(page, "flood")
+    expect(page.locator("[data-post='at://flood/1']")).to_contain_text("Novelty 0.90")
+    expect(page.locator("[data-post]")).to_contain_text("First story")
+    expect(page.locator(".empty:visible")).to_have_count(0)
+    page.locator(".card").click()
+    expect(page.locator("#timeline li")).to_have_count(1)
+    for nonsense in ("NaN", "null", "1970"):
+        expect(page.locator("body")).not_to_contain_text(nonsense)
+
+
+def test_a_search_stays_fresh_and_gives_the_ranking_back(show, room):
+    page = show(room)
+    expect_ranking(page, "flood", "strike", "comet")
+    page.keyboard.press("/")
+    page.keyboard.type("pike")
+    expect(page.get_by_text("No story matches")).to_be_visible()
+
+    room.cards = [*room.cards, story("spike")]
+    expect_ranking(page, "spike")
+    page.keyboard.press("Escape")
+    expect_ranking(page, "flood", "strike", "comet", "spike")
+
+
+def test_a_search_that_fails_says_why(show, room):
+    page = show(room, refusals=True)
+    expect_ranking(page, "flood", "strike", "comet")
+
+    def refuse(_):
+        raise CallError("No answer came in time.")
+
+    room.answers["stories"] = refuse
+    page.get_by_role("searchbox").fill("comet")
+    expect(page.locator("#no-cards")).to_contain_text("No answer came in time.")
+    expect_ranking(page)
+
+
+def test_a_timeline_has_an_address_and_says_when_its_story_is_gone(show, room):
+    page = show(room)
+    sheet = open_story(page, "strike")
+    expect(sheet.locator("#timeline .text")).to_have_text([f"strike report {n}" for n in (1, 2, 3)])
+    sheet.get_by_role("slider").press("Home")
+    expect(sheet.get_by_role("slider")).to_have_attribute(
+        "aria-valuetext", "1 May 2024, 12:01:00: Posts 1"
+    )
+    page.go_back()
+    expect(sheet).to_be_hidden()
+    page.go_forward()
+    page.reload()
+    expect(sheet).to_contain_text("strike report 3")
+
+    room.cards = []
+    expect(page.get_by_text("This story is gone")).to_be_visible()
+    expect(page.locator("body")).not_to_contain_text("strike report 3")
+
+
+def test_pausing_holds_the_stories_and_the_feed(show, room):
+    page = show(room)
+    expect_ranking(page, "flood", "strike", "comet")
+    expect(page.locator("[data-post]")).to_have_count(3)
+    page.keyboard.press("p")
+
+    room.cards = [story("quake"), story("flood", size=50)]
+    room.publish(post("quake"))
+    expect(page.locator(".held:visible")).to_have_text(["Updates waiting"] * 2)
+    expect_ranking(page, "flood", "strike", "comet")
+    expect(page.locator(".card").first).to_contain_text("3 posts")
+    expect(page.locator("[data-post]")).to_have_count(3)
+
+    page.get_by_role("button", name="Resume").click()
+    expect_ranking(page, "quake", "flood")
+    expect(page.locator("[data-post]").first).to_contain_text("quake report 1")
+    expect(page.locator(".held:visible")).to_have_count(0)
+
+
+def test_the_order_holds_under_the_pointer_but_not_for_ever(show, room):
+    page = show(room)
+    page.clock.install()
+    page.locator(".card").first.hover()
+    room.cards = [story("comet", size=50), story("flood")]
+    expect(page.locator(".card").last).to_contain_text("50 posts")
+    expect_ranking(page, "flood", "strike", "comet")
+    expect(page.locator("#cards-note")).to_have_text("Updates waiting")
+    page.mouse.move(0, 0)
+    expect_ranking(page, "comet", "flood")
+
+    page.locator(".card").first.hover()
+    room.cards = [story("quake")]
+    expect(page.locator("#cards-note")).to_have_text("Updates waiting")
+    page.clock.fast_forward(61_000)
+    expect_ranking(page, "quake")
+
+
+def test_the_keyboard_keeps_its_place(show, room):
+    page = show(room)
+    expect_ranking(page, "flood", "strike", "comet")
+    for key in "jjjk":
+        page.keyboard.press(key)
+    strike = page.get_by_role("link", name="strike · news")
+    expect(strike).to_be_focused()
+    expect(page.locator(".card").nth(1)).to_have_css("outline-style", "solid")
+
+    room.cards = [story("strike", size=50), story("flood")]
+    expect(page.locator(".card").nth(1)).to_contain_text("50 posts")
+    page.keyboard.press("Enter")
+    expect(page.locator("#timeline li")).to_have_count(3)
+    page.keyboard.press("Escape")
+    expect(page.locator("#story")).to_be_hidden()
+    expect(strike).to_be_focused()
+
+    page.get_by_role("button", name="Skip to the latest posts").press("Enter")
+    expect(page.get_by_role("group", name="Posts, newest first")).to_be_focused()
+    expect_ranking(page, "strike", "flood")
+
+
+def test_deleted_posts_leave_a_paused_search_its_timeline_and_the_feed(show, room):
+    page = show(room)
+    page.get_by_role("searchbox").fill("flood")
+    expect_ranking(page, "flood")
+    page.get_by_role("button", name="Pause").click()
+    open_story(page, "flood")
+
+    room.announce_deletion(id="at://flood/1")
+    expect(page.locator("#timeline .text")).to_have_text(["flood report 2", "flood report 3"])
+    expect(page.locator(".card")).to_contain_text("flood report 3Typical post")
+    for trace in ("flood report 1", "flood-witness-1", "posts.invalid/flood/1"):
+        assert trace not in page.content()
+
+    room.announce_deletion(author="flood-witness-3")
+    expect(page.get_by_text("This story is gone")).to_be_visible()
+    assert "flood report" not in page.content()
+
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Resume").click()
+    page.get_by_role("searchbox").fill("")
+    expect_ranking(page, "strike", "comet")
+    assert "flood report" not in page.content()
+
+
+@pytest.mark.parametrize("can_answer", [True, False])
+def test_what_was_kept_goes_when_deletions_were_missed(show, room, can_answer):
+    page = show(room, refusals=True)
+    expect(page.locator("[data-post]")).to_have_count(3)
+    page.keyboard.press("p")
+    open_story(page, "flood")
+
+    if can_answer:
+        room.cards = [story("flood", [post("flood", 2), post("flood", 3)], id="at://flood/1")]
+    else:
+        page.route("**/api/panels/*", lambda route: route.abort())
+    room.latest = Latest(9, 0, [judged(post("flood", 3))], deletions=500, deleted=[])
+    for trace in ("flood report 1", "strike", "comet"):
+        expect(page.locator("body")).not_to_contain_text(trace)
+    expect(page.locator("[data-post]")).to_have_count(1)
+    expect(page.locator("#timeline li")).to_have_count(2 if can_answer else 0)
+
+
+def test_no_post_is_kept_under_another_view(show, room):
+    page = show(room)
+    expect_ranking(page, "flood", "strike", "comet")
+    page.get_by_role("tab", name="Topology").click()
+    expect(page.locator("body")).not_to_contain_text("flood")
+    page.go_back()
+    expect_ranking(page, "flood", "strike", "comet")
+
+
+def test_hostile_posts_stay_text_and_fit_a_phone(show, room):
+    text = f"{MARKUP} \u202e{'w' * 400}"
+    links = ["javascript:alert(3)", " javascript:alert(4)//https://", "data:text/html,x", "//x"]
+    posts = [
+        post("x", number, id=f"{MARKUP}#%{number}", text=text, author=text, feed=text, link=link)
+        for number, link in enumerate(links)
+    ]
+    burst = Corroboration(text, links[0], 9, 4, NOON)
+    room.cards = [story(text, posts, corroboration=burst, feeds=(text,), is_alerted=True)]
+    room.latest = Latest(4, 1, list(map(judged, posts)), 0, [])
+    page = show(room, **PHONE)
+
+    expect(page.locator(".text")).to_have_text([text] * 5)
+    assert not spills_sideways(page)
+    page.locator(".card h3 a").tap()
+    expect(page.locator("#timeline .text")).to_have_text([text] * 4)
+    assert not spills_sideways(page)
+    expect(page.locator(":is(main, dialog) :is(img, script)")).to_have_count(0)
+    expect(page.locator("a[href]:not([href^='#stories/'])")).to_have_count(0)
+
+
+def test_the_feed_keeps_no_element_of_a_post_that_has_passed(show, room):
+    def flood_of_posts(_):
+        first = room.asked["posts"] * 50
+        room.latest = Latest(first, 0, [judged(post("x", first + n)) for n in range(50)], 0, [])
+        return answer("")
+
+    answer, room.answers["posts"] = room.answers["posts"], flood_of_posts
+    page = show(room)
+    devtools = page.context.new_cdp_session(page)
+
+    def nodes_after(posts):
+        page.evaluate(
+            """posts => new Promise(resolve => new MutationObserver((changes, observer) => {
+                posts -= changes.flatMap(change => [...change.addedNodes]).length;
+                if (posts <= 0) resolve(observer.disconnect());
+            }).observe(document.getElementById("feed"), {childList: true}))""",
+            posts,
+        )
+        page.keyboard.press("p")
+        expect(page.locator("#feed-note")).to_have_text("Updates waiting")
+        page.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))")
+        devtools.send("HeapProfiler.collectGarbage")
+        nodes = devtools.send("Memory.getDOMCounters")["nodes"]
+        page.keyboard.press("p")
+        return nodes
+
+    expect_ranking(page, "flood", "strike", "comet")
+    assert nodes_after(100) * 2 > nodes_after(400)

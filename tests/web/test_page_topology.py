@@ -1,0 +1,116 @@
+from itertools import combinations
+
+import pytest
+from playwright.sync_api import expect
+
+from rainband import UsageError
+from rainband.engines.overview import Trouble
+from tests.web.monitors import NOON
+from tests.web.staging import MARKUP, PHONE, TOKEN, Staged, component, spills_sideways
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def job():
+    job = Staged()
+    job.figures.components = [
+        component("lines"),
+        component("split", ["lines"], busy=[0.2, 0.97]),
+        component("tag", ["lines"], busy=[0.6]),
+        component("count", ["split", "tag", "lines"], busy=[None]),
+    ]
+    return job
+
+
+def expect_row(page, table, number, cells):
+    row = page.get_by_role("table", name=table).locator("tbody tr").nth(number)
+    expect(row.locator("td")).to_have_text(cells)
+
+
+@pytest.mark.parametrize(("screen", "onwards"), [({}, "x"), (PHONE, "y")], ids=["desk", "phone"])
+def test_components_follow_their_inputs_without_overlapping(show, job, screen, onwards):
+    page = show(job, **screen)
+    nodes = page.locator("[data-component]")
+    expect(nodes).to_have_count(4)
+    expect(page.locator("#edges path")).to_have_count(5)
+    lines, split, tag, count = boxes = [node.bounding_box() for node in nodes.all()]
+    assert lines[onwards] < split[onwards] == tag[onwards] < count[onwards]
+    for a, b in combinations(boxes, 2):
+        assert abs(a["x"] - b["x"]) > a["width"] or abs(a["y"] - b["y"]) > a["height"]
+    assert not spills_sideways(page)
+
+
+def test_the_busiest_task_gives_the_colour_the_words_and_the_verdict(show, job):
+    page = show(job)
+    expect(page.get_by_role("tab")).to_have_text(["Topology"])
+    expect(page.locator("#nodes .load")).to_have_text(
+        ["10% light", "97% saturated", "60% busy", "– unknown"]
+    )
+    colours = page.locator("[data-component]").evaluate_all(
+        "nodes => nodes.map(node => getComputedStyle(node).backgroundColor)"
+    )
+    assert len(set(colours)) == 4
+    expect(page.locator("[data-component=split]")).to_contain_text("in 120/s out 5,700/s")
+    expect(page.locator("#bottleneck")).to_contain_text(
+        "split is the bottleneck: the busiest of its 2 tasks works 97% of the time."
+    )
+    job.figures.bottleneck = None
+    expect(page.locator("#bottleneck")).to_contain_text("There is no bottleneck")
+
+
+def test_figures_and_troubles_are_listed_as_text(show, job):
+    job.figures.errors = [Trouble(NOON, "tag", "older"), Trouble(NOON, MARKUP, MARKUP * 9)]
+    job.figures.dead_letters = [Trouble(NOON, "split", "KeyError: 'x'", {"y": MARKUP})]
+    job.figures.metrics = {"split": [{"cached": 4}, {"cached": 5}]}
+    page = show(job, **PHONE)
+
+    rates, totals = ["120", "5,700", "", "12.3 ms"], ["1,200", "3,400", "1,100", "7", "0"]
+    expect_row(page, "Components", 1, ["split", "2", "97%", *rates, *totals])
+    expect_row(page, "Sources", 0, ["feed", "live", "2.5 s", "–", "1"])
+    expect_row(page, "Checkpoints", 0, ["12:00:00", "7", "100 ms", "500 B", "10"])
+    expect_row(page, "Reported metrics", 0, ["split", "cached", "4 · 5"])
+    expect(page.locator("#errors .message")).to_have_text([MARKUP * 9, "older"])
+    expect(page.locator("#dead-letters li")).to_contain_text(f"""KeyError: 'x'{{"y":"{MARKUP}"}}""")
+    expect(page.locator("main :is(img, script)")).to_have_count(0)
+    assert not spills_sideways(page)
+
+
+def test_a_control_asks_for_the_token_until_it_is_right(show, job):
+    page = show(job, refusals=True)
+    expect(page.locator("#status")).to_have_text("Live")
+    pause, form = page.get_by_role("button", name="Pause job"), page.get_by_role("dialog")
+    pause.click()
+    form.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#control-outcome")).to_contain_text("token")
+
+    pause.click()
+    form.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(form).to_contain_text("That token was not accepted.")
+    assert job.figures.status == "running"
+
+    form.get_by_label("Token").fill(f"{TOKEN} ")
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_contain_text("The job is paused")
+    expect(page.get_by_role("button", name="Resume job")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_be_empty()
+    assert job.figures.status == "running"
+
+
+def test_a_refused_rescaling_says_why(show, job):
+    def refuse(workers):
+        raise UsageError(f"{workers} workers are too many.")
+
+    job.rescale = refuse
+    page = show(job, refusals=True)
+    page.evaluate("token => { location.hash = `token=${encodeURIComponent(token)}` }", TOKEN)
+    page.get_by_label("Workers").fill("999")
+    job.figures.uptime_secs = 50
+    expect(page.locator("#uptime")).to_have_text("up 50 s")
+    page.keyboard.press("Enter")
+    expect(page.locator("#control-outcome")).to_have_text("999 workers are too many.")
+
+    job.figures.can_rescale = False
+    expect(page.get_by_label("Workers")).to_be_hidden()
