@@ -1,6 +1,7 @@
 """The spout of a flow: it emits the batches, commits the checkpoints, and recovers."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 MAX_FRUITLESS_ATTEMPTS = 10
 _STEADY_SECS = 600
 _POLL_SECS = 0.04
+_SCRUB_SECS = 60
 _FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.05, 5
 _BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
@@ -45,8 +47,13 @@ class Coordinator(Spout):
         longest = max(step.operator.longest_batch for step in self._layout.steps)
         self._length = BatchLength(shortest, around.settings.batch_size or max(longest, shortest))
         is_timed = any(each.is_timed for _, each in self._layout.of_type(Stateful))  # type: ignore[type-abstract]
+        self._has_models = any(self._layout.of_type(RunModel))
         self._rules = Rules(
-            4 * self._layout.first.tasks + 1, around.settings.checkpoint_secs, is_timed
+            most_in_flight=4 * self._layout.first.tasks + 1,
+            checkpoint_secs=around.settings.checkpoint_secs,
+            is_timed=is_timed,
+            # What a model has erased leaves the store only at a checkpoint.
+            idle_checkpoint_secs=_SCRUB_SECS if self._has_models else math.inf,
         )
         self._function_steps = self._layout.functions
         # A source with a thread of its own wakes the engine, and so does a call.
@@ -62,6 +69,7 @@ class Coordinator(Spout):
         """Whether other workers would go on from here, if it were closed now."""
         self._fruitless_attempts = self._calls_in_a_row = self._turn = 0
         self._resume_at = 0.0
+        self._scrubbed_at = -math.inf
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         around = self._around
@@ -158,7 +166,7 @@ class Coordinator(Spout):
             return
         self._calls_in_a_row = 0
         if not intake.has_ended:
-            deliveries, records, is_caught_up, has_moved = intake.take(self._length.records)
+            deliveries, records, is_caught_up, has_moved = intake.take(schedule.next_length(now))
             schedule.has_changes |= has_moved
             self._records += records
             if records or (not intake.has_ended and schedule.wants_empty_batch(now)):
@@ -224,6 +232,10 @@ class Coordinator(Spout):
         self._meter.note_checkpoint(checkpoint.number, secs, self._pending.records)
         self._publish()
         self._note_sources()
+        now = self._runtime.now()
+        if checkpoint.is_pause or checkpoint.is_last or now - self._scrubbed_at >= _SCRUB_SECS:
+            self._store.scrub()
+            self._scrubbed_at = now
         if checkpoint.is_handover:
             self._is_in_transit = self._meter.has_handed_over = True
             self._runtime.abandon()
@@ -279,7 +291,7 @@ class Coordinator(Spout):
         self.report_metric(PROGRESS, last.records)
         self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
         # With a first batch at once, models are made and restored while the sources get ready.
-        self._schedule.has_changes = any(self._layout.of_type(RunModel))
+        self._schedule.has_changes = self._has_models
         self.report_metric("attempt", attempt)
 
     def _roll_back(self, cause: str) -> None:
@@ -301,6 +313,7 @@ class Coordinator(Spout):
             _FIRST_PAUSE_SECS * 2**self._fruitless_attempts, _LONGEST_PAUSE_SECS
         )
         self._begin(self._store.next_attempt())
+        self._publish()  # A lagging sink goes on in the new attempt.
 
     @contextmanager
     def _breaking_on_error(self) -> Iterator[None]:
