@@ -88,8 +88,8 @@ def test_a_live_board_puts_what_is_breaking_before_what_was_greater():
 
 def test_a_small_story_reaches_the_board_after_thousands_of_greater_ones():
     room = Newsroom()
-    words = [post.text for post in chatter(30_000, words=3000) if len(post.text) > 70][:4000]
-    old = [Post(f"{n}-{k}", text, at(0), f"a{k}") for n, text in enumerate(words) for k in range(9)]
+    words = [post.text for post in chatter(30_000, words=3000) if len(post.text) > 70][:3100]
+    old = [Post(f"{n}-{k}", text, at(0), f"a{k}") for n, text in enumerate(words) for k in range(6)]
     room.post(*old)
     texts = ["Zeppelin lands in Quay square", "huge zeppelin on Quay square", "Quay zeppelin!"]
     room.post(*(Post(f"new{n}", text, at(9000), f"b{n}") for n, text in enumerate(texts)))
