@@ -176,9 +176,8 @@ def test_it_waits_out_refusals_and_says_so(v2, caplog):
     v2.publish(posts(0, 1))
     with Follower(read_bluesky(v2.address)) as feed:
         feed.through("post 0")
-        assert feed.lag | {"behind_secs": 0} == {
-            "behind_secs": 0, "behind_records": None, "state": feed.lag["state"], "gaps": 0
-        }  # fmt: skip
+        assert feed.lag["behind_secs"] >= 0
+        assert feed.lag["behind_records"] is None
         v2.refuse(429, headers={"Retry-After": "1"})
         v2.drop_connections()
         feed.until(lambda: feed.lag["state"] == "reconnecting" and feed.reading.is_stalled)

@@ -54,7 +54,7 @@ def test_a_restart_goes_on_from_before_the_first_post_that_was_not_acked(tmp_pat
         withheld.clear()
         with running(job()):
             wait_until(lambda: "post 14" in texts)
-    assert set(numbered(7, 15)) <= set(texts)
+    assert set(numbered(7, 15)) <= set(texts) <= set(numbered(5, 15))
 
 
 def test_a_sender_is_answered_once_its_post_is_processed(tmp_path):

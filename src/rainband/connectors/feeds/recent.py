@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
-from hashlib import blake2b
+from collections.abc import Iterable, Sequence
+from hashlib import blake2s
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,11 +13,19 @@ Block = tuple[float, bytes]
 Saved = tuple[float, tuple[Block, ...]]
 
 _DIGEST_BYTES = 8
-_SHORT_BLOCK_BYTES = 1024
+_SHORT_BLOCK_IDS = 128
+
+_new_hash = blake2s(digest_size=_DIGEST_BYTES).copy  # Twice as quick as the constructor.
 
 
 def digest(key: str) -> bytes:
-    return blake2b(key.encode(), digest_size=_DIGEST_BYTES).digest()
+    hasher = _new_hash()
+    hasher.update(key.encode())
+    return hasher.digest()
+
+
+def unpack(packed: bytes) -> list[bytes]:
+    return [packed[at : at + _DIGEST_BYTES] for at in range(0, len(packed), _DIGEST_BYTES)]
 
 
 class Recent:
@@ -27,39 +35,37 @@ class Recent:
         self.forgotten_until, blocks = saved or (0.0, ())
         self._most, self._secs = most, secs
         self._blocks = deque(blocks)
-        self._digests = {each for _, packed in blocks for each in unpack(packed)}
+        self._unpacked = deque(unpack(packed) for _, packed in blocks)
+        self._known = set[bytes]().union(*self._unpacked)
 
     def __contains__(self, key: str) -> bool:
-        return digest(key) in self._digests
+        return digest(key) in self._known
 
     @property
     def saved(self) -> Saved:
         return self.forgotten_until, tuple(self._blocks)
 
-    def admit(self, items: Iterable[T], keys: Iterable[str], time: float) -> list[T]:
+    def admit(self, items: Sequence[T], keys: Iterable[str], time: float) -> list[T]:
         """Return the items whose keys are new, and remember those keys."""
-        known, fresh, digests = self._digests, [], []
-        for item, each in zip(items, map(digest, keys), strict=True):
-            if each not in known:
-                known.add(each)
-                digests.append(each)
-                fresh.append(item)
-        if digests:
-            self._add(time, b"".join(digests))
-        return fresh
+        digests = list(map(digest, keys))
+        fresh = dict(zip(digests, items, strict=True))
+        if len(fresh) < len(items) or not self._known.isdisjoint(digests):
+            fresh = {}
+            for each, item in zip(digests, items, strict=True):
+                if each not in self._known:
+                    fresh.setdefault(each, item)
+        if fresh:
+            self._add(time, list(fresh))
+        return list(fresh.values())
 
-    def _add(self, time: float, packed: bytes) -> None:
-        blocks = self._blocks
-        if blocks and len(blocks[-1][1]) < _SHORT_BLOCK_BYTES:
-            packed = blocks.pop()[1] + packed
-        blocks.append((time, packed))
-        while (
-            blocks[0][0] < time - self._secs
-            or len(self._digests) - len(blocks[0][1]) // _DIGEST_BYTES >= self._most
-        ):
-            self.forgotten_until, oldest = blocks.popleft()
-            self._digests.difference_update(unpack(oldest))
-
-
-def unpack(packed: bytes) -> list[bytes]:
-    return [packed[at : at + _DIGEST_BYTES] for at in range(0, len(packed), _DIGEST_BYTES)]
+    def _add(self, time: float, digests: list[bytes]) -> None:
+        blocks, unpacked, known = self._blocks, self._unpacked, self._known
+        known.update(digests)
+        if blocks and len(unpacked[-1]) < _SHORT_BLOCK_IDS:
+            blocks.pop()
+            digests = unpacked.pop() + digests
+        blocks.append((time, b"".join(digests)))
+        unpacked.append(digests)
+        while blocks[0][0] < time - self._secs or len(known) - len(unpacked[0]) >= self._most:
+            self.forgotten_until, _ = blocks.popleft()
+            known.difference_update(unpacked.popleft())
