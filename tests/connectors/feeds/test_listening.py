@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from rainband import Flow
+from rainband import Flow, Job
 from rainband.connectors import write_list
 from rainband.connectors.feeds import read_http_posts
 from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import UsageError
-from tests.brokers import free_port, wait_until
+from rainband.state import sqlite
+from tests.brokers import free_port, is_listening, wait_until
 from tests.connectors.feeds.following import Follower
+from tests.engines.support import running
 
 TOKEN = "a-secret-of-some-length"
 
@@ -164,3 +166,24 @@ def test_a_temporary_state_is_refused(tmp_path):
     flow.read(read_http_posts(free_port())).write(write_list([]))
     with pytest.raises(UsageError, match="add --state"):
         flow.run(dead_letters=tmp_path / "letters.jsonl")
+
+
+def test_a_flow_answers_after_a_write_that_waits_for_the_disk(tmp_path, monkeypatch):
+    port, waited = free_port(), []
+
+    class Watched(sqlite.SqliteStore):
+        def __init__(self, folder, *, waits_for_disk):
+            super().__init__(folder, waits_for_disk=waits_for_disk)
+            self.waits = waits_for_disk
+
+        def write(self, attempt, values, removed=()):
+            super().write(attempt, values, removed)
+            waited.extend(self.waits for each in values.values() if b"precious" in bytes(each))
+
+    monkeypatch.setattr(sqlite, "SqliteStore", Watched)
+    flow = Flow("listener")
+    flow.read(read_http_posts(port)).map(lambda post: post.id).write(write_list([]))
+    with running(Job(flow, state=tmp_path / "state", dead_letters=tmp_path / "letters.jsonl")):
+        wait_until(lambda: is_listening(port))
+        answer = httpx.post(f"http://127.0.0.1:{port}/posts", json={"text": "precious"}, timeout=60)
+        assert (answer.status_code, waited) == (200, [True])

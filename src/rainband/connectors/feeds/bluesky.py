@@ -82,7 +82,8 @@ class Bluesky(Feed):
             if cursor and cursor.seq is not None and b"CursorTooOld" in response.body:
                 tap.cursor = cursor._replace(seq=None)  # Given a time, it begins at its oldest.
                 return
-            raise refusal(self.name, response.status_code, response.headers) from None
+            headers = {name.lower(): value for name, value in response.headers.raw_items()}
+            raise refusal(self.name, response.status_code, headers) from None
         tap.connected()
         decoder = Decoder(tap, is_v2=self._is_v2, read=cursor.mark if cursor else None)
         try:

@@ -87,6 +87,7 @@ class _Endpoint:
     def __init__(self, tap: Tap, receipts: Receipts, token: str | None) -> None:
         self._tap, self._receipts, self._token = tap, receipts, token
         self._records = Records(tap.name)
+        self._began_at = time.monotonic() - (tap.cursor or 0)
         self._turns = asyncio.Semaphore(_BODIES_AT_ONCE)
 
     async def receive(self, request: Request) -> JSONResponse:
@@ -133,10 +134,12 @@ class _Endpoint:
         if self._receipts.is_closed:
             raise _not_saved()
         tap, wanted, accepted = self._tap, self._tap.wanted(events), 0
+        secs = time.monotonic() - self._began_at
         for begin in range(0, len(wanted) or 1, BATCH_EVENTS):
             some = wanted[begin : begin + BATCH_EVENTS]
-            fresh, (receipt, confirm) = tap.fresh(some, keys_of(some)), self._receipts.issue()
-            tap.put(fresh, None, confirm)
+            fresh = tap.fresh(some, keys_of(some), secs)
+            receipt, confirm = self._receipts.issue()
+            tap.put(fresh, secs, confirm)
             accepted += len(fresh)
         return receipt, {
             "accepted": accepted,

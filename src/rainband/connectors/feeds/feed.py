@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import random
 import threading
 import time
@@ -44,7 +43,7 @@ class Feed(ABC):
 
     name: str
     """In positions, metrics, messages and `Post.feed`. It holds no secret."""
-    memory: tuple[int, float] = (10_000, math.inf)
+    memory: tuple[int, float] = (10_000, 600)
     """How many ids are remembered, and for how many seconds at most."""
     longest_pause_secs = 60.0
     is_endless = True

@@ -38,8 +38,6 @@ def read_kafka_posts(
 class KafkaPosts(BlockingFeed):
     """The cursor is a position of `KafkaSource`."""
 
-    memory = (10_000, 600)
-
     def __init__(
         self, brokers: str, topic: str, start: Start, config: Mapping[str, Any] | None
     ) -> None:

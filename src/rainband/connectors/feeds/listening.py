@@ -32,8 +32,10 @@ def read_http_posts(
 
 
 class Listening(Feed):
+    """The cursor is how long it has listened, so that no id is forgotten while the job is down."""
+
     name = "listen"
-    memory = (20_000, Feed.memory[1])
+    memory = (20_000, 600)
     can_rewind = False
     acknowledges = True
 

@@ -50,6 +50,7 @@ class Mastodon(Feed):
     Its `uri` would be the same everywhere, but a deletion does not give that.
     """
 
+    memory = (2000, 600)
     can_rewind = False
 
     def __init__(self, server: str, silence_secs: float = 45) -> None:
@@ -162,7 +163,7 @@ class Mastodon(Feed):
                         keys.append(uri)
             except ValueError as error:
                 tap.skip(error)
-        tap.put(tap.fresh(events, keys), cursor)
+        tap.put(tap.fresh(events, keys, time.time()), cursor)
 
     def _read(self, content: Any) -> tuple[str, str, Post]:
         status = decode_json(content) if isinstance(content, bytes) else content

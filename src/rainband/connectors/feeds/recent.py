@@ -1,6 +1,5 @@
 """Remembers the latest ids in a form that is small enough to go into every position."""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from hashlib import blake2s
@@ -31,7 +30,7 @@ def unpack(packed: bytes) -> list[bytes]:
 class Recent:
     """It has at least the latest `most` ids, unless they are over `secs` older than the last."""
 
-    def __init__(self, saved: Saved | None, most: int, secs: float = math.inf) -> None:
+    def __init__(self, saved: Saved | None, most: int, secs: float) -> None:
         self.forgotten_until, blocks = saved or (0.0, ())
         self._most, self._secs = most, secs
         self._blocks = deque(blocks)

@@ -114,6 +114,8 @@ def _running(feeds: Sequence[Feed], taps: Sequence[Tap], inbox: Inbox) -> Iterat
                 loop.run_until_complete(following)
         except BaseException as caught:
             error = caught
+        for tap in taps:
+            tap.is_closed = True
         inbox.end(error)
 
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -123,8 +125,6 @@ def _running(feeds: Sequence[Feed], taps: Sequence[Tap], inbox: Inbox) -> Iterat
     try:
         yield
     finally:
-        for tap in taps:
-            tap.is_closed = True
         with suppress(RuntimeError):  # The loop has ended by itself.
             loop.call_soon_threadsafe(following.cancel)
         thread.join(_CLOSING_SECS)

@@ -76,7 +76,7 @@ class Tap:
         admit = self.languages.admit
         return [each for each in events if isinstance(each, Deletion) or admit([each.language])]
 
-    def fresh(self, items: Sequence[T], keys: Iterable[str], secs: float = 0) -> list[T]:
+    def fresh(self, items: Sequence[T], keys: Iterable[str], secs: float) -> list[T]:
         """Those that are not repeats. They must be `put` before anything is awaited."""
         fresh = self.recent.admit(items, keys, secs)
         self.tally.repeats += len(items) - len(fresh)
