@@ -1,4 +1,4 @@
-"""The scores on the dashboard: a table, and a chart of the campaigns' effectiveness."""
+"""The scores on the dashboard: a table, and a chart of the largest campaigns' effectiveness."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -38,7 +38,11 @@ def show_windows(
     digests = {
         _TABLE: TopRows(_ROWS, attrgetter("start", "impressions"), _without_end),
         _CHART: Points(
-            attrgetter("effectiveness"), attrgetter("start"), attrgetter("campaign"), _CHART
+            y_of=attrgetter("effectiveness"),
+            x_of=attrgetter("start"),
+            series_of=attrgetter("campaign"),
+            title=_CHART,
+            weight_of=attrgetter("impressions"),
         ),
     }
     for title, digest in digests.items():

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -23,6 +23,7 @@ MAX_SERIES = 8
 _ROWS_AT_ONCE = 10_000
 
 RowFunction = Callable[[Any], Any]
+Weighted = tuple[float, float | None]
 
 
 class Digest(ABC):
@@ -116,33 +117,37 @@ class TopRows(Digest):
 
 @dataclass(frozen=True)
 class Points(Digest):
-    """A summary is {(whether x is a time, x): {series: y}}. At one x, a series' newer y wins."""
+    """A summary is {(whether x is a time, x): {series: (weight, y)}}. At one x, the newer wins."""
 
     y_of: RowFunction
     x_of: RowFunction | None
     series_of: RowFunction | None
     title: str
+    weight_of: RowFunction | None = None
+    """It chooses among too many series. By default it is y."""
     kind = "line"
 
     @property
     def note(self) -> RowFunction:
-        def point(row: Any) -> tuple[Any, str, float | None]:
+        def point(row: Any) -> tuple[Any, str, Weighted]:
             series = name_of(self.series_of(row)) if self.series_of else self.title
-            return self.x_of and _position(self.x_of(row)), series, number_of(self.y_of(row))
+            y = number_of(self.y_of(row))
+            weight = self.weight_of(row) if self.weight_of else y or 0
+            return self.x_of and _position(self.x_of(row)), series, (weight, y)
 
         return point
 
     def summarise(self, notes: Sequence[Any]) -> Any:
-        points: dict[Any, dict[str, float | None]] = {}
-        for x, series, y in notes:
-            points.setdefault(x, {})[series] = y
-        return {x: _highest(points[x]) for x in nlargest(MAX_POINTS, points)}
+        points: dict[Any, dict[str, Weighted]] = {}
+        for x, series, weighted in notes:
+            points.setdefault(x, {})[series] = weighted
+        return {x: _heaviest(points[x]) for x in nlargest(MAX_POINTS, points)}
 
     def stamp(self, summary: Any, time: int) -> Any:
         return {(True, time - time % SECOND): summary[None]} if None in summary else summary
 
     def merge(self, older: Any, newer: Any) -> Any:
-        points = older | {x: _highest(older.get(x, {}) | each) for x, each in newer.items()}
+        points = older | {x: _heaviest(older.get(x, {}) | each) for x, each in newer.items()}
         if len(points) > MAX_POINTS:
             return {x: points[x] for x in sorted(points)[-MAX_POINTS:]}
         return points
@@ -150,13 +155,17 @@ class Points(Digest):
     def answer(self, summary: Any) -> dict[str, Any]:
         is_time = any(x[0] for x in summary) or self.x_of is None
         columns = [(x[1], summary[x]) for x in sorted(summary) if x[0] == is_time]
-        weights: dict[str, float] = Counter()  # type: ignore[assignment]
+        weights: dict[str, float] = defaultdict(float)
         for _, column in columns:
-            for name, y in column.items():
-                weights[name] += y or 0
+            for name, (weight, _) in column.items():
+                weights[name] += weight
         # Where others have crowded a series out, its line is broken.
         lines = {
-            name: [(x, at.get(name)) for x, at in columns if name in at or len(at) == MAX_SERIES]
+            name: [
+                (x, at[name][1] if name in at else None)
+                for x, at in columns
+                if name in at or len(at) == MAX_SERIES
+            ]
             for name in nlargest(MAX_SERIES, weights, weights.__getitem__)
         }
         return chart(lines, is_time=is_time)
@@ -214,7 +223,7 @@ def _position(x: Any) -> tuple[bool, float]:
     return False, number
 
 
-def _highest(column: dict[str, float | None]) -> dict[str, float | None]:
+def _heaviest(column: dict[str, Weighted]) -> dict[str, Weighted]:
     if len(column) <= MAX_SERIES:
         return column
-    return dict(nlargest(MAX_SERIES, column.items(), lambda each: (each[1] or 0, each[0])))
+    return dict(nlargest(MAX_SERIES, column.items(), lambda each: (each[1][0], each[0])))
