@@ -20,7 +20,8 @@ def outline(layout: Layout) -> list[Outlined]:
         if not (steps := _steps_of(stage, layout)) and stage not in (layout.first, layout.last):
             continue
         if stage is layout.first:
-            name = steps[0] if steps else "decode"
+            chosen = {step.title.name for step in stage.steps if step.title.is_chosen}
+            name = min(steps, key=lambda each: each not in chosen, default="decode")
         else:
             name = _joined(steps, "outputs") if stage is layout.last else steps[0]
         while any(each.name == name for each in outlined):
@@ -36,7 +37,7 @@ def outline(layout: Layout) -> list[Outlined]:
 def _steps_of(stage: Stage, layout: Layout) -> list[str]:
     """A helper has the title of the step that it serves, which is listed only where it runs."""
     entered = {step.title for each in layout.stages for step in each.entries}
-    own = (step for step in stage.steps if step.title not in entered)
+    own = (step for step in stage.steps if step.title not in entered and step.title.kind != "merge")
     return _titles([*(() if stage is layout.first else stage.entries), *own])
 
 
