@@ -17,6 +17,12 @@ export const rate = orUnknown((value) =>
   value >= 100 && value < 1e5 ? count(value) : short.format(value.toFixed(1)),
 );
 
+/** Formats, by their number of decimals. */
+export const withDecimals = Array.from({ length: 7 }, (_, digits) => {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return new Intl.NumberFormat("en", options).format;
+});
+
 export const plural = (amount, one, many = `${one}s`) => (amount === 1 ? one : many);
 export const counted = (amount, one, many) => `${count(amount)} ${plural(amount, one, many)}`;
 

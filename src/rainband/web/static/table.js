@@ -2,6 +2,8 @@
 
 import { KeyedList, html, setAttributes, setShown, setText } from "./dom.js";
 
+const PADDING_CHARACTERS = 3;
+
 /**
  * @typedef {object} Column
  * @property {string | Node} heading
@@ -31,6 +33,16 @@ export class Table {
     // It may scroll, which a keyboard can do only if it takes the focus.
     const frame = { class: "table-frame", tabindex: 0, role: "group", "aria-label": label };
     this.element = html("div", frame, this.#table, this.#empty);
+  }
+
+  /** Shares the table's width among its columns, which hold this many characters. */
+  setWidths(characters) {
+    const shares = characters.map((length) => length + PADDING_CHARACTERS);
+    const total = shares.reduce((sum, share) => sum + share, 0);
+    this.headings.forEach(
+      (heading, at) => (heading.style.width = `${(100 * shares[at]) / total}%`),
+    );
+    this.#table.style.minWidth = `${total * 0.9}ch`;
   }
 
   show(rows) {

@@ -39,7 +39,10 @@ export class LineChart {
   /** @param {{x: "time" | "number", series: {name: string, points: [any, number?][]}[]}} answer */
   show({ x, series }) {
     const isTime = x === "time";
-    const toPoint = ([at, y]) => [isTime ? instant(at) : Number(at), y === null ? null : Number(y)];
+    const toPoint = ([at, y]) => [
+      isTime && typeof at === "string" ? instant(at) : Number(at),
+      y === null ? null : Number(y),
+    ];
     // A series keeps its style for as long as it is there, however the others come and go.
     const styles = new Map(this.#data.series.map(({ name, style }) => [name, style]));
     const taken = new Set(series.map(({ name }) => styles.get(name)));

@@ -1,6 +1,6 @@
 // Round values for the ticks of an axis.
 
-import { timeFormat } from "../format.js";
+import { timeFormat, withDecimals } from "../format.js";
 
 /** @typedef {{low: number, high: number, ticks: number[], label: (value: number) => string}} Axis */
 
@@ -15,9 +15,14 @@ const second = timeFormat({ timeStyle: "medium" });
 const minute = timeFormat({ timeStyle: "short" });
 const day = timeFormat({ day: "numeric", month: "short" });
 const month = timeFormat({ month: "short", year: "numeric" });
-const [inFull, inShort, inPowers] = ["standard", "compact", "scientific"].map(
-  (notation) => new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 13 }),
+const [inShort, inPowers] = ["compact", "scientific"].map(
+  (notation) => new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 13 }).format,
 );
+
+function labelFor(step) {
+  if (step >= 1e15 || step < 1e-6) return inPowers;
+  return step >= 1000 ? inShort : withDecimals[Math.max(0, Math.ceil(-Math.log10(step) - 1e-9))];
+}
 
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
@@ -36,9 +41,7 @@ export function numberAxis(low, high, mostTicks, { areWhole, widen = false }) {
   if (high - low <= Math.abs(high) * 1e-12) high += Math.abs(high) || 1;
   const step = Math.max(roundStep((high - low) / mostTicks), areWhole ? 1 : 0);
   if (widen) [low, high] = [Math.floor(low / step) * step, Math.ceil(high / step) * step];
-  const isExtreme = step >= 1e15 || step < 1e-6;
-  const label = (isExtreme ? inPowers : step >= 1000 ? inShort : inFull).format;
-  return { low, high, ticks: multiples(step, low, high), label };
+  return { low, high, ticks: multiples(step, low, high), label: labelFor(step) };
 }
 
 /** @returns {Axis} Its ticks fall on round times of the reader's clock and calendar. */

@@ -1,18 +1,23 @@
 // A job's table, which the reader can sort by any column.
 
+import { extent } from "../charts/scales.js";
 import { html, setAttributes, setText } from "../dom.js";
-import { count, counted, dateAndClock, instant, plain } from "../format.js";
+import {
+  count,
+  counted,
+  dateAndClock,
+  dateAndMinute,
+  instant,
+  plain,
+  withDecimals,
+} from "../format.js";
 import { Table } from "../table.js";
 
 const ISO_TIME = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?$/;
 const LABEL_COLUMN = /(^|[_ ])(id|key|year)$/i;
-const MOST_DECIMALS = 6;
+const WIDEST_COLUMN = 40;
 
 const collator = new Intl.Collator("en", { numeric: true });
-const withDecimals = Array.from({ length: MOST_DECIMALS + 1 }, (_, digits) => {
-  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
-  return new Intl.NumberFormat("en", options).format;
-});
 
 export class SortableTable {
   element = html("div", {}, html("p", { class: "empty" }, "No rows yet."));
@@ -22,6 +27,7 @@ export class SortableTable {
   #shape = null;
   #table;
   #formats = [];
+  #widths = [];
   /** Null for the job's own order. */
   #sorting = null;
 
@@ -42,10 +48,13 @@ export class SortableTable {
         !LABEL_COLUMN.test(columns[at]) &&
         !(at === 0 && columns.length > 1 && values.every(Number.isInteger)),
     );
-    this.#formats = cells.map((values, at) => (areAmounts[at] ? amountFormat(values) : asLabel));
+    this.#formats = cells.map((values, at) =>
+      (areAmounts[at] ? amountFormat : labelFormat)(values),
+    );
     const shape = JSON.stringify([columns, areAmounts]);
     if (shape !== this.#shape) this.#build(columns, areAmounts);
     this.#shape = shape;
+    this.#widen(cells);
 
     const { column, sign } = this.#sorting ?? {};
     this.#table.headings.forEach((heading, at) => {
@@ -71,9 +80,19 @@ export class SortableTable {
       return { heading, text, kind: areAmounts[at] ? "number" : "prose" };
     });
     this.#table = new Table(this.#title, columns, "No rows yet.");
+    this.#widths = names.map((name) => Math.min(name.length + 1, WIDEST_COLUMN));
     this.#table.show(this.#answer.rows);
     this.element.replaceChildren(this.#table.element);
     buttons()[focused]?.focus();
+  }
+
+  /** Columns grow to fit their values but never shrink, so they soon stop moving. */
+  #widen(cells) {
+    this.#widths = cells.map((values, at) => {
+      const longest = extent(values.map((value) => this.#formats[at](value).length))[1];
+      return Math.max(this.#widths[at], Math.min(longest, WIDEST_COLUMN));
+    });
+    this.#table.setWidths(this.#widths);
   }
 
   /** One way, then the other, then back to the job's order. */
@@ -91,9 +110,11 @@ function compare(a, b, sign) {
   return sign * collator.compare(plain(a), plain(b));
 }
 
-function asLabel(value) {
-  const time = typeof value === "string" && ISO_TIME.test(value) ? instant(value) : NaN;
-  return Number.isNaN(time) ? plain(value) : dateAndClock(time);
+function labelFormat(values) {
+  const timeOf = (value) =>
+    typeof value === "string" && ISO_TIME.test(value) ? instant(value) : NaN;
+  const format = values.some((value) => timeOf(value) % 60_000) ? dateAndClock : dateAndMinute;
+  return (value) => (Number.isNaN(timeOf(value)) ? plain(value) : format(timeOf(value)));
 }
 
 /** The same decimals for a whole column, so that they line up: three figures of its median. */
@@ -103,7 +124,7 @@ function amountFormat(values) {
   const wanted = sizes.every(Number.isInteger)
     ? 0
     : Math.max(2, 2 - Math.floor(Math.log10(median)));
-  const decimals = Math.min(wanted, MOST_DECIMALS);
+  const decimals = Math.min(wanted, withDecimals.length - 1);
   return (value) => {
     if (typeof value !== "number") return plain(value);
     const wouldVanish = value !== 0 && Math.abs(value) < 0.5 / 10 ** decimals;

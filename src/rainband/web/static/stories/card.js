@@ -31,7 +31,11 @@ export function createCard({ id }) {
     if (!target.closest("a") && getSelection().isCollapsed) title.click();
   };
 
+  let shown;
+
   function update(card) {
+    if (card === shown) return;
+    shown = card;
     setAttributes(element, { "data-alerted": card.is_alerted ? "" : null });
     setText(title, titleOf(card));
     showMarks(card);
@@ -39,8 +43,8 @@ export function createCard({ id }) {
     setText(role, card.first_post ? "First post" : "Typical post");
     posts.update(card.size);
     authors.update(card.authors);
-    const { x, points } = growthOf(card);
-    curve.draw(x === "time" ? points.map(([time, size]) => [instant(time), size]) : points);
+    const start = instant(startOf(card));
+    curve.draw(growthOf(card).filter(([at]) => at >= start));
     const [secs, quiet] = [startOf(card), card.latest_time].map((time) =>
       secsBetween(time, card.now),
     );

@@ -40,6 +40,11 @@ export class Deletions {
         post && !this.#has(post) ? post : null,
       );
       const timeline = this.siftPosts(card.timeline);
+      const isWhole =
+        first === card.first_post &&
+        typical === card.typical_post &&
+        timeline.length === card.timeline.length;
+      if (isWhole) return card;
       return first || typical
         ? { ...card, first_post: first, typical_post: typical, timeline }
         : [];

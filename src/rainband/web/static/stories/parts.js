@@ -56,14 +56,19 @@ export function createMarks(parent, feedsParent = parent) {
   };
 }
 
-/** A story's size against time, up to now. Without times, it is against the points' order. */
-export function growthOf({ curve, now }) {
-  if (curve.some(([time]) => time === null)) {
-    return { x: "number", points: curve.map(([, size], index) => [index + 1, size]) };
+/** A story's size against time, up to now. It has no points if the posts have no times. */
+export function growthOf({ curve, size, now }) {
+  const points = [];
+  for (const [time, reached] of [...curve, [now, size]]) {
+    if (!time) continue;
+    const [lastAt, lastSize] = points.at(-1) ?? [-Infinity, reached];
+    // Posts can come a little out of order.
+    const at = Math.max(instant(time), lastAt);
+    // Each is a step up. A slope would show growth through a silence.
+    if (reached > lastSize) points.push([at, reached - 1]);
+    points.push([at, reached]);
   }
-  const [lastTime, size] = curve.at(-1) ?? [];
-  const isOver = lastTime && instant(now) > instant(lastTime);
-  return { x: "time", points: isOver ? [...curve, [now, size]] : curve };
+  return points.length > 1 ? points : [];
 }
 
-export const startOf = (card) => card.curve[0]?.[0] ?? card.first_post?.time;
+export const startOf = (card) => card.first_post?.time ?? card.curve[0]?.[0];

@@ -7,7 +7,7 @@ import { Inquiry } from "./inquiry.js";
 import { createMarks, createPost, growthOf, startOf, titleOf } from "./parts.js";
 import { SteadyList } from "./steady.js";
 
-const GONE = "This story is gone: it has been forgotten, or its posts were deleted.";
+const GONE = "This story is gone, or is still too small to have a timeline.";
 
 export class Timeline {
   #dialog = byId("story");
@@ -16,6 +16,7 @@ export class Timeline {
   #showMarks = createMarks(byId("story-marks"));
   #inquiry;
   #id = null;
+  #shown;
   #problem = null;
 
   constructor(panel, deletions) {
@@ -55,6 +56,8 @@ export class Timeline {
 
   #draw(cards) {
     const card = cards?.[0];
+    if (card && card === this.#shown) return;
+    this.#shown = card;
     setText(byId("story-title"), card ? titleOf(card) : "Story");
     setText(byId("no-story"), card ? "" : cards ? GONE : (this.#problem ?? "Fetching the story…"));
     setShown(byId("story-body"), Boolean(card));
@@ -65,8 +68,9 @@ export class Timeline {
     setText(byId("story-authors"), count(card.authors));
     setText(byId("story-growth"), count(card.growth));
     setText(byId("story-age"), span(secsBetween(startOf(card), card.now)));
-    const { x, points } = growthOf(card);
-    this.#chart.show({ x, series: [{ name: "Posts", points }] });
+    const points = growthOf(card);
+    setShown(this.#chart.element, points.length > 0);
+    this.#chart.show({ x: "time", series: [{ name: "Posts", points }] });
   }
 }
 
@@ -74,7 +78,7 @@ function createMoment() {
   const post = createPost();
   const place = html("span", { class: "place" });
   const update = (moment) => {
-    setText(place, moment.size === 1 ? "First post" : `Post ${count(moment.size)}`);
+    setText(place, `Post ${count(moment.size)}`);
     post.update(moment.post, moment.now);
   };
   return { element: html("li", {}, place, html("div", {}, post.text, post.byline)), update };

@@ -76,7 +76,10 @@ function createNode({ name }) {
   function update(component) {
     const { tasks, steps, inputs } = component;
     const most = busiest(component);
-    const description = [counted(tasks.length, "task"), steps.join(", ")]
+    const description = [
+      counted(tasks.length, "task"),
+      steps.filter((step) => step !== name).join(", "),
+    ]
       .filter(Boolean)
       .join(" · ");
     place(element, component.box);

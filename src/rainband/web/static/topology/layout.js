@@ -1,8 +1,10 @@
-// Places components in layers, each after its inputs: left to right, or downwards if that is too wide.
+// Places components in layers, each after its inputs: left to right, or downwards on a phone.
 
-const NODE = { narrowest: 148, widest: 210, height: 92 };
-const LAYER_GAP = { least: 34, most: 90, downwards: 30 };
+const NODE = { narrowest: 144, widest: 210, height: 92 };
+const LAYER_GAP = { least: 30, most: 90, downwards: 30 };
 const NEIGHBOUR_GAP = 14;
+// On a screen this wide, a long graph scrolls sideways rather than turn.
+const WIDE = 640;
 // An edge that skips a layer gets a lane of its own there, so that it crosses no component.
 const LANE = 6;
 
@@ -14,7 +16,7 @@ const LANE = 6;
 export function layOut(components, room) {
   const { layers, routes } = arrange(components);
   const count = layers.length;
-  const isSideways = count * NODE.narrowest + (count - 1) * LAYER_GAP.least <= room;
+  const isSideways = room >= WIDE;
   const { length, breadth, gap } = isSideways
     ? sidewaysSizes(count, room)
     : downwardSizes(layers, room);
@@ -79,10 +81,16 @@ function arrange(components) {
   return { layers, routes };
 }
 
+const clamp = (least, value, most) => Math.floor(Math.max(least, Math.min(value, most)));
+
 function sidewaysSizes(count, room) {
-  const length = Math.min(NODE.widest, (room - (count - 1) * LAYER_GAP.least) / count);
-  const gap = Math.min(LAYER_GAP.most, (room - count * length) / Math.max(1, count - 1));
-  return { length: Math.floor(length), breadth: NODE.height, gap: Math.floor(gap) };
+  const length = clamp(NODE.narrowest, (room - (count - 1) * LAYER_GAP.least) / count, NODE.widest);
+  const gap = clamp(
+    LAYER_GAP.least,
+    (room - count * length) / Math.max(1, count - 1),
+    LAYER_GAP.most,
+  );
+  return { length, breadth: NODE.height, gap };
 }
 
 function downwardSizes(layers, room) {
@@ -90,8 +98,8 @@ function downwardSizes(layers, room) {
     const lanes = layer.filter(({ name }) => name === undefined).length;
     return (room - lanes * LANE - (layer.length - 1) * NEIGHBOUR_GAP) / (layer.length - lanes);
   });
-  const breadth = Math.max(NODE.narrowest, Math.min(NODE.widest, ...fitting));
-  return { length: NODE.height, breadth: Math.floor(breadth), gap: LAYER_GAP.downwards };
+  const breadth = clamp(NODE.narrowest, Math.min(...fitting), NODE.widest);
+  return { length: NODE.height, breadth, gap: LAYER_GAP.downwards };
 }
 
 function arrow([first, ...rest], length, turn) {

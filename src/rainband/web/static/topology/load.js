@@ -29,9 +29,9 @@ export function verdict({ bottleneck, components, status }) {
   const task = length > 1 ? `the busiest of its ${counted(length, "task")}` : "its task";
   const isSkewed = Math.min(...knownShares(component)) < share / 2;
   const skew = isSkewed ? " Its work is spread unevenly." : "";
-  const room = loadOf(share) === "saturated" ? "" : ", so there is room to spare";
+  const room = loadOf(share) === "saturated" ? "" : ", with room to spare";
   return [
     bottleneck,
-    ` is the bottleneck: ${task} works ${percent(share)} of the time${room}.${skew}`,
+    ` is the bottleneck${room}: ${task} works ${percent(share)} of the time.${skew}`,
   ];
 }
