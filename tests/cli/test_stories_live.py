@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from rainband.apps.stories.demo import demo_posts
 from rainband.connectors.feeds import record_row
 from servers.feeds import jetstream, wikimedia
 from servers.slack import ROLLUP_ERROR, Slack
+from tests.brokers import free_port
 from tests.engines.support import RAINBAND, wait_until
 
 POSTS = demo_posts()[:900]
@@ -147,8 +147,7 @@ def test_acknowledged_posts_outlive_a_kill_and_a_deleted_one_leaves_the_disk(sto
         with suppress(httpx.TransportError):
             return httpx.post(f"http://127.0.0.1:{port}/posts", json=rows, timeout=60).is_success
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     first = next(post for post in POSTS if "barge" in post.text)
     with stories(f"listen:{port}") as job:
         wait_until(lambda: send(list(map(record_row, POSTS))), "the endpoint")

@@ -99,7 +99,6 @@ class PostPipes(_Posts):
     """The pipes' events as they come. A position is how many runs have had any."""
 
     kind = "pipes of posts"
-    can_rewind = False
 
     def __init__(
         self, inputs: Sequence[files.Source], options: ReadOptions, *, is_resumable: bool
@@ -107,6 +106,7 @@ class PostPipes(_Posts):
         """Files among the inputs are left to `PostFiles`."""
         super().__init__([each for each in inputs if each.is_pipe], options)
         self._is_alone = len(inputs) == 1 and not is_resumable
+        self.can_rewind = not self._inputs
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         if not self._inputs:

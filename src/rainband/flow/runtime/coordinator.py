@@ -89,7 +89,8 @@ class Coordinator(Spout):
             most_bytes = _CLUSTER_BATCH_BYTES if around.is_on_cluster else _BATCH_BYTES
             # A loss of power would take what is in a pipe anyway, so the spool need not wait.
             spool = closers.enter_context(closing(around.open_store(waits_for_disk=False)))
-            self._intake = Intake(self._layout, spool, self.wake, most_bytes)
+            lasting = store if around.is_lasting else None
+            self._intake = Intake(self._layout, spool, self.wake, most_bytes, lasting)
             closers.callback(self._intake.close)
             self._begin(attempt)
             self._publish()
