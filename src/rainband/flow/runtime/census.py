@@ -18,13 +18,13 @@ def count_records(values: Any) -> int:
 
     Unless the first has it, no others are asked, so that other flows pay nothing.
     """
-    if isinstance(values, list) and values and _has_count(type(values[0])):
+    if isinstance(values, list) and values and _has_count(values[0].__class__):
         return sum(getattr(each, "__record_count__", lambda: 1)() for each in values)
     return len(values)
 
 
 @lru_cache
-def _has_count(kind: type) -> bool:
+def _has_count(kind: object) -> bool:
     return hasattr(kind, "__record_count__")
 
 
