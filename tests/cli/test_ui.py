@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from tests.brokers import unique_name
 from tests.engines.support import RAINBAND, command, submitted, wait_until
 from tests.web.monitors import client_of
 
@@ -212,12 +213,15 @@ def test_help_does_not_load_the_server():
     assert not {"starlette", "uvicorn", "prometheus_client", "rainband.flow"} & set(loaded)
 
 
+def new_state():
+    return f"--state={os.environ['RAINBAND_REDIS']}?name={unique_name()}"
+
+
 @pytest.mark.storm
 def test_the_dashboard_of_a_flow_on_storm(session, tmp_path):
     (tmp_path / "live.py").write_text(SERVING)
-    state = f"--state={os.environ['RAINBAND_REDIS']}"
     with (
-        submitted(tmp_path / "live.py", "shown", state),
+        submitted(tmp_path / "live.py", "shown", new_state()),
         session("ui", "shown", terminal=False) as run,
         run.client() as client,
     ):
@@ -233,7 +237,7 @@ def test_the_dashboard_of_a_flow_on_storm(session, tmp_path):
 
 @pytest.mark.storm
 def test_campaigns_on_storm_are_shown_while_they_run(session, tmp_path):
-    cluster = f"--storm={os.environ['RAINBAND_STORM']}", f"--state={os.environ['RAINBAND_REDIS']}"
+    cluster = f"--storm={os.environ['RAINBAND_STORM']}", new_state()
     with session("campaigns", "ads.csv", "--out=-", *cluster, terminal=False) as run:
         run.hear("The dashboard is at")
         assert run.process.wait(300) == 0
