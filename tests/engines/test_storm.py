@@ -119,7 +119,7 @@ def test_java_and_shell_components():
         seen = Cluster(os.environ["RAINBAND_STORM"]).monitor("mixed").overview()
         shell = next(each for each in seen.components if each.name == "shell")
         assert shell.inputs
-        assert [task.busy for task in shell.tasks] == [None]
+        assert {task.busy for task in shell.tasks} == {None}
         assert seen.dead_letters[0].record["word"] == "bad"
 
 

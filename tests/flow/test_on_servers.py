@@ -133,7 +133,7 @@ def check_monitor(monitor, relay):
     assert (seen.engine, seen.status, seen.workers) == ("storm", "running", 2)
     assert not seen.can_rescale
     parts = {each.name: each for each in seen.components}
-    assert parts["count"].inputs == parts["stateful_map"].inputs == ["decode"]
+    assert parts["count"].inputs == parts["stateful"].inputs == ["key_by"]
     assert parts["count"].received > 0
     assert all(task.busy is not None for task in parts["count"].tasks)
     assert any(each.size_bytes for each in seen.checkpoints)
