@@ -42,7 +42,7 @@ export class Table {
     this.headings.forEach(
       (heading, at) => (heading.style.width = `${(100 * shares[at]) / total}%`),
     );
-    this.#table.style.minWidth = `${total * 0.9}ch`;
+    this.#table.style.setProperty("--characters", total);
   }
 
   show(rows) {

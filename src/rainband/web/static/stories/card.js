@@ -5,6 +5,8 @@ import { html, setAttributes, setText } from "../dom.js";
 import { count, instant, plural, secsBetween, span } from "../format.js";
 import { createMarks, createPost, growthOf, startOf, storyAddress, titleOf } from "./parts.js";
 
+const FULL_CURVE_POSTS = 20;
+
 export function createCard({ id }) {
   const title = html("a", { href: storyAddress(id), dir: "auto" });
   const headline = html("div", { class: "headline" }, html("h3", {}, title));
@@ -13,7 +15,7 @@ export function createCard({ id }) {
   const role = html("span", { class: "role" });
   post.byline.prepend(role);
   const [posts, authors] = [createAmount("post"), createAmount("author")];
-  const curve = createSparkline();
+  const curve = createSparkline(FULL_CURVE_POSTS);
   const [age, latest] = [html("span"), html("span")];
   const element = html(
     "li",

@@ -5,7 +5,7 @@ import { clock, counted, dateAndClock, dayAndMinute, instant } from "../format.j
 
 export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
 
-export const titleOf = (card) => card.key_words.join(" · ") || "Untitled story";
+export const titleOf = (card) => card.key_words.join("\u00a0· ") || "Untitled story";
 
 /** A post's text, and a line with its author, time, feed and link. */
 export function createPost() {

@@ -78,7 +78,7 @@ function createNode({ name }) {
     const most = busiest(component);
     const description = [
       counted(tasks.length, "task"),
-      steps.filter((step) => step !== name).join(", "),
+      steps.filter((step) => !name.split(" + ").includes(step)).join(", "),
     ]
       .filter(Boolean)
       .join(" · ");

@@ -3,9 +3,9 @@
 import { counted, percent } from "../format.js";
 
 export const LOADS = [
-  { name: "light", below: 0.5, range: "under 50%" },
+  { name: "light", below: 0.5, range: "< 50%" },
   { name: "busy", below: 0.85, range: "50–85%" },
-  { name: "saturated", below: Infinity, range: "over 85%" },
+  { name: "saturated", below: Infinity, range: "> 85%" },
 ];
 
 const knownShares = ({ tasks }) => tasks.map(({ busy }) => busy).filter((busy) => busy !== null);
