@@ -43,6 +43,16 @@ def test_a_hidden_tab_drops_its_stream(show):
     expect(page.locator("#status")).to_have_text("Job paused")
 
 
+def test_a_silent_connection_is_replaced(show):
+    page = show(Staged())
+    page.clock.install()
+    page.reload()
+    expect(page.locator("#status")).to_have_text("Live")
+    with page.expect_request("**/api/events*"):
+        page.clock.fast_forward(16_000)
+    expect(page.locator("#status")).to_have_text("Live")
+
+
 def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
     job = Staged()
     with Dashboard(job, port=0) as dashboard:
@@ -63,6 +73,12 @@ def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
     page.wait_for_event("requestfailed", lambda request: request.url.endswith("/api/panels"))
     expect(notice).to_contain_text("The job has ended.")
     expect(page.locator(".card")).to_have_count(3)
+
+
+def test_a_page_too_many_is_told_why(show, monkeypatch):
+    monkeypatch.setattr("rainband.web.api.MAX_STREAMS", 0)
+    page = show(Staged(), refusals=True)
+    expect(page.locator("#notice")).to_contain_text("pages are open already")
 
 
 @pytest.fixture

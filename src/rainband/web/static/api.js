@@ -4,6 +4,9 @@ import { askForToken, token } from "./token.js";
 
 const LONG_INTEGER = /[[,:]-?\d{16,}[,\]}]/;
 
+/** The server was reached, and said why not. */
+export class Refusal extends Error {}
+
 /** The response, if it is a success. Otherwise it throws an error with a sentence for the reader. */
 export async function request(path, { headers = {}, ...options } = {}) {
   for (;;) {
@@ -19,7 +22,7 @@ export async function request(path, { headers = {}, ...options } = {}) {
     const { error } = await response.json().catch(() => ({}));
     const canCancel = options.method === "POST";
     if (response.status !== 401 || (token() === sent && !(await askForToken({ canCancel })))) {
-      throw new Error(error ?? `The job answered with status ${response.status}.`);
+      throw new Refusal(error ?? `The job answered with status ${response.status}.`);
     }
   }
 }

@@ -30,14 +30,13 @@ export function showOverview({ name, engine, status, uptime_secs }) {
   show(status);
 }
 
-export function showLoss() {
-  show(lastStatus === "ended" ? "ended" : "unreachable");
+export function showLoss(reason) {
+  show(lastStatus === "ended" ? "ended" : "unreachable", reason);
 }
 
-function show(status) {
+function show(status, reason = "The job cannot be reached.") {
   const since = lastHeard ? ` This is how it stood at ${clock(lastHeard)}.` : "";
-  const notice =
-    status === "unreachable" ? `The job cannot be reached.${since} Trying again…` : NOTICES[status];
+  const notice = status === "unreachable" ? `${reason}${since} Trying again…` : NOTICES[status];
   setText(byId("status"), LABELS[status]);
   setText(byId("notice"), notice ?? "");
   for (const id of ["status", "notice"]) setAttributes(byId(id), { "data-status": status });

@@ -1,6 +1,6 @@
 // The job's server-sent events. They are read with fetch, as EventSource cannot send the token.
 
-import { parse, request, sleep } from "./api.js";
+import { Refusal, parse, request, sleep } from "./api.js";
 
 const FIRST_RETRY_MS = 500;
 const LAST_RETRY_MS = 10_000;
@@ -10,7 +10,7 @@ const SILENCE_MS = 15_000;
 /**
  * Follows these panels, reconnecting for ever. Returns a function that stops it.
  * @param {string[]} panels
- * @param {{onEvent: (type: string, data: any) => void, onLoss: () => void,
+ * @param {{onEvent: (type: string, data: any) => void, onLoss: (refusal?: string) => void,
  *          beforeRetry: (signal: AbortSignal) => Promise<void>}} listener
  */
 export function follow(panels, { onEvent, onLoss, beforeRetry }) {
@@ -23,7 +23,7 @@ export function follow(panels, { onEvent, onLoss, beforeRetry }) {
     while (!isStopped) {
       connection = new AbortController();
       const { signal } = connection;
-      let watchdog;
+      let watchdog, refusal;
       const expectMore = () => {
         clearTimeout(watchdog);
         watchdog = setTimeout(() => connection.abort(), SILENCE_MS);
@@ -37,12 +37,13 @@ export function follow(panels, { onEvent, onLoss, beforeRetry }) {
           failures = 0;
           deliver(type, data);
         }
-      } catch {
+      } catch (error) {
         // However the connection ended, the remedy is another.
+        if (error instanceof Refusal) refusal = error.message;
       }
       clearTimeout(watchdog);
       if (isStopped) return;
-      onLoss();
+      onLoss(refusal);
       await sleep(Math.min(FIRST_RETRY_MS * 2 ** failures++, LAST_RETRY_MS));
     }
   }
