@@ -31,33 +31,47 @@ def chromium():
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
+@pytest.fixture(scope="session")
+def window_for(chromium):
+    """A window costs more than most tests, so those that want the same one take a tab in it."""
+    windows = {}
+
+    def find(*, has_fake_clock=False, **options):
+        if (key := repr((has_fake_clock, options))) not in windows:
+            window = windows[key] = chromium.new_context(**{"timezone_id": "UTC", **options})
+            window.set_default_timeout(PATIENCE_MS)
+            if has_fake_clock:
+                window.clock.install()
+            window.new_page()  # It would close with its last tab.
+        return windows[key]
+
+    return find
+
+
 @pytest.fixture
-def visit(chromium):
+def visit(window_for):
     """Opens a page. The test fails if it logs an error, or asks another origin for anything."""
-    contexts, faults = [], []
+    pages, faults = [], []
 
     def open_page(address, fragment="", *, refusals=False, **options):
         """With `refusals`, the browser may log that requests failed."""
-        context = chromium.new_context(**{"timezone_id": "UTC", **options})
-        contexts.append(context)
-        context.set_default_timeout(PATIENCE_MS)
 
         def note_message(message):
             is_refusal = message.text.startswith("Failed to load resource")
             if message.type in ("error", "warning") and not (refusals and is_refusal):
                 faults.append(message.text)
 
-        page = context.new_page()
+        pages.append(page := window_for(**options).new_page())
         page.on("console", note_message)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
-        context.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
+        page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
         page.goto(address + fragment)
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
+    for page in pages:
+        page.close()
     assert not faults
 
 
@@ -92,8 +106,8 @@ def launch(servers, visit, tmp_path):
         servers.callback(job.terminate)
         said = ""
         for line in job.stderr:
-            if address := re.search(r"http://\S+/", line):
-                return visit(address[0], fragment, **options)
+            if address := re.search(r"dashboard is at (\S+)", line):
+                return visit(address[1], fragment, **options)
             said += line
         pytest.fail(f"The command served no dashboard: {said}")
 

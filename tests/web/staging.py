@@ -20,7 +20,7 @@ class Staged(SteeredMonitor):
 
     def __init__(self, **answers):
         super().__init__(**answers)
-        self.panels = [Panel(kind, kind.title(), kind, f"f.{kind}", 0.02) for kind in answers]
+        self.panels = [Panel(kind, kind.title(), kind, f"f.{kind}", 0.1) for kind in answers]
 
 
 class Newsroom(Staged):

@@ -44,9 +44,7 @@ def test_a_hidden_tab_drops_its_stream(show):
 
 
 def test_a_silent_connection_is_replaced(show):
-    page = show(Staged())
-    page.clock.install()
-    page.reload()
+    page = show(Staged(), has_fake_clock=True)
     expect(page.locator("#status")).to_have_text("Live")
     with page.expect_request("**/api/events*"):
         page.clock.fast_forward(16_000)
@@ -95,7 +93,7 @@ def test_the_token_leaves_the_address_and_outlasts_a_reload(show):
     assert "token" not in page.url
     page.reload()
     expect(page.locator(".card")).to_have_count(3)
-    assert page.context.storage_state() == {"cookies": [], "origins": []}
+    assert page.evaluate("[document.cookie, localStorage.length]") == ["", 0]
 
 
 @pytest.mark.usefixtures("beyond_loopback")

@@ -52,7 +52,7 @@ def test_a_table_formats_and_sorts_its_columns(show):
 def test_a_chart_has_local_axes_and_reads_out_its_values(show):
     page = show(Staged(line=lambda _: LINES), timezone_id="Europe/Berlin")
     expect(page.locator(".line-panel .legend li")).to_have_text(["tea", MARKUP])
-    expect(page.locator(".tick.row")).to_contain_text(["0", "500", "2,500"])
+    expect(page.locator(".tick.row")).to_contain_text(["0", "1,000", "2,000"])
     expect(page.locator(".tick.column")).to_contain_text(["22:00", "23:00", "2 May", "01:00"])
     whole, broken = (line.get_attribute("d") for line in page.locator(".plot .line").all())
     assert (whole.count("L"), broken.count("L")) == (3, 1)

@@ -133,8 +133,7 @@ def test_pausing_holds_the_stories_and_the_feed(show, room):
 
 
 def test_the_order_holds_under_the_pointer_but_not_for_ever(show, room):
-    page = show(room)
-    page.clock.install()
+    page = show(room, has_fake_clock=True)
     page.locator(".card").first.hover()
     room.cards = [story("comet", size=50), story("flood")]
     expect(page.locator(".card").last).to_contain_text("50 posts")
@@ -271,4 +270,4 @@ def test_the_feed_keeps_no_element_of_a_post_that_has_passed(show, room):
         return nodes
 
     expect_ranking(page, "flood", "strike", "comet")
-    assert nodes_after(100) * 2 > nodes_after(400)
+    assert nodes_after(50) * 2 > nodes_after(300)
