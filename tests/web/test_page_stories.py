@@ -243,6 +243,17 @@ def test_hostile_posts_stay_text_and_fit_a_phone(show, room):
     expect(page.locator("a[href]:not([href^='#stories/'])")).to_have_count(0)
 
 
+def test_the_feed_holds_under_the_pointer_and_scrolls_to_its_oldest_post(show, room):
+    room.latest = Latest(40, 0, [judged(post("x", number)) for number in range(40)], 0, [])
+    page = show(room)
+    page.locator("[data-post]").first.hover()
+    room.publish(post("quake"))
+    expect(page.locator("#feed-note")).to_have_text("Updates waiting")
+    page.mouse.wheel(0, 10_000)
+    expect(page.get_by_text("x report 39")).to_be_in_viewport()
+    expect(page.locator("[data-post]")).to_have_count(40)
+
+
 def test_the_feed_keeps_no_element_of_a_post_that_has_passed(show, room):
     def flood_of_posts(_):
         first = room.asked["posts"] * 50

@@ -21,9 +21,10 @@ export async function request(path, { headers = {}, ...options } = {}) {
     if (response.ok) return response;
     const { error } = await response.json().catch(() => ({}));
     const canCancel = options.method === "POST";
-    if (response.status !== 401 || (token() === sent && !(await askForToken({ canCancel })))) {
+    if (response.status !== 401)
       throw new Refusal(error ?? `The job answered with status ${response.status}.`);
-    }
+    if (token() === sent && !(await askForToken({ canCancel })))
+      throw new Refusal("Nothing was done: that needs the token.");
   }
 }
 

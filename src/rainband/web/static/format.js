@@ -14,7 +14,7 @@ export const number = orUnknown((value) =>
 );
 export const percent = orUnknown((share) => `${Math.round(share * 100)}%`);
 export const rate = orUnknown((value) =>
-  value >= 100 && value < 1e5 ? count(value) : short.format(value.toFixed(1)),
+  value >= 100 && value < 1e4 ? count(value) : short.format(value.toFixed(1)),
 );
 
 /** Formats, by their number of decimals. */

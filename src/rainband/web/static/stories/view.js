@@ -75,6 +75,7 @@ export class StoriesView {
     this.#isPaused = isPaused;
     setText(byId("hold-label"), isPaused ? "Resume" : "Pause");
     byId("hold").classList.toggle("primary", isPaused);
+    byId("feed-frame").classList.toggle("paused", isPaused);
     for (const list of this.#lists) list.isPaused = isPaused;
   }
 }
