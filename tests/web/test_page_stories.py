@@ -69,13 +69,14 @@ def test_it_starts_empty_and_fills(show, room):
 
 
 def test_a_search_stays_fresh_and_gives_the_ranking_back(show, room):
-    page = show(room)
+    page = show(room, has_fake_clock=True)
     expect_ranking(page, "flood", "strike", "comet")
     page.keyboard.press("/")
     page.keyboard.type("pike")
     expect(page.get_by_text("No story matches")).to_be_visible()
 
     room.cards = [*room.cards, story("spike")]
+    page.clock.fast_forward(2000)
     expect_ranking(page, "spike")
     page.keyboard.press("Escape")
     expect_ranking(page, "flood", "strike", "comet", "spike")
@@ -95,7 +96,7 @@ def test_a_search_that_fails_says_why(show, room):
 
 
 def test_a_timeline_has_an_address_and_says_when_its_story_is_gone(show, room):
-    page = show(room)
+    page = show(room, has_fake_clock=True)
     sheet = open_story(page, "strike")
     expect(sheet.locator("#timeline .text")).to_have_text([f"strike report {n}" for n in (1, 2, 3)])
     sheet.get_by_role("slider").press("Home")
@@ -109,6 +110,7 @@ def test_a_timeline_has_an_address_and_says_when_its_story_is_gone(show, room):
     expect(sheet).to_contain_text("strike report 3")
 
     room.cards = []
+    page.clock.fast_forward(2000)
     expect(page.get_by_text("This story is gone")).to_be_visible()
     expect(page.locator("body")).not_to_contain_text("strike report 3")
 
