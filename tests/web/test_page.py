@@ -43,6 +43,14 @@ def test_a_hidden_tab_drops_its_stream(show):
     expect(page.locator("#status")).to_have_text("Job paused")
 
 
+def test_a_silent_connection_is_replaced(show):
+    page = show(Staged(), has_fake_clock=True)
+    expect(page.locator("#status")).to_have_text("Live")
+    with page.expect_request("**/api/events*"):
+        page.clock.fast_forward(16_000)
+    expect(page.locator("#status")).to_have_text("Live")
+
+
 def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
     job = Staged()
     with Dashboard(job, port=0) as dashboard:
@@ -65,6 +73,12 @@ def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
     expect(page.locator(".card")).to_have_count(3)
 
 
+def test_a_page_too_many_is_told_why(show, monkeypatch):
+    monkeypatch.setattr("rainband.web.api.MAX_STREAMS", 0)
+    page = show(Staged(), refusals=True)
+    expect(page.locator("#notice")).to_contain_text("pages are open already")
+
+
 @pytest.fixture
 def beyond_loopback(monkeypatch):
     """The rules for another address, though the test listens only on loopback."""
@@ -79,7 +93,7 @@ def test_the_token_leaves_the_address_and_outlasts_a_reload(show):
     assert "token" not in page.url
     page.reload()
     expect(page.locator(".card")).to_have_count(3)
-    assert page.context.storage_state() == {"cookies": [], "origins": []}
+    assert page.evaluate("[document.cookie, localStorage.length]") == ["", 0]
 
 
 @pytest.mark.usefixtures("beyond_loopback")

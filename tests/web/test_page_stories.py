@@ -69,13 +69,14 @@ def test_it_starts_empty_and_fills(show, room):
 
 
 def test_a_search_stays_fresh_and_gives_the_ranking_back(show, room):
-    page = show(room)
+    page = show(room, has_fake_clock=True)
     expect_ranking(page, "flood", "strike", "comet")
     page.keyboard.press("/")
     page.keyboard.type("pike")
     expect(page.get_by_text("No story matches")).to_be_visible()
 
     room.cards = [*room.cards, story("spike")]
+    page.clock.fast_forward(2000)
     expect_ranking(page, "spike")
     page.keyboard.press("Escape")
     expect_ranking(page, "flood", "strike", "comet", "spike")
@@ -95,7 +96,7 @@ def test_a_search_that_fails_says_why(show, room):
 
 
 def test_a_timeline_has_an_address_and_says_when_its_story_is_gone(show, room):
-    page = show(room)
+    page = show(room, has_fake_clock=True)
     sheet = open_story(page, "strike")
     expect(sheet.locator("#timeline .text")).to_have_text([f"strike report {n}" for n in (1, 2, 3)])
     sheet.get_by_role("slider").press("Home")
@@ -109,6 +110,7 @@ def test_a_timeline_has_an_address_and_says_when_its_story_is_gone(show, room):
     expect(sheet).to_contain_text("strike report 3")
 
     room.cards = []
+    page.clock.fast_forward(2000)
     expect(page.get_by_text("This story is gone")).to_be_visible()
     expect(page.locator("body")).not_to_contain_text("strike report 3")
 
@@ -133,8 +135,7 @@ def test_pausing_holds_the_stories_and_the_feed(show, room):
 
 
 def test_the_order_holds_under_the_pointer_but_not_for_ever(show, room):
-    page = show(room)
-    page.clock.install()
+    page = show(room, has_fake_clock=True)
     page.locator(".card").first.hover()
     room.cards = [story("comet", size=50), story("flood")]
     expect(page.locator(".card").last).to_contain_text("50 posts")
@@ -244,6 +245,17 @@ def test_hostile_posts_stay_text_and_fit_a_phone(show, room):
     expect(page.locator("a[href]:not([href^='#stories/'])")).to_have_count(0)
 
 
+def test_the_feed_holds_under_the_pointer_and_scrolls_to_its_oldest_post(show, room):
+    room.latest = Latest(40, 0, [judged(post("x", number)) for number in range(40)], 0, [])
+    page = show(room)
+    page.locator("[data-post]").first.hover()
+    room.publish(post("quake"))
+    expect(page.locator("#feed-note")).to_have_text("Updates waiting")
+    page.mouse.wheel(0, 10_000)
+    expect(page.get_by_text("x report 39")).to_be_in_viewport()
+    expect(page.locator("[data-post]")).to_have_count(40)
+
+
 def test_the_feed_keeps_no_element_of_a_post_that_has_passed(show, room):
     def flood_of_posts(_):
         first = room.asked["posts"] * 50
@@ -271,4 +283,4 @@ def test_the_feed_keeps_no_element_of_a_post_that_has_passed(show, room):
         return nodes
 
     expect_ranking(page, "flood", "strike", "comet")
-    assert nodes_after(100) * 2 > nodes_after(400)
+    assert nodes_after(50) * 2 > nodes_after(300)
