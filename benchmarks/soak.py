@@ -95,7 +95,8 @@ def main(
             ) as job,
         ):
             try:
-                with open_pages(dashboard_address(log, job), browsers) as pages:
+                address = dashboard_address(log, lambda: job.poll() is not None)
+                with open_pages(address, browsers) as pages:
                     _warm_up(sender, pages)
                     began = time.time()
                     memory = _soak(sender, job.pid, rate, secs, burst_secs, drops)

@@ -1,9 +1,8 @@
 """Browsers that look at a job's dashboard."""
 
 import re
-import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,10 +12,10 @@ from benchmarks.measure import check
 from servers.chromium import launch
 
 
-def dashboard_address(log: Path, job: "subprocess.Popen[bytes]") -> str:
+def dashboard_address(log: Path, has_ended: Callable[[], bool]) -> str:
     """Wait until the job has said it in its log."""
     while not (said := re.search(r"dashboard is at (\S+)\n", log.read_text())):
-        check(job.poll() is None, f"the command failed:\n{log.read_text()}")
+        check(not has_ended(), f"the command failed:\n{log.read_text()}")
         time.sleep(0.02)
     return said[1]
 

@@ -1,0 +1,83 @@
+"""What `--ui` costs `rainband stories` at full speed. All rows must agree.
+
+python -m benchmarks.dashboard POSTS
+
+A reader takes every event, as a browser on another machine would. Chromium also draws the page, on
+the cores that the job needs.
+"""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+import httpx
+from playwright.sync_api import Browser, sync_playwright
+
+from benchmarks.measure import RAINBAND, Cost, check, compare, measure
+from benchmarks.viewers import dashboard_address
+from servers.chromium import launch
+
+Viewer = Callable[[str, Future[Cost]], None]
+
+
+@click.command(help=__doc__)
+@click.argument("posts", type=click.Path(exists=True, path_type=Path))
+@click.option("--rounds", default=7, help="Each figure is the median of this many.")
+def main(posts: Path, rounds: int) -> None:
+    digests: set[str] = set()
+
+    def run(viewer: Viewer | None) -> Cost:
+        rows, log = folder / "rows.jsonl", folder / "top.errors"
+        log.write_text("")
+        command = [*RAINBAND, "stories", posts, "--out", rows, *["--ui-address=0"] * bool(viewer)]
+        job = pool.submit(measure, command, folder / "top")
+        if viewer:
+            viewer(dashboard_address(log, job.done), job)
+        cost = job.result()
+        with rows.open("rb") as file:
+            digests.add(hashlib.file_digest(file, "sha256").hexdigest())
+        check(len(digests) == 1 and rows.stat().st_size > 0, "--ui gave other rows")
+        rows.unlink()
+        return cost
+
+    with (
+        tempfile.TemporaryDirectory() as name,
+        ThreadPoolExecutor(1) as pool,
+        sync_playwright() as playwright,
+        launch(playwright) as browser,
+    ):
+        folder = Path(name)
+        measure([*RAINBAND, "stories", "--demo"], folder / "top")  # It compiles the detector.
+        viewers: dict[str, Viewer | None] = {
+            "Without `--ui`": None,
+            "With a reader": _read_events,
+            "With Chromium": partial(_look, browser),
+        }
+        compare({label: partial(run, viewer) for label, viewer in viewers.items()}, rounds)
+
+
+def _read_events(address: str, job: Future[Cost]) -> None:
+    events = bytearray()
+    with (
+        suppress(httpx.RemoteProtocolError),  # The job has ended.
+        httpx.stream("GET", f"{address}api/events", timeout=None, trust_env=False) as reply,
+    ):
+        for part in reply.iter_raw():
+            events += part
+    check(b'"key_words"' in events and b'"novelty"' in events, "the reader got no stories")
+
+
+def _look(browser: Browser, address: str, job: Future[Cost]) -> None:
+    with browser.new_page() as page:
+        page.goto(address)
+        page.wait_for_selector("[data-post]", state="attached")
+        job.result()
+
+
+if __name__ == "__main__":
+    main()
