@@ -1,8 +1,6 @@
 """A real browser, and dashboards for it to visit."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -11,24 +9,17 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rainband.web import Dashboard
+from servers.chromium import launch as launch_chromium
 from tests.web.staging import TOKEN
 
 PATIENCE_MS = 60_000
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-]
 
 
 @pytest.fixture(scope="session")
 def chromium():
-    path = os.environ.get("RAINBAND_CHROMIUM") or shutil.which("chromium")
-    assert path, "Install Chromium, and put it on the PATH or name it in RAINBAND_CHROMIUM."
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture(scope="session")

@@ -98,13 +98,13 @@ def campaigns(
             job.campaigns, config=config, workers=workers, state=state, dead_letters=dead_letters
         )
         return run_job(here, ui, _say_if_empty)
-    from rainband.cli.serving_storm import leave_running, shown
+    from rainband.cli.serving_storm import leave_running, run_on
 
     config["topology.workers"] = workers
     if options.follow:
         leave_running(cluster, cluster.submit(job.__file__, config=config, state=state), ui)
         return ExitStatus.OK
-    return report_dead_letters(shown(cluster, ui).run(job.__file__, config=config, state=state))
+    return report_dead_letters(run_on(cluster, ui, job.__file__, config=config, state=state))
 
 
 def _say_if_empty(report: Report) -> None:

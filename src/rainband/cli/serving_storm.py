@@ -1,24 +1,18 @@
 """Serves the dashboard of a topology that a command sends to a cluster."""
 
+from typing import Any
+
 from rainband.cli.serving import serving, wait_for_ctrl_c
 from rainband.cli.terminal import say
 from rainband.cli.ui_options import Ui
 from rainband.engines.storm.cluster import Cluster, Stats
 
 
-class _Shown(Cluster):
-    def __init__(self, cluster: Cluster, ui: Ui) -> None:
-        vars(self).update(vars(cluster))
-        self._ui = ui
-
-    def await_finish(self, name: str) -> Stats:
-        with serving(self.monitor(name), self._ui):
-            return super().await_finish(name)
-
-
-def shown(cluster: Cluster, ui: Ui | None) -> Cluster:
-    """Its `run` serves the dashboard for as long as the topology is there."""
-    return _Shown(cluster, ui) if ui else cluster
+def run_on(cluster: Cluster, ui: Ui | None, file: str, **options: Any) -> Stats:
+    """As `Cluster.run`, with the dashboard for as long as the topology is there."""
+    if ui:
+        options["meanwhile"] = lambda name: serving(cluster.monitor(name), ui)
+    return cluster.run(file, **options)
 
 
 def leave_running(cluster: Cluster, name: str, ui: Ui | None) -> None:

@@ -78,7 +78,7 @@ class StoryRun:
         return status
 
     def on(self, cluster: "Cluster") -> ExitStatus:
-        from rainband.cli.serving_storm import leave_running, shown
+        from rainband.cli.serving_storm import leave_running, run_on
 
         options = self.options
         options.inputs = _paths(self.inputs, os.path.relpath)  # Only such a file travels.
@@ -89,7 +89,7 @@ class StoryRun:
             name = cluster.submit(job.__file__, config=config, state=self.state)
             leave_running(cluster, name, self.ui)
         else:
-            stats = shown(cluster, self.ui).run(job.__file__, config=config, state=self.state)
+            stats = run_on(cluster, self.ui, job.__file__, config=config, state=self.state)
             self._conclude(_merged(task.metrics for task in stats.tasks.values() if task))
         return ExitStatus.OK
 

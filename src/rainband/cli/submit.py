@@ -56,7 +56,7 @@ def submit(
     **packing: Any,
 ) -> ExitStatus:
     """Start a topology or flow on a Storm cluster."""
-    from rainband.cli.serving_storm import leave_running, shown
+    from rainband.cli.serving_storm import leave_running, run_on
     from rainband.engines.storm import Packing
 
     config |= _given({"topology.name": name, "topology.workers": workers})
@@ -68,7 +68,7 @@ def submit(
     if not wait:
         leave_running(cluster, cluster.submit(file, state=state, **options), ui)
         return ExitStatus.OK
-    stats = shown(cluster, ui).run(file, state=state, **options)
+    stats = run_on(cluster, ui, file, state=state, **options)
     show_stats(stats)
     return report_dead_letters(stats)
 

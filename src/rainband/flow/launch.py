@@ -114,7 +114,7 @@ class Launchable(Outlining, Rescalable):
                     "lose some of its input."
                 )
         for step, write in layout.of_type(Write):
-            if getattr(write.sink, "stays_in_process", False):
+            if write.sink.stays_in_process:
                 return f"The sink {step.title.name!r} belongs to this process, not to a worker."
         return None
 

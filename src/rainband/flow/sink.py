@@ -77,6 +77,8 @@ class Sink(ABC, Generic[T_contra]):
     """Whether it heeds `Writing.replaces`. If not, it gets a table again only after new input."""
     is_local: bool = False
     """Whether it belongs on the user's machine. From Storm, its rows come through the store."""
+    stays_in_process: bool = False
+    """Whether its rows must reach this very process, so that the job cannot be rescaled."""
     lag: Lag | None = None
     """Given, it may fall behind the flow. Not for a sink that is immediate or local."""
 
@@ -101,6 +103,9 @@ class Sink(ABC, Generic[T_contra]):
 
     def abandon(self, position: Any) -> None:
         """The job was stopped before the end of its input, and no later run can go on."""
+
+    def hand_over(self) -> None:
+        """The job is being rescaled, so `close` must leave unfinished work for the new workers."""
 
     def close(self) -> None:
         """Called at the end of a run, even one that failed."""

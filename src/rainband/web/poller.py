@@ -27,6 +27,8 @@ T = TypeVar("T")
 ANSWER_SECS = 10
 _OVERVIEW_SECS = 1
 _FREE_SECS, _REST_PER_COST, _LONGEST_REST_SECS = 0.05, 8, 10
+_NOTICEABLE_SECS, _BUSY_SLOWDOWN, _SATURATED = 0.01, 3, 0.85
+"""While a job has no time to spare, answers that take so long are asked for less often."""
 _KEEP_SECS = 5
 """After the last look. An old answer may show what has been deleted since."""
 _FAILURES_TO_REPORT = 3
@@ -36,10 +38,16 @@ class Topic:
     """One thing that is asked for again and again. It holds only the newest answer."""
 
     def __init__(
-        self, fetch: Callable[[], bytes], every_secs: float, frame: bytes, *, repeats: bool = False
+        self,
+        fetch: Callable[[], bytes],
+        every_secs: float,
+        frame: bytes,
+        *,
+        repeats: bool = False,
+        is_busy: Callable[[], bool] = lambda: False,
     ) -> None:
         self._fetch, self._every_secs, self._frame = fetch, every_secs, frame
-        self._repeats = repeats
+        self._repeats, self._is_busy = repeats, is_busy
         self.event = b""
         """The answer as a server-sent event. It is a new object whenever there is news."""
         self._answer: bytes | None = None
@@ -107,11 +115,15 @@ class Topic:
                 for wake in self._watchers:
                     wake.set()
         finally:
-            # The quickest of the latest is the cost. The others also waited behind the input.
-            cost = min(self._took) - _FREE_SECS if len(self._took) > 1 else 0
-            rest = min(cost * _REST_PER_COST, _LONGEST_REST_SECS)
-            self._due_at = max(began + self._every_secs, time.monotonic() + rest)
+            self._due_at = self._next_due(began)
             self._asking = None
+
+    def _next_due(self, began: float) -> float:
+        # The quickest of the latest is the cost. The others also waited behind the input.
+        cost = min(self._took) if len(self._took) > 1 else 0
+        rest = min((cost - _FREE_SECS) * _REST_PER_COST, _LONGEST_REST_SECS)
+        slowdown = _BUSY_SLOWDOWN if cost > _NOTICEABLE_SECS and self._is_busy() else 1
+        return max(began + slowdown * self._every_secs, time.monotonic() + rest)
 
 
 class Poller:
@@ -123,7 +135,12 @@ class Poller:
             self._fetch_overview, _OVERVIEW_SECS, b"event: overview\ndata: %b\n\n", repeats=True
         )
         self.panels = {
-            each.name: Topic(partial(self._fetch_panel, each), each.every_secs, _frame_of(each))
+            each.name: Topic(
+                partial(self._fetch_panel, each),
+                each.every_secs,
+                _frame_of(each),
+                is_busy=self._is_busy,
+            )
             for each in monitor.panels
         }
         self._failures = dict.fromkeys(self.panels, 0)
@@ -160,6 +177,13 @@ class Poller:
         self._is_closed = True
         for wake in self._browsers:
             wake.set()
+
+    def _is_busy(self) -> bool:
+        """In one process, the tasks share a thread."""
+        if not (figures := self.figures):
+            return False
+        shares = [task.busy or 0 for each in figures.components for task in each.tasks]
+        return max([*shares, sum(shares) / max(figures.workers, 1)]) > _SATURATED
 
     def _fetch_overview(self) -> bytes:
         try:

@@ -19,7 +19,7 @@ from rainband.connectors.posts.page import Page
 from rainband.core.errors import UsageError
 from rainband.flow import DataStream, Flow
 from rainband.flow.graph import Graph
-from rainband.flow.launch import Launchable
+from rainband.flow.launch import Launchable, workers_in
 
 if TYPE_CHECKING:
     from rainband.apps.stories.models import Judging, Searching
@@ -68,7 +68,9 @@ class _Stories(Launchable):
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
         _tune_process()
-        return make_flow(Options.of(config)).graph(config)
+        options = Options.of(config)
+        options.workers = workers_in(config)  # A rescale changes it.
+        return make_flow(options).graph(config)
 
 
 stories = _Stories()

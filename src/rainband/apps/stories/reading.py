@@ -26,7 +26,7 @@ def read_stored(flow: Flow, options: Options) -> DataStream[Page]:
     if options.is_demo:
         from rainband.apps.stories.demo import demo_posts
 
-        return flow.read(read_values([Page([*demo_posts()])]), name="files")
+        return flow.read(_InPages(read_values(list[Event](demo_posts())), Page), name="files")
     inputs = [] if options.live.replay_speed else _inputs(options)
     # Every source is always there, so that one state can have files today and a pipe tomorrow.
     stored = PostFiles(inputs, options.reading, options.settings.window)
@@ -64,6 +64,7 @@ class _InPages(Source[U]):
     def __init__(self, source: Source[T], gather: Callable[[list[T]], U]) -> None:
         self._source, self._gather = source, gather
         self.kind, self.is_endless = source.kind, source.is_endless
+        self.may_block = source.may_block
         self.can_rewind, self.acknowledges = source.can_rewind, source.acknowledges
 
     def read(self, reading: Reading) -> Iterator[Chunk]:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -82,12 +82,17 @@ class Cluster:
         packing: Packing | None = None,
         timeout: float = START_SECS,
         state: str | None = None,
+        meanwhile: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> Stats:
-        """As `submit`; then wait for its end, remove it, and write a flow's local outputs."""
+        """As `submit`; then wait for its end, remove it, and write a flow's local outputs.
+
+        `meanwhile` is given the topology's name, and its context is open during the wait.
+        """
         name, collect = self._start(file, config, packing, timeout, state, is_awaited=True)
         log.info("%s is running.", name)
         try:
-            stats = self.await_finish(name)
+            with meanwhile(name):
+                stats = self.await_finish(name)
         except ComponentError:
             self.kill(name, wait=0)
             raise

@@ -109,9 +109,8 @@ def _check_room(nimbus: Nimbus, name: str, plan: Plan) -> None:
         raise UsageError(f"Storm cannot use the name {name!r}: give --name letters, digits or -.")
     if name in (each.name for each in nimbus.topologies()):
         raise UsageError(f"{name} is already running: kill it first, or choose another --name.")
-    if plan.functions and not (
-        plan.config.get("drpc.servers") or nimbus.conf().get("drpc.servers")
-    ):
+    needs_drpc = set(plan.functions) - {panel.function for panel in plan.panels}
+    if needs_drpc and not (plan.config.get("drpc.servers") or nimbus.conf().get("drpc.servers")):
         raise UsageError("The topology has functions, which need drpc.servers set on the cluster.")
     for other, functions in functions_on(nimbus).items() if plan.functions else ():
         if shared := set(functions or ()) & set(plan.functions):

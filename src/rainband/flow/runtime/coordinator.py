@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from rainband.core.blueprint import PROGRESS
+from rainband.core.blueprint import INPUT_ENDED, PROGRESS
 from rainband.core.errors import RainbandError
 from rainband.core.runtime.meter import Counts
 from rainband.core.spout import Order, Spout
 from rainband.flow.operators.base import Nature, Stateful
-from rainband.flow.operators.ends import Read, Write
+from rainband.flow.operators.ends import Read
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.intake import Intake
@@ -20,16 +20,14 @@ from rainband.flow.runtime.journal import Commit, Journal
 from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, Request, encode
 from rainband.flow.runtime.outlets import Outlets
+from rainband.flow.runtime.retries import Retries
 from rainband.flow.runtime.schedule import MOST_CALLS, TICK_SECS, BatchLength, Rules, Schedule
 from rainband.flow.runtime.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
 
-MAX_FRUITLESS_ATTEMPTS = 10
-_STEADY_SECS = 600
 _POLL_SECS = 0.04
 _SCRUB_SECS = 60
-_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.05, 5
 _BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
 
@@ -67,8 +65,8 @@ class Coordinator(Spout):
         self._is_paused = self._is_at_rest = self._is_broken = self._is_leaving = False
         self._is_in_transit = around.is_rescaled
         """Whether other workers would go on from here, if it were closed now."""
-        self._fruitless_attempts = self._calls_in_a_row = self._turn = 0
-        self._resume_at = 0.0
+        self._calls_in_a_row = self._turn = 0
+        self._retries = Retries(around.settings.timeout_secs)
         self._scrubbed_at = -math.inf
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
@@ -78,13 +76,14 @@ class Coordinator(Spout):
         self._counts = meter.records = meter.records or Counts()
         self._store = store = around.open_store()
         with ExitStack() as closers, ExitStack() as on_failure:
-            on_failure.callback(self._spare_sinks)
             closers.callback(store.close)
             store.acquire(around.run)
             attempt = store.next_attempt()
             state = adopt_state(store, attempt, around)
             self._journal = Journal(store)
             self._outlets = outlets = Outlets(around, store, state, self._runtime.dead_letter)
+            if self._is_in_transit:
+                on_failure.callback(outlets.hand_over)
             outlets.open(attempt, closers)
             most_bytes = _CLUSTER_BATCH_BYTES if around.is_on_cluster else _BATCH_BYTES
             # A loss of power would take what is in a pipe anyway, so the spool need not wait.
@@ -100,8 +99,9 @@ class Coordinator(Spout):
 
     def close(self) -> None:
         with self._closers:
-            self._spare_sinks()
-            if self._is_at_rest and not (self._layout.is_endless or self._is_in_transit):
+            if self._is_in_transit:
+                self._outlets.hand_over()
+            elif self._is_at_rest and not self._layout.is_endless:
                 self._stop_short()
 
     def activate(self) -> None:
@@ -116,7 +116,7 @@ class Coordinator(Spout):
 
     def next_tuple(self) -> None:
         now, schedule = self._runtime.now(), self._schedule
-        patience = self._around.settings.timeout_secs * 2**self._fruitless_attempts
+        patience = self._retries.patience_secs
         self._note_sources()
         with self._breaking_on_error():
             if self._around.loses_frames and schedule.silence(now) > patience:
@@ -124,7 +124,7 @@ class Coordinator(Spout):
                 self._roll_back(f"No batch was finished for {patience:g} s")
             elif self._is_leaving:
                 self._save_if_paused()
-            elif now >= self._resume_at:
+            elif now >= self._retries.resume_at:
                 self._send_next(now)
 
     def _stand_by(self, order: Order) -> None:
@@ -134,7 +134,7 @@ class Coordinator(Spout):
         elif order is Order.STOP and self._is_in_transit and not self._is_leaving:
             self._is_in_transit, self._is_paused = False, True  # It was never activated.
         with self._breaking_on_error():
-            if self._runtime.now() >= self._resume_at:
+            if self._runtime.now() >= self._retries.resume_at:
                 self._save_if_paused()
                 if order is Order.PAUSE and not self._is_leaving:
                     self._send_request(is_still=True)
@@ -226,7 +226,7 @@ class Coordinator(Spout):
             return
         spooled = self._intake.release(self._pending)
         if self._pending.records > self._journal.last.records:
-            self._fruitless_attempts = 0
+            self._retries.note_progress()
         self._journal.commit(checkpoint.attempt, self._pending, spooled)
         self.report_metric(PROGRESS, self._pending.records)
         secs = self._runtime.now() - self._pending_since
@@ -250,6 +250,7 @@ class Coordinator(Spout):
             self._runtime.abandon()  # Acks that were lost do not matter any more.
             self.done()
         elif checkpoint.is_last:
+            self.report_metric(INPUT_ENDED, True)
             log.info("The input has ended. The flow answers calls until it is stopped.")
 
     def _stop_short(self) -> None:
@@ -263,12 +264,6 @@ class Coordinator(Spout):
             )
         if not is_lasting:
             self._outlets.abandon()
-
-    def _spare_sinks(self) -> None:
-        """Without a lasting state, a sink's `close` would clear its unfinished work away."""
-        for _, write in self._layout.of_type(Write) if self._is_in_transit else ():
-            if hand_over := getattr(write.sink, "hand_over", None):
-                hand_over()
 
     def _note_sources(self) -> None:
         self.metrics.update(metrics := self._intake.metrics())
@@ -299,20 +294,12 @@ class Coordinator(Spout):
         if not self._around.can_recover:
             raise RainbandError(f"{cause}, and without --state there is no checkpoint.")
         now = self._runtime.now()
-        was_steady = now - self._began_at - self._schedule.silence(now) > _STEADY_SECS
-        self._fruitless_attempts = 1 if was_steady else self._fruitless_attempts + 1
-        if self._fruitless_attempts > MAX_FRUITLESS_ATTEMPTS:
-            raise RainbandError(
-                f"{cause}. Stopped, after {MAX_FRUITLESS_ATTEMPTS} attempts with no checkpoint."
-            )
+        self._retries.note_failure(cause, now, now - self._began_at - self._schedule.silence(now))
         log.warning("%s", message := f"{cause}, so the flow returns to its last checkpoint.")
         self._meter.note_error(message)
         self._counts.failed += self._records - self._journal.last.records
         self._runtime.abandon()
         self._requests += self._schedule.unanswered
-        self._resume_at = now + min(
-            _FIRST_PAUSE_SECS * 2**self._fruitless_attempts, _LONGEST_PAUSE_SECS
-        )
         self._begin(self._store.next_attempt())
         self._publish()  # A lagging sink goes on in the new attempt.
 

@@ -38,7 +38,7 @@ class Courier(Publisher):
         self._has_news, self._is_closing = Event(), Event()
         self._failure: BaseException | None = None
         self._is_recovering = True
-        self._has_input_ended = self._has_waited = False
+        self._has_input_ended = self._has_waited = self._is_handed_over = False
 
     def open(self, attempt: int) -> None:
         self._attempt = attempt
@@ -62,18 +62,21 @@ class Courier(Publisher):
             self._wait(_LONGEST_WAIT_SECS)
             self._raise_failure()
 
+    def hand_over(self) -> None:
+        self._is_handed_over = True
+
     def abandon(self) -> None:
         """What was sent cannot be taken back."""
 
     def close(self) -> None:
         is_urgent = isinstance(sys.exception(), KeyboardInterrupt)
-        if not (is_urgent or self._has_waited or self._around.is_lasting):
+        if not (is_urgent or self._has_waited or self._is_handed_over or self._around.is_lasting):
             self._wait(_STOPPING_SECS)
         self._is_closing.set()
         self._has_news.set()
         self._thread.join(0 if is_urgent else _LAST_WRITE_SECS)
         self._backlog.warn_of_dropped(is_last=True)
-        if self._backlog:
+        if self._backlog and not self._is_handed_over:
             log.warning(
                 "%s has %s unsent. %s",
                 self._label,
@@ -84,7 +87,7 @@ class Courier(Publisher):
             )
         self._raise_failure()
 
-    def _hand_over(self, attempt: int, rows: list[Any] | None) -> Any:
+    def _give(self, attempt: int, rows: list[Any] | None) -> Any:
         if rows is None:
             self._has_input_ended = True
         else:

@@ -51,6 +51,10 @@ class Outlets:
         for courier in self._couriers:
             courier.wait_if_input_ended()
 
+    def hand_over(self) -> None:
+        for publisher in self._publishers:
+            publisher.hand_over()
+
     def abandon(self) -> None:
         for publisher in self._publishers:
             publisher.abandon()

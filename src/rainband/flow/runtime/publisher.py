@@ -65,7 +65,7 @@ class Publisher:
             elif batch <= committed:
                 (rows,) = map(rows_in, read_all(self._store, [name]))
                 with blaming(self._label):
-                    position = self._hand_over(attempt, rows)
+                    position = self._give(attempt, rows)
                     total = self.rows + len(rows or ())
                     self._record(attempt, name, position=position, rows=total, parcel=parcel)
 
@@ -73,11 +73,14 @@ class Publisher:
         with blaming(self._label):
             self._sink.abandon(self._progress["position"])
 
+    def hand_over(self) -> None:
+        self._sink.hand_over()
+
     def close(self) -> None:
         with blaming(self._label):
             self._sink.close()
 
-    def _hand_over(self, attempt: int, rows: list[Any] | None) -> Any:
+    def _give(self, attempt: int, rows: list[Any] | None) -> Any:
         if rows is None:
             return self._sink.finish(self._progress["position"])
         return self._sink.write(Parcel(rows, self.rows))

@@ -1,6 +1,5 @@
 """A flow as the topology that the engines run."""
 
-from rainband.core.blueprint import INPUT_ENDED
 from rainband.core.settings import FRAME_SIZE, PANELS, TIMEOUT
 from rainband.core.topology import Spec, Topology
 from rainband.flow.runtime.bolt import StageBolt
@@ -11,19 +10,11 @@ ENGINE_CONFIG = {FRAME_SIZE: 1, TIMEOUT: 6 * 3600}
 """A part travels at once, and alone. The coordinator has its own, shorter, patience."""
 
 
-class _OutlivingCoordinator(Coordinator):
-    """It is never done, so it says in a metric when the results are."""
-
-    def ack(self, tup_id: tuple[int, int]) -> None:
-        super().ack(tup_id)
-        if self._schedule.has_ended and not self._schedule.checkpoint:
-            self.report_metric(INPUT_ENDED, True)
-
-
 def make_topology(around: Surroundings) -> type[Topology]:
     layout = around.layout
-    base = _OutlivingCoordinator if layout.outlives_input else Coordinator
-    spout: type[Coordinator] = type("Coordinator", (base,), {"functions": list(layout.functions)})
+    spout: type[Coordinator] = type(
+        "Coordinator", (Coordinator,), {"functions": list(layout.functions)}
+    )
     specs: dict[str, Spec] = {"coordinator": spout.spec(args=[around])}
     for stage in layout.stages:
         feeders = [specs[each.name] for each in layout.stages if stage in each.receivers]

@@ -6,6 +6,7 @@ import { clock, span } from "./format.js";
 const LABELS = {
   starting: "Starting",
   running: "Live",
+  complete: "Input ended",
   paused: "Job paused",
   rescaling: "Rescaling",
   ended: "Ended",
@@ -20,14 +21,15 @@ const NOTICES = {
 let lastHeard = null;
 let lastStatus = null;
 
-export function showOverview({ name, engine, status, uptime_secs }) {
+export function showOverview({ name, engine, status, uptime_secs, metrics }) {
   if (status !== "unreachable") lastHeard = Date.now();
   lastStatus = status;
   setText(byId("job-name"), engine === "storm" ? `${name} on Storm` : name);
   setText(byId("uptime"), `up ${span(uptime_secs)}`);
   const title = `${name} · Rainband`;
   if (document.title !== title) document.title = title;
-  show(status);
+  const tasks = Object.values(metrics).flat();
+  show(status === "running" && tasks.some((task) => task["input ended"]) ? "complete" : status);
 }
 
 export function showLoss(reason) {

@@ -104,7 +104,6 @@ class FileSink(Sink[Any]):
             log.info("%s was not written.", self._path)
 
     def hand_over(self) -> None:
-        """Other workers go on with the hidden file, so `close` must leave it."""
         self._place = None
 
     def close(self) -> None:
