@@ -69,7 +69,7 @@ def _read_events(address: str, job: Future[Cost]) -> None:
     ):
         for part in reply.iter_raw():
             events += part
-    check(b'"key_words"' in events and b'"novelty"' in events, "the reader got no stories")
+    check(b'"name":"stories","data"' in events, "the reader got no stories")
 
 
 def _look(browser: Browser, address: str, job: Future[Cost]) -> None:

@@ -99,6 +99,14 @@ def test_the_scaling_benchmarks_short_forms(data):
         assert f"| {row} |" in subprocess.check_output(command, text=True)
 
 
+def test_the_live_benchmarks_short_forms(data):
+    posts = data / "streams" / "stocknet_tweets.jsonl.gz"
+    soak = ["--minutes=0.2", "--rate=1500", "--burst-secs=1", "--drops=2", "--browsers=2"]
+    for name, options, row in [("soak", soak, "2"), ("dashboard", ["--rounds=1"], "With Chromium")]:
+        command = [sys.executable, "-m", f"benchmarks.{name}", posts, *options]
+        assert f"| {row} |" in subprocess.check_output(command, text=True)
+
+
 def test_the_topology_benchmarks_short_form(data):
     posts = data / "streams" / "stocknet_tweets.jsonl.gz"
     options = ["--size=5000", "--most-tasks=2"]

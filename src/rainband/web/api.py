@@ -18,9 +18,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.panel import Panel
+from rainband.core.threads import in_thread
 from rainband.engines.overview import Monitor
 from rainband.web import metrics
-from rainband.web.poller import Poller, ask, in_thread
+from rainband.web.poller import Poller, ask
 
 log = logging.getLogger(__name__)
 

@@ -4,25 +4,21 @@ import asyncio
 import json
 import logging
 import math
-import threading
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
 from rainband.core.errors import CallError, RainbandError
 from rainband.core.panel import Panel
+from rainband.core.threads import in_thread
 from rainband.engines.overview import Monitor, Overview
 from rainband.flow.json_data import as_json_data
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 ANSWER_SECS = 10
 _OVERVIEW_SECS = 1
@@ -214,21 +210,6 @@ def ask(monitor: Monitor, panel: Panel, question: str) -> bytes:
         return msgspec.json.format(answer.encode(), indent=-1)
     except (ValueError, RecursionError):
         raise CallError("The panel's answer is not JSON: reply with a dict.") from None
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """A pool's threads would keep the process alive while a cluster does not answer."""
-    outcome = Future[T]()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=run, name="dashboard-call", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
 
 
 def _frame_of(panel: Panel) -> bytes:

@@ -3,8 +3,9 @@
 import time
 from abc import abstractmethod
 
-from rainband.connectors.feeds.feed import Feed, in_thread
+from rainband.connectors.feeds.feed import Feed
 from rainband.connectors.feeds.tap import ROOM_POLL_SECS, Tap
+from rainband.core.threads import in_thread
 
 
 class BlockingFeed(Feed):

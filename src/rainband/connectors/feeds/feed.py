@@ -3,19 +3,15 @@
 import asyncio
 import logging
 import random
-import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from rainband.connectors.feeds.tap import Tap
 from rainband.core.errors import UsageError
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _FIRST_PAUSE_SECS = 0.25
 _FIRST_TRIES = 3
@@ -91,18 +87,3 @@ def _report(tap: Tap, error: InterruptedFeedError, failures: int) -> None:
     if is_news and not tap.is_outage_reported:
         tap.is_outage_reported = True
         log.warning("Cannot read %s, because %s. Trying again until it is back.", tap.name, error)
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but the process does not wait for the thread in order to exit."""
-    result = Future[T]()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except BaseException as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

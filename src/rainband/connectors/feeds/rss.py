@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, urljoin
 import msgspec
 
 from rainband.connectors.feeds.addresses import parse_url
-from rainband.connectors.feeds.feed import Feed, InterruptedFeedError, RefusedError, in_thread
+from rainband.connectors.feeds.feed import Feed, InterruptedFeedError, RefusedError
 from rainband.connectors.feeds.recent import digest, unpack
 from rainband.connectors.feeds.records import Records, at_most_now
 from rainband.connectors.feeds.replies import refusal
@@ -21,6 +21,7 @@ from rainband.connectors.files.sources import DamagedInputError
 from rainband.connectors.posts.post import Event
 from rainband.connectors.posts.syndication import read_feed
 from rainband.core.errors import UsageError
+from rainband.core.threads import in_thread
 from rainband.flow.source import Source
 
 _MAX_BYTES = 16 << 20
