@@ -74,7 +74,7 @@ def stories(
     When a story takes off, an alert goes to standard error.
     """
     if demo == bool(inputs):
-        raise click.UsageError("Give files of posts, feeds such as bluesky, or else --demo.")
+        raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     _check_names(out, alerts, report)
     from rainband.apps.stories.options import Live, Options
     from rainband.cli import story_run
