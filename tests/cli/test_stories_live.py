@@ -189,6 +189,9 @@ def test_a_language_is_chosen_in_a_file_too(rainband, tmp_path):
         (["--demo", "--corroborate=reuters"], "use wikipedia"),
         (["--demo", "--language=english"], "a code such as en"),
         (["--demo", "--webhook=env:RAINBAND_NO_SUCH_VARIABLE"], "RAINBAND_NO_SUCH_VARIABLE"),
+        (["blusky"], "neither a file nor a feed"),
+        (["localhost:1/feed.xml?key=SECRET"], "neither a file nor a feed"),
+        (["--demo", "--ui", "8080"], "--ui-address 8080"),
         (["listen:1", "--replay-speed=2"], "needs a file"),
         (["listen:1", "-"], "cannot be mixed"),
         (["listen:1", "--record=feed.csv"], ".jsonl"),
@@ -196,4 +199,6 @@ def test_a_language_is_chosen_in_a_file_too(rainband, tmp_path):
     ],
 )
 def test_a_mistake_gets_advice(rainband, args, advice):
-    assert advice in rainband("stories", *args, status=2).stderr
+    said = rainband("stories", *args, status=2).stderr
+    assert advice in said
+    assert "SECRET" not in said

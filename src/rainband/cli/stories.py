@@ -1,5 +1,9 @@
 """`rainband stories`."""
 
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from glob import iglob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +21,8 @@ if TYPE_CHECKING:
 
 _DEMO_STORIES = 5
 _STANDARD_OUTPUT = "-"
+_FEEDS = ("bluesky", "mastodon", "wikimedia", "listen")
+_ADDRESS = re.compile(r"wss?://|[\w.-]+:\d+/|[\w.-]+/.*\?\w+=")
 
 
 @click.command()
@@ -73,6 +79,7 @@ def stories(
     feed: bluesky, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT.
     When a story takes off, an alert goes to standard error.
     """
+    _check_inputs(inputs, has_ui=bool(ui))
     if demo == bool(inputs):
         raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     _check_names(out, alerts, report)
@@ -109,6 +116,20 @@ def stories(
         files[0] = str(Path(out).with_stem(f"{Path(out).stem}*"))
     run = story_run.StoryRun(options, sources, state, config, ui, files)
     return run.on(cluster) if cluster else run.here()
+
+
+def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
+    """An address is not repeated, since it may hold a key."""
+    from rainband.connectors.feeds import is_feed
+
+    for name in (each for each in inputs if not (is_feed(each) or any(iglob(each)))):  # noqa: PTH207
+        if has_ui and name.isdecimal():
+            raise click.UsageError(f"There is no file {name}. For a port, use --ui-address {name}.")
+        if _ADDRESS.match(name) or get_close_matches(name, _FEEDS, cutoff=0.8):
+            raise click.UsageError(
+                "An input is neither a file nor a feed: use bluesky, bluesky:URL, mastodon:HOST, "
+                "wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT."
+            )
 
 
 def _check_names(out: str | None, alerts: str | None, report: str | None) -> None:

@@ -112,6 +112,17 @@ def test_the_feed_has_the_latest_posts_newest_first(room):
     assert (latest["count"], latest["alerts"]) == (len(POSTS), 5)
 
 
+def test_no_post_is_too_large_for_the_answers():
+    huge, texts = "🌊" * 300_000, ["tornado hits plaza roof", "tornado hits plaza roof downtown"]
+    posts = [
+        Post(f"{n}{huge}", text, at(n), f"{n}{huge}", huge, huge) for n, text in enumerate(texts)
+    ]
+    (room := Newsroom()).post(*posts, Deletion(huge), Deletion("", None, huge))
+    (card,) = room.cards(story=room.card("tornado")["id"])
+    assert [each["post"]["text"] for each in card["timeline"]] == texts
+    assert [each["post"]["link"] for each in room.panel("posts")["posts"]] == [None, None]
+
+
 def test_a_story_lists_every_feed_that_carries_it_even_by_one_post():
     barge = [post for post in POSTS if "barge" in post.text]
     feeds = {barge[77].id: "rss", barge[90].id: "mastodon"}

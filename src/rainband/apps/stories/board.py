@@ -22,7 +22,8 @@ from rainband.connectors.posts.post import Deletion, Post
 SHOWN_STORIES = 30
 SHOWN_POSTS = 40
 SHOWN_DELETIONS = 256
-SHOWN_CHARACTERS = 1000
+_TEXT_LENGTH, _NAME_LENGTH, _WORD_LENGTH = 1000, 300, 80
+"""An answer may have only a megabyte, whatever the posts are like."""
 _RETELLING_GROWTH = 1.2
 """Key words are slow to find, and hard to read if they keep changing."""
 
@@ -44,10 +45,10 @@ class Board:
 
     def latest(self, *, posts: int, alerts: int, deletions: int) -> Latest:
         judged = [
-            Judged(_shown(post), verdict.novelty, verdict.first, verdict.story)
+            Judged(_shown(post), verdict.novelty, verdict.first, _cut(verdict.story))
             for post, verdict in reversed(self._posts)
         ]
-        deleted = [Withdrawn(each.id, each.author) for each in self._deleted]
+        deleted = [Withdrawn(_cut(d.id), d.author and _cut(d.author)) for d in self._deleted]
         return Latest(posts, alerts, judged, deletions, deleted)
 
     def cards(self, question: Question, marks: Marks, alerted: set[str]) -> Cards:
@@ -79,7 +80,7 @@ class Board:
 
 def _test_for(question: Question) -> Callable[[Dossier], bool]:
     if question.story is not None:
-        return lambda dossier: dossier.id == question.story
+        return lambda dossier: _cut(dossier.id) == question.story
     words = question.search.casefold().split()
 
     def has_words(dossier: Dossier) -> bool:
@@ -97,15 +98,15 @@ def _card(
     tally, sample = dossier.tally, dossier.sample.items()
     curve = [(post.time, rank + 1) for rank, post in sample if rank + 1 < tally.size]
     return Card(
-        id=dossier.id,
-        key_words=told.key_words,
+        id=_cut(dossier.id),
+        key_words=tuple(_cut(word, _WORD_LENGTH) for word in told.key_words),
         size=int(tally.size),
         authors=int(tally.authors),
         growth=tally.peak,
         score=standing.score,
         latest_time=as_time(tally.latest_at),
         is_alerted=dossier.id in alerted,
-        feeds=tuple(dossier.feeds),
+        feeds=tuple(_cut(feed, _WORD_LENGTH) for feed in dossier.feeds),
         corroboration=marks.get(dossier.id),
         first_post=_shown(told.first_post),
         typical_post=_shown(told.typical_post),
@@ -115,5 +116,15 @@ def _card(
 
 
 def _shown(post: Post) -> Shown:
-    text = post.text if len(post.text) <= SHOWN_CHARACTERS else f"{post.text[:SHOWN_CHARACTERS]}…"
-    return Shown(post.id, text, post.time, post.author, post.link, post.feed)
+    return Shown(
+        id=_cut(post.id),
+        text=_cut(post.text, _TEXT_LENGTH),
+        time=post.time,
+        author=post.author and _cut(post.author),
+        link=post.link if len(post.link or "") <= _TEXT_LENGTH else None,
+        feed=post.feed and _cut(post.feed, _WORD_LENGTH),
+    )
+
+
+def _cut(text: str, length: int = _NAME_LENGTH) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"

@@ -27,7 +27,7 @@ _KEPT_STORIES = 3 * MAX_STORIES
 """More, because they are kept by growth alone, and some will turn out to be bots."""
 _KEEPING_HOURS = 12
 """In a live stream, a story's claim to be kept fades by a factor of e in so long."""
-_CLOCK_POSTS = 64
+_CLOCK_POSTS, _CLOCK_DOUBTS = 64, 2
 
 _Held = tuple[list[Event], dict[int, Event], dict[str, int], dict[int, Dossier], dict[str, int]]
 
@@ -60,7 +60,7 @@ class Ranking(Saveable):
             return self._swept_at
         times = self._tallies.rows[: len(self._unswept), LATEST_AT][-_CLOCK_POSTS:]
         known = np.sort(times[~np.isnan(times)])
-        return float(known[3 * len(known) // 4]) if len(known) else math.nan
+        return float(known[-1 - _CLOCK_DOUBTS :][0]) if len(known) else math.nan
 
     @property
     def end(self) -> int:
