@@ -1,4 +1,5 @@
 import io
+import sys
 import tarfile
 
 import pytest
@@ -16,7 +17,9 @@ def test_requirements_come_along_but_not_extras():
         packages_needed([], named=["no-such-package"])
 
 
-def test_a_plain_topology_takes_no_package_along():
+def test_a_plain_topology_takes_no_package_along(monkeypatch):
+    for extra in ("pyarrow", "redis"):  # Other tests have used them.
+        monkeypatch.delitem(sys.modules, extra, raising=False)
     (imports := Imports()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
     assert "rainband.core.runtime.meter" in imports.files
     assert not imports.installed
