@@ -108,7 +108,7 @@ class Launchable(Outlining, Rescalable):
     def obstacle(self, config: Mapping[str, Any]) -> str | None:
         layout = self._surroundings(config).layout
         for step, read in layout.of_type(Read):
-            if not read.source.can_rewind:
+            if not (read.source.can_rewind or read.source.survives_restart):
                 return (
                     f"The source {step.title.name!r} cannot be read again, so a restart could "
                     "lose some of its input."

@@ -59,6 +59,8 @@ class Source(ABC, Generic[T_co]):
     """If not, chunks are saved in the store before use, and `read` is called only once."""
     acknowledges: bool = False
     """Whether it tells a sender that input is safe. It cannot rewind, and needs a lasting store."""
+    survives_restart: bool = False
+    """Whether a restart loses nothing though it cannot rewind, as when senders try again."""
     may_block: bool = True
     """Whether `read` waits for its input, and so needs a thread of its own."""
 

@@ -1,3 +1,4 @@
+import gzip
 import http.client
 import json
 import socket
@@ -187,3 +188,45 @@ def test_a_flow_answers_after_a_write_that_waits_for_the_disk(tmp_path, monkeypa
         wait_until(lambda: is_listening(port))
         answer = httpx.post(f"http://127.0.0.1:{port}/posts", json={"text": "precious"}, timeout=60)
         assert (answer.status_code, waited) == (200, [True])
+
+
+def test_a_record_marked_deleted_is_a_deletion_whatever_else_it_has():
+    marked = [{"id": n, "text": "x", "deleted": yes} for n, yes in enumerate([True, 1, "true"])]
+    marked += [{"post_id": "3", "deleted": "True"}, {"user": "ann", "deleted": 1}]
+    with listening() as feed:
+        feed.send('{"id": 0, "text": "kept", "deleted": false}')
+        feed.send(json.dumps(marked))
+    assert feed.texts == ["kept"]
+    withdrawn = [(each.id, each.author) for each in feed.events if type(each) is Deletion]
+    assert withdrawn == [("0", None), ("1", None), ("2", None), ("3", None), ("", "ann")]
+
+
+def test_a_future_time_half_an_emoji_and_a_long_link_are_mended():
+    record = {"id": "i" * 2000, "text": "cut \ud83d", "time": "2099-01-01", "link": "l" * 2001}
+    began = datetime.now(UTC)
+    with listening() as feed:
+        feed.send(json.dumps(record))
+    (post,) = feed.events
+    assert (post.id, post.text, post.link) == (record["id"], "cut \ufffd", None)
+    assert began <= post.time <= datetime.now(UTC)
+
+
+def test_a_refusal_names_its_cause_and_is_no_bad_record():
+    good = '{"text": "hi"}'
+    others = ["id,text\n1,hi", "text=hi", good.encode("utf-16"), good.encode("utf-16-le")]
+    causes = dict.fromkeys([*others, gzip.compress(good.encode())], "uncompressed UTF-8 JSON")
+    causes |= {
+        '{"text": "café"}'.encode("latin-1"): "not UTF-8",
+        '{"id": "n", "text": null}': "its text is null",
+        '{"author": "ann", "text": "one of many", "deleted": true}': "needs the post's id",
+        '{"id": "1", "text": "hi", "deleted": "perhaps"}': "neither true nor false",
+        json.dumps({"id": "x" * 2001, "deleted": True}): "its id has over 2,000 characters",
+    }
+    for field in ("id", "repost_of", "author", "feed", "language"):
+        causes[json.dumps({"text": "hi", field: "x" * 2001})] = f"its {field} has over"
+    with listening() as feed:
+        for body, cause in causes.items():
+            answer = feed.begin_sending(body).result()
+            assert answer.status_code == 400
+            assert cause in answer.json()["error"]
+    assert feed.source.metrics()["bad records"] == 0

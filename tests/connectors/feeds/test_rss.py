@@ -124,3 +124,48 @@ def test_the_feeds_language_is_that_of_its_entries(site):
         feed.until(lambda: feed.position)
         site.publish(rss([item("two", "2")], "en-US"))
         assert feed.through("two") == ["two"]
+
+
+def test_flawed_entries_are_mended_and_block_no_others(site):
+    began = datetime.now(UTC)
+    entries = [
+        "<title>undated</title><pubDate>0000-00-00 00:00:00</pubDate>",
+        "<title>far</title><pubDate>Fri, 01 Jan 9999 00:00:00 GMT</pubDate>",
+        "<title>emoji &#55357;&#56832; &#xD83D; &#99999999999;</title>",
+        "<description><![CDATA[<b>R&D</b> &#xd83d;&#xde00;]]></description>",
+        "<title>AT&T falls &amp; rises</title><link>/a?b=1&c=2</link>",
+        "<title>Paris</title><guid>1</guid><pubDate>Thu, 28 May 2020 10:00:00 CET</pubDate>",
+        "<title>Darwin</title><pubDate>Do, 28 May 2020 10:00:00 ACST</pubDate>",
+        "<title>permalink</title><guid>https://example.org/1</guid>",
+        f"<title>long link</title><link>/{'x' * 2000}</link>",
+        f"<title>long id</title><guid>{'x' * 2001}</guid>",
+    ]
+    site.publish(rss(f"<item>{entry}</item>" for entry in entries))
+    with following(site) as feed:
+        feed.through("undated")
+    posts = {post.text: post for post in feed.events}
+    assert {text: post.link for text, post in posts.items()} == {
+        **dict.fromkeys(["undated", "far", "Paris", "Darwin", "long link"]),
+        **dict.fromkeys(["emoji 😀 \ufffd \ufffd", "R&D 😀"]),
+        "AT&T falls & rises": f"http://{site.host}/a?b=1&c=2",
+        "permalink": "https://example.org/1",
+    }
+    assert min(posts["undated"].time, posts["far"].time) >= began
+    assert posts["Paris"].time == datetime(2020, 5, 28, 9, tzinfo=UTC)
+    assert posts["Darwin"].time == datetime(2020, 5, 28, 0, 30, tzinfo=UTC)
+    assert feed.source.metrics()["bad records"] >= 1
+
+
+@pytest.mark.parametrize(
+    ("target", "next_route"), [("/new?key=xyzzy", "/new"), ("/new?pass=xyzzy", PATH)]
+)
+def test_a_query_is_sent_but_never_stored(site, target, next_route):
+    site.redirect(target)
+    site.publish(rss(["<item><title>one</title><link>#top</link></item>"]), "/new")
+    with Follower(read_rss(f"{site.url}?key=xyzzy")) as feed:
+        feed.through("one")
+    assert "xyzzy" not in repr([feed.position, feed.events])
+    site.requests.clear()
+    with Follower(read_rss(f"{site.url}?key=xyzzy"), feed.position):
+        site.wait_until(lambda: site.requests)
+    assert site.requests[0].path == f"{next_route}?key=xyzzy"

@@ -121,7 +121,6 @@ class _Endpoint:
                     decode_json(record) if type(record) is bytes else record
                 )
             except ValueError as error:
-                self._tap.tally.bad_records += 1
                 problem = f"Nothing was taken, because of record {number}: {error!s:.300}."
                 raise HTTPException(400, problem) from None
             if len(events) > _MAX_EVENTS or number > _MAX_EVENTS:
@@ -164,8 +163,8 @@ async def _body_of(request: Request) -> bytes:
 def _records_in(body: bytes) -> list[Any]:
     """Lines are left as bytes, so that a bad one can be named."""
     body = body.removeprefix(codecs.BOM_UTF8).strip()
-    if not body:
-        raise HTTPException(400, 'Send JSON, such as {"text": "Hello"}.')
+    if not body.startswith((b"{", b"[")) or b"\0" in body[:4]:
+        raise HTTPException(400, 'Send uncompressed UTF-8 JSON, such as {"text": "Hello"}.')
     try:
         whole = decode_json(body)
     except ValueError:

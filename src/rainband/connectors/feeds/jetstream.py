@@ -6,22 +6,25 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from rainband.connectors.feeds.limits import LONGEST_ADDRESS, LONGEST_NAME
 from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.connectors.posts.services import BLUESKY_POST
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
+_Name = Annotated[str, msgspec.Meta(max_length=LONGEST_NAME)]
+_Key = Annotated[str, msgspec.Meta(max_length=LONGEST_ADDRESS // 2)]  # An id has a name too.
 
 
 class _Record(msgspec.Struct, gc=False):
     text: str = ""
-    langs: list[str] | None = None
+    langs: list[_Name] | None = None
 
 
 class _Commit(msgspec.Struct, gc=False):
     operation: str = ""
     collection: str = ""
-    rkey: str = ""
+    rkey: _Key = ""
     record: _Record | None = None
 
 
@@ -31,7 +34,7 @@ class _Account(msgspec.Struct, gc=False):
 
 
 class _Payload(_Commit, gc=False):
-    did: str = ""
+    did: _Name = ""
     seq: int | None = None
     time: _Time | None = None
     account: _Account | None = None
@@ -43,7 +46,7 @@ class _MessageV2(msgspec.Struct, gc=False):
 
 
 class _MessageV1(msgspec.Struct, gc=False):
-    did: str
+    did: _Name
     time_us: Annotated[int, msgspec.Meta(gt=0, lt=10**17)]
     seq: int | None = msgspec.field(name="cursor", default=None)
     commit: _Commit | None = None

@@ -12,6 +12,7 @@ import msgspec
 
 from rainband.connectors.feeds.addresses import is_loopback, parse_url
 from rainband.connectors.feeds.feed import Feed, RefusedError
+from rainband.connectors.feeds.limits import within_limits
 from rainband.connectors.feeds.records import Records, at_most_now, decode_json
 from rainband.connectors.feeds.replies import refusal
 from rainband.connectors.feeds.server_events import check_stream, server_events
@@ -150,7 +151,7 @@ class Mastodon(Feed):
             try:
                 if kind == b"delete":
                     post_id = f"{self._host}/{content.decode().strip()}"
-                    events.append(Deletion(post_id, at_most_now(None)))
+                    events.append(within_limits(Deletion(post_id, at_most_now(None))))
                     keys.append(f"\0{post_id}")
                 elif kind == b"update":
                     local_id, uri, post = self._read(content)

@@ -4,14 +4,16 @@ import asyncio
 import io
 import random
 from collections.abc import Iterable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, urljoin
+from urllib.parse import SplitResult, urljoin, urlsplit
 
 import msgspec
 
 from rainband.connectors.feeds.addresses import parse_url
 from rainband.connectors.feeds.feed import Feed, InterruptedFeedError, RefusedError
+from rainband.connectors.feeds.limits import LONGEST_ADDRESS
 from rainband.connectors.feeds.recent import digest, unpack
 from rainband.connectors.feeds.records import Records, at_most_now
 from rainband.connectors.feeds.replies import refusal
@@ -44,7 +46,7 @@ def read_rss(url: str, *, languages: Iterable[str] = (), every_secs: float = 120
 
 class _Cursor(NamedTuple):
     url: str
-    """Where the feed has moved to for good."""
+    """Where the feed has moved to for good, without the query, which may hold a key."""
     conditions: dict[str, str] = {}  # noqa: RUF012
     seen: bytes = b""
     """The digests of entries' ids, oldest first."""
@@ -59,7 +61,7 @@ class Rss(Feed):
         if not every_secs > 0:
             raise UsageError(f"every_secs must be above 0, not {every_secs:g}.")
         parts = _parse(url)
-        self._url = parts.geturl()
+        self._url, self._query = _with_query(parts.geturl(), ""), parts.query
         query = f"#{digest(parts.query).hex()[:6]}" if parts.query else ""  # It may hold a key.
         self.name = f"rss:{parts.netloc}{parts.path.rstrip('/')}{query}"
         self._every_secs = every_secs
@@ -81,12 +83,12 @@ class Rss(Feed):
 
     async def _poll(self, tap: Tap, before: _Cursor) -> None:
         try:
-            cursor, document = await asyncio.wait_for(self._fetch(before), _FETCH_SECS)
+            cursor, url, document = await asyncio.wait_for(self._fetch(before), _FETCH_SECS)
         except TimeoutError:
             raise InterruptedFeedError(f"its answer took over {_FETCH_SECS} s") from None
         entries = [] if document is None else await in_thread(lambda: _entries(document))
         tap.connected()
-        posts = {digest(post.id): post for post in self._posts(reversed(entries), tap)}
+        posts = {digest(post.id): post for post in self._posts(reversed(entries), url, tap)}
         seen = dict.fromkeys(unpack(before.seen))
         fresh = [post for key, post in posts.items() if key not in seen]
         if seen and len(fresh) == len(posts) > 1:
@@ -97,22 +99,21 @@ class Rss(Feed):
         if cursor != before or tap.cursor is None:
             tap.put(sorted(tap.wanted(fresh), key=attrgetter("time")), tuple(cursor))
 
-    async def _fetch(self, cursor: _Cursor) -> tuple[_Cursor, bytes | None]:
-        """The document is None if it has not changed."""
+    async def _fetch(self, cursor: _Cursor) -> tuple[_Cursor, str, bytes | None]:
+        """The next cursor, the address that answered, and the document unless it is unchanged."""
         from rainband.connectors.feeds.http_client import body_of, get
 
-        url, is_for_good = cursor.url, True
+        url, is_for_good = _with_query(cursor.url, self._query), True
         for _ in range(_MOST_REDIRECTS + 1):
             async with get(url, cursor.conditions, _SILENCE_SECS) as response:
                 status, headers = response.status_code, response.headers
                 if status == 200:
                     given = _CONDITIONS.keys() & headers.keys()
                     conditions = {_CONDITIONS[name]: headers[name] for name in given}
-                    return cursor._replace(conditions=conditions), await body_of(
-                        response, _MAX_BYTES
-                    )
+                    document = await body_of(response, _MAX_BYTES)
+                    return cursor._replace(conditions=conditions), url, document
                 if status == 304:
-                    return cursor, None
+                    return cursor, url, None
                 if status == 410:
                     raise _GoneError("it is gone for good (HTTP status 410)")
                 if not response.has_redirect_location:
@@ -121,16 +122,17 @@ class Rss(Feed):
                 url = _parse(urljoin(url, headers["location"])).geturl()
             except (UsageError, ValueError):
                 raise RefusedError("it redirects to something that is not a web address") from None
-            if is_for_good := is_for_good and status in (301, 308):
-                cursor = cursor._replace(url=url)
+            is_for_good &= status in (301, 308)
+            if is_for_good and urlsplit(url).query == self._query:
+                cursor = cursor._replace(url=_with_query(url, ""))
         raise RefusedError(f"it redirects over {_MOST_REDIRECTS} times")
 
-    def _posts(self, entries: Iterable[dict[str, Any]], tap: Tap) -> list[Event]:
-        posts = []
+    def _posts(self, entries: Iterable[dict[str, Any]], url: str, tap: Tap) -> list[Event]:
+        posts, base = [], _with_query(url, "")
         for entry in entries:
             try:
                 msgspec.msgpack.encode(entry)  # It refuses text that is not Unicode.
-                (post,) = self._records.events(entry | {"feed": self.name})
+                (post,) = self._records.events(_located(entry, base))
             except ValueError as error:
                 tap.skip(error)
                 continue
@@ -143,6 +145,21 @@ class Rss(Feed):
 
 def _parse(url: str) -> SplitResult:
     return parse_url(url, "an RSS or Atom feed", ("https", "http"), "https://example.org/feed.xml")
+
+
+def _with_query(url: str, query: str) -> str:
+    return urlsplit(url)._replace(query=query).geturl()
+
+
+def _located(entry: dict[str, Any], base: str) -> dict[str, Any]:
+    """With a whole link, and without the feed's title, so that it gets the feed's name."""
+    located = entry | {"feed": None, "link": None}
+    if link := entry["link"]:
+        with suppress(ValueError):
+            located["link"] = urljoin(base, link)
+        if entry["id"] == link and len(link) > LONGEST_ADDRESS:
+            located["id"] = digest(link).hex()
+    return located
 
 
 def _entries(document: bytes) -> list[dict[str, Any]]:

@@ -37,12 +37,15 @@ class Feeds(Source[T]):
         self._tallies: dict[str, Tally] = {}
         for feed in feeds:
             if feed.name in self._tallies:
+                if ":" not in feed.name:  # It is named by its kind, whatever its address.
+                    raise UsageError(f"A run takes one {feed.name} feed: leave the others out.")
                 raise UsageError(f"The feed {feed.name} is named twice: leave one out.")
             self._tallies[feed.name] = Tally()
         self._taps: list[Tap] = []
         self.is_endless = any(feed.is_endless for feed in feeds)
         self.can_rewind = all(feed.can_rewind for feed in feeds)
         self.acknowledges = any(feed.acknowledges for feed in feeds)
+        self.survives_restart = all(feed.can_rewind or feed.acknowledges for feed in feeds)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         if not self._feeds:

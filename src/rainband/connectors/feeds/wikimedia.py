@@ -25,7 +25,7 @@ RECENT_CHANGES = "https://stream.wikimedia.org/v2/stream/recentchange"
 _REWIND_MS = 1000
 _LULL_MS = 60_000
 _WIKIPEDIA = re.compile(r"(?!test)([a-z-]+)\.wikipedia\.org")
-_LANGUAGE = re.compile(r"(?!www\.)([a-z]{2,3}(?:-[a-z-]+)?|simple)\.(?!wikimedia\.)\w+\.org")
+_LANGUAGE = re.compile(r"(?!www\.)([a-z]{2,3}(?:-[a-z-]{1,50})?|simple)\.(?!wikimedia\.)\w+\.org")
 
 Places = list[dict[str, Any]]
 """An event's id: for each partition of each topic, a timestamp or an offset."""

@@ -22,6 +22,8 @@ _ZONE_HOURS: dict[str, float] = {
     "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4,
     "BST": 1, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "IST": 5.5,
     "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
+    "MET": 1, "MEST": 2, "MEZ": 1, "MESZ": 2, "TRT": 3, "PKT": 5, "NPT": 5.75, "ICT": 7, "WIB": 7,
+    "WITA": 8, "WIT": 9, "MYT": 8, "PHT": 8, "AWST": 8, "ACST": 9.5, "ACDT": 10.5,
 }  # fmt: skip
 
 
@@ -109,6 +111,11 @@ def are_usable(times: Sequence[datetime]) -> bool:
     """Whether a `TimeReader` would return all of these as they are."""
     in_utc = set(map(attrgetter("tzinfo"), times)) == {UTC}
     return in_utc and min(times) > _EPOCH and max(times).year in _YEARS
+
+
+def ends_in_zone_name(text: str) -> bool:
+    """Whether it ends in an abbreviation, such as CET, that a `TimeReader` knows."""
+    return text.rpartition(" ")[2] in _ZONE_HOURS
 
 
 def evident_day_first(text: str) -> bool | None:

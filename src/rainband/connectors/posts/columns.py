@@ -75,7 +75,7 @@ def record_reader(
         if type(text) is not str or not text:
             texts = [as_text(each) for each in (text, *map(record.get, other_texts))]
             if not any(texts) and text != "":
-                return [BadRecord(_why_no_text(text, names))]
+                return [BadRecord(_why_no_text(text, names, "text" in paths))]
             text = next(filter(None, texts), "")
         post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
         author = (author.strip() or None) if type(author) is str else as_author(author)
@@ -88,11 +88,13 @@ def record_reader(
     return read
 
 
-def _why_no_text(value: object, names: Sequence[str]) -> str:
+def _why_no_text(value: object, names: Sequence[str], has_column: bool) -> str:
     if isinstance(value, dict):
         return "its text is an object (from pandas, save with orient='records')"
     if isinstance(value, list):
         return "its text is a list"
+    if has_column:
+        return f"its text is {str(value).lower() if isinstance(value, bool) else 'null'}"
     return f"it has no text among {list(names)[:12]} (see --text-column)"
 
 

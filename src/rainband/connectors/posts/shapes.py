@@ -1,6 +1,6 @@
 """Works out, from a record's keys, how to read it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,8 +10,7 @@ from rainband.connectors.files.text import BadRecord
 from rainband.connectors.posts.columns import Record, find_columns, follow, record_reader
 from rainband.connectors.posts.post import Event, Post
 from rainband.connectors.posts.services import ReadTime, Service, recognise
-
-Reader = Callable[[Record], Sequence[Event | BadRecord]]
+from rainband.connectors.posts.withdrawal import RECORDING, Reader, heeding_deletions
 
 _WRAPPERS = "tweet post statuses tweets posts feed data children items results messages articles"
 
@@ -19,9 +18,16 @@ _check_types = msgspec.msgpack.Decoder(list[Event]).decode
 
 
 class Shapes:
-    """A record may be a post, hold several, or be of no interest. A post's id may be empty."""
+    """A record may be a post, hold several, or be of no interest. A post's id may be empty.
 
-    def __init__(self, columns: Mapping[str, str], feed: str, read_time: ReadTime) -> None:
+    Args:
+        is_live: Whether a post marked `deleted` is withdrawn. In a data set that is a mere column.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, str], feed: str, read_time: ReadTime, *, is_live: bool = False
+    ) -> None:
+        self._is_live = is_live
         self.unseen_columns = {role: name for role, name in columns.items() if name}
         """Those that were named, but that no record has had."""
         self._columns, self._feed, self._read_time = columns, feed, read_time
@@ -53,6 +59,8 @@ class Shapes:
             read = partial(self._unwrap, wrapper, read)
         if not self._columns and (service := recognise(names)):
             read = partial(self._read_as, service, read)
+        if self._is_live or (not self._columns and set(names) == RECORDING):
+            read = heeding_deletions(names, self._read_time, read)
         return read
 
     def _unwrap(self, key: str, otherwise: Reader, record: Record) -> Sequence[Event | BadRecord]:

@@ -4,15 +4,19 @@ import io
 import re
 from calendar import timegm
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from rainband.connectors.files.sources import DamagedInputError
-from rainband.connectors.posts.markup import text_of
+from rainband.connectors.files.times import ends_in_zone_name
+from rainband.connectors.posts.markup import mend_references, text_of
 from rainband.core.errors import UsageError
 
 MAX_FEED_BYTES = 64 << 20
 START = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|rss\b|feed\b|rdf:)", re.IGNORECASE)
 _END = re.compile(rb"</(\w+:)?(rss|feed|rdf)\s*>", re.IGNORECASE)
+_BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:]]>|\Z))|&(?!#?[\w.-]{1,64};)", re.DOTALL)
+_WEEKDAY = re.compile(r"^[^\W\d]+\.?,")
 
 
 def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -23,11 +27,11 @@ def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, dict[st
     if len(document) > MAX_FEED_BYTES:
         raise UsageError(f"{name} is over {MAX_FEED_BYTES >> 20} MiB: split the feed.")
     # Given bytes or text, feedparser would try them as a path or a URL.
-    parsed = feedparser.parse(io.BytesIO(document.lstrip()), sanitize_html=False)
+    mended = io.BytesIO(_mended(document.lstrip()))
+    parsed = feedparser.parse(mended, sanitize_html=False, resolve_relative_uris=False)
     if not parsed.get("version"):
         raise UsageError(f"{name} is XML but not RSS or Atom: convert it to JSON lines or CSV.")
     for number, entry in enumerate(parsed.entries, 1):
-        time = entry.get("published_parsed") or dict.get(entry, "updated_parsed")
         parts = (
             _text(entry.get("title_detail")),
             _text(entry.get("summary_detail") or _body(entry)),
@@ -35,15 +39,42 @@ def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, dict[st
         record = {
             "id": entry.get("id") or entry.get("link"),
             "text": "\n".join(dict.fromkeys(filter(None, parts))),
-            "time": timegm(time) if time else None,
+            "time": _time(entry, "published") or _time(entry, "updated"),
             "author": entry.get("author") or parsed.feed.get("title"),
-            "link": entry.get("link"),
+            "link": _link(entry),
             "language": parsed.feed.get("language"),
             "feed": parsed.feed.get("title"),
         }
         yield number, record
     if parsed.bozo and not _END.search(document):
         raise DamagedInputError(f"{name} is cut short: the feed has no closing tag.")
+
+
+def _mended(document: bytes) -> bytes:
+    """feedparser fails on a reference to no character, and reads "AT&T" as "AT&T;"."""
+    if b"\0" in document[:100] or b"\x1b$" in document:  # In UTF-16 or ISO-2022, & may be no &.
+        return document
+    text = mend_references(document.decode("latin-1"))
+    return _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text).encode("latin-1")
+
+
+def _time(entry: Any, key: str) -> datetime | str | None:
+    """Text if it names a zone, since feedparser takes all but America's for UTC."""
+    if ends_in_zone_name(spelled := dict.get(entry, key) or ""):
+        return _WEEKDAY.sub("", spelled)
+    parts = dict.get(entry, f"{key}_parsed")
+    try:
+        return datetime.fromtimestamp(timegm(parts), UTC) if parts else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _link(entry: Any) -> str | None:
+    """feedparser offers the guid if there is no link, even one such as "1"."""
+    link: str = entry.get("link") or ""
+    is_given = any(each.get("href") == link for each in entry.get("links", []))
+    is_guid = link == entry.get("id") and not is_given
+    return None if is_guid and not link.startswith(("http://", "https://")) else link or None
 
 
 def _body(entry: Any) -> Any:
