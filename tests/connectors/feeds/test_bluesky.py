@@ -191,3 +191,16 @@ def test_a_wrong_address_is_one_sentence(v2):
         read_through(f"ws://{v2.host}/wrong", "never")
     with pytest.raises(UsageError, match=r"connecting failed .*: check its address\.$"):
         read_through(f"ws://127.0.0.1:{free_port()}", "never")
+
+
+def test_a_message_with_a_field_that_is_too_long_is_skipped(server):
+    long = "x" * 2001
+    flawed = [post("a", long), post("b", did=long), post("c", langs=[long]), deletion(long)]
+    server.publish([*flawed, account(long), post("end", "k" * 512)])
+    feed = read_through(server.address, "end")
+    assert (len(feed.events), feed.source.metrics()["bad records"]) == (1, 5)
+
+
+def test_a_run_takes_one_server():
+    with pytest.raises(UsageError, match="A run takes one bluesky feed"):
+        read_feeds(["bluesky:ws://127.0.0.1:1", "bluesky:ws://127.0.0.1:2"])

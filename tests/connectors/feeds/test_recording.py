@@ -88,3 +88,11 @@ def test_a_damaged_file_is_played_as_far_as_it_goes(tmp_path):
 def test_a_pipe_or_a_senseless_speed_is_refused(file, speed):
     with pytest.raises(UsageError):
         replay_posts(file, speed)
+
+
+def test_a_deleted_column_withdraws_a_post_only_in_a_table_of_a_recording(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text(json.dumps({"id": "1", "text": "kept", "deleted": True}))
+    assert list(PostReader(path)) == [Post("1", "kept", feed=path.name)]
+    path.write_text(json.dumps(record_row(Post("1", "")) | {"text": None, "deleted": 1}))
+    assert list(PostReader(path)) == [Deletion("1")]

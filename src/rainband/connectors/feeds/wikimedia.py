@@ -11,6 +11,7 @@ import msgspec
 from rainband.connectors.feeds.addresses import parse_url
 from rainband.connectors.feeds.edit import Edit
 from rainband.connectors.feeds.feed import Feed
+from rainband.connectors.feeds.limits import LONGEST_NAME
 from rainband.connectors.feeds.records import Records, decode_json
 from rainband.connectors.feeds.replies import refusal
 from rainband.connectors.feeds.server_events import ServerEvent, check_stream, server_events
@@ -128,6 +129,9 @@ class _WikipediaEdits(Wikimedia):
         if not (is_article and is_wikipedia) or change.get("bot"):
             return None
         if not (isinstance(title, str) and isinstance(wiki, str) and post.author and post.time):
+            return None
+        if max(len(title), len(wiki)) > LONGEST_NAME:
+            tap.skip(f"its title or wiki has over {LONGEST_NAME} characters")
             return None
         return Edit(title, wiki, post.author, post.time, post.link or "", kind == "new")
 
