@@ -26,7 +26,8 @@ def read_through(topic, text, position=None):
 
 def test_messages_become_events_and_bad_ones_are_passed_over():
     topic, noon = Topic(), datetime(2026, 5, 28, 12, tzinfo=UTC)
-    values = [{"text": "bare"}, {"id": 1, "deleted": True}, {"text": "nein", "lang": "de"}, {}, 5]
+    values = [{"text": "bare"}, {"id": 1, "text": "retracted", "deleted": True}]
+    values += [{"text": "nein", "lang": "de"}, {}, 5, {"id": "x" * 2001, "text": "long"}]
     messages = [*map(json.dumps, values), "{", None, '{"text": "end"}']
     topic.send({"value": each, "timestamp": int(noon.timestamp() * 1000)} for each in messages)
     with Follower(read_kafka_posts(topic.brokers, topic.name, languages=["en"])) as feed:
@@ -36,7 +37,7 @@ def test_messages_become_events_and_bad_ones_are_passed_over():
         Post(f"{name}/0/0/0", "bare", noon, None, name),
         Deletion("1", noon),
     ]
-    assert feed.source.metrics()["bad records"] == 3
+    assert feed.source.metrics()["bad records"] == 4
 
 
 def test_a_later_run_goes_on_and_drops_what_a_producer_sent_again():

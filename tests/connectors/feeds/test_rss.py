@@ -130,6 +130,7 @@ def test_flawed_entries_are_mended_and_block_no_others(site):
     began = datetime.now(UTC)
     entries = [
         "<title>undated</title><pubDate>0000-00-00 00:00:00</pubDate>",
+        "<title>no day</title><pubDate>2020-13-45T10:00:00Z</pubDate><gml:pos>1</gml:pos>",
         "<title>far</title><pubDate>Fri, 01 Jan 9999 00:00:00 GMT</pubDate>",
         "<title>emoji &#55357;&#56832; &#xD83D; &#99999999999;</title>",
         "<description><![CDATA[<b>R&D</b> &#xd83d;&#xde00;]]></description>",
@@ -140,17 +141,19 @@ def test_flawed_entries_are_mended_and_block_no_others(site):
         f"<title>long link</title><link>/{'x' * 2000}</link>",
         f"<title>long id</title><guid>{'x' * 2001}</guid>",
     ]
-    site.publish(rss(f"<item>{entry}</item>" for entry in entries))
+    site.publish(
+        rss(f'<item xmlns:gml="http://www.opengis.net/gml">{each}</item>' for each in entries)
+    )
     with following(site) as feed:
         feed.through("undated")
     posts = {post.text: post for post in feed.events}
     assert {text: post.link for text, post in posts.items()} == {
-        **dict.fromkeys(["undated", "far", "Paris", "Darwin", "long link"]),
+        **dict.fromkeys(["undated", "no day", "far", "Paris", "Darwin", "long link"]),
         **dict.fromkeys(["emoji 😀 \ufffd \ufffd", "R&D 😀"]),
         "AT&T falls & rises": f"http://{site.host}/a?b=1&c=2",
         "permalink": "https://example.org/1",
     }
-    assert min(posts["undated"].time, posts["far"].time) >= began
+    assert min(posts[text].time for text in ("undated", "no day", "far")) >= began
     assert posts["Paris"].time == datetime(2020, 5, 28, 9, tzinfo=UTC)
     assert posts["Darwin"].time == datetime(2020, 5, 28, 0, 30, tzinfo=UTC)
     assert feed.source.metrics()["bad records"] >= 1

@@ -4,7 +4,7 @@ import io
 import re
 from calendar import timegm
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 
 from rainband.connectors.files.sources import DamagedInputError
@@ -16,6 +16,8 @@ MAX_FEED_BYTES = 64 << 20
 START = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|rss\b|feed\b|rdf:)", re.IGNORECASE)
 _END = re.compile(rb"</(\w+:)?(rss|feed|rdf)\s*>", re.IGNORECASE)
 _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:]]>|\Z))|&(?!#?[\w.-]{1,64};)", re.DOTALL)
+_PLACE_TAG = re.compile(r"</?(?:gml|georss):[^<>]*>")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WEEKDAY = re.compile(r"^[^\W\d]+\.?,")
 
 
@@ -51,10 +53,10 @@ def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, dict[st
 
 
 def _mended(document: bytes) -> bytes:
-    """feedparser fails on a reference to no character, and reads "AT&T" as "AT&T;"."""
+    """feedparser fails on flawed references and places, and reads "AT&T" as "AT&T;"."""
     if b"\0" in document[:100] or b"\x1b$" in document:  # In UTF-16 or ISO-2022, & may be no &.
         return document
-    text = mend_references(document.decode("latin-1"))
+    text = mend_references(_PLACE_TAG.sub("", document.decode("latin-1")))
     return _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text).encode("latin-1")
 
 
@@ -64,6 +66,8 @@ def _time(entry: Any, key: str) -> datetime | str | None:
         return _WEEKDAY.sub("", spelled)
     parts = dict.get(entry, f"{key}_parsed")
     try:
+        if day := _ISO_DATE.match(spelled):
+            date.fromisoformat(day[0])  # feedparser would carry a 13th month into the next year.
         return datetime.fromtimestamp(timegm(parts), UTC) if parts else None
     except (ValueError, OverflowError):
         return None
