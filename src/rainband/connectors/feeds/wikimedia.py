@@ -11,6 +11,7 @@ import msgspec
 from rainband.connectors.feeds.addresses import parse_url
 from rainband.connectors.feeds.edit import Edit
 from rainband.connectors.feeds.feed import Feed
+from rainband.connectors.feeds.limits import LONGEST_NAME
 from rainband.connectors.feeds.records import Records, decode_json
 from rainband.connectors.feeds.replies import refusal
 from rainband.connectors.feeds.server_events import ServerEvent, check_stream, server_events
@@ -25,7 +26,7 @@ RECENT_CHANGES = "https://stream.wikimedia.org/v2/stream/recentchange"
 _REWIND_MS = 1000
 _LULL_MS = 60_000
 _WIKIPEDIA = re.compile(r"(?!test)([a-z-]+)\.wikipedia\.org")
-_LANGUAGE = re.compile(r"(?!www\.)([a-z]{2,3}(?:-[a-z-]+)?|simple)\.(?!wikimedia\.)\w+\.org")
+_LANGUAGE = re.compile(r"(?!www\.)([a-z]{2,3}(?:-[a-z-]{1,50})?|simple)\.(?!wikimedia\.)\w+\.org")
 
 Places = list[dict[str, Any]]
 """An event's id: for each partition of each topic, a timestamp or an offset."""
@@ -128,6 +129,9 @@ class _WikipediaEdits(Wikimedia):
         if not (is_article and is_wikipedia) or change.get("bot"):
             return None
         if not (isinstance(title, str) and isinstance(wiki, str) and post.author and post.time):
+            return None
+        if max(len(title), len(wiki)) > LONGEST_NAME:
+            tap.skip(f"its title or wiki has over {LONGEST_NAME} characters")
             return None
         return Edit(title, wiki, post.author, post.time, post.link or "", kind == "new")
 
