@@ -64,7 +64,7 @@ class _InPages(Source[U]):
     def __init__(self, source: Source[T], gather: Callable[[list[T]], U]) -> None:
         self._source, self._gather = source, gather
         self.kind, self.is_endless = source.kind, source.is_endless
-        self.may_block = source.may_block
+        self.may_block, self.survives_restart = source.may_block, source.survives_restart
         self.can_rewind, self.acknowledges = source.can_rewind, source.acknowledges
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
