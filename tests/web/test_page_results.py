@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from rainband import CallError
 from tests.web.staging import MARKUP, PHONE, Staged, spills_sideways
 
 pytestmark = pytest.mark.browser
@@ -80,6 +81,22 @@ def test_a_chart_draws_any_range(show):
     ]:
         answer = {"x": x, "series": [{"name": "only", "points": points}]}
         expect(page.locator(".tick").get_by_text(tick, exact=True).first).to_be_visible()
+
+
+def test_a_chart_that_keeps_failing_gives_way_to_the_cause(show):
+    def refuse(_):
+        raise CallError(MARKUP)
+
+    job = Staged(line=lambda _: {"x": "number", "series": [{"name": "Line", "points": [[1, 2]]}]})
+    page, answers = show(job), dict(job.answers)
+    expect(page.locator(".tick").first).to_be_visible()
+    expect(page.locator(".line-panel .legend li")).to_have_count(0)
+    job.answers["line"] = refuse
+    expect(page.locator(".line-panel .why")).to_have_text(f"Not being updated{MARKUP}")
+    expect(page.get_by_role("slider")).to_be_hidden()
+    job.answers.update(answers)
+    expect(page.get_by_role("slider")).to_be_visible()
+    expect(page.locator(".line-panel .why")).to_be_hidden()
 
 
 def test_results_fit_a_phone(show):

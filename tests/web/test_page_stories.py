@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from playwright.sync_api import expect
 
@@ -12,6 +14,10 @@ pytestmark = pytest.mark.browser
 @pytest.fixture
 def room():
     return Newsroom()
+
+
+def refuse(_):
+    raise CallError("No answer came in time.")
 
 
 def expect_ranking(page, *words):
@@ -43,29 +49,68 @@ def test_a_card_tells_its_story(show, room):
 
 
 def test_it_starts_empty_and_fills(show, room):
-    answer = room.answers["stories"]
-
-    def not_yet(_):
-        raise CallError("The job is starting.")
-
-    room.answers["stories"], room.cards, room.latest = not_yet, [], Latest(0, 0, [], 0, [])
+    answer, compiled = room.answers["stories"], threading.Event()
+    room.answers["stories"] = lambda question: compiled.wait(60) and answer(question)
+    room.cards, room.latest = [], Latest(0, 0, [], 0, [])
     page = show(room)
+    expect(page.locator("#status")).to_have_text("Starting")
     expect(page.get_by_text("Waiting for the job", exact=True)).to_be_visible()
     expect(page.get_by_text("Posts appear here")).to_be_visible()
 
-    room.answers["stories"] = answer
+    compiled.set()
     expect(page.get_by_text("No stories yet")).to_be_visible()
+    expect(page.locator("#status")).to_have_text("Live")
 
     room.now, room.cards = None, [story("flood", [post("flood", time=None, author=None)])]
     room.publish(room.cards[0].first_post)
     expect_ranking(page, "flood")
     expect(page.locator("[data-post='at://flood/1']")).to_contain_text("Novelty 0.90")
     expect(page.locator("[data-post]")).to_contain_text("First story")
+    expect(page.locator("#latest dt").first).to_have_text("post")
     expect(page.locator(".empty:visible")).to_have_count(0)
     page.locator(".card").click()
     expect(page.locator("#timeline li")).to_have_count(1)
     for nonsense in ("NaN", "null", "1970"):
         expect(page.locator("body")).not_to_contain_text(nonsense)
+
+
+def test_a_card_has_its_typical_post_if_that_differs_and_keeps_its_height(show, room):
+    did = "did:plc:abcdefghijklmnopqrstuvwx"
+    room.cards[1] = story("strike", [post("strike", author=did, text="long " * 99)])
+    room.cards[2] = story("comet", [post("comet", n, text=f"{n} long " * 99) for n in (1, 2)])
+    page = show(room)
+    expect(page.locator(".typical:visible")).to_contain_text(["Typical flood report 3", "2 long"])
+    assert len({card.bounding_box()["height"] for card in page.locator(".card").all()}) == 1
+    expect(page.get_by_title(did)).to_have_text("did:plc:abcdef…")
+
+    room.announce_deletion(id="at://flood/3")
+    expect(page.locator(".typical:visible")).to_have_count(1)
+    assert "flood report 3" not in page.content()
+
+
+def test_panels_that_keep_failing_say_so_and_lose_their_posts_until_they_recover(show, room):
+    page, answers = show(room, refusals=True), dict(room.answers)
+    expect(page.locator("[data-post]")).to_have_count(3)
+    page.keyboard.press("p")
+    open_story(page, "flood")
+
+    room.answers["posts"] = refuse
+    expect(page.locator("#no-posts")).to_have_text("Not being updatedNo answer came in time.")
+    expect(page.locator("#status")).to_have_text("Not updating")
+    room.cards = room.cards[:2]
+    expect_ranking(page, "flood", "strike")
+
+    room.answers["stories"] = refuse
+    expect(page.locator("#notice")).to_contain_text("“Posts” and “Stories” are not being updated.")
+    expect(page.locator("#no-cards")).to_contain_text("No answer came in time.")
+    expect(page.locator("#no-story")).to_contain_text("not being updated")
+    assert "flood report" not in page.content()
+
+    room.answers.update(answers)
+    expect(page.locator("#status")).to_have_text("Live")
+    expect_ranking(page, "flood", "strike")
+    expect(page.locator("[data-post]")).to_have_count(3)
+    expect(page.locator("#timeline li")).to_have_count(3)
 
 
 def test_a_search_stays_fresh_and_gives_the_ranking_back(show, room):
@@ -85,9 +130,6 @@ def test_a_search_stays_fresh_and_gives_the_ranking_back(show, room):
 def test_a_search_that_fails_says_why(show, room):
     page = show(room, refusals=True)
     expect_ranking(page, "flood", "strike", "comet")
-
-    def refuse(_):
-        raise CallError("No answer came in time.")
 
     room.answers["stories"] = refuse
     page.get_by_role("searchbox").fill("comet")

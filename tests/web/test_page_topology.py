@@ -114,3 +114,4 @@ def test_a_refused_rescaling_says_why(show, job):
 
     job.figures.can_rescale = False
     expect(page.get_by_label("Workers")).to_be_hidden()
+    expect(page.get_by_text("workers cannot be changed while it runs")).to_be_visible()

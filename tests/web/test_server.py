@@ -174,6 +174,38 @@ def test_a_panel_that_keeps_failing_is_logged_once_and_recovers(caplog, monkeypa
     assert caplog.messages == ["The panel 'a' is not being updated. The call failed: it is broken"]
 
 
+def test_a_panel_that_keeps_failing_loses_its_answer_until_it_has_another():
+    monitor = SteeredMonitor(a=(answer := lambda _: {"value": 1}))
+    with served(monitor) as client, watching(client) as events:
+        news = (each for each in events if each[0] != "overview")
+        assert next(news) == (first := ("panel", {"name": "a", "data": {"value": 1}}))
+        monitor.answers["a"], cause = refuse, "The call failed: it is broken"
+        assert next(news) == ("outage", {"name": "a", "error": cause})
+        refused = client.get("/api/panels/a")
+        assert (refused.status_code, refused.json()) == (503, {"error": cause})
+        monitor.answers["a"] = answer
+        assert next(news) == first
+        assert client.get("/api/panels/a").json() == {"value": 1}
+
+
+def test_two_failures_in_a_row_are_no_outage():
+    numbers = count()
+    monitor = SteeredMonitor(a=lambda _: refuse(_) if (n := next(numbers)) % 3 else n)
+    with served(monitor) as client, watching(client) as events:
+        kinds = (event for event, _ in events if event != "overview")
+        assert list(islice(kinds, 4)) == ["panel"] * 4
+
+
+def test_silence_at_the_start_is_no_outage_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(poller, "ANSWER_SECS", 0.01)
+    monitor = SteeredMonitor(a=lambda _: refuse(time.sleep(0.01)))
+    with served(monitor) as client, watching(client) as events:
+        while monitor.asked["a"] < 8:
+            assert next(events)[0] == "overview"
+        monitor.figures.uptime_secs = 600
+        assert "outage" in (event for event, _ in islice(events, 60))
+
+
 def test_streams_are_capped_and_their_places_come_back(monkeypatch):
     monkeypatch.setattr(api, "MAX_STREAMS", 2)
     with served(SteeredMonitor()) as client:

@@ -27,7 +27,18 @@ _NOTICEABLE_SECS, _BUSY_SLOWDOWN, _SATURATED = 0.01, 3, 0.85
 """While a job has no time to spare, answers that take so long are asked for less often."""
 _KEEP_SECS = 5
 """After the last look. An old answer may show what has been deleted since."""
-_FAILURES_TO_REPORT = 3
+_FAILURES_FOR_OUTAGE = 3
+_STARTING_SECS = 300
+"""For so long, a panel that has never answered may be silent: its step may be compiling."""
+
+
+class _OutageError(CallError):
+    """A panel has failed so often that its last answer must not be shown any more."""
+
+    def __init__(self, panel: Panel, cause: RainbandError) -> None:
+        super().__init__(str(cause))
+        data = json.dumps({"name": panel.name, "error": str(cause)}, separators=(",", ":"))
+        self.event = f"event: outage\ndata: {data}\n\n".encode()
 
 
 class Topic:
@@ -45,7 +56,7 @@ class Topic:
         self._fetch, self._every_secs, self._frame = fetch, every_secs, frame
         self._repeats, self._is_busy = repeats, is_busy
         self.event = b""
-        """The answer as a server-sent event. It is a new object whenever there is news."""
+        """The answer or outage as a server-sent event: a new object whenever there is news."""
         self._answer: bytes | None = None
         self._error = RainbandError("There is no answer yet.")
         self._watchers: set[asyncio.Event] = set()
@@ -100,6 +111,10 @@ class Topic:
         began = time.monotonic()
         try:
             answer = await in_thread(self._fetch)
+        except _OutageError as outage:
+            self._error = outage
+            if outage.event != self.event:
+                self._announce(None, outage.event)
         except RainbandError as error:
             self._error = error
             if not self._watchers:
@@ -107,12 +122,15 @@ class Topic:
         else:
             self._took.append(time.monotonic() - began)
             if self._repeats or answer != self._answer:
-                self._answer, self.event = answer, self._frame % answer
-                for wake in self._watchers:
-                    wake.set()
+                self._announce(answer, self._frame % answer)
         finally:
             self._due_at = self._next_due(began)
             self._asking = None
+
+    def _announce(self, answer: bytes | None, event: bytes) -> None:
+        self._answer, self.event = answer, event
+        for wake in self._watchers:
+            wake.set()
 
     def _next_due(self, began: float) -> float:
         # The quickest of the latest is the cost. The others also waited behind the input.
@@ -140,6 +158,7 @@ class Poller:
             for each in monitor.panels
         }
         self._failures = dict.fromkeys(self.panels, 0)
+        self._answered: set[str] = set()
         self._browsers: set[asyncio.Event] = set()
         self._is_closed = False
 
@@ -191,16 +210,28 @@ class Poller:
         return json.dumps(as_json_data(self.figures), separators=(",", ":")).encode()
 
     def _fetch_panel(self, panel: Panel) -> bytes:
+        began = time.monotonic()
         try:
             answer = ask(self._monitor, panel, "")
         except RainbandError as error:
-            if self.figures and self.figures.status == "running":
-                self._failures[panel.name] += 1
-                if self._failures[panel.name] == _FAILURES_TO_REPORT:
-                    log.warning("The panel %r is not being updated. %s", panel.name, error)
-            raise
+            if not self._should_have_answered(panel, time.monotonic() - began):
+                raise
+            self._failures[panel.name] += 1
+            if self._failures[panel.name] < _FAILURES_FOR_OUTAGE:
+                raise
+            if self._failures[panel.name] == _FAILURES_FOR_OUTAGE:
+                log.warning("The panel %r is not being updated. %s", panel.name, error)
+            raise _OutageError(panel, error) from None
         self._failures[panel.name] = 0
+        self._answered.add(panel.name)
         return answer
+
+    def _should_have_answered(self, panel: Panel, waited_secs: float) -> bool:
+        if not (figures := self.figures) or figures.status != "running":
+            return False
+        is_new = panel.name not in self._answered and figures.uptime_secs < _STARTING_SECS
+        was_silent = waited_secs > ANSWER_SECS / 2
+        return not (is_new and was_silent)
 
 
 def ask(monitor: Monitor, panel: Panel, question: str) -> bytes:

@@ -34,6 +34,11 @@ export function setShown(element, isShown) {
   element.toggleAttribute("hidden", !isShown);
 }
 
+/** For an element of the class "why", which has a heading and a sentence. */
+export function explain(element, ...texts) {
+  texts.forEach((text, at) => setText(element.children[at], text));
+}
+
 /** A link to another site, which stays hidden until `setLink` gives it an address. */
 export function outsideLink(attributes, ...children) {
   const guards = { target: "_blank", rel: "noopener noreferrer", hidden: "" };

@@ -1,6 +1,7 @@
 // Chooses the views that the job has, and feeds the visible one from the stream.
 
 import { get, sleep } from "./api.js";
+import { Freshness } from "./freshness.js";
 import { ResultsView } from "./results/view.js";
 import { showLoss, showOverview } from "./status.js";
 import { StoriesView } from "./stories/view.js";
@@ -18,6 +19,7 @@ import { TopologyView } from "./topology/view.js";
  * @property {() => void} [leave]
  * @property {(overview: object, isVisible: boolean) => void} [onOverview]
  * @property {(name: string, data: any) => void} [onPanel]
+ * @property {(name: string, cause: string) => void} [onOutage] It lasts until the next answer.
  */
 
 const RETRY_MS = 2000;
@@ -34,6 +36,8 @@ const views = [
   resultPanels.length && new ResultsView(resultPanels),
   new TopologyView(),
 ].filter(Boolean);
+const freshness = new Freshness(panels);
+let overview = null;
 let visible = null;
 let stopFollowing = null;
 
@@ -69,16 +73,21 @@ function route() {
 function subscribe() {
   stopFollowing?.();
   if (document.hidden) return;
+  freshness.expect(visible.panels);
   stopFollowing = follow(visible.panels, { onEvent, onLoss: showLoss, beforeRetry });
 }
 
 function onEvent(type, data) {
   if (type === "overview") {
-    showOverview(data);
+    overview = data;
+    showOverview(overview, freshness);
     for (const view of views) view.onOverview?.(data, view === visible);
-  } else if (type === "panel") {
-    visible.onPanel(data.name, data.data);
+    return;
   }
+  const isAnswer = type === "panel";
+  if (freshness.note(data.name, isAnswer) && overview) showOverview(overview, freshness);
+  if (isAnswer) visible.onPanel(data.name, data.data);
+  else visible.onOutage(data.name, data.error);
 }
 
 /** Another job may have taken this address. */

@@ -12,12 +12,14 @@ const LABEL_CHARACTER_PX = 7;
 export class LineChart {
   #data = { isTime: false, series: [] };
   #size = null;
+  #label;
   #plot;
   #empty = html("p", { class: "empty" }, "No points yet.");
   #cursor;
   #lists;
 
   constructor(label) {
+    this.#label = label;
     const [rows, columns, lines] = [svg("g"), svg("g"), svg("g")];
     const legend = html("ul", { class: "legend", "aria-label": "Series" });
     this.#plot = html("div", { class: "plot" });
@@ -85,7 +87,8 @@ export class LineChart {
       }),
     );
     this.#lists.lines.show(series.map((each) => ({ ...each, ...trace(each.points, xAt, yAt) })));
-    this.#lists.legend.show(series);
+    const repeatsTitle = series.length === 1 && series[0].name === this.#label;
+    this.#lists.legend.show(repeatsTitle ? [] : series);
     this.#cursor.follow({ isTime, series, xAt, yAt, width: this.#size.width, bottom });
   }
 }

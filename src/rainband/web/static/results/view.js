@@ -1,7 +1,7 @@
 // The view of a job's own counters, line charts and tables.
 
 import { LineChart } from "../charts/line.js";
-import { byId, html, setText } from "../dom.js";
+import { byId, explain, html, setShown, setText } from "../dom.js";
 import { UNKNOWN, number } from "../format.js";
 import { SortableTable } from "./table.js";
 
@@ -17,9 +17,10 @@ export class ResultsView {
       const content = createContent(kind, title, note);
       const header = html("header", {}, html("h2", { dir: "auto" }, title), note);
       const attributes = { class: `panel ${kind}-panel`, "aria-label": title };
-      const section = html("section", attributes, header, content.element);
+      const outage = html("div", { class: "empty why", hidden: "" }, html("strong"), html("span"));
+      const section = html("section", attributes, header, content.element, outage);
       byId(kind === "counter" ? "counters" : "exhibits").append(section);
-      this.#exhibits.set(name, content);
+      this.#exhibits.set(name, { content, note, outage });
     }
   }
 
@@ -31,7 +32,19 @@ export class ResultsView {
   }
 
   onPanel(name, data) {
-    this.#exhibits.get(name).show(data);
+    this.#setAnswering(name, true).content.show(data);
+  }
+
+  onOutage(name, cause) {
+    explain(this.#setAnswering(name, false).outage, "Not being updated", cause);
+  }
+
+  #setAnswering(name, isAnswering) {
+    const exhibit = this.#exhibits.get(name);
+    setShown(exhibit.content.element, isAnswering);
+    setShown(exhibit.note, isAnswering);
+    setShown(exhibit.outage, !isAnswering);
+    return exhibit;
   }
 }
 

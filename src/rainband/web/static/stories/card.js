@@ -1,7 +1,7 @@
 // One story in the ranking.
 
 import { createSparkline } from "../charts/sparkline.js";
-import { html, setAttributes, setText } from "../dom.js";
+import { html, setAttributes, setShown, setText } from "../dom.js";
 import { count, instant, plural, secsBetween, span } from "../format.js";
 import { createMarks, createPost, growthOf, startOf, storyAddress, titleOf } from "./parts.js";
 
@@ -14,13 +14,14 @@ export function createCard({ id }) {
   const showMarks = createMarks(headline, post.byline);
   const role = html("span", { class: "role" });
   post.byline.prepend(role);
+  const typical = createTypical();
   const [posts, authors] = [createAmount("post"), createAmount("author")];
   const curve = createSparkline(FULL_CURVE_POSTS);
   const [age, latest] = [html("span"), html("span")];
   const element = html(
     "li",
     { class: "card", "data-story": id },
-    html("div", { class: "gist" }, headline, post.text, post.byline),
+    html("div", { class: "gist" }, headline, post.text, post.byline, typical.element),
     html(
       "div",
       { class: "growth" },
@@ -43,6 +44,7 @@ export function createCard({ id }) {
     showMarks(card);
     post.update(card.first_post ?? card.typical_post, card.now);
     setText(role, card.first_post ? "First post" : "Typical post");
+    typical.update(card);
     posts.update(card.size);
     authors.update(card.authors);
     const start = instant(startOf(card));
@@ -54,6 +56,19 @@ export function createCard({ id }) {
     setText(latest, quiet === null ? "" : quiet < 60 ? "active now" : `quiet for ${span(quiet)}`);
   }
 
+  return { element, update };
+}
+
+/** A story can drift from its first post, so one line shows what most of it says. */
+function createTypical() {
+  const words = html("bdi");
+  const element = html("p", { class: "typical" }, html("span", {}, "Typical"), " ", words);
+  const update = ({ first_post: first, typical_post: typical }) => {
+    const text = first && typical && typical.text !== first.text ? typical.text : "";
+    setText(words, text);
+    setAttributes(words, { title: text });
+    setShown(element, text !== "");
+  };
   return { element, update };
 }
 

@@ -1,15 +1,17 @@
 // The latest posts, and how many there have been.
 
-import { KeyedList, byId, html, setShown, setText } from "../dom.js";
-import { count, rate } from "../format.js";
-import { createPost, storyAddress } from "./parts.js";
+import { KeyedList, byId, explain, html, setShown, setText } from "../dom.js";
+import { UNKNOWN, rate } from "../format.js";
+import { createPost, showFigure, storyAddress } from "./parts.js";
 import { SteadyList } from "./steady.js";
 
 const RATE_WINDOW_SECS = 5;
+const NONE_YET = ["", "Posts appear here as they arrive."];
 
 export class Feed {
   #count = null;
   #samples = [];
+  #outage = null;
 
   constructor(deletions, hasStories) {
     const keyOf = ({ post }) => post.id;
@@ -22,15 +24,23 @@ export class Feed {
       draw: (posts) => {
         entries.show(posts ?? []);
         setShown(byId("no-posts"), !posts?.length);
+        if (!posts?.length) explain(byId("no-posts"), ...(this.#outage ?? NONE_YET));
       },
     });
   }
 
   onStreamed(latest) {
     this.#count = latest.count;
-    setText(byId("post-count"), count(latest.count));
-    setText(byId("alert-count"), count(latest.alerts));
+    this.#outage = null;
+    showFigure("post-count", latest.count, "post");
+    showFigure("alert-count", latest.alerts, "alert");
     this.list.offer(latest.posts);
+  }
+
+  onOutage(cause) {
+    this.#outage = ["Not being updated", cause];
+    for (const id of ["post-count", "post-rate", "alert-count"]) setText(byId(id), UNKNOWN);
+    this.clear();
   }
 
   /** By the clock, since a feed that has stopped sends no answers. */

@@ -1,8 +1,9 @@
 // Keeps the answer to one question about stories fresh.
 
-import { get, sleep } from "../api.js";
+import { Refusal, get, sleep } from "../api.js";
 
 const EVERY_MS = 2000;
+const REFUSALS_FOR_OUTAGE = 3;
 
 export class Inquiry {
   #path;
@@ -11,6 +12,7 @@ export class Inquiry {
   #asking = null;
   #isWaiting = false;
 
+  /** `onError` gets a sentence, and whether the last answer is now too old to show. */
   constructor(panel, onAnswer, onError) {
     this.#path = `panels/${encodeURIComponent(panel)}?q=`;
     this.#onAnswer = onAnswer;
@@ -22,13 +24,15 @@ export class Inquiry {
     this.stop();
     const { signal } = (this.#asking = new AbortController());
     const path = this.#path + (question ? encodeURIComponent(JSON.stringify(question)) : "");
+    let refusals = 0;
     while (!signal.aborted) {
       if (!document.hidden) {
         this.#isWaiting = true;
         const answer = await get(path, signal).catch((error) => error);
         if (signal.aborted) return;
         this.#isWaiting = false;
-        if (answer instanceof Error) this.#onError(answer.message);
+        refusals = answer instanceof Refusal ? refusals + 1 : 0;
+        if (answer instanceof Error) this.#onError(answer.message, refusals >= REFUSALS_FOR_OUTAGE);
         else this.#onAnswer(cardsOf(answer));
       }
       await sleep(EVERY_MS);

@@ -1,11 +1,28 @@
 // What cards, timelines and the feed have in common.
 
-import { KeyedList, html, outsideLink, setAttributes, setLink, setShown, setText } from "../dom.js";
-import { clock, counted, dateAndClock, dayAndMinute, instant } from "../format.js";
+import {
+  KeyedList,
+  byId,
+  html,
+  outsideLink,
+  setAttributes,
+  setLink,
+  setShown,
+  setText,
+} from "../dom.js";
+import { clock, count, counted, dateAndClock, dayAndMinute, instant, plural } from "../format.js";
+
+const DID_CHARACTERS = 14;
 
 export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
 
 export const titleOf = (card) => card.key_words.join("\u00a0· ") || "Untitled story";
+
+/** A count in a list of figures, with a label that agrees with it. */
+export function showFigure(id, amount, noun, rest = "") {
+  setText(byId(id), count(amount));
+  setText(byId(id).previousElementSibling, plural(amount, noun) + rest);
+}
 
 /** A post's text, and a line with its author, time, feed and link. */
 export function createPost() {
@@ -16,18 +33,32 @@ export function createPost() {
   const byline = html("p", { class: "byline" }, author, time, feed, link);
 
   /** Given the stream's time, it names the day of a post from another. */
-  function update(post, now = post.time) {
+  function update(post, now = null) {
     setText(text, post.text);
-    setText(author, post.author ?? "");
+    showAuthor(author, post.author ?? "");
     setText(feed, post.feed ?? "");
     setLink(link, post.link);
     const at = instant(post.time);
-    const isToday = new Date(at).toDateString() === new Date(instant(now)).toDateString();
+    const isToday = !now || new Date(at).toDateString() === new Date(instant(now)).toDateString();
     setText(time, at === null ? "" : (isToday ? clock : dayAndMinute)(at));
-    setAttributes(time, { datetime: post.time, title: at === null ? null : dateAndClock(at) });
+    setAttributes(time, { datetime: post.time });
   }
 
+  time.onpointerenter = spellOutTime;
   return { text, byline, update };
+}
+
+/** Only when it is wanted, as a date is slow to format and the feed has many. */
+function spellOutTime({ target }) {
+  target.title = dateAndClock(instant(target.dateTime));
+}
+
+/** Bluesky's feed names an author only by a long identifier, which tells a reader little. */
+function showAuthor(element, name) {
+  const isDid = name.startsWith("did:");
+  const isCut = name.startsWith("did:plc:") && name.length > DID_CHARACTERS;
+  setText(element, isCut ? `${name.slice(0, DID_CHARACTERS)}…` : name);
+  setAttributes(element, { title: isDid ? name : null });
 }
 
 /** Adds a story's marks to a parent: its alert, its corroboration and its feeds. */

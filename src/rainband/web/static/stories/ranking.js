@@ -1,6 +1,6 @@
 // The list of stories: the best ones, or those that match a search.
 
-import { KeyedList, byId, setShown, setText } from "../dom.js";
+import { KeyedList, byId, explain, setShown, setText } from "../dom.js";
 import { counted, dateAndMinute, instant } from "../format.js";
 import { createCard } from "./card.js";
 import { Inquiry, cardsOf } from "./inquiry.js";
@@ -26,7 +26,7 @@ export class Ranking {
     this.#inquiry = new Inquiry(
       panel,
       (cards) => this.#take(cards),
-      (sentence) => this.#fail(sentence),
+      (sentence, isOutage) => (isOutage ? this.onOutage(sentence) : this.#fail(sentence)),
     );
     let typing;
     byId("search").oninput = () => {
@@ -45,6 +45,11 @@ export class Ranking {
     if (!this.#words) this.#take(cardsOf(answer));
   }
 
+  onOutage(cause) {
+    this.#problem = ["Not being updated", cause];
+    this.list.replace(null);
+  }
+
   fetchAgain() {
     this.#inquiry.hurry(this.#question);
   }
@@ -52,6 +57,7 @@ export class Ranking {
   clear() {
     this.#inquiry.stop();
     byId("search").value = this.#words = "";
+    this.#problem = null;
     this.list.replace(null);
   }
 
@@ -82,7 +88,7 @@ export class Ranking {
   /** An earlier answer to the same question is better than none. */
   #fail(sentence) {
     if (!this.#isNewQuestion) return;
-    this.#problem = sentence;
+    this.#problem = ["No answer yet", sentence];
     setText(byId("search-outcome"), sentence);
     this.list.replace(null);
   }
@@ -92,11 +98,11 @@ export class Ranking {
     setText(byId("ranking-title"), this.#words ? "Matching stories" : "Top stories");
     const empty = byId("no-cards");
     setShown(empty, !cards?.length);
-    this.#whyEmpty(cards).forEach((text, at) => setText(empty.children[at], text));
+    explain(empty, ...this.#whyEmpty(cards));
   }
 
   #whyEmpty(cards) {
-    if (this.#problem) return ["No answer yet", this.#problem];
+    if (this.#problem) return this.#problem;
     if (!cards) return ["Waiting for the job", "Stories appear here once it is reading posts."];
     if (this.#words) return ["No story matches", "Try fewer words. The search keeps looking."];
     return ["No stories yet", "One appears when several people post about the same new thing."];

@@ -62,8 +62,8 @@ export class SteadyList {
   }
 
   /** For a while, only what the latest answer still has may stay. */
-  doubt() {
-    this.#doubtUntil = performance.now() + DOUBT_MS;
+  doubt(ms = DOUBT_MS) {
+    this.#doubtUntil = performance.now() + ms;
     this.#graceTimer ??= setTimeout(() => this.replace(null), GRACE_MS);
   }
 

@@ -4,7 +4,7 @@ import { LineChart } from "../charts/line.js";
 import { KeyedList, byId, html, setShown, setText } from "../dom.js";
 import { count, secsBetween, span } from "../format.js";
 import { Inquiry } from "./inquiry.js";
-import { createMarks, createPost, growthOf, startOf, titleOf } from "./parts.js";
+import { createMarks, createPost, growthOf, showFigure, startOf, titleOf } from "./parts.js";
 import { SteadyList } from "./steady.js";
 
 const GONE = "This story is gone, or is still too small to have a timeline.";
@@ -28,7 +28,8 @@ export class Timeline {
       sift: deletions.siftCards,
       draw: (cards) => this.#draw(cards),
     });
-    const fail = (sentence) => {
+    const fail = (sentence, isOutage) => {
+      if (isOutage) return this.onOutage(sentence);
       this.#problem = sentence;
       this.list.refresh();
     };
@@ -50,6 +51,11 @@ export class Timeline {
     this.#inquiry.ask({ story: id });
   }
 
+  onOutage(cause) {
+    this.#problem = `This story is not being updated. ${cause}`;
+    this.list.replace(null);
+  }
+
   fetchAgain() {
     if (this.#id !== null) this.#inquiry.hurry({ story: this.#id });
   }
@@ -64,9 +70,9 @@ export class Timeline {
     this.#moments.show(card?.timeline.map((moment) => ({ ...moment, now: card.now })) ?? []);
     if (!card) return;
     this.#showMarks(card);
-    setText(byId("story-size"), count(card.size));
-    setText(byId("story-authors"), count(card.authors));
-    setText(byId("story-growth"), count(card.growth));
+    showFigure("story-size", card.size, "post");
+    showFigure("story-authors", card.authors, "author");
+    showFigure("story-growth", card.growth, "author", " in its best hour");
     setText(byId("story-age"), span(secsBetween(startOf(card), card.now)));
     const points = growthOf(card);
     setShown(this.#chart.element, points.length > 0);

@@ -12,6 +12,7 @@ export class StoriesView {
   label = "Stories";
   #deletions = new Deletions();
   #isPaused = false;
+  #missesDeletions = false;
   #storiesPanel;
   #ranking;
   #timeline;
@@ -58,16 +59,34 @@ export class StoriesView {
 
   onPanel(name, data) {
     if (name === this.#storiesPanel) return this.#ranking.onStreamed(data);
-    const deletions = this.#deletions.note(data);
+    const noted = this.#deletions.note(data);
+    const deletions = this.#missesDeletions ? "missed" : noted;
+    this.#missesDeletions = false;
     if (deletions === "missed") this.#feed.list.replace(null);
     this.#feed.onStreamed(data);
-    if (deletions === "none" || !this.#ranking) return;
-    for (const part of [this.#ranking, this.#timeline]) {
-      part.list.refresh();
-      if (deletions === "missed") {
-        part.list.doubt();
-        part.fetchAgain();
-      }
+    if (deletions !== "none") for (const { list } of this.#storyParts) list.refresh();
+    if (deletions === "missed") this.#doubtStories();
+  }
+
+  onOutage(name, cause) {
+    if (name === this.#storiesPanel) {
+      for (const part of this.#storyParts) part.onOutage(cause);
+      return;
+    }
+    this.#feed.onOutage(cause);
+    // Deletions come with the posts, so until those are back no story may be held.
+    this.#missesDeletions = true;
+    this.#doubtStories(Infinity);
+  }
+
+  get #storyParts() {
+    return this.#ranking ? [this.#ranking, this.#timeline] : [];
+  }
+
+  #doubtStories(ms) {
+    for (const part of this.#storyParts) {
+      part.list.doubt(ms);
+      part.fetchAgain();
     }
   }
 

@@ -30,6 +30,8 @@ export class Controls {
     if (overview.workers !== this.#overview?.workers) byId("workers").value = overview.workers;
     this.#overview = overview;
     setShown(byId("rescale"), overview.can_rescale);
+    const isSteady = ["running", "paused"].includes(overview.status);
+    setShown(byId("fixed-workers"), isSteady && !overview.can_rescale);
     setText(byId("pause-job"), overview.status === "paused" ? "Resume job" : "Pause job");
     this.#showAvailability();
   }

@@ -22,21 +22,26 @@ export function layOut(components, room) {
     : downwardSizes(layers, room);
 
   const breadthOf = (slot) => (slot.name === undefined ? LANE : breadth);
-  const spanOf = (layer) =>
-    layer.reduce((sum, slot) => sum + breadthOf(slot) + NEIGHBOUR_GAP, -NEIGHBOUR_GAP);
-  const across = Math.max(0, ...layers.map(spanOf));
   layers.forEach((layer, depth) => {
     for (const slot of layer) {
       const middles = slot.before.map(({ middle }) => middle);
       slot.pull = middles.reduce((sum, middle) => sum + middle, 0) / (middles.length || 1);
     }
-    let edge = (across - spanOf(layer)) / 2;
+    let edge = 0;
     for (const slot of layer.sort((a, b) => a.pull - b.pull)) {
       slot.start = depth * (length + gap);
       slot.middle = edge + breadthOf(slot) / 2;
       edge += breadthOf(slot) + NEIGHBOUR_GAP;
     }
+    // Components are centred on one axis. A lane beside them does not push them off it.
+    const nodes = layer.filter(({ name }) => name !== undefined);
+    const axis = (nodes[0].middle + nodes.at(-1).middle) / 2;
+    for (const slot of layer) slot.middle -= axis;
   });
+  const slots = layers.flat();
+  const near = Math.min(0, ...slots.map((slot) => slot.middle - breadthOf(slot) / 2));
+  const across = Math.max(0, ...slots.map((slot) => slot.middle + breadthOf(slot) / 2)) - near;
+  for (const slot of slots) slot.middle -= near;
 
   const turn = (along, aside) => (isSideways ? [along, aside] : [aside, along]);
   const boxOf = ({ start, middle }) => {
@@ -46,7 +51,7 @@ export function layOut(components, room) {
     ];
     return { left, top, width, height };
   };
-  const named = layers.flat().filter(({ name }) => name !== undefined);
+  const named = slots.filter(({ name }) => name !== undefined);
   const [width, height] = turn(Math.max(0, count * (length + gap) - gap), across);
   return {
     width,

@@ -1,7 +1,7 @@
 // The tables under the graph. Each is given an overview, and picks out its rows.
 
 import { createSparkline } from "../charts/sparkline.js";
-import { byId, setShown } from "../dom.js";
+import { byId, html, setShown } from "../dom.js";
 import { bytes, clock, count, duration, instant, percent, plain, rate } from "../format.js";
 import { Table } from "../table.js";
 import { busiest } from "./load.js";
@@ -24,6 +24,15 @@ function drawTrend(cell) {
   const { element, draw } = createSparkline();
   cell.append(element);
   return ({ trend }) => draw(trend);
+}
+
+/** A name with an address in it breaks between the address's parts. */
+function drawSourceName(cell) {
+  const content = cell.appendChild(html("bdi"));
+  return ({ name }) => {
+    if (content.textContent === name) return;
+    content.replaceChildren(...name.split(/(?<=[:/#])/).flatMap((part) => [part, html("wbr")]));
+  };
 }
 
 const COMPONENTS = [
@@ -50,7 +59,7 @@ const COMPONENTS = [
   faults("Dead letters", "dead_letters", "Records that were set aside because they kept failing"),
 ];
 const SOURCES = [
-  words("Source", "name"),
+  { heading: "Source", drawer: drawSourceName },
   words("State", "state"),
   amount("Lag", "behind_secs", duration, "How far it is behind its input"),
   amount("Waiting", "behind_records", count, "Records that it has yet to read"),

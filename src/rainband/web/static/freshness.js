@@ -1,0 +1,44 @@
+// Whether the panels on show are being updated, which a running job does not prove.
+
+// Any job needs a moment for its first answers.
+const PATIENCE_MS = 1500;
+const STARTING_SECS = 300;
+
+const names = new Intl.ListFormat("en-GB");
+
+export class Freshness {
+  #titles;
+  #wanted = [];
+  #wantedSince = 0;
+  /** Each panel that has been heard of, and whether that was an answer or an outage. */
+  #isAnswering = new Map();
+
+  constructor(panels) {
+    this.#titles = new Map(panels.map(({ name, title }) => [name, `“${title}”`]));
+  }
+
+  expect(panels) {
+    this.#wanted = panels;
+    this.#wantedSince = performance.now();
+  }
+
+  /** Returns whether that is news. */
+  note(panel, isAnswering) {
+    const isNews = this.#isAnswering.get(panel) !== isAnswering;
+    this.#isAnswering.set(panel, isAnswering);
+    return isNews;
+  }
+
+  /** The status and notice to show in place of a running job's. Null if all is well. */
+  caveat(uptimeSecs) {
+    const stalled = this.#wanted.filter((name) => this.#isAnswering.get(name) === false);
+    if (stalled.length) {
+      const titles = names.format(stalled.map((name) => this.#titles.get(name)));
+      const verb = stalled.length > 1 ? "are" : "is";
+      return ["stalled", `${titles} ${verb} not being updated. Trying again…`];
+    }
+    if (this.#wanted.every((name) => this.#isAnswering.has(name))) return null;
+    if (performance.now() - this.#wantedSince < PATIENCE_MS) return ["connecting"];
+    return [uptimeSecs < STARTING_SECS ? "starting" : "waiting"];
+  }
+}
