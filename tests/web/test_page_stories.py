@@ -74,6 +74,18 @@ def test_it_starts_empty_and_fills(show, room):
         expect(page.locator("body")).not_to_contain_text(nonsense)
 
 
+def test_a_job_that_falls_silent_at_its_first_posts_is_starting(show, room):
+    page, compiled = show(room, refusals=True), threading.Event()
+    expect(page.locator("#status")).to_have_text("Live")
+    answer = room.answers["posts"]
+    room.answers["posts"] = lambda question: compiled.wait(60) and answer(question)
+    expect(page.locator("#status")).to_have_text("Starting")
+    expect(page.locator("#no-posts")).to_contain_text("once the job is ready")
+    compiled.set()
+    expect(page.locator("#status")).to_have_text("Live")
+    expect(page.locator("[data-post]")).to_have_count(3)
+
+
 def test_a_card_has_its_typical_post_if_that_differs_and_keeps_its_height(show, room):
     did = "did:plc:abcdefghijklmnopqrstuvwx"
     room.cards[1] = story("strike", [post("strike", author=did, text="long " * 99)])
@@ -103,7 +115,7 @@ def test_panels_that_keep_failing_say_so_and_lose_their_posts_until_they_recover
     room.answers["stories"] = refuse
     expect(page.locator("#notice")).to_contain_text("“Posts” and “Stories” are not being updated.")
     expect(page.locator("#no-cards")).to_contain_text("No answer came in time.")
-    expect(page.locator("#no-story")).to_contain_text("not being updated")
+    expect(page.locator("#no-story")).to_contain_text("Not being updated")
     assert "flood report" not in page.content()
 
     room.answers.update(answers)

@@ -206,6 +206,16 @@ def test_silence_at_the_start_is_no_outage_but_not_for_ever(monkeypatch):
         assert "outage" in (event for event, _ in islice(events, 60))
 
 
+def test_silence_after_answers_that_changed_is_an_outage(monkeypatch):
+    monkeypatch.setattr(poller, "ANSWER_SECS", 0.01)
+    numbers = count()
+    monitor = SteeredMonitor(
+        a=lambda _: n if (n := next(numbers)) < 2 else refuse(time.sleep(0.01))
+    )
+    with served(monitor) as client, watching(client) as events:
+        assert "outage" in (event for event, _ in islice(events, 60))
+
+
 def test_streams_are_capped_and_their_places_come_back(monkeypatch):
     monkeypatch.setattr(api, "MAX_STREAMS", 2)
     with served(SteeredMonitor()) as client:

@@ -3,10 +3,8 @@
 import asyncio
 import json
 import logging
-import math
 import time
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -14,130 +12,18 @@ import msgspec
 
 from rainband.core.errors import CallError, RainbandError
 from rainband.core.panel import Panel
-from rainband.core.threads import in_thread
 from rainband.engines.overview import Monitor, Overview
 from rainband.flow.json_data import as_json_data
+from rainband.web.topic import OutageError, Topic
 
 log = logging.getLogger(__name__)
 
 ANSWER_SECS = 10
 _OVERVIEW_SECS = 1
-_FREE_SECS, _REST_PER_COST, _LONGEST_REST_SECS = 0.05, 8, 10
-_NOTICEABLE_SECS, _BUSY_SLOWDOWN, _SATURATED = 0.01, 3, 0.85
-"""While a job has no time to spare, answers that take so long are asked for less often."""
-_KEEP_SECS = 5
-"""After the last look. An old answer may show what has been deleted since."""
+_SATURATED = 0.85
 _FAILURES_FOR_OUTAGE = 3
 _STARTING_SECS = 300
-"""For so long, a panel that has never answered may be silent: its step may be compiling."""
-
-
-class _OutageError(CallError):
-    """A panel has failed so often that its last answer must not be shown any more."""
-
-    def __init__(self, panel: Panel, cause: RainbandError) -> None:
-        super().__init__(str(cause))
-        data = json.dumps({"name": panel.name, "error": str(cause)}, separators=(",", ":"))
-        self.event = f"event: outage\ndata: {data}\n\n".encode()
-
-
-class Topic:
-    """One thing that is asked for again and again. It holds only the newest answer."""
-
-    def __init__(
-        self,
-        fetch: Callable[[], bytes],
-        every_secs: float,
-        frame: bytes,
-        *,
-        repeats: bool = False,
-        is_busy: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self._fetch, self._every_secs, self._frame = fetch, every_secs, frame
-        self._repeats, self._is_busy = repeats, is_busy
-        self.event = b""
-        """The answer or outage as a server-sent event: a new object whenever there is news."""
-        self._answer: bytes | None = None
-        self._error = RainbandError("There is no answer yet.")
-        self._watchers: set[asyncio.Event] = set()
-        self._took = deque[float](maxlen=5)
-        self._due_at = self._wanted_at = -math.inf
-        self._asking: asyncio.Task[None] | None = None
-        self._polling: asyncio.Task[None] | None = None
-
-    def watch(self, wake: asyncio.Event) -> None:
-        self._note_interest()
-        self._watchers.add(wake)
-        if not self._polling or self._polling.done():
-            self._polling = asyncio.create_task(self._poll())
-
-    def leave(self, wake: asyncio.Event) -> None:
-        self._watchers.remove(wake)
-        self._wanted_at = time.monotonic()
-
-    async def latest(self) -> bytes:
-        self._note_interest()
-        if self._answer is None or not self._watchers:
-            await self._refresh_if_due()
-        if self._answer is None:
-            raise self._error.with_traceback(None)
-        return self._answer
-
-    async def refresh(self) -> None:
-        """With an answer that was asked for after this moment."""
-        if self._asking:
-            await asyncio.shield(self._asking)
-        self._due_at = -math.inf
-        await self._refresh_if_due()
-
-    def _note_interest(self) -> None:
-        now = time.monotonic()
-        if not self._watchers and now > max(self._wanted_at, self._due_at) + _KEEP_SECS:
-            self._answer, self.event = None, b""
-        self._wanted_at = now
-
-    async def _poll(self) -> None:
-        while self._watchers:
-            await self._refresh_if_due()
-            await asyncio.sleep(self._due_at - time.monotonic())
-
-    async def _refresh_if_due(self) -> None:
-        if not self._asking and time.monotonic() >= self._due_at:
-            self._asking = asyncio.create_task(self._ask())
-        if self._asking:
-            await asyncio.shield(self._asking)
-
-    async def _ask(self) -> None:
-        began = time.monotonic()
-        try:
-            answer = await in_thread(self._fetch)
-        except _OutageError as outage:
-            self._error = outage
-            if outage.event != self.event:
-                self._announce(None, outage.event)
-        except RainbandError as error:
-            self._error = error
-            if not self._watchers:
-                self._answer, self.event = None, b""
-        else:
-            self._took.append(time.monotonic() - began)
-            if self._repeats or answer != self._answer:
-                self._announce(answer, self._frame % answer)
-        finally:
-            self._due_at = self._next_due(began)
-            self._asking = None
-
-    def _announce(self, answer: bytes | None, event: bytes) -> None:
-        self._answer, self.event = answer, event
-        for wake in self._watchers:
-            wake.set()
-
-    def _next_due(self, began: float) -> float:
-        # The quickest of the latest is the cost. The others also waited behind the input.
-        cost = min(self._took) if len(self._took) > 1 else 0
-        rest = min((cost - _FREE_SECS) * _REST_PER_COST, _LONGEST_REST_SECS)
-        slowdown = _BUSY_SLOWDOWN if cost > _NOTICEABLE_SECS and self._is_busy() else 1
-        return max(began + slowdown * self._every_secs, time.monotonic() + rest)
+"""At first, a panel whose answer has yet to change may fall silent: a step may be compiling."""
 
 
 class Poller:
@@ -154,11 +40,13 @@ class Poller:
                 each.every_secs,
                 _frame_of(each),
                 is_busy=self._is_busy,
+                excuse=partial(self._excuse, each),
             )
             for each in monitor.panels
         }
         self._failures = dict.fromkeys(self.panels, 0)
-        self._answered: set[str] = set()
+        self._first_answers: dict[str, int] = {}
+        self._changed: set[str] = set()
         self._browsers: set[asyncio.Event] = set()
         self._is_closed = False
 
@@ -221,17 +109,22 @@ class Poller:
                 raise
             if self._failures[panel.name] == _FAILURES_FOR_OUTAGE:
                 log.warning("The panel %r is not being updated. %s", panel.name, error)
-            raise _OutageError(panel, error) from None
+            raise OutageError(error, _event("outage", name=panel.name, error=str(error))) from None
         self._failures[panel.name] = 0
-        self._answered.add(panel.name)
+        if self._first_answers.setdefault(panel.name, hash(answer)) != hash(answer):
+            self._changed.add(panel.name)
         return answer
 
     def _should_have_answered(self, panel: Panel, waited_secs: float) -> bool:
-        if not (figures := self.figures) or figures.status != "running":
-            return False
-        is_new = panel.name not in self._answered and figures.uptime_secs < _STARTING_SECS
         was_silent = waited_secs > ANSWER_SECS / 2
-        return not (is_new and was_silent)
+        is_running = self.figures is not None and self.figures.status == "running"
+        return is_running and not (was_silent and self._excuse(panel))
+
+    def _excuse(self, panel: Panel) -> bytes | None:
+        job = self.figures
+        is_young = job and job.status == "running" and job.uptime_secs < _STARTING_SECS
+        is_starting = is_young and panel.name not in self._changed
+        return _event("starting", name=panel.name) if is_starting else None
 
 
 def ask(monitor: Monitor, panel: Panel, question: str) -> bytes:
@@ -241,6 +134,10 @@ def ask(monitor: Monitor, panel: Panel, question: str) -> bytes:
         return msgspec.json.format(answer.encode(), indent=-1)
     except (ValueError, RecursionError):
         raise CallError("The panel's answer is not JSON: reply with a dict.") from None
+
+
+def _event(kind: str, **data: str) -> bytes:
+    return f"event: {kind}\ndata: {json.dumps(data)}\n\n".encode()
 
 
 def _frame_of(panel: Panel) -> bytes:

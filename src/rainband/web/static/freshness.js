@@ -10,8 +10,8 @@ export class Freshness {
   #titles;
   #wanted = [];
   #wantedSince = 0;
-  /** Each panel that has been heard of, and whether that was an answer or an outage. */
-  #isAnswering = new Map();
+  /** The type of each panel's last event. */
+  #lastEvents = new Map();
 
   constructor(panels) {
     this.#titles = new Map(panels.map(({ name, title }) => [name, `“${title}”`]));
@@ -23,21 +23,21 @@ export class Freshness {
   }
 
   /** Returns whether that is news. */
-  note(panel, isAnswering) {
-    const isNews = this.#isAnswering.get(panel) !== isAnswering;
-    this.#isAnswering.set(panel, isAnswering);
+  note(panel, type) {
+    const isNews = this.#lastEvents.get(panel) !== type;
+    this.#lastEvents.set(panel, type);
     return isNews;
   }
 
   /** The status and notice to show in place of a running job's. Null if all is well. */
   caveat(uptimeSecs) {
-    const stalled = this.#wanted.filter((name) => this.#isAnswering.get(name) === false);
+    const stalled = this.#wanted.filter((name) => this.#lastEvents.get(name) === "outage");
     if (stalled.length) {
       const titles = names.format(stalled.map((name) => this.#titles.get(name)));
       const verb = stalled.length > 1 ? "are" : "is";
       return ["stalled", `${titles} ${verb} not being updated. Trying again…`];
     }
-    if (this.#wanted.every((name) => this.#isAnswering.has(name))) return null;
+    if (this.#wanted.every((name) => this.#lastEvents.get(name) === "panel")) return null;
     if (performance.now() - this.#wantedSince < PATIENCE_MS) return ["connecting"];
     return [uptimeSecs < STARTING_SECS ? "starting" : "waiting"];
   }

@@ -19,7 +19,8 @@ import { TopologyView } from "./topology/view.js";
  * @property {() => void} [leave]
  * @property {(overview: object, isVisible: boolean) => void} [onOverview]
  * @property {(name: string, data: any) => void} [onPanel]
- * @property {(name: string, cause: string) => void} [onOutage] It lasts until the next answer.
+ * @property {(name: string, why: string[]) => void} [onOutage] Given a heading and a sentence, to
+ *   show until the next answer.
  */
 
 const RETRY_MS = 2000;
@@ -84,10 +85,10 @@ function onEvent(type, data) {
     for (const view of views) view.onOverview?.(data, view === visible);
     return;
   }
-  const isAnswer = type === "panel";
-  if (freshness.note(data.name, isAnswer) && overview) showOverview(overview, freshness);
-  if (isAnswer) visible.onPanel(data.name, data.data);
-  else visible.onOutage(data.name, data.error);
+  if (freshness.note(data.name, type) && overview) showOverview(overview, freshness);
+  if (type === "panel") visible.onPanel(data.name, data.data);
+  else if (type === "outage") visible.onOutage(data.name, ["Not being updated", data.error]);
+  else visible.onOutage(data.name, ["Starting", "This fills in once the job is ready."]);
 }
 
 /** Another job may have taken this address. */

@@ -35,8 +35,8 @@ export class ResultsView {
     this.#setAnswering(name, true).content.show(data);
   }
 
-  onOutage(name, cause) {
-    explain(this.#setAnswering(name, false).outage, "Not being updated", cause);
+  onOutage(name, why) {
+    explain(this.#setAnswering(name, false).outage, ...why);
   }
 
   #setAnswering(name, isAnswering) {

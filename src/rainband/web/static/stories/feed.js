@@ -37,8 +37,8 @@ export class Feed {
     this.list.offer(latest.posts);
   }
 
-  onOutage(cause) {
-    this.#outage = ["Not being updated", cause];
+  onOutage(why) {
+    this.#outage = why;
     for (const id of ["post-count", "post-rate", "alert-count"]) setText(byId(id), UNKNOWN);
     this.clear();
   }

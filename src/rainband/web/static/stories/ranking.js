@@ -26,7 +26,8 @@ export class Ranking {
     this.#inquiry = new Inquiry(
       panel,
       (cards) => this.#take(cards),
-      (sentence, isOutage) => (isOutage ? this.onOutage(sentence) : this.#fail(sentence)),
+      (sentence, isOutage) =>
+        isOutage ? this.onOutage(["Not being updated", sentence]) : this.#fail(sentence),
     );
     let typing;
     byId("search").oninput = () => {
@@ -45,8 +46,8 @@ export class Ranking {
     if (!this.#words) this.#take(cardsOf(answer));
   }
 
-  onOutage(cause) {
-    this.#problem = ["Not being updated", cause];
+  onOutage(why) {
+    this.#problem = why;
     this.list.replace(null);
   }
 

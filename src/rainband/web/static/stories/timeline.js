@@ -29,7 +29,7 @@ export class Timeline {
       draw: (cards) => this.#draw(cards),
     });
     const fail = (sentence, isOutage) => {
-      if (isOutage) return this.onOutage(sentence);
+      if (isOutage) return this.onOutage(["Not being updated", sentence]);
       this.#problem = sentence;
       this.list.refresh();
     };
@@ -51,8 +51,8 @@ export class Timeline {
     this.#inquiry.ask({ story: id });
   }
 
-  onOutage(cause) {
-    this.#problem = `This story is not being updated. ${cause}`;
+  onOutage(why) {
+    this.#problem = why.join(". ");
     this.list.replace(null);
   }
 

@@ -68,12 +68,12 @@ export class StoriesView {
     if (deletions === "missed") this.#doubtStories();
   }
 
-  onOutage(name, cause) {
+  onOutage(name, why) {
     if (name === this.#storiesPanel) {
-      for (const part of this.#storyParts) part.onOutage(cause);
+      for (const part of this.#storyParts) part.onOutage(why);
       return;
     }
-    this.#feed.onOutage(cause);
+    this.#feed.onOutage(why);
     // Deletions come with the posts, so until those are back no story may be held.
     this.#missesDeletions = true;
     this.#doubtStories(Infinity);
