@@ -1,6 +1,7 @@
 // Chooses the views that the job has, and feeds the visible one from the stream.
 
 import { get, sleep } from "./api.js";
+import { Freshness } from "./freshness.js";
 import { ResultsView } from "./results/view.js";
 import { showLoss, showOverview } from "./status.js";
 import { StoriesView } from "./stories/view.js";
@@ -18,6 +19,8 @@ import { TopologyView } from "./topology/view.js";
  * @property {() => void} [leave]
  * @property {(overview: object, isVisible: boolean) => void} [onOverview]
  * @property {(name: string, data: any) => void} [onPanel]
+ * @property {(name: string, why: string[]) => void} [onOutage] Given a heading and a sentence, to
+ *   show until the next answer.
  */
 
 const RETRY_MS = 2000;
@@ -34,6 +37,8 @@ const views = [
   resultPanels.length && new ResultsView(resultPanels),
   new TopologyView(),
 ].filter(Boolean);
+const freshness = new Freshness(panels);
+let overview = null;
 let visible = null;
 let stopFollowing = null;
 
@@ -69,16 +74,21 @@ function route() {
 function subscribe() {
   stopFollowing?.();
   if (document.hidden) return;
+  freshness.expect(visible.panels);
   stopFollowing = follow(visible.panels, { onEvent, onLoss: showLoss, beforeRetry });
 }
 
 function onEvent(type, data) {
   if (type === "overview") {
-    showOverview(data);
+    overview = data;
+    showOverview(overview, freshness);
     for (const view of views) view.onOverview?.(data, view === visible);
-  } else if (type === "panel") {
-    visible.onPanel(data.name, data.data);
+    return;
   }
+  if (freshness.note(data.name, type) && overview) showOverview(overview, freshness);
+  if (type === "panel") visible.onPanel(data.name, data.data);
+  else if (type === "outage") visible.onOutage(data.name, ["Not being updated", data.error]);
+  else visible.onOutage(data.name, ["Starting", "This fills in once the job is ready."]);
 }
 
 /** Another job may have taken this address. */
