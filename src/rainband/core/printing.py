@@ -9,6 +9,10 @@ from collections.abc import Iterable, Sequence
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
 def printable(text: str) -> str:
     """Text that can only be read: it cannot move the cursor or talk to the terminal."""
     return _UNSAFE.sub("\ufffd", text)

@@ -4,13 +4,13 @@ import os
 import re
 import secrets
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rainband.core.errors import UsageError
+from rainband.core.loopback import is_loopback
 
 TOKEN_VARIABLE = "RAINBAND_UI_TOKEN"
 SHORTEST_TOKEN = 16
@@ -93,8 +93,4 @@ class Guard:
 
 def _names_loopback(host: str) -> bool:
     """With any port, since a tunnel may have another."""
-    name = (match[1] or match[2]) if (match := _HOST.fullmatch(host)) else ""
-    try:
-        return ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
+    return is_loopback((match[1] or match[2]) if (match := _HOST.fullmatch(host)) else None)

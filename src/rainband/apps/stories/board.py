@@ -18,6 +18,7 @@ from rainband.apps.stories.results import Story, Verdict
 from rainband.apps.stories.standings import Marks, Standing, Standings
 from rainband.apps.stories.story import Dossier, as_time
 from rainband.connectors.posts.post import Deletion, Post
+from rainband.core.printing import shortened
 
 SHOWN_STORIES = 30
 SHOWN_POSTS = 40
@@ -45,10 +46,10 @@ class Board:
 
     def latest(self, *, posts: int, alerts: int, deletions: int) -> Latest:
         judged = [
-            Judged(_shown(post), verdict.novelty, verdict.first, _cut(verdict.story))
+            Judged(_shown(post), verdict.novelty, verdict.first, _name(verdict.story))
             for post, verdict in reversed(self._posts)
         ]
-        deleted = [Withdrawn(_cut(d.id), d.author and _cut(d.author)) for d in self._deleted]
+        deleted = [Withdrawn(_name(d.id), d.author and _name(d.author)) for d in self._deleted]
         return Latest(posts, alerts, judged, deletions, deleted)
 
     def cards(self, question: Question, marks: Marks, alerted: set[str]) -> Cards:
@@ -80,7 +81,7 @@ class Board:
 
 def _test_for(question: Question) -> Callable[[Dossier], bool]:
     if question.story is not None:
-        return lambda dossier: _cut(dossier.id) == question.story
+        return lambda dossier: _name(dossier.id) == question.story
     words = question.search.casefold().split()
 
     def has_words(dossier: Dossier) -> bool:
@@ -98,15 +99,15 @@ def _card(
     tally, sample = dossier.tally, dossier.sample.items()
     curve = [(post.time, rank + 1) for rank, post in sample if rank + 1 < tally.size]
     return Card(
-        id=_cut(dossier.id),
-        key_words=tuple(_cut(word, _WORD_LENGTH) for word in told.key_words),
+        id=_name(dossier.id),
+        key_words=tuple(shortened(word, _WORD_LENGTH) for word in told.key_words),
         size=int(tally.size),
         authors=int(tally.authors),
         growth=tally.peak,
         score=standing.score,
         latest_time=as_time(tally.latest_at),
         is_alerted=dossier.id in alerted,
-        feeds=tuple(_cut(feed, _WORD_LENGTH) for feed in dossier.feeds),
+        feeds=tuple(shortened(feed, _WORD_LENGTH) for feed in dossier.feeds),
         corroboration=marks.get(dossier.id),
         first_post=_shown(told.first_post),
         typical_post=_shown(told.typical_post),
@@ -117,14 +118,14 @@ def _card(
 
 def _shown(post: Post) -> Shown:
     return Shown(
-        id=_cut(post.id),
-        text=_cut(post.text, _TEXT_LENGTH),
+        id=_name(post.id),
+        text=shortened(post.text, _TEXT_LENGTH),
         time=post.time,
-        author=post.author and _cut(post.author),
+        author=post.author and _name(post.author),
         link=post.link if len(post.link or "") <= _TEXT_LENGTH else None,
-        feed=post.feed and _cut(post.feed, _WORD_LENGTH),
+        feed=post.feed and shortened(post.feed, _WORD_LENGTH),
     )
 
 
-def _cut(text: str, length: int = _NAME_LENGTH) -> str:
-    return text if len(text) <= length else f"{text[:length]}…"
+def _name(text: str) -> str:
+    return shortened(text, _NAME_LENGTH)

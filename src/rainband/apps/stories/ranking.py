@@ -137,7 +137,8 @@ class Ranking(Saveable):
         super().restore(saved)
         held = msgspec.msgpack.decode(saved["posts"], type=_Held)
         self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by = held
-        self._least_peak *= not self.is_live
+        if self.is_live:  # A run on files may have raised the bar for new stories.
+            self._least_peak = 0.0
 
     def _take(self, posts: list[Post], stories: list[int]) -> list[str]:
         first_posts, begin = self._first_posts, self.end

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rainband.apps.stories.results import Alert, Story
 from rainband.connectors.posts.post import Post, seconds_of
-from rainband.core.printing import printable
+from rainband.core.printing import printable, shortened
 
 _SHOWN_CHARACTERS = 1000
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -88,7 +88,7 @@ def _add_post(parent: Element, label: str, post: Post) -> None:
     quote = SubElement(parent, "blockquote")
     source = [label, _when(post.time), post.author, post.link or f"id {post.id}"]
     _add(quote, "small", " · ".join(filter(None, source)))
-    text = post.text[:_SHOWN_CHARACTERS] + "…" * (len(post.text) > _SHOWN_CHARACTERS)
+    text = shortened(post.text, _SHOWN_CHARACTERS)
     _add(quote, "p", text.replace("\r", ""), {"dir": "auto"})
 
 

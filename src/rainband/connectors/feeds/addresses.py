@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from ipaddress import ip_address
 from urllib.parse import SplitResult, urlsplit
 
 from rainband.core.errors import UsageError
@@ -17,10 +16,3 @@ def parse_url(url: str, what: str, schemes: tuple[str, ...], example: str) -> Sp
         if parts.scheme in schemes and is_plain and (parts.hostname or "").encode("idna"):
             return parts._replace(netloc=parts.netloc.lower(), fragment="")
     raise UsageError(f"Write the address of {what} as in {example}.")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ip_address(host or "").is_loopback
-    except ValueError:
-        return False

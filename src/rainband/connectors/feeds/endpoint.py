@@ -20,12 +20,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from rainband.connectors.feeds.addresses import is_loopback
 from rainband.connectors.feeds.receipts import Receipts
 from rainband.connectors.feeds.records import Records, completed, decode_json
 from rainband.connectors.feeds.tap import BATCH_EVENTS, Tap, keys_of
 from rainband.connectors.posts.post import Event
 from rainband.core.errors import UsageError
+from rainband.core.loopback import is_loopback
 
 log = logging.getLogger(__name__)
 

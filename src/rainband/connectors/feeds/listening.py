@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 
-from rainband.connectors.feeds.addresses import is_loopback
 from rainband.connectors.feeds.feed import Feed
 from rainband.connectors.feeds.source import Feeds
 from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.post import Event
 from rainband.core.errors import UsageError
+from rainband.core.loopback import is_loopback
 from rainband.flow.source import Source
 
 TOKEN_VARIABLE = "RAINBAND_LISTEN_TOKEN"

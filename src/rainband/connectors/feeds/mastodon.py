@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, parse_qs, quote, urlencode
 
 import msgspec
 
-from rainband.connectors.feeds.addresses import is_loopback, parse_url
+from rainband.connectors.feeds.addresses import parse_url
 from rainband.connectors.feeds.feed import Feed, RefusedError
 from rainband.connectors.feeds.limits import within_limits
 from rainband.connectors.feeds.records import Records, at_most_now, decode_json
@@ -21,6 +21,7 @@ from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.columns import follow
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.core.errors import UsageError
+from rainband.core.loopback import is_loopback
 from rainband.flow.source import Source
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from rainband.core.printing import shortened
 from rainband.core.runtime.dead_letters import as_plain
 
 KEPT_MISHAPS, KEPT_CHECKPOINTS = 10, 60
@@ -36,8 +37,8 @@ class Mishap(NamedTuple):
     def now(cls, message: str, record: object = None) -> "Mishap":
         """Cut to size, and fit to be sent as JSON."""
         text = _encodable(json.dumps(as_plain(record), ensure_ascii=False))
-        short = _cut(text, _RECORD_CHARACTERS)
-        message = _cut(_encodable(message), _MESSAGE_CHARACTERS)
+        short = shortened(text, _RECORD_CHARACTERS)
+        message = shortened(_encodable(message), _MESSAGE_CHARACTERS)
         return cls(time.time(), message, json.loads(text) if short == text else short)
 
 
@@ -120,7 +121,3 @@ class Stopwatch:
 
 def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
-
-
-def _cut(text: str, characters: int) -> str:
-    return text if len(text) <= characters else f"{text[:characters]}…"
