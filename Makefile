@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-real-data test-servers test-storm clean
+.PHONY: demo test lint test-browser test-hadoop test-real-data test-servers test-storm clean
 
 demo: .venv/installed
 	@$(BIN)/rainband stories --demo
@@ -27,6 +27,9 @@ test-servers: .venv/installed-dev
 
 test-storm: .venv/installed-dev
 	$(BIN)/python -m servers.storm $(BIN)/pytest -m storm
+
+test-hadoop: .venv/installed-dev
+	$(BIN)/python -m servers.hadoop $(BIN)/pytest -m hadoop
 
 clean:
 	find src examples -name "*.nb[ic]" -delete

@@ -11,16 +11,18 @@ from rainband.cli.campaigns import campaigns
 from rainband.cli.evaluate import evaluate
 from rainband.cli.manage import MANAGING
 from rainband.cli.run import run
+from rainband.cli.sample import sample
 from rainband.cli.stories import stories
 from rainband.cli.submit import submit
 from rainband.cli.terminal import ExitStatus, log_to_stderr, say
 from rainband.cli.ui import ui
+from rainband.cli.yarn import yarn
 from rainband.core.errors import OutputClosedError, RainbandError, UsageError
 from rainband.core.printing import discard_output
 
 
 @click.group(
-    commands=[stories, evaluate, campaigns, run, submit, ui, call, *MANAGING],
+    commands=[stories, evaluate, campaigns, sample, run, submit, ui, call, *MANAGING, yarn],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rainband")

@@ -6,7 +6,16 @@ from contextlib import contextmanager
 
 from rainband.core.errors import UsageError
 
-_PACKAGES = {"confluent_kafka", "huggingface_hub", "onnxruntime", "pyarrow", "redis", "tokenizers"}
+_PACKAGES = {
+    "confluent_kafka",
+    "duckdb",
+    "huggingface_hub",
+    "onnxruntime",
+    "pyarrow",
+    "redis",
+    "river",
+    "tokenizers",
+}
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph, checked_name
+from rainband.flow.learning.methods import Learnable
 from rainband.flow.model import Model
 from rainband.flow.operators.batches import MapArrow, MapBatch, MapPolars
 from rainband.flow.operators.ends import Prepare, Reply, TakeCalls, Write
@@ -13,6 +14,7 @@ from rainband.flow.operators.lookups import Query, answer_query
 from rainband.flow.operators.models import AskModel, RunModel
 from rainband.flow.operators.stateless import Filter, FlatMap, KeyBy, Map, Merge, frozen
 from rainband.flow.panels.methods import Showable
+from rainband.flow.sampling.methods import Samplable
 from rainband.flow.sink import Sink
 from rainband.flow.stream_base import checked, positive
 from rainband.flow.times import SECOND, Duration, length_of
@@ -26,7 +28,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class DataStream(Showable[T_co]):
+class DataStream(Showable[T_co], Samplable[T_co], Learnable[T_co]):
     """Records in order. A step must not change a record, since other steps may share it.
 
     A function may be called more than once for a record. If it keeps raising, the record goes to

@@ -1,0 +1,8 @@
+"""`rainband sample`."""
+
+import click
+
+
+@click.command(hidden=True)
+def sample() -> None:
+    raise click.UsageError("This command is not built yet.")

@@ -1,0 +1,1 @@
+"""Storm in the containers of a YARN cluster."""
