@@ -1,10 +1,13 @@
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from rainband.connectors.hdfs import locate
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -14,6 +17,15 @@ settings.load_profile("quick")
 def data():
     """The folder of real data sets. Tests that use it are marked `real_data`."""
     return Path(os.environ["RAINBAND_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture
+def hdfs():
+    """A fresh folder on HDFS, as an `HdfsPath`. Tests that use it are marked `hadoop`."""
+    folder = locate(os.environ["RAINBAND_HDFS"]) / "tests" / secrets.token_hex(6)
+    folder.mkdir(parents=True)
+    yield folder
+    folder.rmtree()
 
 
 @pytest.fixture

@@ -1,0 +1,237 @@
+"""A path on HDFS that behaves like one of pathlib's."""
+
+import errno
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import total_ordering
+from pathlib import PurePosixPath
+from posixpath import normpath
+from stat import S_ISDIR
+from typing import IO, Any, Literal, overload
+
+from rainband.connectors.hdfs.client import Resource
+from rainband.connectors.hdfs.faults import PassingError, patiently
+from rainband.connectors.hdfs.file import HdfsFile, Spool, pieces_of
+from rainband.connectors.hdfs.namenode import NameNode
+from rainband.connectors.hdfs.status import Status
+
+_WILDCARD = re.compile(r"[*?\[]")
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+@total_ordering
+@dataclass(frozen=True, repr=False)
+class HdfsPath:
+    """Made by `locate`. It is no `os.PathLike`, so nothing can take it for a local path.
+
+    As is usual on HDFS, writing a file makes the folders above it.
+    """
+
+    namenode: NameNode
+    path: PurePosixPath
+
+    def __str__(self) -> str:
+        return f"{self.namenode}{self.path}"
+
+    def __repr__(self) -> str:
+        return f"locate({str(self)!r})"
+
+    def __lt__(self, other: "HdfsPath") -> bool:
+        return self.path < other.path
+
+    def __truediv__(self, name: str | PurePosixPath) -> "HdfsPath":
+        return self._at(PurePosixPath(normpath(self.path / name)))
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def stem(self) -> str:
+        return self.path.stem
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix
+
+    @property
+    def suffixes(self) -> list[str]:
+        return self.path.suffixes
+
+    @property
+    def parent(self) -> "HdfsPath":
+        return self._at(self.path.parent)
+
+    def with_name(self, name: str) -> "HdfsPath":
+        return self._at(self.path.with_name(name))
+
+    def with_stem(self, stem: str) -> "HdfsPath":
+        return self._at(self.path.with_stem(stem))
+
+    def with_suffix(self, suffix: str) -> "HdfsPath":
+        return self._at(self.path.with_suffix(suffix))
+
+    def resolve(self) -> "HdfsPath":
+        """The one spelling that all URLs of this file share, but for their user."""
+        return HdfsPath(self.namenode.resolve(), self.path)
+
+    def absolute(self) -> "HdfsPath":
+        return self
+
+    def stat(self) -> Status:
+        return Status.of(self._resource.ask("GETFILESTATUS")["FileStatus"])
+
+    def exists(self) -> bool:
+        return self._status() is not None
+
+    def is_dir(self) -> bool:
+        return (status := self._status()) is not None and S_ISDIR(status.st_mode)
+
+    def is_file(self) -> bool:
+        return (status := self._status()) is not None and not S_ISDIR(status.st_mode)
+
+    def scan(self) -> "dict[HdfsPath, Status]":
+        """What is in this folder, from one request."""
+        entries = self._resource.ask("LISTSTATUS")["FileStatuses"]["FileStatus"]
+        if not all(entry["pathSuffix"] for entry in entries):
+            raise self._error(errno.ENOTDIR)
+        return {self / entry["pathSuffix"]: Status.of(entry) for entry in entries}
+
+    def iterdir(self) -> "Iterator[HdfsPath]":
+        return iter(self.scan())
+
+    def glob(self, pattern: str) -> "Iterator[HdfsPath]":
+        first, _, rest = pattern.partition("/")
+        if not _WILDCARD.search(first):
+            if rest:
+                yield from (self / first).glob(rest)
+            elif (self / first).exists():
+                yield self / first
+            return
+        inside = {}
+        with suppress(*_ABSENT):
+            inside = self.scan()
+        if first == "**":
+            yield from self.glob(rest or "*")
+        for path, status in inside.items():
+            if not rest and first != "**" and fnmatchcase(path.name, first):
+                yield path
+            elif S_ISDIR(status.st_mode) and fnmatchcase(path.name, first):
+                yield from path.glob(pattern if first == "**" else rest)
+
+    def mkdir(self, mode: int = 0o755, parents: bool = False, exist_ok: bool = False) -> None:
+        if not exist_ok and self.exists():
+            raise self._error(errno.EEXIST)
+        if not parents:
+            self.parent.stat()
+        self._resource.ask("MKDIRS", permission=f"{mode:o}")
+
+    def chmod(self, mode: int) -> None:
+        self._resource.ask("SETPERMISSION", permission=f"{mode & 0o1777:o}")
+
+    def touch(self, mode: int = 0o666) -> None:
+        """Make an empty file if there is none. The mode is masked as by HDFS's usual umask."""
+        with suppress(FileExistsError):
+            self._create(io.BytesIO(), overwrite="false", permission=f"{mode & 0o755:o}")
+
+    def open_raw(self) -> HdfsFile:
+        return HdfsFile(self._resource)
+
+    @overload
+    def open(self, mode: Literal["rb"]) -> io.BufferedReader: ...
+    @overload
+    def open(self, mode: Literal["wb", "ab"]) -> IO[bytes]: ...
+    def open(self, mode: str) -> IO[Any]:
+        """What is written reaches HDFS when the file is closed."""
+        if mode == "rb":
+            return io.BufferedReader(self.open_raw())
+        return Spool({"wb": self._replace_content, "ab": self._append}[mode])
+
+    def read_bytes(self) -> bytes:
+        with self.open_raw() as file:
+            return file.readall()
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return self.read_bytes().decode(encoding)
+
+    def write_bytes(self, data: bytes) -> None:
+        self._replace_content(io.BytesIO(data))
+
+    def write_text(self, text: str, encoding: str = "utf-8") -> None:
+        self.write_bytes(text.encode(encoding))
+
+    def append_bytes(self, data: bytes) -> None:
+        self._append(io.BytesIO(data))
+
+    def rename(self, target: "HdfsPath") -> "HdfsPath":
+        """In one step. It raises `FileExistsError` if the target exists."""
+        return self._move(target, "NONE")
+
+    def replace(self, target: "HdfsPath") -> "HdfsPath":
+        """In one step."""
+        return self._move(target, "OVERWRITE")
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        if status := self._status():
+            if S_ISDIR(status.st_mode):
+                raise self._error(errno.EISDIR)
+            self._resource.ask("DELETE")
+        elif not missing_ok:
+            raise self._error(errno.ENOENT)
+
+    def rmtree(self) -> None:
+        """Remove it and all that is in it, if it exists."""
+        self._resource.ask("DELETE", recursive="true")
+
+    @property
+    def _resource(self) -> Resource:
+        return Resource(self.namenode, str(self.path), str(self))
+
+    def _at(self, path: PurePosixPath) -> "HdfsPath":
+        return HdfsPath(self.namenode, path)
+
+    def _error(self, code: int) -> OSError:
+        return OSError(code, os.strerror(code), str(self))
+
+    def _status(self) -> Status | None:
+        with suppress(*_ABSENT):
+            return self.stat()
+        return None
+
+    def _create(self, content: IO[bytes], **options: str) -> None:
+        size = content.seek(0, os.SEEK_END)
+
+        def attempt(_: bool) -> None:
+            self._resource.transfer_once("CREATE", pieces_of(content) if size else b"", **options)
+            if size and self.stat().st_size != size:
+                raise PassingError("a DataNode took only a part")
+
+        patiently(str(self), attempt)
+
+    def _replace_content(self, content: IO[bytes]) -> None:
+        self._create(content, overwrite="true")
+
+    def _append(self, content: IO[bytes]) -> None:
+        if not self.exists():
+            self.touch()
+        with self.open_raw() as file:
+            file.settle()
+            file.append(content)
+
+    def _move(self, target: "HdfsPath", option: str) -> "HdfsPath":
+        if target.namenode.origin != self.namenode.origin:
+            raise self._error(errno.EXDEV)
+        inode = self.stat().st_ino
+
+        def attempt(is_repeat: bool) -> None:
+            # Only the answer may have been lost.
+            if not (is_repeat and (there := target._status()) and there.st_ino == inode):
+                self._resource.ask_once("RENAME", destination=target.path, renameoptions=option)
+
+        patiently(str(self), attempt)
+        return target
