@@ -2,8 +2,9 @@
 
 from rainband.flow.flow import Flow
 from rainband.flow.keyed_streams import KeyedStream
+from rainband.flow.learning.stream import LearningStream
 from rainband.flow.model import Model
-from rainband.flow.results import Entry, Pair, Window
+from rainband.flow.results import Entry, Pair, Prediction, Window
 from rainband.flow.streams import DataStream, StatefulStream
 from rainband.flow.tables import Table, Windows
 from rainband.flow.windowed_streams import WindowedStream
@@ -13,8 +14,10 @@ __all__ = [
     "Entry",
     "Flow",
     "KeyedStream",
+    "LearningStream",
     "Model",
     "Pair",
+    "Prediction",
     "StatefulStream",
     "Table",
     "Window",

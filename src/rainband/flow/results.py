@@ -1,10 +1,10 @@
-"""The rows that aggregates, windows, joins and lookups make.
+"""The rows that aggregates, windows, joins, lookups and learning make.
 
 Saved state may name these classes, so they must keep their names and their module.
 """
 
 from datetime import datetime
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 K_co = TypeVar("K_co", covariant=True)
 V_co = TypeVar("V_co", covariant=True)
@@ -27,3 +27,15 @@ class Window(NamedTuple, Generic[K_co, V_co]):
 class Pair(NamedTuple, Generic[K_co, V_co]):
     left: K_co
     right: V_co
+
+
+class Prediction(NamedTuple, Generic[V_co]):
+    """What a River model made of a record, before it had learned from it."""
+
+    record: V_co
+    value: Any
+    """None if the model cannot tell yet."""
+    probabilities: dict[Any, Any] | None = None
+    """A classifier's, by class."""
+    score: float | None = None
+    """An anomaly detector's or filter's."""

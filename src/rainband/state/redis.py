@@ -8,6 +8,7 @@ from typing import Any
 from rainband.state.redis_durability import check_durability
 from rainband.state.redis_lease import Lease
 from rainband.state.redis_server import RedisServer
+from rainband.state.signing import KEY_VARIABLE, KeySigner
 from rainband.state.store import Content, FencedError, Store, StoreError
 
 # A request that timed out may still arrive, after its repeat and even after later ones. So each
@@ -59,10 +60,11 @@ class RedisStore(Store):
     """
 
     def __init__(self, url: str, default_name: str = "default") -> None:
-        self._server = RedisServer(url, StoreError, own_options=["name", "durable"])
+        self._server = RedisServer(url, StoreError, own_options=["name", "durable", "key_env"])
         self._name = self._server.options.get("name", default_name)
         self.place = f"{self._server.place}?name={self._name}"
         """For messages: it has no password."""
+        self.signer = KeySigner(self._server.options.get("key_env", KEY_VARIABLE), self._name)
         self._lease = Lease(self._server, self._keys("lease")[0], self.place)
         self._instance = secrets.token_hex(16)
         self._serials = itertools.count(1)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 
 from rainband.core.errors import RainbandError, UsageError
+from rainband.state.signing import Signer
 
 Content = bytes | memoryview
 
@@ -29,6 +30,9 @@ class Store(ABC):
 
     Every method but `next_attempt` is safe to repeat. Any may raise `StoreError`.
     """
+
+    signer = Signer()
+    """For the steps that need pickle."""
 
     @abstractmethod
     def acquire(self, run: str) -> None:

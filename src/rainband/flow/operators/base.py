@@ -1,7 +1,7 @@
 """The three kinds of operator: stateless ones, stateful ones, and visitors of others' state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
@@ -10,6 +10,7 @@ from rainband.flow.operators.guard import Guard
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry
 from rainband.flow.times import NEVER
+from rainband.state.signing import Signer
 
 
 class Nature(Enum):
@@ -119,7 +120,10 @@ class Stateful(Operator, ABC):
     """Whether it makes sense on a stream of updates."""
     watermark = NEVER
     """For the stage that follows."""
+    needs_pickle = False
+    """Whether some of its state is not plain data. It must then use the `signer`."""
     state: KeyedState
+    signer: Signer
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -145,6 +149,13 @@ class Stateful(Operator, ABC):
     @abstractmethod
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
         """Called for every batch, even one that brings it no rows."""
+
+    def prepare_checkpoint(self) -> None:
+        """Put into its state what would cost too much to put there after every batch."""
+
+    def metrics(self) -> Mapping[str, Any]:
+        """JSON values, for `rainband stats` and a job's report."""
+        return {}
 
     def view(self, key: Any) -> Any:
         """What it holds for the key, or None, as a copy that the user may keep."""

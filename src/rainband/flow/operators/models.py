@@ -1,6 +1,6 @@
 """The operators that run a `Model`, and that ask it questions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -45,6 +45,9 @@ class RunModel(Stateful):
         if self.is_leader and (moment.is_last or moment.is_pause):
             return Rows.gather([made, Rows.announced(self.number, enumerate(model.conclude()))])
         return made
+
+    def metrics(self) -> Mapping[str, Any]:
+        return self.model.metrics()
 
 
 class AskModel(Visitor):

@@ -60,7 +60,6 @@ class StageRun:
         self._tally, self._census = Tally(), census
         self._leaving = Counter[Exit]()
         self._logs: list[StateLog | ModelLog] = []
-        self._model: Model[Any, Any] | None = None
         self._unsaved_model: tuple[str, Model[Any, Any]] | None = None
         self._operators = {step.number: self._make(step) for step in (*stage.entries, *stage.steps)}
         self._collectors = [self._make_collector(each) for each in stage.exits]
@@ -81,6 +80,9 @@ class StageRun:
             self._logs = [_Snapshots(self._store, *self._unsaved_model, self._first)]
             self._unsaved_model = None
         if batch.is_checkpoint:
+            if self._keeper and (self._around.can_recover or batch.is_handover):
+                with blaming(self._keeper.title):
+                    self._operators[self._keeper.number].prepare_checkpoint()
             for log in self._logs:
                 with blaming(self._stage.entries[0].title):
                     changes = log.save(batch.number, batch.committed)
@@ -88,7 +90,7 @@ class StageRun:
         return shipments
 
     def metrics(self) -> Mapping[str, Any]:
-        return self._model.metrics() if self._model else {}
+        return self._operators[self._keeper.number].metrics() if self._keeper else {}
 
     def close(self) -> None:
         pass
@@ -114,9 +116,10 @@ class StageRun:
     def _open(self, keeper: Step) -> None:
         with blaming(keeper.title):
             if isinstance(operator := self._operators[keeper.number], RunModel):
-                self._model = model = operator.make()
+                model = operator.make()
                 operator.host(model, self._task, self._stage.tasks, self._model_log(keeper, model))
             else:
+                operator.signer = self._store.signer
                 operator.open(partial(self._restore, keeper))
 
     def _model_log(self, keeper: Step, model: Model[Any, Any]) -> ModelLog | None:
