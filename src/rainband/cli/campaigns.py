@@ -1,7 +1,5 @@
 """`rainband campaigns`."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,6 +19,8 @@ from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus, say
 from rainband.cli.ui_options import Ui, ui_options
 from rainband.core.blueprint import PROGRESS
+from rainband.core.hdfs.urls import is_url
+from rainband.core.places import for_cluster, locate
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -65,14 +65,15 @@ def campaigns(
     workers: int,
     state: str | None,
     config: dict[str, Any],
-    dead_letters: Path | None,
+    dead_letters: str | None,
     ui: Ui | None,
     cluster: "Cluster | None",
     **chosen: Any,
 ) -> ExitStatus:
     """Clicks, impressions and effectiveness for each campaign.
 
-    An INPUT is a file, a pattern, - for standard input, or kafka://HOST:PORT/TOPIC.
+    An INPUT is a file, a pattern, - for standard input, or kafka://HOST:PORT/TOPIC. Any file may
+    be at hdfs://NAMENODE/PATH.
     """
     from rainband.apps.campaigns import job, sketch
     from rainband.cli.serving import config_for, run_job
@@ -98,13 +99,14 @@ def campaigns(
             job.campaigns, config=config, workers=workers, state=state, dead_letters=dead_letters
         )
         return run_job(here, ui, _say_if_empty)
-    from rainband.cli.serving_storm import leave_running, run_on
+    from rainband.cli.serving_storm import leave_running, run_on, share_dead_letters
 
-    config["topology.workers"] = workers
+    config |= {"topology.workers": workers, **share_dead_letters(dead_letters)}
     if options.follow:
         leave_running(cluster, cluster.submit(job.__file__, config=config, state=state), ui)
         return ExitStatus.OK
-    return report_dead_letters(run_on(cluster, ui, job.__file__, config=config, state=state))
+    stats = run_on(cluster, ui, job.__file__, config=config, state=state)
+    return report_dead_letters(stats, dead_letters)
 
 
 def _say_if_empty(report: Report) -> None:
@@ -113,5 +115,4 @@ def _say_if_empty(report: Report) -> None:
 
 
 def _relative(name: str) -> str:
-    """Only a file with a relative path travels to the cluster."""
-    return name if "://" in name else os.path.relpath(Path(name).expanduser())
+    return name if is_url(name) else for_cluster(locate(name))

@@ -1,7 +1,6 @@
 """`rainband evaluate`."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +8,7 @@ import click
 from rainband.cli.posts_options import PostsOptions, posts_options
 from rainband.cli.terminal import ExitStatus, say
 from rainband.core.errors import UsageError
+from rainband.core.places import Location, locate
 from rainband.core.printing import count_of
 
 if TYPE_CHECKING:
@@ -23,21 +23,22 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="The column of true stories, empty for background posts.  [default: story]",
 )
-@click.option("--plot", type=Path, metavar="FILE.svg", help="Also save the DET curve.")
+@click.option("--plot", type=locate, metavar="FILE.svg", help="Also save the DET curve.")
 @click.option("--json", "as_json", is_flag=True, help="Print only the scores, as JSON.")
 @posts_options
-def evaluate(labelled: str, plot: Path | None, as_json: bool, **options: Any) -> ExitStatus:
+def evaluate(labelled: str, plot: Location | None, as_json: bool, **options: Any) -> ExitStatus:
     """Score the detector on labelled posts, and draw its DET curve."""
     from rainband.apps.stories import StoryDetector, det_plot, evaluation
     from rainband.cli.outputs import check_output
     from rainband.cli.story_run import describe_mishaps
+    from rainband.connectors.files.writing.disk import replace_content
     from rainband.connectors.posts import PostReader
 
     chosen = PostsOptions(options)
     reader = PostReader(labelled, options=chosen.reading())
     if plot:
-        if plot.suffix.lower() != ".svg" or not plot.parent.is_dir():
-            raise UsageError("Give --plot a name that ends in .svg, in a folder that exists.")
+        if plot.suffix.lower() != ".svg":
+            raise UsageError("Give --plot a name that ends in .svg.")
         check_output(plot, reader.sources)
     detector = StoryDetector(**vars(chosen.settings()), threads=chosen.threads)
     verdicts, labels = evaluation.judge_labelled(detector, reader)
@@ -48,7 +49,7 @@ def evaluate(labelled: str, plot: Path | None, as_json: bool, **options: Any) ->
         _as_json(scores) if as_json else f"{_as_text(scores)}\n\n{det_plot.as_text(scores.curve)}"
     )
     if plot:
-        plot.write_text(det_plot.as_svg(scores.curve), encoding="utf-8")
+        replace_content(plot, det_plot.as_svg(scores.curve).encode())
     return ExitStatus.OK
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-from pathlib import Path
 from typing import Any
 
 import click
@@ -58,7 +57,7 @@ state_option = click.option(
 )
 dead_letters_option = click.option(
     "--dead-letters",
-    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
     help="Where records that keep failing are added.  [default: NAME.dead-letters.jsonl]",
 )
 encoding_option = click.option(

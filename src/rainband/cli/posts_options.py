@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from rainband.cli.options import day_first_option, encoding_option
+from rainband.core.places import local_path, locate
 
 if TYPE_CHECKING:
     from rainband.apps.stories.settings import Settings
@@ -62,7 +62,8 @@ _OPTIONS = [
     ),
     click.option(
         "--spellings",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=locate,
+        metavar="FILE",
         help="Lines of 'word meaning' to respell a word, or 'word' to ignore it.",
     ),
     *(
@@ -107,6 +108,7 @@ class PostsOptions:
         from rainband.apps.stories.spellings import read_spellings
 
         spellings = read_spellings(path) if (path := self.given["spellings"]) else None
+        local_path(self.given["model"] or "", "A model")
         chosen = self._pick("method", "model", "window", "horizon", "seed")
         return Settings(spellings=spellings, **chosen)
 

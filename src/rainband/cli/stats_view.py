@@ -61,7 +61,7 @@ def show_stats(stats: "Stats") -> None:
         print(printable(note))
 
 
-def report_dead_letters(stats: "Stats") -> ExitStatus:
+def report_dead_letters(stats: "Stats", shared_file: str | None = None) -> ExitStatus:
     status = ExitStatus.OK
     for executor in stats.info.executors:
         for task in filter(None, map(stats.tasks.get, executor.tasks)):
@@ -69,5 +69,6 @@ def report_dead_letters(stats: "Stats") -> ExitStatus:
                 status = ExitStatus.FAILED
                 host, port = executor.worker
                 file = f"workers-artifacts/{stats.summary.id}/{port}/dead-letters-{task.task}.jsonl"
-                say(f"{count_of(letters, 'dead letter')} in Storm's logs on {host}: {file}")
+                place = shared_file or f"Storm's logs on {host}: {file}"
+                say(f"{count_of(letters, 'dead letter')} in {place}")
     return status

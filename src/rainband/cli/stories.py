@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from glob import iglob
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +14,7 @@ from rainband.cli.posts_options import PostsOptions, posts_options
 from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus
 from rainband.cli.ui_options import Ui, ui_options
+from rainband.core.places import locate
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -77,7 +77,8 @@ def stories(
 
     An INPUT is a file of posts, a pattern such as 'day-*.jsonl.gz', - for standard input, or a
     feed: bluesky, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT.
-    When a story takes off, an alert goes to standard error.
+    Any file may be at hdfs://NAMENODE/PATH. When a story takes off, an alert goes to standard
+    error.
     """
     _check_inputs(inputs, has_ui=bool(ui))
     if demo == bool(inputs):
@@ -93,11 +94,11 @@ def stories(
     chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
     settings = chosen.settings()
     outputs = [name for name in (out, alerts, report, live["record"]) if name]
-    if len({Path(name).expanduser().resolve() for name in outputs}) < len(outputs):
+    if len({locate(name).resolve() for name in outputs}) < len(outputs):
         raise click.UsageError("Give --out, --alerts and --record different places to write to.")
     files = [name for name in outputs if name != _STANDARD_OUTPUT]
     for name in files:
-        check_output(Path(name).expanduser(), sources)
+        check_output(locate(name), sources)
     options = Options(
         is_demo=demo,
         live=Live(feeds=feeds, **live),
@@ -113,7 +114,7 @@ def stories(
         report=report,
     )
     if state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
-        files[0] = str(Path(out).with_stem(f"{Path(out).stem}*"))
+        files[0] = str(locate(out).with_stem(f"{locate(out).stem}*"))
     run = story_run.StoryRun(options, sources, state, config, ui, files)
     return run.on(cluster) if cluster else run.here()
 

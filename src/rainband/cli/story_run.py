@@ -23,6 +23,7 @@ from rainband.cli.terminal import ExitStatus, say
 from rainband.cli.ui_options import Ui
 from rainband.connectors.feeds import record_row
 from rainband.connectors.files.sources import Source, find_sources
+from rainband.core.places import Location, for_cluster
 from rainband.core.printing import count_of
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class StoryRun:
         from rainband.cli.serving_storm import leave_running, run_on
 
         options = self.options
-        options.inputs = _paths(self.inputs, os.path.relpath)  # Only such a file travels.
+        options.inputs = _paths(self.inputs, for_cluster)
         stays = options.serves or bool(options.live.feeds)
         options.prints = not stays
         config = {"topology.workers": options.workers, **self._config()}
@@ -125,7 +126,7 @@ def _metrics(report: Report) -> dict[str, Any]:
     return _merged(task for tasks in report.metrics.values() for task in tasks)
 
 
-def _paths(inputs: Iterable[Source], spell: Callable[[Path], object]) -> dict[str, str | None]:
+def _paths(inputs: Iterable[Source], spell: Callable[[Location], object]) -> dict[str, str | None]:
     return {each.name: str(spell(each.path)) if each.path else None for each in inputs}
 
 

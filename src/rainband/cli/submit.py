@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.option("--name", help="Its name on the cluster.  [default: its own]")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="How many worker JVMs.")
 @click.option("--state", metavar="URL", help="For a flow, the Redis that keeps its state.")
+@click.option("--dead-letters", metavar="URL", help="A file on HDFS.  [default: in Storm's logs]")
 @config_option
 @click.option(
     "--file", "files", multiple=True, metavar="PATH", help="A file or folder to send along."
@@ -51,15 +52,17 @@ def submit(
     timeout: float,
     wait: bool,
     state: str | None,
+    dead_letters: str | None,
     ui: Ui | None,
     cluster: "Cluster",
     **packing: Any,
 ) -> ExitStatus:
     """Start a topology or flow on a Storm cluster."""
-    from rainband.cli.serving_storm import leave_running, run_on
+    from rainband.cli.serving_storm import leave_running, run_on, share_dead_letters
     from rainband.engines.storm import Packing
 
     config |= _given({"topology.name": name, "topology.workers": workers})
+    config |= share_dead_letters(dead_letters)
     options: dict[str, Any] = {
         "config": config,
         "packing": Packing(**_given(packing)),
@@ -70,7 +73,7 @@ def submit(
         return ExitStatus.OK
     stats = run_on(cluster, ui, file, state=state, **options)
     show_stats(stats)
-    return report_dead_letters(stats)
+    return report_dead_letters(stats, dead_letters)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

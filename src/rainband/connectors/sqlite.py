@@ -12,6 +12,7 @@ import msgspec
 
 from rainband.connectors.encoding import as_columns, as_json
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import local_path
 from rainband.flow.sink import Parcel, Sink, Writing
 
 _BUSY_TIMEOUT_S = 60
@@ -33,7 +34,9 @@ def write_sqlite(path: str | PathLike[str], table: str, key: str | Sequence[str]
     Args:
         key: The columns that identify a row. A row then updates the one that has its key.
     """
-    return SqliteSink(Path(path).expanduser(), table, [key] if isinstance(key, str) else list(key))
+    return SqliteSink(
+        local_path(path, "An SQLite database"), table, [key] if isinstance(key, str) else list(key)
+    )
 
 
 class SqliteSink(Sink[Any]):

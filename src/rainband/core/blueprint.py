@@ -10,6 +10,7 @@ from pickle import PicklingError
 from typing import Any, NamedTuple
 
 from rainband.core.errors import UsageError
+from rainband.core.places import Location
 from rainband.core.topology import Topology
 
 PROGRESS = "records committed"
@@ -21,7 +22,7 @@ INPUT_ENDED = "input ended"
 class Placement(NamedTuple):
     state: str | None
     workers: int
-    dead_letter_file: Path | None
+    dead_letter_file: Location | None
     """None on a cluster, where each worker has its own."""
     is_awaited: bool = True
     """Whether the user's machine waits for the end, and so can collect results."""

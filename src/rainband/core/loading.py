@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rainband.core.blueprint import Blueprint, Runnable
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import local_path
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.topology import Topology
 
@@ -25,7 +26,7 @@ def load_topology(target: str) -> Loaded:
     """Import `FILE.py`, or `FILE.py:Name` if it defines several topologies."""
     file, colon, name = target.rpartition(".py:")
     file = f"{file}.py" if colon else target
-    module = _import(Path(file))
+    module = _import(local_path(file, "A topology's code"))
     found: dict[str, Runnable] = {
         key: value for key, value in vars(module).items() if _is_runnable(value)
     }

@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from rainband.core.errors import TopologyError
+from rainband.core.places import PathOrUrl
 from rainband.engines.local import Job, Report
 from rainband.flow.graph import Graph, checked_name
 from rainband.flow.launch import Launchable
@@ -65,7 +66,7 @@ class Flow(Launchable):
         state: str | PathLike[str] | None = None,
         workers: int = 1,
         config: Mapping[str, Any] | None = None,
-        dead_letters: str | PathLike[str] | None = None,
+        dead_letters: PathOrUrl | None = None,
     ) -> Report:
         """Run on the embedded engine, to the end of the input. Short for `Job(flow, ...).run()`."""
         return Job(

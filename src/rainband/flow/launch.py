@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from rainband.core.blueprint import Placement
 from rainband.core.errors import TopologyError, UsageError
+from rainband.core.places import Location, at
+from rainband.core.runtime.dead_letters import SHARED_FILE
 from rainband.core.settings import DRAIN_TIME, Settings
 from rainband.core.topology import Topology
 from rainband.engines.local.relay import Rescalable
@@ -137,7 +139,9 @@ class Launchable(Outlining, Rescalable):
             run.id,
             partial(open_store, run.state, self.name, waits_for_disk=run.is_lasting),
             run.is_lasting,
-            letter_sink=LetterFile(Path(letters)) if letters else None,
+            letter_sink=LetterFile(at(kept))
+            if (kept := letters or config.get(SHARED_FILE))
+            else None,
             is_on_cluster=not letters,
             loses_frames=not letters,
             can_recover=run.is_lasting or run.workers > 1 or run.is_rescaled,
@@ -155,7 +159,9 @@ def _inputs(layout: Layout) -> list[Path]:
 
 
 def _check_files(layout: Layout) -> None:
-    uses = dict.fromkeys((path.resolve() for path in _inputs(layout)), "is an input")
+    uses: dict[Location, str] = dict.fromkeys(
+        (path.resolve() for path in _inputs(layout)), "is an input"
+    )
     for _, write in layout.of_type(Write):
         for path in write.sink.local_files():
             if use := uses.get(path.resolve()):

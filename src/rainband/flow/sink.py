@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
+
+from rainband.core.places import Location
 
 T_contra = TypeVar("T_contra", contravariant=True)
 
@@ -110,8 +111,8 @@ class Sink(ABC, Generic[T_contra]):
     def close(self) -> None:
         """Called at the end of a run, even one that failed."""
 
-    def local_files(self) -> Sequence[Path]:
-        """The files that it writes."""
+    def local_files(self) -> Sequence[Location]:
+        """The files that it writes, here or on HDFS."""
         return ()
 
     def check_for_cluster(self) -> None:

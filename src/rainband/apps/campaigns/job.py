@@ -45,9 +45,6 @@ class Options(NamedTuple):
 
 
 def make_flow(options: Options) -> Flow:
-    for name in (*options.inputs, options.out or ""):
-        if "://" in name and not name.startswith(KAFKA):
-            raise UsageError("The only URL for an input or for --out is kafka://HOST:PORT/TOPIC.")
     window, approximate, follow = options.window, options.approximate, options.follow
     lateness = options.lateness or (default_lateness(window) if window and follow else None)
     shape = {

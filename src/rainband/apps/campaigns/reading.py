@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from os import PathLike
 from typing import Any
 
 import msgspec
@@ -15,13 +14,14 @@ from rainband.apps.campaigns.values import as_impressions
 from rainband.connectors import KafkaSource, Source
 from rainband.connectors.brokers import decode_each
 from rainband.connectors.files.reading.source import FileSource
+from rainband.core.places import PathOrUrl
 from rainband.flow.source import Reject
 
 Impression = dict[str, Any]
 
 
 def read_impressions(
-    *paths: str | PathLike[str],
+    *paths: PathOrUrl,
     columns: Columns | None = None,
     follow: bool = False,
     encoding: str = "utf-8",

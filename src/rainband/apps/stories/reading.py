@@ -14,6 +14,7 @@ from rainband.connectors.files import sources as files
 from rainband.connectors.posts import Event, Post
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.sources import PostFiles, PostPipes
+from rainband.core.places import at
 from rainband.flow import DataStream, Flow
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
@@ -84,7 +85,7 @@ class _InPages(Source[U]):
 
 
 def _inputs(options: Options) -> list[files.Source]:
-    return [files.Source(Path(at) if at else None, name) for name, at in options.inputs.items()]
+    return [files.Source(at(path) if path else None, name) for name, path in options.inputs.items()]
 
 
 def _in_languages(languages: Languages, page: Page) -> Page:

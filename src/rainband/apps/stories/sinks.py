@@ -1,9 +1,7 @@
 """Where alerts and the closing summary go: to a terminal, to a file, or to a page."""
 
-import secrets
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,13 +10,9 @@ from rainband.apps.stories.report import report_page
 from rainband.apps.stories.results import Alert, Corroborated, Summary
 from rainband.apps.stories.view import show_alert, show_corroboration, show_stories
 from rainband.connectors import Parcel, Sink
-from rainband.connectors.files.writing.disk import (
-    create,
-    explaining_errors,
-    hidden_beside,
-    put_in_place,
-)
+from rainband.connectors.files.writing.disk import replace_content
 from rainband.connectors.posts.post import Post
+from rainband.core.places import Location
 
 T = TypeVar("T")
 
@@ -39,16 +33,9 @@ def show_summary(*, on_stderr: bool, with_feeds: bool) -> Sink[Summary]:
     return _AtOnce(Summary, show)
 
 
-def write_report(path: Path) -> Sink[Summary]:
+def write_report(path: Location) -> Sink[Summary]:
     def write(summary: Summary) -> None:
-        create(hidden := hidden_beside(path, secrets.token_hex(4)), path)
-        try:
-            with explaining_errors(path):
-                page = report_page(summary.stories, summary.alerts, summary.posts)
-                hidden.write_bytes(page.encode())
-                put_in_place(hidden, path)
-        finally:
-            hidden.unlink(missing_ok=True)
+        replace_content(path, report_page(summary.stories, summary.alerts, summary.posts).encode())
 
     return _AtOnce(Summary, write, [path])
 
@@ -76,7 +63,9 @@ class _AtOnce(Sink[T]):
 
     is_immediate = is_local = True
 
-    def __init__(self, kind: type[T], act: Callable[[T], None], files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, kind: type[T], act: Callable[[T], None], files: Sequence[Location] = ()
+    ) -> None:
         self._kind, self._act, self._files = kind, act, files
 
     def prepare(self, row: Any) -> bytes:
@@ -86,5 +75,5 @@ class _AtOnce(Sink[T]):
         for row in parcel.rows:
             self._act(msgspec.msgpack.decode(row, type=self._kind))
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return self._files

@@ -1,9 +1,9 @@
 """Words to be read as other words, or left out."""
 
 import re
-from pathlib import Path
 
 from rainband.core.errors import UsageError
+from rainband.core.places import Location
 
 _SLANG = """
     2day=today 2moro=tomorrow 2morrow=tomorrow tmrw=tomorrow 2nite=tonight 2night=tonight
@@ -27,7 +27,7 @@ SPELLINGS = dict.fromkeys(_FILLER.split(), "") | dict(re.findall(r"(\w+)=(\w+)",
 """From a word to the one that it stands for, or to "" if it says nothing about an event."""
 
 
-def read_spellings(path: Path) -> dict[str, str]:
+def read_spellings(path: Location) -> dict[str, str]:
     """Each line has a word and the word to read it as. A word alone is left out of posts."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()

@@ -13,6 +13,7 @@ from rainband.connectors.files.structs import write_structs
 from rainband.connectors.files.writers import write_live_jsonl
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT
 from rainband.connectors.posts.page import Page
+from rainband.core.places import locate
 from rainband.flow import DataStream
 
 
@@ -27,7 +28,7 @@ def write_news(news: DataStream[News], options: Options) -> None:
     _write_alerts(news, options)
     summaries = news.flat_map(attrgetter("summaries"))
     if options.report:
-        summaries.write(sinks.write_report(Path(options.report).expanduser()), name="report")
+        summaries.write(sinks.write_report(locate(options.report)), name="report")
     if options.prints and options.top:
         on_stderr = STANDARD_OUTPUT in (options.out, options.alerts, options.live.record)
         shown = sinks.show_summary(on_stderr=on_stderr, with_feeds=options.is_live)

@@ -6,7 +6,6 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from os import PathLike
 from pathlib import Path
 
 from rainband.connectors.feeds.blocking import BlockingFeed, wait_for_room
@@ -18,9 +17,10 @@ from rainband.connectors.posts.formats import ReadOptions
 from rainband.connectors.posts.post import Event, seconds_of
 from rainband.connectors.posts.sources import PostFiles
 from rainband.core.errors import UsageError
+from rainband.core.places import PathOrUrl
 from rainband.flow.source import Chunk, Reading, Source
 
-Files = str | PathLike[str] | Sequence[str | PathLike[str] | sources.Source]
+Files = PathOrUrl | Sequence[PathOrUrl | sources.Source]
 
 _SHORTEST_SLEEP_SECS, _LONGEST_SLEEP_SECS = 0.01, 0.1
 
@@ -51,10 +51,12 @@ class Replay(BlockingFeed):
     def __init__(self, files: Files, options: ReadOptions, speed: float) -> None:
         if not speed > 0:
             raise UsageError(f"The speed of a replay must be above 0, not {speed:g}.")
-        named = [files] if isinstance(files, str | PathLike) else files
+        named = files if isinstance(files, Sequence) and not isinstance(files, str) else [files]
         inputs = [each for each in named if isinstance(each, sources.Source)]
         inputs += sources.find_sources(e for e in named if not isinstance(e, sources.Source))
-        for pipe in (each for each in inputs if each.path is None or each.path.is_fifo()):
+        for pipe in (
+            each for each in inputs if each.path is None or Path(str(each.path)).is_fifo()
+        ):
             raise UsageError(f"{pipe.name} cannot be replayed: save it, and name the file.")
         self._files, self._speed = PostFiles(inputs, options, memory=sys.maxsize), speed
 

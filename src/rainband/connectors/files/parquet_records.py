@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from rainband.connectors.files.sources import DamagedInputError, Source
@@ -21,14 +20,20 @@ def is_parquet(head: bytes) -> bool:
 def read_parquet(source: Source, file: io.BufferedReader) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row with its number."""
     # Parquet is read from its end, so a pipe or an archive must be loaded whole.
-    is_plain_file = isinstance(file, io.BufferedReader) and not source.is_pipe
-    content = source.path.absolute() if source.path and is_plain_file else file.read()
-    frames = read_frames(source.name, content, 10_000)
-    yield from enumerate((row for frame in frames for row in frame.iter_rows(named=True)), 1)
+    if isinstance(file, io.BufferedReader) and not source.is_pipe:
+        with source.open_raw() as raw, raw.on_disk() as content:
+            yield from _numbered_rows(source.name, content)
+    else:
+        yield from _numbered_rows(source.name, file.read())
+
+
+def _numbered_rows(name: str, content: bytes | IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+    frames = read_frames(name, content, 10_000)
+    return enumerate((row for frame in frames for row in frame.iter_rows(named=True)), 1)
 
 
 def read_frames(
-    name: str, content: Path | bytes | IO[bytes], length: int, skip: int = 0
+    name: str, content: bytes | IO[bytes], length: int, skip: int = 0
 ) -> "Iterator[pl.DataFrame]":
     """Yield the rows after the first `skip`, in frames of `length`."""
     import polars as pl  # Slow to import, and most runs never need it.

@@ -1,27 +1,25 @@
 """Sources that read files.
 
-Each takes paths, patterns such as "logs/**/*.gz", and "-" for standard input. With `follow`, it
-never ends: it reads what is appended, new files that match, and across rotations.
+Each takes paths, HDFS URLs, patterns such as "logs/**/*.gz", and "-" for standard input. With
+`follow`, it never ends: it reads what is appended, new files that match, and across rotations.
 """
 
 from collections.abc import Sequence
-from os import PathLike
 from typing import Any
 
 from rainband.connectors.files.formats import CsvFormat, JsonFormat, LineFormat, ParquetFormat
 from rainband.connectors.files.reading.source import FileSource
+from rainband.core.places import PathOrUrl
 from rainband.flow.source import Source
 
 
-def read_lines(
-    *paths: str | PathLike[str], follow: bool = False, encoding: str = "utf-8"
-) -> Source[str]:
+def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[str]:
     """Each line without its end, empty ones too."""
     return FileSource(paths, LineFormat(), follow=follow, encoding=encoding)
 
 
 def read_csv(
-    *paths: str | PathLike[str],
+    *paths: PathOrUrl,
     follow: bool = False,
     encoding: str = "utf-8",
     separator: str | None = None,
@@ -36,13 +34,11 @@ def read_csv(
     return FileSource(paths, CsvFormat(separator, columns), follow=follow, encoding=encoding)
 
 
-def read_jsonl(
-    *paths: str | PathLike[str], follow: bool = False, encoding: str = "utf-8"
-) -> Source[Any]:
+def read_jsonl(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[Any]:
     """The JSON value on each line, or each object of an array that fills the file."""
     return FileSource(paths, JsonFormat(), follow=follow, encoding=encoding)
 
 
-def read_parquet(*paths: str | PathLike[str], follow: bool = False) -> Source[dict[str, Any]]:
+def read_parquet(*paths: PathOrUrl, follow: bool = False) -> Source[dict[str, Any]]:
     """Each row, with its columns' types."""
     return FileSource(paths, ParquetFormat(), follow=follow)

@@ -12,10 +12,21 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from stat import S_ISDIR
 from typing import Any
 
+from rainband.core.disk import LocalFile
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import (
+    Location,
+    PathOrUrl,
+    Readable,
+    Stat,
+    at,
+    locate,
+    matching,
+    open_to_read,
+)
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -33,13 +44,13 @@ class DamagedInputError(RainbandError):
 
 @dataclass
 class Source:
-    path: Path | None
+    path: Location | None
     """None for standard input."""
     label: str | None = None
     """What to call it, if not by its path."""
     most_bytes: int | None = None
     """What a file has beyond these is not read, so that it may grow meanwhile."""
-    _file: io.BufferedReader | None = None
+    _file: io.RawIOBase | None = None
 
     @property
     def name(self) -> str:
@@ -64,51 +75,69 @@ class Source:
     def bytes_read(self) -> int:
         """Of a file as it is on disk. Any thread may ask."""
         try:
-            return os.lseek(self._file.fileno(), 0, os.SEEK_CUR) if self._file else 0
+            return self._file.tell() if self._file else 0
         except (OSError, ValueError):
             return self.size
 
-    def stat(self) -> os.stat_result:
-        return os.stat(self.path or 0)  # noqa: PTH116
+    def stat(self) -> Stat:
+        return self.path.stat() if self.path else os.stat(0)
 
-    def open_raw(self) -> io.RawIOBase:
+    def open_raw(self) -> Readable:
+        """All of it, whatever `most_bytes` is."""
         try:
-            if self.path and self.most_bytes is not None:
-                return _Beginning(self.path, self.most_bytes)
             # Not sys.stdin: workers replace it, and Python cannot exit while a thread waits on it.
-            return io.FileIO(self.path or 0, closefd=bool(self.path))
+            return open_to_read(self.path) if self.path else LocalFile(0, closefd=False)
         except OSError as error:
             raise UsageError(f"{self.name} cannot be opened: {error.strerror}.") from None
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
-        """Open the content. A failure to read it is raised as `DamagedInputError`."""
-        file: io.BufferedReader = io.BufferedReader(self.open_raw())
-        self._file = file
-        try:
-            with file, decompressed(file) as content:
-                yield content
-        except READ_ERRORS as error:
-            raise DamagedInputError(f"{self.name} is cut short or damaged: {error}.") from None
+        """Open the content. If that is unsound, `DamagedInputError` is raised."""
+        with self.open_raw() as raw:
+            self._file = raw
+            part: Any = raw if self.most_bytes is None else _Beginning(raw, self.most_bytes)
+            try:
+                with io.BufferedReader(part) as file, decompressed(file) as content:
+                    yield content
+            except READ_ERRORS as error:
+                if not is_damage(error):
+                    raise unreadable(self.name, error) from None
+                raise DamagedInputError(f"{self.name} is cut short or damaged: {error}.") from None
 
 
-class _Beginning(io.FileIO):
+class _Beginning(io.RawIOBase):
     """A file that ends after `size` bytes."""
 
-    # FileIO's own would not go through `readinto`.
-    read, readall = io.RawIOBase.read, io.RawIOBase.readall  # type: ignore[assignment]
+    def __init__(self, file: Readable, size: int) -> None:
+        self._file, self._size = file, size
 
-    def __init__(self, path: Path, size: int) -> None:
-        super().__init__(path)
-        self._size = size
+    def readable(self) -> bool:
+        return True
 
-    def readinto(self, buffer: Any) -> int:
-        return super().readinto(memoryview(buffer)[: max(self._size - self.tell(), 0)])
+    def readinto(self, buffer: Any) -> int | None:
+        return self._file.readinto(memoryview(buffer)[: max(self._size - self._file.tell(), 0)])
 
 
-def find_sources(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:
+def is_damage(error: Exception) -> bool:
+    """Whether one of `READ_ERRORS` is the content's fault, so that reading again is no use."""
+    return getattr(error, "errno", None) is None
+
+
+def unreadable(name: str, error: Exception) -> UsageError:
+    return UsageError(f"{name} cannot be read: {getattr(error, 'strerror', error)}.")
+
+
+@contextmanager
+def explaining_reads(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(name, error) from None
+
+
+def find_sources(inputs: Iterable[PathOrUrl]) -> list[Source]:
     """One source for each file that these paths, patterns or "-" name."""
-    found: dict[Path | None, Path | None] = {}
+    found: dict[Location | None, Location | None] = {}
     for name in map(str, inputs):
         if name == STANDARD_INPUT:
             found[None] = None
@@ -118,20 +147,22 @@ def find_sources(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:
     return [Source(path) for path in found.values()]
 
 
-def expand(name: str) -> list[Path]:
-    """The files that a path or pattern names. It is a mistake if there are none."""
-    path = Path(name).expanduser()
-    if path.is_dir():
-        raise UsageError(f"{name} is a folder: name the files in it, as in '{path / '*.jsonl'}'.")
-    if path.exists():
-        return [path]
-    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if files := sorted((match for match in matches if not match.is_dir()), key=natural_order):
-        return files
+def expand(name: str) -> list[Location]:
+    """The files that a path, URL or pattern names. It is a mistake if there are none."""
+    path = locate(name)
+    with explaining_reads(name):
+        if path.is_dir():
+            example = path / "*.jsonl"
+            raise UsageError(f"{name} is a folder: name the files in it, as in '{example}'.")
+        if path.exists():
+            return [path]
+        found = matching(str(path)).items()
+    if files := [each for each, status in found if not (status and S_ISDIR(status.st_mode))]:
+        return sorted(map(at, files), key=natural_order)
     raise UsageError(f"There is no file {'like ' * glob.has_magic(name)}{name}: check the path.")
 
 
-def natural_order(path: Path | str) -> str:
+def natural_order(path: Location | str) -> str:
     """So that part-2 comes before part-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 

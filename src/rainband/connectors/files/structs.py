@@ -1,7 +1,6 @@
 """Quick sinks for an application's rows, which come in lists of one kind of msgspec struct."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -13,6 +12,7 @@ from rainband.connectors.files.writing.parquet_sink import ParquetSink
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
 from rainband.connectors.files.writing.tables import as_cell, as_csv
 from rainband.core.errors import UsageError
+from rainband.core.places import locate
 from rainband.flow.sink import Sink
 
 Structs = Sequence[msgspec.Struct]
@@ -24,7 +24,7 @@ def write_structs(name: str, row_type: type[msgspec.Struct]) -> Sink[Structs]:
     """As `write_file`. If a run cannot be resumed, the rows that it had are kept when it stops."""
     if name == STANDARD_OUTPUT:
         return StdoutSink(_JsonLines())
-    path = Path(name).expanduser()
+    path = locate(name)
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return FileSink(path, _JsonLines(), keeps_partial=True)

@@ -1,8 +1,6 @@
 """Sinks that write files. Each row reaches a file exactly once."""
 
 from collections.abc import Callable, Sequence
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from rainband.connectors.files.sources import COMPRESSED_SUFFIXES
@@ -16,27 +14,28 @@ from rainband.connectors.files.writing.file_sink import FileSink, LiveFileSink
 from rainband.connectors.files.writing.parquet_sink import ParquetSink
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
 from rainband.core.errors import UsageError
+from rainband.core.places import Location, PathOrUrl, locate
 from rainband.flow.sink import Sink
 
 
-def write_lines(path: str | PathLike[str]) -> Sink[Any]:
+def write_lines(path: PathOrUrl) -> Sink[Any]:
     """A line for each row: text as it is, and anything else as JSON."""
     return write_stdout() if path == STANDARD_OUTPUT else FileSink(_file(path), LineEncoding())
 
 
-def write_jsonl(path: str | PathLike[str]) -> Sink[Any]:
+def write_jsonl(path: PathOrUrl) -> Sink[Any]:
     """A line of JSON for each row."""
     encoding = JsonEncoding()
     return StdoutSink(encoding) if path == STANDARD_OUTPUT else FileSink(_file(path), encoding)
 
 
-def write_live_jsonl(path: str | PathLike[str]) -> Sink[Any]:
+def write_live_jsonl(path: PathOrUrl) -> Sink[Any]:
     """As `write_jsonl`, but the file is there from its first row."""
     encoding = JsonEncoding()
     return StdoutSink(encoding) if path == STANDARD_OUTPUT else LiveFileSink(_file(path), encoding)
 
 
-def write_csv(path: str | PathLike[str], columns: Sequence[str] = ()) -> Sink[Any]:
+def write_csv(path: PathOrUrl, columns: Sequence[str] = ()) -> Sink[Any]:
     """A header, and a line for each row.
 
     Args:
@@ -46,21 +45,21 @@ def write_csv(path: str | PathLike[str], columns: Sequence[str] = ()) -> Sink[An
     return FileSink(_file(path), CsvEncoding(columns))
 
 
-def write_parquet(path: str | PathLike[str]) -> Sink[Any]:
+def write_parquet(path: PathOrUrl) -> Sink[Any]:
     """Later runs and endless flows add parts beside the file: "out*.parquet" matches them all."""
     return ParquetSink(_file(path), ParquetEncoding())
 
 
-def write_file(path: str | PathLike[str]) -> Sink[Any]:
+def write_file(path: PathOrUrl) -> Sink[Any]:
     """The extension gives the format, and "-" is JSON lines on standard output."""
-    writers: dict[str, Callable[[str | PathLike[str]], Sink[Any]]] = {
+    writers: dict[str, Callable[[PathOrUrl], Sink[Any]]] = {
         ".jsonl": write_jsonl,
         ".ndjson": write_jsonl,
         ".csv": write_csv,
         ".parquet": write_parquet,
         ".txt": write_lines,
     }
-    if writer := writers.get(".jsonl" if path == STANDARD_OUTPUT else Path(path).suffix.lower()):
+    if writer := writers.get(".jsonl" if path == STANDARD_OUTPUT else locate(path).suffix.lower()):
         return writer(path)
     raise UsageError(f"End {path} in .jsonl, .csv, .parquet or .txt, or use - for standard output.")
 
@@ -70,10 +69,10 @@ def write_stdout() -> Sink[Any]:
     return StdoutSink(LineEncoding())
 
 
-def _file(name: str | PathLike[str]) -> Path:
+def _file(name: PathOrUrl) -> Location:
     if name == STANDARD_OUTPUT:
         raise UsageError("Standard output takes only lines and JSON lines: name a file.")
-    path = Path(name).expanduser()
+    path = locate(name)
     if path.suffix.lower() in COMPRESSED_SUFFIXES:
         raise UsageError(f"Output is not compressed: leave {path.suffix} off {name}.")
     return path

@@ -4,11 +4,9 @@ The files that one run adds are merged by time, and so are read together, as a *
 known by its content, so it may be moved or compressed, and may grow.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.connectors.files.fingerprint import (
@@ -18,7 +16,7 @@ from rainband.connectors.files.fingerprint import (
     matches,
     possible_heads,
 )
-from rainband.connectors.files.sources import DamagedInputError, Source
+from rainband.connectors.files.sources import DamagedInputError, Source, explaining_reads
 from rainband.connectors.posts.overlap import Trail
 from rainband.connectors.posts.reader import Input
 from rainband.core.errors import UsageError
@@ -84,7 +82,7 @@ class Bookmark:
         paths, prefixes = {mark.path for mark in vanished}, {mark.id_prefix for mark in finished}
         self._round, self._options, inputs = [], options, []
         for source, marks in matched:
-            path = str(Path(source.path or "").resolve())
+            path = str(source.path and source.path.resolve())
             with _as_it_is(source) as read:
                 content = fingerprint(read, source.size)
             if any(mark.content == content for mark in marks):
@@ -137,8 +135,8 @@ def _match(
 
 @contextmanager
 def _as_it_is(source: Source) -> Iterator[Read]:
-    with source.open_raw() as file:
-        yield lambda offset, size: os.pread(file.fileno(), size, offset)
+    with source.open_raw() as file, explaining_reads(source.name):
+        yield file.read_at
 
 
 @contextmanager

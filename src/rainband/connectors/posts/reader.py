@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import chain, pairwise
-from os import PathLike
 
 from rainband.connectors.files.sources import DamagedInputError, Source, find_sources
 from rainband.connectors.posts.formats import ReadOptions
@@ -14,6 +13,7 @@ from rainband.connectors.posts.ordering import TimeOrder
 from rainband.connectors.posts.parsing import Parser
 from rainband.connectors.posts.post import Event
 from rainband.connectors.posts.tidy import count_if_in_order
+from rainband.core.places import PathOrUrl
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +37,10 @@ class PostReader:
     Iterating raises `DamagedInputError` at the end if an input was cut short.
 
     Args:
-        inputs: Paths, glob patterns, or "-" for standard input.
+        inputs: Paths, HDFS URLs, glob patterns, or "-" for standard input.
     """
 
-    def __init__(
-        self, *inputs: str | PathLike[str] | Input, options: ReadOptions | None = None
-    ) -> None:
+    def __init__(self, *inputs: PathOrUrl | Input, options: ReadOptions | None = None) -> None:
         found = find_sources(each for each in inputs if not isinstance(each, Input))
         self._named = [Input(each, each.name if len(found) > 1 else "") for each in found]
         self._given = [each for each in inputs if isinstance(each, Input)]

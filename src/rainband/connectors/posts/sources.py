@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from rainband.connectors.files import sources as files
@@ -72,7 +71,7 @@ class PostFiles(_Posts):
             "events": reader.total,
         }
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Any]:
         return [each.path for each in self._inputs if each.path]
 
     def _read_round(

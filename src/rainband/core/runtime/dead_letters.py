@@ -1,14 +1,15 @@
 """Tuples that could not be processed, and the file that keeps them."""
 
 import json
-import os
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.core.disk import owner_only
-from rainband.core.errors import RainbandError
+from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import Location, PathOrUrl, locate, open_to_append
+
+SHARED_FILE = "dead.letters.url"
+"""A config key. On a cluster, all workers add their dead letters to this file on HDFS."""
 
 
 class Origin(NamedTuple):
@@ -31,7 +32,20 @@ class DeadLetter(NamedTuple):
     origins: tuple[Origin, ...]
 
 
-def append_dead_letter(path: Path, letter: DeadLetter) -> None:
+def dead_letter_file(name: PathOrUrl) -> Location:
+    """Checks it now, since the first dead letter may be hours away."""
+    path = locate(name).absolute()
+    try:
+        if not path.parent.is_dir():
+            raise UsageError(f"There is no folder {path.parent} for dead letters.")
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder: name a file for the dead letters.")
+    except OSError as error:
+        raise UsageError(f"{path} cannot take dead letters: {error.strerror}.") from None
+    return path
+
+
+def append_dead_letter(path: Location, letter: DeadLetter) -> None:
     """Add one JSON line to an owner-only file, and return once it is on disk."""
     record = {
         "time": datetime.now(UTC).isoformat(),
@@ -43,10 +57,8 @@ def append_dead_letter(path: Path, letter: DeadLetter) -> None:
         ],
     }
     try:
-        with open(path, "a", encoding="utf-8", opener=owner_only) as file:
-            file.write(json.dumps(record) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+        with open_to_append(path) as file:
+            file.append(f"{json.dumps(record)}\n".encode())
     except OSError as error:
         raise RainbandError(
             f"Stopped, because a dead letter could not be written to {path} ({error.strerror}). "

@@ -8,15 +8,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainband.core.blueprint import Blueprint, Placement, Runnable, refuse_state
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.loading import refuse_while_loading
+from rainband.core.places import Location, PathOrUrl
 from rainband.core.plan import make_plan
 from rainband.core.printing import count_of
+from rainband.core.runtime.dead_letters import dead_letter_file
 from rainband.core.runtime.meter import Counts
 from rainband.engines.local.engine import WORKER_NAME
 from rainband.engines.local.relay import Relay
@@ -39,7 +40,7 @@ class Report:
     """By component, what each task last passed to `report_metric`."""
     stopped: bool
     """Whether it was asked to stop before its spouts were done and their tuples settled."""
-    dead_letter_file: Path
+    dead_letter_file: Location
 
     @property
     def dead_letters(self) -> int:
@@ -51,7 +52,7 @@ class Job:
 
     Args:
         config: Settings on top of the topology's own.
-        dead_letters: The file to add them to, by default `<Topology>.dead-letters.jsonl`.
+        dead_letters: A file, here or on HDFS. By default `<Topology>.dead-letters.jsonl`.
         workers: How many processes share the tasks. With 1, they run in the caller's.
         state: For a flow, the folder or Redis URL that it is checkpointed in and resumes from.
 
@@ -64,17 +65,13 @@ class Job:
         topology: Runnable,
         *,
         config: Mapping[str, Any] | None = None,
-        dead_letters: str | PathLike[str] | None = None,
+        dead_letters: PathOrUrl | None = None,
         workers: int = 1,
         state: str | PathLike[str] | None = None,
     ) -> None:
         self._blueprint = topology if isinstance(topology, Blueprint) else None
         name = self._blueprint.name if self._blueprint else make_plan(topology, config).name
-        self._dead_letter_file = Path(dead_letters or f"{name}.dead-letters.jsonl").absolute()
-        if not self._dead_letter_file.parent.is_dir():
-            raise UsageError(
-                f"There is no folder {self._dead_letter_file.parent} for dead letters."
-            )
+        self._dead_letter_file = dead_letter_file(dead_letters or f"{name}.dead-letters.jsonl")
         _check_workers(workers)
         self._config = config = config or {}
         if self._blueprint:
@@ -212,7 +209,7 @@ def run(
     topology: Runnable,
     *,
     config: Mapping[str, Any] | None = None,
-    dead_letters: str | PathLike[str] | None = None,
+    dead_letters: PathOrUrl | None = None,
     workers: int = 1,
     state: str | PathLike[str] | None = None,
 ) -> Report:

@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rainband.core.blueprint import Blueprint, Runnable
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import Location
 from rainband.core.plan import make_plan
 from rainband.core.printing import count_of
 from rainband.core.runtime.dead_letters import append_dead_letter
@@ -63,7 +63,11 @@ class Relay:
     """One thread calls `start`, `work` and `close`. Any may use the rest."""
 
     def __init__(
-        self, topology: Runnable, config: Mapping[str, Any], dead_letter_file: Path, workers: int
+        self,
+        topology: Runnable,
+        config: Mapping[str, Any],
+        dead_letter_file: Location,
+        workers: int,
     ) -> None:
         self.topology, self._config, self._dead_letter_file = topology, config, dead_letter_file
         self.active, self.stopping = True, False

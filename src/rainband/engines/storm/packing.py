@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from rainband.core.errors import UsageError
 from rainband.core.foreign import ShellCommand
 from rainband.core.loading import Loaded
+from rainband.core.places import local_path
 from rainband.core.plan import Plan
 from rainband.engines.storm import protocol
 from rainband.engines.storm.environment import Environment, packages_needed
@@ -128,7 +129,7 @@ def _local_scripts(plan: Plan, folder: Path) -> Iterator[tuple[str, Path]]:
 
 def _named_files(names: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
     for name in names:
-        path = Path(name).resolve()
+        path = local_path(name, "A file to send along").resolve()
         if Path(name).name.startswith(".") and path.is_file():
             raise UsageError(
                 f"{name} is a dotfile, and those often hold secrets: rename it to send it."

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from rainband.core.blueprint import Blueprint, Placement, refuse_state
 from rainband.core.errors import ClusterError, UsageError
+from rainband.core.hdfs.urls import USER_VARIABLE, usual_user
 from rainband.core.loading import load_topology
 from rainband.core.plan import Plan, make_plan
 from rainband.engines.outline import outline_of
@@ -67,6 +68,7 @@ def submit(
             blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
             _add(conf, "topology.blobstore.map", {_upload_once(nimbus, parcel.environment): blob})
     _add(conf, "topology.environment", {"PYTHONPATH": parcel.shell_import_path})
+    _add(conf, "topology.environment", {USER_VARIABLE: usual_user()})
     if (
         (wanted := conf.get("topology.workers"))
         and isinstance(wanted, int)

@@ -1,13 +1,11 @@
 """The sinks of a flow's dead letters."""
 
 import json
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from rainband.core.disk import owner_only
 from rainband.core.errors import RainbandError
+from rainband.core.places import Location, open_to_append
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.flow.sink import Parcel, Sink, Writing
 
@@ -24,25 +22,23 @@ class _Letters(Sink[object]):
 class LetterFile(_Letters):
     """Other runs add to the file too, and its owner may empty it. So it keeps no position."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self._path = path
 
     def write(self, parcel: Parcel) -> None:
         lines = [f"{json.dumps(letter)}\n".encode() for letter in self._with_ids(parcel)]
         content = b"".join(lines)
         try:
-            with open(self._path, "a+b", opener=owner_only) as file:
-                file.seek(max(file.tell() - len(content) - 1, 0))
-                tail = file.read()
+            with open_to_append(self._path) as file:
+                start = max(file.stat().st_size - len(content) - 1, 0)
+                tail = file.read_at(start, len(content) + 1)
                 # If this is a repeat, the file ends with the beginning of the content.
                 begin = tail.find(lines[0])
                 written = tail[begin:] if begin >= 0 else tail.rpartition(b"\n")[2]
                 if content.startswith(written):
-                    file.write(content[len(written) :])
+                    file.append(content[len(written) :])
                 else:
-                    file.write(content if tail.endswith(b"\n") else b"\n" + content)
-                file.flush()
-                os.fsync(file.fileno())
+                    file.append(content if tail.endswith(b"\n") else b"\n" + content)
         except OSError as error:
             raise RainbandError(
                 f"Stopped, because dead letters could not be written to {self._path}: "

@@ -2,13 +2,12 @@
 
 import codecs
 import io
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 from rainband.connectors.files.fingerprint import SAMPLE_BYTES, Read
 from rainband.connectors.files.formats.interface import HEAD_BYTES
-from rainband.connectors.files.sources import READ_ERRORS, decompressed
+from rainband.connectors.files.sources import READ_ERRORS, decompressed, is_damage
+from rainband.core.places import at, open_to_read
 
 _READ_BYTES = 1 << 18
 _AS_INVALID_UTF8 = "rainband.invalid"
@@ -42,6 +41,8 @@ class Unpacker:
                 if text or not piece:
                     return text.encode(errors="surrogateescape")
         except (*READ_ERRORS, UnicodeError) as error:
+            if not is_damage(error):
+                raise
             self.damage = str(error)
         return b""
 
@@ -80,16 +81,9 @@ class Stream:
 
 class OpenFile:
     def __init__(self, path: str, encoding: str, is_followed: bool = False) -> None:
-        self.file = Path(path).open("rb")  # noqa: SIM115
-        self.unpacker = Unpacker(self.file, encoding, is_followed)
-        self.read: Read = self.raw if self.unpacker.is_plain else Stream(self.unpacker.pull).read
-
-    def raw(self, offset: int, size: int) -> bytes:
+        self.file = open_to_read(at(path))
+        self.raw: Read = self.file.read_at
         """As it is on disk."""
-        return os.pread(self.file.fileno(), size, offset)
-
-    def stat(self) -> os.stat_result:
-        return os.fstat(self.file.fileno())
-
-    def close(self) -> None:
-        self.file.close()
+        self.stat, self.close = self.file.stat, self.file.close
+        self.unpacker = Unpacker(io.BufferedReader(self.file), encoding, is_followed)
+        self.read: Read = self.raw if self.unpacker.is_plain else Stream(self.unpacker.pull).read

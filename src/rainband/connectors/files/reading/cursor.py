@@ -1,6 +1,7 @@
 """Reads one file, from where its mark says."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from rainband.connectors.files.fingerprint import Fingerprint, fingerprint, matches
@@ -34,7 +35,7 @@ class Cursor:
         return self._file.stat().st_mtime_ns
 
     def has_changed(self) -> bool:
-        now = self._file.stat()
+        now = self._file.file.poll()
         return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)
 
     def inspect(self) -> None:
@@ -75,7 +76,8 @@ class Cursor:
         return self.is_compressed and bool(self._file.read(0, HEAD_BYTES)) and not unpacker.damage
 
     def _frames(self) -> Iterator[Piece]:
-        return self._cutter.frames(self._file.file if self._file.unpacker.is_plain else None)
+        with self._file.file.on_disk() if self._file.unpacker.is_plain else nullcontext() as file:
+            yield from self._cutter.frames(file)
 
     def _lines(self, is_final: bool) -> Iterator[Piece]:
         unpacker = self._file.unpacker
@@ -105,4 +107,4 @@ class Cursor:
         is_parquet = self._cutter.is_parquet or self.progress.is_parquet
         if self._file.unpacker.is_plain and not is_parquet:
             return None
-        return fingerprint(self._file.raw, self._file.stat().st_size)
+        return fingerprint(self._file.raw, self._file.file.poll().st_size)

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from rainband.connectors.files.reading.cursor import ChangedError, Cursor
 from rainband.connectors.files.reading.cutter import Piece
 from rainband.connectors.files.reading.marks import Mark, Marks
 from rainband.connectors.files.reading.roster import SETTLING_S, Roster
+from rainband.connectors.files.sources import unreadable
 from rainband.core.errors import UsageError
+from rainband.core.places import at
 
 _OPEN_FILES = 4
 _IDLE_SHARE = 0.003
@@ -135,7 +136,7 @@ class Files:
 
     def _is_rotated(self, number: int) -> bool:
         mark = self._marks[number]
-        return mark.path != mark.origin and Path(mark.origin).exists()
+        return mark.path != mark.origin and at(mark.origin).exists()
 
     def _close(self, number: int) -> None:
         if cursor := self._open.pop(number, None):
@@ -157,4 +158,4 @@ class Files:
             self._roster.doubt(number)
             self._rest_s = 0
         except OSError as error:
-            raise UsageError(f"{name} cannot be read: {error.strerror}.") from None
+            raise unreadable(name, error) from None

@@ -1,6 +1,5 @@
 """Looks for input files: those that are named, and what they have been rotated to."""
 
-import glob
 import os
 import re
 import stat
@@ -11,7 +10,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from rainband.connectors.files.sources import COMPRESSED_SUFFIXES, STANDARD_INPUT, natural_order
+from rainband.connectors.files.sources import (
+    COMPRESSED_SUFFIXES,
+    STANDARD_INPUT,
+    explaining_reads,
+    natural_order,
+    unreadable,
+)
+from rainband.core.places import Location, Stat, inodes_in, matching, real_name, status_of
 
 _ROTATION = re.compile(r"(?=[._-](?:\d(?:[\d._T:-]*\d)?|old|bak)(\.[A-Za-z]\w*)?$)")
 
@@ -35,7 +41,7 @@ class Finder:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = patterns
-        self._real_patterns = list(map(os.path.realpath, patterns))
+        self._real_patterns = list(map(real_name, patterns))
         self._known: dict[str, Found] = {}
         self._listed: dict[str, tuple[list[str], list[str]]] = {}
 
@@ -53,35 +59,39 @@ class Finder:
 
     def look(self, name: str) -> Found | None:
         try:
-            status = os.stat(name)  # noqa: PTH116
-        except OSError:
-            return None
-        if not stat.S_ISREG(status.st_mode):
+            return self._found(name, status_of(name))
+        except OSError as error:
+            raise unreadable(name, error) from None
+
+    def _found(self, name: str, status: Stat | None) -> Found | None:
+        if not (status and stat.S_ISREG(status.st_mode)):
             return None
         known = self._known.get(name)
-        path = known.path if known and known.inode == status.st_ino else os.path.realpath(name)
+        path = known.path if known and known.inode == status.st_ino else real_name(name)
         return Found(name, path, status.st_ino, status.st_mtime_ns, status.st_size)
 
     def _matching(self, pattern: str) -> list[Found]:
         if found := self.look(pattern):
             return [found]
-        names = glob.glob(pattern, recursive=True)  # noqa: PTH207
-        if self._listed.get(pattern, (None,))[0] != names:
+        with explaining_reads(pattern):
+            statuses = matching(pattern)
+        if self._listed.get(pattern, (None,))[0] != (names := list(statuses)):
             self._listed[pattern] = names, sorted(names, key=natural_order)
-        return list(filter(None, map(self.look, self._listed[pattern][1])))
+        in_order = (self._found(name, statuses[name]) for name in self._listed[pattern][1])
+        return list(filter(None, in_order))
 
 
 class Folder:
     """One listing of a folder, in which to look for rotated files."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.by_inode: dict[int, str] = {}
         self.by_origin: dict[str, list[str]] = defaultdict(list)
-        with suppress(OSError), os.scandir(path) as entries:
-            for entry in entries:
-                self.by_inode[entry.inode()] = entry.path
-                for origin in possible_origins(entry.path):
-                    self.by_origin[origin].append(entry.path)
+        with suppress(OSError):
+            for name, inode in inodes_in(path).items():
+                self.by_inode[inode] = name
+                for origin in possible_origins(name):
+                    self.by_origin[origin].append(name)
 
 
 def possible_origins(path: str) -> Iterator[str]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from operator import attrgetter
-from pathlib import Path
 from typing import TypeVar
 
 from rainband.connectors.files.fingerprint import (
@@ -19,7 +18,9 @@ from rainband.connectors.files.fingerprint import (
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.finding import Finder, Folder, Found, possible_origins
 from rainband.connectors.files.reading.marks import Mark, Marks
+from rainband.connectors.files.sources import unreadable
 from rainband.core.errors import UsageError
+from rainband.core.places import at
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ class Roster:
         folder, origins = cache(Folder), {}
         taken = {found.path for found in self.places.values()} if self._loose else set()
         for mark in (self._loose[number] for number in self._wanted & self._loose.keys()):
-            beside = folder(Path(mark.origin).parent)
+            beside = folder(at(mark.origin).parent)
             rotated = beside.by_origin[mark.origin]
             for name in filter(None, [beside.by_inode.get(mark.inode), *rotated]):
                 found = self._finder.look(name)
@@ -172,7 +173,7 @@ class Roster:
     def _is_being_copied(self, original: Found, copy: Found) -> bool:
         """If so, the original is about to go, and its mark will pass to the copy."""
         with suppress(OSError):
-            if time.time() - Path(copy.path).stat().st_ctime < SETTLING_S:
+            if time.time() - at(copy.path).stat().st_ctime < SETTLING_S:
                 whole, part = (
                     self._ask(each, lambda file: file.read(0, SAMPLE_BYTES)) or b""
                     for each in (original, copy)
@@ -182,7 +183,7 @@ class Roster:
 
     def _place(self, number: int, found: Found) -> None:
         mark = self._marks[number]
-        is_rotated = number in self._wanted and Path(found.path).name != Path(mark.origin).name
+        is_rotated = number in self._wanted and at(found.path).name != at(mark.origin).name
         origin = mark.origin if is_rotated else found.path
         self._marks[number] = Mark(found.name, found.path, origin, *found[2:], mark.progress)
         self.places[number] = found
@@ -205,7 +206,7 @@ class Roster:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise UsageError(f"{found.name} cannot be read: {error.strerror}.") from None
+            raise unreadable(found.name, error) from None
 
 
 def _whole_if_plain(file: OpenFile) -> Fingerprint | None:

@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 from rainband.connectors.files.formats import Block, Format, Layout
@@ -17,8 +16,11 @@ from rainband.connectors.files.reading.finding import Finder, is_pipe
 from rainband.connectors.files.reading.marks import Marks
 from rainband.connectors.files.reading.pipes import Pipe
 from rainband.connectors.files.reading.roster import Roster
-from rainband.connectors.files.sources import STANDARD_INPUT, expand
+from rainband.connectors.files.sources import STANDARD_INPUT, expand, explaining_reads
 from rainband.core.errors import UsageError
+from rainband.core.hdfs.path import HdfsPath
+from rainband.core.hdfs.urls import is_url
+from rainband.core.places import PathOrUrl, at, locate
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
 T_co = TypeVar("T_co", covariant=True)
@@ -34,31 +36,32 @@ class FileSource(Source[T_co]):
 
     def __init__(
         self,
-        paths: Sequence[str | PathLike[str]],
+        paths: Sequence[PathOrUrl],
         format: Format[T_co],
         *,
         follow: bool = False,
         encoding: str = "utf-8",
     ) -> None:
-        if not paths or not all(isinstance(path, str | PathLike) for path in paths):
+        if not paths or not all(isinstance(path, str | PathLike | HdfsPath) for path in paths):
             raise UsageError("Give one or more paths or patterns, each as an argument of its own.")
         try:
             "".encode(encoding)
         except LookupError:
             raise UsageError(f"There is no encoding {encoding!r}: try utf-8 or cp1252.") from None
-        names = dict.fromkeys(str(Path(path).expanduser()) for path in paths)
+        names = dict.fromkeys(str(locate(path)) for path in paths)
         self._pipes = list(filter(is_pipe, names))
         self._patterns = [name for name in names if name not in self._pipes]
         self._format, self._encoding = format, encoding
         self.is_endless = follow
-        self.may_block = bool(self._pipes)
+        self.may_block = bool(self._pipes) or any(map(is_url, names))
         self.can_rewind = not self._pipes
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         for pattern in self._patterns:
             # What is followed need not be there yet.
-            if not self.is_endless or Path(pattern).is_dir():
-                expand(pattern)
+            with explaining_reads(pattern):
+                if not self.is_endless or at(pattern).is_dir():
+                    expand(pattern)
         marks = Marks(reading.position)
         with closing(self._pieces(marks, reading)) as pieces:
             position = reading.position
@@ -79,8 +82,8 @@ class FileSource(Source[T_co]):
         reject(content.decode(errors="backslashreplace"), block.layout.details)
         return []
 
-    def local_files(self) -> Sequence[Path]:
-        return [Path(found.name) for found in Finder(self._patterns).named().values()]
+    def local_files(self) -> Sequence[Any]:
+        return [at(found.name) for found in Finder(self._patterns).named().values()]
 
     def check_for_cluster(self) -> None:
         for name in self._pipes:

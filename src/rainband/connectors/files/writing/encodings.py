@@ -1,15 +1,16 @@
 """How each kind of output file holds its rows."""
 
 import csv
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import date, datetime
-from pathlib import Path
 from typing import Any
 
 from rainband.connectors.encoding import as_columns, as_json
 from rainband.connectors.files.writing.tables import as_cell, as_csv
 from rainband.core.errors import UsageError
+from rainband.core.places import Location
 
 
 class RowEncoding(ABC):
@@ -18,14 +19,14 @@ class RowEncoding(ABC):
     @abstractmethod
     def prepare(self, row: object) -> Any: ...
 
-    def encode(self, rows: list[Any], columns: Any, path: Path) -> tuple[bytes, Any]:
+    def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
         """The bytes that add the prepared rows to a file, and its columns after that."""
         return self.join(rows), None
 
     def join(self, rows: list[Any]) -> bytes:
         return b"\n".join([*rows, b""])
 
-    def columns_of(self, path: Path) -> Any:
+    def columns_of(self, path: Location) -> Any:
         """Those of a file that something else wrote."""
         return None
 
@@ -56,7 +57,7 @@ class CsvEncoding(RowEncoding):
         as_json(cells)  # Half of a surrogate pair must fail now, while it can be a dead letter.
         return cells
 
-    def encode(self, rows: list[Any], columns: Any, path: Path) -> tuple[bytes, Any]:
+    def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
         used = self._columns or dict.fromkeys(name for row in rows for name in row)
         header = [] if columns else [map(as_cell, used)]
         columns = columns or tuple(used)
@@ -70,8 +71,8 @@ class CsvEncoding(RowEncoding):
     def join_under(self, columns: Sequence[str], rows: list[Any]) -> bytes:
         return as_csv(map(row.get, columns) for row in rows)
 
-    def columns_of(self, path: Path) -> Any:
-        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    def columns_of(self, path: Location) -> Any:
+        with io.TextIOWrapper(path.open("rb"), "utf-8-sig", "replace", newline="") as file:
             return tuple(next(csv.reader([file.readline(csv.field_size_limit())]), ())) or None
 
 
@@ -83,7 +84,7 @@ class ParquetEncoding(RowEncoding):
         times = {name: _kind(value) for name, value in columns.items() if isinstance(value, date)}
         return as_json(columns), times
 
-    def encode(self, rows: list[Any], columns: Any, path: Path) -> tuple[bytes, Any]:
+    def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
         times = {name: kind for _, kinds in rows for name, kind in kinds.items()}
         return b"".join(line + b"\n" for line, _ in rows), times | (columns or {})
 

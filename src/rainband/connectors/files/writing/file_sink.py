@@ -1,10 +1,7 @@
 """Writes each row to a file once, by always writing at the recorded offset."""
 
 import logging
-import os
 from collections.abc import Sequence
-from io import FileIO
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.connectors.files.fingerprint import BLANK, Fingerprint, fingerprint, matches
@@ -17,6 +14,15 @@ from rainband.connectors.files.writing.disk import (
 )
 from rainband.connectors.files.writing.encodings import RowEncoding
 from rainband.core.errors import UsageError
+from rainband.core.hdfs.urls import is_url
+from rainband.core.places import (
+    Location,
+    Writable,
+    at,
+    is_same_file,
+    open_to_read,
+    open_to_write,
+)
 from rainband.flow.sink import Parcel, Sink, Writing
 
 log = logging.getLogger(__name__)
@@ -44,11 +50,13 @@ class FileSink(Sink[Any]):
 
     kind = "text file"
     can_replace = True
-    is_local = True
 
-    def __init__(self, path: Path, encoding: RowEncoding, *, keeps_partial: bool = False) -> None:
+    def __init__(
+        self, path: Location, encoding: RowEncoding, *, keeps_partial: bool = False
+    ) -> None:
         self._path, self._encoding, self._keeps_partial = path, encoding, keeps_partial
-        self._file: FileIO | None = None
+        self.is_local = not is_url(str(path))
+        self._file: Writable | None = None
         self._place: Place | None = None
         self._earlier: dict[str, Place] = {}
 
@@ -84,7 +92,7 @@ class FileSink(Sink[Any]):
                     place = place if self._is_intact(place) else self._begin_again(place, parcel)
                     data, columns = self._encode(parcel, place)
                 self._append(place, data)
-            os.fsync(self._descriptor)
+            self._open_file.sync()
             written = fingerprint(self._read, place.written[0] + len(data))
         return self._keep(place._replace(written=written, columns=columns))
 
@@ -113,7 +121,7 @@ class FileSink(Sink[Any]):
             if not self._writing.is_lasting or (hidden.exists() and not hidden.stat().st_size):
                 hidden.unlink(missing_ok=True)
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return [self._path]
 
     def _finish(self, place: Place) -> Place:
@@ -137,20 +145,20 @@ class FileSink(Sink[Any]):
     def _publish(self, place: Place) -> None:
         put_in_place(self._hidden(place), self._path)
 
-    def _destination(self, place: Place) -> Path:
+    def _destination(self, place: Place) -> Location:
         return self._path
 
     def _is_published(self, place: Place) -> bool:
         if not self._path.exists():
             return False
-        with self._path.open("rb") as file:
-            return matches(lambda at, size: os.pread(file.fileno(), size, at), place.written)
+        with open_to_read(self._path) as file:
+            return matches(file.read_at, place.written)
 
     def _is_lost(self, place: Place) -> bool:
         """Whether the open hidden file went, with nothing as new as it taking its place."""
         if not (self._file and place == self._place and place.written[0]):
             return False
-        destination, changed_ns = self._destination(place), os.fstat(self._descriptor).st_mtime_ns
+        destination, changed_ns = self._destination(place), self._open_file.stat().st_mtime_ns
         return not destination.exists() or destination.stat().st_mtime_ns < changed_ns
 
     def _has_moved_to(self, place: Place) -> bool:
@@ -170,7 +178,7 @@ class FileSink(Sink[Any]):
 
     def _begin(self, generation: int) -> Place:
         place = self._attach(Place(str(self._path.resolve()), generation, self._hides_rows()))
-        size = 0 if place.is_hidden else os.fstat(self._descriptor).st_size
+        size = 0 if place.is_hidden else self._open_file.stat().st_size
         columns = self._encoding.columns_of(self._path) if size else None
         return place._replace(written=fingerprint(self._read, size), columns=columns)
 
@@ -202,7 +210,7 @@ class FileSink(Sink[Any]):
     def _begin_again(self, place: Place, parcel: Parcel) -> Place:
         """The file was moved away, as logs are. Its successor may have only this parcel in it."""
         place = Place(place.target, place.generation, is_hidden=False, inode=place.inode)
-        if os.fstat(self._descriptor).st_size > len(self._encode(parcel, place)[0]):
+        if self._open_file.stat().st_size > len(self._encode(parcel, place)[0]):
             raise self._changed()
         return place
 
@@ -233,15 +241,13 @@ class FileSink(Sink[Any]):
             data.startswith(there) or all(a in (b, 0) for a, b in zip(there, data, strict=False))
         ):
             raise self._changed()
-        done = 0
-        while done < len(data):
-            done += os.pwrite(self._descriptor, memoryview(data)[done:], offset + done)
+        self._open_file.write_at(offset, data)
 
     def _is_moved(self, place: Place) -> bool:
         path = self._current(place)
         if self._file is None or not path.exists():
             return True
-        return not os.path.samestat(path.stat(), os.fstat(self._descriptor))
+        return not is_same_file(path.stat(), self._open_file.stat())
 
     def _is_intact(self, place: Place) -> bool:
         return matches(self._read, place.written)
@@ -250,7 +256,7 @@ class FileSink(Sink[Any]):
         if not self._is_intact(place):
             raise self._changed(self._hidden(place) if place.is_hidden else None)
 
-    def _changed(self, path: Path | None = None) -> UsageError:
+    def _changed(self, path: Location | None = None) -> UsageError:
         return UsageError(
             f"{path or self._path} was shortened or changed after rows were written to it: "
             + ("start with a new state." if path else "put it back, or move it away to begin anew.")
@@ -262,18 +268,18 @@ class FileSink(Sink[Any]):
             "put it back, or start with a new state."
         )
 
-    def _current(self, place: Place) -> Path:
+    def _current(self, place: Place) -> Location:
         return self._hidden(place) if place.is_hidden else self._path.resolve()
 
-    def _hidden(self, place: Place) -> Path:
-        return hidden_beside(Path(place.target), f"{self._writing.id}.{place.generation}")
+    def _hidden(self, place: Place) -> Location:
+        return hidden_beside(at(place.target), f"{self._writing.id}.{place.generation}")
 
     def _attach(self, place: Place) -> Place:
         """Open the place's file, which is made if need be."""
         create(path := self._current(place), self._path)
         self._detach()
-        self._file = FileIO(path, "r+")
-        return place._replace(inode=os.fstat(self._descriptor).st_ino)
+        self._file = open_to_write(path)
+        return place._replace(inode=self._open_file.stat().st_ino)
 
     def _detach(self) -> None:
         if self._file:
@@ -285,12 +291,12 @@ class FileSink(Sink[Any]):
         return [tuple(each) for each in (place, *self._earlier.values())]
 
     @property
-    def _descriptor(self) -> int:
+    def _open_file(self) -> Writable:
         assert self._file
-        return self._file.fileno()
+        return self._file
 
     def _read(self, offset: int, size: int) -> bytes:
-        return os.pread(self._descriptor, size, offset)
+        return self._open_file.read_at(offset, size)
 
 
 class LiveFileSink(FileSink):

@@ -4,13 +4,13 @@ import glob
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from rainband.connectors.files.writing.disk import create, hidden_beside, put_in_place
 from rainband.connectors.files.writing.encodings import RowEncoding
 from rainband.connectors.files.writing.file_sink import FileSink, Place
 from rainband.connectors.files.writing.tables import convert_to_parquet
+from rainband.core.places import Location, open_to_read
 from rainband.flow.sink import Parcel
 
 _LABEL_KEY = "rainband"
@@ -21,7 +21,7 @@ class ParquetSink(FileSink):
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         encoding: RowEncoding,
         types: Mapping[str, type] | None = None,
         *,
@@ -47,7 +47,8 @@ class ParquetSink(FileSink):
             try:
                 create(converted, self._path)
                 metadata = {_LABEL_KEY: self._label(place)}
-                convert_to_parquet(lines, converted, place.columns or {}, self._types, metadata)
+                with open_to_read(lines) as file, file.on_disk() as rows:
+                    convert_to_parquet(rows, converted, place.columns or {}, self._types, metadata)
                 put_in_place(converted, target)
                 if target == self._path:
                     self._remove_others_parts()
@@ -68,7 +69,8 @@ class ParquetSink(FileSink):
 
         with (
             suppress(OSError, pl.exceptions.PolarsError),
-            self._destination(place).open("rb") as file,
+            open_to_read(self._destination(place)) as published,
+            published.on_disk() as file,
         ):
             return pl.read_parquet_metadata(file).get(_LABEL_KEY) == self._label(place)
         return False
@@ -76,7 +78,7 @@ class ParquetSink(FileSink):
     def _following(self, place: Place) -> Place:
         return Place(place.target, place.generation + 1, is_hidden=True)
 
-    def _destination(self, place: Place) -> Path:
+    def _destination(self, place: Place) -> Location:
         path, writing = self._path, self._writing
         if writing.replaces or not (place.generation or writing.is_endless):
             return path

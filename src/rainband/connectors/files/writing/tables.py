@@ -6,10 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
+
+from rainband.core.places import Location
 
 if TYPE_CHECKING:
     import polars as pl
@@ -36,8 +37,8 @@ def as_cell(value: object) -> object:
 
 
 def convert_to_parquet(
-    lines: Path,
-    target: Path,
+    lines: IO[bytes],
+    target: Location,
     times: Mapping[str, str],
     types: Mapping[str, type] | None,
     metadata: dict[str, str],
@@ -55,10 +56,11 @@ def convert_to_parquet(
     times = {name: "instant" for name, kind in (types or {}).items() if kind is datetime} or times
 
     def convert(schema: Mapping[str, Any] | None) -> None:
-        with lines.open("rb") as source, target.open("wb") as file:
-            rows = pl.LazyFrame()
-            if schema or lines.stat().st_size:
-                rows = pl.scan_ndjson(source, schema=schema, infer_schema_length=None)
+        with target.open("wb") as file:
+            rows, size = pl.LazyFrame(), lines.seek(0, io.SEEK_END)
+            lines.seek(0)
+            if schema or size:
+                rows = pl.scan_ndjson(lines, schema=schema, infer_schema_length=None)
             rows.with_columns(_as_times(rows, times)).sink_parquet(file, metadata=metadata)
 
     try:
@@ -71,15 +73,15 @@ def convert_to_parquet(
         raise OSError(str(error).partition("\n")[0]) from None
 
 
-def _flat_schema(lines: Path) -> dict[str, Any]:
+def _flat_schema(lines: IO[bytes]) -> dict[str, Any]:
     """Columns that are nested or mixed are text."""
     import polars as pl
 
     kinds: dict[str, set[type]] = defaultdict(set)
-    with lines.open("rb") as file:
-        for row in map(msgspec.json.decode, file):
-            for name, value in row.items():
-                kinds[name].add(type(value))
+    lines.seek(0)
+    for row in map(msgspec.json.decode, lines):
+        for name, value in row.items():
+            kinds[name].add(type(value))
     simple: list[tuple[set[type], Any]] = [
         ({bool}, pl.Boolean),
         ({int}, pl.Int64),

@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import cycle
 from multiprocessing.connection import wait
-from pathlib import Path
 from typing import Any
 
 from rainband.core.blueprint import PROGRESS, Runnable
 from rainband.core.errors import RainbandError
+from rainband.core.places import Location
 from rainband.core.plan import Plan
 from rainband.engines.local.engine import WORKER_NAME, TaskState, number_tasks
 from rainband.engines.local.switchboard import LocalSwitchboard
@@ -74,7 +74,7 @@ class Foreman:
         topology: Runnable,
         config: Mapping[str, Any],
         plan: Plan,
-        dead_letter_file: Path,
+        dead_letter_file: Location,
         calls: LocalSwitchboard,
         workers: int,
         note_error: Callable[[str], None],

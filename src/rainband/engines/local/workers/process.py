@@ -11,12 +11,12 @@ from functools import partial
 from logging.handlers import QueueHandler
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.core.blueprint import Runnable
 from rainband.core.calls import Call
 from rainband.core.errors import RainbandError
+from rainband.core.places import Location
 from rainband.core.plan import make_plan
 from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.engines.local.engine import LONGEST_NAP_SECS
@@ -39,7 +39,7 @@ class Brief(NamedTuple):
     topology: Runnable
     """It is pickled by name, so the worker imports the user's module."""
     config: Mapping[str, Any]
-    dead_letter_file: Path
+    dead_letter_file: Location
     worker_of: Mapping[int, int]
 
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from rainband.core.errors import ComponentError
+from rainband.core.places import locate
 from rainband.core.plan import Node, Plan
-from rainband.core.runtime.dead_letters import DeadLetter, append_dead_letter
+from rainband.core.runtime.dead_letters import SHARED_FILE, DeadLetter, append_dead_letter
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Lineage
 from rainband.core.runtime.meter import Stopwatch
 from rainband.core.streams import Row
@@ -83,8 +84,8 @@ class StormHost:
     """Storm keeps a tuple until it is settled. Its spout knows that this one had timed out."""
 
     def dead_letter(self, letter: DeadLetter) -> None:
-        path = (self._worker_folder / "artifacts").resolve() / f"dead-letters-{self.task_id}.jsonl"
-        append_dead_letter(path, letter)
+        own = (self._worker_folder / "artifacts").resolve() / f"dead-letters-{self.task_id}.jsonl"
+        append_dead_letter(path := locate(self._plan.config.get(SHARED_FILE, own)), letter)
         log.error("A tuple went to the dead letters in %s: %s", path, letter.error)
 
     def halt(self, error: ComponentError) -> None:

@@ -1,21 +1,23 @@
-"""Open files on HDFS."""
+"""A file on HDFS that is open for reading."""
 
 import errno
 import io
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from stat import S_ISDIR
 from typing import IO, Any
 
-from rainband.connectors.hdfs.client import Resource
-from rainband.connectors.hdfs.faults import PassingError, patiently
-from rainband.connectors.hdfs.status import Status
+from rainband.core.hdfs.client import Resource
+from rainband.core.hdfs.faults import PassingError, os_error, patiently
+from rainband.core.hdfs.status import Status
 
 _LEAST_FETCH_BYTES, _MOST_FETCH_BYTES = 1 << 17, 8 << 20
 _KEPT_FETCHES = 3
-_PIECE_BYTES = 1 << 20
+_POLL_SECS = 0.5
 
 
 class HdfsFile(io.RawIOBase):
@@ -28,13 +30,21 @@ class HdfsFile(io.RawIOBase):
         self.name = resource.url
         self.status = Status.of(resource.ask("GETFILESTATUS")["FileStatus"])
         if S_ISDIR(self.status.st_mode):
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
+            raise os_error(errno.EISDIR, self.name)
         self._resource = resource._replace(path=f"/.reserved/.inodes/{self.status.st_ino}")
-        self._position = 0
+        self._position, self._asked_at = 0, time.monotonic()
         self._fetched: dict[int, bytes] = {}  # By offset. The latest to be used is last.
 
     def stat(self) -> Status:
-        return patiently(self.name, lambda _: self._stat_once())
+        """A file that has been removed stays as it was last seen."""
+        with suppress(FileNotFoundError):
+            patiently(self.name, lambda _: self._stat_once())
+        self._asked_at = time.monotonic()
+        return self.status
+
+    def poll(self) -> Status:
+        """As `stat`, for a caller that asks over and over."""
+        return self.stat() if time.monotonic() - self._asked_at > _POLL_SECS else self.status
 
     def read_at(self, offset: int, size: int) -> bytes:
         """It gives less only at the end."""
@@ -45,27 +55,14 @@ class HdfsFile(io.RawIOBase):
             offset += len(pieces[-1])
         return b"".join(pieces)
 
-    def settle(self) -> Status:
-        """Wait until no other writer has the file. Only then does the NameNode know its size."""
-        patiently(self.name, lambda _: self._resource.transfer_once("APPEND"))
-        return self.stat()
-
-    def append(self, content: IO[bytes]) -> None:
-        """Add `content` once, however often it must be sent. There must be no other writer."""
-        start, size = self.status.st_size, content.seek(0, os.SEEK_END)
-
-        def attempt(is_repeat: bool) -> None:
-            if is_repeat:
-                self._resource.transfer_once("APPEND")  # As in `settle`.
-                self._stat_once()
-            if 0 <= (arrived := self.status.st_size - start) < size:
-                self._resource.transfer_once("APPEND", pieces_of(content, arrived))
-                if self._stat_once().st_size < start + size:
-                    raise PassingError("a DataNode took only a part")
-
-        patiently(self.name, attempt)
-        if self.status.st_size != start + size:
-            raise OSError(errno.EBUSY, "something else is writing to it", self.name)
+    @contextmanager
+    def on_disk(self) -> Iterator[IO[bytes]]:
+        """A copy, for a library that needs a descriptor."""
+        with tempfile.TemporaryFile() as copy:
+            for offset in range(0, self.status.st_size, _MOST_FETCH_BYTES):
+                copy.write(self.read_at(offset, _MOST_FETCH_BYTES))
+            copy.seek(0)
+            yield copy
 
     def readable(self) -> bool:
         return True
@@ -87,9 +84,12 @@ class HdfsFile(io.RawIOBase):
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self._position, self.status.st_size)[whence]
         if position < 0:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+            raise os_error(errno.EINVAL, self.name)
         self._position = position
         return position
+
+    def tell(self) -> int:
+        return self._position
 
     def close(self) -> None:
         self._fetched = {}
@@ -124,29 +124,3 @@ class HdfsFile(io.RawIOBase):
         if len(data) != size:
             raise PassingError("a DataNode gave only a part")
         return data
-
-
-class Spool(io.BufferedRandom):
-    """Gathers what is written in a temporary file, and sends it when it is closed."""
-
-    def __init__(self, send: Callable[[IO[bytes]], None]) -> None:
-        super().__init__(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
-        self._send = send
-
-    def close(self) -> None:
-        try:
-            if not self.closed:
-                self._send(self)
-        finally:
-            super().close()
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind:
-            super().close()
-        self.close()
-
-
-def pieces_of(content: IO[bytes], start: int = 0) -> Iterator[bytes]:
-    content.seek(start)
-    while piece := content.read(_PIECE_BYTES):
-        yield piece

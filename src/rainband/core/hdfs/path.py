@@ -2,25 +2,24 @@
 
 import errno
 import io
-import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import total_ordering
+from glob import has_magic
 from pathlib import PurePosixPath
 from posixpath import normpath
-from stat import S_ISDIR
+from stat import S_IMODE, S_ISDIR
 from typing import IO, Any, Literal, overload
 
-from rainband.connectors.hdfs.client import Resource
-from rainband.connectors.hdfs.faults import PassingError, patiently
-from rainband.connectors.hdfs.file import HdfsFile, Spool, pieces_of
-from rainband.connectors.hdfs.namenode import NameNode
-from rainband.connectors.hdfs.status import Status
+from rainband.core.hdfs.client import Resource
+from rainband.core.hdfs.faults import os_error, patiently
+from rainband.core.hdfs.file import HdfsFile
+from rainband.core.hdfs.status import Status
+from rainband.core.hdfs.urls import NameNode
+from rainband.core.hdfs.writing import GrowingFile, Spool, pieces_of
 
-_WILDCARD = re.compile(r"[*?\[]")
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -77,11 +76,14 @@ class HdfsPath:
         return self._at(self.path.with_suffix(suffix))
 
     def resolve(self) -> "HdfsPath":
-        """The one spelling that all URLs of this file share, but for their user."""
+        """The one spelling that all URLs with this host and path share."""
         return HdfsPath(self.namenode.resolve(), self.path)
 
     def absolute(self) -> "HdfsPath":
         return self
+
+    def is_absolute(self) -> bool:
+        return True
 
     def stat(self) -> Status:
         return Status.of(self._resource.ask("GETFILESTATUS")["FileStatus"])
@@ -106,23 +108,31 @@ class HdfsPath:
         return iter(self.scan())
 
     def glob(self, pattern: str) -> "Iterator[HdfsPath]":
+        return (path for path, _ in self.search(pattern))
+
+    def search(
+        self, pattern: str, is_visible: Callable[[str], bool] = bool
+    ) -> "Iterator[tuple[HdfsPath, Status]]":
+        """As `glob`, with each status. Wildcards match only names that are visible."""
         first, _, rest = pattern.partition("/")
-        if not _WILDCARD.search(first):
+        if not has_magic(first):
             if rest:
-                yield from (self / first).glob(rest)
-            elif (self / first).exists():
-                yield self / first
+                yield from (self / first).search(rest, is_visible)
+            elif status := (self / first)._status():
+                yield self / first, status
             return
         inside = {}
         with suppress(*_ABSENT):
             inside = self.scan()
         if first == "**":
-            yield from self.glob(rest or "*")
+            yield from self.search(rest or "*", is_visible)
+            rest = pattern
         for path, status in inside.items():
-            if not rest and first != "**" and fnmatchcase(path.name, first):
-                yield path
-            elif S_ISDIR(status.st_mode) and fnmatchcase(path.name, first):
-                yield from path.glob(pattern if first == "**" else rest)
+            if fnmatchcase(path.name, first) and (is_visible(path.name) or not is_visible(first)):
+                if not rest:
+                    yield path, status
+                elif S_ISDIR(status.st_mode):
+                    yield from path.search(rest, is_visible)
 
     def mkdir(self, mode: int = 0o755, parents: bool = False, exist_ok: bool = False) -> None:
         if not exist_ok and self.exists():
@@ -136,21 +146,25 @@ class HdfsPath:
 
     def touch(self, mode: int = 0o666) -> None:
         """Make an empty file if there is none. The mode is masked as by HDFS's usual umask."""
-        with suppress(FileExistsError):
-            self._create(io.BytesIO(), overwrite="false", permission=f"{mode & 0o755:o}")
+        if not self.exists():
+            with suppress(FileExistsError):
+                self._create(None, mode & 0o755, overwrite="false")
 
     def open_raw(self) -> HdfsFile:
         return HdfsFile(self._resource)
 
+    def open_to_extend(self) -> GrowingFile:
+        return GrowingFile(self._resource)
+
     @overload
     def open(self, mode: Literal["rb"]) -> io.BufferedReader: ...
     @overload
-    def open(self, mode: Literal["wb", "ab"]) -> IO[bytes]: ...
+    def open(self, mode: Literal["wb"]) -> IO[bytes]: ...
     def open(self, mode: str) -> IO[Any]:
         """What is written reaches HDFS when the file is closed."""
-        if mode == "rb":
-            return io.BufferedReader(self.open_raw())
-        return Spool({"wb": self._replace_content, "ab": self._append}[mode])
+        if mode not in ("rb", "wb"):
+            raise ValueError(f'A file on HDFS opens as "rb" or "wb", not as {mode!r}.')
+        return io.BufferedReader(self.open_raw()) if mode == "rb" else Spool(self._replace_content)
 
     def read_bytes(self) -> bytes:
         with self.open_raw() as file:
@@ -166,7 +180,10 @@ class HdfsPath:
         self.write_bytes(text.encode(encoding))
 
     def append_bytes(self, data: bytes) -> None:
-        self._append(io.BytesIO(data))
+        """Others may append too. The file is made if need be."""
+        self.touch()
+        with self.open_to_extend() as file:
+            file.append(data)
 
     def rename(self, target: "HdfsPath") -> "HdfsPath":
         """In one step. It raises `FileExistsError` if the target exists."""
@@ -196,32 +213,23 @@ class HdfsPath:
         return HdfsPath(self.namenode, path)
 
     def _error(self, code: int) -> OSError:
-        return OSError(code, os.strerror(code), str(self))
+        return os_error(code, str(self))
 
     def _status(self) -> Status | None:
         with suppress(*_ABSENT):
             return self.stat()
         return None
 
-    def _create(self, content: IO[bytes], **options: str) -> None:
-        size = content.seek(0, os.SEEK_END)
-
+    def _create(self, content: IO[bytes] | None, mode: int, **options: str) -> None:
         def attempt(_: bool) -> None:
-            self._resource.transfer_once("CREATE", pieces_of(content) if size else b"", **options)
-            if size and self.stat().st_size != size:
-                raise PassingError("a DataNode took only a part")
+            pieces = pieces_of(content) if content else None
+            self._resource.transfer_once("CREATE", pieces, permission=f"{mode:o}", **options)
 
         patiently(str(self), attempt)
 
     def _replace_content(self, content: IO[bytes]) -> None:
-        self._create(content, overwrite="true")
-
-    def _append(self, content: IO[bytes]) -> None:
-        if not self.exists():
-            self.touch()
-        with self.open_raw() as file:
-            file.settle()
-            file.append(content)
+        status = self._status()
+        self._create(content, S_IMODE(status.st_mode) if status else 0o644, overwrite="true")
 
     def _move(self, target: "HdfsPath", option: str) -> "HdfsPath":
         if target.namenode.origin != self.namenode.origin:

@@ -11,6 +11,7 @@ class Status(NamedTuple):
     st_ino: int
     st_size: int
     st_mtime_ns: int
+    st_dev: int = -1
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:
@@ -24,4 +25,5 @@ class Status(NamedTuple):
 
     @property
     def st_ctime(self) -> float:
+        """HDFS keeps no time of its own for this."""
         return self.st_mtime
