@@ -53,8 +53,14 @@ class Board:
         return Latest(posts, alerts, judged, deletions, deleted)
 
     def cards(self, question: Question, marks: Marks, alerted: set[str]) -> Cards:
-        is_live = self._standings.ranking.is_live
-        best = self._standings.best(SHOWN_STORIES, marks, _test_for(question), as_of_now=is_live)
+        wanted = question.story
+        best = self._standings.best(
+            SHOWN_STORIES,
+            marks,
+            _test_for(question.search if wanted is None else ""),
+            has_wanted_id=None if wanted is None else lambda story: _name(story) == wanted,
+            as_of_now=self._standings.ranking.is_live,
+        )
         told = {standing.story: self._tell(standing) for standing in best}
         if question == Question():
             self._told = told
@@ -79,10 +85,8 @@ class Board:
         return story if is_current else self._standings.describe(standing)
 
 
-def _test_for(question: Question) -> Callable[[Dossier], bool]:
-    if question.story is not None:
-        return lambda dossier: _name(dossier.id) == question.story
-    words = question.search.casefold().split()
+def _test_for(search: str) -> Callable[[Dossier], bool]:
+    words = search.casefold().split()
 
     def has_words(dossier: Dossier) -> bool:
         posts = dossier.sample.values()

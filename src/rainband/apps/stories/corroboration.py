@@ -84,9 +84,10 @@ class Corroborator:
 
     def _stories_about(self, title: list[int], burst: Corroboration) -> Iterator[Story]:
         """Key words are slow to find, so only stories that begin with the title's are tried."""
+        contenders = self._standings.ranking.contenders()
         dossiers = [
             dossier
-            for dossier in self._standings.ranking.dossiers().values()
+            for dossier in map(contenders.dossier, range(len(contenders)))
             if _is_timely(burst, dossier.tally.latest_at)
         ]
         openings = (islice(each.sample.values(), _OPENING_POSTS) for each in dossiers)
@@ -97,7 +98,7 @@ class Corroborator:
             for dossier, (begin, end) in zip(dossiers, pairwise(starts.tolist()), strict=True)
             if len(wanted.intersection(terms[begin:end])) >= _least_shared(title)
         }
-        best = self._standings.best(_CANDIDATES, is_wanted=lambda each: each.id in likely)
+        best = self._standings.best(_CANDIDATES, has_wanted_id=likely.__contains__)
         for story in map(self._standings.describe, best):
             if self._subject_of(story).matches(title):
                 yield story

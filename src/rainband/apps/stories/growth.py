@@ -56,7 +56,7 @@ class Tally(NamedTuple):
     """The same whatever the voices: rising is gaining authors faster than in its own past."""
 
 
-SIZE, AUTHORS, PEAK, PEAKED_AT, LATEST_AT, _FRESH_PEAK, _RISING_PEAK = range(7)
+SIZE, AUTHORS, PEAK, PEAKED_AT, LATEST_AT, FRESH_PEAK, RISING_PEAK = range(7)
 _HEAT, _HEATED_AT, _HEATED_BY, _RECENT, _PAST = range(7, 12)
 _VOICES, _RECENT_VOICES, _FRESH_VOICES, _VOICE_HEAT, _REVIEWED_AUTHORS = range(12, 17)
 _COLUMNS = 17
@@ -184,8 +184,8 @@ def _discount(story: Floats, number: int, surge: float, rise: float) -> None:
     vouched_for = min(story[_HEAT], 1 + _AUTHORS_PER_VOICE * story[_VOICE_HEAT])
     beyond_chance = min(max(surge - _CHANCE, 0) / (1 - _CHANCE), 1)
     fresh = max(vouched_for * rising * beyond_chance**2, story[_HEAT] * least)
-    story[_FRESH_PEAK] = max(story[_FRESH_PEAK], fresh)
-    story[_RISING_PEAK] = max(story[_RISING_PEAK], story[_HEAT] * max(rise**2, least))
+    story[FRESH_PEAK] = max(story[FRESH_PEAK], fresh)
+    story[RISING_PEAK] = max(story[RISING_PEAK], story[_HEAT] * max(rise**2, least))
 
 
 @inlined

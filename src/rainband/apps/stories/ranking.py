@@ -12,8 +12,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
+from rainband.apps.stories.contenders import Contenders, Recent
 from rainband.apps.stories.growth import LATEST_AT, PEAK, SIZE, Progress, Tally
+from rainband.apps.stories.kernels import Ints
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import Tape
@@ -29,7 +32,12 @@ _KEEPING_HOURS = 12
 """In a live stream, a story's claim to be kept fades by a factor of e in so long."""
 _CLOCK_POSTS, _CLOCK_DOUBTS = 64, 2
 
-_Held = tuple[list[Event], dict[int, Event], dict[str, int], dict[int, Dossier], dict[str, int]]
+
+class _Held(msgspec.Struct, array_like=True):
+    unswept: list[Event]
+    first_posts: dict[int, Event]
+    begun_by: dict[str, int]
+    dossiers: dict[int, Dossier]
 
 
 class Ranking(Saveable):
@@ -40,15 +48,14 @@ class Ranking(Saveable):
         """Whether recent stories matter more than the greatest of all time."""
         self._sweep_posts = min(max(window_posts, 1024), 16_384)
         self._unswept: list[Event] = []
-        self._filed = 0
-        """So many of those are in their dossiers already."""
         self._stories, self._tallies = Tape(np.int64), Tape(np.float64, (len(Tally._fields),))
         self._first_posts: dict[int, Event] = {}
         self._begun_by: dict[str, int] = {}
         self._ended: deque[tuple[int, list[int]]] = deque()
         """After which post these stories were found to have ended."""
         self._dossiers: dict[int, Dossier] = {}
-        self._sampled_by: dict[str, int] = {}
+        self._sampled_by: dict[str, Dossier] | None = None
+        """By a post's id. The first deletion after a sweep makes it."""
         self._least_peak, self._swept_at = 0.0, math.nan
         self._gone_authors: set[str] = set()
         """Their posts take a long search to find, so that waits until some post is needed."""
@@ -105,11 +112,9 @@ class Ranking(Saveable):
             self._ended.append((self._stories.end, ended))
         return story_ids
 
-    def dossiers(self) -> dict[int, Dossier]:
-        """By the number of the story's first post."""
+    def contenders(self) -> Contenders:
         self._erase_gone_authors()
-        self._file_unswept()
-        return self._dossiers
+        return self._contenders()
 
     def dossier_now(self, story: int) -> Dossier:
         """That of the latest post's story, without the cost of a sweep."""
@@ -130,13 +135,13 @@ class Ranking(Saveable):
 
     def save(self) -> dict[str, Any]:
         self._erase_gone_authors()
-        held = self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by
+        held = _Held(self._unswept, self._first_posts, self._begun_by, self._dossiers)
         return super().save() | {"posts": msgspec.msgpack.encode(held)}
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
         held = msgspec.msgpack.decode(saved["posts"], type=_Held)
-        self._unswept, self._first_posts, self._begun_by, self._dossiers, self._sampled_by = held
+        self._unswept, self._first_posts, self._begun_by, self._dossiers = astuple(held)
         if self.is_live:  # A run on files may have raised the bar for new stories.
             self._least_peak = 0.0
 
@@ -160,7 +165,10 @@ class Ranking(Saveable):
                 unswept[place] = Deletion(post_id)
         if (story := self._begun_by.pop(post_id, None)) in self._first_posts:
             self._first_posts[story] = Deletion(post_id)
-        if dossier := self._dossiers.get(self._sampled_by.pop(post_id, -1)):
+        if self._sampled_by is None:
+            dossiers = self._dossiers.values()
+            self._sampled_by = {post.id: each for each in dossiers for post in each.sample.values()}
+        if dossier := self._sampled_by.pop(post_id, None):
             dossier.sample = {n: post for n, post in dossier.sample.items() if post.id != post_id}
 
     def _erase_gone_authors(self) -> None:
@@ -172,74 +180,37 @@ class Ranking(Saveable):
 
         self._unswept = list(map(erased, self._unswept))
         self._first_posts = {story: erased(post) for story, post in self._first_posts.items()}
-        for story, dossier in self._dossiers.items():
-            ranks = [rank for rank, post in dossier.sample.items() if post.author in gone]
-            self._unlist(story, list(map(dossier.sample.pop, ranks)))
+        for dossier in self._dossiers.values():
+            dossier.sample = {n: p for n, p in dossier.sample.items() if p.author not in gone}
+        self._sampled_by = None
         gone.clear()
 
+    def _contenders(self) -> Contenders:
+        count = len(self._unswept)
+        recent = Recent(self._unswept, self._stories.rows[:count], self._tallies.rows[:count])
+        return Contenders(self._dossiers, recent, self._first_posts, self._least_peak)
+
     def _sweep(self) -> None:
-        self._file_unswept()
-        swept, self._swept_at = self.end, self.now
-        self._unswept, self._filed = [], 0
+        contenders, swept, self._swept_at = self._contenders(), self.end, self.now
+        rows = self._by_claim_to_be_kept(contenders)[:_KEPT_STORIES]
+        if len(contenders) > _KEPT_STORIES and not self.is_live:
+            self._least_peak = float(contenders.tallies[rows[-1], PEAK])
+        stories, dossiers = (
+            contenders.stories[rows].tolist(),
+            map(contenders.dossier, rows.tolist()),
+        )
+        self._dossiers, self._sampled_by = dict(zip(stories, dossiers, strict=True)), None
+        self._unswept = []
         self._stories.drop_before(swept)
         self._tallies.drop_before(swept)
         while self._ended and self._ended[0][0] <= swept:
             for story in self._ended.popleft()[1]:
                 if self._begun_by.get(post_id := self._first_posts.pop(story).id) == story:
                     del self._begun_by[post_id]
-        if len(self._dossiers) > _KEPT_STORIES:
-            ranked = sorted(self._dossiers.items(), key=self._claim_to_be_kept)
-            self._dossiers = dict(ranked[:_KEPT_STORIES])
-            if not self.is_live:
-                self._least_peak = ranked[_KEPT_STORIES - 1][1].tally.peak
-            for story, dossier in ranked[_KEPT_STORIES:]:
-                self._unlist(story, list(dossier.sample.values()))
 
-    def _claim_to_be_kept(self, entry: tuple[int, Dossier]) -> tuple[float, ...]:
-        story, dossier = entry
+    def _by_claim_to_be_kept(self, contenders: Contenders) -> Ints:
+        stories, tallies = contenders.stories, contenders.tallies
         if not self.is_live:
-            return dossier.seniority(story)
-        age = dossier.hours_since_peak(self._swept_at, self.end - story)
-        return -dossier.best_score * math.exp(-age / _KEEPING_HOURS), story
-
-    def _file_unswept(self) -> None:
-        """Doing this early, or twice, changes nothing."""
-        stories = self._stories.rows[: len(self._unswept)]
-        tallies = self._tallies.rows[: len(self._unswept)]
-        distinct, from_end, which = np.unique(stories[::-1], return_index=True, return_inverse=True)
-        latest, which = tallies[::-1][from_end], which[::-1]
-        is_rising = (latest[:, SIZE] > 1) & (latest[:, PEAK] > self._least_peak)
-        is_known = np.isin(distinct, list(self._dossiers))
-        matters = (is_rising | is_known) & (from_end < len(stories) - self._filed)
-        for story, figures in zip(
-            distinct[matters].tolist(), latest[matters].tolist(), strict=True
-        ):
-            if dossier := self._dossiers.get(story):
-                self._unlist(story, dossier.update(Tally(*figures)))
-            else:
-                first = self._first_posts[story]
-                self._dossiers[story] = Dossier(first.id, Tally(*figures), {})
-                self._file(story, 0, first)
-                self._dossiers[story].note_feed(getattr(first, "feed", None))
-        is_unfiled = (np.arange(len(stories)) >= self._filed) | ~is_known[which]
-        places = np.flatnonzero(matters[which] & is_unfiled)
-        feeds = (getattr(self._unswept[place], "feed", None) for place in places.tolist())
-        for story, feed in dict.fromkeys(zip(stories[places].tolist(), feeds, strict=True)):
-            self._dossiers[story].note_feed(feed)
-        ranks = tallies[:, SIZE].astype(np.int64) - 1
-        sampled = places[is_sampled(ranks[places], latest[which[places], SIZE])]
-        for place, story, rank in zip(
-            *np.stack([sampled, stories[sampled], ranks[sampled]]).tolist(), strict=True
-        ):
-            self._file(story, rank, self._unswept[place])
-        self._filed = len(stories)
-
-    def _file(self, story: int, rank: int, post: Event) -> None:
-        if isinstance(post, Post):
-            self._sampled_by[post.id] = story
-            self._dossiers[story].sample[rank] = post
-
-    def _unlist(self, story: int, posts: list[Post]) -> None:
-        for post in posts:
-            if self._sampled_by.get(post.id) == story:
-                del self._sampled_by[post.id]
+            return np.lexsort([stories, -tallies[:, SIZE], -tallies[:, PEAK]])
+        hours = contenders.hours_since_peak(self._swept_at, self.end)
+        return np.lexsort([stories, -contenders.best_scores * np.exp(-hours / _KEEPING_HOURS)])

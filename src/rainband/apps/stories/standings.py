@@ -1,15 +1,16 @@
 """Puts the stories that the ranking keeps in order."""
 
-import math
 from bisect import insort
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from rainband.apps.stories.growth import Tally
+import numpy as np
+
+from rainband.apps.stories.contenders import Contenders
 from rainband.apps.stories.kernels import Floats, Ints
 from rainband.apps.stories.ranking import Ranking
 from rainband.apps.stories.results import Corroboration, Story
-from rainband.apps.stories.story import Dossier
+from rainband.apps.stories.story import Dossier, Exhibits
 from rainband.apps.stories.terms import Tokenizer
 
 FADING_HOURS = 2
@@ -34,8 +35,8 @@ class Standings:
     ) -> None:
         self.ranking = ranking
         self._tokenizer, self._rarity_of = tokenizer, rarity_of
-        self._scores: dict[int, tuple[Tally, int, float]] = {}
-        """Scoring reads the sample, so a score is kept with the tally and sample size it is for."""
+        self._merits: dict[int, tuple[Exhibits, float | None]] = {}
+        """A merit is slow to find, and a large story's sample seldom changes."""
 
     def best(
         self,
@@ -43,22 +44,25 @@ class Standings:
         marks: Marks | None = None,
         is_wanted: Callable[[Dossier], bool] = lambda _: True,
         *,
+        has_wanted_id: Callable[[str], bool] | None = None,
         as_of_now: bool = False,
     ) -> list[Standing]:
         """Of all time, or with each score faded since its peak."""
-        dossiers, now = self.ranking.dossiers(), self.ranking.now if as_of_now else None
-        self._scores = {story: self._scores[story] for story in self._scores.keys() & dossiers}
-        weights = {
-            story: self._weight(story, dossier, (marks or {}).get(dossier.id), now)
-            for story, dossier in dossiers.items()
-        }
-        bounds = {story: weights[story] * each.best_score for story, each in dossiers.items()}
+        contenders = self.ranking.contenders()
+        if len(self._merits) > len(contenders):
+            self._merits.clear()
+        weights = self._weights(contenders, marks or {}, as_of_now=as_of_now)
+        bounds = weights * contenders.best_scores
+        rows: Iterable[int] = (-bounds).argsort().tolist() if count else []
+        if has_wanted_id:
+            rows = (row for row in rows if has_wanted_id(contenders.ids[row]))
         best: list[Standing] = []
-        for story in sorted(bounds, key=bounds.__getitem__, reverse=True) if count else ():
-            if len(best) == count and bounds[story] < best[-1].score:
+        for row in rows:
+            if len(best) == count and bounds[row] < best[-1].score:
                 break
-            if (dossier := dossiers[story]).sample and is_wanted(dossier):
-                score = weights[story] * self._score(story, dossier)
+            if (dossier := contenders.dossier(row)).sample and is_wanted(dossier):
+                story = int(contenders.stories[row])
+                score = float(weights[row]) * self._score(story, dossier)
                 insort(best, Standing(score, story, dossier), key=_order)
                 del best[count:]
         return best
@@ -66,22 +70,24 @@ class Standings:
     def describe(self, standing: Standing) -> Story:
         return standing.dossier.describe(standing.score, self._tokenizer, self._rarity_of)
 
-    def _weight(
-        self, story: int, dossier: Dossier, mark: Corroboration | None, now: float | None
-    ) -> float:
-        if now is None:
-            return CORROBORATED_WEIGHT if mark else 1
-        hours = dossier.hours_since_peak(now, self.ranking.end - story)
-        if mark:  # It is news again.
-            hours = min(hours, abs(now - mark.time.timestamp()) / 3600)
-        return math.exp(-hours / FADING_HOURS) * (CORROBORATED_WEIGHT if mark else 1)
+    def _weights(self, contenders: Contenders, marks: Marks, *, as_of_now: bool) -> Floats:
+        marked_at = np.full(len(contenders), np.nan)
+        for row, story in enumerate(contenders.ids if marks else ()):
+            if story in marks:
+                marked_at[row] = marks[story].time.timestamp()
+        weights = np.where(np.isnan(marked_at), 1.0, CORROBORATED_WEIGHT)
+        if not as_of_now:
+            return weights
+        now = self.ranking.now
+        hours = contenders.hours_since_peak(now, self.ranking.end)
+        hours = np.fmin(hours, abs(now - marked_at) / 3600)  # A mark makes it news again.
+        return weights * np.exp(-hours / FADING_HOURS)
 
     def _score(self, story: int, dossier: Dossier) -> float:
-        tally, sampled, score = self._scores.get(story, (None, 0, 0.0))
-        if tally is not dossier.tally or sampled != len(dossier.sample):
-            score = dossier.score(self._tokenizer)
-            self._scores[story] = dossier.tally, len(dossier.sample), score
-        return score
+        exhibits = dossier.exhibits()
+        if story not in self._merits or self._merits[story][0] != exhibits:
+            self._merits[story] = exhibits, dossier.merit(exhibits, self._tokenizer)
+        return dossier.score(self._merits[story][1])
 
 
 def _order(standing: Standing) -> tuple[float, ...]:

@@ -2,21 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress, pairwise
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rainband.apps.stories.growth import GROWTH_POSTS, GROWTH_SECS, Tally
+from rainband.apps.stories.growth import FRESH_PEAK, RISING_PEAK, Tally
 from rainband.apps.stories.kernels import Floats, Ints
 from rainband.apps.stories.results import Story
 from rainband.apps.stories.templates import dominance, has_stock_phrase, originality
 from rainband.apps.stories.terms import Tokenizer
-from rainband.connectors.posts.post import Post, seconds_of
+from rainband.connectors.posts.post import Event, Post, seconds_of
 
 SPREAD_POSTS = 32
 OPENING_POSTS = 8
@@ -38,6 +39,19 @@ def is_sampled(ranks: Ints, sizes: ArrayLike) -> NDArray[np.bool_]:
     return np.asarray((ranks < OPENING_POSTS) | (ranks % strides == 0))
 
 
+def best_scores(tallies: Floats) -> Floats:
+    """The most that each `Dossier.score` can be, without the cost of reading its sample."""
+    return np.maximum(tallies[:, FRESH_PEAK], tallies[:, RISING_PEAK] * UNPROVEN_WEIGHT)
+
+
+class Exhibits(NamedTuple):
+    """The ranks of the sampled posts that a story's merit depends on."""
+
+    every: list[int]
+    at_peak: list[int]
+    distant: list[int]
+
+
 @dataclass
 class Dossier:
     id: str
@@ -46,45 +60,50 @@ class Dossier:
     """By their place in the story, in order."""
     feeds: list[str] = field(default_factory=list)
 
-    def note_feed(self, feed: str | None) -> None:
-        if feed and feed not in self.feeds and len(self.feeds) < MOST_FEEDS:
-            self.feeds.append(feed)
-
     def seniority(self, story: int) -> tuple[float, float, int]:
         """It sorts the fastest-growing first, given the number of the story's first post."""
         return -self.tally.peak, -self.tally.size, story
 
-    def hours_since_peak(self, now: float, posts_since_first: int) -> float:
-        hours = abs(now - self.tally.peaked_at) / GROWTH_SECS
-        return posts_since_first / GROWTH_POSTS if math.isnan(hours) else hours
+    def grown_to(self, tally: Tally) -> "Dossier":
+        """A copy with the latest figures, without the posts that its sample has outgrown."""
+        sample = self.sample.copy()
+        if _stride_bits(tally) != _stride_bits(self.tally):
+            ranks = np.array(list(sample), np.int64)
+            sample = {rank: sample[rank] for rank in ranks[is_sampled(ranks, tally.size)].tolist()}
+        return Dossier(self.id, tally, sample, self.feeds.copy())
 
-    def update(self, tally: Tally) -> list[Post]:
-        """Take the latest figures, and return the posts that have left the sample."""
-        before, self.tally = self.tally.size // SPREAD_POSTS, tally
-        if int(before).bit_length() == int(tally.size // SPREAD_POSTS).bit_length():
-            return []
-        ranks = np.array(list(self.sample), np.int64)
-        return [self.sample.pop(rank) for rank in ranks[~is_sampled(ranks, tally.size)].tolist()]
+    def add(self, posts: Iterable[Event], ranks: Iterable[int]) -> None:
+        """Take in later posts. One that is not to be sampled has the rank -1."""
+        feeds = self.feeds
+        for post, rank in zip(posts, ranks, strict=True):
+            if isinstance(post, Post):
+                if rank >= 0:
+                    self.sample[rank] = post
+                if post.feed and post.feed not in feeds and len(feeds) < MOST_FEEDS:
+                    feeds.append(post.feed)
 
-    @property
-    def best_score(self) -> float:
-        """The most that `score` can be, without the cost of reading the sample."""
-        return max(self.tally.fresh_peak, self.tally.rising_peak * UNPROVEN_WEIGHT)
+    def exhibits(self) -> Exhibits:
+        ranks = list(self.sample)
+        gaps = np.abs(np.array(seconds_of(self.sample.values())) - self.tally.peaked_at)
+        nearest = sorted(gaps.argsort(kind="stable")[:PEAK_POSTS].tolist())
+        distant = list(compress(ranks, (gaps > HEADLINE_SECS).tolist()))
+        return Exhibits(ranks, [ranks[place] for place in nearest], distant)
 
-    def score(self, tokenizer: Tokenizer) -> float:
-        if (original := originality(self.sample.values(), tokenizer)) is None:
+    def merit(self, exhibits: Exhibits, tokenizer: Tokenizer) -> float | None:
+        """Up to 1, if many made it grow, and in their own words. None for a single source."""
+        every, at_peak, distant = ([self.sample[rank] for rank in ranks] for ranks in exhibits)
+        if (original := originality(every, tokenizer)) is None:
+            return None
+        if has_stock_phrase(at_peak, distant):
+            return TEMPLATE_WEIGHT
+        breadth = min(max(2 * (1 - dominance(at_peak)), UNPROVEN_WEIGHT), 1)
+        return max(min(original**2, breadth), TEMPLATE_WEIGHT)
+
+    def score(self, merit: float | None) -> float:
+        if merit is None:
             # Reposts bring no words to compare, so the story is compared with its own past.
             return self.tally.rising_peak * UNPROVEN_WEIGHT
-        return self.tally.fresh_peak * max(min(original**2, self._breadth()), TEMPLATE_WEIGHT)
-
-    def _breadth(self) -> float:
-        """From 0 to 1: whether many made it grow, judged by the posts nearest to its peak."""
-        sample = list(self.sample.values())
-        gaps = np.abs(np.array(seconds_of(sample)) - self.tally.peaked_at)
-        at_peak = [sample[place] for place in sorted(gaps.argsort(kind="stable")[:PEAK_POSTS])]
-        if has_stock_phrase(at_peak, compress(sample, gaps > HEADLINE_SECS)):
-            return 0.0
-        return min(max(2 * (1 - dominance(at_peak)), UNPROVEN_WEIGHT), 1)
+        return self.tally.fresh_peak * merit
 
     def describe(
         self, score: float, tokenizer: Tokenizer, rarity_of: Callable[[Ints], Floats]
@@ -118,6 +137,10 @@ class Dossier:
 
 def as_time(seconds: float) -> datetime | None:
     return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
+
+
+def _stride_bits(tally: Tally) -> int:
+    return int(tally.size // SPREAD_POSTS).bit_length()
 
 
 def _first_post(sample: Sequence[Post], fit: Sequence[float]) -> Post:

@@ -47,8 +47,10 @@ def dominance(posts: Sequence[Post]) -> float:
     return max(by_one_account, max(_phrase_uses(texts).values(), default=0) / len(texts))
 
 
-def has_stock_phrase(posts: Iterable[Post], distant_posts: Iterable[Post]) -> bool:
+def has_stock_phrase(posts: Iterable[Post], distant_posts: Collection[Post]) -> bool:
     """Whether most sources use a phrase that the distant posts use too, as a share button's."""
+    if not distant_posts:
+        return False
     texts = _text_of_each_source(posts)
     least = max(2 / 3 * len(texts), 3)
     common = {phrase for phrase, uses in _phrase_uses(texts).items() if uses >= least}
