@@ -18,7 +18,7 @@ def read_posts(path: Path, limit: int | None = None) -> list[Post]:
 
 def laps_of(posts: Sequence[Post]) -> Iterator[tuple[str, str]]:
     """Authors and texts, without end. For 26 laps, each has new authors and new long words."""
-    marked = [(post.author, _LONG_WORD.sub(_LAP_MARK, post.text)) for post in posts]
+    marked = [(post.author or post.id, _LONG_WORD.sub(_LAP_MARK, post.text)) for post in posts]
     return (
         (f"{letter}{author}", text.replace(_LAP_MARK, letter))
         for letter in cycle(ascii_lowercase)

@@ -6,6 +6,8 @@ A stand-in for Jetstream sends the posts in laps. One in fifty is deleted soon a
 must have exactly one row. A post counts as on the page once its feed shows it or a later one.
 """
 
+import gc
+import hashlib
 import signal
 import subprocess
 import tempfile
@@ -83,6 +85,7 @@ class _Row(msgspec.Struct):
 def main(
     posts: Path, minutes: float, rate: int, burst_secs: float, drops: int, browsers: int
 ) -> None:
+    gc.disable()  # Searching the stand-in's history would hold up its posts.
     secs = 60 * minutes
     with tempfile.TemporaryDirectory() as name, jetstream.Jetstream(history=1_500_000) as server:
         rows, log = Path(name, "rows.jsonl"), Path(name, "log")
@@ -189,7 +192,7 @@ def _show_memory(memory: Floats) -> None:
 
 
 def _plain(author: str) -> str:
-    return author.encode().hex()[:24]
+    return hashlib.sha256(author.encode()).hexdigest()[:24]
 
 
 if __name__ == "__main__":

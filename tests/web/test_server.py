@@ -6,7 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count, islice
+from itertools import count, islice, pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -132,6 +132,23 @@ def test_costly_answers_are_asked_for_less_often():
     with served(SteeredMonitor(every_secs=0.001, a=costly)) as client, watching(client) as events:
         list(islice(panel_events(events), 3))
     assert moments[2] - moments[1] >= 0.45
+
+
+@pytest.mark.parametrize(("state", "is_slowed"), [("live", False), ("catching up", True)])
+def test_a_saturated_job_is_asked_less_often_only_if_input_waits(state, is_slowed):
+    moments = []
+
+    def noticeable(_):
+        moments.append(time.monotonic())
+        time.sleep(0.015)
+        return {"value": len(moments)}
+
+    monitor = SteeredMonitor(every_secs=0.4, a=noticeable)
+    monitor.figures.components[0].tasks[0].busy = 1.0
+    monitor.figures.sources[0].state = state
+    with served(monitor) as client, watching(client) as events:
+        list(islice(panel_events(events), 5))
+    assert (min(later - earlier for earlier, later in pairwise(moments[1:])) > 1.1) == is_slowed
 
 
 def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():

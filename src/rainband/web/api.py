@@ -20,7 +20,6 @@ from rainband.core.errors import RainbandError, UsageError
 from rainband.core.panel import Panel
 from rainband.core.threads import in_thread
 from rainband.engines.overview import Monitor
-from rainband.web import metrics
 from rainband.web.poller import Poller, ask
 
 log = logging.getLogger(__name__)
@@ -142,6 +141,8 @@ class _Api:
         return await self.overview(request)
 
     async def metrics(self, _: Request) -> Response:
+        from rainband.web import metrics  # Slow to import, and most jobs are never scraped.
+
         await self._poller.overview.latest()
         assert self._poller.figures
         return Response(metrics.exposition(self._poller.figures), media_type=metrics.CONTENT_TYPE)

@@ -82,10 +82,11 @@ class Poller:
             wake.set()
 
     def _is_busy(self) -> bool:
-        """In one process, the tasks share a thread."""
-        if not (figures := self.figures):
+        """Whether input is waiting for the job. One that keeps up may look saturated too."""
+        if not (figures := self.figures) or {each.state for each in figures.sources} == {"live"}:
             return False
         shares = [task.busy or 0 for each in figures.components for task in each.tasks]
+        # In one process, the tasks share a thread.
         return max([*shares, sum(shares) / max(figures.workers, 1)]) > _SATURATED
 
     def _fetch_overview(self) -> bytes:

@@ -1,7 +1,5 @@
 """The flow of `rainband stories`. Each worker builds it again, from the command's options."""
 
-import gc
-import sys
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +9,7 @@ import msgspec
 from rainband.apps.stories.cards import Question
 from rainband.apps.stories.later import usual_threads
 from rainband.apps.stories.options import NAME, Options
+from rainband.apps.stories.process import tune_process
 from rainband.apps.stories.reading import read_edits, read_live, read_stored
 from rainband.apps.stories.results import News
 from rainband.apps.stories.writing import write_news, write_recording
@@ -67,19 +66,13 @@ class _Stories(Launchable):
     name = NAME
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
-        _tune_process()
         options = Options.of(config)
+        tune_process(is_live=options.is_live)
         options.workers = workers_in(config)  # A rescale changes it.
         return make_flow(options).graph(config)
 
 
 stories = _Stories()
-
-
-def _tune_process() -> None:
-    gc.set_threshold(100_000)  # Posts hold no cycles.
-    sys.setswitchinterval(0.002)  # A thread that returns from a kernel should not wait long.
-    bytes(30 << 20)  # Once it has freed so large a block, glibc keeps others for use again.
 
 
 # Only the tasks that work with these import them, since Numba and a model take a while to load.

@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_WORTH_A_THREAD_POSTS = 32
+_WORTH_A_THREAD_POSTS = 1024
+"""A shorter page comes alone, as a feed's does, so the calling thread would only wait for it."""
 
 
 class Later(Generic[T]):
