@@ -81,7 +81,7 @@ class Standings:
         now = self.ranking.now
         hours = contenders.hours_since_peak(now, self.ranking.end)
         hours = np.fmin(hours, abs(now - marked_at) / 3600)  # A mark makes it news again.
-        return weights * np.exp(-hours / FADING_HOURS)
+        return np.asarray(weights * np.exp(-hours / FADING_HOURS))
 
     def _score(self, story: int, dossier: Dossier) -> float:
         exhibits = dossier.exhibits()
