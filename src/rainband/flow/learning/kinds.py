@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import river.metrics
-from river import active, bandit, base, compose, reco, stats, time_series
+from river import active, bandit, base, cluster, compose, reco, stats, time_series
 
 from rainband.core.errors import TopologyError
 
@@ -56,6 +56,9 @@ class Kind:
 
 
 class _Targets(Kind):
+    def predict(self, model: Any, x: Any, y: Any) -> Guess:
+        return Guess(model.predict_one(x) or None)
+
     def usual_metric(self, *, has_labels: bool) -> Any:
         return metrics.multioutput.MicroAverage(metrics.MAE())
 
@@ -108,6 +111,12 @@ class _Anomalies(Kind):
 
 
 class _Clusterer(Kind):
+    def predict(self, model: Any, x: Any, y: Any) -> Guess:
+        last = last_step(model)
+        is_empty = isinstance(last, cluster.STREAMKMeans) and not last.centers
+        # ODAC groups features, and has nothing to say of a record.
+        return Guess(None if is_empty or isinstance(last, cluster.ODAC) else model.predict_one(x))
+
     def usual_metric(self, *, has_labels: bool) -> Any:
         if has_labels:
             return metrics.AdjustedRand()
@@ -231,5 +240,4 @@ def kind_of(model: Any) -> Kind:
 
 
 def last_step(model: Any) -> Any:
-    is_pipeline = isinstance(model, compose.Pipeline) and model.steps
-    return last_step(model._last_step) if is_pipeline else model
+    return last_step(model._last_step) if isinstance(model, compose.Pipeline) else model
