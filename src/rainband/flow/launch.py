@@ -21,7 +21,6 @@ from rainband.engines.local.relay import Rescalable
 from rainband.engines.outline import Outlined, Outlining
 from rainband.flow.graph import Graph
 from rainband.flow.layout import Layout
-from rainband.flow.operators.base import Stateful
 from rainband.flow.operators.ends import Read, Write
 from rainband.flow.outline import outline
 from rainband.flow.runtime.journal import Journal
@@ -67,8 +66,7 @@ class Launchable(Outlining, Rescalable):
         config = {DRAIN_TIME: settings.timeout_secs, **config, **ENGINE_CONFIG, _RUN: run._asdict()}
         around = self._surroundings(config)
         with closing(around.open_store()) as store:  # Making one checks its name and its extra.
-            operators = (step.operator for step in around.layout.steps)
-            if any(isinstance(each, Stateful) and each.needs_pickle for each in operators):
+            if around.layout.needs_pickle:
                 store.signer.check()
             if letters is None:
                 store.check_for_cluster()

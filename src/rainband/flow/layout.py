@@ -86,6 +86,11 @@ class Layout:
     def outlives_input(self) -> bool:
         return any(calls.outlives_input for _, calls in self.of_type(TakeCalls))
 
+    @property
+    def needs_pickle(self) -> bool:
+        operators = (step.operator for step in self.steps)
+        return any(isinstance(each, Stateful) and each.needs_pickle for each in operators)
+
     def _fit(self, step: Step, graph: Graph) -> Step:
         natures = {self.steps[each].gives for each in step.inputs}
         if Nature.CALL in natures and (len(natures) > 1 or isinstance(step.operator, Write)):

@@ -186,6 +186,18 @@ def test_a_record_without_a_label_is_only_predicted():
     assert (status(driver)["predicted"], status(driver)["learned"]) == (3, 2)
 
 
+@pytest.mark.parametrize("way", ["delay", "labels"])
+def test_a_model_that_needs_no_labels_also_learns_from_records_that_get_none(way):
+    flow = Flow("unsupervised")
+    labels, records = flow.read(read_values([])), flow.read(read_values(clicks(20)))
+    options = {"delay": 1} if way == "delay" else {"labels": labels, "id": ID, "wait": 1}
+    predictions = records.learn(
+        preprocessing.MinMaxScaler(), features=X, label=lambda _: None, time=TIME, **options
+    )
+    (driver := driver_of(flow, predictions, {})).run()
+    assert status(driver)["learned"] == 20 - status(driver)["waiting"] >= 19
+
+
 def test_finite_labels_that_would_be_read_after_their_records_are_refused():
     flow = Flow("order")
     with pytest.raises(TopologyError, match="for the labels before"):
@@ -196,6 +208,7 @@ def test_finite_labels_that_would_be_read_after_their_records_are_refused():
     ("options", "message"),
     [
         ({}, "give learn.. a label="),
+        ({"label": Y, "features": None}, "might see the label"),
         ({"label": "y"}, "Expected a function"),
         ({"label": Y, "delay": "1h"}, "needs time="),
         ({"label": Y, "time": TIME}, "goes with delay= or labels="),
@@ -208,4 +221,4 @@ def test_finite_labels_that_would_be_read_after_their_records_are_refused():
 )
 def test_a_mistake_is_explained(options, message):
     with pytest.raises(TopologyError, match=message):
-        Flow("wrong").read(read_values([])).learn(**{"model": new_model()} | options)
+        Flow("wrong").read(read_values([])).learn(**{"model": new_model(), "features": X} | options)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rainband.core.errors import ComponentError
 from rainband.core.runtime.diagnosis import Failure
 from rainband.flow.learning.kinds import Forecaster, Guess
-from rainband.flow.learning.learner import Learner, Recipe, check_finite
+from rainband.flow.learning.learner import Learner, check_finite
 from rainband.flow.learning.progress import Progress
+from rainband.flow.learning.recipe import Recipe
 from rainband.flow.operators.base import KeyedState, Moment, Stateful
 from rainband.flow.operators.guard import pause_before_retry
 from rainband.flow.operators.rows import Rows
@@ -81,11 +83,11 @@ class Learn(Stateful):
 
     def _take(self, record: Any) -> list[Prediction[Any]]:
         x, y = self._features(record), self._label(record)
-        if y is None and self.recipe.kind.is_supervised:
-            guess = self._learner.predict(x, y)
-        else:
+        if self._can_learn(y):
             guess = self._learner.predict_and_learn(x, y)
             self._progress.count_lesson(self._learner.figures)
+        else:
+            guess = self._learner.predict(x, y)
         self._progress.predicted += 1
         return [self._prediction(record, guess)]
 
@@ -95,6 +97,8 @@ class Learn(Stateful):
         while True:
             try:
                 rows = action(record)
+            except ComponentError:  # It is meant to stop the job.
+                raise
             except Exception as error:
                 if not (pause := pause_before_retry(error, tries := tries + 1)):
                     self.guard.failed(record, Failure.raised(error))
@@ -103,6 +107,9 @@ class Learn(Stateful):
             else:
                 self.guard.succeeded()
                 return rows
+
+    def _can_learn(self, y: Any) -> bool:
+        return y is not None or not self.recipe.kind.is_supervised
 
     def _features(self, record: Any) -> Any:
         return check_finite(self.features_of(record), "the feature")

@@ -63,13 +63,13 @@ class LearnAfterDelay(_Waiting):
         x, y = plain.copy((self._features(record), self._label(record)))
         self._teach_due(now)
         prediction, guess = self._predict(record, x, y)
-        if y is not None:
+        if self._can_learn(y):
             number = self._progress.predicted
             self._room.add(number, Lesson(now + self.wait, number, x, tuple(guess), y))
         return [prediction]
 
     def _teach_due(self, now: int) -> None:
-        for _, lesson in self._room.take_due(now, NEVER):
+        for _, lesson in self._room.take_due(now, now + 1):
             self._teach(lesson)
 
 
@@ -144,7 +144,7 @@ class LearnFromLabels(_Waiting):
         for _, lesson in self._room.take_due(now, ended):
             if lesson.y is None:
                 lesson = lesson._replace(y=self.default)
-            if lesson.y is not None:
+            if self._can_learn(lesson.y):
                 self._teach(lesson)
         for key, time, y in self._room.take_strays(self._believed):
             label = {"id": key, "time": as_datetime(time), "label": y}

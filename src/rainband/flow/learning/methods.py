@@ -10,7 +10,7 @@ from rainband.flow.graph import Graph
 from rainband.flow.operators.ends import Read, Reply
 from rainband.flow.panels.declaring import add_panel
 from rainband.flow.panels.operators import Survey
-from rainband.flow.stream_base import BaseStream, checked, itself
+from rainband.flow.stream_base import BaseStream, checked
 from rainband.flow.times import SECOND, Duration, Time, length_of
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Learnable(BaseStream, Generic[T_co]):
         self,
         model: object,
         *,
-        features: Callable[[T_co], Any] = itself,
+        features: Callable[[T_co], Any] | None = None,
         label: Callable[[Any], Any] | None = None,
         metric: object = None,
         time: Callable[[Any], Time] | None = None,
@@ -41,6 +41,7 @@ class Learnable(BaseStream, Generic[T_co]):
         """Predict for each record with a copy of a River model, which then learns from it.
 
         Args:
+            features: Gives what the model sees of a record. With no `label`, by default all of it.
             label: Gives a record's label, or None. With `labels`, it gets their rows.
             metric: One of River's, for the dashboard. By default, one that suits the model.
             time: Gives the event time of a record, and of a row of `labels`.
@@ -51,7 +52,7 @@ class Learnable(BaseStream, Generic[T_co]):
         with needing("river"):
             from rainband.flow.learning.at_once import Learn
             from rainband.flow.learning.later import LearnAfterDelay, LearnFromLabels
-            from rainband.flow.learning.learner import Recipe
+            from rainband.flow.learning.recipe import Recipe
         from rainband.flow.learning.stream import LearningStream  # It is a kind of this class.
 
         given: dict[str, object] = {"label": label, "time": time, "delay": delay, "labels": labels}
@@ -63,7 +64,7 @@ class Learnable(BaseStream, Generic[T_co]):
         recipe = Recipe(model, metric, has_labels=label is not None)
         graph, inputs = self._graph, [self._step]
         title = graph.title("learn", name)
-        common = title.name, recipe, features, label
+        common = title.name, recipe, features or recipe.usual_features(), label
         operator: Learn
         if labels is not None and time and id and wait is not None:
             if not isinstance(labels, BaseStream):

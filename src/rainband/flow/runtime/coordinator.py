@@ -52,6 +52,7 @@ class Coordinator(Spout):
             is_timed=is_timed,
             # What a model has erased leaves the store only at a checkpoint.
             idle_checkpoint_secs=_SCRUB_SECS if self._has_models else math.inf,
+            saves_whole_models=self._layout.needs_pickle,
         )
         self._function_steps = self._layout.functions
         # A source with a thread of its own wakes the engine, and so does a call.

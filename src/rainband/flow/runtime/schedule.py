@@ -16,6 +16,7 @@ MOST_CALLS = 16
 """In flight, and also in a row before the input has its turn."""
 _FIRST_LENGTH, _MOST_SHORTENING = 4, 8
 _CALLED_SECS = 10
+_REST_PER_SLOW_CHECKPOINT = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
 
 
@@ -57,6 +58,8 @@ class Rules(NamedTuple):
     is_timed: bool
     idle_checkpoint_secs: float
     """After so long there is a checkpoint even if nothing has changed."""
+    saves_whole_models: bool = False
+    """A large one is slow to save, so slow checkpoints are then spaced out."""
 
 
 class _Flight(NamedTuple):
@@ -91,7 +94,7 @@ class Schedule:
         self._has_news = not committed.is_complete
         self._flights: dict[int, _Flight] = {}
         self._sent_at = self._progress_at = now
-        self._checkpoint_at = self._called_at = -math.inf
+        self._checkpoint_at = self._called_at = self._rested_at = -math.inf
 
     @property
     def has_room(self) -> bool:
@@ -186,6 +189,8 @@ class Schedule:
         """Return the checkpoint if it can now be committed."""
         if flight := self._flights.get(number):
             self._length.took(flight.records, now - flight.sent_at, flight.share)
+            if self.checkpoint and self.checkpoint.number == number:
+                self._rest_after(now - self._progress_at, now)
             self._progress_at = now
             # Tasks take batches in order, so those before it are done too.
             self._flights = {later: each for later, each in self._flights.items() if later > number}
@@ -199,8 +204,12 @@ class Schedule:
         """Calls are small, and take no room from the input."""
         return sum(not flight.request for flight in self._flights.values())
 
+    def _rest_after(self, secs: float, now: float) -> None:
+        if self._rules.saves_whole_models and secs > _SLOW_SECS:
+            self._rested_at = now + secs * _REST_PER_SLOW_CHECKPOINT
+
     def _is_checkpoint_due(self, now: float) -> bool:
         rules, waited = self._rules, now - self._checkpoint_at
         is_overdue = waited > rules.idle_checkpoint_secs and not self.has_ended
         is_time = waited >= rules.checkpoint_secs and (self.has_changes or is_overdue)
-        return is_time and self.checkpoint is None
+        return is_time and self.checkpoint is None and now >= self._rested_at
