@@ -89,7 +89,8 @@ def test_a_model_learns_and_answers_on_storm(tmp_path):
     program = Path(on_storm.__file__).read_text().replace("NAME", name)
     (file := tmp_path / "learning.py").write_text(program.replace("redis://REDIS", url))
     # The Supervisors have few variables. Their PATH, which is not ours, serves as the key.
-    with submitted(file, name, "--state", f"{url}?name={name}&key_env=PATH"):
+    state = f"--state={url}?name={name}&key_env=PATH"
+    with submitted(file, name, state, "--option=rainband.tasks=1"):
         with redis.from_url(url) as client:
             wait_until(lambda: client.xlen(name) == len(on_storm.POINTS), "predictions", 240)
             rows = [float(row[b"value"]) for _, row in client.xrange(name)]
