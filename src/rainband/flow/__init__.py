@@ -4,7 +4,7 @@ from rainband.flow.flow import Flow
 from rainband.flow.keyed_streams import KeyedStream
 from rainband.flow.learning.stream import LearningStream
 from rainband.flow.model import Model
-from rainband.flow.results import Entry, Pair, Prediction, Window
+from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 from rainband.flow.streams import DataStream, StatefulStream
 from rainband.flow.tables import Table, Windows
 from rainband.flow.windowed_streams import WindowedStream
@@ -18,6 +18,7 @@ __all__ = [
     "Model",
     "Pair",
     "Prediction",
+    "Sample",
     "StatefulStream",
     "Table",
     "Window",

@@ -1,4 +1,4 @@
-"""The rows that aggregates, windows, joins, lookups and learning make.
+"""The rows that aggregates, windows, joins, lookups, learning and samples make.
 
 Saved state may name these classes, so they must keep their names and their module.
 """
@@ -39,3 +39,10 @@ class Prediction(NamedTuple, Generic[V_co]):
     """A classifier's, by class."""
     score: float | None = None
     """An anomaly detector's or filter's."""
+
+
+class Sample(NamedTuple, Generic[V_co]):
+    group: Any
+    rows: list[V_co]
+    estimate: int
+    """About how many rows it was drawn from. It is exact if it has all of them."""

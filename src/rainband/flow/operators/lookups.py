@@ -25,7 +25,7 @@ class Query(Visitor):
     is_broadcast = True
 
     def visit(self, rows: Rows, host: Stateful) -> Rows:
-        entries = (each for args in rows.values for each in host.entries(_keys_meant(args)))
+        entries = (each for args in rows.values for each in host.entries(keys_meant(args)))
         return Rows.announced(self.number, ((rank(entry.key), entry) for entry in entries))
 
 
@@ -36,7 +36,7 @@ def answer_query(args: str, entries: list[Any]) -> object:
     return entries
 
 
-def _keys_meant(args: str) -> set[Any] | None:
+def keys_meant(args: str) -> set[Any] | None:
     """The text 7 may mean the key "7" or the key 7. No text means every key."""
     keys: set[Any] = {args}
     with suppress(ValueError, TypeError, RecursionError):
