@@ -101,6 +101,10 @@ class SpoutTask(Task[Spout]):
     def replay(self) -> None:
         self._replacement = self._replacement or self._failing
 
+    def reject(self, record: object, reason: str) -> None:
+        name, values = self.node.name, {"record": record}
+        self._dead_letter(DeadLetter(name, name, DEFAULT_STREAM, values, reason, "", ()))
+
     def done(self) -> None:
         self.exhausted = True
 

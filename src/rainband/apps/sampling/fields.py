@@ -1,0 +1,82 @@
+"""Reads a field of each row."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from rainband.apps.sampling.formats import Piece
+from rainband.apps.sampling.shapes import CSV, JSON, LINES
+from rainband.connectors.files.formats import PARQUET
+from rainband.core.errors import UsageError
+from rainband.core.printing import shortened
+
+BROKEN = object()
+"""In place of a field of a row that could not be parsed."""
+
+
+def groups_of(piece: Piece, name: str) -> list[Any]:
+    """Each is text, so that 7 and "7" are one group, or else `BROKEN`."""
+    return list(map(_as_text, column_of(piece, name, "--by")))
+
+
+def column_of(piece: Piece, name: str, option: str) -> Iterable[Any]:
+    shape, fields = piece.shape, piece.fields
+    if shape.kind == JSON:
+        return map(_getter(name), piece.rows.take(range(len(piece.rows))))
+    if shape.kind == LINES:
+        raise UsageError(
+            f"{piece.name} has plain lines, with no field for {option}: "
+            "give it a header, or name its kind with --format."
+        )
+    if (found := find_name(name, shape.names)) is None:
+        raise UsageError(
+            f"{piece.name} has no column {name!r} among {shortened(str([*shape.names]), 500)}: "
+            f"name one of those with {option}."
+        )
+    if shape.kind == PARQUET:
+        return list(fields[found])
+    assert shape.kind == CSV
+    at = shape.names.index(found)
+    return [BROKEN if row is None else row[at].strip() if at < len(row) else "" for row in fields]
+
+
+def _getter(name: str) -> Callable[[bytes], Any]:
+    """a.b is the field b of the object a, unless a field has that very name."""
+    path = name.split(".")
+
+    def get(row: bytes) -> Any:
+        with suppress(ValueError, RecursionError):
+            if isinstance(value := msgspec.json.decode(row), dict):
+                if name in value:
+                    return value[name]
+                for step in path:
+                    key = find_name(step, tuple(value)) if isinstance(value, dict) else None
+                    value = None if key is None else value[key]
+                return value
+        return BROKEN
+
+    return get
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    """Letter case and punctuation matter only if they must."""
+    if name in names:
+        return name
+    return next((each for each in names if _bare(each) == _bare(name)), None)
+
+
+@lru_cache(maxsize=4096)
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if value is None or value is BROKEN:
+        return value or ""
+    return msgspec.json.encode(value, enc_hook=str).decode().removesuffix(".0").strip('"')

@@ -1,0 +1,22 @@
+"""The memory that all the tasks of a sample share."""
+
+from pathlib import Path
+
+from rainband.apps.sampling.memory.in_process import in_use, process_memory
+from rainband.apps.sampling.memory.shared import SharedMemory
+from rainband.state import is_folder
+
+__all__ = ["SharedMemory", "open_memory", "process_memory"]
+
+
+def open_memory(place: str, name: str, *, waits_for_disk: bool = True) -> SharedMemory:
+    """`place` is a folder that exists, a Redis URL, or what `process_memory` gave."""
+    if place in in_use:
+        return in_use[place]
+    if is_folder(place):
+        from rainband.apps.sampling.memory.sqlite import SqliteMemory
+
+        return SqliteMemory(Path(place), waits_for_disk=waits_for_disk)
+    from rainband.apps.sampling.memory.redis import RedisMemory
+
+    return RedisMemory(place, name)

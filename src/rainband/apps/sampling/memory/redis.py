@@ -1,0 +1,149 @@
+"""The memory for a cluster. Each step is one command or one Lua script, which Redis runs whole."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from rainband.apps.sampling.memory.shared import (
+    SharedMemory,
+    candidate_of,
+    content_of,
+    pack,
+    unpack_round,
+)
+from rainband.flow.sampling.memory import Advance, Candidate
+from rainband.flow.sampling.rounds import Round
+from rainband.flow.times import NEVER
+from rainband.state import plain
+from rainband.state.redis_server import RedisServer
+from rainband.state.store import StoreError
+
+# `rounds` has each group's round, and `contents` each candidate's row. A group's hashes are in a
+# sorted set of its own, by time. They stay text, since Lua's numbers have too few digits.
+_NAMES = """
+local rounds, contents, clock = unpack(KEYS)
+local function set_of(group) return rounds .. ':' .. group end
+local function drop(group, hash)
+    redis.call('ZREM', set_of(group), hash)
+    redis.call('HDEL', contents, hash)
+end
+"""
+_ADD = f"""{_NAMES}
+redis.call('ZADD', clock, 'GT', ARGV[1], 'latest')
+local counts = {{}}
+for i = 3, #ARGV, 4 do
+    local hash, group, time, content = unpack(ARGV, i, i + 3)
+    if redis.call('HSETNX', contents, hash, content) == 1 then
+        redis.call('ZADD', set_of(group), time, hash)
+        redis.call('HSETNX', rounds, group, ARGV[2])
+    end
+    counts[#counts + 1] = redis.call('ZCARD', set_of(group))
+end
+return counts
+"""
+_STAMPS = f"""{_NAMES}
+local found = {{}}
+for n, group in ipairs(ARGV) do
+    found[n] = redis.call('ZRANGE', set_of(group), 0, -1, 'WITHSCORES')
+end
+return found
+"""
+_ADVANCE = f"""{_NAMES}
+for i = 1, #ARGV, 4 do
+    local group, old, new, dropped = unpack(ARGV, i, i + 3)
+    if redis.call('HGET', rounds, group) == old then
+        redis.call('HSET', rounds, group, new)
+        for hash in dropped:gmatch('%d+') do drop(group, hash) end
+    end
+end
+"""
+_EXPIRE = f"""{_NAMES}
+for _, group in ipairs(redis.call('HKEYS', rounds)) do
+    for _, hash in ipairs(redis.call('ZRANGEBYSCORE', set_of(group), '-inf', ARGV[1])) do
+        drop(group, hash)
+    end
+    if redis.call('EXISTS', set_of(group)) == 0 then redis.call('HDEL', rounds, group) end
+end
+"""
+_CANDIDATES = f"""{_NAMES}
+local found = {{}}
+for _, group in ipairs(#ARGV > 0 and ARGV or redis.call('HKEYS', rounds)) do
+    local stamps = redis.call('ZRANGE', set_of(group), 0, -1, 'WITHSCORES')
+    for i = 1, #stamps, 2 do
+        local hash, time = stamps[i], stamps[i + 1]
+        found[#found + 1] = {{hash, group, time, redis.call('HGET', contents, hash)}}
+    end
+end
+return found
+"""
+_WITHDRAW = f"""{_NAMES}
+for _, hash in ipairs(ARGV) do
+    if redis.call('HEXISTS', contents, hash) == 1 then redis.call('HSET', contents, hash, '') end
+end
+"""
+
+
+class RedisMemory(SharedMemory):
+    """Its keys begin with "rainband:{NAME}:sample:", where NAME is as for a flow's state."""
+
+    def __init__(self, url: str, default_name: str) -> None:
+        self._server = RedisServer(url, StoreError, own_options=["name", "durable"])
+        self._prefix = f"rainband:{{{self._server.options.get('name', default_name)}}}:sample:"
+        self._keys = [self._prefix + name for name in ("rounds", "contents", "clock")]
+
+    def rounds(self, groups: Sequence[Any]) -> list[Round]:
+        packed = self._ask("HMGET", "rounds", *map(pack, groups)) if groups else []
+        return list(map(unpack_round, packed))
+
+    def latest(self) -> int:
+        latest = self._ask("ZSCORE", "clock", "latest")
+        return NEVER if latest is None else int(latest)
+
+    def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
+        sent = ((it.hash, pack(it.group), it.time, content_of(it)) for it in candidates)
+        counts = self._run(_ADD, latest, pack(()), *chain.from_iterable(sent))
+        return {each.group: count for each, count in zip(candidates, counts, strict=True)}
+
+    def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
+        return [
+            list(zip(map(int, flat[::2]), map(_time, flat[1::2]), strict=True))
+            for flat in self._run(_STAMPS, *map(pack, groups))
+        ]
+
+    def advance(self, advances: Sequence[Advance]) -> None:
+        sent = ((*map(pack, each[:3]), " ".join(map(str, each.dropped))) for each in advances)
+        self._run(_ADVANCE, *chain.from_iterable(sent))
+
+    def expire(self, time: int) -> None:
+        self._run(_EXPIRE, time)
+
+    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[Candidate]:
+        found = self._run(_CANDIDATES, *map(pack, groups or ())) if groups != [] else ()
+        return (candidate_of(int(hash_), group, _time(at), row) for hash_, group, at, row in found)
+
+    def withdraw(self, hashes: Sequence[int]) -> None:
+        self._run(_WITHDRAW, *hashes)
+
+    def note(self, subject: str, values: Mapping[str, Any]) -> None:
+        if pairs := [part for name, value in values.items() for part in (name, plain.dump(value))]:
+            self._ask("HSET", f"notes:{subject}", *pairs)
+
+    def notes(self, subject: str) -> dict[str, Any]:
+        found = self._ask("HGETALL", f"notes:{subject}")
+        return {name.decode(): plain.load(value) for name, value in found.items()}
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _run(self, script: str, *arguments: Any) -> Any:
+        return self._server.run(script, self._keys, *arguments)
+
+    def _ask(self, command: str, key: str, *arguments: object) -> Any:
+        def request(client: Any) -> Any:
+            return client.execute_command(command, self._prefix + key, *arguments)
+
+        return self._server.ask(request)
+
+
+def _time(score: bytes) -> int:
+    return int(float(score))

@@ -1,0 +1,136 @@
+"""Writes the sample: as its rows went in, unless another format is asked for."""
+
+import logging
+import re
+import secrets
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
+from pathlib import PurePath
+from typing import Any
+
+from rainband.apps.sampling.memory import SharedMemory
+from rainband.apps.sampling.run import SHAPES, Run
+from rainband.apps.sampling.shapes import CSV, JSON, LINES, Shape
+from rainband.connectors import Parcel, Sink, Writing, write_file
+from rainband.connectors.encoding import as_json
+from rainband.connectors.files.formats import PARQUET
+from rainband.connectors.files.writing.disk import replace_content
+from rainband.connectors.files.writing.encodings import CsvEncoding
+from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, print_lines
+from rainband.connectors.files.writing.tables import as_cell, as_csv
+from rainband.core.errors import UsageError
+from rainband.core.places import locate
+from rainband.core.printing import count_of
+
+log = logging.getLogger(__name__)
+
+Row = tuple[int, bytes]
+"""The id of its shape, and its bytes."""
+Shapes = dict[int, Shape]
+
+_KINDS = {".jsonl": JSON, ".ndjson": JSON, ".csv": CSV, ".parquet": PARQUET}
+_AS_THEY_ARE = (".txt", ".log", ".tsv", ".psv")
+
+
+def shapes_in(memory: SharedMemory) -> Shapes:
+    return {int(key): Shape(*fields) for key, fields in memory.notes(SHAPES).items()}
+
+
+def as_records(rows: Iterable[Row], shapes: Shapes) -> Iterator[Any]:
+    for shape, contents in _runs(rows, shapes):
+        yield from shape.records(contents)
+
+
+def check_name(out: str) -> None:
+    if out != STANDARD_OUTPUT and _suffix(out) not in (*_KINDS, *_AS_THEY_ARE):
+        raise UsageError(f"End {out} in .jsonl, .csv, .parquet or .txt, or use - for JSON lines.")
+
+
+def write_results(run: Run) -> None:
+    """The sample as it is now, and on standard error what it was drawn from."""
+    with closing(run.open_memory()) as memory:
+        samples, shapes = run.sampler(memory).samples(), shapes_in(memory)
+    if [each.group for each in samples] == [""]:
+        raise UsageError(
+            f"No row has a value for {run.options.by!r}: name another field with --by."
+        )
+    rows = [row for each in samples for row in each.rows]
+    _write(rows, shapes, run.options.out)
+    estimate = sum(each.estimate for each in samples)
+    drawn = "all of them" if estimate == len(rows) else f"of about {estimate:,}"
+    log.info("Sampled %s, %s, with seed %d.", count_of(len(rows), "row"), drawn, run.options.seed)
+
+
+def _write(rows: Sequence[Row], shapes: Shapes, out: str | None) -> None:
+    if rows:  # Otherwise a header may still be known.
+        shapes = {key: shapes[key] for key in dict.fromkeys(map(itemgetter(0), rows))}
+    kinds = {each.kind for each in shapes.values()}
+    if out in (None, STANDARD_OUTPUT):
+        wanted = JSON if out else None
+    else:
+        is_like_input = {each.suffix for each in shapes.values()} == {_suffix(out)}
+        wanted = None if is_like_input else _KINDS.get(_suffix(out))
+    if wanted == PARQUET and kinds != {PARQUET}:
+        _send(write_file(out or ""), list(as_records(rows, shapes)))
+    elif out is None or out == STANDARD_OUTPUT:
+        _print(_encode(rows, shapes, wanted))
+    else:
+        replace_content(locate(out), _encode(rows, shapes, wanted))
+
+
+def _encode(rows: Sequence[Row], shapes: Shapes, wanted: str | None) -> bytes:
+    kinds, runs = {each.kind for each in shapes.values()}, list(_runs(rows, shapes))
+    if wanted == PARQUET:
+        from rainband.apps.sampling.frames import as_parquet, frame_of  # Slow to import.
+
+        return as_parquet([frame_of(shape.header, contents) for shape, contents in runs])
+    if wanted is None and kinds <= {LINES, JSON}:
+        return b"".join(line for shape, contents in runs for line in shape.as_written(contents))
+    if kinds == {CSV} and wanted != JSON:
+        first = next(iter(shapes.values()))
+        tables = {(each.separator, each.names) for each in shapes.values()}
+        if len(tables) == 1 and not (wanted and first.separator == "\t"):
+            return b"".join(first.as_written([first.header, *map(itemgetter(1), rows)]))
+        wanted = CSV
+    if wanted == CSV:
+        return _as_table(list(as_records(rows, shapes)))
+    return b"".join(line + b"\n" for shape, contents in runs for line in _as_json(shape, contents))
+
+
+def _as_table(records: list[Any]) -> bytes:
+    cells = list(map(CsvEncoding(()).prepare, records))
+    names = list({name: None for row in cells for name in row})
+    return as_csv([map(as_cell, names), *(map(row.get, names) for row in cells)]) if cells else b""
+
+
+def _as_json(shape: Shape, contents: list[bytes]) -> Iterator[bytes]:
+    """A line of JSON stays as it is."""
+    for content, record in zip(contents, shape.records(contents), strict=True):
+        is_json = shape.kind == JSON and not isinstance(record, str)
+        yield re.sub(rb"[\r\n]\s*", b"", content) if is_json else as_json(record)
+
+
+def _runs(rows: Iterable[Row], shapes: Shapes) -> Iterator[tuple[Shape, list[bytes]]]:
+    for key, run in groupby(rows, itemgetter(0)):
+        yield shapes[key], list(map(itemgetter(1), run))
+
+
+def _suffix(out: str) -> str:
+    return PurePath(out).suffix.lower()
+
+
+def _print(content: bytes) -> None:
+    if sys.stdout.isatty():
+        content = content.decode(errors="replace").replace("\r\n", "\n").encode()
+    print_lines(content)
+
+
+def _send(sink: Sink[Any], records: list[Any]) -> None:
+    with closing(sink):
+        position = sink.open(Writing(secrets.token_hex(8), replaces=True))
+        if records:
+            position = sink.write(Parcel(list(map(sink.prepare, records)), 0))
+        sink.finish(position)

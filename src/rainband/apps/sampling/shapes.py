@@ -1,0 +1,63 @@
+"""What must be known of an input to write its rows again, or to read their fields."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rainband.connectors.files.csv_records import Header, allow_long_cells, split_rows
+from rainband.connectors.files.formats import PARQUET
+from rainband.connectors.files.text import BadRecord
+from rainband.flow.sampling.hashes import number_of
+
+LINES, CSV, JSON = "lines", "csv", "jsonl"
+
+
+class Shape(NamedTuple):
+    """The memory keeps each only once, under its `id`."""
+
+    kind: str
+    header: bytes = b""
+    """A CSV's, as it was written and without its end. For Parquet, the schema."""
+    line_end: bytes = b"\n"
+    separator: str = ""
+    names: tuple[str, ...] = ()
+    suffix: str = ""
+
+    @property
+    def id(self) -> int:
+        return number_of(repr(tuple(self))) >> 16
+
+    def as_written(self, rows: Sequence[bytes]) -> list[bytes]:
+        """Each with a line end."""
+        if self.kind != LINES:
+            return [row + self.line_end for row in rows]
+        return [row if row.endswith(self.line_end[-1:]) else row + self.line_end for row in rows]
+
+    def records(self, rows: Sequence[bytes]) -> list[Any]:
+        """As Python's values. A row that is not what its format promises is given as text."""
+        if self.kind == PARQUET:
+            from rainband.apps.sampling.frames import frame_of  # Slow to import.
+
+            return frame_of(self.header, rows).to_dicts()
+        return list(map({CSV: self._cells, JSON: _value}.get(self.kind, _text), rows))
+
+    def _cells(self, row: bytes) -> Any:
+        allow_long_cells()
+        header = Header(0, self.separator, list(self.names))
+        lines = (line.decode(errors="replace") for line in row.splitlines())
+        _, cells = next(split_rows(lines, header))
+        if isinstance(cells, BadRecord):
+            return _text(row)
+        return dict(zip(self.names, cells + [""] * (len(self.names) - len(cells)), strict=True))
+
+
+def _value(row: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(row)
+    return _text(row)
+
+
+def _text(row: bytes) -> str:
+    return row.removesuffix(b"\n").removesuffix(b"\r").decode(errors="replace")

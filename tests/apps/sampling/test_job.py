@@ -1,0 +1,158 @@
+"""One seed gives one sample, whatever the topology and whatever befalls it."""
+
+import json
+import os
+import random
+import signal
+from pathlib import Path
+
+import httpx
+import pytest
+
+from rainband.apps.sampling import job, launch
+from rainband.apps.sampling.options import Options
+from rainband.core.errors import UsageError
+from rainband.testing import TopologyDriver
+from servers.feeds import Jetstream
+from servers.feeds.jetstream import account, deletion, post
+from tests.apps.sampling.support import expected, lines_of, running, write
+from tests.brokers import free_port, is_listening, wait_until
+
+SOURCES = {"a/part.txt": lines_of("a", 20_000), "b/part.txt": lines_of("b", 300), "c.txt": ["c"]}
+SAMPLE = expected(SOURCES.values(), 100)
+
+
+@pytest.fixture
+def files(tmp_path):
+    for name, lines in SOURCES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write(tmp_path / name, lines)
+    return list(SOURCES)
+
+
+def lines(printed):
+    return printed.decode().splitlines()
+
+
+def test_tasks_blocks_and_spellings_of_the_inputs_do_not_matter(sample, files, monkeypatch):
+    for sites, coordinators, block in [(1, 1, None), (5, 1, 999), (2, 4, 64)]:
+        found = sample(*files, size=100, sites=sites, coordinators=coordinators, block=block)
+        assert lines(found) == SAMPLE
+    assert lines(sample(*files, size=100, seed=8)) != SAMPLE
+    monkeypatch.chdir("b")
+    assert lines(sample("../c.txt", "part.txt", "../*/part.txt", size=100)) == SAMPLE
+
+
+def test_more_files_than_spouts(sample):
+    sources = [lines_of(n, 50 * (n % 4)) for n in range(30)]
+    for number, source in enumerate(sources):
+        write(Path(f"part-{number}.txt"), source)
+    assert lines(sample("*.txt", size=10, block=30)) == expected(sources, 10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, seed):
+    chance = random.Random(seed)
+    options = Options([str(tmp_path / it) for it in files], 100, seed=7, sites=2, coordinators=2)
+    with launch.prepared(options, None) as run:
+        config = run.as_config() | {"rainband.batch.size": 200}
+        driver = TopologyDriver(job.sampling.topology(config), config=config)
+        for _ in range(12):
+            bolt = chance.choice(["sites", "coordinators"])
+            driver.lose_frames(to=bolt) if chance.random() < 0.5 else driver.lose_acks(of=bolt)
+            driver.step()
+            driver.step()
+            driver.crash(chance.choice(["sources", bolt]))
+        driver.advance(600)
+        assert sum(len(block.positions) for (block,) in driver.emitted("sources")) > 20_301
+        with driver:
+            assert json.loads(driver.call("sample", ""))["rows"] == SAMPLE
+
+
+def test_a_state_keeps_its_seed_and_takes_new_rows_once(sample, files):
+    first = lines(sample(files[0], size=100, state="state"))
+    assert lines(sample(files[0], size=100, state="state", seed=None)) == first
+    Path("a").rename("moved")
+    write(Path("moved/part.txt"), more := lines_of("more", 5000), "a")
+    found = lines(sample("moved/part.txt", *files[1:], size=100, state="state", seed=None))
+    assert found == expected([SOURCES[files[0]] + more, *list(SOURCES.values())[1:]], 100)
+    with pytest.raises(UsageError, match="made with --size 100, and this run has --size 5"):
+        sample("c.txt", size=5, state="state")
+
+
+def test_the_command(rainband, files, tmp_path):
+    shape = "--size=100", "--seed=7"
+    done = rainband("sample", *files, *shape, "--workers=2", "--coordinators=3", "--out=out.txt")
+    assert (tmp_path / "out.txt").read_text().splitlines() == SAMPLE
+    assert "Sampled 100 rows, of about" in done.stderr
+    assert "is an input" in rainband("sample", "c.txt", *shape, "--out=c.txt", status=2).stderr
+    assert "--size" in rainband("sample", "c.txt", status=2).stderr
+
+    for rows in ("1,a\n", "2,b\n"):  # A pipe's rows are new in every run.
+        rainband("sample", "-", *shape, "--state=state", stdin=f"id,kind\n{rows}")
+    assert rainband("sample", "--state=state").stdout == "id,kind\n1,a\n2,b\n"
+
+
+def test_a_row_without_its_time_is_a_dead_letter(rainband, tmp_path):
+    write(tmp_path / "in.csv", ["id,time", "1,2024-03-04", "2,soon"])
+    done = rainband("sample", "in.csv", "--size=5", "--window=1h", status=1)
+    assert done.stdout == "id,time\n1,2024-03-04\n"
+    letter = json.loads((tmp_path / "sample.dead-letters.jsonl").read_text())
+    assert letter["values"] == {"record": {"id": "2", "time": "soon"}}
+
+
+def test_kills_of_the_command_and_of_a_worker_do_not_matter(tmp_path):
+    rows, log = lines_of("row", 90_000), tmp_path / "in.log"
+    args = "in.log", "--size=50", "--follow", "--state=state", "-o", "rainband.batch.size=500"
+    write(log, rows[:30_000])
+    with running(tmp_path, *args, "--seed=7") as run:
+        run.answer_when(lambda answer: answer["estimate"])
+        write(log, rows[30_000:60_000], "a")
+    patience = "-o", "topology.message.timeout.secs=2"
+    with running(tmp_path, *args, *patience, "--workers=2", "--coordinators=2") as run:
+        run.answer_when(lambda answer: answer["rows"] == expected([rows[:60_000]], 50))
+        write(log, rows[60_000:], "a")
+        pid = run.process.pid
+        os.kill(
+            int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[-1]), signal.SIGKILL
+        )
+        run.answer_when(lambda answer: answer["rows"] == expected([rows], 50))
+        assert run.stop() == expected([rows], 50)
+
+
+def test_the_window_of_a_pipe_moves_with_the_clock(tmp_path):
+    with running(tmp_path, "-", "--size=5", "--window=3s") as run:
+        run.answer_when(lambda answer: not answer["rows"])
+        print("old", file=run.process.stdin, flush=True)
+        run.answer_when(lambda answer: answer["rows"] == ["old"])
+        run.answer_when(lambda answer: not answer["rows"])
+        assert run.process.communicate("new\n")[0] == "new\n"
+
+
+def test_a_feed_loses_its_deleted_posts_even_from_the_disk(tmp_path):
+    with Jetstream() as server:
+        args = server.spec, "--size=5", "--by=language", "--state=state"
+        with running(tmp_path, *args) as run:
+            server.wait_for_connection()
+            kept = [post("stays", "k1"), post("bleibt", "k2", langs=["de"])]
+            server.publish([*kept, post("secret", "k3"), post("secret too", "k1", "did:plc:gone")])
+            run.answer_when(lambda answer: answer["sampled"] == 3, "en")
+            server.publish([deletion("k3"), account("did:plc:gone")])
+            run.answer_when(lambda answer: answer["sampled"] == 2)
+            assert not any(b"secret" in it.read_bytes() for it in (tmp_path / "state").iterdir())
+        with running(tmp_path, *args) as run:
+            server.wait_for_connection(2)
+            server.publish([post("later", "k4")])
+            run.answer_when(lambda answer: answer["sampled"] == 3)
+            assert [json.loads(it)["text"] for it in run.stop()] == ["bleibt", "stays", "later"]
+
+
+def test_a_sender_is_answered_once_its_posts_are_safe(rainband, tmp_path):
+    spec = f"listen:{(port := free_port())}"
+    assert "--state" in rainband("sample", spec, "--size=5", status=2).stderr
+    with running(tmp_path, spec, "--size=5", "--state=state"):
+        wait_until(lambda: is_listening(port))
+        httpx.post(
+            f"http://127.0.0.1:{port}/posts", json={"text": "safe"}, timeout=60
+        ).raise_for_status()
+    assert json.loads(rainband("sample", "--state=state").stdout)["text"] == "safe"

@@ -1,0 +1,156 @@
+"""Rows come out as they went in."""
+
+import csv
+import gzip
+import io
+import json
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rainband.apps.sampling import Sampler
+from rainband.apps.sampling.lines import Lines
+from rainband.core.errors import UsageError
+from tests.apps.sampling.support import expected, write
+
+HEADER = 'id,"the\nnote",kind'
+ROWS = [
+    f'{n},"line, one\n""two"" =x",{"ab"[n % 5 == 0]}' if n % 3 else f"{n},,a" for n in range(200)
+]
+
+
+def text_of(lines, end="\n"):
+    return "".join(line + end for line in lines).encode()
+
+
+@given(st.lists(st.binary(max_size=150).map(lambda it: it.replace(b"\n", b"") + b"\n"), min_size=1))
+def test_any_line_can_be_cut_out_of_its_block(lines):
+    lines[-1] = lines[-1].rstrip(b"\n") or lines[-1]
+    block = Lines(b"".join(lines), b"\n")
+    assert block.take(range(len(block))) == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("odd.txt", b"a,b\n\n\xff\xfe not UTF-8\r\n10%\r100%\nsame\nsame\n"),
+        ("old-mac.txt", b"one\rtwo\r"),
+        ("table.csv", text_of([HEADER, *ROWS], "\r\n")),
+        ("header-only.csv", b"id;name\n"),
+        ("values.jsonl", b'{"b": 1.50,   "a": "\\u00e9"}\n[1]\n{broken\n'),
+        ("empty.txt", b""),
+    ],
+)
+def test_fewer_rows_than_the_size_gives_the_file_back(sample, name, content):
+    Path(name).write_bytes(content)
+    assert sample(name) == sample(name, block=2) == content
+
+
+@pytest.mark.parametrize("block", [None, 1, 17])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.csv", text_of([HEADER, *ROWS])),
+        ("no-suffix", text_of([HEADER, *ROWS])),
+        ("packed.csv.gz", gzip.compress(text_of([HEADER, *ROWS]))),
+        ("untidy.csv", text_of(["\ufeffReport", "", HEADER, *ROWS[:9], ",,", "", *ROWS[9:]])[:-1]),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_table_keeps_its_header_and_its_cells(sample, name, content, block):
+    Path(name).write_bytes(content)
+    assert sample(name, size=9, block=block) == text_of([HEADER, *expected([ROWS], 9)])
+
+
+@pytest.mark.parametrize("line", ["user{},tea", "{},tea", "Hello, number {}"])
+def test_lines_with_commas_have_no_header(sample, line):
+    write(Path("data"), lines := [line.format(n) for n in range(100)])
+    assert sample("data", size=3) == text_of(expected([lines], 3))
+
+
+def test_tables_are_joined_and_converted(sample):
+    Path("a.csv").write_text('id,name\n1,"Ann\nLee"\n')
+    Path("b.csv").write_text("name;id;age\nBob;2;30\n")
+    rows = [{"id": "1", "name": "Ann\nLee", "age": ""}, {"id": "2", "name": "Bob", "age": "30"}]
+    assert list(csv.DictReader(io.StringIO(sample("*.csv").decode()))) == rows
+    assert json.loads(sample("b.csv", out="-")) == rows[1]
+    sample("b.csv", out="b.parquet")
+    assert pl.read_parquet("b.parquet").to_dicts() == rows[1:]
+    sample("b.csv", out="copy.csv")
+    assert Path("copy.csv").read_bytes() == Path("b.csv").read_bytes()
+    Path("array.json").write_text(json.dumps(rows, indent=2))
+    assert list(map(json.loads, sample("array.json").splitlines())) == rows
+
+
+def test_parquet_keeps_its_types(sample):
+    frame = pl.DataFrame(
+        {
+            "price": [Decimal("1.10"), None],
+            "day": [date(2024, 3, 4), None],
+            "clock": [time(1, 2), None],
+            "lasted": [timedelta(seconds=1), None],
+            "raw": [b"\xff", None],
+            "kind": pl.Series(["x", None], dtype=pl.Categorical),
+            "large": pl.Series([2**64 - 1, None], dtype=pl.UInt64),
+            "nested": [{"at": [datetime(2024, 3, 4, tzinfo=UTC)], "share": 0.5}, None],
+            "instant": pl.Series([1_700_000_000_123_456_789, None]).cast(pl.Datetime("ns", "CET")),
+        }
+    )
+    frame = pl.concat([frame] * 50).with_row_index()
+    frame.write_parquet("in.parquet")
+    sample("in.parquet", size=10, out="out.parquet")
+    chosen, written = expected([range(100)], 10), pl.read_parquet("out.parquet")
+    assert written.schema == frame.schema
+    assert written.equals(frame[chosen])
+    assert [
+        json.loads(line)["index"] for line in sample("in.parquet", size=10).splitlines()
+    ] == chosen
+
+
+def save_events(name, events):
+    frame = pl.DataFrame(events)
+    {"csv": frame.write_csv, "jsonl": frame.write_ndjson, "parquet": frame.write_parquet}[
+        name.partition(".")[2]
+    ](name)
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.parquet"])
+def test_groups_and_windows_are_alike_in_every_format(sample, name):
+    start = datetime(2024, 3, 4, tzinfo=UTC)
+    times = [start + timedelta(seconds=n) for n in range(2000)]
+    kinds = ["7" if n % 300 else "8" for n in range(2000)]
+    save_events(name, {"n": range(2000), "Kind": list(map(int, kinds)), "created_at": times})
+    plain = Sampler(4, window="10m", seed=7)
+    plain.add(range(2000), groups=kinds, times=times)
+    printed = sample(name, size=4, by="kind", window="10m", out="-", block=100, coordinators=2)
+    numbers = [int(json.loads(line)["n"]) for line in printed.splitlines()]
+    assert numbers == [row for each in plain.samples() for row in each.rows]
+    assert min(numbers) >= 1400
+    assert numbers[4:] == [1500, 1800]
+
+
+def test_a_path_names_a_field_and_a_row_without_it_is_kept(sample):
+    write(Path("in.jsonl"), ['{"user": {"lang": "en"}}'] * 9 + ['{"id": 1}'])
+    assert sample("in.jsonl", size=1, by="user.lang") == b'{"id": 1}\n{"user": {"lang": "en"}}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "advice"),
+    [
+        ("a.csv", "id,kind\n1,a\n", {"by": "sort"}, "no column 'sort' among"),
+        ("a.jsonl", '{"id": 1}\n', {"by": "sort"}, "No row has a value for 'sort'"),
+        ("a.txt", "one\ntwo\n", {"by": "sort"}, "plain lines"),
+        ("a.csv", "id,kind\n1,a\n", {"window": "1m"}, "--time-column"),
+        ("a.csv", "id,date\n1,03/04/2024\n", {"window": "1m"}, "--day-first"),
+        ("a.csv", "id,kind\n1,a\n", {"window": "soon"}, "length of time"),
+    ],
+)
+def test_mistakes_are_explained(sample, name, content, options, advice):
+    Path(name).write_text(content)
+    with pytest.raises(UsageError, match=advice):
+        sample(name, **options)
