@@ -1,0 +1,108 @@
+"""`rainband sample` beside `shuf -n`, and with more and more sources.
+
+python -m benchmarks.sampling shuf
+python -m benchmarks.sampling sources
+python -m servers.storm python -m benchmarks.sampling sources --storm
+"""
+
+import os
+import random
+import secrets
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count, product
+from pathlib import Path
+
+import click
+
+from benchmarks.measure import RAINBAND, Cost, check, compare, measure
+from rainband.apps.sampling import Sampler
+
+SIZE, SEED = 1000, 1
+_ROWS = 1_000_000
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@click.option("--line-bytes", default=80, type=click.IntRange(20), help="Their mean length.")
+@click.option("--rounds", default=5, type=click.IntRange(1), help="Report the median of so many.")
+def shuf(line_bytes: int, rounds: int) -> None:
+    """A file of 500 MB, and one of 100 MB to show that memory does not grow."""
+    with tempfile.TemporaryDirectory() as scratch:
+        large, small, output = (Path(scratch, name) for name in ("500.txt", "100.txt", "out"))
+        lengths = {large: _write(large, 500e6, line_bytes), small: _write(small, 100e6, line_bytes)}
+
+        def with_shuf() -> Cost:
+            cost = measure(["shuf", "-n", SIZE, large], output)
+            check(len(set(_numbers_in(output))) == SIZE, "shuf gave too few lines")
+            return cost
+
+        def with_rainband(file: Path) -> Cost:
+            cost = measure(_command([file]), output)
+            check(_numbers_in(output) == _expected([lengths[file]]), "it is another sample")
+            return cost
+
+        contenders: dict[str, Callable[[], Cost]] = {
+            f"`shuf -n {SIZE}`, 500 MB in {lengths[large]:,} lines": with_shuf,
+            "`rainband sample`, 500 MB": partial(with_rainband, large),
+            "`rainband sample`, 100 MB": partial(with_rainband, small),
+        }
+        compare(contenders, rounds)
+
+
+@main.command()
+@click.option("--storm", is_flag=True, help="On the cluster of `python -m servers.storm`.")
+@click.option("--workers", default=2, type=click.IntRange(1), help="Processes, or Storm's workers.")
+@click.option("--coordinators", "-m", default=[1, 4], multiple=True, help="Each is tried.")
+def sources(storm: bool, workers: int, coordinators: Sequence[int]) -> None:
+    """1, 2, 4 and 8 files of a million rows, with a spout for each. Whole commands are timed."""
+    print("| Sources | Coordinators | Seconds | Rows/s | Against the first |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)  # Files travel to Storm by their paths from here.
+        files, output = [Path(f"source-{n}.txt") for n in range(8)], Path("out")
+        for number, file in enumerate(files):
+            file.write_text("".join(f"{n} of source {number}\n" for n in range(_ROWS)))
+        first_secs: dict[int, float] = {}
+        for length, tasks in product((1, 2, 4, 8), coordinators):
+            options = [f"--workers={workers}", f"--coordinators={tasks}"]
+            if storm:
+                state = f"{os.environ['RAINBAND_REDIS']}?name={secrets.token_hex(4)}"
+                options += [f"--storm={os.environ['RAINBAND_STORM']}", f"--state={state}"]
+            secs = measure([*_command(files[:length]), *options], output).wall_secs
+            check(_numbers_in(output) == _expected([_ROWS] * length), "it is another sample")
+            rate, ratio = length * _ROWS / secs, first_secs.setdefault(length, secs) / secs
+            print(f"| {length} | {tasks} | {secs:.2f} | {rate:,.0f} | {ratio:.2f}× |", flush=True)
+
+
+def _command(files: Sequence[Path]) -> list[object]:
+    return [*RAINBAND, "sample", *files, f"--size={SIZE}", f"--seed={SEED}"]
+
+
+def _write(path: Path, size_bytes: float, line_bytes: int) -> int:
+    """Return the number of lines. Each begins with its own."""
+    chance, numbers = random.Random(0), count()
+    tails = ["x" * chance.randint(0, 2 * (line_bytes - 9)) for _ in range(10_000)]
+    with path.open("w") as file:
+        while file.tell() < size_bytes:
+            file.writelines(f"{next(numbers)} {tail}\n" for tail in tails)
+    return next(numbers)
+
+
+def _numbers_in(output: Path) -> list[int]:
+    return [int(line.split()[0]) for line in output.read_text().splitlines()]
+
+
+def _expected(lengths: Sequence[int]) -> list[int]:
+    sampler = Sampler(SIZE, seed=SEED)
+    for number, length in enumerate(lengths):
+        sampler.add(range(length), source=str(number))
+    return sampler.samples()[0].rows
+
+
+if __name__ == "__main__":
+    main()
