@@ -15,6 +15,10 @@ Start = Literal["earliest", "latest"]
 IfLost = Literal["stop", "skip"]
 
 
+class LossError(RainbandError):
+    """A broker no longer has what was to be read next."""
+
+
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UsageError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
@@ -23,7 +27,7 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
 def report_loss(loss: str, if_lost: IfLost) -> None:
     """Return only if the user has chosen to go on."""
     if if_lost == "stop":
-        raise RainbandError(f'{loss}. To go on with what is there, pass if_lost="skip".')
+        raise LossError(f'{loss}. To go on with what is there, pass if_lost="skip".')
     log.warning("%s. Going on with what is there.", loss)
 
 

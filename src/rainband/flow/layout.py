@@ -15,6 +15,7 @@ from rainband.flow.graph import Graph, Step
 from rainband.flow.operators.base import Nature, Operator, Setting, Stateful
 from rainband.flow.operators.ends import Beginning, Ending, Read, Reply, TakeCalls, Write
 from rainband.flow.ordering import turns_that_need_places
+from rainband.flow.taps import with_taps
 
 Op = TypeVar("Op", bound=Operator)
 
@@ -49,6 +50,7 @@ class Layout:
     """Raises `TopologyError` if the flow cannot run."""
 
     def __init__(self, graph: Graph, tasks: int) -> None:
+        graph = with_taps(graph)
         self.settings, self.forgotten = graph.settings, graph.forgotten
         self.panels = graph.panels
         self._tasks = min(tasks, SHARDS)

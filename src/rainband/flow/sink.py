@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rainband.core.places import Location
+from rainband.flow.source import Passage, Source
 
 T_contra = TypeVar("T_contra", contravariant=True)
 
@@ -86,6 +87,13 @@ class Sink(ABC, Generic[T_contra]):
     def prepare(self, row: T_contra) -> Any:
         """Return the row as plain data for `write`. If this raises, the row is a dead letter."""
         return row
+
+    def tapping(self, source: Source[Any]) -> "Sink[Passage] | None":
+        """Asked if its stream comes straight from a source. A sink that is returned replaces it.
+
+        That one is given the source's chunks and positions. If its `prepare` raises, the job stops.
+        """
+        return None
 
     def open(self, writing: Writing) -> Any:
         """Get ready, and return a position: plain data that is recorded before the next call."""

@@ -29,6 +29,20 @@ class Chunk(NamedTuple):
 
     An empty chunk may be passed over for the next, whose call must then do for both.
     """
+    originals: Any = None
+    """If `Reading.is_tapped`: the input as it came, where `records` has only a part of it."""
+    is_history: bool = False
+    """Whether it comes back from the sink that taps this source, which must not get it again."""
+
+
+class Passage(NamedTuple):
+    """A chunk, for a sink that taps its source. Each begins where the one before it ended."""
+
+    before: Any
+    after: Any
+    records: Any
+    """Not yet decoded, or None if only the position has moved."""
+    originals: Any
 
 
 @dataclass
@@ -39,6 +53,10 @@ class Reading:
     """That of the last chunk that was checkpointed, or None for the beginning."""
     length: int = 1
     """How many records the flow wants at once. It changes: slow steps want few."""
+    is_tapped: bool = False
+    """Whether a sink keeps this source's input as it came."""
+    is_behind: bool = False
+    """Set by the source while it may have more than is at hand, as when it starts. Windows wait."""
     is_stalled: bool = False
     """Set by the source while it has nothing only because of an outage. Windows then wait."""
     failure: RainbandError | None = None

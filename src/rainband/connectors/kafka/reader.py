@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from rainband.connectors.brokers import IfLost, Outage, Start, report_loss
 from rainband.connectors.kafka.admin import Admin, NoAnswerError, Partition, Question, Topic
-from rainband.connectors.kafka.fetcher import Fetcher, OutOfRangeError
+from rainband.connectors.kafka.fetcher import Fetcher, KafkaMessage, OutOfRangeError
 from rainband.connectors.kafka.merge import Lane, Merge
 from rainband.connectors.kafka.settings import Settings
 from rainband.connectors.lag import lag_of
@@ -43,6 +43,11 @@ class Subscription:
     gaps: int = 0
     """How often it has gone on after a loss."""
 
+    def records_of(self, messages: list[KafkaMessage]) -> list[Any]:
+        """What a chunk would have of these."""
+        wanted = [each for each in messages if each.topic in self.topics]
+        return wanted if self.is_whole else [it.value for it in wanted if it.value is not None]
+
 
 class Reader:
     def __init__(self, subscription: Subscription, reading: Reading) -> None:
@@ -64,8 +69,10 @@ class Reader:
         return lag_of(secs, backlog, self._subscription.gaps, is_down=self._reading.is_stalled)
 
     def chunks(self) -> Iterator[Chunk]:
-        settings, is_whole = self._subscription.settings, self._subscription.is_whole
+        settings = self._subscription.settings
+        is_whole = self._subscription.is_whole or self._reading.is_tapped
         while True:
+            self._reading.is_behind = True
             # Each round has new clients, because old ones remember partitions as they were.
             admin = Admin(settings)
             try:
@@ -105,13 +112,18 @@ class Reader:
             fetcher.fill(_WAIT_SECS)
             blocked_secs += time.monotonic() - began_at
             if not merge.is_blocked:
-                blocked_secs = 0.0
+                blocked_secs, self._reading.is_behind = 0.0, False
                 self._outage.end()
             elif blocked_secs > _BLOCKED_SECS:
                 self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
             records, size_bytes = merge.take(self._reading.length)
             self._backlog = merge.backlog
-            yield Chunk(records, self._position(), size_bytes=size_bytes)
+            chunk = Chunk(records, self._position(), size_bytes=size_bytes)
+            if self._reading.is_tapped:
+                chunk = chunk._replace(
+                    records=self._subscription.records_of(records), originals=records
+                )
+            yield chunk
         return True
 
     def _has_changed(self, topics: dict[str, Topic]) -> bool:

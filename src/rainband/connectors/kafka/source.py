@@ -50,25 +50,25 @@ class KafkaSource(Source[T]):
         self.is_endless = follow
         self._decode_value = decode if callable(decode) else _DECODERS[decode]
         settings = Settings(brokers, config, RESERVED)
-        self._subscription = Subscription(
+        self.subscription = Subscription(
             settings, sorted(set(topics)), start, follow, if_lost, is_whole=decode == "message"
         )
         self._reader: Reader | None = None
 
     def read(self, reading: Reading) -> Generator[Chunk]:
-        self._reader = reader = Reader(self._subscription, reading)
+        self._reader = reader = Reader(self.subscription, reading)
         yield from reader.chunks()
 
     def metrics(self) -> Mapping[str, Any]:
         if not (self._reader and self.is_endless):
             return {}
-        return {"lag": {f"kafka:{','.join(self._subscription.topics)}": self._reader.lag()}}
+        return {"lag": {f"kafka:{','.join(self.subscription.topics)}": self._reader.lag()}}
 
     def decode(self, records: Any, reject: Reject) -> Any:
         return decode_each(records, self._decode_value, reject) if self._decode_value else records
 
     def check_for_cluster(self) -> None:
-        self._subscription.settings.check_for_cluster()
+        self.subscription.settings.check_for_cluster()
 
 
 class _Options(TypedDict, total=False):

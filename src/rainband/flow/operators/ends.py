@@ -7,7 +7,7 @@ from typing import Any
 from rainband.flow.operators.base import Moment, Nature, Operator, Stateless
 from rainband.flow.operators.rows import Rows
 from rainband.flow.sink import Sink
-from rainband.flow.source import Source
+from rainband.flow.source import Passage, Source
 
 
 class Beginning(Operator):
@@ -32,6 +32,17 @@ class Read(Beginning):
         return (
             decoded if isinstance(decoded, list) or hasattr(decoded, "to_dicts") else list(decoded)
         )
+
+
+@dataclass
+class Tap(Beginning):
+    """Stands for the `Prepare` of a sink that takes a source's chunks instead of its records."""
+
+    read: int
+    sink: Sink[Passage]
+
+    def decode(self, records: Any) -> Any:
+        return [self.sink.prepare(records)]
 
 
 @dataclass

@@ -171,7 +171,7 @@ class Coordinator(Spout):
             deliveries, records, is_caught_up, has_moved = intake.take(schedule.next_length(now))
             schedule.has_changes |= has_moved
             self._records += records
-            if records or (not intake.has_ended and schedule.wants_empty_batch(now)):
+            if deliveries or (not intake.has_ended and schedule.wants_empty_batch(now)):
                 self._send(deliveries, records=records, is_caught_up=is_caught_up)
                 return
         if intake.has_ended and not schedule.has_ended and not schedule.checkpoint:

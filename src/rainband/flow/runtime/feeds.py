@@ -102,11 +102,8 @@ class ThreadFeed(Feed):
     def _hand_over(self, chunk: Chunk) -> bool:
         """Return whether more is wanted."""
         with self._changed:
-            if (
-                not (length := length_of(chunk))
-                and self._chunks
-                and not length_of(self._chunks[-1])
-            ):
+            length = length_of(chunk)
+            if not length and self._chunks and _can_be_passed_over(self._chunks[-1]):
                 self._bytes -= bytes_of(self._chunks.pop())  # While paused, they would pile up.
             self._chunks.append(chunk)
             self._records += length
@@ -186,6 +183,10 @@ class SpooledFeed(Feed):
         if chunk.on_saved:
             chunk.on_saved()
         return chunk if length_of(chunk) else None
+
+
+def _can_be_passed_over(chunk: Chunk) -> bool:
+    return not (length_of(chunk) or chunk.originals or chunk.is_history)
 
 
 def _close(chunks: Iterator[Chunk]) -> None:

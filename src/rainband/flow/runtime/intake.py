@@ -4,14 +4,14 @@ Finite sources are read one after another, as they were declared, so their order
 same. Then the endless ones take turns.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.graph import Step
 from rainband.flow.layout import Layout
-from rainband.flow.operators.ends import Read
+from rainband.flow.operators.ends import Read, Tap
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.feeds import (
@@ -24,7 +24,7 @@ from rainband.flow.runtime.feeds import (
 )
 from rainband.flow.runtime.journal import Commit
 from rainband.flow.runtime.messages import Delivery
-from rainband.flow.source import Reading, Source
+from rainband.flow.source import Chunk, Passage, Reading, Source
 from rainband.state.store import Store
 
 
@@ -59,6 +59,9 @@ class Intake:
         self._lasting_store = lasting_store or store
         self._sources = sorted(sources, key=lambda each: each[1].is_endless)
         self._unfinished = deque(self._sources)
+        self._taps: dict[int, list[int]] = defaultdict(list)
+        for step, tap in layout.of_type(Tap):
+            self._taps[tap.read].append(step.number)
         self._feeds: dict[str, Feed] = {}
         self._spools: dict[str, SpooledFeed] = {}
         self._spooled: dict[str, int] = {}
@@ -93,14 +96,16 @@ class Intake:
             with blaming(step.title):
                 feed = self._feed(step, source, length)
                 haul = self._fill(step, source, feed, length)
-            is_caught_up &= haul.is_caught_up and not feed.reading.is_stalled
+            is_caught_up &= haul.is_caught_up and not (
+                feed.reading.is_stalled or feed.reading.is_behind
+            )
             has_moved |= haul.has_moved
             if feed.has_ended:
                 self.failure = self.failure or feed.reading.failure
                 self._unfinished.popleft()
             elif source.is_endless:
                 self._unfinished.rotate(-1)
-            if haul.records or not (feed.has_ended or source.is_endless):
+            if haul.deliveries or not (feed.has_ended or source.is_endless):
                 return Haul(haul.deliveries, haul.records, is_caught_up, has_moved)
         return Haul([], 0, is_caught_up, has_moved)
 
@@ -126,7 +131,7 @@ class Intake:
             return feed
 
         def open_feed(position: Any) -> Feed:
-            reading = Reading(position, length)
+            reading = Reading(position, length, is_tapped=bool(self._taps[step.number]))
             if source.may_block:
                 return ThreadFeed(source, reading, self._wake)
             return DirectFeed(source, reading)
@@ -146,11 +151,12 @@ class Intake:
         )
 
     def _fill(self, step: Step, source: Source[Any], feed: Feed, length: int) -> Haul:
-        name, contents = step.title.name, list[Any]()
+        name, contents, tapped = step.title.name, list[Any](), list[Delivery]()
         before, records, size = self.positions.get(name), 0, 0
         is_plain = type(source).decode is Source.decode
         feed.reading.length = length
         while (has_room := records < length and size < self._most_bytes) and (chunk := feed.take()):
+            tapped += self._for_taps(step, chunk)
             if chunk.position is not None:
                 self.positions[name] = chunk.position
             if not length_of(chunk):
@@ -162,6 +168,17 @@ class Intake:
                 contents[-1] += chunk.records
             else:
                 contents.append(list(chunk.records))
-        deliveries = [Delivery(step.number, 0, Rows(each)) for each in contents]
+        deliveries = [Delivery(step.number, 0, Rows(each)) for each in contents] + tapped
         has_moved = bool(records) or self.positions.get(name) != before
         return Haul(deliveries, records, has_room and not feed.has_ended, has_moved)
+
+    def _for_taps(self, step: Step, chunk: Chunk) -> list[Delivery]:
+        if not (taps := self._taps[step.number]) or chunk.is_history:
+            return []
+        before = self.positions.get(step.title.name)
+        after = before if chunk.position is None else chunk.position
+        if not length_of(chunk) and after == before:
+            return []
+        records = chunk.records if length_of(chunk) else None
+        passage = Passage(before, after, records, chunk.originals)
+        return [Delivery(tap, 0, Rows(passage)) for tap in taps]
