@@ -1,5 +1,6 @@
 """Where data comes from and goes to."""
 
+from rainband.connectors.archive import read_archive, write_archive
 from rainband.connectors.environment import FromEnvironment
 from rainband.connectors.files.readers import read_csv, read_jsonl, read_lines, read_parquet
 from rainband.connectors.files.writers import (
@@ -40,6 +41,7 @@ __all__ = [
     "Source",
     "Writing",
     "call_each",
+    "read_archive",
     "read_csv",
     "read_jsonl",
     "read_kafka",
@@ -48,6 +50,7 @@ __all__ = [
     "read_parquet",
     "read_redis_stream",
     "read_values",
+    "write_archive",
     "write_csv",
     "write_file",
     "write_jsonl",

@@ -1,0 +1,203 @@
+"""An archive's folder: Parquet files that never change, and a journal with the latest rows.
+
+Rows are numbered from 0. Each file has a run of them, which its name tells.
+"""
+
+import io
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rainband.connectors.archive.journal import Entry, Journal, OutdatedError, sync
+from rainband.connectors.hdfs import Location, locate
+from rainband.core.errors import RainbandError, UsageError
+
+_FILE = re.compile(r"date=(\d{4}-\d\d-\d\d)/rows-(\d+)-(\d+)\.parquet")
+_LEAST_ENTRY_BYTES = 16 << 10  # So that a limit on the journal's size is one on its files too.
+
+
+class Run(NamedTuple):
+    """Some rows in a row."""
+
+    first: int
+    end: int
+    parquet: bytes
+    where: str
+
+
+class _File(NamedTuple):
+    first: int
+    end: int
+    day: str
+    path: Location
+
+    def read(self) -> Run:
+        return Run(self.first, self.end, self.path.read_bytes(), str(self.path))
+
+
+class Archive:
+    def __init__(self, path: str | PathLike[str] | Location) -> None:
+        self.path = locate(path)
+        self._records = self.path / "records"
+        self._journal = Journal(self.path / "_journal")
+        self._polars = import_module("polars")  # Not a statement, or it would always go to Storm.
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def check_for_cluster(self) -> None:
+        if isinstance(self.path, Path) and not self.path.is_absolute():
+            raise UsageError(
+                f"A cluster cannot reach the archive {self}: give an HDFS URL, or an absolute "
+                "path on a disk that all workers share."
+            )
+
+    def head(self) -> Entry:
+        if not self._journal.exists():
+            raise UsageError(f"There is no archive at {self}: check the name.")
+        return self._journal.head()
+
+    def first_row(self, since: date | None) -> int:
+        """The number of the first that was archived on this day or later."""
+        if since is None:
+            return 0
+        head, day = self.head(), f"{since:%Y-%m-%d}"
+        latest = head.filed if head.opened_at and day_of(head.opened_at) >= day else head.total
+        return min([latest, *(file.first for file in self._files() if file.day >= day)])
+
+    def runs(self, first: int, head: Entry) -> Iterator[Run]:
+        """Those that have the rows from `first` to `head.total`, and perhaps some others."""
+        end = head.total
+        while first < end:
+            try:
+                is_filed = first < head.filed
+                for run in self._filed(first, head) if is_filed else [self._unfiled(first, head)]:
+                    yield run
+                    first = run.end
+            except OutdatedError:
+                head = self.head()
+
+    def runs_backward(self, head: Entry) -> Iterator[Run]:
+        """As far as there is no gap."""
+        yield from reversed(list(self.runs(first := head.filed, head)))
+        for file in reversed(self._files()):
+            if file.end == first:
+                yield file.read()
+                first = file.first
+
+    def frame_of(self, run: Run) -> Any:
+        with suppress(self._polars.exceptions.PolarsError):
+            frame = self._polars.read_parquet(io.BytesIO(run.parquet))
+            if len(frame) == run.end - run.first:
+                return frame
+        raise RainbandError(f"{run.where} is damaged: restore it from a backup.")
+
+    def create(self, source: str | None, *, has_messages: bool) -> None:
+        """Unless it exists."""
+        if not self._journal.exists():
+            if any(self._records.glob("*")) and not self._journal.exists():
+                raise UsageError(f"{self._records} is not of an archive: write to another folder.")
+            self._journal.create(Entry(secrets.token_hex(6), source, has_messages))
+
+    def add(self, head: Entry, frame: Any, now: float, **changes: Any) -> Entry:
+        """Commit the rows together with the changes to the head, or raise `OutdatedError`."""
+        pl, total = self._polars, head.total + len(frame)
+        numbered = frame.select(
+            pl.int_range(head.total, total, dtype=pl.Int64).alias("number"),
+            pl.repeat(round(now * 1000), len(frame), dtype=pl.Int64)
+            .cast(pl.Datetime("ms", "UTC"))
+            .alias("archived_at"),
+            pl.all(),
+        )
+        following = head._replace(
+            total=total,
+            parent=head.name,
+            rows=_as_parquet(numbered) if len(frame) else b"",
+            opened_at=head.opened_at or now,
+            size_bytes=head.size_bytes + max(numbered.estimated_size(), _LEAST_ENTRY_BYTES),
+            **changes,
+        )
+        return self._journal.commit(head, following)
+
+    def file(self, head: Entry) -> Entry:
+        """Move the journal's rows to a file, or raise `OutdatedError`.
+
+        The seal fixes the file's name and content, so anyone may finish the work, or repeat it.
+        """
+        if head.opened_at is None:
+            return head
+        day = day_of(head.opened_at)
+        if not head.is_sealed:
+            sealed = head._replace(parent=head.name, rows=b"", is_sealed=True)
+            head = self._journal.commit(head, sealed)
+        path = self._records / f"date={day}" / f"rows-{head.filed:012}-{head.total - 1:012}.parquet"
+        if head.total > head.filed and not path.exists():
+            self._publish(head, path)
+        fresh = head._replace(
+            filed=head.total, parent=None, opened_at=None, size_bytes=0, is_sealed=False
+        )
+        self._journal.sweep(head := self._journal.commit(head, fresh))
+        return head
+
+    def _publish(self, head: Entry, path: Location) -> None:
+        run, scratch = self._unfiled(head.filed, head), self._journal.scratch(head)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            scratch.write_bytes(run.parquet)
+            sync(scratch)
+            scratch.rename(path)  # type: ignore[arg-type]
+        except (FileExistsError, FileNotFoundError):
+            if not path.exists():
+                raise
+        sync(path.parent, self._records, self.path)
+
+    def _files(self) -> list[_File]:
+        return sorted(
+            _File(int(found[2]), int(found[3]) + 1, found[1], path)
+            for path in self._records.glob("date=*/rows-*.parquet")
+            if (found := _FILE.fullmatch(f"{path.parent.name}/{path.name}"))
+        )
+
+    def _filed(self, first: int, head: Entry) -> Iterator[Run]:
+        """A missing file is noticed before any is read."""
+        files = [file for file in self._files() if first < file.end <= head.filed]
+        for begin, end in [*(file[:2] for file in files), (head.filed, head.filed)]:
+            if begin > first:
+                raise RainbandError(
+                    f"The archive {self} lacks its rows {first} to {begin - 1}: restore their "
+                    "files, or leave out their days with since=."
+                )
+            first = end
+        return map(_File.read, files)
+
+    def _unfiled(self, first: int, head: Entry) -> Run:
+        where, begin, frames = f"The journal of {self}", head.filed, []
+        for entry in self._journal.unfiled(head):
+            if entry.total > first:
+                frames.append(self.frame_of(Run(begin, entry.total, entry.rows, where)))
+            begin = entry.total
+        frame = self._polars.concat(frames, rechunk=True)
+        return Run(head.total - len(frame), head.total, _as_parquet(frame), where)
+
+
+@contextmanager
+def explaining_reads(archive: Archive) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RainbandError(f"{archive} could not be read: {error.strerror or error}.") from None
+
+
+def day_of(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
+
+
+def _as_parquet(frame: Any) -> bytes:
+    frame.write_parquet(content := io.BytesIO())
+    return content.getvalue()

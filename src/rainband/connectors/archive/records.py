@@ -1,0 +1,41 @@
+"""Any plain records as rows: JSON for SQL to read, and more if that would not give them back."""
+
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.encoding import as_json
+from rainband.flow.source import Reject
+from rainband.state import plain
+
+Row = tuple[str | None, bytes | None, str | None]
+"""`value`, `exact` and `error`."""
+
+
+def as_row(record: object, error: str | None = None) -> Row:
+    """With an `error`, it is what a source could not decode."""
+    value = None
+    with suppress(TypeError, ValueError, OverflowError, msgspec.MsgspecError):
+        value = as_json(record).decode()
+        if repr(msgspec.json.decode(value)) == repr(record):  # Equal values may differ in type.
+            return value, None, error
+    return value, plain.dump(record), error
+
+
+def as_frame(rows: list[Row]) -> Any:
+    pl = import_module("polars")
+    schema = {"value": pl.String, "exact": pl.Binary, "error": pl.String}
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def records_in(frame: Any, reject: Reject) -> list[Any]:
+    records = []
+    for value, exact, error in frame.select("value", "exact", "error").iter_rows():
+        record = msgspec.json.decode(value) if exact is None else plain.load(exact)
+        if error is None:
+            records.append(record)
+        else:
+            reject(record, error)
+    return records

@@ -1,0 +1,183 @@
+"""Reads an archive, and then perhaps the source that it came from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, overload
+
+from rainband.connectors.archive.folder import Archive, explaining_reads
+from rainband.connectors.archive.journal import Entry
+from rainband.connectors.archive.messages import messages_in
+from rainband.connectors.archive.records import records_in
+from rainband.connectors.archive.rescue import Rescue
+from rainband.connectors.brokers import LossError
+from rainband.connectors.kafka import KafkaSource
+from rainband.connectors.lag import lag_of
+from rainband.core.errors import UsageError
+from rainband.flow.source import Chunk, Reading, Reject, Source
+
+T = TypeVar("T")
+
+_IN_ARCHIVE = "in archive"
+_CHUNK_BYTES = 1 << 20
+
+
+@overload
+def read_archive(
+    path: str | PathLike[str], *, then: Source[T], since: date | None = None
+) -> Source[T]: ...
+@overload
+def read_archive(path: str | PathLike[str], *, since: date | None = None) -> Source[Any]: ...
+def read_archive(
+    path: str | PathLike[str], *, then: Source[Any] | None = None, since: date | None = None
+) -> Source[Any]:
+    """The records that `write_archive` has kept, in their order.
+
+    Args:
+        then: The source that was archived. It is read from where the archive ends. Without it, the
+            input ends there, and Kafka's messages come whole.
+        since: Leave out what was archived before this day, in UTC.
+    """
+    if then is not None and not (isinstance(then, Source) and then.can_rewind):
+        raise UsageError(
+            "then= takes a source that can be read from an earlier position, such as read_kafka()."
+        )
+    if since is not None and not isinstance(since, date):
+        raise UsageError(f"since= cannot be {since!r}: give a day, such as date(2026, 12, 1).")
+    return Replay(Archive(path), then, since)
+
+
+class _History(NamedTuple):
+    frame: Any
+    has_messages: bool
+
+
+class Replay(Source[Any]):
+    """Its position is (_IN_ARCHIVE, archive's id, next row), and later the live source's own.
+
+    So a state that has read the live source by itself goes on as it was.
+    """
+
+    kind = "archive"
+    may_block = False
+
+    def __init__(self, archive: Archive, live: Source[Any] | None, since: date | None) -> None:
+        self.archive, self.live, self._since = archive, live, since
+        self._rows_left = 0
+        if live:
+            self.kind, self.is_endless, self.may_block = live.kind, live.is_endless, live.may_block
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        archive = Archive(self.archive.path)  # An earlier reading may still be using its own.
+        if reading.position is None or _is_in_archive(reading.position):
+            yield from _as_history(self._replay(archive, reading), archive, reading)
+        while self.live:
+            try:
+                yield from _tracked(self.live.read(reading), reading)
+                return
+            except LossError as loss:
+                if not isinstance(self.live, KafkaSource):
+                    raise
+                yield from _as_history(_rescue(archive, reading, loss), archive, reading)
+
+    def decode(self, records: Any, reject: Reject) -> Any:
+        if not isinstance(records, _History):
+            return self.live.decode(records, reject) if self.live else records
+        if not records.has_messages:
+            return records_in(records.frame, reject)
+        messages = messages_in(records.frame)
+        if isinstance(self.live, KafkaSource):
+            return self.live.decode(self.live.subscription.records_of(messages), reject)
+        return messages
+
+    def metrics(self) -> Mapping[str, Any]:
+        if self._rows_left and self.is_endless:
+            return {"lag": {"archive": lag_of(None, self._rows_left, 0, is_down=False)}}
+        return self.live.metrics() if self.live else {}
+
+    def local_files(self) -> Sequence[Path]:
+        return self.live.local_files() if self.live else ()
+
+    def check_for_cluster(self) -> None:
+        self.archive.check_for_cluster()
+        if self.live:
+            self.live.check_for_cluster()
+
+    def _replay(self, archive: Archive, reading: Reading) -> Iterator[Chunk]:
+        head = archive.head()
+        self._check(head, reading.position)
+        number = reading.position[2] if reading.position else archive.first_row(self._since)
+        while number < head.total:
+            for run in archive.runs(number, head):
+                for rows in _slices(archive.frame_of(run).slice(number - run.first), reading):
+                    number += len(rows)
+                    self._rows_left = max(head.total - number, 0)
+                    yield _chunk(rows, head.has_messages, (_IN_ARCHIVE, head.archive, number))
+            if self.live:  # It may by now have dropped what was archived meanwhile.
+                head = archive.head()
+        if self.live:
+            yield Chunk([], head.position)
+
+    def _check(self, head: Entry, position: Any) -> None:
+        if position and position[1] != head.archive:
+            raise UsageError(
+                f"{self.archive} is not the archive that this state has been reading: put that "
+                "one back, or use a new state."
+            )
+        if self.live is None:
+            return
+        if head.source is None:
+            raise UsageError(
+                f"{self.archive} was not written straight from a source that can rewind, so it "
+                "cannot tell where to go on: leave out then=."
+            )
+        if (head.source, head.has_messages) != (self.kind, isinstance(self.live, KafkaSource)):
+            raise UsageError(
+                f"{self.archive} came from another kind of source ({head.source}): give that one "
+                "as then=."
+            )
+
+
+def _rescue(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chunk]:
+    rescue = Rescue(archive, reading.position or {})
+    if (first_row := rescue.first_row()) is None:
+        raise loss
+    for frame in rescue.frames(first_row):
+        for rows in _slices(frame, reading):
+            yield _chunk(rows, True, rescue.move_past(rows))
+    yield Chunk([], rescue.move_to_end())
+
+
+def _as_history(chunks: Iterator[Chunk], archive: Archive, reading: Reading) -> Iterator[Chunk]:
+    reading.is_behind = True
+    with explaining_reads(archive):
+        for chunk in _tracked(chunks, reading):
+            yield chunk._replace(is_history=True)
+    reading.is_behind = False
+
+
+def _tracked(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk]:
+    """Leaves `reading.position` where the chunks stop, for whatever reads next."""
+    position = reading.position
+    try:
+        for chunk in chunks:
+            position = position if chunk.position is None else chunk.position
+            yield chunk
+    finally:
+        reading.position = position
+
+
+def _slices(frame: Any, reading: Reading) -> Iterator[Any]:
+    most_rows, at = _CHUNK_BYTES * len(frame) // (frame.estimated_size() + 1) + 1, 0
+    while at < len(frame):
+        yield (rows := frame.slice(at, min(reading.length, most_rows)))
+        at += len(rows)
+
+
+def _chunk(rows: Any, has_messages: bool, position: Any) -> Chunk:
+    return Chunk(_History(rows, has_messages), position, len(rows), rows.estimated_size())
+
+
+def _is_in_archive(position: Any) -> bool:
+    return isinstance(position, tuple) and position[:1] == (_IN_ARCHIVE,)
