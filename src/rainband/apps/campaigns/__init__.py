@@ -1,5 +1,6 @@
 """Campaign effectiveness: distinct clicks for each impression."""
 
+from rainband.apps.campaigns.batch_view import Difference, compare_scores, score_archive
 from rainband.apps.campaigns.columns import Columns
 from rainband.apps.campaigns.reading import read_impressions, read_kafka_impressions
 from rainband.apps.campaigns.scores import Score, WindowScore
@@ -7,10 +8,13 @@ from rainband.apps.campaigns.scoring import score_campaigns, score_windows
 
 __all__ = [
     "Columns",
+    "Difference",
     "Score",
     "WindowScore",
+    "compare_scores",
     "read_impressions",
     "read_kafka_impressions",
+    "score_archive",
     "score_campaigns",
     "score_windows",
 ]

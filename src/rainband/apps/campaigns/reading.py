@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import msgspec
 import polars as pl
 
-from rainband.apps.campaigns.columns import POSITIONAL, Columns
+from rainband.apps.campaigns.columns import Columns
 from rainband.apps.campaigns.files import ImpressionFormat, known_order
-from rainband.apps.campaigns.records import fields_of, frame_of_text, split_fields
+from rainband.apps.campaigns.records import fields_of_message, frame_of_text
 from rainband.apps.campaigns.values import as_impressions
 from rainband.connectors import KafkaSource, Source
 from rainband.connectors.brokers import decode_each
@@ -49,17 +48,8 @@ class _Messages(KafkaSource[Impression]):
     columns: Columns
 
     def decode(self, records: Any, reject: Reject) -> pl.DataFrame:
-        saved = frame_of_text(decode_each(records, self._fields, reject), self.columns.roles)
+        rows = decode_each(records, partial(fields_of_message, self.columns), reject)
+        saved = frame_of_text(rows, self.columns.roles)
         return as_impressions(
             saved, "Kafka", reject, partial(known_order, self.columns.day_first, "Kafka")
         )
-
-    def _fields(self, value: bytes) -> list[str]:
-        if value.lstrip().startswith(b"{"):
-            return fields_of(msgspec.json.decode(value), self.columns, "A message")
-        line = value.decode()
-        fields = split_fields(line, " ") or split_fields(line, ",")
-        if fields is None or self.columns.is_timed:
-            wanted = "with a time" if self.columns.is_timed else f"or {' '.join(POSITIONAL)}"
-            raise ValueError(f"expected a JSON object {wanted}")
-        return fields

@@ -45,6 +45,17 @@ def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
     return [_as_text(value[name]) for name in _find(columns, tuple(value), where)]
 
 
+def fields_of_message(columns: Columns, value: bytes) -> list[str]:
+    if value.lstrip().startswith(b"{"):
+        return fields_of(msgspec.json.decode(value), columns, "A message")
+    line = value.decode()
+    fields = split_fields(line, " ") or split_fields(line, ",")
+    if fields is None or columns.is_timed:
+        wanted = "with a time" if columns.is_timed else f"or {' '.join(POSITIONAL)}"
+        raise ValueError(f"expected a JSON object {wanted}")
+    return fields
+
+
 def split_fields(line: str, separator: str) -> list[str] | None:
     """The four fields of a line, if it has four. Any run of spaces and tabs is one space."""
     if '"' in line:
