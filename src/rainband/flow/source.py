@@ -33,6 +33,8 @@ class Chunk(NamedTuple):
     """If `Reading.is_tapped`: the input as it came, where `records` has only a part of it."""
     is_history: bool = False
     """Whether it comes back from the sink that taps this source, which must not get it again."""
+    silence: int = 0
+    """For history: that of its `Passage`, which event time is to go through again first."""
 
 
 class Passage(NamedTuple):
@@ -43,6 +45,8 @@ class Passage(NamedTuple):
     records: Any
     """Not yet decoded, or None if only the position has moved."""
     originals: Any
+    silence: int
+    """For how many microseconds event time went on by itself, waiting for these records."""
 
 
 @dataclass

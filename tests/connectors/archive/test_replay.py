@@ -18,6 +18,7 @@ from rainband.connectors import (
     write_list,
 )
 from rainband.core.errors import RainbandError, UsageError
+from rainband.testing import FlowDriver
 from tests.connectors.archive.history import (
     archive,
     count_in,
@@ -125,6 +126,45 @@ def test_windows_and_late_records_are_the_same_in_a_replay(tmp_path):
     assert len(rows) > 20 < len(late)
     windows("half", Sensor(times[:300]), 300)
     assert windows("half", Sensor([None] * 300 + times[300:], start_secs=1.6), 600) == expected
+
+
+class Growing(Source):
+    is_endless, may_block = True, False
+
+    def __init__(self, times):
+        self.times = times
+
+    def read(self, reading):
+        at = reading.position or 0
+        while True:
+            yield Chunk(news := self.times[at:], at := at + len(news))
+
+
+def test_a_silence_closes_the_same_windows_in_a_replay(tmp_path):
+    def windows(source, *, archives):
+        flow, rows, late = Flow("windows"), [], []
+        stream = flow.read(source)
+        if archives:
+            stream.write(write_archive(tmp_path), name="archive")
+        windowed = stream.key_by(lambda _: 0).tumbling(1, time=float, lateness=0)
+        windowed.count().write(write_list(rows), name="rows")
+        windowed.late.write(write_list(late), name="late")
+        return flow, rows, late
+
+    flow, rows, late = windows(Growing(times := [10.1, 10.2]), archives=True)
+    with running(Job(flow, config={"rainband.checkpoint.secs": 0.05})):
+        wait_until(lambda: rows, "the silence")
+        times += [10.3, 99.1, 99.2, 100.1]
+        wait_until(lambda: count_in(tmp_path) == 6, "the archive")
+    assert late == [10.3]
+
+    for steps_to_crash in range(8):
+        driver = FlowDriver(windows(read_archive(tmp_path), archives=False)[0])
+        for _ in range(steps_to_crash):
+            driver.step()
+        driver.crash()
+        driver.run()
+        assert (driver.rows("rows")[:2], driver.rows("late")) == (rows[:2], late)
 
 
 def test_kills_lose_and_repeat_nothing(tmp_path):

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from rainband.apps.campaigns.values import CLICKS
 from rainband.connectors.archive.folder import Archive, explaining_reads
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import needing
+from rainband.core.places import PathOrUrl
 
 _SIMPLE_TYPES = ("VARCHAR", "BIGINT", "UBIGINT", "BOOLEAN", "NULL")
 
@@ -80,7 +80,7 @@ class Difference(NamedTuple):
 
 
 def score_archive(
-    path: str | PathLike[str], *, columns: Columns | None = None, where: str = "true"
+    path: PathOrUrl, *, columns: Columns | None = None, where: str = "true"
 ) -> list[Score]:
     """The scores of all that an archive has now, in order of campaign.
 

@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from importlib import import_module
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.connectors.archive.journal import Entry, Journal, OutdatedError, sync
-from rainband.connectors.hdfs import Location, locate
+from rainband.connectors.archive.journal import Entry, Journal, OutdatedError
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import Location, PathOrUrl, locate, sync
 
 _FILE = re.compile(r"date=(\d{4}-\d\d-\d\d)/rows-(\d+)-(\d+)\.parquet")
 _LEAST_ENTRY_BYTES = 16 << 10  # So that a limit on the journal's size is one on its files too.
@@ -42,7 +41,7 @@ class _File(NamedTuple):
 
 
 class Archive:
-    def __init__(self, path: str | PathLike[str] | Location) -> None:
+    def __init__(self, path: PathOrUrl) -> None:
         self.path = locate(path)
         self._records = self.path / "records"
         self._journal = Journal(self.path / "_journal")
@@ -155,7 +154,8 @@ class Archive:
         except (FileExistsError, FileNotFoundError):
             if not path.exists():
                 raise
-        sync(path.parent, self._records, self.path)
+        for folder in (path.parent, self._records, self.path):
+            sync(folder)
 
     def _files(self) -> list[_File]:
         return sorted(

@@ -9,12 +9,10 @@ that hung can do no harm.
 import secrets
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.connectors.hdfs import Location
-from rainband.core.disk import sync_path
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import Location, sync
 from rainband.state import plain
 
 FORMAT = 1
@@ -72,7 +70,8 @@ class Journal:
         except OSError:
             if not self.exists():
                 raise
-        sync(self._folder, self._folder.parent, self._folder.parent.parent)
+        for folder in (self._folder, self._folder.parent, self._folder.parent.parent):
+            sync(folder)
 
     def head(self) -> Entry:
         for _ in range(_LOOKS):  # It may move on while we look.
@@ -121,7 +120,8 @@ class Journal:
     def _save(self, entry: Entry) -> None:
         path = self._folder / entry.name
         path.write_bytes(plain.dump((FORMAT, entry._asdict())))
-        sync(path, self._folder)
+        sync(path)
+        sync(self._folder)
 
     def _load(self, name: str) -> Entry:
         if entry := self._known.get(name):
@@ -146,13 +146,6 @@ class Journal:
 
     def _damage(self, problem: str) -> RainbandError:
         return RainbandError(f"{self._folder} is damaged: {problem}. Restore it from a backup.")
-
-
-def sync(*paths: Location) -> None:
-    """HDFS has a file safe once it is closed."""
-    for path in paths:
-        if isinstance(path, Path):
-            sync_path(path)
 
 
 def _name(number: int) -> str:

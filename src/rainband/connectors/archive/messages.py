@@ -10,7 +10,7 @@ from rainband.connectors.kafka import KafkaMessage
 from rainband.connectors.kafka.reader import Position
 
 Row = tuple[Any, ...]
-"""It begins with the topic, the partition and the offset."""
+"""It begins with the topic, the partition and the offset, and ends with the silence."""
 
 _LATEST_MS = 2**63 - 1
 
@@ -27,7 +27,7 @@ def as_row(message: KafkaMessage) -> Row:
         text = None
     time_ms = None if time is None else min(round(time * 1000), _LATEST_MS)
     named = [{"name": name, "value": content} for name, content in headers] if headers else None
-    return topic, partition, offset, time_ms, key, text, value, named
+    return topic, partition, offset, time_ms, key, text, value, named, None
 
 
 def as_frame(rows: list[Row]) -> Any:
@@ -41,6 +41,7 @@ def as_frame(rows: list[Row]) -> Any:
         "value": pl.String,
         "bytes": pl.Binary,
         "headers": pl.List(pl.Struct({"name": pl.String, "value": pl.Binary})),
+        "silence": pl.Int64,
     }
     frame = pl.DataFrame(rows, schema, orient="row")
     return frame.with_columns(pl.col("time").cast(pl.Datetime("ms", "UTC")))

@@ -10,8 +10,8 @@ from rainband.connectors.encoding import as_json
 from rainband.flow.source import Reject
 from rainband.state import plain
 
-Row = tuple[str | None, bytes | None, str | None]
-"""`value`, `exact` and `error`."""
+Row = tuple[Any, ...]
+"""`value`, `exact`, `error` and `silence`."""
 
 
 def as_row(record: object, error: str | None = None) -> Row:
@@ -20,13 +20,13 @@ def as_row(record: object, error: str | None = None) -> Row:
     with suppress(TypeError, ValueError, OverflowError, msgspec.MsgspecError):
         value = as_json(record).decode()
         if repr(msgspec.json.decode(value)) == repr(record):  # Equal values may differ in type.
-            return value, None, error
-    return value, plain.dump(record), error
+            return value, None, error, None
+    return value, plain.dump(record), error, None
 
 
 def as_frame(rows: list[Row]) -> Any:
     pl = import_module("polars")
-    schema = {"value": pl.String, "exact": pl.Binary, "error": pl.String}
+    schema = {"value": pl.String, "exact": pl.Binary, "error": pl.String, "silence": pl.Int64}
     return pl.DataFrame(rows, schema, orient="row")
 
 

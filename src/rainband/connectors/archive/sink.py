@@ -4,8 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from rainband.connectors.archive import messages, records
@@ -15,6 +13,7 @@ from rainband.connectors.archive.source import Replay
 from rainband.connectors.files.writing.disk import explaining_errors
 from rainband.connectors.kafka import KafkaSource
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.places import Location, PathOrUrl
 from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.flow.source import Passage, Source
 from rainband.flow.times import SECOND, Duration, length_of
@@ -25,7 +24,7 @@ _FILE_BYTES = 64 << 20
 _IDLE_CHECK_SECS = 1.0
 
 
-def write_archive(path: str | PathLike[str], *, file_every: Duration = "10m") -> Sink[Any]:
+def write_archive(path: PathOrUrl, *, file_every: Duration = "10m") -> Sink[Any]:
     """Keep each record once and in order, as Parquet files in a folder for each day.
 
     Given a source's own stream, it also keeps what could not be decoded, and the source's
@@ -68,7 +67,7 @@ class _Records(Sink[Any]):
 
     def open(self, writing: Writing) -> Any:
         archive, self._writer = self._archive, writing.id
-        with explaining_errors(str(archive)):
+        with explaining_errors(archive.path):
             if writing.position is None:
                 archive.create(self._source_kind, has_messages=self._has_messages)
             head = archive.head()
@@ -95,8 +94,8 @@ class _Records(Sink[Any]):
         if self._opened_at is not None:
             self._try_to(self._archive.file)
 
-    def local_files(self) -> Sequence[Path]:
-        return [path] if isinstance(path := self._archive.path, Path) else []
+    def local_files(self) -> Sequence[Location]:
+        return [self._archive.path]
 
     def check_for_cluster(self) -> None:
         self._archive.check_for_cluster()
@@ -159,7 +158,7 @@ class _Records(Sink[Any]):
         return True
 
     def _change(self, change: Callable[[Entry], Entry]) -> Entry:
-        with self._lock, explaining_errors(str(self._archive)):
+        with self._lock, explaining_errors(self._archive.path):
             while True:
                 self._check_identity(head := self._archive.head())
                 try:
@@ -190,7 +189,7 @@ class _Passages(_Records):
             rows += map(
                 records.as_row, decoded.to_dicts() if hasattr(decoded, "to_dicts") else decoded
             )
-        return row.before, row.after, rows
+        return row.before, row.after, _with_silence(rows, row.silence)
 
     def _check_joining(self) -> None:
         if not self._is_replayed:
@@ -215,7 +214,8 @@ class _Messages(_Passages):
     def prepare(self, row: Passage) -> Any:
         if row.records and not row.originals:
             raise UsageError("To be archived, a KafkaSource's chunks must keep their `originals`.")
-        return row.before or {}, row.after, list(map(messages.as_row, row.originals or ()))
+        rows = list(map(messages.as_row, row.originals or ()))
+        return row.before or {}, row.after, _with_silence(rows, row.silence)
 
     def _check_joining(self) -> None:
         pass
@@ -232,3 +232,8 @@ class _Messages(_Passages):
                 ) from None
             news += unseen
         return messages.as_frame(news), position
+
+
+def _with_silence(rows: list[Any], silence: int) -> list[Any]:
+    """It is the last column of the row that ended it."""
+    return [(*rows[0][:-1], silence), *rows[1:]] if silence and rows else rows

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -15,6 +14,7 @@ from rainband.connectors.brokers import LossError
 from rainband.connectors.kafka import KafkaSource
 from rainband.connectors.lag import lag_of
 from rainband.core.errors import UsageError
+from rainband.core.places import PathOrUrl
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
 T = TypeVar("T")
@@ -24,13 +24,11 @@ _CHUNK_BYTES = 1 << 20
 
 
 @overload
-def read_archive(
-    path: str | PathLike[str], *, then: Source[T], since: date | None = None
-) -> Source[T]: ...
+def read_archive(path: PathOrUrl, *, then: Source[T], since: date | None = None) -> Source[T]: ...
 @overload
-def read_archive(path: str | PathLike[str], *, since: date | None = None) -> Source[Any]: ...
+def read_archive(path: PathOrUrl, *, since: date | None = None) -> Source[Any]: ...
 def read_archive(
-    path: str | PathLike[str], *, then: Source[Any] | None = None, since: date | None = None
+    path: PathOrUrl, *, then: Source[Any] | None = None, since: date | None = None
 ) -> Source[Any]:
     """The records that `write_archive` has kept, in their order.
 
@@ -169,14 +167,17 @@ def _tracked(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk]:
 
 
 def _slices(frame: Any, reading: Reading) -> Iterator[Any]:
+    """Only the first row of each may follow a silence."""
     most_rows, at = _CHUNK_BYTES * len(frame) // (frame.estimated_size() + 1) + 1, 0
-    while at < len(frame):
-        yield (rows := frame.slice(at, min(reading.length, most_rows)))
-        at += len(rows)
+    for end in (*frame["silence"].is_not_null().arg_true(), len(frame)):
+        while at < end:
+            yield (rows := frame.slice(at, min(reading.length, most_rows, end - at)))
+            at += len(rows)
 
 
 def _chunk(rows: Any, has_messages: bool, position: Any) -> Chunk:
-    return Chunk(_History(rows, has_messages), position, len(rows), rows.estimated_size())
+    history, silence = _History(rows, has_messages), rows["silence"][0] or 0
+    return Chunk(history, position, len(rows), rows.estimated_size(), silence=silence)
 
 
 def _is_in_archive(position: Any) -> bool:

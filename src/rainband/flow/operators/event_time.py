@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rainband.flow.times import NEVER, SECOND
 
-_SHORTEST_QUIET = SECOND
+SHORTEST_QUIET = SECOND
 _CLOCK_SKEW = 5 * SECOND
 _FIRST_WITNESSES, _WITNESSES, _WITNESSES_OF_THE_FUTURE = 2, 3, 100
 
@@ -46,7 +46,7 @@ class EventTime:
         """With no records, event time goes on at the pace of real time."""
         self.quiet += length
         latest = min(self.leaps) if self.latest == NEVER and self.leaps else self.latest
-        if self.quiet >= _SHORTEST_QUIET and latest != NEVER and not self._is_future(latest, now):
+        if self.quiet >= SHORTEST_QUIET and latest != NEVER and not self._is_future(latest, now):
             self.watermark = max(self.watermark, latest + self.quiet - margins.lateness)
 
     def _witnesses_needed(self, now: int) -> int:

@@ -168,11 +168,12 @@ class Coordinator(Spout):
             return
         self._calls_in_a_row = 0
         if not intake.has_ended:
-            deliveries, records, is_caught_up, has_moved = intake.take(schedule.next_length(now))
+            haul = intake.take(schedule.next_length(now))
+            deliveries, records, is_caught_up, has_moved, quiet = haul
             schedule.has_changes |= has_moved
             self._records += records
-            if deliveries or (not intake.has_ended and schedule.wants_empty_batch(now)):
-                self._send(deliveries, records=records, is_caught_up=is_caught_up)
+            if deliveries or quiet or (not intake.has_ended and schedule.wants_empty_batch(now)):
+                self._send(deliveries, records=records, is_caught_up=is_caught_up, quiet=quiet)
                 return
         if intake.has_ended and not schedule.has_ended and not schedule.checkpoint:
             self._send(is_last=not intake.failure, is_pause=bool(intake.failure))
@@ -206,10 +207,12 @@ class Coordinator(Spout):
     def _send(self, deliveries: Sequence[Delivery] = (), records: int = 0, **facts: Any) -> None:
         times = self._runtime.now(), self._around.real_time()
         batch = self._schedule.begin(*times, self._journal.last.batch, records=records, **facts)
+        if not records:
+            self._intake.note_quiet(batch.quiet)
         if batch.is_checkpoint:
             intake, is_complete = self._intake, self._schedule.is_complete
-            places = dict(intake.positions), intake.spooled
-            self._pending = Commit(batch.number, batch.time, is_complete, *places, self._records)
+            progress = dict(intake.positions), intake.spooled, self._records, intake.silence
+            self._pending = Commit(batch.number, batch.time, is_complete, *progress)
             self._pending_since = times[0]
         self._counts.emitted += records
         self._turn = (self._turn + bool(records)) % len(self._readers)

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.graph import Step
 from rainband.flow.layout import Layout
+from rainband.flow.operators.clock import Clock
 from rainband.flow.operators.ends import Read, Tap
+from rainband.flow.operators.event_time import SHORTEST_QUIET
 from rainband.flow.operators.rows import Rows
 from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.feeds import (
@@ -35,6 +37,8 @@ class Haul(NamedTuple):
     """Whether the sources have nothing more, for no fault of theirs."""
     has_moved: bool
     """Whether any position changed, as it can with no records."""
+    quiet: int = 0
+    """Instead of records, a silence in a source's history, in microseconds."""
 
 
 class Intake:
@@ -48,6 +52,7 @@ class Intake:
     ) -> None:
         """`lasting_store` is the same store if it outlives the run, but waits for the disk."""
         self.positions: dict[str, Any] = {}
+        self.silence = 0
         self.failure: RainbandError | None = None
         self._store, self._wake, self._most_bytes = store, wake, most_bytes
         sources = [(step, read.source) for step, read in layout.of_type(Read)]
@@ -62,6 +67,10 @@ class Intake:
         self._taps: dict[int, list[int]] = defaultdict(list)
         for step, tap in layout.of_type(Tap):
             self._taps[tap.read].append(step.number)
+        # A silence is the whole flow's, so it has no place in the history of one among several.
+        self._minds_silence = len(sources) == 1 and any(layout.of_type(Clock))
+        self._held: Chunk | None = None
+        """One that waits for the silence before it to pass."""
         self._feeds: dict[str, Feed] = {}
         self._spools: dict[str, SpooledFeed] = {}
         self._spooled: dict[str, int] = {}
@@ -85,6 +94,7 @@ class Intake:
         self._close_feeds()
         self._attempt, self._unfinished = attempt, deque(self._sources)
         self.positions, self._spooled = dict(commit.positions), dict(commit.spooled)
+        self.silence, self._held = commit.silence, None
         for name in self._spools:
             self._rewind_spool(name)
 
@@ -105,9 +115,14 @@ class Intake:
                 self._unfinished.popleft()
             elif source.is_endless:
                 self._unfinished.rotate(-1)
-            if haul.deliveries or not (feed.has_ended or source.is_endless):
-                return Haul(haul.deliveries, haul.records, is_caught_up, has_moved)
+            if haul.deliveries or haul.quiet or not (feed.has_ended or source.is_endless):
+                return haul._replace(is_caught_up=is_caught_up, has_moved=has_moved)
         return Haul([], 0, is_caught_up, has_moved)
+
+    def note_quiet(self, quiet: int) -> None:
+        """That of a batch which had no records."""
+        if self._minds_silence:
+            self.silence += quiet
 
     def release(self, commit: Commit) -> list[str]:
         """The spooled entries that this commit makes needless."""
@@ -155,13 +170,15 @@ class Intake:
         before, records, size = self.positions.get(name), 0, 0
         is_plain = type(source).decode is Source.decode
         feed.reading.length = length
-        while (has_room := records < length and size < self._most_bytes) and (chunk := feed.take()):
+        while has_room := records < length and size < self._most_bytes:
+            if not (chunk := self._next_chunk(feed)):
+                break
             tapped += self._for_taps(step, chunk)
             if chunk.position is not None:
                 self.positions[name] = chunk.position
             if not length_of(chunk):
                 break
-            records, size = records + length_of(chunk), size + bytes_of(chunk)
+            records, size, self.silence = records + length_of(chunk), size + bytes_of(chunk), 0
             if not (is_plain and isinstance(chunk.records, list)):
                 contents.append(chunk.records)
             elif contents and isinstance(contents[-1], list):
@@ -170,7 +187,16 @@ class Intake:
                 contents.append(list(chunk.records))
         deliveries = [Delivery(step.number, 0, Rows(each)) for each in contents] + tapped
         has_moved = bool(records) or self.positions.get(name) != before
+        if self._held:
+            quiet = 0 if deliveries else self._held.silence - self.silence
+            return Haul(deliveries, records, False, has_moved, quiet)
         return Haul(deliveries, records, has_room and not feed.has_ended, has_moved)
+
+    def _next_chunk(self, feed: Feed) -> Chunk | None:
+        chunk, self._held = self._held or feed.take(), None
+        if chunk and self._minds_silence and chunk.silence > self.silence:
+            chunk, self._held = None, chunk
+        return chunk
 
     def _for_taps(self, step: Step, chunk: Chunk) -> list[Delivery]:
         if not (taps := self._taps[step.number]) or chunk.is_history:
@@ -180,5 +206,6 @@ class Intake:
         if not length_of(chunk) and after == before:
             return []
         records = chunk.records if length_of(chunk) else None
-        passage = Passage(before, after, records, chunk.originals)
+        silence = self.silence if length_of(chunk) and self.silence >= SHORTEST_QUIET else 0
+        passage = Passage(before, after, records, chunk.originals, silence)
         return [Delivery(tap, 0, Rows(passage)) for tap in taps]

@@ -92,6 +92,8 @@ class Commit(NamedTuple):
     """By source, the number of the last chunk that was taken from its spool."""
     records: int = 0
     """About how many have been read, over all runs."""
+    silence: int = 0
+    """For how many microseconds event time has gone on by itself since the last of them."""
 
 
 class Journal:
