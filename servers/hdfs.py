@@ -23,6 +23,7 @@ TOOLS = ("java", "mvn")
 ROOT = f"hdfs://127.0.0.1:{RPC_PORT}"
 ADDRESSES = {"RAINBAND_HDFS": ROOT}
 
+_STORE_PASSWORD = "for-tests"
 _SETTINGS = {
     "dfs.replication": 1,
     "dfs.namenode.http-address": f"127.0.0.1:{HTTP_PORT}",
@@ -30,17 +31,19 @@ _SETTINGS = {
     "dfs.datanode.address": "127.0.0.1:9866",
     "dfs.datanode.ipc.address": "127.0.0.1:9867",
     "dfs.datanode.http.address": f"127.0.0.1:{DATANODE_HTTP_PORT}",
+    "dfs.http.policy": "HTTP_AND_HTTPS",
+    "dfs.namenode.https-address": "127.0.0.1:9871",
+    "dfs.datanode.https.address": "127.0.0.1:9865",
     # Small enough that the files of tests have several blocks.
     "dfs.blocksize": 8 << 20,
     # Quick to come back after a kill.
     "dfs.heartbeat.interval": 1,
     "dfs.namenode.safemode.extension": 0,
     "dfs.namenode.safemode.min.datanodes": 1,
-    # So that delegation tokens can be tried without Kerberos.
-    "dfs.namenode.delegation.token.always-use": "true",
 }
 _LOGGING = """log4j.rootLogger=WARN,out
 log4j.appender.out=org.apache.log4j.ConsoleAppender
+log4j.appender.out.target=System.err
 log4j.appender.out.layout=org.apache.log4j.PatternLayout
 log4j.appender.out.layout.ConversionPattern=%d{HH:mm:ss.SSS} %p %c{1} %m%n
 """
@@ -70,11 +73,12 @@ def prepare_daemons(folder: Path) -> list[Daemon]:
     (conf / "log4j.properties").write_text(_LOGGING)
     write_site(conf / "core-site.xml", {"fs.defaultFS": ROOT, "hadoop.tmp.dir": folder / "hdfs"})
     write_site(conf / "hdfs-site.xml", _SETTINGS)
+    _make_certificate(conf)
     properties = [f"-Djava.io.tmpdir={folder}", "-Dfile.encoding=UTF-8"]
     java = ["java", "-Xmx384m", *SMALL_JVM, *properties, "-cp", f"{conf}:{JARS}/*"]
     namenode = [*java, "org.apache.hadoop.hdfs.server.namenode.NameNode"]
     datanode = [*java, "org.apache.hadoop.hdfs.server.datanode.DataNode"]
-    subprocess.run([*namenode, "-format"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*namenode, "-format"], cwd=folder, check=True, capture_output=True)
     return [
         Daemon("namenode", namenode, RPC_PORT),
         Daemon("datanode", datanode, DATANODE_HTTP_PORT),
@@ -88,6 +92,18 @@ def write_site(path: Path, settings: Mapping[str, object]) -> None:
         for name, value in settings.items()
     )
     path.write_text(f"<configuration>\n{properties}</configuration>\n")
+
+
+def _make_certificate(conf: Path) -> None:
+    """A self-signed one, for swebhdfs://. Clients can trust server.pem."""
+    for command in (
+        "-genkeypair -keyalg RSA -dname CN=127.0.0.1 -ext san=ip:127.0.0.1",
+        "-exportcert -rfc -file server.pem",
+    ):
+        keytool = f"keytool {command} -keystore server.p12 -storepass {_STORE_PASSWORD}"
+        subprocess.run(keytool.split(), cwd=conf, check=True, capture_output=True)
+    store = {"location": conf / "server.p12", "password": _STORE_PASSWORD, "type": "pkcs12"}
+    write_site(conf / "ssl-server.xml", {f"ssl.server.keystore.{k}": v for k, v in store.items()})
 
 
 def _serve(command: list[str], folder: Path, has_brokers: bool) -> int:

@@ -32,10 +32,10 @@ def free_port():
 
 
 @contextmanager
-def killed(daemon):
-    """Keeps "kafka" or "redis" dead for the block, after which it listens again."""
+def killed(daemon, port=None):
+    """Keeps a daemon such as "kafka" dead for the block, after which it listens again."""
     folder = Path(os.environ["RAINBAND_CLUSTER"])
-    port = int(os.environ[f"RAINBAND_{daemon.upper()}"].rpartition(":")[2])
+    port = port or int(os.environ[f"RAINBAND_{daemon.upper()}"].rpartition(":")[2])
     (folder / f"{daemon}.down").touch()
     try:
         os.kill(int((folder / f"{daemon}.pid").read_text()), signal.SIGKILL)

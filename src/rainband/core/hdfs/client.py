@@ -83,7 +83,8 @@ class Resource(NamedTuple):
 
 def _exchange(method: str, url: str, content: Iterable[bytes] | None) -> _Answer:
     """The headers are sent before any of `content` is asked for."""
-    from http import client  # Slow to import, and most runs never need it.
+    import ssl  # Both are slow to import, and most runs never need them.
+    from http import client
 
     scheme, address, path, query, _ = urlsplit(url)
     connection = (
@@ -100,6 +101,11 @@ def _exchange(method: str, url: str, content: Iterable[bytes] | None) -> _Answer
             with client.HTTPResponse(connection.sock, method=method) as response:
                 response.begin()
                 return _Answer(response.status, response.getheader("Location", ""), response.read())
+    except ssl.SSLCertVerificationError as error:
+        raise UsageError(
+            f"The certificate of {address} is not trusted ({error.verify_message}): "
+            "use the host name that is on it, and name its authority's file in SSL_CERT_FILE."
+        ) from None
     except (OSError, client.HTTPException) as error:
         # Not its text, which may repeat the request and so the token.
         cause = getattr(error, "strerror", None) or type(error).__name__
