@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from rainband.core.errors import UsageError
 
@@ -64,7 +64,11 @@ def snapshot(value: T) -> Callable[[], T]:
 
 
 def copy(value: T) -> T:
-    return value if type(value) in _UNCHANGING else snapshot(value)()
+    if type(value) in _UNCHANGING:
+        return value
+    if type(value) is dict and _UNCHANGING.issuperset(map(type, (*value, *value.values()))):
+        return cast(T, dict(value))
+    return snapshot(value)()
 
 
 # Saved data names the next two functions, so they must keep their names and their module.

@@ -14,6 +14,7 @@ from rainband.flow.results import Prediction
 from rainband.flow.times import DAY, NEVER, as_datetime, instant_of
 from rainband.state import plain
 
+_LABELS = 1
 _FOR_EVER = -NEVER
 _WAITS_IN_A_LEAP = 3
 
@@ -30,10 +31,10 @@ class _Waiting(Learn):
     def metrics(self) -> Mapping[str, Any]:
         return {**super().metrics(), "waiting": len(self._room)}
 
-    def _predict(self, record: Any, x: Any, y: Any) -> tuple[Prediction[Any], Guess]:
+    def _predict(self, x: Any, y: Any) -> Guess:
         guess = self._learner.predict(x, y)
         self._progress.predicted += 1
-        return self._prediction(record, guess), guess
+        return guess
 
     def _teach(self, lesson: Lesson) -> None:
         self._attempt(lambda _: self._learn(lesson), {"features": lesson.x, "label": lesson.y})
@@ -60,13 +61,13 @@ class LearnAfterDelay(_Waiting):
 
     def _take(self, record: Any) -> list[Prediction[Any]]:
         now = instant_of(self.time_of(record))
-        x, y = plain.copy((self._features(record), self._label(record)))
+        x, y = plain.copy(self._features(record)), plain.copy(self._label(record))
         self._teach_due(now)
-        prediction, guess = self._predict(record, x, y)
+        guess = self._predict(x, y)
         if self._can_learn(y):
             number = self._progress.predicted
             self._room.add(number, Lesson(now + self.wait, number, x, tuple(guess), y))
-        return [prediction]
+        return [self._prediction(record, guess)]
 
     def _teach_due(self, now: int) -> None:
         for _, lesson in self._room.take_due(now, now + 1):
@@ -97,9 +98,10 @@ class LearnFromLabels(_Waiting):
         super().open(restore)
         self._now, self._believed, self._label_time = self.state.values.get("times", [NEVER] * 3)
         self._heard_at: int | None = None
+        self._may_lag = False
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        if inputs[1] or self._heard_at is None:
+        if inputs[_LABELS] or self._heard_at is None:
             self._heard_at = moment.time
         self._may_lag = moment.time - self._heard_at < self.patience
         rows = Rows.gather(
@@ -122,9 +124,9 @@ class LearnFromLabels(_Waiting):
         self._teach_due(now)
         if key in self._room:
             raise ValueError(f"a record with the id {key!r} is already waiting for its label")
-        prediction, guess = self._predict(record, x, None)
+        guess = self._predict(x, None)
         self._room.add(key, Lesson(now + self.wait, self._progress.predicted, x, tuple(guess)))
-        return [prediction]
+        return [self._prediction(record, guess)]
 
     def _take_label(self, row: Any) -> list[Any]:
         key, time = self._identify(row)
