@@ -69,3 +69,11 @@ def test_a_class_that_has_changed_is_named(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "Point", NamedTuple("Point", [("x", int)]))
     with pytest.raises(UsageError, match=r"Point .* \['x', 'y'\]"):
         plain.load(saved)
+
+
+@pytest.mark.parametrize("value", [1, [1]])
+def test_a_copy_of_a_dict_shares_nothing_that_can_change(value):
+    copied = plain.copy(original := {"a": value})
+    copied["a"] *= 2
+    assert original in ({"a": 1}, {"a": [1]})
+    assert copied != original

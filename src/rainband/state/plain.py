@@ -9,10 +9,11 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Iterator
+from copy import copy as shallow_copy
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from rainband.core.errors import UsageError
 
@@ -66,9 +67,11 @@ def snapshot(value: T) -> Callable[[], T]:
 def copy(value: T) -> T:
     if type(value) in _UNCHANGING:
         return value
-    if type(value) is dict and _UNCHANGING.issuperset(map(type, (*value, *value.values()))):
-        return cast(T, dict(value))
-    return snapshot(value)()
+    return shallow_copy(value) if _is_flat_dict(value) else snapshot(value)()
+
+
+def _is_flat_dict(value: Any) -> bool:
+    return type(value) is dict and _UNCHANGING.issuperset(map(type, (*value, *value.values())))
 
 
 # Saved data names the next two functions, so they must keep their names and their module.
