@@ -7,11 +7,14 @@ import time
 from contextlib import nullcontext
 from random import Random
 
+import httpx
 import polars as pl
 import pytest
 
 from rainband.apps.stories.demo import demo_posts
+from rainband.connectors.feeds import record_row
 from tests.apps.stories.streams import eventful
+from tests.brokers import free_port, is_listening, wait_until
 from tests.cli.test_stories_resumed import as_lines, size_of, started
 from tests.connectors.hdfs.support import conf_folder, restarting
 
@@ -113,6 +116,17 @@ def test_kills_and_a_datanodes_restart_change_nothing(rainband, hdfs, tmp_path):
     assert midway >= 4
 
 
+def test_a_feed_is_recorded_and_the_recording_replayed(rainband, hdfs, tmp_path):
+    port, rows, path = free_port(), list(map(record_row, POSTS)), hdfs / "feed.jsonl"
+    with started(tmp_path, f"listen:{port}", "--state=state", f"--record={path}"):
+        wait_until(lambda: is_listening(port), secs=180)
+        httpx.post(f"http://127.0.0.1:{port}/posts", json=rows, timeout=180).raise_for_status()
+        wait_until(lambda: size_of(path) and path.read_text().count("\n") == len(rows), secs=180)
+    rainband("stories", path, "--replay-speed=1e9", "--out=rows.csv")
+    replayed = pl.read_csv(tmp_path / "rows.csv", infer_schema=False)
+    assert replayed["id"].to_list() == [post.id for post in POSTS]
+
+
 def test_evaluate(rainband, both):
     rows = [{"text": post.text, "story": str(number % 9)} for number, post in enumerate(POSTS)]
     shown = []
@@ -148,6 +162,7 @@ def test_the_workers_of_a_topology_share_a_file_of_dead_letters(rainband, hdfs, 
         ("campaigns {}/none.csv", "There is no file hdfs://"),
         ("campaigns {}", "is a folder"),
         ("campaigns {}/in.csv --out {}/in.csv", "would be destroyed"),
+        ("campaigns {}/in.csv --out {local}/in.csv", "would be destroyed"),
         ("stories {}/in.csv --out {local}/in.csv", "would be destroyed"),
         ("campaigns {guest}/private/in.csv", "Permission denied: user=guest"),
         ("stories {guest}/private/*.csv", "Permission denied: user=guest"),

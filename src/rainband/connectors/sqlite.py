@@ -34,9 +34,8 @@ def write_sqlite(path: str | PathLike[str], table: str, key: str | Sequence[str]
     Args:
         key: The columns that identify a row. A row then updates the one that has its key.
     """
-    return SqliteSink(
-        local_path(path, "An SQLite database"), table, [key] if isinstance(key, str) else list(key)
-    )
+    file = local_path(path, "An SQLite database")
+    return SqliteSink(file, table, [key] if isinstance(key, str) else list(key))
 
 
 class SqliteSink(Sink[Any]):

@@ -75,6 +75,13 @@ def is_same_file(one: Stat, other: Stat) -> bool:
     return (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
 
 
+def is_alias(one: Location, other: Location) -> bool:
+    """Whether both lead to one file, as when a NameNode is called by two names."""
+    with suppress(OSError):
+        return one.name == other.name and is_same_file(one.stat(), other.stat())
+    return False
+
+
 # The rest take text, since followed folders are looked through often and `Path` is slow.
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from rainband.core.blueprint import Placement
 from rainband.core.errors import TopologyError, UsageError
-from rainband.core.places import Location, at
+from rainband.core.places import Location, at, is_alias
 from rainband.core.runtime.dead_letters import SHARED_FILE
 from rainband.core.settings import DRAIN_TIME, Settings
 from rainband.core.topology import Topology
@@ -130,6 +130,7 @@ class Launchable(Outlining, Rescalable):
     def _surroundings(self, config: Mapping[str, Any]) -> Surroundings:
         run = _Run(**config[_RUN])
         letters, settings = run.dead_letter_file, Settings.read(config, f"Flow {self.name}")
+        letter_file = letters or config.get(SHARED_FILE)
         return Surroundings(
             self.name,
             Layout(self.graph(config), settings.tasks or run.workers),
@@ -137,9 +138,7 @@ class Launchable(Outlining, Rescalable):
             run.id,
             partial(open_store, run.state, self.name, waits_for_disk=run.is_lasting),
             run.is_lasting,
-            letter_sink=LetterFile(at(kept))
-            if (kept := letters or config.get(SHARED_FILE))
-            else None,
+            letter_sink=LetterFile(at(letter_file)) if letter_file else None,
             is_on_cluster=not letters,
             loses_frames=not letters,
             can_recover=run.is_lasting or run.workers > 1 or run.is_rescaled,
@@ -157,12 +156,12 @@ def _inputs(layout: Layout) -> list[Path]:
 
 
 def _check_files(layout: Layout) -> None:
-    uses: dict[Location, str] = dict.fromkeys(
-        (path.resolve() for path in _inputs(layout)), "is an input"
-    )
+    inputs = _inputs(layout)
+    uses: dict[Location, str] = dict.fromkeys((path.resolve() for path in inputs), "is an input")
     for _, write in layout.of_type(Write):
         for path in write.sink.local_files():
-            if use := uses.get(path.resolve()):
+            known = next((each for each in inputs if is_alias(each, path)), path)
+            if use := uses.get(known.resolve()):
                 raise UsageError(f"{path} {use}, and would be destroyed: write to another name.")
             uses[path.resolve()] = "has another step's output"
 

@@ -54,9 +54,7 @@ class Replay(BlockingFeed):
         named = files if isinstance(files, Sequence) and not isinstance(files, str) else [files]
         inputs = [each for each in named if isinstance(each, sources.Source)]
         inputs += sources.find_sources(e for e in named if not isinstance(e, sources.Source))
-        for pipe in (
-            each for each in inputs if each.path is None or Path(str(each.path)).is_fifo()
-        ):
+        for pipe in (each for each in inputs if each.path is None or each.path.is_fifo()):
             raise UsageError(f"{pipe.name} cannot be replayed: save it, and name the file.")
         self._files, self._speed = PostFiles(inputs, options, memory=sys.maxsize), speed
 

@@ -97,6 +97,9 @@ class HdfsPath:
     def is_file(self) -> bool:
         return (status := self._status()) is not None and not S_ISDIR(status.st_mode)
 
+    def is_fifo(self) -> bool:
+        return False
+
     def scan(self) -> "dict[HdfsPath, Status]":
         """What is in this folder, from one request."""
         entries = self._resource.ask("LISTSTATUS")["FileStatuses"]["FileStatus"]
