@@ -62,13 +62,13 @@ def show_stats(stats: "Stats") -> None:
 
 
 def report_dead_letters(stats: "Stats", shared_file: str | None = None) -> ExitStatus:
-    status = ExitStatus.OK
+    counts = Counter[str]()
     for executor in stats.info.executors:
         for task in filter(None, map(stats.tasks.get, executor.tasks)):
             if letters := task.counts.dead_letters:
-                status = ExitStatus.FAILED
                 host, port = executor.worker
                 file = f"workers-artifacts/{stats.summary.id}/{port}/dead-letters-{task.task}.jsonl"
-                place = shared_file or f"Storm's logs on {host}: {file}"
-                say(f"{count_of(letters, 'dead letter')} in {place}")
-    return status
+                counts[shared_file or f"Storm's logs on {host}: {file}"] += letters
+    for place, letters in counts.items():
+        say(f"{count_of(letters, 'dead letter')} in {place}")
+    return ExitStatus.FAILED if counts else ExitStatus.OK
