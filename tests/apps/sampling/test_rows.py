@@ -43,6 +43,7 @@ def test_any_line_can_be_cut_out_of_its_block(lines):
         ("table.csv", text_of([HEADER, *ROWS], "\r\n")),
         ("header-only.csv", b"id;name\n"),
         ("values.jsonl", b'{"b": 1.50,   "a": "\\u00e9"}\n[1]\n{broken\n'),
+        ("brackets.log", b"[{main}] began\n\n[{main}] ended\n"),
         ("empty.txt", b""),
     ],
 )
@@ -65,6 +66,18 @@ def test_fewer_rows_than_the_size_gives_the_file_back(sample, name, content):
 def test_a_table_keeps_its_header_and_its_cells(sample, name, content, block):
     Path(name).write_bytes(content)
     assert sample(name, size=9, block=block) == text_of([HEADER, *expected([ROWS], 9)])
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row", "fillers"),
+    [("a.csv", ["id,n"], "x,{}", ["", " , ", "id,n"]), ("a.jsonl", [], '{{"n": {}}}', ["", " "])],
+)
+def test_empty_rows_are_no_rows(sample, name, header, row, fillers):
+    rows = [row.format(n) for n in range(300)]
+    untidy = [each for n, it in enumerate(rows, 1) for each in [it, *fillers[n % 50 :][:1]]]
+    write(Path(name), header + untidy)
+    wanted = text_of(header + expected([rows], 20))
+    assert sample(name, size=20) == sample(name, size=20, block=2) == wanted
 
 
 @pytest.mark.parametrize("line", ["user{},tea", "{},tea", "Hello, number {}"])
@@ -135,8 +148,8 @@ def test_groups_and_windows_are_alike_in_every_format(sample, name):
 
 
 def test_a_path_names_a_field_and_a_row_without_it_is_kept(sample):
-    write(Path("in.jsonl"), ['{"user": {"lang": "en"}}'] * 9 + ['{"id": 1}'])
-    assert sample("in.jsonl", size=1, by="user.lang") == b'{"id": 1}\n{"user": {"lang": "en"}}\n'
+    write(Path("in.jsonl"), ['{"user": {"lang": "en"}}'] * 9 + ['{"id": NaN}'])
+    assert sample("in.jsonl", size=1, by="user.lang") == b'{"id": NaN}\n{"user": {"lang": "en"}}\n'
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_the_same_test_fails_a_biased_sampler(hashing):
     ("hashing", "is_fair"), [(hashes_of, True), (forgetting_the_source, False)]
 )
 def test_every_subset_is_equally_likely(hashing, is_fair):
-    sources, trials = {"one": 2, "other": 5}, 1500
+    sources, trials = {"one": 2, "other": 8}, 1500
     blocks = blocks_of(sources, 3)
     drawn = Counter(tuple(sample_across(blocks, 2, n, 1, hashing)[0].rows) for n in range(trials))
     subsets = list(combinations([(name, n) for name in sources for n in range(sources[name])], 2))
@@ -129,6 +129,13 @@ def test_messages_grow_with_the_logarithm_and_the_estimate_is_close():
         sample, sent = sample_across(blocks_of({"a": rows}, rows // 200), 200, seed=3)
         assert 0.7 < sent / (200 * (1 + math.log2(rows / 200))) < 1.3
         assert sample.estimate == pytest.approx(rows, rel=0.25)
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_the_estimates_of_many_small_samples_add_up(size):
+    sampler = Sampler(size, seed=1)
+    sampler.add(range(100_000), groups=[n % 2500 for n in range(100_000)])
+    assert sum(each.estimate for each in sampler.samples()) == pytest.approx(100_000, rel=0.04)
 
 
 def test_the_hashes_never_change():

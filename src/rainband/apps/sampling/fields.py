@@ -1,15 +1,14 @@
 """Reads a field of each row."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 
 from rainband.apps.sampling.formats import Piece
-from rainband.apps.sampling.shapes import CSV, JSON, LINES
+from rainband.apps.sampling.shapes import CSV, JSON, LINES, json_value
 from rainband.connectors.files.formats import PARQUET
 from rainband.core.errors import UsageError
 from rainband.core.printing import shortened
@@ -26,7 +25,7 @@ def groups_of(piece: Piece, name: str) -> list[Any]:
 def column_of(piece: Piece, name: str, option: str) -> Iterable[Any]:
     shape, fields = piece.shape, piece.fields
     if shape.kind == JSON:
-        return map(_getter(name), piece.rows.take(range(len(piece.rows))))
+        return map(partial(_field, name), piece.rows.take(range(len(piece.rows))))
     if shape.kind == LINES:
         raise UsageError(
             f"{piece.name} has plain lines, with no field for {option}: "
@@ -44,22 +43,16 @@ def column_of(piece: Piece, name: str, option: str) -> Iterable[Any]:
     return [BROKEN if row is None else row[at].strip() if at < len(row) else "" for row in fields]
 
 
-def _getter(name: str) -> Callable[[bytes], Any]:
+def _field(name: str, row: bytes) -> Any:
     """a.b is the field b of the object a, unless a field has that very name."""
-    path = name.split(".")
-
-    def get(row: bytes) -> Any:
-        with suppress(ValueError, RecursionError):
-            if isinstance(value := msgspec.json.decode(row), dict):
-                if name in value:
-                    return value[name]
-                for step in path:
-                    key = find_name(step, tuple(value)) if isinstance(value, dict) else None
-                    value = None if key is None else value[key]
-                return value
+    if not isinstance(value := json_value(row), dict):
         return BROKEN
-
-    return get
+    if name in value:
+        return value[name]
+    for step in name.split("."):
+        key = find_name(step, tuple(value)) if isinstance(value, dict) else None
+        value = None if key is None else value[key]
+    return value
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from rainband.apps.sampling.lines import Lines
+from rainband.apps.sampling.lines import Lines, tidy_lines
 from rainband.apps.sampling.shapes import CSV, JSON, LINES, Shape
 from rainband.connectors.files.csv_records import Header, allow_long_cells, split_rows
 from rainband.connectors.files.formats import (
@@ -100,13 +100,15 @@ class RowFormat(Format[Any]):
             rows, cells = _split_table(block.content, shape, self._needs_fields)
             return Piece(shape, rows, block.name, cells)
         if block.layout.kind == "json":
-            return Piece(shape, Listed(filter(bytes.strip, block.content.splitlines())), block.name)
+            tidy = tidy_lines(block.content, b" \t\v\f")
+            rows = tidy or Listed(filter(bytes.strip, block.content.splitlines()))
+            return Piece(shape, rows, block.name)
         values = _JSON.decode(block, reject)
         return Piece(shape, Listed(map(msgspec.json.encode, values)), block.name)
 
     def _guess(self, head: Head) -> str | None:
         """None asks a growing head for more."""
-        if looks_like_json(head.content.decode(errors="replace")):
+        if _is_json(head):
             return JSON
         if not self._needs_fields and head.suffix in _PLAIN_SUFFIXES:
             return LINES
@@ -124,6 +126,14 @@ class RowFormat(Format[Any]):
         even = sum(each is not None and len(each) == len(shape.names) for each in cells or ())
         is_table = even >= 0.9 * len(cells or ()) and f"{layout.separator} ".encode() not in first
         return CSV if self._needs_fields or (is_table and not is_alike) else LINES
+
+
+def _is_json(head: Head) -> bool:
+    """The lines of a log may begin with brackets too."""
+    if not looks_like_json(head.content.decode(errors="replace")):
+        return False
+    block = Block(head.content, _JSON.inspect(head), head.name, 0, 1)
+    return head.suffix == ".json" or bool(_JSON.decode(block, lambda *_: None))
 
 
 def _as_lines(_: Head) -> Layout:
@@ -145,12 +155,14 @@ def _last_row(text: bytes) -> bytes:
 
 def _split_table(
     content: bytes, shape: Shape, needs_cells: bool
-) -> tuple[Listed, list[list[str] | None] | None]:
+) -> tuple[Rows, list[list[str] | None] | None]:
     """The rows, less the empty ones and repeats of the header. A broken row has no cells."""
     padding = f'{shape.separator} \t"'.encode()
     # In a single column, what looks like the header may as well be a value.
     repeats = {shape.header, b"\xef\xbb\xbf" + shape.header} if len(shape.names) > 1 else set()
     if not (needs_cells or b'"' in content):
+        if shape.header not in content and (tidy := tidy_lines(content, padding)):
+            return tidy, None
         lines = content.splitlines()
         return Listed([row for row in lines if row.strip(padding) and row not in repeats]), None
     allow_long_cells()

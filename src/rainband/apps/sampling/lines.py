@@ -26,6 +26,11 @@ class Lines:
     def __len__(self) -> int:
         return self._length
 
+    def first_bytes(self) -> bytes:
+        """One of each line."""
+        ends = np.flatnonzero(np.unpackbits(self._words.view(np.uint8)).view(bool))
+        return self._content[:1] + np.frombuffer(self._content, np.uint8)[ends[:-1] + 1].tobytes()
+
     def take(self, indices: Sequence[int]) -> list[bytes]:
         wanted = np.array(indices, np.int32)
         starts, stops = self._stops(np.concatenate([(wanted - 1).clip(0), wanted])).reshape(2, -1)
@@ -41,3 +46,18 @@ class Lines:
         ends = np.flatnonzero(np.unpackbits(self._words[words].view(np.uint8)).view(bool))
         own = ends[counts[words].cumsum(dtype=np.int64) - (so_far[words] - lines)]
         return words * _WORD_BITS + own % _WORD_BITS + 1
+
+
+class BareLines(Lines):
+    """They come without their ends."""
+
+    def take(self, indices: Sequence[int]) -> list[bytes]:
+        return [line.removesuffix(b"\n") for line in super().take(indices)]
+
+
+def tidy_lines(content: bytes, padding: bytes) -> BareLines | None:
+    """None if any needs a closer look: it has a return, or is empty, or begins with padding."""
+    if b"\r" in content:
+        return None
+    firsts = (lines := BareLines(content, b"\n")).first_bytes()
+    return None if any(byte in firsts for byte in b"\n" + padding) else lines

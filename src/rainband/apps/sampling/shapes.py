@@ -8,6 +8,7 @@ import msgspec
 
 from rainband.connectors.files.csv_records import Header, allow_long_cells, split_rows
 from rainband.connectors.files.formats import PARQUET
+from rainband.connectors.files.json_records import JsonLines
 from rainband.connectors.files.text import BadRecord
 from rainband.flow.sampling.hashes import number_of
 
@@ -41,7 +42,7 @@ class Shape(NamedTuple):
             from rainband.apps.sampling.frames import frame_of  # Slow to import.
 
             return frame_of(self.header, rows).to_dicts()
-        return list(map({CSV: self._cells, JSON: _value}.get(self.kind, _text), rows))
+        return list(map({CSV: self._cells, JSON: json_value}.get(self.kind, _text), rows))
 
     def _cells(self, row: bytes) -> Any:
         allow_long_cells()
@@ -53,10 +54,12 @@ class Shape(NamedTuple):
         return dict(zip(self.names, cells + [""] * (len(self.names) - len(cells)), strict=True))
 
 
-def _value(row: bytes) -> Any:
+def json_value(row: bytes) -> Any:
+    """As leniently as other files of JSON are read. What is not JSON is given as text."""
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(row)
-    return _text(row)
+    values = [value for _, value in JsonLines(0, row).values()]
+    return values[0] if len(values) == 1 and isinstance(values[0], dict) else _text(row)
 
 
 def _text(row: bytes) -> str:

@@ -19,19 +19,30 @@ Round = tuple[int, ...]
 """For each level, the time up to which its rows are dropped. Its length is the round's number."""
 
 
-def round_of(hashes: Numbers, times: Numbers, size: int) -> Round:
-    """The round that these rows have reached. Dropping those that fail it does not change it."""
-    levels, cutoffs = levels_of(hashes), list[int]()
-    while np.count_nonzero(is_upper := levels > len(cutoffs)) >= size:
-        levels, times = levels[is_upper], times[is_upper]
-        cutoffs.append(int(np.partition(times, -size)[-size]))
-    return tuple(cutoffs)
+def rounds_of(hashes: Numbers, times: Numbers, groups: Numbers, size: int) -> list[Round]:
+    """The round that each group has reached. Dropping the rows that fail it does not change it.
+
+    Groups are numbered from 0.
+    """
+    latest_first = np.lexsort((-times, groups))
+    levels, times, groups = (each[latest_first] for each in (levels_of(hashes), times, groups))
+    rounds: list[Round] = [()] * int(groups.max(initial=0) + 1)
+    for level in range(BITS):
+        is_upper = levels > level
+        levels, times, groups = levels[is_upper], times[is_upper], groups[is_upper]
+        counts = np.bincount(groups)
+        if not len(full := np.flatnonzero(counts >= size)):
+            break
+        cutoffs = times[(counts.cumsum() - counts)[full] + size - 1]
+        for group, cutoff in zip(full.tolist(), cutoffs.tolist(), strict=True):
+            rounds[group] += (cutoff,)
+    return rounds
 
 
 def passes(
-    hashes: Numbers, times: Numbers, rounds: Sequence[Round], groups: Numbers | int = 0
+    hashes: Numbers, times: Numbers, groups: Numbers, rounds: Sequence[Round]
 ) -> NDArray[np.bool]:
-    """Whether each row is still needed. `groups` says which of the rounds is each one's."""
+    """Whether each row is still needed in its group's round."""
     deepest = max(map(len, rounds))
     cutoffs = np.array([each + (NEVER,) * (deepest + 1 - len(each)) for each in rounds])
     is_later: NDArray[np.bool] = times > cutoffs[groups, np.minimum(levels_of(hashes), deepest)]

@@ -1,6 +1,6 @@
 """A uniform sample, without replacement, of any number of streams."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 from operator import attrgetter
@@ -11,12 +11,13 @@ import numpy as np
 from rainband.core.errors import UsageError
 from rainband.flow.operators.rows import rank
 from rainband.flow.results import Sample
-from rainband.flow.sampling.hashes import Numbers, hashes_of, random_seed
+from rainband.flow.sampling.hashes import BITS, Numbers, hashes_of, random_seed
 from rainband.flow.sampling.memory import Advance, Candidate, LocalMemory, Memory
-from rainband.flow.sampling.rounds import Round, largest_hash, passes, round_of
+from rainband.flow.sampling.rounds import Round, largest_hash, passes, rounds_of
 from rainband.flow.times import NEVER, Duration, Time, instant_of, length_of
 
 _SWEEPS_PER_WINDOW = 8
+_FEWEST_KEPT = 4  # With fewer, an estimate could be wildly wrong.
 
 
 class Sampler:
@@ -41,6 +42,7 @@ class Sampler:
             raise UsageError(f"A sample's size cannot be {size!r}: use a whole number from 1 up.")
         self.size, self.seed = size, random_seed() if seed is None else seed
         self._window = None if window is None else length_of(window, "The window")
+        self._kept = max(size + 1, _FEWEST_KEPT)  # The extra one is for the estimate.
         self._memory = memory or LocalMemory()
         self._added = Counter[str]()
         self._swept_at = NEVER
@@ -77,23 +79,23 @@ class Sampler:
         """The index, hash, group and time of each row that passes the round as it is now."""
         if not len(hashes):
             return []
-        names, codes = ([None], None) if groups is None else _numbered(groups)
+        names, codes = ([None], _zeros(hashes)) if groups is None else _numbered(groups)
         rounds = self._memory.rounds(names)
         if times is None:
             largest = np.array([largest_hash(len(each)) for each in rounds])
-            at = np.flatnonzero(hashes <= largest[0 if codes is None else codes])
-            instants = np.zeros_like(at)
+            instants, is_needed = _zeros(hashes), hashes <= largest[0 if groups is None else codes]
         else:
             instants = np.array(times, np.int64)
             is_recent = instants > self._start(max(self._memory.latest(), int(instants.max())))
-            is_needed = passes(hashes, instants, rounds, 0 if codes is None else codes)
-            instants = instants[at := np.flatnonzero(is_recent & is_needed)]
-        hashes, codes = hashes[at], np.zeros_like(at) if codes is None else codes[at]
-        kept = self._pass_own_rounds(hashes, codes, instants)
-        columns = (each[kept].tolist() for each in (at, hashes, codes, instants))
-        return [
-            (n, hash_, names[code], time) for n, hash_, code, time in zip(*columns, strict=True)
-        ]
+            is_needed = is_recent & passes(hashes, instants, codes, rounds)
+        at = np.flatnonzero(is_needed)
+        if len(at) > 2 * self._kept:  # So many may reach a later round by themselves.
+            own = hashes[at], instants[at], codes[at]
+            at = at[passes(*own, rounds_of(*own, self._kept))]
+        labels = map(names.__getitem__, codes[at].tolist())
+        return list(
+            zip(at.tolist(), hashes[at].tolist(), labels, instants[at].tolist(), strict=True)
+        )
 
     def admit(self, candidates: Sequence[Candidate], now: int = NEVER) -> None:
         """Keep those that still pass, and begin the next round wherever the upper set has filled.
@@ -105,57 +107,65 @@ class Sampler:
         if candidates:
             names, codes = _numbered([each.group for each in candidates])
             rounds = dict(zip(names, memory.rounds(names), strict=True))
-            is_needed = passes(*_columns(candidates), list(rounds.values()), codes)
+            is_needed = passes(*_columns(candidates), codes, list(rounds.values()))
             candidates = list(compress(candidates, is_needed.tolist()))
         counts = memory.add(candidates, latest)
-        if full := [group for group, count in counts.items() if count >= self._room(rounds[group])]:
-            advances = map(self._advance, full, map(rounds.__getitem__, full), memory.stamps(full))
-            memory.advance([each for each in advances if each.dropped or each.new != each.old])
+        if full := {
+            it: rounds[it] for it, count in counts.items() if count >= self._room(rounds[it])
+        }:
+            self._advance(full)
         if self._window and latest > self._swept_at + self._window // _SWEEPS_PER_WINDOW:
             memory.expire(self._start(latest))
             self._swept_at = latest
 
     def samples(self, groups: Sequence[Any] | None = None) -> list[Sample[Any]]:
         """Those of these groups, or of all that have rows, in order of group."""
-        candidates, held = list(self._memory.candidates(groups)), defaultdict(list)
+        held = sorted(self._memory.candidates(groups), key=attrgetter("hash"))
         start = self._start(self._memory.latest())
-        for each in candidates:
-            if each.time > start:
-                held[each.group].append(each)
-        samples = (self._draw(group, held[group]) for group in sorted(held, key=rank))
-        return [each for each in samples if each.rows]
+        held = [each for each in held if each.time > start]
+        names, codes = _numbered([each.group for each in held])
+        # The memory's rounds may lag, so the true ones are worked out. Then timing cannot matter.
+        largest = [largest_hash(len(it)) for it in rounds_of(*_columns(held), codes, self._kept)]
+        both_sets: dict[Any, list[Candidate]] = {name: [] for name in sorted(names, key=rank)}
+        for each, code in zip(held, codes.tolist(), strict=True):
+            if each.hash <= largest[code]:
+                both_sets[each.group].append(each)
+        return [each for each in map(self._draw, both_sets.values()) if each.rows]
 
     def _start(self, latest: int) -> int:
         return NEVER if self._window is None else latest - self._window
 
     def _room(self, current: Round) -> int:
         """The upper and the lower set fill alike. A window also has a lower set for each level."""
-        return 2 * self.size * (1 + len(current) if self._window else 1)
+        return 2 * self._kept * (1 + len(current) if self._window else 1)
 
-    def _pass_own_rounds(self, hashes: Numbers, codes: Numbers, times: Numbers) -> Any:
-        """Many rows that come together reach a round by themselves, whatever the others are."""
-        is_kept, counts = np.ones(len(hashes), bool), np.bincount(codes)
-        by_group, ends = np.argsort(codes, kind="stable"), counts.cumsum()
-        for code in np.flatnonzero(counts > 2 * self.size):
-            own = by_group[ends[code] - counts[code] : ends[code]]
-            reached = round_of(hashes[own], times[own], self.size)
-            is_kept[own] = passes(hashes[own], times[own], [reached])
-        return is_kept
+    def _advance(self, old: dict[Any, Round]) -> None:
+        stamps = self._memory.stamps(list(old))
+        codes = np.repeat(np.arange(len(old)), list(map(len, stamps)))
+        flat = np.fromiter(chain.from_iterable(chain.from_iterable(stamps)), np.int64)
+        hashes, times = flat.reshape(-1, 2).T
+        new = rounds_of(hashes, times, codes, self._kept)
+        advances = [Advance(group, old[group], it, []) for group, it in zip(old, new, strict=False)]
+        fails = ~passes(hashes, times, codes, new)
+        for code, hash_ in zip(codes[fails].tolist(), hashes[fails].tolist(), strict=True):
+            advances[code].dropped.append(hash_)
+        self._memory.advance([each for each in advances if each.dropped or each.new != each.old])
 
-    def _advance(self, group: Any, old: Round, stamps: list[tuple[int, int]]) -> Advance:
-        hashes, times = np.fromiter(chain.from_iterable(stamps), np.int64).reshape(-1, 2).T
-        new = round_of(hashes, times, self.size)
-        return Advance(group, old, new, hashes[~passes(hashes, times, [new])].tolist())
+    def _draw(self, held: list[Candidate]) -> Sample[Any]:
+        """They are in order of hash. One hash tells what share of all rows have smaller ones."""
+        present = [each for each in held if each.place is not None]
+        estimate = len(present)
+        if len(held) >= self._kept:
+            limit = held[self._kept - 1].hash
+            below = sum(each.hash < limit for each in present)
+            estimate = max(round(below * 2**BITS / limit), min(estimate, self._kept))
+        chosen = sorted(present[: self.size], key=attrgetter("place"))
+        return Sample(held[0].group, [each.row for each in chosen], estimate)
 
-    def _draw(self, group: Any, held: list[Candidate]) -> Sample[Any]:
-        """The memory's round may lag, so the true one is worked out. Then timing cannot matter."""
-        number = len(round_of(*_columns(held), self.size)) if len(held) >= self.size else 0
-        largest = largest_hash(number)
-        both_sets = [each for each in held if each.hash <= largest and each.place is not None]
-        chosen = sorted(
-            sorted(both_sets, key=attrgetter("hash"))[: self.size], key=attrgetter("place")
-        )
-        return Sample(group, [each.row for each in chosen], len(both_sets) << number)
+
+def _zeros(like: Numbers) -> Numbers:
+    """They take no memory."""
+    return np.broadcast_to(np.int64(0), like.shape)
 
 
 def _numbered(groups: Sequence[Any]) -> tuple[list[Any], Numbers]:
