@@ -59,7 +59,8 @@ def shuf(line_bytes: int, rounds: int) -> None:
 @click.option("--storm", is_flag=True, help="On the cluster of `python -m servers.storm`.")
 @click.option("--workers", default=2, type=click.IntRange(1), help="Processes, or Storm's workers.")
 @click.option("--coordinators", "-m", default=[1, 4], multiple=True, help="Each is tried.")
-def sources(storm: bool, workers: int, coordinators: Sequence[int]) -> None:
+@click.option("--files", "counts", default=[1, 2, 4, 8], type=click.IntRange(1, 8), multiple=True)
+def sources(storm: bool, workers: int, coordinators: Sequence[int], counts: Sequence[int]) -> None:
     """1, 2, 4 and 8 files of a million rows, with a spout for each. Whole commands are timed."""
     print("| Sources | Coordinators | Seconds | Rows/s | Against the first |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -68,7 +69,7 @@ def sources(storm: bool, workers: int, coordinators: Sequence[int]) -> None:
         for number, file in enumerate(files):
             file.write_text("".join(f"{n} of source {number}\n" for n in range(_ROWS)))
         first_secs: dict[int, float] = {}
-        for length, tasks in product((1, 2, 4, 8), coordinators):
+        for length, tasks in product(counts, coordinators):
             options = [f"--workers={workers}", f"--coordinators={tasks}"]
             if storm:
                 state = f"{os.environ['RAINBAND_REDIS']}?name={secrets.token_hex(4)}"

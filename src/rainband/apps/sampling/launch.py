@@ -9,6 +9,7 @@ from typing import Any
 
 from rainband.apps.sampling.inputs import Input, find_inputs, numbered
 from rainband.apps.sampling.memory import SharedMemory, open_memory, process_memory
+from rainband.apps.sampling.memory.sqlite import FILE_NAME
 from rainband.apps.sampling.options import NAME, Options
 from rainband.apps.sampling.readers import reader_of
 from rainband.apps.sampling.run import POSITIONS, Run
@@ -52,7 +53,7 @@ def prepared(
 
 def saved_run(state: str, out: str | None) -> Run:
     """One that only reads the sample, perhaps while another run adds to it."""
-    if not is_folder(state := _in_full(state)) or Path(state).is_dir():
+    if not is_folder(state := _in_full(state)) or Path(state, FILE_NAME).exists():
         with closing(open_memory(state, NAME)) as memory:
             if saved := _saved_settings(memory):
                 return Run("", state, True, Options([], out=out, **saved), [])

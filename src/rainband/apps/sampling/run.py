@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rainband.apps.sampling.inputs import Input
 from rainband.apps.sampling.memory import SharedMemory, open_memory
 from rainband.apps.sampling.options import NAME, Options
-from rainband.flow.sampling.sampler import Sampler
+from rainband.flow.sampling.sampler import Sampler, fewest_kept
 
 SHAPES, POSITIONS, ENDED = "shapes", "positions", "ended"
 """Subjects of the notes that spouts leave in the memory."""
@@ -38,5 +38,7 @@ class Run(NamedTuple):
         return open_memory(self.state, NAME, waits_for_disk=self.is_lasting)
 
     def sampler(self, memory: SharedMemory) -> Sampler:
-        options = self.options
-        return Sampler(options.size, window=options.window, seed=options.seed, memory=memory)
+        options, fewest = self.options, fewest_kept(is_grouped=self.options.by is not None)
+        return Sampler(
+            options.size, window=options.window, seed=options.seed, memory=memory, fewest=fewest
+        )

@@ -21,7 +21,7 @@ from rainband.flow.operators.rows import Rows, rank
 from rainband.flow.results import Sample
 from rainband.flow.sampling.hashes import hashes_of
 from rainband.flow.sampling.memory import Candidate, LocalMemory
-from rainband.flow.sampling.sampler import Sampler
+from rainband.flow.sampling.sampler import Sampler, fewest_kept
 from rainband.flow.sampling.views import Samples
 from rainband.flow.times import NEVER, SECOND, Time, instant_of
 
@@ -106,8 +106,13 @@ class Sampling(Stateful):
                 f"The state's sample has the seed {seed}: leave the seed out, or use a new state."
             )
         self._memory = _SavedMemory(restore("candidates"), latest)
-        window = self.window and self.window / SECOND
-        self.sampler = Sampler(self.size, window=window, seed=seed, memory=self._memory)
+        self.sampler = Sampler(
+            self.size,
+            window=self.window and self.window / SECOND,
+            seed=seed,
+            memory=self._memory,
+            fewest=fewest_kept(is_grouped=self.is_grouped),
+        )
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
         if inputs[0] or self.is_timed:

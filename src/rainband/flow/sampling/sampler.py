@@ -17,7 +17,11 @@ from rainband.flow.sampling.rounds import Round, largest_hash, passes, rounds_of
 from rainband.flow.times import NEVER, Duration, Time, instant_of, length_of
 
 _SWEEPS_PER_WINDOW = 8
-_FEWEST_KEPT = 4  # With fewer, an estimate could be wildly wrong.
+
+
+def fewest_kept(*, is_grouped: bool) -> int:
+    """Spare rows make a small sample's estimate closer. With groups, they would be too many."""
+    return 4 if is_grouped else 100
 
 
 class Sampler:
@@ -28,6 +32,7 @@ class Sampler:
 
     Args:
         window: Only the rows within so long of the latest time are sampled.
+        fewest: However small the size, each group keeps so many rows for the estimate.
     """
 
     def __init__(
@@ -37,12 +42,13 @@ class Sampler:
         window: Duration | None = None,
         seed: int | None = None,
         memory: Memory | None = None,
+        fewest: int = 4,
     ) -> None:
         if type(size) is not int or size < 1:
             raise UsageError(f"A sample's size cannot be {size!r}: use a whole number from 1 up.")
         self.size, self.seed = size, random_seed() if seed is None else seed
         self._window = None if window is None else length_of(window, "The window")
-        self._kept = max(size + 1, _FEWEST_KEPT)  # The extra one is for the estimate.
+        self._kept = max(size + 1, fewest)  # The extra one is for the estimate.
         self._memory = memory or LocalMemory()
         self._added = Counter[str]()
         self._swept_at = NEVER
