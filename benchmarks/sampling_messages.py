@@ -19,7 +19,7 @@ from rainband.core.settings import BATCH_SIZE
 
 SIZE, SOURCES, SEEDS = 100, 4, 5
 _LENGTHS = [round(10 ** (half / 2) / SOURCES) * SOURCES for half in range(5, 13)]
-_MOST = 1500
+_MOST = 2000
 
 
 @click.command(help=__doc__)

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rainband.apps.sampling import job, launch
+from rainband.apps.sampling import Sampler, job, launch, results
 from rainband.apps.sampling.options import Options
 from rainband.core.errors import UsageError
 from rainband.testing import TopologyDriver
@@ -51,7 +51,7 @@ def test_more_files_than_spouts(sample):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, seed):
+def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, capsys, seed):
     chance = random.Random(seed)
     options = Options([str(tmp_path / it) for it in files], 100, seed=7, sites=2, coordinators=2)
     with launch.prepared(options, None) as run:
@@ -66,7 +66,8 @@ def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, seed):
         driver.advance(600)
         assert sum(len(block.positions) for (block,) in driver.emitted("sources")) > 20_301
         with driver:
-            assert json.loads(driver.call("sample", ""))["rows"] == SAMPLE
+            results.write_results(run)
+    assert capsys.readouterr().out.splitlines() == SAMPLE
 
 
 def test_a_state_keeps_its_seed_and_takes_new_rows_once(sample, files):
@@ -118,6 +119,30 @@ def test_kills_of_the_command_and_of_a_worker_do_not_matter(tmp_path):
         )
         run.answer_when(lambda answer: answer["rows"] == expected([rows], 50))
         assert run.stop() == expected([rows], 50)
+
+
+def test_a_followed_pattern_takes_new_files_and_keeps_namesakes_apart(files, tmp_path):
+    plain, late = Sampler(100, seed=7), lines_of("late", 9000)
+    for name, rows in {**SOURCES, "d/part.txt": late}.items():
+        plain.add(rows if "/" in name else [], source=f"0 {name}")
+    with running(tmp_path, tmp_path / "*/part.txt", "--size=100", "--seed=7", "--follow") as run:
+        run.answer_when(lambda answer: answer["sampled"])
+        (tmp_path / "d").mkdir()
+        write(tmp_path / "d/part.txt", late)
+        run.answer_when(lambda answer: answer["rows"] == plain.samples()[0].rows)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "advice"),
+    [
+        (["*/part.txt", "a/*"], "two patterns"),
+        (["*/part.txt", "a/part.txt"], "read twice"),
+        (["kafka://127.0.0.1:1/clicks", "kafka://127.0.0.1:2/clicks"], "one name"),
+    ],
+)
+def test_inputs_that_cannot_be_told_apart_are_refused(sample, files, inputs, advice):
+    with pytest.raises(UsageError, match=advice):
+        sample(*inputs, follow=True)
 
 
 def test_the_window_of_a_pipe_moves_with_the_clock(tmp_path):

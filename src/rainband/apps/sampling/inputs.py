@@ -7,6 +7,7 @@ working folder nor the order of the arguments, and no two inputs share hashes.
 import glob
 import re
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from fnmatch import fnmatchcase
@@ -15,7 +16,7 @@ from zlib import crc32
 
 from rainband.apps.sampling.memory import SharedMemory
 from rainband.connectors.files.reading.content import OpenFile
-from rainband.connectors.files.reading.finding import is_pipe
+from rainband.connectors.files.reading.finding import Finder, is_pipe
 from rainband.connectors.files.sources import expand, explaining_reads, natural_order
 from rainband.core.errors import UsageError
 from rainband.core.places import Location, at, locate
@@ -43,7 +44,12 @@ def find_inputs(names: Sequence[str], *, follow: bool) -> list[Input]:
     for name in names:
         own = [Input("feeds", feeds, "feeds")] if name in feeds else _inputs(name, follow, run)
         for each in own:
-            found.setdefault(each.address, each)
+            if found.setdefault(each.address, each) != each and each.kind == "topic":
+                raise UsageError("Two topics have one name: sample each cluster's by itself.")
+    patterns = (each.names for each in found.values() if each.kind == "pattern")
+    for path, times in Counter(path for each in patterns for path in Finder(each).named()).items():
+        if times > 1:
+            raise UsageError(f"{path} matches two patterns, and would be read twice: change one.")
     return list(found.values())
 
 
@@ -81,7 +87,7 @@ def _inputs(name: str, follow: bool, run: str) -> Iterator[Input]:
         # What comes through a pipe is new in every run.
         yield Input("pipe", [name], f"pipe {name} {run}")
     elif follow and not _exists(path := locate(name)):
-        yield Input("pattern" if glob.has_magic(name) else "file", [name], str(path.resolve()))
+        yield Input("pattern" if glob.has_magic(name) else "file", [str(path)], str(path.resolve()))
     else:
         yield from (Input("file", [str(path)], str(path.resolve())) for path in expand(name))
 

@@ -14,7 +14,7 @@ from rainband.core.streams import Tuple
 from rainband.flow.sampling import views
 
 SOURCES = "sources"
-_LOOK_SECS = 0.01
+_LOOK_SECS, _ENDLESS_LOOK_SECS = 0.01, 1
 
 
 class Question(Function):
@@ -23,11 +23,12 @@ class Question(Function):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._run = Run.of(storm_conf)
         self._memory, self._looked_at = self._run.open_memory(), 0.0
+        self._look_secs = _ENDLESS_LOOK_SECS if self._run.is_endless else _LOOK_SECS
         self._sources = len(self.tasks_of(SOURCES))
 
     def next_tuple(self) -> None:
         super().next_tuple()
-        if time.monotonic() > self._looked_at + _LOOK_SECS:
+        if time.monotonic() > self._looked_at + self._look_secs:
             self._looked_at = time.monotonic()
             if list(self._memory.notes(ENDED).values()).count(self._run.id) == self._sources:
                 self.report_metric(INPUT_ENDED, True)

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from glob import has_magic
 from itertools import compress
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -132,10 +133,17 @@ class FileReader(Reader):
 
     def blocks(self, records: Any, reject: Reject) -> Iterator[Block]:
         if piece := self.source.decode(records, reject):
-            lane = PurePath(piece.name).name if self.input.kind == "pattern" else ""
+            lane = self._lane_of(piece.name)
             positions = range(self.counts[lane], self.counts[lane] + len(piece.rows))
             self.counts[lane] = positions.stop
             yield self._block(piece, lane, positions, self._times_of(piece), reject)
+
+    def _lane_of(self, name: str) -> str:
+        """For a pattern, the part of the file's path from the first wildcard on."""
+        if self.input.kind != "pattern":
+            return ""
+        parts = PurePath(self.input.names[0]).parts
+        return "/".join(PurePath(name).parts[list(map(has_magic, parts)).index(True) :])
 
     def _inspect(self, head: Head, shape: Shape) -> None:
         # A pipe's thread calls this, so the set is replaced and not changed.

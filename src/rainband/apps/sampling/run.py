@@ -29,7 +29,11 @@ class Run(NamedTuple):
     @property
     def is_live(self) -> bool:
         """Whether its input may never end."""
-        return self.options.follow or any(each.kind in ("pipe", "feeds") for each in self.inputs)
+        return self.is_endless or any(each.kind == "pipe" for each in self.inputs)
+
+    @property
+    def is_endless(self) -> bool:
+        return self.options.follow or any(each.kind == "feeds" for each in self.inputs)
 
     def as_config(self) -> dict[str, Any]:
         return {_KEY: self}
