@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,7 +81,11 @@ class Difference(NamedTuple):
 
 
 def score_archive(
-    path: PathOrUrl, *, columns: Columns | None = None, where: str = "true"
+    path: PathOrUrl,
+    *,
+    columns: Columns | None = None,
+    where: str = "true",
+    since: date | None = None,
 ) -> list[Score]:
     """The scores of all that an archive has now, in order of campaign.
 
@@ -88,6 +93,7 @@ def score_archive(
         path: An archive of impressions, or of Kafka's messages, on this machine or on HDFS.
         where: A condition in SQL on `cookie`, `campaign`, `product` and `click`, to match a filter
             in the flow. It is code, so never build it from anyone's input.
+        since: Leave out what was archived before this day, in UTC.
     """
     with needing("duckdb"):
         import duckdb
@@ -98,9 +104,9 @@ def score_archive(
         with closing(duckdb.connect(config=config)) as database, explaining_reads(archive):
             database.execute(_SET_UP)
             database.create_function("parse", partial(_parse, columns), ["TEXT"], "TEXT[]")
-            head = archive.head()
+            first, head = archive.first_row(since), archive.head()
             load = _LOAD.format(is_good="true" if head.has_messages else "error IS NULL")
-            for run in archive.runs(0, head):
+            for run in archive.runs(first, head):
                 # A copy, since DuckDB cannot reach HDFS or the journal, and takes * for a pattern.
                 (file := Path(folder, f"{run.first}.parquet")).write_bytes(run.parquet)
                 try:
@@ -110,11 +116,11 @@ def score_archive(
                 file.unlink()
                 try:
                     database.execute(_TALLY.format(where=where), _parameters(database, columns))
-                except (duckdb.ParserException, duckdb.BinderException) as error:
+                except (duckdb.ProgrammingError, duckdb.DataError) as error:
                     problem = str(error).partition("\n")[0]
                     raise UsageError(f"where= is no condition in SQL ({problem}).") from None
             scores = [Score(*row) for row in database.execute(_SCORES).fetchall()]
-    if head.total and not scores:
+    if head.total > first and not scores:
         raise UsageError(f"{archive} has no impressions that count: check columns= and where=.")
     return scores
 

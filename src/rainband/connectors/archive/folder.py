@@ -22,7 +22,7 @@ _LEAST_ENTRY_BYTES = 16 << 10  # So that a limit on the journal's size is one on
 
 
 class Run(NamedTuple):
-    """Some rows in a row."""
+    """Consecutive rows."""
 
     first: int
     end: int
@@ -100,6 +100,7 @@ class Archive:
     def create(self, source: str | None, *, has_messages: bool) -> None:
         """Unless it exists."""
         if not self._journal.exists():
+            # Asked again, since the files may be those of a job that has just made the journal.
             if any(self._records.glob("*")) and not self._journal.exists():
                 raise UsageError(f"{self._records} is not of an archive: write to another folder.")
             self._journal.create(Entry(secrets.token_hex(6), source, has_messages))
