@@ -9,7 +9,10 @@ import os
 import random
 import secrets
 import tempfile
-from collections.abc import Callable, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import count, product
 from pathlib import Path
@@ -18,9 +21,13 @@ import click
 
 from benchmarks.measure import RAINBAND, Cost, check, compare, measure
 from rainband.apps.sampling import Sampler
+from rainband.apps.sampling.memory import open_memory
+from rainband.apps.sampling.options import NAME
+from rainband.apps.sampling.run import ENDED, SHAPES
 
 SIZE, SEED = 1000, 1
 _ROWS = 1_000_000
+_WATCH_SECS = 0.01
 
 
 @click.group(help=__doc__)
@@ -61,23 +68,50 @@ def shuf(line_bytes: int, rounds: int) -> None:
 @click.option("--coordinators", "-m", default=[1, 4], multiple=True, help="Each is tried.")
 @click.option("--files", "counts", default=[1, 2, 4, 8], type=click.IntRange(1, 8), multiple=True)
 def sources(storm: bool, workers: int, coordinators: Sequence[int], counts: Sequence[int]) -> None:
-    """1, 2, 4 and 8 files of a million rows, with a spout for each. Whole commands are timed."""
-    print("| Sources | Coordinators | Seconds | Rows/s | Against the first |\n" + "|---" * 5 + "|")
+    """1, 2, 4 and 8 files of a million rows, with a spout for each.
+
+    Most of a command's time goes on starting its workers, so the work is also timed by itself.
+    """
+    print("| Sources | Coordinators | Command, s | Work, s | Rows/s of work |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Files travel to Storm by their paths from here.
-        files, output = [Path(f"source-{n}.txt") for n in range(8)], Path("out")
+        files, output = [Path(f"source-{n}.txt") for n in range(max(counts))], Path("out")
         for number, file in enumerate(files):
             file.write_text("".join(f"{n} of source {number}\n" for n in range(_ROWS)))
-        first_secs: dict[int, float] = {}
         for length, tasks in product(counts, coordinators):
             options = [f"--workers={workers}", f"--coordinators={tasks}"]
             if storm:
                 state = f"{os.environ['RAINBAND_REDIS']}?name={secrets.token_hex(4)}"
-                options += [f"--storm={os.environ['RAINBAND_STORM']}", f"--state={state}"]
-            secs = measure([*_command(files[:length]), *options], output).wall_secs
+                options.append(f"--storm={os.environ['RAINBAND_STORM']}")
+            else:
+                state = tempfile.mkdtemp(dir=scratch)
+            with _watching(state, length) as moments:
+                cost = measure([*_command(files[:length]), *options, f"--state={state}"], output)
             check(_numbers_in(output) == _expected([_ROWS] * length), "it is another sample")
-            rate, ratio = length * _ROWS / secs, first_secs.setdefault(length, secs) / secs
-            print(f"| {length} | {tasks} | {secs:.2f} | {rate:,.0f} | {ratio:.2f}× |", flush=True)
+            secs = moments[-1] - moments[0] + _WATCH_SECS
+            figures = f"{cost.wall_secs:.1f} | {secs:.2f} | {length * _ROWS / secs:,.0f}"
+            print(f"| {length} | {tasks} | {figures} |", flush=True)
+
+
+@contextmanager
+def _watching(state: str, spouts: int) -> Iterator[list[float]]:
+    """Yield moments from when a spout first read a row until the last spout's were all acked."""
+    moments, is_over = list[float](), threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(_WATCH_SECS):
+            if memory.notes(SHAPES):
+                moments.append(time.perf_counter())
+                if len(memory.notes(ENDED)) == spouts:
+                    return
+
+    with closing(open_memory(state, NAME)) as memory:
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            yield moments
+        finally:
+            is_over.set()
+            watcher.join()
 
 
 def _command(files: Sequence[Path]) -> list[object]:
