@@ -71,7 +71,19 @@ class Learn(Stateful):
         try:
             record = json.loads(args)
         except ValueError:
-            record = args
+            return self._answer_text(args)
+        return self._answer_record(record)
+
+    def _answer_text(self, text: str) -> object:
+        """A record may be plain text, but more often this is JSON with a slip in it."""
+        try:
+            return self._answer_record(text)
+        except (TypeError, AttributeError) as error:
+            raise ValueError(
+                f"the record is not JSON, and as text it failed ({error}): write '{{\"name\": 1}}'"
+            ) from None
+
+    def _answer_record(self, record: Any) -> object:
         if isinstance(self.recipe.kind, Forecaster):
             if type(record) is int:
                 return self._learner.forecast(record)

@@ -40,6 +40,9 @@ class Kind:
         else:
             model.learn_one(x)
 
+    def check_label(self, y: Any, guess: Guess) -> None:
+        """Raise for one that the model would take without a word, and get wrong."""
+
     def usual_metric(self, *, has_labels: bool) -> Any:
         return metrics.MAE()
 
@@ -73,6 +76,14 @@ class _Classifier(Kind):
             chances, wants_label = chances
         value = max(chances, key=chances.get, default=None)
         return Guess(value, dict(chances), wants_label=bool(wants_label))
+
+    def check_label(self, y: Any, guess: Guess) -> None:
+        # Some models of many classes do not say so, but they predict only labels they have seen.
+        if type(guess.value) is bool and y not in (False, True) and not self._last._multiclass:
+            raise ValueError(
+                f"the label is {y!r}, but {self._last} knows only True and False: have label= "
+                f"return one of those, as in row[...] == {y!r}, or use a model of many classes"
+            )
 
     def usual_metric(self, *, has_labels: bool) -> Any:
         return metrics.Accuracy()

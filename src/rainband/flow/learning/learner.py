@@ -12,6 +12,7 @@ from rainband.flow.runtime.blame import blaming
 T = TypeVar("T")
 
 _MOST_TO_REDO = 10_000
+_MOST_TO_NAME = 5
 _LARGEST = 1e150
 """The square of a number much larger is infinite."""
 
@@ -21,6 +22,7 @@ class Learner:
 
     def __init__(self, recipe: Recipe, saved: bytes | None) -> None:
         self._kind, self._pickles = recipe.kind, recipe.pickles
+        self._binary_metric = recipe.binary_metric
         self._saved = saved or recipe.pickles.first
         self._model, self._metric = self._pickles.load(self._saved)
         self._done: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
@@ -36,7 +38,10 @@ class Learner:
         return self._do(self._predict_and_learn, x, y)
 
     def answer(self, x: Any, y: Any) -> Guess:
-        return self._ask(lambda model: self._kind.predict(model, x, y))
+        try:
+            return self._ask(lambda model: self._kind.predict(model, x, y))
+        except TypeError as error:
+            raise _naming_text(error, x, y) from None
 
     def forecast(self, steps: int | list[Any]) -> list[Any] | None:
         kind = self._kind
@@ -53,13 +58,15 @@ class Learner:
             self._saved, self._done = self._pickles.dump((self._model, self._metric)), []
         return self._saved
 
-    def _do(self, action: Callable[..., T], *args: Any) -> T:
+    def _do(self, action: Callable[..., T], x: Any, y: Any, *others: Any) -> T:
         try:
-            result = action(*args)
-        except Exception:
+            result = action(x, y, *others)
+        except Exception as error:
             self._roll_back()
+            if isinstance(error, TypeError):
+                raise _naming_text(error, x, y) from None
             raise
-        self._done.append((action, args))
+        self._done.append((action, (x, y, *others)))
         self._copy = None
         if len(self._done) >= _MOST_TO_REDO:
             self.save()
@@ -85,6 +92,12 @@ class Learner:
 
     def _learn(self, x: Any, y: Any, guess: Guess) -> None:
         kind, metric = self._kind, self._metric
+        kind.check_label(y, guess)
+        if self._binary_metric and isinstance(y, str):
+            raise ValueError(
+                f"the label is the text {y!r}, but {self._binary_metric} counts only True and "
+                f"False: have label= return one of those, as in row[...] == {y!r}"
+            )
         if metric is not None and guess.value is not None:
             if is_statistic(metric):
                 metric.update(kind.figure(y, guess))
@@ -96,6 +109,18 @@ class Learner:
     def _predict_and_learn(self, x: Any, y: Any) -> Guess:
         self._learn(x, y, guess := self._predict(x, y))
         return guess
+
+
+def _naming_text(error: TypeError, x: Any, y: Any) -> TypeError:
+    """A CSV's cells are all text, and River does not say which value it failed on."""
+    given = {"the label": y, "the feature": x}
+    if isinstance(x, dict):
+        given |= {f"the feature {name!r}": each for name, each in x.items()}
+    texts = [what for what, each in given.items() if isinstance(each, str)][:_MOST_TO_NAME]
+    if not texts:
+        return error
+    hint = f"The model got text for {' and '.join(texts)}: if it needs a number, use float()"
+    return TypeError(f"{error}. {hint}").with_traceback(error.__traceback__)
 
 
 def check_finite(value: T, what: str) -> T:

@@ -12,6 +12,13 @@ def is_statistic(metric: Any) -> bool:
     return isinstance(getattr(metric, "obj", metric), stats.base.Univariate)
 
 
+def counts_true(metric: Any) -> bool:
+    """Whether it is for two classes, of which True is the one that it looks for."""
+    metric = getattr(metric, "obj", metric)
+    is_binary = isinstance(metric, metrics.base.BinaryMetric)
+    return is_binary and getattr(metric, "pos_val", True) is True
+
+
 def by_name(metric: Any) -> Mapping[str, Any]:
     parts = metric if isinstance(metric, metrics.base.Metrics) else [metric]
     named: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from river.__version__ import __version__ as river_version
 
 from rainband.core.errors import TopologyError
 from rainband.flow.learning.kinds import Forecaster, kind_of
-from rainband.flow.learning.measures import by_name, is_statistic, name_of
+from rainband.flow.learning.measures import by_name, counts_true, is_statistic, name_of
 from rainband.flow.learning.parameters import parameters_of
 from rainband.flow.learning.pickling import Pickles
 from rainband.flow.stream_base import itself
@@ -24,6 +24,8 @@ class Recipe:
             raise TopologyError(f"{model} learns from labels: give learn() a label= function.")
         if metric is None:
             metric = kind.usual_metric(has_labels=has_labels)
+        elif isinstance(metric, type):
+            raise TopologyError(f"metric= needs the brackets too: write {metric.__name__}().")
         elif not is_statistic(metric) and not (
             hasattr(metric, "works_with") and kind.suits(metric, model)
         ):
@@ -32,7 +34,9 @@ class Recipe:
             self.pickles = Pickles((model, metric))
         except (TypeError, AttributeError, pickle.PicklingError) as error:
             raise TopologyError(f"{model} cannot be saved ({error}): leave that out.") from None
-        self.metric_names = [] if metric is None else list(by_name(metric))
+        parts = {} if metric is None else by_name(metric)
+        self.metric_names = list(parts)
+        self.binary_metric = next((name for name in parts if counts_true(parts[name])), None)
         self.settings = {"River": river_version}
         self.settings |= [*parameters_of(model, "model"), *parameters_of(metric, "metric")]
 
