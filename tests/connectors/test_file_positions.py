@@ -31,7 +31,7 @@ def test_patterns_are_expanded_late_in_natural_order_and_each_file_is_read_once(
     assert source.local_files() == [Path("part-2"), Path("part-10")]
 
 
-@pytest.mark.parametrize(("name", "advice"), [("none", "no file none"), (".", "is a folder")])
+@pytest.mark.parametrize(("name", "advice"), [("none", "no file none"), (".", r"a folder.*'\*'")])
 def test_a_mistaken_path_is_refused(name, advice):
     with pytest.raises(UsageError, match=advice):
         read(read_lines(name))

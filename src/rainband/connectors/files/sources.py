@@ -152,8 +152,7 @@ def expand(name: str) -> list[Location]:
     path = locate(name)
     with explaining_reads(name):
         if path.is_dir():
-            example = path / "*.jsonl"
-            raise UsageError(f"{name} is a folder: name the files in it, as in '{example}'.")
+            raise UsageError(f"{name} is a folder: name the files in it, as in '{path / '*'}'.")
         if path.exists():
             return [path]
         found = matching(str(path)).items()

@@ -73,6 +73,8 @@ def error_of(status: int, body: bytes, url: str) -> Exception:
         )
     if kind in _LEASED:
         return LeasedError("another writer has it open")
+    if message.startswith("Invalid path name") and ":" in url.split("/", 3)[-1]:
+        return OSError(errno.EINVAL, "HDFS allows no colon in a name", url)
     code = next((code for phrase, code in _LASTING_PHRASES.items() if phrase in message), None)
     if code := code or _LASTING.get(kind):
         is_telling = code in (errno.EACCES, errno.EDQUOT, errno.EINVAL)
