@@ -46,6 +46,8 @@ def test_it_agrees_with_the_live_view_and_shows_where_it_does_not(tmp_path):
     assert batch[-1] == ("never", 0, 3, 0.0)
     assert compare_scores(batch, live) == []
     assert score_archive(path, since=date(2001, 1, 1)) != score_archive(path, since=date.max) == []
+    with pytest.raises(UsageError, match="give a day"):
+        score_archive(path, since="2001-01-01")
 
     assert len(compare_scores(score_archive(path), live)) > 1
     wrong, extra = batch[0]._replace(clicks=batch[0].clicks + 1), Score("other", 0, 1, 0.0)

@@ -1,6 +1,7 @@
 """Ways to fill an archive, and to see what it has."""
 
 import os
+import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
@@ -62,6 +63,14 @@ def in_sql(path, columns):
     query = f"SELECT {columns} FROM read_parquet(?) ORDER BY number"
     with duckdb.connect() as database:
         return database.execute(query, [f"{path}/records/*/*.parquet"]).fetchall()
+
+
+def by_the_manual(number, path):
+    """The result of one of its queries."""
+    page = (Path(__file__).parents[3] / "docs" / "history.md").read_text()
+    query = re.findall(r"```sql\n(.*?)```", page, re.S)[number]
+    with duckdb.connect() as database:
+        return database.execute(query.replace("'history/", f"'{path}/")).fetchall()
 
 
 @contextmanager

@@ -86,6 +86,7 @@ def test_the_example_survives_a_kill_and_is_rebuilt_from_hdfs(tmp_path):
 
     first, more = list(send.impressions(20_000, 0)), list(send.impressions(60_000, 1))
     assert shell.run(sending).returncode == 0
+    assert shell.run(check).stderr.startswith("There is no archive")
     with shell.until_killed(job):
         wait_until(lambda: scores() == by_plain_loop(first)[0], "the first scores")
         assert f"`{shell.run(check).stdout.strip()}`" in PAGE

@@ -1,8 +1,11 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 import time
-from datetime import date
+from datetime import UTC, date, datetime
+from typing import NamedTuple
 
 import pytest
 
@@ -17,6 +20,8 @@ from rainband.connectors import (
     write_archive,
     write_list,
 )
+from rainband.connectors.feeds import Edit
+from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import RainbandError, UsageError
 from rainband.testing import FlowDriver
 from tests.connectors.archive.history import (
@@ -234,3 +239,33 @@ def test_a_hand_over_that_cannot_be_exact_is_refused(tmp_path, three_files):
     flow.run()
     with pytest.raises(UsageError, match="cannot tell where to go on"):
         replayed(tmp_path / "filtered", then=read_values([1, 2]))
+
+
+def test_posts_are_replayed_by_a_program_that_has_not_imported_them(tmp_path):
+    edit = Edit("Tea", "enwiki", "ann", datetime.now(UTC), "")
+    events = [Post("1", "hello"), Deletion("1"), edit]
+    archive(read_values(events), tmp_path)
+    program = (
+        "from rainband import Flow; from rainband.connectors import call_each, read_archive\n"
+        "flow = Flow('bare'); flow.read(read_archive('.')).write(call_each(print)); flow.run()"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.splitlines() == list(map(str, events))
+
+
+class Visit(NamedTuple):
+    page: str
+
+
+def test_a_class_that_is_gone_is_not_blamed_on_the_state(tmp_path, monkeypatch):
+    archive(read_values([Visit("home")]), tmp_path)
+    monkeypatch.delitem(globals(), "Visit")
+    with pytest.raises(UsageError, match=r"^The archive has a Visit .*'page'.* as it was then\.$"):
+        results_of(read_archive(tmp_path))
+
+
+def test_the_folder_for_other_tools_is_not_taken_for_an_archive(three_files):
+    with pytest.raises(UsageError, match="only a part"):
+        replayed(three_files / "records")
+    with pytest.raises(UsageError, match="only a part"):
+        archive(read_values([1]), three_files / "records")

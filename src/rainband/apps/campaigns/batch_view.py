@@ -19,7 +19,7 @@ from rainband.apps.campaigns.columns import Columns
 from rainband.apps.campaigns.records import fields_of, fields_of_message
 from rainband.apps.campaigns.scores import Score
 from rainband.apps.campaigns.values import CLICKS
-from rainband.connectors.archive.folder import Archive, explaining_reads
+from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import needing
 from rainband.core.places import PathOrUrl
@@ -91,10 +91,13 @@ def score_archive(
 
     Args:
         path: An archive of impressions, or of Kafka's messages, on this machine or on HDFS.
+        columns: The names of the fields in the archive. `read_impressions` has already given its
+            records the usual ones, so those need none.
         where: A condition in SQL on `cookie`, `campaign`, `product` and `click`, to match a filter
             in the flow. It is code, so never build it from anyone's input.
         since: Leave out what was archived before this day, in UTC.
     """
+    check_since(since)
     with needing("duckdb"):
         import duckdb
 

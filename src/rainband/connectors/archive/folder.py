@@ -59,6 +59,7 @@ class Archive:
 
     def head(self) -> Entry:
         if not self._journal.exists():
+            self._check_is_not_records()
             raise UsageError(f"There is no archive at {self}: check the name.")
         return self._journal.head()
 
@@ -100,6 +101,7 @@ class Archive:
     def create(self, source: str | None, *, has_messages: bool) -> None:
         """Unless it exists."""
         if not self._journal.exists():
+            self._check_is_not_records()
             # Asked again, since the files may be those of a job that has just made the journal.
             if any(self._records.glob("*")) and not self._journal.exists():
                 raise UsageError(f"{self._records} is not of an archive: write to another folder.")
@@ -144,6 +146,11 @@ class Archive:
         )
         self._journal.sweep(head := self._journal.commit(head, fresh))
         return head
+
+    def _check_is_not_records(self) -> None:
+        """Other tools are given that folder, so it is easily taken for the archive."""
+        if self.path.name == "records" and Journal(self.path.parent / "_journal").exists():
+            raise UsageError(f"{self} is only a part of an archive: give {self.path.parent}.")
 
     def _publish(self, head: Entry, path: Location) -> None:
         run, scratch = self._unfiled(head.filed, head), self._journal.scratch(head)
@@ -193,6 +200,11 @@ def explaining_reads(archive: Archive) -> Iterator[None]:
         yield
     except OSError as error:
         raise RainbandError(f"{archive} could not be read: {error.strerror or error}.") from None
+
+
+def check_since(since: object) -> None:
+    if since is not None and not isinstance(since, date):
+        raise UsageError(f"since= cannot be {since!r}: give a day, such as date(2026, 12, 1).")
 
 
 def day_of(time: float) -> str:

@@ -7,11 +7,14 @@ from typing import Any
 import msgspec
 
 from rainband.connectors.encoding import as_json
+from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 from rainband.state import plain
 
 Row = tuple[Any, ...]
 """`value`, `exact`, `error` and `silence`."""
+
+_EVENT_MODULES = ("rainband.connectors.posts.post", "rainband.connectors.feeds.edit")
 
 
 def as_row(record: object, error: str | None = None) -> Row:
@@ -31,11 +34,22 @@ def as_frame(rows: list[Row]) -> Any:
 
 
 def records_in(frame: Any, reject: Reject) -> list[Any]:
+    for module in _EVENT_MODULES:  # A program that reads only an archive has not imported them.
+        if frame["exact"].bin.contains(module.encode()).any():
+            import_module(module)
     records = []
     for value, exact, error in frame.select("value", "exact", "error").iter_rows():
-        record = msgspec.json.decode(value) if exact is None else plain.load(exact)
+        record = msgspec.json.decode(value) if exact is None else _rebuilt(exact)
         if error is None:
             records.append(record)
         else:
             reject(record, error)
     return records
+
+
+def _rebuilt(exact: bytes) -> Any:
+    try:
+        return plain.load(exact)
+    except UsageError as error:  # It speaks of a state, and a new one would not help.
+        problem = str(error).replace("The state", "The archive").partition(": ")[0].rstrip(".")
+        raise UsageError(f"{problem}: import or define that class as it was then.") from None

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
-from rainband.connectors.archive.folder import Archive, explaining_reads
+from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
 from rainband.connectors.archive.journal import Entry
 from rainband.connectors.archive.messages import messages_in
 from rainband.connectors.archive.records import records_in
@@ -41,8 +41,7 @@ def read_archive(
         raise UsageError(
             "then= takes a source that can be read from an earlier position, such as read_kafka()."
         )
-    if since is not None and not isinstance(since, date):
-        raise UsageError(f"since= cannot be {since!r}: give a day, such as date(2026, 12, 1).")
+    check_since(since)
     return Replay(Archive(path), then, since)
 
 
@@ -135,6 +134,13 @@ class Replay(Source[Any]):
                 f"{self.archive} came from another kind of source ({head.source}): give that one "
                 "as then=."
             )
+        if isinstance(self.live, KafkaSource) and head.total:
+            topics = self.live.subscription.topics
+            if head.position.keys().isdisjoint(topics):
+                raise UsageError(
+                    f"{self.archive} has nothing of {', '.join(topics)}, only of "
+                    f"{', '.join(sorted(head.position))}: check the topic, or use another folder."
+                )
 
 
 def _rescue(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chunk]:
