@@ -176,5 +176,5 @@ def _check_for_cluster(layout: Layout, placement: Placement) -> None:
         ):
             raise UsageError(
                 f"{step.title} writes on this machine, so its rows come back only when the flow "
-                "ends: submit a finite flow with --wait, or write to Kafka or Redis."
+                "ends: submit a finite flow with --wait, or write to Kafka, Redis or HDFS."
             )

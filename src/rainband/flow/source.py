@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rainband.core.errors import RainbandError
+from rainband.core.places import Location
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -103,7 +103,7 @@ class Source(ABC, Generic[T_co]):
         """JSON values, for `rainband stats` and a job's report. Asked while `read` is at work."""
         return {}
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         """The files that it reads. No sink may write to them, and they travel to Storm."""
         return ()
 

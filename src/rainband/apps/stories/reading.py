@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from rainband.apps.stories.options import Options
@@ -14,7 +13,7 @@ from rainband.connectors.files import sources as files
 from rainband.connectors.posts import Event, Post
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.sources import PostFiles, PostPipes
-from rainband.core.places import at
+from rainband.core.places import Location, at
 from rainband.flow import DataStream, Flow
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
@@ -77,7 +76,7 @@ class _InPages(Source[U]):
     def metrics(self) -> Mapping[str, Any]:
         return self._source.metrics()
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return self._source.local_files()
 
     def check_for_cluster(self) -> None:

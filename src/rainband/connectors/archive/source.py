@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
 from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
@@ -14,7 +13,7 @@ from rainband.connectors.brokers import LossError
 from rainband.connectors.kafka import KafkaSource
 from rainband.connectors.lag import lag_of
 from rainband.core.errors import UsageError
-from rainband.core.places import PathOrUrl
+from rainband.core.places import Location, PathOrUrl
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
 T = TypeVar("T")
@@ -93,7 +92,7 @@ class Replay(Source[Any]):
             return {"lag": {"archive": lag_of(None, self._rows_left, 0, is_down=False)}}
         return self.live.metrics() if self.live else {}
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return self.live.local_files() if self.live else ()
 
     def check_for_cluster(self) -> None:

@@ -6,10 +6,10 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 
 from rainband.connectors.feeds.tap import Tap
 from rainband.core.errors import UsageError
+from rainband.core.places import Location
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Feed(ABC):
         After an `InterruptedFeedError` it is called again. Any other error stops the job.
         """
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return ()
 
     def check_for_cluster(self) -> None:  # noqa: B027

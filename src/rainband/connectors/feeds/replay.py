@@ -6,7 +6,6 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from pathlib import Path
 
 from rainband.connectors.feeds.blocking import BlockingFeed, wait_for_room
 from rainband.connectors.feeds.source import Feeds
@@ -17,7 +16,7 @@ from rainband.connectors.posts.formats import ReadOptions
 from rainband.connectors.posts.post import Event, seconds_of
 from rainband.connectors.posts.sources import PostFiles
 from rainband.core.errors import UsageError
-from rainband.core.places import PathOrUrl
+from rainband.core.places import Location, PathOrUrl
 from rainband.flow.source import Chunk, Reading, Source
 
 Files = PathOrUrl | Sequence[PathOrUrl | sources.Source]
@@ -58,7 +57,7 @@ class Replay(BlockingFeed):
             raise UsageError(f"{pipe.name} cannot be replayed: save it, and name the file.")
         self._files, self._speed = PostFiles(inputs, options, memory=sys.maxsize), speed
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return self._files.local_files()
 
     def pump(self, tap: Tap) -> None:

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +17,7 @@ from rainband.connectors.files.sources import DamagedInputError
 from rainband.connectors.posts.page import PAGE_EVENTS
 from rainband.connectors.posts.post import Event
 from rainband.core.errors import UsageError
+from rainband.core.places import Location
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class Feeds(Source[T]):
             "repeats": sum(tally.repeats for tally in self._tallies.values()),
         }
 
-    def local_files(self) -> Sequence[Path]:
+    def local_files(self) -> Sequence[Location]:
         return [path for feed in self._feeds for path in feed.local_files()]
 
     def check_for_cluster(self) -> None:

@@ -16,6 +16,7 @@ from rainband.connectors.posts.post import Event
 from rainband.connectors.posts.reader import Input, PostReader
 from rainband.connectors.read_ahead import ReadAhead
 from rainband.core.errors import UsageError
+from rainband.core.places import Location
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ class PostFiles(_Posts):
             "events": reader.total,
         }
 
-    def local_files(self) -> Sequence[Any]:
+    def local_files(self) -> Sequence[Location]:
         return [each.path for each in self._inputs if each.path]
 
     def _read_round(

@@ -20,7 +20,7 @@ from rainband.connectors.files.sources import STANDARD_INPUT, expand, explaining
 from rainband.core.errors import UsageError
 from rainband.core.hdfs.path import HdfsPath
 from rainband.core.hdfs.urls import is_url
-from rainband.core.places import PathOrUrl, at, locate
+from rainband.core.places import Location, PathOrUrl, at, locate
 from rainband.flow.source import Chunk, Reading, Reject, Source
 
 T_co = TypeVar("T_co", covariant=True)
@@ -82,7 +82,7 @@ class FileSource(Source[T_co]):
         reject(content.decode(errors="backslashreplace"), block.layout.details)
         return []
 
-    def local_files(self) -> Sequence[Any]:
+    def local_files(self) -> Sequence[Location]:
         return [at(found.name) for found in Finder(self._patterns).named().values()]
 
     def check_for_cluster(self) -> None:
