@@ -38,6 +38,7 @@ class Named(msgspec.Struct, rename="camel"):
         (Box(Entry(1, 2)), {"content": {"key": 1, "value": 2}}),
         (Named(Entry(1, 2)), {"bestEntry": {"key": 1, "value": 2}}),
         (Counter([3, 3]), {"3": 2}),
+        ({"of": {True: 1, np.False_: 2, None: 3}}, {"of": {"True": 1, "False": 2, "None": 3}}),
         ({"at": NOON, "cost": Decimal("1.10")}, {"at": "2024-05-06T12:00:00Z", "cost": "1.10"}),
         ({"seen": {10, 9}, "mixed": {1, "a"}}, {"seen": [9, 10], "mixed": ["a", 1]}),
         ({np.str_("n"): np.int32(3), "x": np.float64(0.5)}, {"n": 3, "x": 0.5}),

@@ -61,13 +61,15 @@ def test_times_may_be_spelled_in_several_ways():
         date(2024, 3, 4),
         "2024-03-04T01:00+01:00",
         day.timestamp(),
+        str(day.timestamp()),
     ]
     (row,) = result_of(lambda s: s.key_by(first).tumbling("100ms", time=second).count(), at(*times))
-    assert row == ("k", day, day + timedelta(milliseconds=100), 5)
+    assert row == ("k", day, day + timedelta(milliseconds=100), 6)
 
 
-def test_a_time_in_milliseconds_is_named_as_such():
-    driver = counted([1, 1_700_000_000_000])
+@pytest.mark.parametrize("time", [1_700_000_000_000, "1701011212345"])
+def test_a_time_in_milliseconds_is_named_as_such(time):
+    driver = counted([1, time])
     assert "milliseconds" in driver.dead_letters[0]["error"]
 
 

@@ -62,11 +62,17 @@ def _unpacked(value: Any) -> Any:
 
 def _unpacked_fields(fields: Mapping[Any, Any]) -> dict[Any, Any]:
     return {
-        name if type(name) is str else _unpacked(name): (
+        name if type(name) is str else _unpacked_name(name): (
             value if type(value) in _SCALARS else _unpacked(value)
         )
         for name, value in fields.items()
     }
+
+
+def _unpacked_name(name: Any) -> Any:
+    """msgspec refuses True, False and None as keys, and a classifier's probabilities have them."""
+    name = _unpacked(name)
+    return str(name) if name is None or type(name) is bool else name
 
 
 def _unpacked_numpy(value: Any) -> Any:

@@ -89,9 +89,8 @@ class Launchable(Outlining, Rescalable):
 
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
         """One with an absolute path is taken to be on a disk that the workers share."""
-        return [
-            path for path in _inputs(self._surroundings(config).layout) if not path.is_absolute()
-        ]
+        inputs = _inputs(self._surroundings(config).layout)
+        return [path for path in inputs if isinstance(path, Path) and not path.is_absolute()]
 
     def collect(self, config: Mapping[str, Any]) -> None:
         around = self._surroundings(config)
@@ -151,7 +150,7 @@ def workers_in(config: Mapping[str, Any]) -> int:
     return _Run(**config[_RUN]).workers
 
 
-def _inputs(layout: Layout) -> list[Path]:
+def _inputs(layout: Layout) -> list[Location]:
     return [path for _, read in layout.of_type(Read) for path in read.source.local_files()]
 
 

@@ -10,7 +10,7 @@ from rainband.core.errors import TopologyError
 Duration = float | timedelta | str
 """Seconds, or text such as "500ms", "10s", "5m", "1h30m", "2d" or "1w"."""
 Time = float | datetime | date | str
-"""Seconds since 1970, or ISO 8601 text. Without a zone, a time is in UTC."""
+"""Seconds since 1970, also as text, or ISO 8601 text. Without a zone, a time is in UTC."""
 
 SECOND = 1_000_000
 DAY = 86400 * SECOND
@@ -21,6 +21,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNIT_SECS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?")
+_LONG_NUMBER = re.compile(r"(\d{9,})(\.\d*)?")
+_SECONDS_DIGITS = 10
 _LONGEST = 100 * 366 * 86400 * SECOND
 _FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 _LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
@@ -42,7 +44,7 @@ def length_of(duration: Duration, what: str, *, may_be_zero: bool = False) -> in
 
 def instant_of(time: Time) -> int:
     if isinstance(time, str):
-        time = datetime.fromisoformat(time)
+        time = _parsed(time)
     if isinstance(time, datetime):
         return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
     if isinstance(time, date):
@@ -52,6 +54,15 @@ def instant_of(time: Time) -> int:
     if not _FIRST <= time * SECOND <= _LAST:
         raise ValueError(f"{time} is no time in seconds since 1970: is it in milliseconds?")
     return round(time * SECOND)
+
+
+def _parsed(text: str) -> float | datetime:
+    """ISO 8601's reader would take some long numbers for dates."""
+    if not (number := _LONG_NUMBER.fullmatch(text)):
+        return datetime.fromisoformat(text)
+    if len(number[1]) > _SECONDS_DIGITS:
+        raise ValueError(f"{text} is no time in seconds since 1970: is it in milliseconds?")
+    return float(text)
 
 
 def as_datetime(instant: int) -> datetime:
