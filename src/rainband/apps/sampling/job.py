@@ -51,7 +51,8 @@ class Sampling(Blueprint):
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
         run = Run.of(config)
         sources = (reader_of(each, run.options).source for each in run.inputs)
-        return [path for each in sources for path in each.local_files() if not path.is_absolute()]
+        files = (path for each in sources for path in each.local_files())
+        return [path for path in files if isinstance(path, Path) and not path.is_absolute()]
 
     def collect(self, config: Mapping[str, Any]) -> None:
         """The command reads the sample from the memory, whichever engine has filled it."""
