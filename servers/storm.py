@@ -23,14 +23,10 @@ HOME = CACHE / f"storm-{VERSION}"
 NIMBUS_PORT, NIMBUS_TLS_PORT, ZOOKEEPER_PORT, DRPC_PORT = 6627, 6626, 2181, 3772
 
 _PROJECT = Path(__file__).resolve().parents[1]
+_DRPC_SERVER = _PROJECT / "src/rainband/yarn/container/rainband/DrpcServer.java"
 _STORE_PASSWORD = "for-tests"
 
-_SETTINGS = {
-    "storm.local.hostname": "127.0.0.1",
-    **dict.fromkeys(["storm.zookeeper.servers", "nimbus.seeds", "drpc.servers"], ("127.0.0.1",)),
-    "nimbus.thrift.tls.port": NIMBUS_TLS_PORT,
-    "nimbus.thrift.tls.server.keystore.password": _STORE_PASSWORD,
-    "nimbus.thrift.tls.server.truststore.password": _STORE_PASSWORD,
+TUNING = {
     # Small enough for two cores.
     "worker.heap.memory.mb": 384,
     "worker.childopts": f"-Xmx%HEAP-MEM%m {' '.join(SMALL_JVM)}",
@@ -50,6 +46,13 @@ _SETTINGS = {
     "blacklist.scheduler.tolerance.count": 1000,
     "executor.metrics.frequency.secs": 2,
 }
+_SETTINGS = TUNING | {
+    "storm.local.hostname": "127.0.0.1",
+    **dict.fromkeys(["storm.zookeeper.servers", "nimbus.seeds", "drpc.servers"], ("127.0.0.1",)),
+    "nimbus.thrift.tls.port": NIMBUS_TLS_PORT,
+    "nimbus.thrift.tls.server.keystore.password": _STORE_PASSWORD,
+    "nimbus.thrift.tls.server.truststore.password": _STORE_PASSWORD,
+}
 _LOGGING = """<Configuration><Appenders><File name="file" fileName="{file}">
 <PatternLayout pattern="%d{{HH:mm:ss.SSS}} %p %c{{1}} %m%n"/></File></Appenders>
 <Loggers><Root level="info"><AppenderRef ref="file"/></Root></Loggers></Configuration>"""
@@ -60,11 +63,36 @@ def main(command: list[str]) -> int:
         return _serve(command, sandbox.enter())
     sandbox.require(*brokers.TOOLS, "openssl")
     brokers.fetch()
+    fetch()
+    fetch_jars(HOME / "lib-tls", "org.bouncycastle:bctls-jdk18on:1.82")
+    return sandbox.run_in_sandbox([sys.executable, "-m", "servers.storm", *command])
+
+
+def fetch() -> None:
+    """Make HOME a distribution of Storm, though one without the UI."""
     client, server = (f"org.apache.storm:storm-{part}:{VERSION}" for part in ("client", "server"))
     fetch_jars(HOME / "lib-worker", client)
     fetch_jars(HOME / "lib", client, server)
-    fetch_jars(HOME / "lib-tls", "org.bouncycastle:bctls-jdk18on:1.82")
-    return sandbox.run_in_sandbox([sys.executable, "-m", "servers.storm", *command])
+
+
+def node_environment(folder: Path) -> dict[str, str]:
+    """It gives workers a Python with no packages."""
+    venv.create(folder / "python", symlinks=True)
+    java_home = Path(shutil.which("java") or "").resolve().parents[1]
+    return {
+        "JAVA_HOME": str(java_home),
+        "PATH": f"{folder}/python/bin:{java_home}/bin:/usr/bin:/bin",
+    }
+
+
+def prepare_zookeeper(folder: Path) -> Daemon:
+    (folder / "zoo.cfg").write_text(
+        f"dataDir={folder}/zookeeper\nclientPort={ZOOKEEPER_PORT}\ntickTime=1000\n"
+        "maxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n"
+    )
+    java = ["java", "-Xmx256m", *SMALL_JVM, f"-Djava.io.tmpdir={folder}", "-cp", f"{HOME}/lib/*"]
+    main = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
+    return Daemon("zookeeper", [*java, main, "zoo.cfg"], ZOOKEEPER_PORT)
 
 
 def _serve(command: list[str], folder: Path) -> int:
@@ -80,13 +108,8 @@ def _serve(command: list[str], folder: Path) -> int:
             _LOGGING.format(file=f"{place}/${{sys:logfile.name}}")
         )
 
-    # Workers get a Python with no packages, and cannot see the project or the command's files.
-    venv.create(folder / "python", symlinks=True)
-    java_home = Path(shutil.which("java") or "").resolve().parents[1]
-    environment = {
-        "JAVA_HOME": str(java_home),
-        "PATH": f"{folder}/python/bin:{java_home}/bin:/usr/bin:/bin",
-    }
+    environment = node_environment(folder)
+    # Workers cannot see the project or the command's files.
     daemons = _daemons(folder, hidden=[folder / "user", _PROJECT]) + brokers.prepare_daemons(folder)
     zookeeper, *others = daemons
     for group in ([zookeeper], others):
@@ -139,21 +162,16 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
         main = "org.apache.storm.daemon.supervisor.Supervisor"
         return Daemon(name, java(name, main, settings=settings), port, hidden)
 
-    (folder / "zoo.cfg").write_text(
-        f"dataDir={folder}/zookeeper\nclientPort={ZOOKEEPER_PORT}\ntickTime=1000\n"
-        "maxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n"
-    )
     # Storm 2.8.3's TLS port calls a method that Java's own provider has dropped.
     (folder / "java.security").write_text(
         "security.provider.4=org.bouncycastle.jsse.provider.BouncyCastleJsseProvider\n"
         "security.provider.5=SunJSSE\nsecurity.provider.6=SunJCE\n"
         "ssl.KeyManagerFactory.algorithm=PKIX\n"
     )
-    zookeeper = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
     return [
-        Daemon("zookeeper", java("zookeeper", zookeeper, "zoo.cfg"), ZOOKEEPER_PORT),
+        prepare_zookeeper(folder),
         Daemon("nimbus", java("nimbus", "org.apache.storm.daemon.nimbus.Nimbus"), NIMBUS_PORT),
-        Daemon("drpc", java("drpc", str(_PROJECT / "servers" / "DrpcServer.java")), DRPC_PORT),
+        Daemon("drpc", java("drpc", str(_DRPC_SERVER)), DRPC_PORT),
         supervisor(1),
         supervisor(2),
     ]

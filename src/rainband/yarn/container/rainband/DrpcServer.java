@@ -1,3 +1,5 @@
+package rainband;
+
 import java.util.Map;
 import org.apache.storm.daemon.drpc.DRPC;
 import org.apache.storm.daemon.drpc.DRPCThrift;

@@ -1,0 +1,72 @@
+package rainband;
+
+import java.io.File;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.nio.file.Files;
+import java.time.Instant;
+import java.util.Map;
+
+/**
+ * Nimbus, the DRPC server or the UI. They run in the master's container, so that one that dies
+ * comes back at the same address, and Nimbus still has the topologies' code.
+ */
+class Child {
+    private static final int PAUSE_SECS = 5, ERROR_LENGTH = 2000, PROBE_MILLIS = 1000;
+
+    final String role;
+    private final InetSocketAddress address;
+    private final ProcessBuilder builder;
+    private final File errors;
+    private Process process;
+    private Instant due = Instant.MIN;
+    private boolean isReady;
+
+    Child(String role, InetSocketAddress address, int heapMb, Map<String, String> environment) {
+        this.role = role;
+        this.address = address;
+        errors = new File(System.getenv("LOGS"), role + ".err");
+        builder = new ProcessBuilder("sh", "parcel/start.sh", role)
+            .redirectErrorStream(true)
+            .redirectOutput(errors);
+        builder.environment().putAll(environment);
+        builder.environment().put("HEAP_MB", String.valueOf(heapMb));
+    }
+
+    /** Keeps it running. Returns why it has just died, or else null. */
+    String tend() throws IOException {
+        if (process == null && Instant.now().isAfter(due)) {
+            process = builder.start();
+        } else if (process != null && !process.isAlive()) {
+            String output = new String(Files.readAllBytes(errors.toPath()));
+            String cause = role + " ended with status " + process.exitValue() + ". "
+                + output.substring(Math.max(0, output.length() - ERROR_LENGTH));
+            process = null;
+            isReady = false;
+            due = Instant.now().plusSeconds(PAUSE_SECS);
+            return cause;
+        }
+        isReady = isReady || process != null && isListening();
+        return null;
+    }
+
+    boolean isReady() {
+        return isReady;
+    }
+
+    void stop() throws InterruptedException {
+        if (process != null) {
+            process.destroyForcibly().waitFor();
+        }
+    }
+
+    private boolean isListening() {
+        try (Socket socket = new Socket()) {
+            socket.connect(address, PROBE_MILLIS);
+            return true;
+        } catch (IOException notYet) {
+            return false;
+        }
+    }
+}

@@ -1,0 +1,61 @@
+package rainband;
+
+import java.io.IOException;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import org.apache.curator.framework.CuratorFramework;
+import org.apache.curator.framework.CuratorFrameworkFactory;
+import org.apache.curator.retry.RetryOneTime;
+import org.apache.zookeeper.KeeperException;
+
+/** The cluster's own part of ZooKeeper. */
+class Root {
+    private static final int CONNECT_SECS = 20;
+
+    private final CuratorFramework client;
+    private final String servers, path;
+    private List<String> supervisors = List.of();
+
+    Root(String servers, String path) {
+        this.servers = servers;
+        this.path = path;
+        client = CuratorFrameworkFactory.builder()
+            .connectString(servers)
+            .ensembleTracker(false)
+            .retryPolicy(new RetryOneTime(1000))
+            .build();
+        client.start();
+    }
+
+    /** What an earlier master left would make Nimbus wait for code that it cannot get. */
+    void makeEmpty() throws Exception {
+        if (!client.blockUntilConnected(CONNECT_SECS, TimeUnit.SECONDS)) {
+            String node = System.getenv("NM_HOST");
+            throw new IOException("ZooKeeper at " + servers + " does not answer " + node + ".");
+        }
+        remove();
+        client.create().creatingParentsIfNeeded().forPath(path);
+    }
+
+    /** The ids of those that have joined, as last heard. */
+    List<String> supervisors() throws Exception {
+        try {
+            if (isConnected()) {
+                supervisors = client.getChildren().forPath(path + "/supervisors");
+            }
+        } catch (KeeperException notNow) {
+            // Storm has yet to make the folder, or ZooKeeper has just gone away.
+        }
+        return supervisors;
+    }
+
+    void remove() throws Exception {
+        if (isConnected()) {
+            client.delete().quietly().deletingChildrenIfNeeded().forPath(path);
+        }
+    }
+
+    private boolean isConnected() {
+        return client.getZookeeperClient().isConnected();
+    }
+}
