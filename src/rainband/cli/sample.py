@@ -3,7 +3,8 @@
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -84,7 +85,7 @@ def sample(
         from rainband.cli.serving import config_for, run_job
 
     if state and not inputs:
-        _check_output(saved := launch.saved_run(state, chosen["out"]))
+        _check_output(saved := launch.saved_run(state, **chosen))
         results.write_results(saved)
         return ExitStatus.OK
     if not (inputs and chosen["size"]):
@@ -148,6 +149,7 @@ def _run_on(
 
 
 def _check_output(run: "Run") -> None:
+    from rainband.apps.sampling.inputs import files_read
     from rainband.apps.sampling.results import check_name
     from rainband.cli.outputs import check_output
     from rainband.connectors.files.sources import Source
@@ -155,5 +157,6 @@ def _check_output(run: "Run") -> None:
 
     if (out := run.options.out) and out != "-":
         check_name(out)
-        paths = (locate(each.address) for each in run.inputs if each.kind == "file")
-        check_output(locate(out), (Source(path) for path in paths if path.exists()))
+        piped = [Source(None)] if "-" in run.options.inputs else []
+        with closing(run.open_memory()) as memory:
+            check_output(locate(out), chain(piped, map(Source, files_read(memory))))

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 from pathlib import Path
 
 import httpx
@@ -17,6 +18,7 @@ from servers.feeds import Jetstream
 from servers.feeds.jetstream import account, deletion, post
 from tests.apps.sampling.support import expected, lines_of, running, write
 from tests.brokers import free_port, is_listening, wait_until
+from tests.engines.support import RAINBAND
 
 SOURCES = {"a/part.txt": lines_of("a", 20_000), "b/part.txt": lines_of("b", 300), "c.txt": ["c"]}
 SAMPLE = expected(SOURCES.values(), 100)
@@ -81,6 +83,33 @@ def test_a_state_keeps_its_seed_and_takes_new_rows_once(sample, files):
         sample("c.txt", size=5, state="state")
 
 
+def test_a_rotated_file_is_not_read_twice(sample):
+    write(log := Path("day.log"), [])
+    assert not sample("day.log", state="state")
+    rows = []
+    for day in range(3):
+        write(log, early := lines_of(f"early on day {day}", 2))
+        logs = sorted(map(str, Path().glob("day.log*")))
+        assert sorted(lines(sample(*logs, state="state"))) == sorted(rows + early)
+        write(log, late := lines_of(f"late on day {day}", 2), "a")
+        rows += early + late
+        for age in range(day, -1, -1):
+            Path(f"day.log.{age}" if age else log).rename(f"day.log.{age + 1}")
+
+
+def test_no_input_is_written_over(rainband, files, tmp_path):
+    rainband("sample", files[1], "--size=5", "--state=state")
+    for today in ([], ["c.txt", "--size=5"]):
+        done = rainband("sample", *today, "--state=state", f"--out={files[1]}", status=2)
+        assert "is an input" in done.stderr
+    done = rainband("sample", "b/*", "--follow", "--size=5", f"--out={files[1]}", status=2)
+    assert "is an input" in done.stderr
+    with (tmp_path / files[1]).open() as file:
+        command = [*RAINBAND, "sample", "-", "--size=5", f"--out={file.name}"]
+        assert subprocess.run(command, stdin=file, capture_output=True).returncode == 2
+    assert (tmp_path / files[1]).read_text().splitlines() == SOURCES[files[1]]
+
+
 def test_the_command(rainband, files, tmp_path):
     shape = "--size=100", "--seed=7"
     done = rainband("sample", *files, *shape, "--workers=2", "--coordinators=3", "--out=out.txt")
@@ -92,6 +121,7 @@ def test_the_command(rainband, files, tmp_path):
     for rows in ("1,a\n", "2,b\n"):  # A pipe's rows are new in every run.
         rainband("sample", "-", *shape, "--state=state", stdin=f"id,kind\n{rows}")
     assert rainband("sample", "--state=state").stdout == "id,kind\n1,a\n2,b\n"
+    assert "no --by" in rainband("sample", "--state=state", "--by=kind", status=2).stderr
 
 
 def test_a_row_without_its_time_is_a_dead_letter(rainband, tmp_path):

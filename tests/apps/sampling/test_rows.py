@@ -100,6 +100,27 @@ def test_tables_are_joined_and_converted(sample):
     assert list(map(json.loads, sample("array.json").splitlines())) == rows
 
 
+@pytest.mark.parametrize("content", ["a,b\n1,x y\n", "a\tb\n1\tx y\n", '{"a":1,"b":"x y"}'])
+def test_a_tsv_file_has_tabs(sample, content):
+    Path("rows").write_text(content)
+    sample("rows", out="out.tsv")
+    assert Path("out.tsv").read_text() == "a\tb\n1\tx y\n"
+
+
+def test_an_account_archive_has_a_row_for_each_tweet(sample):
+    tweets = [{"tweet": {"id": str(n)}} for n in range(3)]
+    Path("tweets.js").write_text(f"window.YTD.tweets.part0 = {json.dumps(tweets, indent=2)}")
+    assert list(map(json.loads, sample("tweets.js").splitlines())) == tweets
+
+
+def test_parquet_columns_that_do_not_mix_are_explained(sample):
+    pl.DataFrame({"x": [[1]]}).write_parquet("a.parquet")
+    pl.DataFrame({"x": [{"y": 1}]}).write_parquet("b.parquet")
+    with pytest.raises(UsageError, match="do not mix"):
+        sample("a.parquet", "b.parquet", out="out.parquet")
+    assert sample("a.parquet", "b.parquet") == b'{"x":[1]}\n{"x":{"y":1}}\n'
+
+
 def test_parquet_keeps_its_types(sample):
     frame = pl.DataFrame(
         {

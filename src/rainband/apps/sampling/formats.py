@@ -30,6 +30,8 @@ _CSV, _JSON, _PARQUET = CsvFormat(), JsonFormat(), ParquetFormat()
 _BY_SUFFIX = {".csv": CSV, ".tsv": CSV, ".psv": CSV, ".jsonl": JSON, ".ndjson": JSON}
 _PLAIN_SUFFIXES = (".txt", ".log")
 _NAME = re.compile(r"[^\W\d][\w .()/%#?-]{0,63}")
+_ASSIGNMENT = re.compile(rb"\s*(window\.YTD|Grailbird)\.[\w.]+\s*=\s*(?=\[)")
+"""What comes before the array in Twitter's account archives."""
 _LINE_END = re.compile(rb"\r?\n")
 
 
@@ -70,6 +72,9 @@ class RowFormat(Format[Any]):
         if is_parquet(head.content):
             return _PARQUET.inspect(head)
         refuse_binary(head)
+        if self._kind in (None, JSON) and (assigned := _ASSIGNMENT.match(head.content)):
+            array = _JSON.inspect(head._replace(content=b"[{"))
+            return array._replace(start=assigned.end(), details=tuple(Shape(JSON)))
         kind = self._kind or _BY_SUFFIX.get(head.suffix) or self._guess(head)
         layout = kind and {CSV: _CSV.inspect, JSON: _JSON.inspect}.get(kind, _as_lines)(head)
         if not (kind and layout):

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from rainband.core.errors import UsageError
+
 
 class FrameRows:
     def __init__(self, frame: pl.DataFrame) -> None:
@@ -32,7 +34,13 @@ def frame_of(schema: bytes, rows: Sequence[bytes]) -> pl.DataFrame:
 
 
 def as_parquet(frames: Sequence[pl.DataFrame]) -> bytes:
-    pl.concat(frames, how="diagonal_relaxed").write_parquet(packed := io.BytesIO())
+    try:
+        joined = pl.concat(frames, how="diagonal_relaxed")
+    except pl.exceptions.PolarsError:
+        raise UsageError(
+            "The inputs have columns of one name whose types do not mix: write to .jsonl instead."
+        ) from None
+    joined.write_parquet(packed := io.BytesIO())
     return packed.getvalue()
 
 

@@ -53,23 +53,51 @@ def find_inputs(names: Sequence[str], *, follow: bool) -> list[Input]:
     return list(found.values())
 
 
+class _Known(NamedTuple):
+    """What the memory keeps under an input's number."""
+
+    kind: Kind
+    address: str
+    checksum: int | None
+    """Of a file's first bytes."""
+    length: int = _HEAD_BYTES
+
+    def begins(self, head: bytes | None) -> bool:
+        return head is not None and crc32(head[: self.length]) == self.checksum
+
+    def may_have_grown(self) -> bool:
+        """Whether it was short, and still begins as it did."""
+        return self.length < _HEAD_BYTES and self.begins(_head(self.address))
+
+
 def numbered(inputs: Sequence[Input], memory: SharedMemory) -> list[Input]:
-    """The memory keeps, by number, each one's kind, address and the checksum of its beginning."""
-    known = {int(number): entry for number, entry in memory.notes(_NUMBERS).items()}
-    kinds = {entry[0] for entry in known.values()} | {each.kind for each in inputs}
+    known = _known(memory)
+    kinds = {entry.kind for entry in known.values()} | {each.kind for each in inputs}
     if kinds >= {"file", "pattern"}:
-        _refuse_overlap([*known.values(), *((each.kind, each.address) for each in inputs)])
-    numbers = {address: number for number, (_, address, _) in known.items()}
-    new = [each for each in inputs if each.address not in numbers]
-    gone = _gone_files(known) if new else {}
-    entries = {}
-    for each in sorted(new, key=lambda each: (natural_order(each.address), each.address)):
-        head = _checksum(each)
-        number = gone[head].pop(0) if gone.get(head) else len(known)
-        numbers[each.address] = number
-        known[number] = entries[str(number)] = each.kind, each.address, head
-    memory.note(_NUMBERS, entries)
+        _refuse_overlap([*known.values(), *inputs])
+    in_order = sorted(inputs, key=lambda each: (natural_order(each.address), each.address))
+    if {each.address for each in inputs} - {entry.address for entry in known.values()}:
+        known |= _moved(known, in_order)
+    numbers = {entry.address: number for number, entry in known.items()}
+    for each in in_order:
+        number = numbers.setdefault(each.address, len(known))
+        if number not in known or known[number].may_have_grown():
+            known[number] = _entry_for(each)
+    memory.note(_NUMBERS, {str(number): tuple(entry) for number, entry in known.items()})
     return [each._replace(number=numbers[each.address]) for each in inputs]
+
+
+def files_read(memory: SharedMemory) -> Iterator[Location]:
+    """Those of this run and of earlier ones that are still there."""
+    for kind, address, *_ in _known(memory).values():
+        if kind == "pattern":
+            yield from map(at, Finder([address]).named())
+        elif kind == "file" and address and _exists(path := at(address)):
+            yield path
+
+
+def _known(memory: SharedMemory) -> dict[int, _Known]:
+    return {int(number): _Known(*entry) for number, entry in memory.notes(_NUMBERS).items()}
 
 
 def _is_feed(name: str) -> bool:
@@ -92,13 +120,22 @@ def _inputs(name: str, follow: bool, run: str) -> Iterator[Input]:
         yield from (Input("file", [str(path)], str(path.resolve())) for path in expand(name))
 
 
-def _gone_files(known: dict[int, tuple[Kind, str, int | None]]) -> dict[int | None, list[int]]:
-    """By checksum. A file that has only moved keeps its number, and so its position."""
-    gone: dict[int | None, list[int]] = {}
-    for number, (_, address, head) in sorted(known.items()):
-        if head is not None and not _exists(at(address)):
-            gone.setdefault(head, []).append(number)
-    return gone
+def _moved(known: dict[int, _Known], inputs: Sequence[Input]) -> dict[int, _Known]:
+    """A file keeps its number, and so its position, even if another has taken its old name."""
+    files = {number: entry for number, entry in sorted(known.items()) if entry.kind == "file"}
+    gone = {number: it for number, it in files.items() if not it.begins(_head(it.address))}
+    in_place = {entry.address for number, entry in files.items() if number not in gone}
+    moved: dict[int, _Known] = {}
+    for each in inputs:
+        if gone and each.kind == "file" and each.address not in in_place:
+            head = _head(each.address)
+            if numbers := [number for number, it in gone.items() if it.length and it.begins(head)]:
+                moved[numbers[0]] = _entry_for(each)
+                del gone[numbers[0]]
+    taken = {entry.address for entry in moved.values()}
+    # The file that had such a name before may yet turn up under another.
+    lost = {number: it._replace(address="") for number, it in gone.items() if it.address in taken}
+    return moved | lost
 
 
 def _exists(path: Location) -> bool:
@@ -106,16 +143,22 @@ def _exists(path: Location) -> bool:
         return path.exists()
 
 
-def _checksum(found: Input) -> int | None:
-    if found.kind == "file":
-        with suppress(OSError), closing(OpenFile(found.address, "utf-8")) as file:
-            return crc32(file.read(0, _HEAD_BYTES))
+def _entry_for(found: Input) -> _Known:
+    if found.kind == "file" and (head := _head(found.address)) is not None:
+        return _Known(found.kind, found.address, crc32(head), len(head))
+    return _Known(found.kind, found.address, None)
+
+
+def _head(address: str) -> bytes | None:
+    if address and _exists(at(address)):
+        with suppress(OSError), closing(OpenFile(address, "utf-8")) as file:
+            return file.read(0, _HEAD_BYTES)
     return None
 
 
-def _refuse_overlap(entries: Sequence[Sequence[str]]) -> None:
-    patterns = {address for kind, address, *_ in entries if kind == "pattern"}
-    for address in (address for kind, address, *_ in entries if kind == "file"):
+def _refuse_overlap(entries: Sequence[_Known | Input]) -> None:
+    patterns = {each.address for each in entries if each.kind == "pattern"}
+    for address in (each.address for each in entries if each.kind == "file"):
         if any(fnmatchcase(address, pattern) for pattern in patterns):
             raise UsageError(
                 f"{address} would be read twice, by its name and by a followed pattern: "

@@ -51,11 +51,13 @@ def prepared(
         yield Run(run_id, state, is_lasting, _agree(options, memory), numbered(inputs, memory))
 
 
-def saved_run(state: str, out: str | None) -> Run:
+def saved_run(state: str, out: str | None, **asked: Any) -> Run:
     """One that only reads the sample, perhaps while another run adds to it."""
     if not is_folder(state := _in_full(state)) or Path(state, FILE_NAME).exists():
         with closing(open_memory(state, NAME)) as memory:
             if saved := _saved_settings(memory):
+                given = {name: it for name, it in asked.items() if it is not None}
+                _refuse_changes(saved, saved | given)
                 return Run("", state, True, Options([], out=out, **saved), [])
     raise UsageError("That state has no sample: check --state, or name an INPUT.")
 
@@ -85,8 +87,14 @@ def _agree(options: Options, memory: SharedMemory) -> Options:
         saved = {}  # A run that failed at once binds nobody.
     if options.seed is None:
         options = options._replace(seed=saved.get("seed", random_seed()))
+    _refuse_changes(saved, options._asdict())
+    memory.note(_SETTINGS, {"format": _FORMAT, **options.shape()})
+    return options
+
+
+def _refuse_changes(saved: dict[str, Any], asked: dict[str, Any]) -> None:
     for name, before in saved.items():
-        if before != (now := getattr(options, name)):
+        if before != (now := asked[name]):
             option = f"--{name.replace('_', '-')}"
             was, is_now = (
                 f"no {option}" if it is None else f"{option} {it}" for it in (before, now)
@@ -95,5 +103,3 @@ def _agree(options: Options, memory: SharedMemory) -> Options:
                 f"The state was made with {was}, and this run has {is_now}: "
                 "change that back, or use a new state."
             )
-    memory.note(_SETTINGS, {"format": _FORMAT, **options.shape()})
-    return options

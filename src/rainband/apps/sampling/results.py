@@ -1,5 +1,7 @@
 """Writes the sample: as its rows went in, unless another format is asked for."""
 
+import csv
+import io
 import logging
 import re
 import secrets
@@ -20,7 +22,7 @@ from rainband.connectors.files.formats import PARQUET
 from rainband.connectors.files.writing.disk import replace_content
 from rainband.connectors.files.writing.encodings import CsvEncoding
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, print_lines
-from rainband.connectors.files.writing.tables import as_cell, as_csv
+from rainband.connectors.files.writing.tables import as_cell
 from rainband.core.errors import UsageError
 from rainband.core.places import locate
 from rainband.core.printing import count_of
@@ -32,7 +34,8 @@ Row = tuple[int, bytes]
 Shapes = dict[int, Shape]
 
 _KINDS = {".jsonl": JSON, ".ndjson": JSON, ".csv": CSV, ".parquet": PARQUET}
-_AS_THEY_ARE = (".txt", ".log", ".tsv", ".psv")
+_SEPARATORS = {".tsv": "\t", ".psv": "|"}
+_AS_THEY_ARE = (".txt", ".log")
 
 
 def shapes_in(memory: SharedMemory) -> Shapes:
@@ -45,7 +48,7 @@ def as_records(rows: Iterable[Row], shapes: Shapes) -> Iterator[Any]:
 
 
 def check_name(out: str) -> None:
-    if out != STANDARD_OUTPUT and _suffix(out) not in (*_KINDS, *_AS_THEY_ARE):
+    if out != STANDARD_OUTPUT and _suffix(out) not in (*_KINDS, *_SEPARATORS, *_AS_THEY_ARE):
         raise UsageError(f"End {out} in .jsonl, .csv, .parquet or .txt, or use - for JSON lines.")
 
 
@@ -77,8 +80,16 @@ def _write(rows: Sequence[Row], shapes: Shapes, out: str | None) -> None:
         _send(write_file(out or ""), list(as_records(rows, shapes)))
     elif out is None or out == STANDARD_OUTPUT:
         _print(_encode(rows, shapes, wanted))
+    elif (separator := _SEPARATORS.get(_suffix(out))) and not _all_have(separator, shapes):
+        replace_content(locate(out), _as_table(list(as_records(rows, shapes)), separator))
     else:
         replace_content(locate(out), _encode(rows, shapes, wanted))
+
+
+def _all_have(separator: str, shapes: Shapes) -> bool:
+    """Whether they make one such table as they are. Lines count as one that has no header."""
+    tables = {(each.separator, each.names) for each in shapes.values() if each.kind != LINES}
+    return len(tables) <= 1 and all(own == separator for own, _ in tables)
 
 
 def _encode(rows: Sequence[Row], shapes: Shapes, wanted: str | None) -> bytes:
@@ -100,10 +111,12 @@ def _encode(rows: Sequence[Row], shapes: Shapes, wanted: str | None) -> bytes:
     return b"".join(line + b"\n" for shape, contents in runs for line in _as_json(shape, contents))
 
 
-def _as_table(records: list[Any]) -> bytes:
+def _as_table(records: list[Any], separator: str = ",") -> bytes:
     cells = list(map(CsvEncoding(()).prepare, records))
     names = list({name: None for row in cells for name in row})
-    return as_csv([map(as_cell, names), *(map(row.get, names) for row in cells)]) if cells else b""
+    table = csv.writer(text := io.StringIO(), delimiter=separator)
+    table.writerows([map(as_cell, names), *(map(row.get, names) for row in cells)])
+    return text.getvalue().encode() if cells else b""
 
 
 def _as_json(shape: Shape, contents: list[bytes]) -> Iterator[bytes]:
