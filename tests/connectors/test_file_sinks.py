@@ -260,6 +260,12 @@ def test_parquet_takes_its_types_from_all_rows(tmp_path):
     assert last == {"n": 1.5, "mixed": "2024-05-06", "tags": ["a"], **times}
 
 
+def test_integers_beyond_64_bits_are_text_in_parquet(tmp_path):
+    with running(path := tmp_path / "out.parquet") as run:
+        run.write([{"huge": 2**70, "small": 1}])
+    assert pl.read_parquet(path).to_dicts() == [{"huge": str(2**70), "small": 1}]
+
+
 def test_types_that_clash_in_parquet_become_text(tmp_path):
     with running(path := tmp_path / "out.parquet") as run:
         run.write([{"n": 1, "any": [1]}, {"n": 2, "any": True}])

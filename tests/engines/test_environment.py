@@ -17,6 +17,11 @@ def test_requirements_come_along_but_not_extras():
         packages_needed([], named=["no-such-package"])
 
 
+def test_redis_takes_along_what_an_earlier_python_3_11_needs():
+    names = {package.name for package in packages_needed(["redis"], named=[])}
+    assert ("async-timeout" in names) == (sys.version_info < (3, 12))
+
+
 def test_a_plain_topology_takes_no_package_along(monkeypatch):
     for extra in ("pyarrow", "redis"):  # Other tests have used them.
         monkeypatch.delitem(sys.modules, extra, raising=False)

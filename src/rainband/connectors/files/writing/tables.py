@@ -61,6 +61,7 @@ def convert_to_parquet(
             lines.seek(0)
             if schema or size:
                 rows = pl.scan_ndjson(lines, schema=schema, infer_schema_length=None)
+            rows = rows.cast({pl.Int128: pl.String})  # No other program could open the file.
             rows.with_columns(_as_times(rows, times)).sink_parquet(file, metadata=metadata)
 
     try:
