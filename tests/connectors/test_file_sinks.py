@@ -263,6 +263,7 @@ def test_parquet_takes_its_types_from_all_rows(tmp_path):
 def test_integers_beyond_64_bits_are_text_in_parquet(tmp_path):
     with running(path := tmp_path / "out.parquet") as run:
         run.write([{"huge": 2**70, "small": 1}])
+        run.finish()
     assert pl.read_parquet(path).to_dicts() == [{"huge": str(2**70), "small": 1}]
 
 

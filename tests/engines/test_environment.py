@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 import tarfile
 
@@ -6,7 +7,6 @@ import pytest
 
 from rainband import UsageError
 from rainband.engines.storm.environment import Environment, packages_needed
-from rainband.engines.storm.imports import Imports
 
 
 def test_requirements_come_along_but_not_extras():
@@ -22,12 +22,25 @@ def test_redis_takes_along_what_an_earlier_python_3_11_needs():
     assert ("async-timeout" in names) == (sys.version_info < (3, 12))
 
 
-def test_a_plain_topology_takes_no_package_along(monkeypatch):
-    for extra in ("pyarrow", "redis"):  # Other tests have used them.
-        monkeypatch.delitem(sys.modules, extra, raising=False)
-    (imports := Imports()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
-    assert "rainband.core.runtime.meter" in imports.files
-    assert not imports.installed
+def test_a_plain_topology_takes_no_package_along():
+    assert packages_after("pass") == "set()"
+
+
+def test_a_flow_that_samples_takes_numpy_along():
+    assert packages_after("rainband.Flow('f').function('some').sample(3)") == "{'numpy'}"
+
+
+def packages_after(statement):
+    """In a process of its own, since what travels depends on what has been used."""
+    code = f"""
+import rainband
+from rainband.engines.storm.imports import Imports
+{statement}
+(imports := Imports()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
+assert "rainband.core.runtime.meter" in imports.files
+print(imports.installed)
+"""
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
 def test_an_archive_is_named_by_its_content(tmp_path):
