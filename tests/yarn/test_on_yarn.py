@@ -311,7 +311,7 @@ def test_a_lost_master_is_replaced_and_a_killed_one_is_tidied(pems):
 @pytest.mark.parametrize(
     ("options", "exit_status", "cause"),
     [
-        (["--queue=no $(such)"], 1, "unknown queue: no $(such)"),
+        (["--queue=no $(such)"], 1, "unknown queue: no $(such). Check --queue."),
         (["--supervisor-memory=100000"], 2, "largest container has 8,192 MB"),
         (["--queue=streams", "--nimbus-memory=5000"], 1, "4096"),
         (["--queue=streams", "--supervisor-memory=5000"], 1, "largest container is <memory:4096"),

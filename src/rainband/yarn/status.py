@@ -8,6 +8,7 @@ import msgspec
 from rainband.yarn.resource_manager import Application
 
 _STANDARD_ERROR = re.compile(r"Last \d+ bytes of stderr :\n(.*?)(?:\n\[\d{4}-|\Z)", re.DOTALL)
+_UNKNOWN_QUEUE = re.compile(r"unknown queue: .*")
 _CLUTTER = re.compile(r"^(\s+at |\s+\.\.\. \d|For more detailed|\. Failing the).*", re.MULTILINE)
 
 
@@ -73,6 +74,8 @@ class Status(msgspec.Struct):
 
 def condense(diagnostics: str) -> str | None:
     """YARN buries a container's own error, and says it twice."""
+    if found := _UNKNOWN_QUEUE.search(diagnostics):
+        return f"YARN refused the {found[0]}. Check --queue."
     if (found := _STANDARD_ERROR.search(diagnostics)) and found[1].strip():
         diagnostics = f"{diagnostics.partition('. ')[0].partition(' due to ')[0]}.\n{found[1]}"
     lines = filter(None, map(str.strip, _CLUTTER.sub("", diagnostics).splitlines()))

@@ -149,10 +149,12 @@ class Nimbus:
             raise NimbusRefusalError(f"Nimbus refused: {error}") from None
         except OSError as error:
             self.close()
-            hint = "its certificates" if self._tls else "whether it needs tls://"
+            hint = "" if self._tls else ", and whether it needs tls://"
+            if self._tls and not isinstance(error, ConnectionRefusedError):
+                hint = ", and its certificates against --tls-ca, --tls-cert and --tls-key"
             raise ClusterError(
                 f"Nimbus did not answer at {self.address} ({error.strerror or error}): "
-                f"check the address, and {hint}."
+                f"check the address{hint}."
             ) from None
 
 
