@@ -54,7 +54,10 @@ def test_dead_letters_are_added_to_a_private_file(tmp_path):
 
 
 def test_a_dead_letter_that_cannot_be_kept_stops_the_job(tmp_path):
+    (path := tmp_path / "dead.jsonl").symlink_to(tmp_path / "gone" / "dead.jsonl")
     with pytest.raises(RainbandError, match="could not be written"):
+        run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=path)
+    with pytest.raises(RainbandError, match="is a folder"):
         run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=tmp_path)
 
 
