@@ -134,6 +134,20 @@ def test_costly_answers_are_asked_for_less_often():
     assert moments[2] - moments[1] >= 0.45
 
 
+def test_a_spell_of_waiting_does_not_make_a_cheap_answer_seem_costly():
+    moments = []
+
+    def held_up_lately(_):
+        moments.append(time.monotonic())
+        time.sleep(0.3 if 2 < len(moments) < 9 else 0)
+        return {"value": len(moments)}
+
+    monitor = SteeredMonitor(every_secs=0.05, a=held_up_lately)
+    with served(monitor) as client, watching(client) as events:
+        next(each for each in panel_events(events) if len(moments) > 9)
+    assert max(later - earlier for earlier, later in pairwise(moments)) < 2
+
+
 @pytest.mark.parametrize(("state", "is_slowed"), [("live", False), ("catching up", True)])
 def test_a_saturated_job_is_asked_less_often_only_if_input_waits(state, is_slowed):
     moments = []

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rainband.core.errors import CallError, RainbandError
 from rainband.core.threads import in_thread
@@ -12,9 +13,16 @@ from rainband.core.threads import in_thread
 _FREE_SECS, _REST_PER_COST, _LONGEST_REST_SECS = 0.05, 8, 10
 _NOTICEABLE_SECS, _BUSY_SLOWDOWN = 0.01, 3
 """While a job has no time to spare, answers that take so long are asked for less often."""
+_COST_ANSWERS, _COST_SECS = 5, 10
+"""The cost is judged from so many answers at least, and from all those of so long."""
 _KEEP_SECS = 5
 """After the last look. An old answer may show what has been deleted since."""
 _SILENCE_SECS = 2
+
+
+class _Took(NamedTuple):
+    secs: float
+    began: float
 
 
 class OutageError(CallError):
@@ -46,7 +54,7 @@ class Topic:
         self._answer: bytes | None = None
         self._error = RainbandError("There is no answer yet.")
         self._watchers: set[asyncio.Event] = set()
-        self._took = deque[float](maxlen=5)
+        self._took = deque[_Took]()
         self._due_at = self._wanted_at = -math.inf
         self._asking: asyncio.Task[None] | None = None
         self._polling: asyncio.Task[None] | None = None
@@ -107,7 +115,7 @@ class Topic:
             if not self._watchers:
                 self._answer, self.event = None, b""
         else:
-            self._took.append(time.monotonic() - began)
+            self._note_time(_Took(time.monotonic() - began, began))
             if self._repeats or answer != self._answer:
                 self._announce(answer, self._frame % answer)
         finally:
@@ -115,8 +123,13 @@ class Topic:
             self._due_at = self._next_due(began)
             self._asking = None
 
+    def _note_time(self, took: _Took) -> None:
+        self._took.append(took)
+        while len(self._took) > _COST_ANSWERS and self._took[0].began < took.began - _COST_SECS:
+            self._took.popleft()
+
     def _note_silence(self) -> None:
-        was_prompt = self._answer is not None and self._took[-1] < _SILENCE_SECS
+        was_prompt = self._answer is not None and self._took[-1].secs < _SILENCE_SECS
         if was_prompt and (event := self._excuse()):
             self._announce(None, event)
 
@@ -127,7 +140,7 @@ class Topic:
 
     def _next_due(self, began: float) -> float:
         # The quickest of the latest is the cost. The others also waited behind the input.
-        cost = min(self._took) if len(self._took) > 1 else 0
+        cost = min(self._took).secs if len(self._took) > 1 else 0
         rest = min((cost - _FREE_SECS) * _REST_PER_COST, _LONGEST_REST_SECS)
         slowdown = _BUSY_SLOWDOWN if cost > _NOTICEABLE_SECS and self._is_busy() else 1
         return max(began + slowdown * self._every_secs, time.monotonic() + rest)

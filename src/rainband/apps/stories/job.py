@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rainband.apps.stories.scribe import Scribe
 
 FUNCTION = "novelty"
-_POSTS_EVERY_SECS = 0.2
+_POSTS_EVERY_SECS = 0.3
 
 
 def make_flow(options: Options) -> Flow:

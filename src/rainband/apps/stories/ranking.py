@@ -195,11 +195,9 @@ class Ranking(Saveable):
         rows = self._by_claim_to_be_kept(contenders)[:_KEPT_STORIES]
         if len(contenders) > _KEPT_STORIES and not self.is_live:
             self._least_peak = float(contenders.tallies[rows[-1], PEAK])
-        stories, dossiers = (
-            contenders.stories[rows].tolist(),
-            map(contenders.dossier, rows.tolist()),
-        )
-        self._dossiers, self._sampled_by = dict(zip(stories, dossiers, strict=True)), None
+        dossiers = map(contenders.dossier, rows.tolist())
+        self._dossiers = dict(zip(contenders.stories[rows].tolist(), dossiers, strict=True))
+        self._sampled_by = None
         self._unswept = []
         self._stories.drop_before(swept)
         self._tallies.drop_before(swept)
