@@ -23,6 +23,7 @@ test-real-data: .venv/installed-dev
 	$(BIN)/pytest -m real_data
 
 test-servers: .venv/installed-dev
+	$(BIN)/python -m servers.pig
 	$(BIN)/python -m servers.brokers $(BIN)/pytest -m servers
 
 test-storm: .venv/installed-dev
