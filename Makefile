@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-hadoop test-real-data test-servers test-storm clean
+.PHONY: demo test lint test-browser test-hadoop test-real-data test-servers test-storm test-storm-long clean
 
 demo: .venv/installed
 	@$(BIN)/rainband stories --demo
@@ -27,7 +27,10 @@ test-servers: .venv/installed-dev
 	$(BIN)/python -m servers.brokers $(BIN)/pytest -m servers
 
 test-storm: .venv/installed-dev
-	$(BIN)/python -m servers.storm $(BIN)/pytest -m storm
+	$(BIN)/python -m servers.storm $(BIN)/pytest -m "storm and not long"
+
+test-storm-long: .venv/installed-dev
+	$(BIN)/python -m servers.storm $(BIN)/pytest -m long
 
 test-hadoop: .venv/installed-dev
 	$(BIN)/python -m servers.hadoop $(BIN)/pytest -m hadoop

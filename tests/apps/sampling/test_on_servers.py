@@ -70,6 +70,7 @@ def test_files_go_to_storm_and_the_same_sample_comes_back(rainband, tmp_path):
 
 
 @pytest.mark.storm
+@pytest.mark.long
 def test_a_topic_on_storm_survives_the_death_of_its_worker(rainband):
     topic, state, nimbus = Numbers(), new_state(), os.environ["RAINBAND_STORM"]
     topic.more(6000)

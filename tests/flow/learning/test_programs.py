@@ -84,6 +84,7 @@ def test_conversions_are_predicted_as_by_a_plain_loop_across_a_kill(tmp_path, mo
 
 
 @pytest.mark.storm
+@pytest.mark.long
 def test_a_model_learns_and_answers_on_storm(tmp_path):
     name, url = unique_name(), os.environ["RAINBAND_REDIS"]
     program = Path(on_storm.__file__).read_text().replace("NAME", name)
