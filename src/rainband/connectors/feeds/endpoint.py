@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import errno
-import hmac
 import logging
 import secrets
 import socket
@@ -11,7 +10,6 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.applications import Starlette
@@ -24,8 +22,8 @@ from rainband.connectors.feeds.receipts import Receipts
 from rainband.connectors.feeds.records import Records, completed, decode_json
 from rainband.connectors.feeds.tap import BATCH_EVENTS, Tap, keys_of
 from rainband.connectors.posts.post import Event
+from rainband.core.admission import bears_token, names_loopback
 from rainband.core.errors import UsageError
-from rainband.core.loopback import is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -106,11 +104,10 @@ class _Endpoint:
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             raise HTTPException(403, "A web page may not send posts.")
         if self._token:
-            given = headers.get("authorization", "").encode("latin-1")
-            if not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+            if not bears_token(headers.get("authorization", ""), self._token):
                 advice = "Send the header Authorization: Bearer TOKEN."
                 raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-        elif not is_loopback(_host_name(headers.get("host", ""))):
+        elif not names_loopback(headers.get("host", "")):
             raise HTTPException(403, "Address the request to localhost or 127.0.0.1.")
 
     def _read(self, body: bytes) -> list[Event]:
@@ -170,13 +167,6 @@ def _records_in(body: bytes) -> list[Any]:
     except ValueError:
         return [line for line in body.splitlines() if line.strip()]
     return whole if isinstance(whole, list) else [whole]
-
-
-def _host_name(header: str) -> str | None:
-    try:
-        return urlsplit(f"//{header}").hostname
-    except ValueError:
-        return None
 
 
 def _not_saved() -> HTTPException:

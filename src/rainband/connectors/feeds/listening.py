@@ -1,20 +1,19 @@
 """Posts that other programs send over HTTP."""
 
 import os
-import re
 from collections.abc import Iterable
 
 from rainband.connectors.feeds.feed import Feed
 from rainband.connectors.feeds.source import Feeds
 from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.post import Event
+from rainband.core.admission import TOKEN_FORM, is_fit_token
 from rainband.core.errors import UsageError
 from rainband.core.loopback import is_loopback
 from rainband.flow.source import Source
 
 TOKEN_VARIABLE = "RAINBAND_LISTEN_TOKEN"
 USUAL_HOST, USUAL_PORT = "127.0.0.1", 8470
-_SHORTEST_TOKEN = 16
 
 
 def read_http_posts(
@@ -55,9 +54,8 @@ class Listening(Feed):
         token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if not token and is_loopback(self._host):
             return None
-        if len(token) < _SHORTEST_TOKEN or not re.fullmatch(r"[!-~]+", token):
+        if not is_fit_token(token):
             raise UsageError(
-                f"To take posts on {self._host}, set {TOKEN_VARIABLE} to a secret of at least "
-                f"{_SHORTEST_TOKEN} letters and digits."
+                f"To take posts on {self._host}, set {TOKEN_VARIABLE} to {TOKEN_FORM}."
             )
         return token
