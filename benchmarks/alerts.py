@@ -13,6 +13,7 @@ from typing import NamedTuple
 import click
 
 from benchmarks.planting import PLANTED, plant, read_crises, read_posts, starts
+from benchmarks.tables import Row, show_table
 from rainband.apps.stories import Alert, Post, Story, StoryDetector
 
 WITHIN_POSTS = 20
@@ -56,11 +57,7 @@ def main(
         rows.append(_row(path.name.partition(".")[0], list(runs.values())))
         if show:
             _show(runs, background)
-    print(
-        f"| Background | Alerted within {WITHIN_POSTS} posts | Alerted at all | Median posts "
-        "| Alerts per alerted crisis | Other alerts per 10,000 |\n" + "|---" * 6 + "|"
-    )
-    print(f"| Target | {TARGET_ALERTED:.0%} | | | | {TARGET_OTHERS} at most |", *rows, sep="\n")
+    show_table("alerts", rows)
 
 
 def measure(crisis: Sequence[Post], background: Sequence[Post], start: int) -> Run:
@@ -77,15 +74,21 @@ def _is_hit(alert: Alert) -> bool:
     return alert.raised_by.startswith(PLANTED) and alert.typical_post.id.startswith(PLANTED)
 
 
-def _row(name: str, runs: Sequence[Run]) -> str:
+def _row(name: str, runs: Sequence[Run]) -> Row:
     timely, alerted = sum(run.is_timely for run in runs), [run.delays for run in runs if run.delays]
     others = 10_000 * sum(run.others for run in runs) / sum(run.background_posts for run in runs)
     delay = f"{median(each[0] for each in alerted):g}" if alerted else ""
     repeats = f"{sum(map(len, alerted)) / len(alerted):.1f}" if alerted else ""
-    return (
-        f"| `{name}` | {timely} of {len(runs)} ({timely / len(runs):.0%}) | {len(alerted)} "
-        f"| {delay} | {repeats} | {others:.1f} |"
-    )
+    return {
+        "Background": f"`{name}`",
+        f"Alerted within {WITHIN_POSTS} posts (target: {TARGET_ALERTED:.0%})": (
+            f"{timely} of {len(runs)} ({timely / len(runs):.0%})"
+        ),
+        "Alerted at all": len(alerted),
+        "Median posts": delay,
+        "Alerts per alerted crisis": repeats,
+        f"Other alerts per 10,000 (target: {TARGET_OTHERS} at most)": f"{others:.1f}",
+    }
 
 
 def _show(runs: dict[str, Run], background: Sequence[Post]) -> None:

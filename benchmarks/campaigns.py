@@ -61,7 +61,8 @@ def main(folder: Path, rounds: int) -> None:
         "`rainband campaigns`": with_rainband,
         "Apache Pig, local mode": with_pig,
     }
-    compare({label: partial(_run, each, folder) for label, each in contenders.items()}, rounds)
+    runs = {label: partial(_run, each, folder) for label, each in contenders.items()}
+    compare("campaigns", runs, rounds)
 
 
 def _run(contender: Contender, folder: Path) -> Cost:

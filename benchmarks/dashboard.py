@@ -58,7 +58,7 @@ def main(posts: Path, rounds: int) -> None:
             "With a reader": _read_events,
             "With Chromium": partial(_look, browser),
         }
-        compare({label: partial(run, viewer) for label, viewer in viewers.items()}, rounds)
+        compare("dashboard", {label: partial(run, it) for label, it in viewers.items()}, rounds)
 
 
 def _read_events(address: str, job: Future[Cost]) -> None:

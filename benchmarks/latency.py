@@ -14,11 +14,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median, quantiles
 
+import click
+
 from benchmarks.measure import RAINBAND, check
+from benchmarks.tables import Row, show_table
 from rainband import Flow
 from rainband.connectors import read_lines, write_stdout
-
-_RECORDS, _IDLE_SECS = 200, 15
 
 plain, keyed = Flow("plain"), Flow("keyed")
 plain.read(read_lines("-", follow=True)).map(str.strip).write(write_stdout())
@@ -26,8 +27,19 @@ by_length = keyed.read(read_lines("-", follow=True)).key_by(len)
 by_length.stateful_map(lambda seen, line: ((seen or 0) + 1, line)).write(write_stdout())
 
 
-def main() -> None:
-    print("| | Median ms | 99th percentile ms | Idle CPU |\n" + "|---" * 4 + "|")
+@click.command(help=__doc__)
+@click.option("--records", default=200, type=click.IntRange(2), help="How many are timed.")
+@click.option("--idle-secs", default=15, type=click.IntRange(1), help="How long it is watched.")
+def main(records: int, idle_secs: int) -> None:
+    def row(label: str, command: Sequence[str]) -> Row:
+        times, idle = _measure(command, records, idle_secs)
+        return {
+            "": label,
+            "Median ms": f"{median(times):.2f}",
+            "99th percentile ms": f"{quantiles(times, n=100)[-1]:.2f}",
+            "Idle CPU": f"{idle:.1%}",
+        }
+
     with tempfile.TemporaryDirectory() as state:
         commands = {
             "`cat`": ["cat"],
@@ -42,18 +54,15 @@ def main() -> None:
                 "--workers=2",
             ],
         }
-        for label, command in commands.items():
-            times, idle = _measure(command)
-            cells = f"{median(times):.2f} | {quantiles(times, n=100)[-1]:.2f} | {idle:.1%}"
-            print(f"| {label} | {cells} |", flush=True)
+        show_table("latency", (row(*each) for each in commands.items()))
 
 
-def _measure(command: Sequence[str]) -> tuple[list[float], float]:
+def _measure(command: Sequence[str], records: int, idle_secs: int) -> tuple[list[float], float]:
     pauses, times = random.Random(0), []
     with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         assert job.stdin
         assert job.stdout
-        for number in range(_RECORDS + 1):
+        for number in range(records + 1):
             time.sleep(pauses.uniform(0.03, 0.07))
             began, line = time.perf_counter(), b"record %d\n" % number
             job.stdin.write(line)
@@ -61,8 +70,8 @@ def _measure(command: Sequence[str]) -> tuple[list[float], float]:
             times.append((time.perf_counter() - began) * 1000)
             check(echo == line, f"{command} gave {echo!r} for {line!r}")
         before = _cpu_secs(job.pid)
-        time.sleep(_IDLE_SECS)
-        idle = (_cpu_secs(job.pid) - before) / _IDLE_SECS
+        time.sleep(idle_secs)
+        idle = (_cpu_secs(job.pid) - before) / idle_secs
     return times[1:], idle  # The first waited for the start.
 
 

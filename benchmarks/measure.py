@@ -7,9 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import starmap
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+
+from benchmarks.tables import Row, show_table
 
 RAINBAND = (sys.executable, "-m", "rainband")
 _WATCH_SECS = 0.1
@@ -41,15 +44,25 @@ def measure(command: Sequence[object], output: Path, **environment: str) -> Cost
     return Cost(wall_secs, usage.ru_utime + usage.ru_stime, megabytes)
 
 
-def compare(contenders: Mapping[str, Callable[[], Cost]], rounds: int) -> None:
-    """Print a table of medians. Taking turns spreads the machine's slow spells over them all."""
+def compare(name: str, contenders: Mapping[str, Callable[[], Cost]], rounds: int) -> None:
+    """Show a table of medians, with each one's speed against the first.
+
+    Taking turns spreads the machine's slow spells over them all.
+    """
     tries = [[run() for run in contenders.values()] for _ in range(rounds)]
-    print("| | Seconds | CPU seconds | Speed against the first | Peak MB |\n" + "|---" * 5 + "|")
-    for number, label in enumerate(contenders):
+
+    def row(number: int, label: str) -> Row:
         wall, cpu, megabytes = map(median, zip(*(each[number] for each in tries), strict=True))
         ratio = median(each[0].wall_secs / each[number].wall_secs for each in tries)
-        print(f"| {label} | {wall:.1f} | {cpu:.1f} | {ratio:.2f}× | {megabytes:,.0f} |")
-    print(flush=True)
+        return {
+            "": label,
+            "Seconds": f"{wall:.1f}",
+            "CPU seconds": f"{cpu:.1f}",
+            "Speed": f"{ratio:.2f}×",
+            "Peak MB": f"{megabytes:,.0f}",
+        }
+
+    show_table(name, starmap(row, enumerate(contenders)))
 
 
 def check(holds: bool, complaint: str) -> None:

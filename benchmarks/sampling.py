@@ -20,6 +20,7 @@ from pathlib import Path
 import click
 
 from benchmarks.measure import RAINBAND, Cost, check, compare, measure
+from benchmarks.tables import show_table
 from rainband.apps.sampling import Sampler
 from rainband.apps.sampling.memory import open_memory
 from rainband.apps.sampling.options import NAME
@@ -59,7 +60,7 @@ def shuf(line_bytes: int, rounds: int) -> None:
             "`rainband sample`, 500 MB": partial(with_rainband, large),
             "`rainband sample`, 100 MB": partial(with_rainband, small),
         }
-        compare(contenders, rounds)
+        compare("sampling-shuf", contenders, rounds)
 
 
 @main.command()
@@ -72,7 +73,7 @@ def sources(storm: bool, workers: int, coordinators: Sequence[int], counts: Sequ
 
     Most of a command's time goes on starting its workers, so the work is also timed by itself.
     """
-    print("| Sources | Coordinators | Command, s | Work, s | Rows/s of work |\n" + "|---" * 5 + "|")
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Files travel to Storm by their paths from here.
         files, output = [Path(f"source-{n}.txt") for n in range(max(counts))], Path("out")
@@ -89,8 +90,16 @@ def sources(storm: bool, workers: int, coordinators: Sequence[int], counts: Sequ
                 cost = measure([*_command(files[:length]), *options, f"--state={state}"], output)
             check(_numbers_in(output) == _expected([_ROWS] * length), "it is another sample")
             secs = moments[-1] - moments[0] + _WATCH_SECS
-            figures = f"{cost.wall_secs:.1f} | {secs:.2f} | {length * _ROWS / secs:,.0f}"
-            print(f"| {length} | {tasks} | {figures} |", flush=True)
+            rows.append(
+                {
+                    "Sources": length,
+                    "Coordinators": tasks,
+                    "Command, s": f"{cost.wall_secs:.1f}",
+                    "Work, s": f"{secs:.2f}",
+                    "Rows/s of work": f"{length * _ROWS / secs:,.0f}",
+                }
+            )
+    show_table("sampling-on-storm" if storm else "sampling-sources", rows)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.measure import check
+from benchmarks.tables import show_table
 from rainband.apps.stories.index import Index
 from rainband.apps.stories.judge import Judge
 from rainband.apps.stories.later import usual_threads
@@ -48,8 +49,14 @@ def main(posts: list[Path], model: str, window: int, timed: int, threads: int) -
         judge.judge(searched)
     secs, cpu_secs = time.perf_counter() - began, time.process_time() - cpu_began
     check(before >= window and judge.posts - before == timed, "too few distinct posts")
-    print("| Window | Threads | Posts/s | CPU ms a post |\n" + "|---" * 4 + "|")
-    print(f"| {window:,} | {threads} | {timed / secs:,.0f} | {1000 * cpu_secs / timed:.1f} |")
+    row = {
+        "Posts that are timed": f"`{posts[-1].name.partition('.')[0]}`",
+        "Window": f"{window:,}",
+        "Threads": threads,
+        "Posts/s": f"{timed / secs:,.0f}",
+        "CPU ms a post": f"{1000 * cpu_secs / timed:.1f}",
+    }
+    show_table("semantic", [row])
 
 
 def _pages(stream: Iterator[Event], count: int) -> Iterator[Page]:

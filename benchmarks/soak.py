@@ -26,6 +26,7 @@ from playwright.sync_api import Page
 
 from benchmarks.laps import laps_of, read_posts
 from benchmarks.measure import RAINBAND, check, resident_megabytes
+from benchmarks.tables import show_table
 from benchmarks.viewers import dashboard_address, open_pages
 from servers.feeds import jetstream
 
@@ -171,24 +172,30 @@ def _show_delays(
 ) -> None:
     numbers = np.arange(ticks[ticks[:, 0] < began][-1, 1], min(each[-1, 1] for each in seen))
     sent_at = ticks[np.searchsorted(ticks[:, 1], numbers, "right"), 0]
-    print("| Browser | Median delay | 99th percentile | Within 1 s | Behind after the burst |")
-    print("|---" * 5 + "|")
+    rows = []
     for browser, each in enumerate(seen, 1):
         delays = each[np.searchsorted(each[:, 1], numbers), 0] - sent_at
         prompt = sent_at[(sent_at > burst_at + burst_secs) & (delays < _CAUGHT_UP_SECS)]
         caught_up_at = prompt[0] if len(prompt) else sent_at[-1]
         calm = delays[(sent_at < burst_at) | (sent_at >= caught_up_at)]
-        print(
-            f"| {browser} | {np.median(calm):.2f} s | {np.percentile(calm, 99):.2f} s "
-            f"| {np.mean(calm <= 1):.1%} | {caught_up_at - burst_at - burst_secs:.0f} s |"
+        rows.append(
+            {
+                "Browser": browser,
+                "Median delay": f"{np.median(calm):.2f} s",
+                "99th percentile": f"{np.percentile(calm, 99):.2f} s",
+                "Within 1 s": f"{np.mean(calm <= 1):.1%}",
+                "Behind after the burst": f"{caught_up_at - burst_at - burst_secs:.0f} s",
+            }
         )
+    show_table("soak-delays", rows)
 
 
 def _show_memory(memory: Floats) -> None:
-    tenths = np.array_split(memory, 10)
-    print("\n| Tenth of the run |", " | ".join(map(str, range(1, 11))), "|\n" + "|---" * 11 + "|")
-    print("| Median MB |", " | ".join(f"{np.median(each):.0f}" for each in tenths), "|")
-    print("| Peak MB |", " | ".join(f"{each.max():.0f}" for each in tenths), "|")
+    rows = (
+        {"Tenth of the run": n, "Median MB": f"{np.median(it):.0f}", "Peak MB": f"{it.max():.0f}"}
+        for n, it in enumerate(np.array_split(memory, 10), 1)
+    )
+    show_table("soak-memory", rows)
 
 
 def _plain(author: str) -> str:

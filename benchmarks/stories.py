@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from benchmarks.measure import RAINBAND, Cost, check, measure
+from benchmarks.tables import show_table
 from rainband.connectors.posts import Post, PostReader
 
 PEER_WINDOW = 100_000
@@ -44,13 +45,19 @@ def main(posts: Path, peer: Path | None, limit: int | None, runs: int) -> None:
             tries = [_run_rainband(posts, method, folder, copies, count) for _ in range(runs)]
             costs[f"rainband, `{method}`"] = sorted(tries)[runs // 2]
 
-    print(
-        "| | Seconds | CPU seconds | Posts/s | Against the first | Peak MB |\n" + "|---" * 6 + "|"
+    first = next(iter(costs.values()))
+    rows = (
+        {
+            "": label,
+            "Seconds": f"{wall:.1f}",
+            "CPU seconds": f"{cpu:.1f}",
+            "Posts/s": f"{count / wall:,.0f}",
+            "Speed": f"{first.wall_secs / wall:.1f}×",
+            "Peak MB": f"{megabytes:,.0f}",
+        }
+        for label, (wall, cpu, megabytes) in costs.items()
     )
-    for label, (wall, cpu, megabytes) in costs.items():
-        ratio = next(iter(costs.values())).wall_secs / wall
-        cells = f"{wall:.1f} | {cpu:.1f} | {count / wall:,.0f} | {ratio:.1f}× | {megabytes:,.0f}"
-        print(f"| {label} | {cells} |")
+    show_table("stories", rows)
 
 
 def _read(path: Path) -> Iterable[Post]:

@@ -21,6 +21,7 @@ import numpy as np
 
 from benchmarks.laps import laps_of, read_posts
 from benchmarks.measure import RAINBAND, check, resident_megabytes
+from benchmarks.tables import show_table
 from rainband.connectors.posts import Post
 
 _START, _STEP = datetime(2030, 1, 1, tzinfo=UTC), timedelta(milliseconds=50)
@@ -52,11 +53,18 @@ def main(posts: Path, laps: int, limit: int | None) -> None:
     secs, sizes, megabytes = np.array(samples).T
     grew = np.flatnonzero(np.diff(sizes)) + 1
     finishes = np.interp(ends[len(lap) - 1 :: len(lap)], sizes[grew], secs[grew])
-    print("| Posts so far | Posts/s | Median MB | Peak MB |\n" + "|---" * 4 + "|")
+    table = []
     for number, (began, ended) in enumerate(pairwise(finishes), 2):
         held = megabytes[np.searchsorted(secs, began) : np.searchsorted(secs, ended) + 1]
-        rate = len(lap) / max(ended - began, _SAMPLE_SECS)
-        print(f"| {number * len(lap):,} | {rate:,.0f} | {np.median(held):.0f} | {max(held):.0f} |")
+        table.append(
+            {
+                "Posts so far": f"{number * len(lap):,}",
+                "Posts/s": f"{len(lap) / max(ended - began, _SAMPLE_SECS):,.0f}",
+                "Median MB": f"{np.median(held):.0f}",
+                "Peak MB": f"{max(held):.0f}",
+            }
+        )
+    show_table("stories-endurance", table)
 
 
 def _lines(posts: list[Post], laps: int) -> Iterator[bytes]:

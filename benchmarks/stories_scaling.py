@@ -44,7 +44,8 @@ def main(posts: Path, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         measure([*RAINBAND, "stories", "--demo"], folder / "top")  # It compiles the detector.
-        compare({label: partial(run, *how) for label, how in CONTENDERS.items()}, rounds)
+        runs = {label: partial(run, *how) for label, how in CONTENDERS.items()}
+        compare("stories-scaling", runs, rounds)
 
 
 if __name__ == "__main__":

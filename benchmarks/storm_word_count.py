@@ -15,6 +15,7 @@ import click
 
 import rainband
 from benchmarks.measure import check
+from benchmarks.tables import show_table
 from benchmarks.word_counts import on_storm
 from benchmarks.word_counts.workload import FOLDER_KEY, WARM_UP_SHARE, make_lines
 from rainband.engines.storm import Cluster
@@ -33,9 +34,11 @@ def main(count: int) -> None:
         "Rainband on Storm": _words_per_sec(lines, "WithRainband"),
         "Rainband embedded, one core": _words_per_sec(lines, None),
     }
-    print("| | Words/s | Against pystorm |\n|---|---|---|")
-    for label, rate in rates.items():
-        print(f"| {label} | {rate:,.0f} | {rate / rates['pystorm on Storm']:.1f}× |")
+    rows = (
+        {"": label, "Words/s": f"{rate:,.0f}", "Speed": f"{rate / rates['pystorm on Storm']:.1f}×"}
+        for label, rate in rates.items()
+    )
+    show_table("storm-word-count", rows)
 
 
 def _words_per_sec(lines: Sequence[str], topology: str | None) -> float:

@@ -16,6 +16,7 @@ import msgspec
 
 import rainband
 from benchmarks.measure import check
+from benchmarks.tables import Row, show_table
 from examples.published.ad_hoc import AdHoc
 from examples.published.baseline import Baseline
 from examples.published.maximum_scalability import MaximumScalability
@@ -29,10 +30,6 @@ CONTENDERS: list[tuple[str, type[rainband.Topology], int]] = [
     ("Ad hoc", AdHoc, 4),
     ("Maximum scalability", MaximumScalability, 2),
     ("Maximum scalability", MaximumScalability, 4),
-]
-COLUMNS = [
-    *("Topology", "Tasks per split stage", "Seconds", "Speed", "CPU seconds", "In the stages"),
-    *("Serial share", "Busiest stage", "Busiest task"),
 ]
 
 
@@ -57,16 +54,15 @@ def main(posts: Path, sizes: list[int], most_tasks: int) -> None:
         for size in sizes:
             with first_posts.open("wb") as file:
                 file.writelines(islice(_lines_of(posts), size))
-            print(f"{size:,} posts\n\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-            baseline = None
+            baseline, rows = None, []
             for label, topology, tasks in CONTENDERS:
                 if tasks <= most_tasks:
                     run = _run(topology, tasks, first_posts, output)
                     baseline = baseline or run
                     check(run.scores.count(b"\n") == size, f"{label} did not score {size:,} posts")
                     check(run.scores == baseline.scores, f"{label} differs from the baseline")
-                    print(f"| {label} | {tasks} | {_cells(run, baseline)} |", flush=True)
-            print()
+                    rows.append(_row(label, tasks, run, baseline))
+            show_table(f"topologies-{size}", rows)
 
 
 def _lines_of(path: Path) -> Iterator[bytes]:
@@ -95,7 +91,7 @@ def _cpu_secs() -> float:
     return sum(os.times()[:4])
 
 
-def _cells(run: Run, baseline: Run) -> str:
+def _row(label: str, tasks: int, run: Run, baseline: Run) -> Row:
     stage_secs = {stage: sum(secs) for stage, secs in run.task_secs.items()}
     longest_task_secs = {stage: max(secs) for stage, secs in run.task_secs.items()}
     work_secs = sum(stage_secs.values())
@@ -105,11 +101,17 @@ def _cells(run: Run, baseline: Run) -> str:
         stage = max(secs, key=secs.__getitem__)
         return f"`{stage}`, {secs[stage] / work_secs:.0%}"
 
-    return (
-        f"{run.wall_secs:.1f} | {baseline.wall_secs / run.wall_secs:.2f}× | {run.cpu_secs:.1f} | "
-        f"{work_secs:.1f} | {serial_secs / work_secs:.0%} | {busiest(stage_secs)} | "
-        f"{busiest(longest_task_secs)}"
-    )
+    return {
+        "Topology": label,
+        "Tasks per split stage": tasks,
+        "Seconds": f"{run.wall_secs:.1f}",
+        "Speed": f"{baseline.wall_secs / run.wall_secs:.2f}×",
+        "CPU seconds": f"{run.cpu_secs:.1f}",
+        "In the stages": f"{work_secs:.1f}",
+        "Serial share": f"{serial_secs / work_secs:.0%}",
+        "Busiest stage": busiest(stage_secs),
+        "Busiest task": busiest(longest_task_secs),
+    }
 
 
 if __name__ == "__main__":

@@ -32,15 +32,15 @@ def main(folder: Path, large: Path | None, rounds: int) -> None:
         "Rainband, Flow": partial(_run, folder, "with_flow", "1"),
         "Polars, in batch": partial(_run, folder, "with_polars"),
     }
-    compare(each_word, rounds)
-    compare(combining, rounds)
+    compare("word-count-each", each_word, rounds)
+    compare("word-count-combined", combining, rounds)
     if large:
         scaling = {
             "Large, 1 worker": partial(_run, large, "with_flow", "1", cores=2),
             "Large, 2 workers": partial(_run, large, "with_flow", "2", cores=2),
             "Normal, 2 workers": partial(_run, folder, "with_flow", "2", cores=2),
         }
-        compare(scaling, rounds)
+        compare("word-count-scaling", scaling, rounds)
 
 
 def _run(folder: Path, program: str, *options: str, cores: int = 1) -> Cost:

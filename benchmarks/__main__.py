@@ -1,0 +1,106 @@
+"""Rerun the benchmarks, or those named, and put their figures and charts in the manual.
+
+A table replaces the one under the comment `<!-- figures: NAME -->` in docs/, and its chart, if it
+has one, is drawn as docs/charts/NAME.svg. A benchmark that fails changes nothing.
+"""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from benchmarks.catalogue import BENCHMARKS, CHARTS
+from benchmarks.tables import Row, read_tables, with_tables
+
+_ROOT = Path(__file__).resolve().parents[1]
+_BUILD = _ROOT / "build"
+
+
+@click.command(help=__doc__, epilog=f"The benchmarks are {', '.join(BENCHMARKS)}.")
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)), metavar="[NAME]...")
+@click.option(
+    "--data",
+    envvar="RAINBAND_DATA",
+    show_envvar=True,
+    required=True,
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The folder of data sets.",
+)
+@click.option(
+    "--peer",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="The binary of medialab/stories, which `stories` needs.",
+)
+@click.option("--short", is_flag=True, help="Try small inputs, on a copy of docs/ in build/.")
+def main(names: Sequence[str], data: Path, peer: Path | None, short: bool) -> None:
+    commands = {
+        name: [BENCHMARKS[name].short_command] if short else BENCHMARKS[name].commands
+        for name in names or BENCHMARKS
+    }
+    if not peer and "{peer}" in str(commands):
+        raise click.UsageError("`stories` needs --peer: give that, or name other benchmarks.")
+    inputs = {"data": data, "peer": peer}
+    for key, scale in {"workload": 1, "large_workload": 10}.items():
+        if f"{{{key}}}" in str(commands):
+            inputs[key] = _workload(data, scale / 100 if short else scale)
+    docs = _ROOT / "docs"
+    if short:
+        docs = shutil.copytree(docs, _BUILD / "docs", dirs_exist_ok=True)
+
+    failed = []
+    for name, lines in commands.items():
+        try:
+            said = [_run(line, inputs, BENCHMARKS[name].needs_storm) for line in lines]
+        except subprocess.CalledProcessError:
+            failed.append(name)
+        else:
+            record(read_tables("".join(said)), docs)
+    if failed:
+        sys.exit(f"These failed: {' '.join(failed)}")
+
+
+def record(tables: Mapping[str, Sequence[Row]], docs: Path) -> None:
+    for page in sorted(docs.glob("*.md")):
+        text = page.read_text("utf-8")
+        if tables.keys() & read_tables(text).keys():
+            _write(page, with_tables(text, tables))
+    for name in sorted(tables.keys() & CHARTS.keys()):
+        _write(docs / "charts" / f"{name}.svg", CHARTS[name].draw(tables[name]))
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, "utf-8")
+    click.echo(f"Wrote {path}", err=True)
+
+
+def _workload(data: Path, scale: float) -> Path:
+    """It is kept, since a large one takes minutes to make."""
+    folder = _BUILD / f"workload-{scale:g}"
+    if not folder.exists():
+        generator, draft = data.parent / "tools" / "make_workloads.py", _BUILD / "workload-draft"
+        subprocess.run([sys.executable, generator, draft, str(scale)], check=True)
+        draft.rename(folder)
+    return folder
+
+
+def _run(line: str, inputs: Mapping[str, object], needs_storm: bool) -> str:
+    """Return what it printed, which is also shown as it comes."""
+    words = [word.format_map(inputs) for word in f"benchmarks.{line}".split()]
+    click.echo(f"python -m {' '.join(words)}", err=True)
+    command = [sys.executable, "-m", "servers.storm"] * needs_storm + [sys.executable, "-m", *words]
+    said = ""
+    with subprocess.Popen(command, cwd=_ROOT, stdout=subprocess.PIPE, text=True) as process:
+        for text in process.stdout or ():
+            click.echo(text, nl=False)
+            said += text
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return said
+
+
+if __name__ == "__main__":
+    main()

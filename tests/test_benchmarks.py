@@ -1,0 +1,56 @@
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+from benchmarks.__main__ import record
+from benchmarks.catalogue import BENCHMARKS, CHARTS
+from benchmarks.tables import read_tables, show_table
+
+ROOT = Path(__file__).parents[1]
+PAGE = """\
+<!-- figures: campaigns -->
+| | Seconds |
+|---|---|
+{}
+<!-- figures: latency -->
+| | Median ms |
+|---|---|
+| `cat` | 0.15 |
+"""
+
+
+def test_a_table_replaces_only_its_own_figures_and_chart(tmp_path, capsys):
+    (page := tmp_path / "performance.md").write_text(PAGE.format("| Old | 1 |\n"))
+    show_table("campaigns", [{"": "A <peer>", "Seconds": "1,000.0"}])
+    print("| Another | table |")
+    show_table("campaigns", [{"": "`rainband`", "Seconds": "250.0"}])
+
+    record(read_tables(capsys.readouterr().out), tmp_path)
+
+    assert page.read_text() == PAGE.format("| A <peer> | 1,000.0 |\n| `rainband` | 250.0 |\n")
+    (chart,) = tmp_path.glob("charts/*")
+    bars = ElementTree.parse(chart).findall("{*}path")
+    peer, ours = (float(bar.get("d").partition("h")[2]) for bar in bars)
+    assert round(peer / ours, 2) == 4
+
+
+def test_a_chart_shows_the_figures_that_the_manual_has():
+    tables = read_tables("".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md")))
+    charts = {chart.stem: chart.read_text("utf-8") for chart in ROOT.glob("docs/charts/*.svg")}
+    assert charts.keys() <= CHARTS.keys()
+    for name in charts.keys() & tables.keys():
+        assert charts[name] == CHARTS[name].draw(tables[name]), name
+
+
+def test_the_catalogue_has_every_benchmark():
+    modules = (ROOT / "benchmarks").glob("[!_]*.py")
+    runnable = {each.stem for each in modules if "def main(" in each.read_text("utf-8")}
+    assert {line.split()[0] for each in BENCHMARKS.values() for line in each.commands} == runnable
+
+
+def test_a_missing_peer_is_noticed_before_anything_runs(tmp_path):
+    command = [sys.executable, "-m", "benchmarks", "--data", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--peer" in done.stderr
