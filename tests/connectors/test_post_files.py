@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import os
+import re
 import threading
 from datetime import UTC, datetime, timedelta
 from random import Random
@@ -173,12 +174,27 @@ def test_rounded_ids_lose_no_posts(reader):
         *("Wed Apr 03 12:00:00 +0000 2030", "Wed, 03 Apr 2030 08:00:00 EDT", "2030/04/03 12:00"),
         *("April 3, 2030 12:00 PM", "03.04.2030 12:00", "Wed Apr 03 2030 14:00:00 GMT+0200 (CEST)"),
         *("1901448000", "1901448000000", "1901448000000000", "1901448000.0", "47576.5"),
-        *("203004031200", "2030-04-03 15:00 MSK"),
+        *("203004031200", "2030-04-03 15:00 MSK", "2030-04-03 14:00 SAST", "2030-04-03 12.00"),
+        *("3.4.2030 klo 12.00.00", "03.04.2030, 12:00 Uhr", "2030. 4. 3 오후 12:00:00"),
+        *("2030年4月3日 12:00", "12:00 PM · Apr 3, 2030", "2030-04-03 14:00:00 +0200 CEST"),
+        "2030-04-03 13:00 CET+1",
     ],
 )
 def test_spellings_of_a_time(reader, spelling):
     (post,) = reader(f"text;time\nhi;{spelling}")
     assert post.time == NOON
+
+
+def test_a_date_may_be_a_number(reader):
+    assert next(iter(reader('{"text": "hi", "date": 20300403}'))).time == NOON.replace(hour=0)
+
+
+@pytest.mark.parametrize("time", ["1.90145E+12", "00:05.0", "3 avril 2030", "2030-04-03 12:00 XYZ"])
+def test_a_file_whose_times_are_spoilt_is_not_taken_to_be_in_order(reader, time):
+    content = f"text,time\nlater,{time}\nearlier,{time}\n"
+    with pytest.raises(UsageError, match=f"times such as '{re.escape(time)}'.*--time-column=''"):
+        list(reader(content))
+    assert [post.text for post in reader(content, columns={"time": ""})] == ["later", "earlier"]
 
 
 def test_date_and_time_in_two_columns(reader):
@@ -272,6 +288,16 @@ def test_no_damage_gives_anything_but_posts_or_an_explanation(tmp_path_factory, 
 def test_missing_values_and_guarded_formulas_in_csv(reader):
     posts = reader("id,title,summary,author\nNA,'@ana hi,,NA\nNA,NA,rain,ben\n", "r.csv")
     assert fields(posts) == [("#1", "@ana hi", None, None), ("#2", "rain", None, "ben")]
+
+
+def test_a_spreadsheets_formulas_are_not_taken_for_text(reader):
+    posts = reader('Tweet ID;Texte;Auteur\n"=""901656910939770881""";#NAME?;ana\n')
+    assert fields(posts) == [("901656910939770881", "", None, "ana")]
+
+
+def test_quotes_that_never_balance_are_got_through(reader):
+    posts = reader("id,text\n1,first\n" + 'x","y\n' * 30_000 + "2,last\n", "t.csv")
+    assert ([post.text for post in posts], posts.bad_records) == (["first", "last"], 30_000)
 
 
 def test_a_csv_in_another_encoding_is_refused_rather_than_thinned(reader):

@@ -13,7 +13,11 @@ from rainband.core.errors import UsageError
 MAX_CELL_CHARACTERS = 1 << 20
 SEPARATORS = ",\t;|"
 TITLE_LINES = 30
+_REREAD_LINES, _REREADS_PER_LINE = 10_000, 4
+"""Beyond these, a line that was put back stands alone, or stray quotes would take squared time."""
 _MISSING = {"NA", "#N/A", "NULL", "\\N"}
+_FAILED_FORMULAS = {"#NAME?", "#NOM?", "#NOME?", "#NAAM?", "#¿NOMBRE?", "#VALUE!", "#ERROR!"}
+"""What a spreadsheet leaves of a post that began with a sign."""
 _GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
 
@@ -65,8 +69,10 @@ def read_csv(text: Text, header: Header) -> Iterator[tuple[int, dict[str, str] |
 
 
 def _value(cell: str) -> str:
-    if cell in _MISSING:
+    if cell in _MISSING or cell in _FAILED_FORMULAS:
         return ""
+    if cell.startswith('="') and cell.endswith('"'):  # As exporters keep an id from being rounded.
+        return cell[2:-1]
     return cell[1:] if cell.startswith(_GUARDED_FORMULAS) else cell
 
 
@@ -114,12 +120,20 @@ class _Lines:
         self.taken: list[str] = []
         self._lines = lines
         self._put_back: deque[str] = deque()
+        self._rereadable = _REREAD_LINES
 
     def __iter__(self) -> "_Lines":
         return self
 
     def __next__(self) -> str:
-        self.taken.append(self._put_back.popleft() if self._put_back else next(self._lines))
+        if self._put_back:
+            self.taken.append(self._put_back.popleft())
+            self._rereadable -= 1
+            if self._rereadable < 0 and len(self.taken) > 1:
+                raise csv.Error
+        else:
+            self.taken.append(next(self._lines))
+            self._rereadable += _REREADS_PER_LINE
         return self.taken[-1] + "\n"
 
     def put_back_all_but_first(self) -> None:

@@ -14,7 +14,9 @@ _SPREADSHEET_DAYS = range(32_874, 73_051)  # 1990 to 2099
 _YEARS = range(1900, 2100)
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e\+?\d+)?", re.IGNORECASE)
-_COMPACT = re.compile(r"(19|20)\d{10}(\d\d)?")
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?e\+\d\d", re.IGNORECASE)
+"""As a spreadsheet saves a Unix time. It is hours out."""
+_COMPACT = re.compile(r"(19|20)\d{6}(\d{4}(\d\d)?)?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?(?![\d:])")
 _TWITTER = re.compile(r"\w{3} (\w{3}) (\d\d) ([\d:]{8}) ([+-]\d{4}) (\d{4})")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
@@ -24,7 +26,23 @@ _ZONE_HOURS: dict[str, float] = {
     "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
     "MET": 1, "MEST": 2, "MEZ": 1, "MESZ": 2, "TRT": 3, "PKT": 5, "NPT": 5.75, "ICT": 7, "WIB": 7,
     "WITA": 8, "WIT": 9, "MYT": 8, "PHT": 8, "AWST": 8, "ACST": 9.5, "ACDT": 10.5,
+    "HST": -10, "AKST": -9, "AKDT": -8, "ADT": -3, "NST": -3.5, "NDT": -2.5, "BRT": -3, "ART": -3,
+    "WET": 0, "WAT": 1, "CAT": 2, "SAST": 2, "EAT": 3, "IDT": 3, "UT": 0,
 }  # fmt: skip
+_LOCAL_HABITS = [
+    (re.compile(pattern), plain)
+    for pattern, plain in {
+        r"[·•]|\b(Uhr|klo|kl\.)|(?<=\d)[日일]": " ",
+        r"(?<=\d)[年月년월] ?": "/",
+        r"(?:上午|午前|오전) ?([\d:]+)": r"\1 AM",
+        r"(?:下午|午後|오후) ?([\d:]+)": r"\1 PM",
+        r"^([^:]*\d\D+\d+\.?,? +\d\d?)\.(\d\d)\.(\d\d)\b": r"\1:\2:\3",
+        r"^([^:]*\d\D+\d+\.?,? +\d\d?)\.(\d\d)\b": r"\1:\2",
+        # dateutil reads "GMT+2" the POSIX way, as two hours behind.
+        r"(GMT|UTC|(?<=:\d\d )[A-Z]{3,4})(?=[+-]\d)": "",
+        r"(?<=[+-]\d{4}) [A-Z]+$| \([\w ]+\)$": "",
+    }.items()
+]
 
 
 class TimeReader:
@@ -37,6 +55,7 @@ class TimeReader:
     def __init__(self, is_day_first: Callable[[str], bool]) -> None:
         self.unusable = 0
         """Times that were given, but could not be read or could not be true."""
+        self.last_unusable: object = None
         self._is_day_first = is_day_first
         self._day_first: bool | None = None
         # Small numbers are seconds, unless the first one looks like a date or a year.
@@ -54,7 +73,7 @@ class TimeReader:
                 return time
         except (ValueError, ArithmeticError):
             pass
-        self.unusable += 1
+        self.unusable, self.last_unusable = self.unusable + 1, value
         return None
 
     def _from_value(self, value: object) -> datetime:
@@ -62,6 +81,8 @@ class TimeReader:
             return value
         if isinstance(value, date):
             return datetime(value.year, value.month, value.day, tzinfo=UTC)
+        if self._counts_days is None and _COMPACT.fullmatch(str(value)):
+            return self._from_text(str(value))
         return self._from_number(float(str(value)))
 
     def _from_number(self, number: float) -> datetime:
@@ -77,25 +98,27 @@ class TimeReader:
         return _EPOCH + timedelta(microseconds=number * (1e6 / per_second))
 
     def _from_text(self, text: str) -> datetime:
-        if text[4:5] == "-" or len(text) == len("20240304"):
+        if (text[4:5] == "-" and text[13:14] != ".") or len(text) == len("20240304"):
             try:
                 return datetime.fromisoformat(text)
             except ValueError:
                 pass
-        text = text.strip()
+        if _ROUNDED.fullmatch(text := text.strip()):
+            raise ValueError
         if _NUMBER.fullmatch(text):
             if len(text) == len("2024") and self._counts_years is not False:
                 self._counts_years = int(float(text)) in _YEARS
             if self._counts_years:
                 return datetime(int(text), 1, 1, tzinfo=UTC)
-            if _COMPACT.fullmatch(text):
+            if len(text) > len("20240304") and _COMPACT.fullmatch(text):
                 return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
             return self._from_number(float(text.replace(",", ".")))
         if twitter := _TWITTER.fullmatch(text):
             name, day, clock, zone, year = twitter.groups()
             month = _MONTHS.index(name.title()) // 3 + 1
             return datetime.fromisoformat(f"{year}-{month:02}-{day}T{clock}{zone}")
-        return _parse_freely(text[:100], self._order_of(text))
+        text = _plainly(text[:100])
+        return _parse_freely(text, self._order_of(text))
 
     def _order_of(self, text: str) -> bool:
         if not (numbers := _NUMERIC_DATE.search(text)) or int(numbers[1]) == int(numbers[3]):
@@ -128,12 +151,19 @@ def evident_day_first(text: str) -> bool | None:
 
 
 @lru_cache(maxsize=1024)
+def _plainly(text: str) -> str:
+    for habit, plain in _LOCAL_HABITS:
+        text = habit.sub(plain, text)
+    return text
+
+
+@lru_cache(maxsize=1024)
 def _parse_freely(text: str, day_first: bool) -> datetime:
-    # dateutil reads "GMT+2" the POSIX way, as two hours behind.
-    text = re.sub(r"(?:GMT|UTC)(?=[+-]\d)| \([\w ]+\)$", "", text)
     no_date = datetime(1, 1, 1)  # noqa: DTZ001
     return parser.parse(text, default=no_date, dayfirst=day_first, tzinfos=_offset_secs)
 
 
 def _offset_secs(zone: str | None, offset: int | None) -> int:
+    if offset is None and zone and zone not in _ZONE_HOURS:
+        raise ValueError
     return int(_ZONE_HOURS.get(zone or "", 0) * 3600) if offset is None else offset

@@ -14,11 +14,13 @@ Record = Mapping[str, Any]
 USUAL_NAMES = {
     "id": "id_str id tweet_id post_id status_id message_id comment_id uri guid",
     "text": """full_text text tweet_text post_text raw_content tweet content body message post
-        headline title comment caption description summary""",
+        headline title comment caption description summary texte texto testo tekst""",
     "time": """created_at tweet_created_at created_utc timestamp timestamp_utc timestamp_ms datetime
-        published_at published pub_date publish_date posted_at created created_time time date ts""",
+        published_at published pub_date publish_date posted_at created created_time time date ts
+        date_created created_date tweet_date tweet_time tweet_posted_time post_date date_posted
+        posted utc_date datum fecha""",
     "author": """author screen_name user_screen_name username author_username handle author_handle
-        user account from_user author_id user_id author_name""",
+        user account from_user author_id user_id author_name autor auteur autore""",
     "link": "link url permalink tweet_url",
     "language": "language lang",
     "feed": "feed",

@@ -94,6 +94,11 @@ class Parser:
             raise UsageError(f"{name} has no column {column!r}: correct --{role}-column.")
         if self._first_fault and not self._events:
             raise UsageError(f"{name} has no posts: {self._first_fault}.")
+        if 2 * self.times.unusable > self._events > 0:
+            raise UsageError(
+                f"{name} has times such as {self.times.last_unusable!r:.60}, which cannot be read: "
+                "save them as in 2030-04-03 12:00:00, or pass --time-column='' to do without."
+            )
 
     def _is_rounded(self, post_id: str) -> bool:
         """Ids such as 9.01657E+17 would make different posts look like repeats."""
