@@ -163,8 +163,9 @@ def test_unquoted_tsv_keeps_its_quotes(reader):
     assert [post.text for post in posts] == ['"Go" she said', '"open', "last"]
 
 
-def test_rounded_ids_lose_no_posts(reader):
-    assert [post.id for post in reader("id,text\n9.0E+17,a\n9.0E+17,b\n")] == ["#1", "#2"]
+@pytest.mark.parametrize("rounded", ["9.0E+17", "9,01657E+17", "9.01656910939771E+017"])
+def test_rounded_ids_lose_no_posts(reader, rounded):
+    assert [post.id for post in reader(f"id;text\n{rounded};a\n{rounded};b\n")] == ["#1", "#2"]
 
 
 @pytest.mark.parametrize(

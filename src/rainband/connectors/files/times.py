@@ -14,7 +14,7 @@ _SPREADSHEET_DAYS = range(32_874, 73_051)  # 1990 to 2099
 _YEARS = range(1900, 2100)
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e\+?\d+)?", re.IGNORECASE)
-_ROUNDED = re.compile(r"\d([.,]\d{1,5})?e\+\d\d", re.IGNORECASE)
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?e\+\d{2,3}", re.IGNORECASE)
 """As a spreadsheet saves a Unix time. It is hours out."""
 _COMPACT = re.compile(r"(19|20)\d{6}(\d{4}(\d\d)?)?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?(?![\d:])")

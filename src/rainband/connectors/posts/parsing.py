@@ -24,7 +24,7 @@ PATIENCE_RECORDS = 1000
 """An input is refused if this many records bring no post, or lack a column that was named."""
 
 _BLOCK_EVENTS = 500
-_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d\d", re.IGNORECASE)
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d{2,3}", re.IGNORECASE)
 
 
 class Parser:
