@@ -4,18 +4,15 @@ The notation is pickle's protocol 5, which keeps a tuple from a list and is quic
 only the types listed here, so loading imports none of the user's modules and calls no other code.
 """
 
-import dataclasses
 import io
 import pickle
-import sys
 from collections.abc import Callable, Iterator
 from copy import copy as shallow_copy
-from enum import Enum
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 from rainband.core.errors import UsageError
+from rainband.state.records import fields_of, module_of, record, stray_attribute
 
 T = TypeVar("T")
 
@@ -27,16 +24,21 @@ _ALLOWED = {
     "fractions": {"Fraction"},
     "uuid": {"UUID"},
     "zoneinfo": {"ZoneInfo"},
-    __name__: {"array", "record"},
+    __name__: {"array"},
+    record.__module__: {"record"},
 }
+_ADVICE = (
+    "use numbers, text, times, containers, and named tuples or dataclasses defined at the top of "
+    "a module"
+)
+_ARRAY_KINDS = "biufcmMSU"
 _UNCHANGING = {type(None), bool, int, float, str, bytes}
 
 
 class NotPlainError(UsageError):
-    def __init__(self, kind: type) -> None:
+    def __init__(self, kind: type, advice: str = "") -> None:
         super().__init__(
-            f"{kind.__qualname__} is not plain data, so it cannot be saved: use numbers, text, "
-            "times, containers, and named tuples or dataclasses defined at the top of a module."
+            f"{kind.__qualname__} is not plain data, so it cannot be saved: {advice or _ADVICE}."
         )
 
 
@@ -46,14 +48,14 @@ def dump(value: object) -> bytes:
 
 
 def load(content: bytes) -> Any:
-    return _Unpickler(io.BytesIO(content)).load()
+    return _load_next(io.BytesIO(content))
 
 
 def load_each(content: bytes) -> Iterator[Any]:
     """For several results of `dump`, one after another."""
     file = io.BytesIO(content)
     while file.tell() < len(content):
-        yield _Unpickler(file).load()
+        yield _load_next(file)
 
 
 def snapshot(value: T) -> Callable[[], T]:
@@ -74,41 +76,12 @@ def _is_flat_dict(value: Any) -> bool:
     return type(value) is dict and _UNCHANGING.issuperset(map(type, (*value, *value.values())))
 
 
-# Saved data names the next two functions, so they must keep their names and their module.
-
-
 def array(dtype: str, shape: tuple[int, ...], content: bytes) -> Any:
+    """Saved data names this function, so it must keep its name and its module."""
     numpy = import_module("numpy")  # Not a statement, or it would always go to Storm.
+    if not numpy.dtype(dtype).itemsize:  # Empty text, which `frombuffer` refuses.
+        return numpy.zeros(shape, dtype)[()]
     return numpy.frombuffer(content, dtype).reshape(shape).copy()[()]
-
-
-def record(module: str, name: str, fields: dict[str, Any]) -> Any:
-    # A file has one name when it is run, and another when it is imported.
-    kind: Any = sys.modules.get(module) or sys.modules["__main__"]
-    for part in name.split("."):
-        kind = getattr(kind, part, None)
-    names = _field_names(kind) if isinstance(kind, type) else None
-    if names is None or set(names) != set(fields):
-        raise UsageError(
-            f"The state has a {name} of {module} with the fields {list(fields)}, which the flow no "
-            "longer defines: put the class back as it was, or use a new state."
-        )
-    if issubclass(kind, Enum):
-        return kind(fields["value"])
-    if not hasattr(kind, "__dataclass_fields__"):
-        return kind(**fields)
-    instance = object.__new__(kind)
-    for field, value in fields.items():
-        object.__setattr__(instance, field, value)
-    return instance
-
-
-def _field_names(kind: type) -> tuple[str, ...] | None:
-    if issubclass(kind, Enum):
-        return ("value",)
-    if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
-    return getattr(kind, "_fields" if issubclass(kind, tuple) else "__struct_fields__", None)
 
 
 def _content_of(array: Any) -> Any:
@@ -126,21 +99,20 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind.__name__ in ("UUID", "ZoneInfo") and _is_allowed(kind):
+            if getattr(value, "key", "") is None:
+                raise NotPlainError(kind, "make it from a zone's name, not from a file")
             return kind, (str(value),)
         if _is_allowed(kind) or _is_allowed(value):
             return NotImplemented
-        if (
-            kind.__module__ == "numpy"
-            and hasattr(value, "tobytes")
-            and value.dtype.kind not in "OV"
-        ):
+        if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
+            if value.dtype.kind not in _ARRAY_KINDS:
+                raise NotPlainError(kind, f"its dtype is {value.dtype}, so call tolist()")
             return array, (value.dtype.str, value.shape, _content_of(value))
-        if (names := _field_names(kind)) is None or "<locals>" in kind.__qualname__:
+        if (fields := fields_of(value)) is None or "<locals>" in kind.__qualname__:
             raise NotPlainError(kind)
-        module = kind.__module__
-        if module in ("__main__", "__mp_main__"):
-            module = Path(getattr(sys.modules[module], "__file__", "__main__")).stem
-        return record, (module, kind.__qualname__, {name: getattr(value, name) for name in names})
+        if stray := stray_attribute(value, fields):
+            raise NotPlainError(kind, f"declare its attribute {stray!r} as a field")
+        return record, (module_of(kind), kind.__qualname__, fields)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -148,3 +120,15 @@ class _Unpickler(pickle.Unpickler):
         if name not in _ALLOWED.get(module, ()):
             raise UsageError(f"The state names {module}.{name}, so Rainband did not write it.")
         return super().find_class(module, name)
+
+
+def _load_next(file: io.BytesIO) -> Any:
+    try:
+        return _Unpickler(file).load()
+    except (UsageError, ImportError, MemoryError):  # No fault of the bytes.
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"The state has a value that cannot be read ({type(error).__name__}): restore it from "
+            "a backup, or use a new state."
+        ) from error
