@@ -154,6 +154,16 @@ def test_latest_is_pinned_at_once(stream):
         assert texts_of(take(stream, chunks, 2)) == numbered(3, 5)
 
 
+def test_each_stream_has_its_own_position(stream):
+    with closing(Stream()) as other:
+        other.add(numbered(0, 5))
+        stream.add(numbered(5, 8))
+        position = read(stream, 2, length=1)[-1][0].position
+        found = read(other, 5, position)
+    assert texts_of(found) == numbered(0, 5)
+    assert texts_of(read(stream, 1, found[-1][0].position)) == numbered(7, 8)
+
+
 def test_a_missing_stream_is_awaited_only_when_following(stream, caplog):
     with pytest.raises(UsageError, match="does not exist"):
         next(read_redis_stream(stream.url, stream.name, follow=False).read(Reading()))

@@ -55,6 +55,9 @@ class KafkaSource(Source[T]):
         )
         self._reader: Reader | None = None
 
+    def __repr__(self) -> str:
+        return f"read_kafka({self.subscription.topics})"
+
     def read(self, reading: Reading) -> Generator[Chunk]:
         self._reader = reader = Reader(self.subscription, reading)
         yield from reader.chunks()

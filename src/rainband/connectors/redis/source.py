@@ -147,8 +147,13 @@ class _StreamSource(Source[Any]):
         self._latest: _Position | None = None
         """Kept for a rollback that comes before the first checkpoint."""
 
+    def __repr__(self) -> str:
+        return f"read_redis_stream({self._stream!r})"
+
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        position, outage = reading.position, Outage(reading)
+        """A position is by stream, so that one stream's is never taken for another's."""
+        known: Any = reading.position or {}
+        position, outage = known.get(self._stream), Outage(reading)
         end: _Position | None = None
         with closing(self._new_server()) as server:
             server.has_answered = self._has_answered
@@ -168,7 +173,7 @@ class _StreamSource(Source[Any]):
                     time.sleep(RETRY_SECS)
                     chunk = Chunk([], position)
                 position = chunk.position
-                yield chunk
+                yield chunk._replace(position=position and known | {self._stream: position})
 
     def decode(self, records: Any, reject: Reject) -> list[Any]:
         def decode_entry(record: Any) -> Any:
