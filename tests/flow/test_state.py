@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -18,7 +19,6 @@ from rainband.connectors import (
     write_list,
     write_parquet,
 )
-from rainband.state import open_store, plain
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +72,16 @@ def test_removed_keys_stay_removed():
         return words.key_by(str).stateful_map(lambda seen, _: (None if seen else True, bool(seen)))
 
     assert [run(build, "a" * length) for length in (1, 2, 3)] == [[False], [True], [False]]
+
+
+def test_expiry_can_be_added_and_taken_away():
+    def new_ones(words, **expiry):
+        return run(lambda s: s.distinct(**expiry), words)
+
+    assert new_ones("a") == ["a"]
+    assert new_ones("aab", expire_after="1d") == ["b"]
+    assert new_ones("aab", expire_after=1e-6) == []
+    assert new_ones("aabaab") == ["a", "b"]
 
 
 def test_a_table_comes_again_only_after_new_input():
@@ -138,11 +148,12 @@ def test_another_flow_other_settings_and_a_newer_format_are_refused():
         run(counts, "a", name="other")
     with pytest.raises(UsageError, match="model = 1, and that is now 2"):
         run(counts, "a", settings={"model": 2})
-    with closing(open_store("state", "test")) as store:
-        store.acquire("later release")
-        store.write(store.next_attempt(), {"manifest/999999999999": plain.dump({"format": 2})})
+    with closing(sqlite3.connect("state/state.db")) as database:
+        database.execute("PRAGMA user_version = 2")
+    (unknown := Path("state/of-format-2.value")).touch()
     with pytest.raises(UsageError, match="format 2"):
         run(counts, "a", settings={"model": 1})
+    assert unknown.exists()
 
 
 def test_what_cannot_be_read_again_is_replayed_from_the_store():

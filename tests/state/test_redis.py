@@ -34,6 +34,12 @@ class TestRedisStore(StoreContract):
             other.acquire("second run")
             assert other.names("") == []
 
+    def test_a_later_format_is_refused(self, store, url, new_store):
+        with redis.from_url(os.environ["RAINBAND_REDIS"]) as client:
+            assert client.incr(f"rainband:{{{url.rpartition('=')[2]}}}:format") == 2
+        with pytest.raises(UsageError, match="format 2"):
+            new_store().acquire("first run")
+
     def test_the_same_run_takes_over_from_its_predecessor(self, store, new_store, caplog):
         old = store.next_attempt()
         successor = new_store()

@@ -9,8 +9,12 @@ from rainband.state.redis_durability import check_durability
 from rainband.state.redis_lease import Lease
 from rainband.state.redis_server import RedisServer
 from rainband.state.signing import KEY_VARIABLE, KeySigner
-from rainband.state.store import Content, FencedError, Store, StoreError
+from rainband.state.store import FORMAT, Content, FencedError, Store, StoreError, check_format
 
+_FORMAT = """
+if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('SET', KEYS[1], ARGV[1]) end
+return redis.call('GET', KEYS[1])
+"""
 # A request that timed out may still arrive, after its repeat and even after later ones. So each
 # change has a serial number, and Redis keeps the highest that it has had from each instance.
 _NEXT_ATTEMPT = """
@@ -78,6 +82,7 @@ class RedisStore(Store):
 
     def acquire(self, run: str) -> None:
         check_durability(self._server, is_assumed=self._server.options.get("durable") == "assumed")
+        check_format(int(self._server.run(_FORMAT, self._keys("format"), FORMAT)))
         self._lease.acquire(run)
 
     def next_attempt(self) -> int:

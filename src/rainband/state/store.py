@@ -8,6 +8,9 @@ from rainband.state.signing import Signer
 
 Content = bytes | memoryview
 
+FORMAT = 1
+"""The version of all that a state holds. docs/state-format.md says when it must be raised."""
+
 
 class StoreError(RainbandError):
     """The store could not be read or written. What it had committed is still there."""
@@ -25,6 +28,13 @@ class StateInUseError(UsageError):
         super().__init__(f"Another run is using the state in {place}: stop that run first.")
 
 
+def check_format(found: int) -> None:
+    if found > FORMAT:
+        raise UsageError(
+            f"The state has format {found}, and this Rainband knows only {FORMAT}: upgrade it."
+        )
+
+
 class Store(ABC):
     """Each task has its own instance, and uses it from one thread.
 
@@ -40,6 +50,7 @@ class Store(ABC):
 
         Raises:
             StateInUseError: A run that is alive has it.
+            UsageError: It has a later format.
         """
 
     @abstractmethod

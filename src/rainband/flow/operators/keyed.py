@@ -16,21 +16,24 @@ class _Expiring(Stateful):
     lifetime: int | None
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"expires": self.lifetime is not None}
-
-    @property
     def is_timed(self) -> bool:
         return self.lifetime is not None
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
-        self._expiry = Expiry(restore("renewals"), self.lifetime) if self.lifetime else None
+        renewals = restore("renewals")
+        self._expiry = Expiry(renewals, self.lifetime) if self.lifetime else None
+        # An earlier run may have had `expire_after` where this has none, or the other way round.
+        self._untimed = self.state.values.keys() - renewals.values if self._expiry else set()
+        for key in () if self._expiry else list(renewals.values):
+            renewals.pop(key)
 
     def view(self, key: Any) -> Any:
         return plain.copy(self.state.values.get(key))
 
     def _forget_lapsed(self, now: int) -> None:
+        self._renew(self._untimed, now)
+        self._untimed.clear()
         for key in self._expiry.take_lapsed(now) if self._expiry else ():
             self.state.pop(key)
 

@@ -1,20 +1,9 @@
 """How a flow's entries in the store are named, and the record of its last commit.
 
-| Name | Value |
-|---|---|
-| `manifest/V` | The format's version, and the steps that shaped the state |
-| `commit/V` | The last checkpoint's batch, and the sources' positions |
-| `state/STEP/PART/SHARD/BATCH` | The keys that changed, or with `.all` every key |
-| `state/STEP/model/PIECE/BATCH` | A model's latest digests, or with `.all` part of a snapshot |
-| `out/SINK/PIECE/BATCH` | Rows that wait to be published |
-| `sink/SINK/V` | How far the sink has come |
-| `out/.doubt/BATCH` | Asks that this checkpoint be passed over, as an outage may have begun |
-| `out/.outdated/STEP/BATCH` | The names of the entries that this checkpoint's commit removes |
-| `unsent/SINK/ROW` | A row that a lagging sink has not taken yet |
-| `spool/SOURCE/N` | A chunk from a source that cannot rewind |
+docs/state-format.md lists the entries.
 
 What has a batch beyond the committed one counts for nothing, and recovery removes it. No entry is
-overwritten, since a write that was retried may yet arrive a second time: the highest V counts.
+overwritten, since a write that was retried may yet arrive a second time: the highest number counts.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -12,22 +12,18 @@ from rainband.flow.runtime.journal import Journal, Register
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.state.store import Store
 
-FORMAT = 1
-
 Steps = dict[str, dict[str, Any]]
 
 
 def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
     """Record the flow's steps, and return the state's id, or raise `UsageError`."""
     register = Register(store, "manifest")
-    fresh = {"format": FORMAT, "id": secrets.token_hex(6), "flow": around.name}
-    fresh |= {"settings": around.layout.settings, "steps": {}}
-    manifest: dict[str, Any] = register.value or fresh
-    if manifest["format"] > FORMAT:
-        raise UsageError(
-            f"The state has format {manifest['format']}, and this Rainband knows only {FORMAT}: "
-            "upgrade it."
-        )
+    manifest: dict[str, Any] = register.value or {
+        "id": secrets.token_hex(6),
+        "flow": around.name,
+        "settings": around.layout.settings,
+        "steps": {},
+    }
     if manifest["flow"] != around.name:
         raise UsageError(
             f"The state belongs to the flow {manifest['flow']!r}: use another for {around.name!r}."

@@ -1,8 +1,6 @@
 """The memory for the processes of one machine. Each step is a transaction."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -18,13 +16,10 @@ from rainband.flow.sampling.memory import Advance, Candidate
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
 from rainband.state import plain
-from rainband.state.store import StoreError
+from rainband.state.database import Database
 
 FILE_NAME = "sample.db"
-_BUSY_SECS = 120
 _SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS candidates (hash INTEGER PRIMARY KEY, grouped, time, content);
 CREATE INDEX IF NOT EXISTS by_group ON candidates (grouped, time);
 CREATE TABLE IF NOT EXISTS groups (name PRIMARY KEY, round, held) WITHOUT ROWID;
@@ -37,36 +32,25 @@ END;
 CREATE TRIGGER IF NOT EXISTS count_out AFTER DELETE ON candidates BEGIN
     UPDATE groups SET held = held - 1 WHERE name = old.grouped;
 END;
-PRAGMA user_version = 1;
-COMMIT;
 """
 
 
 class SqliteMemory(SharedMemory):
     def __init__(self, folder: Path, *, waits_for_disk: bool = True) -> None:
-        self._folder = folder
-        with self._explaining_errors():
-            if not (path := folder / FILE_NAME).exists():
-                path.touch(mode=0o600)
-            self._database = database = sqlite3.connect(
-                path, _BUSY_SECS, isolation_level=None, check_same_thread=False
-            )
-            database.execute(f"PRAGMA synchronous = {'FULL' if waits_for_disk else 'OFF'}")
-            database.execute("PRAGMA secure_delete = ON")
-            if database.execute("PRAGMA user_version").fetchall() == [(0,)]:
-                database.executescript(_SCHEMA)
+        self._database = Database(folder / FILE_NAME, "FULL" if waits_for_disk else "OFF")
+        self._database.prepare(_SCHEMA)
 
     def rounds(self, groups: Sequence[Any]) -> list[Round]:
         found = self._for_each(groups, "SELECT round FROM groups WHERE name = ?")
         return [unpack_round(rows[0][0]) if rows else () for rows in found]
 
     def latest(self) -> int:
-        return int(self._select("SELECT latest FROM clock")[0][0])
+        return int(self._database.select("SELECT latest FROM clock")[0][0])
 
     def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
         rows = sorted((it.hash, pack(it.group), it.time, content_of(it)) for it in candidates)
         query = "SELECT max(held) FROM groups WHERE name = ?"
-        with self._transaction() as changes:
+        with self._database.transaction() as changes:
             changes.executemany("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?)", rows)
             changes.execute("UPDATE clock SET latest = ? WHERE latest < ?", (latest, latest))
             return {
@@ -79,58 +63,41 @@ class SqliteMemory(SharedMemory):
 
     def advance(self, advances: Sequence[Advance]) -> None:
         swap = "UPDATE groups SET round = ? WHERE name = ? AND round = ?"
-        with self._transaction() as changes:
+        with self._database.transaction() as changes:
             for group, old, new, dropped in advances:
                 if changes.execute(swap, (pack(new), pack(group), pack(old))).rowcount:
                     changes.executemany("DELETE FROM candidates WHERE hash = ?", zip(dropped))
 
     def expire(self, time: int) -> None:
-        with self._transaction() as changes:
+        with self._database.transaction() as changes:
             changes.execute("DELETE FROM candidates WHERE time <= ?", [time])
             changes.execute("DELETE FROM groups WHERE held = 0")
 
     def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[Candidate]:
         if groups is None:
-            return starmap(candidate_of, self._select("SELECT * FROM candidates"))
+            return starmap(candidate_of, self._database.select("SELECT * FROM candidates"))
         found = self._for_each(groups, "SELECT * FROM candidates WHERE grouped = ?")
         return (candidate_of(*row) for rows in found for row in rows)
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         query = "UPDATE candidates SET content = x'' WHERE hash = ?"
-        with self._transaction() as changes:
+        with self._database.transaction() as changes:
             has_erased = changes.executemany(query, zip(hashes)).rowcount > 0
         if has_erased:
-            self._select("PRAGMA wal_checkpoint(TRUNCATE)")  # The log has their text too.
+            self._database.scrub()
 
     def note(self, subject: str, values: Mapping[str, Any]) -> None:
         rows = [(subject, name, plain.dump(value)) for name, value in values.items()]
-        with self._transaction() as changes:
+        with self._database.transaction() as changes:
             changes.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", rows)
 
     def notes(self, subject: str) -> dict[str, Any]:
-        rows = self._select("SELECT name, value FROM notes WHERE subject = ?", subject)
+        rows = self._database.select("SELECT name, value FROM notes WHERE subject = ?", subject)
         return {name: plain.load(value) for name, value in rows}
 
     def close(self) -> None:
         self._database.close()
 
-    def _select(self, query: str, *values: object) -> list[Any]:
-        with self._explaining_errors():
-            return self._database.execute(query, values).fetchall()
-
     def _for_each(self, groups: Sequence[Any], query: str) -> list[list[Any]]:
-        with self._transaction("DEFERRED") as database:
+        with self._database.transaction("DEFERRED") as database:
             return [database.execute(query, [pack(group)]).fetchall() for group in groups]
-
-    @contextmanager
-    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-        with self._explaining_errors(), self._database as database:
-            database.execute(f"BEGIN {kind}")
-            yield database
-
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise StoreError(f"The state in {self._folder} could not be used: {error}.") from None
