@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-hadoop test-real-data test-servers test-storm test-storm-long clean
+.PHONY: demo test lint test-browser test-hadoop test-install test-real-data test-servers test-storm test-storm-long clean
 
 demo: .venv/installed
 	@$(BIN)/rainband stories --demo
@@ -34,6 +34,10 @@ test-storm-long: .venv/installed-dev
 
 test-hadoop: .venv/installed-dev
 	$(BIN)/python -m servers.hadoop $(BIN)/pytest -m hadoop
+
+# RAINBAND_PYTHONS names the interpreters to try, oldest first.
+test-install: .venv/installed-dev
+	$(BIN)/pytest -m install
 
 clean:
 	find src examples -name "*.nb[ic]" -delete
