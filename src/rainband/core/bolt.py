@@ -9,20 +9,15 @@ from rainband.core.component import Component
 from rainband.core.streams import TICK, Tuple
 
 if TYPE_CHECKING:
+    from rainband.core.runtime.emitter import Emitter
     from rainband.core.runtime.meter import Meter
 
 
 class BoltRuntime(Protocol):
     calls: Switchboard
     meter: "Meter"
+    emitter: "Emitter"
 
-    def emit(
-        self,
-        values: Sequence[Any],
-        stream: str | None,
-        anchors: Iterable[Tuple | int] | None,
-        direct_task: int | None,
-    ) -> Sequence[int]: ...
     def ack(self, tup: Tuple | int) -> None: ...
     def fail(self, tup: Tuple | int) -> None: ...
     def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None: ...
@@ -78,7 +73,7 @@ class Bolt(Component):
 
         `anchors` are the inputs to replay if this tuple fails; `[]` means none.
         """
-        tasks = self._runtime.emit(tup, stream, anchors, direct_task)
+        tasks = self._runtime.emitter.emit(tup, stream, anchors, direct_task)
         return list(tasks) if need_task_ids else None
 
     def ack(self, tup: Tuple | int) -> None:

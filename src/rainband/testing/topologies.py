@@ -30,7 +30,8 @@ from typing import Any, Self
 
 from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
 from rainband.core.errors import ComponentError, UsageError
-from rainband.core.plan import Node, Plan, make_plan
+from rainband.core.node import Node
+from rainband.core.plan import Plan, make_plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame

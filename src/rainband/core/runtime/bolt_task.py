@@ -1,26 +1,21 @@
-"""Runs a bolt: feeds it tuples, anchors what it emits, and deals with its failures."""
+"""Runs a bolt: feeds it tuples, and settles them."""
 
-import logging
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rainband.core.bolt import BatchingBolt, Bolt
 from rainband.core.errors import CallError, ComponentError, RainbandError
-from rainband.core.plan import Node, Plan
-from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.diagnosis import Failure
-from rainband.core.runtime.frames import Attempt, Frame, Host, Lineage
-from rainband.core.runtime.inbox import Delivery, Inbox
+from rainband.core.runtime.emitter import UNANCHORED, Emitter
+from rainband.core.runtime.failures import Failures
+from rainband.core.runtime.frames import Frame, Host
+from rainband.core.runtime.inbox import Delivery, Inbox, id_of
 from rainband.core.runtime.task import Task
-from rainband.core.streams import DEFAULT_STREAM, TICK, Row, Tuple
-
-log = logging.getLogger(__name__)
-
-Anchors = frozenset[Delivery]
-_UNANCHORED: Anchors = frozenset()
-_ROW_TYPES, _SURE_KEYS = (list, tuple), (str, int)
+from rainband.core.streams import TICK, Tuple
 
 
 @dataclass(slots=True)
@@ -41,20 +36,15 @@ class BoltTask(Task[Bolt]):
         super().__init__(plan, node, task_id, host)
         bolt = self.component
         bolt._runtime = self
-        self._plan = plan
         self._inbox = Inbox(plan, node, host)
+        self.emitter = Emitter(self, self._inbox)
+        self._failures = Failures(self)
         self._takes_frames = type(bolt).process_frame is not Bolt.process_frame
         self._takes_rows = type(bolt).process_rows is not Bolt.process_rows
-        self._default_anchors = _UNANCHORED
-        self._outbox_anchors = _UNANCHORED
         self._settled: list[Delivery] = []
         self._owed: _OwedAcks | None = None
-        self._failures_in_a_row = 0
-        self._reported_sites: set[object] = set()
-        self._unrouted: list[Row] = []
-        """Rows for the default stream, with the default anchors."""
         if type(bolt).emit is Bolt.emit and (shape := self.outbox.bulk_shape()):
-            bolt.emit = self._quick_emit(*shape)  # type: ignore[method-assign]
+            bolt.emit = self.emitter.quick_emit(bolt.emit, *shape)  # type: ignore[method-assign]
 
     # Called by the engine.
 
@@ -66,9 +56,9 @@ class BoltTask(Task[Bolt]):
         meter = self.meter
         sender, before = self._switch(meter), meter.busy_secs
         try:
-            delivery = self._inbox.open(frame, receipt, self._host.now())
+            delivery = self._inbox.open(frame, receipt, self.host.now())
             self.counts.received += len(delivery.ids)
-            with self._user_code():
+            with self._user_code:
                 if self._takes_frames or self._takes_rows:
                     self._process_frame(frame, delivery)
                 else:
@@ -93,38 +83,23 @@ class BoltTask(Task[Bolt]):
 
     # Called by the bolt.
 
-    def emit(
-        self,
-        values: Sequence[Any],
-        stream: str | None,
-        anchors: Iterable[Tuple | int] | None,
-        direct_task: int | None,
-    ) -> Sequence[int]:
-        row = self.outbox.check(values, stream, direct_task)
-        self._route()
-        self._anchor_to(self._default_anchors if anchors is None else self._deliveries_of(anchors))
-        tasks = self.outbox.add(row, stream or DEFAULT_STREAM, direct_task)
-        if self.outbox.size >= self._settings.frame_size:
-            self._flush()
-        return tasks
-
     def ack(self, tup: Tuple | int) -> None:
-        if self._settle(_id_of(tup)):
+        if self._settle(id_of(tup)):
             self.counts.acked += 1
-            self._failures_in_a_row = 0
+            self._failures.in_a_row = 0
 
     def fail(self, tup: Tuple | int) -> None:
-        tup_id = _id_of(tup)
+        tup_id = id_of(tup)
         if owed := self._owed:
             self._pay(owed, until=owed.in_hand.id)
         if delivery := self._settle(tup_id):
             failure = Failure.declared(sys._getframe(2))  # The caller of `Bolt.fail`.
-            self._failed(delivery, delivery.tuple_with(tup_id), failure)
+            self._failures.note(delivery, delivery.tuple_with(tup_id), failure)
 
     def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None:
-        outer_anchors = self._default_anchors
+        outer_anchors = self.emitter.default_anchors
         if self.component.auto_anchor:
-            self._set_default_anchors(self._deliveries_of(tups))
+            self.emitter.anchor_by_default(self._inbox.deliveries_of(tups))
         try:
             process()
         except Exception as error:
@@ -132,7 +107,7 @@ class BoltTask(Task[Bolt]):
         else:
             for tup in tups if self.component.auto_ack else ():
                 self.ack(tup)
-        self._set_default_anchors(outer_anchors)
+        self.emitter.anchor_by_default(outer_anchors)
 
     def replay_of(self, tup: Tuple) -> int | None:
         """A number shared by the tuples of one replayed frame, or None on a first attempt."""
@@ -142,60 +117,11 @@ class BoltTask(Task[Bolt]):
     def _work(self, method: Callable[..., None], *args: object) -> None:
         earlier = self._switch(self.meter)
         try:
-            with self._user_code():
+            with self._user_code:
                 method(*args)
             self._conclude()
         finally:
             self._switch(earlier)
-
-    def _quick_emit(self, width: int, key: int | None) -> Callable[..., list[int] | None]:
-        """`Bolt.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
-        rows, frame_size, usual_emit = (
-            self._unrouted,
-            self._settings.frame_size,
-            self.component.emit,
-        )
-
-        def emit(
-            tup: Sequence[Any],
-            stream: str | None = None,
-            anchors: Iterable[Tuple | int] | None = None,
-            direct_task: int | None = None,
-            need_task_ids: bool = False,
-        ) -> list[int] | None:
-            if (
-                (stream is None and anchors is None and direct_task is None and not need_task_ids)
-                and (isinstance(tup, _ROW_TYPES) and len(tup) == width)
-                and (key is None or isinstance(tup[key], _SURE_KEYS))
-            ):
-                rows.append(tuple(tup))
-                if len(rows) >= frame_size:
-                    self._route()
-                return None
-            return usual_emit(tup, stream, anchors, direct_task, need_task_ids)
-
-        return emit
-
-    def _route(self) -> None:
-        if self._unrouted:
-            rows = self._unrouted.copy()
-            self._unrouted.clear()
-            self._anchor_to(self._default_anchors)
-            if self.outbox.size + len(rows) > self._settings.frame_size:
-                self._flush()
-            self.outbox.add_all(rows)
-            if self.outbox.size >= self._settings.frame_size:
-                self._flush()
-
-    def _set_default_anchors(self, anchors: Anchors) -> None:
-        self._route()
-        self._default_anchors = anchors
-
-    def _anchor_to(self, anchors: Anchors) -> None:
-        # A frame has one set of anchors, so that its failure replays no unrelated input.
-        if anchors != self._outbox_anchors:
-            self._flush()
-            self._outbox_anchors = anchors
 
     def _process_each(self, delivery: Delivery) -> None:
         bolt, owed = self.component, _OwedAcks(delivery, delivery.ids.start)
@@ -203,7 +129,7 @@ class BoltTask(Task[Bolt]):
         acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
         self._owed = owed if acks else None
         if bolt.auto_anchor:
-            self._set_default_anchors(frozenset([delivery]))
+            self.emitter.anchor_by_default(frozenset([delivery]))
         for tup in delivery.make_tuples():
             owed.in_hand = tup
             try:
@@ -216,16 +142,16 @@ class BoltTask(Task[Bolt]):
         if acks:
             self._pay(owed, until=delivery.ids.stop)
         self._owed = None
-        self._set_default_anchors(_UNANCHORED)
+        self.emitter.anchor_by_default(UNANCHORED)
 
     def _process_frame(self, frame: Frame, delivery: Delivery) -> None:
         """As `process_together`, but with no work for each tuple."""
         bolt = self.component
         if bolt.auto_anchor:
-            self._set_default_anchors(frozenset([delivery]))
+            self.emitter.anchor_by_default(frozenset([delivery]))
         try:
             if self._takes_rows:
-                bolt.process_rows([row for _, rows in frame.runs for row in rows])
+                bolt.process_rows(frame.rows())
             else:
                 bolt.process_frame(list(delivery.make_tuples()))
         except Exception as error:
@@ -233,7 +159,7 @@ class BoltTask(Task[Bolt]):
         else:
             if bolt.auto_ack:
                 self._ack_all(delivery, delivery.ids)
-        self._set_default_anchors(_UNANCHORED)
+        self.emitter.anchor_by_default(UNANCHORED)
 
     def _pay(self, owed: _OwedAcks, until: int) -> None:
         self._ack_all(owed.delivery, range(owed.first_id, until))
@@ -242,14 +168,9 @@ class BoltTask(Task[Bolt]):
     def _ack_all(self, delivery: Delivery, ids: range) -> None:
         if acked := delivery.settle_all(ids):
             self.counts.acked += acked
-            self._failures_in_a_row = 0
+            self._failures.in_a_row = 0
         if not delivery.unsettled:
             self._settled.append(delivery)
-
-    def _deliveries_of(self, tups: Iterable[Tuple | int]) -> Anchors:
-        if isinstance(tups, Tuple):
-            raise TypeError("anchors takes a list of tuples, as in anchors=[tup]")
-        return frozenset(filter(None, map(self._inbox.find, map(_id_of, tups))))
 
     def _settle(self, tup_id: int) -> Delivery | None:
         """Mark a tuple as settled, and return its delivery, unless it was settled before."""
@@ -265,85 +186,23 @@ class BoltTask(Task[Bolt]):
             raise error
         failure = Failure.raised(error)
         if self.component.exit_on_exception:
-            raise ComponentError(failure.describe(self._label, tups)) from error
-        self._report_once(failure, tups)
+            raise ComponentError(failure.describe(self.label, tups)) from error
+        self._failures.report_once(failure, tups)
         self.meter.note_error(failure.summary)
         for tup in tups:
             delivery = self._inbox.find(tup.id)
             if delivery is None or not (self.component.auto_fail or delivery.lineage.is_final):
                 continue
             if self._settle(tup.id):
-                self._failed(delivery, tup, failure)
-
-    def _report_once(self, failure: Failure, tups: Sequence[Tuple]) -> None:
-        if failure.site not in self._reported_sites:
-            self._reported_sites.add(failure.site)
-            log.warning("%s", failure.describe(self._label, tups))
-
-    def _failed(self, delivery: Delivery, tup: Tuple, failure: Failure) -> None:
-        lineage = delivery.lineage
-        self.counts.failed += 1
-        # Replays are not counted: once their neighbours are through, only bad tuples are left.
-        self._failures_in_a_row += not lineage.is_replay
-        if not lineage.is_final:
-            delivery.failed = True
-            return
-        if requests := [
-            each.id for each in lineage.origins if self._plan.nodes[each.spout].is_function
-        ]:
-            for request in requests:
-                self.calls.refuse(str(request), failure.headline(str(self.node)))
-            return
-        outage = self._failures_in_a_row >= self._settings.max_failures_in_a_row
-        if outage and lineage.attempt is Attempt.LAST:
-            delivery.left_to_time_out = True  # So it is replayed for free.
-        else:
-            self._report_once(failure, [tup])
-            self._write_dead_letter(tup, failure, lineage)
-        if outage:
-            error = ComponentError(
-                f"{self._failures_in_a_row:,} failures in a row: this looks like an outage, and "
-                f"not like bad tuples.\n{failure.describe(self._label, [tup])}"
-            )
-            error.__cause__ = failure.error
-            self._host.halt(error)
-
-    def _write_dead_letter(self, tup: Tuple, failure: Failure, lineage: Lineage) -> None:
-        fields = self._plan.nodes[tup.component].streams[tup.stream].fields
-        letter = DeadLetter(
-            component=self.node.name,
-            source=tup.component,
-            stream=tup.stream,
-            values=dict(zip(fields, tup.values, strict=True)),
-            error=failure.summary,
-            traceback=failure.user_lines,
-            origins=lineage.origins,
-        )
-        self._dead_letter(letter)
-
-    def _flush(self) -> None:
-        if not self.outbox.size:
-            return
-        self.counts.emitted += self.outbox.size
-        anchors = self._outbox_anchors
-        receipts = [delivery.receipt for delivery in anchors]
-        lineage = Lineage.merge([delivery.lineage for delivery in anchors])
-        for task, frame in self.outbox.take(lineage).items():
-            self._host.send(task, frame, receipts)
+                self._failures.note(delivery, tup, failure)
 
     def _conclude(self) -> None:
         """Send the output, then settle the input: a settled frame can anchor nothing."""
-        self._route()
-        self._flush()
-        self._outbox_anchors = _UNANCHORED
+        self.emitter.send_all()
         settled, self._settled = self._settled, []
         for delivery in settled:
             if not delivery.left_to_time_out and self._inbox.close(delivery):
-                (self._host.fail if delivery.failed else self._host.ack)(delivery.receipt)
-        for delivery in self._inbox.overdue(self._host.now()):
+                (self.host.fail if delivery.failed else self.host.ack)(delivery.receipt)
+        for delivery in self._inbox.overdue(self.host.now()):
             self._inbox.close(delivery)
-            self._host.abandon(delivery.receipt)
-
-
-def _id_of(tup: Tuple | int) -> int:
-    return tup.id if isinstance(tup, Tuple) else tup
+            self.host.abandon(delivery.receipt)

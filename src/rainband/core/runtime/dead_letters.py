@@ -30,6 +30,8 @@ class DeadLetter(NamedTuple):
     error: str
     traceback: str
     origins: tuple[Origin, ...]
+    task_index: int = 0
+    """Which of the bolt's tasks, counting from 0."""
 
 
 def dead_letter_file(name: PathOrUrl) -> Location:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple, Protocol
 
 from rainband.core.calls import Switchboard
@@ -44,8 +46,10 @@ class Lineage(NamedTuple):
         return self.attempt in (Attempt.LAST, Attempt.ONLY)
 
     @staticmethod
-    def merge(lineages: Collection["Lineage"]) -> "Lineage":
+    def merge(lineages: Sequence["Lineage"]) -> "Lineage":
         """A frame with several anchors can be replayed as long as any of them can."""
+        if len(lineages) == 1:
+            return lineages[0]
         attempt = min((lineage.attempt for lineage in lineages), default=Attempt.ONLY)
         if attempt is not Attempt.LAST:
             return Lineage(attempt)
@@ -58,6 +62,10 @@ class Frame(NamedTuple):
     sender: int
     runs: list[tuple[str, list[Row]]]
     lineage: Lineage
+
+    def rows(self) -> list[Row]:
+        """In a list of the caller's own."""
+        return reduce(iadd, (rows for _, rows in self.runs), [])
 
 
 class Host(Protocol):

@@ -1,13 +1,14 @@
 """A bolt's account of the frames that it has received and not yet settled."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, count, repeat
+from itertools import chain, count, repeat, starmap
 from typing import Any
 
-from rainband.core.plan import Node, Plan
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.frames import Frame, Host, Lineage
 from rainband.core.streams import Tuple, tuple_from, values_class
 
@@ -88,13 +89,16 @@ class Inbox:
         for stream, rows in frame.runs:
             source, values = self._sources[frame.sender, stream]
             constants = map(repeat, (source, stream, frame.sender))
-            fields = zip(count(next_id), *constants, map(values, rows))
-            yield map(tuple_from, fields)
+            fields = zip(count(next_id), *constants, _each(values, rows))
+            yield _each(tuple_from, fields)
             next_id += len(rows)
 
     def find(self, tup_id: int) -> Delivery | None:
         """The open delivery that brought this tuple."""
         return self._open.get(tup_id >> _POSITION_BITS)
+
+    def deliveries_of(self, tups: Iterable[Tuple | int]) -> frozenset[Delivery]:
+        return frozenset(filter(None, map(self.find, map(id_of, tups))))
 
     def close(self, delivery: Delivery) -> bool:
         """Forget a delivery. Return whether it was still open."""
@@ -107,3 +111,12 @@ class Inbox:
                 break
             deliveries.append(delivery)
         return deliveries
+
+
+def id_of(tup: Tuple | int) -> int:
+    return tup.id if isinstance(tup, Tuple) else tup
+
+
+def _each(make: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """As `map`, but quicker for a class, since `zip` reuses one tuple for all the calls."""
+    return starmap(make, zip(items))  # noqa: RUF058

@@ -6,9 +6,15 @@ from typing import Any, NamedTuple
 
 from rainband.core.grouping import FieldsGrouping, Route, Router
 from rainband.core.hashing import stable_hashes
-from rainband.core.plan import Node, Plan, Subscription
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Frame, Host, Lineage
 from rainband.core.streams import DEFAULT_STREAM, Row, Stream, values_class
+from rainband.core.subscriptions import Subscription
+
+Emit = Callable[..., list[int] | None]
+SURE_KEYS = frozenset([str, int, bytes])
+"""Hashing one of these cannot fail, so it can wait until a whole frame is routed."""
 
 
 class _Outlet(NamedTuple):
@@ -36,7 +42,7 @@ class Outbox:
                 if each.source == node.name and each.stream is stream
             ]
             ours = [each for each in readers if not plan.nodes[each.bolt].is_foreign]
-            routers = [_make_router(each, task_id, host) for each in ours]
+            routers = [make_router(each, task_id, host) for each in ours]
             router = _combine(
                 routers if ours == readers else [*routers, lambda _: (ANY_FOREIGN_TASK,)]
             )
@@ -61,8 +67,11 @@ class Outbox:
                 f"emit() on the stream {stream or DEFAULT_STREAM!r}, which is not among the "
                 f"component's outputs {list(self._outlets)}"
             )
-        if not isinstance(values, (list, tuple)):
-            raise TypeError(f"emit() takes a list of values, not a {type(values).__name__}")
+        match values:
+            case [*_]:  # Any sequence but text and bytes.
+                pass
+            case _:
+                raise TypeError(f"emit() takes a list of values, not a {type(values).__name__}")
         if len(values) != outlet.width:
             raise ValueError(
                 f"emit() got {len(values)} values for the fields {list(outlet.stream.fields)}"
@@ -149,7 +158,7 @@ def _check_direct(outlet: _Outlet, direct_task: int | None) -> None:
         )
 
 
-def _make_router(subscription: Subscription, sender: int, host: Host) -> Router:
+def make_router(subscription: Subscription, sender: int, host: Host) -> Router:
     tasks = tuple(host.task_ids[subscription.bolt])
     local_tasks = tuple(filter(host.is_local, tasks))
     fields = subscription.stream.fields

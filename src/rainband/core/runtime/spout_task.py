@@ -7,16 +7,20 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from rainband.core.plan import Node, Plan
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.dead_letters import DeadLetter, Origin
 from rainband.core.runtime.frames import Attempt, Host, Lineage
 from rainband.core.runtime.ledger import Emission, Ledger, Shipment
+from rainband.core.runtime.outbox import SURE_KEYS, Emit
 from rainband.core.runtime.pace import Pace, QueuedPace
 from rainband.core.runtime.task import Task
-from rainband.core.spout import Order, Spout
-from rainband.core.streams import DEFAULT_STREAM
+from rainband.core.spout import Order, ReliableSpout, Spout
+from rainband.core.streams import DEFAULT_STREAM, Row
 
 log = logging.getLogger(__name__)
+
+_new = tuple.__new__  # A named tuple's own constructor is in Python, and slow.
 
 
 class SpoutTask(Task[Spout]):
@@ -25,9 +29,9 @@ class SpoutTask(Task[Spout]):
         self.component._runtime = self
         self.active = False
         self.exhausted = False
-        self.ledger = Ledger(self._settings.timeout_secs)
+        self.ledger = Ledger(self.settings.timeout_secs)
         self._roots = count()
-        self._pace = (QueuedPace if host.has_queues else Pace)(self._settings)
+        self._pace = (QueuedPace if host.has_queues else Pace)(self.settings)
         # A Java or shell bolt cannot write a dead letter, so the spout must.
         foreign_bolts = (
             each for each in plan.nodes.values() if each.is_foreign and not each.is_spout
@@ -40,13 +44,17 @@ class SpoutTask(Task[Spout]):
         self._replacement: Emission | None = None
         # Failed tuples that the spout kept, so that retries still count if it emits them later.
         self._kept: OrderedDict[Hashable, Shipment] = OrderedDict()
+        self._unrouted: list[Row] = []  # For the default stream, after all that is in the outbox.
+        spout, shape = self.component, self.outbox.bulk_shape()
+        if shape and type(spout).emit in (Spout.emit, ReliableSpout.emit):
+            spout.emit = self._quick_emit(spout.emit, *shape)  # type: ignore[method-assign]
 
     # Called by the engine.
 
     def set_active(self, active: bool) -> None:
         if active != self.active:
             self.active = active
-            with self._user_code():
+            with self._user_code:
                 self.component.activate() if active else self.component.deactivate()
 
     def report(self, root: int, succeeded: bool) -> None:
@@ -58,9 +66,9 @@ class SpoutTask(Task[Spout]):
         busy, emitted = bool(self._outcomes), self.counts.emitted
         earlier, before = self._switch(self.meter), self.meter.busy_secs
         try:
-            with self._user_code():
+            with self._user_code:
                 self._settle()
-                for shipment in self.ledger.take_due(self._host.now(), self._pace.limit):
+                for shipment in self.ledger.take_due(self.host.now(), self._pace.limit):
                     self._resend(shipment)
                 if order:
                     self.component._stand_by(order)
@@ -79,14 +87,15 @@ class SpoutTask(Task[Spout]):
         self, values: Sequence[Any], tup_id: Hashable, stream: str | None, direct_task: int | None
     ) -> Sequence[int]:
         row = self.outbox.check(values, stream, direct_task)
-        emission = tuple.__new__(Emission, (tup_id, row, stream or DEFAULT_STREAM, direct_task))
+        emission = _new(Emission, (tup_id, row, stream or DEFAULT_STREAM, direct_task))
         if self._failing and tup_id == self._failing.id:
             self._replacement = emission
             return ()
         if self._kept and tup_id in self._kept:
             retried = replace(self._kept.pop(tup_id), emissions=[emission])
-            self.ledger.retry(retried, self._host.now())
+            self.ledger.retry(retried, self.host.now())
             return ()
+        self._route()
         tracked = tup_id is not None
         if self.outbox.size and tracked != bool(self._filling):
             self._flush()
@@ -103,26 +112,59 @@ class SpoutTask(Task[Spout]):
 
     def reject(self, record: object, reason: str) -> None:
         name, values = self.node.name, {"record": record}
-        self._dead_letter(DeadLetter(name, name, DEFAULT_STREAM, values, reason, "", ()))
+        self.dead_letter(DeadLetter(name, name, DEFAULT_STREAM, values, reason, "", ()))
 
     def done(self) -> None:
         self.exhausted = True
 
     def wake(self) -> None:
-        self._host.wake()
+        self.host.wake()
 
     def abandon(self) -> None:
         """Forget every unsettled tuple. The spout hears no more of them."""
-        self.ledger = Ledger(self._settings.timeout_secs)
+        self.ledger = Ledger(self.settings.timeout_secs)
 
     def now(self) -> float:
-        return self._host.now()
+        return self.host.now()
 
-    def dead_letter(self, letter: DeadLetter) -> None:
-        self._dead_letter(letter)
+    def _quick_emit(self, usual_emit: Emit, width: int, key: int | None) -> Emit:
+        """`Spout.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
+        outbox, unrouted, kept, pace = self.outbox, self._unrouted, self._kept, self._pace
+
+        def emit(
+            tup: Sequence[Any],
+            tup_id: Hashable = None,
+            stream: str | None = None,
+            direct_task: int | None = None,
+            need_task_ids: bool = False,
+        ) -> list[int] | None:
+            filling = self._filling
+            if (
+                (stream is None and direct_task is None and not need_task_ids)
+                # It joins a frame of its own kind, tracked or not, and is no replay.
+                and (outbox.size and (tup_id is None) == (not filling))
+                and not (self._failing or kept)
+            ):
+                match tup:
+                    case [*_] if len(tup) == width and (key is None or type(tup[key]) in SURE_KEYS):
+                        unrouted.append(row := tuple(tup))
+                        if filling:
+                            filling.append(_new(Emission, (tup_id, row, DEFAULT_STREAM, None)))
+                        self.counts.emitted += 1
+                        if outbox.size + len(unrouted) >= pace.frame_size:
+                            self._flush()
+                        return None
+            return usual_emit(tup, tup_id, stream, direct_task, need_task_ids)
+
+        return emit
+
+    def _route(self) -> None:
+        if self._unrouted:
+            self.outbox.add_all(self._unrouted.copy())
+            self._unrouted.clear()
 
     def _fill(self) -> None:
-        now, next_tuple, counts = self._host.now, self.component.next_tuple, self.counts
+        now, next_tuple, counts = self.host.now, self.component.next_tuple, self.counts
         room = self._pace.room(self.ledger.pending, now())
         deadline, limit = now() + self._pace.fill_secs, counts.emitted + room - len(self._filling)
         while not self.exhausted and (before := counts.emitted) < limit:
@@ -131,16 +173,17 @@ class SpoutTask(Task[Spout]):
                 break
 
     def _flush(self) -> None:
+        self._route()
         if not self.outbox.size:
             return
-        size, tracked, began = self.outbox.size, bool(self._filling), self._host.now()
+        size, tracked, began = self.outbox.size, bool(self._filling), self.host.now()
         if tracked:
             shipment, self._filling = Shipment(self._filling), []
             self._ship(shipment)
         else:
             for task, frame in self.outbox.take(Lineage(Attempt.ONLY)).items():
-                self._host.send(task, frame, ())
-        self._pace.sent(size, self._host.now() - began, tracked)
+                self.host.send(task, frame, ())
+        self._pace.sent(size, self.host.now() - began, tracked)
 
     def _resend(self, shipment: Shipment) -> None:
         self._flush()
@@ -154,8 +197,8 @@ class SpoutTask(Task[Spout]):
         origins = tuple(map(self._origin, shipment.emissions)) if attempt is Attempt.LAST else ()
         frames = self.outbox.take(Lineage(attempt, origins))
         root = next(self._roots)
-        trees = sum(self._host.send_tracked(task, frame, root) for task, frame in frames.items())
-        self.ledger.sent(root, shipment, trees, self._host.now())
+        trees = sum(self.host.send_tracked(task, frame, root) for task, frame in frames.items())
+        self.ledger.sent(root, shipment, trees, self.host.now())
         if not trees:
             self.report(root, succeeded=True)
 
@@ -166,7 +209,7 @@ class SpoutTask(Task[Spout]):
     def _settle(self) -> None:
         while self._outcomes:
             root, succeeded = self._outcomes.popleft()
-            now = self._host.now()
+            now = self.host.now()
             if succeeded and (settled := self.ledger.ack(root)):
                 emissions, sent_at = settled
                 self._pace.acked(len(emissions), now - sent_at, now)
@@ -179,17 +222,17 @@ class SpoutTask(Task[Spout]):
                     self._give_up(shipment.emissions[0])
                 else:
                     self._hand_back(shipment)
-        while shipment := self.ledger.expire(self._host.now()):
+        while shipment := self.ledger.expire(self.host.now()):
             if not self.counts.timed_out:
                 log.warning(
                     "%s had tuples time out, and will replay them: a bolt took over %g s, or has "
                     "auto_ack = False and did not call ack().",
-                    self._label,
-                    self._settings.timeout_secs,
+                    self.label,
+                    self.settings.timeout_secs,
                 )
             self.counts.timed_out += len(shipment.emissions)
-            self.meter.note_error(f"Tuples were not acked in {self._settings.timeout_secs:g} s.")
-            self._pace.timed_out(self._host.now())
+            self.meter.note_error(f"Tuples were not acked in {self.settings.timeout_secs:g} s.")
+            self._pace.timed_out(self.host.now())
             self._hand_back(shipment)
 
     def _acknowledge(self, emissions: list[Emission]) -> None:
@@ -200,9 +243,7 @@ class SpoutTask(Task[Spout]):
     def _give_up(self, emission: Emission) -> None:
         origin, name = self._origin(emission), self.node.name
         error = "a bolt failed it without giving a reason"
-        self._dead_letter(
-            DeadLetter(name, name, origin.stream, origin.values, error, "", (origin,))
-        )
+        self.dead_letter(DeadLetter(name, name, origin.stream, origin.values, error, "", (origin,)))
         self._acknowledge([emission])
 
     def _hand_back(self, shipment: Shipment) -> None:
@@ -213,7 +254,7 @@ class SpoutTask(Task[Spout]):
             try:
                 self.component.fail(emission.id)
             except BaseException:
-                self.ledger.retry(shipment, self._host.now())  # On Storm, the task goes on.
+                self.ledger.retry(shipment, self.host.now())  # On Storm, the task goes on.
                 raise
             finally:
                 self._failing = None
@@ -221,7 +262,7 @@ class SpoutTask(Task[Spout]):
                 wanted.append(self._replacement)
             elif shipment.fails:
                 self._kept[emission.id] = shipment
-                if len(self._kept) > self._settings.max_pending:
+                if len(self._kept) > self.settings.max_pending:
                     self._kept.popitem(last=False)
         if wanted:
-            self.ledger.retry(replace(shipment, emissions=wanted), self._host.now())
+            self.ledger.retry(replace(shipment, emissions=wanted), self.host.now())

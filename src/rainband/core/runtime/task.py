@@ -1,8 +1,6 @@
 """What spout tasks and bolt tasks have in common."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
@@ -10,7 +8,8 @@ from typing import Any, Generic, TypeVar, cast
 from rainband.core.component import Component
 from rainband.core.errors import ComponentError, RainbandError
 from rainband.core.grouping import FieldsGrouping, Grouping
-from rainband.core.plan import Node, Plan
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.runtime.frames import Host
@@ -28,16 +27,16 @@ class Task(Generic[C]):
     """Hosts one instance of a component. Its methods raise `ComponentError` to stop the job."""
 
     def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
-        self.node = node
-        self.id = task_id
+        self.plan, self.node, self.id = plan, node, task_id
         self.counts, self.meter = Counts(), Meter()
         self.calls = host.calls
-        self._host, self._switch = host, host.stopwatch.switch
-        self._settings = node.settings
+        self.host, self._switch = host, host.stopwatch.switch
+        self.settings = node.settings
         if not host.has_queues and node.config.get(FRAME_SIZE) is None:
-            self._settings = replace(node.settings, frame_size=_CACHED_FRAME_SIZE)
-        self._label = f"{node} (task {task_id})" if node.par > 1 else str(node)
-        with self._user_code():
+            self.settings = replace(node.settings, frame_size=_CACHED_FRAME_SIZE)
+        self.label = f"{node} (task {task_id})" if node.par > 1 else str(node)
+        self._user_code = _UserCode(self.label)
+        with self._user_code:
             self.outbox = Outbox(plan, node, task_id, host)
             self.component = component = cast(C, node.spec.component_class(*node.spec.args))
         component.metrics = {}
@@ -49,27 +48,31 @@ class Task(Generic[C]):
         component.logger = logging.getLogger(f"rainband.components.{node.name}")
 
     def start(self) -> None:
-        with self._user_code():
+        with self._user_code:
             self.component.initialize(self.component.storm_conf, self.component.context)
 
     def close(self) -> None:
-        with self._user_code():
+        with self._user_code:
             self.component.close()
 
-    def _dead_letter(self, letter: DeadLetter) -> None:
-        self._host.dead_letter(letter)
+    def dead_letter(self, letter: DeadLetter) -> None:
+        self.host.dead_letter(letter)
         self.counts.dead_letters += 1
         if self.meter.records is None:  # A flow's stages note their own.
             self.meter.note_dead_letter(letter.error, dict(letter.values))
 
-    @contextmanager
-    def _user_code(self) -> Iterator[None]:
-        """Guard a call that has no tuple to retry."""
-        try:
-            yield
-        except RainbandError:
-            raise
-        except (Exception, SystemExit) as error:
+
+class _UserCode:
+    """Guards a call that has no tuple to retry. It is entered for every frame, so it is a class."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, (Exception, SystemExit)) and not isinstance(error, RainbandError):
             raise ComponentError(Failure.raised(error).describe(self._label)) from error
 
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from rainband.core.calls import Switchboard
 from rainband.core.errors import ComponentError, RainbandError, TopologyError
-from rainband.core.plan import Node, Plan
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame

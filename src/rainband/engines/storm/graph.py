@@ -8,9 +8,11 @@ from typing import Any
 from rainband.core.errors import TopologyError
 from rainband.core.foreign import Foreign, JavaClass
 from rainband.core.grouping import FieldsGrouping, Grouping
-from rainband.core.plan import Node, Plan, Subscription
+from rainband.core.node import Node
+from rainband.core.plan import Plan
 from rainband.core.runtime.ledger import LATE_ACK_TIMEOUTS
 from rainband.core.settings import MAX_PENDING, TICK_INTERVAL, TIMEOUT
+from rainband.core.subscriptions import Subscription
 from rainband.engines.storm import protocol
 from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
 from rainband.engines.storm.thrift import Long, Map, Struct

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from rainband.core.errors import ComponentError
+from rainband.core.node import Node
 from rainband.core.places import locate
-from rainband.core.plan import Node, Plan
+from rainband.core.plan import Plan
 from rainband.core.runtime.dead_letters import SHARED_FILE, DeadLetter, append_dead_letter
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Lineage
 from rainband.core.runtime.meter import Stopwatch
