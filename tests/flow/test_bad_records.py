@@ -129,6 +129,16 @@ def test_one_keys_bad_records_among_good_ones_are_no_outage():
     assert len(driver.dead_letters) == 1000
 
 
+def test_a_bad_record_in_many_windows_is_one_dead_letter():
+    def build(amounts):
+        return amounts.key_by(bool).sliding(200, 1, time=lambda _: 0).sum(float)
+
+    driver = driven(build, [1, "none", 2])
+    driver.run()
+    assert [window.value for window in driver.rows("out")] == [3] * 200
+    assert [letter["record"] for letter in driver.dead_letters] == ["none"]
+
+
 def test_state_that_cannot_be_saved_is_named():
     driver = driven(lambda s: s.key_by(str).stateful_map(lambda *_: (object(), 1), name="odd"), "a")
     with pytest.raises(UsageError, match=r"'odd' \(test_bad_records.py:\d+\): object is not plain"):

@@ -13,12 +13,12 @@ from rainband.flow.operators.aggregates import (
     keeping_top,
     summing,
 )
-from rainband.flow.operators.joins import Join
+from rainband.flow.operators.joins import LEFT, RIGHT, Join, JoinClock, Side
 from rainband.flow.operators.keyed import Distinct, StatefulFlatMap
 from rainband.flow.operators.lookups import Lookup
 from rainband.flow.operators.shapes import Sessions, Sliding
 from rainband.flow.results import Pair
-from rainband.flow.stream_base import BaseStream, checked, lifetime, positive
+from rainband.flow.stream_base import BaseStream, checked, lateness_of, lifetime, positive
 from rainband.flow.streams import DataStream, StatefulStream
 from rainband.flow.tables import Table, Windows
 from rainband.flow.times import Duration, Time, length_of
@@ -30,6 +30,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 A = TypeVar("A")
 N = TypeVar("N")
+
+JoinTime = Callable[[T | U], Time] | tuple[Callable[[T], Time], Callable[[U], Time]]
 
 MAX_WINDOWS_PER_RECORD = 10_000
 
@@ -136,16 +138,35 @@ class KeyedStream(BaseStream, Generic[K, T]):
         return DataStream(self._graph, step)
 
     def join(
-        self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
+        self,
+        right: "KeyedStream[K, U]",
+        *,
+        within: Duration | None = None,
+        time: JoinTime[T, U] | None = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
     ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U]]:
-        """Every pair of records with one key, or those processed `within` so long of each other."""
-        return self._join(right, Join(False, lifetime(within, "within")), name)
+        """Every pair of records with one key, or those `within` so long of each other.
+
+        Args:
+            time: Gives a record's event time, or is a function for each side. Without it, the
+                time of processing is used.
+            lateness: How far out of order records may be. By default 10 s on endless input, and on
+                finite input any amount.
+        """
+        return self._join(right, False, within, time, lateness, name)
 
     def left_join(
-        self, right: "KeyedStream[K, U]", *, within: Duration | None = None, name: str | None = None
+        self,
+        right: "KeyedStream[K, U]",
+        *,
+        within: Duration | None = None,
+        time: JoinTime[T, U] | None = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
     ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U | None]]:
         """As `join`. A record with no match is paired with None after `within`, or at the end."""
-        return self._join(right, Join(True, lifetime(within, "within")), name)
+        return self._join(right, True, within, time, lateness, name)
 
     def tumbling(
         self,
@@ -197,10 +218,28 @@ class KeyedStream(BaseStream, Generic[K, T]):
         return Table(self._graph, self._then(aggregation.kind, name, Aggregate(aggregation)))
 
     def _join(
-        self, right: "KeyedStream[K, U]", join: Join, name: str | None
+        self,
+        right: "KeyedStream[K, U]",
+        keeps_unmatched: bool,
+        within: Duration | None,
+        time: JoinTime[T, U] | None,
+        lateness: Duration | None,
+        name: str | None,
     ) -> StatefulStream[K, Any, Any]:
         if not isinstance(right, KeyedStream):
             raise TopologyError(
                 "Both sides of a join need keys: call key_by() on the right one too."
             )
-        return StatefulStream(self._graph, self._then("join", name, join, right))
+        reach, allowed = lifetime(within, "within"), lateness_of(lateness, time)
+        if time and not reach:
+            raise TopologyError("A join has no use for time= without within=: give both.")
+        graph, title = self._graph, self._graph.title("join", name)
+        left_time, right_time = time if isinstance(time, tuple) else (time, time)
+        inputs = [
+            graph.add(title, Side(time and checked(left_time), LEFT), self._step),
+            graph.add(title, Side(time and checked(right_time), RIGHT), self._step_of(right)),
+        ]
+        if time and reach:
+            inputs = [graph.add(title, JoinClock(reach, allowed), *inputs)]
+        join = Join(keeps_unmatched, reach, bool(time), allowed is not None)
+        return StatefulStream(graph, graph.add(title, join, *inputs))

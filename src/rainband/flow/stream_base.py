@@ -48,5 +48,11 @@ def positive(number: int, what: str) -> int:
     return number
 
 
+def lateness_of(lateness: Duration | None, time: object) -> int | None:
+    if lateness is not None and not time:
+        raise TopologyError("Only event time can be late: add time=, or leave out lateness=.")
+    return None if lateness is None else length_of(lateness, "lateness", may_be_zero=True)
+
+
 def lifetime(duration: Duration | None, what: str) -> int | None:
     return None if duration is None else length_of(duration, what)

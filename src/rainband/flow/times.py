@@ -21,8 +21,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNIT_SECS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?")
-_LONG_NUMBER = re.compile(r"(\d{9,})(\.\d*)?")
-_SECONDS_DIGITS = 10
+_LONG_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
+_MOST_SECS = 10**10
+"""In the year 2286."""
 _LONGEST = 100 * 366 * 86400 * SECOND
 _FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 _LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
@@ -44,25 +45,17 @@ def length_of(duration: Duration, what: str, *, may_be_zero: bool = False) -> in
 
 def instant_of(time: Time) -> int:
     if isinstance(time, str):
-        time = _parsed(time)
+        # ISO 8601's reader would take some long numbers for dates.
+        time = float(time) if _LONG_NUMBER.fullmatch(time) else datetime.fromisoformat(time)
     if isinstance(time, datetime):
         return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
     if isinstance(time, date):
         return instant_of(time.isoformat())
     if not isinstance(time, int | float | Real):
         raise TypeError(f"a time is a datetime, ISO 8601 text or seconds since 1970, not {time!r}")
-    if not _FIRST <= time * SECOND <= _LAST:
+    if not abs(time) < _MOST_SECS:
         raise ValueError(f"{time} is no time in seconds since 1970: is it in milliseconds?")
     return round(time * SECOND)
-
-
-def _parsed(text: str) -> float | datetime:
-    """ISO 8601's reader would take some long numbers for dates."""
-    if not (number := _LONG_NUMBER.fullmatch(text)):
-        return datetime.fromisoformat(text)
-    if len(number[1]) > _SECONDS_DIGITS:
-        raise ValueError(f"{text} is no time in seconds since 1970: is it in milliseconds?")
-    return float(text)
 
 
 def as_datetime(instant: int) -> datetime:

@@ -20,10 +20,10 @@ from rainband.flow.operators.windows import (
     SessionWindows,
     SlidingWindows,
 )
-from rainband.flow.stream_base import BaseStream, checked, positive
+from rainband.flow.stream_base import BaseStream, checked, lateness_of, positive
 from rainband.flow.streams import DataStream
 from rainband.flow.tables import Windows
-from rainband.flow.times import Duration, Time, length_of
+from rainband.flow.times import Duration, Time
 
 if TYPE_CHECKING:
     from rainband.flow.keyed_streams import KeyedStream
@@ -51,13 +51,9 @@ class WindowedStream(BaseStream, Generic[K, T]):
     ) -> None:
         graph = keyed._graph
         step = graph.add(title, Stamp(time_of and checked(time_of)), keyed._step)
+        allowed = lateness_of(lateness, time_of)
         if time_of:
-            allowed = (
-                None if lateness is None else length_of(lateness, "lateness", may_be_zero=True)
-            )
             step = graph.add(title, Clock(shape, allowed), step)
-        elif lateness is not None:
-            raise TopologyError("Only event time can be late: add time=, or leave out lateness=.")
         super().__init__(graph, step)
         self.late = DataStream(graph, graph.add(title, Late(shape), step))
         self._shape, self._by_event_time = shape, bool(time_of)
@@ -108,7 +104,7 @@ class WindowedStream(BaseStream, Generic[K, T]):
         graph, shape, title = self._graph, self._shape, self._graph.title(aggregation.kind, name)
         timing = shape, self._by_event_time, self._closes
         if isinstance(shape, Sliding):
-            step = graph.add(title, AssignWindows(shape), self._step)
+            step = graph.add(title, AssignWindows(shape, aggregation), self._step)
             return Windows(graph, graph.add(title, SlidingWindows(aggregation, *timing), step))
         if aggregation.merge is None:
             raise TopologyError(

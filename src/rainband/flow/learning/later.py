@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rainband.core.hashing import stable_hash
 from rainband.flow.learning.at_once import Function, Learn
 from rainband.flow.learning.kinds import Guess
 from rainband.flow.learning.waiting import Lesson, WaitingRoom
 from rainband.flow.operators.base import KeyedState, Moment
 from rainband.flow.operators.rows import Rows
+from rainband.flow.operators.stateless import checked_key
 from rainband.flow.results import Prediction
 from rainband.flow.times import DAY, NEVER, as_datetime, instant_of
 from rainband.state import plain
@@ -136,9 +136,8 @@ class LearnFromLabels(_Waiting):
         return []
 
     def _identify(self, row: Any) -> tuple[Any, int]:
-        stable_hash(key := self.id_of(row))  # It raises for what cannot be a key.
-        if key is None or key != key:
-            raise ValueError(f"an id cannot be {key}")
+        if (key := checked_key(self.id_of(row))) is None:
+            raise ValueError("an id cannot be None")
         return key, instant_of(self.time_of(row))
 
     def _teach_due(self, now: int) -> None:

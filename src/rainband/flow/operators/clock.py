@@ -11,10 +11,10 @@ from rainband.flow.operators.base import KeyedState, Moment, Operator, Setting, 
 from rainband.flow.operators.event_time import EventTime, Margins
 from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.shapes import Shape
+from rainband.flow.operators.stateless import Merge
 from rainband.flow.times import NEVER, SECOND, Time, as_datetime, instant_of
 
 DEFAULT_LATENESS = 10 * SECOND
-_SHORTEST_LEAP, _STRIDES_IN_A_LEAP = 600 * SECOND, 3
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Clock(Stateful):
 
     def fit(self, setting: Setting) -> Operator:
         if self.lateness is None:
-            return replace(self, lateness=DEFAULT_LATENESS) if setting.is_endless else _NoClock()
+            return replace(self, lateness=DEFAULT_LATENESS) if setting.is_endless else Merge()
         return self
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
@@ -55,8 +55,7 @@ class Clock(Stateful):
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
         (rows,), clock = inputs, self._time
-        leap = max(_STRIDES_IN_A_LEAP * self.shape.stride, _SHORTEST_LEAP)
-        margins = Margins(self.lateness or 0, leap)
+        margins = Margins.of(self.lateness or 0, self.shape.stride)
         stamped = [
             (time, clock.see(time, moment.time, margins), record) for time, _, record in rows.values
         ]
@@ -67,11 +66,6 @@ class Clock(Stateful):
         self.watermark = clock.watermark
         self.state.put(None, asdict(clock))
         return rows.with_values(stamped)
-
-
-class _NoClock(Stateless):
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
-        return rows
 
 
 @dataclass

@@ -12,12 +12,17 @@ from rainband.flow.times import NEVER, SECOND
 
 SHORTEST_QUIET = SECOND
 _CLOCK_SKEW = 5 * SECOND
+_SHORTEST_LEAP, _STRIDES_IN_A_LEAP = 600 * SECOND, 3
 _FIRST_WITNESSES, _WITNESSES, _WITNESSES_OF_THE_FUTURE = 2, 3, 100
 
 
 class Margins(NamedTuple):
     lateness: int
     leap: int
+
+    @classmethod
+    def of(cls, lateness: int, stride: int) -> "Margins":
+        return cls(lateness, max(_STRIDES_IN_A_LEAP * stride, _SHORTEST_LEAP))
 
 
 @dataclass

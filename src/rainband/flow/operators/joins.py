@@ -1,108 +1,163 @@
-"""Joins of two streams, across batches."""
+"""Joins of two streams, across batches.
 
-from bisect import bisect_right
+After `Side`, a value is (time, side, record).
+"""
+
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 from typing import Any
 
-from rainband.flow.operators.base import KeyedState, Moment, Stateful
+from rainband.flow.operators.base import KeyedState, Moment, Operator, Setting, Stateful
+from rainband.flow.operators.clock import DEFAULT_LATENESS, Stamp
+from rainband.flow.operators.event_time import EventTime, Margins
 from rainband.flow.operators.rows import Rows, rank
+from rainband.flow.operators.stateless import Merge
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Pair
+from rainband.flow.times import NEVER, as_datetime
 from rainband.state import plain
 
-_LEFT, _RIGHT = 0, 1
+LEFT, RIGHT = 0, 1
+_TIME, _RECORD, _HAS_ROW = range(3)
+_time_of = itemgetter(_TIME)
+
+
+@dataclass
+class Side(Stamp):
+    side: int
+
+    def apply(self, rows: Rows, moment: Moment) -> Rows:
+        rows = super().apply(rows, moment)
+        return rows.with_values([(time, self.side, record) for time, _, record in rows.values])
+
+
+@dataclass
+class JoinClock(Stateful):
+    """Event time has come as far as the slower side, so either may be read far ahead."""
+
+    within: int
+    lateness: int | None
+    is_single = True
+    takes_updates = False
+
+    @property
+    def is_timed(self) -> bool:
+        return True
+
+    def fit(self, setting: Setting) -> Operator:
+        if self.lateness is None:
+            return replace(self, lateness=DEFAULT_LATENESS) if setting.is_endless else Merge()
+        return self
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        self.state = restore("clock")
+        self._clocks = [EventTime(**self.state.values.get(side, {})) for side in (LEFT, RIGHT)]
+
+    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+        rows, (left, right) = Rows.gather(inputs), self._clocks
+        margins, are_on_time = Margins.of(self.lateness or 0, self.within), []
+        for time, side, record in rows.values:
+            if left.latest == right.latest == NEVER and not (left.leaps or right.leaps):
+                # A side that stays silent needs a time to go on from.
+                self._clocks[1 - side].see(time, moment.time, margins)
+            found = min(left.watermark, right.watermark)
+            self._clocks[side].see(time, moment.time, margins)
+            are_on_time.append(time >= found)
+            if time < found:
+                reason = f"it is late: its time is {as_datetime(time)}, and the join has come to"
+                self.guard.set_aside(record, f"{reason} {as_datetime(found)}")
+        for side, clock in enumerate(self._clocks):
+            if not inputs[side]:
+                clock.wait(moment.quiet, moment.time, margins)
+            self.state.put(side, asdict(clock))
+        self.watermark = min(left.watermark, right.watermark)
+        return rows.where(are_on_time)
 
 
 @dataclass
 class Join(Stateful):
-    """A key's state is [lefts, rights, answered].
-
-    Each side is a list of (arrival, record), oldest first. A right record matches all the lefts
-    that are held, so those that have had a row are always the first `answered`.
-    """
+    """A key's state is (lefts, rights): lists of [time, record, has_row], in order of time."""
 
     keeps_unmatched: bool
-    lifetime: int | None
+    within: int | None
+    by_event_time: bool
+    has_lateness: bool
     takes_updates = False
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"left join": self.keeps_unmatched}
+        return {"left join": self.keeps_unmatched, "event time": self.by_event_time}
 
     @property
     def is_timed(self) -> bool:
-        return self.lifetime is not None
+        """Whether records are dropped when they can have no more matches."""
+        return self.within is not None and (self.has_lateness or not self.by_event_time)
+
+    def fit(self, setting: Setting) -> Operator:
+        return replace(self, has_lateness=self.has_lateness or setting.is_endless)
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
-        self._timers = Timers()
+        self._timers, self._reach = Timers(), self.within or -2 * NEVER
         for key in self.state.values:
             self._set_timer(key)
 
     def view(self, key: Any) -> Any:
         held = self.state.values.get(key)
-        return held and plain.copy(Pair(*([record for _, record in side] for side in held[:2])))
+        return held and plain.copy(Pair(*([each[_RECORD] for each in side] for side in held)))
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        alone = [
-            each
-            for key in self._timers.take_due(moment.time)
-            for each in self._expire(key, moment.time)
-        ]
-        rows = Rows.gather(
-            each.with_values([(side, record) for record in each.values])
-            for side, each in enumerate(inputs)
-        )
+        rows = Rows.gather(inputs)
         arrivals = zip(rows.keys or (), rows.values, strict=True)
-        pairs = rows.expand(
-            [self._match(key, side, record, moment.time) for key, (side, record) in arrivals]
-        )
+        pairs = rows.expand([self._match(key, *value) for key, value in arrivals])
+        self.state.touch(rows.keys or ())
+        now = moment.watermark if self.by_event_time else moment.time
+        alone = [each for key in self._timers.take_due(now) for each in self._expire(key, now)]
         if moment.is_last:
-            for key, held in self.state.values.items():
-                alone += self._answer_alone(key, len(held[_LEFT]))
+            for key, (lefts, _) in self.state.values.items():
+                alone += self._answer_alone(key, lefts)
         return Rows.gather([pairs, Rows.announced(self.number, alone)])
 
-    def _match(self, key: Any, side: int, record: Any, now: int) -> list[Pair[Any, Any]]:
-        is_new = key not in self.state.values
-        lefts, rights, _ = held = self.state.values.setdefault(key, [[], [], 0])
-        held[side].append((now, record))
-        self.state.touch([key])
-        if is_new:
+    def _match(self, key: Any, time: int, side: int, record: Any) -> list[Pair[Any, Any]]:
+        held = self.state.values.setdefault(key, ([], []))
+        own, others = held[side], held[1 - side]
+        first = bisect_left(others, time - self._reach, key=_time_of)
+        partners = others[first : bisect_right(others, time + self._reach, key=_time_of)]
+        is_oldest = all(time < each[0][_TIME] for each in held if each)
+        insort(own, [time, record, bool(partners)], key=_time_of)
+        if is_oldest:
             self._set_timer(key)
-        if rights:
-            held[2] = len(lefts)
-        if side == _RIGHT:
-            return [Pair(left, record) for _, left in lefts]
-        return [Pair(record, right) for _, right in rights]
+        if side == LEFT:
+            return [Pair(record, right[_RECORD]) for right in partners]
+        for left in partners:
+            left[_HAS_ROW] = True
+        return [Pair(left[_RECORD], record) for left in partners]
 
     def _expire(self, key: Any, now: int) -> list[tuple[Any, Any]]:
-        lefts, rights, _ = held = self.state.values[key]
-        oldest = now - (self.lifetime or 0)
+        lefts, rights = held = self.state.values.get(key, ([], []))
         old_lefts, old_rights = (
-            bisect_right(side, oldest, key=itemgetter(0)) for side in (lefts, rights)
+            bisect_left(side, now - self._reach, key=_time_of) for side in held
         )
-        alone = list(self._answer_alone(key, old_lefts))
+        alone = list(self._answer_alone(key, lefts[:old_lefts]))
         del lefts[:old_lefts], rights[:old_rights]
-        held[2] = max(held[2] - old_lefts, 0)
-        self.state.touch([key])
         if lefts or rights:
+            self.state.touch([key])
             self._set_timer(key)
         else:
             self.state.pop(key)
         return alone
 
-    def _answer_alone(self, key: Any, count: int) -> Iterator[tuple[Any, Any]]:
-        """Yield, with their ranks, the rows of those among the first lefts that had no match."""
-        lefts, _, answered = held = self.state.values[key]
-        if self.keeps_unmatched and answered < count:
-            held[2] = count
-            self.state.touch([key])
-            for number in range(answered, count):
-                yield (rank(key), lefts[number][0], number), Pair(lefts[number][1], None)
+    def _answer_alone(self, key: Any, lefts: list[list[Any]]) -> Iterator[tuple[Any, Any]]:
+        """Yield, with their ranks, the rows of those that have had none."""
+        for number, left in enumerate(lefts if self.keeps_unmatched else ()):
+            if not left[_HAS_ROW]:
+                left[_HAS_ROW] = True
+                self.state.touch([key])
+                yield (left[_TIME], rank(key), number), Pair(left[_RECORD], None)
 
     def _set_timer(self, key: Any) -> None:
-        if self.lifetime:
-            arrival = min(side[0][0] for side in self.state.values[key][:2] if side)
-            self._timers.set(key, arrival + self.lifetime)
+        if self.is_timed:
+            oldest = min(side[0][_TIME] for side in self.state.values[key] if side)
+            self._timers.set(key, oldest + self._reach + 1)

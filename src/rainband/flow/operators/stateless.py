@@ -59,9 +59,12 @@ class KeyBy(Stateless):
         else:
             rows, keys = self.guard.apply(self.key_of, rows)
         if not _are_sure_keys(keys):
-            errors = {
-                at: Failure(error, ()) for at, key in enumerate(keys) if (error := _fault_of(key))
-            }
+            errors: dict[int, Failure] = {}
+            for at, key in enumerate(keys):
+                try:
+                    checked_key(key)
+                except (TypeError, ValueError) as error:
+                    errors[at] = Failure(error, ())
             self.guard.settle(rows.values, errors)
             keys = [FAILED if at in errors else key for at, key in enumerate(keys)]
             rows, keys = without_failed(rows, keys)
@@ -110,11 +113,11 @@ def _are_sure_keys(keys: list[Any]) -> bool:
     return True
 
 
-def _fault_of(key: Any) -> Exception | None:
-    try:
-        stable_hash(key)
-    except TypeError as error:
-        return error
-    if isinstance(key, tuple):
-        return next(filter(None, map(_fault_of, key)), None)
-    return ValueError("cannot group by NaN, which equals nothing") if key != key else None
+def checked_key(key: Any) -> Any:
+    if type(key) not in _SURE_KEYS:
+        stable_hash(key)  # It refuses the other types.
+        for part in key if isinstance(key, tuple) else ():
+            checked_key(part)
+        if key != key:
+            raise ValueError("cannot group by NaN, which equals nothing")
+    return key

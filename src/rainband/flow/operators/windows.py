@@ -8,7 +8,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from rainband.flow.operators.aggregates import Aggregating, Aggregation
+from rainband.flow.operators.aggregates import COUNTING, Aggregating, Aggregation
 from rainband.flow.operators.base import (
     Collector,
     KeyedState,
@@ -35,8 +35,13 @@ class AssignWindows(Stateless):
     """Keys each record by (key, start), once for each of its windows that is open."""
 
     shape: Sliding
+    aggregation: Aggregation
 
     def apply(self, rows: Rows, moment: Moment) -> Rows:
+        if self.shape.size > self.shape.every and self.aggregation is not COUNTING:
+            # Otherwise a bad record would be a failure, and a dead letter, for each window.
+            rows = rows.where([not self.shape.is_late(*each[:2]) for each in rows.values])
+            rows, _ = _totals_alone(rows, self.aggregation, self.guard)
         starts = [self.shape.open_starts(time, watermark) for time, watermark, _ in rows.values]
         copies = rows.expand(
             [[each[2]] * len(own) for each, own in zip(rows.values, starts, strict=True)]
@@ -56,16 +61,18 @@ class BeginSessions(Stateless):
 
     def apply(self, rows: Rows, moment: Moment) -> Rows:
         rows = rows.where([not self.shape.is_late(*each[:2]) for each in rows.values])
-        start, add = self.aggregation.start, self.aggregation.add
-        timed = Rows(
-            [each[2] for each in rows.values],
-            list(zip(rows.keys or (), rows.values, strict=True)),
-            rows.places,
+        rows, totals = _totals_alone(rows, self.aggregation, self.guard)
+        return rows.with_values(
+            [(each[0], total) for each, total in zip(rows.values, totals, strict=True)]
         )
-        timed, totals = self.guard.apply(lambda record: add(start(), record), timed)
-        stamps = timed.keys or []
-        sessions = [(stamp[0], total) for (_, stamp), total in zip(stamps, totals, strict=True)]
-        return Rows(sessions, [key for key, _ in stamps], timed.places)
+
+
+def _totals_alone(rows: Rows, aggregation: Aggregation, guard: Guard) -> tuple[Rows, list[Any]]:
+    """The stamped rows that can be added to an empty total, and those totals."""
+    start, add = aggregation.start, aggregation.add
+    numbered = Rows([each[2] for each in rows.values], list(range(len(rows))))
+    good, totals = guard.apply(lambda record: add(start(), record), numbered)
+    return rows if len(good) == len(rows) else rows.at(good.keys or ()), totals
 
 
 @dataclass

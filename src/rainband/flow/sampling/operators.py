@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rainband.core.errors import TopologyError, UsageError
-from rainband.core.hashing import stable_hash
 from rainband.flow.operators.base import (
     KeyedState,
     Moment,
@@ -18,6 +17,7 @@ from rainband.flow.operators.base import (
 )
 from rainband.flow.operators.lookups import keys_meant
 from rainband.flow.operators.rows import Rows, rank
+from rainband.flow.operators.stateless import checked_key
 from rainband.flow.results import Sample
 from rainband.flow.sampling.hashes import hashes_of
 from rainband.flow.sampling.memory import Candidate, LocalMemory
@@ -38,8 +38,7 @@ class Label(Stateless):
         return rows.with_values(labelled)
 
     def _label(self, record: Any) -> tuple[Any, int | None, Any]:
-        if (group := self.group_of and self.group_of(record)).__class__ is not str:
-            stable_hash(group)  # It refuses what cannot be a key.
+        group = checked_key(self.group_of(record)) if self.group_of else None
         return group, instant_of(self.time_of(record)) if self.time_of else None, record
 
 

@@ -1,0 +1,70 @@
+"""Joins by event time. A record is (key, time)."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.flow.support import driven, first, second
+
+RECORDS = st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 200)), max_size=25, unique=True)
+
+
+def left_join(**options):
+    def build(left, right):
+        return left.key_by(first).left_join(right.key_by(first), time=second, **options)
+
+    return build
+
+
+def looped(lefts, rights, within):
+    for left in lefts:
+        found = [it for it in rights if it[0] == left[0] and abs(it[1] - left[1]) <= within]
+        yield from ((left, right) for right in found or [None])
+
+
+@settings(max_examples=40)
+@given(RECORDS, RECORDS, st.booleans(), st.sampled_from([1, 3, 100]), st.integers(0, 20))
+def test_a_backlog_is_joined_as_a_loop_would(lefts, rights, endless, batch_size, crash_after):
+    if endless:  # Out of order, by less than the usual lateness.
+        lefts, rights = (sorted(each, key=lambda it: it[1] // 10) for each in (lefts, rights))
+    driver = driven(left_join(within=20), lefts, rights, endless=endless, batch_size=batch_size)
+    for _ in range(crash_after):
+        driver.step()
+    driver.crash()
+    driver.run()
+    assert driver.dead_letters == []
+    assert sorted(map(tuple, driver.rows("out")), key=str) == sorted(
+        looped(lefts, rights, 20), key=str
+    )
+
+
+def test_records_are_held_until_both_sides_are_past_them():
+    def build(left, right):
+        (pairs := left_join(within=20, lateness=0)(left, right)).expose("held")
+        return pairs
+
+    driver = driven(build, [("a", 0), ("b", 1), ("c", 90)], [("a", 20)], endless=True)
+    driver.settle()
+    assert driver.rows("out") == [(("a", 0), ("a", 20))]
+    driver.feed("other", [("d", 50), ("b", 2)])
+    driver.settle()
+    assert driver.rows("out")[1:] == [(("b", 1), None)]
+    assert [driver.call("held", key) for key in "ab"] == ["null", "null"]
+    (letter,) = driver.dead_letters
+    assert (letter["record"], letter["error"][:10]) == (["b", 2], "it is late")
+
+
+def test_a_side_that_never_has_a_record_holds_nothing_up():
+    driver = driven(left_join(within="1m"), [("a", 0)], [], endless=True)
+    driver.advance(60)
+    assert driver.rows("out") == []
+    driver.advance(15)
+    assert driver.rows("out") == [(("a", 0), None)]
+
+
+def test_each_side_may_have_its_own_time():
+    def build(left, right):
+        return left.key_by(len).join(right.key_by(len), within=1, time=(first, second))
+
+    driver = driven(build, [(5, 0)], [(0, 6), (5, 9)])
+    driver.run()
+    assert driver.rows("out") == [((5, 0), (0, 6))]
