@@ -8,7 +8,8 @@ from typing import Any
 
 from rainband.connectors.files.writing.disk import create, hidden_beside, put_in_place
 from rainband.connectors.files.writing.encodings import RowEncoding
-from rainband.connectors.files.writing.file_sink import FileSink, Place
+from rainband.connectors.files.writing.file_sink import FileSink
+from rainband.connectors.files.writing.output import Place
 from rainband.connectors.files.writing.tables import convert_to_parquet
 from rainband.core.places import Location, open_to_read
 from rainband.flow.sink import Parcel
@@ -40,7 +41,7 @@ class ParquetSink(FileSink):
         return True
 
     def _publish(self, place: Place) -> None:
-        lines, target = self._hidden(place), self._destination(place)
+        lines, target = self._output.hidden(place), self._destination(place)
         if place.written[0] or target == self._path:
             # Its own name, in case a process that hung is at the same work.
             converted = hidden_beside(target, secrets.token_hex(4))
