@@ -15,6 +15,7 @@ from rainband.connectors import (
     Source,
     read_archive,
     read_jsonl,
+    read_lines,
     read_live,
     read_values,
     write_archive,
@@ -95,6 +96,8 @@ def test_what_could_not_be_decoded_is_a_dead_letter_again(tmp_path):
     first, again = (json.loads((tmp_path / name).read_text()) for name in ("first", "again"))
     assert (again["record"], again["error"]) == (first["record"], first["error"])
     assert "oops" in again["record"]
+    with pytest.raises(UsageError, match=r"another kind of source \(files, JSON\)"):
+        replayed(path, then=read_lines(file))
 
 
 class Sensor(Source):
@@ -225,6 +228,16 @@ def test_damage_is_named(three_files, pattern):
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(RainbandError, match="is damaged"):
         replayed(three_files)
+
+
+def test_a_flipped_bit_in_the_journal_is_noticed(tmp_path):
+    archive(read_values([1, 2]), tmp_path)
+    (entry,) = (tmp_path / "_journal").glob("[0-9]*")
+    content = entry.read_bytes()
+    for at in random.Random(1).sample(range(len(content)), 40):
+        entry.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        with pytest.raises(RainbandError, match="is damaged"):
+            replayed(tmp_path)
 
 
 def test_a_hand_over_that_cannot_be_exact_is_refused(tmp_path, three_files):

@@ -92,7 +92,8 @@ class Archive:
                 first = file.first
 
     def frame_of(self, run: Run) -> Any:
-        with suppress(self._polars.exceptions.PolarsError):
+        errors = self._polars.exceptions
+        with suppress(errors.PolarsError, errors.PanicException):
             frame = self._polars.read_parquet(io.BytesIO(run.parquet))
             if len(frame) == run.end - run.first:
                 return frame

@@ -8,6 +8,7 @@ that hung can do no harm.
 
 import secrets
 import time
+import zlib
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -119,7 +120,8 @@ class Journal:
 
     def _save(self, entry: Entry) -> None:
         path = self._folder / entry.name
-        path.write_bytes(plain.dump((FORMAT, entry._asdict())))
+        content = plain.dump((FORMAT, entry._asdict()))
+        path.write_bytes(zlib.compress(content, level=0))  # For its checksum.
         sync(path)
         sync(self._folder)
 
@@ -128,7 +130,7 @@ class Journal:
             return entry
         content = (self._folder / name).read_bytes()
         try:
-            format, fields = plain.load(content)
+            format, fields = plain.load(zlib.decompress(content))
         except Exception:
             raise self._damage(f"its entry {name} cannot be read") from None
         if format > FORMAT:

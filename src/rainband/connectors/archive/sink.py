@@ -5,7 +5,7 @@ from typing import Any
 from rainband.connectors.archive import messages, records
 from rainband.connectors.archive.folder import Archive
 from rainband.connectors.archive.journal import Entry
-from rainband.connectors.archive.source import Replay
+from rainband.connectors.archive.source import Replay, origin_of
 from rainband.connectors.archive.writer import ArchiveWriter
 from rainband.connectors.kafka import KafkaSource
 from rainband.core.errors import RainbandError, UsageError
@@ -72,7 +72,8 @@ class _Passages(ArchiveWriter):
         self, archive: Archive, file_secs: float, source: Source[Any], *, is_replayed: bool
     ) -> None:
         super().__init__(archive, file_secs)
-        self._source, self._source_kind, self._is_replayed = source, source.kind, is_replayed
+        self._source, self._is_replayed = source, is_replayed
+        self._source_kind = origin_of(source)
 
     def prepare(self, row: Passage) -> Any:
         rows: list[records.Row] = []

@@ -10,6 +10,7 @@ from rainband.connectors.archive.messages import messages_in
 from rainband.connectors.archive.records import records_in
 from rainband.connectors.archive.rescue import Rescue
 from rainband.connectors.brokers import LossError
+from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.kafka import KafkaSource
 from rainband.connectors.lag import lag_of
 from rainband.core.errors import UsageError
@@ -42,6 +43,11 @@ def read_archive(
         )
     check_since(since)
     return Replay(Archive(path), then, since)
+
+
+def origin_of(source: Source[Any]) -> str:
+    """Sources that agree in this have the same kind of position, and of record."""
+    return f"files, {source.format.name}" if isinstance(source, FileSource) else source.kind
 
 
 class _History(NamedTuple):
@@ -128,7 +134,8 @@ class Replay(Source[Any]):
                 f"{self.archive} was not written straight from a source that can rewind, so it "
                 "cannot tell where to go on: leave out then=."
             )
-        if (head.source, head.has_messages) != (self.kind, isinstance(self.live, KafkaSource)):
+        is_kafka = isinstance(self.live, KafkaSource)
+        if (head.source, head.has_messages) != (origin_of(self.live), is_kafka):
             raise UsageError(
                 f"{self.archive} came from another kind of source ({head.source}): give that one "
                 "as then=."

@@ -33,6 +33,8 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
 class CsvFormat(Format[dict[str, str]]):
     """With `columns`, the files have no header. `filler` is for cells that a short row lacks."""
 
+    name = "CSV"
+
     def __init__(
         self, separator: str | None = None, columns: Sequence[str] = (), filler: Any = ""
     ) -> None:

@@ -66,6 +66,8 @@ class Format(ABC, Generic[T_co]):
     One that chooses among others returns their layouts, and passes calls on by `layout.kind`.
     """
 
+    name: str = "own"
+    """An archive of files in one format is not continued with files in another."""
     max_chunk_bytes: int = 256 << 10
     """A block is larger only if a single record is."""
 

@@ -33,6 +33,8 @@ _decode = msgspec.json.Decoder().decode
 class JsonFormat(Format[Any]):
     """Its kinds are "json" for lines, and "json-objects"."""
 
+    name = "JSON"
+
     def inspect(self, head: Head) -> Layout:
         refuse_binary(head)
         # In JSON lines, an array that fills its line is one record.

@@ -7,6 +7,8 @@ from rainband.flow.source import Reject
 
 
 class LineFormat(Format[str]):
+    name = "lines"
+
     def inspect(self, head: Head) -> Layout:
         refuse_binary(head)
         return Layout("lines")

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class ParquetFormat(Format[dict[str, Any]]):
+    name = "Parquet"
+
     def inspect(self, head: Head) -> Layout:
         if not is_parquet(head.content):
             raise UsageError(f"{head.name} is not Parquet: use the reader for its format.")

@@ -51,7 +51,7 @@ class FileSource(Source[T_co]):
         names = dict.fromkeys(str(locate(path)) for path in paths)
         self._pipes = list(filter(is_pipe, names))
         self._patterns = [name for name in names if name not in self._pipes]
-        self._format, self._encoding = format, encoding
+        self.format, self._encoding = format, encoding
         self.is_endless = follow
         self.may_block = bool(self._pipes) or any(map(is_url, names))
         self.can_rewind = not self._pipes
@@ -78,7 +78,7 @@ class FileSource(Source[T_co]):
         content, layout, *place = records
         block = Block(content, Layout(*layout), *place)
         if block.layout.kind != DAMAGE:
-            return self._format.decode(block, reject)
+            return self.format.decode(block, reject)
         reject(content.decode(errors="backslashreplace"), block.layout.details)
         return []
 
@@ -92,7 +92,7 @@ class FileSource(Source[T_co]):
 
     def _pieces(self, marks: Marks, reading: Reading) -> Generator[Piece | None, None, None]:
         """Yield None whenever there is nothing."""
-        format, encoding, follow = self._format, self._encoding, self.is_endless
+        format, encoding, follow = self.format, self._encoding, self.is_endless
         roster = Roster(marks, Finder(self._patterns), encoding, follow)
         open_cursor = partial(
             Cursor, format=format, encoding=encoding, reading=reading, follow=follow
@@ -112,7 +112,7 @@ class FileSource(Source[T_co]):
 
     def _pieces_of_pipes(self, reading: Reading, followed: Files | None) -> Iterator[Piece | None]:
         arrived = threading.Event()
-        pipes = [Pipe(name, self._format, self._encoding, reading, arrived) for name in self._pipes]
+        pipes = [Pipe(name, self.format, self._encoding, reading, arrived) for name in self._pipes]
         try:
             while open_pipes := [pipe for pipe in pipes if not pipe.is_ended]:
                 arrived.clear()
