@@ -19,6 +19,7 @@ V1_PATH, V2_PATH = "/subscribe", "/xrpc/network.bsky.jetstream.subscribeEvents"
 POSTS = "app.bsky.feed.post"
 _TYPE = b'{"$type":"message","payload":{"$type":"network.bsky.jetstream.subscribeEvents#'
 _LEAST_TIME_US = 10**15
+_REVISION = "3lrevision222"
 _AT_ONCE = 2000
 _TEXT, _CLOSE, _PING, _PONG = 0x81, 0x88, 0x89, 0x8A
 
@@ -29,7 +30,7 @@ class Prepared(NamedTuple):
     """An event, encoded but for its sequence number and time. It may be published many times."""
 
     kind: bytes
-    """One of "commit", "account" and "identity", or empty if the body is a whole message."""
+    """One of "commit", "account" and "sync", or empty if the body is a whole message."""
     did: bytes
     body: bytes
     collection: str | None = None
@@ -39,7 +40,7 @@ def commit(
     operation: str, rkey: str, did: str, record: Any = None, collection: str = POSTS
 ) -> Prepared:
     fields = {
-        "rev": "3lrevision222",
+        "rev": _REVISION,
         "operation": operation,
         "collection": collection,
         "rkey": rkey,
@@ -65,6 +66,11 @@ def account(did: str, status: str = "deleted") -> Prepared:
     return Prepared(
         b"account", did.encode(), encode({"active": False, "did": did, "status": status})
     )
+
+
+def repair(did: str) -> Prepared:
+    """The second protocol follows it with all the author's records, which have its revision."""
+    return Prepared(b"sync", did.encode(), encode({"did": did, "rev": _REVISION}))
 
 
 def raw(message: bytes) -> Prepared:

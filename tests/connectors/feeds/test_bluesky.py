@@ -8,7 +8,7 @@ from rainband.connectors.feeds import read_bluesky, read_feeds
 from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import UsageError
 from servers.feeds import Jetstream
-from servers.feeds.jetstream import account, commit, deletion, post, raw, uri
+from servers.feeds.jetstream import account, commit, deletion, post, raw, repair, uri
 from tests.brokers import free_port
 from tests.connectors.feeds.following import Follower, numbered
 
@@ -100,6 +100,29 @@ def test_a_server_that_numbers_afresh_is_rewound_by_time():
             rebuilt.wait_for_connection()
             rebuilt.publish(posts(8, 9))
             assert feed.through("post 8") == numbered(5, 9)
+
+
+@pytest.mark.parametrize("first_seq", [960, 1040])
+def test_another_server_at_the_same_address_loses_and_repeats_nothing(first_seq):
+    def publish(server, count):
+        like = commit("create", "l", "did:plc:a", {}, "app.bsky.feed.like")
+        for minute, each in enumerate(posts(0, count)):
+            server.publish([each, like, like], NOON.timestamp() + 60 * minute)
+
+    with Jetstream(first_seq=1000) as server:
+        publish(server, 20)
+        position = read_through(f"{server.url}?cursor=1000", "post 19").position
+    with Jetstream(server.port, first_seq=first_seq) as other:
+        publish(other, 50)
+        feed = read_through(other.url, "post 49", position)
+    assert (feed.texts, feed.lag["gaps"]) == (numbered(20, 50), 0)
+
+
+def test_the_old_posts_of_a_repaired_repository_are_not_news(v2):
+    later = post("later", did="did:plc:a")
+    later = later._replace(body=later.body.replace(b"3lrevision", b"3mrevision"))
+    v2.publish([repair("did:plc:a"), post("old", did="did:plc:a"), post("other"), later])
+    assert read_through(v2.address, "later").texts == ["other", "later"]
 
 
 def test_a_cursor_beyond_the_history_is_a_gap_and_goes_on_at_the_oldest(server, caplog):

@@ -131,14 +131,17 @@ class Bluesky(Feed):
             self._origin = self._origin or first
             return
         missing_secs = first.time.timestamp() - cursor.secs
-        if missing_secs <= 0:
-            return
         if cursor.seq is not None and first.seq is not None:
-            if first.seq <= cursor.seq:
+            step = first.seq - cursor.seq
+            if step > 1 or _sign(step) != _sign(missing_secs):
+                # One address may lead to several servers, each with numbers of its own.
                 tap.cursor = cursor._replace(seq=None)
-                raise InterruptedFeedError("it has numbered its events afresh")
-            if first.seq == cursor.seq + 1:
-                return
-        if is_outdated or missing_secs > _USUAL_LULL_SECS:
+                raise InterruptedFeedError("it did not go on from the last event")
+            return
+        if missing_secs > (0 if is_outdated else _USUAL_LULL_SECS):
             span = f"{cursor.mark.time:%Y-%m-%d %H:%M:%S} to {first.time:%Y-%m-%d %H:%M:%S} UTC"
             tap.gap(f"the server no longer has the posts from {span}")
+
+
+def _sign(number: float) -> int:
+    return (number > 0) - (number < 0)

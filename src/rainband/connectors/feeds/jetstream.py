@@ -12,6 +12,7 @@ from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.connectors.posts.services import BLUESKY_POST
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=10**15)]  # As a cursor, more would be a time.
 _Name = Annotated[str, msgspec.Meta(max_length=LONGEST_NAME)]
 _Key = Annotated[str, msgspec.Meta(max_length=LONGEST_ADDRESS // 2)]  # An id has a name too.
 
@@ -22,6 +23,7 @@ class _Record(msgspec.Struct, gc=False):
 
 
 class _Commit(msgspec.Struct, gc=False):
+    rev: str = ""
     operation: str = ""
     collection: str = ""
     rkey: _Key = ""
@@ -33,11 +35,16 @@ class _Account(msgspec.Struct, gc=False):
     status: str | None = None
 
 
+class _Sync(msgspec.Struct, gc=False):
+    rev: str = ""
+
+
 class _Payload(_Commit, gc=False):
     did: _Name = ""
-    seq: int | None = None
+    seq: _Number | None = None
     time: _Time | None = None
     account: _Account | None = None
+    sync: _Sync | None = None
     name: str | None = None
 
 
@@ -48,7 +55,7 @@ class _MessageV2(msgspec.Struct, gc=False):
 class _MessageV1(msgspec.Struct, gc=False):
     did: _Name
     time_us: Annotated[int, msgspec.Meta(gt=0, lt=10**17)]
-    seq: int | None = msgspec.field(name="cursor", default=None)
+    seq: _Number | None = msgspec.field(name="cursor", default=None)
     commit: _Commit | None = None
     account: _Account | None = None
 
@@ -73,6 +80,8 @@ class Decoder:
         self.is_outdated = False
         """Whether the server has said that its history does not reach back to the cursor."""
         self._tap, self._is_v2, self._read = tap, is_v2, read
+        self._repair: tuple[str, str] | None = None
+        """The author and revision of the last repair, which brings all their old posts again."""
 
     def events(self, messages: Iterable[bytes]) -> list[Event]:
         events: list[Event] = []
@@ -90,6 +99,8 @@ class Decoder:
                     )
                 elif (message := _decode_v2(text).payload) and message.time:
                     commit, time = message, message.time
+                    if message.sync:
+                        self._repair = message.did, message.sync.rev
                 else:
                     self.is_outdated |= message is not None and message.name == "OutdatedCursor"
                     continue
@@ -104,7 +115,9 @@ class Decoder:
             if commit and commit.collection == BLUESKY_POST:
                 uri, record = f"at://{did}/{BLUESKY_POST}/{commit.rkey}", commit.record
                 if commit.operation == "create" and record:
-                    if languages is None or languages.admit(record.langs or ()):
+                    if self._repair == (did, commit.rev):
+                        self._tap.tally.repeats += 1
+                    elif languages is None or languages.admit(record.langs or ()):
                         link = f"https://bsky.app/profile/{did}/post/{commit.rkey}"
                         language = record.langs[0] if record.langs else None
                         events.append(Post(uri, record.text, time, did, name, link, language))
