@@ -159,6 +159,20 @@ def test_flawed_entries_are_mended_and_block_no_others(site):
     assert feed.source.metrics()["bad records"] >= 1
 
 
+def test_an_entry_that_crashes_the_parser_costs_no_other(site):
+    endless = f"<item><description>&amp;#{'9' * 5000} two</description></item>"
+    site.publish(rss([item("R&D", "3"), "<item></width></item>", endless, item("one", "1")]))
+    with Follower(read_rss(site.url)) as feed:
+        assert sorted(feed.through("R&D")) == ["R&D", "one", "\ufffd two"]
+    assert feed.source.metrics()["bad records"] == 1
+
+
+def test_an_answer_that_is_compressed_twice_is_not_unpacked(site):
+    site.refuse(200, headers={"Content-Encoding": "gzip, gzip"})
+    with pytest.raises(UsageError, match="not asked for"), following(site) as feed:
+        feed.through("never")
+
+
 @pytest.mark.parametrize(
     ("target", "next_route"), [("/new?key=xyzzy", "/new"), ("/new?pass=xyzzy", PATH)]
 )

@@ -1,5 +1,6 @@
 """Requests over HTTP, whose failures become those of a feed."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
@@ -10,6 +11,8 @@ from rainband.connectors.feeds.feed import InterruptedFeedError, RefusedError, U
 from rainband.connectors.feeds.replies import user_agent
 
 _CONNECT_SECS = 10
+_UNBOUNDED = re.compile(",|br|zstd", re.IGNORECASE)
+"""With these, or with gzip twice over, a single read could unpack to gigabytes."""
 
 _tls = cache(httpx.create_ssl_context)  # Loading the certificates takes a while.
 
@@ -28,6 +31,8 @@ async def get(
             client.stream("GET", url, headers=encoded) as response,
         ):
             response.headers.encoding = "latin-1"
+            if _UNBOUNDED.search(response.headers.get("content-encoding", "")):
+                raise RefusedError("its answer is compressed in a way that was not asked for")
             yield response
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
         raise UnreachableError(f"connecting failed ({str(error) or 'no answer'})") from None

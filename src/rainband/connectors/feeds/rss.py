@@ -20,8 +20,9 @@ from rainband.connectors.feeds.replies import refusal
 from rainband.connectors.feeds.source import Feeds
 from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.files.sources import DamagedInputError
+from rainband.connectors.files.text import BadRecord
 from rainband.connectors.posts.post import Event
-from rainband.connectors.posts.syndication import read_feed
+from rainband.connectors.posts.syndication import Entry, read_feed
 from rainband.core.errors import UsageError
 from rainband.core.threads import in_thread
 from rainband.flow.source import Source
@@ -127,10 +128,12 @@ class Rss(Feed):
                 cursor = cursor._replace(url=_with_query(url, ""))
         raise RefusedError(f"it redirects over {_MOST_REDIRECTS} times")
 
-    def _posts(self, entries: Iterable[dict[str, Any]], url: str, tap: Tap) -> list[Event]:
+    def _posts(self, entries: Iterable[Entry], url: str, tap: Tap) -> list[Event]:
         posts, base = [], _with_query(url, "")
         for entry in entries:
             try:
+                if isinstance(entry, BadRecord):
+                    raise ValueError(entry.reason)
                 msgspec.msgpack.encode(entry)  # It refuses text that is not Unicode.
                 (post,) = self._records.events(_located(entry, base))
             except ValueError as error:
@@ -162,10 +165,10 @@ def _located(entry: dict[str, Any], base: str) -> dict[str, Any]:
     return located
 
 
-def _entries(document: bytes) -> list[dict[str, Any]]:
+def _entries(document: bytes) -> list[Entry]:
     try:
         return [entry for _, entry in read_feed("", io.BytesIO(document))]
     except DamagedInputError:
         raise InterruptedFeedError("its answer was cut short") from None
-    except Exception:  # feedparser raises all sorts.
+    except UsageError:
         raise RefusedError("its answer is not RSS or Atom") from None

@@ -6,6 +6,7 @@ import re
 _HIDDEN = re.compile(r"<!--.*?(?:-->|$)|<(script|style)\b.*?(?:</\1\s*>|$)", re.DOTALL | re.I)
 _BREAK = re.compile(r"</?(?:p|br|div|li|tr|td|h\d|blockquote|pre)\b[^<>]*>", re.IGNORECASE)
 _TAG = re.compile(r"</?[a-z][^<>]*>", re.IGNORECASE)
+_ENDLESS_NUMBER = re.compile(r"&#\d{100,};?")
 _REFERENCES = re.compile(r"(?:&#(?:\d+|x[\da-f]+);)+", re.IGNORECASE | re.ASCII)
 
 
@@ -18,7 +19,7 @@ def text_of(markup: str) -> str:
 
 def mend_references(markup: str) -> str:
     """Joins the halves of an emoji, as in &#55357;&#56832;, and replaces what is no character."""
-    return _REFERENCES.sub(_mended, markup)
+    return _REFERENCES.sub(_mended, _ENDLESS_NUMBER.sub("&#65533;", markup))
 
 
 def _mended(references: re.Match[str]) -> str:

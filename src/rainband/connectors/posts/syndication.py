@@ -4,10 +4,12 @@ import io
 import re
 from calendar import timegm
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from rainband.connectors.files.sources import DamagedInputError
+from rainband.connectors.files.text import BadRecord
 from rainband.connectors.files.times import ends_in_zone_name
 from rainband.connectors.posts.markup import mend_references, text_of
 from rainband.core.errors import UsageError
@@ -15,41 +17,67 @@ from rainband.core.errors import UsageError
 MAX_FEED_BYTES = 64 << 20
 START = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|rss\b|feed\b|rdf:)", re.IGNORECASE)
 _END = re.compile(rb"</(\w+:)?(rss|feed|rdf)\s*>", re.IGNORECASE)
+_ENTRY = re.compile(rb"(?=<(?:item|entry)[\s>])")
 _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:]]>|\Z))|&(?!#?[\w.-]{1,64};)", re.DOTALL)
 _PLACE_TAG = re.compile(r"</?(?:gml|georss):[^<>]*>")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WEEKDAY = re.compile(r"^[^\W\d]+\.?,")
+_MALFORMED = BadRecord("its XML is malformed")
+
+Entry = dict[str, Any] | BadRecord
 
 
-def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, Entry]]:
     """Yield each entry with its number."""
-    import feedparser  # Slow to import, and most runs never need it.
-
     document = file.read(MAX_FEED_BYTES + 1)
     if len(document) > MAX_FEED_BYTES:
         raise UsageError(f"{name} is over {MAX_FEED_BYTES >> 20} MiB: split the feed.")
-    # Given bytes or text, feedparser would try them as a path or a URL.
-    mended = io.BytesIO(_mended(document.lstrip()))
-    parsed = feedparser.parse(mended, sanitize_html=False, resolve_relative_uris=False)
-    if not parsed.get("version"):
+    mended = _mended(document.lstrip())
+    if parsed := _parse(mended):
+        entries = parsed.entries
+    else:  # One by one, so that the entry at fault costs no others.
+        head, *pieces = _ENTRY.split(mended)
+        if len(head) * len(pieces) > MAX_FEED_BYTES or not (parsed := _parse(head)):
+            raise UsageError(f"{name} is too malformed to be read as RSS or Atom.")
+        entries = []
+        for piece in pieces:
+            entries += alone.entries if (alone := _parse(head + piece)) else [_MALFORMED]
+    if not parsed.version:
         raise UsageError(f"{name} is XML but not RSS or Atom: convert it to JSON lines or CSV.")
-    for number, entry in enumerate(parsed.entries, 1):
-        parts = (
-            _text(entry.get("title_detail")),
-            _text(entry.get("summary_detail") or _body(entry)),
-        )
-        record = {
-            "id": entry.get("id") or entry.get("link"),
-            "text": "\n".join(dict.fromkeys(filter(None, parts))),
-            "time": _time(entry, "published") or _time(entry, "updated"),
-            "author": entry.get("author") or parsed.feed.get("title"),
-            "link": _link(entry),
-            "language": parsed.feed.get("language"),
-            "feed": parsed.feed.get("title"),
-        }
-        yield number, record
-    if parsed.bozo and not _END.search(document):
+    yield from enumerate(entries, 1)
+    if parsed.is_flawed and not _END.search(document):
         raise DamagedInputError(f"{name} is cut short: the feed has no closing tag.")
+
+
+class _Parsed(NamedTuple):
+    version: str | None
+    entries: list[Entry]
+    is_flawed: bool
+
+
+def _parse(document: bytes) -> _Parsed | None:
+    import feedparser  # Slow to import, and most runs never need it.
+
+    with suppress(Exception):  # It raises all sorts.
+        # Given bytes or text, it would try them as a path or a URL.
+        file = io.BytesIO(document)
+        parsed = feedparser.parse(file, sanitize_html=False, resolve_relative_uris=False)
+        entries = [_as_record(entry, parsed.feed) for entry in parsed.entries]
+        return _Parsed(parsed.get("version"), entries, parsed.bozo)
+    return None
+
+
+def _as_record(entry: Any, feed: Any) -> Entry:
+    parts = _text(entry.get("title_detail")), _text(entry.get("summary_detail") or _body(entry))
+    return {
+        "id": entry.get("id") or entry.get("link"),
+        "text": "\n".join(dict.fromkeys(filter(None, parts))),
+        "time": _time(entry, "published") or _time(entry, "updated"),
+        "author": entry.get("author") or feed.get("title"),
+        "link": _link(entry),
+        "language": feed.get("language"),
+        "feed": feed.get("title"),
+    }
 
 
 def _mended(document: bytes) -> bytes:
