@@ -9,6 +9,7 @@ import pytest
 from rainband import UsageError
 from rainband.connectors import read_lines, write_file, write_sqlite
 from rainband.connectors.hdfs import locate
+from servers.feeds import Website
 from tests.brokers import free_port
 
 
@@ -42,6 +43,9 @@ def test_nothing_can_take_a_url_for_a_local_path():
     [
         ("hdfs:///a.csv", "Name the NameNode"),
         ("hdfs://name:port/a.csv", "Name the NameNode"),
+        ("hdfs://name..org/a.csv", "Name the NameNode"),
+        ("hdfs://[:]/a.csv", "Name the NameNode"),
+        ("hdfs://\x1b@name/a.csv", "Name the NameNode"),
         ("hdfs://name:8021/a.csv", "write webhdfs://name:PORT/path"),
         (Path("hdfs://name/a.csv"), "two slashes"),
         ("hdfs://ann:secret@name/a.csv", "takes no password"),
@@ -60,6 +64,13 @@ def test_a_namenode_that_never_answered_is_not_waited_for(monkeypatch):
     with pytest.raises(UsageError, match=r"did not answer.*write webhdfs://HOST:PORT") as caught:
         locate(f"webhdfs://127.0.0.1:{free_port()}/a").exists()
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("answer", [b"<html>", b"[]", b'{"status": "ok"}'])
+def test_another_service_is_not_taken_for_webhdfs(answer):
+    with Website() as site, pytest.raises(UsageError, match="is not WebHDFS"):  # noqa: PT012
+        site.publish(answer, "/webhdfs/v1/a")
+        locate(f"webhdfs://{site.host}/a").exists()
 
 
 def test_sqlite_is_refused():

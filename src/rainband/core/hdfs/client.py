@@ -22,6 +22,7 @@ _METHODS = {
     "APPEND": "POST",
     "DELETE": "DELETE",
 }
+_ANSWERS = {"GETFILESTATUS": "FileStatus", "LISTSTATUS": "FileStatuses"}
 
 _reached: set[str] = set()
 """Silence from a NameNode that is not among these is more likely a wrong address than an outage."""
@@ -47,10 +48,10 @@ class Resource(NamedTuple):
 
     def ask_once(self, op: str, **parameters: object) -> Any:
         body = self._ask_namenode(op, parameters).body
-        try:
-            return json.loads(body) if body or _METHODS[op] == "GET" else None
-        except ValueError:
-            raise not_webhdfs(self.url) from None
+        with suppress(ValueError, TypeError, KeyError):
+            answer = json.loads(body or "{}")
+            return answer[_ANSWERS[op]] if op in _ANSWERS else None
+        raise not_webhdfs(self.url)
 
     def transfer_once(
         self, op: str, content: Iterable[bytes] | None = None, **parameters: object

@@ -28,7 +28,7 @@ class HdfsFile(io.RawIOBase):
 
     def __init__(self, resource: Resource) -> None:
         self.name = resource.url
-        self.status = Status.of(resource.ask("GETFILESTATUS")["FileStatus"])
+        self.status = Status.of(resource.ask("GETFILESTATUS"))
         if S_ISDIR(self.status.st_mode):
             raise os_error(errno.EISDIR, self.name)
         self._resource = resource._replace(path=f"/.reserved/.inodes/{self.status.st_ino}")
@@ -96,7 +96,7 @@ class HdfsFile(io.RawIOBase):
         super().close()
 
     def _stat_once(self) -> Status:
-        status = Status.of(self._resource.ask_once("GETFILESTATUS")["FileStatus"])
+        status = Status.of(self._resource.ask_once("GETFILESTATUS"))
         if status != self.status:
             self.status, self._fetched = status, {}
         return status

@@ -86,7 +86,7 @@ class HdfsPath:
         return True
 
     def stat(self) -> Status:
-        return Status.of(self._resource.ask("GETFILESTATUS")["FileStatus"])
+        return Status.of(self._resource.ask("GETFILESTATUS"))
 
     def exists(self) -> bool:
         return self._status() is not None
@@ -102,7 +102,7 @@ class HdfsPath:
 
     def scan(self) -> "dict[HdfsPath, Status]":
         """What is in this folder, from one request."""
-        entries = self._resource.ask("LISTSTATUS")["FileStatuses"]["FileStatus"]
+        entries = self._resource.ask("LISTSTATUS")["FileStatus"]
         if not all(entry["pathSuffix"] for entry in entries):
             raise self._error(errno.ENOTDIR)
         return {self / entry["pathSuffix"]: Status.of(entry) for entry in entries}

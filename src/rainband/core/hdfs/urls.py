@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from posixpath import normpath
 from typing import Self
+from urllib.parse import urlsplit
 
 from rainband.core.errors import UsageError
 
@@ -92,7 +93,8 @@ def parse_url(url: str) -> tuple[NameNode, PurePosixPath]:
 def _namenode(scheme: str, authority: str) -> NameNode:
     if ":" in authority.rpartition("@")[0]:
         raise UsageError(f"An HDFS URL takes no password: put a token in {TOKEN_VARIABLE}.")
-    if not (found := _AUTHORITY.fullmatch(authority)) or int(found["port"] or 0) > 65535:
+    found = _AUTHORITY.fullmatch(authority)
+    if not (found and authority.isprintable() and _is_address(found["host"], found["port"] or "")):
         raise UsageError(f"Name the NameNode in the URL, as in {scheme}://namenode/path.")
     host, port = found["host"].lower(), int(found["port"] or 0) or None
     if scheme == "hdfs" and port not in (None, _HTTP_PORT, *_USUAL_RPC_PORTS):
@@ -102,3 +104,9 @@ def _namenode(scheme: str, authority: str) -> NameNode:
             f"write webhdfs://{host}:PORT/path, with the port of the NameNode's web page."
         )
     return NameNode(scheme, host, port, found["user"])
+
+
+def _is_address(host: str, port: str) -> bool:
+    with suppress(ValueError):
+        return urlsplit(f"//{host}:{port}").port != 0 and bool(host.encode("idna"))
+    return False
