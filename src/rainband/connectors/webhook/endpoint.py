@@ -1,16 +1,15 @@
 """POSTs to a URL that is a secret. Nothing that leaves this module has more of it than its host."""
 
 import logging
-import math
 import re
 import time
 from contextlib import suppress
 from contextvars import ContextVar
-from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 
 import httpx
 
+from rainband.connectors.retry_after import secs_to_wait
 from rainband.core.errors import UsageError
 
 _REPLY_BYTES = 4096
@@ -72,7 +71,7 @@ class Endpoint:
         is_name = _ERROR_NAME.fullmatch(body) and body.decode() not in str(self._url)
         error = body.decode() if is_name else ""
         summary = f"answered {status} {error or httpx.codes.get_reason_phrase(status)}".rstrip()
-        return Reply(status, summary, error, _secs_until(response.headers.get("Retry-After", "")))
+        return Reply(status, summary, error, secs_to_wait(response.headers.get("Retry-After", "")))
 
     def _beginning(self, response: httpx.Response) -> bytes:
         body, deadline = b"", time.monotonic() + self._timeout_secs
@@ -82,12 +81,3 @@ class Endpoint:
                 if len(body) >= _REPLY_BYTES or time.monotonic() > deadline:
                     break
         return body[:_REPLY_BYTES]
-
-
-def _secs_until(retry_after: str) -> float:
-    """It is a number of seconds or a date."""
-    with suppress(ValueError, OverflowError):
-        date = parsedate_tz(retry_after)
-        secs = mktime_tz(date) - time.time() if date else float(retry_after)
-        return secs if math.isfinite(secs) else 0
-    return 0

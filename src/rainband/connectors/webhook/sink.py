@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ROW_BYTES = 1 << 20
-_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS, _LONGEST_RETRY_AFTER_SECS = 0.25, 60, 3600
+_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.25, 60
 _PACE_SECS, _PACED_FOR_SECS = 1, 60
 _SECS_BETWEEN_WARNINGS = 600
 _BAD_ROW = {400, 409, 413, 422}
@@ -129,4 +129,4 @@ class _Webhook(Sink[Any]):
                 "" if reply.status in _PASSING or reply.status >= 500 else ": check its URL",
             )
         secs, self._pause_secs = self._pause_secs, min(2 * self._pause_secs, _LONGEST_PAUSE_SECS)
-        return max(secs, min(reply.retry_after_secs, _LONGEST_RETRY_AFTER_SECS))
+        return max(secs, reply.retry_after_secs)
