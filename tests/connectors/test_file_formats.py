@@ -30,9 +30,9 @@ def parse(request, tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, rainband.connectors; print(*sys.modules)"
+    code = "import sys, rainband.connectors.feeds.specs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "polars", "redis", "confluent_kafka"} & set(loaded)
+    assert not {"polars", "redis", "confluent_kafka", "numpy", "asyncio"} & set(loaded)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])

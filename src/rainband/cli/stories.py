@@ -1,8 +1,6 @@
 """`rainband stories`."""
 
-import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from glob import iglob
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +19,6 @@ if TYPE_CHECKING:
 
 _DEMO_STORIES = 5
 _STANDARD_OUTPUT = "-"
-_FEEDS = ("bluesky", "mastodon", "wikimedia", "listen")
-_ADDRESS = re.compile(r"wss?://|[\w.-]+:\d+/|[\w.-]+/.*\?\w+=")
 
 
 @click.command()
@@ -121,16 +117,13 @@ def stories(
 
 def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
     """An address is not repeated, since it may hold a key."""
-    from rainband.connectors.feeds import is_feed
+    from rainband.connectors.feeds.specs import FORMS, is_feed, resembles_feed
 
     for name in (each for each in inputs if not (is_feed(each) or any(iglob(each)))):  # noqa: PTH207
         if has_ui and name.isdecimal():
             raise click.UsageError(f"There is no file {name}. For a port, use --ui-address {name}.")
-        if _ADDRESS.match(name) or get_close_matches(name, _FEEDS, cutoff=0.8):
-            raise click.UsageError(
-                "An input is neither a file nor a feed: use bluesky, bluesky:URL, mastodon:HOST, "
-                "wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT."
-            )
+        if resembles_feed(name):
+            raise click.UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
 
 
 def _check_names(out: str | None, alerts: str | None, report: str | None) -> None:

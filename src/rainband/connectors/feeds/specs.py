@@ -2,23 +2,26 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
 
-from rainband.connectors.feeds.bluesky import Bluesky
-from rainband.connectors.feeds.feed import Feed
-from rainband.connectors.feeds.kafka import KafkaPosts
-from rainband.connectors.feeds.listening import USUAL_HOST, USUAL_PORT, Listening
-from rainband.connectors.feeds.mastodon import Mastodon
-from rainband.connectors.feeds.replay import Files, Replay
-from rainband.connectors.feeds.rss import Rss
-from rainband.connectors.feeds.source import Feeds
-from rainband.connectors.feeds.wikimedia import Wikimedia
-from rainband.connectors.posts.formats import ReadOptions
-from rainband.connectors.posts.post import Event
 from rainband.core.errors import UsageError
-from rainband.flow.source import Source
 
-_SPEC = re.compile(r"(bluesky|mastodon|wikimedia|rss|listen)(:|\Z)|(https?|kafka)://")
+if TYPE_CHECKING:
+    from rainband.connectors.feeds.feed import Feed
+    from rainband.connectors.feeds.replay import Files
+    from rainband.connectors.posts.formats import ReadOptions
+    from rainband.connectors.posts.post import Event
+    from rainband.flow.source import Source
+
+FORMS = (
+    "bluesky, bluesky:URL, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC "
+    "or listen:PORT"
+)
+
+_KINDS = ("bluesky", "mastodon", "wikimedia", "rss", "listen")
+_SPEC = re.compile(rf"({'|'.join(_KINDS)})(:|\Z)|(https?|kafka)://")
+_BARE_ADDRESS = re.compile(r"wss?://|[\w.-]+:\d+/|[\w.-]+/.*\?\w+=")
 _KAFKA = re.compile(r"//(?P<brokers>[^/]+)/(?P<topic>[\w.-]+)", re.ASCII)
 _LISTEN = re.compile(r"((?P<host>[\w.-]+|\[[\da-fA-F:]+\]):)?(?P<port>\d{1,5})", re.ASCII)
 
@@ -28,13 +31,18 @@ def is_feed(text: str) -> bool:
     return bool(_SPEC.match(text))
 
 
+def resembles_feed(text: str) -> bool:
+    """Whether a name that is no file is likely a feed, misspelt or without its kind."""
+    return bool(_BARE_ADDRESS.match(text) or get_close_matches(text, _KINDS, cutoff=0.8))
+
+
 def read_feeds(
     specs: Sequence[str],
     *,
     languages: Iterable[str] = (),
-    replay: tuple[Files, ReadOptions, float] | None = None,
+    replay: "tuple[Files, ReadOptions, float] | None" = None,
     kafka_config: Mapping[str, Any] | None = None,
-) -> Source[Event]:
+) -> "Source[Event]":
     """Any number of feeds as one source. A later run may add, drop or reorder them.
 
     Args:
@@ -44,11 +52,21 @@ def read_feeds(
         replay: Files to play as well, how to read them, and the speed.
         kafka_config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
+    from rainband.connectors.feeds.replay import Replay
+    from rainband.connectors.feeds.source import Feeds
+
     feeds = [_feed(spec, kafka_config) for spec in dict.fromkeys(specs)]
     return Feeds([*feeds, Replay(*replay)] if replay else feeds, languages)
 
 
-def _feed(spec: str, kafka_config: Mapping[str, Any] | None) -> Feed:
+def _feed(spec: str, kafka_config: Mapping[str, Any] | None) -> "Feed":
+    from rainband.connectors.feeds.bluesky import Bluesky
+    from rainband.connectors.feeds.kafka import KafkaPosts
+    from rainband.connectors.feeds.listening import USUAL_HOST, USUAL_PORT, Listening
+    from rainband.connectors.feeds.mastodon import Mastodon
+    from rainband.connectors.feeds.rss import Rss
+    from rainband.connectors.feeds.wikimedia import Wikimedia
+
     kind, _, address = spec.partition(":")
     match kind:
         case "bluesky":
@@ -67,6 +85,4 @@ def _feed(spec: str, kafka_config: Mapping[str, Any] | None) -> Feed:
             if not (found := _LISTEN.fullmatch(address or str(USUAL_PORT))):
                 raise UsageError("Write where to listen as listen:PORT or listen:HOST:PORT.")
             return Listening((found["host"] or USUAL_HOST).strip("[]"), int(found["port"]))
-    raise UsageError(
-        f"There is no feed {kind!r}: use bluesky, mastodon, wikimedia, rss, kafka or listen."
-    )
+    raise UsageError(f"There is no feed {kind!r}: use {FORMS}.")
