@@ -8,6 +8,7 @@ import os
 import re
 import threading
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from random import Random
 
 import polars as pl
@@ -32,7 +33,7 @@ ROWS = [
 ]
 EXPECTED = [(r["id"], r["text"], datetime.fromisoformat(r["time"]), r["author"]) for r in ROWS]
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
-COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
+COMPRESSORS = [gzip.compress, bz2.compress, partial(lzma.compress, preset=0), zstd.compress]
 
 
 def table(names=tuple(ROWS[0]), **dialect):
@@ -257,9 +258,13 @@ def test_sorting_is_the_same_however_much_fits_in_memory(seed, arrange, run_byte
     order.close()
 
 
+@pytest.fixture(scope="module")
+def lines():
+    return minutes(range(30_000))
+
+
 @pytest.mark.parametrize("compress", [*COMPRESSORS, None])
-def test_a_truncated_file_is_an_error_after_what_was_readable(reader, compress):
-    lines = minutes(range(30_000))
+def test_a_truncated_file_is_an_error_after_what_was_readable(reader, lines, compress):
     whole = compress("\n".join(lines).encode()) if compress else f"[{','.join(lines)}]".encode()
     posts = []
     with pytest.raises(DamagedInputError, match="cut short"):
