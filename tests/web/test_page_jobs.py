@@ -78,7 +78,7 @@ def test_a_story_appears_as_it_breaks_and_a_deleted_post_leaves(launch, tmp_path
         send(id=f"b{number}", author=f"u{number}", text=f"Barge hits Orrin bridge, says w{number}x")
         send(id=f"z{number}", author=f"u{number}", text="Giraffes escape from Marlock zoo")
     expect(page.locator("[data-post]")).to_have_count(8)
-    expect(page.locator("[data-post=b0]")).to_contain_text("First story")
+    expect(page.locator("[data-post=b0]").get_by_text("First story")).to_be_visible()
     expect(page.locator(".card")).to_have_count(2)
     page.get_by_role("searchbox").fill("BARGE")
     expect(page.locator(".card .amounts")).to_have_text(["4 posts 4 authors"])

@@ -1,9 +1,10 @@
+import re
 import threading
 
 import pytest
 from playwright.sync_api import expect
 
-from rainband.apps.stories.cards import Corroboration, Latest
+from rainband.apps.stories.cards import Corroboration, Judged, Latest
 from rainband.core.errors import CallError
 from tests.web.monitors import NOON
 from tests.web.staging import MARKUP, PHONE, Newsroom, judged, post, spills_sideways, story
@@ -64,8 +65,8 @@ def test_it_starts_empty_and_fills(show, room):
     room.now, room.cards = None, [story("flood", [post("flood", time=None, author=None)])]
     room.publish(room.cards[0].first_post)
     expect_ranking(page, "flood")
-    expect(page.locator("[data-post='at://flood/1']")).to_contain_text("Novelty 0.90")
-    expect(page.locator("[data-post]")).to_contain_text("First story")
+    expect(page.get_by_role("meter", name="Novelty")).to_have_text("0.90")
+    expect(page.get_by_text("First story")).to_be_visible()
     expect(page.locator("#latest dt").first).to_have_text("post")
     expect(page.locator(".empty:visible")).to_have_count(0)
     page.locator(".card").click()
@@ -305,36 +306,20 @@ def test_the_feed_holds_under_the_pointer_and_scrolls_to_its_oldest_post(show, r
     page.locator("[data-post]").first.hover()
     room.publish(post("quake"))
     expect(page.locator("#feed-note")).to_have_text("Updates waiting")
+    assert page.locator("[data-post]").count() < 15
+    expect(page.locator("[data-post]").last).not_to_be_in_viewport()
+    page.mouse.wheel(0, 100)
+    expect(page.locator("[data-post]")).to_have_count(40)
     page.mouse.wheel(0, 10_000)
     expect(page.get_by_text("x report 39")).to_be_in_viewport()
-    expect(page.locator("[data-post]")).to_have_count(40)
 
 
-def test_the_feed_keeps_no_element_of_a_post_that_has_passed(show, room):
-    def flood_of_posts(_):
-        first = room.asked["posts"] * 50
-        room.latest = Latest(first, 0, [judged(post("x", first + n)) for n in range(50)], 0, [])
-        return answer("")
-
-    answer, room.answers["posts"] = room.answers["posts"], flood_of_posts
+def test_an_entry_of_the_feed_passes_to_a_new_post_with_no_trace_of_the_old(show, room):
+    room.cards, room.latest = [], Latest(1, 0, [judged(post("old", author="did:plc:old"))], 0, [])
     page = show(room)
-    devtools = page.context.new_cdp_session(page)
-
-    def nodes_after(posts):
-        page.evaluate(
-            """posts => new Promise(resolve => new MutationObserver((changes, observer) => {
-                posts -= changes.flatMap(change => [...change.addedNodes]).length;
-                if (posts <= 0) resolve(observer.disconnect());
-            }).observe(document.getElementById("feed"), {childList: true}))""",
-            posts,
-        )
-        page.keyboard.press("p")
-        expect(page.locator("#feed-note")).to_have_text("Updates waiting")
-        page.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))")
-        devtools.send("HeapProfiler.collectGarbage")
-        nodes = devtools.send("Memory.getDOMCounters")["nodes"]
-        page.keyboard.press("p")
-        return nodes
-
-    expect_ranking(page, "flood", "strike", "comet")
-    assert nodes_after(50) * 2 > nodes_after(300)
+    entry = page.wait_for_selector("[data-post]")
+    bare = post("new", time=None, author=None, link=None, feed=None)
+    room.latest = Latest(2, 0, [Judged(bare, 0.25, False, "at://other/1")], 0, [])
+    expect(page.get_by_role("meter")).to_have_text("0.25")
+    assert entry.inner_text().split() == ["0.25", "new", "report", "1", "Story"]
+    assert not re.search(r"old|bluesky|12:01", entry.evaluate("entry => entry.outerHTML"))

@@ -25,9 +25,14 @@ export function setAttributes(element, attributes) {
   }
 }
 
-/** Leaves equal text alone, so that a selection lasts and a screen reader does not repeat it. */
+/**
+ * Leaves equal text alone, so that a selection lasts and a screen reader does not repeat it.
+ * Other text goes into the node that is there, since a new one would have to be styled.
+ */
 export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+  if (element.textContent === text) return;
+  if (text && element.firstChild) element.firstChild.data = text;
+  else element.textContent = text;
 }
 
 export function setShown(element, isShown) {
@@ -53,6 +58,13 @@ export function setLink(link, address) {
   return isWeb;
 }
 
+/**
+ * @typedef {object} Row
+ * @property {Element} element
+ * @property {(item: any, index: number) => void} [update]
+ * @property {boolean} [isReusable] Whether it may take another key when its own has gone.
+ */
+
 /** Keeps a parent's children in step with a list, with one lasting element for each key. */
 export class KeyedList {
   #parent;
@@ -62,7 +74,7 @@ export class KeyedList {
 
   /**
    * @param {Element} parent
-   * @param {(item: any) => {element: Element, update?: (item: any, index: number) => void}} create
+   * @param {(item: any) => Row} create
    * @param {(item: any, index: number) => unknown} keyOf By default, an item's place.
    */
   constructor(parent, create, keyOf = (_, index) => index) {
@@ -73,15 +85,15 @@ export class KeyedList {
 
   show(items) {
     const focused = this.#parent.contains(document.activeElement) ? document.activeElement : null;
+    const wanted = new Map(items.map((item, index) => [this.#keyOf(item, index), item]));
+    const spares = [...this.#rows].flatMap(([key, row]) => (wanted.has(key) ? [] : row));
     const rows = new Map();
-    items.forEach((item, index) => {
-      const key = this.#keyOf(item, index);
-      if (rows.has(key)) return;
-      const row = this.#rows.get(key) ?? this.#create(item);
-      row.update?.(item, index);
+    for (const [key, item] of wanted) {
+      const row = this.#rows.get(key) ?? (spares[0]?.isReusable ? spares.shift() : this.#create(item));
+      row.update?.(item, rows.size);
       rows.set(key, row);
-    });
-    for (const [key, row] of this.#rows) if (!rows.has(key)) row.element.remove();
+    }
+    for (const { element } of spares) element.remove();
     this.#rows = rows;
 
     let next = this.#parent.firstElementChild;

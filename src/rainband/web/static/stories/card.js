@@ -35,8 +35,20 @@ export function createCard({ id }) {
   };
 
   let shown;
+  let isOnScreen = false;
+  element.addEventListener("contentvisibilityautostatechange", ({ skipped }) => {
+    isOnScreen = !skipped;
+    drawCurve();
+  });
 
-  function update(card) {
+  function drawCurve() {
+    if (!isOnScreen) return;
+    const start = instant(startOf(shown));
+    curve.draw(growthOf(shown).filter(([at]) => at >= start));
+  }
+
+  function update(card, index) {
+    setAttributes(element, { "data-rank": index + 1 });
     if (card === shown) return;
     shown = card;
     setAttributes(element, { "data-alerted": card.is_alerted ? "" : null });
@@ -47,8 +59,7 @@ export function createCard({ id }) {
     typical.update(card);
     posts.update(card.size);
     authors.update(card.authors);
-    const start = instant(startOf(card));
-    curve.draw(growthOf(card).filter(([at]) => at >= start));
+    drawCurve();
     const [secs, quiet] = [startOf(card), card.latest_time].map((time) =>
       secsBetween(time, card.now),
     );

@@ -5,9 +5,8 @@ const REMEMBER_MS = 30_000;
 
 export class Deletions {
   #count = null;
-  /** Each id or author, with when it was last listed. */
-  #ids = new Map();
-  #authors = new Map();
+  /** By post or author, oldest first. */
+  #heardAt = new Map();
 
   /**
    * Takes an answer of the posts panel.
@@ -15,20 +14,24 @@ export class Deletions {
    */
   note({ deletions, deleted }) {
     const now = performance.now();
-    for (const { id, author } of deleted) {
-      if (author === null) this.#ids.set(id, now);
-      else this.#authors.set(author, now);
-    }
-    for (const names of [this.#ids, this.#authors]) {
-      for (const [name, time] of names) if (now - time > REMEMBER_MS) names.delete(name);
+    for (const [key, time] of this.#heardAt) {
+      if (now - time <= REMEMBER_MS) break;
+      this.#heardAt.delete(key);
     }
     const fresh = deletions - (this.#count ?? deletions - deleted.length);
     this.#count = deletions;
-    if (fresh < 0 || fresh > deleted.length) return "missed";
-    return fresh ? "listed" : "none";
+    if (!fresh) return "none";
+    const hasMissed = fresh < 0 || fresh > deleted.length;
+    for (const { id, author } of hasMissed ? deleted : deleted.slice(-fresh)) {
+      const key = author === null ? `post ${id}` : `author ${author}`;
+      this.#heardAt.delete(key);
+      this.#heardAt.set(key, now);
+    }
+    return hasMissed ? "missed" : "listed";
   }
 
-  #has = ({ id, author }) => this.#ids.has(id) || this.#authors.has(author);
+  #has = ({ id, author }) =>
+    this.#heardAt.has(`post ${id}`) || (author !== null && this.#heardAt.has(`author ${author}`));
 
   /** For the entries of the feed or of a timeline. */
   siftPosts = (entries) => entries.filter(({ post }) => !this.#has(post));

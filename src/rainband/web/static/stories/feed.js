@@ -1,32 +1,46 @@
 // The latest posts, and how many there have been.
 
-import { KeyedList, byId, explain, html, setShown, setText } from "../dom.js";
+import { KeyedList, byId, explain, html, setAttributes, setShown, setText } from "../dom.js";
 import { UNKNOWN, rate } from "../format.js";
 import { createPost, showFigure, storyAddress } from "./parts.js";
 import { SteadyList } from "./steady.js";
 
 const RATE_WINDOW_SECS = 5;
+const SHORTEST_ENTRY_REMS = 3.25;
 const NONE_YET = ["", "Posts appear here as they arrive."];
 
 export class Feed {
   #count = null;
   #samples = [];
   #outage = null;
+  #fitting = 0;
+  #isScrolled = false;
 
   constructor(deletions, hasStories) {
     const keyOf = ({ post }) => post.id;
-    const entries = new KeyedList(byId("feed"), (entry) => createEntry(entry, hasStories), keyOf);
+    const entries = new KeyedList(byId("feed"), () => createEntry(hasStories), keyOf);
+    const frame = byId("feed-frame");
     this.list = new SteadyList({
-      list: byId("feed-frame"),
+      list: frame,
       note: byId("feed-note"),
       keyOf,
       sift: deletions.siftPosts,
       draw: (posts) => {
-        entries.show(posts ?? []);
+        // Most are replaced within moments, so those beyond the frame wait for somebody to scroll.
+        entries.show(posts?.slice(0, this.#isScrolled ? Infinity : this.#fitting + 1) ?? []);
         setShown(byId("no-posts"), !posts?.length);
         if (!posts?.length) explain(byId("no-posts"), ...(this.#outage ?? NONE_YET));
       },
     });
+    frame.onscroll = () => {
+      this.#isScrolled = frame.scrollTop > 0;
+      this.list.refresh();
+    };
+    new ResizeObserver(([{ contentRect }]) => {
+      const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
+      this.#fitting = Math.floor(contentRect.height / (SHORTEST_ENTRY_REMS * rem));
+      requestAnimationFrame(() => this.list.refresh());
+    }).observe(frame);
   }
 
   onStreamed(latest) {
@@ -34,6 +48,7 @@ export class Feed {
     this.#outage = null;
     showFigure("post-count", latest.count, "post");
     showFigure("alert-count", latest.alerts, "alert");
+    this.#showRate(0.8);
     this.list.offer(latest.posts);
   }
 
@@ -43,34 +58,49 @@ export class Feed {
     this.clear();
   }
 
-  /** By the clock, since a feed that has stopped sends no answers. */
+  /** A feed that has stopped sends no answers. One that has not is spared a redrawing. */
   onSecond() {
-    if (this.#count === null) return;
-    const now = { secs: performance.now() / 1000, count: this.#count };
-    const isRecent = (then) => now.secs - then.secs <= RATE_WINDOW_SECS && then.count <= now.count;
-    this.#samples = [...this.#samples.filter(isRecent), now];
-    const [then] = this.#samples;
-    const secs = now.secs - then.secs;
-    if (secs > 0.5) setText(byId("post-rate"), rate((now.count - then.count) / secs));
+    if (this.#count !== null) this.#showRate(2);
   }
 
   clear() {
     this.#count = null;
     this.list.replace(null);
   }
+
+  #showRate(everySecs) {
+    const now = { secs: performance.now() / 1000, count: this.#count };
+    if (now.secs - this.#samples.at(-1)?.secs < everySecs) return;
+    const isRecent = (then) => now.secs - then.secs <= RATE_WINDOW_SECS && then.count <= now.count;
+    this.#samples = [...this.#samples.filter(isRecent), now];
+    const [then] = this.#samples;
+    const secs = now.secs - then.secs;
+    if (secs > 0.5) setText(byId("post-rate"), rate((now.count - then.count) / secs));
+  }
 }
 
-/** A post is judged once, so its entry never changes. */
-function createEntry({ post, novelty, first, story }, hasStories) {
-  const { text, byline, update } = createPost();
-  update(post);
+function createEntry(hasStories) {
+  const { text, byline, update: showPost } = createPost();
   const hint = "Novelty: 0 is a repeat, and 1 is like nothing before";
-  const label = html("span", { class: "unseen" }, "Novelty ");
-  const gauge = html("span", { class: "novelty", title: hint }, label, novelty.toFixed(2));
-  gauge.style.setProperty("--share", novelty);
-  if (first) byline.prepend(html("span", { class: "mark first" }, "First story"));
-  if (hasStories && story !== post.id)
-    byline.append(html("a", { href: storyAddress(story) }, "Story"));
-  const attributes = { "data-post": post.id, "data-first": first ? "" : null };
-  return { element: html("li", attributes, gauge, html("div", {}, text, byline)) };
+  const meter = { role: "meter", "aria-label": "Novelty", "aria-valuemax": 1 };
+  const gauge = html("span", { class: "novelty", title: hint, ...meter });
+  const mark = html("span", { class: "mark first" }, "First story");
+  const storyLink = html("a", {}, "Story");
+  byline.prepend(mark);
+  byline.append(storyLink);
+  const element = html("li", {}, gauge, text, byline);
+
+  function update({ post, novelty, first, story }) {
+    if (element.dataset.post === post.id) return; // A post is judged once.
+    setAttributes(element, { "data-post": post.id, "data-first": first ? "" : null });
+    showPost(post);
+    setText(gauge, novelty.toFixed(2));
+    setAttributes(gauge, { "aria-valuenow": novelty });
+    gauge.style.backgroundSize = `${100 * novelty}% 3px, 100% 3px`;
+    setShown(mark, first);
+    setShown(storyLink, hasStories && story !== post.id);
+    setAttributes(storyLink, { href: storyAddress(story) });
+  }
+
+  return { element, update, isReusable: true };
 }

@@ -41,7 +41,7 @@ export function createPost() {
     const at = instant(post.time);
     const isToday = !now || new Date(at).toDateString() === new Date(instant(now)).toDateString();
     setText(time, at === null ? "" : (isToday ? clock : dayAndMinute)(at));
-    setAttributes(time, { datetime: post.time });
+    setAttributes(time, { datetime: post.time, title: null });
   }
 
   time.onpointerenter = spellOutTime;

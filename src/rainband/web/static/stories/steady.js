@@ -67,11 +67,21 @@ export class SteadyList {
     this.#graceTimer ??= setTimeout(() => this.replace(null), GRACE_MS);
   }
 
+  /** Draws again only if it holds something that has been deleted. */
+  sift() {
+    const isWhole = (items) => {
+      const kept = this.#options.sift(items ?? []);
+      return (items ?? []).every((item, at) => item === kept[at]);
+    };
+    if (!isWhole(this.#shown) || !isWhole(this.#newest)) this.refresh();
+  }
+
   refresh() {
     const { list, note, keyOf, sift, draw } = this.#options;
     // A click leaves the focus behind too, but only a keyboard's focus is visible.
+    const focused = document.activeElement;
     const isRead =
-      this.#pointerTimer !== null || list?.matches(":focus-visible, :has(:focus-visible)");
+      this.#pointerTimer !== null || (list?.contains(focused) && focused.matches(":focus-visible"));
     this.#newest &&= sift(this.#newest);
     if (!this.#shown?.length || !(this.#isPaused || isRead)) this.#shown = this.#newest;
     else this.#shown = sift(this.#isPaused ? this.#shown : this.#renewed((item) => [item]));

@@ -64,7 +64,7 @@ export class StoriesView {
     this.#missesDeletions = false;
     if (deletions === "missed") this.#feed.list.replace(null);
     this.#feed.onStreamed(data);
-    if (deletions !== "none") for (const { list } of this.#storyParts) list.refresh();
+    if (deletions !== "none") for (const { list } of this.#storyParts) list.sift();
     if (deletions === "missed") this.#doubtStories();
   }
 
@@ -94,7 +94,6 @@ export class StoriesView {
     this.#isPaused = isPaused;
     setText(byId("hold-label"), isPaused ? "Resume" : "Pause");
     byId("hold").classList.toggle("primary", isPaused);
-    byId("feed-frame").classList.toggle("paused", isPaused);
     for (const list of this.#lists) list.isPaused = isPaused;
   }
 }
