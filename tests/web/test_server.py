@@ -152,17 +152,16 @@ def test_a_spell_of_waiting_does_not_make_a_cheap_answer_seem_costly():
 def test_a_saturated_job_is_asked_less_often_only_if_input_waits(state, is_slowed):
     moments = []
 
-    def noticeable(_):
+    def noting(_):
         moments.append(time.monotonic())
-        time.sleep(0.015)
         return {"value": len(moments)}
 
-    monitor = SteeredMonitor(every_secs=0.4, a=noticeable)
+    monitor = SteeredMonitor(every_secs=0.25, a=noting)
     monitor.figures.components[0].tasks[0].busy = 1.0
     monitor.figures.sources[0].state = state
     with served(monitor) as client, watching(client) as events:
-        list(islice(panel_events(events), 5))
-    assert (min(later - earlier for earlier, later in pairwise(moments[1:])) > 1.1) == is_slowed
+        list(islice(panel_events(events), 4))
+    assert (min(later - earlier for earlier, later in pairwise(moments[1:])) > 0.7) == is_slowed
 
 
 def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -12,8 +12,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rainband.core.errors import RainbandError, UsageError
@@ -29,6 +28,12 @@ MAX_QUESTIONS = 4
 MAX_QUESTION_CHARACTERS = 2000
 _MAX_COMMAND_BYTES = 1000
 _JSON = "application/json"
+_FILE_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _SENTENCES = {
     "Not Found": "There is nothing at that path.",
     "Method Not Allowed": "That path does not take this method.",
@@ -50,8 +55,8 @@ class _Rescale(msgspec.Struct, tag_field="action", tag="rescale"):
 def make_app(monitor: Monitor, poller: Poller) -> ASGIApp:
     api = _Api(monitor, poller)
     routes = [
-        Route("/", api.page),
-        Mount("/static", api.files),
+        Route("/", _file),
+        Route("/static/{name:path}", _file),
         Route("/api/panels", api.panels),
         Route("/api/panels/{name}", api.panel),
         Route("/api/overview", api.overview),
@@ -85,13 +90,9 @@ class _Api:
     def __init__(self, monitor: Monitor, poller: Poller) -> None:
         self._monitor, self._poller = monitor, poller
         self._panels = {each.name: each for each in monitor.panels}
-        self.files = StaticFiles(directory=Path(__file__).with_name("static"))
         self._streams = _Places(MAX_STREAMS, f"{MAX_STREAMS} pages are open already: close one.")
         self._questions = _Places(MAX_QUESTIONS, "Too many questions are waiting: ask again soon.")
         self._one_command = asyncio.Lock()
-
-    async def page(self, request: Request) -> Response:
-        return await self.files.get_response("index.html", request.scope)
 
     async def panels(self, _: Request) -> Response:
         return JSONResponse(
@@ -157,6 +158,20 @@ class _Api:
         if name not in self._panels:
             raise HTTPException(404, "There is no such panel: /api/panels lists them.")
         return self._panels[name]
+
+
+async def _file(request: Request) -> Response:
+    """Without the threads of Starlette's own, each of which would have to wait for a busy job."""
+    if not (path := _page_files().get(request.path_params.get("name", "index.html"))):
+        raise HTTPException(404)
+    return Response(path.read_bytes(), media_type=_FILE_TYPES[path.suffix])
+
+
+@cache
+def _page_files() -> dict[str, Path]:
+    folder = Path(__file__).with_name("static")
+    paths = (path for path in folder.rglob("*") if path.suffix in _FILE_TYPES)
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 async def _read_command(request: Request) -> object:

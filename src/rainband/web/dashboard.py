@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 import threading
+from concurrent.futures import Future
 from ipaddress import ip_address
 from typing import Self
 from urllib.parse import quote
@@ -61,7 +62,6 @@ class Dashboard:
             log_config=None,
             log_level="critical",  # A visitor's mistakes do not belong in the job's log.
             proxy_headers=False,
-            server_header=False,
         )
         self._server = _Server(config, self._poller)
         self._thread = threading.Thread(
@@ -71,7 +71,7 @@ class Dashboard:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.should_exit = True
+        self._server.stop()
         self._thread.join()
 
 
@@ -95,21 +95,27 @@ class _Connection(H11Protocol):
 
 
 class _Server(uvicorn.Server):
+    """It stops without the sleeps of uvicorn's own, which would lengthen every job."""
+
     def __init__(self, config: uvicorn.Config, poller: Poller) -> None:
         super().__init__(config)
-        self._poller = poller
+        self._poller, self._stopped = poller, Future[None]()
+
+    def stop(self) -> None:
+        self._stopped.set_result(None)
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self._stopped)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Browsers are told how the job ended, but none can hold up the exit."""
+        for listener in self.servers:
+            listener.close()
         await self._poller.close(_FAREWELL_SECS)
-        asyncio.get_running_loop().call_later(_FAREWELL_SECS, self._hang_up)
-        await super().shutdown(sockets)
-
-    def _hang_up(self) -> None:
+        if answers := self.server_state.tasks:
+            await asyncio.wait(answers, timeout=_FAREWELL_SECS)
         for connection in list(self.server_state.connections):
             connection.transport.abort()
-        for task in self.server_state.tasks:
-            task.cancel()
 
 
 def _resolve(host: str) -> tuple[socket.AddressFamily, str]:

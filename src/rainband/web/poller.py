@@ -83,7 +83,9 @@ class Poller:
 
     def _is_busy(self) -> bool:
         """Whether input is waiting for the job. One that keeps up may look saturated too."""
-        if not (figures := self.figures) or {each.state for each in figures.sources} == {"live"}:
+        if not (figures := self.figures):
+            return False
+        if figures.sources and all(each.state != "catching up" for each in figures.sources):
             return False
         shares = [task.busy or 0 for each in figures.components for task in each.tasks]
         # In one process, the tasks share a thread.

@@ -11,8 +11,8 @@ from rainband.core.errors import CallError, RainbandError
 from rainband.core.threads import in_thread
 
 _FREE_SECS, _REST_PER_COST, _LONGEST_REST_SECS = 0.05, 8, 10
-_NOTICEABLE_SECS, _BUSY_SLOWDOWN = 0.01, 3
-"""While a job has no time to spare, answers that take so long are asked for less often."""
+_BUSY_SLOWDOWN = 3
+"""While input is waiting, the time of each answer, and of drawing it, is taken from the job."""
 _COST_ANSWERS, _COST_SECS = 5, 10
 """The cost is judged from so many answers at least, and from all those of so long."""
 _KEEP_SECS = 5
@@ -142,5 +142,5 @@ class Topic:
         # The quickest of the latest is the cost. The others also waited behind the input.
         cost = min(self._took).secs if len(self._took) > 1 else 0
         rest = min((cost - _FREE_SECS) * _REST_PER_COST, _LONGEST_REST_SECS)
-        slowdown = _BUSY_SLOWDOWN if cost > _NOTICEABLE_SECS and self._is_busy() else 1
+        slowdown = _BUSY_SLOWDOWN if self._is_busy() else 1
         return max(began + slowdown * self._every_secs, time.monotonic() + rest)

@@ -55,7 +55,7 @@ def _add_panels(flow: Flow, judge: DataStream[News]) -> None:
     def as_json(answers: list[Any]) -> str:
         return msgspec.json.encode(answers[0]).decode()
 
-    questions = flow.panel("stories", kind="stories", title="Stories")
+    questions = flow.panel("stories", kind="stories", title="Stories", every_secs=2)
     decoded = questions.map(lambda text: msgspec.json.decode(text or "{}", type=Question))
     decoded.ask(judge).reply(as_json)
     polls = flow.panel("posts", kind="posts", title="Latest posts", every_secs=_POSTS_EVERY_SECS)
