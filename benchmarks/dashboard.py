@@ -3,7 +3,8 @@
 python -m benchmarks.dashboard POSTS
 
 A reader takes every event, as a browser on another machine would. Chromium also draws the page, on
-the cores that the job needs.
+the cores that the job needs: in a new tab, as `--ui` opens it, or in a new window, which costs
+Chromium more than the page does.
 """
 
 import hashlib
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import click
 import httpx
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, sync_playwright
 
 from benchmarks.measure import RAINBAND, Cost, check, compare, measure
 from benchmarks.viewers import dashboard_address
@@ -52,11 +53,13 @@ def main(posts: Path, rounds: int) -> None:
         launch(playwright) as browser,
     ):
         folder = Path(name)
+        (window := browser.new_context()).new_page()  # It would close with its last tab.
         measure([*RAINBAND, "stories", "--demo"], folder / "top")  # It compiles the detector.
         viewers: dict[str, Viewer | None] = {
             "Without `--ui`": None,
             "With a reader": _read_events,
-            "With Chromium": partial(_look, browser),
+            "With a new tab": partial(_look, window),
+            "With a new window": partial(_look, browser),
         }
         compare("dashboard", {label: partial(run, it) for label, it in viewers.items()}, rounds)
 
@@ -72,7 +75,7 @@ def _read_events(address: str, job: Future[Cost]) -> None:
     check(b'"name":"stories","data"' in events, "the reader got no stories")
 
 
-def _look(browser: Browser, address: str, job: Future[Cost]) -> None:
+def _look(browser: Browser | BrowserContext, address: str, job: Future[Cost]) -> None:
     with browser.new_page() as page:
         page.goto(address)
         page.wait_for_selector("[data-post]", state="attached")

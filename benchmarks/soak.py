@@ -34,6 +34,7 @@ _TICK_SECS = 0.01
 _BURST_FACTOR = 10
 _DELETED_EVERY = 50
 _CAUGHT_UP_SECS = 0.5
+_SHOWN_SPELLS = 15
 _WATCH_FEED = """() => {
     window.seen = [];
     new MutationObserver(() => {
@@ -41,7 +42,7 @@ _WATCH_FEED = """() => {
         if (!(newest > (window.newest ?? ""))) return;
         window.newest = newest;
         seen.push([Date.now() / 1000, +newest]);
-    }).observe(document.body, { childList: true, subtree: true });
+    }).observe(document.body, { childList: true, subtree: true, attributeFilter: ["data-post"] });
 }"""
 
 Floats = NDArray[np.float64]
@@ -172,22 +173,41 @@ def _show_delays(
 ) -> None:
     numbers = np.arange(ticks[ticks[:, 0] < began][-1, 1], min(each[-1, 1] for each in seen))
     sent_at = ticks[np.searchsorted(ticks[:, 1], numbers, "right"), 0]
-    rows = []
+    rows, worst = [], np.zeros(len(numbers))
     for browser, each in enumerate(seen, 1):
         delays = each[np.searchsorted(each[:, 1], numbers), 0] - sent_at
         prompt = sent_at[(sent_at > burst_at + burst_secs) & (delays < _CAUGHT_UP_SECS)]
         caught_up_at = prompt[0] if len(prompt) else sent_at[-1]
-        calm = delays[(sent_at < burst_at) | (sent_at >= caught_up_at)]
+        is_calm = (sent_at < burst_at) | (sent_at >= caught_up_at)
+        calm, worst = delays[is_calm], np.maximum(worst, delays * is_calm)
         rows.append(
             {
                 "Browser": browser,
                 "Median delay": f"{np.median(calm):.2f} s",
                 "99th percentile": f"{np.percentile(calm, 99):.2f} s",
-                "Within 1 s": f"{np.mean(calm <= 1):.1%}",
+                "Within 1 s": f"{np.mean(calm <= 1):.2%}",
                 "Behind after the burst": f"{caught_up_at - burst_at - burst_secs:.0f} s",
             }
         )
     show_table("soak-delays", rows)
+    if (is_late := worst > 1).any():
+        _show_spells(sent_at[is_late] - began, worst[is_late])
+
+
+def _show_spells(sent_at: Floats, delays: Floats) -> None:
+    """The largest, of posts that were late on any page. A second without one ends a spell."""
+    spells = np.split(np.stack([sent_at, delays], 1), np.flatnonzero(np.diff(sent_at) > 1) + 1)
+    largest = sorted(spells, key=len)[-_SHOWN_SPELLS:]
+    rows = (
+        {
+            "Late spell": f"{spell[0, 0]:.1f} to {spell[-1, 0]:.1f} s",
+            "Posts": f"{len(spell):,}",
+            "Worst delay": f"{spell[:, 1].max():.1f} s",
+        }
+        for spell in sorted(largest, key=lambda each: each[0, 0])
+    )
+    print(f"Posts were late in {len(spells)} spells.\n")
+    show_table("soak-spells", rows)
 
 
 def _show_memory(memory: Floats) -> None:
