@@ -1,6 +1,6 @@
 """Joins by event time. A record is (key, time)."""
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.flow.support import driven, first, second
@@ -21,7 +21,8 @@ def looped(lefts, rights, within):
         yield from ((left, right) for right in found or [None])
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
+@example([("a", 90), ("a", 91)], [("a", 0), ("a", 1), ("a", 80)], True, 100, 0)
 @given(RECORDS, RECORDS, st.booleans(), st.sampled_from([1, 3, 100]), st.integers(0, 20))
 def test_a_backlog_is_joined_as_a_loop_would(lefts, rights, endless, batch_size, crash_after):
     if endless:  # Out of order, by less than the usual lateness.

@@ -47,10 +47,10 @@ class EventTime:
         self.watermark = max(self.watermark, self.latest - margins.lateness)
         return found
 
-    def wait(self, length: int, now: int, margins: Margins) -> None:
-        """With no records, event time goes on at the pace of real time."""
+    def wait(self, length: int, now: int, margins: Margins, origin: int = NEVER) -> None:
+        """With no records, event time goes on at the pace of real time, at first from `origin`."""
         self.quiet += length
-        latest = min(self.leaps) if self.latest == NEVER and self.leaps else self.latest
+        latest = min(self.leaps, default=origin) if self.latest == NEVER else self.latest
         if self.quiet >= SHORTEST_QUIET and latest != NEVER and not self._is_future(latest, now):
             self.watermark = max(self.watermark, latest + self.quiet - margins.lateness)
 

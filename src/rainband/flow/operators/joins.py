@@ -22,6 +22,8 @@ from rainband.state import plain
 LEFT, RIGHT = 0, 1
 _TIME, _RECORD, _HAS_ROW = range(3)
 _time_of = itemgetter(_TIME)
+_FIRST_TIME = "first"
+"""That of either side. One that stays silent goes on from it."""
 
 
 @dataclass
@@ -59,18 +61,17 @@ class JoinClock(Stateful):
         rows, (left, right) = Rows.gather(inputs), self._clocks
         margins, are_on_time = Margins.of(self.lateness or 0, self.within), []
         for time, side, record in rows.values:
-            if left.latest == right.latest == NEVER and not (left.leaps or right.leaps):
-                # A side that stays silent needs a time to go on from.
-                self._clocks[1 - side].see(time, moment.time, margins)
             found = min(left.watermark, right.watermark)
             self._clocks[side].see(time, moment.time, margins)
             are_on_time.append(time >= found)
             if time < found:
                 reason = f"it is late: its time is {as_datetime(time)}, and the join has come to"
                 self.guard.set_aside(record, f"{reason} {as_datetime(found)}")
+        if rows and _FIRST_TIME not in self.state.values:
+            self.state.put(_FIRST_TIME, rows.values[0][_TIME])
         for side, clock in enumerate(self._clocks):
-            if not inputs[side]:
-                clock.wait(moment.quiet, moment.time, margins)
+            if not inputs[side] and _FIRST_TIME in self.state.values:
+                clock.wait(moment.quiet, moment.time, margins, self.state.values[_FIRST_TIME])
             self.state.put(side, asdict(clock))
         self.watermark = min(left.watermark, right.watermark)
         return rows.where(are_on_time)
