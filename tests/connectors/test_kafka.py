@@ -142,7 +142,7 @@ def test_one_timestamp_in_the_far_future_holds_nothing_back():
     assert [text for text in topic.everything("json") if text != "future"] == numbered(0, 20)
 
 
-def test_several_topics_are_merged_and_one_may_join_later():
+def test_several_topics_are_merged_and_one_may_join_leave_and_return():
     first, second = Topic(), Topic()
     first.add(["a"], timestamp=1)
     position = read(first, 1)[-1][0].position
@@ -150,7 +150,12 @@ def test_several_topics_are_merged_and_one_may_join_later():
     second.add(["b"], timestamp=2)
     source = read_kafka(first.brokers, first.name, second.name)
     with closing(source.read(Reading(position))) as chunks:
-        assert texts_of(take(first, chunks, 2)) == ["b", "c"]
+        taken = take(first, chunks, 2)
+    assert texts_of(taken) == ["b", "c"]
+    first.add(["d"])
+    without_second = read(first, 1, taken[-1][0].position)[-1][0].position
+    second.add(["e"])
+    assert texts_of(read(second, 1, without_second)) == ["e"]
 
 
 def test_reading_once_stops_at_the_end_as_it_stood():

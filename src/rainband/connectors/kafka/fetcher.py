@@ -20,6 +20,7 @@ RESERVED = {
 }
 _DEFAULTS = {
     "group.id": "rainband",  # The client insists on one, but never joins it or commits to it.
+    "check.crcs": True,  # As Java's client does. Otherwise a damaged message passes for a good one.
     "queued.max.messages.kbytes": 16 << 10,
     "fetch.max.bytes": 16 << 20,
     "fetch.queue.backoff.ms": 10,

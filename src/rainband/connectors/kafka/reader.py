@@ -57,6 +57,8 @@ class Reader:
         self._ids: dict[str, str] = {}
         self._backlog: int | None = None
         known: Position = {**(subscription.latest or {}), **(reading.position or {})}
+        self._left_out = {name: at for name, at in known.items() if name not in subscription.topics}
+        """Kept for a later run that reads those topics again."""
         for topic, (topic_id, offsets) in known.items():
             if topic in subscription.topics:
                 self._ids[topic] = topic_id
@@ -193,4 +195,4 @@ class Reader:
         position: Position = {name: (topic_id, []) for name, topic_id in self._ids.items()}
         for (name, _), lane in self._merge.lanes.items():
             position[name][1].append(lane.position)
-        return position
+        return self._left_out | position
