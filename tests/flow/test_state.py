@@ -19,6 +19,7 @@ from rainband.connectors import (
     write_list,
     write_parquet,
 )
+from rainband.connectors.posts import read_posts
 
 
 @pytest.fixture(autouse=True)
@@ -191,6 +192,19 @@ def test_an_error_in_a_source_names_it():
     flow.read(Broken()).write(write_list([]))
     with pytest.raises(ComponentError, match=r"'read' .* OSError: no route"):
         flow.run()
+
+
+def test_a_later_run_reads_only_new_files_of_posts():
+    def texts():
+        flow, rows = Flow("test"), []
+        flow.read(read_posts("*.csv")).map(lambda post: post.text).write(write_list(rows))
+        flow.run(state="state")
+        return rows
+
+    Path("b.csv").write_text("id,text\n1,rain\n2,snow\n")
+    assert texts() == ["rain", "snow"]
+    Path("a.csv").write_text("id,text\n3,hail\n")
+    assert texts() == ["hail"]
 
 
 def test_no_sink_may_write_over_an_input_or_another_sink(tmp_path):

@@ -33,7 +33,7 @@ class Flow(Launchable):
         if not isinstance(source, Source):
             raise TopologyError(
                 f"read() takes a source, not a {type(source).__name__}: use read_lines(path), "
-                "read_values(items) or another from rainband.connectors."
+                "posts.read_posts(path), read_values(items) or another from rainband.connectors."
             )
         return DataStream(
             self._graph, self._graph.add(self._graph.title("read", name), Read(source))
