@@ -1,6 +1,7 @@
 """Where data comes from and goes to."""
 
 from rainband.connectors.archive import read_archive, write_archive
+from rainband.connectors.dead_letters import read_dead_letters
 from rainband.connectors.environment import FromEnvironment
 from rainband.connectors.files.readers import read_csv, read_jsonl, read_lines, read_parquet
 from rainband.connectors.files.writers import (
@@ -43,6 +44,7 @@ __all__ = [
     "call_each",
     "read_archive",
     "read_csv",
+    "read_dead_letters",
     "read_jsonl",
     "read_kafka",
     "read_lines",

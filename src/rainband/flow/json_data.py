@@ -2,11 +2,15 @@
 
 import dataclasses
 import math
+from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
+
+from rainband.state import plain
 
 _MAX_DEPTH = 50
 
@@ -21,7 +25,9 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
         return "..."
     if (fields := _fields(value)) is not None:
         return {str(name): as_json_data(each, depth + 1) for name, each in fields.items()}
-    if isinstance(value, list | tuple | Set | deque):
+    if isinstance(value, Set):  # Its own order differs between processes.
+        return sorted((as_json_data(each, depth + 1) for each in value), key=repr)
+    if isinstance(value, list | tuple | deque):
         return [as_json_data(each, depth + 1) for each in value]
     if hasattr(value, "tolist"):
         return as_json_data(value.tolist(), depth + 1)
@@ -30,6 +36,20 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     return str(value) if isinstance(value, Decimal) else repr(value)
+
+
+def exact_text(value: Any, data: Any) -> str | None:
+    """What `restored` needs, if the value is plain and its JSON `data` is not the same thing."""
+    with suppress(Exception):
+        if repr(data) != repr(value):  # Equal values may differ in type.
+            return b64encode(plain.dump(value)).decode()
+    return None
+
+
+def restored(data: Any, exact: str | None) -> Any:
+    """The value that the data was made from, unless a person has since edited the data."""
+    value = data if exact is None else plain.load(b64decode(exact))
+    return value if as_json_data(value) == data else data
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:

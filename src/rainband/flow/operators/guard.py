@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rainband.core.errors import ComponentError
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.settings import MAX_FAILURES_IN_A_ROW
-from rainband.flow.json_data import as_json_data
+from rainband.flow.json_data import as_json_data, exact_text
 from rainband.flow.operators.rows import Rows
 from rainband.state import plain
 
@@ -35,6 +35,7 @@ class Letter(NamedTuple):
     traceback: str = ""
     is_failure: bool = True
     """A late row is not one."""
+    exact: str | None = None
 
 
 @dataclass
@@ -191,9 +192,9 @@ class Guard:
     def _write(
         self, record: object, error: str, lines: str, site: object, *, is_failure: bool = True
     ) -> None:
-        self._tally.letters.append(
-            Letter(self._step, as_json_data(record), error, lines, is_failure)
-        )
+        data = as_json_data(record)
+        exact = exact_text(record, data)
+        self._tally.letters.append(Letter(self._step, data, error, lines, is_failure, exact))
         if site not in self._reported_sites:
             self._reported_sites.add(site)
             log.warning("%s", self._describe(record, error, lines))

@@ -86,6 +86,7 @@ class StageBolt(Bolt):
                     batch, self.task_id, load, as_bytes=self._around.is_on_cluster
                 ):
                     self.emit([part], anchors=anchors, direct_task=self._tasks[stage][task])
+            self.metrics.update(self._census.timesheet.metrics())
             if isinstance(run, StageRun):
                 self.metrics.update(run.metrics())
             for tup in self._held.pop(batch.number):

@@ -11,6 +11,7 @@ from rainband.flow.layout import Layout
 from rainband.flow.operators.base import Nature
 from rainband.flow.operators.guard import Letter
 from rainband.flow.runtime.messages import Batch, Load
+from rainband.flow.runtime.timesheet import Timesheet
 
 
 def count_records(values: Any) -> int:
@@ -33,6 +34,7 @@ class Census:
 
     def __init__(self, meter: Meter, layout: Layout) -> None:
         self._meter, self._written_bytes = meter, 0
+        self.timesheet = Timesheet()
         self._counts = meter.records = meter.records or Counts()
         self._call_steps = {step.title.name for step in layout.steps if step.takes is Nature.CALL}
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -11,24 +10,21 @@ from rainband.core.blueprint import INPUT_ENDED, PROGRESS
 from rainband.core.errors import RainbandError
 from rainband.core.runtime.meter import Counts
 from rainband.core.spout import Order, Spout
-from rainband.flow.operators.base import Nature, Stateful
-from rainband.flow.operators.ends import Read
+from rainband.flow.operators.base import Nature
 from rainband.flow.operators.models import RunModel
-from rainband.flow.operators.rows import Rows
+from rainband.flow.runtime import pacing
 from rainband.flow.runtime.intake import Intake
 from rainband.flow.runtime.journal import Commit, Journal
 from rainband.flow.runtime.manifest import adopt_state
-from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, Request, encode
+from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, encode
 from rainband.flow.runtime.outlets import Outlets
+from rainband.flow.runtime.requests import Requests
 from rainband.flow.runtime.retries import Retries
-from rainband.flow.runtime.schedule import MOST_CALLS, TICK_SECS, BatchLength, Rules, Schedule
+from rainband.flow.runtime.schedule import Schedule
 from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.timesheet import READING, SAVING, Timesheet
 
 log = logging.getLogger(__name__)
-
-_POLL_SECS = 0.04
-_SCRUB_SECS = 60
-_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
 
 class Coordinator(Spout):
@@ -41,32 +37,14 @@ class Coordinator(Spout):
 
     def __init__(self, around: Surroundings) -> None:
         self._around, self._layout = around, around.layout
-        shortest = max(step.operator.shortest_batch for step in self._layout.steps)
-        longest = max(step.operator.longest_batch for step in self._layout.steps)
-        self._length = BatchLength(shortest, around.settings.batch_size or max(longest, shortest))
-        is_timed = any(each.is_timed for _, each in self._layout.of_type(Stateful))  # type: ignore[type-abstract]
-        self._has_models = any(self._layout.of_type(RunModel))
-        self._rules = Rules(
-            most_in_flight=4 * self._layout.first.tasks + 1,
-            checkpoint_secs=around.settings.checkpoint_secs,
-            is_timed=is_timed,
-            # What a model has erased leaves the store only at a checkpoint.
-            idle_checkpoint_secs=_SCRUB_SECS if self._has_models else math.inf,
-            saves_whole_models=self._layout.needs_pickle,
-        )
-        self._function_steps = self._layout.functions
-        # A source with a thread of its own wakes the engine, and so does a call.
-        is_polled = any(
-            each.source.is_endless and not each.source.may_block
-            for _, each in self._layout.of_type(Read)
-        )
-        self.idle_secs = _POLL_SECS if is_polled else TICK_SECS / 2
-        self._requests: deque[Request] = deque()
+        self._length, self._rules = pacing.batch_length(around), pacing.rules(around)
+        self.idle_secs = pacing.idle_secs(around.layout)
+        self._timesheet = Timesheet()
         self._closers = ExitStack()
         self._is_paused = self._is_at_rest = self._is_broken = self._is_leaving = False
         self._is_in_transit = around.is_rescaled
         """Whether other workers would go on from here, if it were closed now."""
-        self._calls_in_a_row = self._turn = 0
+        self._turn = 0
         self._retries = Retries(around.settings.timeout_secs)
         self._scrubbed_at = -math.inf
 
@@ -75,6 +53,7 @@ class Coordinator(Spout):
         self._readers = self.tasks_of(self._layout.first.name)
         self._meter = meter = self._runtime.meter
         self._counts = meter.records = meter.records or Counts()
+        self._requests = Requests(self._layout, self._runtime.calls)
         self._store = store = around.open_store()
         with ExitStack() as closers, ExitStack() as on_failure:
             closers.callback(store.close)
@@ -86,10 +65,9 @@ class Coordinator(Spout):
             if self._is_in_transit:
                 on_failure.callback(outlets.hand_over)
             outlets.open(attempt, closers)
-            most_bytes = _CLUSTER_BATCH_BYTES if around.is_on_cluster else _BATCH_BYTES
             # A loss of power would take what is in a pipe anyway, so the spool need not wait.
             spool = closers.enter_context(closing(around.open_store(waits_for_disk=False)))
-            lasting = store if around.is_lasting else None
+            most_bytes, lasting = pacing.batch_bytes(around), store if around.is_lasting else None
             self._intake = Intake(self._layout, spool, self.wake, most_bytes, lasting)
             closers.callback(self._intake.close)
             self._begin(attempt)
@@ -162,13 +140,13 @@ class Coordinator(Spout):
 
     def _send_next(self, now: float) -> None:
         schedule, intake = self._schedule, self._intake
-        # Calls take turns with the input, so that neither can starve the other.
-        is_calls_turn = self._calls_in_a_row < MOST_CALLS or not schedule.has_room
+        is_calls_turn = self._requests.has_turn or not schedule.has_room
         if (is_calls_turn and self._send_request()) or not schedule.has_room:
             return
-        self._calls_in_a_row = 0
+        self._requests.end_turn()
         if not intake.has_ended:
-            haul = intake.take(schedule.next_length(now))
+            with self._timesheet.timing(READING):
+                haul = intake.take(schedule.next_length(now))
             deliveries, records, is_caught_up, has_moved, quiet = haul
             schedule.has_changes |= has_moved
             self._records += records
@@ -181,17 +159,12 @@ class Coordinator(Spout):
             self._send_request()
 
     def _send_request(self, *, is_still: bool = False) -> bool:
-        for function in () if self._requests else self._function_steps:
-            if call := self._runtime.calls.take(function):
-                self._requests.append(Request(function, *call))
         # Once all is read, a call waits for the end, so that it sees the final tables.
         is_ending = self._intake.has_ended and not (self._schedule.has_ended or is_still)
-        if is_ending or not (self._requests and self._schedule.has_room_for_call):
+        if is_ending or not (self._schedule.has_room_for_call and (taken := self._requests.take())):
             return False
-        self._calls_in_a_row += 1
-        request = self._requests.popleft()
-        step = self._function_steps[request.function].number
-        self._send([Delivery(step, 0, Rows([request.args]))], request=request, is_still=is_still)
+        request, delivery = taken
+        self._send([delivery], request=request, is_still=is_still)
         return True
 
     def _save_if_paused(self) -> None:
@@ -231,14 +204,17 @@ class Coordinator(Spout):
         spooled = self._intake.release(self._pending)
         if self._pending.records > self._journal.last.records:
             self._retries.note_progress()
-        self._journal.commit(checkpoint.attempt, self._pending, spooled)
+        with self._timesheet.timing(SAVING):
+            self._journal.commit(checkpoint.attempt, self._pending, spooled)
         self.report_metric(PROGRESS, self._pending.records)
         secs = self._runtime.now() - self._pending_since
         self._meter.note_checkpoint(checkpoint.number, secs, self._pending.records)
         self._publish()
         self._note_sources()
+        self.metrics.update(self._timesheet.metrics())
         now = self._runtime.now()
-        if checkpoint.is_pause or checkpoint.is_last or now - self._scrubbed_at >= _SCRUB_SECS:
+        is_overdue = now - self._scrubbed_at >= pacing.SCRUB_SECS
+        if checkpoint.is_pause or checkpoint.is_last or is_overdue:
             self._store.scrub()
             self._scrubbed_at = now
         if checkpoint.is_handover:
@@ -277,7 +253,7 @@ class Coordinator(Spout):
 
     def _publish(self) -> None:
         try:
-            self._outlets.publish(self._schedule.attempt, self._journal.last.batch)
+            self._outlets.publish(self._schedule.attempt, self._journal.last.batch, self._timesheet)
         finally:
             self._runtime.counts.dead_letters = self._outlets.dead_letters
 
@@ -291,7 +267,7 @@ class Coordinator(Spout):
         self.report_metric(PROGRESS, last.records)
         self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
         # With a first batch at once, models are made and restored while the sources get ready.
-        self._schedule.has_changes = self._has_models
+        self._schedule.has_changes = any(self._layout.of_type(RunModel))
         self.report_metric("attempt", attempt)
 
     def _roll_back(self, cause: str) -> None:
@@ -303,7 +279,7 @@ class Coordinator(Spout):
         self._meter.note_error(message)
         self._counts.failed += self._records - self._journal.last.records
         self._runtime.abandon()
-        self._requests += self._schedule.unanswered
+        self._requests.put_back(self._schedule.unanswered)
         self._begin(self._store.next_attempt())
         self._publish()  # A lagging sink goes on in the new attempt.
 

@@ -52,6 +52,6 @@ class EngineLetters(_Letters):
 
     def write(self, parcel: Parcel) -> None:
         for letter in self._with_ids(parcel):
-            values = {"id": letter["id"], "record": letter["record"]}
+            values = {name: it for name, it in letter.items() if name in ("id", "record", "exact")}
             step, error, traceback = letter["step"], letter["error"], letter["traceback"]
             self._keep(DeadLetter(step, step, "default", values, error, traceback, ()))

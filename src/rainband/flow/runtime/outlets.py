@@ -10,6 +10,7 @@ from rainband.flow.runtime.journal import Register
 from rainband.flow.runtime.letters import EngineLetters
 from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
 from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.timesheet import Timesheet
 from rainband.flow.sink import Writing
 from rainband.state.store import Store, StoreError
 
@@ -45,9 +46,11 @@ class Outlets:
             publisher.open(attempt)
             closers.callback(publisher.close)
 
-    def publish(self, attempt: int, committed: int) -> None:
-        for publisher in self._publishers:
-            publisher.publish(attempt, committed)
+    def publish(self, attempt: int, committed: int, timesheet: Timesheet) -> None:
+        self._letters.publish(attempt, committed)
+        for publisher in self._publishers[1:]:
+            with timesheet.timing(publisher.name):
+                publisher.publish(attempt, committed)
         for courier in self._couriers:
             courier.wait_if_input_ended()
 

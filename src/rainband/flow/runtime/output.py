@@ -21,6 +21,7 @@ from rainband.flow.runtime.publisher import DEAD_LETTERS, replaces
 from rainband.flow.runtime.stage import Shipment, gather_deliveries
 from rainband.flow.runtime.state_log import StateLog
 from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.timesheet import SAVING
 from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.flow.times import as_datetime
 from rainband.state.store import Store
@@ -66,9 +67,10 @@ class OutputRun:
                 batch, [each for each in letters if each.step not in self._call_steps], successes
             )
         for step, sink in self._writes:
-            with blaming(step.title):
+            with self._census.timesheet.running(step.title):
                 self._write(batch, step, sink, arrived[step.number, 0].values)
-        self._stage(batch)
+        with self._census.timesheet.timing(SAVING):
+            self._stage(batch)
         self._census.sent(sum(load.records for load in loads))
         return []
 
@@ -94,9 +96,10 @@ class OutputRun:
             if failures.values.get(step, 0) is not None:
                 failures.put(step, None)
         for letter in letters:
-            step, record, error, traceback, is_failure = letter
+            step, record, error, traceback, is_failure, exact = letter
             row = {"time": as_datetime(batch.time).isoformat(), "step": step, "record": record}
-            self._parcels[DEAD_LETTERS].add([row | {"error": error, "traceback": traceback}])
+            row |= {"error": error, "traceback": traceback} | ({"exact": exact} if exact else {})
+            self._parcels[DEAD_LETTERS].add([row])
             if is_failure and (count := failures.values.get(step, 0)) is not None:
                 failures.put(step, count + 1)
                 self._latest_letters[step] = letter

@@ -32,7 +32,7 @@ class Publisher:
     def __init__(
         self, store: Store, name: str, label: object, sink: Sink[Any], writing: Writing
     ) -> None:
-        self._store, self._name, self._label, self._sink = store, name, label, sink
+        self._store, self.name, self._label, self._sink = store, name, label, sink
         self._writing = writing
         self._register = Register(store, f"sink/{name}")
         self._progress = self._register.value or {"rows": 0, "position": None, "parcel": (0, "")}
@@ -55,9 +55,7 @@ class Publisher:
                 self._record(attempt, position=position)
 
     def publish(self, attempt: int, committed: int) -> None:
-        parcels = sorted(
-            (number_in(name), name) for name in self._store.names(f"out/{self._name}/")
-        )
+        parcels = sorted((number_in(name), name) for name in self._store.names(f"out/{self.name}/"))
         for parcel in parcels:
             batch, name = parcel
             if parcel <= self._progress["parcel"]:  # Its write arrived again, after its publishing.

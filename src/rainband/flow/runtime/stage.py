@@ -22,13 +22,13 @@ from rainband.flow.operators.ends import Beginning
 from rainband.flow.operators.guard import Guard, Tally
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
-from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.census import Census, count_records
 from rainband.flow.runtime.journal import write_all
 from rainband.flow.runtime.messages import Batch, Delivery, Load
 from rainband.flow.runtime.model_log import ModelLog
 from rainband.flow.runtime.state_log import StateLog, owners_of
 from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.timesheet import SAVING
 from rainband.flow.times import NEVER
 from rainband.state.store import Store
 
@@ -57,7 +57,7 @@ class StageRun:
     ) -> None:
         self._around, self._stage, self._task, self._store = around, stage, task, store
         self._layout, self._first = around.layout, first
-        self._tally, self._census = Tally(), census
+        self._tally, self._census, self._running = Tally(), census, census.timesheet.running
         self._leaving = Counter[Exit]()
         self._logs: list[StateLog | ModelLog] = []
         self._unsaved_model: tuple[str, Model[Any, Any]] | None = None
@@ -81,10 +81,10 @@ class StageRun:
             self._unsaved_model = None
         if batch.is_checkpoint:
             if self._keeper and (self._around.can_recover or batch.is_handover):
-                with blaming(self._keeper.title):
+                with self._running(self._keeper.title, SAVING):
                     self._operators[self._keeper.number].prepare_checkpoint()
             for log in self._logs:
-                with blaming(self._stage.entries[0].title):
+                with self._running(self._stage.entries[0].title, SAVING):
                     changes = log.save(batch.number, batch.committed)
                     self._census.wrote(write_all(self._store, batch.attempt, *changes))
         return shipments
@@ -114,7 +114,7 @@ class StageRun:
         return Collector()
 
     def _open(self, keeper: Step) -> None:
-        with blaming(keeper.title):
+        with self._running(keeper.title):
             if isinstance(operator := self._operators[keeper.number], RunModel):
                 model = operator.make()
                 operator.host(model, self._task, self._stage.tasks, self._model_log(keeper, model))
@@ -148,7 +148,7 @@ class StageRun:
         position = 0
         for number, _, encoded in load.deliveries:
             beginning: Beginning = self._operators[number]
-            with blaming(self._layout.steps[number].title):
+            with self._running(self._layout.steps[number].title):
                 records = beginning.decode(encoded.values)
             length = _SLICE_RECORDS if in_slices else max(len(records), 1)
             for start in range(0, len(records), length):
@@ -167,7 +167,7 @@ class StageRun:
         else:
             inputs = [arrived[keeper.number, number] for number in range(len(keeper.inputs))]
         is_call = keeper.takes is Nature.CALL
-        with blaming(keeper.title):
+        with self._running(keeper.title):
             made = {
                 keeper.number: host.step(inputs, moment._replace(is_last=batch.is_last or is_call))
             }
@@ -176,7 +176,7 @@ class StageRun:
         for step in self._stage.entries[1:]:
             visitor: Visitor = self._operators[step.number]
             if rows := arrived[step.number, 0]:
-                with blaming(step.title):
+                with self._running(step.title):
                     made[step.number] = visitor.visit(rows, host)
         return {number: self._trim(number, rows) for number, rows in made.items()}
 
@@ -190,7 +190,7 @@ class StageRun:
         for step in self._stage.steps:
             if filled := [number for number, each in enumerate(step.inputs) if made.get(each)]:
                 operator = self._operators[step.number]
-                with blaming(step.title):
+                with self._running(step.title):
                     rows = Rows.gather(
                         taken_by(step.number, each, as_columns=operator.takes_columns)
                         for each in filled
@@ -198,7 +198,7 @@ class StageRun:
                     made[step.number] = self._trim(step.number, operator.apply(rows, moment))
         for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
             if made.get(exit_.source):
-                with blaming(self._layout.steps[exit_.target].title):
+                with self._running(self._layout.steps[exit_.target].title):
                     collector.add(rows := taken_by(exit_.target, exit_.input))
                     if self._layout.steps[exit_.target].takes is not Nature.CALL:
                         self._leaving[exit_] += count_records(rows.values)
@@ -214,7 +214,7 @@ class StageRun:
         """Every receiving task gets a load, if only to learn that there is nothing for it."""
         deliveries: dict[tuple[Stage, int], list[Delivery]] = defaultdict(list)
         for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
-            with blaming(self._layout.steps[exit_.target].title):
+            with self._running(self._layout.steps[exit_.target].title):
                 rows = collector.take(is_checkpoint=batch.is_checkpoint)
             if rows:
                 for task, share in enumerate(self._divide(rows, exit_)):
