@@ -34,6 +34,9 @@ BENCHMARKS = {
     "stories-endurance": Benchmark(
         [f"stories_endurance {_CONGRESS}"], f"stories_endurance {_SAMPLE} --laps=3"
     ),
+    "stories-rate": Benchmark(
+        [f"stories_rate {_STOCKNET} {_TREC}"], f"stories_rate {_STOCKNET} --timed=100000 --rounds=1"
+    ),
     "semantic": Benchmark(
         [
             f"semantic {_TREC} {_CRISES} {_STOCKNET} --timed=4000",

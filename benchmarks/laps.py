@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice
 from pathlib import Path
 from string import ascii_lowercase
+
+import msgspec
 
 from rainband.connectors.posts import Post, PostReader
 
 _LONG_WORD = re.compile(r"\b(?=[A-Za-z]{9})")
 _LAP_MARK = "\0"
+_START, _STEP = datetime(2030, 1, 1, tzinfo=UTC), timedelta(milliseconds=50)
 
 
 def read_posts(path: Path, limit: int | None = None) -> list[Post]:
@@ -24,3 +28,11 @@ def laps_of(posts: Sequence[Post]) -> Iterator[tuple[str, str]]:
         for letter in cycle(ascii_lowercase)
         for author, text in marked
     )
+
+
+def write_laps(posts: Sequence[Post], count: int, path: Path) -> None:
+    """As JSON lines, with new ids, and at 20 a second so that the window fills."""
+    with path.open("wb") as file:
+        for number, (author, text) in enumerate(islice(laps_of(posts), count)):
+            record = {"id": f"{number:08}", "time": _START + number * _STEP}
+            file.write(msgspec.json.encode(record | {"author": author, "text": text}) + b"\n")

@@ -9,22 +9,17 @@ so that the window is full.
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import click
-import msgspec
 import numpy as np
 
-from benchmarks.laps import laps_of, read_posts
+from benchmarks.laps import read_posts, write_laps
 from benchmarks.measure import RAINBAND, check, resident_megabytes
 from benchmarks.tables import show_table
-from rainband.connectors.posts import Post
 
-_START, _STEP = datetime(2030, 1, 1, tzinfo=UTC), timedelta(milliseconds=50)
 _SAMPLE_SECS = 0.1
 
 
@@ -42,8 +37,7 @@ def main(posts: Path, laps: int, limit: int | None) -> None:
     lap = read_posts(posts, limit)
     with tempfile.TemporaryDirectory() as name:
         stream, rows = Path(name, "posts.jsonl"), Path(name, "rows.jsonl")
-        with stream.open("wb") as file:
-            file.writelines(_lines(lap, laps))
+        write_laps(lap, laps * len(lap), stream)
         samples = _watch(["stories", stream, "--out", rows, "--state", Path(name, "state")], rows)
         with rows.open("rb") as file:
             ends = np.cumsum(np.fromiter(map(len, file), np.int64))
@@ -65,12 +59,6 @@ def main(posts: Path, laps: int, limit: int | None) -> None:
             }
         )
     show_table("stories-endurance", table)
-
-
-def _lines(posts: list[Post], laps: int) -> Iterator[bytes]:
-    for number, (author, text) in enumerate(islice(laps_of(posts), laps * len(posts))):
-        record = {"id": f"{number:08}", "time": _START + number * _STEP}
-        yield msgspec.json.encode(record | {"author": author, "text": text}) + b"\n"
 
 
 def _watch(arguments: list[object], rows: Path) -> list[Sample]:
