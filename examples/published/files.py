@@ -15,6 +15,7 @@ from rainband.apps.stories.kernels import Floats
 from rainband.apps.stories.methods import HORIZON
 from rainband.apps.stories.window import Arrivals, Window
 from rainband.connectors.posts import Event, Post, PostReader
+from rainband.connectors.posts.page import Page
 
 BLOCKS_UNDER_WAY = 8
 """Enough to keep the stages busy. Each stage keeps its answers to so many."""
@@ -60,7 +61,7 @@ class Posts(ReliableSpout):
         events = list(islice(self.events, self.storm_conf["block"]))
         if not events and self.next_block:  # Even an empty input must replace the output.
             return None
-        admitted, view = self.window.admit(Arrivals.of(events))
+        admitted, view = self.window.admit(Arrivals.of(Page(events)))
         posts: list[Post] = [events[place] for place in admitted.places.tolist()]
         ids, texts = [post.id for post in posts], [post.text for post in posts]
         return TextBlock(ids, texts, Step.of(admitted, view.visibility))

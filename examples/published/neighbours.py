@@ -16,7 +16,7 @@ from rainband.apps.stories.query import QUERY_SHAPE, clear_query, load_query
 from rainband.apps.stories.search import (
     is_visible,
     match_of,
-    prefetch_vectors,
+    prefetch_post,
     rows_of,
     similarities_of,
 )
@@ -86,7 +86,8 @@ def _scan_candidates(
     for row in range(len(nearest)):
         post = len(visibility.times) - len(nearest) + row
         own = candidates.rows[candidates.starts[row] + part : candidates.starts[row + 1] : parts]
-        prefetch_vectors(vectors, own)
+        for other in own:
+            prefetch_post(vectors, visibility, other)
         load_query(query, vectors.rows[rows_of(vectors, post)])
         for other in own:
             nearest[row] = _nearer(nearest[row], query, vectors, visibility, other, post)

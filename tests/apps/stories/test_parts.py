@@ -27,7 +27,7 @@ def test_parts_that_were_saved_go_on_as_if_they_had_not_been(method, window, eve
     for begin in range(0, len(events), 421):
         index, judge = reborn(index, settings), reborn(judge, settings)
         rows, raised = judge.judge(index.search(scribe.note(Page(events[begin:][:421])), 1))
-        verdicts, alerts = verdicts + rows, alerts + raised
+        verdicts, alerts = [*verdicts, *rows], alerts + raised
     unbroken = StoryDetector(method, window=window)
     assert verdicts == unbroken.process(events)
     assert (alerts, judge.repeats) == (unbroken.alerts, unbroken.repeats)

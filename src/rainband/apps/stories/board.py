@@ -1,7 +1,7 @@
 """Answers the dashboard's questions: the best stories, a search, a timeline, the latest posts."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rainband.apps.stories.cards import (
     Card,
@@ -14,7 +14,7 @@ from rainband.apps.stories.cards import (
     Withdrawn,
 )
 from rainband.apps.stories.index import Searched
-from rainband.apps.stories.results import Story, Verdict
+from rainband.apps.stories.results import Story, Verdict, Verdicts
 from rainband.apps.stories.standings import Marks, Standing, Standings
 from rainband.apps.stories.story import Dossier, as_time
 from rainband.connectors.posts.post import Deletion, Post
@@ -36,11 +36,11 @@ class Board:
         self._posts: deque[tuple[Post, Verdict]] = deque(maxlen=SHOWN_POSTS)
         self._deleted: deque[Deletion] = deque(maxlen=SHOWN_DELETIONS)
 
-    def add(self, searched: Searched, verdicts: Sequence[Verdict]) -> None:
+    def add(self, searched: Searched, verdicts: Verdicts) -> None:
         events, admitted = searched.page.events, searched.admitted
         places = admitted.places[-SHOWN_POSTS:].tolist()
         posts = (post for post in map(events.__getitem__, places) if isinstance(post, Post))
-        self._posts += zip(posts, verdicts[-SHOWN_POSTS:], strict=True)
+        self._posts += zip(posts, verdicts.latest(SHOWN_POSTS), strict=True)
         if admitted.withdrawals:
             self._withdraw([event for event in events if isinstance(event, Deletion)])
 

@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.kernels import Ints, SmallInts, kernel
+from rainband.apps.stories.kernels import (
+    UNSTIRRED,
+    Bytes,
+    Ints,
+    SmallInts,
+    inlined,
+    kernel,
+    stirred,
+)
 
 # A folded character is its code point, plus one of these kinds and perhaps CAPITAL.
 CODE = (1 << 21) - 1
@@ -22,43 +30,82 @@ _UNSPACED_SCRIPTS = (
 )
 _OPTIONAL_MARKS = ("COMBINING", "ARABIC", "HEBREW")
 _INVISIBLE = ("VARIATION SELECTOR", "ARABIC TATWEEL")
-_LONGEST_FOLD = 3
+LONGEST_FOLD = 3
+GAPS_AFTER = 3
+"""So many follow a folded text, since the scanner looks ahead."""
 _NOTHING = -1
+_FIRST_OF_SEVERAL = 0xC0
+"""In UTF-8, a character of several bytes begins with this one or a greater."""
 
 # Filled as characters turn up. A row of zeros is one that has not.
-_folds = np.zeros((sys.maxunicode + 1, _LONGEST_FOLD), np.int32)
+_folds = np.zeros((sys.maxunicode + 1, LONGEST_FOLD), np.int32)
 
 
 class Texts(NamedTuple):
-    """Texts as arrays, which kernels can work on. Each is followed by a space."""
+    """Texts end to end, which kernels can work on."""
 
     lengths: Ints
-    codes: SmallInts
+    """In characters."""
+    content: Bytes
+    """In UTF-8."""
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Texts":
-        codes = " ".join([*texts, ""]).encode("utf-32-le", "surrogatepass")
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
-        return cls(lengths, np.frombuffer(codes, np.int32))
+        content = "".join(texts).encode("utf-8", "surrogatepass")
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return cls(lengths, np.frombuffer(content, np.uint8))
 
 
-def fold(texts: Texts) -> tuple[Ints, SmallInts]:
-    """Return where each text starts, and the folded characters. Each text ends in a gap."""
-    lengths, codes = texts
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    characters = np.empty(_LONGEST_FOLD * len(codes) + 2, np.int32)  # The scanner looks ahead.
-    unknown = np.empty(len(codes), np.int32)
-    while count := _fold(codes, lengths, _folds, starts, characters, unknown):
-        for code in set(unknown[:count].tolist()):
-            folded = _fold_one(chr(code))[:_LONGEST_FOLD]
-            # The first column goes last, since it tells other threads that the row is ready.
-            _folds[code, 1 : len(folded)] = folded[1:]
-            _folds[code, 0] = folded[0] if folded else _NOTHING
-    return starts, characters[: starts[-1]]
+def folds_for(texts: Texts) -> SmallInts:
+    """The table that `fold` needs, once it has all of these texts' characters."""
+    for code in set(_unknown_codes(texts.content, _folds).tolist()):
+        _learn(code)
+    return _folds
+
+
+@inlined
+def fold(
+    content: Bytes, at: int, length: int, folds: SmallInts, characters: SmallInts, written: int
+) -> tuple[int, int]:
+    """Fold one text into `characters`. Return where it ends in `content`, and there."""
+    for _ in range(length):
+        byte = content[np.uint64(at)]
+        if byte < 128:
+            characters[np.uint32(written)] = folds[byte, 0]
+            at += 1
+            written += 1
+        else:
+            code, at = _code_at(content, at)
+            for part in range(LONGEST_FOLD):
+                characters[written] = folds[code, part]
+                written += folds[code, part] > 0
+    for gap in range(GAPS_AFTER):
+        characters[written + gap] = ord(" ")
+    return at, written
+
+
+@kernel
+def hashes_of(texts: Texts) -> Ints:
+    """They are odd, but for an empty text's, which is 0."""
+    hashes, at = np.zeros_like(texts.lengths), 0
+    for i, length in enumerate(texts.lengths):
+        state = UNSTIRRED
+        for _ in range(length):
+            code, at = _code_at(texts.content, at)
+            state = stirred(state, code)
+        hashes[i] = state | 1 if length else 0
+    return hashes
 
 
 def readable(characters: SmallInts) -> str:
     return unicodedata.normalize("NFC", "".join(map(chr, characters & CODE)))
+
+
+def _learn(code: int) -> None:
+    folded = _fold_one(chr(code))[:LONGEST_FOLD]
+    # The first column goes last, since it tells other threads that the row is ready.
+    _folds[code, 1 : len(folded)] = folded[1:]
+    _folds[code, 0] = folded[0] if folded else _NOTHING
 
 
 def _fold_one(character: str) -> list[int]:
@@ -87,28 +134,26 @@ def _kind(character: str) -> int:
 
 
 @kernel
-def _fold(
-    codes: SmallInts,
-    lengths: Ints,
-    folds: SmallInts,
-    starts: Ints,
-    characters: SmallInts,
-    unknown: SmallInts,
-) -> int:
-    """Fill `starts` and `characters`. List the codes that `folds` lacks, and return how many."""
-    read = written = missing = 0
-    for text in range(len(lengths)):
-        for code in codes[read : read + lengths[text]]:
-            parts = folds[np.uint32(code)]
-            characters[np.uint64(written)] = parts[0]
-            written += 1
-            if parts[0] <= 0 or parts[1]:
-                unknown[missing] = code
-                missing += parts[0] == 0
-                written -= parts[0] == _NOTHING
-                for part in range(1, _LONGEST_FOLD):
-                    characters[written] = parts[part]
-                    written += parts[part] != 0
-        read += lengths[text]
-        starts[text + 1] = written
-    return missing
+def _unknown_codes(content: Bytes, folds: SmallInts) -> Ints:
+    unknown, count = np.empty(len(content) // 2, np.int64), 0
+    for at in range(len(content)):
+        if content[at] >= _FIRST_OF_SEVERAL:
+            unknown[count] = _code_at(content, at)[0]
+            count += folds[unknown[count], 0] == 0
+    return unknown[:count]
+
+
+@inlined
+def _code_at(content: Bytes, at: int) -> tuple[np.int64, int]:
+    """Return a character, and where it ends."""
+    code = np.int64(content[at])
+    length = 1 if code < 0x80 else 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    if length > 1:
+        code &= 0x7F >> length
+        for following in range(at + 1, at + length):
+            code = code << 6 | np.int64(content[following]) & 0x3F
+    return code, at + length
+
+
+for _ascii in range(128):
+    _learn(_ascii)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, kernel, prefetch
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import KeyTable, home_of, slot_of
@@ -66,11 +65,11 @@ class WordHistory(Saveable):
         """The two counts, as the bits of floats, and the latest two authors."""
 
     def read(
-        self, numbers: Ints, vectors: Ragged, authors: Texts, similarities: Floats
+        self, numbers: Ints, vectors: Ragged, authors: Ints, similarities: Floats
     ) -> Freshness:
         """Take in the next posts, given each one's similarity to its nearest neighbour."""
         found = Freshness(np.full(len(numbers), np.nan), np.zeros_like(numbers))
-        speakers, terms, done = _speakers(authors), self._terms, 0
+        terms, done = self._terms, 0
         while done < len(numbers):
             since_pruning = int(numbers[done]) % self._spans.past
             end = min(done + self._spans.past - since_pruning, len(numbers))
@@ -79,7 +78,7 @@ class WordHistory(Saveable):
             voices = done + np.flatnonzero(similarities[done:end] < ECHO_SIMILARITY)
             counts = terms.slots.view(np.float64)
             terms.size += _read(
-                voices, numbers, vectors, speakers, self._spans, terms.slots, counts, found
+                voices, numbers, vectors, authors, self._spans, terms.slots, counts, found
             )
             if since_pruning + end - done == self._spans.past:
                 self._prune()
@@ -90,7 +89,7 @@ class WordHistory(Saveable):
         """What `read` would make of one post with no author. Nothing changes."""
         scratch = WordHistory(self._spans)
         scratch._terms.fill(self._terms.get(vector.rows[:, 0].astype(np.int64)))
-        return scratch.read(np.array([number]), vector, Texts.of([""]), similarities)
+        return scratch.read(np.array([number]), vector, np.zeros(1, np.int64), similarities)
 
     def rarity(self, posts: int, terms: Ints) -> Floats:
         """The inverse document frequency of each term among the voices, after so many posts."""
@@ -120,25 +119,11 @@ def excess(recent: float, past: float, usual: float) -> float:
 
 
 @kernel
-def _speakers(authors: Texts) -> Ints:
-    """A hash of each author, or -1 for a post that names none."""
-    speakers, read = np.full(len(authors.lengths), -1), 0
-    for i, length in enumerate(authors.lengths):
-        key = 0
-        for code in authors.codes[read : read + length]:
-            key = (key ^ code) * 0x100000001B3
-        if length > 1:
-            speakers[i] = max((key ^ key >> 32) & _SPEAKER, 1)
-        read += length
-    return speakers
-
-
-@kernel
 def _read(
     voices: Ints,
     numbers: Ints,
     vectors: Ragged,
-    speakers: Ints,
+    authors: Ints,
     spans: Spans,
     slots: Ints,
     counts: Floats,
@@ -147,7 +132,8 @@ def _read(
     """Fill `found` for the posts in `voices`. Return the number of terms added to `slots`."""
     added, terms = 0, vectors.rows[:, 0]
     for i in voices:
-        age, speaker = numbers[i] % spans.past, speakers[i]
+        age, author = numbers[i] % spans.past, authors[i]
+        speaker = max((author ^ author >> 32) & _SPEAKER, 1) if author else -1
         recent_unit, past_unit = math.exp(age / spans.recent), math.exp(age / spans.past)
         per_recent, per_past = 1 / recent_unit, 1 / past_unit
         usual = usual_share(numbers[i] + 1, spans)

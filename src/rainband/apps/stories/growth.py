@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.freshness import Spans, excess, usual_share
-from rainband.apps.stories.kernels import Floats, Ints, Ragged, inlined, kernel
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, inlined, kernel, prefetch, scattered
 from rainband.apps.stories.linking import Links
 from rainband.apps.stories.saving import Saveable
-from rainband.apps.stories.storage import KeyTable, slot_of
+from rainband.apps.stories.storage import KeyTable, home_of, slot_of
 from rainband.apps.stories.window import Admitted
 
 GROWTH_SECS = 3600
@@ -82,9 +81,7 @@ class Growth(Saveable):
         self._latest_posts = KeyTable(values_per_key=1)
         """By story and author."""
 
-    def count(
-        self, batch: Admitted, authors: Texts, vectors: Ragged, fresh: Floats, links: Links
-    ) -> Progress:
+    def count(self, batch: Admitted, vectors: Ragged, fresh: Floats, links: Links) -> Progress:
         """Take in the next posts, given each one's freshness, which is NaN for an echo."""
         numbers = batch.numbers
         if (rows := links.rows.max(initial=0) + 1) > len(self._by_row):
@@ -94,7 +91,7 @@ class Growth(Saveable):
             latest.rebuild(latest.slots[:, 1] >= numbers[0] - self._window_posts, len(numbers))
         is_new_author = np.ones(len(numbers), np.bool_)
         latest.size += _find_new_authors(
-            numbers, authors, links.stories, self._window_posts, latest.slots, is_new_author
+            numbers, batch.authors, links.stories, self._window_posts, latest.slots, is_new_author
         )
         tallies = np.empty((len(numbers), len(Tally._fields)))
         progress = Progress(tallies, np.zeros_like(is_new_author), vectors)
@@ -107,25 +104,24 @@ class Growth(Saveable):
 @kernel
 def _find_new_authors(
     numbers: Ints,
-    authors: Texts,
+    authors: Ints,
     stories: Ints,
     window_posts: int,
     latest_posts: Ints,
     is_new_author: NDArray[np.bool_],
 ) -> int:
     """Fill `is_new_author`. Return the number of keys added to `latest_posts`."""
-    added = read = 0
+    added, keys = 0, np.empty_like(stories)
+    for i in range(len(keys)):
+        keys[i] = scattered(2 * stories[i]) ^ authors[i]  # Odd, as an author's hash is.
     for i, number in enumerate(numbers):
-        if authors.lengths[i] > 1:
-            key = (stories[i] + 1) * 0x2545F4914F6CDD1D
-            for code in authors.codes[read : read + authors.lengths[i]]:
-                key = (key ^ code) * 0x100000001B3
-            slot = slot_of(latest_posts, key | 1)
+        prefetch(latest_posts, home_of(latest_posts, keys[min(i + 16, len(keys) - 1)]))
+        if authors[i]:
+            slot = slot_of(latest_posts, keys[i])
             is_known = latest_posts[slot, 0] != 0
             is_new_author[i] = not is_known or latest_posts[slot, 1] < number - window_posts
-            latest_posts[slot, 0], latest_posts[slot, 1] = key | 1, number
+            latest_posts[slot, 0], latest_posts[slot, 1] = keys[i], number
             added += not is_known
-        read += authors.lengths[i]
     return added
 
 

@@ -7,19 +7,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rainband.apps.stories.alerts import Alerter
-from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.freshness import Spans, WordHistory
 from rainband.apps.stories.growth import Growth
 from rainband.apps.stories.index import Found, Searched
-from rainband.apps.stories.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.kernels import Flags, Floats, Ints, Ragged
 from rainband.apps.stories.linking import Linker
 from rainband.apps.stories.methods import METHODS
 from rainband.apps.stories.novelty import novelty_of
 from rainband.apps.stories.ranking import Ranking
-from rainband.apps.stories.results import Alert, Story, Verdict
+from rainband.apps.stories.results import Alert, Story, Verdict, Verdicts
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.settings import Settings
@@ -27,15 +25,15 @@ from rainband.apps.stories.standings import Standings
 from rainband.apps.stories.terms import Tokenizer
 from rainband.apps.stories.window import Admitted
 from rainband.connectors.posts.page import Page
-from rainband.connectors.posts.post import Deletion, Post
+from rainband.connectors.posts.post import Deletion
 
 
 class Filed(NamedTuple):
-    """Some posts, with the id of each one's story, and whether it began that."""
+    """A page of new posts, with the id of each one's story, and whether it began that."""
 
-    posts: list[Post]
+    page: Page
     stories: list[str]
-    begins_story: NDArray[np.bool_]
+    begins_story: Flags
     alerts: list[Alert]
 
 
@@ -58,14 +56,15 @@ class Judge(Saveable):
 
     def file(self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours) -> Filed:
         """Put the next posts in their stories."""
-        events: list[Any] = page.events
-        is_whole = len(batch.places) == len(events)
-        posts = events if is_whole else [events[place] for place in batch.places.tolist()]
-        deletions = [] if is_whole else [each for each in events if isinstance(each, Deletion)]
-        authors = Texts.of([post.author or "" for post in posts])
-        fresh = self._words.read(batch.numbers, vectors, authors, neighbours.similarities[:, 0])
+        deletions: list[Deletion] = []
+        if len(batch.places) < len(events := page.events):
+            deletions = [each for each in events if isinstance(each, Deletion)]
+            page = Page([events[place] for place in batch.places.tolist()])
+        posts: list[Any] = page.events
+        nearest = neighbours.similarities[:, 0]
+        fresh = self._words.read(batch.numbers, vectors, batch.authors, nearest)
         links = self._linker.link(vectors, batch.times, neighbours, fresh.breaking_terms)
-        progress = self._growth.count(batch, authors, vectors, fresh.shares, links)
+        progress = self._growth.count(batch, vectors, fresh.shares, links)
         ended = self._linker.drop_before(batch.oldest_after)
         self._alerter.raised = []
         review = partial(self._alerter.review, posts, batch, links.stories, progress)
@@ -73,23 +72,22 @@ class Judge(Saveable):
         self._alerter.drop(ended)
         self.posts, self.repeats = self.posts + len(posts), self.repeats + batch.repeats
         self.deletions += len(deletions)
-        return Filed(posts, stories, links.stories == batch.numbers, self._alerter.raised)
+        return Filed(page, stories, links.stories == batch.numbers, self._alerter.raised)
 
-    def judge(self, searched: Searched) -> tuple[list[Verdict], list[Alert]]:
+    def judge(self, searched: Searched) -> tuple[Verdicts, list[Alert]]:
         page, batch, vectors, later = searched
         filed = self.file(page, batch, vectors, (found := later.result()).findings.neighbours)
         return self._verdicts(filed, vectors, found), filed.alerts
 
     def preview(self, searched: Searched) -> Verdict:
         """What `judge` would make of a page of one untimed post. Nothing changes."""
-        posts: list[Any] = searched.page.events
-        found = searched.found.result()
+        page, found = searched.page, searched.found.result()
         neighbours = found.findings.neighbours
         fresh = self._words.preview(self.posts, searched.vectors, neighbours.similarities[:, 0])
         story = self._linker.preview(searched.vectors, neighbours, fresh.breaking_terms)
-        story_id = posts[0].id if story is None else self._ranking.id_of(story)
-        filed = Filed(posts, [story_id], np.array([story is None]), [])
-        return self._verdicts(filed, searched.vectors, found)[0]
+        story_id = page.events[0].id if story is None else self._ranking.id_of(story)
+        filed = Filed(page, [story_id], np.array([story is None]), [])
+        return next(iter(self._verdicts(filed, searched.vectors, found)))
 
     def top(self, count: int) -> list[Story]:
         return list(map(self.standings.describe, self.standings.best(count)))
@@ -97,11 +95,9 @@ class Judge(Saveable):
     def _rarity(self, terms: Ints) -> Floats:
         return self._words.rarity(self.posts, terms)
 
-    def _verdicts(self, filed: Filed, vectors: Ragged, found: Found) -> list[Verdict]:
+    def _verdicts(self, filed: Filed, vectors: Ragged, found: Found) -> Verdicts:
         has_terms = np.diff(vectors.starts) > 0
         scores, flags = novelty_of(found.findings, has_terms, filed.begins_story, self._method)
-        columns = (scores.tolist(), flags.tolist(), found.nearest_ids, filed.stories)
-        return [
-            Verdict(post.id, novelty, first, nearest, story, post.time, post.author, post.text)
-            for post, novelty, first, nearest, story in zip(filed.posts, *columns, strict=True)
-        ]
+        ids, times, authors, texts, _ = filed.page.columns
+        judged = scores.tolist(), flags.tolist(), found.nearest_ids, filed.stories
+        return Verdicts(ids, *judged, times, authors, texts)

@@ -13,9 +13,14 @@ from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
 
+Bytes = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 SmallInts = NDArray[np.int32]
 Floats = NDArray[np.float64]
+
+UNSTIRRED = 0x4BF29CE484222325
+_signed = cast(Callable[[np.uint64], int], np.int64)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +44,18 @@ def inlined(function: F) -> F:
     """A kernel's helper. It cannot allocate, and so need not count references to its arrays."""
     options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
     return cast(F, numba.njit(function, **options))
+
+
+@inlined
+def stirred(state: int, code: int | np.int64) -> int:
+    """One step of the hash FNV-1a. It is unsigned, since signed overflow is undefined in Numba."""
+    return _signed(np.uint64(state ^ code) * np.uint64(0x100000001B3))
+
+
+@inlined
+def scattered(key: int) -> int:
+    """Its upper half depends on all of the key."""
+    return _signed(np.uint64(key) * np.uint64(0x2545F4914F6CDD1D))
 
 
 def _prefetch(_: Any, array: Any, row: Any) -> Any:

@@ -144,11 +144,11 @@ def _link(
     theirs = np.empty(neighbours.posts.shape[1], np.int64)
     query = np.zeros(QUERY_SHAPE, np.int32)
     for i in range(len(times)):
+        _look_ahead(neighbours, i, stories, row_of_post, first)
+        _prefetch_story(stories, free_rows[min(used + 2, len(free_rows) - 1)])
         vector = vectors.rows[vectors.starts[i] : vectors.starts[i + 1]]
         for place, other in enumerate(neighbours.posts[i]):
             theirs[place] = row_of_post[other - first] if other >= 0 else -1
-            prefetch(stories.posts, theirs[place])
-            prefetch(stories.profiles, theirs[place])
         load_query(query, vector)
         row = _choose(query, times[i], theirs, neighbours.similarities[i], stories)
         if row < 0 and breaking_terms[i]:
@@ -165,6 +165,28 @@ def _link(
         _absorb(stories.profiles[row], query, vector)
         clear_query(query, vector)
     return used
+
+
+@inlined
+def _look_ahead(
+    neighbours: Neighbours, i: int, stories: _Stories, row_of_post: Ints, first: int
+) -> None:
+    """Start to fetch the stories that the next post may join, and the rows of those after."""
+    last = len(neighbours.posts) - 1
+    for other in neighbours.posts[min(i + 2, last)]:
+        prefetch(row_of_post, other - first)
+    for place, other in enumerate(neighbours.posts[min(i + 1, last)]):
+        if neighbours.similarities[min(i + 1, last), place] < NOMINATING_SIMILARITY:
+            break
+        _prefetch_story(stories, row_of_post[other - first])
+
+
+@inlined
+def _prefetch_story(stories: _Stories, row: int) -> None:
+    prefetch(stories.posts, row)
+    prefetch(stories.times, row)
+    for place in range(0, PROFILE_TERMS, 8):
+        prefetch(stories.profiles[row], place)
 
 
 @inlined

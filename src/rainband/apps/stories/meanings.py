@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.candidates import keep
 from rainband.apps.stories.centring import Centre
 from rainband.apps.stories.embedding import LENGTH, Embeddings
 from rainband.apps.stories.kernels import Ints, Ragged, inlined, kernel
 from rainband.apps.stories.linking import COPY_SIMILARITY
 from rainband.apps.stories.query import QUERY_SHAPE, clear_query, dot, load_query
 from rainband.apps.stories.saving import Saveable
-from rainband.apps.stories.search import Findings, holds, keep, neighbours_of, rows_of
+from rainband.apps.stories.search import Findings, holds, neighbours_of, rows_of
 from rainband.apps.stories.sketches import SKETCH_BITS, SKETCH_WORDS, shortlist, sketch
 from rainband.apps.stories.storage import Tape
 from rainband.apps.stories.weights import UNIT

@@ -88,7 +88,7 @@ class Ranking(Saveable):
 
         `review` is called with the place of each post that is due, before the next is taken in.
         """
-        begin, count, stories = self._stories.end, len(posts), links.stories.tolist()
+        begin, count, stories = self._stories.end, len(posts), links.stories
         self._stories.extend(links.stories)
         self._tallies.extend(progress.tallies)
         sweeps = range(-begin % self._sweep_posts, count, self._sweep_posts)
@@ -145,13 +145,13 @@ class Ranking(Saveable):
         if self.is_live:  # A run on files may have raised the bar for new stories.
             self._least_peak = 0.0
 
-    def _take(self, posts: list[Post], stories: list[int]) -> list[str]:
+    def _take(self, posts: list[Post], stories: Ints) -> list[str]:
         first_posts, begin = self._first_posts, self.end
         self._unswept += posts
-        for story in filter(range(begin, begin + len(posts)).__contains__, set(stories)):
+        for story in stories[stories == np.arange(begin, self.end)].tolist():
             first_posts[story] = post = posts[story - begin]
             self._begun_by[post.id] = story
-        return [first_posts[story].id for story in stories]
+        return [first_posts[story].id for story in stories.tolist()]
 
     def _withdraw(self, withdrawal: Withdrawal, author: str | None, oldest_in_window: int) -> None:
         if author is not None:

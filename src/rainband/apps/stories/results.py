@@ -1,9 +1,9 @@
 """What the detector reports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,23 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     time: datetime | None
     author: str | None
     text: str
+
+
+class Verdicts:
+    """Each is made only as it is read, and so while its post is still in the cache."""
+
+    def __init__(self, *columns: Sequence[Any]) -> None:
+        """One for each of a verdict's fields."""
+        self._columns = columns or ((),)
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def __iter__(self) -> Iterator[Verdict]:
+        return map(Verdict, *self._columns)
+
+    def latest(self, count: int) -> "Verdicts":
+        return Verdicts(*(column[-count:] for column in self._columns))
 
 
 class Corroboration(msgspec.Struct, frozen=True):
@@ -94,7 +111,7 @@ class Summary(msgspec.Struct):
 
 
 class News(NamedTuple):
-    verdicts: Sequence[Verdict] = ()
+    verdicts: Verdicts = Verdicts()
     alerts: Sequence[Alert] = ()
     corroborated: Sequence[Corroborated] = ()
     summaries: Sequence[Summary] = ()

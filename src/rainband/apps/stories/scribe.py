@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.characters import Texts
 from rainband.apps.stories.embedding import Embedder, Embeddings
 from rainband.apps.stories.kernels import Ints, Ragged, SmallInts
 from rainband.apps.stories.later import Later, start
 from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.terms import Tokenizer
+from rainband.apps.stories.terms import Tokenizer, prepare
 from rainband.apps.stories.window import Arrivals
 from rainband.connectors.posts.page import Page
-from rainband.connectors.posts.post import Post
 
 
 class Wording(NamedTuple):
@@ -55,12 +55,12 @@ class Scribe:
         self.embedder = Embedder(model, threads) if model else None
 
     def note(self, page: Page) -> Noted:
-        texts = [event.text if isinstance(event, Post) else "" for event in page.events]
-        wording = start(partial(self._wording_of, texts), self._threads, len(texts))
-        return Noted(page, Arrivals.of(page.events), wording)
+        texts = page.columns.texts
+        wording = start(partial(self._wording_of, texts, prepare(texts)), self._threads, len(texts))
+        return Noted(page, Arrivals.of(page), wording)
 
-    def _wording_of(self, texts: list[str]) -> Wording:
-        starts, rows = self._tokenizer.terms(texts)
+    def _wording_of(self, texts: list[str], prepared: Texts) -> Wording:
+        starts, rows = self._tokenizer.scan(prepared)
         return Wording(starts, rows[:, :1].copy(), self._embed(texts, starts))
 
     def _embed(self, texts: list[str], starts: Ints) -> Embeddings:

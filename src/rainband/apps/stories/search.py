@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.history import History, read_history
+from rainband.apps.stories.candidates import POST_MASK, Candidates, find_candidates, keep
+from rainband.apps.stories.history import History
 from rainband.apps.stories.hyperplanes import Hyperplanes
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
 from rainband.apps.stories.methods import Method
-from rainband.apps.stories.postings import WEIGHT_BITS, Lookups, Postings
+from rainband.apps.stories.postings import Lookups, Postings
 from rainband.apps.stories.query import QUERY_SHAPE, clear_query, dot, load_query
 from rainband.apps.stories.saving import Saveable
 from rainband.apps.stories.storage import RaggedTape
@@ -23,8 +24,6 @@ from rainband.apps.stories.window import Visibility
 
 NEIGHBOURS = 16
 _REFILED_POSTS = 2048
-_LEVELS = 520
-POST_MASK = 0xFFFFFFFF
 
 
 class Neighbours(NamedTuple):
@@ -86,13 +85,10 @@ class Search(Saveable):
     ) -> Findings:
         found = np.zeros((len(visibility.oldest), NEIGHBOURS), np.int64)
         history = History(np.zeros(len(found)), np.zeros(len(found)))
-        _search(vectors, lookups, shares, visibility, self._method, found, history)
+        candidates = find_candidates(lookups, shares, visibility, self._method, history)
+        _search(vectors, candidates, visibility, self._method, found)
         neighbours = neighbours_of(found, visibility.first)
         return Findings(neighbours, None if self._method.hashed else history)
-
-
-# Below, a post is its index among those kept, and a match is `score << 32 | post`:
-# one integer that orders by score, and then by recency.
 
 
 def neighbours_of(matches: Ints, first: int) -> Neighbours:
@@ -106,40 +102,25 @@ def similarities_of(matches: Ints) -> Floats:
 
 @kernel
 def _search(
-    vectors: Ragged,
-    lookups: Lookups,
-    shares: Floats,
-    visibility: Visibility,
-    method: Method,
-    found: Ints,
-    history: History,
+    vectors: Ragged, candidates: Candidates, visibility: Visibility, method: Method, found: Ints
 ) -> None:
-    """Fill `found` with the best matches of each of the newest posts, and their `history`."""
-    first, kept = visibility.first, len(vectors.starts) - 1
-    scores = np.zeros(kept, np.int32)
-    matches = np.empty(method.postings + 1, np.int64)
-    levels = np.empty(_LEVELS, np.int32)
-    borderline = np.empty(method.candidates, np.int64)
+    """Fill `found` with the best matches of each of the newest posts."""
+    posts, counts = candidates
+    begin, last = len(visibility.times) - len(found), len(found) - 1
+    matches = np.empty(method.candidates, np.int64)
     query = np.zeros(QUERY_SHAPE, np.int32)
-    level_shift = 32 if method.hashed else 32 + 21  # A score is a count, or out of 2 ** 30.
-    for row in range(len(found)):
-        post, oldest, nearest = kept - len(found) + row, visibility.oldest[row], found[row]
-        count = _gather(lookups, row, first, oldest, method.postings, scores, matches)
-        count = select_best(matches, count, level_shift, levels, borderline)
-
-        prefetch_vectors(vectors, matches[:count])
-        if not method.hashed:  # Here the postings are in the cache, and the vectors on their way.
-            history.familiarity[row], history.burst[row] = read_history(
-                lookups, shares, row, first + post, first + oldest, method.posts_per_key
-            )
+    for row, nearest in enumerate(found):
+        post = begin + row
+        for other in posts[min(row + 2, last)]:
+            prefetch(vectors.starts, other)
         load_query(query, vectors.rows[rows_of(vectors, post)])
-        for i in range(count):
-            matches[i] = match_of(query, vectors, matches[i] & POST_MASK)
-        for match in matches[:count]:
-            if match > nearest[-1] and is_visible(visibility, match & POST_MASK, post):
-                keep(nearest, len(nearest), match)
+        for i in range(counts[row]):
+            prefetch_post(vectors, visibility, posts[min(row + 1, last), i])
+            other = posts[row, i]
+            matches[i] = match_of(query, vectors, other) * is_visible(visibility, other, post)
+        _rank(matches[: counts[row]], nearest)
         if (nearest[0] >> 32) < method.close_enough * UNIT**2:
-            for other in range(max(post - method.recent_posts, oldest), post):
+            for other in range(max(post - method.recent_posts, visibility.oldest[row]), post):
                 match = match_of(query, vectors, other)
                 is_new = match > nearest[-1] and not holds(nearest, match)
                 if is_new and is_visible(visibility, other, post):
@@ -148,85 +129,28 @@ def _search(
 
 
 @inlined
-def _gather(
-    lookups: Lookups,
-    row: int,
-    first: int,
-    oldest: int,
-    budget: int,
-    scores: SmallInts,
-    matches: Ints,
-) -> int:
-    """List the posts that share a key, scored on those keys alone. Return how many there are."""
-    pool, (starts, spans) = lookups
-    count = 0
-    for key in range(starts[row], starts[row + 1]):
-        begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
-        soon = min(key + 2, len(spans) - 1)
-        for posting in range(spans[soon, 0], spans[soon, 1], 8):
-            prefetch(pool, posting)
-        while begin < end and pool[begin] >> WEIGHT_BITS < first + oldest:
-            begin += 1
-        begin = max(begin, end - budget)
-        for posting in pool[begin:end]:
-            other = np.uint32((posting >> WEIGHT_BITS) - first)  # Unsigned indexes are faster.
-            matches[np.uint32(count)] = other
-            count += scores[other] == 0
-            scores[other] += weight * (posting & ((1 << WEIGHT_BITS) - 1))
-        budget -= end - begin
-        if not budget:
-            break
-    for i in range(count):
-        other = np.uint32(matches[i])
-        matches[i] |= np.int64(scores[other]) << 32
-        scores[other] = 0
-    return count
+def prefetch_post(vectors: Ragged, visibility: Visibility, post: int) -> None:
+    prefetch(visibility.times, post)
+    prefetch(visibility.forgotten_at, post)
+    for row in range(0, 32, 8):
+        prefetch(vectors.rows, vectors.starts[post] - vectors.starts[0] + row)
 
 
 @inlined
-def select_best(matches: Ints, count: int, shift: int, levels: SmallInts, borderline: Ints) -> int:
-    """Move the best `len(borderline)` matches to the front, and return how many those are.
-
-    Counting the matches at each level of score leaves only one level to be sorted.
-    """
-    wanted = len(borderline)
-    if count > wanted:
-        levels[:] = 0
-        level, places = 0, wanted
-        for match in matches[:count]:
-            levels[np.uint32(match >> shift)] += 1
-            level = max(level, match >> shift)
-        while levels[level] < places:
-            places -= levels[level]
-            level -= 1
-        kept = 0
-        for match in matches[:count]:
-            matches[np.uint32(kept)] = match
-            kept += match >> shift >= level
-        borderline[:] = 0
-        chosen = 0
-        for match in matches[:kept]:
-            if match >> shift > level:
-                matches[chosen] = match
-                chosen += 1
-            else:
-                keep(borderline, places, match)
-        for i in range(places):
-            matches[chosen + i] = borderline[i]
-    return min(count, wanted)
+def _rank(matches: Ints, best: Ints) -> None:
+    """Counting the better ones sorts a short list faster than moving them about."""
+    for match in matches:
+        better = 0
+        for i in range(len(matches)):
+            better += matches[i] > match
+        if better < len(best):
+            best[better] = match
 
 
 @inlined
 def is_visible(visibility: Visibility, other: int, post: int) -> bool:
     too_far = abs(visibility.times[post] - visibility.times[other]) > visibility.horizon_secs
     return not too_far and visibility.forgotten_at[other] > visibility.first + post
-
-
-@inlined
-def keep(best: Ints, places: int, match: int) -> None:
-    """Insert into the first places of a descending list, pushing the last one out."""
-    for place in range(places):  # No branches: they would be mispredicted.
-        best[place], match = max(best[place], match), min(best[place], match)
 
 
 @inlined
@@ -242,16 +166,6 @@ def rows_of(vectors: Ragged, post: int) -> slice:
     return slice(
         vectors.starts[post] - vectors.starts[0], vectors.starts[post + 1] - vectors.starts[0]
     )
-
-
-@inlined
-def prefetch_vectors(vectors: Ragged, matches: Ints | SmallInts) -> None:
-    starts, rows = vectors
-    for match in matches:
-        prefetch(starts, match & POST_MASK)
-    for match in matches:
-        for row in range(0, 32, 8):
-            prefetch(rows, starts[match & POST_MASK] - starts[0] + row)
 
 
 @inlined

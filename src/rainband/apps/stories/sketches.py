@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from rainband.apps.stories.candidates import POST_MASK
 from rainband.apps.stories.embedding import Embeddings
 from rainband.apps.stories.kernels import Ints, count_bits, inlined
-from rainband.apps.stories.search import POST_MASK, is_visible
+from rainband.apps.stories.search import is_visible
 from rainband.apps.stories.window import Visibility
 
 SKETCH_WORDS = 6

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from rainband.apps.stories.kernels import Ints, Ragged, inlined, kernel
+from rainband.apps.stories.kernels import Ints, Ragged, inlined, kernel, scattered
 from rainband.apps.stories.saving import Saveable
 
 
@@ -37,7 +37,8 @@ class Tape(Saveable):
             self._buffer = np.empty((capacity, *kept.shape[1:]), kept.dtype)
             self._buffer[: len(kept)] = kept
             self._head, self._tail = 0, len(kept)
-        if self._buffer.dtype == object:  # Or NumPy would look inside each for more dimensions.
+        if self._buffer.dtype == object and isinstance(rows, list):
+            # Or NumPy would look inside each for more dimensions.
             rows = np.fromiter(rows, object, len(rows))
         self._buffer[self._tail : self._tail + len(rows)] = rows
         self._tail += len(rows)
@@ -130,7 +131,7 @@ class KeyTable(Saveable):
 @inlined
 def home_of(slots: Ints, key: int) -> int:
     """The first slot that is tried for a key."""
-    return ((key * 0x2545F4914F6CDD1D) >> 32) & (len(slots) - 1)
+    return (scattered(key) >> 32) & (len(slots) - 1)
 
 
 @inlined

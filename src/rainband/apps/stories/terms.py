@@ -14,15 +14,27 @@ from rainband.apps.stories.characters import (
     CODE,
     DIGIT,
     GAP,
+    GAPS_AFTER,
     KIND_SHIFT,
     LETTER,
+    LONGEST_FOLD,
     MARK,
     UNSPACED,
     Texts,
     fold,
+    folds_for,
     readable,
 )
-from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.kernels import (
+    UNSTIRRED,
+    Ints,
+    Ragged,
+    SmallInts,
+    inlined,
+    kernel,
+    scattered,
+    stirred,
+)
 from rainband.apps.stories.spellings import SPELLINGS
 from rainband.apps.stories.storage import KeyTable, slot_of
 from rainband.core.errors import UsageError
@@ -34,8 +46,8 @@ MAX_CHARACTERS = 4000
 """A longer post is judged by its beginning."""
 
 _ENTITY = re.compile(r"&#?\w{1,32};")
-_TERM, _WORD, _BEGIN, _END = range(4)
-_FNV_BASIS, _FNV_PRIME = 0x4BF29CE484222325, 0x100000001B3
+_TERM, _WORD, _HAS_DIGIT, _BEGIN, _END = range(5)
+_LONGEST_FOLDED = LONGEST_FOLD * MAX_CHARACTERS + GAPS_AFTER
 _LONGEST_HOST = 64
 _SEEN_SLOTS = 1024
 
@@ -60,17 +72,22 @@ class Tokenizer:
 
     def terms(self, texts: Sequence[str]) -> Ragged:
         """Each text's distinct terms, in order. A row's first column is the term."""
-        return self._scan(texts)[0]
+        return self.scan(prepare(texts))
+
+    def scan(self, texts: Texts) -> Ragged:
+        """As `terms`, for texts that `prepare` gave. It lets other threads run."""
+        return self._scan(texts, np.empty(_LONGEST_FOLDED, np.int32))
 
     def terms_without_numbers(self, texts: Sequence[str]) -> list[list[int]]:
-        (starts, rows), characters = self._scan(texts)
-        digits = np.append(0, np.cumsum(characters >> KIND_SHIFT == DIGIT))
-        terms = (rows[:, _TERM] * (digits[rows[:, _BEGIN]] == digits[rows[:, _END]])).tolist()
+        starts, rows = self.terms(texts)
+        terms = (rows[:, _TERM] * (1 - rows[:, _HAS_DIGIT])).tolist()
         return [list(filter(None, terms[begin:end])) for begin, end in pairwise(starts.tolist())]
 
     def usual_words(self, texts: Sequence[str], terms: Sequence[int]) -> list[str]:
         """The word that most often gives each of these terms in the texts."""
-        (_, rows), characters = self._scan(texts)
+        prepared = prepare(texts)
+        characters = np.empty(LONGEST_FOLD * prepared.lengths.sum() + _LONGEST_FOLDED, np.int32)
+        rows = self._scan(prepared, characters).rows
         words = []
         for term in terms:
             uses = rows[rows[:, _TERM] == term].tolist()
@@ -79,13 +96,13 @@ class Tokenizer:
             words.append(readable(characters[begin:end]))
         return words
 
-    def _scan(self, texts: Sequence[str]) -> tuple[Ragged, SmallInts]:
-        decoded = [decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts]
-        bounds, characters = fold(Texts.of(decoded))
-        starts = np.zeros_like(bounds)
-        rows = np.empty((min(len(characters), MAX_TERMS * len(bounds)) + 1, 4), np.int32)
-        _scan(bounds, characters, self._respellings.slots, starts, rows)
-        return Ragged(starts, rows[: starts[-1]]), characters
+    def _scan(self, texts: Texts, characters: SmallInts) -> Ragged:
+        """The texts are folded into `characters`, which is used again whenever it is full."""
+        starts = np.zeros(len(texts.lengths) + 1, np.int64)
+        most = min(LONGEST_FOLD * len(texts.content), MAX_TERMS * len(starts))
+        rows = np.empty((most + 1, _END + 1), np.int32)
+        _scan(texts, folds_for(texts), self._respellings.slots, characters, starts, rows)
+        return Ragged(starts, rows[: starts[-1]])
 
     def _single_words(self, words: Sequence[str]) -> list[list[int]]:
         starts, rows = self.terms(words)
@@ -96,6 +113,10 @@ class Tokenizer:
         return [each[0] if each else [0, 0] for each in found]
 
 
+def prepare(texts: Sequence[str]) -> Texts:
+    return Texts.of([decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts])
+
+
 def decode(text: str) -> str:
     text = text[:MAX_CHARACTERS].replace("&amp;", "&")  # First, since some are escaped twice.
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if ";" in text else text
@@ -103,21 +124,26 @@ def decode(text: str) -> str:
 
 @kernel
 def _scan(
-    bounds: Ints, characters: SmallInts, respellings: Ints, starts: Ints, rows: SmallInts
+    texts: Texts,
+    folds: SmallInts,
+    respellings: Ints,
+    characters: SmallInts,
+    starts: Ints,
+    rows: SmallInts,
 ) -> None:
-    """Fill `starts`, and `rows` with (term, whole word's hash, begin, end)."""
-    count = 0
+    """Fill `starts`, and `rows` with (term, whole word's hash, has a digit, begin, end)."""
+    count, read, last = 0, 0, 0
     row_of = np.full(_SEEN_SLOTS, -1, np.int64)
-    for text in range(len(bounds) - 1):
-        at, last = bounds[text], bounds[text + 1] - 1
-        in_hashtag = False
+    for text, length in enumerate(texts.lengths):
+        at, in_hashtag = last if last + _LONGEST_FOLDED <= len(characters) else 0, False
+        read, last = fold(texts.content, read, length, folds, characters, at)
         while at < last and count - starts[text] < MAX_TERMS:
             begin, kind = at, characters[at] >> KIND_SHIFT
             if kind == UNSPACED:
                 term, end, at = _letter_pair(characters, at)
-                word = term
+                word, has_digit = term, False
             elif kind in (LETTER, DIGIT):
-                term, word, end = _word(characters, at, in_hashtag)
+                term, word, has_digit, end = _word(characters, at, in_hashtag)
                 at = _skip_link(characters, begin, end, last)
                 slot = slot_of(respellings, word)
                 term = respellings[slot, 1] if respellings[slot, 0] else term
@@ -131,7 +157,7 @@ def _scan(
                 slot = (slot + 1) % _SEEN_SLOTS
             # Written either way, and kept by counting it: a branch would be mispredicted.
             is_new = (term != 0) & (row_of[slot] < starts[text])
-            rows[count, _TERM], rows[count, _WORD] = term, word
+            rows[count, _TERM], rows[count, _WORD], rows[count, _HAS_DIGIT] = term, word, has_digit
             rows[count, _BEGIN], rows[count, _END] = begin, end
             row_of[slot] = count if is_new else row_of[slot]
             count += is_new
@@ -139,9 +165,9 @@ def _scan(
 
 
 @inlined
-def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, int]:
-    """Return the term, the hash of the whole word, and where the word ends."""
-    whole = stem = _FNV_BASIS
+def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, bool, int]:
+    """Return the term, the hash of the whole word, whether it has a digit, and where it ends."""
+    whole = stem = UNSTIRRED
     letters, has_digit, previous = 0, False, CAPITAL
     while True:
         character, following = characters[np.uint64(at)], characters[np.uint64(at + 1)]
@@ -155,7 +181,7 @@ def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, i
         elif in_hashtag and character & CAPITAL and not previous & CAPITAL and letters > 2:
             break  # "#HarbourFire" is two words, and "#McAdam" is one.
         elif kind != ACCENT:
-            whole = (whole ^ code) * _FNV_PRIME
+            whole = stirred(whole, code)
             letters += 1
             has_digit |= kind == DIGIT
             stem = whole if letters <= STEM_LETTERS else stem
@@ -167,7 +193,8 @@ def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, i
                     at += 1
         at += 1
     lone_letter = (letters == 1) & (not has_digit) & (previous & CODE < 128)
-    return 0 if lone_letter else _finish(whole if has_digit else stem), _finish(whole), at
+    term = 0 if lone_letter else _finish(whole if has_digit else stem)
+    return term, _finish(whole), has_digit, at
 
 
 @inlined
@@ -176,9 +203,9 @@ def _letter_pair(characters: SmallInts, at: int) -> tuple[int, int, int]:
     second = end = _after_letter(characters, at)
     if characters[second] >> KIND_SHIFT == UNSPACED:
         end = _after_letter(characters, second)
-    pair = _FNV_BASIS
+    pair = UNSTIRRED
     for character in characters[at:end]:
-        pair = (pair ^ (character & CODE)) * _FNV_PRIME
+        pair = stirred(pair, character & CODE)
     return _finish(pair), end, second if characters[end] >> KIND_SHIFT == UNSPACED else end
 
 
@@ -193,7 +220,7 @@ def _after_letter(characters: SmallInts, at: int) -> int:
 @inlined
 def _finish(state: int) -> int:
     """From FNV-1a's state to 31 bits that are not all zero."""
-    return max(((state ^ (state >> 29)) * 0x2545F4914F6CDD1D >> 32) & 0x7FFFFFFF, 1)
+    return max(scattered(state ^ state >> 29) >> 32 & 0x7FFFFFFF, 1)
 
 
 @inlined

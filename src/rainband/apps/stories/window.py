@@ -1,23 +1,23 @@
 """The posts that the detector remembers: so many of them, for so long."""
 
 import math
-from collections import deque
-from collections.abc import Sequence
-from itertools import count, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.apps.stories.kernels import Floats, Ints
+from rainband.apps.stories.characters import Texts, hashes_of
+from rainband.apps.stories.kernels import Flags, Floats, Ints, inlined, kernel, prefetch
 from rainband.apps.stories.saving import Saveable
-from rainband.apps.stories.storage import Tape
-from rainband.connectors.posts import Deletion, Event
-from rainband.connectors.posts.post import seconds_of
+from rainband.apps.stories.storage import KeyTable, Tape, home_of, slot_of
+from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import as_seconds
 
 _NEVER = np.iinfo(np.int64).max
 _BLOCK_POSTS = 64
 """Posts expire by the block, and by the newest block's earliest time: a wrong time is harmless."""
+_OLDEST_IN_TIME, _NEXT_TO_EXPIRE = range(2)
+"""Two posts' numbers. Between them are only blocks that have no times."""
 
 
 class Arrivals(NamedTuple):
@@ -25,12 +25,20 @@ class Arrivals(NamedTuple):
 
     ids: list[str]
     times: Floats
-    is_deletion: NDArray[np.bool_]
+    authors: Ints
+    """A hash of each name, or 0."""
+    is_deletion: Flags
 
     @classmethod
-    def of(cls, events: Sequence[Event]) -> "Arrivals":
-        is_deletion = np.array([isinstance(event, Deletion) for event in events], np.bool_)
-        return cls([event.id for event in events], np.array(seconds_of(events)), is_deletion)
+    def of(cls, page: Page) -> "Arrivals":
+        ids, times, authors, _, is_deletion = page.columns
+        names: list[Any] = authors if all(authors) else [author or "" for author in authors]
+        return cls(
+            ids,
+            np.fromiter(as_seconds(times), np.float64, len(ids)),
+            hashes_of(Texts.of(names)),
+            np.frombuffer(bytearray(is_deletion), np.bool_),
+        )
 
 
 class Visibility(NamedTuple):
@@ -62,6 +70,7 @@ class Admitted(NamedTuple):
     """Among the arrivals."""
     numbers: Ints
     times: Floats
+    authors: Ints
     withdrawals: list[Withdrawal]
     repeats: int
     oldest_after: int
@@ -81,23 +90,33 @@ class View(NamedTuple):
         return list(ids.tolist())
 
 
+class _Memory(NamedTuple):
+    numbers: Ints
+    """The slots of a table, by the hash of an id."""
+    times: Floats
+    """From the post `first` on, with room for the arrivals."""
+    first: int
+    expiry: Ints
+    max_posts: int
+    kept_posts: int
+    horizon_secs: float
+
+
 class Window(Saveable):
     """Numbers the posts from 0, drops repeats, and says which are still in reach.
 
     Ids and times are kept beyond the horizon, so that a post that comes again is still known.
     """
 
-    saved = ("_ids", "_times", "_forgotten_at", "_oldest_in_time", "_open_block", "_blocks")
+    saved = ("_ids", "_times", "_forgotten_at", "_expiry")
 
     def __init__(self, max_posts: int, horizon_secs: float) -> None:
-        self._max_posts = max_posts
-        self._horizon_secs = horizon_secs
-        self._numbers: dict[str, int] = {}
+        self._max_posts, self._horizon_secs = max_posts, horizon_secs
+        self._kept_posts = (max_posts // _BLOCK_POSTS + 2) * _BLOCK_POSTS
+        """All of every block that the window touches."""
+        self._numbers = KeyTable(values_per_key=1)
         self._ids, self._times, self._forgotten_at = Tape(object), Tape(np.float64), Tape(np.int64)
-        self._oldest_in_time = 0
-        self._open_block: list[float] = []
-        self._blocks: deque[tuple[int, float]] = deque(maxlen=max_posts // _BLOCK_POSTS + 2)
-        """Where each block ends, and its latest time."""
+        self._expiry = np.zeros(2, np.int64)
 
     @property
     def end(self) -> int:
@@ -105,44 +124,51 @@ class Window(Saveable):
         return self._ids.end
 
     def admit(self, arrivals: Arrivals) -> tuple[Admitted, View]:
-        begin, first, done = self.end, self._forgotten_at.first, 0
-        ids, times = arrivals.ids, arrivals.times.tolist()
-        places: list[int] = []
-        oldest_in_time: list[int] = []
-        withdrawals: list[Withdrawal] = []
-        # Posts expire only between blocks, so the rest of a block can be taken in at once.
-        while some := range(done, min(done + _BLOCK_POSTS - len(self._open_block), len(ids))):
-            fresh, done = self._number(arrivals, some, places, withdrawals), some.stop
-            places += fresh
-            oldest_in_time += [self._oldest_in_time] * len(fresh)
-            self._open_block += map(times.__getitem__, fresh)
-            if len(self._open_block) == _BLOCK_POSTS:
-                self._close_block(begin + len(places))
-        self._ids.extend(list(map(ids.__getitem__, places)))
-        self._times.extend(new_times := arrivals.times[places])
+        begin, first = self.end, self._forgotten_at.first
+        known, oldest = self._recognise(arrivals)
+        places = np.flatnonzero((known < 0) & ~arrivals.is_deletion)
+        ids, times = np.fromiter(arrivals.ids, object, len(known)), arrivals.times[places]
+        self._ids.extend(ids if len(places) == len(ids) else ids[places])
+        self._times.extend(times)
         self._forgotten_at.extend(np.full(len(places), _NEVER))
-        forgotten_at = self._forgotten_at.rows
-        for position, _, number in withdrawals:
-            if number is not None:
+        withdrawals, forgotten_at = [], self._forgotten_at.rows
+        for place in np.flatnonzero(arrivals.is_deletion).tolist():
+            position, number = int(places.searchsorted(place)), int(known[place])
+            withdrawals.append(Withdrawal(position, ids[place], None if number < 0 else number))
+            if number >= 0:
                 forgotten_at[number - first] = min(forgotten_at[number - first], begin + position)
-        numbers = np.arange(begin, self.end)
-        oldest = np.maximum(numbers - self._max_posts, np.array(oldest_in_time, np.int64)) - first
-        view = self._view(oldest, self._times.rows, forgotten_at)
-        self._drop_before(oldest_after := max(self.end - self._max_posts, self._oldest_in_time))
+        view = self._view(oldest[: len(places)] - first, self._times.rows, forgotten_at)
+        oldest_after = max(self.end - self._max_posts, int(self._expiry[_OLDEST_IN_TIME]))
+        self._drop_before(oldest_after)
+        numbers, authors = np.arange(begin, self.end), arrivals.authors[places]
         repeats = len(ids) - len(places) - len(withdrawals)
-        kept = np.array(places, np.int64)
-        return Admitted(kept, numbers, new_times, withdrawals, repeats, oldest_after), view
+        return Admitted(places, numbers, times, authors, withdrawals, repeats, oldest_after), view
 
     def preview(self) -> tuple[Admitted, View]:
-        """What `admit` would give for one untimed post. Nothing changes."""
-        only = np.zeros(1, np.int64)
+        """What `admit` would give for one post with no time or author. Nothing changes."""
+        only, first = np.zeros(1, np.int64), self._forgotten_at.first
         times, forgotten_at = self._times.preview([np.nan]), self._forgotten_at.preview([_NEVER])
-        admitted = Admitted(only, only + self.end, times[-1:], [], 0, self._forgotten_at.first)
+        admitted = Admitted(only, only + self.end, times[-1:], only, [], 0, first)
         return admitted, self._view(only, times, forgotten_at)
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        self._numbers = dict(zip(self._ids.rows.tolist(), count(self._ids.first)))
+        ids = self._ids.rows.tolist()
+        numbers = dict(zip(_keys_of(ids).tolist(), range(self._ids.first, self.end), strict=True))
+        self._numbers.fill(np.reshape(list(numbers.items()), (-1, 2)))
+
+    def _recognise(self, arrivals: Arrivals) -> tuple[Ints, Ints]:
+        """The post that each arrival names, or -1, and the oldest in each new one's reach."""
+        numbers, count = self._numbers, len(arrivals.ids)
+        if not numbers.has_room_for(count):
+            numbers.rebuild(numbers.slots[:, 1] >= self._ids.first, count)
+        times, first = self._times.preview(arrivals.times), self._times.first
+        limits = self._max_posts, self._kept_posts, self._horizon_secs
+        memory = _Memory(numbers.slots, times, first, self._expiry, *limits)
+        known, oldest = np.empty((2, count), np.int64)
+        keys = _keys_of(arrivals.ids)
+        numbers.size += _number(keys, arrivals.times, arrivals.is_deletion, memory, known, oldest)
+        return known, oldest
 
     def _view(self, oldest: Ints, times: Floats, forgotten_at: Ints) -> View:
         first = self._forgotten_at.first
@@ -150,46 +176,67 @@ class Window(Saveable):
         visibility = Visibility(first, oldest, times[in_reach], forgotten_at, self._horizon_secs)
         return View(visibility, self._ids.rows[in_reach])
 
-    def _number(
-        self, arrivals: Arrivals, places: range, taken: list[int], withdrawals: list[Withdrawal]
-    ) -> Sequence[int]:
-        """Return the places of the new posts, and add the deletions to `withdrawals`."""
-        numbers, position, some = self._numbers, len(taken), slice(places.start, places.stop)
-        begin = self.end + position
-        ids, is_deletion = arrivals.ids[some], arrivals.is_deletion[some].tolist()
-        all_new = dict(zip(ids, count(begin)))
-        if len(all_new) == len(ids) and not any(is_deletion) and numbers.keys().isdisjoint(all_new):
-            numbers |= all_new
-            return places
-        fresh: list[int] = []
-        for place, event_id, withdraws in zip(places, ids, is_deletion, strict=True):
-            number, known = begin + len(fresh), numbers.get(event_id)
-            if known is not None and known < number - self._max_posts:
-                known = None
-            elif known is not None and known < self._oldest_in_time:
-                times, at = self._times.rows, known - self._times.first
-                then = times[at] if at < len(times) else arrivals.times[taken[at - len(times)]]
-                known = known if then == arrivals.times[place] and not withdraws else None
-            if withdraws:
-                withdrawals.append(Withdrawal(position + len(fresh), event_id, known))
-            elif known is None:
-                numbers[event_id] = number
-                fresh.append(place)
-        return fresh
-
-    def _close_block(self, end: int) -> None:
-        if known := sorted(filterfalse(math.isnan, self._open_block)):
-            self._blocks.append((end, known[-1]))
-            clock = known[0] if 2 * len(known) > _BLOCK_POSTS else -math.inf
-            while self._blocks[0][1] < clock - self._horizon_secs:
-                self._oldest_in_time = self._blocks.popleft()[0]
-        self._open_block.clear()
-
     def _drop_before(self, post: int) -> None:
         self._forgotten_at.drop_before(post)
-        numbers, remembered = self._numbers, max(self.end - self._max_posts, 0)
-        for old_id in self._ids.rows[: remembered - self._ids.first].tolist():
-            if numbers.get(old_id, remembered) < remembered:
-                del numbers[old_id]
+        remembered = max(self.end - self._kept_posts, 0)
         self._ids.drop_before(remembered)
         self._times.drop_before(remembered)
+
+
+def _keys_of(ids: list[str]) -> Ints:
+    """They differ from one process to the next, so nobody can choose two ids with one key."""
+    return np.fromiter(map(hash, ids), np.int64, len(ids)) | 1
+
+
+@kernel
+def _number(
+    keys: Ints, times: Floats, is_deletion: Flags, memory: _Memory, known: Ints, oldest: Ints
+) -> int:
+    """Fill `known` and `oldest`. Return the number of keys added to the table."""
+    numbers, added = memory.numbers, 0
+    begin = end = memory.first + len(memory.times) - len(keys)
+    for place, key in enumerate(keys):
+        prefetch(numbers, home_of(numbers, keys[min(place + 16, len(keys) - 1)]))
+        slot = slot_of(numbers, key)
+        number = numbers[slot, 1] if numbers[slot, 0] else -1
+        if number < max(end - memory.max_posts, 0):
+            number = -1
+        elif number < memory.expiry[_OLDEST_IN_TIME]:
+            is_same = memory.times[number - memory.first] == times[place]
+            number = number if is_same and not is_deletion[place] else -1
+        known[place] = number
+        if number < 0 and not is_deletion[place]:
+            added += numbers[slot, 0] == 0
+            numbers[slot, 0], numbers[slot, 1] = key, end
+            memory.times[end - memory.first] = times[place]
+            oldest[end - begin] = max(end - memory.max_posts, memory.expiry[_OLDEST_IN_TIME])
+            end += 1
+            if not end % _BLOCK_POSTS:
+                _expire(memory, end)
+    return added
+
+
+@inlined
+def _expire(memory: _Memory, end: int) -> None:
+    timed, clock, _ = _times_in(memory, end - _BLOCK_POSTS)
+    if 2 * timed <= _BLOCK_POSTS:
+        return
+    block = max(memory.expiry[_NEXT_TO_EXPIRE], end - memory.kept_posts)
+    while block < end:
+        timed, _, latest = _times_in(memory, block)
+        if latest >= clock - memory.horizon_secs:
+            break
+        block += _BLOCK_POSTS
+        if timed:
+            memory.expiry[_OLDEST_IN_TIME] = block
+    memory.expiry[_NEXT_TO_EXPIRE] = block
+
+
+@inlined
+def _times_in(memory: _Memory, block: int) -> tuple[int, float, float]:
+    """How many of the block's posts have a time, the earliest, and the latest."""
+    timed, earliest, latest = 0, math.inf, -math.inf
+    for time in memory.times[block - memory.first :][:_BLOCK_POSTS]:
+        if not math.isnan(time):
+            timed, earliest, latest = timed + 1, min(earliest, time), max(latest, time)
+    return timed, earliest, latest

@@ -1,7 +1,7 @@
 """Quick sinks for an application's rows, which come in lists of one kind of msgspec struct."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -16,7 +16,7 @@ from rainband.core.errors import UsageError
 from rainband.core.places import Location, locate
 from rainband.flow.sink import Sink
 
-Structs = Sequence[msgspec.Struct]
+Structs = Iterable[msgspec.Struct]
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 

@@ -4,6 +4,7 @@ import math
 import reprlib
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import repeat
 from operator import attrgetter
 from types import NoneType
 from typing import Any
@@ -12,8 +13,6 @@ import msgspec
 
 from rainband.core.errors import UsageError
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _FIELD_TYPES: dict[str, tuple[type, ...]] = {
     "id": (str,),
     "text": (str,),
@@ -54,11 +53,14 @@ Event = Post | Deletion
 
 
 def seconds_of(events: Iterable[Event]) -> list[float]:
-    """Each one's Unix time, or NaN. A time without a zone is in UTC."""
-    return [
-        (time - (_EPOCH if time.tzinfo else _NAIVE_EPOCH)).total_seconds() if time else math.nan
-        for time in map(attrgetter("time"), events)
-    ]
+    return as_seconds([event.time for event in events])
+
+
+def as_seconds(times: Sequence[Any]) -> list[float]:
+    """Each Unix time, or NaN for None. A time without a zone is in UTC."""
+    if all(map(getattr, times, repeat("tzinfo"), repeat(None))):
+        return list(map(datetime.timestamp, times))
+    return [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else math.nan for t in times]
 
 
 def check_events(events: Sequence[Any]) -> None:

@@ -80,8 +80,8 @@ class PostFiles(_Posts):
     ) -> Iterator[Chunk]:
         if not inputs:
             return
-        remaining = _until_damage(self._new_reader(inputs), reading)
-        remaining = islice(remaining, bookmark.taken, None)
+        blocks = _until_damage(self._new_reader(inputs), reading)
+        remaining: Iterator[Event] = islice(chain.from_iterable(blocks), bookmark.taken, None)
         if not bookmark.taken:
             opening = list(islice(remaining, overlap.OPENING_EVENTS))
             overlap.refuse_forgotten(bookmark.trail, opening, self._memory)
@@ -89,8 +89,8 @@ class PostFiles(_Posts):
         while events := list(islice(remaining, min(reading.length, PAGE_EVENTS))):
             bookmark.taken += len(events)
             bookmark.trail = overlap.extended(bookmark.trail, events, self._memory)
-            size = sum(len(getattr(event, "text", "")) for event in events)
-            yield Chunk([Page(events)], bookmark.position, len(events), size)
+            page = Page(events)
+            yield Chunk([page], bookmark.position, len(events), sum(map(len, page.columns.texts)))
         bookmark.end_round(inputs)
         yield Chunk([], bookmark.position)
 
@@ -138,8 +138,8 @@ class PostPipes(_Posts):
         return "" if self._is_alone else pipe.name
 
 
-def _until_damage(reader: PostReader, reading: Reading) -> Iterator[Event]:
+def _until_damage(reader: PostReader, reading: Reading) -> Iterator[list[Event]]:
     try:
-        yield from reader
+        yield from reader.blocks()
     except DamagedInputError as error:
         reading.failure = error
