@@ -1,5 +1,6 @@
 """Real-time stream processing with Apache Storm's model."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rainband.core.bolt import BatchingBolt, Bolt, TicklessBatchingBolt
@@ -17,19 +18,20 @@ from rainband.core.grouping import Grouping
 from rainband.core.spout import ReliableSpout, Spout
 from rainband.core.streams import Stream, Tuple
 from rainband.core.topology import Topology
-from rainband.engines.client import call
-from rainband.engines.local import Job, Report, run
 
 if TYPE_CHECKING:
+    from rainband.engines.client import call
+    from rainband.engines.local import Job, Report, run
     from rainband.flow import Flow
 else:
+    # Imported when first used, so that `rainband --help` is quick.
+    _HOMES = {"call": "engines.client", "Flow": "flow"}
+    _HOMES |= dict.fromkeys(["Job", "Report", "run"], "engines.local")
 
     def __getattr__(name):
-        if name != "Flow":
+        if name not in _HOMES:
             raise AttributeError(f"module 'rainband' has no attribute {name!r}")
-        from rainband.flow import Flow  # It would double the time that this import takes.
-
-        return Flow
+        return getattr(import_module(f"rainband.{_HOMES[name]}"), name)
 
 
 __all__ = [

@@ -4,9 +4,12 @@ import logging
 import re
 import sys
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
-from rainband import Report
 from rainband.core.printing import printable
+
+if TYPE_CHECKING:
+    from rainband import Report
 
 _PASSWORD_IN_URL = re.compile(r"(:/{1,2}[^\s/:@]{0,100}:)\S{1,300}@")
 
@@ -18,7 +21,7 @@ class ExitStatus(IntEnum):
     INTERRUPTED = 130
 
     @classmethod
-    def of(cls, report: Report) -> "ExitStatus":
+    def of(cls, report: "Report") -> "ExitStatus":
         if report.dead_letters:
             return cls.FAILED
         return cls.INTERRUPTED if report.stopped else cls.OK
