@@ -45,7 +45,9 @@ def _row(rows: int) -> Row:
 
 def _count(files: list[Path], rows: int, seed: int) -> int:
     """Blocks are small, so that the shared round does the work, and not a block's own."""
-    options = Options(list(map(str, files)), SIZE, seed=seed, sites=SOURCES, coordinators=2)
+    options = Options(
+        inputs=list(map(str, files)), size=SIZE, seed=seed, sites=SOURCES, coordinators=2
+    )
     with launch.prepared(options, None) as run:
         metrics = Job(job.sampling, config=run.as_config() | {BATCH_SIZE: SIZE // 2}).run().metrics
     check(sum(task["rows"] for task in metrics["sources"]) == rows, "rows were not read")

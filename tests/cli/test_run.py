@@ -93,7 +93,7 @@ def test_one_of_several_topologies_can_be_named(rainband, tmp_path):
 def test_help_loads_nothing_heavy():
     script = "import sys, rainband.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "numba", "polars", "rich"} & set(loaded)
+    assert not {"numpy", "numba", "polars", "rich", "rainband.engines.local"} & set(loaded)
 
 
 def test_a_streamparse_project_needs_only_its_imports_changed(rainband, tmp_path):

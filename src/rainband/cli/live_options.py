@@ -6,19 +6,13 @@ from typing import Any
 
 import click
 
-from rainband.cli.options import kafka_option
+from rainband.cli.options import check_jsonl_name, kafka_option
 
 
 def _check_corroboration(_: object, __: object, spec: str | None) -> str | None:
     if spec is not None and spec.partition(":")[0] != "wikipedia":
         raise click.BadParameter("use wikipedia, or wikipedia:URL for another stream of its edits.")
     return spec
-
-
-def _check_recording(_: object, __: object, name: str | None) -> str | None:
-    if name not in (None, "-") and not str(name).lower().endswith((".jsonl", ".ndjson")):
-        raise click.BadParameter("end the name in .jsonl, or use - for standard output.")
-    return name
 
 
 def _split(_: object, __: object, lists: tuple[str, ...]) -> list[str]:
@@ -37,7 +31,7 @@ _OPTIONS = {
     "record": click.option(
         "--record",
         metavar="FILE.jsonl",
-        callback=_check_recording,
+        callback=check_jsonl_name,
         help="Add all that the feeds bring to a file, which can be an input later.",
     ),
     "replay_speed": click.option(

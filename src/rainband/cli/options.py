@@ -2,9 +2,12 @@
 
 import codecs
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _check_encoding(_: object, __: object, name: str) -> str:
@@ -28,6 +31,24 @@ def parse_settings(_: object, __: object, options: tuple[str, ...]) -> dict[str,
     return config
 
 
+def check_jsonl_name(_: object, __: object, name: str | None) -> str | None:
+    if name not in (None, "-") and not str(name).lower().endswith((".jsonl", ".ndjson")):
+        raise click.BadParameter("end the name in .jsonl, or use - for standard output.")
+    return name
+
+
+def column_options(*roles: str) -> Callable[[F], F]:
+    """The command receives each as `ROLE_column`."""
+
+    def decorate(command: F) -> F:
+        for role in reversed(roles):
+            help_ = f"The column or a.b path of the {role}."
+            click.option(f"--{role}-column", metavar="NAME", help=help_)(command)
+        return command
+
+    return decorate
+
+
 config_option = click.option(
     "-o",
     "--option",
@@ -37,8 +58,6 @@ config_option = click.option(
     callback=parse_settings,
     help="A setting on top of the topology's config. VALUE is JSON, or else text.",
 )
-
-
 kafka_option = click.option(
     "--kafka-option",
     "kafka_options",

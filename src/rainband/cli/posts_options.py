@@ -1,21 +1,18 @@
 """The options that `stories` and `evaluate` share: how to read posts, and how to judge them."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.options import day_first_option, encoding_option
+from rainband.cli.options import F, column_options, day_first_option, encoding_option
 from rainband.core.places import local_path, locate
 
 if TYPE_CHECKING:
     from rainband.apps.stories.settings import Settings
     from rainband.connectors.posts import ReadOptions
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _UNIT_SECS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -66,12 +63,7 @@ _OPTIONS = [
         metavar="FILE",
         help="Lines of 'word meaning' to respell a word, or 'word' to ignore it.",
     ),
-    *(
-        click.option(
-            f"--{role}-column", metavar="NAME", help=f"The column or a.b path of the {role}."
-        )
-        for role in ("text", "id", "time", "author")
-    ),
+    column_options("text", "id", "time", "author"),
     click.option(
         "--format",
         type=click.Choice(["json", "csv", "parquet", "feed", "lines"]),

@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import random
+import re
 import signal
 import subprocess
 from collections import Counter
@@ -109,8 +110,9 @@ def test_an_id_is_one_id_however_json_spells_it(tmp_path):
     ],
 )
 def test_a_missing_column_is_never_guessed(tmp_path, content, columns, complaint):
-    with pytest.raises(UsageError, match=complaint):
+    with pytest.raises(UsageError, match=complaint) as refusal:
         scores_of(tmp_path / "clicks", content, columns=columns)
+    assert " --" not in str(refusal.value)  # There is no command line here.
 
 
 def test_bad_rows_are_dead_letters(tmp_path):
@@ -193,6 +195,7 @@ def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
             "spring9        1            2       0.500000",
             "spring10       3            4       0.750000",
         ]
+        assert re.fullmatch(r"7 impressions so far, .* s.\nWrote scores.csv.\n", done.stderr)
         header, *rows = csv.reader((tmp_path / "scores.csv").read_text().splitlines())
         assert header == ["campaign", "clicks", "impressions", "effectiveness"]
         assert rows == [list(map(str, score)) for score in SCORES]
@@ -200,11 +203,8 @@ def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
     assert "--approximate = False" in refusal.stderr
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_standard_input_to_json_lines(rainband, workers):
-    done = rainband(
-        "campaigns", "-", "--out=-", "--approximate", f"--workers={workers}", stdin=lines()
-    )
+def test_standard_input_to_json_lines(rainband):
+    done = rainband("campaigns", "-", "--out=-", "--approximate", "--workers=2", stdin=lines())
     assert [tuple(json.loads(line).values()) for line in done.stdout.splitlines()] == SCORES
     assert "standard error of 0.8%" in done.stderr
 
@@ -218,8 +218,11 @@ def test_a_file_and_a_pipe_can_follow_each_other_on_one_state(tmp_path, rainband
     assert pl.read_parquet("scores.parquet").rows() == SCORES
 
 
-def test_an_empty_input_is_mentioned(rainband):
-    assert "no impressions" in rainband("campaigns", "-").stderr
+def test_standard_input_is_not_written_over(tmp_path):
+    (path := tmp_path / "clicks.csv").write_text(lines(","))
+    with path.open() as file:
+        done = subprocess.run([*RAINBAND, "campaigns", "-", "--out", path], stdin=file)
+    assert (done.returncode, path.read_text()) == (2, lines(","))
 
 
 def test_a_campaigns_name_cannot_talk_to_the_terminal(rainband):

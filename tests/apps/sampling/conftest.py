@@ -1,7 +1,7 @@
 import pytest
 
 from rainband import Job
-from rainband.apps.sampling import job, launch, results
+from rainband.apps.sampling import job, launch, writing
 from rainband.apps.sampling.options import Options
 
 
@@ -11,9 +11,10 @@ def sample(tmp_path, monkeypatch, capsysbinary):
     monkeypatch.chdir(tmp_path)
 
     def run(*inputs, size=1000, seed=7, state=None, block=None, **options):
-        with launch.prepared(Options(list(inputs), size, seed=seed, **options), state) as prepared:
+        asked = Options(inputs=list(inputs), size=size, seed=seed, **options)
+        with launch.prepared(asked, state) as prepared:
             Job(job.sampling, config=prepared.as_config() | {"rainband.batch.size": block}).run()
-            results.write_results(prepared)
+            writing.write_sample(prepared)
         return capsysbinary.readouterr().out
 
     return run

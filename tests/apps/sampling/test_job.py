@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rainband.apps.sampling import Sampler, job, launch, results
+from rainband.apps.sampling import Sampler, job, launch, writing
 from rainband.apps.sampling.options import Options
 from rainband.core.errors import UsageError
 from rainband.testing import TopologyDriver
@@ -55,7 +55,8 @@ def test_more_files_than_spouts(sample):
 @pytest.mark.parametrize("seed", range(3))
 def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, capsys, seed):
     chance = random.Random(seed)
-    options = Options([str(tmp_path / it) for it in files], 100, seed=7, sites=2, coordinators=2)
+    inputs = [str(tmp_path / it) for it in files]
+    options = Options(inputs=inputs, size=100, seed=7, sites=2, coordinators=2)
     with launch.prepared(options, None) as run:
         config = run.as_config() | {"rainband.batch.size": 200}
         driver = TopologyDriver(job.sampling.topology(config), config=config)
@@ -68,7 +69,7 @@ def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, capsys
         driver.advance(600)
         assert sum(len(block.positions) for (block,) in driver.emitted("sources")) > 20_301
         with driver:
-            results.write_results(run)
+            writing.write_sample(run)
     assert capsys.readouterr().out.splitlines() == SAMPLE
 
 

@@ -2,9 +2,9 @@
 
 from rainband.apps.campaigns.batch_view import Difference, compare_scores, score_archive
 from rainband.apps.campaigns.columns import Columns
-from rainband.apps.campaigns.reading import read_impressions, read_kafka_impressions
-from rainband.apps.campaigns.scores import Score, WindowScore
+from rainband.apps.campaigns.results import Score, WindowScore
 from rainband.apps.campaigns.scoring import score_campaigns, score_windows
+from rainband.apps.campaigns.sources import read_impressions, read_kafka_impressions
 
 __all__ = [
     "Columns",

@@ -17,7 +17,7 @@ import msgspec
 
 from rainband.apps.campaigns.columns import Columns
 from rainband.apps.campaigns.records import fields_of, fields_of_message
-from rainband.apps.campaigns.scores import Score
+from rainband.apps.campaigns.results import Score
 from rainband.apps.campaigns.values import CLICKS
 from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
 from rainband.core.errors import RainbandError, UsageError

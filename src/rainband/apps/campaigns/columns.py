@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rainband.core.errors import UsageError
 
@@ -33,9 +34,21 @@ class Columns:
     day_first: bool | None = None
     """How to read 03/04/2024. By default the dates at the start of the file tell."""
 
+    order_options: ClassVar[str] = "Columns(day_first=True) or Columns(day_first=False)"
+
     @property
     def roles(self) -> tuple[str, ...]:
         return (*POSITIONAL, "time") if self.is_timed else POSITIONAL
+
+    def option_for(self, role: str) -> str:
+        """How the user names that role's column."""
+        return f"Columns({role}=...)"
+
+    def is_day_first(self, where: str, date: str) -> bool:
+        """For a date that could be read either way."""
+        if self.day_first is None:
+            raise UsageError(f"{where} has the date {date!r}: pass {self.order_options}.")
+        return self.day_first
 
     def count_known(self, names: Collection[str]) -> int:
         return sum(bool(self._candidates(role, names)) for role in self.roles)
@@ -48,13 +61,13 @@ class Columns:
             if len(candidates) > 1:
                 raise UsageError(
                     f"{where} has both {candidates[0]!r} and {candidates[1]!r}: "
-                    f"choose one with --{role}-column."
+                    f"choose one with {self.option_for(role)}."
                 )
             if not candidates:
                 wanted = f"{role} column" if chosen is None else f"column {chosen!r}"
                 raise UsageError(
                     f"{where} has no {wanted} among {list(names)[:30]}: "
-                    f"name one of those with --{role}-column."
+                    f"name one of those with {self.option_for(role)}."
                 )
             found += candidates
         return tuple(found)

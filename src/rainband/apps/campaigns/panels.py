@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
-from rainband.apps.campaigns.scores import Score, WindowScore, figures
+from rainband.apps.campaigns.results import Score, WindowScore, figures
 from rainband.flow import DataStream, Entry, Table, Windows
 from rainband.flow.operators.windows import Held
 from rainband.flow.panels.digests import Points, TopRows

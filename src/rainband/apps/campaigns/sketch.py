@@ -1,7 +1,7 @@
-"""Counts distinct texts in fixed memory: HyperLogLog, with Ertl's estimator (arXiv:1702.01284).
+"""Counts distinct keys in fixed memory: HyperLogLog, with Ertl's estimator (arXiv:1702.01284).
 
 A sketch is plain data: a set of 64-bit hashes while there are few, and then 16 KiB of registers.
-Either way it depends only on which texts it has seen, not on their order.
+Either way it depends only on which keys it has seen, not on their order.
 """
 
 import math
@@ -19,8 +19,8 @@ _REGISTERS, _RANK_BITS = 1 << _INDEX_BITS, 64 - _INDEX_BITS
 STANDARD_ERROR = 1.04 / math.sqrt(_REGISTERS)
 
 
-def sketch_of(texts: Iterable[str]) -> Sketch:
-    digests = b"".join([blake2b(text.encode(), digest_size=8).digest() for text in texts])
+def sketch_of(keys: Iterable[bytes]) -> Sketch:
+    digests = b"".join([blake2b(key, digest_size=8).digest() for key in keys])
     return union(EMPTY, frozenset(np.frombuffer(digests, "<u8").tolist()))
 
 

@@ -4,11 +4,12 @@ An impression has text for `cookie`, `campaign` and `product`, a boolean `click`
 needed, `time` in UTC.
 """
 
-from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 
+from rainband.apps.campaigns.columns import Columns
 from rainband.connectors.files.times import TimeReader
 from rainband.flow.source import Reject
 
@@ -20,22 +21,20 @@ _TIME = pl.Datetime("us", "UTC")
 
 
 def as_impressions(
-    saved: pl.DataFrame, where: str, reject: Reject, is_day_first: Callable[[str], bool]
+    saved: pl.DataFrame, columns: Columns, where: str, reject: Reject
 ) -> pl.DataFrame:
     """`saved` has a column for each role, with no spaces around its text."""
-    frame = saved.with_columns(
-        *(_as_text(saved[role]) for role in ("cookie", "campaign", "product")),
-        _as_clicks(saved["click"]),
-    )
+    texts = (_as_text(saved[role]) for role in ("cookie", "campaign", "product"))
+    frame = pl.DataFrame([*texts, _as_clicks(saved["click"])])
     faults = {
         "it has no campaign": frame["campaign"] == "",
         "its click is neither true nor false": frame["click"].is_null(),
     }
     if "time" in saved.columns:
-        frame = frame.with_columns(_as_times(saved["time"], TimeReader(is_day_first)))
-        faults["its time is no date: if another column has that, name it with --time-column"] = (
-            frame["time"].is_null()
-        )
+        reader = TimeReader(partial(columns.is_day_first, where))
+        frame = frame.with_columns(_as_times(saved["time"], reader))
+        advice = f"if another column has that, name it with {columns.option_for('time')}"
+        faults[f"its time is no date: {advice}"] = frame["time"].is_null()
     if not any(flags.any() for flags in faults.values()):
         return frame
     is_bad = pl.DataFrame(faults).select(pl.any_horizontal(pl.all())).to_series()
@@ -46,6 +45,8 @@ def as_impressions(
 
 
 def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String and not column.has_nulls():
+        return column
     text = column.cast(pl.String).fill_null("")
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from rainband import Bolt
-from rainband.apps.sampling.readers import POSTS, Block, Withdrawal
+from rainband.apps.sampling.reading import POSTS, Block, Withdrawal
 from rainband.apps.sampling.run import Run
 from rainband.core.streams import Tuple
 from rainband.flow.sampling.hashes import hashes_of

@@ -93,7 +93,7 @@ class RowFormat(Format[Any]):
 
     def decode(self, block: Block, reject: Reject) -> Piece:
         if block.layout.kind == PARQUET:
-            from rainband.apps.sampling.frames import FrameRows, schema_of  # Slow to import.
+            from rainband.apps.sampling.parquet import FrameRows, schema_of  # Slow to import.
 
             frame = _PARQUET.decode(block, reject)
             shape = Shape(PARQUET, schema_of(frame), names=tuple(frame.columns))
@@ -165,11 +165,23 @@ def _split_table(
     padding = f'{shape.separator} \t"'.encode()
     # In a single column, what looks like the header may as well be a value.
     repeats = {shape.header, b"\xef\xbb\xbf" + shape.header} if len(shape.names) > 1 else set()
-    if not (needs_cells or b'"' in content):
-        if shape.header not in content and (tidy := tidy_lines(content, padding)):
+    if b'"' not in content:
+        if (
+            not needs_cells
+            and shape.header not in content
+            and (tidy := tidy_lines(content, padding))
+        ):
             return tidy, None
-        lines = content.splitlines()
-        return Listed([row for row in lines if row.strip(padding) and row not in repeats]), None
+        plain = Listed(
+            row for row in content.splitlines() if row.strip(padding) and row not in repeats
+        )
+        if not needs_cells:
+            return plain, None
+        split: list[Any] = [
+            row.decode(errors="surrogateescape").split(shape.separator) for row in plain
+        ]
+        if max(map(len, split), default=0) <= len(shape.names):
+            return plain, split
     allow_long_cells()
     lines, header = content.splitlines(keepends=True), Header(-1, shape.separator, [*shape.names])
     found = list(split_rows(iter(split_lines(content)), header))

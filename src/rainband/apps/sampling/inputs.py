@@ -15,13 +15,13 @@ from typing import Literal, NamedTuple
 from zlib import crc32
 
 from rainband.apps.sampling.memory import SharedMemory
+from rainband.apps.topics import SCHEME, brokers_and_topic, is_topic
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.finding import Finder, is_pipe
 from rainband.connectors.files.sources import expand, explaining_reads, natural_order
 from rainband.core.errors import UsageError
 from rainband.core.places import Location, at, locate
 
-KAFKA = "kafka://"
 _NUMBERS = "inputs"
 _HEAD_BYTES = 1024
 
@@ -101,7 +101,7 @@ def _known(memory: SharedMemory) -> dict[int, _Known]:
 
 
 def _is_feed(name: str) -> bool:
-    if name.startswith(KAFKA) or not re.match(r"[a-z]+(:|\Z)", name):
+    if is_topic(name) or not re.match(r"[a-z]+(:|\Z)", name):
         return False
     from rainband.connectors.feeds import is_feed  # Slow to import.
 
@@ -109,8 +109,8 @@ def _is_feed(name: str) -> bool:
 
 
 def _inputs(name: str, follow: bool, run: str) -> Iterator[Input]:
-    if name.startswith(KAFKA):
-        yield Input("topic", [name], KAFKA + name.rpartition("/")[2])
+    if is_topic(name):
+        yield Input("topic", [name], SCHEME + brokers_and_topic(name)[1])
     elif is_pipe(name):
         # What comes through a pipe is new in every run.
         yield Input("pipe", [name], f"pipe {name} {run}")

@@ -5,14 +5,15 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from rainband import Report, Topology
+from rainband import Topology
+from rainband.apps.process import tune_process
 from rainband.apps.sampling.bolts import Coordinator, Site
 from rainband.apps.sampling.options import NAME
 from rainband.apps.sampling.questions import SOURCES, Answer, Question
-from rainband.apps.sampling.readers import reader_of
+from rainband.apps.sampling.reading import reader_of
 from rainband.apps.sampling.run import Run
 from rainband.apps.sampling.spout import Source
-from rainband.core.blueprint import INPUT_ENDED, Blueprint, Placement
+from rainband.core.blueprint import Blueprint, Placement
 from rainband.core.panel import Panel
 from rainband.core.settings import PANELS
 from rainband.flow.sampling.views import ESTIMATE_TITLE, EVERY_SECS
@@ -27,6 +28,7 @@ class Sampling(Blueprint):
 
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
         run, name = Run.of(config), config.get("topology.name", NAME)
+        tune_process(is_live=run.is_endless)
         panels = [
             Panel("estimate", ESTIMATE_TITLE, "counter", f"{name}.panel.estimate", EVERY_SECS),
             Panel("rows", "Sample", "table", f"{name}.panel.rows", EVERY_SECS),
@@ -59,8 +61,3 @@ class Sampling(Blueprint):
 
 
 sampling = Sampling()
-
-
-def has_read_all(report: Report) -> bool:
-    """A job that stays for its dashboard is never done, but its sources are."""
-    return any(task.get(INPUT_ENDED) for tasks in report.metrics.values() for task in tasks)

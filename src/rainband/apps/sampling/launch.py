@@ -7,20 +7,22 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from rainband.apps.sampling.inputs import Input, find_inputs, numbered
 from rainband.apps.sampling.memory import SharedMemory, open_memory, process_memory
 from rainband.apps.sampling.memory.sqlite import FILE_NAME
 from rainband.apps.sampling.options import NAME, Options
-from rainband.apps.sampling.readers import reader_of
+from rainband.apps.sampling.reading import reader_of
 from rainband.apps.sampling.run import POSITIONS, Run
 from rainband.core.errors import UsageError
 from rainband.core.places import at, for_cluster
 from rainband.flow.sampling.hashes import random_seed
 from rainband.flow.times import length_of
 from rainband.state import is_folder, open_store
+from rainband.state.store import FORMAT
 
 _SETTINGS = "settings"
-_FORMAT = 1
 
 
 @contextmanager
@@ -58,7 +60,7 @@ def saved_run(state: str, out: str | None, **asked: Any) -> Run:
             if saved := _saved_settings(memory):
                 given = {name: it for name, it in asked.items() if it is not None}
                 _refuse_changes(saved, saved | given)
-                return Run("", state, True, Options([], out=out, **saved), [])
+                return Run("", state, True, Options(inputs=[], out=out, **saved), [])
     raise UsageError("That state has no sample: check --state, or name an INPUT.")
 
 
@@ -73,7 +75,7 @@ def _in_full(state: str) -> str:
 
 def _saved_settings(memory: SharedMemory) -> dict[str, Any]:
     saved = memory.notes(_SETTINGS)
-    if saved.pop("format", _FORMAT) > _FORMAT:
+    if saved.pop("format", FORMAT) > FORMAT:
         raise UsageError("The state was made by a later Rainband: upgrade, or use a new state.")
     return saved
 
@@ -86,9 +88,9 @@ def _agree(options: Options, memory: SharedMemory) -> Options:
     if not (memory.notes(POSITIONS) or any(memory.candidates())):
         saved = {}  # A run that failed at once binds nobody.
     if options.seed is None:
-        options = options._replace(seed=saved.get("seed", random_seed()))
-    _refuse_changes(saved, options._asdict())
-    memory.note(_SETTINGS, {"format": _FORMAT, **options.shape()})
+        options = replace(options, seed=saved.get("seed", random_seed()))
+    _refuse_changes(saved, options.shape)
+    memory.note(_SETTINGS, {"format": FORMAT, **options.shape})
     return options
 
 

@@ -1,12 +1,14 @@
-"""What a run of `rainband sample` is asked to do."""
+"""What one run of `rainband sample` is asked to do."""
 
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 NAME = "sample"
 
 
-class Options(NamedTuple):
-    """They travel in the config, under `NAME`, so they hold only JSON values."""
+class Options(msgspec.Struct, kw_only=True):
+    """They travel in the config, as part of a `Run`."""
 
     inputs: list[str]
     size: int
@@ -18,13 +20,14 @@ class Options(NamedTuple):
     format: str | None = None
     encoding: str = "utf-8"
     follow: bool = False
-    kafka_options: dict[str, Any] | None = None
+    kafka_options: dict[str, Any] = {}
     sites: int = 1
     coordinators: int = 1
-    out: str | None = None
     shows: bool = False
+    out: str | None = None
 
+    @property
     def shape(self) -> dict[str, Any]:
-        """Those that may not change between runs on one state."""
+        """The options that a state depends on."""
         names = ("size", "by", "window", "time_column", "seed")
         return {name: getattr(self, name) for name in names}

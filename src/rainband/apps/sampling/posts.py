@@ -8,7 +8,7 @@ import msgspec
 from rainband.apps.sampling.formats import Listed, Piece
 from rainband.apps.sampling.inputs import Input
 from rainband.apps.sampling.options import Options
-from rainband.apps.sampling.readers import POSTS, Block, Reader, Withdrawal, now
+from rainband.apps.sampling.reading import POSTS, Block, Reader, Withdrawal, now
 from rainband.apps.sampling.shapes import JSON, Shape
 from rainband.connectors.feeds import read_feeds, record_row
 from rainband.connectors.posts.post import Deletion, Post

@@ -6,8 +6,8 @@ from typing import Any
 
 from rainband import Function
 from rainband.apps.sampling.bolts import SamplingBolt
-from rainband.apps.sampling.results import as_records, shapes_in
-from rainband.apps.sampling.run import ENDED, Run
+from rainband.apps.sampling.run import ENDED, Run, shapes_in
+from rainband.apps.sampling.shapes import as_records
 from rainband.core.blueprint import INPUT_ENDED
 from rainband.core.settings import PANELS_OUTLIVE_INPUT
 from rainband.core.streams import Tuple

@@ -1,19 +1,21 @@
 """What every task knows of the run that it belongs to."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from rainband.apps.sampling.inputs import Input
 from rainband.apps.sampling.memory import SharedMemory, open_memory
 from rainband.apps.sampling.options import NAME, Options
+from rainband.apps.sampling.shapes import Shape, Shapes
 from rainband.flow.sampling.sampler import Sampler, fewest_kept
 
 SHAPES, POSITIONS, ENDED = "shapes", "positions", "ended"
 """Subjects of the notes that spouts leave in the memory."""
-_KEY = f"{NAME}.run"
 
 
-class Run(NamedTuple):
+class Run(msgspec.Struct):
     id: str
     state: str
     is_lasting: bool
@@ -23,8 +25,7 @@ class Run(NamedTuple):
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Run":
-        id_, state, is_lasting, options, inputs = config[_KEY]
-        return cls(id_, state, is_lasting, Options(*options), [Input(*each) for each in inputs])
+        return msgspec.convert(config[NAME], cls)
 
     @property
     def is_live(self) -> bool:
@@ -36,7 +37,7 @@ class Run(NamedTuple):
         return self.options.follow or any(each.kind == "feeds" for each in self.inputs)
 
     def as_config(self) -> dict[str, Any]:
-        return {_KEY: self}
+        return {NAME: msgspec.to_builtins(self)}
 
     def open_memory(self) -> SharedMemory:
         return open_memory(self.state, NAME, waits_for_disk=self.is_lasting)
@@ -46,3 +47,7 @@ class Run(NamedTuple):
         return Sampler(
             options.size, window=options.window, seed=options.seed, memory=memory, fewest=fewest
         )
+
+
+def shapes_in(memory: SharedMemory) -> Shapes:
+    return {int(key): Shape(*fields) for key, fields in memory.notes(SHAPES).items()}

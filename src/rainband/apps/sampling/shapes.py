@@ -1,7 +1,9 @@
 """What must be known of an input to write its rows again, or to read their fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,7 +41,7 @@ class Shape(NamedTuple):
     def records(self, rows: Sequence[bytes]) -> list[Any]:
         """As Python's values. A row that is not what its format promises is given as text."""
         if self.kind == PARQUET:
-            from rainband.apps.sampling.frames import frame_of  # Slow to import.
+            from rainband.apps.sampling.parquet import frame_of  # Slow to import.
 
             return frame_of(self.header, rows).to_dicts()
         return list(map({CSV: self._cells, JSON: json_value}.get(self.kind, _text), rows))
@@ -52,6 +54,21 @@ class Shape(NamedTuple):
         if isinstance(cells, BadRecord):
             return _text(row)
         return dict(zip(self.names, cells + [""] * (len(self.names) - len(cells)), strict=True))
+
+
+Row = tuple[int, bytes]
+"""The id of its shape, and its bytes."""
+Shapes = dict[int, Shape]
+
+
+def runs_of(rows: Iterable[Row], shapes: Shapes) -> Iterator[tuple[Shape, list[bytes]]]:
+    for key, run in groupby(rows, itemgetter(0)):
+        yield shapes[key], list(map(itemgetter(1), run))
+
+
+def as_records(rows: Iterable[Row], shapes: Shapes) -> Iterator[Any]:
+    for shape, contents in runs_of(rows, shapes):
+        yield from shape.records(contents)
 
 
 def json_value(row: bytes) -> Any:

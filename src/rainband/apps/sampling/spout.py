@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from rainband import Spout, Stream
-from rainband.apps.sampling.readers import Block, Reader, Withdrawal, now, reader_of
+from rainband.apps.sampling.reading import Block, Reader, Withdrawal, now, reader_of
 from rainband.apps.sampling.run import ENDED, POSITIONS, SHAPES, Run
 from rainband.apps.sampling.shapes import Shape
 from rainband.core.errors import RainbandError
@@ -82,8 +82,6 @@ class Source(Spout):
         self._sent: dict[int, tuple[_Tap, _Progress]] = {}
         self._ids, self._saved_at = count(), 0.0
         self._noted_shapes: set[Shape] = set()
-        # Once so much has been freed, the C library stops returning each block's pages at once.
-        bytes(30 << 20)
 
     def next_tuple(self) -> None:
         if self._waiting and all(tap.reader.is_live or tap.feed.has_ended for tap in self._taps):

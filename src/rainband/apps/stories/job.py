@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from rainband.apps.process import tune_process
 from rainband.apps.stories.cards import Question
 from rainband.apps.stories.later import usual_threads
 from rainband.apps.stories.options import NAME, Options
-from rainband.apps.stories.process import tune_process
 from rainband.apps.stories.reading import read_edits, read_live, read_stored
 from rainband.apps.stories.results import News
 from rainband.apps.stories.writing import write_news, write_recording

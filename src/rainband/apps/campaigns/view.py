@@ -1,12 +1,12 @@
 """Prints scores for people."""
 
-import re
 import sys
 from datetime import datetime
 from typing import Any
 
-from rainband.apps.campaigns.scores import Score, WindowScore
+from rainband.apps.campaigns.results import Score, WindowScore
 from rainband.connectors import Parcel, Sink
+from rainband.connectors.files.sources import natural_order
 from rainband.core.errors import OutputClosedError
 from rainband.core.printing import discard_output, show_table
 
@@ -23,7 +23,7 @@ class ScoreTable(Sink[Score | WindowScore]):
         return {name: value for name, value in row._asdict().items() if name != "end"}
 
     def write(self, parcel: Parcel) -> None:
-        latest = {(row.get("start"), _natural(row["campaign"])): row for row in parcel.rows}
+        latest = {(row.get("start"), _rank(row["campaign"])): row for row in parcel.rows}
         try:
             if parcel.first:
                 print()
@@ -36,9 +36,8 @@ class ScoreTable(Sink[Score | WindowScore]):
             discard_output()  # All the work is done, and a file may still be waiting for its rows.
 
 
-def _natural(campaign: str) -> tuple[str, str]:
-    """So that campaign7 comes before campaign10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), campaign), campaign
+def _rank(campaign: str) -> tuple[str, str]:
+    return natural_order(campaign), campaign
 
 
 def _cell(value: object) -> object:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -67,19 +67,15 @@ class ImpressionFormat(Format[dict[str, Any]]):
         elif kind not in _FORMATS:
             saved = frame_of_objects(_JSON.decode(block, reject), columns, block.name, reject)
         elif (whole := _read_regular(block)) is not None:
-            saved = self._pick(
-                whole,
-                block.name,
-                is_bare=b" " not in block.content or block.layout.separator == " ",
-            )
+            is_bare = block.layout.separator == " " or b" " not in block.content
+            saved = self._pick(whole, block.name, is_bare=is_bare)
         elif kind == _FIELDS:
             saved = _read_fields(block, reject)
         else:
             saved = _read_table(block, columns, reject)
-        day_first = block.layout.details if columns.day_first is None else columns.day_first
-        return as_impressions(
-            saved, block.name, reject, partial(known_order, day_first, block.name)
-        )
+        if columns.day_first is None:
+            columns = replace(columns, day_first=block.layout.details)
+        return as_impressions(saved, columns, block.name, reject)
 
     def _inspect_json(self, head: Head) -> Layout:
         layout = _JSON.inspect(head)
@@ -104,7 +100,7 @@ class ImpressionFormat(Format[dict[str, Any]]):
             if columns.is_timed or any(getattr(columns, role) for role in POSITIONAL):
                 raise UsageError(
                     f"{head.name} has only the fields {' '.join(POSITIONAL)}, and no header: "
-                    "leave out --window and the options that name columns, or add a header."
+                    "add one, or ask for neither windows of time nor columns by name."
                 )
             return Layout(_FIELDS, 0, separator, POSITIONAL)
         if not has_all and head.is_growing and len(lines) < 3:
@@ -117,14 +113,8 @@ class ImpressionFormat(Format[dict[str, Any]]):
     def _pick(self, table: pl.DataFrame, where: str, *, is_bare: bool = False) -> pl.DataFrame:
         names = self._columns.find(table.columns, where)
         roles = zip(self._columns.roles, names, strict=True)
-        saved = table.select(table[name].alias(role) for role, name in roles)
+        saved = pl.DataFrame({role: table[name] for role, name in roles})
         return saved if is_bare else saved.with_columns(pl.col(pl.String).str.strip_chars())
-
-
-def known_order(day_first: bool | None, where: str, date: str) -> bool:
-    if day_first is None:
-        raise UsageError(f"{where} has the date {date!r}: pass --day-first or --month-first.")
-    return day_first
 
 
 def _separator_of_fields(lines: list[str]) -> str | None:

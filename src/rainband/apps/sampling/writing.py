@@ -2,20 +2,17 @@
 
 import csv
 import io
-import logging
 import re
 import secrets
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
-from rainband.apps.sampling.memory import SharedMemory
-from rainband.apps.sampling.run import SHAPES, Run
-from rainband.apps.sampling.shapes import CSV, JSON, LINES, Shape
+from rainband.apps.sampling.run import Run, shapes_in
+from rainband.apps.sampling.shapes import CSV, JSON, LINES, Row, Shape, Shapes, as_records, runs_of
 from rainband.connectors import Parcel, Sink, Writing, write_file
 from rainband.connectors.encoding import as_json
 from rainband.connectors.files.formats import PARQUET
@@ -25,26 +22,10 @@ from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, print
 from rainband.connectors.files.writing.tables import as_cell
 from rainband.core.errors import UsageError
 from rainband.core.places import locate
-from rainband.core.printing import count_of
-
-log = logging.getLogger(__name__)
-
-Row = tuple[int, bytes]
-"""The id of its shape, and its bytes."""
-Shapes = dict[int, Shape]
 
 _KINDS = {".jsonl": JSON, ".ndjson": JSON, ".csv": CSV, ".parquet": PARQUET}
 _SEPARATORS = {".tsv": "\t", ".psv": "|"}
 _AS_THEY_ARE = (".txt", ".log")
-
-
-def shapes_in(memory: SharedMemory) -> Shapes:
-    return {int(key): Shape(*fields) for key, fields in memory.notes(SHAPES).items()}
-
-
-def as_records(rows: Iterable[Row], shapes: Shapes) -> Iterator[Any]:
-    for shape, contents in _runs(rows, shapes):
-        yield from shape.records(contents)
 
 
 def check_name(out: str) -> None:
@@ -52,8 +33,8 @@ def check_name(out: str) -> None:
         raise UsageError(f"End {out} in .jsonl, .csv, .parquet or .txt, or use - for JSON lines.")
 
 
-def write_results(run: Run) -> None:
-    """The sample as it is now, and on standard error what it was drawn from."""
+def write_sample(run: Run) -> tuple[int, int]:
+    """As it is now. Return how many rows it has, and about how many they were drawn from."""
     with closing(run.open_memory()) as memory:
         samples, shapes = run.sampler(memory).samples(), shapes_in(memory)
     if [each.group for each in samples] == [""]:
@@ -62,9 +43,7 @@ def write_results(run: Run) -> None:
         )
     rows = [row for each in samples for row in each.rows]
     _write(rows, shapes, run.options.out)
-    estimate = sum(each.estimate for each in samples)
-    drawn = "all of them" if estimate == len(rows) else f"of about {estimate:,}"
-    log.info("Sampled %s, %s, with seed %d.", count_of(len(rows), "row"), drawn, run.options.seed)
+    return len(rows), sum(each.estimate for each in samples)
 
 
 def _write(rows: Sequence[Row], shapes: Shapes, out: str | None) -> None:
@@ -93,9 +72,9 @@ def _all_have(separator: str, shapes: Shapes) -> bool:
 
 
 def _encode(rows: Sequence[Row], shapes: Shapes, wanted: str | None) -> bytes:
-    kinds, runs = {each.kind for each in shapes.values()}, list(_runs(rows, shapes))
+    kinds, runs = {each.kind for each in shapes.values()}, list(runs_of(rows, shapes))
     if wanted == PARQUET:
-        from rainband.apps.sampling.frames import as_parquet, frame_of  # Slow to import.
+        from rainband.apps.sampling.parquet import as_parquet, frame_of  # Slow to import.
 
         return as_parquet([frame_of(shape.header, contents) for shape, contents in runs])
     if wanted is None and kinds <= {LINES, JSON}:
@@ -124,11 +103,6 @@ def _as_json(shape: Shape, contents: list[bytes]) -> Iterator[bytes]:
     for content, record in zip(contents, shape.records(contents), strict=True):
         is_json = shape.kind == JSON and not isinstance(record, str)
         yield re.sub(rb"[\r\n]\s*", b"", content) if is_json else as_json(record)
-
-
-def _runs(rows: Iterable[Row], shapes: Shapes) -> Iterator[tuple[Shape, list[bytes]]]:
-    for key, run in groupby(rows, itemgetter(0)):
-        yield shapes[key], list(map(itemgetter(1), run))
 
 
 def _suffix(out: str) -> str:

@@ -1,4 +1,4 @@
-"""Settings of the interpreter and the allocator that suit the detector."""
+"""Settings of the interpreter and the allocator that suit the applications."""
 
 import ctypes
 import gc
@@ -12,7 +12,7 @@ time, but over hours the gaps between large ones would add up."""
 
 
 def tune_process(*, is_live: bool) -> None:
-    gc.set_threshold(100_000)  # Posts hold no cycles.
+    gc.set_threshold(100_000)  # Their records hold no cycles.
     sys.setswitchinterval(0.002)  # A thread that returns from a kernel should not wait long.
     if platform.libc_ver()[0] == "glibc":
         libc, largest = ctypes.CDLL(None), _LIVE_REUSED_BYTES if is_live else _REUSED_BYTES

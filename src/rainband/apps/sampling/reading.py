@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from rainband.apps.sampling.fields import BROKEN, groups_of
 from rainband.apps.sampling.formats import Listed, Piece, RowFormat, Rows
-from rainband.apps.sampling.inputs import KAFKA, Input
+from rainband.apps.sampling.inputs import Input
 from rainband.apps.sampling.options import Options
 from rainband.apps.sampling.shapes import JSON, Shape
+from rainband.apps.topics import brokers_and_topic
 from rainband.connectors import KafkaMessage, Source, read_kafka
 from rainband.connectors.environment import with_secrets
 from rainband.connectors.files.formats import Head
@@ -170,12 +171,8 @@ class TopicReader(Reader):
 
     def __init__(self, found: Input, options: Options) -> None:
         super().__init__(found, options)
-        brokers, _, topic = found.names[0].removeprefix(KAFKA).partition("/")
-        if not (brokers and topic) or "@" in brokers:
-            raise UsageError(
-                "Name a topic as kafka://HOST:PORT/TOPIC. Logins go in --kafka-option."
-            )
-        config = with_secrets(options.kafka_options or {})
+        brokers, topic = brokers_and_topic(found.names[0])
+        config = with_secrets(options.kafka_options)
         self.source = read_kafka(
             brokers, topic, decode="message", follow=options.follow, config=config
         )

@@ -1,0 +1,72 @@
+"""What one run of `rainband campaigns` is asked to do."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from rainband.apps.campaigns.columns import Columns
+from rainband.apps.topics import is_topic
+from rainband.core.settings import CHECKPOINT_INTERVAL
+from rainband.flow.times import SECOND, length_of
+
+NAME = "campaigns"
+_LONGEST_USUAL_LATENESS_SECS = 60
+_FINITE_CHECKPOINT_SECS = 5
+"""Where no result comes before the end."""
+
+
+class CommandColumns(Columns):
+    """Their complaints name the command's options."""
+
+    order_options = "--day-first or --month-first"
+
+    def option_for(self, role: str) -> str:
+        return f"--{role}-column"
+
+
+class Options(msgspec.Struct, kw_only=True):
+    """They travel in the config, as JSON."""
+
+    inputs: list[str]
+    columns: CommandColumns = CommandColumns()
+    encoding: str = "utf-8"
+    kafka_options: dict[str, Any] = {}
+    follow: bool = False
+    window: str | None = None
+    lateness: str | None = None
+    approximate: bool = False
+    is_embedded: bool = True
+    prints: bool = True
+    shows: bool = False
+    out: str | None = None
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Options":
+        return msgspec.convert(config[NAME], cls)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The options that a state depends on."""
+        return {
+            "--window": self.window,
+            "--approximate": self.approximate,
+            "--lateness or --follow": self.window_lateness is not None,
+        }
+
+    @property
+    def window_lateness(self) -> str | float | None:
+        """None if windows stay open to the end of the input."""
+        if self.lateness or not (self.window and self.follow):
+            return self.lateness
+        return min(length_of(self.window, "--window") / SECOND, _LONGEST_USUAL_LATENESS_SECS)
+
+    @property
+    def out_file(self) -> str | None:
+        return self.out if self.out and self.out != "-" and not is_topic(self.out) else None
+
+    def as_config(self) -> dict[str, Any]:
+        return {
+            NAME: msgspec.to_builtins(self),
+            CHECKPOINT_INTERVAL: 1 if self.follow or self.lateness else _FINITE_CHECKPOINT_SECS,
+        }

@@ -1,0 +1,132 @@
+"""Where an application's job runs: the options that say so, and the running itself."""
+
+import gc
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rainband.cli.options import config_option, dead_letters_option, state_option, workers_option
+from rainband.cli.stats_view import report_dead_letters
+from rainband.cli.storm_options import storm_options
+from rainband.cli.terminal import ExitStatus
+from rainband.cli.ui_options import Ui, ui_options
+from rainband.core.blueprint import INPUT_ENDED, Blueprint
+
+if TYPE_CHECKING:
+    from rainband import Report
+    from rainband.engines.storm import Cluster
+
+
+class Outcome(NamedTuple):
+    metrics: Mapping[str, Any]
+    """Those of all the tasks."""
+    is_whole: bool
+    """Whether it reached the end of its input."""
+    secs: float
+
+
+@dataclass
+class Venue:
+    workers: int
+    state: str | None
+    config: Mapping[str, Any]
+    dead_letters: str | None
+    ui: Ui | None
+    cluster: "Cluster | None"
+    began: float = field(default_factory=time.perf_counter)
+
+    @property
+    def secs(self) -> float:
+        """Since the command began."""
+        return time.perf_counter() - self.began
+
+    def run(
+        self,
+        job: Blueprint,
+        config: Mapping[str, Any],
+        conclude: Callable[[Outcome], None],
+        *,
+        is_endless: bool,
+    ) -> ExitStatus:
+        """A job that `is_endless` is left running on a cluster, and so is not concluded."""
+        config = {**config, **self.config}
+        if self.cluster:
+            return self._on(self.cluster, inspect.getfile(type(job)), config, conclude, is_endless)
+        return self._here(job, config, conclude)
+
+    def _here(
+        self, job: Blueprint, config: dict[str, Any], conclude: Callable[[Outcome], None]
+    ) -> ExitStatus:
+        from rainband import Job
+        from rainband.cli.serving import config_for, run_job
+
+        def on_end(report: "Report") -> None:
+            metrics = (task for tasks in report.metrics.values() for task in tasks)
+            conclude(self._outcome(metrics, is_stopped=report.stopped))
+
+        running = Job(
+            job,
+            config=config | config_for(self.ui),
+            workers=self.workers,
+            state=self.state,
+            dead_letters=self.dead_letters,
+        )
+        status = run_job(running, self.ui, on_end)
+        gc.freeze()  # Or Python would search all of it for cycles on the way out.
+        return status
+
+    def _on(
+        self,
+        cluster: "Cluster",
+        file: str,
+        config: dict[str, Any],
+        conclude: Callable[[Outcome], None],
+        is_endless: bool,
+    ) -> ExitStatus:
+        from rainband.cli.serving_storm import leave_running, run_on, share_dead_letters
+
+        config = {"topology.workers": self.workers, **config} | share_dead_letters(
+            self.dead_letters
+        )
+        if is_endless:
+            leave_running(cluster, cluster.submit(file, config=config, state=self.state), self.ui)
+            return ExitStatus.OK
+        stats = run_on(cluster, self.ui, file, config=config, state=self.state)
+        conclude(self._outcome(task.metrics for task in stats.tasks.values() if task))
+        return report_dead_letters(stats, self.dead_letters)
+
+    def _outcome(self, tasks: Iterable[Mapping[str, Any]], *, is_stopped: bool = False) -> Outcome:
+        metrics = {name: value for task in tasks for name, value in dict(task).items()}
+        # A job that stays for its dashboard is never done, but its sources are.
+        is_whole = not is_stopped or bool(metrics.get(INPUT_ENDED))
+        return Outcome(metrics, is_whole, self.secs)
+
+
+def venue_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command receives their values as `venue`."""
+
+    @workers_option
+    @state_option
+    @config_option
+    @dead_letters_option
+    @ui_options
+    @storm_options(required=False, variable=None)
+    @wraps(command)
+    def with_venue(**options: Any) -> Any:
+        own = ("workers", "state", "config", "dead_letters", "ui", "cluster")
+        return command(venue=Venue(*map(options.pop, own)), **options)
+
+    return with_venue
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Modules are never garbage, so looking for it among them only slows the start."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
