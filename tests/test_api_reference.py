@@ -13,7 +13,7 @@ FIRST_CELL = re.compile(r"^\| `[^|]*", re.M)
 ENTRY = re.compile(r"`([\w.]+)(\([^`]*\))?`")
 
 FOR_RAINBAND_ALONE = {
-    "Columns": "count_known find roles",
+    "Columns": "count_known find is_day_first option_for roles",
     "Flow": "collect configure graph input_files obstacle outline rescaled running topology",
     "Grouping": "router",
     "Packing": "runtime",
