@@ -26,7 +26,7 @@ class Bars:
     column: str
 
     def draw(self, rows: Sequence[Row]) -> str:
-        left = 2 * _MARGIN + _CHARACTER_WIDTH * max(len(_label(row)) for row in rows)
+        left = 2 * _MARGIN + _label_width(rows)
         scale = (_WIDTH - left - 80) / max(_number(row[self.column]) for row in rows)
         marks = []
         for place, row in enumerate(rows):
@@ -57,7 +57,9 @@ class Lines:
             return bottom - (bottom - top) * value / levels[-1]
 
         marks = [_text(right, bottom + 42, next(iter(rows[0])), "end")]
-        marks += [_text(xs[n], bottom + 18, _label(row), "middle") for n, row in enumerate(rows)]
+        stride = math.ceil((_label_width(rows) + 8) * (len(rows) - 1) / (right - left)) or 1
+        for x, row in list(zip(xs, rows, strict=True))[::stride]:
+            marks.append(_text(x, bottom + 18, _label(row), "middle"))
         for level in levels:
             marks.append(f'<path d="M{left} {y(level):.1f}H{right}" stroke="var(--grid)"/>')
             marks.append(_text(left - 8, y(level), f"{level:,.10g}", "end"))
@@ -80,6 +82,10 @@ def _levels(most: float) -> list[float]:
 
 def _label(row: Row) -> str:
     return str(next(iter(row.values()))).replace("`", "")
+
+
+def _label_width(rows: Sequence[Row]) -> int:
+    return _CHARACTER_WIDTH * max(len(_label(row)) for row in rows)
 
 
 def _number(cell: object) -> float:
