@@ -85,10 +85,15 @@ def test_from_git(python, tmp_path):
 
 
 def test_with_the_oldest_dependencies_that_are_allowed(built, tmp_path):
-    extras = [each for extra in EXTRAS for each in PROJECT["optional-dependencies"][extra]]
-    oldest = [each.replace(">=", "==", 1) for each in PROJECT["dependencies"] + extras]
-    (environment := Environment(PYTHONS[0], tmp_path)).install(built[1], *oldest)
+    def oldest(requirements):
+        return [each.replace(">=", "==", 1) for each in requirements]
+
+    environment = Environment(PYTHONS[0], tmp_path)
+    environment.install(built[1], *oldest(PROJECT["dependencies"]))
     try_the_demo(environment)
+    # Apart from those, since an extra's package may need a later NumPy.
+    extras = [each for extra in EXTRAS for each in PROJECT["optional-dependencies"][extra]]
+    environment.install(*oldest(extras))
     try_the_extras(environment)
 
 
