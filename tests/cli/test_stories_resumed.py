@@ -100,6 +100,18 @@ def test_a_worker_that_dies_changes_nothing_even_without_a_state(tmp_path, long_
     assert (tmp_path / "rows.jsonl").read_bytes() == long_input[1]
 
 
+def test_files_that_each_count_their_rows_lose_no_post_and_repeat_none(rainband, tmp_path):
+    days = {"mon": ["storm", "flood"], "tue": ["fire", "smoke"], "wed": ["vote"]}
+    days["tue-again"] = [*days["tue"], "ash"]
+    for day, texts in days.items():
+        rows = (f"{number},{text},{len(day)}\n" for number, text in enumerate(texts, 1))
+        (tmp_path / f"{day}.csv").write_text("id,text,likes\n" + "".join(rows))
+    rainband("stories", "mon.csv", "tue.csv", *KEPT)
+    rainband("stories", "tue-again.csv", "wed.csv", *KEPT)
+    later = ["tue.csv#1", "tue.csv#2", "tue.csv#3", "wed.csv#1"]
+    assert ids_in(tmp_path / "rows.jsonl") == ["1", "2", *later]
+
+
 def test_tomorrows_posts_continue_todays_stories(rainband, tmp_path):
     whole, days = StoryDetector(), [POSTS[:420], POSTS[420:900], POSTS[900:2470], POSTS[2470:]]
     expected = as_rows(whole.process(POSTS))

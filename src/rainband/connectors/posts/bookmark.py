@@ -17,9 +17,12 @@ from rainband.connectors.files.fingerprint import (
     possible_heads,
 )
 from rainband.connectors.files.sources import DamagedInputError, Source, explaining_reads
+from rainband.connectors.posts.numberings import Numberings
 from rainband.connectors.posts.overlap import Trail
 from rainband.connectors.posts.reader import Input
 from rainband.core.errors import UsageError
+
+_BEGINNING = {"finished": [], "round": [], "taken": 0, "options": "", "trail": [], "numberings": {}}
 
 
 class Mark(NamedTuple):
@@ -36,13 +39,14 @@ class Mark(NamedTuple):
 
 class Bookmark:
     def __init__(self, position: dict[str, Any] | None) -> None:
-        position = position or {"finished": [], "round": [], "taken": 0, "options": "", "trail": []}
+        position = position or _BEGINNING
         self.taken: int = position["taken"]
         """How many of the round's events."""
         self._finished: list[tuple[Any, ...]] = position["finished"]
         self._round = [Mark(*each) for each in position["round"]]
         self._options: str = position["options"]
         self.trail: Trail = position["trail"]
+        self.numberings: Numberings = dict(position["numberings"])
 
     @property
     def position(self) -> dict[str, Any]:
@@ -52,6 +56,7 @@ class Bookmark:
             "taken": self.taken,
             "options": self._options,
             "trail": self.trail,
+            "numberings": dict(self.numberings),
         }
 
     def resume_round(self, sources: list[Source], options: str) -> list[Input]:

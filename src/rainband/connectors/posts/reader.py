@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 
 from rainband.connectors.files.sources import DamagedInputError, Source, find_sources
 from rainband.connectors.posts.formats import ReadOptions
+from rainband.connectors.posts.numberings import Numberings, kept_apart
 from rainband.connectors.posts.ordering import TimeOrder
 from rainband.connectors.posts.parsing import Parser
 from rainband.connectors.posts.post import Event
@@ -49,6 +50,7 @@ class PostReader:
         self.unusable_times = 0
         self.total: int | None = None
         """How many events the files hold, once they have all been read."""
+        self.numberings: Numberings = {}
         self._options = options or ReadOptions()
         self._damage: list[str] = []
 
@@ -79,7 +81,7 @@ class PostReader:
     def _blocks_of(self, given: Input) -> Iterator[list[Event]]:
         parser, seen = Parser(given.source, self._options, given.id_prefix, self._skip), 0
         try:
-            for block in parser.blocks():
+            for block in kept_apart(parser.blocks(), self.numberings, given.id_prefix):
                 fresh, seen = block[given.events - seen :], seen + len(block)
                 given.events += len(fresh)
                 if fresh:

@@ -80,7 +80,9 @@ class PostFiles(_Posts):
     ) -> Iterator[Chunk]:
         if not inputs:
             return
-        blocks = _until_damage(self._new_reader(inputs), reading)
+        reader = self._new_reader(inputs)
+        reader.numberings = bookmark.numberings
+        blocks = _until_damage(reader, reading)
         remaining: Iterator[Event] = islice(chain.from_iterable(blocks), bookmark.taken, None)
         if not bookmark.taken:
             opening = list(islice(remaining, overlap.OPENING_EVENTS))
