@@ -15,13 +15,13 @@ from msgspec.structs import replace
 
 from benchmarks.measure import check
 from benchmarks.tables import show_table
-from rainband.apps.stories.index import Index
-from rainband.apps.stories.judge import Judge
-from rainband.apps.stories.later import usual_threads
+from rainband.apps.stories.indexing.index import Index
+from rainband.apps.stories.indexing.search import NEIGHBOURS, neighbours_of
+from rainband.apps.stories.judging.judge import Judge
 from rainband.apps.stories.methods import MODEL, WINDOW
-from rainband.apps.stories.scribe import Scribe
-from rainband.apps.stories.search import NEIGHBOURS, neighbours_of
 from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.support.later import usual_threads
+from rainband.apps.stories.words.scribe import Scribe
 from rainband.connectors.posts import Event, Post, PostReader
 from rainband.connectors.posts.page import Page
 

@@ -12,11 +12,11 @@ from examples.published.files import Posts, Write
 from examples.published.settings import LSH, SETTINGS
 from examples.published.stage import Stage
 from rainband import Topology
-from rainband.apps.stories.kernels import Floats
-from rainband.apps.stories.novelty import distance_of
-from rainband.apps.stories.search import Search
-from rainband.apps.stories.terms import Tokenizer
-from rainband.apps.stories.weights import Vocabulary
+from rainband.apps.stories.indexing.search import Search
+from rainband.apps.stories.indexing.weights import Vocabulary
+from rainband.apps.stories.judging.novelty import distance_of
+from rainband.apps.stories.support.kernels import Floats
+from rainband.apps.stories.words.terms import Tokenizer
 
 
 class Detect(Stage):

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.kernels import Floats, Ints, Ragged
-from rainband.apps.stories.storage import Tape
-from rainband.apps.stories.window import Admitted, Visibility
+from rainband.apps.stories.indexing.window import Admitted, Visibility
+from rainband.apps.stories.support.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.support.storage import Tape
 
 _NEVER = np.iinfo(np.int64).max
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from examples.published.blocks import Block
 from examples.published.settings import LSH
 from examples.published.stage import SplitStage, Stage
-from rainband.apps.stories.candidates import POST_MASK, select_best
-from rainband.apps.stories.hyperplanes import Hyperplanes
-from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, kernel, prefetch
+from rainband.apps.stories.indexing.candidates import POST_MASK, select_best
+from rainband.apps.stories.indexing.hyperplanes import Hyperplanes
+from rainband.apps.stories.indexing.postings import WEIGHT_BITS, Lookups, Postings
 from rainband.apps.stories.methods import TABLES
-from rainband.apps.stories.postings import WEIGHT_BITS, Lookups, Postings
+from rainband.apps.stories.support.kernels import Ints, Ragged, SmallInts, kernel, prefetch
 
 
 class Tables(SplitStage):

@@ -11,9 +11,9 @@ from examples.published.blocks import Step, TextBlock
 from examples.published.stage import Stage, Ticket, metered
 from rainband import ReliableSpout, UsageError
 from rainband.apps.stories.demo import demo_posts
-from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.indexing.window import Arrivals, Window
 from rainband.apps.stories.methods import HORIZON
-from rainband.apps.stories.window import Arrivals, Window
+from rainband.apps.stories.support.kernels import Floats
 from rainband.connectors.posts import Event, Post, PostReader
 from rainband.connectors.posts.page import Page
 

@@ -10,19 +10,19 @@ import numpy as np
 from examples.published.blocks import Block, WindowCopy
 from examples.published.settings import LSH
 from examples.published.stage import SplitStage, Stage
-from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
-from rainband.apps.stories.novelty import distance_of
-from rainband.apps.stories.query import QUERY_SHAPE, clear_query, load_query
-from rainband.apps.stories.search import (
+from rainband.apps.stories.indexing.query import QUERY_SHAPE, clear_query, load_query
+from rainband.apps.stories.indexing.search import (
     is_visible,
     match_of,
     prefetch_post,
     rows_of,
     similarities_of,
 )
-from rainband.apps.stories.storage import RaggedTape
-from rainband.apps.stories.weights import UNIT
-from rainband.apps.stories.window import Visibility
+from rainband.apps.stories.indexing.weights import UNIT
+from rainband.apps.stories.indexing.window import Visibility
+from rainband.apps.stories.judging.novelty import distance_of
+from rainband.apps.stories.support.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.support.storage import RaggedTape
 
 
 class Comparing(SplitStage):

@@ -6,9 +6,9 @@ import numpy as np
 
 from examples.published.blocks import Block, TextBlock
 from examples.published.stage import SplitStage, Stage
-from rainband.apps.stories.kernels import Floats, Ints, Ragged
-from rainband.apps.stories.terms import Tokenizer
-from rainband.apps.stories.weights import Vocabulary, assemble, rarities_of
+from rainband.apps.stories.indexing.weights import Vocabulary, assemble, rarities_of
+from rainband.apps.stories.support.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.words.terms import Tokenizer
 
 
 class Vectors(Stage):

@@ -5,7 +5,15 @@ from datetime import timedelta
 
 import msgspec
 
-from rainband.apps.stories.cards import Card, Cards, Judged, Latest, Moment, Shown, Withdrawn
+from rainband.apps.stories.showing.cards import (
+    Card,
+    Cards,
+    Judged,
+    Latest,
+    Moment,
+    Shown,
+    Withdrawn,
+)
 from rainband.core.panel import Panel
 from rainband.engines.overview import ComponentFigures, TaskFigures
 from tests.web.monitors import NOON, SteeredMonitor

@@ -4,7 +4,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from rainband.apps.stories.cards import Corroboration, Judged, Latest
+from rainband.apps.stories.showing.cards import Corroboration, Judged, Latest
 from rainband.core.errors import CallError
 from tests.web.monitors import NOON
 from tests.web.staging import MARKUP, PHONE, Newsroom, judged, post, spills_sideways, story

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.options import column_options, day_first_option, encoding_option, kafka_option
+from rainband.cli.options import (
+    column_options,
+    day_first_option,
+    dead_letters_option,
+    encoding_option,
+    kafka_option,
+)
 from rainband.cli.terminal import ExitStatus, say
 from rainband.cli.venue import Outcome, Venue, quick_imports, venue_options
 from rainband.core.hdfs.urls import is_url
@@ -37,6 +43,7 @@ _ROLES = ("cookie", "campaign", "product", "click", "time")
 @encoding_option
 @day_first_option
 @kafka_option
+@dead_letters_option
 @venue_options
 def campaigns(
     inputs: tuple[str, ...], day_first: bool | None, venue: Venue, **given: Any

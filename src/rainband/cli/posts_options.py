@@ -97,7 +97,7 @@ class PostsOptions:
 
     def settings(self) -> "Settings":
         from rainband.apps.stories.settings import Settings
-        from rainband.apps.stories.spellings import read_spellings
+        from rainband.apps.stories.words.spellings import read_spellings
 
         spellings = read_spellings(path) if (path := self.given["spellings"]) else None
         local_path(self.given["model"] or "", "A model")

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.options import column_options, day_first_option, encoding_option, kafka_option
+from rainband.cli.options import (
+    column_options,
+    day_first_option,
+    dead_letters_option,
+    encoding_option,
+    kafka_option,
+)
 from rainband.cli.terminal import ExitStatus, say
 from rainband.cli.venue import Outcome, Venue, quick_imports, venue_options
 from rainband.core.places import locate
@@ -45,6 +51,7 @@ _TASKS = click.IntRange(1, 256)
 @encoding_option
 @day_first_option
 @kafka_option
+@dead_letters_option
 @venue_options
 def sample(inputs: tuple[str, ...], sites: int | None, venue: Venue, **given: Any) -> ExitStatus:
     """A uniform sample of N rows across all inputs.

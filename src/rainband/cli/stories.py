@@ -2,20 +2,15 @@
 
 from collections.abc import Sequence
 from glob import iglob
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from rainband.cli.live_options import live_options
-from rainband.cli.options import config_option, state_option, workers_option
 from rainband.cli.posts_options import PostsOptions, posts_options
-from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus
-from rainband.cli.ui_options import Ui, ui_options
+from rainband.cli.venue import Venue, quick_imports, venue_options
 from rainband.core.places import locate
-
-if TYPE_CHECKING:
-    from rainband.engines.storm import Cluster
 
 _DEMO_STORIES = 5
 _STANDARD_OUTPUT = "-"
@@ -47,12 +42,8 @@ _STANDARD_OUTPUT = "-"
     "--serve", is_flag=True, help="After the input, answer `rainband call novelty` until stopped."
 )
 @live_options
-@ui_options
 @posts_options
-@workers_option
-@state_option
-@config_option
-@storm_options(required=False, variable=None)
+@venue_options
 def stories(
     inputs: tuple[str, ...],
     demo: bool,
@@ -62,11 +53,7 @@ def stories(
     top: int | None,
     serve: bool,
     live: dict[str, Any],
-    ui: Ui | None,
-    workers: int,
-    state: str | None,
-    config: dict[str, Any],
-    cluster: "Cluster | None",
+    venue: Venue,
     **given: Any,
 ) -> ExitStatus:
     """Find the emerging stories in posts, and the first post of each.
@@ -76,15 +63,16 @@ def stories(
     Any file may be at hdfs://NAMENODE/PATH. When a story takes off, an alert goes to standard
     error.
     """
-    _check_inputs(inputs, has_ui=bool(ui))
+    _check_inputs(inputs, has_ui=bool(venue.ui))
     if demo == bool(inputs):
         raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     _check_names(out, alerts, report)
-    from rainband.apps.stories.options import Live, Options
-    from rainband.cli import story_run
-    from rainband.cli.outputs import check_output
-    from rainband.connectors.feeds import is_feed
-    from rainband.connectors.files.sources import find_sources
+    with quick_imports():
+        from rainband.apps.stories.options import Live, Options
+        from rainband.cli.outputs import check_output
+        from rainband.cli.story_run import StoryRun
+        from rainband.connectors.feeds import is_feed
+        from rainband.connectors.files.sources import find_sources
 
     feeds = [name for name in inputs if is_feed(name)]
     chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
@@ -102,17 +90,16 @@ def stories(
         settings=settings,
         model_digest=_digest_of(model) if (model := settings.sentence_model) else None,
         threads=chosen.threads,
-        workers=workers,
+        workers=venue.workers,
         serves=serve,
         top=(_DEMO_STORIES if demo else 10) if top is None else top,
         out=out,
         alerts=alerts,
         report=report,
     )
-    if state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
+    if venue.state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
         files[0] = str(locate(out).with_stem(f"{locate(out).stem}*"))
-    run = story_run.StoryRun(options, sources, state, config, ui, files)
-    return run.on(cluster) if cluster else run.here()
+    return StoryRun(options, sources, venue, files).run()
 
 
 def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
@@ -139,6 +126,6 @@ def _check_names(out: str | None, alerts: str | None, report: str | None) -> Non
 
 def _digest_of(model: str) -> str:
     """Loading it here downloads it once, and tells of a mistake before any work is done."""
-    from rainband.apps.stories.embedding import Embedder
+    from rainband.apps.stories.semantic.embedding import Embedder
 
     return Embedder(model).identity

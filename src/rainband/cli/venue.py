@@ -4,12 +4,12 @@ import gc
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rainband.cli.options import config_option, dead_letters_option, state_option, workers_option
+from rainband.cli.options import config_option, state_option, workers_option
 from rainband.cli.stats_view import report_dead_letters
 from rainband.cli.storm_options import storm_options
 from rainband.cli.terminal import ExitStatus
@@ -19,6 +19,9 @@ from rainband.core.blueprint import INPUT_ENDED, Blueprint
 if TYPE_CHECKING:
     from rainband import Report
     from rainband.engines.storm import Cluster
+
+Progress = Callable[[Callable[[], Mapping[str, Any]]], AbstractContextManager[object]]
+"""Shows how far an embedded job is, given a function that reads its metrics."""
 
 
 class Outcome(NamedTuple):
@@ -51,22 +54,31 @@ class Venue:
         conclude: Callable[[Outcome], None],
         *,
         is_endless: bool,
+        progress: Progress = nullcontext,
     ) -> ExitStatus:
         """A job that `is_endless` is left running on a cluster, and so is not concluded."""
         config = {**config, **self.config}
         if self.cluster:
             return self._on(self.cluster, inspect.getfile(type(job)), config, conclude, is_endless)
-        return self._here(job, config, conclude)
+        return self._here(job, config, conclude, progress)
 
     def _here(
-        self, job: Blueprint, config: dict[str, Any], conclude: Callable[[Outcome], None]
+        self,
+        job: Blueprint,
+        config: dict[str, Any],
+        conclude: Callable[[Outcome], None],
+        progress: Progress,
     ) -> ExitStatus:
         from rainband import Job
         from rainband.cli.serving import config_for, run_job
 
-        def on_end(report: "Report") -> None:
+        def outcome_of(report: "Report") -> Outcome:
             metrics = (task for tasks in report.metrics.values() for task in tasks)
-            conclude(self._outcome(metrics, is_stopped=report.stopped))
+            return self._outcome(metrics, is_stopped=report.stopped)
+
+        def on_end(report: "Report") -> None:
+            showing.close()
+            conclude(outcome_of(report))
 
         running = Job(
             job,
@@ -75,7 +87,9 @@ class Venue:
             state=self.state,
             dead_letters=self.dead_letters,
         )
-        status = run_job(running, self.ui, on_end)
+        with ExitStack() as showing:
+            showing.enter_context(progress(lambda: outcome_of(running.report()).metrics))
+            status = run_job(running, self.ui, on_end)
         gc.freeze()  # Or Python would search all of it for cycles on the way out.
         return status
 
@@ -107,16 +121,16 @@ class Venue:
 
 
 def venue_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command receives their values as `venue`."""
+    """The command receives their values as `venue`, with that of `--dead-letters` if it has it."""
 
     @workers_option
     @state_option
     @config_option
-    @dead_letters_option
     @ui_options
     @storm_options(required=False, variable=None)
     @wraps(command)
     def with_venue(**options: Any) -> Any:
+        options.setdefault("dead_letters", None)
         own = ("workers", "state", "config", "dead_letters", "ui", "cluster")
         return command(venue=Venue(*map(options.pop, own)), **options)
 

@@ -4,10 +4,10 @@ import pytest
 
 from rainband.apps.stories import Post, StoryDetector
 from rainband.apps.stories.demo import demo_posts
-from rainband.apps.stories.index import Index
-from rainband.apps.stories.judge import Judge
-from rainband.apps.stories.scribe import Scribe
+from rainband.apps.stories.indexing.index import Index
+from rainband.apps.stories.judging.judge import Judge
 from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.words.scribe import Scribe
 from rainband.connectors.posts.page import Page
 from rainband.state import plain
 from tests.apps.stories.streams import eventful

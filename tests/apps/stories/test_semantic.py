@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from rainband import UsageError
 from rainband.apps.stories import Deletion, Post, StoryDetector
-from rainband.apps.stories.embedding import MAX_TOKENS, Embedder
-from rainband.apps.stories.index import Index
-from rainband.apps.stories.judge import Judge
-from rainband.apps.stories.scribe import Scribe
+from rainband.apps.stories.indexing.index import Index
+from rainband.apps.stories.judging.judge import Judge
+from rainband.apps.stories.semantic.embedding import MAX_TOKENS, Embedder
 from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.words.scribe import Scribe
 from rainband.connectors.posts.page import Page
 from rainband.state import plain
 from tests.apps.stories.streams import WORDS, at, chatter, eventful

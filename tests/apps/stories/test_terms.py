@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rainband import UsageError
-from rainband.apps.stories.spellings import read_spellings
-from rainband.apps.stories.terms import MAX_TERMS, Tokenizer
+from rainband.apps.stories.words.spellings import read_spellings
+from rainband.apps.stories.words.terms import MAX_TERMS, Tokenizer
 
 TOKENIZER = Tokenizer()
 

@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 
 from rainband.apps.stories.evaluation import Curve
-from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.support.kernels import Floats
 
 _TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99)
 _DEVIATES = np.array([NormalDist().inv_cdf(rate) for rate in _TICKS])

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
-from rainband.apps.stories.index import Index
-from rainband.apps.stories.judge import Judge
-from rainband.apps.stories.later import usual_threads
+from rainband.apps.stories.indexing.index import Index
+from rainband.apps.stories.judging.judge import Judge
+from rainband.apps.stories.judging.ranking import MAX_STORIES
 from rainband.apps.stories.methods import HORIZON, WINDOW
-from rainband.apps.stories.ranking import MAX_STORIES
 from rainband.apps.stories.results import Alert, Story, Verdict
-from rainband.apps.stories.scribe import Scribe
 from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.support.later import usual_threads
+from rainband.apps.stories.words.scribe import Scribe
 from rainband.connectors.posts.page import PAGE_EVENTS, Page
 from rainband.connectors.posts.post import Deletion, Event, Post, check_events
 from rainband.core.errors import UsageError

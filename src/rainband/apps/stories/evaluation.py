@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rainband.apps.stories.detector import StoryDetector
-from rainband.apps.stories.kernels import Floats
 from rainband.apps.stories.results import Verdict
+from rainband.apps.stories.support.kernels import Floats
 from rainband.connectors.posts.post import Event, Post
 from rainband.core.errors import UsageError
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rainband.apps.process import tune_process
-from rainband.apps.stories.cards import Question
-from rainband.apps.stories.later import usual_threads
 from rainband.apps.stories.options import NAME, Options
 from rainband.apps.stories.reading import read_edits, read_live, read_stored
 from rainband.apps.stories.results import News
+from rainband.apps.stories.showing.cards import Question
+from rainband.apps.stories.support.later import usual_threads
 from rainband.apps.stories.writing import write_news, write_recording
 from rainband.connectors.posts import Post
 from rainband.connectors.posts.page import Page
@@ -22,7 +22,7 @@ from rainband.flow.launch import Launchable, workers_in
 
 if TYPE_CHECKING:
     from rainband.apps.stories.models import Judging, Searching
-    from rainband.apps.stories.scribe import Scribe
+    from rainband.apps.stories.words.scribe import Scribe
 
 FUNCTION = "novelty"
 _POSTS_EVERY_SECS = 0.3
@@ -79,7 +79,7 @@ stories = _Stories()
 
 
 def _scribe(options: Options) -> "Scribe":
-    from rainband.apps.stories.scribe import Scribe
+    from rainband.apps.stories.words.scribe import Scribe
 
     scribe = Scribe(options.settings, _threads(options))
     if scribe.embedder and scribe.embedder.identity != options.model_digest:

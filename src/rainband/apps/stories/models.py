@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rainband.apps.stories.board import Board
-from rainband.apps.stories.cards import Question
-from rainband.apps.stories.corroboration import Corroborator
-from rainband.apps.stories.index import Index, Searched
-from rainband.apps.stories.judge import Judge
-from rainband.apps.stories.kernels import Ragged
+from rainband.apps.stories.indexing.index import Index, Searched
+from rainband.apps.stories.indexing.search import Neighbours
+from rainband.apps.stories.indexing.window import Admitted, Arrivals, Withdrawal
+from rainband.apps.stories.judging.corroboration import Corroborator
+from rainband.apps.stories.judging.judge import Judge
 from rainband.apps.stories.results import Alert, Corroborated, News, Summary
-from rainband.apps.stories.scribe import Noted, Wording
-from rainband.apps.stories.search import Neighbours
 from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.window import Admitted, Arrivals, Withdrawal
+from rainband.apps.stories.showing.board import Board
+from rainband.apps.stories.showing.cards import Question
+from rainband.apps.stories.support.kernels import Ragged
+from rainband.apps.stories.words.scribe import Noted, Wording
 from rainband.connectors.feeds.edit import Edit
 from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.post import Post

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from rainband.apps.stories.results import Alert, Corroborated
-from rainband.apps.stories.sinks import alert_row
+from rainband.apps.stories.showing.sinks import alert_row
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import count_of, printable
 

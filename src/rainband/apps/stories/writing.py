@@ -3,9 +3,10 @@
 from operator import attrgetter
 from pathlib import Path
 
-from rainband.apps.stories import sinks, slack
+from rainband.apps.stories import slack
 from rainband.apps.stories.options import Options
 from rainband.apps.stories.results import News, Verdict
+from rainband.apps.stories.showing import sinks
 from rainband.connectors import write_jsonl, write_webhook
 from rainband.connectors.environment import secret_or_itself
 from rainband.connectors.feeds import record_row

@@ -22,7 +22,14 @@ from rainband.connectors.posts.overlap import Trail
 from rainband.connectors.posts.reader import Input
 from rainband.core.errors import UsageError
 
-_BEGINNING = {"finished": [], "round": [], "taken": 0, "options": "", "trail": [], "numberings": {}}
+_BEGINNING: dict[str, Any] = {
+    "finished": [],
+    "round": [],
+    "taken": 0,
+    "options": "",
+    "trail": [],
+    "numberings": {},
+}
 
 
 class Mark(NamedTuple):

@@ -1,0 +1,1 @@
+"""The detector's second part: the recent posts, and each new one's neighbours."""

@@ -1,0 +1,1 @@
+"""The detector's third part: verdicts, stories, their ranking, and alerts."""

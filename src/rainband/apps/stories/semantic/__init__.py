@@ -1,0 +1,1 @@
+"""What the method `semantic` adds to the first two parts."""

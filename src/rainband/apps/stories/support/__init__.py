@@ -1,0 +1,1 @@
+"""What the kernels and their callers are built from."""

@@ -1,0 +1,1 @@
+"""The detector's first part: from text to terms."""
