@@ -240,6 +240,6 @@ class KeyedStream(BaseStream, Generic[K, T]):
             graph.add(title, Side(time and checked(right_time), RIGHT), self._step_of(right)),
         ]
         if time and reach:
-            inputs = [graph.add(title, JoinClock(reach, allowed), *inputs)]
+            inputs = [graph.add(title, JoinClock(allowed, reach), *inputs)]
         join = Join(keeps_unmatched, reach, bool(time), allowed is not None)
         return StatefulStream(graph, graph.add(title, join, *inputs))

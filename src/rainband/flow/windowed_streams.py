@@ -53,7 +53,7 @@ class WindowedStream(BaseStream, Generic[K, T]):
         step = graph.add(title, Stamp(time_of and checked(time_of)), keyed._step)
         allowed = lateness_of(lateness, time_of)
         if time_of:
-            step = graph.add(title, Clock(shape, allowed), step)
+            step = graph.add(title, Clock(allowed, shape), step)
         super().__init__(graph, step)
         self.late = DataStream(graph, graph.add(title, Late(shape), step))
         self._shape, self._by_event_time = shape, bool(time_of)

@@ -32,10 +32,9 @@ class Stamp(Stateless):
 
 
 @dataclass
-class Clock(Stateful):
+class Timekeeper(Stateful):
     """One task sees all the times in their order, so lateness does not depend on the tasks."""
 
-    shape: Shape
     lateness: int | None
     is_single = True
     takes_updates = False
@@ -48,6 +47,11 @@ class Clock(Stateful):
         if self.lateness is None:
             return replace(self, lateness=DEFAULT_LATENESS) if setting.is_endless else Merge()
         return self
+
+
+@dataclass
+class Clock(Timekeeper):
+    shape: Shape
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)

@@ -10,10 +10,9 @@ from operator import itemgetter
 from typing import Any
 
 from rainband.flow.operators.base import KeyedState, Moment, Operator, Setting, Stateful
-from rainband.flow.operators.clock import DEFAULT_LATENESS, Stamp
+from rainband.flow.operators.clock import Stamp, Timekeeper
 from rainband.flow.operators.event_time import EventTime, Margins
 from rainband.flow.operators.rows import Rows, rank
-from rainband.flow.operators.stateless import Merge
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Pair
 from rainband.flow.times import NEVER, as_datetime
@@ -36,22 +35,10 @@ class Side(Stamp):
 
 
 @dataclass
-class JoinClock(Stateful):
+class JoinClock(Timekeeper):
     """Event time has come as far as the slower side, so either may be read far ahead."""
 
     within: int
-    lateness: int | None
-    is_single = True
-    takes_updates = False
-
-    @property
-    def is_timed(self) -> bool:
-        return True
-
-    def fit(self, setting: Setting) -> Operator:
-        if self.lateness is None:
-            return replace(self, lateness=DEFAULT_LATENESS) if setting.is_endless else Merge()
-        return self
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         self.state = restore("clock")
