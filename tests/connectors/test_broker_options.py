@@ -16,6 +16,7 @@ from rainband.connectors import (
     write_redis_stream,
 )
 from rainband.core.errors import UsageError
+from rainband.state import plain
 
 KAFKA = [read_kafka, write_kafka]
 REDIS = [read_redis_stream, write_redis_stream, write_redis_hash]
@@ -55,6 +56,16 @@ def test_a_wrong_choice_lists_the_right_ones(make, option):
 def test_mistakes_with_kafka(make, advice):
     with pytest.raises(UsageError, match=advice):
         make()
+
+
+def test_json_that_is_too_deep_to_save_is_a_dead_letter():
+    values = [b'{"a":' * depth + b"1" + b"}" * depth for depth in (200, 201, 700, 100_000)]
+    rejected = []
+    decoded = read_kafka("host", "a").decode(
+        [*values, b'"%s"' % (b"[" * 500)], lambda value, _: rejected.append(value)
+    )
+    assert plain.load(plain.dump(decoded)) == decoded
+    assert (len(decoded), rejected) == (2, values[1:])
 
 
 @pytest.mark.parametrize("make", KAFKA)

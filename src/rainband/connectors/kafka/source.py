@@ -3,9 +3,7 @@
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-import msgspec
-
-from rainband.connectors.brokers import IfLost, Start, check_choice, decode_each
+from rainband.connectors.brokers import IfLost, Start, check_choice, decode_each, decode_json
 from rainband.connectors.kafka.fetcher import RESERVED, KafkaMessage
 from rainband.connectors.kafka.reader import Reader, Subscription
 from rainband.connectors.kafka.settings import Settings
@@ -15,7 +13,7 @@ from rainband.flow.source import Chunk, Reading, Reject, Source
 T = TypeVar("T")
 
 _DECODERS: dict[str, Callable[[bytes], Any] | None] = {
-    "json": msgspec.json.decode,
+    "json": decode_json,
     "text": bytes.decode,
     "bytes": None,
     "message": None,
