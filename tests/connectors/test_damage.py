@@ -55,6 +55,22 @@ def test_a_flaw_in_the_last_entry_of_a_feed_spares_the_first():
         assert first["text"] == "one"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_feed_cannot_swell_by_its_entities(encoding):
+    entities = f'<!DOCTYPE rss [\n<!ENTITY long "{"x" * 1000}">\n]>\n'
+    prolog = f'<?xml version="1.0" encoding="{encoding}"?>\n{entities}'
+    title = f"<title>{'&long;' * 100}</title>"
+    feed = f"{prolog}<rss><channel><item>{title}</item></channel></rss>"
+    ((_, entry),) = read_feed("feed", io.BytesIO(feed.encode(encoding)))
+    assert len(entry["text"]) < len(feed)
+
+
+def test_unbalanced_quotes_cost_only_their_own_lines(tmp_path):
+    (path := tmp_path / "input").write_text("a,b\n" + "1,2\n" * 60 + 'x","y\n' * 20_000 + "3,4\n")
+    result = read(read_csv(path))
+    assert (len(result.records), len(result.rejected)) == (61, 20_000)
+
+
 def test_a_url_that_is_accepted_is_spelt_back_as_the_same_place():
     for url in damaged("hdfs://ann@name.org:8020/a/b", 300):
         with suppress(UsageError):

@@ -301,11 +301,6 @@ def test_a_spreadsheets_formulas_are_not_taken_for_text(reader):
     assert fields(posts) == [("901656910939770881", "", None, "ana")]
 
 
-def test_quotes_that_never_balance_are_got_through(reader):
-    posts = reader("id,text\n1,first\n" + 'x","y\n' * 30_000 + "2,last\n", "t.csv")
-    assert ([post.text for post in posts], posts.bad_records) == (["first", "last"], 30_000)
-
-
 def test_a_csv_in_another_encoding_is_refused_rather_than_thinned(reader):
     with pytest.raises(UsageError, match="--encoding cp1252"):
         list(reader("id,text\n1,café\n2,tea\n3,olé\n".encode("cp1252")))

@@ -13,8 +13,9 @@ from rainband.core.errors import UsageError
 MAX_CELL_CHARACTERS = 1 << 20
 SEPARATORS = ",\t;|"
 TITLE_LINES = 30
-_REREAD_LINES, _REREADS_PER_LINE = 10_000, 4
-"""Beyond these, a line that was put back stands alone, or stray quotes would take squared time."""
+REREADS = 4
+"""On average, of what follows a stray quote. Then lines stand alone, or time would be squared."""
+_SPARE_REREAD_LINES = 10_000
 _MISSING = {"NA", "#N/A", "NULL", "\\N"}
 _FAILED_FORMULAS = {"#NAME?", "#NOM?", "#NOME?", "#NAAM?", "#¿NOMBRE?", "#VALUE!", "#ERROR!"}
 """What a spreadsheet leaves of a post that began with a sign."""
@@ -120,7 +121,7 @@ class _Lines:
         self.taken: list[str] = []
         self._lines = lines
         self._put_back: deque[str] = deque()
-        self._rereadable = _REREAD_LINES
+        self._rereadable = _SPARE_REREAD_LINES
 
     def __iter__(self) -> "_Lines":
         return self
@@ -133,7 +134,7 @@ class _Lines:
                 raise csv.Error
         else:
             self.taken.append(next(self._lines))
-            self._rereadable += _REREADS_PER_LINE
+            self._rereadable += REREADS
         return self.taken[-1] + "\n"
 
     def put_back_all_but_first(self) -> None:

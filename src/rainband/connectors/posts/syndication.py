@@ -20,6 +20,7 @@ _END = re.compile(rb"</(\w+:)?(rss|feed|rdf)\s*>", re.IGNORECASE)
 _ENTRY = re.compile(rb"(?=<(?:item|entry)[\s>])")
 _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:]]>|\Z))|&(?!#?[\w.-]{1,64};)", re.DOTALL)
 _PLACE_TAG = re.compile(r"</?(?:gml|georss):[^<>]*>")
+_LONG_ENTITY = re.compile(r"<!ENTITY[^>]{40,}+>?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WEEKDAY = re.compile(r"^[^\W\d]+\.?,")
 _MALFORMED = BadRecord("its XML is malformed")
@@ -81,10 +82,18 @@ def _as_record(entry: Any, feed: Any) -> Entry:
 
 
 def _mended(document: bytes) -> bytes:
-    """feedparser fails on flawed references and places, and reads "AT&T" as "AT&T;"."""
-    if b"\0" in document[:100] or b"\x1b$" in document:  # In UTF-16 or ISO-2022, & may be no &.
-        return document
-    text = mend_references(_PLACE_TAG.sub("", document.decode("latin-1")))
+    """feedparser fails on flawed references and places, and reads "AT&T" as "AT&T;".
+
+    It also expands an entity however long it is, and however often it is used.
+    """
+    from feedparser.encodings import convert_to_utf8
+
+    try:
+        document = convert_to_utf8({}, document, {})
+    except ValueError:
+        return b""
+    text = _LONG_ENTITY.sub(" ", _PLACE_TAG.sub("", document.decode("latin-1")))
+    text = mend_references(text)
     return _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text).encode("latin-1")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from rainband.connectors.files.csv_records import (
     MAX_CELL_CHARACTERS,
+    REREADS,
     Header,
     allow_long_cells,
     split_rows,
@@ -67,13 +68,16 @@ class CsvFormat(Format[dict[str, str]]):
         if b'"' not in data:
             return end_of_lines(data)
         rows, open_row = _patterns(layout.separator)
-        end = 0
+        end = rescanned = 0
         while True:
             end = whole.end() if (whole := rows.match(data, end)) else end
             may_close = len(data) - end < MAX_CELL_CHARACTERS and open_row.fullmatch(data, end)
             # A line with a stray quote is a record by itself, as it is to `split_rows`.
             if may_close or not (stray := _LINE.match(data, end)):
                 return end
+            rescanned += opened.end() - end if (opened := open_row.match(data, end)) else 0
+            if rescanned > REREADS * len(data):
+                return end_of_lines(data)
             end = stray.end()
 
     def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
