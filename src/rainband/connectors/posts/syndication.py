@@ -46,7 +46,7 @@ def read_feed(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, Entry]]
     if not parsed.version:
         raise UsageError(f"{name} is XML but not RSS or Atom: convert it to JSON lines or CSV.")
     yield from enumerate(entries, 1)
-    if parsed.is_flawed and not _END.search(document):
+    if parsed.is_flawed and not _END.search(mended):
         raise DamagedInputError(f"{name} is cut short: the feed has no closing tag.")
 
 
