@@ -2,8 +2,9 @@
 
 import io
 import os
+import sys
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 
 class LocalFile(io.FileIO):
@@ -15,18 +16,23 @@ class LocalFile(io.FileIO):
     poll = stat
 
     def read_at(self, offset: int, size: int) -> bytes:
-        return os.pread(self.fileno(), size, offset)
+        """It leaves the file's position where it was."""
+        if sys.platform != "win32":
+            return os.pread(self.fileno(), size, offset)
+        position = self.tell()  # Windows has no such call.
+        try:
+            self.seek(offset)
+            return self.read(size)
+        finally:
+            self.seek(position)
 
     def write_at(self, offset: int, data: bytes) -> None:
-        done = 0
-        while done < len(data):
-            done += os.pwrite(self.fileno(), memoryview(data)[done:], offset + done)
+        self.seek(offset)
+        self._write_all(data)
 
     def append(self, data: bytes) -> None:
         """It must have been opened for appending."""
-        done = 0
-        while done < len(data):
-            done += self.write(memoryview(data)[done:])
+        self._write_all(data)
         self.sync()
 
     def sync(self) -> None:
@@ -37,6 +43,20 @@ class LocalFile(io.FileIO):
         self.seek(0)
         return open(self.fileno(), "rb", closefd=False)
 
+    def _write_all(self, data: bytes) -> None:
+        done = 0
+        while done < len(data):
+            done += self.write(memoryview(data)[done:])
+
+
+def open_local(path: Path, mode: Literal["r", "r+", "a+"] = "r") -> LocalFile:
+    """A file that this makes is its owner's alone. On Windows it has its folder's rights."""
+    if sys.platform == "win32":
+        from rainband.core.windows import open_shared
+
+        return LocalFile(path, mode, opener=open_shared)
+    return LocalFile(path, mode, opener=owner_only)
+
 
 def owner_only(path: str, flags: int) -> int:
     """An opener for a file that holds users' data."""
@@ -45,7 +65,10 @@ def owner_only(path: str, flags: int) -> int:
 
 def sync_path(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    is_windows = sys.platform == "win32"  # It syncs only what is open for writing, so no folder.
+    if is_windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
-from rainband.core.disk import LocalFile, owner_only, sync_path
+from rainband.core.disk import LocalFile, open_local, sync_path
 from rainband.core.errors import UsageError
 from rainband.core.hdfs.file import HdfsFile
 from rainband.core.hdfs.path import HdfsPath
@@ -49,18 +49,18 @@ def for_cluster(place: Location) -> str:
 
 
 def open_to_read(place: Location) -> Readable:
-    return LocalFile(place) if isinstance(place, Path) else place.open_raw()
+    return open_local(place) if isinstance(place, Path) else place.open_raw()
 
 
 def open_to_write(place: Location) -> Writable:
     """For `write_at`. The file must exist."""
-    return LocalFile(place, "r+") if isinstance(place, Path) else place.open_to_extend()
+    return open_local(place, "r+") if isinstance(place, Path) else place.open_to_extend()
 
 
 def open_to_append(place: Location) -> Writable:
     """For `append`. A new file is its owner's alone."""
     if isinstance(place, Path):
-        return LocalFile(place, "a+", opener=owner_only)
+        return open_local(place, "a+")
     place.touch(0o600)
     return place.open_to_extend()
 

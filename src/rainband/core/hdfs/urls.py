@@ -3,6 +3,7 @@
 import getpass
 import os
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
@@ -59,7 +60,7 @@ class NameNode:
 def usual_user() -> str:
     with suppress(KeyError, OSError):  # In a container, a user may have no name.
         return os.environ.get(USER_VARIABLE) or getpass.getuser()
-    return str(os.getuid())
+    return "nobody" if sys.platform == "win32" else str(os.getuid())
 
 
 def token() -> str:

@@ -22,7 +22,7 @@ class Mailbox:
         self._listener = Listener(backlog=128, authkey=self._key)
         self.address: Address = str(self._listener.address)
         self._foreman, self._foreman_lock = foreman, threading.Lock()
-        self._peers: dict[Address, Connection[Any, Any]] = {}
+        self._peers: dict[Address, Any] = {}
         self._arrived: SimpleQueue[bytes] = SimpleQueue()
         threading.Thread(target=self._accept, daemon=True).start()
         threading.Thread(target=self._follow_foreman, daemon=True).start()

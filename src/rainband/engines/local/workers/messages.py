@@ -59,6 +59,7 @@ class Status(NamedTuple):
 
 class Answer(NamedTuple):
     given_at: float
+    """By `perf_counter`, since on Windows `monotonic` may stand still for 16 ms."""
     request: str
     text: str
     succeeded: bool
