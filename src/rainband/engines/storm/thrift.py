@@ -8,6 +8,7 @@ import socket
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ _STOP, _BOOL, _BYTE, _DOUBLE, _I16, _I32, _I64, _STRING, _STRUCT, _MAP, _SET, _L
 )
 _NUMBERS = {_BOOL: "?", _BYTE: "b", _DOUBLE: "d", _I16: "h", _I32: "i", _I64: "q"}
 _CALL, _REPLY, _EXCEPTION = 0x80010001, 0x80010002, 0x80010003
-_MAX_LENGTH = 64 << 20
+_MAX_LENGTH, _MAX_DEPTH = 64 << 20, 64
+_NOT_THRIFT = "the answer is not Thrift"
 _CONNECT_SECS = 10
 
 
@@ -84,17 +86,22 @@ class Connection:
     def call(self, method: str, *args: Any) -> Any:
         message = struct.pack(">I", _CALL) + encode(method) + encode(0) + encode(Struct.of(*args))
         self._socket.sendall(encode(message) if self._is_framed else message)
-        reader = _Reader(self._input.read)
-        if self._is_framed:
-            reader = _Reader(io.BytesIO(reader.take(reader.length())).read)
-        if (kind := reader.number("I")) not in (_REPLY, _EXCEPTION):
-            raise ConnectionError("the answer is not Thrift")
-        _method, _sequence, outcome = map(reader.value, (_STRING, _I32, _STRUCT))
-        if kind == _EXCEPTION:
-            raise RemoteError(outcome.get(1, ""))
-        if outcome and 0 not in outcome:
-            raise RemoteError(outcome.popitem()[1].get(1, ""))
+        return read_reply(self._input.read, is_framed=self._is_framed)
+
+
+def read_reply(read: Callable[[int], bytes], *, is_framed: bool) -> Any:
+    reader = _Reader(read)
+    if is_framed:
+        reader = _Reader(io.BytesIO(reader.take(reader.length())).read)
+    if (kind := reader.number("I")) not in (_REPLY, _EXCEPTION):
+        raise ConnectionError(_NOT_THRIFT)
+    _method, _sequence, outcome = map(reader.value, (_STRING, _I32, _STRUCT))
+    if kind == _REPLY and (not outcome or 0 in outcome):
         return outcome.get(0)
+    exception = outcome if kind == _EXCEPTION else outcome.popitem()[1]
+    if not isinstance(exception, Struct):
+        raise ConnectionError(_NOT_THRIFT)
+    raise RemoteError(exception.get(1, ""))
 
 
 def encode(value: Any) -> bytes:
@@ -135,28 +142,31 @@ class _Reader:
 
     def length(self) -> int:
         if not 0 <= (length := int(self.number("i"))) <= _MAX_LENGTH:
-            raise ConnectionError("the answer is not Thrift")
+            raise ConnectionError(_NOT_THRIFT)
         return length
 
-    def value(self, kind: int) -> Any:
+    def value(self, kind: int, depth: int = 0) -> Any:
         """Binary fields come back as text with surrogate escapes."""
         if kind in _NUMBERS:
             return self.number(_NUMBERS[kind])
         if kind == _STRING:
             return self.take(self.length()).decode(errors="surrogateescape")
+        if depth == _MAX_DEPTH:
+            raise ConnectionError(_NOT_THRIFT)
+        inner = partial(self.value, depth=depth + 1)
         if kind == _STRUCT:
             fields = Struct()
             while (kind := self.number("b")) != _STOP:
                 id_ = self.number("h")
-                fields[id_] = self.value(kind)
+                fields[id_] = inner(kind)
             return fields
         if kind == _MAP:
             keys, values = self.take(2)
-            return Map((self.value(keys), self.value(values)) for _ in range(self.length()))
+            return Map((inner(keys), inner(values)) for _ in range(self.length()))
         if kind not in (_LIST, _SET):
-            raise ConnectionError("the answer is not Thrift")
+            raise ConnectionError(_NOT_THRIFT)
         items = self.number("b")
-        return [self.value(items) for _ in range(self.length())]
+        return [inner(items) for _ in range(self.length())]
 
 
 def _secure(plain: socket.socket, host: str, tls: Tls) -> socket.socket:

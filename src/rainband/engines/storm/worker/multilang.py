@@ -18,12 +18,26 @@ class StormClosed(BaseException):
     """Storm has gone, or wants this process to."""
 
 
+class Splitter:
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+
+    def add(self, block: bytes) -> list[tuple[Any, int]]:
+        """The messages that this block completes, with their sizes."""
+        searched = max(len(self._unfinished) - len(_END), 0)
+        self._unfinished += block
+        if self._unfinished.find(_END, searched) < 0:
+            return []
+        *messages, self._unfinished = self._unfinished.split(_END)
+        return [(json.loads(message), len(message)) for message in messages]
+
+
 class Pipe:
     """Takes standard input and output for itself. Whatever else is printed goes to Storm's log."""
 
     def __init__(self) -> None:
         self._input, self._output = os.dup(0), os.fdopen(os.dup(1), "wb", _READ_BYTES)
-        self._unfinished = bytearray()
+        self._splitter = Splitter()
         printed, to_log = os.pipe()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor in (1, 2):
@@ -39,17 +53,12 @@ class Pipe:
         self._forwarder.start()
 
     def receive(self, timeout: float | None = None) -> list[tuple[Any, int]]:
-        """The messages that have arrived, with their sizes. There may be none."""
+        """The messages that have arrived. There may be none."""
         if not select.select([self._input], [], [], timeout)[0]:
             return []
         if not (block := os.read(self._input, _READ_BYTES)):
             raise StormClosed
-        searched = max(len(self._unfinished) - len(_END), 0)
-        self._unfinished += block
-        if self._unfinished.find(_END, searched) < 0:
-            return []
-        *messages, self._unfinished = self._unfinished.split(_END)
-        return [(json.loads(message), len(message)) for message in messages]
+        return self._splitter.add(block)
 
     def send(self, message: object) -> None:
         self.send_json(json.dumps(message).encode())
