@@ -5,6 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rainband import Bolt, Grouping, Stream
 from rainband.testing import TopologyDriver
@@ -107,3 +109,26 @@ def test_named_streams_reach_only_their_subscribers():
     driver.run()
     assert firsts(driver.received("odd")[0]) == [1, 3]
     assert firsts(driver.received("both")[0]) == [0, 1, 2, 3, 4]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from([1, 1.0, "a", None]), st.booleans())))
+def test_routing_in_bulk_changes_neither_the_tasks_nor_the_order(script):
+    class Scripted(Numbers):
+        outputs = ["n", "key"]
+
+        def next_tuple(self):
+            for n, (is_tracked, key, names_stream) in enumerate(script):
+                self.emit([n, key], n if is_tracked else None, "default" if names_stream else None)
+            self.done()
+
+    class OneByOne(Scripted):
+        def emit(self, *args):
+            super().emit(*args)
+
+    def outcome(spout):
+        source = spout.spec()
+        sink = Sink.spec(inputs={source: Grouping.fields("key")}, par=3)
+        (driver := TopologyDriver(topology(source=source, sink=sink))).run()
+        return driver.received("sink"), driver.instances("source")[0].acked
+
+    assert outcome(Scripted) == outcome(OneByOne)

@@ -2,7 +2,7 @@ import pytest
 
 from rainband import BatchingBolt, Bolt, Grouping, Job, Spout, Stream, Topology, TopologyError
 from rainband.testing import TopologyDriver
-from tests.parts import Numbers, Relay, Sink, topology
+from tests.parts import Numbers, Relay, Sink, chain, topology
 
 numbers = Numbers.spec()
 
@@ -30,6 +30,7 @@ def generator(self, tup):
         (Sink.spec(inputs={numbers: "shuffle"}), "use a Grouping"),
         (Sink.spec(inputs={numbers: Grouping.DIRECT}), "direct=True"),
         (Sink.spec(inputs=[numbers], par=0), "par=0"),
+        (Sink.spec(inputs=[numbers], par=10**9), "from 1 to 1,000"),
         (Sink.spec(inputs=[numbers], par="sinks"), "sinks=None"),
         (Sink.spec(inputs=[numbers], name="numbers"), "declared twice"),
         (Sink.spec(inputs=[numbers], name="__x"), "Storm reserves"),
@@ -56,6 +57,14 @@ def generator(self, tup):
 def test_a_wrong_component_is_refused_with_its_fix(spec, complaint):
     with pytest.raises(TopologyError, match=complaint):
         Job(topology(numbers=numbers, part=spec))
+
+
+def test_a_chain_of_bolts_never_uses_up_the_stack():
+    relays = [type(f"Relay{n}", (Relay,), {}) for n in range(100)]
+    config = {"rainband.frame.size": 1}  # So each emit sends, which takes the most calls.
+    assert Job(chain(2, *relays, config=config)).run().counts["relay99"].received == 2
+    with pytest.raises(TopologyError, match="100 bolts in a row"):
+        Job(chain(2, *relays, Sink))
 
 
 def test_a_topology_needs_a_spout():

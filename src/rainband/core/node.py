@@ -15,6 +15,8 @@ from rainband.core.spout import Spout
 from rainband.core.streams import Stream
 from rainband.core.topology import Spec
 
+MAX_PAR = 1000
+
 
 @dataclass(frozen=True)
 class Node:
@@ -84,8 +86,10 @@ def _label(name: str, spec: Spec) -> str:
 
 def _count_tasks(label: str, par: int | str, config: Mapping[str, Any]) -> int:
     key, count = (par, config.get(par)) if isinstance(par, str) else ("par", par)
-    if type(count) is not int or count < 1:
-        raise TopologyError(f"{label} has {key}={count!r}: use a whole number of tasks from 1 up.")
+    if type(count) is not int or not 1 <= count <= MAX_PAR:
+        raise TopologyError(
+            f"{label} has {key}={count!r}: use a whole number of tasks from 1 to {MAX_PAR:,}."
+        )
     return count
 
 

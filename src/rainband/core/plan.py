@@ -14,6 +14,9 @@ from rainband.core.settings import PANELS, Settings
 from rainband.core.subscriptions import Subscription, subscriptions_of
 from rainband.core.topology import Spec, Topology
 
+MAX_BOLTS_IN_A_ROW = 100
+"""In one process each calls the next, and many more would use up Python's stack."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -99,7 +102,15 @@ def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, s
 def _upstream_first(nodes: Mapping[str, Node], subscriptions: Sequence[Subscription]) -> list[str]:
     feeders = {name: [each.source for each in subscriptions if each.bolt == name] for name in nodes}
     try:
-        return list(TopologicalSorter(feeders).static_order())
+        ordered = list(TopologicalSorter(feeders).static_order())
     except CycleError as error:
         loop = " -> ".join(error.args[1])
         raise TopologyError(f"The bolts form a loop, {loop}: remove one of its inputs.") from None
+    depths: dict[str, int] = {}
+    for name in ordered:
+        depths[name] = max((depths[feeder] + 1 for feeder in feeders[name]), default=0)
+        if depths[name] > MAX_BOLTS_IN_A_ROW:
+            raise TopologyError(
+                f"{nodes[name]} comes after {MAX_BOLTS_IN_A_ROW} bolts in a row: merge some."
+            )
+    return ordered
