@@ -68,7 +68,7 @@ def test_ctrl_c_drains(tmp_path):
     [
         ("job.py", None, "not a Python file"),
         ("job.py", "x = 1", "has no topology"),
-        ("job.py", "import no_such_thing", "No module named 'no_such_thing'"),
+        ("job.py", "from rainband.bolt import Bolt", "from the top: from rainband import"),
         ("job.py", "def broken(:", "SyntaxError"),
         ("job.py", JOB + "class Other(Inverses): ...", "job.py:Inverses or job.py:Other"),
         ("job.py", JOB + "    more = Invert.spec()", "Bolt 'more' has no inputs"),
@@ -110,7 +110,7 @@ class Tally(TicklessBatchingBolt):
     secs_between_batches = 0.5
     def process_batch(self, key, tups):
         self.report_metric("pets", len(tups))
-        self.logger.info("saw %s", tups[0].values.pet)
+        self.logger.info("saw %s in process %d", tups[0].values.pet, self.pid)
         self.raise_exception(KeyError("dog"), tups[0])
 """
     pets = """

@@ -27,6 +27,8 @@ class Component:
     topology_name: str
     component_name: str
     task_id: int
+    pid: int
+    debug: bool
     storm_conf: dict[str, Any]
     context: dict[str, Any]
     logger: logging.Logger

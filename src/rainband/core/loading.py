@@ -1,5 +1,6 @@
 """Finds the topology in a user's file."""
 
+import re
 import sys
 from contextvars import ContextVar
 from importlib import import_module
@@ -13,6 +14,7 @@ from rainband.core.places import local_path
 from rainband.core.runtime.diagnosis import Failure
 from rainband.core.topology import Topology
 
+_STREAMPARSE_MODULE = re.compile(r"streamparse|pystorm|rainband\.(bolt|spout|component|dsl|storm)")
 _is_loading = ContextVar("is_loading", default=False)
 
 
@@ -78,14 +80,17 @@ def _import(path: Path) -> ModuleType:
     if "." in file.stem or name in sys.stdlib_module_names:
         raise UsageError(f"Python cannot safely import a file named {file.name}: rename it.")
     sys.path[:0] = [str(root), str(Path.cwd())]
-    if root.name == "topologies":  # A streamparse project, whose components are in src/.
-        sys.path.insert(1, str(root.parent / "src"))
+    if file.parent.name == "topologies":  # A streamparse project, whose components are in src/.
+        sys.path.insert(1, str(file.parents[1] / "src"))
     try:
         module = import_topology_module(name)
     except RainbandError:
         raise
     except Exception as error:
-        raise UsageError(Failure.raised(error).describe(f"Importing {path}")) from error
+        message = Failure.raised(error).describe(f"Importing {path}")
+        if isinstance(error, ImportError) and _STREAMPARSE_MODULE.fullmatch(error.name or ""):
+            message += "\nImport streamparse's classes from the top: from rainband import Bolt."
+        raise UsageError(message) from error
     if Path(module.__file__ or "").resolve() != file:
         raise UsageError(f"Another module is already called {name!r}: rename {path}.")
     return module

@@ -1,6 +1,7 @@
 """What spout tasks and bolt tasks have in common."""
 
 import logging
+import os
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
@@ -43,6 +44,7 @@ class Task(Generic[C]):
         component.topology_name = plan.name
         component.component_name = node.name
         component.task_id = task_id
+        component.pid, component.debug = os.getpid(), bool(node.config.get("topology.debug"))
         component.storm_conf = deepcopy(dict(node.config))
         component.context = _context(plan, node, task_id, host)
         component.logger = logging.getLogger(f"rainband.components.{node.name}")
