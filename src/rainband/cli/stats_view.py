@@ -22,8 +22,9 @@ def as_json(stats: "Stats") -> dict[str, Any]:
     for executor in stats.info.executors:
         blank: dict[str, Any] = {"tasks": [], "tuples": Counter(), "storm": Counter(), "errors": []}
         component = components.setdefault(executor.component, blank)
-        emitted = sum(n for stream, n in executor.emitted.items() if not stream.startswith("__"))
-        component["storm"].update(emitted=emitted, acked=executor.acked, failed=executor.failed)
+        component["storm"].update(
+            emitted=executor.tuples_out, acked=executor.acked, failed=executor.failed
+        )
         for task_id in executor.tasks:
             task = stats.tasks.get(task_id)
             own = {"state": task.state, "pid": task.pid, "metrics": task.metrics} if task else {}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rainband.core.errors import UsageError
 
-_PACKAGES = {
+_ON_DEMAND = (
     "confluent_kafka",
     "duckdb",
     "huggingface_hub",
@@ -15,7 +15,11 @@ _PACKAGES = {
     "redis",
     "river",
     "tokenizers",
-}
+    # These bring NumPy.
+    "rainband.flow.sampling.operators",
+    "rainband.flow.sampling.streams",
+)
+"""Each is imported as soon as a flow that needs it is made, and not before."""
 
 
 @contextmanager
@@ -29,7 +33,6 @@ def needing(extra: str) -> Iterator[None]:
         ) from None
 
 
-def is_in_use(module: str) -> bool:
-    """An extra is imported as soon as a flow that needs it is made. Until then it is not."""
-    package = module.partition(".")[0]
-    return package not in _PACKAGES or package in sys.modules
+def is_in_use(name: str) -> bool:
+    """False for a module that is loaded on demand and has not been, and for all inside it."""
+    return all(each in sys.modules for each in _ON_DEMAND if f"{name}.".startswith(f"{each}."))

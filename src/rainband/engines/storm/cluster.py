@@ -34,7 +34,7 @@ class Stats(NamedTuple):
     """What Nimbus knows, and Storm's UI shows."""
     tasks: dict[int, TaskStats | None]
     """What each Python task says, or None if it did not answer."""
-    conf: Mapping[str, Any] = {}
+    conf: Mapping[str, Any]
     """Rainband's own keys in the topology's configuration."""
 
 

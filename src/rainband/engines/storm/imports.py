@@ -14,8 +14,6 @@ _MONITORING = tuple(
     f"rainband.engines.{each}." for each in ("overview", "local.monitor", "storm.monitor")
 )
 """No worker needs these, and their msgspec would tie a plain topology to one platform."""
-_SAMPLING = ("rainband.flow.sampling.operators", "rainband.flow.sampling.streams")
-"""They bring NumPy, and are imported as soon as a flow that samples is made."""
 
 
 @dataclass
@@ -64,8 +62,6 @@ def imported_names(file: Path, package: str = "") -> Iterator[str]:
 
 
 def _is_needed(name: str) -> bool:
-    if name.startswith(_SAMPLING):
-        return name.rpartition(".")[0] in sys.modules
     return is_in_use(name) and not name.startswith(_MONITORING)
 
 

@@ -87,10 +87,7 @@ class StormMonitor:
             if executor.component not in self._ours:
                 readings[executor.tasks.start] = _by_storms_counts(executor)
         for task in filter(None, stats.tasks.values()):
-            meter = task.meter or Meter(born=task.pid)
-            readings[task.task] = Reading(
-                task.component, task.counts, meter, task.metrics, knows_busy=bool(task.meter)
-            )
+            readings[task.task] = Reading(task.component, task.counts, task.meter, task.metrics)
         for component in self._observer.take(readings):
             self._observer.note_errors(component, [Mishap.now("A task has restarted.")])
         for error in stats.info.errors:
@@ -100,8 +97,7 @@ class StormMonitor:
 
 
 def _by_storms_counts(executor: Executor) -> Reading:
-    emitted = sum(n for stream, n in executor.emitted.items() if not stream.startswith("__"))
-    counts = Counts(emitted=emitted, acked=executor.acked, failed=executor.failed)
+    counts = Counts(emitted=executor.tuples_out, acked=executor.acked, failed=executor.failed)
     meter = Meter(born=0, age_secs=executor.uptime_secs)
     return Reading(executor.component, counts, meter, {}, knows_busy=False)
 

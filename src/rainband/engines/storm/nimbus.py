@@ -47,6 +47,11 @@ class Executor:
     acked: int
     failed: int
 
+    @property
+    def tuples_out(self) -> int:
+        """But for those on Storm's own streams."""
+        return sum(n for stream, n in self.emitted.items() if not stream.startswith("__"))
+
 
 class TopologyInfo(NamedTuple):
     executors: list[Executor]

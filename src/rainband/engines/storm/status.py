@@ -36,7 +36,7 @@ class TaskStats:
     fault: str | None
     """Its latest error of the kind that stops an embedded job."""
     pid: int
-    meter: Meter | None = None
+    meter: Meter
 
 
 class Watcher:
@@ -91,8 +91,8 @@ class Watcher:
                 if call := calls.take(function):
                     calls.refuse(call.request, "the task did not answer")
             return None
-        meter = fields.get("meter") and Meter.from_json(fields["meter"])
-        return TaskStats(**fields | {"counts": Counts(**fields["counts"]), "meter": meter})
+        counts, meter = Counts(**fields["counts"]), Meter.from_json(fields["meter"])
+        return TaskStats(**fields | {"counts": counts, "meter": meter})
 
 
 def reachable(servers: Sequence[Address], nimbus: Nimbus) -> list[Address]:
