@@ -23,7 +23,7 @@ import org.apache.storm.thrift.transport.TTransportException;
  * Thrift over TLS, for clients with a certificate only. It replaces the plain transport on the
  * ordinary port of Nimbus or a Supervisor, so no other way in remains.
  *
- * <p>Storm 2.8.3's own TlsTransportPlugin will not do. It follows setNeedClientAuth with
+ * <p>Before 2.8.7, Storm's own TlsTransportPlugin will not do. It follows setNeedClientAuth with
  * setWantClientAuth, which admits clients that show no certificate, and it fails on Java 17.
  */
 public class MutualTls implements ITransportPlugin {
