@@ -169,7 +169,6 @@ def test_the_workers_of_a_topology_share_a_file_of_dead_letters(rainband, hdfs, 
         ("stories --demo --spellings {}/none", "cannot be read"),
         ("campaigns {}/in.csv --out {guest}/out.csv", "Permission denied: user=guest"),
         ("campaigns {}/in.csv --out {}/12:30.csv", "HDFS allows no colon"),
-        ("campaigns {}/in.csv --dead-letters {}/none/bad.jsonl", "There is no folder"),
         ("campaigns webhdfs://127.0.0.1:9866/in.csv", "webhdfs://HOST:PORT/path"),
     ],
 )

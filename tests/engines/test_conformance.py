@@ -86,6 +86,10 @@ def test_all_keeps_order(job):
     assert by_task(job.hear("all", 400)) == [EVERY, EVERY]
 
 
+def test_a_frame_of_megabytes_arrives_whole_and_in_order(job):
+    assert job.hear("bulky", 5)[:5] == [[n, 500_000] for n in range(5)]
+
+
 def test_global_and_named_streams(job):
     facts = job.hear("lowest", 300)
     assert (by_task(facts), by_task(facts, "odd")) == ([EVERY, []], [EVERY[1::2], []])

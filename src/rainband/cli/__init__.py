@@ -10,6 +10,7 @@ from rainband.cli.call import call
 from rainband.cli.campaigns import campaigns
 from rainband.cli.evaluate import evaluate
 from rainband.cli.manage import MANAGING
+from rainband.cli.retry import retry
 from rainband.cli.run import run
 from rainband.cli.sample import sample
 from rainband.cli.stories import stories
@@ -22,7 +23,7 @@ from rainband.core.printing import discard_output
 
 
 @click.group(
-    commands=[stories, evaluate, campaigns, sample, run, submit, ui, call, *MANAGING, yarn],
+    commands=[stories, evaluate, campaigns, sample, run, retry, submit, ui, call, *MANAGING, yarn],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rainband")

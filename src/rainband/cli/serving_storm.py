@@ -7,7 +7,8 @@ from rainband.cli.terminal import say
 from rainband.cli.ui_options import Ui
 from rainband.core.errors import UsageError
 from rainband.core.hdfs.urls import is_url
-from rainband.core.runtime.dead_letters import SHARED_FILE, dead_letter_file
+from rainband.core.runtime.dead_letters import SHARED_FILE
+from rainband.engines.letter_file import dead_letter_file
 from rainband.engines.storm.cluster import Cluster, Stats
 
 

@@ -82,14 +82,19 @@ class Local(Witnessed, Bolt):
 
 
 class Pack(Bolt):
-    outputs = ["values"]
+    outputs = ["values", Stream(["n", "padding"], "bulky")]
 
     def process(self, tup):
+        for n in range(5):
+            self.emit([n, bytes([n]) * 500_000], "bulky")
         self.emit([awkward_values()])
 
 
 class Unpack(Witnessed, Bolt):
     def process(self, tup):
+        if tup.stream == "bulky":
+            self.tell("bulky", tup.values.n, len(tup.values.padding))
+            return
         self.tell("values", worker(self), repr(tup.values[0]) == repr(awkward_values()))
 
 
@@ -179,7 +184,7 @@ class Conformance(Topology):
 
     one = Numbers.spec(args=[1])
     pack = Pack.spec(inputs=[one])
-    unpack = Unpack.spec(inputs={pack: Grouping.ALL}, par=2)
+    unpack = Unpack.spec(inputs={pack: Grouping.ALL, pack["bulky"]: Grouping.GLOBAL}, par=2)
 
     lost = Numbers.spec(args=[1])
     forgetful = Forgetful.spec(inputs=[lost])

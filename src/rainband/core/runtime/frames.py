@@ -67,6 +67,17 @@ class Frame(NamedTuple):
         """In a list of the caller's own."""
         return reduce(iadd, (rows for _, rows in self.runs), [])
 
+    def split(self, parts: int) -> list["Frame"]:
+        """Into about so many, with the tuples in the same order."""
+        if parts <= 1:
+            return [self]
+        size = max(sum(len(rows) for _, rows in self.runs) // parts, 1)
+        return [
+            self._replace(runs=[(stream, rows[start : start + size])])
+            for stream, rows in self.runs
+            for start in range(0, len(rows), size)
+        ]
+
 
 class Host(Protocol):
     """The engine, as a task sees it. A receipt is the engine's handle on a delivered frame."""

@@ -82,9 +82,9 @@ class Engine:
         self._wakes: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
         self._nap_secs = SHORTEST_NAP_SECS
 
-    def start(self) -> None:
-        # Downstream first, because `initialize` may emit.
-        for node in reversed(list(self.plan.nodes.values())):
+    def start(self, *, with_spouts: bool = True) -> None:
+        nodes = [node for node in self.plan.nodes.values() if with_spouts or not node.is_spout]
+        for node in reversed(nodes):  # Downstream first, because `initialize` may emit.
             for task_id in filter(self.is_local, self.task_ids[node.name]):
                 self.start_task(node, task_id)
 

@@ -17,8 +17,8 @@ from rainband.core.loading import refuse_while_loading
 from rainband.core.places import Location, PathOrUrl
 from rainband.core.plan import make_plan
 from rainband.core.printing import count_of
-from rainband.core.runtime.dead_letters import dead_letter_file
 from rainband.core.runtime.meter import Counts
+from rainband.engines.letter_file import dead_letter_file
 from rainband.engines.local.engine import WORKER_NAME
 from rainband.engines.local.relay import Relay
 

@@ -18,8 +18,8 @@ from rainband.core.errors import RainbandError, UsageError
 from rainband.core.places import Location
 from rainband.core.plan import make_plan
 from rainband.core.printing import count_of
-from rainband.core.runtime.dead_letters import append_dead_letter
 from rainband.core.runtime.meter import Counts, Meter
+from rainband.engines.letter_file import append_dead_letter
 from rainband.engines.local.engine import Engine
 from rainband.engines.local.switchboard import LocalSwitchboard
 

@@ -18,7 +18,7 @@ from rainband.core.calls import Call
 from rainband.core.errors import RainbandError
 from rainband.core.places import Location
 from rainband.core.plan import make_plan
-from rainband.core.runtime.dead_letters import append_dead_letter
+from rainband.engines.letter_file import append_dead_letter
 from rainband.engines.local.engine import LONGEST_NAP_SECS
 from rainband.engines.local.workers.engine import WorkerEngine
 from rainband.engines.local.workers.mailbox import Mailbox
@@ -127,10 +127,10 @@ class _RemoteSwitchboard:
         return self.waiting[function].popleft() if self.waiting[function] else None
 
     def answer(self, request: str, result: str) -> None:
-        self._mailbox.tell_foreman(Answer(time.monotonic(), request, result, succeeded=True))
+        self._mailbox.tell_foreman(Answer(time.perf_counter(), request, result, succeeded=True))
 
     def refuse(self, request: str, cause: str) -> None:
-        self._mailbox.tell_foreman(Answer(time.monotonic(), request, cause, succeeded=False))
+        self._mailbox.tell_foreman(Answer(time.perf_counter(), request, cause, succeeded=False))
 
 
 class _LogForwarder(QueueHandler):

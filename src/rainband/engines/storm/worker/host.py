@@ -15,10 +15,11 @@ from rainband.core.errors import ComponentError
 from rainband.core.node import Node
 from rainband.core.places import locate
 from rainband.core.plan import Plan
-from rainband.core.runtime.dead_letters import SHARED_FILE, DeadLetter, append_dead_letter
+from rainband.core.runtime.dead_letters import SHARED_FILE, DeadLetter
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Lineage
 from rainband.core.runtime.meter import Stopwatch
 from rainband.core.streams import Row
+from rainband.engines.letter_file import append_dead_letter
 from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
 from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
 from rainband.engines.storm.thrift import decode_struct
@@ -31,6 +32,8 @@ END_OF_INPUT = "."
 _AS_LONG = 1 << 32
 """Storm 2.6 and later crash on a task id that parses as an Integer, and narrow a Long to one."""
 _HALT_REPORT_SECS = 30
+_FRAME_BYTES = 1 << 20
+"""A larger frame is split. Storm's queues count frames, and its heap must hold them all."""
 
 
 class StormHost:
@@ -121,14 +124,16 @@ class StormHost:
                 self._send_emit(fields | {"stream": stream}, values)
             return len(plain)
         try:
-            content = pickle.dumps(frame, 5)
+            content = _pickled(frame)
         except Exception:
             runs = [(stream, [row]) for stream, row, _ in self._encodable(frame, pickle.dumps)]
             if not runs:
                 return 0
-            content = pickle.dumps(Frame(frame.sender, runs, _without_details(frame.lineage)), 5)
-        self._send_emit(fields | {"stream": FRAME_STREAM}, b'["%s"]' % b64encode(content))
-        return 1
+            content = _pickled(frame := Frame(frame.sender, runs, _without_details(frame.lineage)))
+        parts = frame.split(math.ceil(len(content) / _FRAME_BYTES))
+        for each in [content] if len(parts) == 1 else map(_pickled, parts):
+            self._send_emit(fields | {"stream": FRAME_STREAM}, b'["%s"]' % b64encode(each))
+        return len(parts)
 
     def _encodable(self, frame: Frame, encode: Any) -> Iterator[tuple[str, Row, bytes]]:
         """The rest become dead letters, since no replay would help."""
@@ -156,6 +161,10 @@ def frame_in(message: Mapping[str, Any], plan: Plan) -> Frame:
         return frame
     runs = [(message["stream"], [tuple(message["tuple"])])]
     return Frame(message["task"], runs, Lineage(Attempt.FIRST))
+
+
+def _pickled(frame: Frame) -> bytes:
+    return pickle.dumps(frame, 5)
 
 
 def _as_plain(row: Row) -> bytes:

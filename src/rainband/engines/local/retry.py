@@ -1,0 +1,93 @@
+"""Feeds a topology's dead letters back in, each to the bolt that failed on it."""
+
+import codecs
+import json
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from rainband.core.blueprint import Blueprint, Runnable
+from rainband.core.errors import UsageError
+from rainband.core.grouping import FieldsGrouping
+from rainband.core.places import Location, PathOrUrl, locate
+from rainband.core.plan import make_plan
+from rainband.core.printing import count_of
+from rainband.core.runtime.frames import Attempt, Frame, Lineage
+from rainband.core.runtime.outbox import make_router
+from rainband.engines.letter_file import (
+    append_dead_letter,
+    append_line,
+    dead_letter_file,
+    values_in,
+)
+from rainband.engines.local.engine import Engine, halting
+from rainband.engines.local.switchboard import LocalSwitchboard
+
+log = logging.getLogger(__name__)
+
+
+class Retried(NamedTuple):
+    fed: int
+    dead_letters: int
+    """The new ones, and those that could not be fed in."""
+    dead_letter_file: Location
+
+
+def retry(
+    topology: Runnable,
+    letters: PathOrUrl,
+    *,
+    config: Mapping[str, Any] | None = None,
+    dead_letters: PathOrUrl | None = None,
+) -> Retried:
+    """Run only the bolts, on the tuples in the file `letters`, which is left as it is."""
+    if isinstance(topology, Blueprint):
+        raise UsageError("This is a Flow: to feed its dead letters in, read them with read_jsonl.")
+    if not (source := locate(letters)).is_file():
+        raise UsageError(f"There is no file {source}: name one of dead letters.")
+    path = dead_letter_file(dead_letters or source.with_suffix(".again.jsonl"))
+    if path.resolve() == source.resolve():
+        raise UsageError(f"{source} is being read: name another file for the new dead letters.")
+    plan = make_plan(topology, config)
+    engine = Engine(plan, time.monotonic, partial(append_dead_letter, path), LocalSwitchboard(()))
+    fed, passed_over = 0, Counter[str]()
+    with closing(engine), source.open("rb") as file:
+        engine.start(with_spouts=False)
+        for line in filter(None, (each.removeprefix(codecs.BOM_UTF8).strip() for each in file)):
+            try:
+                frame, task = _address(json.loads(line), engine)
+            except Exception as error:  # People edit these files, so a line may hold anything.
+                is_explained = isinstance(error, UsageError)
+                passed_over[str(error) if is_explained else "not a topology's dead letter"] += 1
+                append_line(path, line)
+                continue
+            fed += 1
+            with halting():
+                engine.send(task, frame, ())
+            engine.step()  # So it has a batch to itself, and cannot fail its neighbours.
+        engine.finish()
+    for reason, lines in passed_over.items():
+        log.warning("Could not feed in %s: %s.", count_of(lines, "line"), reason)
+    new = sum(state.counts.dead_letters for state in engine.states().values())
+    return Retried(fed, new + passed_over.total(), path)
+
+
+def _address(record: Mapping[str, Any], engine: Engine) -> tuple[Frame, int]:
+    """The frame that brings a letter's tuple, and the task to give it to."""
+    source, stream, bolt = way = record["source"], record["stream"], record["component"]
+    ways = {(each.source, each.stream.name, each.bolt): each for each in engine.plan.subscriptions}
+    if not (subscription := ways.get(way)):
+        raise UsageError(f"the topology has no bolt {bolt!r} that reads {stream!r} of {source!r}")
+    values, fields = values_in(record), subscription.stream.fields
+    if values.keys() != set(fields):
+        raise UsageError(f"{source!r} now has the fields {list(fields)}")
+    row, sender = tuple(map(values.__getitem__, fields)), engine.task_ids[source][0]
+    frame = Frame(sender, [(stream, [row])], Lineage(Attempt.ONLY))
+    if isinstance(subscription.grouping, FieldsGrouping):  # The key may have been corrected.
+        return frame, make_router(subscription, sender, engine)(row)[0]
+    tasks = engine.task_ids[bolt]
+    return frame, tasks[record.get("task_index", 0) % len(tasks)]
