@@ -1,0 +1,110 @@
+"""Writes the saved states of the present format. Those of other formats are left alone.
+
+python -m tests.apps.saved_states.write
+
+Each application reads all of Monday, and dies half way through Tuesday. Its folder keeps the state,
+Tuesday's input, the output so far, the command, and the output of one unbroken run over both days.
+"""
+
+import json
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from rainband.state.store import FORMAT
+
+OPTIONS = {"stories": [], "campaigns": [], "sample": ["--size=5", "--by=campaign", "--seed=7"]}
+ROWS_A_DAY = 40
+_HURRIED = ["-o", "rainband.batch.size=5", "-o", "rainband.checkpoint.secs=0.000001"]
+_DIED = 9
+_EVENTS = [
+    "ferry stranded sandbank harbour passengers rescued tide",
+    "bakery fire market street crews smoke evacuated",
+    "comet visible tonight northern sky telescope tail",
+    "bridge closed cracks engineers traffic diverted inspection",
+]
+
+
+def write_state(app, target):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        header, rows = _posts() if app == "stories" else _impressions()
+        for day, own in {"monday": rows[:ROWS_A_DAY], "tuesday": rows[ROWS_A_DAY:]}.items():
+            (folder / f"{day}.csv").write_bytes("\n".join([header, *own, ""]).encode())
+
+        def run(*args):
+            return subprocess.run([sys.executable, *args], cwd=folder).returncode
+
+        command = [app, *OPTIONS[app], "--state=state", "--out=out.jsonl"]
+        assert not run("-mrainband", *command[:-2], "--out=unbroken.jsonl", "*day.csv")
+        assert not run("-mrainband", *command, "monday.csv")
+        command.append("tuesday.csv")
+        assert run(__file__, *command, *_HURRIED) == _DIED
+        (folder / "command.json").write_text(json.dumps(command) + "\n")
+        for needless in ("monday.csv", "state/lock"):
+            (folder / needless).unlink()
+        for database in folder.glob("state/*.db"):
+            _blank_out(os.fsencode(folder), database)
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(folder, target)
+
+
+def _posts():
+    chance, rows = random.Random(1), []
+    for number in range(2 * ROWS_A_DAY):
+        words = chance.choice(_EVENTS[: 1 + number // 20]).split()
+        time = f"2024-03-04T{8 + number // 60:02}:{number % 60:02}:00Z"
+        rows.append(f"{number},{time},user{number % 23},{' '.join(chance.sample(words, 5))}")
+    return "id,time,author,text", rows
+
+
+def _impressions():
+    chance = random.Random(1)
+    choices = ["ann", "bob", "cyd"], ["spring", "summer"], ["tea", "jam"], ["true", "false"]
+    rows = [f"{n},{','.join(map(chance.choice, choices))}" for n in range(2 * ROWS_A_DAY)]
+    return "row,cookie,campaign,product,click", rows
+
+
+def _blank_out(path, file):
+    """A state has the full paths of its files. They become others of the same length."""
+    blank = b"/elsewhere".ljust(len(path), b"_")[: len(path)]
+    with closing(sqlite3.connect(file, isolation_level=None)) as database:
+        database.create_function("blanked", 1, lambda value: value.replace(path, blank))
+        table = "notes" if file.name == "sample.db" else "entries"
+        database.execute(f"UPDATE {table} SET value = blanked(value)")
+        database.execute("VACUUM")
+    assert path not in file.read_bytes()
+
+
+def _die_half_way():
+    """Run the command that the arguments give, and end as `kill -9` would."""
+    from rainband.apps.sampling import spout
+    from rainband.cli import main
+    from rainband.flow.runtime.journal import Journal
+
+    def die_after(owner, method, rows_by_then):
+        def dying(self, *args):
+            proper(self, *args)
+            if rows_by_then(self) >= ROWS_A_DAY // 2:
+                os._exit(_DIED)
+
+        proper = getattr(owner, method)
+        setattr(owner, method, dying)
+
+    spout._SAVE_SECS = 0
+    die_after(spout.Source, "_send", lambda source: source.metrics["rows"])
+    die_after(Journal, "commit", lambda journal: journal.last.records - ROWS_A_DAY)
+    main()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        _die_half_way()
+    for name in OPTIONS:
+        write_state(name, Path(__file__).parent / f"format-{FORMAT}" / name)
