@@ -10,10 +10,12 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rainband import Flow, UsageError
 from rainband.apps.campaigns import Columns, read_impressions, score_campaigns, score_windows
-from rainband.connectors import write_list
+from rainband.connectors import Reading, write_list
 from tests.engines.support import RAINBAND, command, wait_until
 
 ROWS = [
@@ -27,6 +29,7 @@ ROWS = [
 ]
 SCORES = [("007", 0, 1, 0.0), ("spring10", 3, 4, 0.75), ("spring9", 1, 2, 0.5)]
 NAMES = ["cookie", "campaign", "product", "click"]
+ODDITIES = st.sampled_from(",; \t\r\n\xa0é")
 NOON = datetime(2024, 3, 4, 12, tzinfo=UTC)
 
 
@@ -61,6 +64,8 @@ def scores_of(
         lines(),
         lines(end="\r\n").rstrip(),
         lines(end="\r"),
+        lines(",", header=NAMES, end="\n\r").rstrip(),
+        lines(",", header=NAMES).replace("ann,", "ann\xa0,", 1),
         lines("  ", end=" \n\n"),
         lines("\t", "TRUE", "FALSE"),
         lines(",", "1", "0"),
@@ -118,6 +123,21 @@ def test_a_missing_column_is_never_guessed(tmp_path, content, columns, complaint
 def test_bad_rows_are_dead_letters(tmp_path):
     bad = b"ann spring9 tea\nann spring9 tea maybe\nann spring9 tea true true\n\xff a b true\n"
     assert scores_of(tmp_path / "clicks", lines().encode() + bad, dead_letters=4) == SCORES
+
+
+@given(st.sampled_from(", "), st.lists(st.tuples(st.integers(0, 99), ODDITIES), max_size=3))
+def test_rows_are_read_alike_in_blocks_of_any_length(tmp_path_factory, separator, insertions):
+    def rows(length):
+        source = read_impressions(path)
+        chunks = source.read(Reading(None, length))
+        frames = [source.decode(each.records, lambda *_: None) for each in chunks if each.length]
+        return [row for frame in frames for row in frame.rows()]
+
+    body, path = lines(separator), tmp_path_factory.mktemp("fuzz") / "clicks"
+    for at, oddity in insertions:
+        body = body[:at] + oddity + body[at:]
+    path.write_bytes(f"{separator.join(NAMES)}\n{body}".encode())
+    assert rows(1) == rows(1000)
 
 
 def timed(spell):

@@ -169,9 +169,11 @@ def test_a_followed_pattern_takes_new_files_and_keeps_namesakes_apart(files, tmp
         (["*/part.txt", "a/*"], "two patterns"),
         (["*/part.txt", "a/part.txt"], "read twice"),
         (["kafka://127.0.0.1:1/clicks", "kafka://127.0.0.1:2/clicks"], "one name"),
+        (["blusky"], "neither a file nor a feed"),
+        (["127.0.0.1/stream?key=secret"], "^(?!.*secret)"),
     ],
 )
-def test_inputs_that_cannot_be_told_apart_are_refused(sample, files, inputs, advice):
+def test_mistaken_inputs_are_refused(sample, files, inputs, advice):
     with pytest.raises(UsageError, match=advice):
         sample(*inputs, follow=True)
 

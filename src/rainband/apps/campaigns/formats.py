@@ -67,8 +67,10 @@ class ImpressionFormat(Format[dict[str, Any]]):
         elif kind not in _FORMATS:
             saved = frame_of_objects(_JSON.decode(block, reject), columns, block.name, reject)
         elif (whole := _read_regular(block)) is not None:
-            is_bare = block.layout.separator == " " or b" " not in block.content
-            saved = self._pick(whole, block.name, is_bare=is_bare)
+            has_spaces = block.layout.separator != " " and b" " in block.content
+            saved = self._pick(
+                whole, block.name, is_bare=block.content.isascii() and not has_spaces
+            )
         elif kind == _FIELDS:
             saved = _read_fields(block, reject)
         else:
@@ -139,6 +141,8 @@ def _read_regular(block: Block) -> pl.DataFrame | None:
     is_spaced = layout.separator == " "
     if b'"' in content or (layout.separator != "\t" and b"\t" in content):
         return None
+    if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
+        return None  # Alone, it ends a line too.
     with suppress(pl.exceptions.PolarsError):
         table = pl.read_csv(
             content,

@@ -13,13 +13,14 @@ from rainband.connectors.files.reading.finding import is_pipe
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.files.sources import STANDARD_INPUT
 from rainband.core.errors import UsageError
+from rainband.core.places import locate
 from rainband.flow import DataStream, Flow
 from rainband.flow.source import Reject
 
 
 def read_inputs(flow: Flow, options: Options, *, is_one_process: bool) -> DataStream[Impression]:
     topics = list(filter(is_topic, options.inputs))
-    pipes = [name for name in options.inputs if name not in topics and is_pipe(name)]
+    pipes = [name for name in options.inputs if name not in topics and is_pipe(str(locate(name)))]
     files = [name for name in options.inputs if name not in topics and name not in pipes]
     kind = _DecodedAhead if is_one_process and not options.follow else FileSource
     # Every source is always there, so that one state can have files today and Kafka tomorrow.

@@ -108,12 +108,25 @@ def _is_feed(name: str) -> bool:
     return is_feed(name)
 
 
+def _is_mistaken_feed(name: str) -> bool:
+    if any(glob.iglob(name)):  # noqa: PTH207
+        return False
+    from rainband.connectors.feeds.specs import resembles_feed
+
+    return resembles_feed(name)
+
+
 def _inputs(name: str, follow: bool, run: str) -> Iterator[Input]:
     if is_topic(name):
         yield Input("topic", [name], SCHEME + brokers_and_topic(name)[1])
     elif is_pipe(name):
         # What comes through a pipe is new in every run.
         yield Input("pipe", [name], f"pipe {name} {run}")
+    elif _is_mistaken_feed(name):
+        from rainband.connectors.feeds.specs import FORMS
+
+        # It is not repeated, since it may hold a key.
+        raise UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
     elif follow and not _exists(path := locate(name)):
         yield Input("pattern" if glob.has_magic(name) else "file", [str(path)], str(path.resolve()))
     else:
