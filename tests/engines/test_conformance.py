@@ -108,7 +108,7 @@ def test_local_or_shuffle_stays_in_its_worker(job):
 
 
 def test_any_value_arrives_unchanged(job):
-    (first_worker, first), (second_worker, second) = job.hear("values", 2)
+    (first_worker, first), (second_worker, second) = (job.hear(f"values {n}")[0] for n in (0, 1))
     assert (first, second) == (True, True)
     assert len({first_worker, second_worker}) == job.workers
 

@@ -95,7 +95,8 @@ class Unpack(Witnessed, Bolt):
         if tup.stream == "bulky":
             self.tell("bulky", tup.values.n, len(tup.values.padding))
             return
-        self.tell("values", worker(self), repr(tup.values[0]) == repr(awkward_values()))
+        index = self.tasks_of(self.component_name).index(self.task_id)
+        self.tell(f"values {index}", worker(self), repr(tup.values[0]) == repr(awkward_values()))
 
 
 class Relay(Bolt):
