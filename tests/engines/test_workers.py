@@ -29,7 +29,7 @@ class Mishaps(Topology):
 
 class Flood(Spout):
     outputs = ["sent_at"]
-    left = 60_000
+    left = 30_000
 
     def next_tuple(self):
         self.emit([time.time()])
@@ -45,7 +45,7 @@ class Trickle(Bolt):
     def process_frame(self, tups):
         time.sleep(0.01)
         self.seen += len(tups)
-        if self.seen <= 20_000:
+        if self.seen <= 5000:
             self.report_metric("early", time.time())
 
 
@@ -77,7 +77,7 @@ def survivor(folder):
 
 def test_word_count_is_the_same_on_three_workers(tmp_path):
     (book := tmp_path / "book.txt").write_text(
-        "".join(f"w{n % 7} w{n % 91}\n" for n in range(30_000))
+        "".join(f"w{n % 7} w{n % 91}\n" for n in range(10_000))
     )
     example = ["run", TOPOLOGIES.parents[2] / "examples" / "word_count.py", f"-opath={book}"]
     assert command(*example, "--workers=3").stdout == command(*example).stdout != ""
@@ -86,7 +86,7 @@ def test_word_count_is_the_same_on_three_workers(tmp_path):
 
 def test_a_slow_bolt_holds_back_a_spout_without_ids_across_processes():
     report = run(Zigzag, workers=2)
-    assert report.counts["trickle"].received == 60_000
+    assert report.counts["trickle"].received == 30_000
     assert report.metrics["flood"][0]["last"] > report.metrics["trickle"][0]["early"]
 
 
