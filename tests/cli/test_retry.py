@@ -87,6 +87,14 @@ def test_a_tuple_that_still_fails_spares_its_batch(tmp_path):
     assert retry(feeding(Inverses), tmp_path / "bad.jsonl")[:2] == (6, 1)
 
 
+def test_a_run_of_failures_does_not_stop_it(tmp_path):
+    class Jumpy(feeding(Broken)):
+        config = {"rainband.max.failures.in.a.row": 2}
+
+    run(feeding(Broken), dead_letters=tmp_path / "bad.jsonl")
+    assert retry(Jumpy, tmp_path / "bad.jsonl")[:2] == (6, 6)
+
+
 def test_lines_that_cannot_be_fed_in_are_kept(tmp_path, caplog):
     class Odd(Numbers):
         def next_tuple(self):

@@ -45,7 +45,7 @@ def local_path(name: PathOrUrl, what: str) -> Path:
 
 def for_cluster(place: Location) -> str:
     """Only a file with a relative path travels there. Workers read HDFS for themselves."""
-    return os.path.relpath(place) if isinstance(place, Path) else str(place)
+    return Path(os.path.relpath(place)).as_posix() if isinstance(place, Path) else str(place)
 
 
 def open_to_read(place: Location) -> Readable:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import sys
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from rainband.core.plan import make_plan
 from rainband.core.printing import count_of
 from rainband.core.runtime.frames import Attempt, Frame, Lineage
 from rainband.core.runtime.outbox import make_router
+from rainband.core.settings import MAX_FAILURES_IN_A_ROW
 from rainband.engines.letter_file import (
     append_dead_letter,
     append_line,
@@ -52,7 +54,8 @@ def retry(
     path = dead_letter_file(dead_letters or source.with_suffix(".again.jsonl"))
     if path.resolve() == source.resolve():
         raise UsageError(f"{source} is being read: name another file for the new dead letters.")
-    plan = make_plan(topology, config)
+    # Here a run of failures is no sign of an outage, and discards nothing.
+    plan = make_plan(topology, {MAX_FAILURES_IN_A_ROW: sys.maxsize, **(config or {})})
     engine = Engine(plan, time.monotonic, partial(append_dead_letter, path), LocalSwitchboard(()))
     fed, passed_over = 0, Counter[str]()
     with closing(engine), source.open("rb") as file:
