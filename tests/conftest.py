@@ -12,6 +12,10 @@ from rainband.connectors.hdfs import locate
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
+# .ci/run spares this process its waits for the disk. Commands keep theirs, for kills to fall in.
+if "eatmydata" in os.environ.get("LD_PRELOAD", ""):
+    del os.environ["LD_PRELOAD"]
+
 
 @pytest.fixture(scope="session")
 def data():
