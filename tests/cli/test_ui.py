@@ -74,7 +74,7 @@ class Session:
         return wait_until(find, pattern, 300)[0]
 
     def client(self):
-        token = Path(self.hear(r"/\S+/token(?=,)")).read_text()
+        token = Path(self.hear(r"/\S+/token(?=\s)")).read_text()
         return client_of(self.hear(r"http://\S+/(?=\s)"), token)
 
     def interrupt(self):
@@ -131,6 +131,8 @@ def test_at_a_terminal_a_finished_flow_stays_up_with_its_outputs_written(session
         }
         assert run.interrupt() == 0
     assert token not in run.said + opened
+    assert STAYING in run.said.splitlines()[-1]
+    assert len(run.said.splitlines()) == 3
     assert not door.parent.exists()
 
 

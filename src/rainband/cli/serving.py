@@ -1,6 +1,7 @@
 """Serves the dashboard of a command's job, and keeps it up for a person who is still reading."""
 
 import html
+import logging
 import os
 import signal
 import subprocess
@@ -54,9 +55,16 @@ def run_job(
             sys.stdout.flush()
             say(_STAYING)
 
+    def is_news(record: logging.LogRecord) -> bool:
+        """The engine's notices that it stays up, and then stops, would only echo ours."""
+        is_echo = has_concluded.is_set() or record.getMessage().startswith("The input has ended")
+        return record.levelno > logging.INFO or not is_echo
+
     with serving(job.monitor(), ui):
         if not ui.stays:
             return run_job(job, None, on_end)
+        for handler in logging.getLogger("rainband").handlers:
+            handler.addFilter(is_news)
         with _when(lambda: _has_ended(job.report()), partial(conclude, stays=True)):
             report = job.run()
         if not has_concluded.is_set():
@@ -78,7 +86,7 @@ def serving(monitor: "Monitor", ui: Ui) -> Iterator[None]:
         _write_privately(door, f"<!doctype html><title>Rainband</title>{redirect}")
         if not dashboard.access.is_token_given:
             _write_privately(token, dashboard.access.token)
-            say(f"Its controls need the token in {token}, which {door.as_uri()} passes on.")
+            say(f"For its controls, open {door.as_uri()} or give the token in {token}")
         if sys.stderr.isatty():
             _open_in_browser(door)
         yield

@@ -89,7 +89,8 @@ export class KeyedList {
     const spares = [...this.#rows].flatMap(([key, row]) => (wanted.has(key) ? [] : row));
     const rows = new Map();
     for (const [key, item] of wanted) {
-      const row = this.#rows.get(key) ?? (spares[0]?.isReusable ? spares.shift() : this.#create(item));
+      const row =
+        this.#rows.get(key) ?? (spares[0]?.isReusable ? spares.shift() : this.#create(item));
       row.update?.(item, rows.size);
       rows.set(key, row);
     }
