@@ -18,6 +18,7 @@ from rainband import CallError, ClusterError, UsageError
 from rainband.web import Dashboard, api, dashboard, metrics, poller
 from tests.engines.support import wait_until
 from tests.web.monitors import NOON, SteeredMonitor, client_of, served, watching
+from tests.web.staging import Newsroom
 
 
 def counting():
@@ -78,6 +79,16 @@ def test_errors_are_sentences(path, status, words):
         response = client.get(path)
     assert response.status_code == status
     assert words in response.json()["error"]
+
+
+def test_a_mistaken_question_about_stories_gets_advice_and_does_not_reach_the_job():
+    room = Newsroom()
+    with served(room) as client:
+        for question in ("flood", '{"serch": "x"}', json.dumps({"search": "x" * 201}), "[" * 2000):
+            response = client.get("/api/panels/stories", params={"q": question})
+            assert response.status_code == 400
+            assert '{"search": ' in response.json()["error"]
+    assert not room.asked
 
 
 def test_events_begin_with_the_latest_and_then_bring_only_changes():

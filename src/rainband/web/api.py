@@ -108,6 +108,8 @@ class _Api:
             return Response(await self._poller.panels[panel.name].latest(), media_type=_JSON)
         if len(question) > MAX_QUESTION_CHARACTERS:
             raise HTTPException(414, f"Keep a question to {MAX_QUESTION_CHARACTERS:,} characters.")
+        if panel.kind == "stories":
+            _check_question_of_stories(question)
         with self._questions.taking_one():
             answer = await in_thread(partial(ask, self._monitor, panel, question))
         return Response(answer, media_type=_JSON)
@@ -172,6 +174,18 @@ def _page_files() -> dict[str, Path]:
     folder = Path(__file__).with_name("static")
     paths = (path for path in folder.rglob("*") if path.suffix in _FILE_TYPES)
     return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+def _check_question_of_stories(question: str) -> None:
+    """The job would take a mistake for a fault of its own."""
+    from rainband.apps.stories.showing.cards import Question  # Other jobs need not load it.
+
+    try:
+        msgspec.json.decode(question, type=Question)
+    except (ValueError, RecursionError):
+        raise UsageError(
+            'Give q as {"search": "words, in up to 200 characters"} or {"story": "ID"}.'
+        ) from None
 
 
 async def _read_command(request: Request) -> object:
