@@ -62,7 +62,7 @@ def test_the_busiest_task_gives_the_colour_the_words_and_the_verdict(show, job):
 def test_figures_and_troubles_are_listed_as_text(show, job):
     job.figures.errors = [Trouble(NOON, "tag", "older"), Trouble(NOON, MARKUP, MARKUP * 9)]
     job.figures.dead_letters = [Trouble(NOON, "split", "KeyError: 'x'", {"y": MARKUP})]
-    job.figures.metrics = {"split": [{"cached": 4}, {"cached": 5}]}
+    job.figures.metrics = {"split": [{"cached": 4}, {"cached": 5, "feed": {"lag": {}, "bad": 1}}]}
     page = show(job, **PHONE)
 
     rates, totals = ["120", "5,700", "", "12.3 ms"], ["1,200", "3,400", "1,100", "7", "0"]
@@ -70,6 +70,7 @@ def test_figures_and_troubles_are_listed_as_text(show, job):
     expect_row(page, "Sources", 0, ["feed", "live", "2.5 s", "–", "1"])
     expect_row(page, "Checkpoints", 0, ["12:00:00", "7", "100 ms", "500 B", "10"])
     expect_row(page, "Reported metrics", 0, ["split", "cached", "4 · 5"])
+    expect_row(page, "Reported metrics", 1, ["split", "feed: bad", "– · 1"])
     expect(page.locator("#errors .message")).to_have_text([MARKUP * 9, "older"])
     expect(page.locator("#dead-letters li")).to_contain_text(f"""KeyError: 'x'{{"y":"{MARKUP}"}}""")
     expect(page.locator("main :is(img, script)")).to_have_count(0)

@@ -111,8 +111,16 @@ export function createTables() {
   };
 }
 
-function metricRows([component, tasks]) {
+function metricRows([component, reports]) {
+  const tasks = reports.map((report) => Object.fromEntries(Object.entries(report).flatMap(spread)));
   return [...new Set(tasks.flatMap(Object.keys))].map((name) => {
     return { component, name, values: tasks.map((task) => plain(task[name])).join(" · ") };
   });
+}
+
+/** A group of metrics gets a row for each, but for a source's lag, which has its own table. */
+function spread([name, value]) {
+  if (value?.constructor !== Object) return [[name, value]];
+  const parts = Object.entries(value).filter(([part]) => part !== "lag");
+  return parts.map(([part, each]) => [`${name}: ${part}`, each]);
 }
