@@ -300,6 +300,15 @@ def test_hostile_posts_stay_text_and_fit_a_phone(show, room):
     expect(page.locator("a[href]:not([href^='#stories/'])")).to_have_count(0)
 
 
+def test_a_phone_jumps_past_many_stories_to_the_feed(show, room):
+    room.cards = [story(f"word{number} " * 9) for number in range(30)]
+    page = show(room, **PHONE)
+    expect(page.locator(".card")).to_have_count(30)
+    page.get_by_role("button", name="Skip to the latest posts").tap()
+    page.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))")
+    expect(page.locator("[data-post]").first).to_be_in_viewport()
+
+
 def test_the_feed_holds_under_the_pointer_and_scrolls_to_its_oldest_post(show, room):
     room.latest = Latest(40, 0, [judged(post("x", number)) for number in range(40)], 0, [])
     page = show(room)

@@ -35,17 +35,6 @@ export function createCard({ id }) {
   };
 
   let shown;
-  let isOnScreen = false;
-  element.addEventListener("contentvisibilityautostatechange", ({ skipped }) => {
-    isOnScreen = !skipped;
-    drawCurve();
-  });
-
-  function drawCurve() {
-    if (!isOnScreen) return;
-    const start = instant(startOf(shown));
-    curve.draw(growthOf(shown).filter(([at]) => at >= start));
-  }
 
   function update(card, index) {
     setAttributes(element, { "data-rank": index + 1 });
@@ -59,7 +48,8 @@ export function createCard({ id }) {
     typical.update(card);
     posts.update(card.size);
     authors.update(card.authors);
-    drawCurve();
+    const start = instant(startOf(card));
+    curve.draw(growthOf(card).filter(([at]) => at >= start));
     const [secs, quiet] = [startOf(card), card.latest_time].map((time) =>
       secsBetween(time, card.now),
     );

@@ -58,7 +58,7 @@ export class Feed {
     this.clear();
   }
 
-  /** A feed that has stopped sends no answers. One that has not is spared a redrawing. */
+  /** The rate is drawn with the posts, which saves a frame. But a feed that stops sends none. */
   onSecond() {
     if (this.#count !== null) this.#showRate(2);
   }
@@ -68,9 +68,9 @@ export class Feed {
     this.list.replace(null);
   }
 
-  #showRate(everySecs) {
+  #showRate(leastSecs) {
     const now = { secs: performance.now() / 1000, count: this.#count };
-    if (now.secs - this.#samples.at(-1)?.secs < everySecs) return;
+    if (now.secs - this.#samples.at(-1)?.secs < leastSecs) return;
     const isRecent = (then) => now.secs - then.secs <= RATE_WINDOW_SECS && then.count <= now.count;
     this.#samples = [...this.#samples.filter(isRecent), now];
     const [then] = this.#samples;
