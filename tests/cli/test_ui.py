@@ -159,7 +159,9 @@ def test_a_script_gets_the_same_results_and_no_wait_browser_or_token(session, ra
     ) as run:
         assert run.process.wait(120) == 0
     assert (tmp_path / "stdout").read_text() == rainband("campaigns", "ads.csv", "--out=-").stdout
-    assert re.fullmatch(r"The dashboard is at http://127\.0\.0\.1:\d+/\n", run.said)
+    assert re.fullmatch(
+        r"The dashboard is at http://127\.0\.0\.1:\d+/\n5 impressions .*\n", run.said
+    )
     assert not (tmp_path / "opened").exists()
 
 
