@@ -13,7 +13,7 @@ from rainband.cli.options import (
     kafka_option,
 )
 from rainband.cli.terminal import ExitStatus, say
-from rainband.cli.venue import Outcome, Venue, quick_imports, venue_options
+from rainband.cli.venue import Outcome, Venue, for_workers, quick_imports, venue_options
 from rainband.core.hdfs.urls import is_url
 from rainband.core.places import for_cluster, locate
 from rainband.core.printing import count_of
@@ -61,7 +61,7 @@ def campaigns(
 
     names = {role: given.pop(f"{role}_column") for role in _ROLES}
     options = Options(
-        inputs=[_relative(name) if venue.cluster else name for name in inputs],
+        inputs=list(map(_relative if venue.cluster else for_workers, inputs)),
         columns=CommandColumns(**names, is_timed=given["window"] is not None, day_first=day_first),
         is_embedded=not venue.cluster,
         prints=given["out"] != "-" and not (venue.cluster and given["follow"]),

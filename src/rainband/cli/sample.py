@@ -16,7 +16,7 @@ from rainband.cli.options import (
     kafka_option,
 )
 from rainband.cli.terminal import ExitStatus, say
-from rainband.cli.venue import Outcome, Venue, quick_imports, venue_options
+from rainband.cli.venue import Outcome, Venue, for_workers, quick_imports, venue_options
 from rainband.core.places import locate
 from rainband.core.printing import count_of
 
@@ -73,7 +73,8 @@ def sample(inputs: tuple[str, ...], sites: int | None, venue: Venue, **given: An
         _check_output(run := launch.saved_run(venue.state, **given))
         _write(run, venue.secs)
         return ExitStatus.OK
-    options = Options(inputs=list(inputs), sites=sites or max(venue.workers, 1), **given)
+    names = list(map(for_workers, inputs))
+    options = Options(inputs=names, sites=sites or max(venue.workers, 1), **given)
     is_on_cluster = bool(venue.cluster)
     with launch.prepared(
         options, venue.state, workers=venue.workers, is_on_cluster=is_on_cluster

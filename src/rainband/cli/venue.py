@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rainband.cli.options import config_option, state_option, workers_option
@@ -135,6 +136,12 @@ def venue_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(venue=Venue(*map(options.pop, own)), **options)
 
     return with_venue
+
+
+def for_workers(name: str) -> str:
+    """An input's name. To a worker, the /dev/fd/63 of `<(...)` is another file."""
+    path = Path(name)
+    return str(path.parent.resolve() / path.name) if path.is_relative_to("/dev/fd") else name
 
 
 @contextmanager

@@ -223,8 +223,10 @@ def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
     assert "--approximate = False" in refusal.stderr
 
 
-def test_standard_input_to_json_lines(rainband):
-    done = rainband("campaigns", "-", "--out=-", "--approximate", "--workers=2", stdin=lines())
+def test_two_pipes_to_json_lines():
+    script = 'first=$1; shift; "$@" campaigns - <(echo "$first") --out=- --approximate --workers=2'
+    run = ["bash", "-c", script, "bash", lines(rows=ROWS[:3]), *RAINBAND]
+    done = subprocess.run(run, input=lines(rows=ROWS[3:]), capture_output=True, text=True)
     assert [tuple(json.loads(line).values()) for line in done.stdout.splitlines()] == SCORES
     assert "standard error of 0.8%" in done.stderr
 
