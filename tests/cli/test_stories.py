@@ -119,7 +119,7 @@ def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
         ([], "or --demo"),
         (["missing.csv"], "no file missing.csv"),
         (["."], "is a folder"),
-        (["posts.jsonl", "--out", "rows.xlsx"], ".jsonl, .csv or .parquet"),
+        (["posts.jsonl", "--out", "rows.doc"], ".jsonl, .csv or .parquet"),
         (["posts.jsonl", "--out", "none/rows.csv"], "cannot be written"),
         (["posts.jsonl", "--out", "rows.csv", "--text-column", "x"], "no column 'x'"),
         (["posts.jsonl", "--horizon", "soon"], "as in 36h"),

@@ -22,7 +22,7 @@ _STANDARD_OUTPUT = "-"
 @click.option(
     "--out",
     metavar="FILE",
-    help="Also write a row for each post: .jsonl, .csv, .parquet, or - for standard output.",
+    help="Also write a row for each post: .jsonl, .csv, .parquet, .xlsx, or - for standard output.",
 )
 @click.option(
     "--alerts",
@@ -97,7 +97,7 @@ def stories(
         alerts=alerts,
         report=report,
     )
-    if venue.state and out and out.lower().endswith(".parquet"):  # Later runs add parts.
+    if venue.state and out and out.lower().endswith((".parquet", ".xlsx")):  # Later runs add parts.
         files[0] = str(locate(out).with_stem(f"{locate(out).stem}*"))
     return StoryRun(options, sources, venue, files).run()
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from stat import S_ISDIR
 from typing import Any
 
+from rainband.connectors.files import workbooks
 from rainband.core.disk import LocalFile
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.places import (
@@ -63,9 +64,10 @@ class Source:
 
     @property
     def suffix(self) -> str:
-        """That of the content: ".csv" for "Posts.CSV.gz"."""
+        """That of the content: ".csv" for "Posts.CSV.gz", and for a workbook."""
         suffixes = [suffix.lower() for suffix in self.path.suffixes] if self.path else []
-        return next((each for each in reversed(suffixes) if each not in COMPRESSED_SUFFIXES), "")
+        last = next((each for each in reversed(suffixes) if each not in COMPRESSED_SUFFIXES), "")
+        return ".csv" if last in workbooks.SUFFIXES else last
 
     @property
     def size(self) -> int:
@@ -167,8 +169,10 @@ def natural_order(path: Location | str) -> str:
 
 
 def decompressed(file: io.BufferedReader) -> Any:
-    """The file itself, unless its first bytes show that it is compressed."""
+    """The file itself, unless its first bytes show that it is compressed, or a workbook."""
     start = file.peek(10)
+    if start.startswith(workbooks.MAGIC):
+        return workbooks.as_sheet(file)
     if start.startswith(b"\x1f\x8b"):
         return gzip.open(file)
     if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):

@@ -12,6 +12,7 @@ from rainband.connectors.files.writing.file_sink import FileSink
 from rainband.connectors.files.writing.parquet_sink import ParquetSink
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
 from rainband.connectors.files.writing.tables import as_cell, as_csv
+from rainband.connectors.files.writing.workbook_sink import WorkbookSink
 from rainband.core.errors import UsageError
 from rainband.core.places import Location, locate
 from rainband.flow.sink import Sink
@@ -25,17 +26,20 @@ def write_structs(name: str, row_type: type[msgspec.Struct]) -> Sink[Structs]:
     """As `write_file`. If a run cannot be resumed, the rows that it had are kept when it stops."""
     if name == STANDARD_OUTPUT:
         return StdoutSink(_JsonLines())
-    path = locate(name)
+    path, fields = locate(name), msgspec.structs.fields(row_type)
+    types = {field.name: (*get_args(field.type), field.type)[0] for field in fields}
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return FileSink(path, _JsonLines(), keeps_partial=True)
         case ".csv":
             return FileSink(path, _Csv(row_type.__struct_fields__), keeps_partial=True)
         case ".parquet":
-            fields = msgspec.structs.fields(row_type)
-            types = {field.name: (*get_args(field.type), field.type)[0] for field in fields}
             return ParquetSink(path, _JsonLines(), types, keeps_partial=True)
-    raise UsageError(f"End {name} in .jsonl, .csv or .parquet, or use - for standard output.")
+        case ".xlsx":
+            return WorkbookSink(path, _JsonLines(), types)
+    raise UsageError(
+        f"End {name} in .xlsx, .jsonl, .csv or .parquet, or use - for standard output."
+    )
 
 
 class _JsonLines(RowEncoding):

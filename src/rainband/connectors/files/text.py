@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from rainband.connectors.files.workbooks import Sheet
 from rainband.core.errors import UsageError
 
 MAX_RECORD_BYTES = 256 << 20
@@ -28,7 +29,7 @@ class Text:
     def __init__(self, name: str, file: io.BufferedReader, encoding: str) -> None:
         self.name = name
         blocks: Iterator[bytes] = iter(lambda: file.read1(_READ_BYTES), b"")
-        if encoding != "utf-8":
+        if encoding != "utf-8" and not isinstance(file, Sheet):
             blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
         first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
         self.head = "\n".join(split_lines(first[:_HEAD_BYTES] + b"\n"))

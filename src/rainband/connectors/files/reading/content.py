@@ -3,10 +3,12 @@
 import codecs
 import io
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from rainband.connectors.files.fingerprint import SAMPLE_BYTES, Read
 from rainband.connectors.files.formats.interface import HEAD_BYTES
 from rainband.connectors.files.sources import READ_ERRORS, decompressed, is_damage
+from rainband.connectors.files.workbooks import Sheet
 from rainband.core.places import at, open_to_read
 
 _READ_BYTES = 1 << 18
@@ -25,6 +27,7 @@ class Unpacker:
         self.is_compressed = self._file is not file
         self._is_followed = is_followed
         is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+        is_utf8 |= isinstance(self._file, Sheet)
         self._decoder = (
             None if is_utf8 else codecs.getincrementaldecoder(encoding)(_AS_INVALID_UTF8)
         )
@@ -85,5 +88,10 @@ class OpenFile:
         self.raw: Read = self.file.read_at
         """As it is on disk."""
         self.stat, self.close = self.file.stat, self.file.close
-        self.unpacker = Unpacker(io.BufferedReader(self.file), encoding, is_followed)
+        with ExitStack() as if_refused:
+            if_refused.callback(self.close)
+            # Kept, since it closes the file when it is dropped.
+            self._buffered: io.BufferedReader = io.BufferedReader(self.file)
+            self.unpacker = Unpacker(self._buffered, encoding, is_followed)
+            if_refused.pop_all()
         self.read: Read = self.raw if self.unpacker.is_plain else Stream(self.unpacker.pull).read

@@ -1,23 +1,18 @@
-"""Parquet cannot be appended to, so rows gather in a hidden file and later ones become parts."""
+"""Rows as a Parquet file."""
 
-import glob
-import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
-from rainband.connectors.files.writing.disk import create, hidden_beside, put_in_place
+from rainband.connectors.files.writing.converted_sink import ConvertedSink
 from rainband.connectors.files.writing.encodings import RowEncoding
-from rainband.connectors.files.writing.file_sink import FileSink
-from rainband.connectors.files.writing.output import Place
 from rainband.connectors.files.writing.tables import convert_to_parquet
-from rainband.core.places import Location, open_to_read
-from rainband.flow.sink import Parcel
+from rainband.core.places import Location
 
 _LABEL_KEY = "rainband"
 
 
-class ParquetSink(FileSink):
+class ParquetSink(ConvertedSink):
     kind = "Parquet file"
 
     def __init__(
@@ -28,62 +23,16 @@ class ParquetSink(FileSink):
         *,
         keeps_partial: bool = False,
     ) -> None:
-        """The encoding must give JSON lines. Without the columns' `types`, the rows decide them."""
+        """Without the columns' `types`, the rows decide them."""
         super().__init__(path, encoding, keeps_partial=keeps_partial)
         self._types = types
 
-    def write(self, parcel: Parcel) -> Any:
-        position = super().write(parcel)
-        is_streaming = self._writing.is_endless and not self._writing.replaces
-        return self.finish(position) if is_streaming else position
+    def _convert(self, lines: IO[bytes], target: Location, columns: Any, label: str) -> None:
+        convert_to_parquet(lines, target, columns or {}, self._types, {_LABEL_KEY: label})
 
-    def _hides_rows(self) -> bool:
-        return True
-
-    def _publish(self, place: Place) -> None:
-        lines, target = self._output.hidden(place), self._destination(place)
-        if place.written[0] or target == self._path:
-            # Its own name, in case a process that hung is at the same work.
-            converted = hidden_beside(target, secrets.token_hex(4))
-            try:
-                create(converted, self._path)
-                metadata = {_LABEL_KEY: self._label(place)}
-                with open_to_read(lines) as file, file.on_disk() as rows:
-                    convert_to_parquet(rows, converted, place.columns or {}, self._types, metadata)
-                put_in_place(converted, target)
-                if target == self._path:
-                    self._remove_others_parts()
-            finally:
-                converted.unlink(missing_ok=True)
-        lines.unlink(missing_ok=True)
-
-    def _remove_others_parts(self) -> None:
-        """They extended the file that has just been replaced."""
-        path, own = self._path, f"{self._path.stem}.part-{self._writing.id[:8]}-"
-        pattern = f"{glob.escape(path.stem)}.part-{'[0-9a-f]' * 8}-{'[0-9]' * 8}{path.suffix}"
-        for part in path.parent.glob(pattern):
-            if not part.name.startswith(own):
-                part.unlink(missing_ok=True)
-
-    def _is_published(self, place: Place) -> bool:
+    def _label_in(self, file: IO[bytes]) -> str | None:
         import polars as pl  # Slow to import, and most runs never need it.
 
-        with (
-            suppress(OSError, pl.exceptions.PolarsError),
-            open_to_read(self._destination(place)) as published,
-            published.on_disk() as file,
-        ):
-            return pl.read_parquet_metadata(file).get(_LABEL_KEY) == self._label(place)
-        return False
-
-    def _following(self, place: Place) -> Place:
-        return Place(place.target, place.generation + 1, is_hidden=True)
-
-    def _destination(self, place: Place) -> Location:
-        path, writing = self._path, self._writing
-        if writing.replaces or not (place.generation or writing.is_endless):
-            return path
-        return path.with_stem(f"{path.stem}.part-{writing.id[:8]}-{place.generation:08}")
-
-    def _label(self, place: Place) -> str:
-        return f"{self._writing.id}.{place.generation}"
+        with suppress(pl.exceptions.PolarsError):
+            return pl.read_parquet_metadata(file).get(_LABEL_KEY)
+        return None
