@@ -313,3 +313,15 @@ def test_ties_in_a_newest_first_file_without_ids(reader):
 
 def test_ids_can_be_ignored(reader):
     assert [post.id for post in reader(table(), columns={"id": ""})] == ["#1", "#2"]
+
+
+@pytest.mark.parametrize(
+    ("header", "chosen", "is_pointed_out"),
+    [("Veröffentlicht", {}, True), ("Veröffentlicht", {"time": ""}, False), ("date", {}, False)],
+)
+def test_dates_under_an_unusual_name_are_pointed_out(
+    tmp_path, caplog, header, chosen, is_pointed_out
+):
+    (path := tmp_path / "posts.csv").write_text(f"text,{header}\nstorm,23.04.2030 12:00\n", "utf-8")
+    assert len(list(PostReader(path, options=ReadOptions(chosen)))) == 1
+    assert ("If 'Veröffentlicht' has their times" in caplog.text) == is_pointed_out

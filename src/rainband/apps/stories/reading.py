@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from rainband.apps.stories.options import Options
 from rainband.connectors import read_values
 from rainband.connectors.environment import with_secrets
-from rainband.connectors.feeds import Edit, read_feeds, read_wikipedia_edits
+from rainband.connectors.feeds import Edit, read_feeds
 from rainband.connectors.feeds.languages import Languages
 from rainband.connectors.files import sources as files
 from rainband.connectors.posts import Event, Post
@@ -53,6 +53,8 @@ def feeds_of(options: Options) -> Source[Event]:
 
 
 def read_edits(flow: Flow, spec: str) -> DataStream[list[Edit]]:
+    from rainband.connectors.feeds import read_wikipedia_edits  # It brings asyncio.
+
     url = spec.partition(":")[2]
     source = read_wikipedia_edits(url) if url else read_wikipedia_edits()
     return flow.read(_InPages(source, list), name="edits")

@@ -12,6 +12,7 @@ from rainband.connectors.files.json_records import JsonLines
 from rainband.connectors.files.sources import DamagedInputError, Source
 from rainband.connectors.files.text import BadRecord
 from rainband.connectors.files.times import TimeReader, evident_day_first
+from rainband.connectors.posts.columns import find_columns
 from rainband.connectors.posts.formats import ReadOptions, read_records
 from rainband.connectors.posts.post import Event, Post
 from rainband.connectors.posts.shapes import Shapes
@@ -24,6 +25,7 @@ PATIENCE_RECORDS = 1000
 """An input is refused if this many records bring no post, or lack a column that was named."""
 
 _BLOCK_EVENTS = 500
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}(,?[ T]\d\d?:\d\d.{0,20})?")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d{2,3}", re.IGNORECASE)
 
 
@@ -81,6 +83,8 @@ class Parser:
                     self._skip(f"{self._source.name}:{self._line}", event.reason)
                     continue
                 self._events += 1
+                if self._events == 1 and event.time is None and isinstance(record, dict):
+                    self._point_out_dates(record)
                 if isinstance(event, Post) and (not event.id or self._is_rounded(event.id)):
                     event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
                 yield event
@@ -98,6 +102,18 @@ class Parser:
             raise UsageError(
                 f"{name} has times such as {self.times.last_unusable!r:.60}, which cannot be read: "
                 "save them as in 2030-04-03 12:00:00, or pass --time-column='' to do without."
+            )
+
+    def _point_out_dates(self, record: dict[str, Any]) -> None:
+        """They are not used, since they may be of something else, such as the account."""
+        chosen = self._options.columns
+        dated = [name for name, value in record.items() if _DATE.fullmatch(str(value)[:50])]
+        if dated and "time" not in {*chosen, *find_columns(record, chosen)}:
+            log.warning(
+                "%s has no time column of a usual name, so its posts are taken in the order given. "
+                "If %.60r has their times, name it with --time-column.",
+                self._source.name,
+                dated[0],
             )
 
     def _is_rounded(self, post_id: str) -> bool:
