@@ -165,21 +165,15 @@ def _split_table(
     padding = f'{shape.separator} \t"'.encode()
     # In a single column, what looks like the header may as well be a value.
     repeats = {shape.header, b"\xef\xbb\xbf" + shape.header} if len(shape.names) > 1 else set()
-    if b'"' not in content:
-        if (
-            not needs_cells
-            and shape.header not in content
-            and (tidy := tidy_lines(content, padding))
-        ):
+    if b'"' not in content:  # Then a line is a row, and needs no parser.
+        can_stay_whole = not needs_cells and shape.header not in content
+        if can_stay_whole and (tidy := tidy_lines(content, padding)):
             return tidy, None
-        plain = Listed(
-            row for row in content.splitlines() if row.strip(padding) and row not in repeats
-        )
+        plain = Listed(it for it in content.splitlines() if it.strip(padding) and it not in repeats)
         if not needs_cells:
             return plain, None
-        split: list[Any] = [
-            row.decode(errors="surrogateescape").split(shape.separator) for row in plain
-        ]
+        texts = (row.decode(errors="surrogateescape") for row in plain)
+        split: list[Any] = [text.split(shape.separator) for text in texts]
         if max(map(len, split), default=0) <= len(shape.names):
             return plain, split
     allow_long_cells()
