@@ -66,7 +66,7 @@ class SqliteSink(Sink[Any]):
         self._finishes: int = writing.position or 0
         try:
             self._database = sqlite3.connect(
-                self._path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                self._path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
         except sqlite3.Error as error:
             raise UsageError(f"{self._path} cannot be written: {error}.") from None
