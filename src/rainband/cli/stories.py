@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rainband.cli.live_options import live_options
+from rainband.cli.options import check_jsonl_name
 from rainband.cli.posts_options import PostsOptions, posts_options
 from rainband.cli.terminal import ExitStatus
 from rainband.cli.venue import Venue, quick_imports, venue_options
@@ -27,6 +28,7 @@ _STANDARD_OUTPUT = "-"
 @click.option(
     "--alerts",
     metavar="FILE",
+    callback=check_jsonl_name,
     help="Also write each alert as it is raised: .jsonl, or - for standard output.",
 )
 @click.option(
@@ -66,7 +68,8 @@ def stories(
     _check_inputs(inputs, has_ui=bool(venue.ui))
     if demo == bool(inputs):
         raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
-    _check_names(out, alerts, report)
+    if report is not None and not report.lower().endswith((".html", ".htm")):
+        raise click.UsageError("End the name after --report in .html.")
     with quick_imports():
         from rainband.apps.stories.options import Live, Options
         from rainband.cli.outputs import check_output
@@ -111,17 +114,6 @@ def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
             raise click.UsageError(f"There is no file {name}. For a port, use --ui-address {name}.")
         if resembles_feed(name):
             raise click.UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
-
-
-def _check_names(out: str | None, alerts: str | None, report: str | None) -> None:
-    if alerts not in (None, _STANDARD_OUTPUT) and not str(alerts).lower().endswith(
-        (".jsonl", ".ndjson")
-    ):
-        raise click.UsageError(
-            "End the name after --alerts in .jsonl, or use - for standard output."
-        )
-    if report is not None and not report.lower().endswith((".html", ".htm")):
-        raise click.UsageError("End the name after --report in .html.")
 
 
 def _digest_of(model: str) -> str:

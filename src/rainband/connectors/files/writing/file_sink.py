@@ -63,8 +63,11 @@ class FileSink(Sink[Any]):
 
     def write(self, parcel: Parcel) -> Any:
         assert self._place
+        # Such a file is of no use after a loss of power, and is synced before it is put in place.
+        is_draft = self.is_local and self._place.is_hidden and not self._writing.is_lasting
         with explaining_errors(self._path):
-            return self._keep(self._output.write(parcel.rows, self._place))
+            place = self._output.write(parcel.rows, self._place, waits_for_disk=not is_draft)
+            return self._keep(place)
 
     def finish(self, position: Any) -> Any:
         with explaining_errors(self._path):

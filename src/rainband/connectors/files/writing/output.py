@@ -58,7 +58,7 @@ class Output:
         columns = self._encoding.columns_of(self._path) if size else None
         return place._replace(written=fingerprint(self._read, size), columns=columns)
 
-    def write(self, rows: list[Any], place: Place) -> Place:
+    def write(self, rows: list[Any], place: Place, *, waits_for_disk: bool) -> Place:
         data, columns = self._encode(rows, place)
         if not self._has(place, data):
             if self._is_moved(place):
@@ -68,7 +68,8 @@ class Output:
                 place = place if self.is_intact(place) else self._begin_again(place, rows)
                 data, columns = self._encode(rows, place)
             self._append(place, data)
-        self._open_file.sync()
+        if waits_for_disk:
+            self._open_file.sync()
         written = fingerprint(self._read, place.written[0] + len(data))
         return place._replace(written=written, columns=columns)
 
