@@ -86,6 +86,7 @@ def _die_half_way():
     """Run the command that the arguments give, and end as `kill -9` would."""
     from rainband.apps.sampling import spout
     from rainband.cli import main
+    from rainband.flow.runtime import model_log
     from rainband.flow.runtime.journal import Journal
 
     def die_after(owner, method, rows_by_then):
@@ -98,6 +99,7 @@ def _die_half_way():
         setattr(owner, method, dying)
 
     spout._SAVE_SECS = 0
+    model_log._LEAST_LOG_BYTES = 0  # So that even so small a model has a snapshot.
     die_after(spout.Source, "_send", lambda source: source.metrics["rows"])
     die_after(Journal, "commit", lambda journal: journal.last.records - ROWS_A_DAY)
     main()
