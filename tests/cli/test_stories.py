@@ -60,11 +60,10 @@ def test_a_posts_text_cannot_drive_the_terminal(rainband):
 
 def test_csv_holds_no_formula(rainband, tmp_path):
     rainband("stories", "posts.jsonl", "--out", "rows.csv")
-    with (tmp_path / "rows.csv").open(newline="", encoding="utf-8-sig") as file:
+    with (tmp_path / "rows.csv").open(newline="", encoding="utf-8") as file:
         first, second, _ = csv.DictReader(file)
     assert (first["text"][:5], first["author"], first["first"]) == ("'=cmd", "'@ana", "true")
     assert second["text"] == POSTS[1]["text"]
-    assert (tmp_path / "rows.csv").read_text().startswith("\ufeffid,")
 
 
 def test_parquet_keeps_types(rainband, tmp_path):

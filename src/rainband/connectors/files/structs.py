@@ -1,6 +1,5 @@
 """Quick sinks for an application's rows, which come in lists of one kind of msgspec struct."""
 
-import codecs
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
@@ -14,7 +13,7 @@ from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, Stdou
 from rainband.connectors.files.writing.tables import as_cell, as_csv
 from rainband.connectors.files.writing.workbook_sink import WorkbookSink
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, locate
+from rainband.core.places import locate
 from rainband.flow.sink import Sink
 
 Structs = Iterable[msgspec.Struct]
@@ -53,11 +52,6 @@ class _JsonLines(RowEncoding):
 class _Csv(CsvEncoding):
     def prepare(self, row: Any) -> Any:
         return as_csv(map(as_cell, astuple(each)) for each in row)
-
-    def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
-        """Without a byte order mark, Excel garbles every accent and emoji."""
-        data, following = super().encode(rows, columns, path)
-        return data if columns else codecs.BOM_UTF8 + data, following
 
     def join_under(self, columns: Sequence[str], rows: list[Any]) -> bytes:
         if list(columns) != list(self._columns):
