@@ -102,7 +102,10 @@ def test_the_scaling_benchmarks_short_forms(data):
 def test_the_live_benchmarks_short_forms(data):
     posts = data / "streams" / "stocknet_tweets.jsonl.gz"
     soak = ["--minutes=0.2", "--rate=1500", "--burst-secs=1", "--drops=2", "--browsers=2"]
-    for name, options, row in [("soak", soak, "2"), ("dashboard", ["--rounds=1"], "With Chromium")]:
+    for name, options, row in [
+        ("soak", soak, "2"),
+        ("dashboard", ["--rounds=1"], "With a new tab"),
+    ]:
         command = [sys.executable, "-m", f"benchmarks.{name}", posts, *options]
         assert f"| {row} |" in subprocess.check_output(command, text=True)
 
