@@ -10,12 +10,12 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from rainband.apps.stories.judging.growth import FRESH_PEAK, RISING_PEAK, Tally
 from rainband.apps.stories.judging.templates import dominance, has_stock_phrase, originality
 from rainband.apps.stories.results import Story
-from rainband.apps.stories.support.kernels import Floats, Ints
+from rainband.apps.stories.support.kernels import Flags, Floats, Ints
 from rainband.apps.stories.words.terms import Tokenizer
 from rainband.connectors.posts.post import Event, Post, seconds_of
 
@@ -33,7 +33,7 @@ UNPROVEN_WEIGHT = 0.3
 """For a story with one source, which may or may not be a bot's."""
 
 
-def is_sampled(ranks: Ints, sizes: ArrayLike) -> NDArray[np.bool_]:
+def is_sampled(ranks: Ints, sizes: ArrayLike) -> Flags:
     """A story's opening posts are, and up to `SPREAD_POSTS` more at an even stride."""
     strides = 1 << np.frexp(np.floor_divide(sizes, SPREAD_POSTS))[1].astype(np.int64)
     return np.asarray((ranks < OPENING_POSTS) | (ranks % strides == 0))

@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rainband.apps.stories.indexing.window import Admitted
 from rainband.apps.stories.judging.freshness import Spans, excess, usual_share
 from rainband.apps.stories.judging.linking import Links
 from rainband.apps.stories.support.kernels import (
+    Flags,
     Floats,
     Ints,
     Ragged,
@@ -74,7 +74,7 @@ class Progress(NamedTuple):
 
     tallies: Floats
     """Its story's `Tally`, with the post counted."""
-    is_due: NDArray[np.bool_]
+    is_due: Flags
     """Whether its story is taking off, and should be reviewed for an alert."""
     vectors: Ragged
 
@@ -116,7 +116,7 @@ def _find_new_authors(
     stories: Ints,
     window_posts: int,
     latest_posts: Ints,
-    is_new_author: NDArray[np.bool_],
+    is_new_author: Flags,
 ) -> int:
     """Fill `is_new_author`. Return the number of keys added to `latest_posts`."""
     added, keys = 0, np.empty_like(stories)
@@ -137,7 +137,7 @@ def _find_new_authors(
 def _count(
     numbers: Ints,
     times: Floats,
-    is_new_author: NDArray[np.bool_],
+    is_new_author: Flags,
     fresh: Floats,
     links: Links,
     spans: Spans,

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rainband.apps.stories.indexing.search import Findings
 from rainband.apps.stories.methods import Method
-from rainband.apps.stories.support.kernels import Floats
+from rainband.apps.stories.support.kernels import Flags, Floats
 
 BURST_DISCOUNT = 1 / 3
 """The most that a bursting term takes off a post's novelty."""
@@ -17,18 +16,18 @@ _DECIMALS = 6
 
 class Novelty(NamedTuple):
     scores: Floats
-    first: NDArray[np.bool_]
+    first: Flags
 
 
-def distance_of(similarities: Floats, has_terms: NDArray[np.bool_]) -> Floats:
+def distance_of(similarities: Floats, has_terms: Flags) -> Floats:
     """The published novelty, from each post's similarity to its nearest neighbour."""
     return np.round(1 - similarities, _DECIMALS) * has_terms
 
 
 def novelty_of(
     findings: Findings,
-    has_terms: NDArray[np.bool_],
-    begins_story: NDArray[np.bool_],
+    has_terms: Flags,
+    begins_story: Flags,
     method: Method,
 ) -> Novelty:
     """Score each post, and flag those that begin a story and score high enough."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from rainband.apps.stories.support.kernels import Ints, Ragged, inlined, kernel, scattered
+from rainband.apps.stories.support.kernels import Flags, Ints, Ragged, inlined, kernel, scattered
 from rainband.apps.stories.support.saving import Saveable
 
 
@@ -104,7 +104,7 @@ class KeyTable(Saveable):
     def has_room_for(self, new_keys: int) -> bool:
         return 4 * (self.size + new_keys) <= 3 * len(self.slots)
 
-    def rebuild(self, keep: NDArray[np.bool_], new_keys: int) -> None:
+    def rebuild(self, keep: Flags, new_keys: int) -> None:
         """Drop the slots that `keep` leaves out, and make room for more keys."""
         self.fill(self.slots[keep], new_keys)
 
