@@ -127,8 +127,8 @@ class Window(Saveable):
         begin, first = self.end, self._forgotten_at.first
         known, oldest = self._recognise(arrivals)
         places = np.flatnonzero((known < 0) & ~arrivals.is_deletion)
-        ids, times = np.fromiter(arrivals.ids, object, len(known)), arrivals.times[places]
-        self._ids.extend(ids if len(places) == len(ids) else ids[places])
+        ids, times = arrivals.ids, arrivals.times[places]
+        self._ids.extend(ids if len(places) == len(ids) else [ids[at] for at in places.tolist()])
         self._times.extend(times)
         self._forgotten_at.extend(np.full(len(places), _NEVER))
         withdrawals, forgotten_at = [], self._forgotten_at.rows

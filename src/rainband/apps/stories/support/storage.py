@@ -37,8 +37,7 @@ class Tape(Saveable):
             self._buffer = np.empty((capacity, *kept.shape[1:]), kept.dtype)
             self._buffer[: len(kept)] = kept
             self._head, self._tail = 0, len(kept)
-        if self._buffer.dtype == object and isinstance(rows, list):
-            # Or NumPy would look inside each for more dimensions.
+        if self._buffer.dtype == object:  # Or NumPy would look inside each for more dimensions.
             rows = np.fromiter(rows, object, len(rows))
         self._buffer[self._tail : self._tail + len(rows)] = rows
         self._tail += len(rows)
