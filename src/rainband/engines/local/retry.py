@@ -48,7 +48,7 @@ def retry(
 ) -> Retried:
     """Run only the bolts, on the tuples in the file `letters`, which is left as it is."""
     if isinstance(topology, Blueprint):
-        raise UsageError("This is a Flow: to feed its dead letters in, read them with read_jsonl.")
+        raise UsageError("This is a Flow: to feed its dead letters in, use read_dead_letters.")
     if not (source := locate(letters)).is_file():
         raise UsageError(f"There is no file {source}: name one of dead letters.")
     path = dead_letter_file(dead_letters or source.with_suffix(".again.jsonl"))
