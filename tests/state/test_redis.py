@@ -40,6 +40,14 @@ class TestRedisStore(StoreContract):
         with pytest.raises(UsageError, match="format 2"):
             new_store().acquire("first run")
 
+    def test_a_flipped_bit_is_refused(self, store, url):
+        store.write(store.next_attempt(), {"total": b"12345"})
+        with redis.from_url(os.environ["RAINBAND_REDIS"]) as client:
+            key = f"rainband:{{{url.rpartition('=')[2]}}}:values"
+            client.hset(key, "total", client.hget(key, "total").replace(b"12345", b"12344"))
+        with pytest.raises(UsageError, match="entry 'total' is damaged"):
+            store.read(["total"])
+
     def test_the_same_run_takes_over_from_its_predecessor(self, store, new_store, caplog):
         old = store.next_attempt()
         successor = new_store()

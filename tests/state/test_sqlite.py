@@ -33,6 +33,15 @@ class TestSqlite(StoreContract):
         with pytest.raises(StoreError, match=f"{kept.name} is missing"):
             store.read(["b"])
 
+    @pytest.mark.parametrize("repeats", [1, 100_000], ids=["in the database", "in a file"])
+    def test_a_flipped_bit_is_refused(self, store, new_store, tmp_path, repeats):
+        store.write(store.next_attempt(), {"total": b"12345" * repeats})
+        store.close()
+        for file in (tmp_path / "state").iterdir():
+            file.write_bytes(file.read_bytes().replace(b"12345", b"12344", 1))
+        with pytest.raises(UsageError, match="entry 'total' is damaged"):
+            new_store().read(["total"])
+
     def test_a_file_is_no_folder(self, new_store, tmp_path):
         (tmp_path / "state").touch()
         with pytest.raises(UsageError, match="cannot be a folder"):

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from rainband.state.checksums import CHECKSUM_BYTES, checksum_of, verified
 from rainband.state.redis_durability import check_durability
 from rainband.state.redis_lease import Lease
 from rainband.state.redis_server import RedisServer
@@ -100,7 +101,9 @@ class RedisStore(Store):
     ) -> None:
         keys = self._keys("attempt", "serials", "values", "names")
         request = attempt, self._instance, next(self._serials), len(values)
-        pairs: list[Any] = [part for pair in values.items() for part in pair]
+        pairs: list[Any] = []
+        for name, value in values.items():
+            pairs += name, checksum_of(name, value) + value
         if not self._server.run(_WRITE, keys, *request, *pairs, *removed):
             raise FencedError
 
@@ -109,7 +112,10 @@ class RedisStore(Store):
             return []
         [key] = self._keys("values")
         values: Any = self._server.ask(lambda client: client.hmget(key, list(names)))
-        return list(values)
+        return [
+            None if each is None else verified(name, each[CHECKSUM_BYTES:], each[:CHECKSUM_BYTES])
+            for name, each in zip(names, values, strict=True)
+        ]
 
     def names(self, prefix: str) -> list[str]:
         [key] = self._keys("names")

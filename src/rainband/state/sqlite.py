@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rainband.core.errors import UsageError
+from rainband.state.checksums import checksum_of, verified
 from rainband.state.database import Database, connect
 from rainband.state.large_values import LARGE_BYTES, LargeValues
 from rainband.state.store import Content, FencedError, StateInUseError, Store
@@ -16,7 +17,7 @@ from rainband.state.store import Content, FencedError, StateInUseError, Store
 _LOCK_SECS = 1.5
 """The workers of a run that was killed a moment ago may still be on their way out."""
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, checksum BLOB, value BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS claims (name TEXT PRIMARY KEY, token TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS attempt AS SELECT 0 AS number;
 """
@@ -73,8 +74,12 @@ class SqliteStore(Store):
         with self._database.explaining_errors():
             large = (name for name, value in values.items() if len(value) >= LARGE_BYTES)
             files = {name: self._large.add(values[name]) for name in large}
+            entries = {
+                name: (name, checksum_of(name, value), files.get(name, value))
+                for name, value in values.items()
+            }
             try:
-                self._large.remove(self._change(attempt, {**values, **files}, removed))
+                self._large.remove(self._change(attempt, entries, removed))
             except FencedError:
                 self._large.remove(files.values())
                 raise
@@ -100,21 +105,23 @@ class SqliteStore(Store):
             self._lock.close()
 
     def _read(self, name: str) -> bytes | None:
-        found = self._database.select("SELECT value FROM entries WHERE name = ?", name)
-        value: bytes | str | None = found[0][0] if found else None
-        return self._large.read(value) if isinstance(value, str) else value
+        query = "SELECT checksum, value FROM entries WHERE name = ?"
+        for checksum, value in self._database.select(query, name):
+            content = self._large.read(value) if isinstance(value, str) else value
+            return verified(name, content, checksum)
+        return None
 
     def _change(
-        self, attempt: int, values: Mapping[str, Content | str], removed: Collection[str]
+        self, attempt: int, entries: Mapping[str, tuple[object, ...]], removed: Collection[str]
     ) -> list[str]:
         """Return the files that it has ceased to name."""
         with self._database.transaction() as changes:
             if attempt != self._attempt():
                 raise FencedError
-            query, names = f"{_FILES} AND name = ?", (*removed, *values)
+            query, names = f"{_FILES} AND name = ?", (*removed, *entries)
             unused = [file for name in names for (file,) in changes.execute(query, (name,))]
             changes.executemany("DELETE FROM entries WHERE name = ?", zip(removed))
-            changes.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", values.items())
+            changes.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", entries.values())
         return unused
 
     def _attempt(self) -> int:

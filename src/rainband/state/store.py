@@ -75,7 +75,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def read(self, names: Sequence[str]) -> list[bytes | None]: ...
+    def read(self, names: Sequence[str]) -> list[bytes | None]:
+        """None for a name that it lacks. A value that was damaged raises `UsageError`."""
 
     @abstractmethod
     def names(self, prefix: str) -> list[str]:

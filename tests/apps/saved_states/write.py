@@ -17,6 +17,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from rainband.state.checksums import checksum_of
 from rainband.state.store import FORMAT
 
 OPTIONS = {"stories": [], "campaigns": [], "sample": ["--size=5", "--by=campaign", "--seed=7"]}
@@ -76,8 +77,14 @@ def _blank_out(path, file):
     blank = b"/elsewhere".ljust(len(path), b"_")[: len(path)]
     with closing(sqlite3.connect(file, isolation_level=None)) as database:
         database.create_function("blanked", 1, lambda value: value.replace(path, blank))
-        table = "notes" if file.name == "sample.db" else "entries"
-        database.execute(f"UPDATE {table} SET value = blanked(value)")
+        database.create_function("checksum_of", 2, checksum_of)
+        if file.name == "sample.db":
+            database.execute("UPDATE notes SET value = blanked(value)")
+        else:
+            database.execute(
+                "UPDATE entries SET value = blanked(value), "
+                "checksum = checksum_of(name, blanked(value))"
+            )
         database.execute("VACUUM")
     assert path not in file.read_bytes()
 
