@@ -113,6 +113,11 @@ def test_a_window_that_the_end_of_the_input_closed_stays_closed():
             lambda s: s.key_by(lambda word: word[0]).count().merge(counts(s)),
             "'count' was 'count-2'",
         ),
+        (
+            lambda s: counts(s).merge(s.key_by(lambda word: word[0]).count()),
+            lambda s: s.key_by(lambda word: word[:1]).count().merge(s.key_by(str.lower).count()),
+            "'count' and 'count-2' have both changed",
+        ),
         (counts, lambda s: s.key_by(str).sum(len), "has the step 'count'"),
         (counts, lambda s: counts(s.merge(counts(s))), "one more 'count'"),
         (
@@ -141,6 +146,21 @@ def test_steps_can_be_changed_added_by_name_and_forgotten():
     ]
     assert run(lambda s: counts(s, name="new"), "aAA", forget=["count"]) == [("A", 2)]
     assert not stored("state/count/")
+
+
+def test_unnamed_steps_go_on_if_they_can_be_told_apart_or_are_given_their_names():
+    def build(clean, one, other, names=(None, None)):
+        def both(words):
+            words = words.map(clean)
+            first = words.key_by(one).count(name=names[0])
+            return first.merge(words.key_by(other).count(name=names[1]))
+
+        return both
+
+    run(build(str, str, len), "a")
+    assert set(run(build(str.lower, str.strip, len), "aA")) == {("a", 2), (1, 2)}
+    named = build(str.lower, str, lambda _: 1, names=("count", "count-2"))
+    assert set(run(named, "aAa")) == {("a", 3), (1, 3)}
 
 
 def test_another_flow_other_settings_and_a_newer_format_are_refused():

@@ -1,10 +1,11 @@
 """Makes sure that a state belongs to this flow, and means what the flow takes it to mean."""
 
 import secrets
+from itertools import combinations
 from typing import Any
 
 from rainband.core.errors import UsageError
-from rainband.flow.likeness import likenesses
+from rainband.flow.likeness import continuity, traits_of
 from rainband.flow.operators.base import Stateful
 from rainband.flow.operators.ends import Read, Write
 from rainband.flow.panels.operators import KeepSummary
@@ -34,6 +35,7 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
     forgotten |= _outdated_panels(manifest["steps"], steps)
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
     _compare(stored, steps)
+    _compare_places(stored, steps)
     if forgotten:
         _forget(store, attempt, forgotten)
     if (updated := manifest | {"steps": stored | steps}) != register.value:
@@ -44,7 +46,7 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
 def _describe(around: Surroundings) -> Steps:
     """The steps that have anything in the store."""
     steps: Steps = {}
-    for step, likeness in zip(around.layout.steps, likenesses(around.layout.steps), strict=True):
+    for step, traits in zip(around.layout.steps, traits_of(around.layout.steps), strict=True):
         match step.operator:
             case Stateful(settings=settings) if not step.is_transient:
                 role = "panel" if isinstance(step.operator, KeepSummary) else "state"
@@ -56,7 +58,7 @@ def _describe(around: Surroundings) -> Steps:
                 continue
         name, kind, is_chosen, _ = step.title
         numbering = None if is_chosen else kind
-        steps[name] = {"role": role, "numbering": numbering, "likeness": likeness}
+        steps[name] = {"role": role, "numbering": numbering, "traits": traits if numbering else []}
         steps[name]["settings"] = {"kind": kind, **settings}
     return steps
 
@@ -86,13 +88,26 @@ def _compare(stored: Steps, steps: Steps) -> None:
                 f"The flow has one more {step['numbering']!r} than its state, which cannot tell "
                 "them apart: give the new step a name=."
             )
-        for other, before in stored.items() if step["numbering"] and name in stored else ():
-            is_like_other = step["likeness"] == before["likeness"] != stored[name]["likeness"]
-            if is_like_other and before["numbering"] == step["numbering"]:
-                raise UsageError(
-                    f"The step {name!r} was {other!r} when the state was made: put the steps back "
-                    f"in their order, or give it name={other!r} and name the others likewise."
-                )
+
+
+def _compare_places(stored: Steps, steps: Steps) -> None:
+    """Two unnamed steps of one kind that have swapped would take each other's state."""
+    unnamed = [name for name, step in steps.items() if step["numbering"] and name in stored]
+    for name, other in combinations(unnamed, 2):
+        if steps[name]["numbering"] != steps[other]["numbering"]:
+            continue
+        before, now = ((each[name]["traits"], each[other]["traits"]) for each in (stored, steps))
+        if (evidence := continuity(before, now)) < 0:
+            raise UsageError(
+                f"The step {name!r} was {other!r} when the state was made: put the steps back "
+                f"in their order, or give it name={other!r} and name the others likewise."
+            )
+        # It is routine for sources and sinks to be given other files.
+        if evidence == 0 and steps[name]["role"] == "state":
+            raise UsageError(
+                f"The steps {name!r} and {other!r} have both changed, so the state cannot tell "
+                "them apart: give each the name= that it had when the state was made."
+            )
 
 
 def _compare_settings(before: dict[str, Any], now: dict[str, Any], where: str) -> None:
