@@ -1,5 +1,6 @@
 """Against a stand-in for Slack. No test reaches the real service."""
 
+import json
 import logging
 import os
 import socket
@@ -8,14 +9,23 @@ import sys
 import time
 import traceback
 from contextlib import closing, contextmanager
+from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
 import pytest
 
 from rainband import ComponentError, Flow, Job, UsageError
-from rainband.connectors import FromEnvironment, Sink, read_live, read_values, write_list
+from rainband.connectors import (
+    FromEnvironment,
+    Sink,
+    read_dead_letters,
+    read_live,
+    read_values,
+    write_list,
+)
 from rainband.connectors.webhook import write_webhook
 from rainband.flow.sink import Lag
 from rainband.state import open_store
@@ -23,6 +33,7 @@ from rainband.state.store import FencedError
 from servers import slack as answers
 from servers.slack import Answer, Slack
 
+LETTERS = Path("hook.dead-letters.jsonl")
 PROGRAM = """
 import sys
 from rainband import Flow
@@ -68,6 +79,15 @@ def stored():
         return b"".join(filter(None, store.read(store.names(""))))
 
 
+def letters():
+    lines = LETTERS.read_text().splitlines() if LETTERS.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def given_up():
+    return [letter["record"] for letter in letters()]
+
+
 def eventually(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -76,14 +96,14 @@ def eventually(condition):
 
 
 @contextmanager
-def live(*sinks):
+def live(*sinks, state="state"):
     """Yields a function that feeds an endless job, and returns when those rows are committed."""
     waiting, committed, flow = SimpleQueue(), [], Flow("hook")
     stream = flow.read(read_live(iter(waiting.get, None)))
     for number, sink in enumerate(sinks):
         stream.write(sink, name=f"sink-{number}")
     stream.write(write_list(committed), name="list")
-    job = Job(flow, state="state", config={"rainband.checkpoint.secs": 0.02})
+    job = Job(flow, state=state, config={"rainband.checkpoint.secs": 0.02})
 
     def feed(values):
         wanted = len(committed) + len(values)
@@ -152,10 +172,29 @@ def test_after_429_it_waits_as_told_and_then_sends_one_a_second(slack):
     assert texts(slack.messages) == texts(rows(2))
 
 
-def test_a_rejected_row_is_named_and_holds_up_no_other(slack, caplog):
-    send([{"text": "a"}, {"words": "b"}, {"text": "c"}], write_webhook(slack.url))
+@pytest.mark.parametrize("status", [400, 409])
+def test_a_refused_row_is_a_dead_letter_that_can_be_fed_back(slack, status):
+    slack.faults += [answers.OK, Answer(status, "bad_row")]
+    values = [{"text": "a"}, {"id": 7, "text": "b"}, {"text": "c"}, {"id": 1, "row_id": 2}]
+    assert send(values, write_webhook(slack.url), state="state").dead_letters == 2
     assert texts(slack.messages) == ["a", "c"]
-    assert f"answered 400 no_text, so row {slack.requests[1].key} is dropped" in caplog.text
+    assert given_up() == [values[3], values[1]]
+    assert letters()[1]["error"] == f"The webhook at 127.0.0.1 answered {status} bad_row."
+    assert len({letter["id"] for letter in letters()}) == 2
+    flow = Flow("again")
+    flow.read(read_dead_letters(LETTERS, "hook")).write(write_webhook(slack.url))
+    flow.run()
+    assert [(each["text"], each["row_id"]) for each in slack.messages[2:]] == [("b", 7)]
+
+
+def test_refused_rows_leave_the_state_of_an_idle_job(slack):
+    with live(write_webhook(slack.url)) as feed:
+        for number in range(2):
+            slack.answering.clear()
+            feed([{"words": f"row {number}"}])
+            slack.answering.set()
+            eventually(lambda: b"row " not in stored())
+    assert given_up() == [{"words": "row 0"}, {"words": "row 1"}]
 
 
 @pytest.mark.parametrize(
@@ -209,23 +248,32 @@ def test_a_clean_stop_waits_for_the_request_under_way_and_repeats_nothing(slack)
     assert texts(slack.messages) == texts(rows(50))
 
 
-def test_past_the_limit_the_oldest_rows_are_dropped_and_counted(slack, caplog):
+def test_past_the_limit_the_oldest_rows_are_dead_letters(slack):
     slack.outage = answers.ROLLUP_ERROR
-    send(rows(10), write_webhook(slack.url, most_unsent=3, patience_secs=0), state="state")
-    drops = [each.args for each in caplog.records if "dropped its oldest" in each.msg]
-    assert sum(int(count.split()[0]) for _, count, *_ in drops) == 7
+    sink = write_webhook(slack.url, most_unsent=3, patience_secs=0)
+    assert send(rows(10), sink, state="state").dead_letters == 7
+    assert given_up() == rows(7)
     assert b"row 6" not in stored()
     slack.outage = None
     send(rows(10), write_webhook(slack.url), state="state")
     assert texts(slack.messages) == texts(rows(10)[7:])
 
 
-def test_a_finite_job_gives_up_on_a_dead_endpoint_and_says_what_is_lost(slack, caplog):
+def test_a_finite_job_gives_up_on_a_dead_endpoint_and_without_a_state_makes_letters(slack):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}/{slack.secret}"
-        send(rows(2), write_webhook(url, patience_secs=0.3))
-    assert "2 rows unsent. What is left is lost" in caplog.text
+        assert send(rows(300), write_webhook(url, patience_secs=0.3)).dead_letters == 300
+    assert given_up() == rows(300)
+
+
+def test_a_job_that_is_stopped_without_a_state_makes_letters_of_what_is_unsent(slack, caplog):
+    slack.outage = answers.ROLLUP_ERROR
+    with live(write_webhook(slack.url, patience_secs=0), state=None) as feed:
+        feed(rows(2))
+    assert given_up() == rows(2)
+    assert "2 records went to the dead letters" in caplog.text
+    assert abs(datetime.fromisoformat(letters()[0]["time"]).timestamp() - time.time()) < 600
 
 
 def test_a_return_to_the_checkpoint_during_a_request_repeats_no_row(slack, caplog):
@@ -315,10 +363,10 @@ def test_an_error_in_a_lagging_sink_stops_the_job_and_loses_nothing(tmp_path):
     assert sink.rows == rows(3)
 
 
-def test_the_backlog_is_bounded_in_bytes_too(caplog):
+def test_the_backlog_is_bounded_in_bytes_too(slack):
     send(["x" * 2000, "small"], sink := Lagging(Lag(most_bytes=1000)))
     assert sink.rows == ["small"]
-    assert "dropped its oldest 1 unsent row, up to number 0" in caplog.text
+    assert given_up() == ["x" * 2000]
 
 
 def test_a_forgotten_sink_takes_its_unsent_rows_with_it(slack):

@@ -42,12 +42,13 @@ class Lag(NamedTuple):
 
     Its rows wait in the store. A thread of its own gives them to `write` in order and one at a
     time, and removes each when that returns. So it is at least once. It has no positions, and
-    neither `finish` nor `abandon` is called.
+    neither `finish` nor `abandon` is called. A row that is given up on becomes a dead letter as
+    `prepare` returned it, so `prepare` should also accept that.
     """
 
     most_rows: int = 100_000
     most_bytes: int = 100 << 20
-    """Beyond either, the oldest rows are dropped, with a warning."""
+    """Beyond either, the oldest rows become dead letters."""
     patience_secs: float = 40
     """A finite job waits at its end until no row has left for so long, or for 5 minutes in all."""
 
@@ -57,6 +58,10 @@ class TryAgain(Exception):  # noqa: N818
 
     def __init__(self, secs: float) -> None:
         self.secs = secs
+
+
+class GiveUp(Exception):  # noqa: N818
+    """From the `write` of a sink that may lag: the row is a dead letter, with this as its error."""
 
 
 class Sink(ABC, Generic[T_contra]):

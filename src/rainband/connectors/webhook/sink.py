@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rainband.connectors.encoding import as_columns, as_json
 from rainband.connectors.environment import FromEnvironment
 from rainband.core.errors import UsageError
-from rainband.flow.sink import Lag, Parcel, Sink, TryAgain, Writing
+from rainband.flow.sink import GiveUp, Lag, Parcel, Sink, TryAgain, Writing
 
 if TYPE_CHECKING:
     from rainband.connectors.webhook.endpoint import Reply
@@ -21,6 +21,7 @@ _FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.25, 60
 _PACE_SECS, _PACED_FOR_SECS = 1, 60
 _SECS_BETWEEN_WARNINGS = 600
 _BAD_ROW = {400, 409, 413, 422}
+"""409 may only mean that the row is a repeat, but nothing proves that it was delivered."""
 _PASSING = {0, 408, 425, 429}
 _BAD_HOOK = {"invalid_token", "no_active_hooks", "no_service", "no_service_id", "no_team"}
 """These say nothing against the row, whatever their status."""
@@ -36,12 +37,12 @@ def write_webhook(
     """POST each row's columns as JSON: in order, at least once, and never holding up the flow.
 
     The body's `id` and the header `Idempotency-Key` are the same whenever a row is sent again.
-    A row's own `id` becomes `row_id`.
+    A row's own `id` becomes `row_id`. A row that the endpoint refuses is a dead letter.
 
     Args:
         timeout_secs: For connecting, and for each part of an answer.
         patience_secs: A finite job waits at its end until no row has left for so long.
-        most_unsent: With more rows than this waiting, the oldest are dropped.
+        most_unsent: With more rows than this waiting, the oldest become dead letters.
     """
     if not (timeout_secs > 0 and patience_secs >= 0 and most_unsent >= 1):
         raise UsageError(
@@ -61,15 +62,13 @@ class _Webhook(Sink[Any]):
             checked_url(url := str(url))
         self._url, self._timeout_secs, self.lag = url, timeout_secs, lag
 
-    def prepare(self, row: Any) -> bytes:
+    def prepare(self, row: Any) -> dict[str, Any]:
         columns = as_columns(row)
-        if "id" in columns:
-            if "row_id" in columns:
-                raise ValueError("A row for a webhook may have an id or a row_id, but not both.")
-            columns["row_id"] = columns.pop("id")
+        if "id" in columns and "row_id" in columns:
+            raise ValueError("A row for a webhook may have an id or a row_id, but not both.")
         if len(content := as_json(columns)) > _ROW_BYTES:
             raise ValueError(f"A row for a webhook may have 1 MiB, not {len(content):,} bytes.")
-        return content
+        return columns
 
     def open(self, writing: Writing) -> None:
         from rainband.connectors.webhook.endpoint import Endpoint
@@ -85,14 +84,16 @@ class _Webhook(Sink[Any]):
         if now - self._limited_at < _PACED_FOR_SECS and now - self._posted_at < _PACE_SECS:
             raise TryAgain(self._posted_at + _PACE_SECS - now)
         self._posted_at, key, (row,) = now, f"{self._id}-{parcel.first}", parcel.rows
-        body = b'{"id":"%b"%b%b' % (key.encode(), b"," * (row != b"{}"), row[1:])
+        columns = {"row_id" if name == "id" else name: value for name, value in row.items()}
+        body = as_json({"id": key, **columns})
         reply, host = self._endpoint.post(body, key), self._endpoint.host
         if 200 <= reply.status < 300:
             if self._warned_at:
                 log.info("The webhook at %s takes rows again.", host)
             self._warned_at.clear()
         elif reply.status in _BAD_ROW and reply.error not in _BAD_HOOK:
-            log.warning("The webhook at %s %s, so row %s is dropped.", host, reply.summary, key)
+            self._pause_secs = _FIRST_PAUSE_SECS
+            raise GiveUp(f"The webhook at {host} {reply.summary}.")
         else:
             raise TryAgain(self._back_off(reply))
         self._pause_secs = _FIRST_PAUSE_SECS

@@ -15,6 +15,7 @@ from rainband.core.runtime.diagnosis import Failure
 from rainband.core.settings import MAX_FAILURES_IN_A_ROW
 from rainband.flow.json_data import as_json_data, exact_text
 from rainband.flow.operators.rows import Rows
+from rainband.flow.times import as_datetime
 from rainband.state import plain
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,18 @@ class Letter(NamedTuple):
     is_failure: bool = True
     """A late row is not one."""
     exact: str | None = None
+
+    @classmethod
+    def about(
+        cls, step: str, record: object, error: str, lines: str = "", *, is_failure: bool = True
+    ) -> "Letter":
+        data = as_json_data(record)
+        return cls(step, data, error, lines, is_failure, exact_text(record, data))
+
+    def as_row(self, time: int) -> dict[str, Any]:
+        row = {"time": as_datetime(time).isoformat(), "step": self.step, "record": self.record}
+        row |= {"error": self.error, "traceback": self.traceback}
+        return row | {"exact": self.exact} if self.exact else row
 
 
 @dataclass
@@ -192,9 +205,8 @@ class Guard:
     def _write(
         self, record: object, error: str, lines: str, site: object, *, is_failure: bool = True
     ) -> None:
-        data = as_json_data(record)
-        exact = exact_text(record, data)
-        self._tally.letters.append(Letter(self._step, data, error, lines, is_failure, exact))
+        letter = Letter.about(self._step, record, error, lines, is_failure=is_failure)
+        self._tally.letters.append(letter)
         if site not in self._reported_sites:
             self._reported_sites.add(site)
             log.warning("%s", self._describe(record, error, lines))

@@ -1,9 +1,6 @@
 """The rows that a lagging sink has not taken yet, each an entry `unsent/SINK/ROW` of the store."""
 
-import logging
-import math
-import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from threading import Lock
 from typing import Any
 
@@ -13,20 +10,17 @@ from rainband.flow.sink import Lag, Parcel
 from rainband.state import plain
 from rainband.state.store import Store
 
-log = logging.getLogger(__name__)
-
-_SECS_BETWEEN_WARNINGS = 60
-
 
 class Backlog:
     """One thread adds rows and another removes them, each with its own instance of the store."""
 
-    def __init__(self, sink: str, label: object, lag: Lag) -> None:
-        self._prefix, self._label, self._lag = f"unsent/{sink}/", label, lag
+    def __init__(self, sink: str, lag: Lag) -> None:
+        self._prefix, self._lag = f"unsent/{sink}/", lag
         self._lock = Lock()
         self._sizes: OrderedDict[int, int] = OrderedDict()
         self._bytes = 0
-        self._dropped, self._warned_at = 0, -math.inf
+        self.given_up = deque[tuple[str, str]]()
+        """The name of each such row's entry, and the reason."""
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -46,20 +40,16 @@ class Backlog:
     def add(self, store: Store, attempt: int, parcel: Parcel) -> None:
         contents = dict(enumerate(map(plain.dump, parcel.rows), parcel.first))
         write_all(store, attempt, {self._name(row): each for row, each in contents.items()}, ())
-        dropped = []
         with self._lock:
             self._sizes.update((row, len(each)) for row, each in contents.items())
             self._bytes += sum(map(len, contents.values()))
-            while len(self) > self._lag.most_rows or self._bytes > self._lag.most_bytes:
-                row, size = self._sizes.popitem(last=False)
-                self._bytes -= size
-                dropped.append(row)
-        if dropped:
-            self._dropped, self._last_dropped = self._dropped + len(dropped), dropped[-1]
-            store.write(attempt, {}, list(map(self._name, dropped)))
+        most_rows, most_bytes = self._lag.most_rows, self._lag.most_bytes
+        limit = f"At most {count_of(most_rows, 'row')} or {most_bytes / (1 << 20):g} MiB can wait."
+        while len(self) > most_rows or self._bytes > most_bytes:
+            self.give_up(self.oldest, limit)
 
     def read(self, store: Store, row: int) -> list[Any]:
-        """A list of that row, or an empty one if it has been dropped."""
+        """A list of that row, or an empty one if it has become a dead letter."""
         return [plain.load(each) for each in store.read([self._name(row)]) if each is not None]
 
     def remove(self, store: Store, attempt: int, row: int) -> None:
@@ -67,18 +57,12 @@ class Backlog:
         with self._lock:
             self._bytes -= self._sizes.pop(row, 0)
 
-    def warn_of_dropped(self, *, is_last: bool = False) -> None:
-        now = time.monotonic()
-        if self._dropped and (is_last or now - self._warned_at >= _SECS_BETWEEN_WARNINGS):
-            log.warning(
-                "%s dropped its oldest %s, up to number %d: at most %s or %g MiB can wait.",
-                self._label,
-                count_of(self._dropped, "unsent row"),
-                self._last_dropped,
-                count_of(self._lag.most_rows, "row"),
-                self._lag.most_bytes / (1 << 20),
-            )
-            self._dropped, self._warned_at = 0, now
+    def give_up(self, row: int | None, reason: str) -> None:
+        """It stays in the store until it is a dead letter, so a crash only has it sent again."""
+        with self._lock:
+            if row is not None and row in self._sizes:
+                self._bytes -= self._sizes.pop(row)
+                self.given_up.append((self._name(row), reason))
 
     def _name(self, row: int) -> str:
         return numbered(self._prefix, row)

@@ -42,6 +42,7 @@ class Coordinator(Spout):
         self._timesheet = Timesheet()
         self._closers = ExitStack()
         self._is_paused = self._is_at_rest = self._is_broken = self._is_leaving = False
+        self._is_stopping = False
         self._is_in_transit = around.is_rescaled
         """Whether other workers would go on from here, if it were closed now."""
         self._turn = 0
@@ -98,6 +99,7 @@ class Coordinator(Spout):
         patience = self._retries.patience_secs
         self._note_sources()
         with self._breaking_on_error():
+            self._collect_letters()
             if self._around.loses_frames and schedule.silence(now) > patience:
                 self._length.timed_out()
                 self._roll_back(f"No batch was finished for {patience:g} s")
@@ -108,11 +110,13 @@ class Coordinator(Spout):
 
     def _stand_by(self, order: Order) -> None:
         self._note_sources()
+        self._is_stopping = order is Order.STOP
         if order is Order.HAND_OVER:
             self._is_leaving |= not self._meter.has_input_ended
         elif order is Order.STOP and self._is_in_transit and not self._is_leaving:
             self._is_in_transit, self._is_paused = False, True  # It was never activated.
         with self._breaking_on_error():
+            self._collect_letters()
             if self._runtime.now() >= self._retries.resume_at:
                 self._save_if_paused()
                 if order is Order.PAUSE and not self._is_leaving:
@@ -176,6 +180,9 @@ class Coordinator(Spout):
                 self._send(is_handover=True)
         elif self._is_paused and not self._is_at_rest:
             self._send(is_pause=True)
+        elif self._is_stopping:  # Not left to `close`, which comes after the job's report.
+            self._outlets.stop_sending()
+            self._collect_letters()
 
     def _send(self, deliveries: Sequence[Delivery] = (), records: int = 0, **facts: Any) -> None:
         times = self._runtime.now(), self._around.real_time()
@@ -256,6 +263,10 @@ class Coordinator(Spout):
             self._outlets.publish(self._schedule.attempt, self._journal.last.batch, self._timesheet)
         finally:
             self._runtime.counts.dead_letters = self._outlets.dead_letters
+
+    def _collect_letters(self) -> None:
+        self._outlets.collect_letters()
+        self._runtime.counts.dead_letters = self._outlets.dead_letters
 
     # Attempts.
 

@@ -9,11 +9,13 @@ from typing import Any
 
 from rainband.core.printing import count_of
 from rainband.flow.graph import Step
+from rainband.flow.operators.guard import Letter
 from rainband.flow.runtime.backlog import Backlog
 from rainband.flow.runtime.blame import blaming
 from rainband.flow.runtime.publisher import Publisher, writing_for
 from rainband.flow.runtime.surroundings import Surroundings
-from rainband.flow.sink import Lag, Parcel, Sink, TryAgain
+from rainband.flow.sink import GiveUp, Lag, Parcel, Sink, TryAgain
+from rainband.state import plain
 from rainband.state.store import Store, StoreError
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,7 @@ _STOPPING_SECS = 5
 _LAST_WRITE_SECS = 12
 """With `_STOPPING_SECS`, well within the time that a worker has to close."""
 _QUIET_WAIT_SECS = 2
+_LETTERS_AT_ONCE = 128
 _POLL_SECS, _STORE_RETRY_SECS = 0.02, 0.2
 
 
@@ -33,10 +36,11 @@ class Courier(Publisher):
         name = step.title.name
         super().__init__(store, name, step.title, sink, writing_for(step, sink, state, around))
         self._lag, self._around = lag, around
-        self._backlog = Backlog(name, step.title, lag)
+        self._backlog = Backlog(name, lag)
         self._thread = Thread(target=self._run, name=f"courier-{name}", daemon=True)
         self._has_news, self._is_closing = Event(), Event()
         self._failure: BaseException | None = None
+        self._reported_reasons: set[str] = set()
         self._is_recovering = True
         self._has_input_ended = self._has_waited = self._is_handed_over = False
 
@@ -54,13 +58,27 @@ class Courier(Publisher):
         self._has_input_ended &= not self._is_recovering
         self._is_recovering = False
         self._has_news.set()
-        self._backlog.warn_of_dropped()
 
     def wait_if_input_ended(self) -> None:
         """Not left to `close`, which an engine may cut short."""
         if self._has_input_ended and not (self._has_waited or self._around.layout.outlives_input):
             self._wait(_LONGEST_WAIT_SECS)
+            if not self._around.is_on_cluster:  # There the job stays until it is killed.
+                self.stop()
             self._raise_failure()
+
+    def take_letters(self) -> dict[str, Letter]:
+        """For some of the rows that were given up on, by the name of the entry that has each."""
+        given_up, letters = self._backlog.given_up, dict[str, Letter]()
+        while given_up and len(letters) < _LETTERS_AT_ONCE:
+            name, reason = given_up.popleft()
+            (content,) = self._store.read([name])
+            if content is not None:  # Otherwise it was under way, and has arrived after all.
+                letters[name] = Letter.about(self.name, plain.load(content), reason)
+                if reason not in self._reported_reasons:
+                    self._reported_reasons.add(reason)
+                    log.warning("%s: %s Such rows go to the dead letters.", self._label, reason)
+        return letters
 
     def hand_over(self) -> None:
         self._is_handed_over = True
@@ -68,22 +86,27 @@ class Courier(Publisher):
     def abandon(self) -> None:
         """What was sent cannot be taken back."""
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """End the sending. Unless a later run can go on, what is unsent is given up."""
+        if self._is_closing.is_set():
+            return
         is_urgent = isinstance(sys.exception(), KeyboardInterrupt)
-        if not (is_urgent or self._has_waited or self._is_handed_over or self._around.is_lasting):
+        is_last_chance = not (self._is_handed_over or self._around.is_lasting)
+        if is_last_chance and not (is_urgent or self._has_waited):
             self._wait(_STOPPING_SECS)
         self._is_closing.set()
         self._has_news.set()
         self._thread.join(0 if is_urgent else _LAST_WRITE_SECS)
-        self._backlog.warn_of_dropped(is_last=True)
+        while is_last_chance and self._backlog:
+            self._backlog.give_up(self._backlog.oldest, "It was unsent when the job ended.")
+
+    def close(self) -> None:
+        self.stop()
         if self._backlog and not self._is_handed_over:
             log.warning(
-                "%s has %s unsent. %s",
+                "%s has %s unsent. The next run on this state will send what is left.",
                 self._label,
                 count_of(len(self._backlog), "row"),
-                "The next run on this state will send what is left."
-                if self._around.is_lasting
-                else "What is left is lost: with --state, the next run would send it.",
             )
         self._raise_failure()
 
@@ -141,6 +164,8 @@ class Courier(Publisher):
                     self._sink.write(Parcel(rows, row))
                 written = row
                 self._backlog.remove(store, self._attempt, row)
+            except GiveUp as refusal:
+                self._backlog.give_up(row, str(refusal))
             except TryAgain as pause:
                 self._is_closing.wait(pause.secs)
             except StoreError:  # The coordinator meets it too, or else brings a new attempt.

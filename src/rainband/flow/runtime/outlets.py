@@ -12,6 +12,7 @@ from rainband.flow.runtime.publisher import DEAD_LETTERS, Publisher
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.timesheet import Timesheet
 from rainband.flow.sink import Writing
+from rainband.flow.times import SECOND
 from rainband.state.store import Store, StoreError
 
 
@@ -20,7 +21,7 @@ class Outlets:
         self, around: Surroundings, store: Store, state: str, keep: Callable[[DeadLetter], None]
     ) -> None:
         """`keep` takes dead letters if the run has no sink for them."""
-        sink, self._run = around.letter_sink or EngineLetters(keep), around.run
+        sink, self._around = around.letter_sink or EngineLetters(keep), around
         self._letters = Publisher(store, DEAD_LETTERS, "The dead letters", sink, Writing(state))
         sinks = [
             (step, write.sink)
@@ -32,6 +33,7 @@ class Outlets:
             Courier(step, each, each.lag, store, state, around) for step, each in sinks if each.lag
         ]
         self._publishers = [self._letters, *prompt, *self._couriers]
+        self._attempt = self._committed = 0
         # A run that was killed never reported its dead letters, so the next one does.
         self._report = Register(store, "report")
         run, before, after = self._report.value or ("", 0, 0)
@@ -45,14 +47,30 @@ class Outlets:
         for publisher in self._publishers:
             publisher.open(attempt)
             closers.callback(publisher.close)
+            if publisher is self._letters and not self._around.is_lasting:
+                closers.callback(self.collect_letters)  # What a failed job leaves unsent.
 
     def publish(self, attempt: int, committed: int, timesheet: Timesheet) -> None:
         self._letters.publish(attempt, committed)
+        self._attempt, self._committed = attempt, committed
         for publisher in self._publishers[1:]:
             with timesheet.timing(publisher.name):
                 publisher.publish(attempt, committed)
         for courier in self._couriers:
             courier.wait_if_input_ended()
+        self.collect_letters()
+
+    def collect_letters(self) -> None:
+        """Make dead letters of the rows that lagging sinks have given up on."""
+        for courier in self._couriers:
+            while letters := courier.take_letters():
+                now = round(self._around.real_time() * SECOND)
+                rows = [each.as_row(now) for each in letters.values()]
+                self._letters.publish_more(self._attempt, self._committed, rows, letters)
+
+    def stop_sending(self) -> None:
+        for courier in self._couriers:
+            courier.stop()
 
     def hand_over(self) -> None:
         for publisher in self._publishers:
@@ -65,4 +83,5 @@ class Outlets:
     def note_letters_as_reported(self, attempt: int) -> None:
         if self.dead_letters:
             with suppress(StoreError):  # Then the next run reports them again.
-                self._report.set(attempt, (self._run, self._reported_letters, self._letters.rows))
+                report = self._around.run, self._reported_letters, self._letters.rows
+                self._report.set(attempt, report)

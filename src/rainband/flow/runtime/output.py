@@ -23,7 +23,6 @@ from rainband.flow.runtime.state_log import StateLog
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.timesheet import SAVING
 from rainband.flow.sink import Parcel, Sink, Writing
-from rainband.flow.times import as_datetime
 from rainband.state.store import Store
 
 
@@ -96,13 +95,10 @@ class OutputRun:
             if failures.values.get(step, 0) is not None:
                 failures.put(step, None)
         for letter in letters:
-            step, record, error, traceback, is_failure, exact = letter
-            row = {"time": as_datetime(batch.time).isoformat(), "step": step, "record": record}
-            row |= {"error": error, "traceback": traceback} | ({"exact": exact} if exact else {})
-            self._parcels[DEAD_LETTERS].add([row])
-            if is_failure and (count := failures.values.get(step, 0)) is not None:
-                failures.put(step, count + 1)
-                self._latest_letters[step] = letter
+            self._parcels[DEAD_LETTERS].add([letter.as_row(batch.time)])
+            if letter.is_failure and (count := failures.values.get(letter.step, 0)) is not None:
+                failures.put(letter.step, count + 1)
+                self._latest_letters[letter.step] = letter
         for step, letter in self._latest_letters.items() if batch.is_last else ():
             if (failures.values[step] or 0) > 1:
                 raise ComponentError(

@@ -1,15 +1,17 @@
 """Hands committed rows from the store to their sink."""
 
+from collections.abc import Collection
 from typing import Any
 from zlib import crc32
 
 from rainband.flow.graph import Step
 from rainband.flow.operators.base import Nature
 from rainband.flow.runtime.blame import blaming
-from rainband.flow.runtime.journal import Register, number_in, read_all
+from rainband.flow.runtime.journal import Register, number_in, numbered, read_all
 from rainband.flow.runtime.parcels import rows_in
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.state import plain
 from rainband.state.store import Store
 
 DEAD_LETTERS = ".dead-letters"
@@ -66,6 +68,15 @@ class Publisher:
                     position = self._give(attempt, rows)
                     total = self.rows + len(rows or ())
                     self._record(attempt, name, position=position, rows=total, parcel=parcel)
+
+    def publish_more(
+        self, attempt: int, committed: int, rows: list[Any], removed: Collection[str]
+    ) -> None:
+        """Rows that no batch made. One write adds them, and removes the entries that had them."""
+        # Its name sorts after those of the batch's own parcels, and of earlier ones like it.
+        name = numbered(f"out/{self.name}/more-{self.rows:012}/", committed)
+        self._store.write(attempt, {name: plain.dump(rows)}, removed)
+        self.publish(attempt, committed)
 
     def abandon(self) -> None:
         with blaming(self._label):

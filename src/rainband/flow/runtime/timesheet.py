@@ -24,10 +24,8 @@ class Timesheet:
     @contextmanager
     def running(self, step: Title, work: str = "") -> Iterator[None]:
         """Also blames the step for an error."""
-        began = time.perf_counter()
-        with blaming(step):
+        with self.timing(work or step.name), blaming(step):
             yield
-        self._secs[work or step.name] += time.perf_counter() - began
 
     def metrics(self) -> dict[str, dict[str, float]]:
         """The costliest first."""
