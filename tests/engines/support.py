@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import socketserver
@@ -7,11 +8,15 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 TOPOLOGIES = Path(__file__).parent / "topologies"
 RAINBAND = [sys.executable, "-m", "rainband"]
+DRPC_INTERFACE = """
+exception Failed { 1: string msg }
+service Drpc { string execute(1: string name, 2: string text) throws (1: Failed failed) }
+"""
 
 
 class Witness(socketserver.ThreadingTCPServer):
@@ -96,6 +101,17 @@ def submitted(file, name, *args, cwd=None):
         yield done
     finally:
         command("kill", name, "--wait=0")
+
+
+def call_as_a_stranger(function, args, secs=60):
+    """With a stock Thrift client, and nothing from Nimbus."""
+    import thriftpy2.rpc
+    from thriftpy2.transport import TFramedTransportFactory
+
+    drpc = thriftpy2.load_fp(io.StringIO(DRPC_INTERFACE), "drpc_thrift")
+    options = {"trans_factory": TFramedTransportFactory(), "timeout": secs * 1000}
+    with closing(thriftpy2.rpc.make_client(drpc.Drpc, "127.0.0.1", 3772, **options)) as client:
+        return client.execute(function, args)
 
 
 def worker_files(name, pattern):

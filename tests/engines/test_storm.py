@@ -9,12 +9,17 @@ import sys
 import threading
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from rainband import ComponentError
+from rainband import CallError, ComponentError
 from rainband.engines.storm import Cluster
+from rainband.engines.storm.drpc import DrpcSwitchboard, Server, execute
+from rainband.engines.storm.nimbus import Nimbus
+from rainband.engines.storm.thrift import Address
 from tests.engines.support import (
     TOPOLOGIES,
     Witness,
@@ -103,7 +108,12 @@ def test_unruly_code_takes_no_worker_down(tmp_path):
         (jar,) = cluster_folder().glob("nimbus/blobs/*/data_unruly-*-stormjar.jar/data")
         with zipfile.ZipFile(jar) as code:
             assert not any(b"hunter2" in code.read(name) for name in code.namelist())
-        assert not any("swordfish" in log.read_text() for log in worker_files("unruly", "*.log"))
+        with closing(Nimbus(Address("127.0.0.1", 6627), None)) as nimbus:
+            shown = json.dumps(nimbus.topology_conf(topology := names()["unruly"]["id"]))
+            (secret,) = {each["rainband.secret"] for each in nimbus.component_confs(topology)}
+        for text in (shown, *(log.read_text() for log in worker_files("unruly", "*.log"))):
+            assert "swordfish" not in text
+            assert secret not in text
 
 
 def test_java_and_shell_components():
@@ -121,6 +131,25 @@ def test_java_and_shell_components():
         assert shell.inputs
         assert {task.busy for task in shell.tasks} == {None}
         assert seen.dead_letters[0].record["word"] == "bad"
+
+
+@pytest.mark.parametrize("settle", [DrpcSwitchboard.answer, DrpcSwitchboard.refuse])
+def test_a_caller_never_takes_the_outcome_of_an_earlier_call_with_its_number(settle):
+    callers, tasks = ([Server(Address("127.0.0.1", port), None)] for port in (3772, 3773))
+    with ThreadPoolExecutor() as pool, closing(DrpcSwitchboard(tasks)) as calls:
+
+        def ask():
+            answer = pool.submit(execute, callers, "balance", "", 60)
+            return answer, wait_until(lambda: calls.take("balance"), "the call").request
+
+        (first, earlier), (second, later) = ask(), ask()
+        calls.answer(earlier, "Ann's")
+        assert first.result() == "Ann's"
+        # A server that had restarted could have given both calls the same number.
+        server, _, tag = earlier.split("/")
+        settle(calls, f"{server}/{later.split('/')[1]}/{tag}", "Ann's")
+        with pytest.raises(CallError, match="mistook it for an earlier one"):
+            second.result()
 
 
 def test_every_tuple_survives_every_death():

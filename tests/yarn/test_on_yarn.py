@@ -215,11 +215,10 @@ class TestWithTls:
         wait_until(lambda: count_of_rain(storm), "an answer", PATIENCE_SECS)
 
     @pytest.mark.usefixtures("counting")
-    def test_only_drpc_is_open_to_strangers(self, storm, pems):
-        nimbus = int(storm[0].rpartition(":")[2])
-        guarded = set(listening_ports()) - {nimbus + 1, nimbus + 2}
-        assert len(guarded) == 4  # Nimbus, the Supervisor and two workers.
-        assert all(refuses_strangers(port, pems) for port in guarded)
+    def test_no_port_is_open_to_strangers(self, storm, pems):
+        ports = listening_ports()
+        assert len(ports) == 6  # Nimbus, the DRPC server's two, the Supervisor and two workers.
+        assert all(refuses_strangers(port, pems) for port in ports)
         for options in (
             [storm[0].replace("tls://", "")],
             storm[:2],

@@ -11,10 +11,10 @@ from rainband.core.calls import DEFAULT_TIMEOUT_SECS
 from rainband.core.errors import CallError, ClusterError, ComponentError, UsageError
 from rainband.core.settings import TIMEOUT
 from rainband.engines.storm import protocol, submission
-from rainband.engines.storm.drpc import drpc_servers, execute
+from rainband.engines.storm.drpc import execute
 from rainband.engines.storm.nimbus import Nimbus, TopologyInfo, TopologySummary
 from rainband.engines.storm.packing import Packing
-from rainband.engines.storm.status import TaskStats, Watcher, functions_on, reachable
+from rainband.engines.storm.status import TaskStats, Watcher, find_function, reachable
 from rainband.engines.storm.thrift import Address, Tls
 
 if TYPE_CHECKING:
@@ -179,14 +179,10 @@ class Cluster:
 
     def call(self, function: str, args: str, timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         with self._nimbus() as nimbus:
-            servers = reachable(drpc_servers(nimbus.conf(), "drpc.port"), nimbus)
-            offered = list(functions_on(nimbus).values())
-        known = sorted(name for names in offered for name in names or ())
-        if function not in known and None not in offered:
-            fix = f"use one of {known}" if known else "submit one that has"
-            raise UsageError(f"Nothing on {self._address} has the function {function!r}: {fix}.")
+            servers = reachable(nimbus, nimbus.conf(), "drpc.port")
+            ours = find_function(nimbus, function)
         try:
-            return execute(servers, function, args, timeout)
+            return execute(servers, ours or function, args, timeout, is_ours=bool(ours))
         except TimeoutError:
             raise CallError(
                 f"The call timed out: there was no answer in {timeout:g} s. "

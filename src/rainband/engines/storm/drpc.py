@@ -1,83 +1,134 @@
-"""Both sides of Storm's DRPC servers: that of callers, and that of the tasks that answer."""
+"""Both sides of Storm's DRPC servers: that of callers, and that of the tasks that answer.
+
+A server numbers its calls from 1 at each start, so a late answer can reach a later call. So our
+callers put a random tag before their arguments, and take only an outcome that repeats it.
+"""
 
 import logging
+import re
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from rainband.core.calls import Call
 from rainband.core.errors import CallError, ClusterError
-from rainband.engines.storm.thrift import Address, Connection, RemoteError, Struct
+from rainband.engines.storm.protocol import KEYS_FOLDER_KEY
+from rainband.engines.storm.thrift import Address, Connection, RemoteError, Struct, Tls
 
 log = logging.getLogger(__name__)
 
 _FAILED_REQUEST = 3
 _ANSWER_SECS = 5
 _RECONNECT_SECS = 2
+_TAG = re.compile(r"\Arainband-call-[0-9a-f]{32}:")
+_MIXED_UP = "The call failed: the DRPC server has restarted, and mistook it for an earlier one."
 
 
-def drpc_servers(conf: Mapping[str, Any], port_key: str) -> list[Address]:
-    return [Address(host, conf[port_key]) for host in conf.get("drpc.servers") or ()]
+class Server(NamedTuple):
+    address: Address
+    tls: Tls | None
 
 
-def execute(servers: Sequence[Address], function: str, args: str, timeout: float) -> str:
-    """Call through the first server that can be reached. Raises `TimeoutError` if it is slow."""
-    cause = "Nimbus lists none under drpc.servers"
-    for server in servers:
+def drpc_servers(conf: Mapping[str, Any], port_key: str, tls: Tls | None) -> list[Server]:
+    """Only those of a cluster that `rainband yarn` has given keys speak TLS."""
+    tls = tls if KEYS_FOLDER_KEY in conf else None
+    return [Server(Address(host, conf[port_key]), tls) for host in conf.get("drpc.servers") or ()]
+
+
+def servers_for_tasks(conf: Mapping[str, Any]) -> list[Server]:
+    keys = Path(conf.get(KEYS_FOLDER_KEY, ""))
+    tls = Tls(keys / "ca.pem", keys / "certificate.pem", keys / "key.pem")
+    return drpc_servers(conf, "drpc.invocations.port", tls)
+
+
+def execute(
+    servers: Sequence[Server], function: str, args: str, timeout: float, *, is_ours: bool = True
+) -> str:
+    """Call through the first server that can be reached. Raises `TimeoutError` if it is slow.
+
+    A function that is not Rainband's would not understand a tag, so it gets none.
+    """
+    tag = f"rainband-call-{uuid.uuid4().hex}:" if is_ours else ""
+
+    def untagged(outcome: str) -> str:
+        if not outcome.startswith(tag):
+            raise CallError(_MIXED_UP) from None
+        return outcome.removeprefix(tag)
+
+    with closing(_connect(servers, timeout)) as connection:
         try:
-            connection = Connection(server, timeout)
-        except OSError as error:
-            cause = f"{server}: {error.strerror or error}"
-            continue
-        try:
-            with closing(connection):
-                return str(connection.call("execute", function, args))
+            return untagged(connection.call("execute", function, tag + args))
         except TimeoutError:
             raise
         except (RemoteError, OSError) as error:
-            raise CallError(f"The call failed: {error}") from None
+            is_from_task = isinstance(error, RemoteError) and error.kind == _FAILED_REQUEST
+            cause = untagged(str(error)) if is_from_task else error
+            raise CallError(f"The call failed: {cause}") from None
+
+
+def _connect(servers: Sequence[Server], timeout: float) -> Connection:
+    cause = "Nimbus lists none under drpc.servers"
+    for address, tls in servers:
+        try:
+            return Connection(address, timeout, tls)
+        except OSError as error:
+            cause = f"{address}: {error.strerror or error}"
     raise ClusterError(f"No DRPC server could be reached ({cause}).")
 
 
 class DrpcSwitchboard:
-    """For one thread. A request is the server's address and its own id for the call."""
+    """For one thread. A request is the server's address, its number for the call, and any tag.
 
-    def __init__(self, servers: Sequence[Address]) -> None:
-        self._servers = {str(server): server for server in servers}
+    `aliases` has the name on the servers of each function that goes by another there.
+    """
+
+    def __init__(self, servers: Sequence[Server], aliases: Mapping[str, str] | None = None) -> None:
+        self._servers = {str(server.address): server for server in servers}
+        self._aliases = aliases or {}
         self._connections: dict[str, Connection] = {}
         self._retry_at: dict[str, float] = {}
 
     def take(self, function: str) -> Call | None:
+        function = self._aliases.get(function, function)
         for server in self._servers:
             is_due = self._retry_at.get(server, 0) <= time.monotonic()
             if is_due and (found := self._ask(server, "fetchRequest", function)) and found[2]:
-                return Call(found[1], f"{server}/{found[2]}")
+                tag = "".join(_TAG.findall(found[1]))
+                return Call(found[1].removeprefix(tag), f"{server}/{found[2]}/{tag}")
         return None
 
     def answer(self, request: str, result: str) -> None:
-        self._settle(request, "result", result)
+        server, number, tag = self._parts_of(request)
+        self._settle(server, "result", number, tag + result)
 
     def refuse(self, request: str, cause: str) -> None:
-        self._settle(request, "failRequestV2", Struct.of(cause[:10_000], _FAILED_REQUEST))
+        server, number, tag = self._parts_of(request)
+        failure = Struct.of(tag + cause[:10_000], _FAILED_REQUEST)
+        self._settle(server, "failRequestV2", number, failure)
 
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].close()
 
-    def _settle(self, request: str, method: str, outcome: object) -> None:
-        server, _, call_id = request.partition("/")
-        if server not in self._servers:
+    def _parts_of(self, request: str) -> list[str]:
+        if len(parts := request.split("/")) != 3 or parts[0] not in self._servers:
             raise ValueError(f"reply() needs the `request` of a Function's tuple, not {request!r}")
+        return parts
+
+    def _settle(self, server: str, method: str, *args: object) -> None:
         was_connected = server in self._connections
-        self._ask(server, method, call_id, outcome)
-        if was_connected and server not in self._connections:  # It may just have restarted.
-            self._ask(server, method, call_id, outcome)
+        self._ask(server, method, *args)
+        if was_connected and server not in self._connections:  # It may have closed long ago.
+            self._ask(server, method, *args)
 
     def _ask(self, server: str, method: str, *args: object) -> Any:
         try:
             if server not in self._connections:
-                self._connections[server] = Connection(self._servers[server], _ANSWER_SECS)
+                address, tls = self._servers[server]
+                self._connections[server] = Connection(address, _ANSWER_SECS, tls)
             answer = self._connections[server].call(method, *args)
         except (OSError, RemoteError) as error:
             if connection := self._connections.pop(server, None):

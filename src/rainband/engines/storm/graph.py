@@ -2,6 +2,7 @@
 
 import json
 import math
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,8 +31,9 @@ _STORMS_OWN_KEYS = ("topology.", "storm.", "drpc.")
 def storm_topology(plan: Plan, scripts: Mapping[str, str]) -> Struct:
     """`scripts` has the path on the workers of each shell script that travels."""
     spouts, bolts = Map(), Map()
+    python_conf = {protocol.SECRET_KEY: secrets.token_hex(16)}
     for name, node in plan.nodes.items():
-        own_conf = json.dumps(_foreign_conf(node)) if node.is_foreign else None
+        own_conf = json.dumps(_foreign_conf(node) if node.is_foreign else python_conf)
         common = Struct.of(_inputs(plan, node), _streams(node), node.par, own_conf)
         (spouts if node.is_spout else bolts).append(
             (name, Struct.of(_program(node, scripts), common))

@@ -61,7 +61,7 @@ class TopologyInfo(NamedTuple):
 
 class Nimbus:
     def __init__(self, address: Address, tls: Tls | None) -> None:
-        self.address, self._tls = address, tls
+        self.address, self.tls = address, tls
         self._connection: Connection | None = None
 
     def close(self) -> None:
@@ -73,9 +73,9 @@ class Nimbus:
         """Only the leader takes orders. A lone Nimbus may be behind a tunnel, so it is kept."""
         nimbuses = self._call("getClusterInfo")[4]
         for each in nimbuses if len(nimbuses) > 1 else ():
-            host, port, is_leader = each[1], each.get(6, 0) if self._tls else each[2], each[4]
+            host, port, is_leader = each[1], each.get(6, 0) if self.tls else each[2], each[4]
             if is_leader:
-                with suppress(OSError), closing(Connection(Address(host, port), 5, self._tls)):
+                with suppress(OSError), closing(Connection(Address(host, port), 5, self.tls)):
                     self.close()
                     self.address = Address(host, port)
 
@@ -96,6 +96,10 @@ class Nimbus:
 
     def topology_conf(self, topology_id: str) -> dict[str, Any]:
         return dict(json.loads(self._call("getTopologyConf", topology_id)))
+
+    def component_confs(self, topology_id: str) -> list[dict[str, Any]]:
+        graph = self._call("getUserTopology", topology_id)
+        return [json.loads(each[2].get(4, "{}")) for _, each in graph[1] + graph[2]]
 
     def topology_info(self, topology_id: str) -> TopologyInfo:
         info = self._call("getTopologyInfo", topology_id)
@@ -144,7 +148,7 @@ class Nimbus:
 
     def _call(self, method: str, *args: Any) -> Any:
         try:
-            self._connection = self._connection or Connection(self.address, _ANSWER_SECS, self._tls)
+            self._connection = self._connection or Connection(self.address, _ANSWER_SECS, self.tls)
             return self._connection.call(method, *args)
         except RemoteError as error:
             if str(error).startswith("Invalid method name"):
@@ -154,8 +158,8 @@ class Nimbus:
             raise NimbusRefusalError(f"Nimbus refused: {error}") from None
         except OSError as error:
             self.close()
-            hint = "" if self._tls else ", and whether it needs tls://"
-            if self._tls and not isinstance(error, ConnectionRefusedError):
+            hint = "" if self.tls else ", and whether it needs tls://"
+            if self.tls and not isinstance(error, ConnectionRefusedError):
                 hint = ", and its certificates against --tls-ca, --tls-cert and --tls-key"
             raise ClusterError(
                 f"Nimbus did not answer at {self.address} ({error.strerror or error}): "

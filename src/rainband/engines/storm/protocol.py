@@ -21,6 +21,10 @@ TIMEOUT_KEY = "rainband.timeout.secs"
 PYTHON_COMPONENTS_KEY = "rainband.components"
 OUTLINE_KEY = "rainband.outline"
 PANELS_KEY = "rainband.panels"
+SECRET_KEY = "rainband.secret"
+"""In each Python component's own configuration, which Nimbus gives out and the UI does not show."""
+KEYS_FOLDER_KEY = "rainband.keys.folder"
+"""In the configuration of a cluster on YARN that has TLS."""
 CANNOT_START = "could not start:"
 
 
@@ -42,5 +46,9 @@ def runtime() -> str:
     )
 
 
-def stats_function(topology_id: str, task: int) -> str:
-    return f"rainband.stats/{topology_id}/{task}"
+def private_function(secret: str, name: str | int) -> str:
+    """For a panel's function, or a task's statistics, both of which hold the user's data.
+
+    A DRPC server may be open to all, but it lists no names, so only Nimbus's clients can call this.
+    """
+    return f"rainband/{secret}/{name}"

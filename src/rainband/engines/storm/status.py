@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from rainband.core.errors import RainbandError, UsageError
+from rainband.core.panel import Panel
 from rainband.core.runtime.meter import Counts, Meter
 from rainband.engines.storm import protocol
-from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers, execute
+from rainband.engines.storm.drpc import DrpcSwitchboard, Server, drpc_servers, execute
 from rainband.engines.storm.nimbus import Executor, Nimbus, StormError, TopologyInfo
-from rainband.engines.storm.thrift import Address
 
 _ASKED_AT_ONCE = 16
 _ANSWER_SECS = 3
@@ -49,8 +49,9 @@ class Watcher:
         self._nimbus = nimbus
         self.conf = nimbus.topology_conf(self.summary.id)
         conf = nimbus.conf() | self.conf
-        self._callers_side = reachable(drpc_servers(conf, "drpc.port"), nimbus)
-        self._workers_side = reachable(drpc_servers(conf, "drpc.invocations.port"), nimbus)
+        self._callers_side = reachable(nimbus, conf, "drpc.port")
+        self._workers_side = reachable(nimbus, conf, "drpc.invocations.port")
+        self._secret = _secret_of(nimbus, self.summary.id)
 
     def info(self) -> TopologyInfo:
         return self._nimbus.topology_info(self.summary.id)
@@ -80,7 +81,7 @@ class Watcher:
         )
 
     def _ask(self, task: int) -> TaskStats | None:
-        function = protocol.stats_function(self.summary.id, task)
+        function = protocol.private_function(self._secret, task)
         try:
             fields = json.loads(execute(self._callers_side, function, "", _ANSWER_SECS))
         except RainbandError:
@@ -95,20 +96,36 @@ class Watcher:
         return TaskStats(**fields | {"counts": counts, "meter": meter})
 
 
-def reachable(servers: Sequence[Address], nimbus: Nimbus) -> list[Address]:
+def reachable(nimbus: Nimbus, conf: Mapping[str, Any], port_key: str) -> list[Server]:
     """What the cluster calls its own machine is, from here, the one that Nimbus is on."""
     own = ("localhost", "127.0.0.1", "::1")
     return [
-        each._replace(host=nimbus.address.host) if each.host in own else each for each in servers
+        Server(each._replace(host=nimbus.address.host) if each.host in own else each, tls)
+        for each, tls in drpc_servers(conf, port_key, nimbus.tls)
     ]
 
 
-def functions_on(nimbus: Nimbus) -> dict[str, list[str] | None]:
-    """By topology, or None for one that is not Rainband's."""
-    return {
-        each.name: nimbus.topology_conf(each.id).get(protocol.FUNCTIONS_KEY)
-        for each in nimbus.topologies()
-    }
+def find_function(nimbus: Nimbus, function: str) -> str | None:
+    """Its name on the DRPC servers, or None if it can only be in a topology that is not ours."""
+    known: list[str] = []
+    are_all_ours = True
+    for topology in nimbus.topologies():
+        conf = nimbus.topology_conf(topology.id)
+        if any(Panel(*each).function == function for each in conf.get(protocol.PANELS_KEY, ())):
+            return protocol.private_function(_secret_of(nimbus, topology.id), function)
+        known += conf.get(protocol.FUNCTIONS_KEY, ())
+        are_all_ours &= protocol.FUNCTIONS_KEY in conf
+    if function in known:
+        return function
+    if are_all_ours:
+        fix = f"use one of {sorted(known)}" if known else "submit one that has"
+        raise UsageError(f"Nothing on {nimbus.address} has the function {function!r}: {fix}.")
+    return None
+
+
+def _secret_of(nimbus: Nimbus, topology_id: str) -> str:
+    found = (conf.get(protocol.SECRET_KEY) for conf in nimbus.component_confs(topology_id))
+    return next(filter(None, found), "")
 
 
 def error_text(error: StormError) -> str:

@@ -22,7 +22,7 @@ from rainband.engines.storm.environment import Environment
 from rainband.engines.storm.graph import storm_conf, storm_topology
 from rainband.engines.storm.nimbus import Nimbus
 from rainband.engines.storm.packing import Packing, pack
-from rainband.engines.storm.status import Watcher, error_text, functions_on
+from rainband.engines.storm.status import Watcher, error_text
 
 log = logging.getLogger(__name__)
 
@@ -114,9 +114,10 @@ def _check_room(nimbus: Nimbus, name: str, plan: Plan) -> None:
     needs_drpc = set(plan.functions) - {panel.function for panel in plan.panels}
     if needs_drpc and not (plan.config.get("drpc.servers") or nimbus.conf().get("drpc.servers")):
         raise UsageError("The topology has functions, which need drpc.servers set on the cluster.")
-    for other, functions in functions_on(nimbus).items() if plan.functions else ():
-        if shared := set(functions or ()) & set(plan.functions):
-            raise UsageError(f"{other} already has the function {shared.pop()!r}: rename one.")
+    for other in nimbus.topologies() if plan.functions else ():
+        taken = nimbus.topology_conf(other.id).get(protocol.FUNCTIONS_KEY, ())
+        for shared in set(taken).intersection(plan.functions):
+            raise UsageError(f"{other.name} already has the function {shared!r}: rename one.")
 
 
 def _upload_once(nimbus: Nimbus, environment: Environment) -> str:

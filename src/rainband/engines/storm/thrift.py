@@ -47,7 +47,11 @@ _TYPES: list[tuple[Any, int]] = [
 
 
 class RemoteError(Exception):
-    """The server answered with an exception."""
+    """The server answered with an exception. Some of Storm's have a number for their `kind`."""
+
+    def __init__(self, exception: Struct) -> None:
+        super().__init__(exception.get(1, ""))
+        self.kind = exception.get(2)
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ def read_reply(read: Callable[[int], bytes], *, is_framed: bool) -> Any:
     exception = outcome if kind == _EXCEPTION else outcome.popitem()[1]
     if not isinstance(exception, Struct):
         raise ConnectionError(_NOT_THRIFT)
-    raise RemoteError(exception.get(1, ""))
+    raise RemoteError(exception)
 
 
 def encode(value: Any) -> bytes:
@@ -170,7 +174,7 @@ class _Reader:
 
 
 def _secure(plain: socket.socket, host: str, tls: Tls) -> socket.socket:
-    import ssl  # Workers never need it, and a bare Python may lack it.
+    import ssl  # Most workers never need it, and a bare Python may lack it.
 
     with plain:
         context = ssl.create_default_context(cafile=tls.ca)

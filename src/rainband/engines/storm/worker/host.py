@@ -20,8 +20,8 @@ from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Linea
 from rainband.core.runtime.meter import Stopwatch
 from rainband.core.streams import Row
 from rainband.engines.letter_file import append_dead_letter
-from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
-from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
+from rainband.engines.storm.drpc import DrpcSwitchboard, servers_for_tasks
+from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM, SECRET_KEY, private_function
 from rainband.engines.storm.thrift import decode_struct
 from rainband.engines.storm.worker.multilang import Pipe
 
@@ -47,7 +47,10 @@ class StormHost:
         self.task_ids = {name: [task for task, of in owners if of == name] for name in plan.nodes}
         self.task_id: int = context["taskid"]
         self.node: Node = plan.nodes[context["componentid"]]
-        self.calls = DrpcSwitchboard(drpc_servers(greeting["conf"], "drpc.invocations.port"))
+        secret = greeting["conf"].pop(SECRET_KEY)  # The user's code may print the rest.
+        self.stats_function = private_function(secret, self.task_id)
+        panels = {each.function: private_function(secret, each.function) for each in plan.panels}
+        self.calls = DrpcSwitchboard(servers_for_tasks(greeting["conf"]), panels)
         self.stopwatch = Stopwatch(self.now)
         self.unsettled: set[str] = set()
         self.unsendable = self.generation = 0

@@ -19,7 +19,7 @@ from rainband.core.runtime.diagnosis import Failure
 from rainband.core.runtime.meter import Counts, Meter
 from rainband.core.runtime.spout_task import SpoutTask
 from rainband.engines.storm import protocol
-from rainband.engines.storm.drpc import DrpcSwitchboard, drpc_servers
+from rainband.engines.storm.drpc import DrpcSwitchboard, servers_for_tasks
 from rainband.engines.storm.worker.host import StormHost
 from rainband.engines.storm.worker.multilang import Pipe, StormClosed
 
@@ -115,10 +115,9 @@ class Runner(ABC, Generic[T]):
                 task.close()
 
     def _serve_stats(self) -> None:
-        calls = DrpcSwitchboard(drpc_servers(self._conf, "drpc.invocations.port"))
-        function = protocol.stats_function(self._conf["storm.id"], self.host.task_id)
+        calls = DrpcSwitchboard(servers_for_tasks(self._conf))
         while True:
-            if call := calls.take(function):
+            if call := calls.take(self.host.stats_function):
                 calls.answer(call.request, json.dumps(self._stats(), default=str, skipkeys=True))
             else:
                 time.sleep(_STATS_POLL_SECS)

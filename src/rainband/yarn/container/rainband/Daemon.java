@@ -70,8 +70,9 @@ public class Daemon {
 
     private static void secure(Map<String, Object> conf, String role) throws Exception {
         conf.put(KEYS_FOLDER, PARCEL.toString());
-        conf.put("nimbus.thrift.transport", MutualTls.class.getName());
-        conf.put("supervisor.thrift.transport", MutualTls.class.getName());
+        for (String service : List.of("nimbus", "supervisor", "drpc", "drpc.invocations")) {
+            conf.put(service + ".thrift.transport", MutualTls.class.getName());
+        }
         if (role.equals("supervisor")) {
             secureWorkers(conf, Keys.read(PARCEL));
         } else if (role.equals("ui")) {

@@ -5,6 +5,7 @@ import java.net.Socket;
 import java.nio.file.Path;
 import java.security.GeneralSecurityException;
 import java.util.Map;
+import java.util.Objects;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLPeerUnverifiedException;
 import javax.net.ssl.SSLServerSocket;
@@ -21,12 +22,15 @@ import org.apache.storm.thrift.transport.TTransportException;
 
 /**
  * Thrift over TLS, for clients with a certificate only. It replaces the plain transport on the
- * ordinary port of Nimbus or a Supervisor, so no other way in remains.
+ * ordinary ports of Nimbus, a Supervisor or the DRPC server, so no other way in remains.
  *
  * <p>Before 2.8.7, Storm's own TlsTransportPlugin will not do. It follows setNeedClientAuth with
  * setWantClientAuth, which admits clients that show no certificate, and it fails on Java 17.
  */
 public class MutualTls implements ITransportPlugin {
+    /** For the DRPC server, for which Storm has no such setting. */
+    private static final int IDLE_MILLIS = 600_000;
+
     private static Keys keys;
     private static SSLContext context;
 
@@ -51,7 +55,7 @@ public class MutualTls implements ITransportPlugin {
         socket.setNeedClientAuth(true);
         var listener = new TServerSocket.ServerSocketTransportArgs()
             .serverSocket(socket)
-            .clientTimeout(type.getSocketTimeOut(conf));
+            .clientTimeout(Objects.requireNonNullElse(type.getSocketTimeOut(conf), IDLE_MILLIS));
         return new TThreadPoolServer(
             new TThreadPoolServer.Args(new TServerSocket(listener)).processor(processor));
     }
