@@ -1,23 +1,22 @@
 """One topology and one set of expectations: on the embedded engine, on its workers and on Storm."""
 
-import io
 import json
 import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import pytest
-import thriftpy2
-import thriftpy2.rpc
-from thriftpy2.transport import TFramedTransportFactory
+from thriftpy2.thrift import TException
 
 import rainband
 from tests.engines.support import (
     RAINBAND,
     TOPOLOGIES,
     Witness,
+    call_as_a_stranger,
     command,
     stats,
     submitted,
@@ -29,37 +28,45 @@ TIMEOUT = "--option=topology.message.timeout.secs="
 EVERY = list(range(200))
 
 
-@pytest.fixture(scope="module", params=["1", "2", pytest.param("storm", marks=pytest.mark.storm)])
-def job(request, tmp_path_factory):
-    folder, go = tmp_path_factory.mktemp("job"), threading.Event()
-    with Witness(go=go.is_set) as witness, pytest.MonkeyPatch.context() as patch:
-        if request.param == "storm":
-            with submitted("conformance.py", "conformance", witness.option, f"{TIMEOUT}12"):
-                go.set()
-                yield SimpleNamespace(
-                    hear=witness.hear,
-                    workers=2,
-                    storm=os.environ["RAINBAND_STORM"],
-                    dead_letter_files=lambda: worker_files("conformance", "dead-letters-*"),
-                )
-            return
+@contextmanager
+def embedded(folder, workers, timeout_secs):
+    with Witness(go=lambda: True) as witness, pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAINBAND_STORM", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        run = [*RAINBAND, "run", TOPOLOGIES / "conformance.py", witness.option, f"{TIMEOUT}3"]
-        run.append(f"--workers={request.param}")
+        options = [witness.option, f"{TIMEOUT}{timeout_secs}", f"--workers={workers}"]
+        run = [*RAINBAND, "run", TOPOLOGIES / "conformance.py", *options]
         with subprocess.Popen(run, cwd=folder, stderr=subprocess.DEVNULL) as process:
             try:
-                go.set()
                 witness.hear("numbers acked")
-                files = lambda: list(folder.glob("*.dead-letters.jsonl"))  # noqa: E731
                 yield SimpleNamespace(
                     hear=witness.hear,
+                    workers=workers,
                     storm=None,
-                    workers=int(request.param),
-                    dead_letter_files=files,
+                    dead_letter_files=lambda: list(folder.glob("*.dead-letters.jsonl")),
                 )
             finally:
-                process.terminate()
+                process.kill()
+
+
+@pytest.fixture(scope="module", params=[1, 2, pytest.param("storm", marks=pytest.mark.storm)])
+def job(request, tmp_path_factory):
+    if request.param != "storm":
+        # A timeout would repeat tuples, so a busy machine must not cause one.
+        with embedded(tmp_path_factory.mktemp("job"), request.param, timeout_secs=600) as running:
+            yield running
+        return
+    go = threading.Event()
+    with (
+        Witness(go=go.is_set) as witness,
+        submitted("conformance.py", "conformance", witness.option, f"{TIMEOUT}12"),
+    ):
+        go.set()
+        yield SimpleNamespace(
+            hear=witness.hear,
+            workers=2,
+            storm=os.environ["RAINBAND_STORM"],
+            dead_letter_files=lambda: worker_files("conformance", "dead-letters-*"),
+        )
 
 
 def by_task(facts, stream="default"):
@@ -118,8 +125,11 @@ def test_a_failure_replays_both_anchors(job):
         assert len(job.hear(f"{spout} acked")) == len(job.hear(f"{spout} failed")) == 1
 
 
-def test_a_timeout_replays(job):
-    assert len(job.hear("lost acked")) == len(job.hear("lost failed")) == 1
+def test_a_timeout_replays_a_tuple_and_fails_a_call(job, tmp_path):
+    with nullcontext(job) if job.storm else embedded(tmp_path, job.workers, 0.5) as impatient:
+        assert "timed out in the topology" in command("call", "shout", "hang", status=1).stderr
+        assert len(impatient.hear("lost acked")) == 1
+        assert impatient.hear("lost failed")[0] == [0]
 
 
 def test_a_bad_tuple_alone_becomes_a_dead_letter(job):
@@ -151,7 +161,6 @@ def test_calls_get_their_own_answers(job):
     [
         (["raise"], "Bolt 'answer' raised KeyError: 'asked 1 time'"),
         (["silent"], "without calling reply()"),
-        (["hang"], "timed out in the topology"),
         (["hang", "--timeout=0.5"], "no answer in 0.5 s"),
     ],
 )
@@ -163,23 +172,13 @@ def test_an_unknown_function_is_a_mistake(job):
     assert "use one of ['shout']" in command("call", "whisper", status=2).stderr
 
 
-DRPC_INTERFACE = """
-exception Failed { 1: string msg }
-service Drpc { string execute(1: string name, 2: string text) throws (1: Failed failed) }
-"""
-
-
 @pytest.mark.storm
 @pytest.mark.parametrize("job", ["storm"], indirect=True)
 class TestOnStorm:
     def test_a_stock_thrift_client_can_call(self, job):
-        drpc = thriftpy2.load_fp(io.StringIO(DRPC_INTERFACE), "drpc_thrift")
-        framed = TFramedTransportFactory()
-        client = thriftpy2.rpc.make_client(drpc.Drpc, "127.0.0.1", 3772, trans_factory=framed)
-        assert client.execute("shout", "rain") == "RAIN"
-        with pytest.raises(drpc.Failed, match="KeyError"):
-            client.execute("shout", "raise")
-        client.close()
+        assert call_as_a_stranger("shout", "rain") == "RAIN"
+        with pytest.raises(TException, match=r"msg=.Bolt 'answer' raised KeyError"):
+            call_as_a_stranger("shout", "raise")
 
     def test_bolts_finish_when_their_spouts_are_done(self, job):
         assert len(job.hear("finished", 14)) == 14
