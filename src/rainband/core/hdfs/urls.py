@@ -60,7 +60,9 @@ class NameNode:
 def usual_user() -> str:
     with suppress(KeyError, OSError):  # In a container, a user may have no name.
         return os.environ.get(USER_VARIABLE) or getpass.getuser()
-    return "nobody" if sys.platform == "win32" else str(os.getuid())
+    if sys.platform == "win32":
+        return "nobody"
+    return str(os.getuid())
 
 
 def token() -> str:

@@ -4,7 +4,7 @@ import errno
 import io
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, cast
 
 from rainband.core.hdfs.client import Resource
 from rainband.core.hdfs.faults import patiently
@@ -72,7 +72,8 @@ class Spool(io.BufferedRandom):
     """Gathers what is written in a temporary file, and sends it when it is closed."""
 
     def __init__(self, send: Callable[[IO[bytes]], None]) -> None:
-        super().__init__(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        # On Windows it is a wrapper that passes for a raw file.
+        super().__init__(cast(io.RawIOBase, tempfile.TemporaryFile(buffering=0)))  # noqa: SIM115
         self._send = send
 
     def close(self) -> None:
