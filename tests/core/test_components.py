@@ -136,6 +136,7 @@ def test_a_task_knows_its_place_and_settings():
     assert (first.storm_conf["colour"], first.storm_conf["size"]) == ("blue", 3)
     assert first.tasks_of("drain") == [first.task_id, second.task_id]
     assert second.context["componentid"] == "drain"
+    assert first.context["task->component"] is second.context["task->component"]
     assert first.context["source->stream->fields"] == {"numbers": {"default": ["n"]}}
 
 

@@ -122,6 +122,9 @@ def test_a_job_answers_calls_until_it_ends(tmp_path, monkeypatch):
             assert stat.S_IMODE(listing.stat().st_mode) == 0o600
             with pytest.raises(CallError, match="name a word to count"):
                 call("count")
+            for ask in (job.call, call):
+                with pytest.raises(UsageError, match="may each have 1,000,000 bytes"):
+                    ask("count", "é" * 500_001)
         finally:
             job.stop()
     assert running.result().dead_letters == 0

@@ -3,6 +3,8 @@
 import json
 from typing import NamedTuple, Protocol
 
+from rainband.core.errors import UsageError
+
 MAX_TEXT_BYTES = 1_000_000
 """For the arguments and for the result. Storm's DRPC server takes little more."""
 DEFAULT_TIMEOUT_SECS = 60.0
@@ -27,3 +29,10 @@ def as_call_text(value: object) -> str:
     if len(text.encode()) > MAX_TEXT_BYTES:
         raise ValueError(f"a call's arguments and result may each have {MAX_TEXT_BYTES:,} bytes")
     return text
+
+
+def as_arguments(value: object) -> str:
+    try:
+        return as_call_text(value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"These arguments cannot be sent: {error}.") from None

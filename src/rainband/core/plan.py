@@ -74,6 +74,7 @@ def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, s
     declared = [item for base in reversed(topology.__mro__) for item in vars(base).items()]
     specs: dict[str, Spec] = {}
     name_by_attribute = {}
+    seen: set[Spec] = set()
     for attribute, value in dict(declared).items():
         kind = value if isinstance(value, type) else type(value)
         if issubclass(kind, Component) and attribute != kind.__name__:
@@ -88,9 +89,10 @@ def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, s
                 raise TopologyError(
                     f"{attribute!r} passes its inputs where spec() takes a name: use inputs=[...]."
                 )
-            if name in specs or value in specs.values():
+            if name in specs or value in seen:
                 raise TopologyError(f"{name!r} is declared twice: give each its own spec and name.")
             specs[name] = value
+            seen.add(value)
     names = {
         value: name_by_attribute[attribute]
         for attribute, value in declared
@@ -100,7 +102,9 @@ def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, s
 
 
 def _upstream_first(nodes: Mapping[str, Node], subscriptions: Sequence[Subscription]) -> list[str]:
-    feeders = {name: [each.source for each in subscriptions if each.bolt == name] for name in nodes}
+    feeders: dict[str, list[str]] = {name: [] for name in nodes}
+    for each in subscriptions:
+        feeders[each.bolt].append(each.source)
     try:
         ordered = list(TopologicalSorter(feeders).static_order())
     except CycleError as error:

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
-from rainband.core.errors import UsageError
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_arguments
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -26,10 +25,7 @@ def call(
     from rainband.engines.local.callers import call_local_job
     from rainband.engines.storm import Cluster
 
-    try:
-        text = as_call_text(args)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"These arguments cannot be sent: {error}.") from None
+    text = as_arguments(args)
     if storm is None:
         return call_local_job(function, text, timeout)
     return (Cluster(storm) if isinstance(storm, str) else storm).call(function, text, timeout)

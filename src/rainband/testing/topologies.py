@@ -28,7 +28,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_arguments
 from rainband.core.errors import ComponentError, UsageError
 from rainband.core.node import Node
 from rainband.core.plan import Plan, make_plan
@@ -131,7 +131,7 @@ class TopologyDriver:
 
     def call(self, function: str, args: object = "") -> str:
         """Ask a function, moving the clock until there is an answer or a `CallError`."""
-        answer = self._calls.place(function, as_call_text(args))
+        answer = self._calls.place(function, as_arguments(args))
         self.settle()
         end = self.now + DEFAULT_TIMEOUT_SECS
         while not answer.done() and self.now < end:

@@ -117,7 +117,7 @@ class Outbox:
         shares: dict[int, list[Row]] = defaultdict(list)
         if self._sole_task is not None:
             shares[self._sole_task] = rows
-        elif self._keyed:
+        elif self._keyed and len(rows) >= len(self._keyed[1]):  # Else its set-up costs more.
             key_of, tasks = self._keyed
             appends = [shares[task].append for task in tasks]
             count = len(tasks)

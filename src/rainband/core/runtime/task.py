@@ -4,6 +4,7 @@ import logging
 import os
 from copy import deepcopy
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 from rainband.core.component import Component
@@ -92,13 +93,19 @@ def _context(plan: Plan, node: Node, task_id: int, host: Host) -> dict[str, Any]
     return {
         "taskid": task_id,
         "componentid": node.name,
-        "task->component": {str(i): name for name, ids in host.task_ids.items() for i in ids},
+        "task->component": _owners(tuple((name, *ids) for name, ids in host.task_ids.items())),
         "streams": list(node.streams),
         "stream->outputfields": {name: list(each.fields) for name, each in node.streams.items()},
         "stream->target->grouping": targets,
         "source->stream->grouping": source_groupings,
         "source->stream->fields": source_fields,
     }
+
+
+@lru_cache(maxsize=1)
+def _owners(components: tuple[tuple[Any, ...], ...]) -> dict[str, str]:
+    """Shared by a process's tasks, whose memory would otherwise grow as their number squared."""
+    return {str(task): name for name, *tasks in components for task in tasks}
 
 
 def _describe(grouping: Grouping) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from rainband.core.blueprint import Blueprint, Placement, Runnable, refuse_state
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_call_text
+from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_arguments
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.loading import refuse_while_loading
 from rainband.core.places import Location, PathOrUrl
@@ -118,7 +118,7 @@ class Job:
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         """Ask one of the topology's functions, and wait for its answer or a `CallError`."""
-        return self._relay.calls.call(function, as_call_text(args), timeout)
+        return self._relay.calls.call(function, as_arguments(args), timeout)
 
     def deactivate(self) -> None:
         """Pause the spouts. Tuples that are under way still settle, and a flow answers calls."""
