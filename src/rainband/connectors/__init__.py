@@ -1,6 +1,6 @@
 """Where data comes from and goes to."""
 
-from rainband.connectors.archive import read_archive, write_archive
+from rainband.connectors.archive import erase_deleted, read_archive, write_archive
 from rainband.connectors.dead_letters import read_dead_letters
 from rainband.connectors.environment import FromEnvironment
 from rainband.connectors.files.readers import read_csv, read_jsonl, read_lines, read_parquet
@@ -42,6 +42,7 @@ __all__ = [
     "Source",
     "Writing",
     "call_each",
+    "erase_deleted",
     "read_archive",
     "read_csv",
     "read_dead_letters",

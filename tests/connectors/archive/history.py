@@ -65,10 +65,10 @@ def in_sql(path, columns):
         return database.execute(query, [f"{path}/records/*/*.parquet"]).fetchall()
 
 
-def by_the_manual(number, path):
-    """The result of one of its queries."""
+def by_the_manual(path):
+    """The result of its query."""
     page = (Path(__file__).parents[3] / "docs" / "history.md").read_text()
-    query = re.findall(r"```sql\n(.*?)```", page, re.S)[number]
+    (query,) = re.findall(r"```sql\n(.*?)```", page, re.S)
     with duckdb.connect() as database:
         return database.execute(query.replace("'history/", f"'{path}/")).fetchall()
 

@@ -52,7 +52,7 @@ def test_whole_messages_are_kept_and_can_be_decoded_in_another_way(tmp_path):
     assert in_sql(path, "value, bytes")[1:3] == [("{oops", None), (None, b"\xff\x00")]
     with pytest.raises(UsageError, match=f"nothing of mistyped, only of {topic.name}"):
         replayed(path, then=read_kafka(topic.brokers, "mistyped"))
-    assert sum(row[-1] for row in by_the_manual(0, path)) == 3
+    assert sum(row[-1] for row in by_the_manual(path)) == 3
     kept = results_of(read_archive(path, then=once(topic, decode="bytes")))
     assert kept == [value for value in (*values, b"2") if value is not None]
     decoded = results_of(read_archive(path, then=once(topic)), dead_letters=tmp_path / "again")

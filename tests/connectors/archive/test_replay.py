@@ -230,9 +230,10 @@ def test_damage_is_named(three_files, pattern):
         replayed(three_files)
 
 
-def test_a_flipped_bit_in_the_journal_is_noticed(tmp_path):
+@pytest.mark.parametrize("pattern", ["records/*/*", "_journal/0*"])
+def test_a_flipped_bit_is_noticed(tmp_path, pattern):
     archive(read_values([1, 2]), tmp_path)
-    (entry,) = (tmp_path / "_journal").glob("[0-9]*")
+    (entry,) = tmp_path.glob(pattern)
     content = entry.read_bytes()
     for at in random.Random(1).sample(range(len(content)), 40):
         entry.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
@@ -256,7 +257,7 @@ def test_a_hand_over_that_cannot_be_exact_is_refused(tmp_path, three_files):
 
 def test_posts_are_replayed_by_a_program_that_has_not_imported_them(tmp_path):
     edit = Edit("Tea", "enwiki", "ann", datetime.now(UTC), "")
-    events = [Post("1", "hello"), Deletion("1"), edit]
+    events = [Post("1", "hello"), Deletion("2"), edit]
     archive(read_values(events), tmp_path)
     program = (
         "from rainband import Flow; from rainband.connectors import call_each, read_archive\n"

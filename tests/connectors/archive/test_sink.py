@@ -19,14 +19,12 @@ from hypothesis import strategies as st
 
 from rainband import Flow
 from rainband.connectors import read_jsonl, read_live, read_values, write_archive
-from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import RainbandError, UsageError
 from rainband.testing import FlowDriver
 from tests.brokers import unique_name, wait_until
 from tests.connectors.archive.history import (
     Folder,
     archive,
-    by_the_manual,
     files_of,
     in_sql,
     replayed,
@@ -94,12 +92,6 @@ def test_duckdb_and_polars_read_the_folder_as_it_is(tmp_path):
     assert in_sql(path, "number, value ->> '$.n'") == [(0, "1"), (1, '{"m":2}')]
     frame = pl.read_parquet(path / "records")
     assert frame.select("value", "date").rows() == [('{"n":1}', day), ('{"n":{"m":2}}', day)]
-
-
-def test_the_manuals_query_leaves_out_posts_that_were_withdrawn(tmp_path):
-    posts = [Post("1", "a"), Post("2", "b"), Post("3", "c", author="ann"), Post("4", "")]
-    archive(read_values([*posts, Deletion("1"), Deletion("", author="ann")]), tmp_path)
-    assert sorted(by_the_manual(1, tmp_path)) == [("2", None, "b"), ("4", None, "")]
 
 
 def test_many_checkpoints_make_few_files_each_in_its_days_folder(tmp_path, monkeypatch):

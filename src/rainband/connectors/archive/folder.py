@@ -1,4 +1,4 @@
-"""An archive's folder: Parquet files that never change, and a journal with the latest rows.
+"""An archive's folder: Parquet files, and a journal with the latest rows.
 
 Rows are numbered from 0. Each file has a run of them, which its name tells.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.connectors.archive.journal import Entry, Journal, OutdatedError
+from rainband.connectors.archive.parquet import as_parquet, is_intact
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.places import Location, PathOrUrl, locate, sync
 
@@ -30,21 +31,23 @@ class Run(NamedTuple):
     where: str
 
 
-class _File(NamedTuple):
+class File(NamedTuple):
     first: int
     end: int
     day: str
     path: Location
 
     def read(self) -> Run:
-        return Run(self.first, self.end, self.path.read_bytes(), str(self.path))
+        if not is_intact(content := self.path.read_bytes()):
+            raise _damage(self.path)
+        return Run(self.first, self.end, content, str(self.path))
 
 
 class Archive:
     def __init__(self, path: PathOrUrl) -> None:
         self.path = locate(path)
         self._records = self.path / "records"
-        self._journal = Journal(self.path / "_journal")
+        self.journal = Journal(self.path / "_journal")
         self._polars = import_module("polars")  # Not a statement, or it would always go to Storm.
 
     def __str__(self) -> str:
@@ -58,10 +61,10 @@ class Archive:
             )
 
     def head(self) -> Entry:
-        if not self._journal.exists():
+        if not self.journal.exists():
             self._check_is_not_records()
             raise UsageError(f"There is no archive at {self}: check the name.")
-        return self._journal.head()
+        return self.journal.head()
 
     def first_row(self, since: date | None) -> int:
         """The number of the first that was archived on this day or later."""
@@ -69,7 +72,14 @@ class Archive:
             return 0
         head, day = self.head(), f"{since:%Y-%m-%d}"
         latest = head.filed if head.opened_at and day_of(head.opened_at) >= day else head.total
-        return min([latest, *(file.first for file in self._files() if file.day >= day)])
+        return min([latest, *(file.first for file in self.files() if file.day >= day)])
+
+    def files(self) -> list[File]:
+        return sorted(
+            File(int(found[2]), int(found[3]) + 1, found[1], path)
+            for path in self._records.glob("date=*/rows-*.parquet")
+            if (found := _FILE.fullmatch(f"{path.parent.name}/{path.name}"))
+        )
 
     def runs(self, first: int, head: Entry) -> Iterator[Run]:
         """Those that have the rows from `first` to `head.total`, and perhaps some others."""
@@ -86,7 +96,7 @@ class Archive:
     def runs_backward(self, head: Entry) -> Iterator[Run]:
         """As far as there is no gap."""
         yield from reversed(list(self.runs(first := head.filed, head)))
-        for file in reversed(self._files()):
+        for file in reversed(self.files()):
             if file.end == first:
                 yield file.read()
                 first = file.first
@@ -97,16 +107,16 @@ class Archive:
             frame = self._polars.read_parquet(io.BytesIO(run.parquet))
             if len(frame) == run.end - run.first:
                 return frame
-        raise RainbandError(f"{run.where} is damaged: restore it from a backup.")
+        raise _damage(run.where)
 
     def create(self, source: str | None, *, has_messages: bool) -> None:
         """Unless it exists."""
-        if not self._journal.exists():
+        if not self.journal.exists():
             self._check_is_not_records()
             # Asked again, since the files may be those of a job that has just made the journal.
-            if any(self._records.glob("*")) and not self._journal.exists():
+            if any(self._records.glob("*")) and not self.journal.exists():
                 raise UsageError(f"{self._records} is not of an archive: write to another folder.")
-            self._journal.create(Entry(secrets.token_hex(6), source, has_messages))
+            self.journal.create(Entry(secrets.token_hex(6), source, has_messages))
 
     def add(self, head: Entry, frame: Any, now: float, **changes: Any) -> Entry:
         """Commit the rows together with the changes to the head, or raise `OutdatedError`."""
@@ -118,15 +128,18 @@ class Archive:
             .alias("archived_at"),
             pl.all(),
         )
+        if not head.has_messages and frame["is_deletion"].any():
+            first, end = head.deletions
+            changes["deletions"] = first if first < end else head.total, total
         following = head._replace(
             total=total,
             parent=head.name,
-            rows=_as_parquet(numbered) if len(frame) else b"",
+            rows=as_parquet(numbered) if len(frame) else b"",
             opened_at=head.opened_at or now,
             size_bytes=head.size_bytes + max(numbered.estimated_size(), _LEAST_ENTRY_BYTES),
             **changes,
         )
-        return self._journal.commit(head, following)
+        return self.journal.commit(head, following)
 
     def file(self, head: Entry) -> Entry:
         """Move the journal's rows to a file, or raise `OutdatedError`.
@@ -138,14 +151,14 @@ class Archive:
         day = day_of(head.opened_at)
         if not head.is_sealed:
             sealed = head._replace(parent=head.name, rows=b"", is_sealed=True)
-            head = self._journal.commit(head, sealed)
+            head = self.journal.commit(head, sealed)
         path = self._records / f"date={day}" / f"rows-{head.filed:012}-{head.total - 1:012}.parquet"
         if head.total > head.filed and not path.exists():
             self._publish(head, path)
         fresh = head._replace(
             filed=head.total, parent=None, opened_at=None, size_bytes=0, is_sealed=False
         )
-        self._journal.sweep(head := self._journal.commit(head, fresh))
+        self.journal.sweep(head := self.journal.commit(head, fresh))
         return head
 
     def _check_is_not_records(self) -> None:
@@ -154,28 +167,22 @@ class Archive:
             raise UsageError(f"{self} is only a part of an archive: give {self.path.parent}.")
 
     def _publish(self, head: Entry, path: Location) -> None:
-        run, scratch = self._unfiled(head.filed, head), self._journal.scratch(head)
+        run, scratch = self._unfiled(head.filed, head), self.journal.scratch(head)
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             scratch.write_bytes(run.parquet)
             sync(scratch)
-            scratch.rename(path)  # type: ignore[arg-type]
+            if not path.exists():  # Another's may have had posts erased from it since.
+                scratch.rename(path)  # type: ignore[arg-type]
         except (FileExistsError, FileNotFoundError):
             if not path.exists():
                 raise
         for folder in (path.parent, self._records, self.path):
             sync(folder)
 
-    def _files(self) -> list[_File]:
-        return sorted(
-            _File(int(found[2]), int(found[3]) + 1, found[1], path)
-            for path in self._records.glob("date=*/rows-*.parquet")
-            if (found := _FILE.fullmatch(f"{path.parent.name}/{path.name}"))
-        )
-
     def _filed(self, first: int, head: Entry) -> Iterator[Run]:
         """A missing file is noticed before any is read."""
-        files = [file for file in self._files() if first < file.end <= head.filed]
+        files = [file for file in self.files() if first < file.end <= head.filed]
         for begin, end in [*(file[:2] for file in files), (head.filed, head.filed)]:
             if begin > first:
                 raise RainbandError(
@@ -183,16 +190,16 @@ class Archive:
                     "files, or leave out their days with since=."
                 )
             first = end
-        return map(_File.read, files)
+        return map(File.read, files)
 
     def _unfiled(self, first: int, head: Entry) -> Run:
         where, begin, frames = f"The journal of {self}", head.filed, []
-        for entry in self._journal.unfiled(head):
+        for entry in self.journal.unfiled(head):
             if entry.total > first:
                 frames.append(self.frame_of(Run(begin, entry.total, entry.rows, where)))
             begin = entry.total
         frame = self._polars.concat(frames, rechunk=True)
-        return Run(head.total - len(frame), head.total, _as_parquet(frame), where)
+        return Run(head.total - len(frame), head.total, as_parquet(frame), where)
 
 
 @contextmanager
@@ -212,6 +219,5 @@ def day_of(time: float) -> str:
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
 
 
-def _as_parquet(frame: Any) -> bytes:
-    frame.write_parquet(content := io.BytesIO())
-    return content.getvalue()
+def _damage(where: object) -> RainbandError:
+    return RainbandError(f"{where} is damaged: restore it from a backup.")

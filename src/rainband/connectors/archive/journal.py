@@ -9,6 +9,7 @@ that hung can do no harm.
 import secrets
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -44,6 +45,15 @@ class Entry(NamedTuple):
     """That of the rows which are not filed, in memory."""
     is_sealed: bool = False
     """Whether those rows are to be the next file, so that no more may join them."""
+    deletions: tuple[int, int] = (0, 0)
+    """The first and the end of the rows that have all deletions which the files do not obey yet."""
+    eraser: str = ""
+    """The only one that may replace files."""
+
+    @property
+    def is_erasure_due(self) -> bool:
+        first, end = self.deletions
+        return first < min(end, self.filed)
 
 
 class OutdatedError(Exception):
@@ -52,7 +62,7 @@ class OutdatedError(Exception):
 
 class Journal:
     def __init__(self, folder: Location) -> None:
-        self._folder, self._heads = folder, folder / "head"
+        self.folder, self._heads = folder, folder / "head"
         self._known: dict[str, Entry] = {}
 
     def exists(self) -> bool:
@@ -61,7 +71,7 @@ class Journal:
     def create(self, first: Entry) -> None:
         """Unless another job is quicker."""
         name = _name(0)
-        staged = self._folder / f"head-{name}"
+        staged = self.folder / f"head-{name}"
         staged.mkdir(parents=True)
         self._save(first._replace(name=name))
         (staged / name).touch()
@@ -71,7 +81,7 @@ class Journal:
         except OSError:
             if not self.exists():
                 raise
-        for folder in (self._folder, self._folder.parent, self._folder.parent.parent):
+        for folder in (self.folder, self.folder.parent, self.folder.parent.parent):
             sync(folder)
 
     def head(self) -> Entry:
@@ -105,13 +115,20 @@ class Journal:
         self._remember(following)
         return following
 
+    def amend(self, changes: Callable[[Entry], dict[str, Any]]) -> Entry:
+        """Commit changes to whatever entry is the latest, with no rows."""
+        while True:
+            head = self.head()
+            with suppress(OutdatedError):
+                return self.commit(head, head._replace(parent=head.name, rows=b"", **changes(head)))
+
     def scratch(self, head: Entry) -> Location:
         """A name for a file in the making, which is swept away with this entry."""
-        return self._folder / f"{head.name}.{secrets.token_hex(4)}"
+        return self.folder / f"{head.name}.{secrets.token_hex(4)}"
 
     def sweep(self, head: Entry) -> None:
         """Remove all that came before an entry which has no parent."""
-        for path in self._folder.glob("[0-9]*"):
+        for path in self.folder.glob("[0-9]*"):
             if path.name.partition("-")[0] < head.name.partition("-")[0]:
                 path.unlink(missing_ok=True)
 
@@ -119,24 +136,22 @@ class Journal:
         return [path.name for path in self._heads.glob("[0-9]*")]
 
     def _save(self, entry: Entry) -> None:
-        path = self._folder / entry.name
+        path = self.folder / entry.name
         content = plain.dump((FORMAT, entry._asdict()))
         path.write_bytes(zlib.compress(content, level=0))  # For its checksum.
         sync(path)
-        sync(self._folder)
+        sync(self.folder)
 
     def _load(self, name: str) -> Entry:
         if entry := self._known.get(name):
             return entry
-        content = (self._folder / name).read_bytes()
+        content = (self.folder / name).read_bytes()
         try:
             format, fields = plain.load(zlib.decompress(content))
         except Exception:
             raise self._damage(f"its entry {name} cannot be read") from None
         if format > FORMAT:
-            raise UsageError(
-                f"{self._folder.parent} was written by a later Rainband: upgrade this."
-            )
+            raise UsageError(f"{self.folder.parent} was written by a later Rainband: upgrade this.")
         self._remember(entry := Entry(**fields))
         return entry
 
@@ -147,7 +162,7 @@ class Journal:
         self._known[entry.name] = entry
 
     def _damage(self, problem: str) -> RainbandError:
-        return RainbandError(f"{self._folder} is damaged: {problem}. Restore it from a backup.")
+        return RainbandError(f"{self.folder} is damaged: {problem}. Restore it from a backup.")
 
 
 def _name(number: int) -> str:

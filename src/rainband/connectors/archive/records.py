@@ -12,9 +12,12 @@ from rainband.flow.source import Reject
 from rainband.state import plain
 
 Row = tuple[Any, ...]
-"""`value`, `exact`, `error` and `silence`."""
+"""`value`, `exact`, `error`, four columns that are for posts, and `silence`."""
 
-_EVENT_MODULES = ("rainband.connectors.posts.post", "rainband.connectors.feeds.edit")
+_POSTS = "rainband.connectors.posts.post"
+_EVENT_MODULES = (_POSTS, "rainband.connectors.feeds.edit")
+_NAMES = {"post_id": "post_id", "author": "author", "repost_of": "post_id"}
+"""Each column by which a deletion may name a post, with the column of the deletion."""
 
 
 def as_row(record: object, error: str | None = None) -> Row:
@@ -23,13 +26,14 @@ def as_row(record: object, error: str | None = None) -> Row:
     with suppress(TypeError, ValueError, OverflowError, msgspec.MsgspecError):
         value = as_json(record).decode()
         if repr(msgspec.json.decode(value)) == repr(record):  # Equal values may differ in type.
-            return value, None, error, None
-    return value, plain.dump(record), error, None
+            return value, None, error, *_about_post(record), None
+    return value, plain.dump(record), error, *_about_post(record), None
 
 
 def as_frame(rows: list[Row]) -> Any:
     pl = import_module("polars")
-    schema = {"value": pl.String, "exact": pl.Binary, "error": pl.String, "silence": pl.Int64}
+    schema = {"value": pl.String, "exact": pl.Binary, "error": pl.String}
+    schema |= dict.fromkeys(_NAMES, pl.String) | {"is_deletion": pl.Boolean, "silence": pl.Int64}
     return pl.DataFrame(rows, schema, orient="row")
 
 
@@ -39,12 +43,49 @@ def records_in(frame: Any, reject: Reject) -> list[Any]:
             import_module(module)
     records = []
     for value, exact, error in frame.select("value", "exact", "error").iter_rows():
+        if value is None and exact is None:  # A post that was erased.
+            continue
         record = msgspec.json.decode(value) if exact is None else _rebuilt(exact)
         if error is None:
             records.append(record)
         else:
             reject(record, error)
     return records
+
+
+def deletions_in(frame: Any) -> Any:
+    return frame.filter("is_deletion").select("number", "post_id", "author")
+
+
+def without_deleted(frame: Any, deletions: list[Any]) -> Any:
+    """Empties the rows of posts that a later row deletes. With none, it is the same frame."""
+    if not deletions:
+        return frame
+    pl = import_module("polars")
+    posts, notices = frame.filter(~frame["is_deletion"]), pl.concat(deletions)
+    matches = pl.concat(
+        posts.select("number", name=own).join(notices.select(later="number", name=theirs), "name")
+        for own, theirs in _NAMES.items()
+    )
+    deleted = matches.filter(matches["number"] < matches["later"])["number"]
+    if deleted.is_empty():
+        return frame
+    is_kept = ~frame["number"].is_in(deleted.implode())
+    return frame.with_columns(
+        pl.when(is_kept).then(name).alias(name) for name in ("value", "exact", *_NAMES)
+    )
+
+
+def _about_post(record: Any) -> tuple[Any, ...]:
+    """`post_id`, `author`, `repost_of` and `is_deletion`. Other flows need not import posts."""
+    if type(record).__module__ != _POSTS:
+        return None, None, None, None
+    if is_deletion := type(record).__name__ == "Deletion":
+        names = None if record.author else record.id, record.author, None
+    else:
+        names = record.id, record.author, record.repost_of
+    texts = (str(it).encode(errors="backslashreplace").decode() if it else None for it in names)
+    return *texts, is_deletion
 
 
 def _rebuilt(exact: bytes) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
 from rainband.connectors.archive.journal import Entry
 from rainband.connectors.archive.messages import messages_in
-from rainband.connectors.archive.records import records_in
+from rainband.connectors.archive.records import deletions_in, records_in, without_deleted
 from rainband.connectors.archive.rescue import Rescue
 from rainband.connectors.brokers import LossError
 from rainband.connectors.files.reading.source import FileSource
@@ -30,7 +30,7 @@ def read_archive(path: PathOrUrl, *, since: date | None = None) -> Source[Any]: 
 def read_archive(
     path: PathOrUrl, *, then: Source[Any] | None = None, since: date | None = None
 ) -> Source[Any]:
-    """The records that `write_archive` has kept, in their order.
+    """The records that `write_archive` has kept, in their order, less the posts that were deleted.
 
     Args:
         then: The source that was archived. It is read from where the archive ends. Without it, the
@@ -111,8 +111,10 @@ class Replay(Source[Any]):
         self._check(head, reading.position)
         number = reading.position[2] if reading.position else archive.first_row(self._since)
         while number < head.total:
+            deletions = list(_unerased_deletions(archive, number, head))
             for run in archive.runs(number, head):
-                for rows in _slices(archive.frame_of(run).slice(number - run.first), reading):
+                frame = without_deleted(archive.frame_of(run), deletions)
+                for rows in _slices(frame.slice(number - run.first), reading):
                     number += len(rows)
                     self._rows_left = max(head.total - number, 0)
                     yield _chunk(rows, head.has_messages, (_IN_ARCHIVE, head.archive, number))
@@ -147,6 +149,14 @@ class Replay(Source[Any]):
                     f"{self.archive} has nothing of {', '.join(topics)}, only of "
                     f"{', '.join(sorted(head.position))}: check the topic, or use another folder."
                 )
+
+
+def _unerased_deletions(archive: Archive, number: int, head: Entry) -> Iterator[Any]:
+    first, end = max(head.deletions[0], number), head.deletions[1]
+    for run in archive.runs(first, head) if first < end else ():
+        yield deletions_in(archive.frame_of(run))
+        if run.end >= end:
+            return
 
 
 def _rescue(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chunk]:

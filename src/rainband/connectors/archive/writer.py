@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rainband.connectors.archive.erasure import Eraser, erase_deleted
 from rainband.connectors.archive.folder import Archive, day_of
 from rainband.connectors.archive.journal import Entry, OutdatedError
 from rainband.connectors.files.writing.disk import explaining_errors
@@ -41,7 +42,8 @@ class ArchiveWriter(Sink[Any]):
             raise UsageError(f"{archive} has another kind of stream: write to another folder.")
         if writing.position is None and head.total and head.writer[0] != self._writer:
             self._check_joining()
-        self._opened_at = head.opened_at
+        self._eraser = Eraser(archive.path)
+        self._notice(head)
         self._lock, self._closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._file_when_idle, args=[self._closed], daemon=True).start()
         return head.archive
@@ -50,13 +52,16 @@ class ArchiveWriter(Sink[Any]):
         return self._change(lambda head: self._add(head, parcel)).archive
 
     def finish(self, position: Any) -> Any:
-        self._change(self._archive.file)
+        if self._change(self._archive.file).is_erasure_due:
+            erase_deleted(self._archive.path)
         return position
 
     def close(self) -> None:
         self._closed.set()
         if self._opened_at is not None:
             self._try_to(self._archive.file)
+        with self._lock:
+            self._eraser.close()
 
     def local_files(self) -> Sequence[Location]:
         return [self._archive.path]
@@ -121,5 +126,9 @@ class ArchiveWriter(Sink[Any]):
                     head = change(head)
                 except OutdatedError:
                     continue
-                self._opened_at = head.opened_at
+                self._notice(head)
                 return head
+
+    def _notice(self, head: Entry) -> None:
+        self._opened_at = head.opened_at
+        self._eraser.notice(head)

@@ -1,0 +1,130 @@
+import os
+from contextlib import closing, suppress
+from datetime import date
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from rainband.connectors import erase_deleted, read_values
+from rainband.connectors.archive.erasure import Eraser
+from rainband.connectors.posts import Deletion, Post
+from tests.brokers import unique_name, wait_until
+from tests.connectors.archive.history import Folder, archive, in_sql, replayed
+from tests.connectors.contract import Run
+
+KEPT = [Post("1", "kept", author="bo"), {"id": "2"}]
+DELETED = [
+    Post("2", "secret"),
+    Post("3", "secret", repost_of="2"),
+    Post("4", "secret \ud800", author="secret's"),
+]
+LATER = [Deletion("2"), Deletion("", author="secret's"), Post("5", "back", author="secret's")]
+
+
+class Events(Folder):
+    def row(self, event):
+        return event
+
+
+def write(path, *groups, **options):
+    with closing(Run(Events(path, **options))) as run:
+        run.open()
+        for events in groups:
+            run.write(events)
+
+
+def secrets_in(path):
+    return [row for row in in_sql(path, "*, number") if row[-1] < 5 and "secret" in repr(row)]
+
+
+@pytest.fixture
+def unerased(monkeypatch):
+    """Makes an archive as a job leaves it that is killed before it can erase."""
+
+    def make(path):
+        with monkeypatch.context() as patch:
+            patch.setattr(Eraser, "notice", lambda *_: None)
+            write(path, KEPT, DELETED[:1], DELETED[1:], LATER, file_every=1e-6)
+        return path
+
+    return make
+
+
+def test_the_end_of_the_input_leaves_no_deleted_post(tmp_path):
+    archive(read_values(KEPT + DELETED + LATER), tmp_path)
+    assert secrets_in(tmp_path) == []
+    assert replayed(tmp_path) == KEPT + LATER
+
+
+def test_a_replay_obeys_a_deletion_at_once_and_a_stop_erases(tmp_path):
+    with closing(Run(Events(tmp_path), is_endless=True)) as run:
+        run.open()
+        run.write(KEPT + DELETED)
+        run.finish()
+        assert replayed(tmp_path) == KEPT + DELETED
+        run.write(LATER)
+        assert len(secrets_in(tmp_path)) == 3
+        assert replayed(tmp_path) == replayed(tmp_path, since=date(2001, 1, 1)) == KEPT + LATER
+    assert secrets_in(tmp_path) == []
+
+
+def test_a_running_job_erases_again_and_again(tmp_path):
+    with closing(Run(Events(tmp_path, file_every="20ms"), is_endless=True)) as run:
+        run.open()
+        run.write(KEPT + DELETED)
+        run.write(LATER[:1])
+        wait_until(lambda: any(tmp_path.glob("records/*/*")) and len(secrets_in(tmp_path)) == 1)
+        run.write(LATER[1:])
+        wait_until(lambda: not secrets_in(tmp_path))
+    assert replayed(tmp_path) == KEPT + LATER
+
+
+@pytest.mark.hadoop
+def test_files_are_replaced_on_hdfs(unerased):
+    erase_deleted(path := unerased(f"{os.environ['RAINBAND_HDFS']}/{unique_name()}"))
+    assert replayed(path) == KEPT + LATER
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_after_a_crash_at_any_step_nothing_is_lost_or_shown(tmp_path, unerased, monkeypatch):
+    def crashing(method):
+        def call(*args):
+            if next(steps) >= fatal_step:
+                raise Crash
+            return method(*args)
+
+        return call
+
+    for fatal_step in count():
+        path, steps = unerased(tmp_path / str(fatal_step)), count()
+        with monkeypatch.context() as patch, suppress(Crash):
+            for name in ("rename", "replace"):
+                patch.setattr(Path, name, crashing(getattr(Path, name)))
+            erase_deleted(path)
+            break
+        assert replayed(path) == KEPT + LATER
+        erase_deleted(path)
+        assert secrets_in(path) == []
+        assert replayed(path) == KEPT + LATER
+    assert fatal_step == 4
+
+
+def test_an_eraser_that_hung_puts_no_post_back(tmp_path, monkeypatch):
+    def hanging(path, content):
+        if path.name.startswith("erasing"):
+            monkeypatch.undo()
+            run.write([Deletion("7")])
+            erase_deleted(tmp_path)
+        return proper(path, content)
+
+    proper = Path.write_bytes
+    with closing(Run(Events(tmp_path), is_endless=True)) as run:
+        run.open()
+        run.write([Post("6", "secret"), Post("7", "secret"), Deletion("6")])
+        monkeypatch.setattr(Path, "write_bytes", hanging)
+        erase_deleted(tmp_path)
+        assert secrets_in(tmp_path) == []
