@@ -40,6 +40,13 @@ def test_a_record_comes_back_as_it_was_until_it_succeeds_and_then_no_more():
     assert run(lambda sale: sale) == []
 
 
+def test_a_record_with_an_integer_too_long_to_print_comes_back(monkeypatch):
+    huge = {"price": 10**5000, 10**5000: "key"}
+    monkeypatch.setitem(globals(), "SALES", [{"price": 1}, huge])
+    assert run(lambda sale: float(sale["price"])) == [1]
+    assert run(lambda sale: sale == huge) == [True]
+
+
 def test_letters_can_be_edited_and_taken_in_any_order():
     run(lambda sale: float(sale.price))
     earlier, later = LETTERS.read_text().splitlines()

@@ -153,6 +153,14 @@ def test_a_bad_line_of_json_spoils_no_other(parse):
     assert result.rejected[0][1].endswith("input:3: it is not valid JSON")
 
 
+@pytest.mark.parametrize("depth", [201, 700])
+def test_json_that_is_too_deep_to_be_saved_is_rejected(parse, depth):
+    result = parse(read_jsonl, "\n".join('{"a":' * n + "1" + "}" * n for n in (1, depth, 200)))
+    assert len(result.records) == 2
+    ((_, reason),) = result.rejected
+    assert reason.endswith("input:2: it is nested over 200 deep")
+
+
 OBJECTS = [{"a": '}"{', "b": [{"c": 1}]}, {"a": None}]
 
 

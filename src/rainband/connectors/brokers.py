@@ -2,10 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable
-from itertools import chain
 from typing import Any, Literal, TypeVar
-
-import msgspec
 
 from rainband.connectors.encoding import as_json
 from rainband.core.errors import RainbandError, UsageError
@@ -16,8 +13,6 @@ T = TypeVar("T")
 
 Start = Literal["earliest", "latest"]
 IfLost = Literal["stop", "skip"]
-
-_DEEPEST = 200
 
 
 class LossError(RainbandError):
@@ -44,19 +39,6 @@ def decode_each(records: Iterable[Any], decode: Callable[[Any], T], reject: Reje
         except Exception as error:
             reject(record, f"{type(error).__name__}: {error}")
     return decoded
-
-
-def decode_json(content: bytes) -> Any:
-    """A value that is nested too deeply to be saved, or sent to a task, would stop the job."""
-    value = msgspec.json.decode(content)
-    if len(content) > 2 * _DEEPEST and content.count(b"[") + content.count(b"{") > _DEEPEST:
-        level = [value]
-        for _ in range(_DEEPEST):
-            children = chain.from_iterable(it.values() if type(it) is dict else it for it in level)
-            if not (level := [each for each in children if isinstance(each, list | dict)]):
-                return value
-        raise ValueError(f"it is nested over {_DEEPEST} deep")
-    return value
 
 
 def as_bytes(value: object) -> bytes:

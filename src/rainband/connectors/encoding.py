@@ -1,14 +1,34 @@
-"""Any row that a flow makes, as JSON or as named columns."""
+"""Any row that a flow makes, as JSON or as named columns, and JSON as a record."""
 
 import dataclasses
 from collections import deque
 from collections.abc import Mapping, Set
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_encode = msgspec.json.Encoder().encode
+_DEEPEST = 200
+TOO_DEEP = f"it is nested over {_DEEPEST} deep"
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+
+
+def decode_json(content: bytes) -> Any:
+    value = _decode(content)
+    if len(content) > 2 * _DEEPEST and is_too_deep(value, content):
+        raise ValueError(TOO_DEEP)
+    return value
+
+
+def is_too_deep(value: Any, content: bytes) -> bool:
+    """Such a value could not be saved, or sent to a task, and would stop the job."""
+    level = [value] if content.count(b"[") + content.count(b"{") > _DEEPEST else []
+    for _ in range(_DEEPEST):
+        if not (level := [each for each in level if isinstance(each, list | dict)]):
+            return False
+        level = list(chain.from_iterable(it.values() if type(it) is dict else it for it in level))
+    return any(isinstance(each, list | dict) for each in level)
 
 
 def as_json(row: object) -> bytes:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from base64 import b64decode, b64encode
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -13,10 +13,14 @@ from typing import Any
 from rainband.state import plain
 
 _MAX_DEPTH = 50
+_MAX_INT_BITS = 14_000
+"""Python neither writes nor reads an integer of over 4,300 decimal digits."""
 
 
 def as_json_data(value: Any, depth: int = 0) -> Any:
     """It never fails: what JSON has no form for becomes text."""
+    if isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
+        return hex(value)
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -24,7 +28,7 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
     if depth > _MAX_DEPTH:
         return "..."
     if (fields := _fields(value)) is not None:
-        return {str(name): as_json_data(each, depth + 1) for name, each in fields.items()}
+        return {_text(name, str): as_json_data(each, depth + 1) for name, each in fields.items()}
     if isinstance(value, Set):  # Its own order differs between processes.
         return sorted((as_json_data(each, depth + 1) for each in value), key=repr)
     if isinstance(value, list | tuple | deque):
@@ -35,13 +39,13 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
         return value.decode(errors="backslashreplace")
     if isinstance(value, date | time):
         return value.isoformat()
-    return str(value) if isinstance(value, Decimal) else repr(value)
+    return _text(value, str if isinstance(value, Decimal) else repr)
 
 
 def exact_text(value: Any, data: Any) -> str | None:
     """What `restored` needs, if the value is plain and its JSON `data` is not the same thing."""
     with suppress(Exception):
-        if repr(data) != repr(value):  # Equal values may differ in type.
+        if repr(data) != _text(value, repr):  # Equal values may differ in type.
             return b64encode(plain.dump(value)).decode()
     return None
 
@@ -50,6 +54,13 @@ def restored(data: Any, exact: str | None) -> Any:
     """The value that the data was made from, unless a person has since edited the data."""
     value = data if exact is None else plain.load(b64decode(exact))
     return value if as_json_data(value) == data else data
+
+
+def _text(value: Any, spell: Callable[[Any], str]) -> str:
+    try:
+        return spell(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:

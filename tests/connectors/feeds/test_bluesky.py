@@ -160,6 +160,15 @@ def test_bad_messages_are_counted_and_passed_over(server):
     assert server.connections == 1
 
 
+def test_a_time_at_either_end_of_the_calendar_is_a_bad_message(v2):
+    payload = json.loads(post("odd").body) | {"seq": 1, "did": "d"}
+    for moment in ("0001-01-01T00:00:00+05:00", "9999-12-31T23:59:59-05:00"):
+        v2.publish([raw(json.dumps({"payload": payload | {"time": moment}}).encode())])
+    v2.publish([post("end")])
+    feed = read_through(v2.address, "end")
+    assert (feed.texts, feed.source.metrics()["bad records"]) == (["end"], 2)
+
+
 def test_a_message_may_come_in_fragments_and_a_byte_at_a_time(v2):
     payload = json.loads(post("in pieces").body) | {"seq": 1, "did": "d", "time": NOON.isoformat()}
     message = json.dumps({"$type": "message", "payload": payload}).encode()

@@ -1,10 +1,11 @@
+import json
 import time
 from datetime import UTC, datetime
 
 import httpx
 import pytest
 
-from rainband.connectors.feeds import Edit, read_wikimedia, read_wikipedia_edits
+from rainband.connectors.feeds import Edit, read_wikimedia, read_wikipedia_edits, tap
 from rainband.connectors.posts import Post
 from rainband.core.errors import UsageError
 from servers.feeds import EventStreams
@@ -59,6 +60,18 @@ def test_a_later_run_gets_even_the_changes_that_shared_the_last_millisecond(serv
     feed = read_through(server, "post 8", position)
     assert feed.texts == numbered(6, 9)
     assert (feed.source.metrics()["repeats"], feed.lag["gaps"]) == (3, 0)
+    busy, silent = json.loads(server.requests[-1].headers["Last-Event-ID"])
+    assert silent == busy | {"topic": "codfw.mediawiki.recentchange"}
+
+
+def test_a_feed_that_has_gone_quiet_is_live_however_old_its_last_change(server, monkeypatch):
+    monkeypatch.setattr(tap, "_QUIET_SECS", 600)
+    server.publish(changes(0, 1), time.time() - 3600)
+    with Follower(read_wikimedia(server.address)) as feed:
+        feed.through("post 0")
+        assert feed.lag["state"] == "catching up"
+        monkeypatch.setattr(tap, "_QUIET_SECS", 0.01)
+        feed.until(lambda: feed.lag["state"] == "live")
 
 
 @pytest.mark.parametrize("fault", ["drop_connections", "cut_in_mid_event", "stall"])

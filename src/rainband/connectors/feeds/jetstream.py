@@ -11,6 +11,8 @@ from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.connectors.posts.services import BLUESKY_POST
 
+_YEARS = range(1971, 5000)
+
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 _Number = Annotated[int, msgspec.Meta(ge=0, lt=10**15)]  # As a cursor, more would be a time.
 _Name = Annotated[str, msgspec.Meta(max_length=LONGEST_NAME)]
@@ -99,6 +101,8 @@ class Decoder:
                     )
                 elif (message := _decode_v2(text).payload) and message.time:
                     commit, time = message, message.time
+                    if time.year not in _YEARS:
+                        raise ValueError("its time is out of range")
                     if message.sync:
                         self._repair = message.did, message.sync.rev
                 else:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 BATCH_EVENTS = 1024
 ROOM_POLL_SECS = 0.05
 _REPORTED_BAD_RECORDS = 20
+_QUIET_SECS = 5
+"""A service that has sent nothing for so long has nothing more, however old its last event was."""
 
 
 @dataclass
@@ -58,6 +60,7 @@ class Tap:
         """How many more the service has, if it tells."""
         self.down_since: float | None = time.monotonic()
         self.is_outage_reported = False
+        self._put_at = time.monotonic()
 
     # Events.
 
@@ -86,11 +89,11 @@ class Tap:
         self, items: Sequence[object], cursor: Any, on_saved: Callable[[], None] | None = None
     ) -> None:
         """The cursor is the place after them, as plain data that is not changed afterwards."""
-        self.cursor = cursor
+        self.cursor, self._put_at = cursor, time.monotonic()
         self.delivered += len(items)
         position = {"cursor": cursor, "recent": self.recent.saved}
         packed = msgspec.msgpack.encode(items)
-        self._inbox.put(Batch(self.name, packed, len(items), position, on_saved, time.monotonic()))
+        self._inbox.put(Batch(self.name, packed, len(items), position, on_saved, self._put_at))
 
     # Trouble.
 
@@ -115,6 +118,9 @@ class Tap:
         secs, waiting, down_since = self.late_secs, self._inbox.waiting[self.name], self.down_since
         records = None if self.unread is None else self.unread + waiting
         if secs is not None:
+            is_quiet = time.monotonic() - self._put_at > _QUIET_SECS
+            if is_quiet and not (records or waiting or down_since):
+                secs = 0.0
             delay_secs = self._inbox.delay_secs if waiting else 0
             down_secs = time.monotonic() - down_since if down_since else 0
             secs = max(secs, 0.0) + max(delay_secs, down_secs)

@@ -148,11 +148,14 @@ def _rewound(places: Places) -> Places:
     """An id names the millisecond after its event, which others may have shared.
 
     A topic that has long been idle is left alone, because its last events have been forgotten.
+    One that has had no event has the offset -1, which would pass over any that it has had since.
     """
-    busy_ms = max(_newest_ms(places) - _LULL_MS, 0)
-    return [
-        place | {"timestamp": stamp - _REWIND_MS}
-        if (stamp := _timestamp(place)) > busy_ms
-        else place
-        for place in places
-    ]
+    if not (newest_ms := _newest_ms(places)):
+        return places
+    rewound = []
+    for place in places:
+        stamp = newest_ms if place.get("offset") == -1 else _timestamp(place)
+        is_recent = stamp > max(newest_ms - _LULL_MS, 0)
+        partition = {name: value for name, value in place.items() if name != "offset"}
+        rewound.append(partition | {"timestamp": stamp - _REWIND_MS} if is_recent else place)
+    return rewound

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from rainband.connectors.brokers import IfLost, Start, check_choice, decode_each, decode_json
+from rainband.connectors.brokers import IfLost, Start, check_choice, decode_each
+from rainband.connectors.encoding import decode_json
 from rainband.connectors.kafka.fetcher import RESERVED, KafkaMessage
 from rainband.connectors.kafka.reader import Reader, Subscription
 from rainband.connectors.kafka.settings import Settings

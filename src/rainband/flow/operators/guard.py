@@ -222,7 +222,11 @@ class Guard:
             )
 
     def _describe(self, record: object, error: str, lines: str) -> str:
-        return f"{self._label}: {error}\n  on the record {_brief.repr(record)}\n{lines}".rstrip()
+        try:
+            shown = _brief.repr(record)
+        except ValueError:  # It has an integer that is too long.
+            shown = _brief.repr(as_json_data(record))
+        return f"{self._label}: {error}\n  on the record {shown}\n{lines}".rstrip()
 
 
 def without_failed(rows: Rows, results: list[Any]) -> tuple[Rows, list[Any]]:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
+from rainband.connectors.encoding import TOO_DEEP, decode_json, is_too_deep
 from rainband.connectors.files.formats.interface import (
     UNDECODABLE,
     Block,
@@ -26,8 +25,6 @@ _ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
 _ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
 _BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
 _BETWEEN_OBJECTS = b" \t\r\n,[]"
-
-_decode = msgspec.json.Decoder().decode
 
 
 class JsonFormat(Format[Any]):
@@ -52,7 +49,7 @@ class JsonFormat(Format[Any]):
             lines = block.content.splitlines()
             try:
                 # Not `decode_lines`, which would join the halves of a broken line.
-                return list(map(_decode, lines))
+                return list(map(decode_json, lines))
             except (ValueError, RecursionError):
                 pieces = list(enumerate(lines))
         values = []
@@ -61,6 +58,8 @@ class JsonFormat(Format[Any]):
                 if isinstance(value, BadRecord):
                     reason = UNDECODABLE if value is NOT_UTF8 else value.reason
                     block.reject_line(reject, index, piece, reason)
+                elif is_too_deep(value, piece):
+                    block.reject_line(reject, index, piece, TOO_DEEP)
                 else:
                     values.append(value)
         return values
