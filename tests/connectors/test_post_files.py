@@ -316,12 +316,26 @@ def test_ids_can_be_ignored(reader):
 
 
 @pytest.mark.parametrize(
-    ("header", "chosen", "is_pointed_out"),
-    [("Veröffentlicht", {}, True), ("Veröffentlicht", {"time": ""}, False), ("date", {}, False)],
+    ("names", "cells"),
+    [
+        ("Veröffentlicht", "03.04.2030 12:00"),
+        ("sent", "Wed Apr 03 12:00:00 +0000 2030"),
+        ("uid;epoch", "1234567890;1901448000000"),
+        ("version;price;x", "1.2.30;2019.50;2030-04-03T12:00Z"),
+        ("user_created;when;scraped_at", "2019-01-01;April 3, 2030 12:00 PM;2031-01-01"),
+        ("Datum;Uhrzeit", "03.04.2030;12:00"),
+        ("Tag;time", "03.04.2030;12:00"),
+        ("tweet_date;tweet_time", "2030-04-03 00:00:00;12:00"),
+        ("created_at;time;watch_time", "2030-04-03T12:00Z;14:00;3:45"),
+    ],
 )
-def test_dates_under_an_unusual_name_are_pointed_out(
-    tmp_path, caplog, header, chosen, is_pointed_out
-):
-    (path := tmp_path / "posts.csv").write_text(f"text,{header}\nstorm,23.04.2030 12:00\n", "utf-8")
-    assert len(list(PostReader(path, options=ReadOptions(chosen)))) == 1
-    assert ("If 'Veröffentlicht' has their times" in caplog.text) == is_pointed_out
+def test_times_are_found_under_any_name(reader, names, cells):
+    posts = reader(f"text;{names}\nblank{';' * len(names.split(';'))}\nhi;{cells}\n", "t.csv")
+    assert {post.text: post.time for post in posts} == {"blank": None, "hi": NOON}
+
+
+@pytest.mark.parametrize("names", ["Erstellt,Geändert", "joined,scraped_at"])
+def test_doubtful_dates_are_pointed_out(reader, caplog, names):
+    (post,) = reader(f"text,{names}\nstorm,23.04.2030 12:00,24.04.2030 12:00\n", "t.csv")
+    assert post.time is None
+    assert "name it with --time-column" in caplog.text

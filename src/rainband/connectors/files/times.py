@@ -18,6 +18,8 @@ _ROUNDED = re.compile(r"\d([.,]\d{1,5})?e\+\d{2,3}", re.IGNORECASE)
 """As a spreadsheet saves a Unix time. It is hours out."""
 _COMPACT = re.compile(r"(19|20)\d{6}(\d{4}(\d\d)?)?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?(?![\d:])")
+_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d/\d\d?/\d\d|\d[.-]\d\d,? \d\d?:\d\d")
+_PART = re.compile(r"\d+|[A-Za-z]{3,}")
 _TWITTER = re.compile(r"\w{3} (\w{3}) (\d\d) ([\d:]{8}) ([+-]\d{4}) (\d{4})")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _ZONE_HOURS: dict[str, float] = {
@@ -134,6 +136,12 @@ def are_usable(times: Sequence[datetime]) -> bool:
     """Whether a `TimeReader` would return all of these as they are."""
     in_utc = set(map(attrgetter("tzinfo"), times)) == {UTC}
     return in_utc and min(times) > _EPOCH and max(times).year in _YEARS
+
+
+def is_plainly_a_date(text: str) -> bool:
+    """Whether it has a day, a month and a year, and so is no count, version or mere word."""
+    is_likely = len(text) < 60 and _YEAR.search(text) and len(_PART.findall(text)) >= 3
+    return bool(is_likely and TimeReader(lambda _: True).read(text))
 
 
 def ends_in_zone_name(text: str) -> bool:

@@ -7,7 +7,9 @@ from operator import methodcaller
 from typing import Any
 
 from rainband.connectors.files.text import BadRecord
+from rainband.connectors.files.time_columns import time_getter
 from rainband.connectors.posts.post import Post
+from rainband.core.printing import shortened
 
 Record = Mapping[str, Any]
 
@@ -66,9 +68,11 @@ def record_reader(
     get_id, get_text, get_time, get_author, get_link, get_language, get_feed, *get_rest = (
         _getter(paths.get(role)) for role in USUAL_NAMES
     )
-    spelled = {_plain(name): name for name in names}
-    if "time" not in chosen and "date" in spelled and paths.get("time") == [spelled.get("time")]:
-        get_time = _date_and_clock(spelled["date"], spelled["time"])
+    spelled = {_plain(name): name for name in reversed(names)}
+    if "time" not in chosen:
+        taken = {path[0] for path in paths.values()}
+        usual = [spelled[name] for name in _USUAL["time"] if name in spelled]
+        get_time = time_getter(usual, [name for name in names if name not in taken])
     other_texts = [spelled[n] for n in _USUAL["text"] if n in spelled and "text" not in chosen]
     has_details = not paths.keys() <= {"id", "text", "time", "author"}
 
@@ -97,7 +101,7 @@ def _why_no_text(value: object, names: Sequence[str], has_column: bool) -> str:
         return "its text is a list"
     if has_column:
         return f"its text is {str(value).lower() if isinstance(value, bool) else 'null'}"
-    return f"it has no text among {list(names)[:12]} (see --text-column)"
+    return f"it has no text among {shortened(str([*names]), 200)} (see --text-column)"
 
 
 def as_text(value: object) -> str | None:
@@ -119,14 +123,6 @@ def _getter(path: Sequence[str] | None) -> Callable[[Record], Any]:
     if path is not None and len(path) > 1:
         return lambda record: follow(record, *path)
     return methodcaller("get", path[0] if path else None)
-
-
-def _date_and_clock(date: str, time: str) -> Callable[[Record], Any]:
-    def get(record: Record) -> Any:
-        is_clock = re.match(r"\s*\d\d?:\d\d", str(record[time]))
-        return f"{record[date]} {record[time]}" if is_clock else record[time] or record[date]
-
-    return get
 
 
 def as_author(value: object) -> str | None:
