@@ -58,6 +58,14 @@ def test_what_is_not_one_table_is_refused(tmp_path, use):
         use(path)
 
 
+def test_a_workbook_that_exhausts_its_reader_is_refused(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        (sheet := book.add_worksheet()).write("A1", "text")
+        sheet.write("ALL100000", "stray")
+    with pytest.raises(UsageError, match=r"t.xlsx.*a stray cell far from the others"):
+        list(PostReader(path))
+
+
 class Row(msgspec.Struct):
     id: str
     time: datetime | None

@@ -1,17 +1,27 @@
-"""A spreadsheet's workbook as CSV, so that whatever reads the one reads the other."""
+"""A spreadsheet's workbook as CSV, so that whatever reads the one reads the other.
+
+This file is also the program that converts it. The library ends its process if it cannot have
+the memory that it asks for, and one stray cell or damaged byte can make that vast.
+"""
 
 import csv
 import errno
 import io
+import subprocess
+import sys
 import zipfile
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _MAX_BYTES = 1 << 30
 _EXACT_DIGITS = 15
+_REFUSED = 2
+"""The program's exit status when it has printed why."""
+_TOO_LARGE = f"it unpacks to over {_MAX_BYTES >> 30} GiB: unpack it, or save it as CSV"
+_UNSOUND = "it is damaged, or has a stray cell far from the others: save its table as CSV"
 
 
 class Sheet(io.BufferedReader):
@@ -20,45 +30,65 @@ class Sheet(io.BufferedReader):
 
 def as_sheet(file: io.BufferedReader) -> Sheet:
     """Raises an `OSError` that says what to do, unless just one visible sheet has cells."""
-    text = io.TextIOWrapper(io.BytesIO(), "utf-8", "replace", newline="")
+    content = bytearray()
+    while piece := file.read1():
+        content += piece
+        if len(content) > _MAX_BYTES:
+            raise OSError(errno.EINVAL, _TOO_LARGE)
+    command = [sys.executable, "-P", __file__]
+    # In a session of its own, Ctrl-C cannot make a sound workbook look damaged.
+    done = subprocess.run(command, input=content, capture_output=True, start_new_session=True)
+    if done.returncode:
+        problem = done.stderr.decode(errors="replace") if done.returncode == _REFUSED else _UNSOUND
+        raise OSError(errno.EINVAL, problem)
+    return Sheet(io.BytesIO(done.stdout))
+
+
+def _convert() -> None:
+    _limit_to_what_suffices(len(book := sys.stdin.buffer.read()) >> 20)
+    text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", "replace", newline="")
     # With every cell in quotes, no other separator can seem to fit.
     table = csv.writer(text, quoting=csv.QUOTE_ALL)
-    for row in _rows(_content(file)):
+    for row in _rows(book):
         table.writerow(map(_as_text, row))
-        if text.buffer.tell() > _MAX_BYTES:  # Many cells may share one long text.
-            raise _too_large()
-    (content := text.detach()).seek(0)
-    return Sheet(content)
+        if content.tell() > _MAX_BYTES:  # Many cells may share one long text.
+            _refuse(_TOO_LARGE)
+    text.flush()
+    sys.stdout.buffer.write(content.getvalue())
 
 
-def _content(file: io.BufferedReader) -> io.BytesIO:
-    content = io.BytesIO()
-    while piece := file.read1():
-        if content.tell() + content.write(piece) > _MAX_BYTES:
-            raise _too_large()
-    return content
+def _limit_to_what_suffices(megabytes: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        for kind, most in (
+            (resource.RLIMIT_DATA, (512 + 200 * megabytes) << 20),
+            (resource.RLIMIT_CPU, 30 + 30 * megabytes),
+            (resource.RLIMIT_CORE, 0),
+        ):
+            if not 0 <= resource.getrlimit(kind)[0] <= most:
+                resource.setrlimit(kind, (most, most))
 
 
-def _rows(content: io.BytesIO) -> Iterable[list[Any]]:
+def _rows(content: bytes) -> Iterable[list[Any]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
-        if content.getvalue().startswith(b"PK"):
-            with zipfile.ZipFile(content) as packed:
+        if content.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(content)) as packed:
                 if sum(part.file_size for part in packed.infolist()) > _MAX_BYTES:
-                    raise _too_large()
-        content.seek(0)
-        book = CalamineWorkbook.from_filelike(content)
+                    _refuse(_TOO_LARGE)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         shown = [
             book.get_sheet_by_name(each.name, load_merged_cells=False)
             for each in book.sheets_metadata
             if (each.typ, each.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
         ]
     except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise _refusal("it opens as no workbook: unpack it, or save it as CSV") from None
+        _refuse("it opens as no workbook: unpack it, or save it as CSV")
     if len(filled := [sheet for sheet in shown if sheet.height]) > 1:
         names = [sheet.name for sheet in filled]
-        raise _refusal(f"it has the sheets {names!r:.200}: hide or delete all but one")
+        _refuse(f"it has the sheets {names!r:.200}: hide or delete all but one")
     return filled[0].iter_rows() if filled else ()
 
 
@@ -67,9 +97,10 @@ def _as_text(cell: object) -> str:
     return f"{cell:.{_EXACT_DIGITS}G}" if isinstance(cell, float) else str(cell)
 
 
-def _too_large() -> OSError:
-    return _refusal(f"it unpacks to over {_MAX_BYTES >> 30} GiB: unpack it, or save it as CSV")
+def _refuse(problem: str) -> NoReturn:
+    sys.stderr.buffer.write(problem.encode())
+    sys.exit(_REFUSED)
 
 
-def _refusal(problem: str) -> OSError:
-    return OSError(errno.EINVAL, problem)
+if __name__ == "__main__":
+    _convert()
