@@ -177,6 +177,12 @@ def test_json_objects_need_not_be_one_to_a_line(parse, content):
     assert (result.records, result.rejected) == (OBJECTS, [])
 
 
+@pytest.mark.parametrize("sound", [1, 10_000])
+def test_objects_that_never_close_are_refused(parse, sound):
+    with pytest.raises(UsageError, match=r"input.json has objects nested over 1,000 deep"):
+        parse(read_jsonl, "[" + '{"a": 1},\n' * sound + "{" * 10**6, "input.json")
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_parquet_keeps_its_types(parse, pack):
     rows = [{"day": date(2024, 5, n), "tags": ["x"] * n} for n in (1, 2, 3)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from rainband.core.errors import UsageError
+from rainband.core.printing import shortened
 
 POSITIONAL = ("cookie", "campaign", "product", "click")
 """The columns of an input that has no header."""
@@ -66,7 +67,7 @@ class Columns:
             if not candidates:
                 wanted = f"{role} column" if chosen is None else f"column {chosen!r}"
                 raise UsageError(
-                    f"{where} has no {wanted} among {list(names)[:30]}: "
+                    f"{where} has no {wanted} among {shortened(str([*names]), 500)}: "
                     f"name one of those with {self.option_for(role)}."
                 )
             found += candidates

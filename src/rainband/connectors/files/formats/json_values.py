@@ -17,6 +17,7 @@ from rainband.connectors.files.formats.lines import refuse_binary
 from rainband.connectors.files.json_records import JsonLines
 from rainband.connectors.files.text import UNDECODABLE as NOT_UTF8
 from rainband.connectors.files.text import BadRecord
+from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 
 _OBJECTS = "json-objects"
@@ -24,6 +25,7 @@ _INDENTED = re.compile(rb"\s*(\[\s*)?\{[ \t]*[\r\n]+[ \t]*\"")
 _ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
 _ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
 _BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
+_DEEPEST = 1000
 _BETWEEN_OBJECTS = b" \t\r\n,[]"
 
 
@@ -40,11 +42,14 @@ class JsonFormat(Format[Any]):
         return Layout(_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
 
     def cut(self, data: bytes, layout: Layout) -> int:
-        return max(_object_ends(data), default=0) if layout.kind == _OBJECTS else end_of_lines(data)
+        if layout.kind != _OBJECTS:
+            return end_of_lines(data)
+        ends = _object_ends(data)
+        return len(data) if ends is None else max(ends, default=0)
 
     def decode(self, block: Block, reject: Reject) -> list[Any]:
         if block.layout.kind == _OBJECTS:
-            pieces = list(_objects(block.content))
+            pieces = list(_objects(block))
         else:
             lines = block.content.splitlines()
             try:
@@ -65,19 +70,28 @@ class JsonFormat(Format[Any]):
         return values
 
 
-def _object_ends(data: bytes) -> Iterator[int]:
+def _object_ends(data: bytes) -> list[int] | None:
+    """None if they are nested too deeply."""
+    ends = []
     at = depth = 0
     while brace := _BRACE.match(data, at):
         at = brace.end()
         depth = depth + 1 if brace[1] == b"{" else max(depth - 1, 0)
         if not depth:
-            yield at
+            ends.append(at)
+        elif depth > _DEEPEST:
+            return None
+    return ends
 
 
-def _objects(data: bytes) -> Iterator[tuple[int, bytes]]:
+def _objects(block: Block) -> Iterator[tuple[int, bytes]]:
     """Each outermost object, and anything that is left over, with the line on which it begins."""
+    if (ends := _object_ends(data := block.content)) is None:
+        raise UsageError(
+            f"{block.name} has objects nested over {_DEEPEST:,} deep: look for missing braces."
+        )
     begin = index = 0
-    for end in (*_object_ends(data), len(data)):
+    for end in (*ends, len(data)):
         piece = data[begin:end].lstrip(_BETWEEN_OBJECTS)
         index += data.count(b"\n", begin, end)
         yield index - piece.count(b"\n"), piece
