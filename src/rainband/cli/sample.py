@@ -1,5 +1,6 @@
 """`rainband sample`."""
 
+import gc
 import os
 from contextlib import closing
 from functools import partial
@@ -87,6 +88,8 @@ def sample(inputs: tuple[str, ...], sites: int | None, venue: Venue, **given: An
             )
         _check_output(run)
         run.options.shows = bool(venue.ui) or stays
+        if not (run.is_live or venue.ui):
+            gc.disable()  # It would search millions of candidates for cycles, again and again.
         conclude = partial(_conclude, run)
         return venue.run(job.sampling, run.as_config(), conclude, is_endless=run.is_endless)
 
