@@ -34,7 +34,7 @@ def rainband() -> None:
 def main() -> NoReturn:
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the code page is.
     sys.exit(_dispatch())
 
 

@@ -65,9 +65,6 @@ def stories(
     Any file may be at hdfs://NAMENODE/PATH. When a story takes off, an alert goes to standard
     error.
     """
-    _check_inputs(inputs, has_ui=bool(venue.ui))
-    if demo == bool(inputs):
-        raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     if report is not None and not report.lower().endswith((".html", ".htm")):
         raise click.UsageError("End the name after --report in .html.")
     with quick_imports():
@@ -77,6 +74,9 @@ def stories(
         from rainband.connectors.feeds import is_feed
         from rainband.connectors.files.sources import find_sources
 
+    _check_inputs(inputs, has_ui=bool(venue.ui))
+    if demo == bool(inputs):
+        raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     feeds = [name for name in inputs if is_feed(name)]
     chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
     settings = chosen.settings()

@@ -18,7 +18,7 @@ from rainband.apps.stories.options import NAME, Options
 from rainband.apps.stories.reading import feeds_of
 from rainband.cli.progress import showing_progress
 from rainband.cli.terminal import ExitStatus, say
-from rainband.cli.venue import Outcome, Venue
+from rainband.cli.venue import Outcome, Venue, for_workers
 from rainband.connectors.feeds import record_row
 from rainband.connectors.files.sources import Source, find_sources
 from rainband.core.places import Location, for_cluster
@@ -63,8 +63,7 @@ class StoryRun:
         options, venue = self.options, self.venue
         if options.is_demo and options.live.replay_speed:
             options.is_demo, self.inputs = False, stack.enter_context(_demo_file())
-        # Only the folder is resolved: to a worker, the /dev/fd/63 of `<(...)` is another file.
-        options.inputs = _paths(self.inputs, lambda path: path.parent.resolve() / path.name)
+        options.inputs = _paths(self.inputs, lambda path: for_workers(str(path.absolute())))
         if venue.state is None and feeds_of(options).acknowledges:
             venue.state = _lasting_folder(options.live.feeds)
             say(f"Posts that are acknowledged are kept in {venue.state}, for want of --state.")

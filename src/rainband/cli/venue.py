@@ -139,9 +139,10 @@ def venue_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def for_workers(name: str) -> str:
-    """An input's name. To a worker, the /dev/fd/63 of `<(...)` is another file."""
+    """An input's name. To a worker, the /dev/fd/63 or /proc/self/fd/11 of `<(...)` is another."""
     path = Path(name)
-    return str(path.parent.resolve() / path.name) if path.is_relative_to("/dev/fd") else name
+    is_own = any(map(path.is_relative_to, ("/dev/fd", "/proc/self")))
+    return str(path.parent.resolve() / path.name) if is_own else name
 
 
 @contextmanager

@@ -223,8 +223,16 @@ def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
     assert "--approximate = False" in refusal.stderr
 
 
+def test_ids_are_exact_and_are_printed_in_utf8(rainband, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # As when Windows redirects it.
+    names = ["Caf\u00e9", "cafe\u0301", "caf\u00e9", "東京"]
+    done = rainband("campaigns", "-", stdin="".join(f"ann {name} tea true\n" for name in names))
+    assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == names
+
+
 def test_two_pipes_to_json_lines():
-    script = 'first=$1; shift; "$@" campaigns - <(echo "$first") --out=- --approximate --workers=2'
+    named = '/proc/self/fd/9 9< <(echo "$first")'  # As zsh names it.
+    script = f'first=$1; shift; "$@" campaigns - {named} --out=- --approximate --workers=2'
     run = ["bash", "-c", script, "bash", lines(rows=ROWS[:3]), *RAINBAND]
     done = subprocess.run(run, input=lines(rows=ROWS[3:]), capture_output=True, text=True)
     assert [tuple(json.loads(line).values()) for line in done.stdout.splitlines()] == SCORES

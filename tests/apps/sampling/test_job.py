@@ -119,8 +119,10 @@ def test_the_command(rainband, files, tmp_path):
     assert "is an input" in rainband("sample", "c.txt", *shape, "--out=c.txt", status=2).stderr
     assert "--size" in rainband("sample", "c.txt", status=2).stderr
 
-    for rows in ("1,a\n", "2,b\n"):  # A pipe's rows are new in every run.
-        rainband("sample", "-", *shape, "--state=state", stdin=f"id,kind\n{rows}")
+    with running(tmp_path, "-", *shape, "--state=state") as killed:
+        print("id,kind\n1,a", file=killed.process.stdin, flush=True)
+        killed.answer_when(lambda answer: answer["sampled"])
+    rainband("sample", "-", *shape, "--state=state", stdin="id,kind\n2,b\n")  # These are new.
     assert rainband("sample", "--state=state").stdout == "id,kind\n1,a\n2,b\n"
     assert "no --by" in rainband("sample", "--state=state", "--by=kind", status=2).stderr
 

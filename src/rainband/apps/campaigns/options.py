@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rainband.apps.campaigns.columns import Columns
-from rainband.apps.topics import is_topic
+from rainband.connectors.kafka.urls import is_topic
 from rainband.core.settings import CHECKPOINT_INTERVAL
 from rainband.flow.times import SECOND, length_of
 

@@ -6,12 +6,12 @@ from typing import Any
 from rainband.apps.campaigns.formats import ImpressionFormat
 from rainband.apps.campaigns.options import Options
 from rainband.apps.campaigns.sources import Impression, read_kafka_impressions
-from rainband.apps.topics import brokers_and_topic, is_topic
 from rainband.connectors import Chunk, KafkaSource, Reading, Source
 from rainband.connectors.environment import with_secrets
 from rainband.connectors.files.reading.finding import is_pipe
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.files.sources import STANDARD_INPUT
+from rainband.connectors.kafka.urls import brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
 from rainband.core.places import locate
 from rainband.flow import DataStream, Flow

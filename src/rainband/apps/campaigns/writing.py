@@ -6,9 +6,9 @@ from pathlib import Path
 from rainband.apps.campaigns.options import Options
 from rainband.apps.campaigns.results import Score, WindowScore
 from rainband.apps.campaigns.view import ScoreTable
-from rainband.apps.topics import brokers_and_topic, is_topic
 from rainband.connectors import write_file, write_kafka
 from rainband.connectors.environment import with_secrets
+from rainband.connectors.kafka.urls import brokers_and_topic, is_topic
 from rainband.flow import DataStream
 
 

@@ -15,10 +15,10 @@ from typing import Literal, NamedTuple
 from zlib import crc32
 
 from rainband.apps.sampling.memory import SharedMemory
-from rainband.apps.topics import SCHEME, brokers_and_topic, is_topic
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.finding import Finder, is_pipe
 from rainband.connectors.files.sources import expand, explaining_reads, natural_order
+from rainband.connectors.kafka.urls import SCHEME, brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
 from rainband.core.places import Location, at, locate
 

@@ -14,11 +14,11 @@ from rainband.apps.sampling.formats import Listed, Piece, RowFormat, Rows
 from rainband.apps.sampling.inputs import Input
 from rainband.apps.sampling.options import Options
 from rainband.apps.sampling.shapes import JSON, Shape
-from rainband.apps.topics import brokers_and_topic
 from rainband.connectors import KafkaMessage, Source, read_kafka
 from rainband.connectors.environment import with_secrets
 from rainband.connectors.files.formats import Head
 from rainband.connectors.files.reading.source import FileSource
+from rainband.connectors.kafka.urls import brokers_and_topic
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 from rainband.flow.times import SECOND

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
+from rainband.connectors.kafka.urls import brokers_and_topic
 from rainband.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ FORMS = (
 _KINDS = ("bluesky", "mastodon", "wikimedia", "rss", "listen")
 _SPEC = re.compile(rf"({'|'.join(_KINDS)})(:|\Z)|(https?|kafka)://")
 _BARE_ADDRESS = re.compile(r"wss?://|[\w.-]+:\d+/|[\w.-]+/.*\?\w+=")
-_KAFKA = re.compile(r"//(?P<brokers>[^/]+)/(?P<topic>[\w.-]+)", re.ASCII)
 _LISTEN = re.compile(r"((?P<host>[\w.-]+|\[[\da-fA-F:]+\]):)?(?P<port>\d{1,5})", re.ASCII)
 
 
@@ -78,9 +78,7 @@ def _feed(spec: str, kafka_config: Mapping[str, Any] | None) -> "Feed":
         case "rss" | "http" | "https":
             return Rss(spec.removeprefix("rss:"))
         case "kafka":
-            if not (found := _KAFKA.fullmatch(address)):
-                raise UsageError("Write a Kafka topic as kafka://HOST:PORT/TOPIC.")
-            return KafkaPosts(found["brokers"], found["topic"], "earliest", kafka_config)
+            return KafkaPosts(*brokers_and_topic(spec), "earliest", kafka_config)
         case "listen":
             if not (found := _LISTEN.fullmatch(address or str(USUAL_PORT))):
                 raise UsageError("Write where to listen as listen:PORT or listen:HOST:PORT.")

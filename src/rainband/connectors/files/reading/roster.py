@@ -173,7 +173,9 @@ class Roster:
     def _is_being_copied(self, original: Found, copy: Found) -> bool:
         """If so, the original is about to go, and its mark will pass to the copy."""
         with suppress(OSError):
-            if time.time() - at(copy.path).stat().st_ctime < SETTLING_S:
+            status = at(copy.path).stat()
+            # A copy may be given its original's mtime, and on Windows ctime is when it was begun.
+            if time.time() - max(status.st_ctime, status.st_mtime) < SETTLING_S:
                 whole, part = (
                     self._ask(each, lambda file: file.read(0, SAMPLE_BYTES)) or b""
                     for each in (original, copy)

@@ -1,5 +1,7 @@
 """Kafka's topics, as a command line names them."""
 
+import re
+
 from rainband.core.errors import UsageError
 
 SCHEME = "kafka://"
@@ -11,6 +13,6 @@ def is_topic(name: str) -> bool:
 
 def brokers_and_topic(url: str) -> tuple[str, str]:
     brokers, _, topic = url.removeprefix(SCHEME).partition("/")
-    if not (brokers and topic) or "@" in brokers:
+    if not (brokers and re.fullmatch(r"[\w.-]+", topic, re.ASCII)) or "@" in brokers:
         raise UsageError("Name a topic as kafka://HOST:PORT/TOPIC. Logins go in --kafka-option.")
     return brokers, topic
