@@ -323,6 +323,7 @@ def test_ids_can_be_ignored(reader):
         ("uid;epoch", "1234567890;1901448000000"),
         ("version;price;x", "1.2.30;2019.50;2030-04-03T12:00Z"),
         ("user_created;when;scraped_at", "2019-01-01;April 3, 2030 12:00 PM;2031-01-01"),
+        ("score;Wann", "47000.5;47576,50000"),
         ("Datum;Uhrzeit", "03.04.2030;12:00"),
         ("Tag;time", "03.04.2030;12:00"),
         ("tweet_date;tweet_time", "2030-04-03 00:00:00;12:00"),

@@ -21,6 +21,8 @@ _CLOCK_NAME = re.compile(
 )
 _UNIX_NAME = re.compile(r"(?i:time|date|epoch|unix|utc|zeit|sent|when|_at$|_ts$)|At$")
 _UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?")
+_SERIAL_TIME = re.compile(r"[45]\d{4}[.,]\d{5,}")
+"""A spreadsheet's days since 1900, with the time of day."""
 _CLOCK = re.compile(r"\s*\d\d?:\d\d")
 _MIDNIGHT = re.compile(r"[ T]00:00(:00)?$")
 
@@ -59,5 +61,6 @@ def _sole_date(names: Sequence[str]) -> Getter:
 
 
 def _is_date(name: str, text: str) -> bool:
-    """Without a telling name, a number may as well be an id."""
-    return is_plainly_a_date(text) or bool(_UNIX_NAME.search(name) and _UNIX_TIME.fullmatch(text))
+    """Without a telling name, a Unix time may as well be an id."""
+    is_unix = _UNIX_NAME.search(name) and _UNIX_TIME.fullmatch(text)
+    return bool(is_unix or _SERIAL_TIME.fullmatch(text)) or is_plainly_a_date(text)
