@@ -10,6 +10,8 @@ _STOCKNET = "{data}/streams/stocknet_tweets.jsonl.gz"
 _SAMPLE = "{data}/streams/twitter_sample_2019.jsonl.gz"
 _TREC = "{data}/labelled/trec_mb_2011.jsonl.gz"
 _CRISES = "{data}/labelled/crisislex_t26.jsonl.gz"
+_HEADLINES = "{data}/labelled/googlenews_untimed.jsonl.gz"
+_CLUSTERS = "{data}/labelled/trec_ttg_2011.jsonl.gz"
 
 
 class Benchmark(NamedTuple):
@@ -36,6 +38,9 @@ BENCHMARKS = {
     ),
     "stories-rate": Benchmark(
         [f"stories_rate {_STOCKNET} {_TREC}"], f"stories_rate {_STOCKNET} --timed=100000 --rounds=1"
+    ),
+    "quality": Benchmark(
+        [f"quality {_TREC} {_CRISES} {_HEADLINES} {_CLUSTERS}"], f"quality {_CLUSTERS}"
     ),
     "semantic": Benchmark(
         [

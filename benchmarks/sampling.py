@@ -14,13 +14,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import count, product
+from itertools import count
 from pathlib import Path
 
 import click
 
 from benchmarks.measure import RAINBAND, Cost, check, compare, measure
-from benchmarks.tables import show_table
+from benchmarks.tables import Row, show_table
 from rainband.apps.sampling import Sampler
 from rainband.apps.sampling.memory import open_memory
 from rainband.apps.sampling.options import NAME
@@ -73,33 +73,34 @@ def sources(storm: bool, workers: int, coordinators: Sequence[int], counts: Sequ
 
     Most of a command's time goes on starting its workers, so the work is also timed by itself.
     """
-    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Files travel to Storm by their paths from here.
-        files, output = [Path(f"source-{n}.txt") for n in range(max(counts))], Path("out")
+        files = [Path(f"source-{n}.txt") for n in range(max(counts))]
         for number, file in enumerate(files):
             file.write_text("".join(f"{n} of source {number}\n" for n in range(_ROWS)))
-        for length, tasks in product(counts, coordinators):
-            options = [f"--workers={workers}", f"--coordinators={tasks}"]
-            if storm:
-                state = f"{os.environ['RAINBAND_REDIS']}?name={secrets.token_hex(4)}"
-                options.append(f"--storm={os.environ['RAINBAND_STORM']}")
-            else:
-                state = tempfile.mkdtemp(dir=scratch)
-            with _watching(state, length) as moments:
-                cost = measure([*_command(files[:length]), *options, f"--state={state}"], output)
-            check(_numbers_in(output) == _expected([_ROWS] * length), "it is another sample")
-            secs = moments[-1] - moments[0] + _WATCH_SECS
-            rows.append(
-                {
-                    "Sources": length,
-                    "Coordinators": tasks,
-                    "Command, s": f"{cost.wall_secs:.1f}",
-                    "Work, s": f"{secs:.2f}",
-                    "Rows/s of work": f"{length * _ROWS / secs:,.0f}",
-                }
-            )
-    show_table("sampling-on-storm" if storm else "sampling-sources", rows)
+
+        def row(length: int) -> Row:
+            cells: dict[str, object] = {"Sources": length}
+            for tasks in coordinators:
+                options = [f"--workers={workers}", f"--coordinators={tasks}"]
+                wall_secs, work_secs = _sample(files[:length], options, storm)
+                cells[f"`--coordinators {tasks}`"] = f"{length * _ROWS / work_secs / 1e6:.2f}"
+            return cells | {"Seconds to start and end": f"{wall_secs - work_secs:.1f}"}
+
+        show_table("sampling-on-storm" if storm else "sampling-sources", map(row, counts))
+
+
+def _sample(files: Sequence[Path], options: list[str], storm: bool) -> tuple[float, float]:
+    """Return the seconds that the command took, and those of its work."""
+    if storm:
+        state = f"{os.environ['RAINBAND_REDIS']}?name={secrets.token_hex(4)}"
+        options = [*options, f"--storm={os.environ['RAINBAND_STORM']}"]
+    else:
+        state = tempfile.mkdtemp(dir=Path.cwd())
+    with _watching(state, len(files)) as moments:
+        cost = measure([*_command(files), *options, f"--state={state}"], output := Path("out"))
+    check(_numbers_in(output) == _expected([_ROWS] * len(files)), "it is another sample")
+    return cost.wall_secs, moments[-1] - moments[0] + _WATCH_SECS
 
 
 @contextmanager
