@@ -1,5 +1,7 @@
 """Joins by event time. A record is (key, time)."""
 
+from collections import Counter
+
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -35,6 +37,26 @@ def test_a_backlog_is_joined_as_a_loop_would(lefts, rights, endless, batch_size,
     assert driver.dead_letters == []
     assert sorted(map(tuple, driver.rows("out")), key=str) == sorted(
         looped(lefts, rights, 20), key=str
+    )
+
+
+@settings(max_examples=25)
+@example([("a", 0), ("b", 40), ("c", 41), ("b", 90)], [("b", 40), ("c", 41), ("b", 90)], 100, 0)
+@given(RECORDS, RECORDS, st.sampled_from([1, 3, 100]), st.integers(0, 20))
+def test_a_window_waits_for_what_a_join_holds(lefts, rights, batch_size, crash_after):
+    def build(left, right):
+        times = left_join(within=50)(left, right).map(lambda pair: pair.left[1])
+        return times.key_by(lambda _: "all").tumbling(5, time=lambda time: time).count()
+
+    lefts, rights = (sorted(each, key=second) for each in (lefts, rights))
+    driver = driven(build, lefts, rights, endless=True, batch_size=batch_size)
+    for _ in range(crash_after):
+        driver.step()
+    driver.crash()
+    driver.advance(300)
+    assert driver.dead_letters == []
+    assert {row.start.timestamp(): row.value for row in driver.rows("out")} == Counter(
+        left[1] // 5 * 5 for left, _ in looped(lefts, rights, 50)
     )
 
 

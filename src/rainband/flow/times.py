@@ -14,7 +14,7 @@ Time = float | datetime | date | str
 
 SECOND = 1_000_000
 DAY = 86400 * SECOND
-NEVER = -(2**62)
+NEVER, END_OF_TIME = -(2**62), 2**62
 """Before every time."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from rainband.flow.operators.guard import Guard
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry
-from rainband.flow.times import NEVER
+from rainband.flow.times import END_OF_TIME, NEVER
 from rainband.state.signing import Signer
 
 
@@ -36,6 +36,8 @@ class Moment(NamedTuple):
     watermark: int = NEVER
     """Windows that end by this event time are complete."""
     is_pause: bool = False
+    oldest_held: int = END_OF_TIME
+    """No row that a join further up still has to give, in this batch or later, is older."""
 
 
 @dataclass
@@ -120,6 +122,8 @@ class Stateful(Operator, ABC):
     """Whether it makes sense on a stream of updates."""
     watermark = NEVER
     """For the stage that follows."""
+    oldest_held = END_OF_TIME
+    """For all the stages that follow."""
     needs_pickle = False
     """Whether some of its state is not plain data. It must then use the `signer`."""
     state: KeyedState

@@ -59,7 +59,7 @@ class Clock(Timekeeper):
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
         (rows,), clock = inputs, self._time
-        margins = Margins.of(self.lateness or 0, self.shape.stride)
+        margins = Margins.of(self.lateness or 0, self.shape.stride, moment.oldest_held)
         stamped = [
             (time, clock.see(time, moment.time, margins), record) for time, _, record in rows.values
         ]

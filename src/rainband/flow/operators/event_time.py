@@ -19,10 +19,12 @@ _FIRST_WITNESSES, _WITNESSES, _WITNESSES_OF_THE_FUTURE = 2, 3, 100
 class Margins(NamedTuple):
     lateness: int
     leap: int
+    ceiling: int
+    """The watermark goes no further."""
 
     @classmethod
-    def of(cls, lateness: int, stride: int) -> "Margins":
-        return cls(lateness, max(_STRIDES_IN_A_LEAP * stride, _SHORTEST_LEAP))
+    def of(cls, lateness: int, stride: int, ceiling: int) -> "Margins":
+        return cls(lateness, max(_STRIDES_IN_A_LEAP * stride, _SHORTEST_LEAP), ceiling)
 
 
 @dataclass
@@ -44,7 +46,7 @@ class EventTime:
             self.leaps += (time,)
             if len(self.leaps) >= self._witnesses_needed(now):
                 self._believe_leaps(now, margins)
-        self.watermark = max(self.watermark, self.latest - margins.lateness)
+        self._advance(self.latest, margins)
         return found
 
     def wait(self, length: int, now: int, margins: Margins, origin: int = NEVER) -> None:
@@ -52,7 +54,10 @@ class EventTime:
         self.quiet += length
         latest = min(self.leaps, default=origin) if self.latest == NEVER else self.latest
         if self.quiet >= SHORTEST_QUIET and latest != NEVER and not self._is_future(latest, now):
-            self.watermark = max(self.watermark, latest + self.quiet - margins.lateness)
+            self._advance(latest + self.quiet, margins)
+
+    def _advance(self, time: int, margins: Margins) -> None:
+        self.watermark = max(self.watermark, min(time - margins.lateness, margins.ceiling))
 
     def _witnesses_needed(self, now: int) -> int:
         if self._is_future(min(self.leaps), now):

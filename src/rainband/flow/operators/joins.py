@@ -46,7 +46,7 @@ class JoinClock(Timekeeper):
 
     def step(self, inputs: list[Rows], moment: Moment) -> Rows:
         rows, (left, right) = Rows.gather(inputs), self._clocks
-        margins, are_on_time = Margins.of(self.lateness or 0, self.within), []
+        margins, are_on_time = Margins.of(self.lateness or 0, self.within, moment.oldest_held), []
         for time, side, record in rows.values:
             found = min(left.watermark, right.watermark)
             self._clocks[side].see(time, moment.time, margins)
@@ -89,6 +89,7 @@ class Join(Stateful):
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
         self._timers, self._reach = Timers(), self.within or -2 * NEVER
+        self._swept_to = NEVER
         for key in self.state.values:
             self._set_timer(key)
 
@@ -103,6 +104,8 @@ class Join(Stateful):
         self.state.touch(rows.keys or ())
         now = moment.watermark if self.by_event_time else moment.time
         alone = [each for key in self._timers.take_due(now) for each in self._expire(key, now)]
+        if self.by_event_time:
+            self.oldest_held, self._swept_to = self._swept_to, max(now - self._reach, NEVER)
         if moment.is_last:
             for key, (lefts, _) in self.state.values.items():
                 alone += self._answer_alone(key, lefts)

@@ -23,11 +23,10 @@ from rainband.flow.operators.rows import Rows, rank
 from rainband.flow.operators.shapes import Sessions, Shape, Sliding
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Window
-from rainband.flow.times import SECOND, as_datetime
+from rainband.flow.times import END_OF_TIME, SECOND, as_datetime
 
 Held = tuple[Any, int, int, Any]
 """A window's key, start, end and total."""
-_END_OF_TIME = 2**62
 
 
 @dataclass
@@ -108,7 +107,7 @@ class Windowing(Aggregating):
         self._take(inputs[0])
         if self.closes:
             now = moment.watermark if self.by_event_time else moment.time
-            now = _END_OF_TIME if moment.is_last else now
+            now = END_OF_TIME if moment.is_last else now
             complete = [
                 each for key in self._timers.take_due(now) for each in self._close(key, now)
             ]

@@ -8,7 +8,7 @@ from rainband.core.errors import ComponentError
 from rainband.core.streams import Stream
 from rainband.flow.operators.guard import Tally
 from rainband.flow.operators.rows import Rows
-from rainband.flow.times import NEVER
+from rainband.flow.times import END_OF_TIME, NEVER
 
 PARTS = Stream(["part"], direct=True)
 _PART_BYTES = 1 << 20
@@ -56,6 +56,7 @@ class Load(NamedTuple):
     tally: Tally | None = None
     records: int = 0
     """For the dashboard: how many the sender has for the whole stage, before any combining."""
+    oldest_held: int = END_OF_TIME
 
 
 class Part(NamedTuple):

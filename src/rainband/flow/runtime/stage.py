@@ -69,13 +69,14 @@ class StageRun:
 
     def process(self, batch: Batch, loads: Sequence[Load]) -> list[Shipment]:
         watermark = max(load.watermark for load in loads)
-        moment = Moment(batch.time, batch.quiet, batch.is_last, watermark, batch.is_pause)
+        held = min(load.oldest_held for load in loads)
+        moment = Moment(batch.time, batch.quiet, batch.is_last, watermark, batch.is_pause, held)
         if self._keeper:
             self._pass_on(self._enter(self._keeper, batch, loads, moment), moment)
         else:
             for decoded in self._decode(loads[0]):
                 self._pass_on(decoded, moment)
-        shipments = list(self._ship(batch))
+        shipments = list(self._ship(batch, held))
         if batch.is_handover and self._unsaved_model and not self._task:
             self._logs = [_Snapshots(self._store, *self._unsaved_model, self._first)]
             self._unsaved_model = None
@@ -210,7 +211,7 @@ class StageRun:
             else rows
         )
 
-    def _ship(self, batch: Batch) -> Iterator[Shipment]:
+    def _ship(self, batch: Batch, held: int) -> Iterator[Shipment]:
         """Every receiving task gets a load, if only to learn that there is nothing for it."""
         deliveries: dict[tuple[Stage, int], list[Delivery]] = defaultdict(list)
         for exit_, collector in zip(self._stage.exits, self._collectors, strict=True):
@@ -219,7 +220,10 @@ class StageRun:
             if rows:
                 for task, share in enumerate(self._divide(rows, exit_)):
                     deliveries[exit_.stage, task].append(Delivery(exit_.target, exit_.input, share))
-        watermark = self._operators[self._keeper.number].watermark if self._keeper else NEVER
+        watermark = NEVER
+        if self._keeper:
+            host: Stateful = self._operators[self._keeper.number]
+            watermark, held = host.watermark, min(held, host.oldest_held)
         tally, leaving, self._leaving = self._tally.take(), self._leaving, Counter()
         self._census.sent(sum({exit_.source: n for exit_, n in leaving.items()}.values()))
         self._census.set_aside(tally.letters)
@@ -227,8 +231,8 @@ class StageRun:
             records = sum(n for exit_, n in leaving.items() if exit_.stage is stage)
             own_tally = tally if stage is self._layout.last else None
             for task in range(stage.tasks):
-                load = Load(deliveries[stage, task], watermark, own_tally, 0 if task else records)
-                yield stage, task, load
+                share = 0 if task else records
+                yield stage, task, Load(deliveries[stage, task], watermark, own_tally, share, held)
 
     def _divide(self, rows: Rows, exit_: Exit) -> list[Rows]:
         target, tasks = self._layout.steps[exit_.target].operator, exit_.stage.tasks
