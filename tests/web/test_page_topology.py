@@ -55,6 +55,11 @@ def test_the_busiest_task_gives_the_colour_the_words_and_the_verdict(show, job):
     expect(page.locator("#bottleneck")).to_contain_text(
         "split is the bottleneck: the busiest of its 2 tasks works 97% of the time."
     )
+    job.figures.components[1].steps = ["split", "geocode"]
+    job.figures.metrics = {"split": [{"secs by step": {"split": 1.0, "geocode": 9.0}}]}
+    expect(page.locator("#bottleneck")).to_contain_text(
+        "geocode, in the stage split, is the bottleneck"
+    )
     job.figures.bottleneck = None
     expect(page.locator("#bottleneck")).to_contain_text("There is no bottleneck")
 

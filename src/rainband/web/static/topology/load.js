@@ -19,8 +19,17 @@ export function busiest(component) {
 export const loadOf = (share) =>
   share === null ? "unknown" : LOADS.find(({ below }) => share < below).name;
 
+/** A flow's stage is named after just one of its steps, which may not be the slow one. */
+function costliestStep(tasks = []) {
+  const totals = new Map();
+  for (const [step, secs] of tasks.flatMap((task) => Object.entries(task["secs by step"] ?? {}))) {
+    totals.set(step, (totals.get(step) ?? 0) + secs);
+  }
+  return [...totals].sort(([, a], [, b]) => b - a)[0]?.[0];
+}
+
 /** A sentence in two parts: the bottleneck's name, and the rest. */
-export function verdict({ bottleneck, components, status }) {
+export function verdict({ bottleneck, components, metrics, status }) {
   const component = components.find(({ name }) => name === bottleneck);
   if (status === "starting") return ["", "The job is starting."];
   if (!component) return ["", "There is no bottleneck: every component is nearly idle."];
@@ -30,8 +39,11 @@ export function verdict({ bottleneck, components, status }) {
   const isSkewed = Math.min(...knownShares(component)) < share / 2;
   const skew = isSkewed ? " Its work is spread unevenly." : "";
   const room = loadOf(share) === "saturated" ? "" : ", with room to spare";
+  const step = costliestStep(metrics[bottleneck]);
+  const isOtherStep = step !== bottleneck && component.steps.includes(step);
+  const stage = isOtherStep ? `, in the stage ${bottleneck},` : "";
   return [
-    bottleneck,
-    ` is the bottleneck${room}: ${task} works ${percent(share)} of the time.${skew}`,
+    isOtherStep ? step : bottleneck,
+    `${stage} is the bottleneck${room}: ${task} works ${percent(share)} of the time.${skew}`,
   ];
 }
