@@ -225,6 +225,12 @@ def test_a_mistaken_path_is_refused(tmp_path, name, advice):
         pass
 
 
+@pytest.mark.parametrize("name", ["out.xlsx", "out.csv.gz"])
+def test_csv_is_not_written_under_a_name_that_promises_something_else(name):
+    with pytest.raises(UsageError, match=r"no workbook|not compressed"):
+        write_csv(name)
+
+
 def test_csv_cells(tmp_path):
     with running(path := tmp_path / "out.csv") as run:
         run.write([{"=a": "=1+1", "b": -1.5, "c": True, "d": None, "e": [1, "x"]}])

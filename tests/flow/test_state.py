@@ -238,6 +238,14 @@ def test_no_sink_may_write_over_an_input_or_another_sink(tmp_path):
             flow.run()
 
 
+def test_dead_letters_may_not_be_added_to_an_input(tmp_path):
+    (tmp_path / "in.txt").write_text("1\nrain\n")
+    flow = Flow("test")
+    flow.read(read_lines("in.txt")).map(int).write(write_lines("out.txt"))
+    with pytest.raises(UsageError, match="is an input"):
+        flow.run(dead_letters="in.txt")
+
+
 def test_a_parquet_file_that_is_replaced_takes_its_parts_along():
     for state, values in [("a", "x"), ("a", "xy"), ("b", "xyz")]:
         flow = Flow("test")

@@ -8,7 +8,7 @@ from typing import Any
 from rainband.core.errors import UsageError
 from rainband.core.places import Location, PathOrUrl, locate
 from rainband.flow.json_data import restored
-from rainband.flow.source import Chunk, Reading, Source
+from rainband.flow.source import DEAD_LETTERS, Chunk, Reading, Source
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def read_dead_letters(path: PathOrUrl, step: str) -> Source[Any]:
 class _DeadLetters(Source[Any]):
     """An id is STATE-NUMBER. A position has, by state, a bit for each number that was taken."""
 
-    kind = "dead letters"
+    kind = DEAD_LETTERS
     may_block = False
 
     def __init__(self, path: Location, step: str) -> None:
@@ -47,9 +47,11 @@ class _DeadLetters(Source[Any]):
         return [self._path] if self._path.exists() else []
 
     def _letters(self) -> Iterator[tuple[str, int, Any]]:
-        lines = self._path.read_bytes().splitlines() if self._path.exists() else []
+        if not self._path.exists():  # As before any step has failed.
+            log.warning("There is no file %s, so no dead letters are fed back in.", self._path)
+            return
         has_any = False
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(self._path.read_bytes().splitlines(), 1):
             try:
                 letter = _parsed(line, self._step)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

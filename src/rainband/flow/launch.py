@@ -29,6 +29,7 @@ from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.publisher import Publisher
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
+from rainband.flow.source import DEAD_LETTERS
 from rainband.state import is_folder, open_store
 
 _RUN = "flow.run"
@@ -71,7 +72,7 @@ class Launchable(Outlining, Rescalable):
             if letters is None:
                 store.check_for_cluster()
                 _check_for_cluster(around.layout, placement)
-        _check_files(around.layout)
+        _check_files(around.layout, letters)
         return config
 
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
@@ -154,15 +155,17 @@ def _inputs(layout: Layout) -> list[Location]:
     return [path for _, read in layout.of_type(Read) for path in read.source.local_files()]
 
 
-def _check_files(layout: Layout) -> None:
+def _check_files(layout: Layout, letter_file: Location | None) -> None:
     inputs = _inputs(layout)
+    outputs = [path for _, write in layout.of_type(Write) for path in write.sink.local_files()]
+    if letter_file and all(read.source.kind != DEAD_LETTERS for _, read in layout.of_type(Read)):
+        outputs.append(letter_file)
     uses: dict[Location, str] = dict.fromkeys((path.resolve() for path in inputs), "is an input")
-    for _, write in layout.of_type(Write):
-        for path in write.sink.local_files():
-            known = next((each for each in inputs if is_alias(each, path)), path)
-            if use := uses.get(known.resolve()):
-                raise UsageError(f"{path} {use}, and would be destroyed: write to another name.")
-            uses[path.resolve()] = "has another step's output"
+    for path in outputs:
+        known = next((each for each in inputs if is_alias(each, path)), path)
+        if use := uses.get(known.resolve()):
+            raise UsageError(f"{path} {use}, and would be destroyed: write to another name.")
+        uses[path.resolve()] = "has another step's output"
 
 
 def _check_for_cluster(layout: Layout, placement: Placement) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rainband.connectors.files import workbooks
 from rainband.connectors.files.sources import COMPRESSED_SUFFIXES
 from rainband.connectors.files.writing.encodings import (
     CsvEncoding,
@@ -75,4 +76,6 @@ def _file(name: PathOrUrl) -> Location:
     path = locate(name)
     if path.suffix.lower() in COMPRESSED_SUFFIXES:
         raise UsageError(f"Output is not compressed: leave {path.suffix} off {name}.")
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        raise UsageError(f"A flow writes no workbook: end {name} in .csv, which spreadsheets open.")
     return path
