@@ -132,6 +132,13 @@ def test_tomorrows_posts_continue_todays_stories(rainband, tmp_path):
     assert [each["raised_by"] for each in alerts] == [each.raised_by for each in whole.alerts]
 
 
+def test_files_that_were_read_are_not_passed_off_as_read_with_other_columns(rainband, tmp_path):
+    (tmp_path / "day.jsonl").write_text(as_lines(POSTS[:5]))
+    rainband("stories", "day.jsonl", "--state=state")
+    done = rainband("stories", "day.jsonl", "--state=state", "--author-column=id", status=2)
+    assert "use a new state" in done.stderr
+
+
 def test_an_earlier_days_output_is_never_lost_by_naming_it_again(rainband, tmp_path):
     for day in range(3):
         (tmp_path / f"{day}.jsonl").write_text(as_lines(POSTS[5 * day : 5 * day + 5]))

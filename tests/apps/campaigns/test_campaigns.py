@@ -182,6 +182,29 @@ def test_an_ambiguous_date_is_not_guessed(tmp_path, rainband):
     )
 
 
+@pytest.mark.parametrize("name", ["clicks.csv", "quoted.csv", "clicks.ndjson", "clicks.parquet"])
+def test_a_date_and_a_time_of_day_make_one_time(tmp_path, name):
+    times = [NOON, NOON + timedelta(hours=27)]
+    table = pl.DataFrame(objects()[:2]).with_columns(
+        Date=pl.Series(times).dt.date(), Time=pl.Series(times).dt.time()
+    )
+    options = {"quote_style": "always"} if "quoted" in name else {}
+    getattr(table, f"write_{name.partition('.')[2]}")(tmp_path / name, **options)
+    rows = scores_of(
+        tmp_path / name, columns=Columns(is_timed=True), score=lambda it: score_windows(it, "1h")
+    )
+    assert [row.start for row in rows] == times
+
+
+def test_a_state_keeps_the_columns_that_it_has_counted_by(tmp_path, rainband):
+    (tmp_path / "clicks.csv").write_text(lines(",", header=NAMES))
+    command = "campaigns", "clicks.csv", "--state=state"
+    assert "'nope'" in rainband(*command, "--campaign-column=nope", status=2).stderr
+    rainband(*command)
+    refusal = rainband(*command, "--campaign-column=product", status=2).stderr
+    assert "made with --campaign-column" in refusal
+
+
 def test_estimates_keep_to_their_stated_error_at_any_batch_size(tmp_path):
     chance = random.Random(3)
     sizes = {f"c{number}": round(200 * 1.18**number) for number in range(36)}

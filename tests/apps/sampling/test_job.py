@@ -135,6 +135,19 @@ def test_a_row_without_its_time_is_a_dead_letter(rainband, tmp_path):
     assert letter["values"] == {"record": {"id": "2", "time": "soon"}}
 
 
+def test_a_date_and_a_time_of_day_make_one_time(sample, tmp_path):
+    write(tmp_path / "in.csv", ["Date,Time", "2024-03-04,09:10", "2024-03-04,15:10"])
+    assert sample("in.csv", window="1h") == b"Date,Time\n2024-03-04,15:10\n"
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.tsv", "out.parquet"])
+def test_no_accent_is_lost_when_a_table_changes_its_format(sample, tmp_path, out):
+    (tmp_path / "in.csv").write_text("id,text\n1,café\n", "cp1252")
+    with pytest.raises(UsageError, match="--encoding cp1252"):
+        sample("in.csv", out=out)
+    assert sample("in.csv", out="-", encoding="cp1252").decode() == '{"id":"1","text":"café"}\n'
+
+
 def test_kills_of_the_command_and_of_a_worker_do_not_matter(tmp_path):
     rows, log = lines_of("row", 90_000), tmp_path / "in.log"
     args = "in.log", "--size=50", "--follow", "--state=state", "-o", "rainband.batch.size=500"

@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
+from rainband.connectors.files.time_columns import day_column
 from rainband.core.errors import UsageError
 from rainband.core.printing import shortened
 
 POSITIONAL = ("cookie", "campaign", "product", "click")
 """The columns of an input that has no header."""
+DAY = "day"
+"""The role of a column of dates, where the time may be only that of the day."""
 
 # Only names that can mean nothing else. Letter case and punctuation do not matter.
 _USUAL_NAMES = {
@@ -54,9 +57,9 @@ class Columns:
     def count_known(self, names: Collection[str]) -> int:
         return sum(bool(self._candidates(role, names)) for role in self.roles)
 
-    def find(self, names: Collection[str], where: str) -> tuple[str, ...]:
-        """The name of each role's column, or a `UsageError`."""
-        found = []
+    def find(self, names: Collection[str], where: str) -> dict[str, str]:
+        """The name of each role's column, and of any that has the `DAY`. Or a `UsageError`."""
+        found = {}
         for role in self.roles:
             candidates, chosen = self._candidates(role, names), getattr(self, role)
             if len(candidates) > 1:
@@ -70,8 +73,10 @@ class Columns:
                     f"{where} has no {wanted} among {shortened(str([*names]), 500)}: "
                     f"name one of those with {self.option_for(role)}."
                 )
-            found += candidates
-        return tuple(found)
+            found[role] = candidates[0]
+        if self.is_timed and (day := day_column(found["time"], names)):
+            found[DAY] = day
+        return found
 
     def _candidates(self, role: str, names: Iterable[str]) -> list[str]:
         chosen = getattr(self, role)

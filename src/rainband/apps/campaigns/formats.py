@@ -114,8 +114,7 @@ class ImpressionFormat(Format[dict[str, Any]]):
 
     def _pick(self, table: pl.DataFrame, where: str, *, is_bare: bool = False) -> pl.DataFrame:
         names = self._columns.find(table.columns, where)
-        roles = zip(self._columns.roles, names, strict=True)
-        saved = pl.DataFrame({role: table[name] for role, name in roles})
+        saved = pl.DataFrame({role: table[name] for role, name in names.items()})
         return saved if is_bare else saved.with_columns(pl.col(pl.String).str.strip_chars())
 
 
@@ -175,9 +174,9 @@ def _read_table(block: Block, columns: Columns, reject: Reject) -> pl.DataFrame:
         block = block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))
     names, rows = columns.find(block.layout.names, block.name), []
     for row in _CSV.decode(block, reject):
-        cells: list[Any] = [row[name] for name in names]
+        cells: list[Any] = [row[name] for name in names.values()]
         if None in cells:
             reject(row, f"{block.name}: it has too few cells")
         else:
             rows.append(cells)
-    return frame_of_text(rows, columns.roles)
+    return frame_of_text(rows, tuple(names))

@@ -48,7 +48,9 @@ class Options(msgspec.Struct, kw_only=True):
     @property
     def shape(self) -> dict[str, Any]:
         """The options that a state depends on."""
+        columns = self.columns
         return {
+            **{columns.option_for(role): getattr(columns, role) for role in columns.roles},
             "--window": self.window,
             "--approximate": self.approximate,
             "--lateness or --follow": self.window_lateness is not None,

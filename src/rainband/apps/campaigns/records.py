@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rainband.apps.campaigns.columns import POSITIONAL, Columns
+from rainband.apps.campaigns.columns import DAY, POSITIONAL, Columns
+from rainband.connectors.files.time_columns import on_day
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 
@@ -42,7 +43,12 @@ def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
         raise UsageError(f"{where} has a record that is not a JSON object.")
     if dict in map(type, value.values()):
         value = dict(_flattened(value, "", _MAX_DEPTH))
-    return [_as_text(value[name]) for name in _find(columns, tuple(value), where)]
+    names = _find(columns, tuple(value), where)
+    fields = [_as_text(value[name]) for name in names.values()]
+    if DAY in names:
+        *others, time, day = fields
+        return [*others, on_day(day, time)]
+    return fields
 
 
 def fields_of_message(columns: Columns, value: bytes) -> list[str]:
@@ -70,7 +76,7 @@ def _if_four(fields: list[str]) -> list[str] | None:
 
 
 @lru_cache(maxsize=256)
-def _find(columns: Columns, names: tuple[str, ...], where: str) -> tuple[str, ...]:
+def _find(columns: Columns, names: tuple[str, ...], where: str) -> dict[str, str]:
     return columns.find(names, where)
 
 

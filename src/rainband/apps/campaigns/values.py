@@ -9,7 +9,8 @@ from functools import partial
 
 import polars as pl
 
-from rainband.apps.campaigns.columns import Columns
+from rainband.apps.campaigns.columns import DAY, Columns
+from rainband.connectors.files.time_columns import on_day
 from rainband.connectors.files.times import TimeReader
 from rainband.flow.source import Reject
 
@@ -32,7 +33,7 @@ def as_impressions(
     }
     if "time" in saved.columns:
         reader = TimeReader(partial(columns.is_day_first, where))
-        frame = frame.with_columns(_as_times(saved["time"], reader))
+        frame = frame.with_columns(_as_times(_with_days(saved), reader))
         advice = f"if another column has that, name it with {columns.option_for('time')}"
         faults[f"its time is no date: {advice}"] = frame["time"].is_null()
     if not any(flags.any() for flags in faults.values()):
@@ -59,6 +60,13 @@ def _as_clicks(column: pl.Series) -> pl.Series:
     spellings = text.unique()
     meanings = [CLICKS.get(spelling.casefold()) for spelling in spellings]
     return text.replace_strict(spellings, meanings, return_dtype=pl.Boolean)
+
+
+def _with_days(saved: pl.DataFrame) -> pl.Series:
+    times = saved["time"]
+    if DAY not in saved.columns or not _as_text(times).str.contains(r"^\d\d?:").any():
+        return times
+    return pl.Series("time", list(map(on_day, saved[DAY], _as_text(times))), pl.String)
 
 
 def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:

@@ -9,6 +9,7 @@ from rainband.apps.sampling.options import Options
 from rainband.apps.sampling.shapes import JSON, Shape
 from rainband.connectors.files.formats import Head
 from rainband.connectors.files.text import split_lines
+from rainband.connectors.files.time_columns import day_column, on_day
 from rainband.connectors.files.times import TimeReader, evident_day_first
 from rainband.core.errors import UsageError
 from rainband.flow.times import instant_of
@@ -44,6 +45,8 @@ class Times:
         if (name := self._column or next(usual, None)) is None:
             return None
         instant, values = cache(self._instant), column_of(piece, name, "--time-column")
+        if day := day_column(name, names):
+            values = map(on_day, column_of(piece, day, "--time-column"), values)
         return [None if isinstance(each, dict | list) else instant(each) for each in values]
 
     def _instant(self, value: object) -> int | None:

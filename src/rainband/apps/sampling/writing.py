@@ -16,6 +16,7 @@ from rainband.apps.sampling.shapes import CSV, JSON, LINES, Row, Shape, Shapes, 
 from rainband.connectors import Parcel, Sink, Writing, write_file
 from rainband.connectors.encoding import as_json
 from rainband.connectors.files.formats import PARQUET
+from rainband.connectors.files.text import UNDECODABLE, is_decoded
 from rainband.connectors.files.writing.disk import replace_content
 from rainband.connectors.files.writing.encodings import CsvEncoding
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, print_lines
@@ -56,11 +57,11 @@ def _write(rows: Sequence[Row], shapes: Shapes, out: str | None) -> None:
         is_like_input = {each.suffix for each in shapes.values()} == {_suffix(out)}
         wanted = None if is_like_input else _KINDS.get(_suffix(out))
     if wanted == PARQUET and kinds != {PARQUET}:
-        _send(write_file(out or ""), list(as_records(rows, shapes)))
+        _send(write_file(out or ""), _records(rows, shapes))
     elif out is None or out == STANDARD_OUTPUT:
         _print(_encode(rows, shapes, wanted))
     elif (separator := _SEPARATORS.get(_suffix(out))) and not _all_have(separator, shapes):
-        replace_content(locate(out), _as_table(list(as_records(rows, shapes)), separator))
+        replace_content(locate(out), _as_table(_records(rows, shapes), separator))
     else:
         replace_content(locate(out), _encode(rows, shapes, wanted))
 
@@ -86,8 +87,21 @@ def _encode(rows: Sequence[Row], shapes: Shapes, wanted: str | None) -> bytes:
             return b"".join(first.as_written([first.header, *map(itemgetter(1), rows)]))
         wanted = CSV
     if wanted == CSV:
-        return _as_table(list(as_records(rows, shapes)))
+        return _as_table(_records(rows, shapes))
+    _check_tables_are_text(rows, shapes)
     return b"".join(line + b"\n" for shape, contents in runs for line in _as_json(shape, contents))
+
+
+def _records(rows: Sequence[Row], shapes: Shapes) -> list[Any]:
+    _check_tables_are_text(rows, shapes)
+    return list(as_records(rows, shapes))
+
+
+def _check_tables_are_text(rows: Sequence[Row], shapes: Shapes) -> None:
+    """Rows that keep their form need not be, but others would lose their accents."""
+    content = b"\n".join(row for shape, row in rows if shapes[shape].kind == CSV)
+    if not is_decoded(content.decode(errors="surrogateescape")):
+        raise UsageError(f"The rows cannot change their format, because {UNDECODABLE.reason}.")
 
 
 def _as_table(records: list[Any], separator: str = ",") -> bytes:

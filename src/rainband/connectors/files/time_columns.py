@@ -1,7 +1,7 @@
 """Finds when each record was made, in columns that nobody has named."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +19,7 @@ _CLOCK_NAME = re.compile(
     r"(time|hour|uhrzeit|zeit|hora|heure|ora|tijd)([\W_]*(utc|gmt|posted|created)\W?)?",
     re.IGNORECASE,
 )
+_DAY_NAME = re.compile(r"(?i)((event|log|utc)[\W_]?)?(date|day|datum|fecha)([\W_]*utc\W?)?")
 _UNIX_NAME = re.compile(r"(?i:time|date|epoch|unix|utc|zeit|sent|when|_at$|_ts$)|At$")
 _UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?")
 _SERIAL_TIME = re.compile(r"[45]\d{4}[.,]\d{5,}")
@@ -38,13 +39,24 @@ def time_getter(usual: Sequence[str], others: Sequence[str]) -> Getter:
     get_whole = itemgetter(usual[0]) if usual else get_date
 
     def get(record: Mapping[str, Any]) -> Any:
-        if not _CLOCK.match(str(record[clock])):
-            return get_whole(record) or (get_date if dates else get_whole)(record)
-        date = _MIDNIGHT.sub("", str(get_date(record) or ""))
-        is_whole = ":" in date or _UNIX_TIME.fullmatch(date)
-        return date if is_whole else f"{date} {record[clock]}".strip()
+        if _CLOCK.match(str(record[clock])):
+            return on_day(get_date(record), record[clock])
+        return get_whole(record) or (get_date(record) if dates else None)
 
     return get
+
+
+def day_column(time_column: str, names: Iterable[str]) -> str | None:
+    """The one that would have the date, if the other has only the time of day."""
+    return next((name for name in names if name != time_column and _DAY_NAME.fullmatch(name)), None)
+
+
+def on_day(day: object, time: Any) -> Any:
+    """The whole time, where `time` may be only the time of day."""
+    if not _CLOCK.match(str(time)):
+        return time
+    date = _MIDNIGHT.sub("", str(day or ""))
+    return date if ":" in date or _UNIX_TIME.fullmatch(date) else f"{date} {time}".strip()
 
 
 def _sole_date(names: Sequence[str]) -> Getter:

@@ -92,7 +92,7 @@ class Bookmark:
         matched = list(_match(filled, finished, _as_it_is, _unpacked))
         vanished = set(finished).difference(*(marks for _, marks in matched))
         paths, prefixes = {mark.path for mark in vanished}, {mark.id_prefix for mark in finished}
-        self._round, self._options, inputs = [], options, []
+        self._round, inputs = [], []
         for source, marks in matched:
             path = str(source.path and source.path.resolve())
             with _as_it_is(source) as read:
@@ -111,6 +111,12 @@ class Bookmark:
                 prefix += f"({len(finished)})" * (prefix in prefixes)
                 self._round.append(Mark(path, content, prefix, 0))
             inputs.append(self._round[-1].as_input(source))
+        if matched and not inputs and options != self._options:
+            raise UsageError(
+                "This state has read these files already, and other options for their format, "
+                "columns or dates cannot change that: use a new state."
+            )
+        self._options = options
         return inputs
 
     def end_round(self, inputs: list[Input]) -> None:

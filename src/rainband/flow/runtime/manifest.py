@@ -29,7 +29,8 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
         raise UsageError(
             f"The state belongs to the flow {manifest['flow']!r}: use another for {around.name!r}."
         )
-    _compare_settings(manifest["settings"], around.layout.settings, "")
+    if Journal(store).last.records:  # Until then, a mistaken setting can be corrected.
+        _compare_settings(manifest["settings"], around.layout.settings, "")
     steps = _describe(around)
     forgotten = (around.layout.forgotten - steps.keys()) & manifest["steps"].keys()
     forgotten |= _outdated_panels(manifest["steps"], steps)
@@ -38,7 +39,8 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
     _compare_places(stored, steps)
     if forgotten:
         _forget(store, attempt, forgotten)
-    if (updated := manifest | {"steps": stored | steps}) != register.value:
+    updated = manifest | {"settings": around.layout.settings, "steps": stored | steps}
+    if updated != register.value:
         register.set(attempt, updated)
     return str(manifest["id"])
 
