@@ -231,8 +231,12 @@ class StageRun:
             records = sum(n for exit_, n in leaving.items() if exit_.stage is stage)
             own_tally = tally if stage is self._layout.last else None
             for task in range(stage.tasks):
-                share = 0 if task else records
-                yield stage, task, Load(deliveries[stage, task], watermark, own_tally, share, held)
+                counted = 0 if task else records
+                yield (
+                    stage,
+                    task,
+                    Load(deliveries[stage, task], watermark, own_tally, counted, held),
+                )
 
     def _divide(self, rows: Rows, exit_: Exit) -> list[Rows]:
         target, tasks = self._layout.steps[exit_.target].operator, exit_.stage.tasks
