@@ -77,6 +77,7 @@ def fields(posts):
         table(delimiter="\t"),
         "\ufeffsep=;\n" + table(delimiter=";", quoting=csv.QUOTE_ALL),
         "Tweets\nExported by me, today\n,,,\n" + table() + ",,,\n\n",
+        table(["id", "text", "time", "Twitter Handle"]) + "Total:,,2,\n",
         table(["Tweet ID", " Full Text ", "createdAt", "SCREEN_NAME"], lineterminator="\r\n"),
         parquet(),
         gzip.compress(parquet()),
@@ -335,8 +336,9 @@ def test_times_are_found_under_any_name(reader, names, cells):
     assert {post.text: post.time for post in posts} == {"blank": None, "hi": NOON}
 
 
-@pytest.mark.parametrize("names", ["Erstellt,Geändert", "joined,scraped_at"])
-def test_doubtful_dates_are_pointed_out(reader, caplog, names):
-    (post,) = reader(f"text,{names}\nstorm,23.04.2030 12:00,24.04.2030 12:00\n", "t.csv")
+def test_a_choice_between_dates_is_left_to_the_user(reader):
+    row = "storm,23.04.2030 12:00,24.04.2030 12:00"
+    with pytest.raises(UsageError, match="both 'Erstellt' and 'Geändert'"):
+        list(reader(f"text,Erstellt,Geändert\n{row}", "t.csv"))
+    (post,) = reader(f"text,joined,scraped_at\n{row}", "t.csv")
     assert post.time is None
-    assert "name it with --time-column" in caplog.text

@@ -46,6 +46,12 @@ def time_getter(usual: Sequence[str], others: Sequence[str]) -> Getter:
     return get
 
 
+def dated_columns(record: Mapping[str, Any]) -> list[str]:
+    """Those that may say when the record was made."""
+    names = (name for name in record if not _OTHER_EVENT.search(name))
+    return [name for name in names if _is_date(name, str(record[name]))]
+
+
 def day_column(time_column: str, names: Iterable[str]) -> str | None:
     """The one that would have the date, if the other has only the time of day."""
     return next((name for name in names if name != time_column and _DAY_NAME.fullmatch(name)), None)

@@ -22,13 +22,15 @@ USUAL_NAMES = {
         date_created created_date tweet_date tweet_time tweet_posted_time post_date date_posted
         posted utc_date datum fecha""",
     "author": """author screen_name user_screen_name username author_username handle author_handle
-        user account from_user author_id user_id author_name autor auteur autore""",
+        user account from_user author_id user_id author_name autor auteur autore twitter_handle
+        twitter_username twitter_user author_screen_name tweet_author posted_by""",
     "link": "link url permalink tweet_url",
     "language": "language lang",
     "feed": "feed",
     "repost_of": "repost_of retweeted_id retweeted_status_id referenced_tweets.retweeted.id",
     "label": "",
 }
+_FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 _NAMES_OF_AN_ACCOUNT = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
 
 
@@ -82,7 +84,8 @@ def record_reader(
             texts = [as_text(each) for each in (text, *map(record.get, other_texts))]
             if not any(texts) and text != "":
                 return [BadRecord(_why_no_text(text, names, "text" in paths))]
-            text = next(filter(None, texts), "")
+            if not (text := next(filter(None, texts), "")) and _is_footer(record):
+                return []
         post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
         author = (author.strip() or None) if type(author) is str else as_author(author)
         time = read_time(get_time(record))
@@ -92,6 +95,13 @@ def record_reader(
         return [Post(post_id, text, time, author, as_text(get_feed(record)) or feed, *details)]
 
     return read
+
+
+def _is_footer(record: Record) -> bool:
+    """Whether it is a spreadsheet's row of totals, given that it has no text."""
+    return any(
+        type(cell) is str and cell.strip(" :").casefold() in _FOOTERS for cell in record.values()
+    )
 
 
 def _why_no_text(value: object, names: Sequence[str], has_column: bool) -> str:

@@ -11,6 +11,7 @@ import msgspec
 from rainband.connectors.files.json_records import JsonLines
 from rainband.connectors.files.sources import DamagedInputError, Source
 from rainband.connectors.files.text import BadRecord
+from rainband.connectors.files.time_columns import dated_columns
 from rainband.connectors.files.times import TimeReader, evident_day_first
 from rainband.connectors.posts.columns import find_columns
 from rainband.connectors.posts.formats import ReadOptions, read_records
@@ -25,7 +26,6 @@ PATIENCE_RECORDS = 1000
 """An input is refused if this many records bring no post, or lack a column that was named."""
 
 _BLOCK_EVENTS = 500
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}(,?[ T]\d\d?:\d\d.{0,20})?")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d{2,3}", re.IGNORECASE)
 
 
@@ -84,7 +84,7 @@ class Parser:
                     continue
                 self._events += 1
                 if self._events == 1 and event.time is None and isinstance(record, dict):
-                    self._point_out_dates(record)
+                    self._refuse_rival_dates(record)
                 if isinstance(event, Post) and (not event.id or self._is_rounded(event.id)):
                     event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
                 yield event
@@ -104,16 +104,14 @@ class Parser:
                 "save them as in 2030-04-03 12:00:00, or pass --time-column='' to do without."
             )
 
-    def _point_out_dates(self, record: dict[str, Any]) -> None:
-        """They are not used, since they may be of something else, such as the account."""
+    def _refuse_rival_dates(self, record: dict[str, Any]) -> None:
         chosen = self._options.columns
-        dated = [name for name, value in record.items() if _DATE.fullmatch(str(value)[:50])]
-        if dated and "time" not in {*chosen, *find_columns(record, chosen)}:
-            log.warning(
-                "%s has no time column of a usual name, so its posts are taken in the order given. "
-                "If %.60r has their times, name it with --time-column.",
-                self._source.name,
-                dated[0],
+        paths = find_columns(record, chosen)
+        others = {name: value for name, value in record.items() if [name] not in paths.values()}
+        if "time" not in {*chosen, *paths} and len(rivals := dated_columns(others)) > 1:
+            raise UsageError(
+                f"{self._source.name} has dates in both {rivals[0]!r:.60} and {rivals[1]!r:.60}: "
+                "name the posts' own with --time-column, or pass --time-column='' to do without."
             )
 
     def _is_rounded(self, post_id: str) -> bool:
