@@ -108,7 +108,7 @@ class Parser:
         chosen = self._options.columns
         paths = find_columns(record, chosen)
         others = {name: value for name, value in record.items() if [name] not in paths.values()}
-        if "time" not in {*chosen, *paths} and len(rivals := dated_columns(others)) > 1:
+        if "time" not in {*chosen, *paths} and len(rivals := sorted(dated_columns(others))) > 1:
             raise UsageError(
                 f"{self._source.name} has dates in both {rivals[0]!r:.60} and {rivals[1]!r:.60}: "
                 "name the posts' own with --time-column, or pass --time-column='' to do without."
