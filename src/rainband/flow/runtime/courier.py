@@ -88,15 +88,14 @@ class Courier(Publisher):
 
     def stop(self) -> None:
         """End the sending. Unless a later run can go on, what is unsent is given up."""
-        if self._is_closing.is_set():
-            return
         is_urgent = isinstance(sys.exception(), KeyboardInterrupt)
         is_last_chance = not (self._is_handed_over or self._around.is_lasting)
         if is_last_chance and not (is_urgent or self._has_waited):
             self._wait(_STOPPING_SECS)
-        self._is_closing.set()
-        self._has_news.set()
-        self._thread.join(0 if is_urgent else _LAST_WRITE_SECS)
+        if not self._is_closing.is_set():
+            self._is_closing.set()
+            self._has_news.set()
+            self._thread.join(0 if is_urgent else _LAST_WRITE_SECS)
         while is_last_chance and self._backlog:
             self._backlog.give_up(self._backlog.oldest, "It was unsent when the job ended.")
 
