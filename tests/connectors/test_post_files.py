@@ -90,6 +90,14 @@ def test_every_form_gives_the_same_posts(reader, content, name):
     assert (fields(posts), posts.bad_records) == (EXPECTED, 0)
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_header_may_be_wide(reader, pack):
+    names = "".join(f"retweeted_status.field_{n}," for n in range(2000))
+    assert [p.text for p in reader(pack(f"{names}text\n{',' * 2000}hi\n".encode()), "t.csv")] == [
+        "hi"
+    ]
+
+
 def test_plain_lines_are_numbered(reader):
     posts = reader("[Breaking] message, from Ana\n\n{sigh} text\n")
     assert [(post.id, post.text) for post in posts] == [

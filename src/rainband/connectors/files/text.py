@@ -12,6 +12,7 @@ from rainband.core.errors import UsageError
 MAX_RECORD_BYTES = 256 << 20
 _READ_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 16
+_LONG_LINE_BYTES = 1 << 10
 
 
 class BadRecord(NamedTuple):
@@ -32,8 +33,10 @@ class Text:
         if encoding != "utf-8" and not isinstance(file, Sheet):
             blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
         first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+        while _ends_in_long_line(first) and (more := next(blocks, b"")):
+            first += more
         self.head = "\n".join(split_lines(first[:_HEAD_BYTES] + b"\n"))
-        """The beginning, as much as one read brought."""
+        """The beginning: as much as one read brought, unless that would cut a wide header."""
         self._blocks = chain([first], blocks)
 
     def pieces(self) -> Iterator[str]:
@@ -64,6 +67,10 @@ class Text:
                 f"{self.name} has a record of over {MAX_RECORD_BYTES >> 20} MiB: "
                 "save it with one record on each line."
             )
+
+
+def _ends_in_long_line(head: bytes) -> bool:
+    return _LONG_LINE_BYTES <= len(head) < _HEAD_BYTES and b"\n" not in head[-_LONG_LINE_BYTES:]
 
 
 def split_lines(block: bytes) -> list[str]:
