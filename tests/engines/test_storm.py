@@ -222,7 +222,8 @@ def test_tls_and_an_environment_that_is_uploaded_once(tmp_path):
     assert "needs tls://" in command("list", "--storm=127.0.0.1:6626", status=1).stderr
 
     first = command("submit", write_job(tmp_path), "--wait", *known)
-    second = command("submit", write_job(tmp_path, "print('changed')"), "--wait", *known)
+    child = "import subprocess, sys; subprocess.check_call([sys.executable, '-c', 'import six'])"
+    second = command("submit", write_job(tmp_path, child), "--wait", *known)
     assert "Uploading" in first.stderr
     assert "already has these packages" in second.stderr
     assert second.stdout.splitlines()[-1].split() == ["once", "1", "0", "1", "1", *"0000"]

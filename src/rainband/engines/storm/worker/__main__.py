@@ -50,10 +50,10 @@ def _rebuild_plan() -> Plan:
             "submit with --python-version and --machine, or with --python."
         )
     environment = Path("..", protocol.ENVIRONMENT).resolve()
-    sys.path[:0] = [
-        *(str(Path(path).absolute()) for path in manifest.import_paths),
-        str(environment),
-    ]
+    shipped = [*(str(Path(path).absolute()) for path in manifest.import_paths), str(environment)]
+    sys.path[:0] = shipped
+    # For a Python that the task starts, as the reader of workbooks does.
+    os.environ["PYTHONPATH"] = os.pathsep.join([*shipped, os.environ["PYTHONPATH"]])
     site.addsitedir(str(environment))
     Path(manifest.working_folder).mkdir(parents=True, exist_ok=True)
     os.chdir(manifest.working_folder)
