@@ -1,6 +1,6 @@
 """A uniform sample, without replacement, of any number of streams."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 from operator import attrgetter
@@ -126,17 +126,12 @@ class Sampler:
 
     def samples(self, groups: Sequence[Any] | None = None) -> list[Sample[Any]]:
         """Those of these groups, or of all that have rows, in order of group."""
-        held = sorted(self._memory.candidates(groups), key=attrgetter("hash"))
-        start = self._start(self._memory.latest())
-        held = [each for each in held if each.time > start]
-        names, codes = _numbered([each.group for each in held])
-        # The memory's rounds may lag, so the true ones are worked out. Then timing cannot matter.
-        largest = [largest_hash(len(it)) for it in rounds_of(*_columns(held), codes, self._kept)]
-        both_sets: dict[Any, list[Candidate]] = {name: [] for name in sorted(names, key=rank)}
-        for each, code in zip(held, codes.tolist(), strict=True):
-            if each.hash <= largest[code]:
-                both_sets[each.group].append(each)
-        return [each for each in map(self._draw, both_sets.values()) if each.rows]
+        start, held = self._start(self._memory.latest()), defaultdict[Any, list[Candidate]](list)
+        for each in self._memory.candidates(groups):
+            if each.time > start:
+                held[each.group].append(each)
+        samples = (self._draw(held[group]) for group in sorted(held, key=rank))
+        return [each for each in samples if each.rows]
 
     def _start(self, latest: int) -> int:
         return NEVER if self._window is None else latest - self._window
@@ -158,7 +153,12 @@ class Sampler:
         self._memory.advance([each for each in advances if each.dropped or each.new != each.old])
 
     def _draw(self, held: list[Candidate]) -> Sample[Any]:
-        """They are in order of hash. One hash tells what share of all rows have smaller ones."""
+        """One hash tells what share of all rows have smaller ones."""
+        held.sort(key=attrgetter("hash"))
+        if len(held) > self._kept:
+            # The memory's round may lag, so the true one is applied. Then timing cannot matter.
+            bits = held[self._kept - 1].hash.bit_length()
+            held = [each for each in held if each.hash.bit_length() <= bits]
         present = [each for each in held if each.place is not None]
         estimate = len(present)
         if len(held) >= self._kept:
