@@ -138,6 +138,13 @@ def test_a_change_that_would_misread_the_state_is_refused_by_name(before, after,
         run(after, "aa")
 
 
+def test_a_new_python_does_not_make_unnamed_steps_strangers(monkeypatch):
+    run(lambda s: s.key_by(lambda it: it[0]).count().merge(s.key_by(lambda it: 1).count()), "a")
+    monkeypatch.setattr("platform.python_version", lambda: "4.0.0")
+    rows = run(lambda s: counts(s).merge(s.key_by(len).count()), "aa")
+    assert sorted(map(tuple, rows), key=str) == [("a", 2), (1, 2)]
+
+
 def test_steps_can_be_changed_added_by_name_and_forgotten():
     run(counts, "a")
     assert run(lambda s: counts(s.map(str.lower)).merge(counts(s, name="new")), "aA") == [

@@ -5,11 +5,11 @@ from zlib import crc32
 from rainband.core.errors import UsageError
 from rainband.state.store import Content
 
-CHECKSUM_BYTES = 4
+_CHECKSUM_BYTES = 4
 
 
 def checksum_of(name: str, content: Content) -> bytes:
-    return crc32(content, crc32(name.encode())).to_bytes(CHECKSUM_BYTES)
+    return crc32(content, crc32(name.encode())).to_bytes(_CHECKSUM_BYTES)
 
 
 def verified(name: str, content: object, checksum: object) -> bytes:
@@ -18,3 +18,11 @@ def verified(name: str, content: object, checksum: object) -> bytes:
     raise UsageError(
         f"The state's entry {name!r} is damaged: restore the state from a backup, or use a new one."
     )
+
+
+def sealed(name: str, content: Content) -> bytes:
+    return checksum_of(name, content) + content
+
+
+def unsealed(name: str, stored: bytes) -> bytes:
+    return verified(name, stored[_CHECKSUM_BYTES:], stored[:_CHECKSUM_BYTES])

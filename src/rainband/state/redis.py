@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rainband.state.checksums import CHECKSUM_BYTES, checksum_of, verified
+from rainband.state.checksums import sealed, unsealed
 from rainband.state.redis_durability import check_durability
 from rainband.state.redis_lease import Lease
 from rainband.state.redis_server import RedisServer
@@ -101,9 +101,7 @@ class RedisStore(Store):
     ) -> None:
         keys = self._keys("attempt", "serials", "values", "names")
         request = attempt, self._instance, next(self._serials), len(values)
-        pairs: list[Any] = []
-        for name, value in values.items():
-            pairs += name, checksum_of(name, value) + value
+        pairs = [part for name, value in values.items() for part in (name, sealed(name, value))]
         if not self._server.run(_WRITE, keys, *request, *pairs, *removed):
             raise FencedError
 
@@ -113,7 +111,7 @@ class RedisStore(Store):
         [key] = self._keys("values")
         values: Any = self._server.ask(lambda client: client.hmget(key, list(names)))
         return [
-            None if each is None else verified(name, each[CHECKSUM_BYTES:], each[:CHECKSUM_BYTES])
+            None if each is None else unsealed(name, each)
             for name, each in zip(names, values, strict=True)
         ]
 

@@ -84,6 +84,15 @@ def test_a_state_keeps_its_seed_and_takes_new_rows_once(sample, files):
         sample("c.txt", size=5, state="state")
 
 
+def test_a_row_that_was_damaged_in_the_state_is_not_given_out(sample, tmp_path):
+    write(tmp_path / "in.txt", ["rain in the north"])
+    sample("in.txt", state="state")
+    saved = tmp_path / "state" / "sample.db"
+    saved.write_bytes(saved.read_bytes().replace(b"north", b"south"))
+    with pytest.raises(UsageError, match="damaged"):
+        sample("in.txt", state="state")
+
+
 def test_a_rotated_file_is_not_read_twice(sample):
     write(log := Path("day.log"), [])
     assert not sample("day.log", state="state")

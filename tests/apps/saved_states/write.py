@@ -17,7 +17,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from rainband.state.checksums import checksum_of
+from rainband.state.checksums import checksum_of, sealed
 from rainband.state.store import FORMAT
 
 OPTIONS = {"stories": [], "campaigns": [], "sample": ["--size=5", "--by=campaign", "--seed=7"]}
@@ -79,7 +79,8 @@ def _blank_out(path, file):
         database.create_function("blanked", 1, lambda value: value.replace(path, blank))
         database.create_function("checksum_of", 2, checksum_of)
         if file.name == "sample.db":
-            database.execute("UPDATE notes SET value = blanked(value)")
+            database.create_function("sealed", 2, sealed)
+            database.execute("UPDATE notes SET value = sealed(name, blanked(substr(value, 5)))")
         else:
             database.execute(
                 "UPDATE entries SET value = blanked(value), "

@@ -1,5 +1,6 @@
 """Makes sure that a state belongs to this flow, and means what the flow takes it to mean."""
 
+import platform
 import secrets
 from itertools import combinations
 from typing import Any
@@ -18,11 +19,11 @@ Steps = dict[str, dict[str, Any]]
 
 def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
     """Record the flow's steps, and return the state's id, or raise `UsageError`."""
-    register = Register(store, "manifest")
+    register, settings = Register(store, "manifest"), around.layout.settings
     manifest: dict[str, Any] = register.value or {
         "id": secrets.token_hex(6),
         "flow": around.name,
-        "settings": around.layout.settings,
+        "settings": settings,
         "steps": {},
     }
     if manifest["flow"] != around.name:
@@ -30,16 +31,18 @@ def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
             f"The state belongs to the flow {manifest['flow']!r}: use another for {around.name!r}."
         )
     if Journal(store).last.records:  # Until then, a mistaken setting can be corrected.
-        _compare_settings(manifest["settings"], around.layout.settings, "")
+        _compare_settings(manifest["settings"], settings, "")
     steps = _describe(around)
     forgotten = (around.layout.forgotten - steps.keys()) & manifest["steps"].keys()
     forgotten |= _outdated_panels(manifest["steps"], steps)
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
     _compare(stored, steps)
-    _compare_places(stored, steps)
+    python = platform.python_version()
+    if manifest.get("python") == python:  # To another, all bytecode may have changed.
+        _compare_places(stored, steps)
     if forgotten:
         _forget(store, attempt, forgotten)
-    updated = manifest | {"settings": around.layout.settings, "steps": stored | steps}
+    updated = manifest | {"settings": settings, "steps": stored | steps, "python": python}
     if updated != register.value:
         register.set(attempt, updated)
     return str(manifest["id"])

@@ -9,12 +9,13 @@ from rainband.apps.sampling.memory.shared import (
     candidate_of,
     content_of,
     pack,
+    pack_note,
+    unpack_note,
     unpack_round,
 )
 from rainband.flow.sampling.memory import Advance, Candidate
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
-from rainband.state import plain
 from rainband.state.redis_server import RedisServer
 from rainband.state.store import StoreError
 
@@ -125,12 +126,12 @@ class RedisMemory(SharedMemory):
         self._run(_WITHDRAW, *hashes)
 
     def note(self, subject: str, values: Mapping[str, Any]) -> None:
-        if pairs := [part for name, value in values.items() for part in (name, plain.dump(value))]:
+        if pairs := [it for name, value in values.items() for it in (name, pack_note(name, value))]:
             self._ask("HSET", f"notes:{subject}", *pairs)
 
     def notes(self, subject: str) -> dict[str, Any]:
         found = self._ask("HGETALL", f"notes:{subject}")
-        return {name.decode(): plain.load(value) for name, value in found.items()}
+        return {name.decode(): unpack_note(name.decode(), value) for name, value in found.items()}
 
     def close(self) -> None:
         self._server.close()

@@ -8,6 +8,8 @@ import msgspec
 
 from rainband.flow.sampling.memory import Candidate, Memory
 from rainband.flow.sampling.rounds import Round
+from rainband.state import plain
+from rainband.state.checksums import sealed, unsealed
 
 pack = msgspec.msgpack.Encoder().encode
 _unpack_group = msgspec.msgpack.Decoder(str | None).decode
@@ -40,11 +42,19 @@ def unpack_round(packed: bytes | None) -> Round:
     return _unpack_round(packed) if packed else ()
 
 
+def pack_note(name: str, value: object) -> bytes:
+    return sealed(name, plain.dump(value))
+
+
+def unpack_note(name: str, packed: bytes) -> Any:
+    return plain.load(unsealed(name, packed))
+
+
 def content_of(candidate: Candidate) -> bytes:
-    return pack((candidate.place, candidate.row))
+    return sealed(str(candidate.hash), pack((candidate.place, candidate.row)))
 
 
 def candidate_of(hash_: int, group: bytes, time: int, content: bytes) -> Candidate:
     """A row that was withdrawn has no content."""
-    place, row = _unpack_content(content) if content else (None, None)
+    place, row = _unpack_content(unsealed(str(hash_), content)) if content else (None, None)
     return Candidate(hash_, _unpack_group(group), time, place, row)

@@ -10,12 +10,13 @@ from rainband.apps.sampling.memory.shared import (
     candidate_of,
     content_of,
     pack,
+    pack_note,
+    unpack_note,
     unpack_round,
 )
 from rainband.flow.sampling.memory import Advance, Candidate
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
-from rainband.state import plain
 from rainband.state.database import Database
 
 FILE_NAME = "sample.db"
@@ -87,13 +88,13 @@ class SqliteMemory(SharedMemory):
             self._database.scrub()
 
     def note(self, subject: str, values: Mapping[str, Any]) -> None:
-        rows = [(subject, name, plain.dump(value)) for name, value in values.items()]
+        rows = [(subject, name, pack_note(name, value)) for name, value in values.items()]
         with self._database.transaction() as changes:
             changes.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", rows)
 
     def notes(self, subject: str) -> dict[str, Any]:
         rows = self._database.select("SELECT name, value FROM notes WHERE subject = ?", subject)
-        return {name: plain.load(value) for name, value in rows}
+        return {name: unpack_note(name, value) for name, value in rows}
 
     def close(self) -> None:
         self._database.close()
