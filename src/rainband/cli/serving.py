@@ -56,9 +56,8 @@ def run_job(
             say(_STAYING)
 
     def is_news(record: logging.LogRecord) -> bool:
-        """The engine's notices that it stays up, and then stops, would only echo ours."""
-        is_echo = has_concluded.is_set() or record.getMessage().startswith("The input has ended")
-        return record.levelno > logging.INFO or not is_echo
+        """Once the results are complete, a notice that the job is stopping would mislead."""
+        return record.levelno > logging.INFO or not has_concluded.is_set()
 
     with serving(job.monitor(), ui):
         if not ui.stays:

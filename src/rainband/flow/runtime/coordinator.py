@@ -9,6 +9,7 @@ from typing import Any
 from rainband.core.blueprint import INPUT_ENDED, PROGRESS
 from rainband.core.errors import RainbandError
 from rainband.core.runtime.meter import Counts
+from rainband.core.settings import PANELS_OUTLIVE_INPUT
 from rainband.core.spout import Order, Spout
 from rainband.flow.operators.base import Nature
 from rainband.flow.operators.models import RunModel
@@ -238,7 +239,8 @@ class Coordinator(Spout):
             self.done()
         elif checkpoint.is_last:
             self.report_metric(INPUT_ENDED, True)
-            log.info("The input has ended. The flow answers calls until it is stopped.")
+            if not self.storm_conf.get(PANELS_OUTLIVE_INPUT):  # Whoever set that knows it stays.
+                log.info("The input has ended. The flow answers calls until it is stopped.")
 
     def _stop_short(self) -> None:
         is_lasting = self._around.is_lasting
