@@ -38,7 +38,6 @@ def main(folder: Path, large: Path | None, rounds: int) -> None:
         scaling = {
             "Large, 1 worker": partial(_run, large, "with_flow", "1", cores=2),
             "Large, 2 workers": partial(_run, large, "with_flow", "2", cores=2),
-            "Normal, 2 workers": partial(_run, folder, "with_flow", "2", cores=2),
         }
         compare("word-count-scaling", scaling, rounds)
 

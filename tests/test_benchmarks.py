@@ -35,12 +35,12 @@ def test_a_table_replaces_only_its_own_figures_and_chart(tmp_path, capsys):
     assert round(peer / ours, 2) == 4
 
 
-def test_a_chart_shows_the_figures_that_the_manual_has():
-    tables = read_tables("".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md")))
+def test_the_manual_shows_every_chart_with_the_figures_of_its_table():
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    tables = read_tables(manual)
     charts = {chart.stem: chart.read_text("utf-8") for chart in ROOT.glob("docs/charts/*.svg")}
-    assert charts.keys() <= CHARTS.keys()
-    for name in charts.keys() & tables.keys():
-        assert charts[name] == CHARTS[name].draw(tables[name]), name
+    assert charts == {name: chart.draw(tables[name]) for name, chart in CHARTS.items()}
+    assert [name for name in charts if f"(charts/{name}.svg)" not in manual] == []
 
 
 def test_the_catalogue_has_every_benchmark():
