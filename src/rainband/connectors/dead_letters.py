@@ -8,7 +8,7 @@ from typing import Any
 from rainband.core.errors import UsageError
 from rainband.core.places import Location, PathOrUrl, locate
 from rainband.flow.json_data import restored
-from rainband.flow.source import DEAD_LETTERS, Chunk, Reading, Source
+from rainband.flow.source import LETTERS_KIND, Chunk, Reading, Source
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def read_dead_letters(path: PathOrUrl, step: str) -> Source[Any]:
 class _DeadLetters(Source[Any]):
     """An id is STATE-NUMBER. A position has, by state, a bit for each number that was taken."""
 
-    kind = DEAD_LETTERS
+    kind = LETTERS_KIND
     may_block = False
 
     def __init__(self, path: Location, step: str) -> None:

@@ -29,7 +29,7 @@ from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.publisher import Publisher
 from rainband.flow.runtime.surroundings import Surroundings
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
-from rainband.flow.source import DEAD_LETTERS
+from rainband.flow.source import LETTERS_KIND
 from rainband.state import is_folder, open_store
 
 _RUN = "flow.run"
@@ -158,7 +158,7 @@ def _inputs(layout: Layout) -> list[Location]:
 def _check_files(layout: Layout, letter_file: Location | None) -> None:
     inputs = _inputs(layout)
     outputs = [path for _, write in layout.of_type(Write) for path in write.sink.local_files()]
-    if letter_file and all(read.source.kind != DEAD_LETTERS for _, read in layout.of_type(Read)):
+    if letter_file and all(read.source.kind != LETTERS_KIND for _, read in layout.of_type(Read)):
         outputs.append(letter_file)
     uses: dict[Location, str] = dict.fromkeys((path.resolve() for path in inputs), "is an input")
     for path in outputs:

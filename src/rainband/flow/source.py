@@ -13,7 +13,7 @@ T_co = TypeVar("T_co", covariant=True)
 Reject = Callable[[object, str], None]
 """Sends what could not be decoded to the dead letters, with the reason."""
 
-DEAD_LETTERS = "dead letters"
+LETTERS_KIND = "dead letters"
 """The kind of source that may read the file to which its own flow adds."""
 
 

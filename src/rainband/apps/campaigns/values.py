@@ -64,9 +64,9 @@ def _as_clicks(column: pl.Series) -> pl.Series:
 
 def _with_days(saved: pl.DataFrame) -> pl.Series:
     times = saved["time"]
-    if DAY not in saved.columns or not _as_text(times).str.contains(r"^\d\d?:").any():
-        return times
-    return pl.Series("time", list(map(on_day, saved[DAY], _as_text(times))), pl.String)
+    if DAY in saved.columns and (text := _as_text(times)).str.contains(r"^\d\d?:").any():
+        return pl.Series("time", list(map(on_day, saved[DAY], text)), pl.String)
+    return times
 
 
 def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:

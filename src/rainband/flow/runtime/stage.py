@@ -232,11 +232,8 @@ class StageRun:
             own_tally = tally if stage is self._layout.last else None
             for task in range(stage.tasks):
                 counted = 0 if task else records
-                yield (
-                    stage,
-                    task,
-                    Load(deliveries[stage, task], watermark, own_tally, counted, held),
-                )
+                load = Load(deliveries[stage, task], watermark, own_tally, counted, held)
+                yield stage, task, load
 
     def _divide(self, rows: Rows, exit_: Exit) -> list[Rows]:
         target, tasks = self._layout.steps[exit_.target].operator, exit_.stage.tasks
