@@ -4,9 +4,42 @@ from collections import Counter
 import pytest
 
 from rainband import ComponentError
+from rainband.flow.runtime.journal import number_in
+from rainband.state import plain
+from rainband.state.memory import MemoryStore
 from tests.flow.simulation import UnfencedStore, simulate
 
 SEEDS = range(200)
+
+
+class RepeatingStore(MemoryStore):
+    """Just before an attempt ends, all its writes arrive again, the oldest last."""
+
+    def __init__(self):
+        super().__init__()
+        self._writes = []
+
+    def write(self, attempt, values, removed=()):
+        super().write(attempt, values, removed)
+        self._writes.append((attempt, values, removed))
+
+    def next_attempt(self):
+        while self._writes:
+            super().write(*self._writes.pop())
+        return super().next_attempt()
+
+
+class KeepingStore(MemoryStore):
+    """A commit removes no state, and neither does recovery unless the state is uncommitted."""
+
+    def write(self, attempt, values, removed=()):
+        commits = self.read(self.names("commit/")[-1:])
+        committed = plain.load(commits[0])["batch"] if commits else 0
+
+        def is_kept(name):
+            return name.startswith("state/") and (values or number_in(name) <= committed)
+
+        super().write(attempt, values, [name for name in removed if not is_kept(name)])
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +54,16 @@ def test_no_fault_changes_the_output():
     mishaps = ("lost", "delayed", "repeated")
     assert faults.keys() >= {f"{fate} {step}" for fate in fates for step in steps}
     assert faults.keys() >= {f"{mishap} {what}" for mishap in mishaps for what in ("frame", "ack")}
+
+
+def test_a_snapshot_that_is_written_again_after_its_removal_is_not_restored():
+    simulate(2377)
+
+
+@pytest.mark.parametrize("store", [RepeatingStore, KeepingStore])
+def test_outdated_entries_change_no_output(store):
+    for seed in range(8):
+        simulate(seed, store)
 
 
 def test_without_fencing_stale_writers_do_change_it():

@@ -127,9 +127,9 @@ def test_a_later_run_goes_on_and_the_store_stays_small(tmp_path):
 def test_a_model_that_is_slow_to_save_is_saved_less_often(took, next_at):
     rules = Rules(5, 1, is_timed=False, idle_checkpoint_secs=math.inf, saves_whole_models=True)
     schedule = Schedule(rules, BatchLength(1, 10), 1, 1, Commit(), now=0)
-    assert schedule.acked(schedule.begin(0, 0, 0, records=1).number, took).is_checkpoint
-    assert not schedule.begin(next_at - 0.1, 0, 1, records=1).is_checkpoint
-    assert schedule.begin(next_at, 0, 1, records=1).is_checkpoint
+    assert schedule.acked(schedule.begin(0, 0, records=1).number, took).is_checkpoint
+    assert not schedule.begin(next_at - 0.1, 0, records=1).is_checkpoint
+    assert schedule.begin(next_at, 0, records=1).is_checkpoint
 
 
 def test_other_parameters_and_another_river_are_refused(tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ class Backlog:
 
     def add(self, store: Store, attempt: int, parcel: Parcel) -> None:
         contents = dict(enumerate(map(plain.dump, parcel.rows), parcel.first))
-        write_all(store, attempt, {self._name(row): each for row, each in contents.items()}, ())
+        write_all(store, attempt, {self._name(row): each for row, each in contents.items()})
         with self._lock:
             self._sizes.update((row, len(each)) for row, each in contents.items())
             self._bytes += sum(map(len, contents.values()))

@@ -187,7 +187,7 @@ class Coordinator(Spout):
 
     def _send(self, deliveries: Sequence[Delivery] = (), records: int = 0, **facts: Any) -> None:
         times = self._runtime.now(), self._around.real_time()
-        batch = self._schedule.begin(*times, self._journal.last.batch, records=records, **facts)
+        batch = self._schedule.begin(*times, records=records, **facts)
         if not records:
             self._intake.note_quiet(batch.quiet)
         if batch.is_checkpoint:
@@ -273,7 +273,7 @@ class Coordinator(Spout):
     # Attempts.
 
     def _begin(self, attempt: int) -> None:
-        first = self._journal.discard_uncommitted(attempt)
+        first = self._journal.recover(attempt)
         last, self._began_at = self._journal.last, self._runtime.now()
         self._intake.rewind(attempt, last)
         self._records = last.records

@@ -4,15 +4,19 @@ docs/state-format.md lists the entries.
 
 What has a batch beyond the committed one counts for nothing, and recovery removes it. No entry is
 overwritten, since a write that was retried may yet arrive a second time: the highest number counts.
+
+Such a write can also bring back entries that were removed. So the names alone decide what is
+outdated, for reading and for removal alike: in a log, every entry before the latest snapshot.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rainband.state import plain
 from rainband.state.store import Content, FencedError, Store
 
 WHOLE = ".all"
+MODEL_PART = "model"
 _OUTDATED = "out/.outdated/"
 _BYTES_AT_ONCE = 16 << 20
 _NAMES_AT_ONCE = 128
@@ -30,8 +34,28 @@ def doubt_about(batch: int) -> str:
     return numbered("out/.doubt/", batch)
 
 
-def outdating(step: str, batch: int, names: list[str]) -> dict[str, Content]:
-    return {numbered(f"{_OUTDATED}{step}/", batch): plain.dump(names)}
+def cleanup_request(path: str, batch: int) -> dict[str, bytes]:
+    """An entry that has the batch's commit remove what is outdated under `state/PATH/`."""
+    # Format 1 has a list of names here, so an earlier release needs a list.
+    return {numbered(f"{_OUTDATED}{path}/", batch): plain.dump([])}
+
+
+def live_entries(names: Iterable[str], last: int) -> list[str]:
+    """Each log's latest snapshot and the changes since, as of the batch `last`, oldest first."""
+    entries = sorted((batch, name) for name in names if (batch := number_in(name)) <= last)
+    snapshots = {_log_of(name): batch for batch, name in entries if name.endswith(WHOLE)}
+    return [name for batch, name in entries if batch >= snapshots.get(_log_of(name), 0)]
+
+
+def _log_of(name: str) -> str:
+    """Each shard of keyed state is a log, but all the pieces of a model belong to one."""
+    path, shard, _ = name.rsplit("/", 2)
+    return path if path.endswith(f"/{MODEL_PART}") else f"{path}/{shard}"
+
+
+def _outdated_entries(names: Iterable[str], last: int) -> set[str]:
+    committed = {name for name in names if number_in(name) <= last}
+    return committed.difference(live_entries(committed, last))
 
 
 def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
@@ -42,9 +66,7 @@ def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
             yield content
 
 
-def write_all(
-    store: Store, attempt: int, values: Mapping[str, Content], removed: Collection[str]
-) -> int:
+def write_all(store: Store, attempt: int, values: Mapping[str, Content]) -> int:
     """For entries that count only once committed, and so may arrive apart. Return their size."""
     some, size = dict[str, Content](), 0
     for name, content in values.items():
@@ -52,8 +74,8 @@ def write_all(
         if size >= _BYTES_AT_ONCE:
             store.write(attempt, some)
             some, size = {}, 0
-    if some or removed:
-        store.write(attempt, some, removed)
+    if some:
+        store.write(attempt, some)
     return sum(map(len, values.values()))
 
 
@@ -90,11 +112,15 @@ class Journal:
         self._store, self._register = store, Register(store, "commit")
         self.last = Commit(**self._register.value or {})
 
-    def discard_uncommitted(self, attempt: int) -> int:
-        """Return a batch number beyond them all, since their removal too may arrive again."""
-        names = [*self._store.names("state/"), *self._store.names("out/")]
-        if uncommitted := [name for name in names if number_in(name) > self.last.batch]:
-            self._store.write(attempt, {}, uncommitted)
+    def recover(self, attempt: int) -> int:
+        """Remove the entries that are uncommitted or outdated.
+
+        Return a batch number beyond them all, since their removal too may arrive again.
+        """
+        state, output = self._store.names("state/"), self._store.names("out/")
+        uncommitted = [name for name in (*state, *output) if number_in(name) > self.last.batch]
+        if stale := [*uncommitted, *_outdated_entries(state, self.last.batch)]:
+            self._store.write(attempt, {}, stale)
         return max(map(number_in, uncommitted), default=self.last.batch) + 1
 
     def take_doubt(self, attempt: int, batch: int) -> bool:
@@ -103,7 +129,11 @@ class Journal:
         return has_doubt
 
     def commit(self, attempt: int, commit: Commit, removed: Collection[str] = ()) -> None:
-        notes = [name for name in self._store.names(_OUTDATED) if number_in(name) <= commit.batch]
-        outdated = [name for note in read_all(self._store, notes) for name in plain.load(note)]
-        self._register.set(attempt, commit._asdict(), [*removed, *notes, *outdated])
+        store = self._store
+        requests = [name for name in store.names(_OUTDATED) if number_in(name) <= commit.batch]
+        # Listing all the state at every commit would cost more than a small checkpoint does.
+        paths = {name.removeprefix(_OUTDATED).rpartition("/")[0] for name in requests}
+        names = (name for path in paths for name in store.names(f"state/{path}/"))
+        outdated = _outdated_entries(names, commit.batch)
+        self._register.set(attempt, commit._asdict(), [*removed, *requests, *outdated])
         self.last = commit

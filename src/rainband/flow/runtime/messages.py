@@ -26,8 +26,6 @@ class Batch(NamedTuple):
     """The number of this attempt's first batch. All that the store has from before is committed."""
     number: int
     time: int
-    committed: int
-    """The number of the last batch that was."""
     quiet: int = 0
     is_checkpoint: bool = False
     is_last: bool = False

@@ -1,12 +1,18 @@
 """A model in the store: its latest snapshot, and the digests of the records since."""
 
 import math
-from itertools import groupby
 from typing import Any
 
 from rainband.flow.model import Model
 from rainband.flow.operators.base import Moment
-from rainband.flow.runtime.journal import WHOLE, number_in, numbered, outdating, read_all
+from rainband.flow.runtime.journal import (
+    MODEL_PART,
+    WHOLE,
+    cleanup_request,
+    live_entries,
+    numbered,
+    read_all,
+)
 from rainband.flow.times import SECOND
 from rainband.state import plain
 from rainband.state.store import Content, Store
@@ -24,21 +30,18 @@ class ModelLog:
     """Making it brings a new model to where it was before the batch `first`."""
 
     def __init__(self, store: Store, step: str, model: Model[Any, Any], first: int) -> None:
-        self._model, self._step, self._prefix = model, step, f"state/{step}/model/"
-        stored = [name for name in store.names(self._prefix) if number_in(name) < first]
-        self._names = sorted(stored, key=number_in)
+        self._model, self._step, self._prefix = model, step, f"state/{step}/{MODEL_PART}/"
         self._snapshot_bytes = self._log_bytes = 0
         self._unsaved = bytearray()
         self._saved_erasures = model.erasures
-        for is_snapshot, names in groupby(self._names, lambda name: name.endswith(WHOLE)):
-            contents = read_all(store, list(names))
-            if is_snapshot:
-                self._snapshot_bytes = len(snapshot := b"".join(contents))
-                model.restore(plain.load(snapshot))
-            for content in contents:
-                self._log_bytes += len(content) + _ENTRY_OVERHEAD_BYTES
-                for digest in plain.load_each(content):
-                    model.absorb(digest)
+        names = live_entries(store.names(self._prefix), first - 1)
+        if pieces := [name for name in names if name.endswith(WHOLE)]:
+            self._snapshot_bytes = len(snapshot := b"".join(read_all(store, pieces)))
+            model.restore(plain.load(snapshot))
+        for content in read_all(store, [name for name in names if not name.endswith(WHOLE)]):
+            self._log_bytes += len(content) + _ENTRY_OVERHEAD_BYTES
+            for digest in plain.load_each(content):
+                model.absorb(digest)
         # How long an erasure in the log has waited is not known.
         self._erase_by = math.inf if model.erasures == self._saved_erasures else -math.inf
         self._is_erasure_due = False
@@ -54,23 +57,21 @@ class ModelLog:
                 moment.time >= self._erase_by or moment.is_last or moment.is_pause
             )
 
-    def save(self, batch: int, committed: int) -> tuple[dict[str, Content], list[str]]:
-        """Return the entries to write, and those to remove."""
+    def save(self, batch: int) -> dict[str, Content]:
+        """Return the entries to write."""
         entries: dict[str, Content] = {}
         if self._is_snapshot_due:
             snapshot = memoryview(plain.dump(self._model.save()))
             for piece, begin in enumerate(range(0, len(snapshot), _PIECE_BYTES)):
                 entries[self._name(piece, batch) + WHOLE] = snapshot[begin : begin + _PIECE_BYTES]
-            outdated, self._names = self._names, list(entries)
-            entries |= outdating(self._step, batch, outdated)
+            entries |= cleanup_request(self._step, batch)
             self._snapshot_bytes, self._log_bytes = len(snapshot), 0
             self._saved_erasures, self._erase_by = self._model.erasures, math.inf
         elif self._unsaved:
             entries[self._name(0, batch)] = memoryview(self._unsaved)
             self._log_bytes += len(self._unsaved) + _ENTRY_OVERHEAD_BYTES
-            self._names += entries
         self._unsaved, self._is_erasure_due = bytearray(), False
-        return entries, []
+        return entries
 
     @property
     def _is_snapshot_due(self) -> bool:

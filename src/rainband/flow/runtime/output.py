@@ -117,9 +117,9 @@ class OutputRun:
             self._parcels[step.title.name].add(rows)
 
     def _stage(self, batch: Batch) -> None:
-        entries, removed = dict[str, bytes](), list[str]()
+        entries: dict[str, bytes] = {}
         if batch.is_checkpoint:
-            entries, removed = self._log.save(batch.number, batch.committed)
+            entries = self._log.save(batch.number)
             # While a run of failures grows, its records are not yet given up: the job may stop.
             if self._failing_steps and not batch.is_last:
                 entries[doubt_about(batch.number)] = b""
@@ -129,4 +129,4 @@ class OutputRun:
             entries |= parcels.take(
                 batch.number, is_checkpoint=batch.is_checkpoint, is_last=is_last
             )
-        self._census.wrote(write_all(self._store, batch.attempt, entries, removed))
+        self._census.wrote(write_all(self._store, batch.attempt, entries))

@@ -90,7 +90,7 @@ class Schedule:
         """The one under way."""
         self._rules, self._length = rules, length
         self._first = first
-        self._latest = Batch(attempt, first, first - 1, committed.time, committed.batch)
+        self._latest = Batch(attempt, first, first - 1, committed.time)
         self._has_news = not committed.is_complete
         self._flights: dict[int, _Flight] = {}
         self._sent_at = self._progress_at = now
@@ -142,7 +142,6 @@ class Schedule:
         self,
         now: float,
         real_time: float,
-        committed: int,
         *,
         records: int = 0,
         is_caught_up: bool = False,
@@ -164,7 +163,6 @@ class Schedule:
             self._first,
             self._latest.number + 1,
             time=self._latest.time if is_still and self._latest.time else time,
-            committed=committed,
             quiet=round((now - self._sent_at) * SECOND) if is_caught_up else quiet,
             is_checkpoint=is_pause or is_last or is_handover or is_due,
             is_last=is_last,

@@ -86,8 +86,8 @@ class StageRun:
                     self._operators[self._keeper.number].prepare_checkpoint()
             for log in self._logs:
                 with self._running(self._stage.entries[0].title, SAVING):
-                    changes = log.save(batch.number, batch.committed)
-                    self._census.wrote(write_all(self._store, batch.attempt, *changes))
+                    entries = log.save(batch.number)
+                    self._census.wrote(write_all(self._store, batch.attempt, entries))
         return shipments
 
     def metrics(self) -> Mapping[str, Any]:

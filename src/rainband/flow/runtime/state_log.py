@@ -7,7 +7,7 @@ from typing import Any
 from rainband.core.hashing import stable_hash, stable_hashes
 from rainband.flow.layout import SHARDS
 from rainband.flow.operators.base import KeyedState
-from rainband.flow.runtime.journal import WHOLE, number_in, numbered, read_all
+from rainband.flow.runtime.journal import WHOLE, cleanup_request, live_entries, numbered, read_all
 from rainband.state import plain
 from rainband.state.store import Store
 
@@ -28,18 +28,14 @@ class StateLog:
 
     def __init__(self, store: Store, name: str, task: int, tasks: int, first: int) -> None:
         self.state = KeyedState()
-        self._prefix = f"state/{name}/"
-        self._superseded: list[str] = []
-        self._compacted_at = 0
-        logs: dict[int, list[str]] = defaultdict(list)
-        for each in store.names(self._prefix):
-            if (shard := _shard_in(each)) % tasks == task and number_in(each) < first:
-                if each.endswith(WHOLE):
-                    self._superseded += logs.pop(shard, [])
-                logs[shard].append(each)
-        self._names = [each for log in logs.values() for each in log]
+        self._name, self._prefix = name, f"state/{name}/"
+        own = (each for each in store.names(self._prefix) if _shard_in(each) % tasks == task)
+        # Shard by shard, since the order of the keys can show in the output.
+        names = sorted(live_entries(own, first - 1), key=_shard_in)
+        self._shards = set(map(_shard_in, names))
+        """Those with entries. Each needs a snapshot at a compaction, even if it has no key left."""
         values, records, self._bytes = self.state.values, 0, 0
-        for content in read_all(store, self._names):
+        for content in read_all(store, names):
             keys, changed, removed = plain.load(content)
             values.update(zip(keys, changed, strict=True))
             for key in removed:
@@ -47,20 +43,17 @@ class StateLog:
             records, self._bytes = records + len(keys) + len(removed), self._bytes + len(content)
         self._keys = len(values)
         self._waste = self._bytes * (1 - self._keys / max(records, 1))
-        self._waste += _ENTRY_OVERHEAD_BYTES * (len(self._names) - len(logs))
+        self._waste += _ENTRY_OVERHEAD_BYTES * (len(names) - len(self._shards))
 
-    def save(self, batch: int, committed: int) -> tuple[dict[str, bytes], list[str]]:
-        """Return the entries to write, and those to remove."""
-        removable: list[str] = []
-        if self._compacted_at <= committed:
-            removable, self._superseded = self._superseded, []
+    def save(self, batch: int) -> dict[str, bytes]:
+        """Return the entries to write."""
+        request: dict[str, bytes] = {}
         state, keys = self.state, len(self.state.values)
         touched, removed, state.touched, state.removed = state.touched, state.removed, {}, set()
         if self._waste > max(self._bytes / 2, _HARMLESS_WASTE_BYTES):
-            entries = self._encode(batch, state.values, (), set(map(_shard_in, self._names)))
+            entries = self._encode(batch, state.values, (), self._shards)
             entries = {name + WHOLE: content for name, content in entries.items()}
-            self._superseded += self._names
-            self._compacted_at, self._names, self._bytes, self._waste = batch, [], 0, 0
+            request, self._bytes, self._waste = cleanup_request(self._name, batch), 0, 0
         elif entries := self._encode(batch, touched, removed := removed.difference(touched)):
             records = len(touched) + len(removed)
             outdated_share = 1 - max(keys - self._keys, 0) / records
@@ -69,9 +62,9 @@ class StateLog:
             if keys < self._keys:  # A removal is small, unlike what it removes.
                 self._waste += max(self._bytes - self._waste, 0) * (1 - keys / self._keys)
         self._keys = keys
-        self._names += entries
+        self._shards.update(map(_shard_in, entries))
         self._bytes += sum(map(len, entries.values()))
-        return entries, removable
+        return entries | request
 
     def _encode(
         self, batch: int, held: dict[Any, Any], removed: Iterable[Any], also: Collection[int] = ()
