@@ -4,6 +4,7 @@ import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 import redis
@@ -129,6 +130,22 @@ def test_hidden_settings_need_the_users_word(tmp_path, setting):
         with pytest.raises(UsageError, match="durable=assumed"):
             first_attempt(f"redis://{address}")
         assert first_attempt(f"redis://{address}?durable=assumed") == 1
+
+
+@on_servers
+def test_a_write_that_arrives_again_does_not_bring_back_what_was_removed(tmp_path):
+    with (
+        own_redis(tmp_path) as address,
+        closing(RedisStore(f"redis://{address}")) as writer,
+        closing(RedisStore(f"redis://{address}")) as coordinator,
+    ):
+        coordinator.acquire("run")
+        attempt = coordinator.next_attempt()
+        with patch.object(writer._server, "run", wraps=writer._server.run) as run:
+            writer.write(attempt, {"old": b"1"})
+        coordinator.write(attempt, {"new": b"2"}, removed=["old"])
+        assert writer._server.run(*run.call_args.args)
+        assert coordinator.names("") == ["new"]
 
 
 @on_servers
