@@ -5,8 +5,10 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-# Controls other than tab and newline, and the marks that reorder a line.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Controls other than tab and newline, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# They can reorder a line. Their author saw nothing in their place, so they leave no trace.
+_DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
 def shortened(text: str, characters: int) -> str:
@@ -15,7 +17,7 @@ def shortened(text: str, characters: int) -> str:
 
 def printable(text: str) -> str:
     """Text that can only be read: it cannot move the cursor or talk to the terminal."""
-    return _UNSAFE.sub("\ufffd", text)
+    return _UNSAFE.sub("\ufffd", _DIRECTION_MARKS.sub("", text))
 
 
 def count_of(number: int, noun: str) -> str:
