@@ -8,6 +8,7 @@ from typing import Any
 
 from rainband.connectors.files.text import BadRecord
 from rainband.connectors.files.time_columns import time_getter
+from rainband.connectors.posts.markup import unescaped
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import shortened
 
@@ -30,6 +31,9 @@ USUAL_NAMES = {
     "repost_of": "repost_of retweeted_id retweeted_status_id referenced_tweets.retweeted.id",
     "label": "",
 }
+OWN_COLUMNS = frozenset({"id", "time", "author", "text", "feed", "link", "language"})
+"""A record with all of these is a recorded post or an RSS entry: its text is already decoded."""
+
 _FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 _NAMES_OF_AN_ACCOUNT = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
 
@@ -77,6 +81,7 @@ def record_reader(
         get_time = time_getter(usual, [name for name in names if name not in taken])
     other_texts = [spelled[n] for n in _USUAL["text"] if n in spelled and "text" not in chosen]
     has_details = not paths.keys() <= {"id", "text", "time", "author"}
+    is_escaped = not OWN_COLUMNS.issubset(names)
 
     def read(record: Record) -> list[Post | BadRecord]:
         text, post_id, author = get_text(record), get_id(record), get_author(record)
@@ -86,6 +91,7 @@ def record_reader(
                 return [BadRecord(_why_no_text(text, names, "text" in paths))]
             if not (text := next(filter(None, texts), "")) and _is_footer(record):
                 return []
+        text = unescaped(text) if is_escaped else text
         post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
         author = (author.strip() or None) if type(author) is str else as_author(author)
         time = read_time(get_time(record))

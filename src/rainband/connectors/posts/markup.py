@@ -1,13 +1,24 @@
-"""The text of a fragment of HTML."""
+"""The text of a fragment of HTML, and of a post that a service has escaped."""
 
 import html
 import re
+from html.entities import html5
 
 _HIDDEN = re.compile(r"<!--.*?(?:-->|$)|<(script|style)\b.*?(?:</\1\s*>|$)", re.DOTALL | re.I)
 _BREAK = re.compile(r"</?(?:p|br|div|li|tr|td|h\d|blockquote|pre)\b[^<>]*>", re.IGNORECASE)
 _TAG = re.compile(r"</?[a-z][^<>]*>", re.IGNORECASE)
 _ENDLESS_NUMBER = re.compile(r"&#\d{100,};?")
 _REFERENCES = re.compile(r"(?:&#(?:\d+|x[\da-f]+);)+", re.IGNORECASE | re.ASCII)
+_ENTITY = re.compile(rf"&(\w+;)|{_REFERENCES.pattern}", re.IGNORECASE | re.ASCII)
+
+
+def unescaped(text: str) -> str:
+    """Decodes complete entities, once. `html.unescape` would spoil a link's "?a=1&copy=2"."""
+    if "&" not in text:
+        return text
+    if len(parts := text.split("&amp;")) == text.count("&") + 1:  # The usual case, made quick.
+        return "&".join(parts)
+    return _ENTITY.sub(_decoded, text)
 
 
 def text_of(markup: str) -> str:
@@ -20,6 +31,12 @@ def text_of(markup: str) -> str:
 def mend_references(markup: str) -> str:
     """Joins the halves of an emoji, as in &#55357;&#56832;, and replaces what is no character."""
     return _REFERENCES.sub(_mended, _ENDLESS_NUMBER.sub("&#65533;", markup))
+
+
+def _decoded(entity: re.Match[str]) -> str:
+    if name := entity[1]:
+        return html5.get(name, entity[0])
+    return html.unescape(_mended(entity))
 
 
 def _mended(references: re.Match[str]) -> str:

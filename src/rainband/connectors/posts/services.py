@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from rainband.connectors.posts.columns import Record, as_author, as_text, follow
-from rainband.connectors.posts.markup import text_of
+from rainband.connectors.posts.markup import text_of, unescaped
 from rainband.connectors.posts.post import Deletion, Event, Post
 
 ReadTime = Callable[[Any], datetime | None]
@@ -111,12 +111,8 @@ def _tweet(tweet: Record, text: str, time: datetime | None, author: Any, repost_
     tweet_id = _tweet_id(tweet)
     link = f"https://twitter.com/i/status/{tweet_id}"
     return Post(
-        tweet_id, _unescape(text), time, author, "twitter", link, tweet.get("lang"), repost_of
+        tweet_id, unescaped(text), time, author, "twitter", link, tweet.get("lang"), repost_of
     )
-
-
-def _unescape(text: str) -> str:
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _jetstream(message: Record, read_time: ReadTime) -> list[Event]:
@@ -169,7 +165,7 @@ def _reddit(item: Record, read_time: ReadTime) -> list[Event]:
     author, permalink = item.get("author"), item.get("permalink")
     post = Post(
         id=str(item["id"]),
-        text=_unescape("\n".join(part for part in parts if part not in _REDDIT_PLACEHOLDERS)),
+        text=unescaped("\n".join(part for part in parts if part not in _REDDIT_PLACEHOLDERS)),
         time=read_time(item["created_utc"]),
         author=None if author in _REDDIT_PLACEHOLDERS else author,
         feed="reddit",

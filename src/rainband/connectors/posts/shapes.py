@@ -8,6 +8,7 @@ import msgspec
 
 from rainband.connectors.files.text import BadRecord
 from rainband.connectors.posts.columns import Record, find_columns, follow, record_reader
+from rainband.connectors.posts.markup import unescaped
 from rainband.connectors.posts.post import Event, Post
 from rainband.connectors.posts.services import ReadTime, Service, recognise
 from rainband.connectors.posts.withdrawal import RECORDING, Reader, heeding_deletions
@@ -45,7 +46,7 @@ class Shapes:
         except RecursionError:
             return [BadRecord("it is nested too deeply")]
         if isinstance(record, str) and not self._has_keys:
-            return [Post("", record, feed=self._feed)]
+            return [Post("", unescaped(record), feed=self._feed)]
         return [record if isinstance(record, BadRecord) else BadRecord("it is not a record")]
 
     def _make_reader(self, names: tuple[str, ...]) -> Reader:

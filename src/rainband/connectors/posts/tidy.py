@@ -15,6 +15,7 @@ from rainband.connectors.files.sources import DamagedInputError, Source
 from rainband.connectors.files.times import are_usable
 from rainband.connectors.posts.columns import find_columns
 from rainband.connectors.posts.formats import ReadOptions, read_records
+from rainband.connectors.posts.markup import unescaped
 from rainband.connectors.posts.ordering import is_in_order
 from rainband.connectors.posts.post import Post
 from rainband.connectors.posts.services import recognise
@@ -48,7 +49,7 @@ class TidyLines:
         are_clean = all(names) and list(map(str.strip, names)) == names and "+" not in "".join(ids)
         if not (are_clean and are_usable(times)):
             return None
-        texts = map(attrgetter("text"), records)
+        texts = [unescaped(each.text) if "&" in each.text else each.text for each in records]
         return list(map(Post, ids, texts, times, authors or repeat(None), repeat(feed)))
 
     def keys(self, lines: JsonLines) -> list[Any] | None:

@@ -3,13 +3,20 @@
 from collections.abc import Callable, Sequence
 
 from rainband.connectors.files.text import BadRecord
-from rainband.connectors.posts.columns import Record, as_author, as_text, find_columns, follow
+from rainband.connectors.posts.columns import (
+    OWN_COLUMNS,
+    Record,
+    as_author,
+    as_text,
+    find_columns,
+    follow,
+)
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.connectors.posts.services import ReadTime
 
 Reader = Callable[[Record], Sequence[Event | BadRecord]]
 
-RECORDING = {"id", "time", "author", "text", "feed", "link", "language", "repost_of", "deleted"}
+RECORDING = OWN_COLUMNS | {"repost_of", "deleted"}
 """The columns of a recording that has been made into a table."""
 
 _YES = {"true", "1", "1.0", "yes", "t", "y"}
