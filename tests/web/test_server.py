@@ -6,7 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count, islice, pairwise
+from itertools import count, islice, pairwise, takewhile
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rainband import CallError, ClusterError, UsageError
+from rainband.core.blueprint import INPUT_ENDED
 from rainband.web import Dashboard, api, dashboard, metrics, poller
 from tests.engines.support import wait_until
 from tests.web.monitors import NOON, SteeredMonitor, client_of, served, watching
@@ -201,6 +202,23 @@ def test_browsers_are_told_how_the_job_ended():
             assert next(events)[1]["status"] == "running"
             monitor.figures.status = "ended"
         assert list(events)[-1][1]["status"] == "ended"
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_the_final_answers_come_before_the_news_that_the_input_has_ended(is_watched):
+    monitor = SteeredMonitor(every_secs=3600, a=lambda _: "1", unwatched=counting())
+    with served(monitor) as client, ExitStack() as stack:
+        assert client.get("/api/panels/a").json() == 1
+        if is_watched:
+            events = stack.enter_context(watching(client, panels="a"))
+            assert {next(events)[0], next(events)[0]} == {"overview", "panel"}
+        monitor.answers["a"] = lambda _: time.sleep(0.1) or "2"
+        monitor.figures.metrics = {"coordinator": [{INPUT_ENDED: True}]}
+        if not is_watched:
+            events = stack.enter_context(watching(client, panels="a"))
+        before = takewhile(lambda event: not event[1].get("metrics"), events)
+        assert list(panel_events(before))[-1]["data"] == 2
+    assert monitor.asked == {"a": 2}
 
 
 def test_a_panel_that_keeps_failing_is_logged_once_and_recovers(caplog, monkeypatch):

@@ -7,9 +7,11 @@ import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 import msgspec
 
+from rainband.core.blueprint import INPUT_ENDED
 from rainband.core.errors import CallError, RainbandError
 from rainband.core.panel import Panel
 from rainband.engines.overview import Monitor, Overview
@@ -32,7 +34,11 @@ class Poller:
         self.figures: Overview | None = None
         """What `overview` last had."""
         self.overview = Topic(
-            self._fetch_overview, _OVERVIEW_SECS, b"event: overview\ndata: %b\n\n", repeats=True
+            self._fetch_overview,
+            _OVERVIEW_SECS,
+            b"event: overview\ndata: %b\n\n",
+            repeats=True,
+            before_news=self._fetch_final_answers,
         )
         self.panels = {
             each.name: Topic(
@@ -48,7 +54,7 @@ class Poller:
         self._first_answers: dict[str, int] = {}
         self._changed: set[str] = set()
         self._browsers: set[asyncio.Event] = set()
-        self._is_closed = False
+        self._has_input_ended = self._is_closed = False
 
     async def events(self, panels: Iterable[str]) -> AsyncGenerator[bytes]:
         """Nothing is queued for a reader: when it is ready, it gets what is newest."""
@@ -80,6 +86,17 @@ class Poller:
         self._is_closed = True
         for wake in self._browsers:
             wake.set()
+
+    async def _fetch_final_answers(self) -> None:
+        """Before browsers hear that the input has ended, as they take what they show for final."""
+        assert self.figures
+        tasks = chain.from_iterable(self.figures.metrics.values())
+        had_ended = self._has_input_ended
+        self._has_input_ended = any(task.get(INPUT_ENDED) for task in tasks)
+        if self._has_input_ended and not had_ended:
+            answers = [topic.refresh() for topic in self.panels.values() if topic.is_in_use]
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*answers), ANSWER_SECS)
 
     def _is_busy(self) -> bool:
         """Whether input is waiting for the job. One that keeps up may look saturated too."""

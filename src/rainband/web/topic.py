@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from rainband.core.errors import CallError, RainbandError
@@ -45,10 +45,15 @@ class Topic:
         repeats: bool = False,
         is_busy: Callable[[], bool] = lambda: False,
         excuse: Callable[[], bytes | None] = lambda: None,
+        before_news: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`excuse` may give an event to replace the answer when the next one is late."""
+        """`excuse` may give an event to replace the answer when the next one is late.
+
+        Each answer is held back until `before_news` has returned.
+        """
         self._fetch, self._every_secs, self._frame = fetch, every_secs, frame
         self._repeats, self._is_busy, self._excuse = repeats, is_busy, excuse
+        self._before_news = before_news
         self.event = b""
         """The answer or outage as a server-sent event: a new object whenever there is news."""
         self._answer: bytes | None = None
@@ -58,6 +63,12 @@ class Topic:
         self._due_at = self._wanted_at = -math.inf
         self._asking: asyncio.Task[None] | None = None
         self._polling: asyncio.Task[None] | None = None
+
+    @property
+    def is_in_use(self) -> bool:
+        """If not, its next reader gets a new answer."""
+        kept_until = max(self._wanted_at, self._due_at) + _KEEP_SECS
+        return bool(self._watchers) or time.monotonic() <= kept_until
 
     def watch(self, wake: asyncio.Event) -> None:
         self._note_interest()
@@ -85,10 +96,9 @@ class Topic:
         await self._refresh_if_due()
 
     def _note_interest(self) -> None:
-        now = time.monotonic()
-        if not self._watchers and now > max(self._wanted_at, self._due_at) + _KEEP_SECS:
+        if not self.is_in_use:
             self._answer, self.event = None, b""
-        self._wanted_at = now
+        self._wanted_at = time.monotonic()
 
     async def _poll(self) -> None:
         while self._watchers:
@@ -116,6 +126,8 @@ class Topic:
                 self._answer, self.event = None, b""
         else:
             self._note_time(_Took(time.monotonic() - began, began))
+            if self._before_news:
+                await self._before_news()
             if self._repeats or answer != self._answer:
                 self._announce(answer, self._frame % answer)
         finally:
