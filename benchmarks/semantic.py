@@ -73,7 +73,7 @@ def _fill(index: Index, judge: Judge, pages: Iterator[Page], dimensions: int) ->
         embeddings = random.integers(-11, 12, (len(page.events), dimensions), np.int8)
         admitted, vectors, _ = index.add(arrivals, wording.result()._replace(embeddings=embeddings))
         no_matches = np.zeros((len(admitted.places), NEIGHBOURS), np.int64)
-        judge.file(page, admitted, vectors, neighbours_of(no_matches, 0))
+        judge.file(page, admitted, vectors, neighbours_of(no_matches, 0), sensitivity=1)
 
 
 if __name__ == "__main__":

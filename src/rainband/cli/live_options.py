@@ -1,12 +1,8 @@
 """The options of `rainband stories` that are about live feeds."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
-
 import click
 
-from rainband.cli.options import check_jsonl_name, kafka_option
+from rainband.cli.options import check_jsonl_name, kafka_option, option_group, split_lists
 
 
 def _check_corroboration(_: object, __: object, spec: str | None) -> str | None:
@@ -15,17 +11,13 @@ def _check_corroboration(_: object, __: object, spec: str | None) -> str | None:
     return spec
 
 
-def _split(_: object, __: object, lists: tuple[str, ...]) -> list[str]:
-    return [each.strip() for listed in lists for each in listed.split(",")]
-
-
 _OPTIONS = {
     "languages": click.option(
         "--language",
         "languages",
         multiple=True,
         metavar="CODE,...",
-        callback=_split,
+        callback=split_lists,
         help="Drop the posts that declare only other languages.",
     ),
     "record": click.option(
@@ -53,15 +45,4 @@ _OPTIONS = {
     ),
     "kafka_options": kafka_option,
 }
-
-
-def live_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command receives their values as `live`."""
-
-    @wraps(command)
-    def with_live(**options: Any) -> Any:
-        return command(live={name: options.pop(name) for name in _OPTIONS}, **options)
-
-    for option in reversed(_OPTIONS.values()):
-        with_live = option(with_live)
-    return with_live
+live_options = option_group("live", _OPTIONS)

@@ -2,7 +2,8 @@
 
 import codecs
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any, TypeVar
 
 import click
@@ -35,6 +36,26 @@ def check_jsonl_name(_: object, __: object, name: str | None) -> str | None:
     if name not in (None, "-") and not str(name).lower().endswith((".jsonl", ".ndjson")):
         raise click.BadParameter("end the name in .jsonl, or use - for standard output.")
     return name
+
+
+def split_lists(_: object, __: object, lists: tuple[str, ...]) -> list[str]:
+    return [each.strip() for listed in lists for each in listed.split(",") if each.strip()]
+
+
+def option_group(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
+    """The command receives their values as one dict, under this name."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(command)
+        def with_group(**given: Any) -> Any:
+            group = {key: given.pop(key) for key in options}
+            return command(**{name: group}, **given)
+
+        for option in reversed(list(options.values())):
+            with_group = option(with_group)
+        return with_group
+
+    return decorate
 
 
 def column_options(*roles: str) -> Callable[[F], F]:

@@ -101,7 +101,7 @@ class PostsOptions:
 
         spellings = read_spellings(path) if (path := self.given["spellings"]) else None
         local_path(self.given["model"] or "", "A model")
-        chosen = self._pick("method", "model", "window", "horizon", "seed")
+        chosen = self._pick("method", "model", "window", "horizon", "seed", "sensitivity")
         return Settings(spellings=spellings, **chosen)
 
     @property
@@ -110,4 +110,4 @@ class PostsOptions:
         return threads
 
     def _pick(self, *keys: str) -> dict[str, Any]:
-        return {key: self.given[key] for key in keys if self.given[key] is not None}
+        return {key: self.given[key] for key in keys if self.given.get(key) is not None}

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from rainband.cli.live_options import live_options
-from rainband.cli.options import check_jsonl_name
 from rainband.cli.posts_options import PostsOptions, posts_options
+from rainband.cli.selection_options import selection_options
 from rainband.cli.terminal import ExitStatus
 from rainband.cli.venue import Venue, quick_imports, venue_options
 from rainband.core.places import locate
 
-_DEMO_STORIES = 5
+_TOP, _TOP_PER_PERIOD, _TOP_OF_DEMO = 10, 3, 5
 _STANDARD_OUTPUT = "-"
 
 
@@ -26,10 +26,13 @@ _STANDARD_OUTPUT = "-"
     help="Also write a row for each post: .jsonl, .csv, .parquet, .xlsx, or - for standard output.",
 )
 @click.option(
-    "--alerts",
+    "--stories",
+    "stories_file",
     metavar="FILE",
-    callback=check_jsonl_name,
-    help="Also write each alert as it is raised: .jsonl, or - for standard output.",
+    help="Also write a row for each story, in the same formats: all that are kept, or the --top.",
+)
+@click.option(
+    "--alerts", metavar="FILE", help="Also write each alert as it is raised, in the same formats."
 )
 @click.option(
     "--report", metavar="FILE.html", help="Also write a web page of the stories' timelines."
@@ -38,7 +41,14 @@ _STANDARD_OUTPUT = "-"
     "--top",
     type=click.IntRange(0, 1000),
     metavar="N",
-    help="How many stories to show.  [default: 10]",
+    help="How many stories to show.  [default: 10, or 3 with --per]",
+)
+@selection_options
+@click.option(
+    "--sensitivity",
+    type=float,
+    metavar="N",
+    help="From 0.25, for few and sure alerts, to 4, for many and early ones.  [default: 1]",
 )
 @click.option(
     "--serve", is_flag=True, help="After the input, answer `rainband call novelty` until stopped."
@@ -50,42 +60,48 @@ def stories(
     inputs: tuple[str, ...],
     demo: bool,
     out: str | None,
+    stories_file: str | None,
     alerts: str | None,
     report: str | None,
     top: int | None,
+    selection: dict[str, Any],
     serve: bool,
     live: dict[str, Any],
     venue: Venue,
     **given: Any,
 ) -> ExitStatus:
-    """Find the emerging stories in posts, and the first post of each.
+    """Find the news in posts, and the first post about each event.
 
     An INPUT is a file of posts, a pattern such as 'day-*.jsonl.gz', - for standard input, or a
     feed: bluesky, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT.
-    Any file may be at hdfs://NAMENODE/PATH. When a story takes off, an alert goes to standard
-    error.
+    Any file may be at hdfs://NAMENODE/PATH. When an event takes off, an alert goes to standard
+    error. With --state and no INPUT, it shows the stories that the state has.
     """
     if report is not None and not report.lower().endswith((".html", ".htm")):
         raise click.UsageError("End the name after --report in .html.")
     with quick_imports():
         from rainband.apps.stories.options import Live, Options
+        from rainband.apps.stories.selection import Selection
         from rainband.cli.outputs import check_output
         from rainband.cli.story_run import StoryRun
         from rainband.connectors.feeds import is_feed
         from rainband.connectors.files.sources import find_sources
 
     _check_inputs(inputs, has_ui=bool(venue.ui))
-    if demo == bool(inputs):
+    if (demo and inputs) or not (demo or inputs or venue.state):
         raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     feeds = [name for name in inputs if is_feed(name)]
     chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
     settings = chosen.settings()
-    outputs = [name for name in (out, alerts, report, live["record"]) if name]
+    outputs = [name for name in (out, stories_file, alerts, report, live["record"]) if name]
     if len({locate(name).resolve() for name in outputs}) < len(outputs):
-        raise click.UsageError("Give --out, --alerts and --record different places to write to.")
+        raise click.UsageError(
+            "Give --out, --stories, --alerts and --record different places to write to."
+        )
     files = [name for name in outputs if name != _STANDARD_OUTPUT]
     for name in files:
         check_output(locate(name), sources)
+    usual_top = _TOP_PER_PERIOD if selection["per"] else _TOP_OF_DEMO if demo else _TOP
     options = Options(
         is_demo=demo,
         live=Live(feeds=feeds, **live),
@@ -95,13 +111,17 @@ def stories(
         threads=chosen.threads,
         workers=venue.workers,
         serves=serve,
-        top=(_DEMO_STORIES if demo else 10) if top is None else top,
+        top=usual_top if top is None else top,
+        selection=Selection(**selection),
+        lists_all=bool(stories_file) and top is None and not selection["per"],
+        stories=stories_file,
         out=out,
         alerts=alerts,
         report=report,
     )
-    if venue.state and out and out.lower().endswith((".parquet", ".xlsx")):  # Later runs add parts.
-        files[0] = str(locate(out).with_stem(f"{locate(out).stem}*"))
+    for name in {out, alerts}.intersection(files) if venue.state else ():
+        if (path := locate(str(name))).suffix.lower() in (".parquet", ".xlsx"):  # They gain parts.
+            files[files.index(str(name))] = str(path.with_stem(f"{path.stem}*"))
     return StoryRun(options, sources, venue, files).run()
 
 

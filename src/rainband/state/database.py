@@ -19,7 +19,10 @@ class Database:
         self._open: sqlite3.Connection | None = None
 
     def prepare(self, schema: str) -> None:
-        """Make the file and its tables if they are new. A later format is refused, untouched."""
+        """Make the file and its tables if they are new. A later format is refused, untouched.
+
+        An earlier one gets the present number, since what is written from now on has that format.
+        """
         with self.explaining_errors():
             if not self._path.exists():
                 self._path.touch(mode=0o600)
@@ -30,6 +33,8 @@ class Database:
                     "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE;"
                     f"{schema} PRAGMA user_version = {FORMAT}; COMMIT;"
                 )
+            elif found < FORMAT:
+                self._connection.execute(f"PRAGMA user_version = {FORMAT}")
 
     def select(self, query: str, *values: object) -> list[Any]:
         with self.explaining_errors():

@@ -13,7 +13,8 @@ from rainband.state.signing import KEY_VARIABLE, KeySigner
 from rainband.state.store import FORMAT, Content, FencedError, Store, StoreError, check_format
 
 _FORMAT = """
-if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('SET', KEYS[1], ARGV[1]) end
+local found = tonumber(redis.call('GET', KEYS[1]) or 0)
+if found < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
 return redis.call('GET', KEYS[1])
 """
 # A request that timed out may still arrive, after its repeat and even after later ones. So each

@@ -8,7 +8,7 @@ from rainband.state.signing import Signer
 
 Content = bytes | memoryview
 
-FORMAT = 1
+FORMAT = 2
 """The version of all that a state holds. docs/state-format.md says when it must be raised."""
 
 

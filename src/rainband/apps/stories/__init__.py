@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rainband.apps.stories.results import Alert, Story, Verdict
+from rainband.apps.stories.tables import alerts_frame, stories_frame
 from rainband.connectors.posts import Deletion, Post
 
 if TYPE_CHECKING:
@@ -17,4 +18,13 @@ else:
         return StoryDetector
 
 
-__all__ = ["Alert", "Deletion", "Post", "Story", "StoryDetector", "Verdict"]
+__all__ = [
+    "Alert",
+    "Deletion",
+    "Post",
+    "Story",
+    "StoryDetector",
+    "Verdict",
+    "alerts_frame",
+    "stories_frame",
+]

@@ -1,14 +1,14 @@
 """First story detection: the scribe, the index and the judge, put together."""
 
 import os
-from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from rainband.apps.stories.indexing.index import Index
 from rainband.apps.stories.judging.judge import Judge
-from rainband.apps.stories.judging.ranking import MAX_STORIES
 from rainband.apps.stories.methods import HORIZON, WINDOW
 from rainband.apps.stories.results import Alert, Story, Verdict
+from rainband.apps.stories.selection import KindChoice, Period, Selection
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.support.later import usual_threads
 from rainband.apps.stories.words.scribe import Scribe
@@ -43,6 +43,7 @@ class StoryDetector:
         spellings: From a word to the word to read it as, or to "" to leave it out.
         model: For "semantic", an ONNX sentence model: a folder, or a name on Hugging Face.
         threads: By default one for each core. Results never differ.
+        sensitivity: Above 1, alerts come earlier and more of them are wrong. From 0.25 to 4.
     """
 
     def __init__(
@@ -55,15 +56,16 @@ class StoryDetector:
         spellings: Mapping[str, str] | None = None,
         model: str | os.PathLike[str] | None = None,
         threads: int | None = None,
+        sensitivity: float = 1.0,
     ) -> None:
         model = os.fspath(model) if isinstance(model, os.PathLike) else model
-        settings = Settings(method, window, horizon, seed, spellings, model)
+        settings = Settings(method, window, horizon, seed, spellings, model, sensitivity)
         self._threads = threads or usual_threads()
         self._scribe = Scribe(settings, self._threads)
         self._index, self._judge = Index(settings), Judge(settings)
         self._is_mid_batch = False
         self.alerts: list[Alert] = []
-        """The stories that took off during the latest call of `process` or `forget`, in order."""
+        """Those that the latest call of `process` or `forget` raised, in order."""
 
     @property
     def posts(self) -> int:
@@ -96,9 +98,9 @@ class StoryDetector:
             # Each part starts on all the pages before the next needs any, so threads overlap.
             noted = list(map(self._scribe.note, pages))
             for searched in [self._index.search(each, self._threads) for each in noted]:
-                rows, alerts = self._judge.judge(searched)
+                rows, raised = self._judge.judge(searched)
                 verdicts += rows
-                self.alerts += alerts
+                self.alerts += (each.alert for each in raised)
         self._is_mid_batch = False
         return verdicts
 
@@ -111,8 +113,32 @@ class StoryDetector:
         """Erase a post's text, and compare no later post with it."""
         self.process([Deletion(post_id)])
 
-    def top(self, count: int = 10) -> list[Story]:
-        """The stories that gained authors fastest, best first. A story has two posts or more."""
-        if not 0 <= count <= MAX_STORIES:
-            raise UsageError(f"The best {MAX_STORIES:,} stories are kept: ask for no more.")
-        return self._judge.top(count)
+    def top(
+        self,
+        count: int | None = 10,
+        *,
+        kind: KindChoice = "all",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        per: Period | None = None,
+        watch: Sequence[str] = (),
+        mute: Sequence[str] = (),
+    ) -> list[Story]:
+        """The best stories, news first. A story is one event with two posts or more.
+
+        Args:
+            count: How many, or how many for each period. None gives all that are kept.
+            kind: "news", "calendar", "chatter", "automated" or "all".
+            since: Only stories that began at this time or later. With no zone it is in UTC.
+            until: Only stories that began before this time.
+            per: "day" or "week", to rank the stories of each apart.
+            watch: Only stories about one of these words or phrases, or by one of these @accounts.
+            mute: No stories about one of these, or mostly by one.
+        """
+        if count is not None and count < 0:
+            raise UsageError("Ask for 0 stories or more.")
+        ranker, selection = (
+            self._judge.events.ranker,
+            Selection(kind, since, until, per, watch, mute),
+        )
+        return ranker.select(ranker.candidates({}), selection, count)

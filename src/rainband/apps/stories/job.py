@@ -96,7 +96,7 @@ def _searching(options: Options) -> "Searching":
 def _judging(options: Options) -> "Judging":
     from rainband.apps.stories.models import Judging
 
-    return Judging(options.settings, options.top, is_live=options.is_live)
+    return Judging(options)
 
 
 def _page_of(text: str) -> Page:

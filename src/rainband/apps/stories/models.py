@@ -8,12 +8,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rainband.apps.stories.format_1 import upgraded
 from rainband.apps.stories.indexing.index import Index, Searched
 from rainband.apps.stories.indexing.search import Neighbours
 from rainband.apps.stories.indexing.window import Admitted, Arrivals, Withdrawal
 from rainband.apps.stories.judging.corroboration import Corroborator
 from rainband.apps.stories.judging.judge import Judge
-from rainband.apps.stories.results import Alert, Corroborated, News, Summary
+from rainband.apps.stories.options import Options
+from rainband.apps.stories.ranking.alerts import Raised
+from rainband.apps.stories.ranking.matching import is_selected
+from rainband.apps.stories.results import Alert, News, Summary
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.showing.board import Board
 from rainband.apps.stories.showing.cards import Question
@@ -21,7 +25,7 @@ from rainband.apps.stories.support.kernels import Ragged
 from rainband.apps.stories.words.scribe import Noted, Wording
 from rainband.connectors.feeds.edit import Edit
 from rainband.connectors.posts.page import Page
-from rainband.connectors.posts.post import Post
+from rainband.connectors.posts.post import Post, as_seconds
 from rainband.flow import Model
 
 KEPT_ALERTS = 1000
@@ -52,26 +56,29 @@ class Searching(Model[Noted, Searched]):
 
 
 class Judging(Model[Searched | list[Edit], News]):
-    def __init__(self, settings: Settings, top: int, *, is_live: bool) -> None:
-        self._judge, self._top = Judge(settings, is_live=is_live), top
-        self._corroborator = Corroborator(self._judge.standings, self._judge.tokenizer)
-        self._board = Board(self._judge.standings)
+    def __init__(self, options: Options) -> None:
+        self._options, self._judge = options, Judge(options.settings, is_live=options.is_live)
+        self._ranker = self._judge.events.ranker
+        self._corroborator = Corroborator(self._ranker, self._judge.tokenizer)
+        self._board = Board(self._judge, options)
         self._alerts: deque[Alert] = deque(maxlen=KEPT_ALERTS)
         self._alert_count = 0
 
     def apply(self, record: Searched | list[Edit]) -> News:
         if isinstance(record, list):
             return News(corroborated=self._corroborator.add_edits(record))
-        verdicts, alerts = self._judge.judge(record)
+        verdicts, raised = self._judge.judge(record)
         self._board.add(record, verdicts)
         self.erasures += len(record.admitted.withdrawals)
-        return News(verdicts, alerts, self._keep(alerts))
+        return self._keep(raised)._replace(verdicts=verdicts)
 
     def digest(self, record: Searched | list[Edit]) -> Any:
         if isinstance(record, list):
             return msgspec.msgpack.encode(record)
         page, admitted, vectors, found = record
         batch = admitted._asdict() | {"withdrawals": list(map(tuple, admitted.withdrawals))}
+        # A later run may have another, and must still arrive at the same state.
+        batch["sensitivity"] = self._options.settings.sensitivity
         return page.packed, batch, tuple(vectors), tuple(found.result().findings.neighbours)
 
     def absorb(self, digest: Any) -> None:
@@ -80,8 +87,10 @@ class Judging(Model[Searched | list[Edit], News]):
             return
         page, batch, vectors, neighbours = digest
         withdrawals = [Withdrawal(*each) for each in batch["withdrawals"]]
+        sensitivity = batch.pop("sensitivity", 1.0)
         admitted = Admitted(**batch | {"withdrawals": withdrawals})
-        filed = self._judge.file(Page(page), admitted, Ragged(*vectors), Neighbours(*neighbours))
+        searched = Page(page), admitted, Ragged(*vectors), Neighbours(*neighbours)
+        filed = self._judge.file(*searched, sensitivity)
         self.erasures += len(withdrawals)
         self._keep(filed.alerts)
 
@@ -93,6 +102,7 @@ class Judging(Model[Searched | list[Edit], News]):
         }
 
     def restore(self, saved: Any) -> None:
+        saved = upgraded(saved, self._options.settings)
         self._judge.restore(saved)
         self._corroborator.restore(saved["corroborator"])
         self._alerts += msgspec.msgpack.decode(saved["alerts"], type=list[Alert])
@@ -106,8 +116,7 @@ class Judging(Model[Searched | list[Edit], News]):
                 posts=judge.posts, alerts=self._alert_count, deletions=judge.deletions
             )
         if isinstance(question, Question):
-            alerted = {alert.story for alert in self._alerts}
-            return self._board.cards(question, self._corroborator.marks, alerted)
+            return self._board.cards(question, self._corroborator.marks)
         verdict = judge.preview(question)
         return {
             "novelty": verdict.novelty,
@@ -117,18 +126,31 @@ class Judging(Model[Searched | list[Edit], News]):
         }
 
     def conclude(self) -> Iterator[News]:
-        standings, marks = self._judge.standings, self._corroborator.marks
-        stories = [
-            dataclasses.replace(story, corroboration=marks.get(story.id))
-            for story in map(standings.describe, standings.best(self._top, marks))
-        ]
-        yield News(summaries=[Summary(self._judge.posts, stories, list(self._alerts))])
+        options, ranker, marks = self._options, self._ranker, self._corroborator.marks
+        selection, top = options.selection, options.top
+        stories = listed = ranker.select(ranker.candidates(marks), selection, top)
+        if options.lists_all:
+            every_kind = dataclasses.replace(selection, kind=selection.kind or "all")
+            listed = ranker.select(ranker.candidates(marks), every_kind, None)
+        alerts = list(filter(self._is_in_span, self._alerts))
+        summary = Summary(
+            self._judge.posts, stories, alerts, ranker.note_on(stories, selection, top)
+        )
+        yield News(summaries=[summary], listings=[listed] if options.stories else [])
 
     def metrics(self) -> Mapping[str, Any]:
         return {"posts": self._judge.posts, "repeated ids": self._judge.repeats}
 
-    def _keep(self, alerts: list[Alert]) -> list[Corroborated]:
-        blank = Post("", "")
+    def _keep(self, raised: list[Raised]) -> News:
+        selection, blank = self._options.selection, Post("", "")
+        alerts = [
+            alert
+            for alert, posts in raised
+            if self._is_in_span(alert) and is_selected(selection, posts, alert.key_words)
+        ]
         self._alerts += (replace(each, first_post=blank, typical_post=blank) for each in alerts)
         self._alert_count += len(alerts)
-        return self._corroborator.add_alerts(alerts)
+        return News(alerts=alerts, corroborated=self._corroborator.add_alerts(alerts))
+
+    def _is_in_span(self, alert: Alert) -> bool:
+        return self._options.selection.spans(*as_seconds([alert.time]))

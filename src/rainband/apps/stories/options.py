@@ -7,6 +7,7 @@ from zlib import crc32
 
 import msgspec
 
+from rainband.apps.stories.selection import Selection
 from rainband.apps.stories.settings import Settings
 from rainband.connectors.posts import ReadOptions
 from rainband.core.settings import BATCH_SIZE, CHECKPOINT_INTERVAL, MAX_FAILURES_IN_A_ROW
@@ -45,6 +46,10 @@ class Options(msgspec.Struct, kw_only=True):
     serves: bool = False
     prints: bool = True
     top: int = 10
+    selection: Selection = Selection()
+    lists_all: bool = False
+    """Whether the file of stories has all that are kept, and not just those that are shown."""
+    stories: str | None = None
     out: str | None = None
     alerts: str | None = None
     report: str | None = None

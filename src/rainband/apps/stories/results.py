@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from datetime import date, datetime, timedelta
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from rainband.connectors.posts.post import Post
+
+Kind = Literal["news", "calendar", "chatter", "automated"]
 
 
 class Verdict(msgspec.Struct, frozen=True, gc=False):
@@ -24,6 +26,8 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     time: datetime | None
     author: str | None
     text: str
+    event: str = ""
+    """The id of its event's first post, as far as that was known when it came."""
 
 
 class Verdicts:
@@ -55,19 +59,22 @@ class Corroboration(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Story:
+    """One event, as it is shown to an editor."""
+
     id: str
-    """The id of the post that began it."""
+    """The id of the post that began it: the `event` of its rows and alerts."""
     first_post: Post
-    """Its earliest post that is not deleted, nor a stray from long before it took shape."""
+    """Its earliest post that is not deleted."""
     typical_post: Post
     size: int
     authors: int
     """Distinct authors. A post that names none counts as one."""
     growth: float
-    """The fastest that it gained authors, per hour."""
+    """The most distinct authors in any 60 minutes."""
     peak_time: datetime | None
+    """The end of those minutes."""
     score: float
-    """Growth, less for copies of one text and for steady chatter. Stories are ranked by this."""
+    """Stories are ranked by this. It is 1 or more for news, and under 1 for the other kinds."""
     key_words: tuple[str, ...]
     latest_time: datetime | None
     timeline: tuple[tuple[int, Post], ...]
@@ -75,15 +82,24 @@ class Story:
     feeds: tuple[str, ...]
     """Those that carry it, in the order in which they took it up."""
     corroboration: Corroboration | None = None
+    kind: Kind = "news"
+    reason: str = ""
+    """A sentence on why it ranks where it does."""
+    story: str = ""
+    """The long-lived `story` that the rows give its typical post."""
+    alert_time: datetime | None = None
+    rank: int = 1
+    period: date | None = None
+    """The first day of the period in which it has its rank, if stories are ranked by period."""
 
 
 class Alert(msgspec.Struct, frozen=True):
-    """A story as it stood when it took off."""
+    """An event as it stood when it took off."""
 
     story: str
-    """The id of the post that began it."""
+    """The `story` of the post that raised it."""
     raised_by: str
-    """The id of the post with which it took off."""
+    """That post's id."""
     time: datetime | None
     """That post's time."""
     age: timedelta | None
@@ -93,14 +109,21 @@ class Alert(msgspec.Struct, frozen=True):
     key_words: tuple[str, ...]
     first_post: Post
     typical_post: Post
+    event: str = ""
+    """The `id` of its `Story`."""
+    strength: float = 1.0
+    """It raises an alert at any sensitivity from 1 / strength up."""
+    is_update: bool = False
+    """Whether its event has raised an alert before."""
 
 
 class Corroborated(msgspec.Struct, frozen=True):
-    """A story that raised an alert has been borne out."""
+    """An event that raised an alert has been borne out."""
 
     story: str
     key_words: tuple[str, ...]
     corroboration: Corroboration
+    event: str = ""
 
 
 class Summary(msgspec.Struct):
@@ -108,6 +131,8 @@ class Summary(msgspec.Struct):
     stories: list[Story]
     alerts: list[Alert]
     """The latest, without their posts' texts, which may have been deleted since."""
+    note: str | None = None
+    """Why the list is as short as it is."""
 
 
 class News(NamedTuple):
@@ -115,6 +140,8 @@ class News(NamedTuple):
     alerts: Sequence[Alert] = ()
     corroborated: Sequence[Corroborated] = ()
     summaries: Sequence[Summary] = ()
+    listings: Sequence[list[Story]] = ()
+    """All the stories for a file, each time that the input ends."""
 
     def __record_count__(self) -> int:
         return len(self.verdicts)

@@ -7,6 +7,8 @@ from datetime import timedelta
 from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, MODEL, WINDOW
 from rainband.core.errors import UsageError
 
+SENSITIVITIES = 0.25, 4
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -18,6 +20,7 @@ class Settings:
     seed: int = 0
     spellings: Mapping[str, str] | None = None
     model: str | None = None
+    sensitivity: float = 1.0
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -26,6 +29,9 @@ class Settings:
             raise UsageError(f"Use a window of 1 to {MAX_WINDOW:,} posts.")
         if not isinstance(self.horizon, timedelta) or self.horizon <= timedelta(0):
             raise UsageError("Use a horizon above zero, such as timedelta(days=3).")
+        least, most = SENSITIVITIES
+        if not (isinstance(self.sensitivity, int | float) and least <= self.sensitivity <= most):
+            raise UsageError(f"Use a sensitivity from {least} to {most}: 1 is the default.")
         if not isinstance(self.spellings, Mapping | None):
             raise UsageError('Give spellings as a dict, such as {"quake": "earthquake"}.')
         if self.model is not None and self.method != "semantic":

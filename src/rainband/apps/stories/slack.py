@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from rainband.apps.stories.results import Alert, Corroborated
-from rainband.apps.stories.showing.sinks import alert_row
+from rainband.apps.stories.tables import alert_row
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import count_of, printable
 
@@ -45,19 +45,20 @@ def alert_message(alert: Alert) -> Message:
     parts = [_quotation("First post", alert.first_post)]
     if alert.typical_post.text != alert.first_post.text:
         parts.append(_quotation("Typical post", alert.typical_post))
-    message = _message("Breaking", alert.key_words, facts, parts)
+    message = _message("Update" if alert.is_update else "Breaking", alert.key_words, facts, parts)
     return message | {"alert": _harmless(alert_row(alert))}
 
 
 def corroboration_message(news: Corroborated) -> Message:
-    """Programs find the fields under `corroboration`. Its `story` is that of the alert."""
-    story, key_words, page = news.story, news.key_words, news.corroboration
+    """Programs find the fields under `corroboration`. Its `event` is that of the alert."""
+    key_words, page = news.key_words, news.corroboration
     facts = f"{count_of(page.edits, 'edit')} by {count_of(page.editors, 'editor')}"
     source = _joined("Wikipedia page", _link(page.link))
     parts = [(_defused(page.title, _QUOTE), source)]
     message = _message("Corroborated", key_words, f"{facts}, as of {_when(page.time)}", parts)
     fields = {name: getattr(page, name) for name in page.__struct_fields__}
-    return message | {"corroboration": _harmless({"story": story, "key_words": key_words} | fields)}
+    about = {"story": news.story, "event": news.event, "key_words": key_words}
+    return message | {"corroboration": _harmless(about | fields)}
 
 
 def _message(
@@ -118,7 +119,7 @@ def _harmless(value: Any, name: str = "") -> Any:
             return value.isoformat()
         case str() if name == "link":
             return _address(value)
-        case str() if name in ("id", "story", "raised_by"):
+        case str() if name in ("id", "story", "event", "raised_by"):
             return _encoded(value[:_FIELD], "")
         case str():
             return _defused(value, _FIELD)

@@ -3,7 +3,7 @@
 from operator import attrgetter
 from pathlib import Path
 
-from rainband.apps.stories import slack
+from rainband.apps.stories import slack, tables
 from rainband.apps.stories.options import Options
 from rainband.apps.stories.results import News, Verdict
 from rainband.apps.stories.showing import sinks
@@ -30,17 +30,25 @@ def write_news(news: DataStream[News], options: Options) -> None:
     summaries = news.flat_map(attrgetter("summaries"))
     if options.report:
         summaries.write(sinks.write_report(locate(options.report)), name="report")
+    if options.stories:
+        listings = news.flat_map(attrgetter("listings"))
+        listings.write(sinks.write_stories(options.stories), name="stories")
     if options.prints and options.top:
-        on_stderr = STANDARD_OUTPUT in (options.out, options.alerts, options.live.record)
+        outputs = options.out, options.alerts, options.stories, options.live.record
+        on_stderr = STANDARD_OUTPUT in outputs
         shown = sinks.show_summary(on_stderr=on_stderr, with_feeds=options.is_live)
         summaries.write(shown, name="show-stories")
 
 
 def _write_alerts(news: DataStream[News], options: Options) -> None:
     alerts = news.flat_map(attrgetter("alerts"))
-    if options.alerts:
-        name = "alerts-" if options.alerts == STANDARD_OUTPUT else "alerts-jsonl"
-        alerts.map(sinks.alert_row).write(write_live_jsonl(options.alerts), name=name)
+    if (path := options.alerts) and tables.is_json(path):
+        name = "alerts-" if path == STANDARD_OUTPUT else "alerts-jsonl"
+        alerts.map(tables.alert_row).write(write_live_jsonl(path), name=name)
+    elif path:
+        rows = alerts.map(lambda alert: [tables.flat_alert(alert)])
+        name = f"alerts-{Path(path).suffix[1:].lower()}"
+        rows.write(write_structs(path, tables.FlatAlert), name=name)
     if options.prints:
         alerts.write(sinks.show_alerts(), name="show-alerts")
     if options.prints and options.live.corroborate:

@@ -1,5 +1,8 @@
 """Quick sinks for an application's rows, which come in lists of one kind of msgspec struct."""
 
+import csv
+import io
+import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
@@ -13,10 +16,10 @@ from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, Stdou
 from rainband.connectors.files.writing.tables import as_cell, as_csv
 from rainband.connectors.files.writing.workbook_sink import WorkbookSink
 from rainband.core.errors import UsageError
-from rainband.core.places import locate
-from rainband.flow.sink import Sink
+from rainband.core.places import Location, locate
+from rainband.flow.sink import Parcel, Sink, Writing
 
-Structs = Iterable[msgspec.Struct]
+Structs = Iterable[Any]
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -41,6 +44,15 @@ def write_structs(name: str, row_type: type[msgspec.Struct]) -> Sink[Structs]:
     )
 
 
+def write_at_once(sink: Sink[Any], rows: Sequence[Any]) -> None:
+    """Replace a sink's file with these rows, outside any flow."""
+    try:
+        sink.open(Writing(secrets.token_hex(8)))
+        sink.finish(sink.write(Parcel(list(map(sink.prepare, rows)), 0)))
+    finally:
+        sink.close()
+
+
 class _JsonLines(RowEncoding):
     def prepare(self, row: Any) -> bytes:
         return _encode_lines(row)
@@ -53,7 +65,16 @@ class _Csv(CsvEncoding):
     def prepare(self, row: Any) -> Any:
         return as_csv(map(as_cell, astuple(each)) for each in row)
 
-    def join_under(self, columns: Sequence[str], rows: list[Any]) -> bytes:
-        if list(columns) != list(self._columns):
-            raise UsageError("The file has other columns than these rows: write to another.")
-        return b"".join(rows)
+    def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
+        own = tuple(self._columns)
+        if not columns:
+            return as_csv([own]) + b"".join(rows), own
+        if tuple(columns) == own:
+            return b"".join(rows), columns
+        if tuple(columns) != own[: len(columns)]:
+            raise UsageError(f"{path} has other columns than these rows: write to another file.")
+        # A release with fewer columns began this file.
+        text = b"".join(rows).decode()
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+        records = csv.reader(io.StringIO(text, newline=""))
+        return as_csv(record[: len(columns)] for record in records), columns

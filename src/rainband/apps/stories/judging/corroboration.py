@@ -5,14 +5,15 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from rainband.apps.stories.judging.bursts import Bursts
-from rainband.apps.stories.judging.standings import Standings
+from rainband.apps.stories.judging.edit_bursts import Bursts
+from rainband.apps.stories.ranking.ranker import Ranker
 from rainband.apps.stories.results import Alert, Corroborated, Corroboration, Story
+from rainband.apps.stories.selection import Selection
 from rainband.apps.stories.words.terms import Tokenizer
 from rainband.connectors.feeds.edit import Edit
 
@@ -23,7 +24,8 @@ _CANDIDATES = 5
 _OPENING_POSTS = 3
 _QUALIFIER = re.compile(r" \(.*\)$")
 
-_Held = tuple[dict[str, Corroboration], list[tuple[list[int], Corroboration]], list[str]]
+T = TypeVar("T")
+_Held = tuple[dict[str, Corroboration], list[tuple[list[int], Corroboration]], dict[str, str]]
 
 
 class _Subject(NamedTuple):
@@ -42,13 +44,14 @@ class _Subject(NamedTuple):
 class Corroborator:
     """Its methods return the news of stories that have both raised an alert and been marked."""
 
-    def __init__(self, standings: Standings, tokenizer: Tokenizer) -> None:
+    def __init__(self, ranker: Ranker, tokenizer: Tokenizer) -> None:
         self.marks: dict[str, Corroboration] = {}
-        self._standings, self._tokenizer, self._bursts = standings, tokenizer, Bursts()
+        """By the event's id."""
+        self._ranker, self._tokenizer, self._bursts = ranker, tokenizer, Bursts()
         self._latest: deque[tuple[list[int], Corroboration]] = deque(maxlen=_KEPT)
         """Bursts, with the terms of their titles."""
-        self._untold: deque[str] = deque(maxlen=_KEPT)
-        """The stories that have raised an alert, and have no mark."""
+        self._untold: dict[str, str] = {}
+        """The events that have raised an alert and have no mark, with each alert's `story`."""
 
     def add_edits(self, edits: list[Edit]) -> list[Corroborated]:
         news = []
@@ -56,50 +59,44 @@ class Corroborator:
             (title,) = self._tokenizer.terms_without_numbers([_QUALIFIER.sub("", burst.title)])
             self._latest.append((title, burst))
             for story in self._stories_about(title, burst):
-                self._mark(story.id, burst)
-                if story.id in self._untold:
-                    self._untold.remove(story.id)
-                    news.append(Corroborated(story.id, story.key_words, burst))
+                _keep(self.marks, story.id, burst)
+                if (alerted := self._untold.pop(story.id, None)) is not None:
+                    news.append(Corroborated(alerted, story.key_words, burst, story.id))
         return news
 
     def add_alerts(self, alerts: Iterable[Alert]) -> list[Corroborated]:
         news = []
-        for alert in alerts:
-            if burst := self.marks.get(alert.story) or next(self._bursts_about(alert), None):
-                self._mark(alert.story, burst)
-                news.append(Corroborated(alert.story, alert.key_words, burst))
+        for alert in (each for each in alerts if not each.is_update):
+            if burst := self.marks.get(alert.event) or next(self._bursts_about(alert), None):
+                _keep(self.marks, alert.event, burst)
+                news.append(Corroborated(alert.story, alert.key_words, burst, alert.event))
             else:
-                self._untold.append(alert.story)
+                _keep(self._untold, alert.event, alert.story)
         return news
 
     def save(self) -> dict[str, Any]:
-        held = self.marks, list(self._latest), list(self._untold)
+        held = self.marks, list(self._latest), self._untold
         return {"bursts": self._bursts.save(), "marks": msgspec.msgpack.encode(held)}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._bursts.restore(saved["bursts"])
-        self.marks, latest, untold = msgspec.msgpack.decode(saved["marks"], type=_Held)
+        self.marks, latest, self._untold = msgspec.msgpack.decode(saved["marks"], type=_Held)
         self._latest += latest
-        self._untold += untold
 
     def _stories_about(self, title: list[int], burst: Corroboration) -> Iterator[Story]:
         """Key words are slow to find, so only stories that begin with the title's are tried."""
-        contenders = self._standings.ranking.contenders()
-        dossiers = [
-            dossier
-            for dossier in map(contenders.dossier, range(len(contenders)))
-            if _is_timely(burst, dossier.tally.latest_at)
-        ]
-        openings = (islice(each.sample.values(), _OPENING_POSTS) for each in dossiers)
-        starts, rows = self._tokenizer.terms([" ".join(p.text for p in each) for each in openings])
+        ranker = self._ranker
+        timely = [c for c in ranker.candidates({}) if _is_timely(burst, c.event["latest_at"])]
+        openings = (ranker.samples.of(each.event).posts[:_OPENING_POSTS] for each in timely)
+        texts = [" ".join(held.post.text for held in each) for each in openings]
+        starts, rows = self._tokenizer.terms(texts)
         terms, wanted = rows[:, 0].tolist(), set(title)
-        likely = {
-            dossier.id
-            for dossier, (begin, end) in zip(dossiers, pairwise(starts.tolist()), strict=True)
+        likely = (
+            candidate
+            for candidate, (begin, end) in zip(timely, pairwise(starts.tolist()), strict=True)
             if len(wanted.intersection(terms[begin:end])) >= _least_shared(title)
-        }
-        best = self._standings.best(_CANDIDATES, has_wanted_id=likely.__contains__)
-        for story in map(self._standings.describe, best):
+        )
+        for story in ranker.select(likely, Selection("all"), _CANDIDATES):
             if self._subject_of(story).matches(title):
                 yield story
 
@@ -115,10 +112,11 @@ class Corroborator:
         key_terms, first, typical = self._tokenizer.terms_without_numbers(texts)
         return _Subject(key_terms, {*key_terms, *first, *typical})
 
-    def _mark(self, story: str, burst: Corroboration) -> None:
-        self.marks[story] = burst
-        if len(self.marks) > _KEPT:
-            del self.marks[next(iter(self.marks))]
+
+def _keep(latest: dict[str, T], event: str, value: T) -> None:
+    latest[event] = value
+    if len(latest) > _KEPT:
+        del latest[next(iter(latest))]
 
 
 def _is_timely(burst: Corroboration, story_time: float) -> bool:

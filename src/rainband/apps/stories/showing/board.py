@@ -1,12 +1,15 @@
 """Answers the dashboard's questions: the best stories, a search, a timeline, the latest posts."""
 
+import dataclasses
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 
 from rainband.apps.stories.indexing.index import Searched
-from rainband.apps.stories.judging.dossier import Dossier, as_time
-from rainband.apps.stories.judging.standings import Marks, Standing, Standings
-from rainband.apps.stories.results import Story, Verdict, Verdicts
+from rainband.apps.stories.judging.judge import Judge
+from rainband.apps.stories.options import Options
+from rainband.apps.stories.ranking.ranker import Candidate, as_time
+from rainband.apps.stories.results import Corroboration, Story, Verdict, Verdicts
 from rainband.apps.stories.showing.cards import (
     Card,
     Cards,
@@ -17,6 +20,7 @@ from rainband.apps.stories.showing.cards import (
     Shown,
     Withdrawn,
 )
+from rainband.apps.stories.showing.search import StorySearch
 from rainband.connectors.posts.post import Deletion, Post
 from rainband.core.printing import shortened
 
@@ -25,102 +29,115 @@ SHOWN_POSTS = 40
 SHOWN_DELETIONS = 256
 _TEXT_LENGTH, _NAME_LENGTH, _WORD_LENGTH = 1000, 300, 80
 """An answer may have only a megabyte, whatever the posts are like."""
-_RETELLING_GROWTH = 1.2
-"""Key words are slow to find, and hard to read if they keep changing."""
+_SAMPLED = "Of each story, only the latest posts and a sample of the earlier ones are searched."
 
 
 class Board:
-    def __init__(self, standings: Standings) -> None:
-        self._standings = standings
-        self._told: dict[int, Story] = {}
-        self._posts: deque[tuple[Post, Verdict]] = deque(maxlen=SHOWN_POSTS)
-        self._deleted: deque[Deletion] = deque(maxlen=SHOWN_DELETIONS)
+    def __init__(self, judge: Judge, options: Options) -> None:
+        self._judge, self._ranker, self._options = judge, judge.events.ranker, options
+        self._search = StorySearch(self._ranker.samples)
+        self._titles: dict[str, tuple[str, ...]] = {}
+        self._posts: deque[tuple[int, Post, Verdict]] = deque(maxlen=SHOWN_POSTS)
+        self._deleted: deque[Withdrawn] = deque(maxlen=SHOWN_DELETIONS)
 
     def add(self, searched: Searched, verdicts: Verdicts) -> None:
         events, admitted = searched.page.events, searched.admitted
-        places = admitted.places[-SHOWN_POSTS:].tolist()
+        places, numbers = admitted.places[-SHOWN_POSTS:], admitted.numbers[-SHOWN_POSTS:]
         posts = (post for post in map(events.__getitem__, places) if isinstance(post, Post))
-        self._posts += zip(posts, verdicts.latest(SHOWN_POSTS), strict=True)
+        self._posts += zip(numbers.tolist(), posts, verdicts.latest(SHOWN_POSTS), strict=True)
         if admitted.withdrawals:
-            self._withdraw([event for event in events if isinstance(event, Deletion)])
+            first = self._judge.posts - len(verdicts)
+            deletions = (event for event in events if isinstance(event, Deletion))
+            afters = (first + each.position for each in admitted.withdrawals)
+            self._withdraw(list(zip(afters, deletions, strict=True)))
 
     def latest(self, *, posts: int, alerts: int, deletions: int) -> Latest:
         judged = [
-            Judged(_shown(post), verdict.novelty, verdict.first, _name(verdict.story))
-            for post, verdict in reversed(self._posts)
+            Judged(_shown(post, number), row.novelty, row.first, _name(row.story), _name(row.event))
+            for number, post, row in reversed(self._posts)
         ]
-        deleted = [Withdrawn(_name(d.id), d.author and _name(d.author)) for d in self._deleted]
-        return Latest(posts, alerts, judged, deletions, deleted)
+        return Latest(posts, alerts, judged, deletions, list(self._deleted))
 
-    def cards(self, question: Question, marks: Marks, alerted: set[str]) -> Cards:
-        wanted = question.story
-        best = self._standings.best(
-            SHOWN_STORIES,
-            marks,
-            _test_for(question.search if wanted is None else ""),
-            has_wanted_id=None if wanted is None else lambda story: _name(story) == wanted,
-            as_of_now=self._standings.ranking.is_live,
-        )
-        told = {standing.story: self._tell(standing) for standing in best}
+    def cards(self, question: Question, marks: Mapping[str, Corroboration]) -> Cards:
+        ranker, options = self._ranker, self._options
+        now = time.time() if options.live.feeds else self._judge.events.now
+        candidates = list(ranker.candidates(marks, now if options.is_live else None))
+        is_ranking = question.story is None and not question.search.strip()
+        kind = question.kind or (options.selection.kind if is_ranking else "all")
+        selection = dataclasses.replace(options.selection, kind=kind, per=None)
+        if question.story is not None:
+            candidates = self._named(question.story, candidates)
+        elif not is_ranking:
+            candidates = self._search.matches(question.search, candidates)
+        stories = ranker.select(candidates, selection, SHOWN_STORIES + 1)
+        if is_ranking:
+            note = ranker.note_on(stories, selection, SHOWN_STORIES)
+        else:
+            cut = f"More stories match than these {SHOWN_STORIES}. " * (
+                len(stories) > SHOWN_STORIES
+            )
+            note = cut + _SAMPLED if question.story is None else None
+        events = {each.id: each for each in candidates}
+        cards = [self._card(each, events[each.id], question) for each in stories[:SHOWN_STORIES]]
         if question == Question():
-            self._told = told
-        cards = [
-            _card(each, told[each.story], marks, alerted, has_timeline=question.story is not None)
-            for each in best
-        ]
-        return Cards(as_time(self._standings.ranking.now), cards)
+            self._titles = {card.id: card.key_words for card in cards}
+        return Cards(as_time(now), cards, note)
 
-    def _withdraw(self, deletions: list[Deletion]) -> None:
-        self._deleted += deletions
-        ids, authors = {each.id for each in deletions}, {each.author for each in deletions} - {None}
-        kept = [(p, v) for p, v in self._posts if p.id not in ids and p.author not in authors]
+    def _named(self, name: str, candidates: list[Candidate]) -> list[Candidate]:
+        def has_story(candidate: Candidate) -> bool:
+            posts = self._ranker.samples.of(candidate.event).posts
+            return any(_name(held.story) == name for held in posts)
+
+        named = next((each for each in candidates if _name(each.id) == name), None)
+        named = named or next(filter(has_story, candidates), None)
+        return [named] if named else []
+
+    def _withdraw(self, deletions: list[tuple[int, Deletion]]) -> None:
+        for after, each in deletions[-SHOWN_DELETIONS:]:
+            self._deleted.append(
+                Withdrawn(_name(each.id), each.author and _name(each.author), after)
+            )
+        ids = {each.id: after for after, each in deletions if each.author is None}
+        authors = {each.author: after for after, each in deletions if each.author is not None}
+        kept = [
+            (number, post, row)
+            for number, post, row in self._posts
+            if number >= max(ids.get(post.id, 0), authors.get(post.author or "", 0))
+        ]
         self._posts = deque(kept, SHOWN_POSTS)
 
-    def _tell(self, standing: Standing) -> Story:
-        dossier = standing.dossier
-        if (story := self._told.get(standing.story)) is None:
-            return self._standings.describe(standing)
-        is_whole = {story.first_post, story.typical_post} <= set(dossier.sample.values())
-        is_current = is_whole and dossier.tally.size < _RETELLING_GROWTH * story.size
-        return story if is_current else self._standings.describe(standing)
+    def _card(self, story: Story, candidate: Candidate, question: Question) -> Card:
+        held = self._ranker.samples.of(candidate.event).posts
+        shown = {each.post: _shown(each.post, each.number) for each in held}
+        curve = [(post.time, size) for size, post in story.timeline if size < story.size]
+        moments = story.timeline if question.story is not None else ()
+        return Card(
+            id=_name(story.id),
+            key_words=_in_order_of(self._titles.get(_name(story.id), ()), story.key_words),
+            size=story.size,
+            authors=story.authors,
+            growth=int(story.growth),
+            score=story.score,
+            latest_time=story.latest_time,
+            is_alerted=bool(candidate.event["alerts"]),
+            feeds=tuple(shortened(feed, _WORD_LENGTH) for feed in story.feeds),
+            corroboration=story.corroboration,
+            first_post=shown[story.first_post],
+            typical_post=shown[story.typical_post],
+            curve=[*curve, (story.latest_time, story.size)],
+            timeline=[Moment(size, shown[post]) for size, post in moments],
+            kind=story.kind,
+            reason=story.reason,
+        )
 
 
-def _test_for(search: str) -> Callable[[Dossier], bool]:
-    words = search.casefold().split()
-
-    def has_words(dossier: Dossier) -> bool:
-        posts = dossier.sample.values()
-        text = " ".join(f"{post.text} {post.author or ''}" for post in posts).casefold()
-        return all(word in text for word in words)
-
-    return has_words if words else lambda _: True
+def _in_order_of(earlier: tuple[str, ...], key_words: Iterable[str]) -> tuple[str, ...]:
+    """A title is hard to read if its words keep changing places."""
+    words = [shortened(word, _WORD_LENGTH) for word in key_words]
+    return tuple(dict.fromkeys([*(word for word in earlier if word in words), *words]))
 
 
-def _card(
-    standing: Standing, told: Story, marks: Marks, alerted: set[str], *, has_timeline: bool
-) -> Card:
-    dossier = standing.dossier
-    tally, sample = dossier.tally, dossier.sample.items()
-    curve = [(post.time, rank + 1) for rank, post in sample if rank + 1 < tally.size]
-    return Card(
-        id=_name(dossier.id),
-        key_words=tuple(shortened(word, _WORD_LENGTH) for word in told.key_words),
-        size=int(tally.size),
-        authors=int(tally.authors),
-        growth=tally.peak,
-        score=standing.score,
-        latest_time=as_time(tally.latest_at),
-        is_alerted=dossier.id in alerted,
-        feeds=tuple(shortened(feed, _WORD_LENGTH) for feed in dossier.feeds),
-        corroboration=marks.get(dossier.id),
-        first_post=_shown(told.first_post),
-        typical_post=_shown(told.typical_post),
-        curve=[*curve, (as_time(tally.latest_at), int(tally.size))],
-        timeline=[Moment(rank + 1, _shown(post)) for rank, post in sample if has_timeline],
-    )
-
-
-def _shown(post: Post) -> Shown:
+def _shown(post: Post, number: int) -> Shown:
     return Shown(
         id=_name(post.id),
         text=shortened(post.text, _TEXT_LENGTH),
@@ -128,6 +145,7 @@ def _shown(post: Post) -> Shown:
         author=post.author and _name(post.author),
         link=post.link if len(post.link or "") <= _TEXT_LENGTH else None,
         feed=post.feed and shortened(post.feed, _WORD_LENGTH),
+        number=number,
     )
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from rainband.apps.stories.results import Corroboration
+from rainband.apps.stories.results import Corroboration, Kind
+from rainband.apps.stories.selection import KindChoice
 
 
 class Shown(msgspec.Struct):
@@ -15,6 +16,8 @@ class Shown(msgspec.Struct):
     author: str | None
     link: str | None
     feed: str | None
+    number: int = 0
+    """How many posts came before it."""
 
 
 class Moment(msgspec.Struct):
@@ -28,8 +31,8 @@ class Card(msgspec.Struct):
     key_words: tuple[str, ...]
     size: int
     authors: int
-    growth: float
-    """The most new authors in about an hour."""
+    growth: int
+    """The most distinct authors in any 60 minutes."""
     score: float
     latest_time: datetime | None
     is_alerted: bool
@@ -40,7 +43,9 @@ class Card(msgspec.Struct):
     curve: list[tuple[datetime | None, int]]
     """Its size over time."""
     timeline: list[Moment]
-    """Empty, unless this one story was asked for."""
+    """Empty, unless this one story was asked for. It begins with `first_post`."""
+    kind: Kind = "news"
+    reason: str = ""
 
 
 class Question(msgspec.Struct, forbid_unknown_fields=True):
@@ -49,15 +54,18 @@ class Question(msgspec.Struct, forbid_unknown_fields=True):
     search: Annotated[str, msgspec.Meta(max_length=200)] = ""
     """Words that the story's sampled posts must all have, in their texts or authors."""
     story: str | None = None
+    """The id of an event, or else of a long-lived story, for its best event."""
+    kind: KindChoice | None = None
 
 
 class Cards(msgspec.Struct):
     """The panel `stories`."""
 
     now: datetime | None
-    """The stream's time."""
+    """The clock's time on a live feed, or else the stream's."""
     stories: list[Card]
     """Best first."""
+    note: str | None = None
 
 
 class Judged(msgspec.Struct):
@@ -65,12 +73,15 @@ class Judged(msgspec.Struct):
     novelty: float
     first: bool
     story: str
+    event: str = ""
 
 
 class Withdrawn(msgspec.Struct):
     id: str
     author: str | None
     """If given, all of this author's posts."""
+    before: int = 0
+    """The number of the first post that came after the deletion."""
 
 
 class Latest(msgspec.Struct):

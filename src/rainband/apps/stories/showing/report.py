@@ -5,15 +5,21 @@ from datetime import UTC, datetime
 from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from rainband.apps.stories.results import Alert, Story
+from rainband.apps.stories.results import Alert, Story, Summary
 from rainband.connectors.posts.post import Post, seconds_of
 from rainband.core.printing import printable, shortened
 
 _SHOWN_CHARACTERS = 1000
+_ORDER = "Stories are in order of score, which grows with original posts in unusual words."
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def report_page(stories: Sequence[Story], alerts: Sequence[Alert], posts: int) -> str:
+def explanation(story: Story) -> str:
+    score = f"{story.score:,.0f}" if story.score >= 1 else f"{story.score:.2g}"
+    return f"{story.kind.capitalize()}, score {score}. {story.reason}"
+
+
+def report_page(summary: Summary) -> str:
     """The page is built as a tree, so nothing in a post can become markup."""
     page = Element("html", lang="en")
     head, body = SubElement(page, "head"), SubElement(page, "body")
@@ -23,27 +29,29 @@ def report_page(stories: Sequence[Story], alerts: Sequence[Alert], posts: int) -
     _add(head, "title", "Stories")
     _add(head, "style", files(__package__).joinpath("report.css").read_text("utf-8"))
     _add(body, "h1", "Stories")
-    _add(body, "small", f"Posts read: {posts:,}. Times are in UTC.")
-    if not stories:
-        _add(body, "p", "There are no stories to show.")
-    alert_of = {alert.story: alert for alert in alerts}
-    for rank, story in enumerate(stories, 1):
-        _add_story(SubElement(body, "article"), rank, story, alert_of.get(story.id))
-    if alerts:
-        _add_alerts(SubElement(body, "section"), alerts)
+    _add(body, "small", f"Posts read: {summary.posts:,}. Times are in UTC. {_ORDER}")
+    if summary.note or not summary.stories:
+        _add(body, "p", summary.note or "There are no stories to show.")
+    for story in summary.stories:
+        if story.period and story.rank == 1:
+            _add(body, "h2", f"From {story.period:%A %Y-%m-%d}", {"class": "period"})
+        _add_story(SubElement(body, "article"), story)
+    if summary.alerts:
+        _add_alerts(SubElement(body, "section"), summary.alerts)
     return f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
-def _add_story(card: Element, rank: int, story: Story, alert: Alert | None) -> None:
-    _add(card, "h2", f"{rank}. {', '.join(story.key_words)}")
-    totals = f"Posts: {story.size:,} · Authors: {story.authors:,} · Growth: {story.growth:,.0f}"
-    figures = _add(card, "p", f"{totals} ", {"class": "figures"})
-    if alert:
-        when = _when(alert.time) or f"with post {alert.size:,}"
-        _add(figures, "span", f"· Alert {when}", {"class": "alert"})
+def _add_story(card: Element, story: Story) -> None:
+    _add(card, "h2", f"{story.rank}. {', '.join(story.key_words)}")
+    _add(card, "p", explanation(story), {"class": "reason"})
+    totals = f"Posts: {story.size:,} · Authors: {story.authors:,}"
+    totals += f" · Authors in its busiest hour: {story.growth:,.0f} " if story.peak_time else " "
+    figures = _add(card, "p", totals, {"class": "figures"})
+    if story.alert_time:
+        _add(figures, "span", f"· Alert {_when(story.alert_time)}", {"class": "alert"})
     if burst := story.corroboration:
         _add(card, "p", f"Wikipedia: {burst.edits} edits to {burst.title}", {"class": "figures"})
-    _add_chart(card, story, alert)
+    _add_chart(card, story)
     _add_post(card, "First", story.first_post)
     if story.typical_post.text != story.first_post.text:
         _add_post(card, "Typical", story.typical_post)
@@ -53,12 +61,11 @@ def _add_story(card: Element, rank: int, story: Story, alert: Alert | None) -> N
         _add_post(timeline, f"Post {size:,}", post)
 
 
-def _add_chart(card: Element, story: Story, alert: Alert | None) -> None:
-    """The number of posts so far, against time. It begins at the first post, not at a stray."""
+def _add_chart(card: Element, story: Story) -> None:
+    """The number of posts so far, against time."""
     sizes, posts = zip(*story.timeline, strict=True)
-    skipped = posts.index(story.first_post)
     timed = zip(seconds_of(posts), sizes, posts, strict=True)
-    points = [(secs, size) for secs, size, post in list(timed)[skipped:] if post.time]
+    points = [(secs, size) for secs, size, post in timed if post.time]
     if story.latest_time:
         points.append((story.latest_time.timestamp(), story.size))
     times = sorted(secs for secs, _ in points)
@@ -77,7 +84,7 @@ def _add_chart(card: Element, story: Story, alert: Alert | None) -> None:
     _add(chart, "title", f"Posts so far, rising to {story.size:,}")
     SubElement(chart, "polygon", points=f"0,100 {curve} 100,100")
     SubElement(chart, "polyline", points=curve)
-    if alert and alert.time and times[0] <= (raised := _utc(alert.time).timestamp()) <= times[-1]:
+    if story.alert_time and times[0] <= (raised := story.alert_time.timestamp()) <= times[-1]:
         SubElement(chart, "line", x1=across(raised), x2=across(raised), y1="0", y2="100")
     caption = SubElement(figure, "figcaption")
     for secs in (times[0], times[-1]):
@@ -98,8 +105,9 @@ def _add_alerts(card: Element, alerts: Sequence[Alert]) -> None:
     listing = SubElement(card, "ul")
     for alert in reversed(alerts):
         entry = SubElement(listing, "li")
-        facts = [_when(alert.time), f"{alert.authors:,} authors", f"story {alert.story}"]
-        _add(entry, "p", ", ".join(alert.key_words))
+        facts = [_when(alert.time), f"{alert.authors:,} authors", f"strength {alert.strength:.1f}"]
+        facts.append(f"event {alert.event}")
+        _add(entry, "p", "Update: " * alert.is_update + ", ".join(alert.key_words))
         _add(entry, "small", " · ".join(filter(None, facts)))
 
 

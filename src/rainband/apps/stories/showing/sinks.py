@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rainband.apps.stories.results import Alert, Corroborated, Summary
+from rainband.apps.stories.results import Alert, Corroborated, Story, Summary
 from rainband.apps.stories.showing.report import report_page
 from rainband.apps.stories.showing.terminal import show_alert, show_corroboration, show_stories
+from rainband.apps.stories.tables import FlatStory, flat_story, is_json, story_row
 from rainband.connectors import Parcel, Sink
+from rainband.connectors.files.structs import write_at_once, write_structs
 from rainband.connectors.files.writing.disk import replace_content
-from rainband.connectors.posts.post import Post
 from rainband.core.places import Location
 
 T = TypeVar("T")
@@ -28,34 +29,26 @@ def show_corroborated() -> Sink[Corroborated]:
 def show_summary(*, on_stderr: bool, with_feeds: bool) -> Sink[Summary]:
     def show(summary: Summary) -> None:
         file = sys.stderr if on_stderr else sys.stdout
-        show_stories(summary.stories, file, with_feeds=with_feeds)
+        show_stories(summary, file, with_feeds=with_feeds)
 
     return _AtOnce(Summary, show)
 
 
 def write_report(path: Location) -> Sink[Summary]:
     def write(summary: Summary) -> None:
-        replace_content(path, report_page(summary.stories, summary.alerts, summary.posts).encode())
+        replace_content(path, report_page(summary).encode())
 
     return _AtOnce(Summary, write, [path])
 
 
-def alert_row(alert: Alert) -> dict[str, object]:
-    return {
-        "story": alert.story,
-        "raised_by": alert.raised_by,
-        "time": alert.time,
-        "age_secs": None if alert.age is None else alert.age.total_seconds(),
-        "size": alert.size,
-        "authors": alert.authors,
-        "key_words": alert.key_words,
-        "first_post": _post_row(alert.first_post),
-        "typical_post": _post_row(alert.typical_post),
-    }
+def write_stories(name: str) -> Sink[list[Story]]:
+    """Each listing replaces the file."""
+    row_of = story_row if is_json(name) else flat_story
 
+    def write(stories: list[Story]) -> None:
+        write_at_once(write_structs(name, FlatStory), [list(map(row_of, stories))])
 
-def _post_row(post: Post) -> dict[str, object]:
-    return {name: getattr(post, name) for name in ("id", "time", "author", "text", "link")}
+    return _AtOnce(list[Story], write, write_structs(name, FlatStory).local_files())
 
 
 class _AtOnce(Sink[T]):

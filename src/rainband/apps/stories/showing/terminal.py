@@ -3,13 +3,14 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import TextIO
 
 import click
 
-from rainband.apps.stories.results import Alert, Corroborated, Corroboration, Story
+from rainband.apps.stories.results import Alert, Corroborated, Corroboration, Story, Summary
+from rainband.apps.stories.showing.report import explanation
 from rainband.connectors.posts.post import Post
 from rainband.core.printing import count_of, discard_output, printable
 
@@ -18,25 +19,32 @@ _ERASE_LINE = "\r\x1b[2K"
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60}
 
 
-def show_stories(stories: Sequence[Story], file: TextIO, *, with_feeds: bool) -> None:
-    if not stories:
-        _show("No stories: no two posts were about the same thing.", sys.stderr)
-    for rank, story in enumerate(stories, 1):
-        title = click.style(f"{rank:>2}. {_one_line(', '.join(story.key_words))}", bold=True)
-        lines = [f"\n{title}", _growth(story)]
+def show_stories(summary: Summary, file: TextIO, *, with_feeds: bool) -> None:
+    for story in summary.stories:
+        if story.period and story.rank == 1:
+            _show(click.style(f"\nFrom {story.period:%A %Y-%m-%d}", underline=True), file)
+        words = _one_line(", ".join(story.key_words))
+        title = click.style(f"{story.rank:>2}. {words}", bold=True)
+        lines = [f"\n{title}", _figures(story), *_wrapped(explanation(story), file)]
         if with_feeds and story.feeds:
             lines.append(f"On {_one_line(', '.join(story.feeds))}")
         if story.corroboration:
             lines.append(_edits(story.corroboration))
         _show("\n    ".join([*lines, *_quotes(story, file)]), file)
+    if summary.note:
+        _show(f"\n{summary.note}", sys.stderr)
+    elif not summary.stories:
+        _show("There are no stories to show.", sys.stderr)
 
 
 def show_alert(alert: Alert, file: TextIO) -> None:
-    label = f"Alert {alert.time:%Y-%m-%d %H:%M} UTC:" if alert.time else "Alert:"
+    label = "Update" if alert.is_update else "Alert"
+    label += f" {alert.time:%Y-%m-%d %H:%M} UTC:" if alert.time else ":"
     title = f"{click.style(label, fg='yellow', bold=True)} {_one_line(', '.join(alert.key_words))}"
     totals = f"{count_of(alert.size, 'post')}, {count_of(alert.authors, 'author')}"
     if alert.age is not None:
-        totals += f", {_roughly(alert.age)} since it began"
+        totals += f", {_roughly(alert.age)} since the first post"
+    totals += f", strength {alert.strength:.1f}"
     _show("\n    ".join([title, totals, *_quotes(alert, file)]) + "\n", file)
 
 
@@ -67,24 +75,30 @@ def _roughly(span: timedelta) -> str:
 
 
 def _quotes(story: Story | Alert, file: TextIO) -> Iterator[str]:
-    width = shutil.get_terminal_size().columns if file.isatty() else 2 * _SHOWN_CHARACTERS
-    yield from _quote("First", story.first_post, width)
+    yield from _quote("First", story.first_post, file)
     if story.typical_post.text != story.first_post.text:
-        yield from _quote("Typical", story.typical_post, width)
+        yield from _quote("Typical", story.typical_post, file)
 
 
-def _growth(story: Story) -> str:
+def _figures(story: Story) -> str:
     totals = f"{count_of(story.size, 'post')}, {count_of(story.authors, 'author')}"
     if story.peak_time is None:
         return totals
-    return f"{totals}, growth {story.growth:,.0f} at {story.peak_time:%Y-%m-%d %H:%M} UTC"
+    return (
+        f"{totals}, {story.growth:,.0f} of them in the hour to {story.peak_time:%Y-%m-%d %H:%M} UTC"
+    )
 
 
-def _quote(label: str, post: Post, width: int) -> Iterator[str]:
+def _quote(label: str, post: Post, file: TextIO) -> Iterator[str]:
     time = f"{post.time:%Y-%m-%d %H:%M}" if post.time else None
     source = _one_line(", ".join(filter(None, [time, post.author, post.link or f"id {post.id}"])))
     yield click.style(f"{label}: ", fg="cyan") + click.style(source, dim=True)
-    yield from textwrap.wrap(f'"{_one_line(post.text)}"', max(width - 5, 20))
+    yield from _wrapped(f'"{_one_line(post.text)}"', file)
+
+
+def _wrapped(text: str, file: TextIO) -> list[str]:
+    width = shutil.get_terminal_size().columns if file.isatty() else 2 * _SHOWN_CHARACTERS
+    return textwrap.wrap(text, max(width - 5, 20))
 
 
 def _one_line(text: str) -> str:

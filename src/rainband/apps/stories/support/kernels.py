@@ -18,6 +18,8 @@ Flags = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 SmallInts = NDArray[np.int32]
 Floats = NDArray[np.float64]
+Records = NDArray[Any]
+"""Of a structured type. A kernel reads a record's fields as attributes."""
 
 UNSTIRRED = 0x4BF29CE484222325
 _signed = cast(Callable[[np.uint64], int], np.int64)

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from rainband.apps.stories.support.kernels import Flags, Ints, Ragged, inlined, kernel, scattered
+from rainband.apps.stories.support.kernels import (
+    Flags,
+    Ints,
+    Ragged,
+    Records,
+    SmallInts,
+    inlined,
+    kernel,
+    scattered,
+)
 from rainband.apps.stories.support.saving import Saveable
 
 
@@ -30,13 +39,20 @@ class Tape(Saveable):
         """The number that the next row will get."""
         return self.first + self._tail - self._head
 
-    def extend(self, rows: Any) -> None:
-        if self._tail + len(rows) > len(self._buffer):
+    def reserve(self, count: int) -> NDArray[Any]:
+        """`rows`, and room for so many more. Those that are filled count after `commit`."""
+        if self._tail + count > len(self._buffer):
             kept = self.rows
-            capacity = (len(kept) + len(rows)) * 3 // 2
-            self._buffer = np.empty((capacity, *kept.shape[1:]), kept.dtype)
+            self._buffer = np.empty(((len(kept) + count) * 3 // 2, *kept.shape[1:]), kept.dtype)
             self._buffer[: len(kept)] = kept
             self._head, self._tail = 0, len(kept)
+        return self._buffer[self._head : self._tail + count]
+
+    def commit(self, count: int) -> None:
+        self._tail += count
+
+    def extend(self, rows: Any) -> None:
+        self.reserve(len(rows))
         if self._buffer.dtype == object:  # Or NumPy would look inside each for more dimensions.
             rows = np.fromiter(rows, object, len(rows))
         self._buffer[self._tail : self._tail + len(rows)] = rows
@@ -79,6 +95,10 @@ class RaggedTape(Saveable):
         """The posts that are kept. Subtract `starts[0]` from a start to index `rows`."""
         return Ragged(self._starts.rows, self._rows.rows)
 
+    def rows_of(self, post: int) -> SmallInts:
+        starts, place, offset = self._starts.rows, post - self._starts.first, self._rows.first
+        return self._rows.rows[starts[place] - offset : starts[place + 1] - offset]
+
     def extend(self, posts: Ragged) -> None:
         self._starts.extend(posts.starts[1:] + self._rows.end)
         self._rows.extend(posts.rows)
@@ -120,11 +140,28 @@ class KeyTable(Saveable):
         """A copy of each key's slot, or else zeros."""
         return self.slots[_slots_of(self.slots, np.array(keys, np.int64))]
 
+    def slot_of(self, key: int) -> int:
+        return int(_slots_of(self.slots, np.array([key]))[0])
+
     def save(self) -> dict[str, Any]:
         return {"rows": self.slots.compress(self.slots[:, 0] != 0, axis=0)}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.fill(saved["rows"])
+
+
+def words_in(record: np.dtype[Any]) -> int:
+    """How many 64-bit integers make a row of the same size."""
+    return record.itemsize // 8
+
+
+def as_records(rows: Ints, record: np.dtype[Any]) -> Records:
+    """The same memory, with each row as one record. A state holds only the plain rows."""
+    return rows.view(record)[:, 0]
+
+
+def as_rows(records: Records) -> Ints:
+    return records.view(np.int64).reshape(len(records), words_in(records.dtype))
 
 
 @inlined

@@ -97,8 +97,32 @@ def hashes_of(texts: Texts) -> Ints:
     return hashes
 
 
-def readable(characters: SmallInts) -> str:
-    return unicodedata.normalize("NFC", "".join(map(chr, characters & CODE)))
+def folded_lengths(text: str) -> Ints:
+    """How many characters each of a text's folds to. `folds_for` must have seen them."""
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return np.asarray((_folds[codes] > 0).sum(axis=1))
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether it is a letter of a script without spaces, or a mark on one."""
+    is_letter = unicodedata.category(character).startswith(("L", "M"))
+    return is_letter and unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
+def searchable(text: str) -> str:
+    """The folded words with a space on either side of each. An unspaced letter is one word."""
+    return f" {' '.join(text.translate(_SEARCH_FOLDS).split())} "
+
+
+class _SearchFolds(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        forms = {GAP: " ", ACCENT: "", UNSPACED: " {} "}
+        parts = ((part >> KIND_SHIFT, chr(part & CODE)) for part in _fold_one(chr(code)))
+        self[code] = "".join(forms.get(kind, "{}").format(letter) for kind, letter in parts)
+        return self[code]
+
+
+_SEARCH_FOLDS = _SearchFolds()
 
 
 def _learn(code: int) -> None:

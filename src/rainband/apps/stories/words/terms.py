@@ -4,7 +4,6 @@ import html
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from statistics import mode
 
 import numpy as np
 
@@ -33,8 +32,8 @@ from rainband.apps.stories.words.characters import (
     UNSPACED,
     Texts,
     fold,
+    folded_lengths,
     folds_for,
-    readable,
 )
 from rainband.apps.stories.words.spellings import SPELLINGS
 from rainband.core.errors import UsageError
@@ -83,18 +82,15 @@ class Tokenizer:
         terms = (rows[:, _TERM] * (1 - rows[:, _HAS_DIGIT])).tolist()
         return [list(filter(None, terms[begin:end])) for begin, end in pairwise(starts.tolist())]
 
-    def usual_words(self, texts: Sequence[str], terms: Sequence[int]) -> list[str]:
-        """The word that most often gives each of these terms in the texts."""
-        prepared = prepare(texts)
-        characters = np.empty(LONGEST_FOLD * prepared.lengths.sum() + _LONGEST_FOLDED, np.int32)
-        rows = self._scan(prepared, characters).rows
-        words = []
-        for term in terms:
-            uses = rows[rows[:, _TERM] == term].tolist()
-            usual = mode(use[_WORD] for use in uses)
-            begin, end = next(use[_BEGIN:] for use in uses if use[_WORD] == usual)
-            words.append(readable(characters[begin:end]))
-        return words
+    def locate(self, texts: Sequence[str]) -> tuple[str, Ints]:
+        """The texts joined, and a row for each term of each: the term, its begin and its end."""
+        lines = [f"{decode(text)}\n" for text in texts]
+        prepared, joined = Texts.of(lines), "".join(lines)
+        characters = np.empty(LONGEST_FOLD * len(joined) + _LONGEST_FOLDED, np.int32)
+        rows = self._scan(prepared, characters).rows.astype(np.int64)
+        ends = folded_lengths(joined).cumsum()
+        spans = ends.searchsorted(rows[:, _BEGIN:] - [0, 1], "right") + np.array([0, 1])
+        return joined, np.column_stack([rows[:, _TERM], spans])
 
     def _scan(self, texts: Texts, characters: SmallInts) -> Ragged:
         """The texts are folded into `characters`, which is used again whenever it is full."""

@@ -51,7 +51,7 @@ class WorkbookSink(ConvertedSink):
                     sheet, number = self._add_sheet(book), 0
                 number += 1
                 for column, (name, kind) in enumerate(self._types.items()):
-                    if (value := row[name]) is not None:
+                    if (value := row.get(name)) is not None:
                         _write_cell(sheet, number, column, value, kind)
         target.write_bytes(content.getvalue())
 

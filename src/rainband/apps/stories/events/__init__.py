@@ -1,0 +1,1 @@
+"""Finds events: short-lived groups of posts around terms that burst."""

@@ -1,0 +1,273 @@
+"""Puts each post in an event.
+
+A post joins the event that the earlier posts of its bursts are in. A burst that no event explains
+opens one, which takes over the burst's earlier posts: so an event begins before it is noticed.
+Any other post goes on with a plain event of its story.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.events.bursts import KEPT_USES, Bursts
+from rainband.apps.stories.events.counters import (
+    BURSTING,
+    HOUR_SECS,
+    PLAIN,
+    STRONG,
+    Activities,
+    add_post,
+    open_event,
+)
+from rainband.apps.stories.events.strength import Strengths, weight_of
+from rainband.apps.stories.judging.linking import Links
+from rainband.apps.stories.support.kernels import Floats, Ints, Records, inlined, kernel
+from rainband.apps.stories.support.storage import slot_of
+from rainband.apps.stories.words.terms import MAX_TERMS
+
+JOINING_VOTES = 3.0
+"""A post joins an event if its terms are e to this power times likelier there than elsewhere."""
+CORE_SHARE = 0.25
+"""One of those terms must be in so many of the event's posts. Events share their side remarks."""
+OPENING_STRENGTH = 0.4
+"""A burst opens an event at this strength before weighing, so that all kinds can be listed."""
+DEVELOPMENT_SHARE = 0.25
+"""A burst within an event is a development if at most this share of its posts came since."""
+NEW_EVENT_SECS = 12 * HOUR_SECS
+"""A development is an event of its own if the one that it is in began so long before."""
+ESCALATION = 10
+"""An event is alerted again when one hour has so many times its authors at the last alert."""
+
+_TOTAL, _BEST, _CORE = range(3)
+
+NOT_DUE, DUE, DEVELOPED = range(3)
+"""Whether the latest post's event must be reviewed for an alert, and whether for a development."""
+
+
+class Batch(NamedTuple):
+    """The posts to assign."""
+
+    first: int
+    bursts: Bursts
+    strengths: Strengths
+    links: Links
+    threshold: float
+    """The strength that raises an alert."""
+    events: Ints
+    """It is filled with the event that each post is given as it comes."""
+
+
+class State(NamedTuple):
+    slots: Ints
+    events: Records
+    """The same memory as `slots`."""
+    posts: Records
+    first: int
+    """The number of `posts[0]`."""
+    plain_posts: Ints
+    """By a story's row, the latest of its posts that was put in a plain event."""
+    log: Activities
+    span: int
+    """An event ends when it has had no post for so many."""
+
+
+@kernel
+def assign(batch: Batch, begin: int, end: int, state: State) -> tuple[int, int]:
+    """Stop early after a post that is due, or if the log is full. Return where, and why."""
+    candidates, votes = np.empty(MAX_TERMS, np.int64), np.empty((MAX_TERMS, 3))
+    for i in range(begin, end):
+        if state.log.end[0] + state.span >= state.log.first + len(state.log.records):
+            return i, NOT_DUE
+        number, is_development = batch.first + i, False
+        post = state.posts[number - state.first]
+        bursts = batch.bursts.records[batch.bursts.starts[i] : batch.bursts.starts[i + 1]]
+        chosen, log_lift = _vote(bursts, number, state, candidates, votes)
+        if post.copy_of >= 0 and _is_live(post.copy_of, number, state):
+            chosen = _event_of(post.copy_of, state)
+        if batch.strengths.bursts[i] >= 0:
+            lead = batch.bursts.records[batch.strengths.bursts[i]]
+            owner, is_development = _place_burst(lead, batch, i, state)
+            if owner >= 0:
+                chosen, log_lift = owner, max(log_lift, lead.log_lift)
+        if chosen < 0:
+            chosen = _plain_event(batch, i, state)
+        event, batch.events[i] = _event(chosen, state), chosen
+        add_post(event, number, post, log_lift, state.log)
+        if is_development:
+            return i + 1, DEVELOPED
+        if event.level == STRONG and _is_due(event, batch.threshold):
+            return i + 1, DUE
+    return end, NOT_DUE
+
+
+@inlined
+def _event(first_post: int, state: State) -> Any:
+    return state.events[slot_of(state.slots, first_post + 1)]
+
+
+@inlined
+def _event_of(post: int, state: State) -> int:
+    return int(state.posts[post - state.first].event)
+
+
+@inlined
+def _is_live(post: int, now: int, state: State) -> bool:
+    """Whether an earlier post's event can still be joined."""
+    return post >= max(now - state.span, 0) and _event(_event_of(post, state), state).posts > 0
+
+
+@inlined
+def _commonest(burst: Any, number: int, least_level: int, state: State) -> tuple[int, int, int]:
+    """Of the events at this level or above: the one with most of the burst's posts, how many it
+    has, and how many they all have."""
+    best, most, total = -1, 0, 0
+    for use in range(burst.uses):
+        event = _event_of(number - burst.ages[use], state)
+        if event == best:
+            total += 1
+        elif _event(event, state).level >= least_level:
+            count, total = 0, total + 1
+            for other in range(use, burst.uses):
+                count += _event_of(number - burst.ages[other], state) == event
+            if count > most:
+                best, most = event, count
+    return best, most, total
+
+
+@inlined
+def _vote(
+    bursts: Records, number: int, state: State, candidates: Ints, votes: Floats
+) -> tuple[int, float]:
+    """The event that the post's bursts point to, or -1, and the best log lift among those."""
+    count = 0
+    for burst in bursts:
+        event, members, _ = _commonest(burst, number, BURSTING, state)
+        if event >= 0:
+            place = 0
+            while place < count and candidates[place] != event:
+                place += 1
+            if place == count:
+                candidates[place], votes[place], count = event, 0, count + 1
+            vote = burst.log_lift * (members / burst.uses) ** 2
+            votes[place, _TOTAL] += vote
+            votes[place, _BEST] = max(votes[place, _BEST], vote)
+            votes[place, _CORE] += _is_core(burst, event, members, number, state)
+    chosen, most, log_lift = -1, JOINING_VOTES, 0.0
+    for place in range(count):
+        if votes[place, _CORE] and votes[place, _TOTAL] >= most:
+            chosen, most, log_lift = candidates[place], votes[place, _TOTAL], votes[place, _BEST]
+    return chosen, log_lift
+
+
+@inlined
+def _is_core(burst: Any, event: int, members: int, number: int, state: State) -> bool:
+    """Whether the term is common in the event's posts, from its earliest one in the burst on."""
+    use = burst.uses - 1
+    while _event_of(number - burst.ages[use], state) != event:
+        use -= 1
+    earliest = state.posts[number - burst.ages[use] - state.first]
+    return bool(members >= CORE_SHARE * (_event(event, state).posts - earliest.rank))
+
+
+@inlined
+def _place_burst(burst: Any, batch: Batch, i: int, state: State) -> tuple[int, bool]:
+    """The event of a post's leading burst, or -1, and whether it is a development to alert on."""
+    number, unweighted = batch.first + i, batch.strengths.unweighted[i]
+    strength, strong = unweighted * batch.strengths.weights[i], min(batch.threshold, 1)
+    if strength < strong:
+        is_notable = unweighted >= OPENING_STRENGTH
+        if is_notable and 2 * _commonest(burst, number, BURSTING, state)[2] < burst.uses:
+            return _open(burst, number, BURSTING, 0.0, -1, state), False
+        return -1, False
+
+    has_onset = burst.uses < KEPT_USES
+    owner, members, taken = _commonest(burst, number, STRONG, state)
+    if 2 * taken >= burst.uses:
+        event, onset = _event(owner, state), number - burst.ages[burst.uses - 1]
+        if not _is_core(burst, owner, members, number, state):
+            return -1, False
+        is_development = has_onset and _is_development(event, onset, number, state)
+        age = state.posts[onset - state.first].time - event.began_at
+        if is_development and (age >= NEW_EVENT_SECS or math.isnan(age)):
+            return _open(burst, number, STRONG, strength, owner, state), False
+        event.strength = max(event.strength, strength)
+        return owner, is_development and event.alerts > 0 and strength >= batch.threshold
+
+    owner, members, _ = _commonest(burst, number, BURSTING, state)
+    if has_onset or 2 * members <= burst.uses:
+        return _open(burst, number, STRONG, strength, -1, state), False
+    # The burst began before the uses that are kept, so all of its event is weighed.
+    event = _event(owner, state)
+    strength = unweighted * weight_of(event.signals, event.sources, batch.strengths.urgency[i])
+    if strength >= strong:
+        event.level, event.strength = STRONG, strength
+    return owner, False
+
+
+@inlined
+def _is_development(event: Any, onset: int, number: int, state: State) -> bool:
+    since = 0
+    for post in range(onset, number):
+        since += _event_of(post, state) == event.key - 1
+    return bool(onset > event.alerted_post and since <= DEVELOPMENT_SHARE * event.posts)
+
+
+@inlined
+def _open(burst: Any, number: int, level: int, strength: float, parent: int, state: State) -> int:
+    """Begin an event with the burst's posts, and those that its parent has had since.
+
+    Other strong events keep their posts. A weaker one that loses its first post loses them all.
+    """
+    use = burst.uses - 1
+    while _is_kept(_event_of(number - burst.ages[use], state), parent, state):
+        use -= 1
+    first = number - burst.ages[use]
+    slot = slot_of(state.slots, first + 1)
+    state.slots[slot] = 0
+    event = state.events[slot]
+    open_event(event, first, state.posts[first - state.first].time, level, state.log)
+    event.strength = strength
+    for earlier in range(first, number):
+        post, is_use = state.posts[earlier - state.first], False
+        if use >= 0 and earlier == number - burst.ages[use]:
+            is_use, use = not _is_kept(post.event, parent, state), use - 1
+        if post.event == first:
+            add_post(event, earlier, post, burst.log_lift, state.log)
+        elif is_use or post.event == parent or _has_moved(post.event, earlier, first, state):
+            _event(post.event, state).posts -= 1
+            add_post(event, earlier, post, burst.log_lift, state.log)
+    return int(first)
+
+
+@inlined
+def _is_kept(event: int, parent: int, state: State) -> bool:
+    return bool(event != parent and _event(event, state).level == STRONG)
+
+
+@inlined
+def _has_moved(event: int, post: int, target: int, state: State) -> bool:
+    """Whether the first post of this post's event has been taken over by the target."""
+    return target < event < post and _event_of(event, state) == target
+
+
+@inlined
+def _plain_event(batch: Batch, i: int, state: State) -> int:
+    number, row = batch.first + i, batch.links.rows[i]
+    previous, state.plain_posts[row] = state.plain_posts[row], number
+    if previous >= batch.links.stories[i] and _is_live(previous, number, state):
+        event = _event_of(previous, state)
+        if _event(event, state).level == PLAIN:
+            return event
+    time = state.posts[number - state.first].time
+    open_event(_event(number, state), number, time, PLAIN, state.log)
+    return number
+
+
+@inlined
+def _is_due(event: Any, threshold: float) -> bool:
+    if not event.is_news:
+        return bool(event.sources >= 2 * event.reviewed_sources)
+    if not event.alerts:
+        return bool(event.strength >= threshold)
+    return bool(event.growth >= ESCALATION * event.alerted_authors)

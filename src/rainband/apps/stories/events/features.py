@@ -1,0 +1,107 @@
+"""What event detection knows of each recent post: its source, and the signals that it carries."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rainband.apps.stories.events.cue_words import CALENDAR_WORDS, REPORT_WORDS, URGENT_WORDS
+from rainband.apps.stories.events.templates import is_ticker_list, source_of
+from rainband.apps.stories.indexing.search import Neighbours
+from rainband.apps.stories.indexing.window import Admitted
+from rainband.apps.stories.support.kernels import Ints, Ragged, Records, inlined, kernel
+from rainband.apps.stories.support.saving import Saveable
+from rainband.apps.stories.support.storage import KeyTable, Tape, as_records, slot_of, words_in
+from rainband.apps.stories.words.characters import Texts, hashes_of
+from rainband.apps.stories.words.terms import Tokenizer
+from rainband.connectors.posts.post import Post
+
+CALENDAR, URGENT, REPORT, HASHTAG, SCHEDULED, FORMULAIC = range(6)
+"""SCHEDULED is the first minute of a quarter hour. FORMULAIC is a list of ticker symbols, or much
+like an earlier post from the same source."""
+SIGNALS = 6
+
+COPY_SIMILARITY = 0.85
+"""A post this similar to an earlier one, as a repost is, spreads an event but is not original."""
+FORMULA_SIMILARITY = 0.5
+
+FEATURES = np.dtype(
+    [
+        ("event", np.int64),  # The number of its event's first post. A later burst may change it.
+        ("rank", np.int64),  # How many posts that event had before it.
+        ("time", np.float64),
+        ("author", np.int64),  # A hash. A post that names no author has one of its own.
+        ("source", np.int64),  # The same, but of the account that a repost quotes.
+        ("copy_of", np.int64),  # An earlier post's number, or -1 if it is original.
+        ("signals", np.int64),  # A bit for each.
+    ]
+)
+
+
+class PostFeatures(Saveable):
+    """A record for each post of the window."""
+
+    saved = ("_buffer",)
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._buffer = Tape(np.int64, (words_in(FEATURES),))
+        cues: dict[int, int] = {}
+        lists = {CALENDAR: CALENDAR_WORDS, URGENT: URGENT_WORDS, REPORT: REPORT_WORDS}
+        for signal, words in lists.items():
+            cues |= dict.fromkeys(tokenizer.terms(words.split()).rows[:, 0].tolist(), 1 << signal)
+        self._cues = KeyTable(values_per_key=1)
+        self._cues.fill(list(cues.items()), new_keys=8 * len(cues))
+
+    @property
+    def first(self) -> int:
+        """The number of the post that `records` begins with."""
+        return self._buffer.first
+
+    @property
+    def records(self) -> Records:
+        return as_records(self._buffer.rows, FEATURES)
+
+    def add(
+        self, posts: Sequence[Post], batch: Admitted, vectors: Ragged, neighbours: Neighbours
+    ) -> None:
+        self._buffer.extend(np.zeros((len(posts), words_in(FEATURES)), np.int64))
+        added = self.records[len(self._buffer.rows) - len(posts) :]
+        texts = [post.text for post in posts]
+        added["time"] = batch.times
+        added["author"] = added["source"] = np.where(batch.authors, batch.authors, ~batch.numbers)
+        reposts = [place for place, post in enumerate(posts) if post.is_repost]
+        added["source"][reposts] = hashes_of(Texts.of([source_of(posts[at]) for at in reposts]))
+        flags: dict[int, Any] = {
+            HASHTAG: ["#" in text for text in texts],
+            SCHEDULED: batch.times % 900 < 60,
+            FORMULAIC: ["$" in text and is_ticker_list(text) for text in texts],
+        }
+        added["signals"] = sum(np.array(each, np.int64) << bit for bit, each in flags.items())
+        _compare(vectors, neighbours, self._cues.slots, self.records, self.first)
+
+    def drop_before(self, post: int) -> None:
+        self._buffer.drop_before(max(post, self.first))
+
+
+@inlined
+def count_signals(counts: Ints, signals: int) -> None:
+    for signal in range(SIGNALS):
+        counts[signal] += signals >> signal & 1
+
+
+@kernel
+def _compare(
+    vectors: Ragged, neighbours: Neighbours, cues: Ints, records: Records, first: int
+) -> None:
+    """Finish the latest records, from their posts' terms and neighbours."""
+    count = len(neighbours.posts)
+    for i in range(count):
+        post = records[len(records) - count + i]
+        for row in range(vectors.starts[i], vectors.starts[i + 1]):
+            post.signals |= cues[slot_of(cues, vectors.rows[row, 0]), 1]
+        is_copy = neighbours.similarities[i, 0] >= COPY_SIMILARITY
+        post.copy_of = neighbours.posts[i, 0] if is_copy else -1
+        for place, other in enumerate(neighbours.posts[i]):
+            if neighbours.similarities[i, place] < FORMULA_SIMILARITY:
+                break
+            post.signals |= (records[other - first].source == post.source) << FORMULAIC

@@ -1,0 +1,52 @@
+"""Tells people who write in their own words from bots that fill in a template."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import chain
+
+from rainband.apps.stories.words.terms import MAX_CHARACTERS, Tokenizer
+from rainband.connectors.posts.post import Post
+
+LEAST_VARIETY = 0.25
+"""Even the first reports of an event, which quote one source, differ this much."""
+LIST_TICKERS = 3
+"""A post with so many ticker symbols is a list, made to be found by searches."""
+
+_TICKER = re.compile(r"\$(?<!\w\$)[A-Za-z][\w.]*")
+_QUOTED_ACCOUNT = re.compile(r"(?:RT|rt) @(\w+)")
+
+
+def source_of(post: Post) -> str:
+    """A repost stands for its original, which the stream may never have carried."""
+    quoted = _QUOTED_ACCOUNT.match(post.text)
+    return quoted[1] if quoted else post.repost_of or post.author or post.id
+
+
+def is_ticker_list(text: str) -> bool:
+    return len(_TICKER.findall(text, 0, MAX_CHARACTERS)) >= LIST_TICKERS
+
+
+def is_templated(posts: Sequence[Post], tokenizer: Tokenizer) -> bool:
+    """Whether its sources differ only in numbers and tickers, or share nothing else."""
+    by_source = {source_of(post): post for post in posts}
+    compared = by_source.values() if len(by_source) > 1 else [p for p in posts if not p.is_repost]
+    texts = [_TICKER.sub("", post.text[:MAX_CHARACTERS]) for post in compared]
+    if len(texts) < 2:
+        return False
+    # Copies count once, however many there are.
+    variety = _variety(set(map(frozenset, tokenizer.terms_without_numbers(texts))))
+    return variety < LEAST_VARIETY or math.isclose(variety, 1)
+
+
+def _variety(wordings: Collection[Collection[int]]) -> float:
+    """The entropy of who uses which term: 0 for one wording, and 1 if no two share a term."""
+    if len(wordings) < 2:
+        return 0.0
+    uses = Counter(chain.from_iterable(wordings))
+    entropy = sum(
+        terms * count * math.log(len(wordings) / count)
+        for count, terms in sorted(Counter(uses.values()).items())
+    )
+    return entropy / max(uses.total(), 1) / math.log(len(wordings))

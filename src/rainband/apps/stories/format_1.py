@@ -1,0 +1,192 @@
+"""Converts a snapshot of format 1, which had stories but no events: each story becomes one event.
+
+The counts of terms carry over. Their latest uses were not kept, so bursts are dated afresh.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rainband.apps.stories.events.bursts import TERM, Spans
+from rainband.apps.stories.events.counters import ACTIVITY, EVENT
+from rainband.apps.stories.events.features import FEATURES, SIGNALS, PostFeatures
+from rainband.apps.stories.indexing.search import Neighbours
+from rainband.apps.stories.indexing.weights import PRIOR_POSTS, assemble, rarities_of
+from rainband.apps.stories.indexing.window import Admitted
+from rainband.apps.stories.judging.judge import Judge
+from rainband.apps.stories.ranking.samples import MOST_FEEDS, HeldPost, Sample, is_sampled
+from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.support.kernels import Ints, Ragged, Records
+from rainband.apps.stories.support.storage import KeyTable, as_records, as_rows, words_in
+from rainband.apps.stories.words.terms import Tokenizer
+from rainband.connectors.posts.post import Deletion, Post, seconds_of
+
+_SIZE, _AUTHORS, _PEAK, _PEAKED_AT, _LATEST_AT = range(5)
+_EVIDENCE_PER_AUTHOR = 10
+"""About what an event has for each author of its busiest hour."""
+
+
+class _Dossier(msgspec.Struct):
+    id: str
+    tally: list[float]
+    sample: dict[int, Post]
+    feeds: list[str] = []
+
+
+class _Held(msgspec.Struct, array_like=True):
+    unswept: list[Post | Deletion]
+    first_posts: dict[int, Post | Deletion]
+    begun_by: dict[str, int]
+    dossiers: dict[int, _Dossier]
+
+
+def upgraded(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """What the judging model saved, in the present format."""
+    if "ranking" not in saved:
+        return saved
+    judge, count, spans = Judge(settings), saved["posts"], Spans.within(settings.window)
+    held = msgspec.msgpack.decode(saved["ranking"]["posts"], type=_Held)
+    features, latest = _features(saved["linker"], count, spans)
+    dossiers = _dossiers(
+        saved, held, {s for s, post in latest.items() if post >= count - spans.recent}
+    )
+    terms = _terms(saved["words"]["terms"]["rows"])
+    events, samples = _events(dossiers, terms, count, spans, judge.tokenizer)
+    events["latest"] = [latest.get(story, story) for story in dossiers]
+    events["is_news"] = events["alerts"] = [s in saved["alerter"]["told_stories"] for s in dossiers]
+    is_live = events["latest"] >= count - spans.recent
+
+    fresh = judge.save()
+    fresh["features"]["buffer"] = {"first": count - len(features), "rows": as_rows(features)}
+    fresh["terms"]["terms"]["rows"] = terms
+    fresh["story_ids"] = {story: held.first_posts[story].id for story in latest}
+    detector = fresh["events"]
+    detector["archive"]["rows"] = as_rows(events[~is_live & (events["posts"] > 1)])
+    detector["tracker"] = {
+        "events": {"rows": as_rows(events[is_live])},
+        "plain_posts": saved["linker"]["posts"][:, 1].copy(),
+        "log": {"first": count, "rows": as_rows(np.zeros(0, ACTIVITY))},
+        "accounts": saved["growth"]["latest_posts"],
+    }
+    detector["samples"]["vectors"]["starts"]["first"] = count
+    detector["samples"]["posts"] = msgspec.msgpack.encode([[], [], samples])
+    same = {name: saved[name] for name in ("posts", "repeats", "deletions", "linker")}
+    return fresh | same | _alerts(saved)
+
+
+def _features(linker: dict[str, Any], count: int, spans: Spans) -> tuple[Records, dict[int, int]]:
+    """Also the latest post of each story that has not ended."""
+    rows = linker["row_of_post"]["rows"]
+    features = np.zeros(max(len(rows), min(count, 2 * spans.recent)), FEATURES)
+    features["event"], features["time"], features["copy_of"] = -1, math.nan, -1
+    features["author"] = features["source"] = ~np.arange(count - len(features), count)
+    linked = features[len(features) - len(rows) :]
+    linked["event"], linked["time"] = linker["posts"][rows, 0], linker["times"][rows]
+    return features, dict(linker["posts"][np.unique(rows), :2].tolist())
+
+
+def _dossiers(saved: dict[str, Any], held: _Held, live: set[int]) -> dict[int, _Dossier]:
+    """Those that were kept, brought up to date, and those of the stories that can still grow."""
+    dossiers, ranking, linker = held.dossiers, saved["ranking"], saved["linker"]
+
+    def dossier_of(story: int) -> _Dossier:
+        if story not in dossiers:
+            first = held.first_posts[story]
+            dossiers[story] = _Dossier(first.id, [], {0: first} if isinstance(first, Post) else {})
+        return dossiers[story]
+
+    recent = ranking["stories"]["rows"].tolist(), ranking["tallies"]["rows"].tolist()
+    for post, story, tally in zip(held.unswept, *recent, strict=True):
+        if tally[_SIZE] > 1 or story in live:
+            dossier = dossier_of(story)
+            dossier.tally = tally
+            if isinstance(post, Post):
+                dossier.sample[int(tally[_SIZE]) - 1] = post
+    for row in np.unique(linker["row_of_post"]["rows"]).tolist():
+        if (story := int(linker["posts"][row, 0])) in live:
+            dossier_of(story).tally = saved["growth"]["by_row"][row].tolist()
+    return dossiers
+
+
+def _terms(old: Ints) -> Ints:
+    rows = np.zeros((len(old), words_in(TERM)), np.int64)
+    rows[:, :3] = old[:, :3]
+    as_records(rows, TERM)["ages"] = np.iinfo(np.uint16).max
+    return rows
+
+
+def _events(
+    dossiers: dict[int, _Dossier], terms: Ints, count: int, spans: Spans, tokenizer: Tokenizer
+) -> tuple[Records, dict[int, Sample]]:
+    kept = [
+        (place, rank, post)
+        for place, each in enumerate(dossiers.values())
+        for rank, post in sorted(each.sample.items())
+        if is_sampled(rank, int(each.tally[_SIZE]))
+    ]
+    posts = [post for _, _, post in kept]
+    starts, rows = vectors = _vectors(posts, terms, count, spans, tokenizer)
+    events, stories = np.zeros(len(dossiers), EVENT), list(dossiers)
+    samples = {
+        story: Sample(each.id, int(each.tally[_SIZE]), [], _feeds(each))
+        for story, each in dossiers.items()
+    }
+    signals = _signals(posts, vectors, tokenizer)
+    for i, (place, rank, post) in enumerate(kept):
+        sample, vector = samples[stories[place]], rows[starts[i] : starts[i + 1]].tobytes()
+        # The posts' own numbers were not kept. These are distinct, and before any new one.
+        sample.posts.append(HeldPost(~i, rank, sample.id, post, vector))
+        events["sources"][place] += 1
+        events["signals"][place] += signals[i] >> np.arange(SIGNALS) & 1
+    tallies = np.array([each.tally[: _LATEST_AT + 1] for each in dossiers.values()]).reshape(-1, 5)
+    events["serial"], events["hour_head"], events["alerted_at"] = stories, -1, math.nan
+    events["key"] = events["serial"] + 1
+    events["posts"], events["authors"] = tallies[:, _SIZE], tallies[:, _AUTHORS]
+    events["growth"] = np.maximum(tallies[:, _PEAK].round(), 1)
+    events["evidence"] = _EVIDENCE_PER_AUTHOR * tallies[:, _PEAK]
+    events["peaked_at"], events["latest_at"] = tallies[:, _PEAKED_AT], tallies[:, _LATEST_AT]
+    events["began_at"] = [_first_time(each.sample.values()) for each in dossiers.values()]
+    return events, samples
+
+
+def _vectors(posts: list[Post], terms: Ints, count: int, spans: Spans, words: Tokenizer) -> Ragged:
+    table, found = KeyTable(terms.shape[1] - 1), words.terms([post.text for post in posts])
+    table.fill(terms)
+    uses = as_records(table.get(found.rows[:, 0]), TERM)["past"]
+    uses = np.maximum(uses / math.exp(count % spans.past / spans.past), 1).astype(np.int64)
+    frequencies = np.column_stack([uses, np.full(len(uses), min(count, spans.past) + PRIOR_POSTS)])
+    own = Ragged(found.starts, found.rows[:, :1].copy())
+    return assemble(own, frequencies, rarities_of(frequencies)).vectors
+
+
+def _signals(posts: list[Post], vectors: Ragged, tokenizer: Tokenizer) -> Ints:
+    features, numbers = PostFeatures(tokenizer), np.arange(len(posts))
+    batch = Admitted(numbers, numbers, np.array(seconds_of(posts)), 0 * numbers, [], 0, 0)
+    none = Neighbours(np.full((len(posts), 1), -1), np.zeros((len(posts), 1)))
+    features.add(posts, batch, vectors, none)
+    return features.records["signals"]
+
+
+def _feeds(dossier: _Dossier) -> list[str]:
+    feeds = [*dossier.feeds, *(post.feed for post in dossier.sample.values() if post.feed)]
+    return list(dict.fromkeys(feeds))[:MOST_FEEDS]
+
+
+def _first_time(posts: Iterable[Post]) -> float:
+    return next(iter(seconds_of(posts)), math.nan)
+
+
+def _alerts(saved: dict[str, Any]) -> dict[str, Any]:
+    encode, decode = msgspec.msgpack.encode, msgspec.msgpack.decode
+    alerts = [alert | {"event": alert["story"]} for alert in decode(saved["alerts"])]
+    marks, bursts, untold = decode(saved["corroborator"]["marks"])
+    held = encode([marks, bursts, {story: story for story in untold}])
+    corroborator = saved["corroborator"] | {"marks": held}
+    return {
+        "alerts": encode(alerts),
+        "alert_count": saved["alert_count"],
+        "corroborator": corroborator,
+    }

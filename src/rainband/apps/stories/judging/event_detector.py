@@ -1,0 +1,98 @@
+"""Takes posts that have their stories to their events, and raises the alerts."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from rainband.apps.stories.events.assignment import DEVELOPED, NOT_DUE, Batch
+from rainband.apps.stories.events.bursts import Bursts, Spans
+from rainband.apps.stories.events.features import PostFeatures
+from rainband.apps.stories.events.strength import Baseline
+from rainband.apps.stories.events.tracker import EventTracker
+from rainband.apps.stories.judging.linking import Links
+from rainband.apps.stories.ranking.alerts import Due, Raised, review
+from rainband.apps.stories.ranking.archive import Archive
+from rainband.apps.stories.ranking.ranker import Ranker
+from rainband.apps.stories.ranking.samples import Samples
+from rainband.apps.stories.support.saving import Saveable
+from rainband.apps.stories.words.terms import Tokenizer
+from rainband.connectors.posts.post import Deletion
+
+_CLOCK_POSTS, _CLOCK_OUTLIERS = 64, 2
+
+
+class EventDetector(Saveable):
+    """Events end, and samples are taken, at fixed posts, so that batches make no difference."""
+
+    saved = ("_baseline", "_tracker", "_archive", "samples")
+
+    def __init__(
+        self, spans: Spans, features: PostFeatures, tokenizer: Tokenizer, *, is_live: bool
+    ) -> None:
+        self._span, self._features, self._tokenizer = spans.recent, features, tokenizer
+        self._baseline, self._tracker = Baseline(spans), EventTracker(spans, features)
+        self._archive, self.samples = Archive(is_live=is_live), Samples(features)
+        self.ranker = Ranker(self._tracker, self._archive, self.samples, tokenizer)
+
+    @property
+    def now(self) -> float:
+        """The stream's time, which a few wrong ones do not move. NaN if it has none."""
+        end = self.samples.end - self._features.first
+        times = self._features.records["time"][max(end - _CLOCK_POSTS, 0) : end]
+        known = np.sort(times[~np.isnan(times)])
+        return float(known[-1 - _CLOCK_OUTLIERS :][0]) if len(known) else math.nan
+
+    def detect(
+        self,
+        bursts: Bursts,
+        links: Links,
+        deletions: Sequence[tuple[int, Deletion]],
+        threshold: float,
+    ) -> tuple[list[str], list[Raised]]:
+        """Return the id of each new post's event. The features and samples have the posts already.
+
+        Each deletion comes with the number of the first post after it.
+        """
+        first, count, waiting = self.samples.end, len(links.rows), deque(deletions)
+        strengths = self._baseline.rate(bursts, self._features)
+        batch = Batch(first, bursts, strengths, links, threshold, np.empty(count, np.int64))
+        event_ids: list[str] = []
+        alerts: list[Raised] = []
+        while (done := len(event_ids)) < count:
+            end = min(done + self._span - (first + done) % self._span, count)
+            stop, why = self._tracker.assign(batch, done, end)
+            event_ids += self.samples.ids_of(batch.events[done:stop])
+            self.samples.end = first + stop
+            self._erase(waiting, before=first + stop)
+            if why != NOT_DUE and (raised := self._review(batch, stop - 1, why)):
+                alerts.append(raised)
+            if stop > done and not self.samples.end % self._span:
+                self._end_events()
+        self._erase(waiting, before=first + count + 1)
+        return event_ids, alerts
+
+    def _erase(self, waiting: deque[tuple[int, Deletion]], before: int) -> None:
+        deletions = []
+        while waiting and waiting[0][0] < before:
+            deletions.append(waiting.popleft())
+        self.samples.erase(deletions)
+
+    def _review(self, batch: Batch, place: int, why: int) -> Raised | None:
+        number, event = batch.first + place, self._tracker.event(batch.events[place])
+        sample, (latest,) = self.samples.of(event), self.samples.among([number])
+        due = Due(event, sample.id, latest, sample.posts, float(event["strength"]))
+        if why == DEVELOPED:
+            strengths = batch.strengths
+            burst = batch.bursts.records[strengths.bursts[place]]
+            earlier = [number - age for age in burst["ages"][: burst["uses"]][::-1].tolist()]
+            strength = float(strengths.unweighted[place] * strengths.weights[place])
+            due = due._replace(posts=self.samples.among([*earlier, number]), strength=strength)
+        return review(due, batch.threshold, self._tokenizer)
+
+    def _end_events(self) -> None:
+        oldest = self.samples.end - self._span
+        self._archive.add(self._tracker.end_before(oldest), self.now, self.samples.end)
+        kept = np.append(self._archive.events["key"], self._tracker.live()["key"]) - 1
+        self.samples.seal_before(oldest, kept.tolist())

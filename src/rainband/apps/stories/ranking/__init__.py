@@ -1,0 +1,1 @@
+"""Keeps the best events, and ranks, selects and describes them as stories."""
