@@ -36,7 +36,7 @@ class Newsroom(Staged):
 
     def __init__(self):
         super().__init__(stories=self._stories, posts=lambda _: _json(self.latest))
-        self.now = NOON + timedelta(hours=3)
+        self.now, self.note = NOON + timedelta(hours=3), None
         self.cards = [story(word) for word in ("flood", "strike", "comet")]
         self.latest = Latest(9, 0, [judged(card.first_post) for card in self.cards], 0, [])
 
@@ -46,37 +46,46 @@ class Newsroom(Staged):
 
     def announce_deletion(self, id="", author=None):
         """The answers still have the post, as those already on their way would."""
-        deleted = [*self.latest.deleted, Withdrawn(id, author)]
+        deleted = [*self.latest.deleted, Withdrawn(id, author, before=self.latest.count)]
         self.latest = msgspec.structs.replace(self.latest, deletions=len(deleted), deleted=deleted)
 
     def _stories(self, question):
         asked = json.loads(question or "{}")
         if "story" in asked:
-            return _json(Cards(self.now, [c for c in self.cards if c.id == asked["story"]]))
-        found = [card for card in self.cards if asked.get("search", "") in card.first_post.text]
-        return _json(Cards(self.now, [msgspec.structs.replace(c, timeline=[]) for c in found]))
+            found = [card for card in self.cards if card.id == asked["story"]]
+            return _json(Cards(self.now, found, note=None))
+        search = asked.get("search", "")
+        kind = asked.get("kind", "all" if search else "news")
+        found = [
+            msgspec.structs.replace(card, timeline=[])
+            for card in self.cards
+            if search in card.first_post.text and kind in (card.kind, "all")
+        ]
+        return _json(Cards(self.now, found, note=self.note))
 
 
 def post(word, number=1, **changes):
     time, link = NOON + timedelta(minutes=number), f"https://posts.invalid/{word}/{number}"
     text, author = f"{word} report {number}", f"{word}-witness-{number}"
-    shown = Shown(f"at://{word}/{number}", text, time, author, link, "bluesky")
+    shown = Shown(f"at://{word}/{number}", text, time, author, link, "bluesky", number=number)
     return msgspec.structs.replace(shown, **changes)
 
 
 def judged(shown):
-    return Judged(shown, novelty=0.9, first=True, story=shown.id)
+    return Judged(shown, novelty=0.9, first=True, story=shown.id, event=shown.id)
 
 
 def story(word, posts=None, **changes):
     posts = posts or [post(word, number) for number in (1, 2, 3)]
     card = Card(
         id=posts[0].id,
-        key_words=(word, "news"),
+        key_words=(word, "report"),
         size=len(posts),
         authors=len(posts),
         growth=len(posts),
         score=1,
+        kind="news",
+        reason=f"{len(posts)} authors in an hour.",
         latest_time=posts[-1].time,
         is_alerted=False,
         feeds=("bluesky",),

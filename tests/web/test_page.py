@@ -129,7 +129,7 @@ def test_it_follows_the_system_s_colours_and_wish_for_stillness(show):
             darker, lighter = sorted([paper, luminance(ink)])
             assert (lighter + 0.05) / (darker + 0.05) >= 4.5
 
-    page.locator(".card").first.click()
+    page.locator(".card .text").first.click()
     expect(page.locator("#story")).to_have_css("animation-name", "arrive")
     page.emulate_media(reduced_motion="reduce")
     expect(page.locator("#story")).to_have_css("animation-name", "none")

@@ -1,5 +1,6 @@
 import re
 import threading
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
@@ -22,13 +23,13 @@ def refuse(_):
 
 
 def expect_ranking(page, *words):
-    expect(page.locator(".card h3")).to_have_text([f"{word} · news" for word in words])
+    expect(page.locator(".card h3")).to_have_text([f"{word} · report" for word in words])
 
 
 def open_story(page, word):
-    page.get_by_role("link", name=f"{word} · news").click()
+    page.get_by_role("link", name=f"{word} · report").click()
     expect(page.locator("#timeline li")).to_have_count(3)
-    return page.get_by_role("dialog", name=f"{word} · news")
+    return page.get_by_role("dialog", name=f"{word} · report")
 
 
 def test_a_card_tells_its_story(show, room):
@@ -39,7 +40,7 @@ def test_a_card_tells_its_story(show, room):
 
     expect_ranking(page, "flood", "strike", "comet")
     flood, strike, _ = page.locator(".card").all()
-    for words in ("flood report 1", "flood-witness-1", "12:01:00", "1,234 posts", "3 authors"):
+    for words in ("flood report 1", "flood-witness-1", "1 May 2024", "1,234 posts", "3 authors"):
         expect(flood).to_contain_text(words)
     expect(flood).to_contain_text("2 h old quiet for 2 h")
     expect(flood.locator(".mark:visible")).to_contain_text(["Alert", "Wikipedia", *feeds])
@@ -67,9 +68,9 @@ def test_it_starts_empty_and_fills(show, room):
     expect_ranking(page, "flood")
     expect(page.get_by_role("meter", name="Novelty")).to_have_text("0.90")
     expect(page.get_by_text("First story")).to_be_visible()
-    expect(page.locator("#latest dt").first).to_have_text("post")
+    expect(page.locator("#latest dt").first).to_have_text("post so far")
     expect(page.locator(".empty:visible")).to_have_count(0)
-    page.locator(".card").click()
+    page.locator(".card .text").click()
     expect(page.locator("#timeline li")).to_have_count(1)
     for nonsense in ("NaN", "null", "1970"):
         expect(page.locator("body")).not_to_contain_text(nonsense)
@@ -138,6 +139,63 @@ def test_a_search_stays_fresh_and_gives_the_ranking_back(show, room):
     expect_ranking(page, "spike")
     page.keyboard.press("Escape")
     expect_ranking(page, "flood", "strike", "comet", "spike")
+
+
+def test_what_is_demoted_can_be_listed_with_its_kind_and_reason(show, room):
+    reason = "Most of its posts follow one template."
+    room.cards[1:] = [story("coins", kind="automated", reason=reason), story("tea", kind="chatter")]
+    page = show(room)
+    expect_ranking(page, "flood")
+    kinds = page.get_by_label("Kind of story")
+    kinds.select_option("All kinds")
+    expect_ranking(page, "flood", "coins", "tea")
+    expect(page.locator(".card .kind:visible")).to_have_text(["Automated", "Chatter"])
+
+    kinds.select_option("Automated")
+    expect(page.locator(".card .reason")).to_have_text([reason])
+    sheet = open_story(page, "coins")
+    for words in (reason, "Automated"):
+        expect(sheet.get_by_text(words)).to_be_visible()
+    page.keyboard.press("Escape")
+
+    page.get_by_role("searchbox").fill("tea")
+    expect(page.get_by_text("No story matches")).to_be_visible()
+    kinds.select_option("News first")
+    expect_ranking(page, "tea")
+    page.get_by_role("searchbox").fill("")
+    expect_ranking(page, "flood")
+    kinds.select_option("Calendar")
+    expect(page.get_by_text("No stories of this kind")).to_be_visible()
+
+
+def test_an_answers_note_is_in_view_however_long_the_list(show, room):
+    room.cards, room.note = [story(f"word{number}") for number in range(30)], "9 were left out."
+    page = show(room)
+    note = page.get_by_text(room.note).locator("visible=true")
+    expect(note).to_be_in_viewport()
+    room.cards = []
+    expect_ranking(page)
+    expect(note).to_be_in_viewport()
+    room.cards, room.note = [story("flood")], None
+    expect_ranking(page, "flood")
+    expect(note).to_have_count(0)
+
+
+def test_a_date_has_its_year_unless_that_is_this_one(show, room):
+    times = [(2014, 1, 5, 9), (2016, 2, 6, 10), (2016, 3, 7, 11)]
+    posts = [post("flood", n, time=datetime(*at, tzinfo=UTC)) for n, at in enumerate(times)]
+    room.now = datetime(2014, 1, 9, tzinfo=UTC)
+    room.cards = [story("flood", posts, curve=[(posts[0].time, 1)])]
+    room.latest = Latest(3, 0, list(map(judged, posts)), 0, [])
+    page = show(room, has_fake_clock=True, locale="en-GB")  # A window with a clock of its own.
+    page.clock.set_fixed_time(datetime(2016, 3, 7, 12, tzinfo=UTC))
+    page.reload()
+    sheet = open_story(page, "flood")
+    dates = ["5 Jan 2014, 09:00", "6 Feb, 10:00", "11:00:00"]
+    expect(sheet.locator("time")).to_have_text(dates)
+    expect(page.locator("#feed time")).to_have_text(dates)
+    expect(page.locator(".card time")).to_have_text(dates[0])
+    expect(sheet.locator("#story-chart")).to_contain_text("7 Jan 2014")
 
 
 def test_a_search_that_fails_says_why(show, room):
@@ -211,7 +269,7 @@ def test_the_keyboard_keeps_its_place(show, room):
     expect_ranking(page, "flood", "strike", "comet")
     for key in "jjjk":
         page.keyboard.press(key)
-    strike = page.get_by_role("link", name="strike · news")
+    strike = page.get_by_role("link", name="strike · report")
     expect(strike).to_be_focused()
     expect(page.locator(".card").nth(1)).to_have_css("outline-style", "solid")
 
@@ -252,6 +310,38 @@ def test_deleted_posts_leave_a_paused_search_its_timeline_and_the_feed(show, roo
     assert "flood report" not in page.content()
 
 
+def test_a_paused_title_loses_the_words_of_deleted_posts(show, room):
+    posts = [post("flood", 1, text="flood report from Orrin"), post("flood", 2), post("flood", 3)]
+    room.cards = [
+        story("flood", posts, key_words=("flood", "Orrin", "report")),
+        story("strike", key_words=("strike", "unseen", "docks")),
+        story("comet", key_words=("comet", "unranked")),
+    ]
+    page = show(room)
+    titles = page.locator(".card h3")
+    expect(titles).to_have_count(3)
+    page.keyboard.press("p")
+
+    room.cards = [room.cards[0], story("strike", key_words=("docks", "strike", "later"))]
+    expect(page.locator("#cards-note")).to_have_text("Updates waiting")
+    expect(titles.last).to_have_text("comet · unranked")
+    room.announce_deletion(id="at://flood/1")
+    expect(titles).to_have_text(["flood · report", "strike · docks", "comet"])
+
+
+def test_an_author_may_post_again_after_deleting_everything(show, room):
+    page = show(room)
+    expect(page.locator("[data-post]")).to_have_count(3)
+    room.announce_deletion(author="flood-witness-1")
+    again = post("quake", room.latest.count, author="flood-witness-1")
+    room.publish(again)
+    room.cards = [story("quake", [again])]
+    expect_ranking(page, "quake")
+    expect(page.locator("#feed .text")).to_have_text(
+        [again.text, "strike report 1", "comet report 1"]
+    )
+
+
 @pytest.mark.parametrize("can_answer", [True, False])
 def test_what_was_kept_goes_when_deletions_were_missed(show, room, can_answer):
     page = show(room, refusals=True)
@@ -287,7 +377,8 @@ def test_hostile_posts_stay_text_and_fit_a_phone(show, room):
         for number, link in enumerate(links)
     ]
     burst = Corroboration(text, links[0], 9, 4, NOON)
-    room.cards = [story(text, posts, corroboration=burst, feeds=(text,), is_alerted=True)]
+    marks = {"corroboration": burst, "feeds": (text,), "is_alerted": True}
+    room.cards, room.note = [story(text, posts, reason=text, **marks)], text
     room.latest = Latest(4, 1, list(map(judged, posts)), 0, [])
     page = show(room, **PHONE)
 
@@ -328,7 +419,10 @@ def test_an_entry_of_the_feed_passes_to_a_new_post_with_no_trace_of_the_old(show
     page = show(room)
     entry = page.wait_for_selector("[data-post]")
     bare = post("new", time=None, author=None, link=None, feed=None)
-    room.latest = Latest(2, 0, [Judged(bare, 0.25, False, "at://other/1")], 0, [])
+    room.latest = Latest(
+        2, 0, [Judged(bare, 0.25, False, story="at://other/1", event="e#1")], 0, []
+    )
     expect(page.get_by_role("meter")).to_have_text("0.25")
     assert entry.inner_text().split() == ["0.25", "new", "report", "1", "Story"]
+    assert entry.query_selector("a[href]").get_attribute("href") == "#stories/e%231"
     assert not re.search(r"old|bluesky|12:01", entry.evaluate("entry => entry.outerHTML"))

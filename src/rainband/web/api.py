@@ -184,7 +184,8 @@ def _check_question_of_stories(question: str) -> None:
         msgspec.json.decode(question, type=Question)
     except (ValueError, RecursionError):
         raise UsageError(
-            'Give q as {"search": "words, in up to 200 characters"} or {"story": "ID"}.'
+            'Give q as {"search": "words, in up to 200 characters"} or {"story": "ID"}. '
+            'A "kind" may be "news", "calendar", "chatter", "automated" or "all".'
         ) from None
 
 

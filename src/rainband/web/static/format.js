@@ -58,13 +58,19 @@ export function secsBetween(earlierIso, laterIso) {
 /** A function that formats an instant with these options of `Intl.DateTimeFormat`. */
 export const timeFormat = (options) => orUnknown(new Intl.DateTimeFormat("en-GB", options).format);
 
+/** Like `timeFormat`, but it adds the year unless that is the current one. */
+function dateFormat(options) {
+  const [brief, full] = [options, { ...options, year: "numeric" }].map(timeFormat);
+  return (at) => (new Date(at).getFullYear() === new Date().getFullYear() ? brief : full)(at);
+}
+
+const DAY = { day: "numeric", month: "short" };
+const dayAndMinute = dateFormat({ ...DAY, hour: "2-digit", minute: "2-digit" });
+const isToday = (at) => new Date(at).toDateString() === new Date().toDateString();
+
+export const day = dateFormat(DAY);
 export const clock = timeFormat({ timeStyle: "medium" });
-export const dayAndMinute = timeFormat({
-  day: "numeric",
-  month: "short",
-  hour: "2-digit",
-  minute: "2-digit",
-});
+export const clockOrDate = (at) => (isToday(at) ? clock : dayAndMinute)(at);
 export const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
 export const dateAndMinute = timeFormat({ dateStyle: "medium", timeStyle: "short" });
 

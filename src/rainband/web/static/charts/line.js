@@ -104,7 +104,7 @@ function layOut(points, isTime, { width, height }) {
   const yAxis = numberAxis(low, high, rows, { areWhole: ys.every(Number.isInteger), widen: true });
   const longest = Math.max(4, ...yAxis.ticks.map((tick) => yAxis.label(tick).length));
   const left = 10 + longest * LABEL_CHARACTER_PX;
-  const columns = Math.max(2, (right - left) / 72);
+  const columns = Math.max(2, (right - left) / 80);
   const xAxis = isTime
     ? timeAxis(...extent(xs), columns)
     : numberAxis(...extent(xs), columns, { areWhole: xs.every(Number.isInteger) });

@@ -1,6 +1,6 @@
 // Round values for the ticks of an axis.
 
-import { timeFormat, withDecimals } from "../format.js";
+import { day, timeFormat, withDecimals } from "../format.js";
 
 /** @typedef {{low: number, high: number, ticks: number[], label: (value: number) => string}} Axis */
 
@@ -13,7 +13,6 @@ const TIME_STEPS = [
 
 const second = timeFormat({ timeStyle: "medium" });
 const minute = timeFormat({ timeStyle: "short" });
-const day = timeFormat({ day: "numeric", month: "short" });
 const month = timeFormat({ month: "short", year: "numeric" });
 const [inShort, inPowers] = ["compact", "scientific"].map(
   (notation) => new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 13 }).format,

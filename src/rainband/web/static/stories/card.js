@@ -2,7 +2,7 @@
 
 import { createSparkline } from "../charts/sparkline.js";
 import { html, setAttributes, setShown, setText } from "../dom.js";
-import { count, instant, plural, secsBetween, span } from "../format.js";
+import { count, plural, secsBetween, span } from "../format.js";
 import { createMarks, createPost, growthOf, startOf, storyAddress, titleOf } from "./parts.js";
 
 const FULL_CURVE_POSTS = 20;
@@ -15,6 +15,7 @@ export function createCard({ id }) {
   const role = html("span", { class: "role" });
   post.byline.prepend(role);
   const typical = createTypical();
+  const reason = html("p", { class: "reason" });
   const [posts, authors] = [createAmount("post"), createAmount("author")];
   const curve = createSparkline(FULL_CURVE_POSTS);
   const [age, latest] = [html("span"), html("span")];
@@ -29,6 +30,7 @@ export function createCard({ id }) {
       curve.element,
       html("p", { class: "ages" }, age, " ", latest),
     ),
+    reason,
   );
   element.onclick = ({ target }) => {
     if (!target.closest("a") && getSelection().isCollapsed) title.click();
@@ -43,13 +45,14 @@ export function createCard({ id }) {
     setAttributes(element, { "data-alerted": card.is_alerted ? "" : null });
     setText(title, titleOf(card));
     showMarks(card);
-    post.update(card.first_post ?? card.typical_post, card.now);
+    post.update(card.first_post ?? card.typical_post);
     setText(role, card.first_post ? "First post" : "Typical post");
     typical.update(card);
+    setText(reason, card.reason);
+    setAttributes(reason, { title: card.reason });
     posts.update(card.size);
     authors.update(card.authors);
-    const start = instant(startOf(card));
-    curve.draw(growthOf(card).filter(([at]) => at >= start));
+    curve.draw(growthOf(card));
     const [secs, quiet] = [startOf(card), card.latest_time].map((time) =>
       secsBetween(time, card.now),
     );

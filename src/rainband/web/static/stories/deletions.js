@@ -5,8 +5,8 @@ const REMEMBER_MS = 30_000;
 
 export class Deletions {
   #count = null;
-  /** By post or author, oldest first. */
-  #heardAt = new Map();
+  /** By post or author, oldest first: when it was heard, and which posts it came before. */
+  #notices = new Map();
 
   /**
    * Takes an answer of the posts panel.
@@ -14,24 +14,27 @@ export class Deletions {
    */
   note({ deletions, deleted }) {
     const now = performance.now();
-    for (const [key, time] of this.#heardAt) {
-      if (now - time <= REMEMBER_MS) break;
-      this.#heardAt.delete(key);
+    for (const [key, { heardAt }] of this.#notices) {
+      if (now - heardAt <= REMEMBER_MS) break;
+      this.#notices.delete(key);
     }
     const fresh = deletions - (this.#count ?? deletions - deleted.length);
     this.#count = deletions;
     if (!fresh) return "none";
     const hasMissed = fresh < 0 || fresh > deleted.length;
-    for (const { id, author } of hasMissed ? deleted : deleted.slice(-fresh)) {
+    for (const { id, author, before } of hasMissed ? deleted : deleted.slice(-fresh)) {
       const key = author === null ? `post ${id}` : `author ${author}`;
-      this.#heardAt.delete(key);
-      this.#heardAt.set(key, now);
+      this.#notices.delete(key);
+      this.#notices.set(key, { heardAt: now, before });
     }
     return hasMissed ? "missed" : "listed";
   }
 
-  #has = ({ id, author }) =>
-    this.#heardAt.has(`post ${id}`) || (author !== null && this.#heardAt.has(`author ${author}`));
+  /** A deletion does not touch the posts that follow it. */
+  #has({ id, author, number }) {
+    const covers = (key) => number < this.#notices.get(key)?.before;
+    return covers(`post ${id}`) || (author !== null && covers(`author ${author}`));
+  }
 
   /** For the entries of the feed or of a timeline. */
   siftPosts = (entries) => entries.filter(({ post }) => !this.#has(post));
@@ -49,7 +52,18 @@ export class Deletions {
         timeline.length === card.timeline.length;
       if (isWhole) return card;
       return first || typical
-        ? { ...card, first_post: first, typical_post: typical, timeline }
+        ? withSafeTitle({ ...card, first_post: first, typical_post: typical, timeline })
         : [];
     });
+
+  /** A held card's title may have words from a deleted post that the page has never seen. */
+  reviseTitle = (card, newest) => (this.#count ? withSafeTitle(card, newest?.key_words) : card);
+}
+
+/** Keeps the key words that are in the card's own posts, or among those of a newer title. */
+function withSafeTitle(card, newerWords = []) {
+  const posts = [card.first_post, card.typical_post, ...card.timeline.map(({ post }) => post)];
+  const known = [...posts.map((post) => post?.text), ...newerWords].join("\n").toLowerCase();
+  const words = card.key_words.filter((word) => known.includes(word.toLowerCase()));
+  return words.length === card.key_words.length ? card : { ...card, key_words: words };
 }

@@ -8,6 +8,7 @@ import { SteadyList } from "./steady.js";
 const RATE_WINDOW_SECS = 5;
 const SHORTEST_ENTRY_REMS = 3.25;
 const NONE_YET = ["", "Posts appear here as they arrive."];
+const NONE_KEPT = ["No posts to list", "The latest came before a restart, or have been deleted."];
 
 export class Feed {
   #count = null;
@@ -29,7 +30,8 @@ export class Feed {
         // Most are replaced within moments, so those beyond the frame wait for somebody to scroll.
         entries.show(posts?.slice(0, this.#isScrolled ? Infinity : this.#fitting + 1) ?? []);
         setShown(byId("no-posts"), !posts?.length);
-        if (!posts?.length) explain(byId("no-posts"), ...(this.#outage ?? NONE_YET));
+        const why = this.#outage ?? (this.#count ? NONE_KEPT : NONE_YET);
+        if (!posts?.length) explain(byId("no-posts"), ...why);
       },
     });
     frame.onscroll = () => {
@@ -46,7 +48,7 @@ export class Feed {
   onStreamed(latest) {
     this.#count = latest.count;
     this.#outage = null;
-    showFigure("post-count", latest.count, "post");
+    showFigure("post-count", latest.count, "post", " so far");
     showFigure("alert-count", latest.alerts, "alert");
     this.#showRate(0.8);
     this.list.offer(latest.posts);
@@ -90,7 +92,7 @@ function createEntry(hasStories) {
   byline.append(storyLink);
   const element = html("li", {}, gauge, text, byline);
 
-  function update({ post, novelty, first, story }) {
+  function update({ post, novelty, first, event }) {
     if (element.dataset.post === post.id) return; // A post is judged once.
     setAttributes(element, { "data-post": post.id, "data-first": first ? "" : null });
     showPost(post);
@@ -98,8 +100,8 @@ function createEntry(hasStories) {
     setAttributes(gauge, { "aria-valuenow": novelty });
     gauge.style.backgroundSize = `${100 * novelty}% 3px, 100% 3px`;
     setShown(mark, first);
-    setShown(storyLink, hasStories && story !== post.id);
-    setAttributes(storyLink, { href: storyAddress(story) });
+    setShown(storyLink, hasStories && event !== post.id);
+    setAttributes(storyLink, { href: storyAddress(event) });
   }
 
   return { element, update, isReusable: true };

@@ -33,7 +33,7 @@ export class Inquiry {
         this.#isWaiting = false;
         refusals = answer instanceof Refusal ? refusals + 1 : 0;
         if (answer instanceof Error) this.#onError(answer.message, refusals >= REFUSALS_FOR_OUTAGE);
-        else this.#onAnswer(cardsOf(answer));
+        else this.#onAnswer(answer);
       }
       await sleep(EVERY_MS);
     }
@@ -50,5 +50,5 @@ export class Inquiry {
   }
 }
 
-/** Each card takes the stream's time along, so that it stops ageing when it is held. */
-export const cardsOf = ({ now, stories }) => stories.map((card) => ({ ...card, now }));
+/** Each card takes the answer's time and note along, so that they are held when it is. */
+export const cardsOf = ({ now, note, stories }) => stories.map((card) => ({ ...card, now, note }));

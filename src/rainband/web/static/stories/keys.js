@@ -10,7 +10,8 @@ const ACTIONS = {
 };
 
 export function onKey(event) {
-  const isTaken = event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input");
+  const isTaken =
+    event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select");
   const action = ACTIONS[event.key.toLowerCase()];
   if (isTaken || !action) return;
   event.preventDefault();

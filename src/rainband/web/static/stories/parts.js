@@ -10,9 +10,10 @@ import {
   setShown,
   setText,
 } from "../dom.js";
-import { clock, count, counted, dateAndClock, dayAndMinute, instant, plural } from "../format.js";
+import { clockOrDate, count, counted, dateAndClock, instant, plural } from "../format.js";
 
 const DID_CHARACTERS = 14;
+const KIND_MARKS = { calendar: "Calendar", chatter: "Chatter", automated: "Automated" };
 
 export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
 
@@ -32,15 +33,12 @@ export function createPost() {
   const link = outsideLink({ class: "outside" }, "Original");
   const byline = html("p", { class: "byline" }, author, time, feed, link);
 
-  /** Given the stream's time, it names the day of a post from another. */
-  function update(post, now = null) {
+  function update(post) {
     setText(text, post.text);
     showAuthor(author, post.author ?? "");
     setText(feed, post.feed ?? "");
     setLink(link, post.link);
-    const at = instant(post.time);
-    const isToday = !now || new Date(at).toDateString() === new Date(instant(now)).toDateString();
-    setText(time, at === null ? "" : (isToday ? clock : dayAndMinute)(at));
+    setText(time, post.time ? clockOrDate(instant(post.time)) : "");
     setAttributes(time, { datetime: post.time, title: null });
   }
 
@@ -61,8 +59,9 @@ function showAuthor(element, name) {
   setAttributes(element, { title: isDid ? name : null });
 }
 
-/** Adds a story's marks to a parent: its alert, its corroboration and its feeds. */
+/** Adds a story's marks to a parent: its kind, its alert, its corroboration and its feeds. */
 export function createMarks(parent, feedsParent = parent) {
+  const kindMark = html("span", { class: "mark kind" });
   const alert = html("span", { class: "mark alert" }, "Alert");
   const [page, linkedPage] = [html("bdi", { class: "page" }), html("bdi", { class: "page" })];
   const wikipedia = html("span", { class: "mark wikipedia" }, "Wikipedia", page);
@@ -72,13 +71,15 @@ export function createMarks(parent, feedsParent = parent) {
     const element = html("bdi", { class: "mark" });
     return { element, update: (name) => setText(element, name) };
   });
-  parent.append(alert, wikipedia, link);
+  parent.append(kindMark, alert, wikipedia, link);
   feedsParent.append(feeds);
 
-  return ({ is_alerted, corroboration, feeds: names }) => {
+  return ({ kind, is_alerted, corroboration, feeds: names }) => {
     const { title = "", link: address, edits, editors } = corroboration ?? {};
     const hint =
       corroboration && `${title}: ${counted(edits, "edit")} by ${counted(editors, "editor")}`;
+    setText(kindMark, KIND_MARKS[kind] ?? "");
+    setShown(kindMark, kind in KIND_MARKS);
     setShown(alert, is_alerted);
     setShown(wikipedia, !setLink(link, address) && corroboration !== null);
     for (const name of [page, linkedPage]) setText(name, `: ${title}`);
@@ -87,8 +88,9 @@ export function createMarks(parent, feedsParent = parent) {
   };
 }
 
-/** A story's size against time, up to now. It has no points if the posts have no times. */
-export function growthOf({ curve, size, now }) {
+/** A story's size from its first post up to now. It has no points if the posts have no times. */
+export function growthOf(card) {
+  const { curve, size, now } = card;
   const points = [];
   for (const [time, reached] of [...curve, [now, size]]) {
     if (!time) continue;
@@ -99,7 +101,9 @@ export function growthOf({ curve, size, now }) {
     if (reached > lastSize) points.push([at, reached - 1]);
     points.push([at, reached]);
   }
-  return points.length > 1 ? points : [];
+  const start = instant(startOf(card));
+  const since = points.filter(([at]) => at >= start);
+  return since.length > 1 ? since : [];
 }
 
 export const startOf = (card) => card.first_post?.time ?? card.curve[0]?.[0];

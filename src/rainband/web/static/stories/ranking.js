@@ -1,4 +1,4 @@
-// The list of stories: the best ones, or those that match a search.
+// The list of stories: the best ones, or those that match a search or are of one kind.
 
 import { KeyedList, byId, explain, setShown, setText } from "../dom.js";
 import { counted, dateAndMinute, instant } from "../format.js";
@@ -7,11 +7,19 @@ import { Inquiry, cardsOf } from "./inquiry.js";
 import { SteadyList } from "./steady.js";
 
 const TYPING_MS = 200;
+const NONE_YET = [
+  "No stories yet",
+  "One appears when several people post about the same new thing.",
+];
+const NONE_OF_KIND = ["No stories of this kind", "Choose another kind to see the rest."];
+const NO_MATCH = ["No story matches", "Try fewer words. The search keeps looking."];
 
 export class Ranking {
   #inquiry;
   #cards = new KeyedList(byId("cards"), createCard, ({ id }) => id);
-  #words = "";
+  /** Null for the ranking that the stream brings. */
+  #question = null;
+  #note = null;
   #isNewQuestion = false;
   #problem = null;
 
@@ -21,29 +29,31 @@ export class Ranking {
       note: byId("cards-note"),
       keyOf: ({ id }) => id,
       sift: deletions.siftCards,
+      revise: deletions.reviseTitle,
       draw: (cards) => this.#draw(cards),
     });
     this.#inquiry = new Inquiry(
       panel,
-      (cards) => this.#take(cards),
+      (answer) => this.#take(answer),
       (sentence, isOutage) =>
         isOutage ? this.onOutage(["Not being updated", sentence]) : this.#fail(sentence),
     );
     let typing;
     byId("search").oninput = () => {
       clearTimeout(typing);
-      typing = setTimeout(() => this.#search(), TYPING_MS);
+      typing = setTimeout(() => this.#ask(), TYPING_MS);
     };
     byId("search-form").onsubmit = (event) => {
       event.preventDefault();
-      this.#search();
+      this.#ask();
     };
+    byId("kind").onchange = () => this.#ask();
     this.list.refresh();
   }
 
   onStreamed(answer) {
     setText(byId("stream-time"), answer.now ? dateAndMinute(instant(answer.now)) : "");
-    if (!this.#words) this.#take(cardsOf(answer));
+    if (!this.#question) this.#take(answer);
   }
 
   onOutage(why) {
@@ -57,33 +67,32 @@ export class Ranking {
 
   clear() {
     this.#inquiry.stop();
-    byId("search").value = this.#words = "";
-    this.#problem = null;
+    byId("search").value = byId("kind").value = "";
+    this.#question = this.#problem = null;
     this.list.replace(null);
   }
 
-  #search() {
-    const words = byId("search").value.trim();
-    if (words === this.#words) return;
-    this.#words = words;
+  #ask() {
+    const [search, kind] = [byId("search").value.trim(), byId("kind").value];
+    const question = search || kind ? { ...(search && { search }), ...(kind && { kind }) } : null;
+    if (JSON.stringify(question) === JSON.stringify(this.#question)) return;
+    this.#question = question;
     this.#isNewQuestion = true;
-    this.#inquiry.ask(this.#question);
+    this.#inquiry.ask(question);
   }
 
-  get #question() {
-    return this.#words ? { search: this.#words } : null;
-  }
-
-  #take(cards) {
-    // The stream keeps the ranking fresh. A search has to go on asking.
-    if (!this.#words) this.#inquiry.stop();
+  #take(answer) {
+    // The stream keeps the ranking fresh. Any other question has to be asked again and again.
+    if (!this.#question) this.#inquiry.stop();
     this.#problem = null;
+    this.#note = answer.note;
+    const cards = cardsOf(answer);
     if (!this.#isNewQuestion) return this.list.offer(cards);
     this.#isNewQuestion = false;
     this.list.replace(cards);
     byId("cards").parentElement.scrollTop = 0;
-    const found = `Found ${counted(cards.length, "story", "stories")}.`;
-    setText(byId("search-outcome"), this.#words ? found : "");
+    const found = `Found ${counted(cards.length, "story", "stories")}. ${answer.note ?? ""}`;
+    setText(byId("search-outcome"), this.#question ? found.trim() : "");
   }
 
   /** An earlier answer to the same question is better than none. */
@@ -96,7 +105,10 @@ export class Ranking {
 
   #draw(cards) {
     this.#cards.show(cards ?? []);
-    setText(byId("ranking-title"), this.#words ? "Matching stories" : "Top stories");
+    setText(byId("ranking-title"), this.#question?.search ? "Matching stories" : "Top stories");
+    const note = cards?.[0]?.note ?? "";
+    setText(byId("ranking-note"), note);
+    setShown(byId("ranking-note"), note !== "");
     const empty = byId("no-cards");
     setShown(empty, !cards?.length);
     explain(empty, ...this.#whyEmpty(cards));
@@ -105,7 +117,8 @@ export class Ranking {
   #whyEmpty(cards) {
     if (this.#problem) return this.#problem;
     if (!cards) return ["Waiting for the job", "Stories appear here once it is reading posts."];
-    if (this.#words) return ["No story matches", "Try fewer words. The search keeps looking."];
-    return ["No stories yet", "One appears when several people post about the same new thing."];
+    const { search, kind = "all" } = this.#question ?? {};
+    const [heading, advice] = search ? NO_MATCH : kind === "all" ? NONE_YET : NONE_OF_KIND;
+    return [heading, this.#note ?? advice];
   }
 }

@@ -24,6 +24,8 @@ export class SteadyList {
    * @param {Element} options.note Says that there are updates.
    * @param {(item: any) => string} options.keyOf
    * @param {(items: any[]) => any[]} options.sift Leaves out what has been deleted.
+   * @param {(held: any, newest: any) => any} [options.revise] Corrects an item that is held, given
+   *   the newest answer's version, if it has one.
    * @param {(items: any[] | null) => void} options.draw Null means that there is no answer yet.
    */
   constructor(options) {
@@ -51,7 +53,7 @@ export class SteadyList {
     clearTimeout(this.#graceTimer);
     this.#graceTimer = null;
     this.#newest = items;
-    if (performance.now() < this.#doubtUntil) this.#shown = this.#renewed(() => []);
+    if (performance.now() < this.#doubtUntil) this.#shown = this.#merged((_, newest) => newest ?? []);
     this.refresh();
   }
 
@@ -77,14 +79,15 @@ export class SteadyList {
   }
 
   refresh() {
-    const { list, note, keyOf, sift, draw } = this.#options;
+    const { list, note, keyOf, sift, revise = (held) => held, draw } = this.#options;
     // A click leaves the focus behind too, but only a keyboard's focus is visible.
     const focused = document.activeElement;
     const isRead =
       this.#pointerTimer !== null || (list?.contains(focused) && focused.matches(":focus-visible"));
+    const renew = (held, newest) => newest ?? revise(held);
     this.#newest &&= sift(this.#newest);
     if (!this.#shown?.length || !(this.#isPaused || isRead)) this.#shown = this.#newest;
-    else this.#shown = sift(this.#isPaused ? this.#shown : this.#renewed((item) => [item]));
+    else this.#shown = sift(this.#merged(this.#isPaused ? revise : renew));
     draw(this.#shown);
 
     const signature = (items) => JSON.stringify(items?.map((item) => [keyOf(item), item.size]));
@@ -93,10 +96,10 @@ export class SteadyList {
     setText(note, isBehind ? "Updates waiting" : this.#isPaused ? "Paused" : "");
   }
 
-  /** The items that are shown, in their order, as the newest answer has them. */
-  #renewed(whenAbsent) {
+  /** The items that are shown, in their order, each merged with its version in the newest answer. */
+  #merged(merge) {
     const { keyOf } = this.#options;
     const newest = new Map(this.#newest?.map((item) => [keyOf(item), item]));
-    return this.#shown?.flatMap((item) => newest.get(keyOf(item)) ?? whenAbsent(item)) ?? null;
+    return this.#shown?.flatMap((item) => merge(item, newest.get(keyOf(item)))) ?? null;
   }
 }

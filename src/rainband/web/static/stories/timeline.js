@@ -3,7 +3,7 @@
 import { LineChart } from "../charts/line.js";
 import { KeyedList, byId, html, setShown, setText } from "../dom.js";
 import { count, secsBetween, span } from "../format.js";
-import { Inquiry } from "./inquiry.js";
+import { Inquiry, cardsOf } from "./inquiry.js";
 import { createMarks, createPost, growthOf, showFigure, startOf, titleOf } from "./parts.js";
 import { SteadyList } from "./steady.js";
 
@@ -26,6 +26,7 @@ export class Timeline {
       note: byId("timeline-note"),
       keyOf: ({ id }) => id,
       sift: deletions.siftCards,
+      revise: deletions.reviseTitle,
       draw: (cards) => this.#draw(cards),
     });
     const fail = (sentence, isOutage) => {
@@ -33,7 +34,7 @@ export class Timeline {
       this.#problem = sentence;
       this.list.refresh();
     };
-    this.#inquiry = new Inquiry(panel, (cards) => this.list.offer(cards), fail);
+    this.#inquiry = new Inquiry(panel, (answer) => this.list.offer(cardsOf(answer)), fail);
     this.#dialog.onclick = ({ target }) => target === this.#dialog && this.#dialog.close();
     this.#dialog.onclose = () =>
       this.#id === null || this.#dialog.open || location.replace("#stories");
@@ -67,9 +68,10 @@ export class Timeline {
     setText(byId("story-title"), card ? titleOf(card) : "Story");
     setText(byId("no-story"), card ? "" : cards ? GONE : (this.#problem ?? "Fetching the story…"));
     setShown(byId("story-body"), Boolean(card));
-    this.#moments.show(card?.timeline.map((moment) => ({ ...moment, now: card.now })) ?? []);
+    this.#moments.show(momentsOf(card));
     if (!card) return;
     this.#showMarks(card);
+    setText(byId("story-reason"), card.reason);
     showFigure("story-size", card.size, "post");
     showFigure("story-authors", card.authors, "author");
     showFigure("story-growth", card.growth, "author", " in its best hour");
@@ -80,12 +82,18 @@ export class Timeline {
   }
 }
 
+const momentsOf = (card) =>
+  card?.timeline.map(({ post, size }) => ({
+    post,
+    label: post.id === card.first_post?.id ? "First post" : `Post ${count(size)}`,
+  })) ?? [];
+
 function createMoment() {
   const post = createPost();
   const place = html("span", { class: "place" });
   const update = (moment) => {
-    setText(place, `Post ${count(moment.size)}`);
-    post.update(moment.post, moment.now);
+    setText(place, moment.label);
+    post.update(moment.post);
   };
   return { element: html("li", {}, place, html("div", {}, post.text, post.byline)), update };
 }
