@@ -1,8 +1,5 @@
 """A real browser, and dashboards for it to visit."""
 
-import re
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from rainband.web import Dashboard
 from servers.chromium import launch as launch_chromium
+from tests.web.monitors import running
 from tests.web.staging import TOKEN
 
 PATIENCE_MS = 60_000
@@ -89,17 +87,6 @@ def launch(servers, visit, tmp_path):
     """Starts the real command, and opens its dashboard."""
 
     def open_page(*args, fragment="", **options):
-        command = [sys.executable, "-m", "rainband", *map(str, args), "--ui-address", "0"]
-        job = subprocess.Popen(
-            command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-        servers.callback(job.communicate)
-        servers.callback(job.terminate)
-        said = ""
-        for line in job.stderr:
-            if address := re.search(r"dashboard is at (\S+)", line):
-                return visit(address[1], fragment, **options)
-            said += line
-        pytest.fail(f"The command served no dashboard: {said}")
+        return visit(servers.enter_context(running(*args, folder=tmp_path)), fragment, **options)
 
     return open_page

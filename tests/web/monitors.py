@@ -1,6 +1,9 @@
-"""A monitor that a test steers, and a client of its dashboard."""
+"""A monitor that a test steers, a real job, and a client of their dashboards."""
 
 import json
+import re
+import subprocess
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -73,6 +76,25 @@ def served(monitor, *, with_token=False):
         client_of(board.address, with_token and board.access.token) as client,
     ):
         yield client
+
+
+@contextmanager
+def running(*args, folder):
+    """Starts the real command, and gives the address of its dashboard."""
+    command = [sys.executable, "-m", "rainband", *map(str, args), "--ui-address", "0"]
+    job = subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    try:
+        said = ""
+        while not (address := re.search(r"dashboard is at (\S+)", said)):
+            line = job.stderr.readline()
+            assert line, f"The command served no dashboard: {said}"
+            said += line
+        yield address[1]
+    finally:
+        job.terminate()
+        job.communicate()
 
 
 @contextmanager

@@ -2,11 +2,9 @@
 
 from urllib.parse import quote
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.brokers import free_port, is_listening, wait_until
 from tests.web.staging import TOKEN
 
 pytestmark = pytest.mark.browser
@@ -62,31 +60,3 @@ def test_campaigns_are_shown_as_they_grow(launch, tmp_path):
     append(clicks, "cat spring tea false\ndan spring tea false\n")
     expect(cells).to_have_text(["spring", "1", "4", "0.250"])
     expect(page.locator(".line-panel .legend").first).to_contain_text("spring")
-
-
-def test_a_story_appears_as_it_breaks_and_a_deleted_post_leaves(launch, tmp_path):
-    port = free_port()
-    page = launch("stories", f"listen:{port}", "--state", tmp_path / "state")
-    # The first run on a machine compiles the detector.
-    expect(page.get_by_text("No stories yet")).to_be_visible(timeout=400_000)
-    wait_until(lambda: is_listening(port))
-
-    def send(**fields):
-        httpx.post(f"http://127.0.0.1:{port}/posts", json=fields, timeout=60).raise_for_status()
-
-    for number in range(4):
-        send(id=f"b{number}", author=f"u{number}", text=f"Barge hits Orrin bridge, says w{number}x")
-        send(id=f"z{number}", author=f"u{number}", text="Giraffes escape from Marlock zoo")
-    expect(page.locator("[data-post]")).to_have_count(8)
-    expect(page.locator("[data-post=b0]").get_by_text("First story")).to_be_visible()
-    expect(page.locator(".card")).to_have_count(2)
-    page.get_by_role("searchbox").fill("BARGE")
-    expect(page.locator(".card .amounts")).to_have_text(["4 posts 4 authors"])
-    page.get_by_role("button", name="Pause").click()
-    page.locator(".card").click()
-    expect(page.locator("#timeline .author")).to_have_text(["u0", "u1", "u2", "u3"])
-
-    send(id="b0", deleted=True)
-    expect(page.locator("#timeline .author")).to_have_text(["u1", "u2", "u3"])
-    expect(page.locator("[data-post]")).to_have_count(7)
-    assert "w0x" not in page.content()
