@@ -216,6 +216,10 @@ def test_a_timeline_has_an_address_and_says_when_its_story_is_gone(show, room):
     expect(sheet.get_by_role("slider")).to_have_attribute(
         "aria-valuetext", "1 May 2024, 12:01:00: Posts 1"
     )
+    sheet.get_by_role("slider").press("End")  # Only an hour of the three of silence is drawn.
+    expect(sheet.get_by_role("slider")).to_have_attribute(
+        "aria-valuetext", "1 May 2024, 13:03:00: Posts 3"
+    )
     page.go_back()
     expect(sheet).to_be_hidden()
     page.go_forward()

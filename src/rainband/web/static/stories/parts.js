@@ -13,6 +13,7 @@ import {
 import { clockOrDate, count, counted, dateAndClock, instant, plural } from "../format.js";
 
 const DID_CHARACTERS = 14;
+const SHOWN_SILENCE_MS = 3600e3;
 const KIND_MARKS = { calendar: "Calendar", chatter: "Chatter", automated: "Automated" };
 
 export const storyAddress = (id) => `#stories/${encodeURIComponent(id)}`;
@@ -88,20 +89,22 @@ export function createMarks(parent, feedsParent = parent) {
   };
 }
 
-/** A story's size from its first post up to now. It has no points if the posts have no times. */
+/** A story's size from its first post on. It has no points if the posts have no times. */
 export function growthOf(card) {
-  const { curve, size, now } = card;
+  const [start, latest, now] = [startOf(card), card.latest_time, card.now].map(instant);
+  // A long silence would squeeze the story itself into one vertical line.
+  const end = now && Math.min(now, latest + Math.max(latest - start, SHOWN_SILENCE_MS));
+  const curve = card.curve.map(([time, reached]) => [instant(time), reached]);
   const points = [];
-  for (const [time, reached] of [...curve, [now, size]]) {
-    if (!time) continue;
+  for (const [time, reached] of [...curve, [latest && end, card.size]]) {
+    if (time === null) continue;
     const [lastAt, lastSize] = points.at(-1) ?? [-Infinity, reached];
     // Posts can come a little out of order.
-    const at = Math.max(instant(time), lastAt);
+    const at = Math.max(time, lastAt);
     // Each is a step up. A slope would show growth through a silence.
     if (reached > lastSize) points.push([at, reached - 1]);
     points.push([at, reached]);
   }
-  const start = instant(startOf(card));
   const since = points.filter(([at]) => at >= start);
   return since.length > 1 ? since : [];
 }
