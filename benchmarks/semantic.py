@@ -42,11 +42,10 @@ def main(posts: list[Path], model: str, window: int, timed: int, threads: int) -
     assert scribe.embedder
     _fill(index, judge, _pages(stream, window), scribe.embedder.dimensions)
     warm_up, *pages = _pages(stream, PAGE_POSTS + timed)
-    judge.judge(index.search(scribe.note(warm_up), threads))
+    list(judge.judge([index.search(scribe.note(warm_up), threads)], threads))
 
     before, began, cpu_began = judge.posts, time.perf_counter(), time.process_time()
-    for searched in [index.search(scribe.note(page), threads) for page in pages]:
-        judge.judge(searched)
+    list(judge.judge([index.search(scribe.note(page), threads) for page in pages], threads))
     secs, cpu_secs = time.perf_counter() - began, time.process_time() - cpu_began
     check(before >= window and judge.posts - before == timed, "too few distinct posts")
     row = {

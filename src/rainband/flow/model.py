@@ -1,7 +1,7 @@
 """What a flow asks of one large object that sees every record, such as an index."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -21,6 +21,10 @@ class Model(ABC, Generic[T_contra, U_co]):
     @abstractmethod
     def apply(self, record: T_contra) -> U_co:
         """Take in the next record, and return its output."""
+
+    def apply_each(self, records: Sequence[T_contra]) -> Iterator[U_co]:
+        """As `apply`, for a batch. Override it to start on one record while another is finished."""
+        return map(self.apply, records)
 
     def digest(self, record: T_contra) -> Any:
         """As much of the record as `absorb` needs, as plain data."""

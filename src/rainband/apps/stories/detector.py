@@ -97,8 +97,8 @@ class StoryDetector:
             pages = (Page(some[at : at + PAGE_EVENTS]) for at in range(0, len(some), PAGE_EVENTS))
             # Each part starts on all the pages before the next needs any, so threads overlap.
             noted = list(map(self._scribe.note, pages))
-            for searched in [self._index.search(each, self._threads) for each in noted]:
-                rows, raised = self._judge.judge(searched)
+            searched = [self._index.search(each, self._threads) for each in noted]
+            for rows, raised in self._judge.judge(searched, self._threads):
                 verdicts += rows
                 self.alerts += (each.alert for each in raised)
         self._is_mid_batch = False

@@ -14,14 +14,14 @@ from rainband.apps.stories.events.bursts import TERM, Spans
 from rainband.apps.stories.events.counters import ACTIVITY, EVENT
 from rainband.apps.stories.events.features import FEATURES, SIGNALS, PostFeatures
 from rainband.apps.stories.indexing.search import Neighbours
-from rainband.apps.stories.indexing.weights import PRIOR_POSTS, assemble, rarities_of
 from rainband.apps.stories.indexing.window import Admitted
 from rainband.apps.stories.judging.judge import Judge
 from rainband.apps.stories.ranking.samples import MOST_FEEDS, HeldPost, Sample, is_sampled
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.support.kernels import Ints, Ragged, Records
-from rainband.apps.stories.support.storage import KeyTable, as_records, as_rows, words_in
+from rainband.apps.stories.support.storage import as_records, as_rows, words_in
 from rainband.apps.stories.words.terms import Tokenizer
+from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.post import Deletion, Post, seconds_of
 
 _SIZE, _AUTHORS, _PEAK, _PEAKED_AT, _LATEST_AT = range(5)
@@ -53,15 +53,14 @@ def upgraded(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
     dossiers = _dossiers(
         saved, held, {s for s, post in latest.items() if post >= count - spans.recent}
     )
-    terms = _terms(saved["words"]["terms"]["rows"])
-    events, samples = _events(dossiers, terms, count, spans, judge.tokenizer)
+    events, samples = _events(dossiers, judge.tokenizer)
     events["latest"] = [latest.get(story, story) for story in dossiers]
     events["is_news"] = events["alerts"] = [s in saved["alerter"]["told_stories"] for s in dossiers]
     is_live = events["latest"] >= count - spans.recent
 
     fresh = judge.save()
     fresh["features"]["buffer"] = {"first": count - len(features), "rows": as_rows(features)}
-    fresh["terms"]["terms"]["rows"] = terms
+    fresh["terms"]["terms"]["rows"] = _terms(saved["words"]["terms"]["rows"])
     fresh["story_ids"] = {story: held.first_posts[story].id for story in latest}
     detector = fresh["events"]
     detector["archive"]["rows"] = as_rows(events[~is_live & (events["posts"] > 1)])
@@ -71,8 +70,8 @@ def upgraded(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
         "log": {"first": count, "rows": as_rows(np.zeros(0, ACTIVITY))},
         "accounts": saved["growth"]["latest_posts"],
     }
+    detector["samples"] |= {"first": count, "posts": msgspec.msgpack.encode([[], [], [], samples])}
     detector["samples"]["vectors"]["starts"]["first"] = count
-    detector["samples"]["posts"] = msgspec.msgpack.encode([[], [], samples])
     same = {name: saved[name] for name in ("posts", "repeats", "deletions", "linker")}
     return fresh | same | _alerts(saved)
 
@@ -119,7 +118,7 @@ def _terms(old: Ints) -> Ints:
 
 
 def _events(
-    dossiers: dict[int, _Dossier], terms: Ints, count: int, spans: Spans, tokenizer: Tokenizer
+    dossiers: dict[int, _Dossier], tokenizer: Tokenizer
 ) -> tuple[Records, dict[int, Sample]]:
     kept = [
         (place, rank, post)
@@ -127,18 +126,16 @@ def _events(
         for rank, post in sorted(each.sample.items())
         if is_sampled(rank, int(each.tally[_SIZE]))
     ]
-    posts = [post for _, _, post in kept]
-    starts, rows = vectors = _vectors(posts, terms, count, spans, tokenizer)
     events, stories = np.zeros(len(dossiers), EVENT), list(dossiers)
     samples = {
         story: Sample(each.id, int(each.tally[_SIZE]), [], _feeds(each))
         for story, each in dossiers.items()
     }
-    signals = _signals(posts, vectors, tokenizer)
+    signals = _signals([post for _, _, post in kept], tokenizer)
     for i, (place, rank, post) in enumerate(kept):
-        sample, vector = samples[stories[place]], rows[starts[i] : starts[i + 1]].tobytes()
+        sample = samples[stories[place]]
         # The posts' own numbers were not kept. These are distinct, and before any new one.
-        sample.posts.append(HeldPost(~i, rank, sample.id, post, vector))
+        sample.posts.append(HeldPost(~i, rank, sample.id, post))
         events["sources"][place] += 1
         events["signals"][place] += signals[i] >> np.arange(SIGNALS) & 1
     tallies = np.array([each.tally[: _LATEST_AT + 1] for each in dossiers.values()]).reshape(-1, 5)
@@ -152,22 +149,13 @@ def _events(
     return events, samples
 
 
-def _vectors(posts: list[Post], terms: Ints, count: int, spans: Spans, words: Tokenizer) -> Ragged:
-    table, found = KeyTable(terms.shape[1] - 1), words.terms([post.text for post in posts])
-    table.fill(terms)
-    uses = as_records(table.get(found.rows[:, 0]), TERM)["past"]
-    uses = np.maximum(uses / math.exp(count % spans.past / spans.past), 1).astype(np.int64)
-    frequencies = np.column_stack([uses, np.full(len(uses), min(count, spans.past) + PRIOR_POSTS)])
-    own = Ragged(found.starts, found.rows[:, :1].copy())
-    return assemble(own, frequencies, rarities_of(frequencies)).vectors
-
-
-def _signals(posts: list[Post], vectors: Ragged, tokenizer: Tokenizer) -> Ints:
+def _signals(posts: list[Post], tokenizer: Tokenizer) -> Ints:
+    starts, rows = tokenizer.terms([post.text for post in posts])
+    vectors = Ragged(starts, rows[:, :2].copy())
     features, numbers = PostFeatures(tokenizer), np.arange(len(posts))
     batch = Admitted(numbers, numbers, np.array(seconds_of(posts)), 0 * numbers, [], 0, 0)
     none = Neighbours(np.full((len(posts), 1), -1), np.zeros((len(posts), 1)))
-    features.add(posts, batch, vectors, none)
-    return features.records["signals"]
+    return features.add(Page(list(posts)), batch, vectors, none).records["signals"]
 
 
 def _feeds(dossier: _Dossier) -> list[str]:

@@ -96,7 +96,7 @@ def _searching(options: Options) -> "Searching":
 def _judging(options: Options) -> "Judging":
     from rainband.apps.stories.models import Judging
 
-    return Judging(options)
+    return Judging(options, _threads(options))
 
 
 def _page_of(text: str) -> Page:

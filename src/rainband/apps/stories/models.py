@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -56,7 +57,8 @@ class Searching(Model[Noted, Searched]):
 
 
 class Judging(Model[Searched | list[Edit], News]):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, threads: int) -> None:
+        self._threads = threads
         self._options, self._judge = options, Judge(options.settings, is_live=options.is_live)
         self._ranker = self._judge.events.ranker
         self._corroborator = Corroborator(self._ranker, self._judge.tokenizer)
@@ -65,12 +67,20 @@ class Judging(Model[Searched | list[Edit], News]):
         self._alert_count = 0
 
     def apply(self, record: Searched | list[Edit]) -> News:
-        if isinstance(record, list):
-            return News(corroborated=self._corroborator.add_edits(record))
-        verdicts, raised = self._judge.judge(record)
-        self._board.add(record, verdicts)
-        self.erasures += len(record.admitted.withdrawals)
-        return self._keep(raised)._replace(verdicts=verdicts)
+        (news,) = self.apply_each([record])
+        return news
+
+    def apply_each(self, records: Sequence[Searched | list[Edit]]) -> Iterator[News]:
+        for are_edits, run in groupby(records, lambda record: isinstance(record, list)):
+            some: list[Any] = list(run)
+            if are_edits:
+                yield from (News(corroborated=self._corroborator.add_edits(e)) for e in some)
+                continue
+            judged = self._judge.judge(some, self._threads)
+            for page, (verdicts, raised) in zip(some, judged, strict=True):
+                self._board.add(page, verdicts)
+                self.erasures += len(page.admitted.withdrawals)
+                yield self._keep(raised)._replace(verdicts=verdicts)
 
     def digest(self, record: Searched | list[Edit]) -> Any:
         if isinstance(record, list):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from rainband.flow.model import Model
@@ -32,9 +33,12 @@ class RunModel(Stateful):
         own = range(self._until_turn, len(rows), self._tasks)
         self._until_turn = (self._until_turn - len(rows)) % self._tasks
         outputs = []
+        # Replicas absorb the records between their own, so they cannot look ahead.
+        apply_each = model.apply_each if self._tasks == 1 else partial(map, model.apply)
+        applied = apply_each([rows.values[position] for position in own])
         for position, record in enumerate(rows.values):
             if position in own:
-                outputs.append(model.apply(record))
+                outputs.append(next(applied))
             else:
                 model.absorb(model.digest(record))
             if self._log:

@@ -2,7 +2,7 @@
 
 A post joins the event that the earlier posts of its bursts are in. A burst that no event explains
 opens one, which takes over the burst's earlier posts: so an event begins before it is noticed.
-Any other post goes on with a plain event of its story.
+Any other post follows its story.
 """
 
 import math
@@ -20,7 +20,7 @@ from rainband.apps.stories.events.counters import (
     add_post,
     open_event,
 )
-from rainband.apps.stories.events.strength import Strengths, weight_of
+from rainband.apps.stories.events.strength import STRAY_SECS, Strengths, weight_of
 from rainband.apps.stories.judging.linking import Links
 from rainband.apps.stories.support.kernels import Floats, Ints, Records, inlined, kernel
 from rainband.apps.stories.support.storage import slot_of
@@ -91,7 +91,7 @@ def assign(batch: Batch, begin: int, end: int, state: State) -> tuple[int, int]:
             if owner >= 0:
                 chosen, log_lift = owner, max(log_lift, lead.log_lift)
         if chosen < 0:
-            chosen = _plain_event(batch, i, state)
+            chosen = _follow_story(batch, i, state)
         event, batch.events[i] = _event(chosen, state), chosen
         add_post(event, number, post, log_lift, state.log)
         if is_development:
@@ -123,10 +123,11 @@ def _commonest(burst: Any, number: int, least_level: int, state: State) -> tuple
     has, and how many they all have."""
     best, most, total = -1, 0, 0
     for use in range(burst.uses):
-        event = _event_of(number - burst.ages[use], state)
+        post = state.posts[number - burst.ages[use] - state.first]
+        event = post.event
         if event == best:
             total += 1
-        elif _event(event, state).level >= least_level:
+        elif post.level and _event(event, state).level >= least_level:
             count, total = 0, total + 1
             for other in range(use, burst.uses):
                 count += _event_of(number - burst.ages[other], state) == event
@@ -136,13 +137,30 @@ def _commonest(burst: Any, number: int, least_level: int, state: State) -> tuple
 
 
 @inlined
+def _majority(burst: Any, number: int, state: State) -> tuple[int, int]:
+    """The event that has over half of the burst's posts, and how many. -1 unless it is bursting."""
+    here, lead, candidate = number - state.first, 0, state.posts[0]
+    for use in range(burst.uses):  # Boyer and Moore's vote.
+        post = state.posts[np.uint32(here - burst.ages[use])]
+        if not lead:
+            candidate = post
+        lead += 2 * (post.event == candidate.event) - 1
+    if not (lead and candidate.level):
+        return -1, 0
+    members = 0
+    for use in range(burst.uses):
+        members += state.posts[np.uint32(here - burst.ages[use])].event == candidate.event
+    return candidate.event if 2 * members > burst.uses else -1, members
+
+
+@inlined
 def _vote(
     bursts: Records, number: int, state: State, candidates: Ints, votes: Floats
 ) -> tuple[int, float]:
     """The event that the post's bursts point to, or -1, and the best log lift among those."""
     count = 0
     for burst in bursts:
-        event, members, _ = _commonest(burst, number, BURSTING, state)
+        event, members = _majority(burst, number, state)
         if event >= 0:
             place = 0
             while place < count and candidates[place] != event:
@@ -252,14 +270,19 @@ def _has_moved(event: int, post: int, target: int, state: State) -> bool:
 
 
 @inlined
-def _plain_event(batch: Batch, i: int, state: State) -> int:
-    number, row = batch.first + i, batch.links.rows[i]
-    previous, state.plain_posts[row] = state.plain_posts[row], number
-    if previous >= batch.links.stories[i] and _is_live(previous, number, state):
-        event = _event_of(previous, state)
-        if _event(event, state).level == PLAIN:
-            return event
+def _follow_story(batch: Batch, i: int, state: State) -> int:
+    """The young event in which the post's story began, or else a plain event of that story."""
+    number, story, row = batch.first + i, batch.links.stories[i], batch.links.rows[i]
     time = state.posts[number - state.first].time
+    if story < number and _is_live(story, number, state):
+        event = _event(_event_of(story, state), state)
+        if event.level != PLAIN and not time - event.began_at >= NEW_EVENT_SECS:
+            return int(event.key - 1)
+    previous, state.plain_posts[row] = state.plain_posts[row], number
+    if previous >= story and _is_live(previous, number, state):
+        event = _event(_event_of(previous, state), state)
+        if event.level == PLAIN and not time - event.latest_at >= STRAY_SECS:
+            return int(event.key - 1)
     open_event(_event(number, state), number, time, PLAIN, state.log)
     return number
 

@@ -9,9 +9,23 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rainband.apps.stories.events.features import PostFeatures
-from rainband.apps.stories.support.kernels import Ints, Ragged, Records, inlined, kernel, prefetch
+from rainband.apps.stories.events.features import Recent
+from rainband.apps.stories.indexing.weights import PRIOR_POSTS
+from rainband.apps.stories.support.kernels import (
+    Flags,
+    Floats,
+    Ints,
+    Ragged,
+    Records,
+    Singles,
+    SmallInts,
+    inlined,
+    kernel,
+    prefetch,
+    quick_log,
+)
 from rainband.apps.stories.support.saving import Saveable
 from rainband.apps.stories.support.storage import KeyTable, as_records, home_of, slot_of, words_in
 
@@ -25,8 +39,6 @@ LEAST_SURPRISE = 3.0
 BREAKING = 0.5
 """A term is breaking if over this share of all its uses are recent and above its usual rate."""
 
-_PRIOR_USES = 0.5
-"""Jeffreys' prior for a Poisson rate."""
 _YOUTH = 0.1
 """Keeps terms from breaking while the stream is too young to have a past."""
 _LONG_AGO = np.iinfo(np.uint16).max
@@ -77,14 +89,25 @@ class Bursts(NamedTuple):
         return cls(starts, records, starts[1:].copy())
 
 
+class _Posts(NamedTuple):
+    first: int
+    sources: NDArray[np.uint32]
+    """From a span before the post `first` on."""
+    is_original: Flags
+
+
 class _Clock(NamedTuple):
     """One post's place in the stream, as the fading counts see it."""
 
     post: int
     recent_unit: float
     past_unit: float
+    per_recent: float
+    per_past: float
     recent_posts: float
     past_posts: float
+    longest_span: np.int32
+    """To tell what is usual, at least as many posts must have come before a burst."""
 
 
 class TermHistory(Saveable):
@@ -94,17 +117,21 @@ class TermHistory(Saveable):
         self._spans = spans
         self._terms = KeyTable(values_per_key=words_in(TERM) - 1)
 
-    def read(self, first_post: int, vectors: Ragged, features: PostFeatures) -> Bursts:
-        """Take in the next posts, which `features` already has."""
+    def read(self, vectors: Ragged, recent: Recent) -> Bursts:
+        """Take in the next posts."""
         found, terms, done = Bursts.for_posts(vectors), self._terms, 0
+        first_post, lead_in = recent.first_post, min(recent.begin, self._spans.recent)
+        latest = recent.records[recent.begin - lead_in :]
+        # Compact, since each use of a term is checked against its earlier ones.
+        sources = np.pad(latest["source"], (self._spans.recent - lead_in, 0))
+        posts = _Posts(first_post, sources.astype(np.uint32), latest["copy_of"][lead_in:] < 0)
         while done < len(found.breaking_terms):
             until_pruning = self._spans.past - (first_post + done) % self._spans.past
             end = min(done + until_pruning, len(found.breaking_terms))
             if not terms.has_room_for(most_new := int(vectors.starts[end] - vectors.starts[done])):
                 terms.fill(terms.slots, most_new)
             table = terms.slots, as_records(terms.slots, TERM)
-            posts = features.records, features.first, first_post
-            terms.size += _read(done, end, vectors, *posts, *table, self._spans, found)
+            terms.size += _read(done, end, vectors, posts, *table, self._spans, found)
             if end - done == until_pruning:
                 self._prune()
             done = end
@@ -114,6 +141,13 @@ class TermHistory(Saveable):
         """The `breaking_terms` that one original post would get. Nothing changes."""
         terms = as_records(self._terms.get(vector.rows[:, 0]), TERM)
         return np.array([_most_breaking(terms, post, self._spans)])
+
+    def rarity(self, posts: int, terms: Ints) -> Floats:
+        """The inverse document frequency of each term, after so many posts."""
+        span = self._spans.past
+        uses = as_records(self._terms.get(terms), TERM)["past"] / math.exp(posts % span / span)
+        remembered = PRIOR_POSTS - span * math.expm1(-posts / span)
+        return np.asarray(np.log(remembered / np.maximum(uses, 1)))
 
     def _prune(self) -> None:
         rows = self._terms.slots[self._terms.slots[:, 0] != 0]
@@ -128,9 +162,7 @@ def _read(
     begin: int,
     end: int,
     vectors: Ragged,
-    posts: Records,
-    first_kept: int,
-    first_post: int,
+    posts: _Posts,
     slots: Ints,
     terms: Records,
     spans: Spans,
@@ -138,20 +170,30 @@ def _read(
 ) -> int:
     """Fill `found` for these posts of the batch. Return the number of terms added to `slots`."""
     added, count, keys = 0, found.starts[begin], vectors.rows[:, 0]
+    ages, surprises = np.empty(KEPT_USES, np.int32), np.empty(KEPT_USES, np.float32)
     for i in range(begin, end):
-        clock, here, most = _clock_at(first_post + i, spans), first_post + i - first_kept, BREAKING
+        clock, most = _clock_at(posts.first + i, spans), BREAKING
         for row in range(vectors.starts[i], vectors.starts[i + 1]):
-            prefetch(slots, home_of(slots, keys[min(row + 16, len(keys) - 1)]))
-            term, burst = terms[slot_of(slots, keys[row])], found.records[count]
-            kept = _recall(term, burst, clock.post, spans.recent, posts, here)
-            count += _measure(term, burst, kept, clock)
-            if burst.is_new_source:
+            later = home_of(slots, keys[min(row + 16, len(keys) - 1)])
+            prefetch(slots, later)
+            prefetch(slots, later + 1)  # A row may lie across two cache lines.
+            term = terms[slot_of(slots, keys[row])]
+            kept = _recall(term, clock.post, spans.recent, ages)
+            is_new = posts.is_original[i] & _is_new_source(
+                posts.sources, i + spans.recent, ages, kept
+            )
+            if kept and _scan_spans(term, ages, is_new, clock, surprises):
+                _describe(
+                    term, ages, int(surprises.argmax()) + 1, is_new, clock, found.records[count]
+                )
+                count += 1
+            if is_new:
                 excess = _excess(term, clock)
                 if excess > most:
                     most, found.breaking_terms[i] = excess, keys[row]
                 added += term.key == 0
                 term.key = keys[row]
-                _record_use(term, burst, kept, clock)
+                _record_use(term, ages, clock)
         found.starts[i + 1] = count
     return added
 
@@ -173,65 +215,78 @@ def _clock_at(post: int, spans: Spans) -> _Clock:
         post,
         math.exp(age / spans.recent),
         math.exp(age / spans.past),
+        math.exp(-age / spans.recent),
+        math.exp(-age / spans.past),
         -spans.recent * math.expm1(-(post + 1) / spans.recent),
         -spans.past * math.expm1(-(post + 1) / spans.past),
+        np.int32(min(spans.recent, post // 2)),
     )
 
 
 @inlined
-def _recall(term: Any, burst: Any, post: int, span: int, posts: Records, here: int) -> int:
-    """Fill the burst's `ages` and `is_new_source`. Return how many uses are within the span."""
-    source, is_new = posts[here].source, posts[here].copy_of < 0
-    gap, kept = post - term.latest if term.key else _LONG_AGO, 0
-    while kept < KEPT_USES and gap + term.ages[kept] <= span:
-        burst.ages[kept] = age = gap + term.ages[kept]
-        is_new &= posts[here - age].source != source
-        kept += 1
-    burst.is_new_source = is_new
+def _recall(term: Any, post: int, span: int, ages: SmallInts) -> int:
+    """Fill `ages` with how many posts ago each kept use was. Return how many are in the span."""
+    gap, kept = np.int32(min(post - term.latest, _LONG_AGO) if term.key else _LONG_AGO), 0
+    for use in range(KEPT_USES):
+        ages[use] = np.minimum(gap + np.int32(term.ages[use]), _LONG_AGO)
+        kept += ages[use] <= span
     return kept
 
 
 @inlined
-def _measure(term: Any, burst: Any, kept: int, clock: _Clock) -> bool:
-    """Fill the rest of the burst. Return whether it has the least surprise."""
-    past, best, uses, usual = term.past / clock.past_unit, LEAST_SURPRISE, 0, 0.0
-    for earlier in range(kept, 0, -1):
-        # The earliest use only opens the span, and the usual rate leaves the burst itself out.
-        seen, age = earlier - 1 + burst.is_new_source, burst.ages[earlier - 1]
-        if 2 * age > clock.past_posts:  # Too little came before it to tell what is usual.
-            continue
-        rate = (max(past - earlier, 0) + _PRIOR_USES) / (clock.past_posts - age)
-        expected = rate * (age + 1)
-        # Half of Pearson's statistic is an upper bound, which spares most of the logarithms.
-        if seen > expected and (seen - expected) ** 2 > 2 * expected * best:
-            surprise = _surprise(seen, expected)
-            if surprise > best:
-                best, uses, usual = surprise, earlier, expected
-    if uses:
-        seen = uses - 1 + burst.is_new_source
-        rate = (term.recent / clock.recent_unit - uses) / clock.recent_posts
-        burst.surprise = _surprise(seen, min(max(usual, rate * (burst.ages[uses - 1] + 1)), seen))
-        burst.uses, burst.log_lift = uses, math.log(seen / usual)
-    return uses > 0
+def _is_new_source(sources: NDArray[np.uint32], here: int, ages: SmallInts, kept: int) -> bool:
+    repeats = 0
+    for use in range(kept):
+        repeats += sources[np.uint32(here - ages[use])] == sources[np.uint32(here)]
+    return repeats == 0
 
 
 @inlined
-def _surprise(seen: int, expected: float) -> float:
-    return seen * math.log(seen / expected) - seen + expected
+def _scan_spans(term: Any, ages: SmallInts, is_new: bool, clock: _Clock, found: Singles) -> bool:
+    """Fill `found` with the surprise since each kept use. Return whether any has the least.
+
+    With no branch, and in single precision, the loop is a few vector instructions.
+    """
+    past, posts = np.float32(term.past * clock.per_past), np.float32(clock.past_posts)
+    one, has_any = np.float32(1), False
+    for use in range(KEPT_USES):
+        # The earliest use only opens the span, and only that one counts towards the usual rate.
+        age, seen = np.float32(ages[use]), np.float32(np.int32(use + is_new))
+        expected = max(past - np.float32(np.int32(use)), one) * (age + one) / (posts - age)
+        surprise = seen * quick_log(seen / expected) - seen + expected
+        is_burst = (seen > expected) & (ages[use] <= clock.longest_span)
+        found[use] = surprise if is_burst else np.float32(0)
+        has_any |= found[use] > np.float32(LEAST_SURPRISE)
+    return has_any
+
+
+@inlined
+def _describe(
+    term: Any, ages: SmallInts, uses: int, is_new: bool, clock: _Clock, burst: Any
+) -> None:
+    seen, age = uses - 1 + is_new, ages[uses - 1]
+    usual = max(term.past * clock.per_past - uses + 1, 1) * (age + 1) / (clock.past_posts - age)
+    lately = (term.recent * clock.per_recent - uses) * (age + 1) / clock.recent_posts
+    expected = min(max(usual, lately), seen)
+    burst.uses, burst.is_new_source, burst.log_lift = uses, is_new, math.log(seen / usual)
+    log_ratio = math.log(seen / expected) if lately > usual else burst.log_lift
+    burst.surprise = seen * log_ratio - seen + expected
+    for use in range(KEPT_USES):
+        burst.ages[use] = ages[use]
 
 
 @inlined
 def _excess(term: Any, clock: _Clock) -> float:
     """From 0, for a steady rate or less, towards 1 if there were many uses and all just now."""
-    recent, past = term.recent / clock.recent_unit, term.past / clock.past_unit
+    recent, past = term.recent * clock.per_recent, term.past * clock.per_past
     usual = clock.recent_posts / clock.past_posts
     return float(max(recent - usual * past, 0.0) / ((past + 1) * (1 - usual + _YOUTH)))
 
 
 @inlined
-def _record_use(term: Any, burst: Any, kept: int, clock: _Clock) -> None:
+def _record_use(term: Any, ages: SmallInts, clock: _Clock) -> None:
     term.recent += clock.recent_unit
     term.past += clock.past_unit
     term.latest, term.ages[0] = clock.post, 0
     for use in range(1, KEPT_USES):
-        term.ages[use] = burst.ages[use - 1] if use <= kept else _LONG_AGO
+        term.ages[use] = ages[use - 1]

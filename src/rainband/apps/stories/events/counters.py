@@ -79,7 +79,8 @@ def open_event(event: Any, first_post: int, time: float, level: int, log: Activi
 def add_post(event: Any, number: int, post: Any, log_lift: float, log: Activities) -> None:
     entry, is_original = log.end[0], post.copy_of < 0
     log.end[0] += 1
-    post.event, post.rank, event.latest = event.key - 1, event.posts, number
+    post.event, post.level, post.rank = event.key - 1, event.level, event.posts
+    event.latest = number
     event.posts += 1
     if not math.isnan(post.time):
         event.latest_at = post.time

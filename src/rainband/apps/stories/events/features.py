@@ -1,12 +1,14 @@
 """What event detection knows of each recent post: its source, and the signals that it carries."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from itertools import compress, count, repeat
+from operator import attrgetter, contains
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rainband.apps.stories.events.cue_words import CALENDAR_WORDS, REPORT_WORDS, URGENT_WORDS
-from rainband.apps.stories.events.templates import is_ticker_list, source_of
+from rainband.apps.stories.events.templates import REPOST_PREFIXES, is_ticker_list, source_of
 from rainband.apps.stories.indexing.search import Neighbours
 from rainband.apps.stories.indexing.window import Admitted
 from rainband.apps.stories.support.kernels import Ints, Ragged, Records, inlined, kernel
@@ -14,7 +16,7 @@ from rainband.apps.stories.support.saving import Saveable
 from rainband.apps.stories.support.storage import KeyTable, Tape, as_records, slot_of, words_in
 from rainband.apps.stories.words.characters import Texts, hashes_of
 from rainband.apps.stories.words.terms import Tokenizer
-from rainband.connectors.posts.post import Post
+from rainband.connectors.posts.page import Page
 
 CALENDAR, URGENT, REPORT, HASHTAG, SCHEDULED, FORMULAIC = range(6)
 """SCHEDULED is the first minute of a quarter hour. FORMULAIC is a list of ticker symbols, or much
@@ -28,6 +30,7 @@ FORMULA_SIMILARITY = 0.5
 FEATURES = np.dtype(
     [
         ("event", np.int64),  # The number of its event's first post. A later burst may change it.
+        ("level", np.int64),  # That event's when the post was added, which spares look-ups.
         ("rank", np.int64),  # How many posts that event had before it.
         ("time", np.float64),
         ("author", np.int64),  # A hash. A post that names no author has one of its own.
@@ -36,6 +39,16 @@ FEATURES = np.dtype(
         ("signals", np.int64),  # A bit for each.
     ]
 )
+
+
+class Recent(NamedTuple):
+    """The records, as they were when a batch was added."""
+
+    records: Records
+    begin: int
+    """Where the batch begins in them."""
+    first_post: int
+    """The number of its first post."""
 
 
 class PostFeatures(Saveable):
@@ -61,26 +74,29 @@ class PostFeatures(Saveable):
     def records(self) -> Records:
         return as_records(self._buffer.rows, FEATURES)
 
-    def add(
-        self, posts: Sequence[Post], batch: Admitted, vectors: Ragged, neighbours: Neighbours
-    ) -> None:
+    def add(self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours) -> Recent:
+        posts: list[Any] = page.events
+        texts = page.columns.texts
         self._buffer.extend(np.zeros((len(posts), words_in(FEATURES)), np.int64))
         added = self.records[len(self._buffer.rows) - len(posts) :]
-        texts = [post.text for post in posts]
         added["time"] = batch.times
         added["author"] = added["source"] = np.where(batch.authors, batch.authors, ~batch.numbers)
-        reposts = [place for place, post in enumerate(posts) if post.is_repost]
+        reposts = _places(map(str.startswith, texts, repeat(REPOST_PREFIXES)))
+        reposts += _places(map(attrgetter("repost_of"), posts))
         added["source"][reposts] = hashes_of(Texts.of([source_of(posts[at]) for at in reposts]))
-        flags: dict[int, Any] = {
-            HASHTAG: ["#" in text for text in texts],
-            SCHEDULED: batch.times % 900 < 60,
-            FORMULAIC: ["$" in text and is_ticker_list(text) for text in texts],
-        }
-        added["signals"] = sum(np.array(each, np.int64) << bit for bit, each in flags.items())
+        has_hashtag = np.fromiter(map(contains, texts, repeat("#")), np.int64, len(texts))
+        added["signals"] = has_hashtag << HASHTAG | (batch.times % 900 < 60) << SCHEDULED
+        priced = _places(map(contains, texts, repeat("$")))
+        added["signals"][[at for at in priced if is_ticker_list(texts[at])]] |= 1 << FORMULAIC
         _compare(vectors, neighbours, self._cues.slots, self.records, self.first)
+        return Recent(self.records, len(self.records) - len(posts), self._buffer.end - len(posts))
 
     def drop_before(self, post: int) -> None:
         self._buffer.drop_before(max(post, self.first))
+
+
+def _places(flags: Iterable[object]) -> list[int]:
+    return list(compress(count(), flags))
 
 
 @inlined
@@ -94,9 +110,8 @@ def _compare(
     vectors: Ragged, neighbours: Neighbours, cues: Ints, records: Records, first: int
 ) -> None:
     """Finish the latest records, from their posts' terms and neighbours."""
-    count = len(neighbours.posts)
-    for i in range(count):
-        post = records[len(records) - count + i]
+    for i in range(len(neighbours.posts)):
+        post = records[len(records) - len(neighbours.posts) + i]
         for row in range(vectors.starts[i], vectors.starts[i + 1]):
             post.signals |= cues[slot_of(cues, vectors.rows[row, 0]), 1]
         is_copy = neighbours.similarities[i, 0] >= COPY_SIMILARITY

@@ -19,7 +19,7 @@ from rainband.apps.stories.events.features import (
     SCHEDULED,
     SIGNALS,
     URGENT,
-    PostFeatures,
+    Recent,
     count_signals,
 )
 from rainband.apps.stories.support.kernels import Floats, Ints, Records, inlined, kernel
@@ -30,9 +30,13 @@ ALERT_SURPRISE = 6.9
 LEAST_SOURCES = 3
 SUPPORTING_TERMS, SUPPORT_WEIGHT = 3, 0.5
 """The terms of one event are correlated, so each further one counts for less than the first."""
+LONE_TERM_WEIGHT = 0.7
+"""A single word in common is often chance."""
 SUDDEN_USES, SLOWNESS = 9, 0.7
 """Campaigns gather surprise slowly. So a burst of more uses is discounted, by this power."""
 STRAY_ODDS = 1000
+STRAY_SECS = 86400
+"""Where posts are sparse, only so long a gap on the clock shows that two are far apart."""
 
 URGENT_WEIGHT = 1.5
 """What urgent words in every post add to the weight, for each nat of their rarity in the stream."""
@@ -68,11 +72,11 @@ class Baseline(Saveable):
         self._fading = 1 - 1 / spans.past
         self._sums = np.array(_PRIOR)
 
-    def rate(self, bursts: Bursts, features: PostFeatures) -> Strengths:
-        """Take in the next posts, which are the latest in `features`."""
+    def rate(self, bursts: Bursts, recent: Recent) -> Strengths:
+        """Take in the next posts."""
         count = len(bursts.breaking_terms)
         found = Strengths(np.full(count, -1), np.zeros(count), np.zeros(count), np.zeros(count))
-        _rate(bursts, features.records, self._sums, self._fading, found)
+        _rate(bursts, recent.records, self._sums, self._fading, found)
         return found
 
 
@@ -116,7 +120,7 @@ def _rate(bursts: Bursts, posts: Records, sums: Floats, fading: float, found: St
         for place, burst in enumerate(own):
             if burst.is_new_source:
                 most = max(most, burst.surprise)
-                _trim_strays(burst)
+                _trim_strays(burst, posts, here)
                 weight = _weight_of_burst(burst, posts, here, urgency, signals)
                 merit = burst.surprise * max(weight, 1)
                 if merit > best and burst.uses + 1 >= LEAST_SOURCES:
@@ -132,14 +136,18 @@ def _rate(bursts: Bursts, posts: Records, sums: Floats, fading: float, found: St
 
 
 @inlined
-def _trim_strays(burst: Any) -> None:
+def _trim_strays(burst: Any, posts: Records, here: int) -> None:
     """A burst can gather after chance uses of its term, which must not pass for its first posts.
 
     At a steady rate, k uses all fall in the last r-th of the time since the one before with
     the probability r to the power of -k.
     """
     for later in range(burst.uses - 1, max(burst.uses // 2 - 1, 0), -1):
-        if (burst.ages[later] / burst.ages[later - 1]) ** later > STRAY_ODDS:
+        before, after = burst.ages[later], burst.ages[later - 1]
+        ratio, gap = before / after, posts[here - after].time - posts[here - before].time
+        if gap > STRAY_SECS:
+            ratio = max(ratio, 1 + gap / max(posts[here].time - posts[here - after].time, 1))
+        if ratio**later > STRAY_ODDS:
             burst.uses = later
 
 
@@ -166,4 +174,6 @@ def _joint_surprise(bursts: Records, leading: int, support: Floats) -> float:
             value = burst.surprise * shared / burst.uses
             for rank in range(SUPPORTING_TERMS):
                 support[rank], value = max(support[rank], value), min(support[rank], value)
+    if not support[0]:
+        return float(lead.surprise * LONE_TERM_WEIGHT)
     return float(lead.surprise + SUPPORT_WEIGHT * support.sum())

@@ -13,6 +13,7 @@ LEAST_VARIETY = 0.25
 """Even the first reports of an event, which quote one source, differ this much."""
 LIST_TICKERS = 3
 """A post with so many ticker symbols is a list, made to be found by searches."""
+REPOST_PREFIXES = "RT @", "rt @"
 
 _TICKER = re.compile(r"\$(?<!\w\$)[A-Za-z][\w.]*")
 _QUOTED_ACCOUNT = re.compile(r"(?:RT|rt) @(\w+)")

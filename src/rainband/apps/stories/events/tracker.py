@@ -8,9 +8,9 @@ from rainband.apps.stories.events.assignment import Batch, State, assign
 from rainband.apps.stories.events.bursts import Spans
 from rainband.apps.stories.events.counters import ACTIVITY, EVENT, Activities
 from rainband.apps.stories.events.features import PostFeatures
-from rainband.apps.stories.support.kernels import Records
+from rainband.apps.stories.support.kernels import Ints, Records
 from rainband.apps.stories.support.saving import Saveable
-from rainband.apps.stories.support.storage import KeyTable, Tape, as_records, words_in
+from rainband.apps.stories.support.storage import KeyTable, Tape, as_records, as_rows, words_in
 
 
 class EventTracker(Saveable):
@@ -50,20 +50,18 @@ class EventTracker(Saveable):
         return as_records(self._events.slots, EVENT)[self._events.slot_of(first_post + 1)]
 
     def live(self) -> Records:
-        """A copy of the events, oldest first."""
+        """A copy of the events, in no order."""
         slots = self._events.slots
-        rows = slots[as_records(slots, EVENT)["posts"] > 0]
-        return as_records(rows[rows[:, 0].argsort()], EVENT)
+        return as_records(slots[as_records(slots, EVENT)["posts"] > 0], EVENT)
 
-    def end_before(self, post: int) -> Records:
-        """Drop the events with no post from this one on. Return them."""
-        live, slots = self.live(), self._events.slots
-        events = as_records(slots, EVENT)
-        goes_on = (events["latest"] >= post) & (events["posts"] > 0)
+    def end_before(self, post: int) -> tuple[Records, Ints]:
+        """Drop the events with no post from this one on. Return them, and the others' keys."""
+        events = self.live()
+        goes_on = events["latest"] >= post
         oldest = events["hour_head"][goes_on].min(initial=self._log.end)
         self._log.drop_before(max(int(oldest), self._log.first))
-        self._events.rebuild(goes_on, self._spans.recent)
-        return live[live["latest"] < post]
+        self._events.fill(as_rows(events)[goes_on], self._spans.recent)
+        return as_records(as_rows(events)[~goes_on], EVENT), events["key"][goes_on]
 
     def _make_room(self, batch: Batch, posts: int, entries: int) -> None:
         events, accounts = self._events, self._accounts

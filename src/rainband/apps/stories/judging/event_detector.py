@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rainband.apps.stories.events.assignment import DEVELOPED, NOT_DUE, Batch
-from rainband.apps.stories.events.bursts import Bursts, Spans
+from rainband.apps.stories.events.bursts import Bursts, Spans, TermHistory
 from rainband.apps.stories.events.features import PostFeatures
-from rainband.apps.stories.events.strength import Baseline
+from rainband.apps.stories.events.strength import Strengths
 from rainband.apps.stories.events.tracker import EventTracker
 from rainband.apps.stories.judging.linking import Links
 from rainband.apps.stories.ranking.alerts import Due, Raised, review
@@ -23,18 +24,32 @@ from rainband.connectors.posts.post import Deletion
 _CLOCK_POSTS, _CLOCK_OUTLIERS = 64, 2
 
 
+class Linked(NamedTuple):
+    """What is known of some posts before they have events."""
+
+    bursts: Bursts
+    strengths: Strengths
+    links: Links
+
+
 class EventDetector(Saveable):
     """Events end, and samples are taken, at fixed posts, so that batches make no difference."""
 
-    saved = ("_baseline", "_tracker", "_archive", "samples")
+    saved = ("_tracker", "_archive", "samples")
 
     def __init__(
-        self, spans: Spans, features: PostFeatures, tokenizer: Tokenizer, *, is_live: bool
+        self,
+        spans: Spans,
+        features: PostFeatures,
+        tokenizer: Tokenizer,
+        terms: TermHistory,
+        *,
+        is_live: bool,
     ) -> None:
         self._span, self._features, self._tokenizer = spans.recent, features, tokenizer
-        self._baseline, self._tracker = Baseline(spans), EventTracker(spans, features)
+        self._tracker = EventTracker(spans, features)
         self._archive, self.samples = Archive(is_live=is_live), Samples(features)
-        self.ranker = Ranker(self._tracker, self._archive, self.samples, tokenizer)
+        self.ranker = Ranker(self._tracker, self._archive, self.samples, tokenizer, terms)
 
     @property
     def now(self) -> float:
@@ -46,8 +61,7 @@ class EventDetector(Saveable):
 
     def detect(
         self,
-        bursts: Bursts,
-        links: Links,
+        linked: Linked,
         deletions: Sequence[tuple[int, Deletion]],
         threshold: float,
     ) -> tuple[list[str], list[Raised]]:
@@ -55,9 +69,8 @@ class EventDetector(Saveable):
 
         Each deletion comes with the number of the first post after it.
         """
-        first, count, waiting = self.samples.end, len(links.rows), deque(deletions)
-        strengths = self._baseline.rate(bursts, self._features)
-        batch = Batch(first, bursts, strengths, links, threshold, np.empty(count, np.int64))
+        first, count, waiting = self.samples.end, len(linked.links.rows), deque(deletions)
+        batch = Batch(first, *linked, threshold, np.empty(count, np.int64))
         event_ids: list[str] = []
         alerts: list[Raised] = []
         while (done := len(event_ids)) < count:
@@ -82,17 +95,20 @@ class EventDetector(Saveable):
     def _review(self, batch: Batch, place: int, why: int) -> Raised | None:
         number, event = batch.first + place, self._tracker.event(batch.events[place])
         sample, (latest,) = self.samples.of(event), self.samples.among([number])
-        due = Due(event, sample.id, latest, sample.posts, float(event["strength"]))
+        posts, strength = sample.posts, float(event["strength"])
         if why == DEVELOPED:
             strengths = batch.strengths
             burst = batch.bursts.records[strengths.bursts[place]]
             earlier = [number - age for age in burst["ages"][: burst["uses"]][::-1].tolist()]
             strength = float(strengths.unweighted[place] * strengths.weights[place])
-            due = due._replace(posts=self.samples.among([*earlier, number]), strength=strength)
+            posts = self.samples.among([*earlier, number])
+        due = Due(
+            event, sample.id, latest, posts, self.samples.weights_in([*posts, latest]), strength
+        )
         return review(due, batch.threshold, self._tokenizer)
 
     def _end_events(self) -> None:
         oldest = self.samples.end - self._span
-        self._archive.add(self._tracker.end_before(oldest), self.now, self.samples.end)
-        kept = np.append(self._archive.events["key"], self._tracker.live()["key"]) - 1
-        self.samples.seal_before(oldest, kept.tolist())
+        ended, live_keys = self._tracker.end_before(oldest)
+        self._archive.add(ended, self.now, self.samples.end)
+        self.samples.seal_before(oldest, np.append(self._archive.events["key"], live_keys) - 1)

@@ -3,16 +3,20 @@
 Each post's story and event depend on those of the posts before it, so this work cannot be shared.
 """
 
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rainband.apps.stories.events.bursts import Spans, TermHistory
 from rainband.apps.stories.events.features import COPY_SIMILARITY, PostFeatures
+from rainband.apps.stories.events.strength import Baseline
 from rainband.apps.stories.indexing.index import Found, Searched
 from rainband.apps.stories.indexing.search import Neighbours
 from rainband.apps.stories.indexing.window import Admitted
-from rainband.apps.stories.judging.event_detector import EventDetector
+from rainband.apps.stories.judging.event_detector import EventDetector, Linked
 from rainband.apps.stories.judging.linking import Linker
 from rainband.apps.stories.judging.novelty import novelty_of
 from rainband.apps.stories.methods import METHODS
@@ -20,10 +24,11 @@ from rainband.apps.stories.ranking.alerts import Raised
 from rainband.apps.stories.results import Verdict, Verdicts
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.support.kernels import Flags, Ints, Ragged
+from rainband.apps.stories.support.later import Later, start
 from rainband.apps.stories.support.saving import Saveable
 from rainband.apps.stories.words.terms import Tokenizer
 from rainband.connectors.posts.page import Page
-from rainband.connectors.posts.post import Deletion, Post
+from rainband.connectors.posts.post import Deletion
 
 
 class Filed(NamedTuple):
@@ -36,10 +41,25 @@ class Filed(NamedTuple):
     alerts: list[Raised]
 
 
+class Judged(NamedTuple):
+    verdicts: Verdicts
+    alerts: list[Raised]
+
+
+class _Linking(NamedTuple):
+    page: Page
+    """Only its new posts."""
+    batch: Admitted
+    vectors: Ragged
+    deletions: list[Deletion]
+    linked: Later[tuple[Linked, list[int]]]
+    """With the stories that have ended."""
+
+
 class Judge(Saveable):
     saved = (
         *("posts", "repeats", "deletions"),
-        *("_features", "_terms", "_linker", "_story_ids", "events"),
+        *("_features", "_terms", "_linker", "_baseline", "_story_ids", "events"),
     )
 
     def __init__(self, settings: Settings, *, is_live: bool = False) -> None:
@@ -47,10 +67,27 @@ class Judge(Saveable):
         self._method, self._sensitivity = METHODS[settings.method], settings.sensitivity
         self.tokenizer, self._spans = Tokenizer(settings.spellings), Spans.within(settings.window)
         self._features, self._terms = PostFeatures(self.tokenizer), TermHistory(self._spans)
-        self._linker = Linker()
+        self._linker, self._baseline = Linker(), Baseline(self._spans)
         self._story_ids: dict[int, str] = {}
         """By the number of the story's first post."""
-        self.events = EventDetector(self._spans, self._features, self.tokenizer, is_live=is_live)
+        self.events = EventDetector(
+            self._spans, self._features, self.tokenizer, self._terms, is_live=is_live
+        )
+
+    def judge(self, pages: Iterable[Searched], threads: int) -> Iterator[Judged]:
+        """Another thread links each page, while this one detects the events of the page before."""
+        linking: deque[tuple[Searched, _Linking]] = deque()
+        for searched in chain(pages, [None]):
+            if linking:
+                linking[-1][1].linked.result()
+            if searched:
+                page, batch, vectors, later = searched
+                neighbours = later.result().findings.neighbours
+                linking.append((searched, self._link(page, batch, vectors, neighbours, threads)))
+            if len(linking) > bool(searched):
+                (_, _, vectors, later), begun = linking.popleft()
+                filed = self._finish(begun, self._sensitivity)
+                yield Judged(self._verdicts(filed, vectors, later.result()), filed.alerts)
 
     def file(
         self,
@@ -61,31 +98,7 @@ class Judge(Saveable):
         sensitivity: float,
     ) -> Filed:
         """Put the next posts in their stories and events."""
-        deletions: list[tuple[int, Deletion]] = []
-        if len(batch.places) < len(page.events):
-            notices = [each for each in page.events if isinstance(each, Deletion)]
-            positions = [self.posts + each.position for each in batch.withdrawals]
-            deletions = list(zip(positions, notices, strict=True))
-            page = Page([page.events[place] for place in batch.places.tolist()])
-        posts: list[Any] = page.events
-        self._features.add(posts, batch, vectors, neighbours)
-        bursts = self._terms.read(self.posts, vectors, self._features)
-        links = self._linker.link(vectors, batch.times, neighbours, bursts.breaking_terms)
-        stories = self._name_stories(posts, links.stories)
-        self.events.samples.add(posts, stories, vectors)
-        events, alerts = self.events.detect(bursts, links, deletions, 1 / sensitivity)
-        self.posts, self.repeats = self.posts + len(posts), self.repeats + batch.repeats
-        self.deletions += len(deletions)
-        for ended in self._linker.drop_before(batch.oldest_after):
-            del self._story_ids[ended]
-        self._features.drop_before(min(batch.oldest_after, self.posts - 2 * self._spans.recent))
-        return Filed(page, stories, links.stories == batch.numbers, events, alerts)
-
-    def judge(self, searched: Searched) -> tuple[Verdicts, list[Raised]]:
-        page, batch, vectors, later = searched
-        found = later.result()
-        filed = self.file(page, batch, vectors, found.findings.neighbours, self._sensitivity)
-        return self._verdicts(filed, vectors, found), filed.alerts
+        return self._finish(self._link(page, batch, vectors, neighbours, 1), sensitivity)
 
     def preview(self, searched: Searched) -> Verdict:
         """What `judge` would make of a page of one untimed post, but for its event."""
@@ -98,9 +111,45 @@ class Judge(Saveable):
         filed = Filed(page, [story_id], np.array([story is None]), [""], [])
         return next(iter(self._verdicts(filed, searched.vectors, found)))
 
-    def _name_stories(self, posts: list[Post], stories: Ints) -> list[str]:
-        for story in stories[stories == np.arange(self.posts, self.posts + len(posts))].tolist():
-            self._story_ids[story] = posts[story - self.posts].id
+    def _link(
+        self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours, threads: int
+    ) -> _Linking:
+        deletions: list[Deletion] = []
+        if len(batch.places) < len(page.events):
+            deletions = [each for each in page.events if isinstance(each, Deletion)]
+            page = Page([page.events[place] for place in batch.places.tolist()])
+        recent = self._features.add(page, batch, vectors, neighbours)
+
+        def link() -> tuple[Linked, list[int]]:
+            bursts = self._terms.read(vectors, recent)
+            links = self._linker.link(vectors, batch.times, neighbours, bursts.breaking_terms)
+            linked = Linked(bursts, self._baseline.rate(bursts, recent), links)
+            return linked, self._linker.drop_before(batch.oldest_after)
+
+        linked = start(link, threads, len(batch.places), queue="linking")
+        return _Linking(page, batch, vectors, deletions, linked)
+
+    def _finish(self, linking: _Linking, sensitivity: float) -> Filed:
+        page, batch, vectors, notices, later = linking
+        (linked, ended_stories), positions = later.result(), batch.withdrawals
+        deletions = [
+            (self.posts + at.position, n) for at, n in zip(positions, notices, strict=True)
+        ]
+        posts: list[Any] = page.events
+        stories = self._name_stories(page.columns.ids, linked.links.stories)
+        self.events.samples.add(posts, stories, vectors)
+        events, alerts = self.events.detect(linked, deletions, 1 / sensitivity)
+        self.posts, self.repeats = self.posts + len(posts), self.repeats + batch.repeats
+        self.deletions += len(deletions)
+        for story in ended_stories:
+            del self._story_ids[story]
+        self._features.drop_before(min(batch.oldest_after, self.posts - 2 * self._spans.recent))
+        return Filed(page, stories, linked.links.stories == batch.numbers, events, alerts)
+
+    def _name_stories(self, ids: list[str], stories: Ints) -> list[str]:
+        places = np.flatnonzero(stories == np.arange(self.posts, self.posts + len(ids)))
+        begun = zip(stories[places].tolist(), map(ids.__getitem__, places.tolist()), strict=True)
+        self._story_ids.update(begun)
         return list(map(self._story_ids.__getitem__, stories.tolist()))
 
     def _verdicts(self, filed: Filed, vectors: Ragged, found: Found) -> Verdicts:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rainband.apps.stories.events.templates import is_templated
 from rainband.apps.stories.ranking.describing import describe
-from rainband.apps.stories.ranking.samples import HeldPost
+from rainband.apps.stories.ranking.samples import HeldPost, Rarity
 from rainband.apps.stories.results import Alert
 from rainband.apps.stories.words.terms import Tokenizer
 from rainband.connectors.posts.post import Post, seconds_of
@@ -20,6 +20,7 @@ class Due(NamedTuple):
     raised_by: HeldPost
     posts: Sequence[HeldPost]
     """The event's sample, or just the posts of a development."""
+    rarity: Rarity
     strength: float
 
 
@@ -46,7 +47,7 @@ def review(due: Due, threshold: float, tokenizer: Tokenizer) -> Raised | None:
 
 def _alert(due: Due, tokenizer: Tokenizer) -> Alert:
     first, latest, event = due.posts[0].post, due.raised_by.post, due.event
-    key_words, typical = describe(due.posts, tokenizer)
+    key_words, typical = describe(due.posts, tokenizer, due.rarity)
     began, now = seconds_of([first, latest])
     return Alert(
         story=due.raised_by.story,

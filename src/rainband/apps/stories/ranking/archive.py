@@ -29,7 +29,7 @@ class Archive(Saveable):
         return as_records(self._rows, EVENT)
 
     def add(self, ended: Records, now: float, next_post: int) -> None:
-        rows = np.concatenate([self._rows, as_rows(ended[ended["posts"] > 1])])
+        rows = np.concatenate([self._rows, as_rows(ended)[ended["posts"] > 1]])
         events = as_records(rows, EVENT)
         kinds, scores = score_events(events, np.zeros(len(events), np.bool_))
         claims = np.log(scores)
@@ -45,7 +45,7 @@ class Archive(Saveable):
 def hours_since_peak(events: Records, now: float, next_post: int) -> Floats:
     hours = abs(now - events["peaked_at"]) / HOUR_SECS
     untimed = (next_post - events["key"]) / HOUR_POSTS
-    return np.where(np.isnan(hours), untimed, hours).astype(np.float64)
+    return np.asarray(np.where(np.isnan(hours), untimed, hours))
 
 
 def _are_best_of_day(events: Records, scores: Floats) -> Flags:

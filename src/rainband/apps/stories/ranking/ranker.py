@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.events.bursts import TermHistory
 from rainband.apps.stories.events.counters import HOUR_SECS
 from rainband.apps.stories.events.templates import is_templated
 from rainband.apps.stories.events.tracker import EventTracker
@@ -38,10 +40,15 @@ class Ranker:
     """Asking changes nothing."""
 
     def __init__(
-        self, tracker: EventTracker, archive: Archive, samples: Samples, tokenizer: Tokenizer
+        self,
+        tracker: EventTracker,
+        archive: Archive,
+        samples: Samples,
+        tokenizer: Tokenizer,
+        terms: TermHistory,
     ) -> None:
         self._tracker, self._archive, self._tokenizer = tracker, archive, tokenizer
-        self.samples = samples
+        self.samples, self._terms = samples, terms
 
     def candidates(
         self, marks: Mapping[str, Corroboration], faded_to: float | None = None
@@ -100,7 +107,8 @@ class Ranker:
             return f"{short}, so every kind of story is listed." if stories else None
         if selection.kind or len(stories) >= (1 if selection.per else count):
             return None
-        among = " that you selected" if selection != Selection() else ""
+        is_narrowed = selection.since or selection.until or selection.watch or selection.mute
+        among = " that you selected" if is_narrowed else ""
         found = {0: f"No story{among} looks", 1: f"Only 1 story{among} looks"}
         start = found.get(len(stories), f"Only {len(stories):,} stories{among} look")
         return f"{start} like news. Any others are chatter, calendar or automated."
@@ -112,7 +120,8 @@ class Ranker:
 
     def _story(self, candidate: Candidate, sample: Sample, rank: int, period: date | None) -> Story:
         event, _, kind, score, corroboration = candidate
-        key_words, typical = describe(sample.posts, self._tokenizer)
+        rarity = partial(self._terms.rarity, self.samples.end)
+        key_words, typical = describe(sample.posts, self._tokenizer, rarity)
         authors = min(int(event["authors"]), sample.size)
         return Story(
             id=sample.id,

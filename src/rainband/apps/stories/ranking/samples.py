@@ -3,15 +3,17 @@
 A later burst may still move a recent post to another event, so sampling waits until none can.
 """
 
-from collections.abc import Collection, Sequence
-from itertools import count
+from collections.abc import Callable, Sequence
+from itertools import chain, count
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from rainband.apps.stories.events.features import PostFeatures
-from rainband.apps.stories.support.kernels import Ints, Ragged
+from rainband.apps.stories.support.kernels import Floats, Ints, Ragged
 from rainband.apps.stories.support.saving import Saveable
 from rainband.apps.stories.support.storage import RaggedTape
 from rainband.connectors.posts.post import Deletion, Post
@@ -20,6 +22,9 @@ OPENING_POSTS = 8
 SPREAD_POSTS = 32
 MOST_FEEDS = 12
 
+Rarity = Callable[[Ints], Floats]
+"""From terms to their weights."""
+
 
 class HeldPost(msgspec.Struct, array_like=True, gc=False):
     number: int
@@ -27,8 +32,6 @@ class HeldPost(msgspec.Struct, array_like=True, gc=False):
     """How many of its event's posts came before it."""
     story: str
     post: Post
-    vector: bytes
-    """Its terms and their weights when it came, as pairs of 32-bit integers."""
 
 
 class Sample(msgspec.Struct, array_like=True):
@@ -42,24 +45,32 @@ class Sample(msgspec.Struct, array_like=True):
 
 
 def is_sampled(rank: int, size: int) -> bool:
-    return rank < OPENING_POSTS or not rank % (1 << (size // SPREAD_POSTS).bit_length())
+    return rank < OPENING_POSTS or not rank % _stride_for(size)
+
+
+def _stride_for(size: int) -> int:
+    return 1 << (size // SPREAD_POSTS).bit_length()
 
 
 class _Saved(msgspec.Struct, array_like=True):
     posts: list[Post | Deletion]
     stories: list[str]
+    feeds: list[str | None]
     samples: dict[int, Sample]
 
 
 class Samples(Saveable):
     """An event is named by the number of its first post."""
 
-    saved = ("_vectors",)
+    saved = ("_first", "_vectors")
 
     def __init__(self, features: PostFeatures) -> None:
         self._features = features
+        self._first = 0
+        """The number of the post that the lists begin with."""
         self._posts: list[Post | Deletion] = []
         self._stories: list[str] = []
+        self._feeds: list[str | None] = []
         self._vectors = RaggedTape(2)
         self._samples: dict[int, Sample] = {}
         self.end = 0
@@ -69,38 +80,50 @@ class Samples(Saveable):
     def add(self, posts: Sequence[Post], stories: Sequence[str], vectors: Ragged) -> None:
         self._posts += posts
         self._stories += stories
+        self._feeds += map(attrgetter("feed"), posts)
         self._vectors.extend(vectors)
 
     def ids_of(self, events: Ints) -> list[str]:
-        first, posts, samples = self._vectors.first, self._posts, self._samples
+        first, posts, samples = self._first, self._posts, self._samples
         return [(posts[n - first] if n >= first else samples[n]).id for n in events.tolist()]
 
     def of(self, event: Any, *, all_recent: bool = False) -> Sample:
         """The sample of an event's record, as of the latest post. Nothing changes."""
-        first_post, begin = int(event["key"]) - 1, self._vectors.first
+        first_post, begin = int(event["key"]) - 1, self._first
         if event["latest"] < begin:
             return self._samples[first_post]
         begin = max(begin, first_post)
-        members = begin + np.flatnonzero(self._events_of(begin, self.end) == first_post)
-        return self._extended(first_post, members.tolist(), keeps_all=all_recent)
+        found = np.flatnonzero(self._events_of(begin, self.end) == first_post)
+        return self._extended(first_post, (found + begin - self._first).tolist(), all_recent)
 
     def among(self, numbers: Sequence[int]) -> list[HeldPost]:
         """These recent posts, but for those that were deleted."""
-        return [held for held in map(self._hold, numbers, count()) if held]
+        return self._hold([number - self._first for number in numbers], range(len(numbers)))
 
-    def seal_before(self, post: int, kept_events: Collection[int]) -> None:
+    def weights_in(self, posts: Sequence[HeldPost]) -> Rarity:
+        """Rarity as these posts saw it. The counts of terms may be ahead by a whole batch."""
+        vectors = [self._vectors.rows_of(p.number) for p in posts if p.number >= self._first]
+        latest = dict(np.concatenate([np.zeros((0, 2), int), *vectors]).tolist())
+        least = min(latest.values(), default=1)
+        return lambda terms: np.array([latest.get(term, least) for term in terms.tolist()], float)
+
+    def seal_before(self, post: int, kept_events: Ints) -> None:
         """Sample the posts before this one for the kept events, and drop all else."""
-        first, kept = self._vectors.first, set(kept_events)
+        first = self._first
         events = self._events_of(first, max(post, first))
-        places = np.flatnonzero(np.isin(events, list(kept)))
+        kept = np.append(np.sort(kept_events), post)
+        places = np.flatnonzero(kept[kept[:-1].searchsorted(events)] == events)
         places = places[events[places].argsort(kind="stable")]
-        distinct, begins = np.unique(events[places], return_index=True)
-        numbers, bounds = (places + first).tolist(), [*begins.tolist(), len(places)]
+        begins = np.flatnonzero(np.diff(events[places], prepend=-1))
+        distinct = events[places[begins]]
+        members, bounds = places.tolist(), [*begins.tolist(), len(places)]
         for event, begin, end in zip(distinct.tolist(), bounds, bounds[1:], strict=False):
-            self._samples[event] = self._extended(event, numbers[begin:end])
-        self._samples = {event: each for event, each in self._samples.items() if event in kept}
-        del self._posts[: len(events)], self._stories[: len(events)]
-        self._vectors.drop_before(first + len(events))
+            self._samples[event] = self._extended(event, members[begin:end])
+        for event in self._samples.keys() - set(kept_events.tolist()):
+            del self._samples[event]
+        del self._posts[: len(events)], self._stories[: len(events)], self._feeds[: len(events)]
+        self._first += len(events)
+        self._vectors.drop_before(self._first)
         self._forget_places()
 
     def erase(self, deletions: Sequence[tuple[int, Deletion]]) -> None:
@@ -112,43 +135,51 @@ class Samples(Saveable):
         if not authors:
             return
         for place, post in enumerate(self._posts):
-            if post.author in authors and self._vectors.first + place < authors[post.author]:
+            if post.author in authors and self._first + place < authors[post.author]:
                 self._erase_recent(place)
         for sample in self._samples.values():
             sample.posts = [held for held in sample.posts if held.post.author not in authors]
 
     def save(self) -> dict[str, Any]:
-        posts = msgspec.msgpack.encode(_Saved(self._posts, self._stories, self._samples))
+        posts = msgspec.msgpack.encode(
+            _Saved(self._posts, self._stories, self._feeds, self._samples)
+        )
         return super().save() | {"posts": posts}
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
         held = msgspec.msgpack.decode(saved["posts"], type=_Saved)
-        self._posts, self._stories, self._samples = held.posts, held.stories, held.samples
-        self.end = self._vectors.first + len(self._posts)
+        self._posts, self._stories, self._feeds, self._samples = astuple(held)
+        self.end = self._first + len(self._posts)
 
     def _events_of(self, begin: int, end: int) -> Ints:
         offset = self._features.first
         return self._features.records["event"][begin - offset : end - offset]
 
-    def _extended(self, event: int, members: list[int], *, keeps_all: bool = False) -> Sample:
-        first = self._vectors.first
-        sample = self._samples.get(event) or Sample(self._posts[event - first].id)
-        size = sample.size + len(members)
-        posts = [held for held in sample.posts if keeps_all or is_sampled(held.rank, size)]
-        for rank, number in enumerate(members, sample.size):
-            if (keeps_all or is_sampled(rank, size)) and (held := self._hold(number, rank)):
-                posts.append(held)
-        feeds = [getattr(self._posts[number - first], "feed", None) for number in members]
-        distinct = list(filter(None, dict.fromkeys([*sample.feeds, *feeds])))
+    def _extended(self, event: int, places: list[int], keeps_all: bool = False) -> Sample:
+        """The event's sample, with the recent posts at these places added."""
+        sample = self._samples.get(event) or Sample(self._posts[event - self._first].id)
+        ranks = range(sample.size, size := sample.size + len(places))
+        stride = 1 if keeps_all else _stride_for(size)
+        if stride == 1:
+            posts = sample.posts + self._hold(places, ranks)
+        else:
+            posts = [held for held in sample.posts if is_sampled(held.rank, size)]
+            opening = max(OPENING_POSTS - sample.size, 0)
+            spread = opening + -(sample.size + opening) % stride
+            for part in (slice(opening), slice(spread, None, stride)):
+                posts += self._hold(places[part], ranks[part])
+        feeds = chain(sample.feeds, map(self._feeds.__getitem__, places))
+        distinct = list(filter(None, dict.fromkeys(feeds)))
         return Sample(sample.id, size, posts, distinct[:MOST_FEEDS])
 
-    def _hold(self, number: int, rank: int) -> HeldPost | None:
-        place = number - self._vectors.first
-        if isinstance(post := self._posts[place], Deletion):
-            return None
-        vector = self._vectors.rows_of(number).tobytes()
-        return HeldPost(number, rank, self._stories[place], post, vector)
+    def _hold(self, places: Sequence[int], ranks: Sequence[int]) -> list[HeldPost]:
+        first, posts, stories = self._first, self._posts, self._stories
+        return [
+            HeldPost(first + place, rank, stories[place], post)
+            for place, rank in zip(places, ranks, strict=True)
+            if isinstance(post := posts[place], Post)
+        ]
 
     def _forget_places(self) -> None:
         """Most streams have no deletions, so posts are indexed by id only when one comes."""
@@ -157,7 +188,7 @@ class Samples(Saveable):
         self._samples_by_post: dict[str, Sample] | None = None
 
     def _erase_post(self, post_id: str, after: int) -> None:
-        unindexed = self._posts[self._indexed_posts : after - self._vectors.first]
+        unindexed = self._posts[self._indexed_posts : after - self._first]
         self._recent_places.update(zip((post.id for post in unindexed), count(self._indexed_posts)))
         self._indexed_posts += len(unindexed)
         if post_id in self._recent_places:

@@ -16,6 +16,8 @@ class StorySearch:
     def matches(self, query: str, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Those with whole words come before those that have some only inside other words."""
         words = [word for word in map(searchable, query.split()) if not word.isspace()]
+        # The "r d" of "R&D" must not be found in "for ducks".
+        parts = [word if " " in word.strip() else word.strip() for word in words]
         earlier, self._texts = self._texts, {}
         whole: list[Candidate] = []
         partial: list[Candidate] = []
@@ -27,6 +29,6 @@ class StorySearch:
             }
             self._texts |= texts
             text = "".join(texts.values())
-            if all(word.strip() in text for word in words):
+            if all(part in text for part in parts):
                 (whole if all(word in text for word in words) else partial).append(candidate)
         return whole + partial

@@ -36,14 +36,17 @@ def ready(value: T) -> Later[T]:
     return Later(future)
 
 
-def start(job: Callable[[], T], threads: int, posts: int) -> Later[T]:
-    """The calling thread is not counted among several `threads`, since it often waits for them."""
+def start(job: Callable[[], T], threads: int, posts: int, *, queue: str = "") -> Later[T]:
+    """The calling thread is not counted among several `threads`, since it often waits for them.
+
+    A job waits only behind those of its own queue.
+    """
     if threads == 1 or posts < _WORTH_A_THREAD_POSTS:
         return ready(job())
-    return Later(_pool(threads, os.getpid()).submit(job))
+    return Later(_pool(threads, queue, os.getpid()).submit(job))
 
 
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+def _pool(threads: int, queue: str, process: int) -> ThreadPoolExecutor:
     """A forked process needs its own, since threads do not go with it."""
     return ThreadPoolExecutor(threads)

@@ -3,6 +3,7 @@
 import sys
 import unicodedata
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,8 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Texts":
-        content = "".join(texts).encode("utf-8", "surrogatepass")
+        # One emoji would make the joined text four bytes a character, so each is encoded first.
+        content = b"".join(map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass")))
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         return cls(lengths, np.frombuffer(content, np.uint8))
 
@@ -100,12 +102,14 @@ def hashes_of(texts: Texts) -> Ints:
 def folded_lengths(text: str) -> Ints:
     """How many characters each of a text's folds to. `folds_for` must have seen them."""
     codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-    return np.asarray((_folds[codes] > 0).sum(axis=1))
+    lengths = np.ones(len(codes), np.int64)
+    lengths[codes > 127] = (_folds[codes[codes > 127]] > 0).sum(axis=1)
+    return lengths
 
 
 def is_unspaced(character: str) -> bool:
     """Whether it is a letter of a script without spaces, or a mark on one."""
-    is_letter = unicodedata.category(character).startswith(("L", "M"))
+    is_letter = not character.isascii() and unicodedata.category(character).startswith(("L", "M"))
     return is_letter and unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
 
 

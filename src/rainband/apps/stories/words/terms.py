@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,17 @@ _LONGEST_HOST = 64
 _SEEN_SLOTS = 1024
 
 
+class Located(NamedTuple):
+    """The terms of some texts: text `i` has those from `starts[i]` to `starts[i + 1]`."""
+
+    text: str
+    """All of them, joined."""
+    starts: Ints
+    terms: Ints
+    spans: Ints
+    """Where each term begins and ends in `text`."""
+
+
 class Tokenizer:
     """Folds case, width, accents and stretched letters, and drops links and @mentions.
 
@@ -82,15 +94,14 @@ class Tokenizer:
         terms = (rows[:, _TERM] * (1 - rows[:, _HAS_DIGIT])).tolist()
         return [list(filter(None, terms[begin:end])) for begin, end in pairwise(starts.tolist())]
 
-    def locate(self, texts: Sequence[str]) -> tuple[str, Ints]:
-        """The texts joined, and a row for each term of each: the term, its begin and its end."""
+    def locate(self, texts: Sequence[str]) -> Located:
         lines = [f"{decode(text)}\n" for text in texts]
         prepared, joined = Texts.of(lines), "".join(lines)
         characters = np.empty(LONGEST_FOLD * len(joined) + _LONGEST_FOLDED, np.int32)
-        rows = self._scan(prepared, characters).rows.astype(np.int64)
+        starts, rows = self._scan(prepared, characters)
         ends = folded_lengths(joined).cumsum()
         spans = ends.searchsorted(rows[:, _BEGIN:] - [0, 1], "right") + np.array([0, 1])
-        return joined, np.column_stack([rows[:, _TERM], spans])
+        return Located(joined, starts, rows[:, _TERM].astype(np.int64), spans)
 
     def _scan(self, texts: Texts, characters: SmallInts) -> Ragged:
         """The texts are folded into `characters`, which is used again whenever it is full."""
@@ -110,7 +121,7 @@ class Tokenizer:
 
 
 def prepare(texts: Sequence[str]) -> Texts:
-    return Texts.of([decode(t) if "&" in t or len(t) > MAX_CHARACTERS else t for t in texts])
+    return Texts.of([decode(t) if ";" in t or len(t) > MAX_CHARACTERS else t for t in texts])
 
 
 def decode(text: str) -> str:
