@@ -49,6 +49,7 @@ BENCHMARKS = {
         ],
         f"semantic {_STOCKNET} --window=5000 --timed=100",
     ),
+    "events": Benchmark([f"events {_CONGRESS} {_TREC}"], f"events {_TREC} --sensitivity=1"),
     "alerts": Benchmark(
         [f"alerts {_CRISES} {_SAMPLE} {_STOCKNET}"], f"alerts {_CRISES} {_SAMPLE} --every=13"
     ),

@@ -4,11 +4,13 @@ import gzip
 import json
 import subprocess
 import sys
+from collections import Counter
 from random import Random
 
 import pytest
 
 from benchmarks.alerts import TARGET_ALERTED, TARGET_OTHERS, measure
+from benchmarks.events import score_alerts
 from benchmarks.planting import read_crises, read_posts, starts
 from rainband.connectors.posts import Post, PostReader
 
@@ -74,13 +76,37 @@ def test_order_threads_and_later_posts_change_no_row(rainband, data, tmp_path):
     assert (tmp_path / "whole.jsonl").read_bytes().startswith(part)
 
 
-def test_half_a_million_tweets_give_recognisable_news(rainband, data):
-    done = rainband("stories", data / "streams" / "congress_500k.jsonl.zst")
+def test_half_a_million_tweets_give_news_early_and_at_a_steady_rate(rainband, data, tmp_path):
+    stream = data / "streams" / "congress_500k.jsonl.zst"
+    done = rainband("stories", stream, "--alerts=alerts.jsonl", "--top=30")
     assert "500,000 posts" in done.stderr
+    assert "&amp;" not in done.stdout + done.stderr
     stories = done.stdout.strip().split("\n\n")
     (ginsburg,) = [story for story in stories if "ginsburg" in story.splitlines()[0]]
     assert "First: 2020-09-18 23:3" in ginsburg
-    assert any({"capitol,", "police,"} <= set(story.split()) for story in stories)
+    assert any("First: 2021-01-06 18:" in story for story in stories[:5])
+    assert not any("happy" in story.splitlines()[0] for story in stories)
+
+    scores = score_alerts(stream, tmp_path / "alerts.jsonl")
+    assert scores["alerted"] >= 0.9
+    assert scores["early"] >= 0.65  # Processors differ in the last digits, and so by an event.
+    assert scores["right_first"] >= 0.75
+    assert scores["per_10k"] <= 15
+    alerts = (tmp_path / "alerts.jsonl").read_bytes().splitlines()
+    months = Counter(json.loads(alert)["time"][:7] for alert in alerts)
+    assert months["2021-09"] >= months["2020-09"] / 2
+
+
+def test_a_stream_with_little_news_says_so(rainband, data):
+    done = rainband("stories", data / "streams" / "twitter_sample_2019.jsonl.gz")
+    assert done.stdout.count("First:") < 5
+    assert "like news" in done.stderr
+
+
+def test_the_events_benchmarks_short_form(data):
+    stream = data / "labelled" / "trec_mb_2011.jsonl.gz"
+    command = [sys.executable, "-m", "benchmarks.events", stream, "--sensitivity=1"]
+    assert "| `trec_mb_2011` | 1 | 10 |" in subprocess.check_output(command, text=True)
 
 
 def test_the_benchmarks_short_form(data):

@@ -41,7 +41,8 @@ def test_the_demo_shows_its_events_and_says_that_they_are_fictional(rainband):
 def test_standard_input_to_standard_output(rainband):
     done = rainband("stories", "-", "--out", "-", stdin=LINES + LINES + "{oops\n")
     first, second, third = map(json.loads, done.stdout.splitlines())
-    assert first == POSTS[0] | {"novelty": 1.0, "first": True, "nearest": None, "story": "1"}
+    judged = {"novelty": 1.0, "first": True, "nearest": None, "story": "1", "event": "1"}
+    assert first == POSTS[0] | judged
     assert (second["nearest"], second["story"], third["time"]) == ("1", "1", None)
     assert "standard input:7: skipped" in done.stderr
     assert "1 bad record skipped; 3 repeated ids dropped" in done.stderr
@@ -78,9 +79,9 @@ def test_parquet_keeps_types(rainband, tmp_path):
 
 def test_an_empty_input_gives_an_empty_table(rainband, tmp_path):
     rainband("stories", "-", "--out", "rows.parquet")
-    assert pl.read_parquet(tmp_path / "rows.parquet").shape == (0, 8)
+    assert pl.read_parquet(tmp_path / "rows.parquet").shape == (0, 9)
     rainband("stories", "-", "--out", "rows.csv")
-    assert pl.read_csv(tmp_path / "rows.csv").shape == (0, 8)
+    assert pl.read_csv(tmp_path / "rows.csv").shape == (0, 9)
 
 
 @pytest.mark.parametrize("out", ["./posts.jsonl", "link.jsonl"])
@@ -122,7 +123,12 @@ def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
         (["posts.jsonl", "--out", "none/rows.csv"], "cannot be written"),
         (["posts.jsonl", "--out", "rows.csv", "--text-column", "x"], "no column 'x'"),
         (["posts.jsonl", "--horizon", "soon"], "as in 36h"),
-        (["posts.jsonl", "--alerts", "alerts.csv"], "in .jsonl"),
+        (["posts.jsonl", "--alerts", "alerts.doc"], ".jsonl, .csv or .parquet"),
+        (["posts.jsonl", "--stories", "stories.doc"], ".jsonl, .csv or .parquet"),
+        (["posts.jsonl", "--since", "03/04/2024"], "as 2024-03-14"),
+        (["posts.jsonl", "--since", "2030-01-02", "--until", "2030-01-01"], "earlier than"),
+        (["posts.jsonl", "--sensitivity", "nan"], "from 0.25 to 4"),
+        (["--state", "none"], "no state in none"),
         (["posts.jsonl", "--alerts", "posts.jsonl"], "is an input"),
         (["posts.jsonl", "--alerts", "-", "--out", "-"], "different places"),
         (["posts.jsonl", "--alerts", "a.jsonl", "--out", "./a.jsonl"], "different places"),
@@ -140,7 +146,8 @@ def test_alerts_are_shown_and_written_while_standard_output_holds_only_rows(rain
     done = rainband("stories", "--demo", "--out", "-", "--alerts", "alerts.jsonl", "--top", 0)
     assert len(list(map(json.loads, done.stdout.splitlines()))) == len(demo_posts())
     written = (tmp_path / "alerts.jsonl").read_text()
-    firsts = [json.loads(line)["first_post"]["text"] for line in written.splitlines()]
+    alerts = map(json.loads, written.splitlines())
+    firsts = [alert["first_post"]["text"] for alert in alerts if not alert["is_update"]]
     assert firsts == [event.first for event in EVENTS]
     assert all(first in done.stderr for first in firsts)
     assert rainband("stories", "--demo", "--alerts", "-").stdout == written
@@ -161,7 +168,7 @@ def test_an_alert_is_in_its_file_while_the_input_is_still_open(tmp_path):
             print(json.dumps({"id": post.id, "text": post.text}), file=process.stdin, flush=True)
         assert "orrin" in next(line for line in process.stderr if line.startswith("Alert"))
         wait_until(path.exists, "the file")
-        assert json.loads(path.read_text())["first_post"]["text"] == EVENTS[0].first
+        assert EVENTS[0].first in path.read_text()
         process.communicate()
 
 
@@ -183,7 +190,8 @@ def test_the_report_has_each_story_with_its_timeline_and_alert(rainband, tmp_pat
     rainband("stories", "--demo", "--report", "day.html")
     page = Page(tmp_path / "day.html")
     assert all(event.first in page.text for event in EVENTS)
-    assert {page.tags.count(tag) for tag in ("article", "polyline", "line", "li")} == {len(EVENTS)}
+    assert {page.tags.count(tag) for tag in ("article", "polyline", "line")} == {len(EVENTS)}
+    assert page.tags.count("li") == len(EVENTS) + page.text.count("Update: ")
 
 
 def test_markup_in_a_post_is_only_text_in_the_report(rainband, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from glob import iglob
+from pathlib import Path
 from typing import Any
 
 import click
@@ -90,6 +91,8 @@ def stories(
     _check_inputs(inputs, has_ui=bool(venue.ui))
     if (demo and inputs) or not (demo or inputs or venue.state):
         raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
+    if not (demo or inputs or "://" in str(venue.state) or any(Path(str(venue.state)).glob("*"))):
+        raise click.UsageError(f"There is no state in {venue.state}: give files of posts.")
     feeds = [name for name in inputs if is_feed(name)]
     chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
     settings = chosen.settings()

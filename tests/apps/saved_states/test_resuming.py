@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import sqlite3
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from rainband.state.store import FORMAT
-from tests.apps.saved_states.write import OPTIONS
+from tests.apps.saved_states.write import OPTIONS, ROWS_A_DAY
 
 
 def rows_in(path):
@@ -21,5 +24,18 @@ def test_it_resumes_to_the_result_of_an_unbroken_run(rainband, tmp_path, number,
     unbroken = rows_in(tmp_path / "unbroken.jsonl")
     assert rows_in(tmp_path / "out.jsonl") != unbroken
     rainband(*json.loads((tmp_path / "command.json").read_text()))
-    # Processors differ in the last digits of a novelty.
-    assert rows_in(tmp_path / "out.jsonl") == [pytest.approx(row, abs=1e-4) for row in unbroken]
+    # Later releases add columns, and processors differ in the last digits of a novelty.
+    rows = [{name: row[name] for name in unbroken[0]} for row in rows_in(tmp_path / "out.jsonl")]
+    assert rows == [pytest.approx(row, abs=1e-4) for row in unbroken]
+
+
+def test_the_stories_of_format_1_go_on_and_the_state_gets_the_present_number(rainband, tmp_path):
+    shutil.copytree(Path(__file__).parent / "format-1" / "stories", tmp_path, dirs_exist_ok=True)
+    rainband(*json.loads((tmp_path / "command.json").read_text()), "--stories=stories.jsonl")
+    sizes = Counter(row["story"] for row in rows_in(tmp_path / "unbroken.jsonl"))
+    stories = {story["event"]: story for story in rows_in(tmp_path / "stories.jsonl")}
+    begun_before = {story: size for story, size in sizes.items() if int(story) < ROWS_A_DAY}
+    assert {name: stories[name]["size"] for name in begun_before} == begun_before
+    assert all(stories[name]["first_post"]["id"] == name for name in begun_before)
+    with closing(sqlite3.connect(tmp_path / "state" / "state.db")) as database:
+        assert database.execute("PRAGMA user_version").fetchall() == [(FORMAT,)]

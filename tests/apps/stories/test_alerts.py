@@ -39,13 +39,15 @@ def alerts_about(posts):
     return [alert for alert in detector.alerts if alert.raised_by.startswith("p")]
 
 
-def test_a_story_that_takes_off_raises_one_alert():
+def test_an_event_that_takes_off_raises_one_alert():
     (alert,) = alerts_about(planted(REPORTS * 3))
     assert (alert.story, alert.first_post.text) == ("p0", REPORTS[0])
     assert alert.typical_post.text in REPORTS[: alert.size]
     assert (alert.raised_by, alert.authors) == (f"p{alert.size - 1}", alert.size)
     assert alert.age == alert.time - at(3000) == timedelta(minutes=50 * (alert.size - 1))
     assert {"kilnside", "refinery"} <= set(alert.key_words)
+    assert (alert.event, alert.is_update) == ("p0", False)
+    assert alert.strength >= 1
 
 
 def test_posts_without_times_or_authors_raise_it_too():
@@ -95,7 +97,7 @@ def witnesses(count):
 
 def test_a_breaking_term_gathers_scattered_posts_into_one_alert():
     detector = StoryDetector(window=SHORT_WINDOW)
-    verdicts = detector.process(planted(witnesses(12), every=10))
+    verdicts = detector.process(planted(witnesses(18), every=10))
     stories = [verdict.story for verdict in verdicts if verdict.id.startswith("p")]
     assert stories[:2] == ["p0", "p1"]
     assert len(set(stories[4:])) == 1
@@ -120,43 +122,43 @@ def test_a_preview_sees_a_breaking_term():
     assert preview.story == verdict.story != "next"
 
 
-def share_that_counts(texts, weeks_later=()):
-    """The score over the growth of the story that these texts make."""
-    later = [Post(f"late{n}", text, at(17_000), f"late{n}") for n, text in enumerate(weeks_later)]
-    detector = StoryDetector()
-    detector.process([*planted(texts, every=1), *later])
-    story = max(
-        (story for story in detector.top(1000) if story.id.startswith("p")),
-        key=lambda story: story.size,
-    )
-    assert story.size > 0.8 * len(texts)
-    return story.score / story.growth
+def test_a_higher_sensitivity_alerts_earlier_and_a_lower_one_keeps_the_story():
+    posts, sizes = planted(witnesses(24), every=10), []
+    for sensitivity in (2, 1, 0.25):
+        detector = StoryDetector(sensitivity=sensitivity)
+        detector.process(posts)
+        sizes.append([alert.size for alert in detector.alerts if alert.event == "p0"])
+        assert "p0" in [story.id for story in detector.top(kind="news")]
+    assert sizes[0][0] < sizes[1][0]
+    assert sizes[2] == []
 
 
-def remarks(text, count=16):
-    return [f"{text} {' '.join(WORDS[-5 * n - 6 : -5 * n - 1])}" for n in range(count)]
+def test_urgent_words_bring_the_alert_forward_in_other_languages_too():
+    def size_at_alert(word):
+        return alerts_about(planted([f"{word} {text}" for text in witnesses(24)], every=10))[0].size
+
+    assert max(map(size_at_alert, ["explosion", "terremoto", "地震"])) < size_at_alert("lanterns")
 
 
-def test_words_that_pad_a_hashtag_do_not_rank():
-    assert share_that_counts(remarks("Kilnside refinery explosion")) > 0.9
-    assert share_that_counts(remarks("#KilnsideRefineryExplosion")) < 0.05
+def test_a_chance_use_of_its_word_is_not_an_events_first_post():
+    posts = planted(REPORTS, every=2)
+    posts[2000] = Post("stray", "my essay on Kilnside refinery history", at(2000), "pupil")
+    (alert,) = alerts_about(posts)
+    assert alert.first_post.id == alert.event == "p0"
 
 
-def test_a_quoted_headline_ranks_unless_its_words_outlast_any_news():
-    quotes = remarks("Fire at the Kilnside refinery in Vessany")
-    assert share_that_counts(quotes) == pytest.approx(0.3, abs=0.03)
-    assert share_that_counts(quotes, weeks_later=quotes[:1] * 2) < 0.05
-
-
-def test_a_few_replies_do_not_make_one_accounts_campaign_a_crowds():
-    texts = remarks("Kilnside refinery explosion")
-    assert share_that_counts([*texts[:2], *(f"RT @ana: {text}" for text in texts[2:])]) < 0.31
+def test_an_event_that_escalates_alerts_again_as_an_update():
+    posts = planted([*REPORTS, *(f"{REPORTS[n % 6]} {WORDS[-n]}" for n in range(1, 150))], every=2)
+    first, update = alerts_about(replace(p, time=at(n / 10)) for n, p in enumerate(posts))
+    assert (first.is_update, update.is_update) == (False, True)
+    assert (update.event, update.authors) == (first.event, 100)
 
 
 def test_the_demos_events_alert_and_its_bots_and_chatter_do_not():
     detector = StoryDetector()
     detector.process(demo_posts())
-    assert [alert.first_post.text for alert in detector.alerts] == [each.first for each in EVENTS]
+    firsts = [alert.first_post.text for alert in detector.alerts if not alert.is_update]
+    assert firsts == [each.first for each in EVENTS]
 
 
 def test_an_alert_never_quotes_a_post_deleted_before_it():

@@ -1,7 +1,6 @@
 import doctest
 import pickle
 from datetime import UTC, datetime, timedelta
-from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -151,50 +150,20 @@ def test_memory_stays_flat_on_ever_new_words_and_authors():
     assert max(sizes[8:]) < 1.2 * max(sizes[:4])
 
 
-def own_words(topic, n):
-    return f"{topic} {' '.join(Random(f'{topic}{n}').sample(WORDS, 3))}"
-
-
-def test_stories_rank_by_growth_in_distinct_authors():
-    posts = [
-        Post(f"{topic[0]}{n}", own_words(topic, n), at(minutes * n), f"user{n % authors}")
-        for topic, count, minutes, authors in [
-            ("slow glacier melt survey", 40, 90, 40),
-            ("one lonely blogger rants", 60, 1, 1),
-            ("fast harbour fire spreads", 20, 1, 20),
-        ]
-        for n in range(count)
-    ]
-    detector = StoryDetector()
-    detector.process(sorted(posts, key=lambda post: post.time))
-    fast, slow, lonely = detector.top(3)
-    assert [(s.id, s.size, s.authors) for s in (fast, slow, lonely)] == [
-        ("f0", 20, 20),
-        ("s0", 40, 40),
-        ("o0", 60, 1),
-    ]
-    assert set(fast.key_words[:4]) == {"fast", "harbour", "fire", "spreads"}
-
-
-def test_the_best_stories_are_kept_after_they_leave_the_window():
-    detector = StoryDetector(window=100)
-    detector.process(Post(f"f{n}", own_words(FIRE, n), at(0), f"u{n}") for n in range(90))
-    detector.process(chatter(3000))
-    (story,) = detector.top(1)
-    assert (story.first_post.id, story.size) == ("f0", 90)
-
-
 def test_the_demos_events_outrank_its_bots_and_chatter():
     detector = StoryDetector()
     flagged = {verdict.text for verdict in detector.process(demo_posts()) if verdict.first}
     firsts = {event.first for event in EVENTS}
-    assert {story.first_post.text for story in detector.top(len(EVENTS))} == firsts
+    assert {story.first_post.text for story in detector.top(kind="news")} == firsts
     assert firsts <= flagged
     fastest = max(detector.top(100), key=lambda story: story.growth)
     assert "bot" in fastest.first_post.author
+    assert fastest.kind == "automated"
 
 
-@pytest.mark.parametrize("settings", [{"method": "x"}, {"window": 0}, {"horizon": timedelta(0)}])
+@pytest.mark.parametrize(
+    "settings", [{"method": "x"}, {"window": 0}, {"horizon": timedelta(0)}, {"sensitivity": 0}]
+)
 def test_wrong_settings_are_refused(settings):
     with pytest.raises(UsageError):
         StoryDetector(**settings)

@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -18,6 +19,12 @@ from tests.apps.stories.streams import at, chatter
 
 POSTS = demo_posts()
 END = POSTS[-1].time
+CLOCK = SimpleNamespace()
+
+
+@pytest.fixture(autouse=True)
+def clock_at_the_latest_post(monkeypatch):
+    monkeypatch.setattr("rainband.apps.stories.showing.board.time", CLOCK)
 
 
 class Newsroom(FlowDriver):
@@ -31,6 +38,7 @@ class Newsroom(FlowDriver):
         self._source = "feeds" if is_live else "files"
 
     def post(self, *events):
+        CLOCK.time = (events[-1].time or END).timestamp
         self.feed(self._source, [Page(list(events))])
         self.settle()
 
@@ -67,7 +75,7 @@ def test_the_cards_of_a_file_are_the_stories_that_it_prints_however_often_they_a
     detector.process(POSTS)
     cards = room.cards()
     assert [(c["id"], c["size"], c["authors"], c["score"]) for c in cards] == [
-        (s.id, s.size, s.authors, s.score) for s in detector.top(30)
+        (s.id, s.size, s.authors, s.score) for s in detector.top(30, kind="news")
     ]
     for story in detector.top(5):
         (card,) = room.cards(story=story.id)
@@ -91,7 +99,7 @@ def test_a_small_story_reaches_the_board_after_thousands_of_greater_ones():
     words = [post.text for post in chatter(30_000, words=3000) if len(post.text) > 70][:3100]
     old = [Post(f"{n}-{k}", text, at(0), f"a{k}") for n, text in enumerate(words) for k in range(6)]
     room.post(*old)
-    texts = ["Zeppelin lands in Quay square", "huge zeppelin on Quay square", "Quay zeppelin!"]
+    texts = ["Zeppelin crash in Quay square", "huge zeppelin crash on Quay", "Quay zeppelin fire!"]
     room.post(*(Post(f"new{n}", text, at(9000), f"b{n}") for n, text in enumerate(texts)))
     room.post(*(Post(f"pad{n}", "", at(9000)) for n in range(64)))
     assert "zeppelin" in room.leading_words()
@@ -106,10 +114,19 @@ def test_a_search_finds_words_and_authors_in_any_case(room):
         room.cards(search="x" * 201)
 
 
+def test_a_search_puts_whole_words_first_and_joins_no_two_words():
+    texts = ["boxing gloves for ducks", "an ox in the R&D lab"]
+    posts = [Post(f"{n}-{k}", text, at(k)) for n, text in enumerate(texts) for k in range(9 - n)]
+    (room := Newsroom(is_live=False)).post(*posts)
+    assert [card["id"] for card in room.cards()] == ["0-0", "1-0"]
+    assert [card["id"] for card in room.cards(search="OX")] == ["1-0", "0-0"]
+    assert [card["id"] for card in room.cards(search="r&d")] == ["1-0"]
+
+
 def test_the_feed_has_the_latest_posts_newest_first(room):
     latest = room.panel("posts")
     assert [each["post"]["id"] for each in latest["posts"]] == [p.id for p in POSTS[:-41:-1]]
-    assert (latest["count"], latest["alerts"]) == (len(POSTS), 5)
+    assert (latest["count"], latest["alerts"]) == (len(POSTS), len(room.rows("show-alerts")))
 
 
 def test_no_post_is_too_large_for_the_answers():

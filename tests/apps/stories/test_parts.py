@@ -6,6 +6,7 @@ from rainband.apps.stories import Post, StoryDetector
 from rainband.apps.stories.demo import demo_posts
 from rainband.apps.stories.indexing.index import Index
 from rainband.apps.stories.judging.judge import Judge
+from rainband.apps.stories.selection import Selection
 from rainband.apps.stories.settings import Settings
 from rainband.apps.stories.words.scribe import Scribe
 from rainband.connectors.posts.page import Page
@@ -26,12 +27,14 @@ def test_parts_that_were_saved_go_on_as_if_they_had_not_been(method, window, eve
     scribe, index, judge = Scribe(settings), Index(settings), Judge(settings)
     for begin in range(0, len(events), 421):
         index, judge = reborn(index, settings), reborn(judge, settings)
-        rows, raised = judge.judge(index.search(scribe.note(Page(events[begin:][:421])), 1))
-        verdicts, alerts = [*verdicts, *rows], alerts + raised
+        searched = index.search(scribe.note(Page(events[begin:][:421])), 1)
+        ((rows, raised),) = judge.judge([searched], 1)
+        verdicts, alerts = [*verdicts, *rows], alerts + [each.alert for each in raised]
     unbroken = StoryDetector(method, window=window)
     assert verdicts == unbroken.process(events)
     assert (alerts, judge.repeats) == (unbroken.alerts, unbroken.repeats)
-    assert judge.top(50) == unbroken.top(50)
+    ranker = judge.events.ranker
+    assert ranker.select(ranker.candidates({}), Selection("all"), 50) == unbroken.top(50)
 
 
 @pytest.mark.parametrize("method", ["index", "lsh"])

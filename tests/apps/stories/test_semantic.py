@@ -116,7 +116,8 @@ def test_saved_parts_go_on_unchanged_and_do_not_grow(model):
     scribe, index, judge = Scribe(settings), Index(settings), Judge(settings)
     for begin in range(0, len(EVENTS), 421):
         index, judge = reborn(index, settings), reborn(judge, settings)
-        verdicts += judge.judge(index.search(scribe.note(Page(EVENTS[begin:][:421])), 1))[0]
+        (judged,) = judge.judge([index.search(scribe.note(Page(EVENTS[begin:][:421])), 1)], 1)
+        verdicts += judged.verdicts
         sizes.append(len(plain.dump(index.save())))
     assert verdicts == StoryDetector("semantic", model=model, window=600).process(EVENTS)
     assert max(sizes) < 1.2 * sizes[2]
@@ -130,9 +131,8 @@ def test_a_preview_is_the_next_posts_verdict_and_changes_nothing(model):
         preview, some = asked.preview(posts[begin].text), posts[begin : begin + 50]
         real, *_ = verdicts = asked.process(some)
         assert verdicts == unasked.process(some)
-        assert (
-            replace(preview, id=real.id, author=real.author, story=preview.story or real.id) == real
-        )
+        own = {"id": real.id, "author": real.author, "event": real.event}
+        assert replace(preview, story=preview.story or real.id, **own) == real
 
 
 def test_workers_and_later_runs_change_no_row_and_another_model_is_refused(

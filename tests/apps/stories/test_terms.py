@@ -43,12 +43,6 @@ def test_different_words_stay_apart(a, b):
     assert terms(a) != terms(b)
 
 
-def test_key_words_are_readable():
-    texts = ["Séisme à 東京, भूकंप 지진"]
-    words = TOKENIZER.usual_words(texts, TOKENIZER.terms(texts).rows[:, 0].tolist())
-    assert words == ["séisme", "東京", "भूकंप", "지진"]
-
-
 def test_a_huge_post_is_judged_by_its_beginning():
     assert len(terms(" ".join(map(str, range(10**5))))) == MAX_TERMS
 

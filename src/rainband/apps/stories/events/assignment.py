@@ -36,7 +36,7 @@ DEVELOPMENT_SHARE = 0.25
 """A burst within an event is a development if at most this share of its posts came since."""
 NEW_EVENT_SECS = 12 * HOUR_SECS
 """A development is an event of its own if the one that it is in began so long before."""
-ESCALATION = 10
+ESCALATION, LEAST_ESCALATED = 10, 100
 """An event is alerted again when one hour has so many times its authors at the last alert."""
 
 _TOTAL, _BEST, _CORE = range(3)
@@ -293,4 +293,4 @@ def _is_due(event: Any, threshold: float) -> bool:
         return bool(event.sources >= 2 * event.reviewed_sources)
     if not event.alerts:
         return bool(event.strength >= threshold)
-    return bool(event.growth >= ESCALATION * event.alerted_authors)
+    return bool(event.growth >= max(ESCALATION * event.alerted_authors, LEAST_ESCALATED))

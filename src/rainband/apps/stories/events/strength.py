@@ -25,31 +25,34 @@ from rainband.apps.stories.events.features import (
 from rainband.apps.stories.support.kernels import Floats, Ints, Records, inlined, kernel
 from rainband.apps.stories.support.saving import Saveable
 
-ALERT_SURPRISE = 6.9
+ALERT_SURPRISE = 7.1
 """So many times the stream's mean surprise make a strength of 1."""
 LEAST_SOURCES = 3
 SUPPORTING_TERMS, SUPPORT_WEIGHT = 3, 0.5
 """The terms of one event are correlated, so each further one counts for less than the first."""
-LONE_TERM_WEIGHT = 0.7
-"""A single word in common is often chance."""
+LONE_TERM_DISCOUNT, MOST_LONE_DISCOUNT = 0.3, 8.0
+"""A few posts with a single word in common are often chance. Many are not."""
 SUDDEN_USES, SLOWNESS = 9, 0.7
 """Campaigns gather surprise slowly. So a burst of more uses is discounted, by this power."""
 STRAY_ODDS = 1000
 STRAY_SECS = 86400
 """Where posts are sparse, only so long a gap on the clock shows that two are far apart."""
 
-URGENT_WEIGHT = 1.5
+URGENT_WEIGHT = 1.55
 """What urgent words in every post add to the weight, for each nat of their rarity in the stream."""
 REPORT_WEIGHT = 0.7
 CAMPAIGN_DISCOUNT = 0.9
 """What hashtags in every post take off the rest of the weight. So does posting on schedule."""
+UNKNOWN_LANGUAGE_BONUS, KNOWN_LANGUAGE_SHARE = 0.7, 0.02
+"""In a stream where hardly any post has a cue word, their absence says nothing against a burst."""
 CALENDAR_SHARE = 0.35
 AUTOMATED_SHARE = 0.5
 
 _MOST_COUNTED = 12.0
 """A post adds no more to the mean surprise, so that real events do not raise it."""
-_POSTS, _SURPRISE, _URGENT_POSTS = range(3)
-_PRIOR = 100.0, 400.0, 10.0
+_POSTS, _SURPRISE, _URGENT_POSTS, _CUED_POSTS = range(4)
+_PRIOR = 100.0, 400.0, 10.0, 30.0
+_CUES = 1 << CALENDAR | 1 << URGENT | 1 << REPORT
 
 
 class Strengths(NamedTuple):
@@ -128,10 +131,13 @@ def _rate(bursts: Bursts, posts: Records, sums: Floats, fading: float, found: St
         if leading >= 0:
             suddenness = min(SUDDEN_USES / own[leading].uses, 1) ** SLOWNESS
             surprise = _joint_surprise(own, leading, support) * suddenness
+            unknown = max(1 - sums[_CUED_POSTS] / sums[_POSTS] / KNOWN_LANGUAGE_SHARE, 0)
+            surprise *= 1 + UNKNOWN_LANGUAGE_BONUS * unknown
             found.unweighted[i] = surprise * sums[_POSTS] / sums[_SURPRISE] / ALERT_SURPRISE
             found.bursts[i] = bursts.starts[i] + leading
         counted = min(max(most, LEAST_SURPRISE), _MOST_COUNTED)
-        for column, value in enumerate((1.0, counted, float(posts[here].signals >> URGENT & 1))):
+        is_urgent, is_cued = posts[here].signals >> URGENT & 1, posts[here].signals & _CUES > 0
+        for column, value in enumerate((1.0, counted, 1.0 * is_urgent, 1.0 * is_cued)):
             sums[column] = sums[column] * fading + value
 
 
@@ -175,5 +181,5 @@ def _joint_surprise(bursts: Records, leading: int, support: Floats) -> float:
             for rank in range(SUPPORTING_TERMS):
                 support[rank], value = max(support[rank], value), min(support[rank], value)
     if not support[0]:
-        return float(lead.surprise * LONE_TERM_WEIGHT)
+        return float(lead.surprise - min(LONE_TERM_DISCOUNT * lead.surprise, MOST_LONE_DISCOUNT))
     return float(lead.surprise + SUPPORT_WEIGHT * support.sum())
