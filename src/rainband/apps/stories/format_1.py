@@ -25,7 +25,7 @@ from rainband.connectors.posts.page import Page
 from rainband.connectors.posts.post import Deletion, Post, seconds_of
 
 _SIZE, _AUTHORS, _PEAK, _PEAKED_AT, _LATEST_AT = range(5)
-_EVIDENCE_PER_AUTHOR = 10
+_EVIDENCE_PER_AUTHOR = 20
 """About what an event has for each author of its busiest hour."""
 
 
@@ -55,7 +55,10 @@ def upgraded(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
     )
     events, samples = _events(dossiers, judge.tokenizer)
     events["latest"] = [latest.get(story, story) for story in dossiers]
-    events["is_news"] = events["alerts"] = [s in saved["alerter"]["told_stories"] for s in dossiers]
+    alerted = {alert["story"] for alert in msgspec.msgpack.decode(saved["alerts"])}
+    told = saved["alerter"]["told_stories"]
+    events["alerts"] = [story in told or each.id in alerted for story, each in dossiers.items()]
+    events["is_news"] = events["alerts"]
     is_live = events["latest"] >= count - spans.recent
 
     fresh = judge.save()

@@ -19,6 +19,7 @@ from rainband.apps.stories.events.counters import (
     Activities,
     add_post,
     open_event,
+    remove_post,
 )
 from rainband.apps.stories.events.strength import STRAY_SECS, Strengths, weight_of
 from rainband.apps.stories.judging.linking import Links
@@ -253,7 +254,7 @@ def _open(burst: Any, number: int, level: int, strength: float, parent: int, sta
         if post.event == first:
             add_post(event, earlier, post, burst.log_lift, state.log)
         elif is_use or post.event == parent or _has_moved(post.event, earlier, first, state):
-            _event(post.event, state).posts -= 1
+            remove_post(_event(post.event, state))
             add_post(event, earlier, post, burst.log_lift, state.log)
     return int(first)
 

@@ -99,6 +99,15 @@ def add_post(event: Any, number: int, post: Any, log_lift: float, log: Activitie
 
 
 @inlined
+def remove_post(event: Any) -> None:
+    """Its author and signals stay counted, since the event may have them from other posts too."""
+    event.posts -= 1
+    if event.originals > event.posts:
+        event.evidence *= event.posts / event.originals
+        event.originals = event.posts
+
+
+@inlined
 def _renew(event: Any, account: int, entry: int, log: Activities) -> int:
     """Note an account's latest entry in the event. Return the one before, or -1."""
     key = scattered(2 * event.serial) ^ account or 1

@@ -21,7 +21,7 @@ URGENT_WORDS = """
     shocked shocking monitoring attack shooting shooter shot gunman explosion blast bomb crash
     collapse derailed evacuated hostage earthquake quake tsunami flood floods flooding wildfire
     bushfire fire fires tornado hurricane cyclone typhoon storm outage blackout hack landslide
-    avalanche eruption meteor toll fatalities rescue curfew arrested resigns invasion
+    avalanche eruption meteor toll fatalities curfew arrested resigns invasion
     muere muerto muertos murió fallece heridos terremoto sismo temblor incendio inundación accidente
     ataque atentado tiroteo renuncia detenido morre morreu mortos feridos enchente mort morts décès
     blessés séisme inondation attentat fusillade démission morti feriti scossa alluvione esplosione

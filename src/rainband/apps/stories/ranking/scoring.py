@@ -76,7 +76,7 @@ def _why_news(event: Any, shares: Floats, *, is_corroborated: bool) -> str:
     if is_corroborated:
         return f"{reason}, and edits on Wikipedia triple its score."
     if shares[URGENT] >= _NOTABLE_SHARE:
-        return f"{reason}, and {shares[URGENT]:.0%} of its sources speak of harm or alarm."
+        return f"{reason}, and {shares[URGENT]:.0%} of its sources use words of harm or alarm."
     if shares[HASHTAG] >= _NOTABLE_SHARE:
         return f"{reason}, but {shares[HASHTAG]:.0%} of its sources use hashtags, as campaigns do."
     return f"{reason}."
