@@ -17,7 +17,7 @@ CALENDAR_WORDS = """
 
 URGENT_WORDS = """
     breaking urgent dies died dead killed kills injured wounded casualties victims rip mourn
-    condolences saddened passing pray praying prayer horrific heartbroken devastating tragic tragedy
+    condolences saddened pray praying prayer horrific heartbroken devastating tragic tragedy
     shocked shocking monitoring attack shooting shooter shot gunman explosion blast bomb crash
     collapse derailed evacuated hostage earthquake quake tsunami flood floods flooding wildfire
     bushfire fire fires tornado hurricane cyclone typhoon storm outage blackout hack landslide
@@ -44,3 +44,9 @@ REPORT_WORDS = """
     заявил объявил заявив يعلن 発表 判決 決定 宣布 발표
 """
 """Decisions and announcements, which may have been scheduled."""
+
+ADVERT_WORDS = """
+    giveaway sweepstakes promo coupon discount webinar casino followback
+    sorteo sorteio descuento desconto cupom concours gewinnspiel çekiliş розыгрыш скидка 抽選
+"""
+"""Offers and contests."""

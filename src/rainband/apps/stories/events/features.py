@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.events.cue_words import CALENDAR_WORDS, REPORT_WORDS, URGENT_WORDS
+from rainband.apps.stories.events.cue_words import (
+    ADVERT_WORDS,
+    CALENDAR_WORDS,
+    REPORT_WORDS,
+    URGENT_WORDS,
+)
 from rainband.apps.stories.events.templates import REPOST_PREFIXES, is_ticker_list, source_of
 from rainband.apps.stories.indexing.search import Neighbours
 from rainband.apps.stories.indexing.window import Admitted
@@ -19,8 +24,8 @@ from rainband.apps.stories.words.terms import Tokenizer
 from rainband.connectors.posts.page import Page
 
 CALENDAR, URGENT, REPORT, HASHTAG, SCHEDULED, FORMULAIC = range(6)
-"""SCHEDULED is the first minute of a quarter hour. FORMULAIC is a list of ticker symbols, or much
-like an earlier post from the same source."""
+"""SCHEDULED is the first minute of a quarter hour. FORMULAIC is an advert, a post addressed to one
+account, a list of ticker symbols, or much like an earlier post from the same source."""
 SIGNALS = 6
 
 COPY_SIMILARITY = 0.85
@@ -59,7 +64,12 @@ class PostFeatures(Saveable):
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._buffer = Tape(np.int64, (words_in(FEATURES),))
         cues: dict[int, int] = {}
-        lists = {CALENDAR: CALENDAR_WORDS, URGENT: URGENT_WORDS, REPORT: REPORT_WORDS}
+        lists = {
+            CALENDAR: CALENDAR_WORDS,
+            URGENT: URGENT_WORDS,
+            REPORT: REPORT_WORDS,
+            FORMULAIC: ADVERT_WORDS,
+        }
         for signal, words in lists.items():
             cues |= dict.fromkeys(tokenizer.terms(words.split()).rows[:, 0].tolist(), 1 << signal)
         self._cues = KeyTable(values_per_key=1)
@@ -87,7 +97,9 @@ class PostFeatures(Saveable):
         has_hashtag = np.fromiter(map(contains, texts, repeat("#")), np.int64, len(texts))
         added["signals"] = has_hashtag << HASHTAG | (batch.times % 900 < 60) << SCHEDULED
         priced = _places(map(contains, texts, repeat("$")))
-        added["signals"][[at for at in priced if is_ticker_list(texts[at])]] |= 1 << FORMULAIC
+        addressed = _places(map(str.startswith, texts, repeat("@")))
+        lists = [at for at in priced if is_ticker_list(texts[at])]
+        added["signals"][addressed + lists] |= 1 << FORMULAIC
         _compare(vectors, neighbours, self._cues.slots, self.records, self.first)
         return Recent(self.records, len(self.records) - len(posts), self._buffer.end - len(posts))
 

@@ -53,7 +53,7 @@ def reason_for(event: Any, kind: Kind, *, is_corroborated: bool) -> str:
         return f"Demoted because {shares[CALENDAR]:.0%} of its sources greet or mark a date."
     if kind == "automated" and shares[FORMULAIC] >= _NOTABLE_SHARE:
         share = shares[FORMULAIC]
-        return f"Demoted because {share:.0%} of its sources repeat themselves or list tickers."
+        return f"Demoted because {share:.0%} of its sources advertise, repeat themselves or only reply."
     if kind == "automated":
         return (
             "Demoted because its posts are copies of one text, or share only numbers and tickers."
