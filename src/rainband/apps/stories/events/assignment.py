@@ -35,7 +35,7 @@ OPENING_STRENGTH = 0.4
 """A burst opens an event at this strength before weighing, so that all kinds can be listed."""
 DEVELOPMENT_SHARE = 0.25
 """A burst within an event is a development if at most this share of its posts came since."""
-NEW_EVENT_SECS = 12 * HOUR_SECS
+NEW_EVENT_SECS = 24 * HOUR_SECS
 """A development is an event of its own if the one that it is in began so long before."""
 ESCALATION, LEAST_ESCALATED = 10, 100
 """An event is alerted again when one hour has so many times its authors at the last alert."""

@@ -52,8 +52,8 @@ def reason_for(event: Any, kind: Kind, *, is_corroborated: bool) -> str:
     if kind == "calendar":
         return f"Demoted because {shares[CALENDAR]:.0%} of its sources greet or mark a date."
     if kind == "automated" and shares[FORMULAIC] >= _NOTABLE_SHARE:
-        share = shares[FORMULAIC]
-        return f"Demoted because {share:.0%} of its sources advertise, repeat themselves or only reply."
+        habits = "advertise, repeat themselves or only reply"
+        return f"Demoted because {shares[FORMULAIC]:.0%} of its sources {habits}."
     if kind == "automated":
         return (
             "Demoted because its posts are copies of one text, or share only numbers and tickers."

@@ -1,11 +1,14 @@
 """Spells terms as their authors did, for a title."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
 
 from rainband.apps.stories.words.characters import is_unspaced
 from rainband.apps.stories.words.terms import Located
 
-_PHRASE_LETTERS = 20
+_WORD_LETTERS, _PHRASE_LETTERS = 4, 20
+_GRAMMAR = re.compile("^[ぁ-ゟ]{1,3}(?![ぁ-ゟ])")
+"""A few hiragana at the start of a phrase are a particle, or the ending of the word before."""
 
 
 def spell_out(terms: Iterable[int], located: Located, count: int) -> tuple[str, ...]:
@@ -19,9 +22,10 @@ def spell_out(terms: Iterable[int], located: Located, count: int) -> tuple[str, 
         spans = located.spans[located.terms == term].tolist()
         word = _commonest([text[begin:end].lower() for begin, end in spans])
         if is_unspaced(word[0]):
-            if any(word in each for each in words):
+            word = _GRAMMAR.sub("", _phrase_around(text, spans))
+            pairs = (word[at : at + 2] for at in range(max(len(word) - 1, 1)))
+            if not word or any(pair in each for pair in pairs for each in words):
                 continue
-            word = _phrase_around(text, spans, words)
         words.append(word)
         if len(words) == count:
             break
@@ -32,16 +36,21 @@ def _commonest(values: list[str]) -> str:
     return max(dict.fromkeys(values), key=values.count)
 
 
-def _phrase_around(text: str, spans: list[list[int]], earlier: Sequence[str]) -> str:
-    least = len(spans) // 2 + 1
-    for side, step in ((0, -1), (1, 1)):
-        while (phrase := text[slice(*spans[0])]) and len(phrase) < _PHRASE_LETTERS:
-            letters = [text[span[side] - (step < 0)] for span in spans]
-            uses = letters.count(letter := _commonest(letters))
-            edge = letter + phrase[:2] if step < 0 else phrase[-2:] + letter
-            if uses < least or not is_unspaced(letter) or any(edge in each for each in earlier):
-                break
-            spans = [span for span, its in zip(spans, letters, strict=True) if its == letter]
-            for span in spans:
-                span[side] += step
+def _phrase_around(text: str, spans: list[list[int]]) -> str:
+    """It grows a letter at a time, on the side where more of its uses agree, while most do."""
+    while spans[0][1] - spans[0][0] < _PHRASE_LETTERS:
+        options = (_grown(text, spans, -1, 0), _grown(text, spans, 0, 1))
+        grown, is_short = max(options, key=len), spans[0][1] - spans[0][0] < _WORD_LETTERS
+        # A pair may be part of several words. Then the commonest of those is followed.
+        if 2 * len(grown) <= len(spans) and not (is_short and len(grown) > 1):
+            break
+        spans = grown
     return text[slice(*spans[0])]
+
+
+def _grown(text: str, spans: list[list[int]], left: int, right: int) -> list[list[int]]:
+    """The spans that have the commonest unspaced letter next to them, with that letter."""
+    letters = [text[begin - 1 if left else end] for begin, end in spans]
+    letter = _commonest([each for each in letters if is_unspaced(each)] or [""])
+    pairs = zip(spans, letters, strict=True)
+    return [[begin + left, end + right] for (begin, end), its in pairs if its == letter]
