@@ -64,6 +64,13 @@ def test_a_state_answers_with_no_input_and_each_answer_replaces_the_file(rainban
     assert "From Monday 2030-04-01" in (tmp_path / "week.html").read_text()
 
 
+def test_a_selection_that_matches_nothing_is_named(rainband, tmp_path):
+    done = rainband("stories", "--demo", "--watch=zebra", "--report=page.html", "--alerts=a.csv")
+    assert "There is no story of any kind about zebra." in done.stderr
+    assert "<h1>Stories about zebra</h1>" in (tmp_path / "page.html").read_text()
+    assert pl.read_csv(tmp_path / "a.csv").is_empty()
+
+
 @pytest.mark.parametrize("option", ["--per=day", "--since=2030-01-01"])
 def test_periods_need_times(rainband, option):
     assert "no times" in rainband("stories", "-", option, stdin="a fire\na fire\n").stderr

@@ -93,6 +93,10 @@ def stories(
         raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
     if not (demo or inputs or "://" in str(venue.state) or any(Path(str(venue.state)).glob("*"))):
         raise click.UsageError(f"There is no state in {venue.state}: give files of posts.")
+    if not (demo or inputs) and (out or alerts):
+        raise click.UsageError(
+            "--out and --alerts get only what new posts bring: give an input, or leave them out."
+        )
     feeds = [name for name in inputs if is_feed(name)]
     chosen, sources = PostsOptions(given), find_sources(n for n in inputs if n not in feeds)
     settings = chosen.settings()

@@ -63,6 +63,12 @@ def test_news_outranks_a_larger_holiday_which_raises_no_alert_and_can_be_listed(
     assert "100% of its sources greet" in feast.reason
 
 
+@pytest.mark.parametrize(("words", "kind"), [("Lantern Day", "calendar"), ("third day", "news")])
+def test_a_day_is_on_the_calendar_only_as_a_name(words, kind):
+    detector, _ = detected(reports("march", f"Vessany march {words}", DAY))
+    assert story_of(detector, "march0").kind == kind
+
+
 def test_the_rows_name_the_event_from_its_alert_on():
     detector, rows = detected(FIRE)
     (alert,) = [alert for alert in detector.alerts if alert.event == "fire0"]
@@ -107,6 +113,20 @@ def test_one_accounts_campaign_is_no_news_however_many_repost_it():
 def test_a_burst_of_nothing_but_a_hashtag_is_demoted():
     detector, _ = detected(reports("tag", "#VessanyVotes", DAY))
     assert "campaign" in story_of(detector, "tag0").reason
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        pytest.param(lambda p: replace(p, time=p.time.replace(minute=0, second=0)), id="hours"),
+        pytest.param(lambda p: replace(p, text=f"{p.text} #Vessany"), id="hashtags"),
+    ],
+)
+def test_a_sign_of_campaigns_that_every_post_has_hides_no_news(alter):
+    posts = [*BACKGROUND, *reports("bus", "Orrin zeppelin timetable", DAY)]
+    detector = StoryDetector()
+    detector.process(map(alter, sorted(posts, key=lambda post: post.time)))
+    assert "bus0" in [alert.event for alert in detector.alerts]
 
 
 def test_the_best_stories_are_kept_after_they_leave_the_window():

@@ -143,9 +143,8 @@ class Judging(Model[Searched | list[Edit], News]):
             every_kind = dataclasses.replace(selection, kind=selection.kind or "all")
             listed = ranker.select(ranker.candidates(marks), every_kind, None)
         alerts = list(filter(self._is_in_span, self._alerts))
-        summary = Summary(
-            self._judge.posts, stories, alerts, ranker.note_on(stories, selection, top)
-        )
+        note = ranker.note_on(stories, selection, top)
+        summary = Summary(self._judge.posts, stories, alerts, note, selection.describe())
         yield News(summaries=[summary], listings=[listed] if options.stories else [])
 
     def metrics(self) -> Mapping[str, Any]:

@@ -133,6 +133,8 @@ class Summary(msgspec.Struct):
     """The latest, without their posts' texts, which may have been deleted since."""
     note: str | None = None
     """Why the list is as short as it is."""
+    scope: str = ""
+    """What it is limited to, in words that can follow "stories"."""
 
 
 class News(NamedTuple):

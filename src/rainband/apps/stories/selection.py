@@ -50,6 +50,20 @@ class Selection:
     def needs_times(self) -> bool:
         return bool(self.since or self.until or self.per)
 
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.since or self.until or self.watch or self.mute)
+
+    def describe(self) -> str:
+        """Its span and names, in words that can follow "stories"."""
+        parts = [
+            self.since and f"from {self.since:%Y-%m-%d %H:%M %Z}".strip(),
+            self.until and f"before {self.until:%Y-%m-%d %H:%M %Z}".strip(),
+            self.watch and f"about {' or '.join(self.watch)}",
+            self.mute and f"not about {' or '.join(self.mute)}",
+        ]
+        return ", ".join(part for part in parts if isinstance(part, str))
+
     def spans(self, secs: float) -> bool:
         """Whether a time is between `since` and `until`. NaN is only if neither is given."""
         since, until = self.span_secs

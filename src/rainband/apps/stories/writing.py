@@ -46,7 +46,7 @@ def _write_alerts(news: DataStream[News], options: Options) -> None:
         name = "alerts-" if path == STANDARD_OUTPUT else "alerts-jsonl"
         alerts.map(tables.alert_row).write(write_live_jsonl(path), name=name)
     elif path:
-        rows = alerts.map(lambda alert: [tables.flat_alert(alert)])
+        rows = news.map(lambda each: list(map(tables.flat_alert, each.alerts)))
         name = f"alerts-{Path(path).suffix[1:].lower()}"
         rows.write(write_structs(path, tables.FlatAlert), name=name)
     if options.prints:

@@ -36,7 +36,7 @@ OPENING_STRENGTH = 0.4
 DEVELOPMENT_SHARE = 0.25
 """A burst within an event is a development if at most this share of its posts came since."""
 NEW_EVENT_SECS = 24 * HOUR_SECS
-"""A development is an event of its own if the one that it is in began so long before."""
+"""A burst within an event that began so long before is a new event."""
 ESCALATION, LEAST_ESCALATED = 10, 100
 """An event is alerted again when one hour has so many times its authors at the last alert."""
 
@@ -206,9 +206,10 @@ def _place_burst(burst: Any, batch: Batch, i: int, state: State) -> tuple[int, b
         event, onset = _event(owner, state), number - burst.ages[burst.uses - 1]
         if not _is_core(burst, owner, members, number, state):
             return -1, False
-        is_development = has_onset and _is_development(event, onset, number, state)
         age = state.posts[onset - state.first].time - event.began_at
-        if is_development and (age >= NEW_EVENT_SECS or math.isnan(age)):
+        is_later = has_onset and onset > max(event.alerted_post, owner)
+        is_development = is_later and _is_development(event, onset, number, state)
+        if (is_later and age >= NEW_EVENT_SECS) or (is_development and math.isnan(age)):
             return _open(burst, number, STRONG, strength, owner, state), False
         event.strength = max(event.strength, strength)
         return owner, is_development and event.alerts > 0 and strength >= batch.threshold
@@ -229,7 +230,7 @@ def _is_development(event: Any, onset: int, number: int, state: State) -> bool:
     since = 0
     for post in range(onset, number):
         since += _event_of(post, state) == event.key - 1
-    return bool(onset > event.alerted_post and since <= DEVELOPMENT_SHARE * event.posts)
+    return bool(since <= DEVELOPMENT_SHARE * event.posts)
 
 
 @inlined

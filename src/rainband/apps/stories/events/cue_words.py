@@ -6,7 +6,7 @@ A word stands for all that share its first six letters. Scripts without spaces n
 
 CALENDAR_WORDS = """
     happy merry birthday anniversary ago celebrate holiday festive greetings commemorate remembrance
-    awareness heritage annual centennial observe day month
+    awareness heritage annual centennial observe
     feliz felices cumpleaños aniversario día navidad conmemora parabéns feriado joyeux anniversaire
     journée fête buon buona auguri compleanno giornata frohe geburtstag jahrestag feiertag gedenktag
     glückwunsch fijne verjaardag selamat kutlu bayram yıldönümü
@@ -14,6 +14,9 @@ CALENDAR_WORDS = """
     जयंती बधाई 誕生 記念 周年 生日 快乐 节日 생일 축하
 """
 """Greetings and anniversaries."""
+
+NAMED_DATE_WORDS = "Day Week Month"
+"""They belong to the calendar only with their capital, as in a name, and not in "a third day"."""
 
 URGENT_WORDS = """
     breaking urgent dies died dead killed kills injured wounded casualties victims rip mourn

@@ -1,5 +1,7 @@
 """What event detection knows of each recent post: its source, and the signals that it carries."""
 
+import math
+import re
 from collections.abc import Iterable
 from itertools import compress, count, repeat
 from operator import attrgetter, contains
@@ -10,13 +12,14 @@ import numpy as np
 from rainband.apps.stories.events.cue_words import (
     ADVERT_WORDS,
     CALENDAR_WORDS,
+    NAMED_DATE_WORDS,
     REPORT_WORDS,
     URGENT_WORDS,
 )
 from rainband.apps.stories.events.templates import REPOST_PREFIXES, is_ticker_list, source_of
 from rainband.apps.stories.indexing.search import Neighbours
 from rainband.apps.stories.indexing.window import Admitted
-from rainband.apps.stories.support.kernels import Ints, Ragged, Records, inlined, kernel
+from rainband.apps.stories.support.kernels import Floats, Ints, Ragged, Records, inlined, kernel
 from rainband.apps.stories.support.saving import Saveable
 from rainband.apps.stories.support.storage import KeyTable, Tape, as_records, slot_of, words_in
 from rainband.apps.stories.words.characters import Texts, hashes_of
@@ -26,11 +29,16 @@ from rainband.connectors.posts.page import Page
 CALENDAR, URGENT, REPORT, HASHTAG, SCHEDULED, FORMULAIC = range(6)
 """SCHEDULED is the first minute of a quarter hour. FORMULAIC is an advert, a post addressed to one
 account, a list of ticker symbols, or much like an earlier post from the same source."""
-SIGNALS = 6
+SIGNALS = _MAY_NAME_DATE = 6
+_NAMED_DATE = re.compile("|".join(NAMED_DATE_WORDS.split()))
 
 COPY_SIMILARITY = 0.85
 """A post this similar to an earlier one, as a repost is, spreads an event but is not original."""
 FORMULA_SIMILARITY = 0.5
+USUAL_SHARE = 0.7
+"""A signal that so many posts have says nothing: they were collected by hashtag, or their times
+were rounded."""
+_USUAL_POSTS = 100_000
 
 FEATURES = np.dtype(
     [
@@ -59,16 +67,19 @@ class Recent(NamedTuple):
 class PostFeatures(Saveable):
     """A record for each post of the window."""
 
-    saved = ("_buffer",)
+    saved = ("_buffer", "_counts")
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._buffer = Tape(np.int64, (words_in(FEATURES),))
+        self._counts = np.zeros(SIGNALS)
+        """Of the posts with each signal, fading."""
         cues: dict[int, int] = {}
         lists = {
             CALENDAR: CALENDAR_WORDS,
             URGENT: URGENT_WORDS,
             REPORT: REPORT_WORDS,
             FORMULAIC: ADVERT_WORDS,
+            _MAY_NAME_DATE: NAMED_DATE_WORDS,
         }
         for signal, words in lists.items():
             cues |= dict.fromkeys(tokenizer.terms(words.split()).rows[:, 0].tolist(), 1 << signal)
@@ -100,7 +111,10 @@ class PostFeatures(Saveable):
         addressed = _places(map(str.startswith, texts, repeat("@")))
         lists = [at for at in priced if is_ticker_list(texts[at])]
         added["signals"][addressed + lists] |= 1 << FORMULAIC
+        _drop_usual_signals(added, self._counts, self._buffer.end - len(posts))
         _compare(vectors, neighbours, self._cues.slots, self.records, self.first)
+        dated = np.flatnonzero(added["signals"] >> _MAY_NAME_DATE).tolist()
+        added["signals"][[at for at in dated if _NAMED_DATE.search(texts[at])]] |= 1 << CALENDAR
         return Recent(self.records, len(self.records) - len(posts), self._buffer.end - len(posts))
 
     def drop_before(self, post: int) -> None:
@@ -115,6 +129,16 @@ def _places(flags: Iterable[object]) -> list[int]:
 def count_signals(counts: Ints, signals: int) -> None:
     for signal in range(SIGNALS):
         counts[signal] += signals >> signal & 1
+
+
+@kernel
+def _drop_usual_signals(posts: Records, counts: Floats, first_post: int) -> None:
+    for i in range(len(posts)):
+        seen = -_USUAL_POSTS * math.expm1(-(first_post + i + 1) / _USUAL_POSTS)
+        for signal in (HASHTAG, SCHEDULED):
+            counts[signal] += (posts[i].signals >> signal & 1) - counts[signal] / _USUAL_POSTS
+            if counts[signal] > USUAL_SHARE * seen:
+                posts[i].signals &= ~(1 << signal)
 
 
 @kernel

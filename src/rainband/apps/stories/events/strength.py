@@ -40,7 +40,7 @@ STRAY_SECS = 86400
 
 URGENT_WEIGHT = 1.55
 """What urgent words in every post add to the weight, for each nat of their rarity in the stream."""
-REPORT_WEIGHT = 0.7
+REPORT_WEIGHT = 0.5
 CAMPAIGN_DISCOUNT = 0.9
 """What hashtags in every post take off the rest of the weight. So does posting on schedule."""
 UNKNOWN_LANGUAGE_BONUS, KNOWN_LANGUAGE_SHARE = 0.7, 0.02

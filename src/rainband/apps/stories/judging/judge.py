@@ -3,9 +3,7 @@
 Each post's story and event depend on those of the posts before it, so this work cannot be shared.
 """
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,18 +74,17 @@ class Judge(Saveable):
 
     def judge(self, pages: Iterable[Searched], threads: int) -> Iterator[Judged]:
         """Another thread links each page, while this one detects the events of the page before."""
-        linking: deque[tuple[Searched, _Linking]] = deque()
-        for searched in chain(pages, [None]):
-            if linking:
-                linking[-1][1].linked.result()
-            if searched:
-                page, batch, vectors, later = searched
-                neighbours = later.result().findings.neighbours
-                linking.append((searched, self._link(page, batch, vectors, neighbours, threads)))
-            if len(linking) > bool(searched):
-                (_, _, vectors, later), begun = linking.popleft()
-                filed = self._finish(begun, self._sensitivity)
-                yield Judged(self._verdicts(filed, vectors, later.result()), filed.alerts)
+        previous: tuple[_Linking, Found] | None = None
+        for page, batch, vectors, later in pages:
+            found = later.result()
+            if previous:
+                previous[0].linked.result()  # Linking keeps state, so pages take turns.
+            linking = self._link(page, batch, vectors, found.findings.neighbours, threads)
+            if previous:
+                yield self._judged(*previous)
+            previous = linking, found
+        if previous:
+            yield self._judged(*previous)
 
     def file(
         self,
@@ -145,6 +142,10 @@ class Judge(Saveable):
             del self._story_ids[story]
         self._features.drop_before(min(batch.oldest_after, self.posts - 2 * self._spans.recent))
         return Filed(page, stories, linked.links.stories == batch.numbers, events, alerts)
+
+    def _judged(self, linking: _Linking, found: Found) -> Judged:
+        filed = self._finish(linking, self._sensitivity)
+        return Judged(self._verdicts(filed, linking.vectors, found), filed.alerts)
 
     def _name_stories(self, ids: list[str], stories: Ints) -> list[str]:
         places = np.flatnonzero(stories == np.arange(self.posts, self.posts + len(ids)))

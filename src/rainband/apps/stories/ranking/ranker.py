@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -105,13 +106,16 @@ class Ranker:
         if selection.kind is None and self.samples.end < SHORT_STREAM_POSTS:
             short = f"Under {SHORT_STREAM_POSTS:,} posts are too few to tell news from chatter"
             return f"{short}, so every kind of story is listed." if stories else None
+        any_kind = replace(selection, kind="all")
+        if selection.is_narrow and not (stories or self.select(self.candidates({}), any_kind, 1)):
+            return f"There is no story of any kind {selection.describe()}."
         if selection.kind or len(stories) >= (1 if selection.per else count):
             return None
-        is_narrowed = selection.since or selection.until or selection.watch or selection.mute
-        among = " that you selected" if is_narrowed else ""
-        found = {0: f"No story{among} looks", 1: f"Only 1 story{among} looks"}
-        start = found.get(len(stories), f"Only {len(stories):,} stories{among} look")
-        return f"{start} like news. Any others are chatter, calendar or automated."
+        few = {0: "No story", 1: "Only 1 story"}
+        found = few.get(len(stories), f"Only {len(stories):,} stories")
+        verb = "look" if len(stories) > 1 else "looks"
+        subject = f"{found} {selection.describe()}".strip()
+        return f'{subject} {verb} like news. The kind "all" lists any others.'
 
     def _kind_of(self, candidate: Candidate, sample: Sample) -> Kind:
         posts = [held.post for held in sample.posts]

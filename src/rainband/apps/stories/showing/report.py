@@ -28,7 +28,7 @@ def report_page(summary: Summary) -> str:
     SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
     _add(head, "title", "Stories")
     _add(head, "style", files(__package__).joinpath("report.css").read_text("utf-8"))
-    _add(body, "h1", "Stories")
+    _add(body, "h1", f"Stories {summary.scope}".strip())
     _add(body, "small", f"Posts read: {summary.posts:,}. Times are in UTC. {_ORDER}")
     if summary.note or not summary.stories:
         _add(body, "p", summary.note or "There are no stories to show.")
@@ -87,8 +87,9 @@ def _add_chart(card: Element, story: Story) -> None:
     if story.alert_time and times[0] <= (raised := story.alert_time.timestamp()) <= times[-1]:
         SubElement(chart, "line", x1=across(raised), x2=across(raised), y1="0", y2="100")
     caption = SubElement(figure, "figcaption")
-    for secs in (times[0], times[-1]):
-        _add(caption, "span", _when(datetime.fromtimestamp(secs, UTC)))
+    began, ended = (_when(datetime.fromtimestamp(secs, UTC)) for secs in (times[0], times[-1]))
+    for text in (began, f"Posts so far, from 0 to {story.size:,}", ended):
+        _add(caption, "span", text)
 
 
 def _add_post(parent: Element, label: str, post: Post) -> None:

@@ -32,7 +32,7 @@ def show_stories(summary: Summary, file: TextIO, *, with_feeds: bool) -> None:
             lines.append(_edits(story.corroboration))
         _show("\n    ".join([*lines, *_quotes(story, file)]), file)
     if summary.note:
-        _show(f"\n{summary.note}", sys.stderr)
+        _show(f"\n{printable(summary.note)}", sys.stderr)
     elif not summary.stories:
         _show("There are no stories to show.", sys.stderr)
 

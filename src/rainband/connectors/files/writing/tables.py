@@ -5,7 +5,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
@@ -53,7 +53,8 @@ def convert_to_parquet(
 
     simple = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
     schema = types and {name: simple.get(kind, pl.String) for name, kind in types.items()}
-    times = {name: "instant" for name, kind in (types or {}).items() if kind is datetime} or times
+    temporal = {datetime: "instant", date: "date"}
+    times = {name: temporal[t] for name, t in (types or {}).items() if t in temporal} or times
 
     def convert(schema: Mapping[str, Any] | None) -> None:
         with target.open("wb") as file:
