@@ -97,18 +97,21 @@ class PostFeatures(Saveable):
 
     def add(self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours) -> Recent:
         posts: list[Any] = page.events
-        texts = page.columns.texts
-        self._buffer.extend(np.zeros((len(posts), words_in(FEATURES)), np.int64))
+        texts, rows = page.columns.texts, np.zeros((len(posts), words_in(FEATURES)), np.int64)
+        self._buffer.extend(rows)
         added = self.records[len(self._buffer.rows) - len(posts) :]
         added["time"] = batch.times
         added["author"] = added["source"] = np.where(batch.authors, batch.authors, ~batch.numbers)
-        reposts = _places(map(str.startswith, texts, repeat(REPOST_PREFIXES)))
-        reposts += _places(map(attrgetter("repost_of"), posts))
+        prefixed = _places(map(str.startswith, texts, repeat(("@", *REPOST_PREFIXES))))
+        addressed = [at for at in prefixed if texts[at][0] == "@"]
+        reposts = [
+            *set(prefixed).difference(addressed),
+            *_places(map(attrgetter("repost_of"), posts)),
+        ]
         added["source"][reposts] = hashes_of(Texts.of([source_of(posts[at]) for at in reposts]))
-        has_hashtag = np.fromiter(map(contains, texts, repeat("#")), np.int64, len(texts))
-        added["signals"] = has_hashtag << HASHTAG | (batch.times % 900 < 60) << SCHEDULED
+        added["signals"] = (batch.times % 900 < 60) << SCHEDULED
+        added["signals"][_places(map(contains, texts, repeat("#")))] |= 1 << HASHTAG
         priced = _places(map(contains, texts, repeat("$")))
-        addressed = _places(map(str.startswith, texts, repeat("@")))
         lists = [at for at in priced if is_ticker_list(texts[at])]
         added["signals"][addressed + lists] |= 1 << FORMULAIC
         _drop_usual_signals(added, self._counts, self._buffer.end - len(posts))

@@ -26,7 +26,10 @@ def source_of(post: Post) -> str:
 
 
 def is_ticker_list(text: str) -> bool:
-    return len(_TICKER.findall(text, 0, MAX_CHARACTERS)) >= LIST_TICKERS
+    return (
+        text.count("$") >= LIST_TICKERS
+        and len(_TICKER.findall(text, 0, MAX_CHARACTERS)) >= LIST_TICKERS
+    )
 
 
 def is_templated(posts: Sequence[Post], tokenizer: Tokenizer) -> bool:
