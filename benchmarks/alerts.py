@@ -17,9 +17,6 @@ from benchmarks.tables import Row, show_table
 from rainband.apps.stories import Alert, Post, Story, StoryDetector
 
 WITHIN_POSTS = 20
-TARGET_ALERTED = 0.9
-TARGET_OTHERS = 10
-"""At most so many for each 10,000 background posts."""
 _SHOWN_CHARACTERS = 120
 
 
@@ -81,13 +78,11 @@ def _row(name: str, runs: Sequence[Run]) -> Row:
     repeats = f"{sum(map(len, alerted)) / len(alerted):.1f}" if alerted else ""
     return {
         "Background": f"`{name}`",
-        f"Alerted within {WITHIN_POSTS} posts (target: {TARGET_ALERTED:.0%})": (
-            f"{timely} of {len(runs)} ({timely / len(runs):.0%})"
-        ),
+        f"Alerted within {WITHIN_POSTS} posts": f"{timely} of {len(runs)}",
         "Alerted at all": len(alerted),
         "Median posts": delay,
         "Alerts per alerted crisis": repeats,
-        f"Other alerts per 10,000 (target: {TARGET_OTHERS} at most)": f"{others:.1f}",
+        "Other alerts per 10,000 posts": f"{others:.1f}",
     }
 
 

@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from benchmarks.alerts import TARGET_ALERTED, TARGET_OTHERS, measure
+from benchmarks.alerts import measure
 from benchmarks.events import score_alerts
 from benchmarks.planting import read_crises, read_posts, starts
 from rainband.connectors.posts import Post, PostReader
@@ -148,5 +148,5 @@ def test_the_planting_benchmarks_short_form(data):
     background = read_posts(data / "streams" / "twitter_sample_2019.jsonl.gz")
     planned = list(zip(crises.values(), starts(len(background), len(crises)), strict=True))
     runs = [measure(crisis, background, start) for crisis, start in planned[1::2]]
-    assert sum(run.is_timely for run in runs) >= TARGET_ALERTED * len(runs)
-    assert max(run.others for run in runs) <= TARGET_OTHERS * len(background) / 10_000
+    assert sum(run.is_timely for run in runs) >= 0.9 * len(runs)
+    assert max(run.others for run in runs) <= 10 * len(background) / 10_000
