@@ -1,6 +1,5 @@
 """The options that `stories` and `evaluate` share: how to read posts, and how to judge them."""
 
-import re
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -8,21 +7,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rainband.cli.options import F, column_options, day_first_option, encoding_option
+from rainband.core.durations import parse_duration_secs
 from rainband.core.places import local_path, locate
 
 if TYPE_CHECKING:
     from rainband.apps.stories.settings import Settings
     from rainband.connectors.posts import ReadOptions
 
-_UNIT_SECS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_MAX_HORIZON_SECS = 10**12
 
 
 def _parse_duration(_: object, __: object, text: str | None) -> timedelta | None:
     if text is None:
         return None
-    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.lower())):
+    if (secs := parse_duration_secs(text.lower())) is None or secs > _MAX_HORIZON_SECS:
         raise click.BadParameter("use a number and one of s, m, h, d or w, as in 36h.")
-    return timedelta(seconds=float(found[1]) * _UNIT_SECS[found[2]])
+    return timedelta(seconds=secs)
 
 
 _OPTIONS = [

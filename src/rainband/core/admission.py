@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from rainband.core.loopback import is_loopback
+from rainband.core.network import is_loopback
 
 TOKEN_FORM = "a secret of 16 to 1,000 ASCII characters, without spaces"
 

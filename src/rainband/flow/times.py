@@ -5,6 +5,7 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
 
+from rainband.core.durations import parse_duration_secs
 from rainband.core.errors import TopologyError
 
 Duration = float | timedelta | str
@@ -19,8 +20,6 @@ NEVER, END_OF_TIME = -(2**62), 2**62
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_UNIT_SECS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?")
 _LONG_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
 _MOST_SECS = 10**10
 """In the year 2286."""
@@ -33,8 +32,8 @@ def length_of(duration: Duration, what: str, *, may_be_zero: bool = False) -> in
     secs: object = duration
     if isinstance(duration, timedelta):
         secs = duration.total_seconds()
-    elif isinstance(duration, str) and re.fullmatch(f"({_AMOUNT.pattern})+|0", duration):
-        secs = sum(float(number) * _UNIT_SECS[unit] for number, unit in _AMOUNT.findall(duration))
+    elif isinstance(duration, str):
+        secs = parse_duration_secs(duration)
     length = round(secs * SECOND) if isinstance(secs, int | float) and math.isfinite(secs) else -1
     if not (0 if may_be_zero else 1) <= length <= _LONGEST:
         raise TopologyError(

@@ -1,7 +1,6 @@
 """Serves a job's dashboard on a thread of its own."""
 
 import asyncio
-import errno
 import socket
 import threading
 from concurrent.futures import Future
@@ -12,7 +11,7 @@ from urllib.parse import quote
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from rainband.core.errors import UsageError
+from rainband.core.network import PortInUseError, bind_server, http_origin, resolve_host
 from rainband.engines.overview import Monitor
 from rainband.web.access import Access, Guard
 from rainband.web.api import make_app
@@ -21,6 +20,7 @@ from rainband.web.poller import Poller
 DEFAULT_PORT = 7246
 MAX_CONNECTIONS = 200
 _FAREWELL_SECS = 1
+_SERVER_NAME = "The dashboard"
 
 
 class Dashboard:
@@ -46,13 +46,12 @@ class Dashboard:
         return f"{self.address}#token={quote(self.access.token, safe='')}"
 
     def __enter__(self) -> Self:
-        family, host = _resolve(self._host)
+        host = resolve_host(self._host, _SERVER_NAME)
         self.access = Access.of(is_loopback=ip_address(host).is_loopback)
-        listener = _listen(family, host, self._port)
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        listener = _listen(host, self._port)
         if ip_address(host).is_unspecified:
             host = socket.gethostname()
-        self.address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        self.address = f"{http_origin(host, listener.getsockname()[1])}/"
         self._poller = Poller(self._monitor)
         config = uvicorn.Config(
             Guard(make_app(self._monitor, self._poller), self.access),
@@ -77,9 +76,9 @@ class Dashboard:
 
 def check_address(host: str, port: int | None) -> None:
     """Raise what a `Dashboard` there would raise."""
-    family, host = _resolve(host)
+    host = resolve_host(host, _SERVER_NAME)
     Access.of(is_loopback=ip_address(host).is_loopback)
-    _listen(family, host, port).close()
+    _listen(host, port).close()
 
 
 class _Connection(H11Protocol):
@@ -118,28 +117,10 @@ class _Server(uvicorn.Server):
             connection.transport.abort()
 
 
-def _resolve(host: str) -> tuple[socket.AddressFamily, str]:
+def _listen(host: str, port: int | None) -> socket.socket:
     try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        raise UsageError(
-            f"The dashboard cannot listen on {host!r}: use one of this machine's addresses."
-        ) from None
-    family, *_, address = min(found)  # IPv4 first.
-    return family, str(address[0])
-
-
-def _listen(family: socket.AddressFamily, host: str, port: int | None) -> socket.socket:
-    wanted = DEFAULT_PORT if port is None else port
-    if not 0 <= wanted <= 65535:
-        raise UsageError(f"There is no port {wanted}: use one up to 65535.")
-    try:
-        return socket.create_server((host, wanted), family=family)
-    except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            return _listen(family, host, 0)
-        cause = str(error.strerror).partition(" (")[0]
-        raise UsageError(
-            f"The dashboard cannot listen on {host} at port {wanted} ({cause}): "
-            "use another address."
-        ) from None
+        return bind_server(host, DEFAULT_PORT if port is None else port, _SERVER_NAME)
+    except PortInUseError:
+        if port is not None:
+            raise
+        return bind_server(host, 0, _SERVER_NAME)

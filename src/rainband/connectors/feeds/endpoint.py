@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import errno
 import logging
 import secrets
 import socket
@@ -23,7 +22,7 @@ from rainband.connectors.feeds.records import Records, completed, decode_json
 from rainband.connectors.feeds.tap import BATCH_EVENTS, Tap, keys_of
 from rainband.connectors.posts.post import Event
 from rainband.core.admission import bears_token, names_loopback
-from rainband.core.errors import UsageError
+from rainband.core.network import PortInUseError, bind_server, http_origin
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ async def serve(tap: Tap, host: str, port: int, token: str | None) -> None:
         serving = asyncio.create_task(server.serve([listener]))
         tap.unread = 0
         tap.connected()
-        log.info("Taking posts at http://%s:%d/posts", f"[{host}]" if ":" in host else host, port)
+        log.info("Taking posts at %s/posts", http_origin(host, port))
         try:
             await asyncio.shield(serving)
         finally:
@@ -64,21 +63,14 @@ async def serve(tap: Tap, host: str, port: int, token: str | None) -> None:
 
 
 async def _bind(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     deadline = time.monotonic() + _BIND_SECS
     while True:
         try:
-            listener = socket.create_server((host, port), family=family)
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
-                cause = str(error.strerror).partition(" (")[0].lower()
-                raise UsageError(
-                    f"Cannot take posts on port {port} of {host} ({cause}): choose another."
-                ) from None
+            return bind_server(host, port, "The server for posts")
+        except PortInUseError:
+            if time.monotonic() > deadline:
+                raise
             await asyncio.sleep(0.1)
-        else:
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return listener
 
 
 class _Endpoint:

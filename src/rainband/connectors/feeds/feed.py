@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from rainband.connectors.feeds.tap import Tap
+from rainband.core.backoff import Backoff
 from rainband.core.errors import UsageError
 from rainband.core.places import Location
 
@@ -71,9 +72,7 @@ async def keep_following(feed: Feed, tap: Tap) -> None:
             failures = 1 if has_lasted or tap.delivered > delivered else failures + 1
             tap.disconnected()
             _report(tap, error, failures)
-            pause_secs = min(
-                _FIRST_PAUSE_SECS * 2 ** min(failures - 1, 20), feed.longest_pause_secs
-            )
+            pause_secs = Backoff(_FIRST_PAUSE_SECS, feed.longest_pause_secs).delay_secs(failures)
             await asyncio.sleep(error.wait_secs + pause_secs * random.uniform(0.5, 1))
 
 

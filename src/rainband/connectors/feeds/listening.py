@@ -9,7 +9,7 @@ from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.post import Event
 from rainband.core.admission import TOKEN_FORM, is_fit_token
 from rainband.core.errors import UsageError
-from rainband.core.loopback import is_loopback
+from rainband.core.network import is_loopback
 from rainband.flow.source import Source
 
 TOKEN_VARIABLE = "RAINBAND_LISTEN_TOKEN"

@@ -21,7 +21,7 @@ from rainband.connectors.feeds.tap import Tap
 from rainband.connectors.posts.columns import follow
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.core.errors import UsageError
-from rainband.core.loopback import is_loopback
+from rainband.core.network import is_loopback
 from rainband.flow.source import Source
 
 if TYPE_CHECKING:

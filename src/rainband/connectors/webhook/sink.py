@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rainband.connectors.encoding import as_columns, as_json
 from rainband.connectors.environment import FromEnvironment
+from rainband.core.backoff import Backoff
 from rainband.core.errors import UsageError
 from rainband.flow.sink import GiveUp, Lag, Parcel, Sink, TryAgain, Writing
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ROW_BYTES = 1 << 20
-_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.25, 60
+_BACKOFF = Backoff(initial_secs=0.25, max_secs=60)
 _PACE_SECS, _PACED_FOR_SECS = 1, 60
 _SECS_BETWEEN_WARNINGS = 600
 _BAD_ROW = {400, 409, 413, 422}
@@ -74,7 +75,7 @@ class _Webhook(Sink[Any]):
         from rainband.connectors.webhook.endpoint import Endpoint
 
         self._id, self._endpoint = writing.id, Endpoint(self._read_url(), self._timeout_secs)
-        self._pause_secs = _FIRST_PAUSE_SECS
+        self._failures = 0
         self._warned_at: dict[int, float] = {}
         """By status, since the last row that was accepted."""
         self._posted_at = self._limited_at = -math.inf
@@ -92,11 +93,11 @@ class _Webhook(Sink[Any]):
                 log.info("The webhook at %s takes rows again.", host)
             self._warned_at.clear()
         elif reply.status in _BAD_ROW and reply.error not in _BAD_HOOK:
-            self._pause_secs = _FIRST_PAUSE_SECS
+            self._failures = 0
             raise GiveUp(f"The webhook at {host} {reply.summary}.")
         else:
             raise TryAgain(self._back_off(reply))
-        self._pause_secs = _FIRST_PAUSE_SECS
+        self._failures = 0
 
     def close(self) -> None:
         self._endpoint.close()
@@ -129,5 +130,5 @@ class _Webhook(Sink[Any]):
                 reply.summary,
                 "" if reply.status in _PASSING or reply.status >= 500 else ": check its URL",
             )
-        secs, self._pause_secs = self._pause_secs, min(2 * self._pause_secs, _LONGEST_PAUSE_SECS)
-        return max(secs, reply.retry_after_secs)
+        self._failures += 1
+        return max(_BACKOFF.delay_secs(self._failures), reply.retry_after_secs)

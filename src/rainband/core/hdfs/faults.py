@@ -12,6 +12,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
 
+from rainband.core.backoff import Backoff
 from rainband.core.errors import ClusterError, UsageError
 from rainband.core.hdfs.urls import TOKEN_VARIABLE, token
 
@@ -24,7 +25,8 @@ WHERE_TO_ASK = "write webhdfs://HOST:PORT/path, with the address of the NameNode
 _PATIENCE_VARIABLE = "RAINBAND_HDFS_PATIENCE"
 # A dead writer's lease lasts for a minute, and then has to be recovered.
 _PATIENCE_SECS = 180
-_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS, _QUIET_TRIES = 0.05, 2, 5
+_BACKOFF = Backoff(initial_secs=0.05, max_secs=2)
+_QUIET_TRIES = 5
 _LEASED = ("AlreadyBeingCreatedException", "RecoveryInProgressException")
 _NOT_ADMITTED = ("InvalidToken", "SecurityException")
 _LASTING = {
@@ -94,7 +96,7 @@ def not_webhdfs(url: str) -> UsageError:
 
 def patiently(url: str, attempt: Callable[[bool], T]) -> T:
     """`attempt` is told whether an earlier one may have had some effect."""
-    deadline, is_repeat, pause_secs = None, False, _FIRST_PAUSE_SECS
+    deadline, is_repeat = None, False
     for tries in count():
         try:
             return attempt(is_repeat)
@@ -105,8 +107,7 @@ def patiently(url: str, attempt: Callable[[bool], T]) -> T:
             break
         if tries == _QUIET_TRIES:
             log.warning("Waiting for HDFS to serve %s: %s.", url, cause)
-        time.sleep(pause_secs)
-        pause_secs = min(2 * pause_secs, _LONGEST_PAUSE_SECS)
+        time.sleep(_BACKOFF.delay_secs(tries + 1))
     raise ClusterError(f"HDFS did not serve {url} within {_patience_secs()} s: {cause}.")
 
 

@@ -17,11 +17,11 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
+from rainband.core.backoff import Backoff
 from rainband.core.runtime.frames import Attempt
 from rainband.core.streams import Row
 
-FIRST_BACK_OFF_SECS = 0.1
-MAX_BACK_OFF_SECS = 30.0
+_BACKOFF = Backoff(initial_secs=0.1, max_secs=30)
 LATE_ACK_TIMEOUTS = 20
 """An ack counts until this many timeouts have passed."""
 TIMEOUTS_BEFORE_SPLITTING = 3
@@ -111,8 +111,7 @@ class Ledger:
 
     def retry(self, shipment: Shipment, now: float) -> None:
         """Replay a shipment that failed alone or timed out, after a back-off."""
-        doublings = min(shipment.fails + shipment.timeouts - 1, 16)
-        until = now + min(FIRST_BACK_OFF_SECS * 2**doublings, MAX_BACK_OFF_SECS)
+        until = now + _BACKOFF.delay_secs(shipment.fails + shipment.timeouts)
         if shipment.timeouts >= TIMEOUTS_BEFORE_SPLITTING and len(shipment.emissions) > 1:
             self._wait_in_halves(shipment, until)  # It may be too large ever to finish in time.
         else:

@@ -1,10 +1,11 @@
 """How long a flow waits between attempts, and when it gives up. No I/O, and time is passed in."""
 
+from rainband.core.backoff import Backoff
 from rainband.core.errors import RainbandError
 
 MAX_FRUITLESS_ATTEMPTS = 10
 _STEADY_SECS = 600
-_FIRST_PAUSE_SECS, _LONGEST_PAUSE_SECS = 0.05, 5
+_BACKOFF = Backoff(initial_secs=0.1, max_secs=5)
 
 
 class Retries:
@@ -27,4 +28,4 @@ class Retries:
             raise RainbandError(
                 f"{cause}. Stopped, after {MAX_FRUITLESS_ATTEMPTS} attempts with no checkpoint."
             )
-        self.resume_at = now + min(_FIRST_PAUSE_SECS * 2**self._fruitless, _LONGEST_PAUSE_SECS)
+        self.resume_at = now + _BACKOFF.delay_secs(self._fruitless)

@@ -1,0 +1,51 @@
+"""Addresses and listening sockets for Rainband's servers."""
+
+import errno
+import socket
+from ipaddress import ip_address
+
+from rainband.core.errors import UsageError
+
+
+class PortInUseError(UsageError):
+    """Another process is listening on the port."""
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def resolve_host(host: str, server_name: str) -> str:
+    """Return the IP address that `host` stands for, preferring IPv4."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise UsageError(
+            f"{server_name} cannot listen on {host!r}: use one of this machine's addresses."
+        ) from None
+    *_, address = min(found)
+    return str(address[0])
+
+
+def bind_server(host: str, port: int, server_name: str) -> socket.socket:
+    """Return a listening TCP socket. `server_name` is the subject of any error message."""
+    if not 0 <= port <= 65535:
+        raise UsageError(f"There is no port {port}: use one up to 65535.")
+    address = resolve_host(host, server_name)
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        listener = socket.create_server((address, port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0].lower()
+        raise (PortInUseError if error.errno == errno.EADDRINUSE else UsageError)(
+            f"{server_name} cannot listen on {host} at port {port} ({cause}): use another address."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def http_origin(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
