@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from benchmarks.catalogue import BENCHMARKS, CHARTS
+from benchmarks.synthetic import write_workload
 from benchmarks.tables import Row, read_tables, with_tables
 
 _ROOT = Path(__file__).resolve().parents[1]
@@ -25,9 +26,8 @@ _BUILD = _ROOT / "build"
     "--data",
     envvar="RAINBAND_DATA",
     show_envvar=True,
-    required=True,
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="The folder of data sets.",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="The folder of data sets, which the benchmarks of stories need.",
 )
 @click.option(
     "--peer",
@@ -35,17 +35,24 @@ _BUILD = _ROOT / "build"
     help="The binary of medialab/stories, which `stories` needs.",
 )
 @click.option("--short", is_flag=True, help="Try small inputs, on a copy of docs/ in build/.")
-def main(names: Sequence[str], data: Path, peer: Path | None, short: bool) -> None:
+def main(names: Sequence[str], data: Path | None, peer: Path | None, short: bool) -> None:
     commands = {
         name: [BENCHMARKS[name].short_command] if short else BENCHMARKS[name].commands
         for name in names or BENCHMARKS
     }
     if not peer and "{peer}" in str(commands):
         raise click.UsageError("`stories` needs --peer: give that, or name other benchmarks.")
+    needing_data = [name for name, lines in commands.items() if "{data}" in str(lines)]
+    if needing_data and not (data and data.exists()):
+        others = " ".join(name for name in BENCHMARKS if "{data}" not in str(BENCHMARKS[name]))
+        raise click.UsageError(
+            f"`{needing_data[0]}` needs real posts: give their folder as --data, or name only "
+            f"benchmarks that generate their input ({others})."
+        )
     inputs = {"data": data, "peer": peer}
     for key, scale in {"workload": 1, "large_workload": 10}.items():
         if f"{{{key}}}" in str(commands):
-            inputs[key] = _workload(data, scale / 100 if short else scale)
+            inputs[key] = _workload(scale / 100 if short else scale)
     docs = _ROOT / "docs"
     if short:
         docs = shutil.copytree(docs, _BUILD / "docs", dirs_exist_ok=True)
@@ -77,12 +84,12 @@ def _write(path: Path, text: str) -> None:
     click.echo(f"Wrote {path}", err=True)
 
 
-def _workload(data: Path, scale: float) -> Path:
-    """It is kept, since a large one takes minutes to make."""
+def _workload(scale: float) -> Path:
+    """Return the folder of generated inputs. It is kept, since a large one takes a minute."""
     folder = _BUILD / f"workload-{scale:g}"
     if not folder.exists():
-        generator, draft = data.parent / "tools" / "make_workloads.py", _BUILD / "workload-draft"
-        subprocess.run([sys.executable, generator, draft, str(scale)], check=True)
+        draft = _BUILD / "workload-draft"
+        write_workload(draft, scale)
         draft.rename(folder)
     return folder
 

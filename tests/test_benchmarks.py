@@ -1,10 +1,15 @@
+import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from benchmarks.__main__ import record
+from click.testing import CliRunner
+
+from benchmarks.__main__ import main, record
 from benchmarks.catalogue import BENCHMARKS, CHARTS
+from benchmarks.synthetic import write_workload
 from benchmarks.tables import read_tables, show_table
 
 ROOT = Path(__file__).parents[1]
@@ -54,3 +59,22 @@ def test_a_missing_peer_is_noticed_before_anything_runs(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert "--peer" in done.stderr
+
+
+def test_missing_data_is_noticed_and_the_benchmarks_that_need_none_are_named(tmp_path):
+    result = CliRunner().invoke(main, ["events", "--data", str(tmp_path / "absent")])
+    assert result.exit_code == 2
+    assert "word-count" in result.stderr
+
+
+def test_a_generated_workload_has_the_right_answers(tmp_path):
+    write_workload(tmp_path, scale=0.005)
+    words = (tmp_path / "words.txt").read_text().split()
+    assert json.loads((tmp_path / "words.json").read_text()) == Counter(words)
+    rows = [tuple(line.split()) for line in (tmp_path / "clicks.txt").read_text().splitlines()]
+    impressions = Counter(campaign for _, campaign, _, _ in rows)
+    clicks = Counter(campaign for _, campaign, _, click in set(rows) if click == "true")
+    assert len(set(rows)) < len(rows)
+    assert json.loads((tmp_path / "clicks.json").read_text()) == {
+        campaign: [clicks[campaign], count] for campaign, count in impressions.items()
+    }
