@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rainband.connectors.posts import Post, PostReader
-from rainband.connectors.posts.formats import ReadOptions
+from rainband.connectors.posts.detection import ReadOptions
 
 PER_THOUSAND = 3
 PLANTED = "planted-"

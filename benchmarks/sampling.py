@@ -24,7 +24,7 @@ from benchmarks.tables import Row, show_table
 from rainband.apps.sampling import Sampler
 from rainband.apps.sampling.memory import open_memory
 from rainband.apps.sampling.options import NAME
-from rainband.apps.sampling.run import ENDED, SHAPES
+from rainband.apps.sampling.run import ENDED, SCHEMAS
 
 SIZE, SEED = 1000, 1
 _ROWS = 1_000_000
@@ -110,9 +110,9 @@ def _watching(state: str, spouts: int) -> Iterator[list[float]]:
 
     def watch() -> None:
         while not is_over.wait(_WATCH_SECS):
-            if memory.notes(SHAPES):
+            if memory.get_metadata(SCHEMAS):
                 moments.append(time.perf_counter())
-                if len(memory.notes(ENDED)) == spouts:
+                if len(memory.get_metadata(ENDED)) == spouts:
                     return
 
     with closing(open_memory(state, NAME)) as memory:

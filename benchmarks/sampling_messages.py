@@ -13,9 +13,10 @@ import click
 from benchmarks.measure import check
 from benchmarks.tables import Row, show_table
 from rainband import Job
-from rainband.apps.sampling import job, launch
+from rainband.apps.sampling import job
 from rainband.apps.sampling.bolts import CANDIDATES
-from rainband.apps.sampling.options import Options
+from rainband.apps.sampling.options import SampleOptions
+from rainband.apps.sampling.run import prepare_run
 from rainband.core.settings import BATCH_SIZE
 
 SIZE, SOURCES, SEEDS = 100, 4, 5
@@ -45,10 +46,10 @@ def _row(rows: int) -> Row:
 
 def _count(files: list[Path], rows: int, seed: int) -> int:
     """Blocks are small, so that the shared round does the work, and not a block's own."""
-    options = Options(
+    options = SampleOptions(
         inputs=list(map(str, files)), size=SIZE, seed=seed, sites=SOURCES, coordinators=2
     )
-    with launch.prepared(options, None) as run:
+    with prepare_run(options, None) as run:
         metrics = Job(job.sampling, config=run.as_config() | {BATCH_SIZE: SIZE // 2}).run().metrics
     check(sum(task["rows"] for task in metrics["sources"]) == rows, "rows were not read")
     return sum(task.get(CANDIDATES, 0) for task in metrics["sites"])

@@ -15,15 +15,14 @@ from msgspec.structs import replace
 
 from benchmarks.measure import check
 from benchmarks.tables import show_table
-from rainband.apps.stories.indexing.index import Index
-from rainband.apps.stories.indexing.search import NEIGHBOURS, neighbours_of
-from rainband.apps.stories.judging.judge import Judge
-from rainband.apps.stories.methods import MODEL, WINDOW
-from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.support.later import usual_threads
-from rainband.apps.stories.words.scribe import Scribe
+from rainband.apps.stories.clustering.clusterer import Clusterer
+from rainband.apps.stories.search.index import PostIndex
+from rainband.apps.stories.search.neighbours import NEIGHBOURS, neighbours_of
+from rainband.apps.stories.settings import MODEL, WINDOW, DetectorSettings
+from rainband.apps.stories.text.featurizer import Featurizer
+from rainband.apps.stories.threads import default_threads
 from rainband.connectors.posts import Event, Post, PostReader
-from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import RecordBatch
 
 PAGE_POSTS = 256
 """About what a flow settles on, at this speed."""
@@ -34,20 +33,28 @@ PAGE_POSTS = 256
 @click.option("--model", default=MODEL)
 @click.option("--window", default=WINDOW)
 @click.option("--timed", default=10_000, help="How many posts are timed.")
-@click.option("--threads", default=usual_threads())
+@click.option("--threads", default=default_threads())
 def main(posts: list[Path], model: str, window: int, timed: int, threads: int) -> None:
-    settings = Settings("semantic", window, model=model)
-    scribe, index, judge = Scribe(settings, threads), Index(settings), Judge(settings)
+    settings = DetectorSettings("semantic", window, model=model)
+    featurizer, index, clusterer = (
+        Featurizer(settings, threads),
+        PostIndex(settings),
+        Clusterer(settings),
+    )
     stream = (replace(post, time=None) for post in PostReader(*posts) if isinstance(post, Post))
-    assert scribe.embedder
-    _fill(index, judge, _pages(stream, window), scribe.embedder.dimensions)
+    assert featurizer.embedder
+    _fill(index, clusterer, _pages(stream, window), featurizer.embedder.dimensions)
     warm_up, *pages = _pages(stream, PAGE_POSTS + timed)
-    list(judge.judge([index.search(scribe.note(warm_up), threads)], threads))
+    list(clusterer.cluster([index.search(featurizer.featurize(warm_up), threads)], threads))
 
-    before, began, cpu_began = judge.posts, time.perf_counter(), time.process_time()
-    list(judge.judge([index.search(scribe.note(page), threads) for page in pages], threads))
+    before, began, cpu_began = clusterer.posts, time.perf_counter(), time.process_time()
+    list(
+        clusterer.cluster(
+            [index.search(featurizer.featurize(page), threads) for page in pages], threads
+        )
+    )
     secs, cpu_secs = time.perf_counter() - began, time.process_time() - cpu_began
-    check(before >= window and judge.posts - before == timed, "too few distinct posts")
+    check(before >= window and clusterer.posts - before == timed, "too few distinct posts")
     row = {
         "Posts that are timed": f"`{posts[-1].name.partition('.')[0]}`",
         "Window": f"{window:,}",
@@ -58,21 +65,25 @@ def main(posts: list[Path], model: str, window: int, timed: int, threads: int) -
     show_table("semantic", [row])
 
 
-def _pages(stream: Iterator[Event], count: int) -> Iterator[Page]:
+def _pages(stream: Iterator[Event], count: int) -> Iterator[RecordBatch]:
     wanted = islice(stream, count)
     while events := list(islice(wanted, PAGE_POSTS)):
-        yield Page(events)
+        yield RecordBatch(events)
 
 
-def _fill(index: Index, judge: Judge, pages: Iterator[Page], dimensions: int) -> None:
+def _fill(
+    index: PostIndex, clusterer: Clusterer, pages: Iterator[RecordBatch], dimensions: int
+) -> None:
     """Add the posts without running the model or searching."""
-    scribe, random = Scribe(Settings()), np.random.default_rng(0)
+    featurizer, random = Featurizer(DetectorSettings()), np.random.default_rng(0)
     for page in pages:
-        _, arrivals, wording = scribe.note(page)
+        _, metadata, text_features = featurizer.featurize(page)
         embeddings = random.integers(-11, 12, (len(page.events), dimensions), np.int8)
-        admitted, vectors, _ = index.add(arrivals, wording.result()._replace(embeddings=embeddings))
+        admitted, vectors, _ = index.add(
+            metadata, text_features.result()._replace(embeddings=embeddings)
+        )
         no_matches = np.zeros((len(admitted.places), NEIGHBOURS), np.int64)
-        judge.file(page, admitted, vectors, neighbours_of(no_matches, 0), sensitivity=1)
+        clusterer.assign(page, admitted, vectors, neighbours_of(no_matches, 0), sensitivity=1)
 
 
 if __name__ == "__main__":

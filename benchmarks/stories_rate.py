@@ -15,7 +15,7 @@ import click
 from benchmarks.laps import read_posts, write_laps
 from benchmarks.measure import RAINBAND, check, measure
 from benchmarks.tables import Row, show_table
-from rainband.apps.stories.methods import WINDOW
+from rainband.apps.stories.settings import WINDOW
 
 
 @click.command(help=__doc__)

@@ -97,14 +97,18 @@ class Slack:
             if path != self._path:
                 answer = INVALID_TOKEN if path.startswith("/services/") else NO_SERVICE
             else:
-                answer = self.faults.popleft() if self.faults else self.outage or judge(payload)
+                answer = (
+                    self.faults.popleft()
+                    if self.faults
+                    else self.outage or validate_message(payload)
+                )
             self.requests.append(Request(path, key, payload, answer.status, time.monotonic()))
             self._changed.notify_all()
         self.answering.wait()
         return answer
 
 
-def judge(payload: Any) -> Answer:
+def validate_message(payload: Any) -> Answer:
     """What Slack says to this message."""
     if not isinstance(payload, dict) or not isinstance(payload.get("text", ""), str):
         return INVALID_PAYLOAD

@@ -23,7 +23,7 @@ HOME = CACHE / f"storm-{VERSION}"
 NIMBUS_PORT, NIMBUS_TLS_PORT, ZOOKEEPER_PORT, DRPC_PORT = 6627, 6626, 2181, 3772
 
 _PROJECT = Path(__file__).resolve().parents[1]
-_DRPC_SERVER = _PROJECT / "src/rainband/yarn/container/rainband/DrpcServer.java"
+_DRPC_SERVER = _PROJECT / "src/rainband/engines/yarn/container/rainband/DrpcServer.java"
 _STORE_PASSWORD = "for-tests"
 
 TUNING = {

@@ -14,7 +14,7 @@ ENTRY = re.compile(r"`([\w.]+)(\([^`]*\))?`")
 
 FOR_RAINBAND_ALONE = {
     "Columns": "count_known find is_day_first option_for roles",
-    "Flow": "collect configure graph input_files obstacle outline rescaled running topology",
+    "Flow": "collect configure graph input_files rescale_blocker outline rescaled running topology",
     "Grouping": "router",
     "Packing": "runtime",
     "Plan": "heaps_mb storm_settings",

@@ -12,18 +12,18 @@ from examples.published.files import Posts, Write
 from examples.published.settings import LSH, SETTINGS
 from examples.published.stage import Stage
 from rainband import Topology
-from rainband.apps.stories.indexing.search import Search
-from rainband.apps.stories.indexing.weights import Vocabulary
-from rainband.apps.stories.judging.novelty import distance_of
-from rainband.apps.stories.support.kernels import Floats
-from rainband.apps.stories.words.terms import Tokenizer
+from rainband.apps.stories.clustering.novelty import distance_of
+from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.search.neighbours import NeighbourSearch
+from rainband.apps.stories.search.tfidf import Vocabulary
+from rainband.apps.stories.text.tokenizer import Tokenizer
 
 
 class Detect(Stage):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
         self.tokenizer, self.vocabulary = Tokenizer(), Vocabulary(memory=storm_conf["window"])
-        self.window, self.search = WindowCopy(), Search(LSH, storm_conf["seed"])
+        self.window, self.search = WindowCopy(), NeighbourSearch(LSH, storm_conf["seed"])
 
     def work(self, posts: TextBlock) -> Floats:
         weighed = self.vocabulary.weigh(self.tokenizer.terms(posts.texts))

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.indexing.window import Admitted, Visibility
-from rainband.apps.stories.support.kernels import Floats, Ints, Ragged
-from rainband.apps.stories.support.storage import Tape
+from rainband.apps.stories.containers import SlidingBuffer
+from rainband.apps.stories.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.search.window import AdmittedPosts, Visibility
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -24,7 +24,7 @@ class Step(NamedTuple):
     oldest_after: int
 
     @classmethod
-    def of(cls, admitted: Admitted, seen: Visibility) -> "Step":
+    def of(cls, admitted: AdmittedPosts, seen: Visibility) -> "Step":
         deleted = (each.number for each in admitted.withdrawals if each.number is not None)
         forgotten_at = {post: int(seen.forgotten_at[post - seen.first]) for post in deleted}
         return cls(
@@ -53,7 +53,7 @@ class WindowCopy:
     """Follows the spout's window in another task."""
 
     def __init__(self) -> None:
-        self._times, self._forgotten_at = Tape(np.float64), Tape(np.int64)
+        self._times, self._forgotten_at = SlidingBuffer(np.float64), SlidingBuffer(np.int64)
 
     def follow(self, step: Step) -> Visibility:
         for tape, news in (

@@ -8,11 +8,16 @@ from numpy.typing import NDArray
 from examples.published.blocks import Block
 from examples.published.settings import LSH
 from examples.published.stage import SplitStage, Stage
-from rainband.apps.stories.indexing.candidates import POST_MASK, select_best
-from rainband.apps.stories.indexing.hyperplanes import Hyperplanes
-from rainband.apps.stories.indexing.postings import WEIGHT_BITS, Lookups, Postings
-from rainband.apps.stories.methods import TABLES
-from rainband.apps.stories.support.kernels import Ints, Ragged, SmallInts, kernel, prefetch
+from rainband.apps.stories.kernels import Ints, Ragged, SmallInts, kernel, prefetch
+from rainband.apps.stories.search.inverted_index import (
+    POST_MASK,
+    WEIGHT_BITS,
+    PostingRanges,
+    Postings,
+    select_best,
+)
+from rainband.apps.stories.search.lsh import Hyperplanes
+from rainband.apps.stories.settings import TABLES
 
 
 class Tables(SplitStage):
@@ -52,7 +57,7 @@ class Collisions(Stage):
 
 @kernel
 def _list_buckets(
-    lookups: Lookups, first: int, oldest: Ints, starts: Ints, others: SmallInts
+    lookups: PostingRanges, first: int, oldest: Ints, starts: Ints, others: SmallInts
 ) -> None:
     """Fill `starts`, and `others` with those in each post's buckets that are in its window."""
     pool, (keys, spans) = lookups

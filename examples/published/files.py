@@ -11,11 +11,11 @@ from examples.published.blocks import Step, TextBlock
 from examples.published.stage import Stage, Ticket, metered
 from rainband import ReliableSpout, UsageError
 from rainband.apps.stories.demo import demo_posts
-from rainband.apps.stories.indexing.window import Arrivals, Window
-from rainband.apps.stories.methods import HORIZON
-from rainband.apps.stories.support.kernels import Floats
+from rainband.apps.stories.kernels import Floats
+from rainband.apps.stories.search.window import PostMetadata, PostWindow
+from rainband.apps.stories.settings import HORIZON
 from rainband.connectors.posts import Event, Post, PostReader
-from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import RecordBatch
 
 BLOCKS_UNDER_WAY = 8
 """Enough to keep the stages busy. Each stage keeps its answers to so many."""
@@ -32,7 +32,7 @@ class Posts(ReliableSpout):
                 raise UsageError(f"Set {key} to a whole number of posts, from 1 up.")
         path = storm_conf["input"]
         self.events: Iterator[Event] = iter(PostReader(path) if path else demo_posts())
-        self.window = Window(storm_conf["window"], HORIZON.total_seconds())
+        self.window = PostWindow(storm_conf["window"], HORIZON.total_seconds())
         self.unsettled: dict[int, tuple[int, TextBlock]] = {}
         self.next_block = 0
 
@@ -61,7 +61,7 @@ class Posts(ReliableSpout):
         events = list(islice(self.events, self.storm_conf["block"]))
         if not events and self.next_block:  # Even an empty input must replace the output.
             return None
-        admitted, view = self.window.admit(Arrivals.of(Page(events)))
+        admitted, view = self.window.admit(PostMetadata.of(RecordBatch(events)))
         posts: list[Post] = [events[place] for place in admitted.places.tolist()]
         ids, texts = [post.id for post in posts], [post.text for post in posts]
         return TextBlock(ids, texts, Step.of(admitted, view.visibility))

@@ -10,19 +10,18 @@ import numpy as np
 from examples.published.blocks import Block, WindowCopy
 from examples.published.settings import LSH
 from examples.published.stage import SplitStage, Stage
-from rainband.apps.stories.indexing.query import QUERY_SHAPE, clear_query, load_query
-from rainband.apps.stories.indexing.search import (
+from rainband.apps.stories.clustering.novelty import distance_of
+from rainband.apps.stories.containers import RaggedBuffer
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
+from rainband.apps.stories.search.neighbours import (
     is_visible,
     match_of,
     prefetch_post,
     rows_of,
     similarities_of,
 )
-from rainband.apps.stories.indexing.weights import UNIT
-from rainband.apps.stories.indexing.window import Visibility
-from rainband.apps.stories.judging.novelty import distance_of
-from rainband.apps.stories.support.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel
-from rainband.apps.stories.support.storage import RaggedTape
+from rainband.apps.stories.search.tfidf import QUERY_SHAPE, UNIT, clear_query, load_query
+from rainband.apps.stories.search.window import Visibility
 
 
 class Comparing(SplitStage):
@@ -30,7 +29,7 @@ class Comparing(SplitStage):
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
-        self.window, self.vectors = WindowCopy(), RaggedTape(width=2)
+        self.window, self.vectors = WindowCopy(), RaggedBuffer(width=2)
         self.query = np.zeros(QUERY_SHAPE, np.int32)
 
     def keep(self, block: Block) -> tuple[Ragged, Visibility]:

@@ -1,6 +1,6 @@
 """What the three topologies share, and `--option KEY=VALUE` overrides."""
 
-from rainband.apps.stories.methods import METHODS, WINDOW
+from rainband.apps.stories.settings import METHODS, WINDOW
 
 LSH = METHODS["lsh"]
 

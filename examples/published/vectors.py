@@ -6,9 +6,9 @@ import numpy as np
 
 from examples.published.blocks import Block, TextBlock
 from examples.published.stage import SplitStage, Stage
-from rainband.apps.stories.indexing.weights import Vocabulary, assemble, rarities_of
-from rainband.apps.stories.support.kernels import Floats, Ints, Ragged
-from rainband.apps.stories.words.terms import Tokenizer
+from rainband.apps.stories.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.search.tfidf import Vocabulary, assemble, idf_of
+from rainband.apps.stories.text.tokenizer import Tokenizer
 
 
 class Vectors(Stage):
@@ -58,7 +58,7 @@ class PartialVectors(SplitStage):
 
     def work(self, frequencies: Ints) -> Floats:
         own = self.share_of(len(frequencies))
-        return rarities_of(frequencies[own.start : own.stop])
+        return idf_of(frequencies[own.start : own.stop])
 
 
 class Assemble(Stage):

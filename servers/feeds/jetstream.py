@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from msgspec.json import encode
 from websockets.utils import accept_key
 
-from servers.feeds.standin import Client, Request, StandIn
+from servers.feeds.fake_server import Client, FakeServer, Request
 
 V1_PATH, V2_PATH = "/subscribe", "/xrpc/network.bsky.jetstream.subscribeEvents"
 POSTS = "app.bsky.feed.post"
@@ -82,7 +82,7 @@ def uri(rkey: str, did: str = "did:plc:author") -> str:
     return f"at://{did}/{POSTS}/{rkey}"
 
 
-class Jetstream(StandIn):
+class Jetstream(FakeServer):
     """It keeps its events in memory, and encodes them for each client as they leave.
 
     Args:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.json import encode
 
-from servers.feeds.standin import Request, StandIn
+from servers.feeds.fake_server import FakeServer, Request
 
 _STREAMS = ("/api/v1/streaming/public", "/api/v1/streaming/hashtag")
 _PAGE_POSTS = 40
@@ -31,7 +31,7 @@ def status(number: int, text: str, **fields: Any) -> dict[str, Any]:
     }
 
 
-class Mastodon(StandIn):
+class Mastodon(FakeServer):
     """Its streams have no history. Only its timeline has, and that tells of no deletion."""
 
     def __init__(self, port: int = 0, *, token: str = "secret-token") -> None:

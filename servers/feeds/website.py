@@ -6,7 +6,7 @@ from email.utils import formatdate
 from xml.sax.saxutils import escape
 from zlib import crc32
 
-from servers.feeds.standin import Request, StandIn
+from servers.feeds.fake_server import FakeServer, Request
 
 PATH = "/feed.xml"
 
@@ -23,7 +23,7 @@ def rss(items: Iterable[str], language: str = "en") -> bytes:
     return f'<?xml version="1.0"?>{head}{"".join(items)}</channel></rss>'.encode()
 
 
-class Website(StandIn):
+class Website(FakeServer):
     def __init__(self, port: int = 0) -> None:
         super().__init__(port)
         self.url = f"http://{self.host}{PATH}"

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from msgspec.json import decode, encode
 
-from servers.feeds.standin import Request, StandIn
+from servers.feeds.fake_server import FakeServer, Request
 
 PATH = "/v2/stream/recentchange"
 _TOPIC = "eqiad.mediawiki.recentchange"
@@ -41,7 +41,7 @@ def change(
     return {"meta": meta, "title": title, "user": user, "wiki": wiki, **usual, **fields}
 
 
-class EventStreams(StandIn):
+class EventStreams(FakeServer):
     def __init__(self, port: int = 0) -> None:
         super().__init__(port)
         self.url = f"http://{self.host}{PATH}"

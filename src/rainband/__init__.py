@@ -13,9 +13,8 @@ from rainband.core.errors import (
     UsageError,
 )
 from rainband.core.foreign import JavaBolt, JavaSpout, ShellBolt, ShellSpout
-from rainband.core.function import Function
 from rainband.core.grouping import Grouping
-from rainband.core.spout import ReliableSpout, Spout
+from rainband.core.spout import Function, ReliableSpout, Spout
 from rainband.core.streams import Stream, Tuple
 from rainband.core.topology import Topology
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from tests.brokers import unique_name
-from tests.engines.support import RAINBAND, call_as_a_stranger, command, submitted, wait_until
+from tests.engines.support import RAINBAND, call_with_stock_client, command, submitted, wait_until
 from tests.web.monitors import client_of
 
 WORD_COUNT = Path(__file__).parents[2] / "examples" / "word_count.py"
@@ -233,7 +233,7 @@ def test_the_dashboard_of_a_flow_on_storm(session, tmp_path):
         wait_until(lambda: client.get("/api/panels/seen").json() == {"value": 11}, "the count")
         assert client.get("/api/panels/letters").json()["rows"] == [["a", 5]]
         with pytest.raises(TimeoutError):
-            call_as_a_stranger("shown.panel.letters", "", secs=1)
+            call_with_stock_client("shown.panel.letters", "", secs=1)
         assert client.get("/api/overview").json()["engine"] == "storm"
         assert 'topology="shown"' in client.get("/metrics").text
         assert client.post("/api/control", json={"action": "pause"}).json()["status"] == "paused"

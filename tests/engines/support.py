@@ -19,7 +19,7 @@ service Drpc { string execute(1: string name, 2: string text) throws (1: Failed 
 """
 
 
-class Witness(socketserver.ThreadingTCPServer):
+class Probe(socketserver.ThreadingTCPServer):
     """Hears what components tell, by topic, and answers what they ask."""
 
     daemon_threads = True
@@ -103,7 +103,7 @@ def submitted(file, name, *args, cwd=None):
         command("kill", name, "--wait=0")
 
 
-def call_as_a_stranger(function, args, secs=60):
+def call_with_stock_client(function, args, secs=60):
     """With a stock Thrift client, and nothing from Nimbus."""
     import thriftpy2.rpc
     from thriftpy2.transport import TFramedTransportFactory

@@ -15,8 +15,8 @@ import rainband
 from tests.engines.support import (
     RAINBAND,
     TOPOLOGIES,
-    Witness,
-    call_as_a_stranger,
+    Probe,
+    call_with_stock_client,
     command,
     stats,
     submitted,
@@ -30,7 +30,7 @@ EVERY = list(range(200))
 
 @contextmanager
 def embedded(folder, workers, timeout_secs):
-    with Witness(go=lambda: True) as witness, pytest.MonkeyPatch.context() as patch:
+    with Probe(go=lambda: True) as witness, pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAINBAND_STORM", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(folder))
         options = [witness.option, f"{TIMEOUT}{timeout_secs}", f"--workers={workers}"]
@@ -57,7 +57,7 @@ def job(request, tmp_path_factory):
         return
     go = threading.Event()
     with (
-        Witness(go=go.is_set) as witness,
+        Probe(go=go.is_set) as witness,
         submitted("conformance.py", "conformance", witness.option, f"{TIMEOUT}12"),
     ):
         go.set()
@@ -176,9 +176,9 @@ def test_an_unknown_function_is_a_mistake(job):
 @pytest.mark.parametrize("job", ["storm"], indirect=True)
 class TestOnStorm:
     def test_a_stock_thrift_client_can_call(self, job):
-        assert call_as_a_stranger("shout", "rain") == "RAIN"
+        assert call_with_stock_client("shout", "rain") == "RAIN"
         with pytest.raises(TException, match=r"msg=.Bolt 'answer' raised KeyError"):
-            call_as_a_stranger("shout", "raise")
+            call_with_stock_client("shout", "raise")
 
     def test_bolts_finish_when_their_spouts_are_done(self, job):
         assert len(job.hear("finished", 14)) == 14

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from rainband import UsageError
-from rainband.engines.storm.environment import Environment, packages_needed
+from rainband.engines.storm.dependencies import Environment, packages_needed
 
 
 def test_requirements_come_along_but_not_extras():
@@ -34,10 +34,10 @@ def packages_after(statement):
     """In a process of its own, since what travels depends on what has been used."""
     code = f"""
 import rainband
-from rainband.engines.storm.imports import Imports
+from rainband.engines.storm.dependencies import Imports
 {statement}
 (imports := Imports()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
-assert "rainband.core.runtime.meter" in imports.files
+assert "rainband.core.runtime.metrics" in imports.files
 print(imports.installed)
 """
     return subprocess.check_output([sys.executable, "-c", code], text=True).strip()

@@ -9,7 +9,7 @@ import pytest
 
 from rainband import Bolt, ComponentError, Flow, Job, Spout
 from rainband.connectors import read_lines, read_values, write_list
-from rainband.core.runtime.meter import KEPT_MISHAPS
+from rainband.core.runtime.metrics import MAX_RECENT_ERRORS
 from rainband.testing import FlowDriver
 from tests.engines.support import overview_when, running, wait_until
 from tests.engines.topologies.watched import BAD_EVERY, KEYS, Chain, sums
@@ -142,7 +142,7 @@ def test_dead_letters_are_few_and_short_and_can_be_sent():
     flow.read(read_values(records)).map(float).write(write_list([]))
     seen = watched_to_its_end(flow)
     assert by_name(seen)["map"].dead_letters == 40
-    assert len(seen.dead_letters) == KEPT_MISHAPS
+    assert len(seen.dead_letters) == MAX_RECENT_ERRORS
     assert len(msgspec.json.encode(seen)) < 30_000
 
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from rainband.engines.storm.thrift import (
     Long,
-    Map,
     RemoteError,
     Struct,
+    ThriftMap,
     decode_struct,
     encode,
     read_reply,
 )
-from rainband.engines.storm.worker.multilang import Splitter
+from rainband.engines.storm.worker.multilang import MessageSplitter
 
 VALUES = st.recursive(
     st.booleans()
@@ -29,7 +29,7 @@ VALUES = st.recursive(
     lambda inner: (
         st.dictionaries(st.integers(0, 600), inner, max_size=4).map(Struct)
         | inner.map(lambda item: [item, item])
-        | st.tuples(inner, inner).map(lambda pair: Map([pair]))
+        | st.tuples(inner, inner).map(lambda pair: ThriftMap([pair]))
     ),
     max_leaves=8,
 )
@@ -69,6 +69,6 @@ def test_nonsense_is_not_thrift(content):
 @given(st.lists(st.lists(st.sampled_from(["end", "\nend\n", "é", ""]))), st.integers(1, 12))
 def test_multilang_messages_may_come_in_any_pieces(messages, size):
     stream = "".join(f"{json.dumps(each, ensure_ascii=False)}\nend\n" for each in messages).encode()
-    splitter = Splitter()
+    splitter = MessageSplitter()
     pieces = (stream[start : start + size] for start in range(0, len(stream), size))
     assert [message for piece in pieces for message, _ in splitter.add(piece)] == messages

@@ -17,12 +17,12 @@ import pytest
 
 from rainband import CallError, ComponentError
 from rainband.engines.storm import Cluster
-from rainband.engines.storm.drpc import DrpcSwitchboard, Server, execute
+from rainband.engines.storm.drpc import DrpcDispatcher, DrpcServer, execute
 from rainband.engines.storm.nimbus import Nimbus
 from rainband.engines.storm.thrift import Address
 from tests.engines.support import (
     TOPOLOGIES,
-    Witness,
+    Probe,
     cluster_folder,
     command,
     parent_of,
@@ -82,7 +82,7 @@ def test_unruly_code_takes_no_worker_down(tmp_path):
     (tmp_path / "notes" / "today.txt").write_text("rain")
     for unsent in ("notes/.env", ".env", "unused.py"):
         (tmp_path / unsent).write_text("hunter2 = 1")
-    witness = Witness(**{"quitter started": lambda: len(witness.heard["quitter started"])})
+    witness = Probe(**{"quitter started": lambda: len(witness.heard["quitter started"])})
     paths = json.dumps([str(tmp_path), __file__])
     options = [f"-oslow={SLOW_SECS}", f"-opaths={paths}", "-opassword=swordfish", "--file=notes"]
     with witness, submitted("unruly.py", "unruly", witness.option, *options, cwd=tmp_path):
@@ -117,7 +117,7 @@ def test_unruly_code_takes_no_worker_down(tmp_path):
 
 
 def test_java_and_shell_components():
-    with Witness() as witness, submitted("mixed.py", "mixed", witness.option):
+    with Probe() as witness, submitted("mixed.py", "mixed", witness.option):
         assert sorted(witness.hear("acked", 3)) == [[0], [1], [2]]
         assert [2] in witness.hear("counts", 3)
         for n in (0, 2):
@@ -133,10 +133,10 @@ def test_java_and_shell_components():
         assert seen.dead_letters[0].record["word"] == "bad"
 
 
-@pytest.mark.parametrize("settle", [DrpcSwitchboard.answer, DrpcSwitchboard.refuse])
+@pytest.mark.parametrize("settle", [DrpcDispatcher.answer, DrpcDispatcher.refuse])
 def test_a_caller_never_takes_the_outcome_of_an_earlier_call_with_its_number(settle):
-    callers, tasks = ([Server(Address("127.0.0.1", port), None)] for port in (3772, 3773))
-    with ThreadPoolExecutor() as pool, closing(DrpcSwitchboard(tasks)) as calls:
+    callers, tasks = ([DrpcServer(Address("127.0.0.1", port), None)] for port in (3772, 3773))
+    with ThreadPoolExecutor() as pool, closing(DrpcDispatcher(tasks)) as calls:
 
         def ask():
             answer = pool.submit(execute, callers, "balance", "", 60)
@@ -154,7 +154,7 @@ def test_a_caller_never_takes_the_outcome_of_an_earlier_call_with_its_number(set
 
 def test_every_tuple_survives_every_death():
     stop = threading.Event()
-    witness = Witness(stop=stop.is_set, settled=lambda: witness.latest("settled"))
+    witness = Probe(stop=stop.is_set, settled=lambda: witness.latest("settled"))
 
     def await_progress(after):
         mark = witness.latest("emitted") + 500
@@ -239,7 +239,7 @@ def test_slow_bolts_do_not_drown_in_timeouts():
 
 
 def test_errors_lose_no_tuple_and_finish_nothing_falsely():
-    with Witness() as witness, submitted("faulty.py", "faulty", witness.option):
+    with Probe() as witness, submitted("faulty.py", "faulty", witness.option):
         wait_until(lambda: stats("faulty")["total"]["errors"], "the error in finish")
         time.sleep(6)  # Long enough for a fresh instance to hear that its input is over.
         assert {n for (n,) in witness.heard["seen"]} == set(range(20))

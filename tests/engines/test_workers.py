@@ -11,7 +11,7 @@ import pytest
 
 from examples.word_count import WordCount
 from rainband import Bolt, ComponentError, Grouping, RainbandError, Spout, Topology, UsageError, run
-from tests.engines.support import RAINBAND, TOPOLOGIES, Witness, command, wait_until
+from tests.engines.support import RAINBAND, TOPOLOGIES, Probe, command, wait_until
 from tests.parts import Numbers, Relay, Sink, chain
 
 
@@ -65,7 +65,7 @@ def is_alive(pid):
 @contextmanager
 def survivor(folder):
     stop = threading.Event()
-    witness = Witness(stop=stop.is_set, settled=lambda: witness.latest("settled"))
+    witness = Probe(stop=stop.is_set, settled=lambda: witness.latest("settled"))
     job = [*RAINBAND, "run", TOPOLOGIES / "survivor.py", "--workers=2", witness.option]
     with witness, subprocess.Popen(job, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -21,13 +21,13 @@ from unittest.mock import patch
 from rainband import Flow, RainbandError
 from rainband.connectors import Sink, read_values
 from rainband.core.plan import make_plan
-from rainband.core.settings import Settings
-from rainband.engines.local.engine import Engine, Tree, halting
-from rainband.engines.local.switchboard import LocalSwitchboard
+from rainband.core.settings import RuntimeSettings
+from rainband.engines.local.dispatcher import LocalDispatcher
+from rainband.engines.local.engine import Engine, TupleTree, unwrapping_halts
 from rainband.flow import Model
-from rainband.flow.layout import Layout
-from rainband.flow.runtime import model_log, parcels, state_log
-from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.planner import FlowPlan
+from rainband.flow.runtime import changelog, output
+from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
 from rainband.state.memory import MemoryStore
 from rainband.state.store import FencedError
@@ -42,7 +42,7 @@ class Death(BaseException):
 
 class UnfencedStore(MemoryStore):
     def write(self, attempt, values, removed=()):
-        super().write(self.attempt, values, removed)
+        super().write(self.epoch, values, removed)
 
 
 class Log(Sink):
@@ -118,24 +118,24 @@ class World(Engine):
 
     def _start_run(self):
         """The whole job starts again, perhaps with another number of tasks."""
-        settings = Settings(
+        settings = RuntimeSettings(
             timeout_secs=2,
             batch_size=self.random.randint(1, 6),
             checkpoint_secs=self.random.choice([0.01, 0.3, 1]),
         )
-        around = Surroundings(
+        context = RuntimeContext(
             "simulated",
-            Layout(self._flow.graph({}), self.random.randint(1, 3)),
+            FlowPlan(self._flow.graph({}), self.random.randint(1, 3)),
             settings,
             "run",
             lambda **_: RiskyStore(self._store, self),
-            is_lasting=True,
-            letter_sink=self.logs["letters"],
+            is_durable=True,
+            dead_letter_sink=self.logs["letters"],
             loses_frames=True,
             real_time=lambda: self.time,
         )
-        plan = make_plan(make_topology(around), ENGINE_CONFIG)
-        super().__init__(plan, lambda: self.time, None, LocalSwitchboard([]))
+        plan = make_plan(make_topology(context), ENGINE_CONFIG)
+        super().__init__(plan, lambda: self.time, None, LocalDispatcher([]))
         self._nodes = {t: plan.nodes[name] for name, tasks in self.task_ids.items() for t in tasks}
         self._down = set(self._nodes)
         for task in self._nodes:
@@ -148,7 +148,7 @@ class World(Engine):
         return False
 
     def risk(self, what, action):
-        is_write = what not in ("read", "names", "acquire", "next_attempt", "claim", "close")
+        is_write = what not in ("read", "names", "acquire", "next_epoch", "claim", "close")
         if is_write and self.happens(f"stale {what}", 0.5):
             self._later(self.random.uniform(0, 8), self._arrive_late, action)
             raise Death
@@ -178,7 +178,7 @@ class World(Engine):
             event()
 
     def send_tracked(self, task, frame, root):
-        tree = Tree(partial(self._carry, "ack", self.spouts[frame.sender].report, root))
+        tree = TupleTree(partial(self._carry, "ack", self.spouts[frame.sender].report, root))
         self.send(task, frame, [frozenset([tree])])
         return 1
 
@@ -198,7 +198,7 @@ class World(Engine):
 
     def _as_task(self, task, work):
         try:
-            with halting():
+            with unwrapping_halts():
                 if task not in self._down:
                     work()
         except Death:
@@ -230,9 +230,9 @@ def simulate(seed, store=MemoryStore):
     """Return the faults that it survived."""
     world = World(seed, store())
     with (  # So that logs are compacted often, and snapshots and outputs have many pieces.
-        patch.object(state_log, "_HARMLESS_WASTE_BYTES", 0),
-        patch.multiple(model_log, _LEAST_LOG_BYTES=200, _PIECE_BYTES=8),
-        patch.object(parcels, "_PARCEL_ROWS", 4),
+        patch.object(changelog, "_MIN_WASTE_BYTES", 0),
+        patch.multiple(changelog, _MIN_LOG_BYTES=200, _PIECE_BYTES=8),
+        patch.object(output, "_PARCEL_ROWS", 4),
     ):
         world.run()
     rows, totals, letters = (log.rows for log in world.logs.values())

@@ -8,8 +8,8 @@ import pytest
 
 from rainband import CallError, Flow, Job, Spout, Topology, TopologyError
 from rainband.connectors import read_jsonl, read_live, read_values, write_jsonl, write_list
-from rainband.core.panel import Panel
 from rainband.core.plan import make_plan
+from rainband.core.settings import Panel
 from rainband.testing import FlowDriver
 from tests.flow.support import EPOCH, first, second
 

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from rainband import ComponentError
-from rainband.flow.runtime.journal import number_in
+from rainband.flow.runtime.checkpoints import number_in
 from rainband.state import plain
 from rainband.state.memory import MemoryStore
 from tests.flow.simulation import UnfencedStore, simulate
@@ -23,10 +23,10 @@ class RepeatingStore(MemoryStore):
         super().write(attempt, values, removed)
         self._writes.append((attempt, values, removed))
 
-    def next_attempt(self):
+    def next_epoch(self):
         while self._writes:
             super().write(*self._writes.pop())
-        return super().next_attempt()
+        return super().next_epoch()
 
 
 class KeepingStore(MemoryStore):

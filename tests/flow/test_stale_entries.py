@@ -7,7 +7,7 @@ import pytest
 from rainband import Flow
 from rainband.connectors import read_values, write_list
 from rainband.flow import Model
-from rainband.flow.runtime import model_log, state_log
+from rainband.flow.runtime import changelog
 from rainband.state import open_store, plain
 
 EVERY_RECORD = {"rainband.batch.size": 1, "rainband.checkpoint.secs": 1e-9}
@@ -64,7 +64,7 @@ class State:
     def add(self, entries):
         with closing(open_store(str(self._folder), "stale")) as store:
             store.acquire("test")
-            store.write(store.next_attempt(), entries)
+            store.write(store.next_epoch(), entries)
 
     def has_on_disk(self, text):
         return any(text.encode() in file.read_bytes() for file in self._folder.iterdir())
@@ -81,7 +81,7 @@ class State:
     ids=["snapshot", "later pieces", "log", "all"],
 )
 def test_a_model_is_restored_from_its_latest_snapshot(tmp_path, monkeypatch, is_kept):
-    monkeypatch.setattr(model_log, "_PIECE_BYTES", 8)
+    monkeypatch.setattr(changelog, "_PIECE_BYTES", 8)
     state = State(tmp_path, in_a_model)
     state.run("ana", "ben", "secret", "ben")
     state.run("cat")
@@ -106,7 +106,7 @@ def test_a_compaction_at_the_last_checkpoint_removes_what_it_outdates(tmp_path, 
     state = State(tmp_path, by_key)
     state.run("ana", "secret")
     state.run("secret")
-    monkeypatch.setattr(state_log, "_HARMLESS_WASTE_BYTES", 0)
+    monkeypatch.setattr(changelog, "_MIN_WASTE_BYTES", 0)
     state.run()
     assert not state.has_on_disk("secret")
 
@@ -117,7 +117,7 @@ def test_keyed_state_is_restored_from_each_shards_latest_snapshot(tmp_path, monk
     stale = state.entries()
     state.run("secret")
     with monkeypatch.context() as patch:
-        patch.setattr(state_log, "_HARMLESS_WASTE_BYTES", 0)
+        patch.setattr(changelog, "_MIN_WASTE_BYTES", 0)
         state.run()
     state.add(stale)
     state.run()

@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from rainband.core.errors import UsageError
-from rainband.state import redis_server
+from rainband.state import redis_connection
 from rainband.state.redis import RedisStore
 from rainband.state.store import FencedError, StateInUseError, StoreError
 from tests.brokers import free_port, killed, own_redis, unique_name, wait_until
@@ -30,7 +30,7 @@ class TestRedisStore(StoreContract):
         return lambda: RedisStore(url, "flow")
 
     def test_flows_with_other_names_share_a_server(self, store):
-        store.write(store.next_attempt(), {"a": b"1"})
+        store.write(store.next_epoch(), {"a": b"1"})
         with closing(RedisStore(os.environ["RAINBAND_REDIS"], unique_name())) as other:
             other.acquire("second run")
             assert other.names("") == []
@@ -42,7 +42,7 @@ class TestRedisStore(StoreContract):
             new_store().acquire("first run")
 
     def test_a_flipped_bit_is_refused(self, store, url):
-        store.write(store.next_attempt(), {"total": b"12345"})
+        store.write(store.next_epoch(), {"total": b"12345"})
         with redis.from_url(os.environ["RAINBAND_REDIS"]) as client:
             key = f"rainband:{{{url.rpartition('=')[2]}}}:values"
             client.hset(key, "total", client.hget(key, "total").replace(b"12345", b"12344"))
@@ -50,13 +50,13 @@ class TestRedisStore(StoreContract):
             store.read(["total"])
 
     def test_the_same_run_takes_over_from_its_predecessor(self, store, new_store, caplog):
-        old = store.next_attempt()
+        old = store.next_epoch()
         successor = new_store()
         successor.acquire("first run")
         with pytest.raises(FencedError):
-            store.next_attempt()
+            store.next_epoch()
         store.close()
-        assert successor.next_attempt() > old
+        assert successor.next_epoch() > old
         assert not caplog.messages
 
     def test_a_killed_run_is_waited_out(self, url, new_store, caplog):
@@ -67,16 +67,16 @@ class TestRedisStore(StoreContract):
         assert subprocess.run([sys.executable, "-c", code, url]).returncode == -9
         store = new_store()
         store.acquire("second run")
-        assert store.next_attempt() == 1
+        assert store.next_epoch() == 1
         [message] = caplog.messages
         assert "Waiting" in message
 
     def test_a_restart_of_redis_stalls_the_holder_and_loses_nothing(self, store, new_store, caplog):
-        attempt = store.next_attempt()
-        store.write(attempt, {"a": b"1"})
+        epoch = store.next_epoch()
+        store.write(epoch, {"a": b"1"})
         with ThreadPoolExecutor(1) as pool:
             with killed("redis"):
-                writing = pool.submit(store.write, attempt, {"b": b"2"})
+                writing = pool.submit(store.write, epoch, {"b": b"2"})
                 wait_until(lambda: caplog.messages)
             writing.result()
         [message] = caplog.messages
@@ -84,10 +84,10 @@ class TestRedisStore(StoreContract):
         assert store.read(["a", "b"]) == [b"1", b"2"]
         with pytest.raises(StateInUseError):
             new_store().acquire("second run")
-        assert store.next_attempt() > attempt
+        assert store.next_epoch() > epoch
 
     def test_a_long_outage_is_an_error(self, store, monkeypatch):
-        monkeypatch.setattr(redis_server, "PATIENCE_SECS", 0.5)
+        monkeypatch.setattr(redis_connection, "PATIENCE_SECS", 0.5)
         with killed("redis"), pytest.raises(StoreError, match=r"Cannot reach Redis.*run again"):
             store.read(["a"])
 
@@ -95,7 +95,7 @@ class TestRedisStore(StoreContract):
 def first_attempt(url):
     with closing(RedisStore(url)) as store:
         store.acquire("run")
-        return store.next_attempt()
+        return store.next_epoch()
 
 
 @on_servers
@@ -140,10 +140,10 @@ def test_a_write_that_arrives_again_does_not_bring_back_what_was_removed(tmp_pat
         closing(RedisStore(f"redis://{address}")) as coordinator,
     ):
         coordinator.acquire("run")
-        attempt = coordinator.next_attempt()
+        epoch = coordinator.next_epoch()
         with patch.object(writer._server, "run", wraps=writer._server.run) as run:
-            writer.write(attempt, {"old": b"1"})
-        coordinator.write(attempt, {"new": b"2"}, removed=["old"])
+            writer.write(epoch, {"old": b"1"})
+        coordinator.write(epoch, {"new": b"2"}, removed=["old"])
         assert writer._server.run(*run.call_args.args)
         assert coordinator.names("") == ["new"]
 
@@ -152,13 +152,13 @@ def test_a_write_that_arrives_again_does_not_bring_back_what_was_removed(tmp_pat
 def test_a_write_with_no_memory_left_changes_nothing(tmp_path):
     with own_redis(tmp_path) as address, closing(RedisStore(f"redis://{address}")) as store:
         store.acquire("run")
-        attempt = store.next_attempt()
-        store.write(attempt, {"a": b"1", "b": b"2"})
+        epoch = store.next_epoch()
+        store.write(epoch, {"a": b"1", "b": b"2"})
         with redis.from_url(f"redis://{address}") as client:
             client.config_set("maxmemory", 1)
         with pytest.raises(StoreError, match="out of memory: raise its maxmemory"):
-            store.write(attempt, {"c": b"3"}, removed=["a"])
-        store.write(attempt, {}, removed=["b"])
+            store.write(epoch, {"c": b"3"}, removed=["a"])
+        store.write(epoch, {}, removed=["b"])
         assert store.names("") == ["a"]
 
 

@@ -18,13 +18,13 @@ class TestSqlite(StoreContract):
         def files():
             return sorted((tmp_path / "state").glob("*.value"))
 
-        old = store.next_attempt()
+        old = store.next_epoch()
         store.write(old, {"a": bytes(1 << 20), "b": bytes(1 << 20), "c": bytes(1 << 20)})
         store.write(old, {"a": b"small", "b": b"b" * (1 << 20)}, removed=["c"])
         (kept,) = files()
         assert kept.stat().st_mode & 0o077 == 0
         kept.with_stem("left-by-a-crash").touch()
-        store.next_attempt()
+        store.next_epoch()
         with pytest.raises(FencedError):
             store.write(old, {"b": bytes(1 << 20)})
         assert files() == [kept]
@@ -35,7 +35,7 @@ class TestSqlite(StoreContract):
 
     @pytest.mark.parametrize("repeats", [1, 100_000], ids=["in the database", "in a file"])
     def test_a_flipped_bit_is_refused(self, store, new_store, tmp_path, repeats):
-        store.write(store.next_attempt(), {"total": b"12345" * repeats})
+        store.write(store.next_epoch(), {"total": b"12345" * repeats})
         store.close()
         for file in (tmp_path / "state").iterdir():
             file.write_bytes(file.read_bytes().replace(b"12345", b"12344", 1))

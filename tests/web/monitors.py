@@ -11,13 +11,13 @@ from datetime import UTC, datetime
 import httpx
 
 from rainband import UsageError
-from rainband.core.panel import Panel
+from rainband.core.settings import Panel
 from rainband.engines.overview import (
-    Checkpoint,
-    ComponentFigures,
+    CheckpointSummary,
+    ComponentSummary,
     Overview,
     SourceLag,
-    TaskFigures,
+    TaskSummary,
 )
 from rainband.web import Dashboard
 
@@ -31,13 +31,13 @@ class SteeredMonitor:
         self.answers, self.asked = answers, Counter()
         self.panels = [Panel(n, n.title(), "counter", f"f.{n}", every_secs) for n in answers]
         self.failure = None
-        split = ComponentFigures(
-            "split", False, [], [], [TaskFigures(1, 0.5), TaskFigures(2, None)],
+        split = ComponentSummary(
+            "split", False, [], [], [TaskSummary(1, 0.5), TaskSummary(2, None)],
             10, 40, 9, 1, 0, 1.0, 4.0, 0.25,
         )  # fmt: skip
         self.figures = Overview(
             "words", "embedded", "running", 3.0, 1, True, [split], "split",
-            [SourceLag("feed", 2.5, None, "live", 1)], [Checkpoint(NOON, 7, 0.1, 500, 10)],
+            [SourceLag("feed", 2.5, None, "live", 1)], [CheckpointSummary(NOON, 7, 0.1, 500, 10)],
             [], [], {},
         )  # fmt: skip
 

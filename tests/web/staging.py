@@ -5,17 +5,17 @@ from datetime import timedelta
 
 import msgspec
 
-from rainband.apps.stories.showing.cards import (
+from rainband.apps.stories.views.panel_schema import (
     Card,
-    Cards,
-    Judged,
-    Latest,
-    Moment,
-    Shown,
-    Withdrawn,
+    DeletionView,
+    PostsPanel,
+    PostView,
+    StoriesPanel,
+    TimelineEntry,
+    VerdictView,
 )
-from rainband.core.panel import Panel
-from rainband.engines.overview import ComponentFigures, TaskFigures
+from rainband.core.settings import Panel
+from rainband.engines.overview import ComponentSummary, TaskSummary
 from tests.web.monitors import NOON, SteeredMonitor
 
 TOKEN = "a+token/for=tests&only#1"
@@ -38,7 +38,7 @@ class Newsroom(Staged):
         super().__init__(stories=self._stories, posts=lambda _: _json(self.latest))
         self.now, self.note = NOON + timedelta(hours=3), None
         self.cards = [story(word) for word in ("flood", "strike", "comet")]
-        self.latest = Latest(9, 0, [judged(card.first_post) for card in self.cards], 0, [])
+        self.latest = PostsPanel(9, 0, [judged(card.first_post) for card in self.cards], 0, [])
 
     def publish(self, post):
         posts = [judged(post), *self.latest.posts]
@@ -46,14 +46,14 @@ class Newsroom(Staged):
 
     def announce_deletion(self, id="", author=None):
         """The answers still have the post, as those already on their way would."""
-        deleted = [*self.latest.deleted, Withdrawn(id, author, before=self.latest.count)]
+        deleted = [*self.latest.deleted, DeletionView(id, author, before=self.latest.count)]
         self.latest = msgspec.structs.replace(self.latest, deletions=len(deleted), deleted=deleted)
 
     def _stories(self, question):
         asked = json.loads(question or "{}")
         if "story" in asked:
             found = [card for card in self.cards if card.id == asked["story"]]
-            return _json(Cards(self.now, found, note=None))
+            return _json(StoriesPanel(self.now, found, note=None))
         search = asked.get("search", "")
         kind = asked.get("kind", "all" if search else "news")
         found = [
@@ -61,18 +61,18 @@ class Newsroom(Staged):
             for card in self.cards
             if search in card.first_post.text and kind in (card.kind, "all")
         ]
-        return _json(Cards(self.now, found, note=self.note))
+        return _json(StoriesPanel(self.now, found, note=self.note))
 
 
 def post(word, number=1, **changes):
     time, link = NOON + timedelta(minutes=number), f"https://posts.invalid/{word}/{number}"
     text, author = f"{word} report {number}", f"{word}-witness-{number}"
-    shown = Shown(f"at://{word}/{number}", text, time, author, link, "bluesky", number=number)
+    shown = PostView(f"at://{word}/{number}", text, time, author, link, "bluesky", number=number)
     return msgspec.structs.replace(shown, **changes)
 
 
 def judged(shown):
-    return Judged(shown, novelty=0.9, first=True, story=shown.id, event=shown.id)
+    return VerdictView(shown, novelty=0.9, first=True, story=shown.id, event=shown.id)
 
 
 def story(word, posts=None, **changes):
@@ -93,14 +93,14 @@ def story(word, posts=None, **changes):
         first_post=posts[0],
         typical_post=posts[-1],
         curve=[(each.time, size) for size, each in enumerate(posts, 1)],
-        timeline=[Moment(size, each) for size, each in enumerate(posts, 1)],
+        timeline=[TimelineEntry(size, each) for size, each in enumerate(posts, 1)],
     )
     return msgspec.structs.replace(card, **changes)
 
 
 def component(name, inputs=(), busy=(0.1,)):
-    tasks = [TaskFigures(*each) for each in enumerate(busy)]
-    return ComponentFigures(
+    tasks = [TaskSummary(*each) for each in enumerate(busy)]
+    return ComponentSummary(
         name, not inputs, list(inputs), [], tasks, 1200, 3400, 1100, 7, 0, 120.0, 5700.0, 0.0123
     )
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from rainband.core.errors import CallError
 from rainband.web import Dashboard
-from rainband.web.access import Access
+from rainband.web.dashboard import Access
 from tests.web.staging import TOKEN, Newsroom, Staged
 
 pytestmark = pytest.mark.browser

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from rainband.apps.stories.showing.cards import Corroboration, Judged, Latest
+from rainband.apps.stories.views.panel_schema import Corroboration, PostsPanel, VerdictView
 from rainband.core.errors import CallError
 from tests.web.monitors import NOON
 from tests.web.staging import MARKUP, PHONE, Newsroom, judged, post, spills_sideways, story
@@ -53,7 +53,7 @@ def test_a_card_tells_its_story(show, room):
 def test_it_starts_empty_and_fills(show, room):
     answer, compiled = room.answers["stories"], threading.Event()
     room.answers["stories"] = lambda question: compiled.wait(60) and answer(question)
-    room.cards, room.latest = [], Latest(0, 0, [], 0, [])
+    room.cards, room.latest = [], PostsPanel(0, 0, [], 0, [])
     page = show(room)
     expect(page.locator("#status")).to_have_text("Starting")
     expect(page.get_by_text("Waiting for the job", exact=True)).to_be_visible()
@@ -186,7 +186,7 @@ def test_a_date_has_its_year_unless_that_is_this_one(show, room):
     posts = [post("flood", n, time=datetime(*at, tzinfo=UTC)) for n, at in enumerate(times)]
     room.now = datetime(2014, 1, 9, tzinfo=UTC)
     room.cards = [story("flood", posts, curve=[(posts[0].time, 1)])]
-    room.latest = Latest(3, 0, list(map(judged, posts)), 0, [])
+    room.latest = PostsPanel(3, 0, list(map(judged, posts)), 0, [])
     page = show(room, has_fake_clock=True, locale="en-GB")  # A window with a clock of its own.
     page.clock.set_fixed_time(datetime(2016, 3, 7, 12, tzinfo=UTC))
     page.reload()
@@ -357,7 +357,7 @@ def test_what_was_kept_goes_when_deletions_were_missed(show, room, can_answer):
         room.cards = [story("flood", [post("flood", 2), post("flood", 3)], id="at://flood/1")]
     else:
         page.route("**/api/panels/*", lambda route: route.abort())
-    room.latest = Latest(9, 0, [judged(post("flood", 3))], deletions=500, deleted=[])
+    room.latest = PostsPanel(9, 0, [judged(post("flood", 3))], deletions=500, deleted=[])
     for trace in ("flood report 1", "strike", "comet"):
         expect(page.locator("body")).not_to_contain_text(trace)
     expect(page.locator("[data-post]")).to_have_count(1)
@@ -383,7 +383,7 @@ def test_hostile_posts_stay_text_and_fit_a_phone(show, room):
     burst = Corroboration(text, links[0], 9, 4, NOON)
     marks = {"corroboration": burst, "feeds": (text,), "is_alerted": True}
     room.cards, room.note = [story(text, posts, reason=text, **marks)], text
-    room.latest = Latest(4, 1, list(map(judged, posts)), 0, [])
+    room.latest = PostsPanel(4, 1, list(map(judged, posts)), 0, [])
     page = show(room, **PHONE)
 
     expect(page.locator(".text")).to_have_text([text] * 5)
@@ -405,7 +405,7 @@ def test_a_phone_jumps_past_many_stories_to_the_feed(show, room):
 
 
 def test_the_feed_holds_under_the_pointer_and_scrolls_to_its_oldest_post(show, room):
-    room.latest = Latest(40, 0, [judged(post("x", number)) for number in range(40)], 0, [])
+    room.latest = PostsPanel(40, 0, [judged(post("x", number)) for number in range(40)], 0, [])
     page = show(room)
     page.locator("[data-post]").first.hover()
     room.publish(post("quake"))
@@ -419,12 +419,15 @@ def test_the_feed_holds_under_the_pointer_and_scrolls_to_its_oldest_post(show, r
 
 
 def test_an_entry_of_the_feed_passes_to_a_new_post_with_no_trace_of_the_old(show, room):
-    room.cards, room.latest = [], Latest(1, 0, [judged(post("old", author="did:plc:old"))], 0, [])
+    room.cards, room.latest = (
+        [],
+        PostsPanel(1, 0, [judged(post("old", author="did:plc:old"))], 0, []),
+    )
     page = show(room)
     entry = page.wait_for_selector("[data-post]")
     bare = post("new", time=None, author=None, link=None, feed=None)
-    room.latest = Latest(
-        2, 0, [Judged(bare, 0.25, False, story="at://other/1", event="e#1")], 0, []
+    room.latest = PostsPanel(
+        2, 0, [VerdictView(bare, 0.25, False, story="at://other/1", event="e#1")], 0, []
     )
     expect(page.get_by_role("meter")).to_have_text("0.25")
     assert entry.inner_text().split() == ["0.25", "new", "report", "1", "Story"]

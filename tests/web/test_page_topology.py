@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rainband import UsageError
-from rainband.engines.overview import Trouble
+from rainband.engines.overview import ErrorSummary
 from tests.web.monitors import NOON
 from tests.web.staging import MARKUP, PHONE, TOKEN, Staged, component, spills_sideways
 
@@ -65,8 +65,11 @@ def test_the_busiest_task_gives_the_colour_the_words_and_the_verdict(show, job):
 
 
 def test_figures_and_troubles_are_listed_as_text(show, job):
-    job.figures.errors = [Trouble(NOON, "tag", "older"), Trouble(NOON, MARKUP, MARKUP * 9)]
-    job.figures.dead_letters = [Trouble(NOON, "split", "KeyError: 'x'", {"y": MARKUP})]
+    job.figures.errors = [
+        ErrorSummary(NOON, "tag", "older"),
+        ErrorSummary(NOON, MARKUP, MARKUP * 9),
+    ]
+    job.figures.dead_letters = [ErrorSummary(NOON, "split", "KeyError: 'x'", {"y": MARKUP})]
     job.figures.metrics = {"split": [{"cached": 4}, {"cached": 5, "feed": {"lag": {}, "bad": 1}}]}
     page = show(job, **PHONE)
 

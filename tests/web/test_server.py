@@ -15,7 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rainband import CallError, ClusterError, UsageError
-from rainband.core.blueprint import INPUT_ENDED
+from rainband.core.topology import INPUT_ENDED_METRIC
 from rainband.web import Dashboard, api, dashboard, metrics, poller
 from tests.engines.support import wait_until
 from tests.web.monitors import NOON, SteeredMonitor, client_of, served, watching
@@ -213,7 +213,7 @@ def test_the_final_answers_come_before_the_news_that_the_input_has_ended(is_watc
             events = stack.enter_context(watching(client, panels="a"))
             assert {next(events)[0], next(events)[0]} == {"overview", "panel"}
         monitor.answers["a"] = lambda _: time.sleep(0.1) or "2"
-        monitor.figures.metrics = {"coordinator": [{INPUT_ENDED: True}]}
+        monitor.figures.metrics = {"coordinator": [{INPUT_ENDED_METRIC: True}]}
         if not is_watched:
             events = stack.enter_context(watching(client, panels="a"))
         before = takewhile(lambda event: not event[1].get("metrics"), events)

@@ -3,7 +3,7 @@ from urllib.parse import unquote
 import pytest
 
 from rainband import UsageError
-from rainband.web import Dashboard, access
+from rainband.web import Dashboard, dashboard
 from tests.web.monitors import SteeredMonitor, served
 
 TOKEN = "a-secret/of&some=length"
@@ -93,8 +93,8 @@ def test_another_address_needs_a_good_token(monkeypatch, token):
 
 def test_beyond_loopback_only_the_page_and_the_health_are_open(monkeypatch):
     """The rules of another address, on a server that in fact listens on loopback."""
-    rules = access.Access(TOKEN, is_token_given=True, is_loopback=False)
-    monkeypatch.setattr(access.Access, "of", lambda **_: rules)
+    rules = dashboard.Access(TOKEN, is_token_given=True, is_loopback=False)
+    monkeypatch.setattr(dashboard.Access, "of", lambda **_: rules)
     with served(SteeredMonitor(a=lambda _: 1)) as client:
         client.headers["Host"] = "dashboard.example:7246"
         for path in ("/", "/static/index.html", "/health"):

@@ -9,21 +9,31 @@ import click
 from rainband.cli.call import call
 from rainband.cli.campaigns import campaigns
 from rainband.cli.evaluate import evaluate
-from rainband.cli.manage import MANAGING
 from rainband.cli.retry import retry
 from rainband.cli.run import run
 from rainband.cli.sample import sample
 from rainband.cli.stories import stories
-from rainband.cli.submit import submit
-from rainband.cli.terminal import ExitStatus, log_to_stderr, say
-from rainband.cli.ui import ui
+from rainband.cli.storm import STORM_COMMANDS, submit, ui
+from rainband.cli.terminal import ExitStatus, log_to_stderr, print_stderr
 from rainband.cli.yarn import yarn
 from rainband.core.errors import OutputClosedError, RainbandError, UsageError
-from rainband.core.printing import discard_output
+from rainband.core.terminal import discard_output
 
 
 @click.group(
-    commands=[stories, evaluate, campaigns, sample, run, retry, submit, ui, call, *MANAGING, yarn],
+    commands=[
+        stories,
+        evaluate,
+        campaigns,
+        sample,
+        run,
+        retry,
+        submit,
+        ui,
+        call,
+        *STORM_COMMANDS,
+        yarn,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rainband")
@@ -42,16 +52,16 @@ def _dispatch() -> int:
     try:
         return rainband(prog_name="rainband", standalone_mode=False) or ExitStatus.OK
     except click.exceptions.NoArgsIsHelpError as error:
-        say(error.format_message())
-        return ExitStatus.MISTAKE
+        print_stderr(error.format_message())
+        return ExitStatus.USAGE_ERROR
     except click.ClickException as error:
-        say(f"Error: {error.format_message()}")
-        return ExitStatus.MISTAKE
+        print_stderr(f"Error: {error.format_message()}")
+        return ExitStatus.USAGE_ERROR
     except OutputClosedError:
         discard_output()
         return ExitStatus.FAILED
     except RainbandError as error:
-        say(f"Error: {error}")
-        return ExitStatus.MISTAKE if isinstance(error, UsageError) else ExitStatus.FAILED
+        print_stderr(f"Error: {error}")
+        return ExitStatus.USAGE_ERROR if isinstance(error, UsageError) else ExitStatus.FAILED
     except click.Abort:
         return ExitStatus.INTERRUPTED

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 import rainband
-from rainband.cli.storm_options import storm_options
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS
-from rainband.core.printing import printable
+from rainband.cli.options import storm_options
+from rainband.core.drpc import DEFAULT_TIMEOUT_SECS
+from rainband.core.terminal import printable
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster

@@ -5,6 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rainband.cli.deployment import (
+    DeploymentOptions,
+    JobSummary,
+    deployment_options,
+    fast_imports,
+    path_for_workers,
+)
 from rainband.cli.options import (
     column_options,
     day_first_option,
@@ -12,14 +19,13 @@ from rainband.cli.options import (
     encoding_option,
     kafka_option,
 )
-from rainband.cli.terminal import ExitStatus, say
-from rainband.cli.venue import Outcome, Venue, for_workers, quick_imports, venue_options
-from rainband.core.hdfs.urls import is_url
-from rainband.core.places import for_cluster, locate
-from rainband.core.printing import count_of
+from rainband.cli.terminal import ExitStatus, print_stderr
+from rainband.core.terminal import count_of
+from rainband.fs import locate, path_for_cluster
+from rainband.fs.hdfs.urls import is_url
 
 if TYPE_CHECKING:
-    from rainband.apps.campaigns.options import Options
+    from rainband.apps.campaigns.options import CampaignOptions
 
 _ROLES = ("cookie", "campaign", "product", "click", "time")
 
@@ -44,9 +50,9 @@ _ROLES = ("cookie", "campaign", "product", "click", "time")
 @day_first_option
 @kafka_option
 @dead_letters_option
-@venue_options
+@deployment_options
 def campaigns(
-    inputs: tuple[str, ...], day_first: bool | None, venue: Venue, **given: Any
+    inputs: tuple[str, ...], day_first: bool | None, deployment: DeploymentOptions, **given: Any
 ) -> ExitStatus:
     """Clicks, impressions and effectiveness for each campaign.
 
@@ -55,52 +61,54 @@ def campaigns(
     """
     if given["lateness"] and not given["window"]:
         raise click.UsageError("--lateness needs --window.")
-    with quick_imports():
+    with fast_imports():
         from rainband.apps.campaigns import job
-        from rainband.apps.campaigns.options import CommandColumns, Options
+        from rainband.apps.campaigns.options import CampaignOptions, CommandColumns
 
     names = {role: given.pop(f"{role}_column") for role in _ROLES}
-    options = Options(
-        inputs=list(map(_relative if venue.cluster else for_workers, inputs)),
+    options = CampaignOptions(
+        inputs=list(map(_relative if deployment.cluster else path_for_workers, inputs)),
         columns=CommandColumns(**names, is_timed=given["window"] is not None, day_first=day_first),
-        is_embedded=not venue.cluster,
-        prints=given["out"] != "-" and not (venue.cluster and given["follow"]),
-        shows=bool(venue.ui),
+        is_embedded=not deployment.cluster,
+        prints=given["out"] != "-" and not (deployment.cluster and given["follow"]),
+        shows=bool(deployment.ui),
         **given,
     )
     _check_output(options)
     if options.approximate:
         _warn_of_estimates()
-    conclude = partial(_conclude, options, is_resumable=venue.state is not None)
-    return venue.run(job.campaigns, options.as_config(), conclude, is_endless=options.follow)
+    conclude = partial(_conclude, options, is_resumable=deployment.state is not None)
+    return deployment.run(job.campaigns, options.as_config(), conclude, is_endless=options.follow)
 
 
 def _relative(name: str) -> str:
-    return name if is_url(name) else for_cluster(locate(name))
+    return name if is_url(name) else path_for_cluster(locate(name))
 
 
-def _check_output(options: "Options") -> None:
+def _check_output(options: "CampaignOptions") -> None:
     """The flow knows its files, but not the one behind standard input."""
     from rainband.cli.outputs import check_output
-    from rainband.connectors.files.sources import Source
+    from rainband.formats.inputs import InputFile
 
     if options.out_file and "-" in options.inputs:
-        check_output(locate(options.out_file), [Source(None)])
+        check_output(locate(options.out_file), [InputFile(None)])
 
 
 def _warn_of_estimates() -> None:
-    from rainband.apps.campaigns.sketch import MOST_EXACT, STANDARD_ERROR
+    from rainband.apps.campaigns.sketch import MAX_EXACT, STANDARD_ERROR
 
-    say(
-        f"Clicks above {MOST_EXACT} are estimates, with a standard error of "
+    print_stderr(
+        f"Clicks above {MAX_EXACT} are estimates, with a standard error of "
         f"{STANDARD_ERROR:.1%}: 19 in 20 are within {2 * STANDARD_ERROR:.1%}."
     )
 
 
-def _conclude(options: "Options", outcome: Outcome, *, is_resumable: bool) -> None:
+def _conclude(options: "CampaignOptions", outcome: JobSummary, *, is_resumable: bool) -> None:
     from rainband.apps.campaigns.job import IMPRESSIONS
 
     impressions = count_of(outcome.metrics.get(IMPRESSIONS, 0), "impression")
-    say(f"{impressions} {'so far, after a run of' if is_resumable else 'in'} {outcome.secs:.1f} s.")
+    print_stderr(
+        f"{impressions} {'so far, after a run of' if is_resumable else 'in'} {outcome.secs:.1f} s."
+    )
     if options.out_file and (outcome.is_whole or options.follow):
-        say(f"Wrote {options.out_file}.")
+        print_stderr(f"Wrote {options.out_file}.")

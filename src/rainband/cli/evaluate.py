@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.posts_options import PostsOptions, posts_options
-from rainband.cli.terminal import ExitStatus, say
+from rainband.cli.detector_options import DetectorOptions, detector_options
+from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, locate
-from rainband.core.printing import count_of
+from rainband.core.terminal import count_of
+from rainband.fs import Location, locate
 
 if TYPE_CHECKING:
     from rainband.apps.stories.evaluation import Evaluation
@@ -25,31 +25,33 @@ if TYPE_CHECKING:
 )
 @click.option("--plot", type=locate, metavar="FILE.svg", help="Also save the DET curve.")
 @click.option("--json", "as_json", is_flag=True, help="Print only the scores, as JSON.")
-@posts_options
+@detector_options
 def evaluate(labelled: str, plot: Location | None, as_json: bool, **options: Any) -> ExitStatus:
     """Score the detector on labelled posts, and draw its DET curve."""
-    from rainband.apps.stories import StoryDetector, det_plot, evaluation
+    from rainband.apps.stories import StoryDetector, evaluation
     from rainband.cli.outputs import check_output
-    from rainband.cli.story_run import describe_mishaps
-    from rainband.connectors.files.writing.disk import replace_content
+    from rainband.cli.stories_runner import describe_input_problems
+    from rainband.connectors.files.writing.atomic import write_atomically
     from rainband.connectors.posts import PostReader
 
-    chosen = PostsOptions(options)
+    chosen = DetectorOptions(options)
     reader = PostReader(labelled, options=chosen.reading())
     if plot:
         if plot.suffix.lower() != ".svg":
             raise UsageError("Give --plot a name that ends in .svg.")
         check_output(plot, reader.sources)
     detector = StoryDetector(**vars(chosen.settings()), threads=chosen.threads)
-    verdicts, labels = evaluation.judge_labelled(detector, reader)
-    mishaps = describe_mishaps(reader.bad_records, detector.repeats, reader.unusable_times)
-    say(f"{count_of(detector.posts, 'post')}{mishaps}.")
+    verdicts, labels = evaluation.run_labelled(detector, reader)
+    mishaps = describe_input_problems(reader.bad_records, detector.repeats, reader.unusable_times)
+    print_stderr(f"{count_of(detector.posts, 'post')}{mishaps}.")
     scores = evaluation.evaluate(verdicts, labels)
     print(
-        _as_json(scores) if as_json else f"{_as_text(scores)}\n\n{det_plot.as_text(scores.curve)}"
+        _as_json(scores)
+        if as_json
+        else f"{_as_text(scores)}\n\n{evaluation.det_plot_text(scores.curve)}"
     )
     if plot:
-        replace_content(plot, det_plot.as_svg(scores.curve).encode())
+        write_atomically(plot, evaluation.det_plot_svg(scores.curve).encode())
     return ExitStatus.OK
 
 

@@ -2,11 +2,18 @@
 
 import codecs
 import json
+import os
+import re
+import stat
+import sys
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    pass
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -108,3 +115,88 @@ day_first_option = click.option(
     default=None,
     help="How to read 03/04/2024, if the file's other dates do not tell.",
 )
+
+
+json_option = click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
+
+
+class UiAddress(NamedTuple):
+    host: str = "127.0.0.1"
+    port: int | None = None
+
+    @property
+    def stays(self) -> bool:
+        """Whether a person can end it, with no program waiting for the end of its output."""
+        return sys.stderr.isatty() and not stat.S_ISFIFO(os.fstat(1).st_mode)
+
+
+def _parse_ui_address(_: object, __: object, text: str | None) -> UiAddress | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(?:\[([^\]]+)\]:|([^:\[\]]+):)?([0-9]{1,5})", text)):
+        raise click.BadParameter("write it as PORT or HOST:PORT, as in 8080 or [::1]:8080.")
+    return UiAddress(match[1] or match[2] or UiAddress().host, int(match[3]))
+
+
+ui_address_option = click.option(
+    "--ui-address",
+    metavar="[HOST:]PORT",
+    callback=_parse_ui_address,
+    help="Where the dashboard listens. Beyond loopback it needs RAINBAND_UI_TOKEN.  "
+    "[default: 127.0.0.1:7246]",
+)
+
+
+def ui_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command receives `ui`, which is None unless the dashboard is wanted."""
+
+    @click.option("--ui", "is_wanted", is_flag=True, help="Serve a live dashboard.")
+    @ui_address_option
+    @wraps(command)
+    def with_ui(is_wanted: bool, ui_address: UiAddress | None, **options: Any) -> Any:
+        if ui := ui_address or (UiAddress() if is_wanted else None):
+            from rainband.web import check_address
+
+            check_address(*ui)  # Before any work is begun, or sent to a cluster.
+        return command(ui=ui, **options)
+
+    return with_ui
+
+
+PEM_FILE = click.Path(exists=True, dir_okay=False)
+_TLS_FILES = {
+    "ca": "The authority that signed Nimbus's certificate.",
+    "cert": "Your certificate, for Nimbus.",
+    "key": "That certificate's private key.",
+}
+
+
+def storm_options(
+    *, required: bool = True, variable: str | None = "RAINBAND_STORM"
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The command receives `cluster`, which is None if it is optional and not named."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(command)
+        def with_cluster(storm: str | None, **options: Any) -> Any:
+            files = [options.pop(f"tls_{name}") for name in _TLS_FILES]
+            if not (storm or required):
+                return command(cluster=None, **options)
+            from rainband.engines.storm import Cluster, Tls
+
+            tls = Tls(*files) if any(files) else None
+            return command(cluster=Cluster(storm or "", tls), **options)
+
+        for name, help_ in reversed(_TLS_FILES.items()):
+            own = f"RAINBAND_TLS_{name.upper()}"
+            click.option(f"--tls-{name}", type=PEM_FILE, envvar=own, help=help_)(with_cluster)
+        return click.option(
+            "--storm",
+            metavar="HOST:PORT",
+            envvar=variable,
+            show_envvar=True,
+            required=required,
+            help="Nimbus's Thrift address, perhaps after tls://.",
+        )(with_cluster)
+
+    return decorate

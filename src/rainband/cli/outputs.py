@@ -3,15 +3,19 @@
 import secrets
 from collections.abc import Iterable
 
-from rainband.connectors.files.sources import Source
-from rainband.connectors.files.writing.disk import create, hidden_beside, refuse_special_file
+from rainband.connectors.files.writing.atomic import (
+    create_if_missing,
+    hidden_sibling,
+    refuse_special_file,
+)
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, is_same_file
+from rainband.formats.inputs import InputFile
+from rainband.fs import Location, is_same_file
 
 
-def check_output(path: Location, inputs: Iterable[Source]) -> None:
+def check_output(path: Location, inputs: Iterable[InputFile]) -> None:
     refuse_special_file(path)
     if path.exists() and any(is_same_file(path.stat(), each.stat()) for each in inputs):
         raise UsageError(f"{path} is an input, and would be destroyed: write to another name.")
-    create(trial := hidden_beside(path, secrets.token_hex(4)), path)
+    create_if_missing(trial := hidden_sibling(path, secrets.token_hex(4)), path)
     trial.unlink()

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from rainband.cli.options import config_option
-from rainband.cli.terminal import ExitStatus, say
-from rainband.core.printing import count_of
+from rainband.cli.terminal import ExitStatus, print_stderr
+from rainband.core.terminal import count_of
 
 
 @click.command()
@@ -20,12 +20,12 @@ from rainband.core.printing import count_of
 )
 def retry(file: str, letters: str, **options: Any) -> ExitStatus:
     """Feed a topology's dead letters to the bolts that failed on them."""
-    from rainband.core.loading import load_topology
+    from rainband.engines.loader import load_topology
     from rainband.engines.local.retry import retry
 
     outcome = retry(load_topology(file).topology, letters, **options)
-    say(f"Fed in {count_of(outcome.fed, 'tuple')}.")
+    print_stderr(f"Fed in {count_of(outcome.fed, 'tuple')}.")
     if not outcome.dead_letters:
         return ExitStatus.OK
-    say(f"{count_of(outcome.dead_letters, 'dead letter')} in {outcome.dead_letter_file}")
+    print_stderr(f"{count_of(outcome.dead_letters, 'dead letter')} in {outcome.dead_letter_file}")
     return ExitStatus.FAILED

@@ -4,9 +4,15 @@ from typing import Any
 
 import click
 
-from rainband.cli.options import config_option, dead_letters_option, state_option, workers_option
+from rainband.cli.options import (
+    UiAddress,
+    config_option,
+    dead_letters_option,
+    state_option,
+    ui_options,
+    workers_option,
+)
 from rainband.cli.terminal import ExitStatus
-from rainband.cli.ui_options import Ui, ui_options
 
 
 @click.command()
@@ -16,10 +22,12 @@ from rainband.cli.ui_options import Ui, ui_options
 @config_option
 @dead_letters_option
 @ui_options
-def run(file: str, config: dict[str, Any], ui: Ui | None, **options: Any) -> ExitStatus:
+def run(file: str, config: dict[str, Any], ui: UiAddress | None, **options: Any) -> ExitStatus:
     """Run a topology or flow on the embedded engine."""
     from rainband import Job
-    from rainband.cli.serving import config_for, run_job
-    from rainband.core.loading import load_topology
+    from rainband.cli.runner import dashboard_config, run_embedded
+    from rainband.engines.loader import load_topology
 
-    return run_job(Job(load_topology(file).topology, config=config | config_for(ui), **options), ui)
+    return run_embedded(
+        Job(load_topology(file).topology, config=config | dashboard_config(ui), **options), ui
+    )

@@ -9,6 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rainband.cli.deployment import (
+    DeploymentOptions,
+    JobSummary,
+    deployment_options,
+    fast_imports,
+    path_for_workers,
+)
 from rainband.cli.options import (
     column_options,
     day_first_option,
@@ -16,13 +23,12 @@ from rainband.cli.options import (
     encoding_option,
     kafka_option,
 )
-from rainband.cli.terminal import ExitStatus, say
-from rainband.cli.venue import Outcome, Venue, for_workers, quick_imports, venue_options
-from rainband.core.places import locate
-from rainband.core.printing import count_of
+from rainband.cli.terminal import ExitStatus, print_stderr
+from rainband.core.terminal import count_of
+from rainband.fs import locate
 
 if TYPE_CHECKING:
-    from rainband.apps.sampling.run import Run
+    from rainband.apps.sampling.run import SampleRun
 
 _TASKS = click.IntRange(1, 256)
 
@@ -53,32 +59,35 @@ _TASKS = click.IntRange(1, 256)
 @day_first_option
 @kafka_option
 @dead_letters_option
-@venue_options
-def sample(inputs: tuple[str, ...], sites: int | None, venue: Venue, **given: Any) -> ExitStatus:
+@deployment_options
+def sample(
+    inputs: tuple[str, ...], sites: int | None, deployment: DeploymentOptions, **given: Any
+) -> ExitStatus:
     """A uniform sample of N rows across all inputs.
 
     An INPUT is a file, a pattern, - for standard input, kafka://HOST:PORT/TOPIC, or a feed such as
     bluesky. Any file may be at hdfs://NAMENODE/PATH. With --state and no INPUT, it gives the sample
     that the state has.
     """
-    if not (given["size"] if inputs else venue.state):
+    if not (given["size"] if inputs else deployment.state):
         raise click.UsageError("Name the inputs and a size, as in: rainband sample a.csv --size 10")
     if inputs and given["time_column"] and not given["window"]:
         raise click.UsageError("--time-column needs --window.")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads in vain.
-    with quick_imports():
-        from rainband.apps.sampling import job, launch
-        from rainband.apps.sampling.options import Options
+    with fast_imports():
+        from rainband.apps.sampling import job
+        from rainband.apps.sampling import run as launch
+        from rainband.apps.sampling.options import SampleOptions
 
-    if venue.state and not inputs:
-        _check_output(run := launch.saved_run(venue.state, **given))
-        _write(run, venue.secs)
+    if deployment.state and not inputs:
+        _check_output(run := launch.load_saved_run(deployment.state, **given))
+        _write(run, deployment.secs)
         return ExitStatus.OK
-    names = list(map(for_workers, inputs))
-    options = Options(inputs=names, sites=sites or max(venue.workers, 1), **given)
-    is_on_cluster = bool(venue.cluster)
-    with launch.prepared(
-        options, venue.state, workers=venue.workers, is_on_cluster=is_on_cluster
+    names = list(map(path_for_workers, inputs))
+    options = SampleOptions(inputs=names, sites=sites or max(deployment.workers, 1), **given)
+    is_on_cluster = bool(deployment.cluster)
+    with launch.prepare_run(
+        options, deployment.state, workers=deployment.workers, is_on_cluster=is_on_cluster
     ) as run:
         stays = is_on_cluster and run.is_endless
         if stays and options.out:
@@ -87,38 +96,40 @@ def sample(inputs: tuple[str, ...], sites: int | None, venue: Venue, **given: An
                 "with rainband sample --state URL --out FILE."
             )
         _check_output(run)
-        run.options.shows = bool(venue.ui) or stays
-        if not (run.is_live or venue.ui):
+        run.options.shows = bool(deployment.ui) or stays
+        if not (run.is_live or deployment.ui):
             gc.disable()  # It would search millions of candidates for cycles, again and again.
         conclude = partial(_conclude, run)
-        return venue.run(job.sampling, run.as_config(), conclude, is_endless=run.is_endless)
+        return deployment.run(job.sampling, run.as_config(), conclude, is_endless=run.is_endless)
 
 
-def _check_output(run: "Run") -> None:
+def _check_output(run: "SampleRun") -> None:
     from rainband.apps.sampling.inputs import files_read
-    from rainband.apps.sampling.writing import check_name
+    from rainband.apps.sampling.output import check_output_name
     from rainband.cli.outputs import check_output
-    from rainband.connectors.files.sources import Source
+    from rainband.formats.inputs import InputFile
 
     if (out := run.options.out) and out != "-":
-        check_name(out)
-        piped = [Source(None)] if "-" in run.options.inputs else []
+        check_output_name(out)
+        piped = [InputFile(None)] if "-" in run.options.inputs else []
         with closing(run.open_memory()) as memory:
-            check_output(locate(out), chain(piped, map(Source, files_read(memory))))
+            check_output(locate(out), chain(piped, map(InputFile, files_read(memory))))
 
 
-def _conclude(run: "Run", outcome: Outcome) -> None:
+def _conclude(run: "SampleRun", outcome: JobSummary) -> None:
     if outcome.is_whole or run.is_live:
         _write(run, outcome.secs)
     else:
-        say("Stopped before the end of the input, and so before any sample.")
+        print_stderr("Stopped before the end of the input, and so before any sample.")
 
 
-def _write(run: "Run", secs: float) -> None:
-    from rainband.apps.sampling.writing import write_sample
+def _write(run: "SampleRun", secs: float) -> None:
+    from rainband.apps.sampling.output import write_sample
 
     rows, estimate = write_sample(run)
     drawn = "all of them" if estimate == rows else f"of about {estimate:,}"
-    say(f"Sampled {count_of(rows, 'row')}, {drawn}, in {secs:.1f} s, with seed {run.options.seed}.")
+    print_stderr(
+        f"Sampled {count_of(rows, 'row')}, {drawn}, in {secs:.1f} s, with seed {run.options.seed}."
+    )
     if run.options.out not in (None, "-"):
-        say(f"Wrote {run.options.out}.")
+        print_stderr(f"Wrote {run.options.out}.")

@@ -6,7 +6,7 @@ import sys
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
-from rainband.core.printing import printable
+from rainband.core.terminal import printable
 
 if TYPE_CHECKING:
     from rainband import Report
@@ -17,7 +17,7 @@ _PASSWORD_IN_URL = re.compile(r"(:/{1,2}[^\s/:@]{0,100}:)\S{1,300}@")
 class ExitStatus(IntEnum):
     OK = 0
     FAILED = 1
-    MISTAKE = 2
+    USAGE_ERROR = 2
     INTERRUPTED = 130
 
     @classmethod
@@ -27,23 +27,23 @@ class ExitStatus(IntEnum):
         return cls.INTERRUPTED if report.stopped else cls.OK
 
 
-def say(message: str) -> None:
+def print_stderr(message: str) -> None:
     print(printable(_PASSWORD_IN_URL.sub(r"\1***@", message)), file=sys.stderr, flush=True)
 
 
 def log_to_stderr() -> None:
     logger = logging.getLogger("rainband")
-    logger.handlers = [_Stderr()]
+    logger.handlers = [_StderrHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
 
-class _Stderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Looks `sys.stderr` up each time, because a progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         component = record.name.removeprefix("rainband.components.")
-        say(
+        print_stderr(
             self.format(record)
             if component == record.name
             else f"{component}: {self.format(record)}"

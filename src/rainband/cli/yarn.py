@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.manage import json_option
-from rainband.cli.options import parse_settings
-from rainband.cli.terminal import ExitStatus, say
-from rainband.core.printing import printable
+from rainband.cli.options import json_option, parse_settings
+from rainband.cli.terminal import ExitStatus, print_stderr
+from rainband.core.terminal import printable
 
 if TYPE_CHECKING:
     from rainband.yarn import Status, YarnCluster
@@ -115,7 +114,7 @@ def launch(cluster: "YarnCluster", timeout: float, **options: Any) -> None:
 
     files = [options.pop(f"tls_{name}") for name in ("ca", "cert", "key")]
     status = cluster.launch(Plan(tls=Tls(*files) if any(files) else None, **options), timeout)
-    say(f"{cluster.name} is running. Give this address to --storm:")
+    print_stderr(f"{cluster.name} is running. Give this address to --storm:")
     print(printable(str(status.storm)))
 
 
@@ -138,7 +137,7 @@ def status(cluster: "YarnCluster", wants_json: bool) -> ExitStatus:
 def scale(cluster: "YarnCluster", supervisors: int, timeout: float) -> None:
     """Change how many Supervisors a cluster has."""
     cluster.scale(supervisors, timeout)
-    say(f"{cluster.name} has {supervisors} Supervisor{'s' * (supervisors != 1)}.")
+    print_stderr(f"{cluster.name} has {supervisors} Supervisor{'s' * (supervisors != 1)}.")
 
 
 @yarn.command()
@@ -146,7 +145,7 @@ def scale(cluster: "YarnCluster", supervisors: int, timeout: float) -> None:
 def shutdown(cluster: "YarnCluster") -> None:
     """End a cluster and its topologies, and remove its keys."""
     cluster.shutdown()
-    say(f"{cluster.name} is gone.")
+    print_stderr(f"{cluster.name} is gone.")
 
 
 def _describe(status: "Status") -> str:

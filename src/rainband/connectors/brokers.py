@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, TypeVar
 
-from rainband.connectors.encoding import as_json
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.source import Reading, Reject
+from rainband.formats.serialization import as_json
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def as_bytes(value: object) -> bytes:
     return value.encode() if isinstance(value, str) else as_json(value)
 
 
-class Outage:
+class OutageReporter:
     """Tells the flow of an outage, and warns the user once for each."""
 
     def __init__(self, reading: Reading) -> None:
@@ -61,3 +61,19 @@ class Outage:
 
     def end(self) -> None:
         self._reading.is_stalled = False
+
+
+_MAX_LIVE_LAG_SECS, _MAX_LIVE_LAG_RECORDS = 10, 10_000
+
+
+def lag_metric(
+    secs: float | None, records: int | None, gaps: int, *, is_down: bool
+) -> dict[str, Any]:
+    """None stands for what cannot be known."""
+    is_behind = (secs or 0) > _MAX_LIVE_LAG_SECS or (records or 0) > _MAX_LIVE_LAG_RECORDS
+    return {
+        "behind_secs": None if secs is None else round(max(secs, 0.0), 3),
+        "behind_records": records,
+        "state": "reconnecting" if is_down else "catching up" if is_behind else "live",
+        "gaps": gaps,
+    }

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, PathOrUrl, locate
 from rainband.flow.json_data import restored
-from rainband.flow.source import LETTERS_KIND, Chunk, Reading, Source
+from rainband.flow.source import DEAD_LETTERS_KIND, Chunk, Reading, Source
+from rainband.fs import Location, PathOrUrl, locate
 
 log = logging.getLogger(__name__)
 
-_MOST_LETTERS = 10**8
+_MAX_DEAD_LETTERS = 10**8
 
 
 def read_dead_letters(path: PathOrUrl, step: str) -> Source[Any]:
@@ -20,13 +20,13 @@ def read_dead_letters(path: PathOrUrl, step: str) -> Source[Any]:
 
     The file may be edited or emptied. Letters that are added during a run wait for the next.
     """
-    return _DeadLetters(locate(path), step)
+    return _DeadLetterSource(locate(path), step)
 
 
-class _DeadLetters(Source[Any]):
+class _DeadLetterSource(Source[Any]):
     """An id is STATE-NUMBER. A position has, by state, a bit for each number that was taken."""
 
-    kind = LETTERS_KIND
+    kind = DEAD_LETTERS_KIND
     may_block = False
 
     def __init__(self, path: Location, step: str) -> None:
@@ -53,7 +53,7 @@ class _DeadLetters(Source[Any]):
         has_any = False
         for number, line in enumerate(self._path.read_bytes().splitlines(), 1):
             try:
-                letter = _parsed(line, self._step)
+                letter = _parse_dead_letter(line, self._step)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise UsageError(
                     f"{self._path}:{number} is not a flow's dead letter: mend or delete that line."
@@ -65,13 +65,13 @@ class _DeadLetters(Source[Any]):
             log.warning("%s has no dead letters of the step %r.", self._path, self._step)
 
 
-def _parsed(line: bytes, step: str) -> tuple[str, int, Any] | None:
+def _parse_dead_letter(line: bytes, step: str) -> tuple[str, int, Any] | None:
     if not line.strip():
         return None
     if "component" in (letter := json.loads(line)):  # As a worker on Storm writes it.
         letter = letter["values"] | {"step": letter["component"]}
     state, number = letter["id"].split("-")
-    if not 0 < int(number) < _MOST_LETTERS:
+    if not 0 < int(number) < _MAX_DEAD_LETTERS:
         raise ValueError
     if letter["step"] != step:
         return None

@@ -24,11 +24,11 @@ class FromEnvironment:
         return os.environ[self.variable]
 
 
-def secret_or_itself(value: T) -> T | FromEnvironment:
+def parse_secret(value: T) -> T | FromEnvironment:
     """On a command line, a secret is written env:NAME."""
     is_secret = isinstance(value, str) and value.startswith(_PREFIX)
     return FromEnvironment(str(value).removeprefix(_PREFIX)) if is_secret else value
 
 
-def with_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: secret_or_itself(value) for key, value in settings.items()}
+def parse_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: parse_secret(value) for key, value in settings.items()}

@@ -18,7 +18,7 @@ def read_values(values: Iterable[T]) -> Source[T]:
         raise UsageError(
             "An iterator cannot be read again after a failure: make it a list, or use read_live()."
         )
-    return _Collection(values)
+    return _CollectionSource(values)
 
 
 def read_live(values: Iterable[T]) -> Source[T]:
@@ -26,20 +26,20 @@ def read_live(values: Iterable[T]) -> Source[T]:
 
     They are saved before use, so they must be plain data.
     """
-    return _Live(values)
+    return _IteratorSource(values)
 
 
 def write_list(rows: list[T]) -> Sink[T]:
     """Add each row to a list of this process, once. Rows must be plain data."""
-    return _List(rows)
+    return _ListSink(rows)
 
 
 def call_each(function: Callable[[T], object]) -> Sink[T]:
     """Call a function on each row at once. After a failure, rows may come again."""
-    return _Calls(function)
+    return _CallbackSink(function)
 
 
-class _Collection(Source[T]):
+class _CollectionSource(Source[T]):
     kind = "values"
     may_block = False
 
@@ -53,7 +53,7 @@ class _Collection(Source[T]):
             yield Chunk(records, position := position + len(records))
 
 
-class _Live(Source[T]):
+class _IteratorSource(Source[T]):
     is_endless = True
     can_rewind = False
 
@@ -64,7 +64,7 @@ class _Live(Source[T]):
         return (Chunk([value], None) for value in self._values)
 
 
-class _List(Sink[T]):
+class _ListSink(Sink[T]):
     is_local = stays_in_process = True
 
     def __init__(self, rows: list[T]) -> None:
@@ -82,7 +82,7 @@ class _List(Sink[T]):
             self._rows += parcel.rows
 
 
-class _Calls(Sink[Any]):
+class _CallbackSink(Sink[Any]):
     is_immediate = True
 
     def __init__(self, function: Callable[[Any], object]) -> None:

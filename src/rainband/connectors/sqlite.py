@@ -10,20 +10,22 @@ from typing import Any
 
 import msgspec
 
-from rainband.connectors.encoding import as_columns, as_json
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.places import local_path
 from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.formats.serialization import as_columns, as_json
+from rainband.fs import local_path
 
-_BUSY_TIMEOUT_S = 60
-_PROGRESS = """
+_BUSY_TIMEOUT_SECS = 60
+_CREATE_PROGRESS_TABLE = """
     CREATE TABLE IF NOT EXISTS _rainband_progress (
         sink TEXT PRIMARY KEY,
         rows INTEGER NOT NULL DEFAULT 0,
         finishes INTEGER NOT NULL DEFAULT 0
     )
 """
-_PENDING = "CREATE TABLE IF NOT EXISTS _rainband_pending (sink TEXT NOT NULL, row BLOB NOT NULL)"
+_CREATE_PENDING_TABLE = (
+    "CREATE TABLE IF NOT EXISTS _rainband_pending (sink TEXT NOT NULL, row BLOB NOT NULL)"
+)
 
 Row = dict[str, Any]
 
@@ -54,29 +56,32 @@ class SqliteSink(Sink[Any]):
         columns = as_columns(row, keep=(bytes,))
         if missing := [name for name in self._key if name not in columns]:
             raise ValueError(f"The row lacks the key {missing}: its columns are {list(columns)}.")
-        if len({_folded(name) for name in columns}) < max(len(columns), 1) or "\0" in "".join(
+        if len({_fold_case(name) for name in columns}) < max(len(columns), 1) or "\0" in "".join(
             columns
         ):
             raise ValueError(f"SQLite cannot have the columns {list(columns)}.")
         as_json(columns)  # Half of a surrogate pair must fail now, while it can be a dead letter.
-        return {name: _as_value(value) for name, value in columns.items()}
+        return {name: _to_sql_value(value) for name, value in columns.items()}
 
     def open(self, writing: Writing) -> int:
         self._writing, self._id = writing, f"{writing.id}/{self._table}"
         self._finishes: int = writing.position or 0
         try:
             self._database = sqlite3.connect(
-                self._path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                self._path,
+                timeout=_BUSY_TIMEOUT_SECS,
+                isolation_level=None,
+                check_same_thread=False,
             )
         except sqlite3.Error as error:
             raise UsageError(f"{self._path} cannot be written: {error}.") from None
         with self._transaction() as database:
-            database.execute(_PROGRESS)
+            database.execute(_CREATE_PROGRESS_TABLE)
             database.execute(
                 "INSERT OR IGNORE INTO _rainband_progress (sink) VALUES (?)", [self._id]
             )
             if writing.replaces:
-                database.execute(_PENDING)
+                database.execute(_CREATE_PENDING_TABLE)
         return self._finishes
 
     def write(self, parcel: Parcel) -> int:
@@ -109,7 +114,7 @@ class SqliteSink(Sink[Any]):
 
     def _replace_table(self, database: sqlite3.Connection) -> None:
         if self._columns(database):
-            database.execute(f"DELETE FROM {_quoted(self._table)}")
+            database.execute(f"DELETE FROM {_quote(self._table)}")
         pending = database.execute(
             "SELECT row FROM _rainband_pending WHERE sink = ? ORDER BY rowid", [self._id]
         )
@@ -118,18 +123,16 @@ class SqliteSink(Sink[Any]):
         database.execute("DELETE FROM _rainband_pending WHERE sink = ?", [self._id])
 
     def _put(self, database: sqlite3.Connection, rows: list[Row]) -> None:
-        table = _quoted(self._table)
+        table = _quote(self._table)
         for names, alike in groupby(rows, key=tuple):
             self._make_room(database, names)
-            insert = (
-                f"INSERT INTO {table} ({_listed(names)}) VALUES ({', '.join('?' * len(names))})"
-            )
+            insert = f"INSERT INTO {table} ({_column_list(names)}) VALUES ({', '.join('?' * len(names))})"
             if not self._key:
                 database.executemany(insert, (tuple(row.values()) for row in alike))
                 continue
             # Not ON CONFLICT, which needs a unique index, and to which null keys all differ.
-            is_same = " AND ".join(f"{_quoted(name)} IS ?" for name in self._key)
-            update = f"UPDATE {table} SET {_listed(names, ' = ?')} WHERE {is_same}"
+            is_same = " AND ".join(f"{_quote(name)} IS ?" for name in self._key)
+            update = f"UPDATE {table} SET {_column_list(names, ' = ?')} WHERE {is_same}"
             for row in alike:
                 values = list(row.values())
                 if not database.execute(update, [*values, *map(row.get, self._key)]).rowcount:
@@ -137,21 +140,21 @@ class SqliteSink(Sink[Any]):
 
     def _make_room(self, database: sqlite3.Connection, names: Sequence[str]) -> None:
         """Columns have no declared type, so that SQLite converts no value."""
-        table = _quoted(self._table)
+        table = _quote(self._table)
         if known := self._columns(database):
-            for name in (name for name in names if _folded(name) not in known):
-                database.execute(f"ALTER TABLE {table} ADD COLUMN {_quoted(name)}")
+            for name in (name for name in names if _fold_case(name) not in known):
+                database.execute(f"ALTER TABLE {table} ADD COLUMN {_quote(name)}")
         else:
-            database.execute(f"CREATE TABLE {table} ({_listed(names)})")
+            database.execute(f"CREATE TABLE {table} ({_column_list(names)})")
         if self._key:
-            index = _quoted("_".join(["_rainband", self._table, *self._key]))
+            index = _quote("_".join(["_rainband", self._table, *self._key]))
             database.execute(
-                f"CREATE INDEX IF NOT EXISTS {index} ON {table} ({_listed(self._key)})"
+                f"CREATE INDEX IF NOT EXISTS {index} ON {table} ({_column_list(self._key)})"
             )
 
     def _columns(self, database: sqlite3.Connection) -> set[bytes]:
         found = database.execute("SELECT name FROM pragma_table_info(?)", [self._table])
-        return {_folded(name) for (name,) in found}
+        return {_fold_case(name) for (name,) in found}
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -164,7 +167,7 @@ class SqliteSink(Sink[Any]):
             raise RainbandError(f"{self._path} could not be written: {error}.") from None
 
 
-def _as_value(value: Any) -> Any:
+def _to_sql_value(value: Any) -> Any:
     if isinstance(value, dict | list):
         return as_json(value).decode()
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
@@ -172,14 +175,14 @@ def _as_value(value: Any) -> Any:
     return value
 
 
-def _folded(name: str) -> bytes:
+def _fold_case(name: str) -> bytes:
     """SQLite ignores the case of ASCII letters only."""
     return name.encode().lower()
 
 
-def _quoted(name: str) -> str:
+def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _listed(names: Iterable[str], after_each: str = "") -> str:
-    return ", ".join(_quoted(name) + after_each for name in names)
+def _column_list(names: Iterable[str], after_each: str = "") -> str:
+    return ", ".join(_quote(name) + after_each for name in names)

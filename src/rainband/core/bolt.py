@@ -4,17 +4,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from rainband.core.calls import Switchboard, as_call_text
 from rainband.core.component import Component
+from rainband.core.drpc import CallDispatcher, as_call_text
 from rainband.core.streams import TICK, Tuple
 
 if TYPE_CHECKING:
-    from rainband.core.runtime.emitter import Emitter
-    from rainband.core.runtime.meter import Meter
+    from rainband.core.runtime.bolt_task import Emitter
+    from rainband.core.runtime.metrics import Meter
 
 
 class BoltRuntime(Protocol):
-    calls: Switchboard
+    calls: CallDispatcher
     meter: "Meter"
     emitter: "Emitter"
 

@@ -2,10 +2,37 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
+from rainband.core.grouping import Grouping
 from rainband.core.streams import Stream
-from rainband.core.topology import Inputs, Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A component's place in a topology. `spec["name"]` selects one of its streams."""
+
+    component_class: type["Component"]
+    name: str | None
+    inputs: "Inputs | None"
+    par: int | str
+    config: Mapping[str, Any]
+    args: Sequence[Any]
+
+    __iter__ = None  # Or Python would iterate by calling __getitem__ for ever.
+
+    def __getitem__(self, stream: str) -> "StreamRef":
+        return StreamRef(self, stream)
+
+
+class StreamRef(NamedTuple):
+    spec: Spec
+    stream: str
+
+
+Inputs = Spec | StreamRef | Sequence[Spec | StreamRef] | Mapping[Any, Grouping]
+
 
 _LOG_LEVELS = {"trace": logging.DEBUG} | {
     name.lower(): level for name, level in logging.getLevelNamesMapping().items()

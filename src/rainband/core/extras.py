@@ -23,7 +23,7 @@ _ON_DEMAND = (
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
     """Put this around the first import of a package that the extra installs."""
     try:
         yield

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from rainband.core.bolt import Bolt
-from rainband.core.component import Component
+from rainband.core.component import Component, Inputs, Spec
 from rainband.core.spout import Spout
 from rainband.core.streams import Stream
-from rainband.core.topology import Inputs, Spec
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Addresses and listening sockets for Rainband's servers."""
 
 import errno
+import re
+import secrets
 import socket
 from ipaddress import ip_address
 
@@ -49,3 +51,24 @@ def bind_server(host: str, port: int, server_name: str) -> socket.socket:
 
 def http_origin(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+TOKEN_FORM = "a secret of 16 to 1,000 ASCII characters, without spaces"
+
+_TOKEN = re.compile(r"[!-~]{16,1000}")
+_HOST_HEADER = re.compile(r"(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d+)?")
+
+
+def is_valid_token(token: str) -> bool:
+    return bool(_TOKEN.fullmatch(token))
+
+
+def has_bearer_token(authorization_header: str, token: str) -> bool:
+    scheme, _, given = authorization_header.partition(" ")
+    return scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode())
+
+
+def is_loopback_host_header(host_header: str) -> bool:
+    """With any port, since a tunnel may have another."""
+    found = _HOST_HEADER.fullmatch(host_header.lower())
+    return found is not None and is_loopback(found[1] or found[2])

@@ -1,25 +1,233 @@
 """Checks a declared topology, and turns it into the plan that an engine runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from typing import Any, NamedTuple
 
-from rainband.core.blueprint import Blueprint, Runnable
-from rainband.core.component import Component
+from rainband.core.bolt import BatchingBolt, Bolt, TicklessBatchingBolt
+from rainband.core.component import Component, Spec, StreamRef
 from rainband.core.errors import TopologyError
-from rainband.core.node import Node, make_node
-from rainband.core.panel import Panel
-from rainband.core.settings import PANELS, Settings
-from rainband.core.subscriptions import Subscription, subscriptions_of
-from rainband.core.topology import Spec, Topology
+from rainband.core.foreign import Foreign
+from rainband.core.grouping import FieldsGrouping, Grouping
+from rainband.core.settings import PANELS, TICK_INTERVAL, TIMEOUT, Panel, RuntimeSettings
+from rainband.core.spout import Function, Spout
+from rainband.core.streams import DEFAULT_STREAM, Stream
+from rainband.core.topology import Runnable, Topology, TopologyFactory
+
+MAX_PAR = 1000
+
+
+@dataclass(frozen=True)
+class Node:
+    """A checked component."""
+
+    name: str
+    spec: Spec
+    par: int
+    streams: Mapping[str, Stream]
+    config: Mapping[str, Any]
+    settings: RuntimeSettings
+
+    @property
+    def is_spout(self) -> bool:
+        return issubclass(self.spec.component_class, Spout)
+
+    @property
+    def is_function(self) -> bool:
+        return issubclass(self.spec.component_class, Function)
+
+    @property
+    def functions(self) -> Sequence[str]:
+        component = self.spec.component_class
+        if not issubclass(component, Spout):
+            return ()
+        return [self.name] if self.is_function else component.functions
+
+    @property
+    def is_foreign(self) -> bool:
+        return issubclass(self.spec.component_class, Foreign)
+
+    def __str__(self) -> str:
+        return _label(self.name, self.spec)
+
+
+def make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
+    label, component = _label(name, spec), spec.component_class
+    if name.startswith("__"):
+        raise TopologyError(f"{label} needs another name: Storm reserves those that begin '__'.")
+    if not issubclass(component, Foreign):
+        _check_methods(label, component)
+
+    config = {**shared, **spec.config}
+    if issubclass(component, TicklessBatchingBolt):
+        config[TICK_INTERVAL] = component.secs_between_batches
+    if issubclass(component, BatchingBolt) and config.get(TICK_INTERVAL) is None:
+        config[TICK_INTERVAL] = 1
+    settings = RuntimeSettings.read(config, label)
+    if TIMEOUT in spec.config:
+        raise TopologyError(f"{label} sets {TIMEOUT!r}: move that to the topology's config.")
+    if issubclass(component, BatchingBolt):
+        held_secs = config[TICK_INTERVAL] * component.ticks_between_batches
+        if held_secs >= settings.timeout_secs:
+            raise TopologyError(
+                f"{label} holds tuples for {held_secs:g} s, so they would time out: "
+                f"raise {TIMEOUT!r} above that in the topology's config."
+            )
+    streams = _read_outputs(label, component.outputs)
+    if issubclass(component, Spout) and not streams:
+        raise TopologyError(f'{label} has no outputs: name its fields, as in outputs = ["line"].')
+    return Node(name, spec, _count_tasks(label, spec.par, config), streams, config, settings)
+
+
+def _label(name: str, spec: Spec) -> str:
+    return f"{'Spout' if issubclass(spec.component_class, Spout) else 'Bolt'} {name!r}"
+
+
+def _count_tasks(label: str, par: int | str, config: Mapping[str, Any]) -> int:
+    key, count = (par, config.get(par)) if isinstance(par, str) else ("par", par)
+    if type(count) is not int or not 1 <= count <= MAX_PAR:
+        raise TopologyError(
+            f"{label} has {key}={count!r}: use a whole number of tasks from 1 to {MAX_PAR:,}."
+        )
+    return count
+
+
+def _check_methods(label: str, component: type[Component]) -> None:
+    required: dict[type[Component], list[str]] = {
+        Spout: ["next_tuple"],
+        BatchingBolt: ["process_batch"],
+        Bolt: ["process", "process_frame", "process_rows"],
+    }
+    base = next((base for base in required if issubclass(component, base)), None)
+    if base is None:
+        raise TopologyError(f"{component.__name__} must be a subclass of Spout or Bolt.")
+    if all(getattr(component, name) is getattr(base, name) for name in required[base]):
+        raise TopologyError(
+            f"{label} does nothing: define {required[base][0]}() on {component.__name__}."
+        )
+    for name in (*required[base], "initialize", "process_tick", "finish"):
+        method = getattr(component, name, None)
+        # Calling either kind would return at once, and the tuple would be acked unprocessed.
+        if isgeneratorfunction(method) or iscoroutinefunction(method) or isasyncgenfunction(method):
+            raise TopologyError(
+                f"{label} has yield or async in {name}(): write a plain method that calls "
+                "self.emit()."
+            )
+
+
+def _read_outputs(label: str, outputs: Any) -> dict[str, Stream]:
+    outputs = outputs or ()
+    if not is_list_of(outputs, str, Stream):
+        raise TopologyError(
+            f"{label} has outputs = {outputs!r}: use a list of field names or Stream objects."
+        )
+    declared = [output for output in outputs if isinstance(output, Stream)]
+    if fields := [output for output in outputs if isinstance(output, str)]:
+        declared.insert(0, Stream(fields))
+    streams: dict[str, Stream] = {}
+    for stream in declared:
+        if not is_list_of(stream.fields, str) or len(set(stream.fields)) < len(stream.fields):
+            raise TopologyError(
+                f"{label} has the fields {stream.fields!r}: use a list of distinct names."
+            )
+        if not isinstance(stream.name, str) or stream.name.startswith("__"):
+            raise TopologyError(
+                f"{label} has a stream named {stream.name!r}: use text that does not begin '__'."
+            )
+        if streams.setdefault(stream.name, stream) is not stream:
+            raise TopologyError(f"{label} declares the stream {stream.name!r} twice: rename one.")
+    return streams
+
+
+def is_list_of(value: object, *types: type) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, types) for item in value)
+
+
+class Subscription(NamedTuple):
+    source: str
+    stream: Stream
+    grouping: Grouping
+    bolt: str
+
+
+def subscriptions_of(
+    node: Node, nodes: Mapping[str, Node], names: Mapping[Spec, str]
+) -> Iterator[Subscription]:
+    inputs = _list_inputs(node)
+    if node.is_spout and inputs:
+        raise TopologyError(f"{node} has inputs: remove them, or make it a Bolt.")
+    if not node.is_spout and not inputs:
+        raise TopologyError(f"{node} has no inputs: add spec(inputs=[...]).")
+    seen = set()
+    for (spec, stream_name), grouping in inputs:
+        if spec not in names:
+            raise TopologyError(
+                f"{node} reads from a {spec.component_class.__name__} that is not in the "
+                "topology: assign that spec to an attribute of the class."
+            )
+        source = nodes[names[spec]]
+        if (stream := source.streams.get(stream_name)) is None:
+            fix = f"select one of {list(source.streams)}" if source.streams else "declare outputs"
+            raise TopologyError(
+                f"{node} reads the stream {stream_name!r}, which {source.name!r} lacks: {fix}."
+            )
+        if (source.name, stream_name) in seen:
+            raise TopologyError(f"{node} lists {source.name!r} twice in its inputs: remove one.")
+        seen.add((source.name, stream_name))
+        if grouping is None:
+            grouping = Grouping.DIRECT if stream.direct else Grouping.SHUFFLE
+        _check_grouping(node, source, stream, grouping)
+        yield Subscription(source.name, stream, grouping, node.name)
+
+
+def _list_inputs(node: Node) -> list[tuple[StreamRef, Any]]:
+    inputs = node.spec.inputs or []
+    if isinstance(inputs, Spec | StreamRef):
+        inputs = [inputs]
+    sources = list(inputs) if isinstance(inputs, Mapping) else inputs
+    if not is_list_of(sources, Spec, StreamRef):
+        raise TopologyError(
+            f"{node} has inputs that are not specs: use the topology's own attributes, "
+            'as in inputs=[lines] or inputs={words: Grouping.fields("word")}.'
+        )
+    return [
+        (
+            source[DEFAULT_STREAM] if isinstance(source, Spec) else source,
+            inputs[source] if isinstance(inputs, Mapping) else None,
+        )
+        for source in sources
+    ]
+
+
+def _check_grouping(node: Node, source: Node, stream: Stream, grouping: object) -> None:
+    origin = f"the stream {stream.name!r} of {source.name!r}"
+    if not isinstance(grouping, Grouping):
+        raise TopologyError(
+            f"{node} groups {origin} by {grouping!r}: use a Grouping, such as Grouping.SHUFFLE, "
+            "Grouping.fields(...) or Grouping.custom(function)."
+        )
+    if stream.direct and grouping is not Grouping.DIRECT:
+        raise TopologyError(f"{node} reads {origin}, which is direct: use Grouping.DIRECT.")
+    if not stream.direct and grouping is Grouping.DIRECT:
+        raise TopologyError(
+            f"{node} uses Grouping.DIRECT on {origin}: declare that as Stream(..., direct=True)."
+        )
+    for field in grouping.names if isinstance(grouping, FieldsGrouping) else ():
+        if field not in stream.fields:
+            raise TopologyError(
+                f"{node} groups by {field!r}, which is not a field of {origin}: "
+                f"use one of {list(stream.fields)}."
+            )
+
 
 MAX_BOLTS_IN_A_ROW = 100
 """In one process each calls the next, and many more would use up Python's stack."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class TopologyPlan:
     name: str
     nodes: Mapping[str, Node]
     """Each component comes after those that feed it."""
@@ -46,9 +254,9 @@ class Plan:
         return tuple(Panel(*each) for each in self.config.get(PANELS, ()))
 
 
-def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> Plan:
+def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> TopologyPlan:
     """Check `topology`, with `config` on top of its own, or raise `TopologyError`."""
-    if isinstance(topology, Blueprint):
+    if isinstance(topology, TopologyFactory):
         topology = topology.topology(config or {})
     if not (isinstance(topology, type) and issubclass(topology, Topology)):
         raise TopologyError(f"Expected a subclass of rainband.Topology, not {topology!r}.")
@@ -56,7 +264,7 @@ def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> Pl
     if not isinstance(topology.config, Mapping):
         raise TopologyError(f"Topology {title} needs a dict as its config.")
     shared = {"topology.name": title, **topology.config, **(config or {})}
-    Settings.read(shared, f"Topology {title}")
+    RuntimeSettings.read(shared, f"Topology {title}")
 
     specs, names = _find_specs(topology)
     nodes = {name: make_node(name, spec, shared) for name, spec in specs.items()}
@@ -66,7 +274,7 @@ def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> Pl
         each for node in nodes.values() for each in subscriptions_of(node, nodes, names)
     ]
     ordered = {name: nodes[name] for name in _upstream_first(nodes, subscriptions)}
-    return Plan(title, ordered, subscriptions, shared)
+    return TopologyPlan(title, ordered, subscriptions, shared)
 
 
 def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, str]]:

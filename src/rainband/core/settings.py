@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from rainband.core.errors import TopologyError
 
@@ -39,7 +39,7 @@ _COUNTS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class RuntimeSettings:
     timeout_secs: float = 30
     tick_secs: float | None = None
     drain_secs: float | None = None
@@ -52,7 +52,7 @@ class Settings:
     tasks: int | None = None
 
     @classmethod
-    def read(cls, config: Mapping[str, Any], owner: str) -> "Settings":
+    def read(cls, config: Mapping[str, Any], owner: str) -> "RuntimeSettings":
         """Pick the runtime's settings out of a configuration. `owner` is named in errors."""
         chosen: dict[str, Any] = {}
         for key, value in config.items():
@@ -88,3 +88,18 @@ def _positive(key: str, value: Any, owner: str) -> float:
         raise TopologyError(f"{owner} sets {key!r} to {value!r}: use a {wanted} above zero.")
     number: float = value
     return number
+
+
+PANEL_KINDS = ("table", "line", "counter", "stories", "posts")
+
+
+class Panel(NamedTuple):
+    """The dashboard fills it by calling a function: with "" for what it shows by default."""
+
+    name: str
+    title: str
+    kind: str
+    """How the page draws it: one of `PANEL_KINDS`."""
+    function: str
+    every_secs: float
+    """How often it is asked for, while anyone is looking."""

@@ -4,15 +4,16 @@ from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from rainband.core.calls import Switchboard
 from rainband.core.component import Component
+from rainband.core.drpc import CallDispatcher
+from rainband.core.settings import FRAME_SIZE
 
 if TYPE_CHECKING:
     from rainband.core.runtime.dead_letters import DeadLetter
-    from rainband.core.runtime.meter import Counts, Meter
+    from rainband.core.runtime.metrics import Counts, Meter
 
 
-class Order(Enum):
+class StandbyReason(Enum):
     """Why the embedded engine wants no tuples."""
 
     PAUSE = auto()
@@ -22,7 +23,7 @@ class Order(Enum):
 
 
 class SpoutRuntime(Protocol):
-    calls: Switchboard
+    calls: CallDispatcher
     counts: "Counts"
     meter: "Meter"
 
@@ -99,7 +100,7 @@ class Spout(Component):
     def deactivate(self) -> None:
         """Called when the job is paused or asked to stop. Acks and failures still arrive."""
 
-    def _stand_by(self, order: Order) -> None:
+    def _stand_by(self, order: StandbyReason) -> None:
         """Called in place of `next_tuple`, for the sake of a flow's coordinator."""
 
 
@@ -117,3 +118,25 @@ class ReliableSpout(Spout):
         if tup_id is None:
             raise ValueError("a ReliableSpout needs an id for each tuple: emit(values, tup_id=...)")
         return super().emit(tup, tup_id, stream, direct_task, need_task_ids)
+
+
+class Function(Spout):
+    """A spout that emits a tuple for each call of the function that has its name.
+
+    Some bolt downstream must call `reply` with the tuple's `request` before the tuple's tree is
+    complete. Calls are never replayed: an error or a timeout goes to the caller.
+    """
+
+    outputs = ("args", "request")
+    config = {FRAME_SIZE: 1}  # noqa: RUF012
+    max_fails = 0
+
+    def next_tuple(self) -> None:
+        if call := self._runtime.calls.take(self.component_name):
+            self.emit(call, tup_id=call.request)
+
+    def ack(self, tup_id: Any) -> None:
+        self._runtime.calls.refuse(tup_id, "the bolts finished without calling reply()")
+
+    def fail(self, tup_id: Any) -> None:
+        self._runtime.calls.refuse(tup_id, "it timed out in the topology, or a bolt failed it")

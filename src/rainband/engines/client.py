@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_arguments
+from rainband.core.drpc import DEFAULT_TIMEOUT_SECS, as_arguments
 
 if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
@@ -22,7 +22,7 @@ def call(
     Raises:
         CallError: The topology failed or did not answer. The message has the cause.
     """
-    from rainband.engines.local.callers import call_local_job
+    from rainband.engines.local.call_server import call_local_job
     from rainband.engines.storm import Cluster
 
     text = as_arguments(args)

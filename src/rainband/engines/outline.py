@@ -4,11 +4,11 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rainband.core.blueprint import Blueprint, Runnable
-from rainband.core.plan import Plan
+from rainband.core.plan import TopologyPlan
+from rainband.core.topology import Runnable, TopologyFactory
 
 
-class Outlined(NamedTuple):
+class OutlineNode(NamedTuple):
     """A job's outline is a list of these, each after its inputs."""
 
     component: str
@@ -20,18 +20,18 @@ class Outlined(NamedTuple):
     steps: list[str]
 
 
-class Outlining(Blueprint):
+class OutlineProvider(TopologyFactory):
     @abstractmethod
-    def outline(self, config: Mapping[str, Any]) -> list[Outlined]: ...
+    def outline(self, config: Mapping[str, Any]) -> list[OutlineNode]: ...
 
 
-def outline_of(topology: Runnable, plan: Plan) -> list[Outlined]:
-    if isinstance(topology, Outlining):
+def outline_of(topology: Runnable, plan: TopologyPlan) -> list[OutlineNode]:
+    if isinstance(topology, OutlineProvider):
         return topology.outline(plan.config)
     inputs: dict[str, dict[str, None]] = {name: {} for name in plan.nodes}
     for each in plan.subscriptions:
         inputs[each.bolt][each.source] = None
     return [
-        Outlined(name, name, node.is_spout, list(inputs[name]), [])
+        OutlineNode(name, name, node.is_spout, list(inputs[name]), [])
         for name, node in plan.nodes.items()
     ]

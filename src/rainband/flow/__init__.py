@@ -1,13 +1,17 @@
 """The fluent, exactly-once API. A flow compiles to spouts and bolts."""
 
 from rainband.flow.flow import Flow
-from rainband.flow.keyed_streams import KeyedStream
 from rainband.flow.learning.stream import LearningStream
 from rainband.flow.model import Model
 from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
-from rainband.flow.streams import DataStream, StatefulStream
-from rainband.flow.tables import Table, Windows
-from rainband.flow.windowed_streams import WindowedStream
+from rainband.flow.streams import (
+    DataStream,
+    KeyedStream,
+    StatefulStream,
+    Table,
+    WindowedStream,
+    Windows,
+)
 
 __all__ = [
     "DataStream",

@@ -5,14 +5,14 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from rainband.core.errors import TopologyError
-from rainband.core.places import PathOrUrl
 from rainband.engines.local import Job, Report
 from rainband.flow.graph import Graph, checked_name
 from rainband.flow.launch import Launchable
-from rainband.flow.operators.ends import Read
-from rainband.flow.panels.declaring import add_panel, with_panels_placed
+from rainband.flow.operators.endpoints import Read
+from rainband.flow.panels.steps import add_panel, with_panels_qualified
 from rainband.flow.source import Source
-from rainband.flow.streams import DataStream, calls_of
+from rainband.flow.streams import DataStream, add_function
+from rainband.fs import PathOrUrl
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Flow(Launchable):
         Each call runs by itself: its aggregates begin empty, and give their final rows at once.
         If it `outlives_input`, the flow goes on answering when its input has ended.
         """
-        return calls_of(self._graph, name, outlives_input=outlives_input)
+        return add_function(self._graph, name, outlives_input=outlives_input)
 
     def panel(
         self, name: str, *, kind: str, title: str | None = None, every_secs: float = 1.0
@@ -74,4 +74,4 @@ class Flow(Launchable):
         ).run()
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
-        return with_panels_placed(self._graph, self.name, config)
+        return with_panels_qualified(self._graph, self.name, config)

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.core.errors import TopologyError
-from rainband.core.panel import Panel
-from rainband.flow.operators.base import Nature, Operator
+from rainband.core.settings import Panel
+from rainband.flow.operators.base import ChangelogMode, Operator
 
-_OURS = str(Path(__file__).parent)
+_PACKAGE_DIR = str(Path(__file__).parent)
 
 
-class Title(NamedTuple):
+class StepTitle(NamedTuple):
     """What a step is called in messages and in the store. Its helper steps share it."""
 
     name: str
     kind: str
-    is_chosen: bool
+    is_user_named: bool
     """Otherwise the name depends on how many steps of its kind came before it."""
     declared_at: str
 
@@ -31,19 +31,19 @@ class Title(NamedTuple):
 @dataclass(frozen=True)
 class Step:
     number: int
-    title: Title
+    title: StepTitle
     operator: Operator
     inputs: tuple[int, ...]
     host: int | None = None
     """The stateful step that it visits."""
     # Known only once the flow is laid out.
-    takes: Nature = Nature.ROWS
-    gives: Nature = Nature.ROWS
+    input_mode: ChangelogMode = ChangelogMode.APPEND
+    output_mode: ChangelogMode = ChangelogMode.APPEND
 
     @property
     def is_transient(self) -> bool:
         """Whether all its input comes in one batch, so that it has nothing to save."""
-        return self.takes in (Nature.FINAL, Nature.CALL)
+        return self.input_mode in (ChangelogMode.FINAL, ChangelogMode.CALL)
 
 
 class Graph:
@@ -55,7 +55,7 @@ class Graph:
         self._names: set[str] = set()
         self._unnamed = Counter[str]()
 
-    def title(self, kind: str, name: str | None = None) -> Title:
+    def title(self, kind: str, name: str | None = None) -> StepTitle:
         if name is None:
             self._unnamed[kind] += 1
             given = f"{kind}-{self._unnamed[kind]}" if self._unnamed[kind] > 1 else kind
@@ -64,16 +64,18 @@ class Graph:
         if given in self._names:
             raise TopologyError(f"Two steps are called {given!r}: give one another name=.")
         self._names.add(given)
-        return Title(given, kind, name is not None, place_of_caller())
+        return StepTitle(given, kind, name is not None, caller_location())
 
-    def add(self, title: Title, operator: Operator, *inputs: int, host: int | None = None) -> int:
+    def add(
+        self, title: StepTitle, operator: Operator, *inputs: int, host: int | None = None
+    ) -> int:
         self.steps.append(Step(len(self.steps), title, operator, inputs, host))
         return len(self.steps) - 1
 
 
-def place_of_caller() -> str:
+def caller_location() -> str:
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_DIR):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 

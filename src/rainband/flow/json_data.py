@@ -28,7 +28,9 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
     if depth > _MAX_DEPTH:
         return "..."
     if (fields := _fields(value)) is not None:
-        return {_text(name, str): as_json_data(each, depth + 1) for name, each in fields.items()}
+        return {
+            _safe_text(name, str): as_json_data(each, depth + 1) for name, each in fields.items()
+        }
     if isinstance(value, Set):  # Its own order differs between processes.
         return sorted((as_json_data(each, depth + 1) for each in value), key=repr)
     if isinstance(value, list | tuple | deque):
@@ -39,13 +41,13 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
         return value.decode(errors="backslashreplace")
     if isinstance(value, date | time):
         return value.isoformat()
-    return _text(value, str if isinstance(value, Decimal) else repr)
+    return _safe_text(value, str if isinstance(value, Decimal) else repr)
 
 
 def exact_text(value: Any, data: Any) -> str | None:
     """What `restored` needs, if the value is plain and its JSON `data` is not the same thing."""
     with suppress(Exception):
-        if repr(data) != _text(value, repr):  # Equal values may differ in type.
+        if repr(data) != _safe_text(value, repr):  # Equal values may differ in type.
             return b64encode(plain.dump(value)).decode()
     return None
 
@@ -56,7 +58,7 @@ def restored(data: Any, exact: str | None) -> Any:
     return value if as_json_data(value) == data else data
 
 
-def _text(value: Any, spell: Callable[[Any], str]) -> str:
+def _safe_text(value: Any, spell: Callable[[Any], str]) -> str:
     try:
         return spell(value)
     except Exception:

@@ -4,162 +4,177 @@ import secrets
 import shutil
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.core.blueprint import Placement
 from rainband.core.errors import TopologyError, UsageError
-from rainband.core.places import Location, at, is_alias
-from rainband.core.runtime.dead_letters import SHARED_FILE
-from rainband.core.settings import DRAIN_TIME, Settings
-from rainband.core.topology import Topology
-from rainband.engines.local.relay import Rescalable
-from rainband.engines.outline import Outlined, Outlining
-from rainband.flow.graph import Graph
-from rainband.flow.layout import Layout
-from rainband.flow.operators.ends import Read, Write
-from rainband.flow.outline import outline
-from rainband.flow.runtime.journal import Journal
-from rainband.flow.runtime.letters import LetterFile
+from rainband.core.runtime.dead_letters import DEAD_LETTERS_URL
+from rainband.core.settings import DRAIN_TIME, RuntimeSettings
+from rainband.core.topology import Placement, Topology
+from rainband.engines.local.runner import Rescalable
+from rainband.engines.outline import OutlineNode, OutlineProvider
+from rainband.flow.graph import Graph, Step
+from rainband.flow.operators.base import ChangelogMode
+from rainband.flow.operators.endpoints import Read, Write
+from rainband.flow.planner import FlowPlan, Stage
+from rainband.flow.runtime.checkpoints import CheckpointLog
+from rainband.flow.runtime.committer import SinkCommitter
+from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.manifest import adopt_state
-from rainband.flow.runtime.publisher import Publisher
-from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.sinks import DeadLetterFileSink
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
-from rainband.flow.source import LETTERS_KIND
+from rainband.flow.source import DEAD_LETTERS_KIND
+from rainband.fs import Location, is_alias, parse_location
 from rainband.state import is_folder, open_store
 
-_RUN = "flow.run"
+_RUN_KEY = "flow.run"
 
 
-class _Run(NamedTuple):
+class _RunConfig(NamedTuple):
     """It travels to the workers in the config, so it holds only JSON values."""
 
     id: str
     state: str
-    is_lasting: bool
+    is_durable: bool
     workers: int
     timeout_secs: float
     dead_letter_file: str | None
     is_rescaled: bool = False
 
 
-class Launchable(Outlining, Rescalable):
+class Launchable(OutlineProvider, Rescalable):
     @abstractmethod
     def graph(self, config: Mapping[str, Any]) -> Graph: ...
 
     def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
-        settings = Settings.read(config, f"Flow {self.name}")
-        name, state, letters = secrets.token_hex(8), placement.state, placement.dead_letter_file
+        settings = RuntimeSettings.read(config, f"Flow {self.name}")
+        name, state, local_file = (
+            secrets.token_hex(8),
+            placement.state,
+            parse_location(placement.dead_letter_file) if placement.dead_letter_file else None,
+        )
         if state and is_folder(state):
             state = str(Path(state).expanduser().absolute())
-        run = _Run(
+        run = _RunConfig(
             id=name,
             state=str(Path(tempfile.gettempdir(), f"rainband-{name}")) if state is None else state,
-            is_lasting=state is not None,
+            is_durable=state is not None,
             workers=placement.workers,
             timeout_secs=settings.timeout_secs,
-            dead_letter_file=str(letters) if letters else None,
+            dead_letter_file=str(local_file) if local_file else None,
         )
-        config = {DRAIN_TIME: settings.timeout_secs, **config, **ENGINE_CONFIG, _RUN: run._asdict()}
-        around = self._surroundings(config)
-        with closing(around.open_store()) as store:  # Making one checks its name and its extra.
-            if around.layout.needs_pickle:
+        config = {
+            DRAIN_TIME: settings.timeout_secs,
+            **config,
+            **ENGINE_CONFIG,
+            _RUN_KEY: run._asdict(),
+        }
+        context = self._context(config)
+        with closing(context.open_store()) as store:  # Making one checks its name and its extra.
+            if context.plan.needs_pickle:
                 store.signer.check()
-            if letters is None:
+            if local_file is None:
                 store.check_for_cluster()
-                _check_for_cluster(around.layout, placement)
-        _check_files(around.layout, letters)
+                _check_for_cluster(context.plan, placement)
+        _check_files(context.plan, local_file)
         return config
 
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
-        if _RUN not in config:
+        if _RUN_KEY not in config:
             raise TopologyError(f"{self.name} is a flow: test it with rainband.testing.FlowDriver.")
-        return make_topology(self._surroundings(config))
+        return make_topology(self._context(config))
 
     @contextmanager
     def running(self, config: Mapping[str, Any]) -> Iterator[None]:
         try:
             yield
         finally:
-            if not (run := _Run(**config[_RUN])).is_lasting:
+            if not (run := _RunConfig(**config[_RUN_KEY])).is_durable:
                 shutil.rmtree(run.state, ignore_errors=True)
 
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
         """One with an absolute path is taken to be on a disk that the workers share."""
-        inputs = _inputs(self._surroundings(config).layout)
+        inputs = _inputs(self._context(config).plan)
         return [path for path in inputs if isinstance(path, Path) and not path.is_absolute()]
 
     def collect(self, config: Mapping[str, Any]) -> None:
-        around = self._surroundings(config)
-        with closing(around.open_store()) as store:
-            store.acquire(around.run)
-            attempt = store.next_attempt()
-            state, committed = adopt_state(store, attempt, around), Journal(store).last.batch
-            for step, write in around.layout.of_type(Write):
-                if around.is_collected(write.sink):
-                    publisher = Publisher.of(step, write.sink, store, state, around)
-                    publisher.open(attempt)
-                    with closing(publisher):
-                        publisher.publish(attempt, committed)
+        context = self._context(config)
+        with closing(context.open_store()) as store:
+            store.acquire(context.run)
+            epoch = store.next_epoch()
+            state, committed = adopt_state(store, epoch, context), CheckpointLog(store).last.batch
+            for step, write in context.plan.of_type(Write):
+                if context.is_collected(write.sink):
+                    committer = SinkCommitter.of(step, write.sink, store, state, context)
+                    committer.open(epoch)
+                    with closing(committer):
+                        committer.publish(epoch, committed)
 
-    def outline(self, config: Mapping[str, Any]) -> list[Outlined]:
-        return outline(self._surroundings(config).layout)
+    def outline(self, config: Mapping[str, Any]) -> list[OutlineNode]:
+        return _outline_of(self._context(config).plan)
 
-    def obstacle(self, config: Mapping[str, Any]) -> str | None:
-        layout = self._surroundings(config).layout
-        for step, read in layout.of_type(Read):
+    def rescale_blocker(self, config: Mapping[str, Any]) -> str | None:
+        plan = self._context(config).plan
+        for step, read in plan.of_type(Read):
             if not (read.source.can_rewind or read.source.survives_restart):
                 return (
                     f"The source {step.title.name!r} cannot be read again, so a restart could "
                     "lose some of its input."
                 )
-        for step, write in layout.of_type(Write):
+        for step, write in plan.of_type(Write):
             if write.sink.stays_in_process:
                 return f"The sink {step.title.name!r} belongs to this process, not to a worker."
         return None
 
     def rescaled(self, config: Mapping[str, Any], workers: int) -> dict[str, Any]:
-        run = _Run(**config[_RUN])
+        run = _RunConfig(**config[_RUN_KEY])
         run = run._replace(id=secrets.token_hex(8), workers=workers, is_rescaled=True)
-        return {**config, _RUN: run._asdict()}
+        return {**config, _RUN_KEY: run._asdict()}
 
-    def _surroundings(self, config: Mapping[str, Any]) -> Surroundings:
-        run = _Run(**config[_RUN])
-        letters, settings = run.dead_letter_file, Settings.read(config, f"Flow {self.name}")
-        letter_file = letters or config.get(SHARED_FILE)
-        return Surroundings(
+    def _context(self, config: Mapping[str, Any]) -> RuntimeContext:
+        run = _RunConfig(**config[_RUN_KEY])
+        local_file, settings = (
+            run.dead_letter_file,
+            RuntimeSettings.read(config, f"Flow {self.name}"),
+        )
+        dead_letter_file = local_file or config.get(DEAD_LETTERS_URL)
+        return RuntimeContext(
             self.name,
-            Layout(self.graph(config), settings.tasks or run.workers),
+            FlowPlan(self.graph(config), settings.tasks or run.workers),
             replace(settings, timeout_secs=run.timeout_secs),
             run.id,
-            partial(open_store, run.state, self.name, waits_for_disk=run.is_lasting),
-            run.is_lasting,
-            letter_sink=LetterFile(at(letter_file)) if letter_file else None,
-            is_on_cluster=not letters,
-            loses_frames=not letters,
-            can_recover=run.is_lasting or run.workers > 1 or run.is_rescaled,
+            partial(open_store, run.state, self.name, waits_for_disk=run.is_durable),
+            run.is_durable,
+            dead_letter_sink=DeadLetterFileSink(parse_location(dead_letter_file))
+            if dead_letter_file
+            else None,
+            is_on_cluster=not local_file,
+            loses_frames=not local_file,
+            can_recover=run.is_durable or run.workers > 1 or run.is_rescaled,
             is_rescaled=run.is_rescaled,
         )
 
 
 def workers_in(config: Mapping[str, Any]) -> int:
     """For `Launchable.graph`. It changes when the job is rescaled."""
-    return _Run(**config[_RUN]).workers
+    return _RunConfig(**config[_RUN_KEY]).workers
 
 
-def _inputs(layout: Layout) -> list[Location]:
-    return [path for _, read in layout.of_type(Read) for path in read.source.local_files()]
+def _inputs(plan: FlowPlan) -> list[Location]:
+    return [path for _, read in plan.of_type(Read) for path in read.source.local_files()]
 
 
-def _check_files(layout: Layout, letter_file: Location | None) -> None:
-    inputs = _inputs(layout)
-    outputs = [path for _, write in layout.of_type(Write) for path in write.sink.local_files()]
-    if letter_file and all(read.source.kind != LETTERS_KIND for _, read in layout.of_type(Read)):
-        outputs.append(letter_file)
+def _check_files(plan: FlowPlan, dead_letter_file: Location | None) -> None:
+    inputs = _inputs(plan)
+    outputs = [path for _, write in plan.of_type(Write) for path in write.sink.local_files()]
+    if dead_letter_file and all(
+        read.source.kind != DEAD_LETTERS_KIND for _, read in plan.of_type(Read)
+    ):
+        outputs.append(dead_letter_file)
     uses: dict[Location, str] = dict.fromkeys((path.resolve() for path in inputs), "is an input")
     for path in outputs:
         known = next((each for each in inputs if is_alias(each, path)), path)
@@ -168,15 +183,65 @@ def _check_files(layout: Layout, letter_file: Location | None) -> None:
         uses[path.resolve()] = "has another step's output"
 
 
-def _check_for_cluster(layout: Layout, placement: Placement) -> None:
-    for _, read in layout.of_type(Read):
+def _check_for_cluster(plan: FlowPlan, placement: Placement) -> None:
+    for _, read in plan.of_type(Read):
         read.source.check_for_cluster()
-    for step, write in layout.of_type(Write):
+    for step, write in plan.of_type(Write):
         write.sink.check_for_cluster()
         if write.sink.is_local and (
-            layout.is_endless or layout.outlives_input or not placement.is_awaited
+            plan.is_unbounded or plan.outlives_input or not placement.is_awaited
         ):
             raise UsageError(
                 f"{step.title} writes on this machine, so its rows come back only when the flow "
                 "ends: submit a finite flow with --wait, or write to Kafka, Redis or HDFS."
             )
+
+
+_MAX_NAMES_IN_LABEL = 2
+
+
+def _outline_of(plan: FlowPlan) -> list[OutlineNode]:
+    """The steps of calls are left out, and so is a stage that has no others."""
+    sources = _titles(step for step, _ in plan.of_type(Read))
+    outlined = [OutlineNode("coordinator", _joined(sources, "sources"), True, [], sources)]
+    names: dict[Stage, str] = {}
+    for stage in plan.stages:
+        if not (steps := _steps_of(stage, plan)) and stage not in (plan.first, plan.last):
+            continue
+        if stage is plan.first:
+            chosen = {step.title.name for step in stage.steps if step.title.is_user_named}
+            name = min(steps, key=lambda each: each not in chosen, default="decode")
+        else:
+            name = _joined(steps, "outputs") if stage is plan.last else steps[0]
+        while any(each.name == name for each in outlined):
+            name += "′"
+        inputs = [names[each] for each in names if _feeds(each, stage, plan)]
+        inputs += [outlined[0].name] * (stage is plan.first)
+        if steps or stage is plan.first:
+            names[stage] = name
+            outlined.append(OutlineNode(stage.name, name, False, inputs, steps))
+    return outlined
+
+
+def _steps_of(stage: Stage, plan: FlowPlan) -> list[str]:
+    """A helper has the title of the step that it serves, which is listed only where it runs."""
+    entered = {step.title for each in plan.stages for step in each.entries}
+    own = (step for step in stage.steps if step.title not in entered and step.title.kind != "merge")
+    return _titles([*(() if stage is plan.first else stage.entries), *own])
+
+
+def _titles(steps: Iterable[Step]) -> list[str]:
+    return list(
+        {step.title.name: None for step in steps if step.input_mode is not ChangelogMode.CALL}
+    )
+
+
+def _joined(names: list[str], otherwise: str) -> str:
+    return " + ".join(names) if 0 < len(names) <= _MAX_NAMES_IN_LABEL else otherwise
+
+
+def _feeds(sender: Stage, receiver: Stage, plan: FlowPlan) -> bool:
+    return any(
+        each.stage is receiver and plan.steps[each.target].input_mode is not ChangelogMode.CALL
+        for each in sender.edges
+    )

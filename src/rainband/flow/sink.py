@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from rainband.core.places import Location
 from rainband.flow.source import Passage, Source
+from rainband.fs import Location
 
 T_contra = TypeVar("T_contra", contravariant=True)
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rainband.core.errors import RainbandError
-from rainband.core.places import Location
+from rainband.fs import Location
 
 T_co = TypeVar("T_co", covariant=True)
 
 Reject = Callable[[object, str], None]
 """Sends what could not be decoded to the dead letters, with the reason."""
 
-LETTERS_KIND = "dead letters"
+DEAD_LETTERS_KIND = "dead letters"
 """The kind of source that may read the file to which its own flow adds."""
 
 

@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph
 from rainband.flow.operators.base import Operator
-from rainband.flow.times import Duration, length_of
+from rainband.flow.times import Duration, duration_micros
 
 T = TypeVar("T")
 
@@ -15,7 +15,9 @@ class BaseStream:
     def __init__(self, graph: Graph, step: int) -> None:
         self._graph, self._step = graph, step
 
-    def _then(self, kind: str, name: str | None, operator: Operator, *others: "BaseStream") -> int:
+    def _add_step(
+        self, kind: str, name: str | None, operator: Operator, *others: "BaseStream"
+    ) -> int:
         inputs = map(self._step_of, (self, *others))
         return self._graph.add(self._graph.title(kind, name), operator, *inputs)
 
@@ -28,11 +30,11 @@ class BaseStream:
         raise TypeError("a stream has no rows until its flow runs: use write(write_list(rows))")
 
 
-def itself(value: T) -> T:
+def identity(value: T) -> T:
     return value
 
 
-def checked(function: T) -> T:
+def checked_function(function: T) -> T:
     if not callable(function):
         raise TopologyError(
             f"Expected a function, not {function!r}: write one, as in lambda row: row['id']."
@@ -42,17 +44,17 @@ def checked(function: T) -> T:
     return function
 
 
-def positive(number: int, what: str) -> int:
+def checked_positive(number: int, what: str) -> int:
     if type(number) is not int or number < 1:
         raise TopologyError(f"{what} cannot be {number!r}: use a whole number from 1 up.")
     return number
 
 
-def lateness_of(lateness: Duration | None, time: object) -> int | None:
+def checked_lateness(lateness: Duration | None, time: object) -> int | None:
     if lateness is not None and not time:
         raise TopologyError("Only event time can be late: add time=, or leave out lateness=.")
-    return None if lateness is None else length_of(lateness, "lateness", may_be_zero=True)
+    return None if lateness is None else duration_micros(lateness, "lateness", may_be_zero=True)
 
 
-def lifetime(duration: Duration | None, what: str) -> int | None:
-    return None if duration is None else length_of(duration, what)
+def optional_duration(duration: Duration | None, what: str) -> int | None:
+    return None if duration is None else duration_micros(duration, what)

@@ -18,44 +18,44 @@ DAY = 86400 * SECOND
 NEVER, END_OF_TIME = -(2**62), 2**62
 """Before every time."""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONG_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
-_MOST_SECS = 10**10
+_MAX_TIMESTAMP_SECS = 10**10
 """In the year 2286."""
-_LONGEST = 100 * 366 * 86400 * SECOND
-_FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
-_LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+_MAX_DURATION = 100 * 366 * 86400 * SECOND
+_MIN_DATETIME = (datetime.min.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
+_MAX_DATETIME = (datetime.max.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
 
 
-def length_of(duration: Duration, what: str, *, may_be_zero: bool = False) -> int:
+def duration_micros(duration: Duration, what: str, *, may_be_zero: bool = False) -> int:
     secs: object = duration
     if isinstance(duration, timedelta):
         secs = duration.total_seconds()
     elif isinstance(duration, str):
         secs = parse_duration_secs(duration)
     length = round(secs * SECOND) if isinstance(secs, int | float) and math.isfinite(secs) else -1
-    if not (0 if may_be_zero else 1) <= length <= _LONGEST:
+    if not (0 if may_be_zero else 1) <= length <= _MAX_DURATION:
         raise TopologyError(
             f"{what} cannot be {duration!r}: give a length of time such as 10s, 5m, 1h or 2d."
         )
     return length
 
 
-def instant_of(time: Time) -> int:
+def timestamp_micros(time: Time) -> int:
     if isinstance(time, str):
         # ISO 8601's reader would take some long numbers for dates.
         time = float(time) if _LONG_NUMBER.fullmatch(time) else datetime.fromisoformat(time)
     if isinstance(time, datetime):
-        return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+        return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _UNIX_EPOCH) // _MICROSECOND
     if isinstance(time, date):
-        return instant_of(time.isoformat())
+        return timestamp_micros(time.isoformat())
     if not isinstance(time, int | float | Real):
         raise TypeError(f"a time is a datetime, ISO 8601 text or seconds since 1970, not {time!r}")
-    if not abs(time) < _MOST_SECS:
+    if not abs(time) < _MAX_TIMESTAMP_SECS:
         raise ValueError(f"{time} is no time in seconds since 1970: is it in milliseconds?")
     return round(time * SECOND)
 
 
-def as_datetime(instant: int) -> datetime:
-    return _EPOCH + min(max(instant, _FIRST), _LAST) * _MICROSECOND
+def as_datetime(micros: int) -> datetime:
+    return _UNIX_EPOCH + min(max(micros, _MIN_DATETIME), _MAX_DATETIME) * _MICROSECOND

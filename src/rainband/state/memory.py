@@ -9,25 +9,25 @@ class MemoryStore(Store):
     """All tasks share the one instance, so it has no other run to keep out."""
 
     def __init__(self) -> None:
-        self.attempt = 0
+        self.epoch = 0
         self.entries: dict[str, bytes] = {}
         self._claims: dict[str, str] = {}
 
     def acquire(self, run: str) -> None:
         pass
 
-    def next_attempt(self) -> int:
+    def next_epoch(self) -> int:
         self._claims.clear()
-        self.attempt += 1
-        return self.attempt
+        self.epoch += 1
+        return self.epoch
 
-    def claim(self, attempt: int, name: str, token: str) -> bool:
-        return attempt == self.attempt and self._claims.setdefault(name, token) == token
+    def claim(self, epoch: int, name: str, token: str) -> bool:
+        return epoch == self.epoch and self._claims.setdefault(name, token) == token
 
     def write(
-        self, attempt: int, values: Mapping[str, Content], removed: Collection[str] = ()
+        self, epoch: int, values: Mapping[str, Content], removed: Collection[str] = ()
     ) -> None:
-        if attempt != self.attempt:
+        if epoch != self.epoch:
             raise FencedError
         for name in removed:
             self.entries.pop(name, None)

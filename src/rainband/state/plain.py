@@ -43,7 +43,7 @@ class NotPlainError(UsageError):
 
 
 def dump(value: object) -> bytes:
-    _Pickler(content := io.BytesIO(), 5).dump(value)
+    _PlainPickler(content := io.BytesIO(), 5).dump(value)
     return content.getvalue()
 
 
@@ -95,7 +95,7 @@ def _is_allowed(named: Any) -> bool:
     return getattr(named, "__qualname__", "") in _ALLOWED.get(getattr(named, "__module__", ""), ())
 
 
-class _Pickler(pickle.Pickler):
+class _PlainPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind.__name__ in ("UUID", "ZoneInfo") and _is_allowed(kind):
@@ -115,7 +115,7 @@ class _Pickler(pickle.Pickler):
         return record, (module_of(kind), kind.__qualname__, fields)
 
 
-class _Unpickler(pickle.Unpickler):
+class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name not in _ALLOWED.get(module, ()):
             raise UsageError(f"The state names {module}.{name}, so Rainband did not write it.")
@@ -124,7 +124,7 @@ class _Unpickler(pickle.Unpickler):
 
 def _load_next(file: io.BytesIO) -> Any:
     try:
-        return _Unpickler(file).load()
+        return _PlainUnpickler(file).load()
     except (UsageError, ImportError, MemoryError):  # No fault of the bytes.
         raise
     except Exception as error:

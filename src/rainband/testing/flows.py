@@ -20,12 +20,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rainband.core.errors import UsageError
-from rainband.core.settings import CHECKPOINT_INTERVAL, PANELS_OUTLIVE_INPUT, Settings
+from rainband.core.settings import CHECKPOINT_INTERVAL, PANELS_OUTLIVE_INPUT, RuntimeSettings
 from rainband.flow import Flow
 from rainband.flow.graph import Step
-from rainband.flow.layout import Layout
-from rainband.flow.operators.ends import Prepare, Read, Write
-from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.operators.endpoints import Prepare, Read, Write
+from rainband.flow.planner import FlowPlan
+from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
 from rainband.flow.sink import Parcel, Sink
 from rainband.flow.source import Chunk, Reading, Source
@@ -56,26 +56,26 @@ class FlowDriver:
         start: datetime = _START,
     ) -> None:
         self._fed = {name: list(records) for name, records in (feed or {}).items()}
-        self._feeds: dict[str, _Feed] = {}
-        self._recorders: dict[str, _Recorder] = {}
-        self._letters = _Recorder(None)
+        self._feeds: dict[str, _FedSource] = {}
+        self._recorders: dict[str, _RecordingSink] = {}
+        self._letters = _RecordingSink(None)
         graph = copy(flow.graph({PANELS_OUTLIVE_INPUT: True}))
         sources = [step.title.name for step in graph.steps if isinstance(step.operator, Read)]
         for unknown in self._fed.keys() - sources:
             raise UsageError(f"There is no source {unknown!r} to feed: use one of {sources}.")
         graph.steps = list(map(self._with_stand_in, graph.steps))
-        settings = Settings.read(config or {}, "The driver")
+        settings = RuntimeSettings.read(config or {}, "The driver")
         if CHECKPOINT_INTERVAL not in (config or {}):
             settings = replace(settings, checkpoint_secs=0)
-        self._layout, store = Layout(graph, tasks), MemoryStore()
-        around = Surroundings(
+        self._layout, store = FlowPlan(graph, tasks), MemoryStore()
+        around = RuntimeContext(
             flow.name,
             self._layout,
             settings,
             "test",
             lambda **_: store,
-            is_lasting=True,
-            letter_sink=self._letters,
+            is_durable=True,
+            dead_letter_sink=self._letters,
             real_time=lambda: start.timestamp() + self._driver.now,
         )
         self._driver: TopologyDriver = TopologyDriver(make_topology(around), config=ENGINE_CONFIG)
@@ -142,19 +142,19 @@ class FlowDriver:
         name = step.title.name
         match step.operator:
             case Read(source) if name in self._fed:
-                self._feeds[name] = _Feed(self._fed[name], source)
+                self._feeds[name] = _FedSource(self._fed[name], source)
                 return replace(step, operator=Read(self._feeds[name]))
             case Read(source) if source.may_block:
                 raise UsageError(f"{name!r} waits for real input: pass feed={{{name!r}: [...]}}.")
             case Prepare(sink):
-                self._recorders[name] = _Recorder(sink)
+                self._recorders[name] = _RecordingSink(sink)
                 return replace(step, operator=Prepare(self._recorders[name]))
             case Write():
                 return replace(step, operator=Write(self._recorders[name]))
         return step
 
 
-class _Feed(Source[Any]):
+class _FedSource(Source[Any]):
     may_block = False
 
     def __init__(self, records: list[Any], real: Source[Any]) -> None:
@@ -167,7 +167,7 @@ class _Feed(Source[Any]):
             yield Chunk(records, at := at + len(records))
 
 
-class _Recorder(Sink[Any]):
+class _RecordingSink(Sink[Any]):
     """Only a row's number passes through the store, so the row can be any object."""
 
     def __init__(self, real: Sink[Any] | None) -> None:

@@ -28,10 +28,9 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_arguments
+from rainband.core.drpc import DEFAULT_TIMEOUT_SECS, as_arguments
 from rainband.core.errors import ComponentError, UsageError
-from rainband.core.node import Node
-from rainband.core.plan import Plan, make_plan
+from rainband.core.plan import Node, TopologyPlan, make_plan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame
@@ -39,8 +38,8 @@ from rainband.core.runtime.spout_task import SpoutTask
 from rainband.core.spout import Spout
 from rainband.core.streams import DEFAULT_STREAM, Row
 from rainband.core.topology import Topology
+from rainband.engines.local.dispatcher import LocalDispatcher
 from rainband.engines.local.engine import Engine, Receipt
-from rainband.engines.local.switchboard import LocalSwitchboard
 
 MAX_BUSY_TUPLES = 1_000_000
 """A spout that emits this many tuples without a pause is taken to be endless."""
@@ -65,10 +64,12 @@ class TopologyDriver:
         self.now = 0.0
         """Seconds on the manual clock."""
         self.dead_letters: list[DeadLetter] = []
-        self._feeds = {name: _Feed() for name in feed or {}}
+        self._feeds = {name: _SpoutFeed() for name in feed or {}}
         plan = _with_feeds(make_plan(topology, config), self._feeds)
-        self._calls = LocalSwitchboard(plan.functions)
-        self._engine = _WatchedEngine(plan, lambda: self.now, self.dead_letters.append, self._calls)
+        self._calls = LocalDispatcher(plan.functions)
+        self._engine = _InstrumentedEngine(
+            plan, lambda: self.now, self.dead_letters.append, self._calls
+        )
         self._engine.start()
         for name, rows in (feed or {}).items():
             self.feed(name, rows)
@@ -131,7 +132,7 @@ class TopologyDriver:
 
     def call(self, function: str, args: object = "") -> str:
         """Ask a function, moving the clock until there is an answer or a `CallError`."""
-        answer = self._calls.place(function, as_arguments(args))
+        answer = self._calls.submit(function, as_arguments(args))
         self.settle()
         end = self.now + DEFAULT_TIMEOUT_SECS
         while not answer.done() and self.now < end:
@@ -204,7 +205,7 @@ class _Fault(Enum):
     LOSE_ACK = auto()
 
 
-class _WatchedEngine(Engine):
+class _InstrumentedEngine(Engine):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.faults: dict[str, deque[_Fault]] = defaultdict(deque)
@@ -238,7 +239,7 @@ class _WatchedEngine(Engine):
             super()._deliver(task, frame, receipt)
 
 
-class _Feed:
+class _SpoutFeed:
     def __init__(self) -> None:
         self.rows: deque[tuple[Sequence[Any], str]] = deque()
         self.ids = count(1)
@@ -246,7 +247,7 @@ class _Feed:
 
 
 class _FedSpout(Spout):
-    def __init__(self, feed: _Feed) -> None:
+    def __init__(self, feed: _SpoutFeed) -> None:
         self._feed = feed
 
     def next_tuple(self) -> None:
@@ -257,7 +258,7 @@ class _FedSpout(Spout):
             self.done()
 
 
-def _with_feeds(plan: Plan, feeds: Mapping[str, _Feed]) -> Plan:
+def _with_feeds(plan: TopologyPlan, feeds: Mapping[str, _SpoutFeed]) -> TopologyPlan:
     nodes = dict(plan.nodes)
     spouts = [name for name, node in nodes.items() if node.is_spout]
     for name, feed in feeds.items():

@@ -16,10 +16,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.panel import Panel
+from rainband.core.settings import Panel
 from rainband.core.threads import in_thread
 from rainband.engines.overview import Monitor
-from rainband.web.poller import Poller, ask
+from rainband.web.poller import Poller, query_panel
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def make_app(monitor: Monitor, poller: Poller) -> ASGIApp:
     return app
 
 
-class _Places:
+class _ConcurrencyLimit:
     def __init__(self, count: int, refusal: str) -> None:
         self._free, self._refusal = count, refusal
 
@@ -90,8 +90,12 @@ class _Api:
     def __init__(self, monitor: Monitor, poller: Poller) -> None:
         self._monitor, self._poller = monitor, poller
         self._panels = {each.name: each for each in monitor.panels}
-        self._streams = _Places(MAX_STREAMS, f"{MAX_STREAMS} pages are open already: close one.")
-        self._questions = _Places(MAX_QUESTIONS, "Too many questions are waiting: ask again soon.")
+        self._streams = _ConcurrencyLimit(
+            MAX_STREAMS, f"{MAX_STREAMS} pages are open already: close one."
+        )
+        self._questions = _ConcurrencyLimit(
+            MAX_QUESTIONS, "Too many questions are waiting: ask again soon."
+        )
         self._one_command = asyncio.Lock()
 
     async def panels(self, _: Request) -> Response:
@@ -111,7 +115,7 @@ class _Api:
         if panel.kind == "stories":
             _check_question_of_stories(question)
         with self._questions.taking_one():
-            answer = await in_thread(partial(ask, self._monitor, panel, question))
+            answer = await in_thread(partial(query_panel, self._monitor, panel, question))
         return Response(answer, media_type=_JSON)
 
     async def overview(self, _: Request) -> Response:
@@ -178,10 +182,10 @@ def _page_files() -> dict[str, Path]:
 
 def _check_question_of_stories(question: str) -> None:
     """The job would take a mistake for a fault of its own."""
-    from rainband.apps.stories.showing.cards import Question  # Other jobs need not load it.
+    from rainband.apps.stories.views.panel_schema import StoryQuery  # Other jobs need not load it.
 
     try:
-        msgspec.json.decode(question, type=Question)
+        msgspec.json.decode(question, type=StoryQuery)
     except (ValueError, RecursionError):
         raise UsageError(
             'Give q as {"search": "words, in up to 200 characters"} or {"story": "ID"}. '

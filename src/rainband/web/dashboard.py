@@ -1,21 +1,104 @@
 """Serves a job's dashboard on a thread of its own."""
 
 import asyncio
+import os
+import secrets
 import socket
 import threading
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Self
 from urllib.parse import quote
 
 import uvicorn
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from rainband.core.network import PortInUseError, bind_server, http_origin, resolve_host
+from rainband.core.errors import UsageError
+from rainband.core.network import (
+    TOKEN_FORM,
+    PortInUseError,
+    bind_server,
+    has_bearer_token,
+    http_origin,
+    is_loopback_host_header,
+    is_valid_token,
+    resolve_host,
+)
 from rainband.engines.overview import Monitor
-from rainband.web.access import Access, Guard
 from rainband.web.api import make_app
 from rainband.web.poller import Poller
+
+TOKEN_VARIABLE = "RAINBAND_UI_TOKEN"
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str = field(repr=False)
+    is_token_given: bool
+    is_loopback: bool
+
+    @classmethod
+    def of(cls, *, is_loopback: bool) -> "Access":
+        given = os.environ.get(TOKEN_VARIABLE)
+        if not given and is_loopback:
+            return cls(secrets.token_urlsafe(24), False, is_loopback)
+        if not (given and is_valid_token(given)):
+            cause = "That token will not do" if given else "Other machines can reach that address"
+            raise UsageError(f"{cause}: set {TOKEN_VARIABLE} to {TOKEN_FORM}.")
+        return cls(given, True, is_loopback)
+
+    def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        # Elsewhere the token does this job: a site that points its own name here lacks it.
+        if self.is_loopback and not is_loopback_host_header(host):
+            return 403, "The dashboard does not go by that name: use localhost or 127.0.0.1."
+        is_public = path in ("/", "/health") or path.startswith("/static/")
+        is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if origin not in (None, f"http://{host}", f"https://{host}") or (
+            is_foreign and not is_public
+        ):
+            return 403, "Other sites may not use the dashboard: open its own address."
+        is_open = method in ("GET", "HEAD") and (is_public or self.is_loopback)
+        if not (is_open or has_bearer_token(headers.get("authorization", ""), self.token)):
+            return 401, "This needs the dashboard's token: send it as Authorization: Bearer TOKEN."
+        return None
+
+
+class AccessMiddleware:
+    """Stands before the whole application, so that no route or error can miss it."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = self._app
+        if refusal := self._access.refusal(scope["method"], scope["path"], Headers(scope=scope)):
+            status, sentence = refusal
+            challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+            app = JSONResponse({"error": sentence}, status, challenge)
+        await app(scope, receive, send_with_headers)
+
 
 DEFAULT_PORT = 7246
 MAX_CONNECTIONS = 200
@@ -54,15 +137,15 @@ class Dashboard:
         self.address = f"{http_origin(host, listener.getsockname()[1])}/"
         self._poller = Poller(self._monitor)
         config = uvicorn.Config(
-            Guard(make_app(self._monitor, self._poller), self.access),
-            http=_Connection,
+            AccessMiddleware(make_app(self._monitor, self._poller), self.access),
+            http=_LimitedProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
             log_level="critical",  # A visitor's mistakes do not belong in the job's log.
             proxy_headers=False,
         )
-        self._server = _Server(config, self._poller)
+        self._server = _DashboardServer(config, self._poller)
         self._thread = threading.Thread(
             target=self._server.run, args=[[listener]], name="dashboard", daemon=True
         )
@@ -81,7 +164,7 @@ def check_address(host: str, port: int | None) -> None:
     _listen(host, port).close()
 
 
-class _Connection(H11Protocol):
+class _LimitedProtocol(H11Protocol):
     """Connections must not use up the job's file descriptors, even if they never say anything."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -93,7 +176,7 @@ class _Connection(H11Protocol):
             self.timeout_keep_alive_task = self.loop.call_later(patience, transport.close)
 
 
-class _Server(uvicorn.Server):
+class _DashboardServer(uvicorn.Server):
     """It stops without the sleeps of uvicorn's own, which would lengthen every job."""
 
     def __init__(self, config: uvicorn.Config, poller: Poller) -> None:

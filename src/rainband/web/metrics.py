@@ -8,47 +8,51 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.registry import Collector
 
-from rainband.engines.overview import Overview, Status
+from rainband.engines.overview import JobStatus, Overview
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
 
-class Scope(NamedTuple):
+class MetricScope(NamedTuple):
     """The things that a metric has a value for. Each comes after the values of its labels."""
 
     labels: tuple[str, ...]
     members: Callable[[Overview], Iterable[tuple[Any, ...]]]
 
 
-class Definition(NamedTuple):
+class MetricDefinition(NamedTuple):
     name: str
     kind: Literal["counter", "gauge"]
-    scope: Scope
+    scope: MetricScope
     value_of: Callable[[Any], float | None]
     meaning: str
 
 
-_JOB = Scope((), lambda job: [(job,)])
-_STATUS = Scope(("status",), lambda job: [(each, each == job.status) for each in get_args(Status)])
-_COMPONENT = Scope(("component",), lambda job: [(each.name, each) for each in job.components])
-_TASK = Scope(
+_JOB = MetricScope((), lambda job: [(job,)])
+_STATUS = MetricScope(
+    ("status",), lambda job: [(each, each == job.status) for each in get_args(JobStatus)]
+)
+_COMPONENT = MetricScope(("component",), lambda job: [(each.name, each) for each in job.components])
+_TASK = MetricScope(
     ("component", "task"),
     lambda job: [(each.name, task.task, task) for each in job.components for task in each.tasks],
 )
-_SOURCE = Scope(("source",), lambda job: [(each.name, each) for each in job.sources])
-_CHECKPOINT = Scope((), lambda job: [(each,) for each in job.checkpoints[-1:]])
+_SOURCE = MetricScope(("source",), lambda job: [(each.name, each) for each in job.sources])
+_CHECKPOINT = MetricScope((), lambda job: [(each,) for each in job.checkpoints[-1:]])
 
 
-def _gauge(name: str, scope: Scope, field: str, meaning: str) -> Definition:
-    return Definition(f"rainband_{name}", "gauge", scope, attrgetter(field), meaning)
+def _gauge(name: str, scope: MetricScope, field: str, meaning: str) -> MetricDefinition:
+    return MetricDefinition(f"rainband_{name}", "gauge", scope, attrgetter(field), meaning)
 
 
-def _counter(name: str, scope: Scope, field: str, meaning: str) -> Definition:
-    return Definition(f"rainband_{name}_total", "counter", scope, attrgetter(field), meaning)
+def _counter(name: str, scope: MetricScope, field: str, meaning: str) -> MetricDefinition:
+    return MetricDefinition(f"rainband_{name}_total", "counter", scope, attrgetter(field), meaning)
 
 
 METRICS = (
-    Definition("rainband_status", "gauge", _STATUS, float, "1 for the job's status, and else 0."),
+    MetricDefinition(
+        "rainband_status", "gauge", _STATUS, float, "1 for the job's status, and else 0."
+    ),
     _gauge("uptime_seconds", _JOB, "uptime_secs", "How long the job has run."),
     _gauge("workers", _JOB, "workers", "How many workers it has."),
     _counter("received", _COMPONENT, "received", "Records or tuples taken in."),
@@ -61,7 +65,7 @@ METRICS = (
     _gauge("source_lag_seconds", _SOURCE, "behind_secs", "How far a source is behind, in time."),
     _gauge("source_lag_records", _SOURCE, "behind_records", "How many records it is behind."),
     _counter("source_gaps", _SOURCE, "gaps", "Times that input could not be recovered."),
-    Definition(
+    MetricDefinition(
         "rainband_checkpoint_timestamp_seconds",
         "gauge",
         _CHECKPOINT,
@@ -75,10 +79,10 @@ METRICS = (
 
 
 def exposition(overview: Overview) -> bytes:
-    return generate_latest(_Snapshot(overview))
+    return generate_latest(_OverviewCollector(overview))
 
 
-class _Snapshot(Collector):
+class _OverviewCollector(Collector):
     def __init__(self, overview: Overview) -> None:
         self._overview = overview
 

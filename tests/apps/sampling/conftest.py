@@ -1,8 +1,9 @@
 import pytest
 
 from rainband import Job
-from rainband.apps.sampling import job, launch, writing
-from rainband.apps.sampling.options import Options
+from rainband.apps.sampling import job, output
+from rainband.apps.sampling import run as launch
+from rainband.apps.sampling.options import SampleOptions
 
 
 @pytest.fixture
@@ -11,10 +12,10 @@ def sample(tmp_path, monkeypatch, capsysbinary):
     monkeypatch.chdir(tmp_path)
 
     def run(*inputs, size=1000, seed=7, state=None, block=None, **options):
-        asked = Options(inputs=list(inputs), size=size, seed=seed, **options)
-        with launch.prepared(asked, state) as prepared:
+        asked = SampleOptions(inputs=list(inputs), size=size, seed=seed, **options)
+        with launch.prepare_run(asked, state) as prepared:
             Job(job.sampling, config=prepared.as_config() | {"rainband.batch.size": block}).run()
-            writing.write_sample(prepared)
+            output.write_sample(prepared)
         return capsysbinary.readouterr().out
 
     return run

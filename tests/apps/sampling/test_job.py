@@ -10,8 +10,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rainband.apps.sampling import Sampler, job, launch, writing
-from rainband.apps.sampling.options import Options
+from rainband.apps.sampling import Sampler, job, output
+from rainband.apps.sampling import run as launch
+from rainband.apps.sampling.options import SampleOptions
 from rainband.core.errors import UsageError
 from rainband.testing import TopologyDriver
 from servers.feeds import Jetstream
@@ -56,8 +57,8 @@ def test_more_files_than_spouts(sample):
 def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, capsys, seed):
     chance = random.Random(seed)
     inputs = [str(tmp_path / it) for it in files]
-    options = Options(inputs=inputs, size=100, seed=7, sites=2, coordinators=2)
-    with launch.prepared(options, None) as run:
+    options = SampleOptions(inputs=inputs, size=100, seed=7, sites=2, coordinators=2)
+    with launch.prepare_run(options, None) as run:
         config = run.as_config() | {"rainband.batch.size": 200}
         driver = TopologyDriver(job.sampling.topology(config), config=config)
         for _ in range(12):
@@ -69,7 +70,7 @@ def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, capsys
         driver.advance(600)
         assert sum(len(block.positions) for (block,) in driver.emitted("sources")) > 20_301
         with driver:
-            writing.write_sample(run)
+            output.write_sample(run)
     assert capsys.readouterr().out.splitlines() == SAMPLE
 
 

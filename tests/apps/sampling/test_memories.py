@@ -8,8 +8,8 @@ import pytest
 
 from rainband.apps.sampling import Sampler
 from rainband.apps.sampling.memory import open_memory, process_memory
-from rainband.flow.sampling.hashes import hashes_of
-from rainband.flow.sampling.memory import Advance, Candidate, LocalMemory
+from rainband.flow.sampling.memory import LocalMemory, RoundChange, SampleCandidate
+from rainband.flow.sampling.rounds import hashes_of
 from tests.brokers import unique_name
 
 REDIS = pytest.param("redis", marks=pytest.mark.servers)
@@ -28,7 +28,7 @@ def connect(request, tmp_path):
 
 
 def candidate(hash_, group=None, time=0):
-    return Candidate(hash_, group, time, (0, "", hash_), (1, b"\xff row"))
+    return SampleCandidate(hash_, group, time, (0, "", hash_), (1, b"\xff row"))
 
 
 def test_adding_is_idempotent_and_a_withdrawn_row_stays_away(connect):
@@ -38,14 +38,14 @@ def test_adding_is_idempotent_and_a_withdrawn_row_stays_away(connect):
     assert memory.stamps(["a", "b"]) == [[(2**63 - 1, LATE)], []]
     memory.withdraw([5, 6])
     memory.add(rows, 0)
-    assert sorted(memory.candidates()) == [Candidate(5, None, 0, None, None), rows[0]]
+    assert sorted(memory.candidates()) == [SampleCandidate(5, None, 0, None, None), rows[0]]
 
 
 def test_only_one_of_two_coordinators_ends_a_round(connect):
     memory = connect()
     memory.add([candidate(n, time=n) for n in (1, 2, 3)], 3)
-    memory.advance([Advance(None, (), (0, 0), [3])])
-    connect().advance([Advance(None, (), (0,), [2])])
+    memory.advance([RoundChange(None, (), (0, 0), [3])])
+    connect().advance([RoundChange(None, (), (0,), [2])])
     assert memory.rounds([None, "other"]) == [(0, 0), ()]
     assert sorted(memory.stamps([None])[0]) == [(1, 1), (2, 2)]
     memory.expire(1)

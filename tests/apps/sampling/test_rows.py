@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rainband.apps.sampling import Sampler
-from rainband.apps.sampling.lines import Lines
+from rainband.apps.sampling.formats import LineIndex
 from rainband.core.errors import UsageError
 from tests.apps.sampling.support import expected, write
 
@@ -31,7 +31,7 @@ def text_of(lines, end="\n"):
 @given(st.lists(st.binary(max_size=150).map(lambda it: it.replace(b"\n", b"") + b"\n"), min_size=1))
 def test_any_line_can_be_cut_out_of_its_block(lines):
     lines[-1] = lines[-1].rstrip(b"\n") or lines[-1]
-    block = Lines(b"".join(lines), b"\n")
+    block = LineIndex(b"".join(lines), b"\n")
     assert block.take(range(len(block))) == lines
 
 

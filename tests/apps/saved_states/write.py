@@ -17,8 +17,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from rainband.state.checksums import checksum_of, sealed
-from rainband.state.store import FORMAT
+from rainband.state.store import FORMAT, checksum_of, with_checksum
 
 OPTIONS = {"stories": [], "campaigns": [], "sample": ["--size=5", "--by=campaign", "--seed=7"]}
 ROWS_A_DAY = 40
@@ -79,7 +78,7 @@ def _blank_out(path, file):
         database.create_function("blanked", 1, lambda value: value.replace(path, blank))
         database.create_function("checksum_of", 2, checksum_of)
         if file.name == "sample.db":
-            database.create_function("sealed", 2, sealed)
+            database.create_function("sealed", 2, with_checksum)
             database.execute("UPDATE notes SET value = sealed(name, blanked(substr(value, 5)))")
         else:
             database.execute(
@@ -94,8 +93,8 @@ def _die_half_way():
     """Run the command that the arguments give, and end as `kill -9` would."""
     from rainband.apps.sampling import spout
     from rainband.cli import main
-    from rainband.flow.runtime import model_log
-    from rainband.flow.runtime.journal import Journal
+    from rainband.flow.runtime import changelog
+    from rainband.flow.runtime.checkpoints import CheckpointLog
 
     def die_after(owner, method, rows_by_then):
         def dying(self, *args):
@@ -107,9 +106,9 @@ def _die_half_way():
         setattr(owner, method, dying)
 
     spout._SAVE_SECS = 0
-    model_log._LEAST_LOG_BYTES = 0  # So that even so small a model has a snapshot.
-    die_after(spout.Source, "_send", lambda source: source.metrics["rows"])
-    die_after(Journal, "commit", lambda journal: journal.last.records - ROWS_A_DAY)
+    changelog._MIN_LOG_BYTES = 0  # So that even so small a model has a snapshot.
+    die_after(spout.SourceSpout, "_send", lambda source: source.metrics["rows"])
+    die_after(CheckpointLog, "commit", lambda journal: journal.last.records - ROWS_A_DAY)
     main()
 
 

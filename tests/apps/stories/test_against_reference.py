@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 import pytest
 
 from rainband.apps.stories import StoryDetector
-from rainband.apps.stories.indexing.hyperplanes import Hyperplanes
-from rainband.apps.stories.words.terms import Tokenizer
+from rainband.apps.stories.search.lsh import Hyperplanes
+from rainband.apps.stories.text.tokenizer import Tokenizer
 from tests.apps.stories.streams import chatter
 
 UNIT = 2**15

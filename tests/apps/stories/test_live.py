@@ -11,9 +11,9 @@ from rainband import CallError
 from rainband.apps.stories import Deletion, Post, StoryDetector
 from rainband.apps.stories.demo import demo_posts
 from rainband.apps.stories.job import make_flow
-from rainband.apps.stories.options import Live, Options
+from rainband.apps.stories.options import FeedOptions, StoriesOptions
 from rainband.connectors.feeds import Edit
-from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import RecordBatch
 from rainband.testing import FlowDriver
 from tests.apps.stories.streams import at, chatter
 
@@ -24,14 +24,14 @@ CLOCK = SimpleNamespace()
 
 @pytest.fixture(autouse=True)
 def clock_at_the_latest_post(monkeypatch):
-    monkeypatch.setattr("rainband.apps.stories.showing.board.time", CLOCK)
+    monkeypatch.setattr("rainband.apps.stories.views.dashboard.time", CLOCK)
 
 
 class Newsroom(FlowDriver):
     def __init__(self, *, is_live=True, tasks=1):
-        live = Live(feeds=["bluesky"], corroborate="wikipedia") if is_live else Live()
+        live = FeedOptions(feeds=["bluesky"], corroborate="wikipedia") if is_live else FeedOptions()
         sources = ["files", "pipes", "feeds", *["edits"] * is_live]
-        flow = make_flow(Options(live=live, serves=True))
+        flow = make_flow(StoriesOptions(live=live, serves=True))
         super().__init__(flow, feed={name: [] for name in sources}, tasks=tasks)
         for name in ("files", "pipes") if is_live else ():
             self.end(name)
@@ -39,7 +39,7 @@ class Newsroom(FlowDriver):
 
     def post(self, *events):
         CLOCK.time = (events[-1].time or END).timestamp
-        self.feed(self._source, [Page(list(events))])
+        self.feed(self._source, [RecordBatch(list(events))])
         self.settle()
 
     def edit(self, title, time, editors="abcab"):

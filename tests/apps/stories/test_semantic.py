@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from rainband import UsageError
 from rainband.apps.stories import Deletion, Post, StoryDetector
-from rainband.apps.stories.indexing.index import Index
-from rainband.apps.stories.judging.judge import Judge
-from rainband.apps.stories.semantic.embedding import MAX_TOKENS, Embedder
-from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.words.scribe import Scribe
-from rainband.connectors.posts.page import Page
+from rainband.apps.stories.clustering.clusterer import Clusterer
+from rainband.apps.stories.search.index import PostIndex
+from rainband.apps.stories.settings import DetectorSettings
+from rainband.apps.stories.text.embedder import MAX_TOKENS, Embedder
+from rainband.apps.stories.text.featurizer import Featurizer
+from rainband.connectors.posts.post import RecordBatch
 from rainband.state import plain
 from tests.apps.stories.streams import WORDS, at, chatter, eventful
-from tests.apps.stories.test_parts import reborn
+from tests.apps.stories.test_snapshots import reborn
 from tests.apps.stories.tiny_model import write_model
 from tests.cli.test_stories_resumed import as_lines, as_rows
 
@@ -112,11 +112,13 @@ def test_calls_and_threads_never_change_a_result(model, window):
 
 
 def test_saved_parts_go_on_unchanged_and_do_not_grow(model):
-    settings, verdicts, sizes = Settings("semantic", 600, model=model), [], []
-    scribe, index, judge = Scribe(settings), Index(settings), Judge(settings)
+    settings, verdicts, sizes = DetectorSettings("semantic", 600, model=model), [], []
+    featurizer, index, clusterer = Featurizer(settings), PostIndex(settings), Clusterer(settings)
     for begin in range(0, len(EVENTS), 421):
-        index, judge = reborn(index, settings), reborn(judge, settings)
-        (judged,) = judge.judge([index.search(scribe.note(Page(EVENTS[begin:][:421])), 1)], 1)
+        index, clusterer = reborn(index, settings), reborn(clusterer, settings)
+        (judged,) = clusterer.cluster(
+            [index.search(featurizer.featurize(RecordBatch(EVENTS[begin:][:421])), 1)], 1
+        )
         verdicts += judged.verdicts
         sizes.append(len(plain.dump(index.save())))
     assert verdicts == StoryDetector("semantic", model=model, window=600).process(EVENTS)
@@ -164,7 +166,7 @@ def test_a_model_is_downloaded_only_if_it_is_not_in_the_cache(model, monkeypatch
         return cache[repository, name]
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert {Embedder("some/model").identity for _ in range(2)} == {Embedder(model).identity}
+    assert {Embedder("some/model").digest for _ in range(2)} == {Embedder(model).digest}
     assert len(downloads) == 2
     with pytest.raises(UsageError, match="'some/other' is no folder"):
         Embedder("some/other")

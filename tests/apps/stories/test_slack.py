@@ -16,7 +16,7 @@ from rainband.apps.stories.results import Corroborated, Corroboration
 from rainband.apps.stories.slack import alert_message, corroboration_message
 from rainband.connectors import read_values
 from rainband.connectors.webhook import write_webhook
-from servers.slack import OK, Slack, judge
+from servers.slack import OK, Slack, validate_message
 
 NOON = datetime(2024, 5, 6, 12, tzinfo=UTC)
 FIRST = Post(
@@ -63,7 +63,7 @@ def strings(value, name=""):
 
 
 def check(message, given_links):
-    assert judge(json.loads(json.dumps(message, ensure_ascii=False).encode())) == OK
+    assert validate_message(json.loads(json.dumps(message, ensure_ascii=False).encode())) == OK
     assert len(message["text"].encode("utf-16-le")) <= 2 * 2000
     assert message["unfurl_links"] is message["unfurl_media"] is False
     assert len(message["text"].splitlines()) <= 8
@@ -121,7 +121,7 @@ def test_a_bare_alert_quotes_its_one_post_once():
     post = Post("1", "")
     message = alert_message(Alert("1", "1", None, None, 2, 2, (), post, post))
     assert message["text"] == "Breaking: a story\n2 posts by 2 authors\n\nFirst post\n> “”"
-    assert judge(message) == OK
+    assert validate_message(message) == OK
 
 
 def test_a_corroboration_names_the_page_and_the_story():
@@ -173,7 +173,7 @@ def test_both_reach_the_channel():
     ],
 )
 def test_the_stand_in_refuses_what_slack_does(block):
-    assert judge({"text": "x", "blocks": [block]}).body == "invalid_blocks"
+    assert validate_message({"text": "x", "blocks": [block]}).body == "invalid_blocks"
 
 
 def test_it_loads_nothing_heavy_that_posts_do_not():

@@ -10,7 +10,7 @@ from rainband.core.errors import UsageError
 from servers.feeds import Jetstream
 from servers.feeds.jetstream import account, commit, deletion, post, raw, repair, uri
 from tests.brokers import free_port
-from tests.connectors.feeds.following import Follower, numbered
+from tests.connectors.feeds.harness import Follower, numbered
 
 NOON = datetime(2026, 5, 28, 12, tzinfo=UTC)
 

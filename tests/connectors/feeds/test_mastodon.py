@@ -8,7 +8,7 @@ from rainband.connectors.posts import Deletion
 from rainband.core.errors import UsageError
 from servers.feeds import Mastodon
 from servers.feeds.mastodon import status
-from tests.connectors.feeds.following import Follower, numbered
+from tests.connectors.feeds.harness import Follower, numbered
 
 
 @pytest.fixture

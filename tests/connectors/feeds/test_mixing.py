@@ -11,7 +11,7 @@ from servers.feeds.jetstream import post
 from servers.feeds.website import PATH, item, rss
 from servers.feeds.wikimedia import change
 from tests.brokers import wait_until
-from tests.connectors.feeds.following import Follower
+from tests.connectors.feeds.harness import Follower
 
 
 @pytest.mark.parametrize(

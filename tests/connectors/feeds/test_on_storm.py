@@ -9,7 +9,7 @@ import redis
 from servers.feeds import Jetstream
 from servers.feeds.jetstream import post
 from tests.brokers import free_port, is_listening, unique_name
-from tests.connectors.feeds.following import numbered
+from tests.connectors.feeds.harness import numbered
 from tests.engines.support import parent_of, stats, submitted, wait_until
 
 PROGRAM = Path(__file__).parent / "programs" / "on_storm.py"

@@ -14,8 +14,8 @@ from rainband.connectors import write_list
 from rainband.connectors.feeds import record_row, replay_posts
 from rainband.connectors.posts import DamagedInputError, Deletion, Post, PostReader
 from rainband.core.errors import UsageError
-from tests.connectors.feeds.following import Follower, numbered
-from tests.connectors.reading import read
+from tests.connectors.feeds.harness import Follower, numbered
+from tests.connectors.files.harness import read
 
 NOON = datetime(2026, 5, 28, 12, 0, 0, 123456, tzinfo=UTC)
 NAMES = st.text("abc:/@é1", min_size=1, max_size=8)

@@ -6,7 +6,7 @@ from rainband.connectors.feeds import read_rss
 from rainband.core.errors import UsageError
 from servers.feeds import Website
 from servers.feeds.website import PATH, item, rss
-from tests.connectors.feeds.following import Follower, numbered
+from tests.connectors.feeds.harness import Follower, numbered
 
 NOON = datetime(2026, 5, 28, 12, tzinfo=UTC)
 

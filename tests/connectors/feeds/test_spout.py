@@ -10,7 +10,7 @@ from rainband.core.errors import UsageError
 from servers.feeds import Jetstream
 from servers.feeds.jetstream import post
 from tests.brokers import free_port, is_listening, wait_until
-from tests.connectors.feeds.following import numbered
+from tests.connectors.feeds.harness import numbered
 from tests.engines.support import running
 
 

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from rainband.connectors.feeds import Edit, read_wikimedia, read_wikipedia_edits, tap
+from rainband.connectors.feeds import Edit, context, read_wikimedia, read_wikipedia_edits
 from rainband.connectors.posts import Post
 from rainband.core.errors import UsageError
 from servers.feeds import EventStreams
 from servers.feeds.wikimedia import change
-from tests.connectors.feeds.following import Follower, numbered
+from tests.connectors.feeds.harness import Follower, numbered
 
 NOON = datetime(2026, 5, 28, 12, tzinfo=UTC)
 
@@ -65,12 +65,12 @@ def test_a_later_run_gets_even_the_changes_that_shared_the_last_millisecond(serv
 
 
 def test_a_feed_that_has_gone_quiet_is_live_however_old_its_last_change(server, monkeypatch):
-    monkeypatch.setattr(tap, "_QUIET_SECS", 600)
+    monkeypatch.setattr(context, "_QUIET_SECS", 600)
     server.publish(changes(0, 1), time.time() - 3600)
     with Follower(read_wikimedia(server.address)) as feed:
         feed.through("post 0")
         assert feed.lag["state"] == "catching up"
-        monkeypatch.setattr(tap, "_QUIET_SECS", 0.01)
+        monkeypatch.setattr(context, "_QUIET_SECS", 0.01)
         feed.until(lambda: feed.lag["state"] == "live")
 
 

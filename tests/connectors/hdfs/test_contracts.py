@@ -10,10 +10,10 @@ import pytest
 
 from rainband import UsageError
 from rainband.connectors import read_lines, read_parquet, write_file
-from tests.connectors import test_file_contracts as local
 from tests.connectors.contract import SinkContract, SinkHarness, SourceContract
-from tests.connectors.reading import Reader, read
-from tests.connectors.test_file_sinks import running
+from tests.connectors.files import test_contracts as local
+from tests.connectors.files.harness import Reader, read
+from tests.connectors.files.test_sinks import running
 
 pytestmark = pytest.mark.hadoop
 

@@ -12,11 +12,11 @@ from rainband.connectors import read_lines
 from rainband.connectors.hdfs import locate
 from rainband.connectors.posts import PostReader
 from rainband.core.errors import ClusterError
-from rainband.core.hdfs.client import Resource
+from rainband.fs.hdfs.client import Resource
 from tests.brokers import wait_until
+from tests.connectors.files.harness import Reader, read
+from tests.connectors.files.test_sinks import running
 from tests.connectors.hdfs.support import down, hadoop, restarting
-from tests.connectors.reading import Reader, read
-from tests.connectors.test_file_sinks import running
 
 pytestmark = pytest.mark.hadoop
 

@@ -14,8 +14,8 @@ from river import base, linear_model, optim, preprocessing
 
 from rainband import ComponentError, Flow, UsageError
 from rainband.connectors import read_values, write_list
-from rainband.flow.runtime.journal import Commit
-from rainband.flow.runtime.schedule import BatchLength, Rules, Schedule
+from rainband.flow.runtime.checkpoints import CommitRecord
+from rainband.flow.runtime.schedule import BatchSchedule, BatchSizer, ScheduleOptions
 from rainband.state import open_store, plain
 from rainband.testing import FlowDriver
 from tests.brokers import unique_name
@@ -125,8 +125,10 @@ def test_a_later_run_goes_on_and_the_store_stays_small(tmp_path):
 
 @pytest.mark.parametrize(("took", "next_at"), [(0.5, 1), (3, 15)])
 def test_a_model_that_is_slow_to_save_is_saved_less_often(took, next_at):
-    rules = Rules(5, 1, is_timed=False, idle_checkpoint_secs=math.inf, saves_whole_models=True)
-    schedule = Schedule(rules, BatchLength(1, 10), 1, 1, Commit(), now=0)
+    rules = ScheduleOptions(
+        5, 1, is_timed=False, idle_checkpoint_secs=math.inf, saves_whole_models=True
+    )
+    schedule = BatchSchedule(rules, BatchSizer(1, 10), 1, 1, CommitRecord(), now=0)
     assert schedule.acked(schedule.begin(0, 0, records=1).number, took).is_checkpoint
     assert not schedule.begin(next_at - 0.1, 0, records=1).is_checkpoint
     assert schedule.begin(next_at, 0, records=1).is_checkpoint
@@ -136,7 +138,7 @@ def test_other_parameters_and_another_river_are_refused(tmp_path, monkeypatch):
     flow_of(GOOD).run(state=tmp_path)
     with pytest.raises(UsageError, match=r"learning_rate = 0.01 in the step 'learn'.* now 0.5"):
         flow_of(GOOD, new_model(0.5)).run(state=tmp_path)
-    monkeypatch.setattr("rainband.flow.learning.recipe.river_version", "99.0")
+    monkeypatch.setattr("rainband.flow.learning.learner.river_version", "99.0")
     with pytest.raises(UsageError, match=r"River = .* now 99.0: change it back"):
         flow_of(GOOD).run(state=tmp_path)
 
@@ -183,7 +185,7 @@ class Trace:
 def test_a_changed_model_is_refused_before_it_is_unpickled(state, is_signed, tmp_path):
     with closing(open_store(state, "saving")) as store:
         store.acquire("test")
-        attempt, names = store.next_attempt(), store.names("state/learn/values/")
+        attempt, names = store.next_epoch(), store.names("state/learn/values/")
         for name, content in zip(names, store.read(names), strict=True):
             keys, held, removed = plain.load(content)
             if "model" in keys:

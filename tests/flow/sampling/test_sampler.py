@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from rainband.apps.sampling import Sampler
 from rainband.core.errors import UsageError
-from rainband.flow.sampling.hashes import hashes_of
-from rainband.flow.sampling.memory import Candidate, LocalMemory
+from rainband.flow.sampling.memory import LocalMemory, SampleCandidate
+from rainband.flow.sampling.rounds import hashes_of
 
 UNEQUAL = {"tiny": 1, "small": 9, "large": 290}
 SIZE, TRIALS = 10, 500
@@ -49,7 +49,7 @@ def sample_across(blocks, size, seed, delay=0, hashing=hashes_of):
         passing = site.screen(hashing(seed, source, positions))
         places = [(source, positions[at]) for at, *_ in passing]
         coordinator.admit(
-            [Candidate(*it[1:], at, at) for it, at in zip(passing, places, strict=True)]
+            [SampleCandidate(*it[1:], at, at) for it, at in zip(passing, places, strict=True)]
         )
         sent += len(passing)
     (sample,) = coordinator.samples()

@@ -16,13 +16,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rainband.apps.campaigns.columns import Columns
-from rainband.apps.campaigns.records import fields_of, fields_of_message
+from rainband.apps.campaigns.parser import CLICK_SPELLINGS, fields_of, fields_of_message
 from rainband.apps.campaigns.results import Score
-from rainband.apps.campaigns.values import CLICKS
-from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
+from rainband.connectors.archive.folder import Archive, check_since, wrap_archive_errors
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.extras import needing
-from rainband.core.places import PathOrUrl
+from rainband.core.extras import requires_extra
+from rainband.fs import PathOrUrl
 
 _SIMPLE_TYPES = ("VARCHAR", "BIGINT", "UBIGINT", "BOOLEAN", "NULL")
 
@@ -98,13 +97,13 @@ def score_archive(
         since: Leave out what was archived before this day, in UTC.
     """
     check_since(since)
-    with needing("duckdb"):
+    with requires_extra("duckdb"):
         import duckdb
 
     archive, columns = Archive(path), replace(columns or Columns(), is_timed=False)
     with tempfile.TemporaryDirectory() as folder:
         config: dict[str, Any] = {"temp_directory": folder, "autoinstall_known_extensions": False}
-        with closing(duckdb.connect(config=config)) as database, explaining_reads(archive):
+        with closing(duckdb.connect(config=config)) as database, wrap_archive_errors(archive):
             database.execute(_SET_UP)
             database.create_function("parse", partial(_parse, columns), ["TEXT"], "TEXT[]")
             first, head = archive.first_row(since), archive.head()
@@ -149,8 +148,8 @@ def _parameters(database: Any, columns: Columns) -> dict[str, Any]:
     return {
         "shapes": list(paths),
         "paths": list(paths.values()),
-        "spellings": list(CLICKS),
-        "meanings": list(CLICKS.values()),
+        "spellings": list(CLICK_SPELLINGS),
+        "meanings": list(CLICK_SPELLINGS.values()),
     }
 
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rainband.connectors.files.time_columns import day_column
 from rainband.core.errors import UsageError
-from rainband.core.printing import shortened
+from rainband.core.terminal import shortened
+from rainband.formats.times import day_column
 
 POSITIONAL = ("cookie", "campaign", "product", "click")
 """The columns of an input that has no header."""
@@ -83,10 +83,10 @@ class Columns:
         if chosen is not None and chosen in names:
             return [chosen]
         # A column that is named for the role wins over those with other usual names.
-        choices = [{role}, _USUAL_NAMES[role]] if chosen is None else [{_bare(chosen)}]
-        matches = ([name for name in names if _bare(name) in each] for each in choices)
+        choices = [{role}, _USUAL_NAMES[role]] if chosen is None else [{_normalize(chosen)}]
+        matches = ([name for name in names if _normalize(name) in each] for each in choices)
         return next(filter(None, matches), [])
 
 
-def _bare(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())

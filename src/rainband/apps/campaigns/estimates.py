@@ -7,11 +7,11 @@ from typing import Any
 
 from rainband.apps.campaigns import sketch
 from rainband.apps.campaigns.groups import Group, groups_of
-from rainband.apps.campaigns.panels import Tallies, show_windows
+from rainband.apps.campaigns.panels import WindowCounts, show_windows
 from rainband.apps.campaigns.results import WindowScore, figures
 from rainband.apps.campaigns.sources import Impression
 from rainband.flow import DataStream, Table
-from rainband.flow.operators.windows import Held
+from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.times import Duration
 
 _Total = tuple[sketch.Sketch, int]
@@ -51,7 +51,7 @@ def _figures(total: _Total) -> dict[str, Any]:
     return figures(min(sketch.estimate(total[0]), total[1]), total[1])
 
 
-def _tally_held(held: Iterable[Held]) -> Tallies:
+def _tally_held(held: Iterable[WindowTotal]) -> WindowCounts:
     return {
         (start, end, campaign): [_figures(total)["clicks"], total[1]]
         for campaign, start, end, total in held

@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from rainband.apps.campaigns.groups import CLICK_KEY, Group, groups_of
-from rainband.apps.campaigns.panels import Tallies, show_windows
+from rainband.apps.campaigns.panels import WindowCounts, show_windows
 from rainband.apps.campaigns.results import Score, WindowScore, figures
 from rainband.apps.campaigns.sources import Impression
 from rainband.flow import DataStream, Entry, Model, Table, Window
-from rainband.flow.operators.windows import Held
+from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.times import Duration
 
 _BETWEEN_KEYS = b"\xfe"
@@ -94,8 +94,8 @@ def _as_window_scores(window: Window[None, list[Score]]) -> list[WindowScore]:
     return [WindowScore(window.start, window.end, *score) for score in window.value]
 
 
-def _tally_held(held: Iterable[Held]) -> Tallies:
-    tallies: Tallies = defaultdict(lambda: [0, 0])
+def _tally_held(held: Iterable[WindowTotal]) -> WindowCounts:
+    tallies: WindowCounts = defaultdict(lambda: [0, 0])
     for (campaign, click), start, end, count in held:
         tally = tallies[start, end, campaign]
         tally[0] += click is not None

@@ -1,28 +1,51 @@
 """The flow of `rainband campaigns`. Each worker builds it again, from the command's options."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
-from rainband.apps.campaigns.options import NAME, Options
-from rainband.apps.campaigns.reading import read_inputs
+from rainband.apps.campaigns.options import NAME, CampaignOptions
+from rainband.apps.campaigns.results import Score, WindowScore
 from rainband.apps.campaigns.scoring import score_campaigns, score_windows
-from rainband.apps.campaigns.writing import write_scores
+from rainband.apps.campaigns.sources import Impression, ImpressionFormat, read_kafka_impressions
 from rainband.apps.process import tune_process
+from rainband.connectors import (
+    Chunk,
+    KafkaSource,
+    Parcel,
+    Reading,
+    Sink,
+    Source,
+    write_file,
+    write_kafka,
+)
+from rainband.connectors.environment import parse_secrets
+from rainband.connectors.files.reading.source import FileSource
+from rainband.connectors.files.reading.tracker import is_pipe
+from rainband.connectors.kafka.client import brokers_and_topic, is_topic
+from rainband.core.errors import OutputClosedError, UsageError
+from rainband.core.terminal import discard_output, print_table
 from rainband.flow import DataStream, Flow, Model
 from rainband.flow.graph import Graph
 from rainband.flow.launch import Launchable, workers_in
+from rainband.flow.source import Reject
+from rainband.formats.inputs import STANDARD_INPUT, natural_order
+from rainband.fs import locate
 
 IMPRESSIONS = "impressions"
 """A metric: how many have been read, over all runs."""
 
 
-def make_flow(options: Options, workers: int) -> Flow:
+def make_flow(options: CampaignOptions, workers: int) -> Flow:
     flow, approximate, shows = (
         Flow(NAME, settings=options.shape),
         options.approximate,
         options.shows,
     )
-    impressions = read_inputs(flow, options, is_one_process=options.is_embedded and workers == 1)
+    impressions = _read_inputs(flow, options, is_one_process=options.is_embedded and workers == 1)
     impressions.map_polars(lambda frame: [len(frame)]).through(_Count, name="count")
     scores: DataStream[Any]
     if window := options.window:
@@ -35,7 +58,7 @@ def make_flow(options: Options, workers: int) -> Flow:
         scores = score_campaigns(
             impressions, approximate=approximate, function=function, shows=shows
         )
-    write_scores(scores, options)
+    _write_scores(scores, options)
     return flow
 
 
@@ -55,13 +78,139 @@ class _Count(Model[int, None]):
         return {IMPRESSIONS: self.total}
 
 
-class _Campaigns(Launchable):
+class _CampaignsJob(Launchable):
     name = NAME
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
-        options = Options.of(config)
+        options = CampaignOptions.of(config)
         tune_process(is_live=options.follow)
         return make_flow(options, workers_in(config)).graph(config)
 
 
-campaigns = _Campaigns()
+campaigns = _CampaignsJob()
+
+
+def _read_inputs(
+    flow: Flow, options: CampaignOptions, *, is_one_process: bool
+) -> DataStream[Impression]:
+    topics = list(filter(is_topic, options.inputs))
+    pipes = [name for name in options.inputs if name not in topics and is_pipe(str(locate(name)))]
+    files = [name for name in options.inputs if name not in topics and name not in pipes]
+    kind = _PredecodingFileSource if is_one_process and not options.follow else FileSource
+    # Every source is always there, so that one state can have files today and Kafka tomorrow.
+    return flow.read(_file_source(kind, files, options), name="files").merge(
+        flow.read(_file_source(FileSource, pipes, options), name="pipes"),
+        flow.read(_kafka_source(topics, options), name="kafka"),
+    )
+
+
+def _file_source(
+    kind: type[FileSource[Any]], paths: list[str], options: CampaignOptions
+) -> Source[Impression]:
+    format = ImpressionFormat(options.columns)
+    if not paths:
+        return _PlaceholderSource(kind.kind, FileSource([STANDARD_INPUT], format))
+    return kind(paths, format, follow=options.follow, encoding=options.encoding)
+
+
+def _kafka_source(urls: list[str], options: CampaignOptions) -> Source[Impression]:
+    if not urls:
+        return _PlaceholderSource(KafkaSource.kind)
+    brokers, topics = zip(*map(brokers_and_topic, urls), strict=True)
+    if len(set(brokers)) > 1:
+        raise UsageError("All topics must be on one Kafka cluster: give each the same HOST:PORT.")
+    return read_kafka_impressions(
+        brokers[0],
+        *topics,
+        columns=options.columns,
+        follow=options.follow,
+        config=parse_secrets(options.kafka_options),
+    )
+
+
+class _PredecodingFileSource(FileSource[Impression]):
+    """Polars parses the next block on the reading thread, while the steps work on this one."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.may_block = True
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        for chunk in super().read(reading):
+            yield chunk._replace(records=self._decoded(chunk.records))
+
+    def decode(self, records: Any, reject: Reject) -> Any:
+        frame, rejected = records
+        for record, reason in rejected:
+            reject(record, reason)
+        return frame
+
+    def _decoded(self, records: Any) -> Any:
+        rejected: list[tuple[object, str]] = []
+        return super().decode(records, lambda *each: rejected.append(each)), rejected
+
+
+class _PlaceholderSource(Source[Impression]):
+    """It leaves the position as it is, for a later run that has such inputs again.
+
+    The `decoder` is for what a killed run took from a pipe, and left in the state.
+    """
+
+    may_block = False
+
+    def __init__(self, kind: str, decoder: Source[Impression] | None = None) -> None:
+        self.kind, self._decoder = kind, decoder
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        return iter(())
+
+    def decode(self, records: Any, reject: Reject) -> Any:
+        return self._decoder.decode(records, reject) if self._decoder else records
+
+
+def _write_scores(scores: DataStream[Score | WindowScore], options: CampaignOptions) -> None:
+    if options.prints:
+        scores.write(ScoreTable(is_live=options.follow), name="table")
+    if (out := options.out) and is_topic(out):
+        config = parse_secrets(options.kafka_options)
+        sink = write_kafka(*brokers_and_topic(out), key=attrgetter("campaign"), config=config)
+        scores.write(sink, name="topic")
+    elif out:
+        scores.write(write_file(out), name=f"rows-{Path(out).suffix[1:].lower()}")
+
+
+class ScoreTable(Sink[Score | WindowScore]):
+    """For a live flow, it prints a table at each checkpoint, of the scores that have changed."""
+
+    is_local = True
+
+    def __init__(self, *, is_live: bool) -> None:
+        self.is_immediate = not is_live
+
+    def prepare(self, row: Score | WindowScore) -> dict[str, Any]:
+        return {name: value for name, value in row._asdict().items() if name != "end"}
+
+    def write(self, parcel: Parcel) -> None:
+        latest = {(row.get("start"), _sort_key(row["campaign"])): row for row in parcel.rows}
+        try:
+            if parcel.first:
+                print()
+            rows = (map(_format_cell, latest[key].values()) for key in sorted(latest))
+            print_table(list(parcel.rows[0]), map(list, rows))
+            sys.stdout.flush()
+        except BrokenPipeError:
+            if not self.is_immediate:
+                raise OutputClosedError from None
+            discard_output()  # All the work is done, and a file may still be waiting for its rows.
+
+
+def _sort_key(campaign: str) -> tuple[str, str]:
+    return natural_order(campaign), campaign
+
+
+def _format_cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(" ").replace("+00:00", " UTC")
+    if isinstance(value, str):
+        return " ".join(value.split())
+    return f"{value:.6f}" if isinstance(value, float) else value

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from rainband.apps.campaigns.columns import Columns
-from rainband.connectors.kafka.urls import is_topic
+from rainband.connectors.kafka.client import is_topic
 from rainband.core.settings import CHECKPOINT_INTERVAL
-from rainband.flow.times import SECOND, length_of
+from rainband.flow.times import SECOND, duration_micros
 
 NAME = "campaigns"
-_LONGEST_USUAL_LATENESS_SECS = 60
-_FINITE_CHECKPOINT_SECS = 5
+_MAX_DEFAULT_LATENESS_SECS = 60
+_BOUNDED_CHECKPOINT_SECS = 5
 """Where no result comes before the end."""
 
 
@@ -25,7 +25,7 @@ class CommandColumns(Columns):
         return f"--{role}-column"
 
 
-class Options(msgspec.Struct, kw_only=True):
+class CampaignOptions(msgspec.Struct, kw_only=True):
     """They travel in the config, as JSON."""
 
     inputs: list[str]
@@ -42,7 +42,7 @@ class Options(msgspec.Struct, kw_only=True):
     out: str | None = None
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Options":
+    def of(cls, config: Mapping[str, Any]) -> "CampaignOptions":
         return msgspec.convert(config[NAME], cls)
 
     @property
@@ -61,7 +61,7 @@ class Options(msgspec.Struct, kw_only=True):
         """None if windows stay open to the end of the input."""
         if self.lateness or not (self.window and self.follow):
             return self.lateness
-        return min(length_of(self.window, "--window") / SECOND, _LONGEST_USUAL_LATENESS_SECS)
+        return min(duration_micros(self.window, "--window") / SECOND, _MAX_DEFAULT_LATENESS_SECS)
 
     @property
     def out_file(self) -> str | None:
@@ -70,5 +70,5 @@ class Options(msgspec.Struct, kw_only=True):
     def as_config(self) -> dict[str, Any]:
         return {
             NAME: msgspec.to_builtins(self),
-            CHECKPOINT_INTERVAL: 1 if self.follow or self.lateness else _FINITE_CHECKPOINT_SECS,
+            CHECKPOINT_INTERVAL: 1 if self.follow or self.lateness else _BOUNDED_CHECKPOINT_SECS,
         }

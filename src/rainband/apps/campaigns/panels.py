@@ -7,12 +7,12 @@ from typing import Any
 
 from rainband.apps.campaigns.results import Score, WindowScore, figures
 from rainband.flow import DataStream, Entry, Table, Windows
-from rainband.flow.operators.windows import Held
-from rainband.flow.panels.digests import Points, TopRows
+from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.panels.methods import show_with_open_windows
+from rainband.flow.panels.summarizers import Points, TopRows
 from rainband.flow.times import as_datetime
 
-Tallies = dict[tuple[int, int, str], list[int]]
+WindowCounts = dict[tuple[int, int, str], list[int]]
 """By start, end and campaign, the clicks and the impressions."""
 
 _TABLE, _CHART = "Campaigns", "Effectiveness"
@@ -32,7 +32,7 @@ def show_totals(table: Table[str, dict[str, Any]]) -> None:
 def show_windows(
     scores: DataStream[WindowScore],
     windows: Windows[Any, Any],
-    tally: Callable[[Iterable[Held]], Tallies],
+    tally: Callable[[Iterable[WindowTotal]], WindowCounts],
 ) -> None:
     """A campaign's open window may be spread over all tasks, so each gives only its `tally`."""
     digests = {
@@ -49,7 +49,7 @@ def show_windows(
         show_with_open_windows(title, digest, scores, windows, tally, _scores_of)
 
 
-def _scores_of(tallies: list[Tallies]) -> Iterator[WindowScore]:
+def _scores_of(tallies: list[WindowCounts]) -> Iterator[WindowScore]:
     parts = defaultdict(list)
     for each in tallies:
         for key, tally in each.items():

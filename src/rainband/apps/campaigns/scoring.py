@@ -12,7 +12,7 @@ from rainband.apps.campaigns.panels import show_totals
 from rainband.apps.campaigns.results import Score, WindowScore
 from rainband.apps.campaigns.sources import Impression
 from rainband.flow import DataStream
-from rainband.flow.times import DAY, SECOND, Duration, length_of
+from rainband.flow.times import DAY, SECOND, Duration, duration_micros
 
 
 def score_campaigns(
@@ -50,7 +50,7 @@ def score_windows(
         from rainband.apps.campaigns import estimates
 
     # Rows are grouped first, but where they can be late, only within a second of one another.
-    tick = math.gcd(length_of(size, "A window's size"), DAY if lateness is None else SECOND)
+    tick = math.gcd(duration_micros(size, "A window's size"), DAY if lateness is None else SECOND)
     timed = impressions.map_polars(lambda frame: _in_ticks(frame, tick))
     return (estimates.windows if approximate else exact.windows)(timed, size, lateness, shows)
 

@@ -13,7 +13,7 @@ import numpy as np
 Sketch = frozenset[int] | bytes
 
 EMPTY: Sketch = frozenset()
-MOST_EXACT = 256
+MAX_EXACT = 256
 _INDEX_BITS = 14
 _REGISTERS, _RANK_BITS = 1 << _INDEX_BITS, 64 - _INDEX_BITS
 STANDARD_ERROR = 1.04 / math.sqrt(_REGISTERS)
@@ -27,7 +27,7 @@ def sketch_of(keys: Iterable[bytes]) -> Sketch:
 def union(one: Sketch, other: Sketch) -> Sketch:
     if isinstance(one, frozenset) and isinstance(other, frozenset):
         both = one | other
-        return both if len(both) <= MOST_EXACT else _registers(both).tobytes()
+        return both if len(both) <= MAX_EXACT else _registers(both).tobytes()
     return bytes(np.maximum(_registers(one), _registers(other)))
 
 

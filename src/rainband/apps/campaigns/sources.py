@@ -1,20 +1,47 @@
 """Sources of impressions. Their records are dicts of cookie, campaign, product, click and time."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
-from rainband.apps.campaigns.columns import Columns
-from rainband.apps.campaigns.formats import ImpressionFormat
-from rainband.apps.campaigns.records import fields_of_message, frame_of_text
-from rainband.apps.campaigns.values import as_impressions
+from rainband.apps.campaigns.columns import POSITIONAL, Columns
+from rainband.apps.campaigns.parser import (
+    CLICK_SPELLINGS,
+    as_impressions,
+    df_from_objects,
+    df_from_rows,
+    fields_of,
+    fields_of_message,
+    split_fields,
+)
 from rainband.connectors import KafkaSource, Source
 from rainband.connectors.brokers import decode_each
+from rainband.connectors.files.formats import (
+    PARQUET,
+    Block,
+    CsvFormat,
+    Format,
+    Head,
+    JsonFormat,
+    Layout,
+    LineFormat,
+    ParquetFormat,
+    refuse_binary,
+)
 from rainband.connectors.files.reading.source import FileSource
-from rainband.core.places import PathOrUrl
+from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
+from rainband.formats.csv import MAX_TITLE_LINES, SEPARATORS, find_header
+from rainband.formats.json import looks_like_json
+from rainband.formats.parquet import is_parquet
+from rainband.formats.text import split_lines
+from rainband.formats.times import infer_day_first
+from rainband.fs import PathOrUrl
 
 Impression = dict[str, Any]
 
@@ -39,15 +66,167 @@ def read_kafka_impressions(
     config: Mapping[str, Any] | None = None,
 ) -> Source[Impression]:
     """Each message is a JSON object, or four fields with spaces or commas between them."""
-    source = _Messages(brokers, *topics, decode="bytes", follow=follow, config=config)
+    source = _KafkaImpressionSource(brokers, *topics, decode="bytes", follow=follow, config=config)
     source.columns = columns or Columns()
     return source
 
 
-class _Messages(KafkaSource[Impression]):
+class _KafkaImpressionSource(KafkaSource[Impression]):
     columns: Columns
 
     def decode(self, records: Any, reject: Reject) -> pl.DataFrame:
         rows = decode_each(records, partial(fields_of_message, self.columns), reject)
-        saved = frame_of_text(rows, self.columns.roles)
+        saved = df_from_rows(rows, self.columns.roles)
         return as_impressions(saved, self.columns, "Kafka", reject)
+
+
+_FIELDS = "fields"
+_LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(filler=None), JsonFormat(), ParquetFormat()
+_FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
+
+
+class ImpressionFormat(Format[dict[str, Any]]):
+    """A layout's `details` says whether the day comes first in the file's dates, if it shows."""
+
+    max_chunk_bytes = 4 << 20
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    def inspect(self, head: Head) -> Layout | None:
+        if is_parquet(head.content):
+            return _PARQUET.inspect(head)
+        refuse_binary(head)
+        lines = split_lines(head.content)
+        if not any(map(str.strip, lines)):
+            return None if head.is_growing else Layout(_FIELDS, separator=" ")
+        is_json = looks_like_json("\n".join(lines))
+        layout = self._inspect_json(head) if is_json else self._inspect_table(head, lines)
+        if layout and self._columns.is_timed:
+            orders = (each for each in map(infer_day_first, lines) if each is not None)
+            return layout._replace(details=next(orders, None))
+        return layout
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        return _FORMATS.get(layout.kind, _JSON).cut(data, layout)
+
+    def decode(self, block: Block, reject: Reject) -> pl.DataFrame:
+        columns, kind = self._columns, block.layout.kind
+        if kind == PARQUET:
+            saved = self._pick(_PARQUET.decode(block, reject), block.name)
+        elif kind not in _FORMATS:
+            saved = df_from_objects(_JSON.decode(block, reject), columns, block.name, reject)
+        elif (whole := _read_regular(block)) is not None:
+            has_spaces = block.layout.separator != " " and b" " in block.content
+            saved = self._pick(
+                whole, block.name, is_bare=block.content.isascii() and not has_spaces
+            )
+        elif kind == _FIELDS:
+            saved = _read_fields(block, reject)
+        else:
+            saved = _read_table(block, columns, reject)
+        if columns.day_first is None:
+            columns = replace(columns, day_first=block.layout.details)
+        return as_impressions(saved, columns, block.name, reject)
+
+    def _inspect_json(self, head: Head) -> Layout:
+        layout = _JSON.inspect(head)
+        values = _JSON.decode(Block(head.content, layout, head.name, 0, 1), lambda *_: None)
+        complaints = []
+        for value in values[:MAX_TITLE_LINES]:
+            try:
+                fields_of(value, self._columns, head.name)
+            except UsageError as error:
+                complaints.append(error)
+            else:
+                return layout
+        if complaints:
+            raise complaints[0]
+        return layout
+
+    def _inspect_table(self, head: Head, lines: list[str]) -> Layout | None:
+        columns = self._columns
+        header = find_header("\n".join(lines), columns.count_known, f"{SEPARATORS} ")
+        has_all = header is not None and columns.count_known(header.names) == len(columns.roles)
+        if not has_all and (separator := _separator_of_fields(lines)):
+            if columns.is_timed or any(getattr(columns, role) for role in POSITIONAL):
+                raise UsageError(
+                    f"{head.name} has only the fields {' '.join(POSITIONAL)}, and no header: "
+                    "add one, or ask for neither windows of time nor columns by name."
+                )
+            return Layout(_FIELDS, 0, separator, POSITIONAL)
+        if not has_all and head.is_growing and len(lines) < 3:
+            return None  # So far it may be only a title.
+        assert header
+        layout = _CSV.layout(head, header)
+        columns.find(layout.names, head.name)
+        return layout
+
+    def _pick(self, table: pl.DataFrame, where: str, *, is_bare: bool = False) -> pl.DataFrame:
+        names = self._columns.find(table.columns, where)
+        saved = pl.DataFrame({role: table[name] for role, name in names.items()})
+        return saved if is_bare else saved.with_columns(pl.col(pl.String).str.strip_chars())
+
+
+def _separator_of_fields(lines: list[str]) -> str | None:
+    """The one by which the first line, or else most, has four fields that end in a click."""
+    sample = [line for line in lines[: 2 * MAX_TITLE_LINES] if line.strip(f"{SEPARATORS} ")]
+    for separator in f" {SEPARATORS}":
+        rows = [split_fields(line, separator) for line in sample]
+        fits = [bool(row and row[3] and row[3].casefold() in CLICK_SPELLINGS) for row in rows]
+        # Four fields that end in something else are a header, which must be understood.
+        if (
+            any(fits)
+            and not any(rows[: fits.index(True)])
+            and (fits[0] or 2 * sum(fits) > len(fits))
+        ):
+            return separator
+    return None
+
+
+def _read_regular(block: Block) -> pl.DataFrame | None:
+    """All at once, unless any line needs a closer look."""
+    content, layout = block.content, block.layout
+    is_spaced = layout.separator == " "
+    if b'"' in content or (layout.separator != "\t" and b"\t" in content):
+        return None
+    if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
+        return None  # Alone, it ends a line too.
+    with suppress(pl.exceptions.PolarsError):
+        table = pl.read_csv(
+            content,
+            has_header=False,
+            separator=layout.separator,
+            quote_char=None,
+            schema=dict.fromkeys(layout.names, pl.String),
+        )
+        nulls = table.null_count().row(0)
+        # Empty rows have no first cell, and short ones no last. A header may have been repeated.
+        is_even = not any(nulls if is_spaced else (nulls[0], nulls[-1]))
+        if is_even and not (table[:, -1] == layout.names[-1]).any():
+            return table
+    return None
+
+
+def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
+    rows, separator = [], block.layout.separator
+    for line in _LINES.decode(block, reject):
+        if line.strip(f"{separator} \t"):
+            if fields := split_fields(line, separator):
+                rows.append(fields)
+            else:
+                reject(line, f"{block.name}: it has not the four fields {' '.join(POSITIONAL)}")
+    return df_from_rows(rows, POSITIONAL)
+
+
+def _read_table(block: Block, columns: Columns, reject: Reject) -> pl.DataFrame:
+    if block.layout.separator == " ":
+        block = block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))
+    names, rows = columns.find(block.layout.names, block.name), []
+    for row in _CSV.decode(block, reject):
+        cells: list[Any] = [row[name] for name in names.values()]
+        if None in cells:
+            reject(row, f"{block.name}: it has too few cells")
+        else:
+            rows.append(cells)
+    return df_from_rows(rows, tuple(names))

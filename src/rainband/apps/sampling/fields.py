@@ -7,22 +7,22 @@ from typing import Any
 
 import msgspec
 
-from rainband.apps.sampling.formats import Piece
-from rainband.apps.sampling.shapes import CSV, JSON, LINES, json_value
+from rainband.apps.sampling.formats import DecodedBlock
+from rainband.apps.sampling.schemas import CSV, JSON, LINES, json_value
 from rainband.connectors.files.formats import PARQUET
 from rainband.core.errors import UsageError
-from rainband.core.printing import shortened
+from rainband.core.terminal import shortened
 
-BROKEN = object()
+UNPARSABLE = object()
 """In place of a field of a row that could not be parsed."""
 
 
-def groups_of(piece: Piece, name: str) -> list[Any]:
-    """Each is text, so that 7 and "7" are one group, or else `BROKEN`."""
+def groups_of(piece: DecodedBlock, name: str) -> list[Any]:
+    """Each is text, so that 7 and "7" are one group, or else `UNPARSABLE`."""
     return list(map(_as_text, column_of(piece, name, "--by")))
 
 
-def column_of(piece: Piece, name: str, option: str) -> Iterable[Any]:
+def column_of(piece: DecodedBlock, name: str, option: str) -> Iterable[Any]:
     shape, fields = piece.shape, piece.fields
     if shape.kind == JSON:
         return map(partial(_field, name), piece.rows.take(range(len(piece.rows))))
@@ -40,13 +40,15 @@ def column_of(piece: Piece, name: str, option: str) -> Iterable[Any]:
         return list(fields[found])
     assert shape.kind == CSV
     at = shape.names.index(found)
-    return [BROKEN if row is None else row[at].strip() if at < len(row) else "" for row in fields]
+    return [
+        UNPARSABLE if row is None else row[at].strip() if at < len(row) else "" for row in fields
+    ]
 
 
 def _field(name: str, row: bytes) -> Any:
     """a.b is the field b of the object a, unless a field has that very name."""
     if not isinstance(value := json_value(row), dict):
-        return BROKEN
+        return UNPARSABLE
     if name in value:
         return value[name]
     for step in name.split("."):
@@ -59,17 +61,17 @@ def find_name(name: str, names: Sequence[str]) -> str | None:
     """Letter case and punctuation matter only if they must."""
     if name in names:
         return name
-    return next((each for each in names if _bare(each) == _bare(name)), None)
+    return next((each for each in names if _normalize(each) == _normalize(name)), None)
 
 
 @lru_cache(maxsize=4096)
-def _bare(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
 def _as_text(value: Any) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    if value is None or value is BROKEN:
+    if value is None or value is UNPARSABLE:
         return value or ""
     return msgspec.json.encode(value, enc_hook=str).decode().removesuffix(".0").strip('"')

@@ -16,11 +16,11 @@ from zlib import crc32
 
 from rainband.apps.sampling.memory import SharedMemory
 from rainband.connectors.files.reading.content import OpenFile
-from rainband.connectors.files.reading.finding import Finder, is_pipe
-from rainband.connectors.files.sources import expand, explaining_reads, natural_order
-from rainband.connectors.kafka.urls import SCHEME, brokers_and_topic, is_topic
+from rainband.connectors.files.reading.tracker import FileFinder, is_pipe
+from rainband.connectors.kafka.client import SCHEME, brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, at, locate
+from rainband.formats.inputs import expand_pattern, natural_order, wrap_read_errors
+from rainband.fs import Location, locate, parse_location
 
 _NUMBERS = "inputs"
 _HEAD_BYTES = 1024
@@ -28,7 +28,7 @@ _HEAD_BYTES = 1024
 Kind = Literal["file", "pattern", "pipe", "topic", "feeds"]
 
 
-class Input(NamedTuple):
+class SampleInput(NamedTuple):
     kind: Kind
     names: list[str]
     """As the user gave them. Only feeds have several."""
@@ -37,23 +37,29 @@ class Input(NamedTuple):
     number: int = 0
 
 
-def find_inputs(names: Sequence[str], *, follow: bool) -> list[Input]:
+def find_inputs(names: Sequence[str], *, follow: bool) -> list[SampleInput]:
     """In the order in which they are named, and each only once."""
     feeds, run = [name for name in names if _is_feed(name)], secrets.token_hex(8)
-    found: dict[str, Input] = {}
+    found: dict[str, SampleInput] = {}
     for name in names:
-        own = [Input("feeds", feeds, "feeds")] if name in feeds else _inputs(name, follow, run)
+        own = (
+            [SampleInput("feeds", feeds, "feeds")]
+            if name in feeds
+            else _expand_input(name, follow, run)
+        )
         for each in own:
             if found.setdefault(each.address, each) != each and each.kind == "topic":
                 raise UsageError("Two topics have one name: sample each cluster's by itself.")
     patterns = (each.names for each in found.values() if each.kind == "pattern")
-    for path, times in Counter(path for each in patterns for path in Finder(each).named()).items():
+    for path, times in Counter(
+        path for each in patterns for path in FileFinder(each).named()
+    ).items():
         if times > 1:
             raise UsageError(f"{path} matches two patterns, and would be read twice: change one.")
     return list(found.values())
 
 
-class _Known(NamedTuple):
+class _SavedInput(NamedTuple):
     """What the memory keeps under an input's number."""
 
     kind: Kind
@@ -67,37 +73,39 @@ class _Known(NamedTuple):
 
     def may_have_grown(self) -> bool:
         """Whether it was short, and still begins as it did."""
-        return self.length < _HEAD_BYTES and self.begins(_head(self.address))
+        return self.length < _HEAD_BYTES and self.begins(_read_head(self.address))
 
 
-def numbered(inputs: Sequence[Input], memory: SharedMemory) -> list[Input]:
-    known = _known(memory)
+def assign_numbers(inputs: Sequence[SampleInput], memory: SharedMemory) -> list[SampleInput]:
+    known = _load_saved_inputs(memory)
     kinds = {entry.kind for entry in known.values()} | {each.kind for each in inputs}
     if kinds >= {"file", "pattern"}:
         _refuse_overlap([*known.values(), *inputs])
     in_order = sorted(inputs, key=lambda each: (natural_order(each.address), each.address))
     if {each.address for each in inputs} - {entry.address for entry in known.values()}:
-        known |= _moved(known, in_order)
+        known |= _find_moved_files(known, in_order)
     numbers = {entry.address: number for number, entry in known.items()}
     for each in in_order:
         number = numbers.setdefault(each.address, len(known))
         if number not in known or known[number].may_have_grown():
             known[number] = _entry_for(each)
-    memory.note(_NUMBERS, {str(number): tuple(entry) for number, entry in known.items()})
+    memory.put_metadata(_NUMBERS, {str(number): tuple(entry) for number, entry in known.items()})
     return [each._replace(number=numbers[each.address]) for each in inputs]
 
 
 def files_read(memory: SharedMemory) -> Iterator[Location]:
     """Those of this run and of earlier ones that are still there."""
-    for kind, address, *_ in _known(memory).values():
+    for kind, address, *_ in _load_saved_inputs(memory).values():
         if kind == "pattern":
-            yield from map(at, Finder([address]).named())
-        elif kind == "file" and address and _exists(path := at(address)):
+            yield from map(parse_location, FileFinder([address]).named())
+        elif kind == "file" and address and _exists(path := parse_location(address)):
             yield path
 
 
-def _known(memory: SharedMemory) -> dict[int, _Known]:
-    return {int(number): _Known(*entry) for number, entry in memory.notes(_NUMBERS).items()}
+def _load_saved_inputs(memory: SharedMemory) -> dict[int, _SavedInput]:
+    return {
+        int(number): _SavedInput(*entry) for number, entry in memory.get_metadata(_NUMBERS).items()
+    }
 
 
 def _is_feed(name: str) -> bool:
@@ -116,32 +124,38 @@ def _is_mistaken_feed(name: str) -> bool:
     return resembles_feed(name)
 
 
-def _inputs(name: str, follow: bool, run: str) -> Iterator[Input]:
+def _expand_input(name: str, follow: bool, run: str) -> Iterator[SampleInput]:
     if is_topic(name):
-        yield Input("topic", [name], SCHEME + brokers_and_topic(name)[1])
+        yield SampleInput("topic", [name], SCHEME + brokers_and_topic(name)[1])
     elif is_pipe(name):
         # What comes through a pipe is new in every run.
-        yield Input("pipe", [name], f"pipe {name} {run}")
+        yield SampleInput("pipe", [name], f"pipe {name} {run}")
     elif _is_mistaken_feed(name):
         from rainband.connectors.feeds.specs import FORMS
 
         # It is not repeated, since it may hold a key.
         raise UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
     elif follow and not _exists(path := locate(name)):
-        yield Input("pattern" if glob.has_magic(name) else "file", [str(path)], str(path.resolve()))
+        yield SampleInput(
+            "pattern" if glob.has_magic(name) else "file", [str(path)], str(path.resolve())
+        )
     else:
-        yield from (Input("file", [str(path)], str(path.resolve())) for path in expand(name))
+        yield from (
+            SampleInput("file", [str(path)], str(path.resolve())) for path in expand_pattern(name)
+        )
 
 
-def _moved(known: dict[int, _Known], inputs: Sequence[Input]) -> dict[int, _Known]:
+def _find_moved_files(
+    known: dict[int, _SavedInput], inputs: Sequence[SampleInput]
+) -> dict[int, _SavedInput]:
     """A file keeps its number, and so its position, even if another has taken its old name."""
     files = {number: entry for number, entry in sorted(known.items()) if entry.kind == "file"}
-    gone = {number: it for number, it in files.items() if not it.begins(_head(it.address))}
+    gone = {number: it for number, it in files.items() if not it.begins(_read_head(it.address))}
     in_place = {entry.address for number, entry in files.items() if number not in gone}
-    moved: dict[int, _Known] = {}
+    moved: dict[int, _SavedInput] = {}
     for each in inputs:
         if gone and each.kind == "file" and each.address not in in_place:
-            head = _head(each.address)
+            head = _read_head(each.address)
             if numbers := [number for number, it in gone.items() if it.length and it.begins(head)]:
                 moved[numbers[0]] = _entry_for(each)
                 del gone[numbers[0]]
@@ -152,24 +166,24 @@ def _moved(known: dict[int, _Known], inputs: Sequence[Input]) -> dict[int, _Know
 
 
 def _exists(path: Location) -> bool:
-    with explaining_reads(str(path)):
+    with wrap_read_errors(str(path)):
         return path.exists()
 
 
-def _entry_for(found: Input) -> _Known:
-    if found.kind == "file" and (head := _head(found.address)) is not None:
-        return _Known(found.kind, found.address, crc32(head), len(head))
-    return _Known(found.kind, found.address, None)
+def _entry_for(found: SampleInput) -> _SavedInput:
+    if found.kind == "file" and (head := _read_head(found.address)) is not None:
+        return _SavedInput(found.kind, found.address, crc32(head), len(head))
+    return _SavedInput(found.kind, found.address, None)
 
 
-def _head(address: str) -> bytes | None:
-    if address and _exists(at(address)):
+def _read_head(address: str) -> bytes | None:
+    if address and _exists(parse_location(address)):
         with suppress(OSError), closing(OpenFile(address, "utf-8")) as file:
             return file.read(0, _HEAD_BYTES)
     return None
 
 
-def _refuse_overlap(entries: Sequence[_Known | Input]) -> None:
+def _refuse_overlap(entries: Sequence[_SavedInput | SampleInput]) -> None:
     patterns = {each.address for each in entries if each.kind == "pattern"}
     for address in (each.address for each in entries if each.kind == "file"):
         if any(fnmatchcase(address, pattern) for pattern in patterns):

@@ -7,27 +7,25 @@ from typing import Any
 
 from rainband import Topology
 from rainband.apps.process import tune_process
-from rainband.apps.sampling.bolts import Coordinator, Site
+from rainband.apps.sampling.bolts import SOURCES, CoordinatorBolt, QueryBolt, QuerySpout, SiteBolt
 from rainband.apps.sampling.options import NAME
-from rainband.apps.sampling.questions import SOURCES, Answer, Question
-from rainband.apps.sampling.reading import reader_of
-from rainband.apps.sampling.run import Run
-from rainband.apps.sampling.spout import Source
-from rainband.core.blueprint import Blueprint, Placement
-from rainband.core.panel import Panel
-from rainband.core.settings import PANELS
+from rainband.apps.sampling.readers import create_reader
+from rainband.apps.sampling.run import SampleRun
+from rainband.apps.sampling.spout import SourceSpout
+from rainband.core.settings import PANELS, Panel
+from rainband.core.topology import Placement, TopologyFactory
 from rainband.flow.sampling.views import ESTIMATE_TITLE, EVERY_SECS
 
-_MOST_SPOUTS = 8
+_MAX_SPOUTS = 8
 
 
-class Sampling(Blueprint):
-    """Its config is that of a `Run`."""
+class SampleJob(TopologyFactory):
+    """Its config is that of a `SampleRun`."""
 
     name = NAME
 
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
-        run, name = Run.of(config), config.get("topology.name", NAME)
+        run, name = SampleRun.of(config), config.get("topology.name", NAME)
         tune_process(is_live=run.is_endless)
         panels = [
             Panel("estimate", ESTIMATE_TITLE, "counter", f"{name}.panel.estimate", EVERY_SECS),
@@ -35,12 +33,14 @@ class Sampling(Blueprint):
         ][: None if run.options.shows else 0]
         functions = [name, *(each.function for each in panels)]
 
-        sources = Source.spec(SOURCES, par=min(len(run.inputs), _MOST_SPOUTS))
-        sites = Site.spec("sites", [sources], par=run.options.sites)
+        sources = SourceSpout.spec(SOURCES, par=min(len(run.inputs), _MAX_SPOUTS))
+        sites = SiteBolt.spec("sites", [sources], par=run.options.sites)
         orders = [sources["withdrawals"], sources["clock"]]
-        coordinators = Coordinator.spec("coordinators", [sites, *orders], run.options.coordinators)
-        questions = [Question.spec(function) for function in functions]
-        specs = [sources, sites, coordinators, *questions, Answer.spec("answers", questions)]
+        coordinators = CoordinatorBolt.spec(
+            "coordinators", [sites, *orders], run.options.coordinators
+        )
+        questions = [QuerySpout.spec(function) for function in functions]
+        specs = [sources, sites, coordinators, *questions, QueryBolt.spec("answers", questions)]
         members = {str(each.name): each for each in specs}
         return type(NAME, (Topology,), {"config": {PANELS: panels}, **members})
 
@@ -51,8 +51,8 @@ class Sampling(Blueprint):
         return nullcontext()
 
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
-        run = Run.of(config)
-        sources = (reader_of(each, run.options).source for each in run.inputs)
+        run = SampleRun.of(config)
+        sources = (create_reader(each, run.options).source for each in run.inputs)
         files = (path for each in sources for path in each.local_files())
         return [path for path in files if isinstance(path, Path) and not path.is_absolute()]
 
@@ -60,4 +60,4 @@ class Sampling(Blueprint):
         """The command reads the sample from the memory, whichever engine has filled it."""
 
 
-sampling = Sampling()
+sampling = SampleJob()

@@ -7,7 +7,7 @@ import msgspec
 NAME = "sample"
 
 
-class Options(msgspec.Struct, kw_only=True):
+class SampleOptions(msgspec.Struct, kw_only=True):
     """They travel in the config, as part of a `Run`."""
 
     inputs: list[str]

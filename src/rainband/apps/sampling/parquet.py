@@ -10,7 +10,7 @@ import polars as pl
 from rainband.core.errors import UsageError
 
 
-class FrameRows:
+class DataFrameRows:
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
 
@@ -22,12 +22,12 @@ class FrameRows:
         return list(map(msgspec.msgpack.encode, chosen.iter_rows()))
 
 
-def schema_of(frame: pl.DataFrame) -> bytes:
+def encode_schema(frame: pl.DataFrame) -> bytes:
     pl.DataFrame(schema=frame.schema).write_ipc_stream(packed := io.BytesIO())
     return packed.getvalue()
 
 
-def frame_of(schema: bytes, rows: Sequence[bytes]) -> pl.DataFrame:
+def decode_rows(schema: bytes, rows: Sequence[bytes]) -> pl.DataFrame:
     types = pl.read_ipc_stream(schema).schema
     values = list(map(msgspec.msgpack.decode, rows))
     return pl.DataFrame(values, _plain_schema(types), orient="row").cast(types)

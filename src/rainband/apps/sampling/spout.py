@@ -8,12 +8,23 @@ from itertools import count
 from typing import Any
 
 from rainband import Spout, Stream
-from rainband.apps.sampling.reading import Block, Reader, Withdrawal, now, reader_of
-from rainband.apps.sampling.run import ENDED, POSITIONS, SHAPES, Run
-from rainband.apps.sampling.shapes import Shape
+from rainband.apps.sampling.readers import (
+    DeletedPosts,
+    InputReader,
+    RowBatch,
+    create_reader,
+    now_micros,
+)
+from rainband.apps.sampling.run import ENDED, POSITIONS, SCHEMAS, SampleRun
+from rainband.apps.sampling.schemas import RowSchema
 from rainband.core.errors import RainbandError
 from rainband.core.settings import BATCH_SIZE, FRAME_SIZE, MAX_PENDING
-from rainband.flow.runtime.feeds import DirectFeed, Feed, ThreadFeed, length_of
+from rainband.flow.runtime.source_reader import (
+    ChunkFetcher,
+    DirectFetcher,
+    ThreadFetcher,
+    chunk_length,
+)
 from rainband.flow.source import Reading
 
 _BEGUN = "begun"
@@ -21,7 +32,7 @@ _SAVE_SECS = 1
 
 
 @dataclass
-class _Progress:
+class _PendingChunk:
     """A chunk's. Its `place` is the source's position after it, and the rows by then."""
 
     unacked: int
@@ -29,38 +40,38 @@ class _Progress:
     on_saved: Callable[[], None] | None
 
 
-class _Tap:
+class _OpenInput:
     """One input that is being read."""
 
-    def __init__(self, reader: Reader, feed: Feed) -> None:
+    def __init__(self, reader: InputReader, feed: ChunkFetcher) -> None:
         self.reader, self.feed = reader, feed
-        self.unsent: deque[tuple[Block | Withdrawal, _Progress]] = deque()
-        self.unsettled: deque[_Progress] = deque()
+        self.unsent: deque[tuple[RowBatch | DeletedPosts, _PendingChunk]] = deque()
+        self.unsettled: deque[_PendingChunk] = deque()
         self.in_flight = 0
 
     def has_more(self, reject: Callable[[object, str], None]) -> bool:
         """Whether there is something to send, after a look for the next chunk."""
         while not (self.unsent or self.feed.has_ended) and (chunk := self.feed.take()):
-            made = list(self.reader.blocks(chunk.records, reject)) if length_of(chunk) else []
-            progress = _Progress(
+            made = list(self.reader.blocks(chunk.records, reject)) if chunk_length(chunk) else []
+            progress = _PendingChunk(
                 len(made), (chunk.position, {**self.reader.counts}), chunk.on_saved
             )
             if not made and self.unsettled and not self.unsettled[-1].unacked:
                 self.unsettled.pop()
             self.unsettled.append(progress)
             self.unsent.extend((each, progress) for each in made)
-            if not length_of(chunk) and self.reader.is_live:
+            if not chunk_length(chunk) and self.reader.is_live:
                 break
         # A deletion must not overtake its post.
-        is_held = self.unsent and isinstance(self.unsent[0][0], Withdrawal) and self.in_flight
+        is_held = self.unsent and isinstance(self.unsent[0][0], DeletedPosts) and self.in_flight
         return bool(self.unsent) and not is_held
 
-    def settled(self) -> Iterator[_Progress]:
+    def settled(self) -> Iterator[_PendingChunk]:
         while self.unsettled and not self.unsettled[0].unacked:
             yield self.unsettled.popleft()
 
 
-class Source(Spout):
+class SourceSpout(Spout):
     """Each task reads its share of the inputs: the live ones side by side, and the others in turn.
 
     A position is saved only when all before it is acked, and so is safe in the memory. After a
@@ -72,16 +83,18 @@ class Source(Spout):
     idle_secs = 0.02
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._run = run = Run.of(storm_conf)
+        self._run = run = SampleRun.of(storm_conf)
         self._memory, tasks = run.open_memory(), self.tasks_of(self.component_name)
         self._index = tasks.index(self.task_id)
-        readers = [reader_of(each, run.options) for each in run.inputs[self._index :: len(tasks)]]
-        self._saved, self._unsaved = self._memory.notes(POSITIONS), dict[str, Any]()
+        readers = [
+            create_reader(each, run.options) for each in run.inputs[self._index :: len(tasks)]
+        ]
+        self._saved, self._unsaved = self._memory.get_metadata(POSITIONS), dict[str, Any]()
         self._waiting = deque(each for each in readers if not each.is_live)
         self._taps = deque(self._open(each) for each in readers if each.is_live)
-        self._sent: dict[int, tuple[_Tap, _Progress]] = {}
+        self._sent: dict[int, tuple[_OpenInput, _PendingChunk]] = {}
         self._ids, self._saved_at = count(), 0.0
-        self._noted_shapes: set[Shape] = set()
+        self._noted_shapes: set[RowSchema] = set()
 
     def next_tuple(self) -> None:
         if self._waiting and all(tap.reader.is_live or tap.feed.has_ended for tap in self._taps):
@@ -99,7 +112,7 @@ class Source(Spout):
             self._report()
         if not (self._taps or self._waiting):
             self._save()
-            self._memory.note(ENDED, {str(self._index): self._run.id})
+            self._memory.put_metadata(ENDED, {str(self._index): self._run.id})
             self.done()
 
     def ack(self, tup_id: int) -> None:
@@ -115,28 +128,28 @@ class Source(Spout):
         self._save()
         self._memory.close()
 
-    def _open(self, reader: Reader) -> _Tap:
+    def _open(self, reader: InputReader) -> _OpenInput:
         key = str(reader.input.number)
         if reader.input.kind == "pipe":
-            if key in self._memory.notes(_BEGUN):
+            if key in self._memory.get_metadata(_BEGUN):
                 raise RainbandError("A worker died with rows from a pipe in hand: run again.")
-            self._memory.note(_BEGUN, {key: True})
+            self._memory.put_metadata(_BEGUN, {key: True})
         position, counts = self._saved.get(key, (None, {}))
         reader.counts.update(counts)
         reading = Reading(position, self.storm_conf.get(BATCH_SIZE) or reader.length)
         if reader.source.may_block:
-            return _Tap(reader, ThreadFeed(reader.source, reading, self.wake))
-        return _Tap(reader, DirectFeed(reader.source, reading))
+            return _OpenInput(reader, ThreadFetcher(reader.source, reading, self.wake))
+        return _OpenInput(reader, DirectFetcher(reader.source, reading))
 
-    def _send(self, tap: _Tap) -> None:
+    def _send(self, tap: _OpenInput) -> None:
         (item, progress), tup_id = tap.unsent.popleft(), next(self._ids)
         self._sent[tup_id] = tap, progress
         tap.in_flight += 1
-        self.emit([item], tup_id, stream="withdrawals" if isinstance(item, Withdrawal) else None)
-        if isinstance(item, Block):
+        self.emit([item], tup_id, stream="withdrawals" if isinstance(item, DeletedPosts) else None)
+        if isinstance(item, RowBatch):
             self.report_metric("rows", self.metrics.get("rows", 0) + len(item.positions))
 
-    def _settle(self, tap: _Tap) -> None:
+    def _settle(self, tap: _OpenInput) -> None:
         for progress in tap.settled():
             if self._saved.get(key := str(tap.reader.input.number)) != progress.place:
                 self._saved[key] = self._unsaved[key] = progress.place
@@ -149,14 +162,14 @@ class Source(Spout):
             if tap.feed.reading.failure:
                 raise tap.feed.reading.failure
 
-    def _note_shapes(self, shapes: set[Shape]) -> None:
+    def _note_shapes(self, shapes: set[RowSchema]) -> None:
         if new := shapes - self._noted_shapes:
-            self._memory.note(SHAPES, {str(each.id): tuple(each) for each in new})
+            self._memory.put_metadata(SCHEMAS, {str(each.id): tuple(each) for each in new})
             self._noted_shapes |= new
 
     def _save(self) -> None:
         if self._unsaved:
-            self._memory.note(POSITIONS, self._unsaved)
+            self._memory.put_metadata(POSITIONS, self._unsaved)
         self._unsaved, self._saved_at = {}, time.monotonic()
 
     def _report(self) -> None:
@@ -164,4 +177,4 @@ class Source(Spout):
         if lag := {name: each for own in lags for name, each in own.items()}:
             self.report_metric("lag", lag)
         if self._run.options.window and any(tap.reader.follows_clock for tap in self._taps):
-            self.emit([now()], next(self._ids), stream="clock")
+            self.emit([now_micros()], next(self._ids), stream="clock")

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rainband.apps.stories.results import Alert, Story, Verdict
-from rainband.apps.stories.tables import alerts_frame, stories_frame
+from rainband.apps.stories.results import Alert, Story, Verdict, alerts_frame, stories_frame
 from rainband.connectors.posts import Deletion, Post
 
 if TYPE_CHECKING:

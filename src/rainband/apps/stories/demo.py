@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rainband.connectors.posts import Post
 
-_DAWN = datetime(2030, 4, 1, 6, tzinfo=UTC)
+_START = datetime(2030, 4, 1, 6, tzinfo=UTC)
 _HOURS = 16
 _PEOPLE = 900
 _CHATTER_POSTS = 2800
@@ -113,7 +113,7 @@ def demo_posts() -> list[Post]:
     """The same posts every time. All people, places and events are made up."""
     drafts = sorted(_drafts(Random(7)))
     return [
-        Post(f"demo-{number}", text, _DAWN + timedelta(seconds=int(hour * 3600)), author, "demo")
+        Post(f"demo-{number}", text, _START + timedelta(seconds=int(hour * 3600)), author, "demo")
         for number, (hour, author, text) in enumerate(drafts, 1)
     ]
 

@@ -4,19 +4,24 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from rainband.apps.stories.indexing.index import Index
-from rainband.apps.stories.judging.judge import Judge
-from rainband.apps.stories.methods import HORIZON, WINDOW
+from rainband.apps.stories.clustering.clusterer import Clusterer
 from rainband.apps.stories.results import Alert, Story, Verdict
+from rainband.apps.stories.search.index import PostIndex
 from rainband.apps.stories.selection import KindChoice, Period, Selection
-from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.support.later import usual_threads
-from rainband.apps.stories.words.scribe import Scribe
-from rainband.connectors.posts.page import PAGE_EVENTS, Page
-from rainband.connectors.posts.post import Deletion, Event, Post, check_events
+from rainband.apps.stories.settings import HORIZON, WINDOW, DetectorSettings
+from rainband.apps.stories.text.featurizer import Featurizer
+from rainband.apps.stories.threads import default_threads
+from rainband.connectors.posts.post import (
+    MAX_BATCH_EVENTS,
+    Deletion,
+    Event,
+    Post,
+    RecordBatch,
+    check_events,
+)
 from rainband.core.errors import UsageError
 
-_ROUND_EVENTS = 8 * PAGE_EVENTS
+_ROUND_EVENTS = 8 * MAX_BATCH_EVENTS
 
 
 class StoryDetector:
@@ -59,10 +64,10 @@ class StoryDetector:
         sensitivity: float = 1.0,
     ) -> None:
         model = os.fspath(model) if isinstance(model, os.PathLike) else model
-        settings = Settings(method, window, horizon, seed, spellings, model, sensitivity)
-        self._threads = threads or usual_threads()
-        self._scribe = Scribe(settings, self._threads)
-        self._index, self._judge = Index(settings), Judge(settings)
+        settings = DetectorSettings(method, window, horizon, seed, spellings, model, sensitivity)
+        self._threads = threads or default_threads()
+        self._featurizer = Featurizer(settings, self._threads)
+        self._index, self._clusterer = PostIndex(settings), Clusterer(settings)
         self._is_mid_batch = False
         self.alerts: list[Alert] = []
         """Those that the latest call of `process` or `forget` raised, in order."""
@@ -70,12 +75,12 @@ class StoryDetector:
     @property
     def posts(self) -> int:
         """How many have been judged."""
-        return self._judge.posts
+        return self._clusterer.posts
 
     @property
     def repeats(self) -> int:
         """How many were dropped, because a post in the window had the same id."""
-        return self._judge.repeats
+        return self._clusterer.repeats
 
     def process(self, events: Iterable[Event], *, check_types: bool = True) -> list[Verdict]:
         """Judge the next posts, in order, and act on any deletions among them.
@@ -94,11 +99,14 @@ class StoryDetector:
         verdicts: list[Verdict] = []
         for begin in range(0, len(events), _ROUND_EVENTS):
             some = events[begin : begin + _ROUND_EVENTS]
-            pages = (Page(some[at : at + PAGE_EVENTS]) for at in range(0, len(some), PAGE_EVENTS))
+            pages = (
+                RecordBatch(some[at : at + MAX_BATCH_EVENTS])
+                for at in range(0, len(some), MAX_BATCH_EVENTS)
+            )
             # Each part starts on all the pages before the next needs any, so threads overlap.
-            noted = list(map(self._scribe.note, pages))
-            searched = [self._index.search(each, self._threads) for each in noted]
-            for rows, raised in self._judge.judge(searched, self._threads):
+            featurized = list(map(self._featurizer.featurize, pages))
+            searched = [self._index.search(each, self._threads) for each in featurized]
+            for rows, raised in self._clusterer.cluster(searched, self._threads):
                 verdicts += rows
                 self.alerts += (each.alert for each in raised)
         self._is_mid_batch = False
@@ -107,7 +115,9 @@ class StoryDetector:
     def preview(self, text: str) -> Verdict:
         """The verdict that an untimed post with the id "" would get next. Nothing changes."""
         check_events([post := Post("", text)])
-        return self._judge.preview(self._index.preview(self._scribe.note(Page([post]))))
+        return self._clusterer.preview(
+            self._index.preview(self._featurizer.featurize(RecordBatch([post])))
+        )
 
     def forget(self, post_id: str) -> None:
         """Erase a post's text, and compare no later post with it."""
@@ -138,7 +148,7 @@ class StoryDetector:
         if count is not None and count < 0:
             raise UsageError("Ask for 0 stories or more.")
         ranker, selection = (
-            self._judge.events.ranker,
+            self._clusterer.events.ranker,
             Selection(kind, since, until, per, watch, mute),
         )
         return ranker.select(ranker.candidates({}), selection, count)

@@ -10,50 +10,49 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from rainband.apps.stories.clustering.clusterer import Clusterer
+from rainband.apps.stories.containers import as_records, as_rows, words_in
 from rainband.apps.stories.events.bursts import TERM, Spans
 from rainband.apps.stories.events.counters import ACTIVITY, EVENT
 from rainband.apps.stories.events.features import FEATURES, SIGNALS, PostFeatures
-from rainband.apps.stories.indexing.search import Neighbours
-from rainband.apps.stories.indexing.window import Admitted
-from rainband.apps.stories.judging.judge import Judge
-from rainband.apps.stories.ranking.samples import MOST_FEEDS, HeldPost, Sample, is_sampled
-from rainband.apps.stories.settings import Settings
-from rainband.apps.stories.support.kernels import Ints, Ragged, Records
-from rainband.apps.stories.support.storage import as_records, as_rows, words_in
-from rainband.apps.stories.words.terms import Tokenizer
-from rainband.connectors.posts.page import Page
-from rainband.connectors.posts.post import Deletion, Post, seconds_of
+from rainband.apps.stories.kernels import Ints, Ragged, Records
+from rainband.apps.stories.ranking.samples import MAX_FEEDS, SampledPost, StorySample, is_sampled
+from rainband.apps.stories.search.neighbours import Neighbours
+from rainband.apps.stories.search.window import AdmittedPosts
+from rainband.apps.stories.settings import DetectorSettings
+from rainband.apps.stories.text.tokenizer import Tokenizer
+from rainband.connectors.posts.post import Deletion, Post, RecordBatch, seconds_of
 
 _SIZE, _AUTHORS, _PEAK, _PEAKED_AT, _LATEST_AT = range(5)
 _EVIDENCE_PER_AUTHOR = 20
 """About what an event has for each author of its busiest hour."""
 
 
-class _Dossier(msgspec.Struct):
+class _OldStory(msgspec.Struct):
     id: str
     tally: list[float]
     sample: dict[int, Post]
     feeds: list[str] = []
 
 
-class _Held(msgspec.Struct, array_like=True):
+class _OldPosts(msgspec.Struct, array_like=True):
     unswept: list[Post | Deletion]
     first_posts: dict[int, Post | Deletion]
     begun_by: dict[str, int]
-    dossiers: dict[int, _Dossier]
+    dossiers: dict[int, _OldStory]
 
 
-def upgraded(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
+def upgrade_snapshot(saved: dict[str, Any], settings: DetectorSettings) -> dict[str, Any]:
     """What the judging model saved, in the present format."""
     if "ranking" not in saved:
         return saved
-    judge, count, spans = Judge(settings), saved["posts"], Spans.within(settings.window)
-    held = msgspec.msgpack.decode(saved["ranking"]["posts"], type=_Held)
+    clusterer, count, spans = Clusterer(settings), saved["posts"], Spans.within(settings.window)
+    held = msgspec.msgpack.decode(saved["ranking"]["posts"], type=_OldPosts)
     features, latest = _features(saved["linker"], count, spans)
-    dossiers = _dossiers(
+    dossiers = _old_stories(
         saved, held, {s for s, post in latest.items() if post >= count - spans.recent}
     )
-    events, samples = _events(dossiers, judge.tokenizer)
+    events, samples = _events(dossiers, clusterer.tokenizer)
     events["latest"] = [latest.get(story, story) for story in dossiers]
     alerted = {alert["story"] for alert in msgspec.msgpack.decode(saved["alerts"])}
     told = saved["alerter"]["told_stories"]
@@ -61,7 +60,7 @@ def upgraded(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
     events["is_news"] = events["alerts"]
     is_live = events["latest"] >= count - spans.recent
 
-    fresh = judge.save()
+    fresh = clusterer.save()
     fresh["features"]["buffer"] = {"first": count - len(features), "rows": as_rows(features)}
     fresh["terms"]["terms"]["rows"] = _terms(saved["words"]["terms"]["rows"])
     fresh["story_ids"] = {story: held.first_posts[story].id for story in latest}
@@ -90,14 +89,14 @@ def _features(linker: dict[str, Any], count: int, spans: Spans) -> tuple[Records
     return features, dict(linker["posts"][np.unique(rows), :2].tolist())
 
 
-def _dossiers(saved: dict[str, Any], held: _Held, live: set[int]) -> dict[int, _Dossier]:
+def _old_stories(saved: dict[str, Any], held: _OldPosts, live: set[int]) -> dict[int, _OldStory]:
     """Those that were kept, brought up to date, and those of the stories that can still grow."""
     dossiers, ranking, linker = held.dossiers, saved["ranking"], saved["linker"]
 
-    def dossier_of(story: int) -> _Dossier:
+    def dossier_of(story: int) -> _OldStory:
         if story not in dossiers:
             first = held.first_posts[story]
-            dossiers[story] = _Dossier(first.id, [], {0: first} if isinstance(first, Post) else {})
+            dossiers[story] = _OldStory(first.id, [], {0: first} if isinstance(first, Post) else {})
         return dossiers[story]
 
     recent = ranking["stories"]["rows"].tolist(), ranking["tallies"]["rows"].tolist()
@@ -121,8 +120,8 @@ def _terms(old: Ints) -> Ints:
 
 
 def _events(
-    dossiers: dict[int, _Dossier], tokenizer: Tokenizer
-) -> tuple[Records, dict[int, Sample]]:
+    dossiers: dict[int, _OldStory], tokenizer: Tokenizer
+) -> tuple[Records, dict[int, StorySample]]:
     kept = [
         (place, rank, post)
         for place, each in enumerate(dossiers.values())
@@ -131,14 +130,14 @@ def _events(
     ]
     events, stories = np.zeros(len(dossiers), EVENT), list(dossiers)
     samples = {
-        story: Sample(each.id, int(each.tally[_SIZE]), [], _feeds(each))
+        story: StorySample(each.id, int(each.tally[_SIZE]), [], _feeds(each))
         for story, each in dossiers.items()
     }
     signals = _signals([post for _, _, post in kept], tokenizer)
     for i, (place, rank, post) in enumerate(kept):
         sample = samples[stories[place]]
         # The posts' own numbers were not kept. These are distinct, and before any new one.
-        sample.posts.append(HeldPost(~i, rank, sample.id, post))
+        sample.posts.append(SampledPost(~i, rank, sample.id, post))
         events["sources"][place] += 1
         events["signals"][place] += signals[i] >> np.arange(SIGNALS) & 1
     tallies = np.array([each.tally[: _LATEST_AT + 1] for each in dossiers.values()]).reshape(-1, 5)
@@ -156,14 +155,14 @@ def _signals(posts: list[Post], tokenizer: Tokenizer) -> Ints:
     starts, rows = tokenizer.terms([post.text for post in posts])
     vectors = Ragged(starts, rows[:, :2].copy())
     features, numbers = PostFeatures(tokenizer), np.arange(len(posts))
-    batch = Admitted(numbers, numbers, np.array(seconds_of(posts)), 0 * numbers, [], 0, 0)
+    batch = AdmittedPosts(numbers, numbers, np.array(seconds_of(posts)), 0 * numbers, [], 0, 0)
     none = Neighbours(np.full((len(posts), 1), -1), np.zeros((len(posts), 1)))
-    return features.add(Page(list(posts)), batch, vectors, none).records["signals"]
+    return features.add(RecordBatch(list(posts)), batch, vectors, none).records["signals"]
 
 
-def _feeds(dossier: _Dossier) -> list[str]:
+def _feeds(dossier: _OldStory) -> list[str]:
     feeds = [*dossier.feeds, *(post.feed for post in dossier.sample.values() if post.feed)]
-    return list(dict.fromkeys(feeds))[:MOST_FEEDS]
+    return list(dict.fromkeys(feeds))[:MAX_FEEDS]
 
 
 def _first_time(posts: Iterable[Post]) -> float:

@@ -7,103 +7,103 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rainband.apps.process import tune_process
-from rainband.apps.stories.options import NAME, Options
-from rainband.apps.stories.reading import read_edits, read_live, read_stored
-from rainband.apps.stories.results import News
-from rainband.apps.stories.showing.cards import Question
-from rainband.apps.stories.support.later import usual_threads
-from rainband.apps.stories.writing import write_news, write_recording
+from rainband.apps.stories.options import NAME, StoriesOptions
+from rainband.apps.stories.results import DetectorOutput
+from rainband.apps.stories.sinks import write_outputs, write_recording
+from rainband.apps.stories.sources import read_edits, read_live, read_stored
+from rainband.apps.stories.threads import default_threads
+from rainband.apps.stories.views.panel_schema import StoryQuery
 from rainband.connectors.posts import Post
-from rainband.connectors.posts.page import Page
+from rainband.connectors.posts.post import RecordBatch
 from rainband.core.errors import UsageError
 from rainband.flow import DataStream, Flow
 from rainband.flow.graph import Graph
 from rainband.flow.launch import Launchable, workers_in
 
 if TYPE_CHECKING:
-    from rainband.apps.stories.models import Judging, Searching
-    from rainband.apps.stories.words.scribe import Scribe
+    from rainband.apps.stories.models import ClusterModel, SearchModel
+    from rainband.apps.stories.text.featurizer import Featurizer
 
 FUNCTION = "novelty"
 _POSTS_EVERY_SECS = 0.3
 
 
-def make_flow(options: Options) -> Flow:
-    flow, scribe = Flow(NAME, settings=options.shape), cache(partial(_scribe, options))
+def make_flow(options: StoriesOptions) -> Flow:
+    flow, featurizer = Flow(NAME, settings=options.shape), cache(partial(_make_featurizer, options))
 
     stored, live = read_stored(flow, options), read_live(flow, options)
     if options.live.record:
         write_recording(live, options.live.record)
-    noted = stored.merge(live).map(lambda page: scribe().note(page), name="note")
-    index = noted.through(partial(_searching, options), replicated=True, name="search")
+    featurized = stored.merge(live).map(lambda page: featurizer().featurize(page), name="note")
+    index = featurized.through(partial(_make_search_model, options), replicated=True, name="search")
     if spec := options.live.corroborate:
         evidence = index.merge(read_edits(flow, spec))
     else:
         evidence = index
         flow.forget("edits")
-    judge = evidence.through(partial(_judging, options), name="judge")
-    write_news(judge, options)
+    clusterer = evidence.through(partial(_make_cluster_model, options), name="judge")
+    write_outputs(clusterer, options)
 
     texts = flow.function(FUNCTION, outlives_input=options.serves)
-    asked = texts.map(lambda text: scribe().note(_page_of(text)), name="note-call")
-    asked.ask(index).ask(judge).reply(lambda answers: answers[0])
-    _add_panels(flow, judge)
+    asked = texts.map(lambda text: featurizer().featurize(_batch_of(text)), name="note-call")
+    asked.ask(index).ask(clusterer).reply(lambda answers: answers[0])
+    _add_panels(flow, clusterer)
     return flow
 
 
-def _add_panels(flow: Flow, judge: DataStream[News]) -> None:
+def _add_panels(flow: Flow, clusterer: DataStream[DetectorOutput]) -> None:
     def as_json(answers: list[Any]) -> str:
         return msgspec.json.encode(answers[0]).decode()
 
     questions = flow.panel("stories", kind="stories", title="Stories", every_secs=2)
-    decoded = questions.map(lambda text: msgspec.json.decode(text or "{}", type=Question))
-    decoded.ask(judge).reply(as_json)
+    decoded = questions.map(lambda text: msgspec.json.decode(text or "{}", type=StoryQuery))
+    decoded.ask(clusterer).reply(as_json)
     polls = flow.panel("posts", kind="posts", title="Latest posts", every_secs=_POSTS_EVERY_SECS)
-    polls.map(lambda _: None).ask(judge).reply(as_json)
+    polls.map(lambda _: None).ask(clusterer).reply(as_json)
 
 
-class _Stories(Launchable):
+class _StoriesJob(Launchable):
     name = NAME
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
-        options = Options.of(config)
+        options = StoriesOptions.of(config)
         tune_process(is_live=options.is_live)
         options.workers = workers_in(config)  # A rescale changes it.
         return make_flow(options).graph(config)
 
 
-stories = _Stories()
+stories = _StoriesJob()
 
 
 # Only the tasks that work with these import them, since Numba and a model take a while to load.
 
 
-def _scribe(options: Options) -> "Scribe":
-    from rainband.apps.stories.words.scribe import Scribe
+def _make_featurizer(options: StoriesOptions) -> "Featurizer":
+    from rainband.apps.stories.text.featurizer import Featurizer
 
-    scribe = Scribe(options.settings, _threads(options))
-    if scribe.embedder and scribe.embedder.identity != options.model_digest:
+    featurizer = Featurizer(options.settings, _threads(options))
+    if featurizer.embedder and featurizer.embedder.digest != options.model_digest:
         raise UsageError(f"This worker's {options.settings.sentence_model} has other files.")
-    return scribe
+    return featurizer
 
 
-def _searching(options: Options) -> "Searching":
-    from rainband.apps.stories.models import Searching
+def _make_search_model(options: StoriesOptions) -> "SearchModel":
+    from rainband.apps.stories.models import SearchModel
 
-    return Searching(options.settings, _threads(options))
-
-
-def _judging(options: Options) -> "Judging":
-    from rainband.apps.stories.models import Judging
-
-    return Judging(options, _threads(options))
+    return SearchModel(options.settings, _threads(options))
 
 
-def _page_of(text: str) -> Page:
+def _make_cluster_model(options: StoriesOptions) -> "ClusterModel":
+    from rainband.apps.stories.models import ClusterModel
+
+    return ClusterModel(options, _threads(options))
+
+
+def _batch_of(text: str) -> RecordBatch:
     if not text:
         raise UsageError(f'Give the text, as in: rainband call {FUNCTION} "some text"')
-    return Page([Post("", text)])
+    return RecordBatch([Post("", text)])
 
 
-def _threads(options: Options) -> int:
-    return options.threads or usual_threads(options.workers)
+def _threads(options: StoriesOptions) -> int:
+    return options.threads or default_threads(options.workers)

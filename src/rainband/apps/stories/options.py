@@ -8,7 +8,7 @@ from zlib import crc32
 import msgspec
 
 from rainband.apps.stories.selection import Selection
-from rainband.apps.stories.settings import Settings
+from rainband.apps.stories.settings import DetectorSettings
 from rainband.connectors.posts import ReadOptions
 from rainband.core.settings import BATCH_SIZE, CHECKPOINT_INTERVAL, MAX_FAILURES_IN_A_ROW
 
@@ -16,7 +16,7 @@ NAME = "stories"
 _FILES_CHECKPOINT_SECS = 5
 
 
-class Live(msgspec.Struct, kw_only=True):
+class FeedOptions(msgspec.Struct, kw_only=True):
     """The options about feeds."""
 
     feeds: list[str] = []
@@ -29,15 +29,15 @@ class Live(msgspec.Struct, kw_only=True):
     webhook: str | None = None
 
 
-class Options(msgspec.Struct, kw_only=True):
+class StoriesOptions(msgspec.Struct, kw_only=True):
     """They travel in the config, as JSON."""
 
     inputs: dict[str, str | None] = {}
     """By name, a path, or None for standard input."""
     is_demo: bool = False
-    live: Live = msgspec.field(default_factory=Live)
+    live: FeedOptions = msgspec.field(default_factory=FeedOptions)
     reading: ReadOptions = ReadOptions()
-    settings: Settings = Settings()
+    settings: DetectorSettings = DetectorSettings()
     model_digest: str | None = None
     """That of the sentence model, which every worker must have."""
     threads: int | None = None
@@ -55,7 +55,7 @@ class Options(msgspec.Struct, kw_only=True):
     report: str | None = None
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Options":
+    def of(cls, config: Mapping[str, Any]) -> "StoriesOptions":
         return msgspec.convert(config[NAME], cls)
 
     @property

@@ -3,15 +3,74 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
-from rainband.apps.stories.methods import HORIZON, MAX_WINDOW, METHODS, MODEL, WINDOW
 from rainband.core.errors import UsageError
+
+WINDOW = 200_000
+MAX_WINDOW = 10_000_000
+HORIZON = timedelta(days=14)
+MODEL = "Xenova/all-MiniLM-L6-v2"
+
+TABLES = 36
+BITS = 13
+
+
+class Method(NamedTuple):
+    hashed: bool
+    """Whether a post's keys are its hash buckets, rather than its terms."""
+    posts_per_key: int
+    """How many of the latest posts are filed under a key."""
+    postings: int
+    """How many of those are visited in all, from the post's heaviest key down."""
+    candidates: int
+    """How many of the posts found are scored exactly."""
+    recent_posts: int
+    """How many of the latest posts are scored too, if no candidate is `close_enough`."""
+    close_enough: float
+    first_novelty: float
+    """The least novelty of a post that is flagged as a first story, familiarity aside."""
+    familiarity_discount: float
+    """The most that familiar terms take off its novelty."""
+    follower_discount: float
+    """The share of its novelty that a post loses by joining a story."""
+
+
+METHODS = {
+    "index": Method(
+        hashed=False,
+        posts_per_key=64,
+        postings=448,
+        candidates=24,
+        recent_posts=0,
+        close_enough=0.0,
+        first_novelty=0.74,
+        familiarity_discount=1 / 3,
+        follower_discount=0.1,
+    ),
+    # Petrović, Osborne and Lavrenko (2010), with the parameters of Vogiatzis (2012).
+    "lsh": Method(
+        hashed=True,
+        posts_per_key=20,
+        postings=20 * TABLES,
+        candidates=3 * TABLES,
+        recent_posts=500,
+        close_enough=0.6,
+        first_novelty=0.95,
+        familiarity_discount=0.0,
+        follower_discount=0.0,
+    ),
+}
+METHODS["semantic"] = METHODS["index"]._replace(
+    first_novelty=0.83, familiarity_discount=0.4, follower_discount=0.0
+)
+
 
 SENSITIVITIES = 0.25, 4
 
 
 @dataclass(frozen=True)
-class Settings:
+class DetectorSettings:
     """`StoryDetector` describes them."""
 
     method: str = "index"

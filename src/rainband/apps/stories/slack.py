@@ -13,16 +13,15 @@ from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
-from rainband.apps.stories.results import Alert, Corroborated
-from rainband.apps.stories.tables import alert_row
+from rainband.apps.stories.results import Alert, Corroborated, alert_row
 from rainband.connectors.posts.post import Post
-from rainband.core.printing import count_of, printable
+from rainband.core.terminal import count_of, printable
 
 # In UTF-16 units. Slack allows 150 in a header, and Discord 2,000 in `text`.
 _TITLE, _NAME, _QUOTE, _LINK, _FIELD, _TEXT = 130, 80, 500, 700, 3000, 2000
 
 _LOOK_ALIKES = str.maketrans("@#<>*_~`[]|\\&.:", "＠＃‹›∗＿∼ˋ［］∣＼＆․∶")
-_ACTIVE = re.compile(
+_MARKUP = re.compile(
     r"""
     [@#<>*_~`\[\]|\\]
     | &(?=\#?\w+;)                               # An entity, which may stand for any of those.
@@ -39,14 +38,14 @@ def alert_message(alert: Alert) -> Message:
     """Programs find the alert's own fields under `alert`."""
     facts = f"{count_of(alert.size, 'post')} by {count_of(alert.authors, 'author')}"
     if alert.age is not None:
-        facts += f" in {_duration(alert.age)}"
+        facts += f" in {_format_duration(alert.age)}"
     if alert.time:
-        facts += f", as of {_when(alert.time)}"
+        facts += f", as of {_format_time(alert.time)}"
     parts = [_quotation("First post", alert.first_post)]
     if alert.typical_post.text != alert.first_post.text:
         parts.append(_quotation("Typical post", alert.typical_post))
     message = _message("Update" if alert.is_update else "Breaking", alert.key_words, facts, parts)
-    return message | {"alert": _harmless(alert_row(alert))}
+    return message | {"alert": _sanitize_json(alert_row(alert))}
 
 
 def corroboration_message(news: Corroborated) -> Message:
@@ -54,18 +53,20 @@ def corroboration_message(news: Corroborated) -> Message:
     key_words, page = news.key_words, news.corroboration
     facts = f"{count_of(page.edits, 'edit')} by {count_of(page.editors, 'editor')}"
     source = _joined("Wikipedia page", _link(page.link))
-    parts = [(_defused(page.title, _QUOTE), source)]
-    message = _message("Corroborated", key_words, f"{facts}, as of {_when(page.time)}", parts)
+    parts = [(_sanitize(page.title, _QUOTE), source)]
+    message = _message(
+        "Corroborated", key_words, f"{facts}, as of {_format_time(page.time)}", parts
+    )
     fields = {name: getattr(page, name) for name in page.__struct_fields__}
     about = {"story": news.story, "event": news.event, "key_words": key_words}
-    return message | {"corroboration": _harmless(about | fields)}
+    return message | {"corroboration": _sanitize_json(about | fields)}
 
 
 def _message(
     kind: str, key_words: Sequence[str], facts: str, parts: Sequence[tuple[str, str]]
 ) -> Message:
     """Each part is a quotation as plain text, and its source as mrkdwn."""
-    title = f"{kind}: {_defused(', '.join(key_words), _TITLE) or 'a story'}"
+    title = f"{kind}: {_sanitize(', '.join(key_words), _TITLE) or 'a story'}"
     blocks: list[Message] = [
         {"type": "header", "text": _plain(title)},
         {"type": "section", "text": _plain(facts)},
@@ -76,14 +77,14 @@ def _message(
         blocks.append({"type": "section", "text": _plain(f"“{words}”")})
         blocks.append({"type": "context", "elements": [caption]})
         paragraphs += [f"\n\n{source}", f"\n> “{_escaped(words)}”"]
-    text = [each for each in accumulate(paragraphs) if _cut(each, _TEXT) == each][-1]
+    text = [each for each in accumulate(paragraphs) if _truncate(each, _TEXT) == each][-1]
     return {"text": text, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
 
 def _quotation(label: str, post: Post) -> tuple[str, str]:
-    author, feed = (_escaped(_defused(each or "", _NAME)) for each in (post.author, post.feed))
-    time = _when(post.time) if post.time else ""
-    return _defused(post.text, _QUOTE), _joined(label, author, time, _link(post.link) or feed)
+    author, feed = (_escaped(_sanitize(each or "", _NAME)) for each in (post.author, post.feed))
+    time = _format_time(post.time) if post.time else ""
+    return _sanitize(post.text, _QUOTE), _joined(label, author, time, _link(post.link) or feed)
 
 
 def _plain(text: str) -> Message:
@@ -104,38 +105,38 @@ def _link(link: str | None) -> str:
 def _address(link: str | None) -> str | None:
     if not (link and _WEB_ADDRESS.fullmatch(link)):
         return None
-    address = _encoded(link, "%#?&=+,")
+    address = _percent_encode(link, "%#?&=+,")
     return address if len(_escaped(address)) <= _LINK else None
 
 
-def _harmless(value: Any, name: str = "") -> Any:
+def _sanitize_json(value: Any, name: str = "") -> Any:
     """As JSON. Ids and links are percent-encoded, so that a program can still use them."""
     match value:
         case dict():
-            return {key: _harmless(each, key) for key, each in value.items()}
+            return {key: _sanitize_json(each, key) for key, each in value.items()}
         case tuple() | list():
-            return list(map(_harmless, value))
+            return list(map(_sanitize_json, value))
         case datetime():
             return value.isoformat()
         case str() if name == "link":
             return _address(value)
         case str() if name in ("id", "story", "event", "raised_by"):
-            return _encoded(value[:_FIELD], "")
+            return _percent_encode(value[:_FIELD], "")
         case str():
-            return _defused(value, _FIELD)
+            return _sanitize(value, _FIELD)
     return value
 
 
-def _encoded(text: str, kept: str) -> str:
+def _percent_encode(text: str, kept: str) -> str:
     return quote(text, safe=f":/{kept}", errors="replace").replace("~", "%7E")
 
 
-def _defused(text: str, most: int) -> str:
-    line = _cut(printable(" ".join(text.split())), most)
-    return _ACTIVE.sub(lambda found: found[0].translate(_LOOK_ALIKES), line)
+def _sanitize(text: str, most: int) -> str:
+    line = _truncate(printable(" ".join(text.split())), most)
+    return _MARKUP.sub(lambda found: found[0].translate(_LOOK_ALIKES), line)
 
 
-def _cut(text: str, most: int) -> str:
+def _truncate(text: str, most: int) -> str:
     units = text.encode("utf-16-le")
     return (
         text
@@ -148,11 +149,11 @@ def _escaped(text: str) -> str:
     return escape(text, quote=False)
 
 
-def _when(time: datetime) -> str:
+def _format_time(time: datetime) -> str:
     return f"{time.astimezone(UTC) if time.tzinfo else time:%Y-%m-%d %H:%M} UTC"
 
 
-def _duration(span: timedelta) -> str:
+def _format_duration(span: timedelta) -> str:
     hours, minutes = divmod(max(span // timedelta(minutes=1), 0), 60)
     if hours:
         return f"{hours:,} h {minutes} min"

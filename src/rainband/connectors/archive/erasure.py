@@ -12,17 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from rainband.connectors.archive.folder import Archive, File
-from rainband.connectors.archive.journal import Entry, OutdatedError
-from rainband.connectors.archive.parquet import as_parquet
+from rainband.connectors.archive.folder import Archive, ArchiveFile, as_parquet
+from rainband.connectors.archive.journal import CommitConflictError, JournalEntry
 from rainband.connectors.archive.records import deletions_in, without_deleted
-from rainband.connectors.files.writing.disk import explaining_errors, put_in_place
+from rainband.connectors.files.writing.atomic import commit_file, wrap_write_errors
 from rainband.core.errors import RainbandError
-from rainband.core.places import Location, PathOrUrl, sync
+from rainband.fs import Location, PathOrUrl, sync
 
 log = logging.getLogger(__name__)
 
-_REST_PER_WORK = 9
+_SLEEP_TO_WORK_RATIO = 9
 _RETRY_SECS = 600
 _CLOSING_SECS = 5
 
@@ -30,11 +29,11 @@ _CLOSING_SECS = 5
 def erase_deleted(path: PathOrUrl) -> None:
     """Take every deleted post out of an archive's files now. Jobs may be using it meanwhile."""
     archive = Archive(path)
-    with explaining_errors(archive.path):
+    with wrap_write_errors(archive.path):
         while True:
-            with suppress(OutdatedError):
+            with suppress(CommitConflictError):
                 archive.file(archive.head())
-                for _ in _erasing(archive):
+                for _ in _erase_files(archive):
                     pass
                 return
 
@@ -47,7 +46,7 @@ class Eraser:
         self._thread: threading.Thread | None = None
         self._closed, self._is_due = threading.Event(), False
 
-    def notice(self, head: Entry) -> None:
+    def notice(self, head: JournalEntry) -> None:
         self._is_due = head.is_erasure_due
         is_running = self._thread and self._thread.is_alive()
         if self._is_due and not (is_running or self._closed.is_set()):
@@ -60,14 +59,16 @@ class Eraser:
             self._thread.join()
         deadline = time.monotonic() + _CLOSING_SECS
         with self._warning():
-            if self._is_due and any(time.monotonic() > deadline for _ in _erasing(self._archive)):
+            if self._is_due and any(
+                time.monotonic() > deadline for _ in _erase_files(self._archive)
+            ):
                 raise RainbandError("There was no time to erase in all files.")
 
     def _run(self) -> None:
         with self._warning():
             began = time.monotonic()
-            for _ in _erasing(self._archive):
-                if self._closed.wait(_REST_PER_WORK * (time.monotonic() - began)):
+            for _ in _erase_files(self._archive):
+                if self._closed.wait(_SLEEP_TO_WORK_RATIO * (time.monotonic() - began)):
                     break
                 began = time.monotonic()
             return
@@ -76,7 +77,7 @@ class Eraser:
     @contextmanager
     def _warning(self) -> Iterator[None]:
         try:
-            with suppress(OutdatedError), explaining_errors(self._archive.path):
+            with suppress(CommitConflictError), wrap_write_errors(self._archive.path):
                 yield
         except RainbandError as error:
             log.warning(
@@ -86,8 +87,8 @@ class Eraser:
             )
 
 
-def _erasing(archive: Archive) -> Iterator[None]:
-    """Yields between files. `OutdatedError` says that another eraser has taken over."""
+def _erase_files(archive: Archive) -> Iterator[None]:
+    """Yields between files. `CommitConflictError` says that another eraser has taken over."""
     while archive.head().is_erasure_due:
         head, scratch = _take_over(archive)
         first, end = head.deletions
@@ -100,10 +101,10 @@ def _erasing(archive: Archive) -> Iterator[None]:
             if (erased := without_deleted(frame, deletions)) is not frame:
                 _replace(archive, file, erased, scratch)
             yield
-        _note_as_erased(archive, head.filed)
+        _commit_erased(archive, head.filed)
 
 
-def _take_over(archive: Archive) -> tuple[Entry, Location]:
+def _take_over(archive: Archive) -> tuple[JournalEntry, Location]:
     """An eraser that hung must not put back a post which a later one has erased.
 
     Either it sees the new name in the head, or the file that it would put in place is gone.
@@ -114,18 +115,18 @@ def _take_over(archive: Archive) -> tuple[Entry, Location]:
     return head, archive.journal.folder / head.eraser
 
 
-def _replace(archive: Archive, file: File, frame: Any, scratch: Location) -> None:
+def _replace(archive: Archive, file: ArchiveFile, frame: Any, scratch: Location) -> None:
     try:
         scratch.write_bytes(as_parquet(frame))
         if archive.head().eraser != scratch.name:
-            raise OutdatedError
-        put_in_place(scratch, file.path)
+            raise CommitConflictError
+        commit_file(scratch, file.path)
         sync(file.path.parent)
     except FileNotFoundError:
-        raise OutdatedError from None
+        raise CommitConflictError from None
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _note_as_erased(archive: Archive, end: int) -> None:
+def _commit_erased(archive: Archive, end: int) -> None:
     archive.journal.amend(lambda it: {"deletions": (max(it.deletions[0], end), it.deletions[1])})

@@ -12,17 +12,17 @@ from datetime import UTC, date, datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
+from zlib import crc32
 
-from rainband.connectors.archive.journal import Entry, Journal, OutdatedError
-from rainband.connectors.archive.parquet import as_parquet, is_intact
+from rainband.connectors.archive.journal import ArchiveJournal, CommitConflictError, JournalEntry
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.places import Location, PathOrUrl, locate, sync
+from rainband.fs import Location, PathOrUrl, locate, sync
 
 _FILE = re.compile(r"date=(\d{4}-\d\d-\d\d)/rows-(\d+)-(\d+)\.parquet")
-_LEAST_ENTRY_BYTES = 16 << 10  # So that a limit on the journal's size is one on its files too.
+_MIN_ENTRY_BYTES = 16 << 10  # So that a limit on the journal's size is one on its files too.
 
 
-class Run(NamedTuple):
+class RowRange(NamedTuple):
     """Consecutive rows."""
 
     first: int
@@ -31,23 +31,23 @@ class Run(NamedTuple):
     where: str
 
 
-class File(NamedTuple):
+class ArchiveFile(NamedTuple):
     first: int
     end: int
     day: str
     path: Location
 
-    def read(self) -> Run:
-        if not is_intact(content := self.path.read_bytes()):
-            raise _damage(self.path)
-        return Run(self.first, self.end, content, str(self.path))
+    def read(self) -> RowRange:
+        if not _has_valid_checksum(content := self.path.read_bytes()):
+            raise _corruption_error(self.path)
+        return RowRange(self.first, self.end, content, str(self.path))
 
 
 class Archive:
     def __init__(self, path: PathOrUrl) -> None:
         self.path = locate(path)
         self._records = self.path / "records"
-        self.journal = Journal(self.path / "_journal")
+        self.journal = ArchiveJournal(self.path / "_journal")
         self._polars = import_module("polars")  # Not a statement, or it would always go to Storm.
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ class Archive:
                 "path on a disk that all workers share."
             )
 
-    def head(self) -> Entry:
+    def head(self) -> JournalEntry:
         if not self.journal.exists():
             self._check_is_not_records()
             raise UsageError(f"There is no archive at {self}: check the name.")
@@ -74,14 +74,14 @@ class Archive:
         latest = head.filed if head.opened_at and day_of(head.opened_at) >= day else head.total
         return min([latest, *(file.first for file in self.files() if file.day >= day)])
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ArchiveFile]:
         return sorted(
-            File(int(found[2]), int(found[3]) + 1, found[1], path)
+            ArchiveFile(int(found[2]), int(found[3]) + 1, found[1], path)
             for path in self._records.glob("date=*/rows-*.parquet")
             if (found := _FILE.fullmatch(f"{path.parent.name}/{path.name}"))
         )
 
-    def runs(self, first: int, head: Entry) -> Iterator[Run]:
+    def runs(self, first: int, head: JournalEntry) -> Iterator[RowRange]:
         """Those that have the rows from `first` to `head.total`, and perhaps some others."""
         end = head.total
         while first < end:
@@ -90,10 +90,10 @@ class Archive:
                 for run in self._filed(first, head) if is_filed else [self._unfiled(first, head)]:
                     yield run
                     first = run.end
-            except OutdatedError:
+            except CommitConflictError:
                 head = self.head()
 
-    def runs_backward(self, head: Entry) -> Iterator[Run]:
+    def runs_backward(self, head: JournalEntry) -> Iterator[RowRange]:
         """As far as there is no gap."""
         yield from reversed(list(self.runs(first := head.filed, head)))
         for file in reversed(self.files()):
@@ -101,13 +101,13 @@ class Archive:
                 yield file.read()
                 first = file.first
 
-    def frame_of(self, run: Run) -> Any:
+    def frame_of(self, run: RowRange) -> Any:
         errors = self._polars.exceptions
         with suppress(errors.PolarsError, errors.PanicException):
             frame = self._polars.read_parquet(io.BytesIO(run.parquet))
             if len(frame) == run.end - run.first:
                 return frame
-        raise _damage(run.where)
+        raise _corruption_error(run.where)
 
     def create(self, source: str | None, *, has_messages: bool) -> None:
         """Unless it exists."""
@@ -116,10 +116,10 @@ class Archive:
             # Asked again, since the files may be those of a job that has just made the journal.
             if any(self._records.glob("*")) and not self.journal.exists():
                 raise UsageError(f"{self._records} is not of an archive: write to another folder.")
-            self.journal.create(Entry(secrets.token_hex(6), source, has_messages))
+            self.journal.create(JournalEntry(secrets.token_hex(6), source, has_messages))
 
-    def add(self, head: Entry, frame: Any, now: float, **changes: Any) -> Entry:
-        """Commit the rows together with the changes to the head, or raise `OutdatedError`."""
+    def add(self, head: JournalEntry, frame: Any, now: float, **changes: Any) -> JournalEntry:
+        """Commit the rows together with the changes to the head, or raise `CommitConflictError`."""
         pl, total = self._polars, head.total + len(frame)
         numbered = frame.select(
             pl.int_range(head.total, total, dtype=pl.Int64).alias("number"),
@@ -136,13 +136,13 @@ class Archive:
             parent=head.name,
             rows=as_parquet(numbered) if len(frame) else b"",
             opened_at=head.opened_at or now,
-            size_bytes=head.size_bytes + max(numbered.estimated_size(), _LEAST_ENTRY_BYTES),
+            size_bytes=head.size_bytes + max(numbered.estimated_size(), _MIN_ENTRY_BYTES),
             **changes,
         )
         return self.journal.commit(head, following)
 
-    def file(self, head: Entry) -> Entry:
-        """Move the journal's rows to a file, or raise `OutdatedError`.
+    def file(self, head: JournalEntry) -> JournalEntry:
+        """Move the journal's rows to a file, or raise `CommitConflictError`.
 
         The seal fixes the file's name and content, so anyone may finish the work, or repeat it.
         """
@@ -163,10 +163,10 @@ class Archive:
 
     def _check_is_not_records(self) -> None:
         """Other tools are given that folder, so it is easily taken for the archive."""
-        if self.path.name == "records" and Journal(self.path.parent / "_journal").exists():
+        if self.path.name == "records" and ArchiveJournal(self.path.parent / "_journal").exists():
             raise UsageError(f"{self} is only a part of an archive: give {self.path.parent}.")
 
-    def _publish(self, head: Entry, path: Location) -> None:
+    def _publish(self, head: JournalEntry, path: Location) -> None:
         run, scratch = self._unfiled(head.filed, head), self.journal.scratch(head)
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -180,7 +180,7 @@ class Archive:
         for folder in (path.parent, self._records, self.path):
             sync(folder)
 
-    def _filed(self, first: int, head: Entry) -> Iterator[Run]:
+    def _filed(self, first: int, head: JournalEntry) -> Iterator[RowRange]:
         """A missing file is noticed before any is read."""
         files = [file for file in self.files() if first < file.end <= head.filed]
         for begin, end in [*(file[:2] for file in files), (head.filed, head.filed)]:
@@ -190,20 +190,20 @@ class Archive:
                     "files, or leave out their days with since=."
                 )
             first = end
-        return map(File.read, files)
+        return map(ArchiveFile.read, files)
 
-    def _unfiled(self, first: int, head: Entry) -> Run:
+    def _unfiled(self, first: int, head: JournalEntry) -> RowRange:
         where, begin, frames = f"The journal of {self}", head.filed, []
         for entry in self.journal.unfiled(head):
             if entry.total > first:
-                frames.append(self.frame_of(Run(begin, entry.total, entry.rows, where)))
+                frames.append(self.frame_of(RowRange(begin, entry.total, entry.rows, where)))
             begin = entry.total
         frame = self._polars.concat(frames, rechunk=True)
-        return Run(head.total - len(frame), head.total, as_parquet(frame), where)
+        return RowRange(head.total - len(frame), head.total, as_parquet(frame), where)
 
 
 @contextmanager
-def explaining_reads(archive: Archive) -> Iterator[None]:
+def wrap_archive_errors(archive: Archive) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -219,5 +219,25 @@ def day_of(time: float) -> str:
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
 
 
-def _damage(where: object) -> RainbandError:
+def _corruption_error(where: object) -> RainbandError:
     return RainbandError(f"{where} is damaged: restore it from a backup.")
+
+
+_CHECKSUM_PREFIX, _CHECKSUM_DIGITS = "crc32:", 8
+
+
+def as_parquet(frame: Any) -> bytes:
+    metadata = {"rainband.checksum": _CHECKSUM_PREFIX + "0" * _CHECKSUM_DIGITS}
+    frame.write_parquet(content := io.BytesIO(), metadata=metadata)
+    return _with_checksum(content.getvalue())
+
+
+def _has_valid_checksum(content: bytes) -> bool:
+    return _with_checksum(content) == content
+
+
+def _with_checksum(content: bytes) -> bytes:
+    """The metadata comes after all values, so the last mark is the one."""
+    before, mark, rest = content.rpartition(_CHECKSUM_PREFIX.encode())
+    after = rest[_CHECKSUM_DIGITS:]
+    return b"%b%b%08x%b" % (before, mark, crc32(after, crc32(before)), after)

@@ -14,14 +14,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.places import Location, sync
+from rainband.fs import Location, sync
 from rainband.state import plain
 
 FORMAT = 1
-_LOOKS, _LOOK_SECS = 20, 0.05
+_HEAD_RETRIES, _HEAD_RETRY_SECS = 20, 0.05
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     archive: str
     """An id. Another archive in the same place has another."""
     source: str | None
@@ -56,21 +56,21 @@ class Entry(NamedTuple):
         return first < min(end, self.filed)
 
 
-class OutdatedError(Exception):
+class CommitConflictError(Exception):
     """Another writer has been at work since the head was read."""
 
 
-class Journal:
+class ArchiveJournal:
     def __init__(self, folder: Location) -> None:
         self.folder, self._heads = folder, folder / "head"
-        self._known: dict[str, Entry] = {}
+        self._known: dict[str, JournalEntry] = {}
 
     def exists(self) -> bool:
         return self._heads.exists()
 
-    def create(self, first: Entry) -> None:
+    def create(self, first: JournalEntry) -> None:
         """Unless another job is quicker."""
-        name = _name(0)
+        name = _entry_name(0)
         staged = self.folder / f"head-{name}"
         staged.mkdir(parents=True)
         self._save(first._replace(name=name))
@@ -84,15 +84,15 @@ class Journal:
         for folder in (self.folder, self.folder.parent, self.folder.parent.parent):
             sync(folder)
 
-    def head(self) -> Entry:
-        for _ in range(_LOOKS):  # It may move on while we look.
+    def head(self) -> JournalEntry:
+        for _ in range(_HEAD_RETRIES):  # It may move on while we look.
             with suppress(FileNotFoundError):
                 if names := self._head_names():
                     return self._load(max(names))
-            time.sleep(_LOOK_SECS)
+            time.sleep(_HEAD_RETRY_SECS)
         raise self._damage("its latest entry is missing")
 
-    def unfiled(self, head: Entry) -> list[Entry]:
+    def unfiled(self, head: JournalEntry) -> list[JournalEntry]:
         """The entries whose rows are in no file yet, oldest first."""
         entries = [head]
         try:
@@ -101,32 +101,32 @@ class Journal:
         except FileNotFoundError:
             if self.head().filed == head.filed:
                 raise self._damage(f"its entry {parent} is missing") from None
-            raise OutdatedError from None
+            raise CommitConflictError from None
         return [entry for entry in reversed(entries) if entry.rows]
 
-    def commit(self, head: Entry, following: Entry) -> Entry:
-        following = following._replace(name=_name(int(head.name.partition("-")[0]) + 1))
+    def commit(self, head: JournalEntry, following: JournalEntry) -> JournalEntry:
+        following = following._replace(name=_entry_name(int(head.name.partition("-")[0]) + 1))
         try:
             self._save(following)
             (self._heads / head.name).rename(self._heads / following.name)  # type: ignore[arg-type]
         except FileNotFoundError:
-            raise OutdatedError from None
+            raise CommitConflictError from None
         sync(self._heads)
         self._remember(following)
         return following
 
-    def amend(self, changes: Callable[[Entry], dict[str, Any]]) -> Entry:
+    def amend(self, changes: Callable[[JournalEntry], dict[str, Any]]) -> JournalEntry:
         """Commit changes to whatever entry is the latest, with no rows."""
         while True:
             head = self.head()
-            with suppress(OutdatedError):
+            with suppress(CommitConflictError):
                 return self.commit(head, head._replace(parent=head.name, rows=b"", **changes(head)))
 
-    def scratch(self, head: Entry) -> Location:
+    def scratch(self, head: JournalEntry) -> Location:
         """A name for a file in the making, which is swept away with this entry."""
         return self.folder / f"{head.name}.{secrets.token_hex(4)}"
 
-    def sweep(self, head: Entry) -> None:
+    def sweep(self, head: JournalEntry) -> None:
         """Remove all that came before an entry which has no parent."""
         for path in self.folder.glob("[0-9]*"):
             if path.name.partition("-")[0] < head.name.partition("-")[0]:
@@ -135,14 +135,14 @@ class Journal:
     def _head_names(self) -> list[str]:
         return [path.name for path in self._heads.glob("[0-9]*")]
 
-    def _save(self, entry: Entry) -> None:
+    def _save(self, entry: JournalEntry) -> None:
         path = self.folder / entry.name
         content = plain.dump((FORMAT, entry._asdict()))
         path.write_bytes(zlib.compress(content, level=0))  # For its checksum.
         sync(path)
         sync(self.folder)
 
-    def _load(self, name: str) -> Entry:
+    def _load(self, name: str) -> JournalEntry:
         if entry := self._known.get(name):
             return entry
         content = (self.folder / name).read_bytes()
@@ -152,10 +152,10 @@ class Journal:
             raise self._damage(f"its entry {name} cannot be read") from None
         if format > FORMAT:
             raise UsageError(f"{self.folder.parent} was written by a later Rainband: upgrade this.")
-        self._remember(entry := Entry(**fields))
+        self._remember(entry := JournalEntry(**fields))
         return entry
 
-    def _remember(self, entry: Entry) -> None:
+    def _remember(self, entry: JournalEntry) -> None:
         """Only what the next file needs is kept."""
         if self._known and next(iter(self._known.values())).filed != entry.filed:
             self._known.clear()
@@ -165,5 +165,5 @@ class Journal:
         return RainbandError(f"{self.folder} is damaged: {problem}. Restore it from a backup.")
 
 
-def _name(number: int) -> str:
+def _entry_name(number: int) -> str:
     return f"{number:012}-{secrets.token_hex(6)}"

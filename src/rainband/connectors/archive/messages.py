@@ -7,15 +7,15 @@ from importlib import import_module
 from typing import Any
 
 from rainband.connectors.kafka import KafkaMessage
-from rainband.connectors.kafka.reader import Position
+from rainband.connectors.kafka.source import Position
 
 Row = tuple[Any, ...]
 """It begins with the topic, the partition and the offset, and ends with the silence."""
 
-_LATEST_MS = 2**63 - 1
+_MAX_TIME_MS = 2**63 - 1
 
 
-class GapError(Exception):
+class OffsetGapError(Exception):
     """The messages do not follow on from the archive's."""
 
 
@@ -25,12 +25,12 @@ def as_row(message: KafkaMessage) -> Row:
         text, value = None if value is None else value.decode(), None
     except UnicodeDecodeError:
         text = None
-    time_ms = None if time is None else min(round(time * 1000), _LATEST_MS)
+    time_ms = None if time is None else min(round(time * 1000), _MAX_TIME_MS)
     named = [{"name": name, "value": content} for name, content in headers] if headers else None
     return topic, partition, offset, time_ms, key, text, value, named, None
 
 
-def as_frame(rows: list[Row]) -> Any:
+def as_df(rows: list[Row]) -> Any:
     pl = import_module("polars")
     schema = {
         "topic": pl.String,
@@ -66,7 +66,7 @@ def messages_in(frame: Any) -> list[KafkaMessage]:
     ]
 
 
-def unseen(
+def deduplicate(
     held: Position, before: Position, after: Position, rows: list[Row], *, may_skip: bool
 ) -> tuple[list[Row], Position]:
     """Which of the rows between two positions an archive lacks, and its position with them."""
@@ -77,7 +77,7 @@ def unseen(
         before_id, starts = before.get(topic, (None, []))
         if held_id != topic_id:
             if before_id != held_id:  # Otherwise the job saw it happen, and was told to go on.
-                raise GapError(f"its topic {topic} is another of the same name")
+                raise OffsetGapError(f"its topic {topic} is another of the same name")
             offsets = []
         merged = []
         for number, end in enumerate(ends):
@@ -89,7 +89,7 @@ def unseen(
             if end < start:  # Kafka has lost its latest messages, and uses their offsets again.
                 floor = end
             elif start > floor and not may_skip:
-                raise GapError(
+                raise OffsetGapError(
                     f"offsets {floor} to {start - 1} of partition {number} of {topic} "
                     "would be missing"
                 )

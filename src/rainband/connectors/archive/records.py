@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from rainband.connectors.encoding import as_json
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
+from rainband.formats.serialization import as_json
 from rainband.state import plain
 
 Row = tuple[Any, ...]
@@ -16,7 +16,7 @@ Row = tuple[Any, ...]
 
 _POSTS = "rainband.connectors.posts.post"
 _EVENT_MODULES = (_POSTS, "rainband.connectors.feeds.edit")
-_NAMES = {"post_id": "post_id", "author": "author", "repost_of": "post_id"}
+_DELETION_KEYS = {"post_id": "post_id", "author": "author", "repost_of": "post_id"}
 """Each column by which a deletion may name a post, with the column of the deletion."""
 
 
@@ -26,14 +26,17 @@ def as_row(record: object, error: str | None = None) -> Row:
     with suppress(TypeError, ValueError, OverflowError, msgspec.MsgspecError):
         value = as_json(record).decode()
         if repr(msgspec.json.decode(value)) == repr(record):  # Equal values may differ in type.
-            return value, None, error, *_about_post(record), None
-    return value, plain.dump(record), error, *_about_post(record), None
+            return value, None, error, *_post_columns(record), None
+    return value, plain.dump(record), error, *_post_columns(record), None
 
 
-def as_frame(rows: list[Row]) -> Any:
+def as_df(rows: list[Row]) -> Any:
     pl = import_module("polars")
     schema = {"value": pl.String, "exact": pl.Binary, "error": pl.String}
-    schema |= dict.fromkeys(_NAMES, pl.String) | {"is_deletion": pl.Boolean, "silence": pl.Int64}
+    schema |= dict.fromkeys(_DELETION_KEYS, pl.String) | {
+        "is_deletion": pl.Boolean,
+        "silence": pl.Int64,
+    }
     return pl.DataFrame(rows, schema, orient="row")
 
 
@@ -45,7 +48,7 @@ def records_in(frame: Any, reject: Reject) -> list[Any]:
     for value, exact, error in frame.select("value", "exact", "error").iter_rows():
         if value is None and exact is None:  # A post that was erased.
             continue
-        record = msgspec.json.decode(value) if exact is None else _rebuilt(exact)
+        record = msgspec.json.decode(value) if exact is None else _load_exact(exact)
         if error is None:
             records.append(record)
         else:
@@ -65,18 +68,18 @@ def without_deleted(frame: Any, deletions: list[Any]) -> Any:
     posts, notices = frame.filter(~frame["is_deletion"]), pl.concat(deletions)
     matches = pl.concat(
         posts.select("number", name=own).join(notices.select(later="number", name=theirs), "name")
-        for own, theirs in _NAMES.items()
+        for own, theirs in _DELETION_KEYS.items()
     )
     deleted = matches.filter(matches["number"] < matches["later"])["number"]
     if deleted.is_empty():
         return frame
     is_kept = ~frame["number"].is_in(deleted.implode())
     return frame.with_columns(
-        pl.when(is_kept).then(name).alias(name) for name in ("value", "exact", *_NAMES)
+        pl.when(is_kept).then(name).alias(name) for name in ("value", "exact", *_DELETION_KEYS)
     )
 
 
-def _about_post(record: Any) -> tuple[Any, ...]:
+def _post_columns(record: Any) -> tuple[Any, ...]:
     """`post_id`, `author`, `repost_of` and `is_deletion`. Other flows need not import posts."""
     if type(record).__module__ != _POSTS:
         return None, None, None, None
@@ -88,7 +91,7 @@ def _about_post(record: Any) -> tuple[Any, ...]:
     return *texts, is_deletion
 
 
-def _rebuilt(exact: bytes) -> Any:
+def _load_exact(exact: bytes) -> Any:
     try:
         return plain.load(exact)
     except UsageError as error:  # It speaks of a state, and a new one would not help.

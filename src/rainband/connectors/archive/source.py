@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar, overload
 
-from rainband.connectors.archive.folder import Archive, check_since, explaining_reads
-from rainband.connectors.archive.journal import Entry
+from rainband.connectors.archive.folder import Archive, check_since, wrap_archive_errors
+from rainband.connectors.archive.journal import JournalEntry
 from rainband.connectors.archive.messages import messages_in
 from rainband.connectors.archive.records import deletions_in, records_in, without_deleted
-from rainband.connectors.archive.rescue import Rescue
-from rainband.connectors.brokers import LossError
+from rainband.connectors.brokers import LossError, lag_metric
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.kafka import KafkaSource
-from rainband.connectors.lag import lag_of
+from rainband.connectors.kafka.client import Partition
+from rainband.connectors.kafka.source import Position
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, PathOrUrl
 from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.fs import Location, PathOrUrl
 
 T = TypeVar("T")
 
@@ -42,20 +43,20 @@ def read_archive(
             "then= takes a source that can be read from an earlier position, such as read_kafka()."
         )
     check_since(since)
-    return Replay(Archive(path), then, since)
+    return ArchiveSource(Archive(path), then, since)
 
 
-def origin_of(source: Source[Any]) -> str:
+def source_kind(source: Source[Any]) -> str:
     """Sources that agree in this have the same kind of position, and of record."""
     return f"files, {source.format.name}" if isinstance(source, FileSource) else source.kind
 
 
-class _History(NamedTuple):
+class _ArchivedRows(NamedTuple):
     frame: Any
     has_messages: bool
 
 
-class Replay(Source[Any]):
+class ArchiveSource(Source[Any]):
     """Its position is (_IN_ARCHIVE, archive's id, next row), and later the live source's own.
 
     So a state that has read the live source by itself goes on as it was.
@@ -76,15 +77,15 @@ class Replay(Source[Any]):
             yield from _as_history(self._replay(archive, reading), archive, reading)
         while self.live:
             try:
-                yield from _tracked(self.live.read(reading), reading)
+                yield from _track_position(self.live.read(reading), reading)
                 return
             except LossError as loss:
                 if not isinstance(self.live, KafkaSource):
                     raise
-                yield from _as_history(_rescue(archive, reading, loss), archive, reading)
+                yield from _as_history(_backfill(archive, reading, loss), archive, reading)
 
     def decode(self, records: Any, reject: Reject) -> Any:
-        if not isinstance(records, _History):
+        if not isinstance(records, _ArchivedRows):
             return self.live.decode(records, reject) if self.live else records
         if not records.has_messages:
             return records_in(records.frame, reject)
@@ -95,7 +96,7 @@ class Replay(Source[Any]):
 
     def metrics(self) -> Mapping[str, Any]:
         if self._rows_left and self.is_endless:
-            return {"lag": {"archive": lag_of(None, self._rows_left, 0, is_down=False)}}
+            return {"lag": {"archive": lag_metric(None, self._rows_left, 0, is_down=False)}}
         return self.live.metrics() if self.live else {}
 
     def local_files(self) -> Sequence[Location]:
@@ -123,7 +124,7 @@ class Replay(Source[Any]):
         if self.live:
             yield Chunk([], head.position)
 
-    def _check(self, head: Entry, position: Any) -> None:
+    def _check(self, head: JournalEntry, position: Any) -> None:
         if position and position[1] != head.archive:
             raise UsageError(
                 f"{self.archive} is not the archive that this state has been reading: put that "
@@ -137,7 +138,7 @@ class Replay(Source[Any]):
                 "cannot tell where to go on: leave out then=."
             )
         is_kafka = isinstance(self.live, KafkaSource)
-        if (head.source, head.has_messages) != (origin_of(self.live), is_kafka):
+        if (head.source, head.has_messages) != (source_kind(self.live), is_kafka):
             raise UsageError(
                 f"{self.archive} came from another kind of source ({head.source}): give that one "
                 "as then=."
@@ -151,7 +152,7 @@ class Replay(Source[Any]):
                 )
 
 
-def _unerased_deletions(archive: Archive, number: int, head: Entry) -> Iterator[Any]:
+def _unerased_deletions(archive: Archive, number: int, head: JournalEntry) -> Iterator[Any]:
     first, end = max(head.deletions[0], number), head.deletions[1]
     for run in archive.runs(first, head) if first < end else ():
         yield deletions_in(archive.frame_of(run))
@@ -159,8 +160,8 @@ def _unerased_deletions(archive: Archive, number: int, head: Entry) -> Iterator[
             return
 
 
-def _rescue(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chunk]:
-    rescue = Rescue(archive, reading.position or {})
+def _backfill(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chunk]:
+    rescue = _KafkaBackfill(archive, reading.position or {})
     if (first_row := rescue.first_row()) is None:
         raise loss
     for frame in rescue.frames(first_row):
@@ -171,13 +172,13 @@ def _rescue(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chu
 
 def _as_history(chunks: Iterator[Chunk], archive: Archive, reading: Reading) -> Iterator[Chunk]:
     reading.is_behind = True
-    with explaining_reads(archive):
-        for chunk in _tracked(chunks, reading):
+    with wrap_archive_errors(archive):
+        for chunk in _track_position(chunks, reading):
             yield chunk._replace(is_history=True)
     reading.is_behind = False
 
 
-def _tracked(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk]:
+def _track_position(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk]:
     """Leaves `reading.position` where the chunks stop, for whatever reads next."""
     position = reading.position
     try:
@@ -198,9 +199,62 @@ def _slices(frame: Any, reading: Reading) -> Iterator[Any]:
 
 
 def _chunk(rows: Any, has_messages: bool, position: Any) -> Chunk:
-    history, silence = _History(rows, has_messages), rows["silence"][0] or 0
+    history, silence = _ArchivedRows(rows, has_messages), rows["silence"][0] or 0
     return Chunk(history, position, len(rows), rows.estimated_size(), silence=silence)
 
 
 def _is_in_archive(position: Any) -> bool:
     return isinstance(position, tuple) and position[:1] == (_IN_ARCHIVE,)
+
+
+class _KafkaBackfill:
+    """It takes a job from its position to the archive's, in the partitions where it is behind."""
+
+    def __init__(self, archive: Archive, position: Position) -> None:
+        self._archive, self._head, self.position = archive, archive.head(), position
+        self._starts: dict[Partition, int] = {}
+        self._ends: dict[Partition, int] = {}
+        held: Position = (self._head.has_messages and self._head.position) or {}
+        for topic in held.keys() & position.keys():
+            (topic_id, starts), (held_id, ends) = position[topic], held[topic]
+            for number, end in enumerate(ends if topic_id == held_id else ()):
+                if end > (start := starts[number] if number < len(starts) else 0):
+                    self._starts[topic, number], self._ends[topic, number] = start, end
+
+    def first_row(self) -> int | None:
+        """One from which the archive has all that the job lacks. None if it cannot help."""
+        unproved = set(self._starts)
+        for run in self._archive.runs_backward(self._head) if unproved else ():
+            rows = self._with_starts(self._archive.frame_of(run))
+            early = rows.filter(rows["offset"] <= rows["start"])
+            unproved -= set(early.select("topic", "partition").unique().rows())
+            if not unproved:
+                return run.first
+        return None
+
+    def frames(self, first_row: int) -> Iterator[Any]:
+        """The rows that the job lacks."""
+        for run in self._archive.runs(first_row, self._head):
+            rows = self._with_starts(self._archive.frame_of(run))
+            yield rows.filter(rows["offset"] >= rows["start"])
+
+    def move_past(self, rows: Any) -> Position:
+        places = rows.select("topic", "partition", "offset").rows()
+        return self._move({(topic, number): offset + 1 for topic, number, offset in places})
+
+    def move_to_end(self) -> Position:
+        return self._move(self._ends)
+
+    def _with_starts(self, frame: Any) -> Any:
+        pl = import_module("polars")
+        schema = {"topic": pl.String, "partition": pl.Int32, "start": pl.Int64}
+        starts = pl.DataFrame([(*it, at) for it, at in self._starts.items()], schema, orient="row")
+        return frame.join(starts, ["topic", "partition"], maintain_order="left")
+
+    def _move(self, offsets: dict[Partition, int]) -> Position:
+        self.position = {name: (it, list(at)) for name, (it, at) in self.position.items()}
+        for (topic, number), offset in offsets.items():
+            own = self.position[topic][1]
+            own += [0] * (number + 1 - len(own))
+            own[number] = max(own[number], offset)
+        return self.position

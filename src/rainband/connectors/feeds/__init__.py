@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from rainband.connectors.feeds.bluesky import read_bluesky
     from rainband.connectors.feeds.edit import Edit
     from rainband.connectors.feeds.kafka import read_kafka_posts
-    from rainband.connectors.feeds.listening import read_http_posts
+    from rainband.connectors.feeds.listener import read_http_posts
     from rainband.connectors.feeds.mastodon import read_mastodon
-    from rainband.connectors.feeds.recording import record_row
+    from rainband.connectors.feeds.messages import record_row
     from rainband.connectors.feeds.replay import replay_posts
     from rainband.connectors.feeds.rss import read_rss
     from rainband.connectors.feeds.specs import is_feed, read_feeds
@@ -22,13 +22,13 @@ else:
         "is_feed": "specs",
         "read_bluesky": "bluesky",
         "read_feeds": "specs",
-        "read_http_posts": "listening",
+        "read_http_posts": "listener",
         "read_kafka_posts": "kafka",
         "read_mastodon": "mastodon",
         "read_rss": "rss",
         "read_wikimedia": "wikimedia",
         "read_wikipedia_edits": "wikimedia",
-        "record_row": "recording",
+        "record_row": "messages",
         "replay_posts": "replay",
     }
 

@@ -7,11 +7,15 @@ from functools import cache
 
 import httpx
 
-from rainband.connectors.feeds.feed import InterruptedFeedError, RefusedError, UnreachableError
-from rainband.connectors.feeds.replies import user_agent
+from rainband.connectors.feeds.feed import (
+    FeedRefusedError,
+    FeedUnreachableError,
+    RetriableFeedError,
+)
+from rainband.connectors.feeds.http import user_agent
 
 _CONNECT_SECS = 10
-_UNBOUNDED = re.compile(",|br|zstd", re.IGNORECASE)
+_UNSAFE_ENCODINGS = re.compile(",|br|zstd", re.IGNORECASE)
 """With these, or with gzip twice over, a single read could unpack to gigabytes."""
 
 _tls = cache(httpx.create_ssl_context)  # Loading the certificates takes a while.
@@ -19,10 +23,10 @@ _tls = cache(httpx.create_ssl_context)  # Loading the certificates takes a while
 
 @asynccontextmanager
 async def get(
-    url: str, headers: Mapping[str, str], silence_secs: float
+    url: str, headers: Mapping[str, str], idle_timeout_secs: float
 ) -> AsyncIterator[httpx.Response]:
     """The body is yet to be read. No redirect is followed, so the headers go to this host alone."""
-    timeout = httpx.Timeout(silence_secs, connect=_CONNECT_SECS)
+    timeout = httpx.Timeout(idle_timeout_secs, connect=_CONNECT_SECS)
     headers = {"User-Agent": user_agent(), "Accept-Encoding": "gzip", **headers}
     encoded = httpx.Headers(headers, encoding="latin-1")  # So that an ETag returns as it came.
     try:
@@ -31,21 +35,21 @@ async def get(
             client.stream("GET", url, headers=encoded) as response,
         ):
             response.headers.encoding = "latin-1"
-            if _UNBOUNDED.search(response.headers.get("content-encoding", "")):
-                raise RefusedError("its answer is compressed in a way that was not asked for")
+            if _UNSAFE_ENCODINGS.search(response.headers.get("content-encoding", "")):
+                raise FeedRefusedError("its answer is compressed in a way that was not asked for")
             yield response
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
-        raise UnreachableError(f"connecting failed ({str(error) or 'no answer'})") from None
+        raise FeedUnreachableError(f"connecting failed ({str(error) or 'no answer'})") from None
     except httpx.TimeoutException:
-        raise InterruptedFeedError(f"it was silent for {silence_secs:g} s") from None
+        raise RetriableFeedError(f"it was silent for {idle_timeout_secs:g} s") from None
     except (httpx.HTTPError, OSError):
-        raise InterruptedFeedError("the connection broke") from None
+        raise RetriableFeedError("the connection broke") from None
 
 
-async def body_of(response: httpx.Response, most_bytes: int) -> bytes:
+async def read_body(response: httpx.Response, max_bytes: int) -> bytes:
     body = bytearray()
     async for part in response.aiter_bytes():
         body += part
-        if len(body) > most_bytes:
-            raise RefusedError(f"its answer is over {most_bytes >> 20} MiB")
+        if len(body) > max_bytes:
+            raise FeedRefusedError(f"its answer is over {max_bytes >> 20} MiB")
     return bytes(body)

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rainband.connectors.brokers import Start
-from rainband.connectors.feeds.blocking import BlockingFeed, wait_for_room
-from rainband.connectors.feeds.records import Records, completed, decode_json
-from rainband.connectors.feeds.source import Feeds
-from rainband.connectors.feeds.tap import BATCH_EVENTS, Tap, keys_of
+from rainband.connectors.feeds.context import MAX_PUT_EVENTS, FeedContext, dedup_keys
+from rainband.connectors.feeds.feed import BlockingFeed, wait_for_capacity
+from rainband.connectors.feeds.messages import MessageParser, decode_message, with_defaults
+from rainband.connectors.feeds.source import FeedSource
 from rainband.connectors.kafka import KafkaMessage, KafkaSource
 from rainband.connectors.posts.post import Event
 from rainband.flow.source import Reading, Source
@@ -32,10 +32,10 @@ def read_kafka_posts(
         start: Where to begin if the state has no position.
         config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
-    return Feeds([KafkaPosts(brokers, topic, start, config)], languages)
+    return FeedSource([KafkaFeed(brokers, topic, start, config)], languages)
 
 
-class KafkaPosts(BlockingFeed):
+class KafkaFeed(BlockingFeed):
     """The cursor is a position of `KafkaSource`."""
 
     def __init__(
@@ -45,39 +45,43 @@ class KafkaPosts(BlockingFeed):
             brokers, topic, decode="message", start=start, if_lost="skip", config=config
         )
         self.name = f"kafka:{topic}"
-        self._records = Records(self.name)
+        self._parser = MessageParser(self.name)
 
     def check_for_cluster(self) -> None:
         self._source.check_for_cluster()
 
-    def pump(self, tap: Tap) -> None:
-        with closing(self._source.read(Reading(tap.cursor, BATCH_EVENTS))) as chunks:
+    def follow_blocking(self, context: FeedContext) -> None:
+        with closing(self._source.read(Reading(context.cursor, MAX_PUT_EVENTS))) as chunks:
             for chunk in chunks:
-                self._pass_on_lag(tap)
-                if chunk.position != tap.cursor:
-                    events = [event for each in chunk.records for event in self._read(each, tap)]
-                    events = tap.wanted(events)
-                    tap.put(tap.fresh(events, keys_of(events), time.time()), chunk.position)
-                if not wait_for_room(tap):
+                self._pass_on_lag(context)
+                if chunk.position != context.cursor:
+                    events = [
+                        event for each in chunk.records for event in self._read(each, context)
+                    ]
+                    events = context.wanted(events)
+                    context.put(
+                        context.fresh(events, dedup_keys(events), time.time()), chunk.position
+                    )
+                if not wait_for_capacity(context):
                     return
 
-    def _read(self, message: KafkaMessage, tap: Tap) -> list[Event]:
+    def _read(self, message: KafkaMessage, context: FeedContext) -> list[Event]:
         if message.value is None:
             return []
         place = f"{self.name}/{message.partition}/{message.offset}"
         try:
-            events = self._records.events(decode_json(message.value))
+            events = self._parser.events(decode_message(message.value))
             sent_at = datetime.fromtimestamp(message.time or time.time(), UTC)
         except (ValueError, OverflowError) as error:
-            tap.skip(f"at offset {message.offset} of partition {message.partition}, {error}")
+            context.skip(f"at offset {message.offset} of partition {message.partition}, {error}")
             return []
-        return [completed(each, f"{place}/{n}", sent_at) for n, each in enumerate(events)]
+        return [with_defaults(each, f"{place}/{n}", sent_at) for n, each in enumerate(events)]
 
-    def _pass_on_lag(self, tap: Tap) -> None:
+    def _pass_on_lag(self, context: FeedContext) -> None:
         lag = self._source.metrics()["lag"][self.name]
-        tap.late_secs, tap.unread = lag["behind_secs"], lag["behind_records"]
-        tap.tally.gaps = lag["gaps"]
+        context.lag_secs, context.backlog = lag["behind_secs"], lag["behind_records"]
+        context.stats.gaps = lag["gaps"]
         if lag["state"] == "reconnecting":
-            tap.disconnected()
+            context.disconnected()
         else:
-            tap.connected()
+            context.connected()

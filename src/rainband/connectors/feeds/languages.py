@@ -9,7 +9,7 @@ from rainband.core.errors import UsageError
 _UNDECLARED = {"", "und"}
 
 
-class Languages:
+class LanguageFilter:
     """It is false if it lets every language pass."""
 
     def __init__(self, tags: Iterable[str] = ()) -> None:
@@ -17,17 +17,17 @@ class Languages:
         for tag in tags:
             if not re.fullmatch(r"[a-zA-Z]{2,3}([-_]\w+)*", tag):
                 raise UsageError(f"Give each language as a code such as en or pt-BR, not {tag!r}.")
-        self._wanted = set(map(_primary, tags))
+        self._wanted = set(map(_primary_subtag, tags))
 
     def __bool__(self) -> bool:
         return bool(self._wanted)
 
-    def admit(self, declared: Iterable[str | None]) -> bool:
+    def accepts(self, declared: Iterable[str | None]) -> bool:
         """A post that declares none passes, or whole feeds would vanish without a word."""
-        languages = {_primary(tag) for tag in declared if tag} - _UNDECLARED
+        languages = {_primary_subtag(tag) for tag in declared if tag} - _UNDECLARED
         return not (self._wanted and languages and self._wanted.isdisjoint(languages))
 
 
 @lru_cache(maxsize=512)
-def _primary(tag: str) -> str:
+def _primary_subtag(tag: str) -> str:
     return tag.strip().replace("_", "-").partition("-")[0].lower()

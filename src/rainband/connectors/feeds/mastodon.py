@@ -10,15 +10,22 @@ from urllib.parse import SplitResult, parse_qs, quote, urlencode
 
 import msgspec
 
-from rainband.connectors.feeds.addresses import parse_url
-from rainband.connectors.feeds.feed import Feed, RefusedError
-from rainband.connectors.feeds.limits import within_limits
-from rainband.connectors.feeds.records import Records, at_most_now, decode_json
-from rainband.connectors.feeds.replies import refusal
-from rainband.connectors.feeds.server_events import check_stream, server_events
-from rainband.connectors.feeds.source import Feeds
-from rainband.connectors.feeds.tap import Tap
-from rainband.connectors.posts.columns import follow
+from rainband.connectors.feeds.context import FeedContext
+from rainband.connectors.feeds.feed import Feed, FeedRefusedError
+from rainband.connectors.feeds.http import (
+    check_event_stream,
+    parse_url,
+    server_events,
+    status_error,
+)
+from rainband.connectors.feeds.messages import (
+    MessageParser,
+    clamp_to_now,
+    decode_message,
+    enforce_limits,
+)
+from rainband.connectors.feeds.source import FeedSource
+from rainband.connectors.posts.columns import get_nested
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.core.errors import UsageError
 from rainband.core.network import is_loopback
@@ -29,8 +36,8 @@ if TYPE_CHECKING:
 
 TOKEN_VARIABLE = "MASTODON_TOKEN"
 _STREAMING = "/api/v1/streaming"
-_PAGE_POSTS, _MOST_PAGES = 40, 200  # A server allows 300 calls in five minutes.
-_MAX_ANSWER_BYTES = 16 << 20
+_PAGE_POSTS, _MAX_PAGES = 40, 200  # A server allows 300 calls in five minutes.
+_MAX_RESPONSE_BYTES = 16 << 20
 
 
 def read_mastodon(
@@ -43,16 +50,16 @@ def read_mastodon(
         languages: Codes such as "en". Posts that declare another are dropped.
         silence_secs: A connection that brings not even a heartbeat for so long is made again.
     """
-    return Feeds([Mastodon(server, silence_secs)], languages)
+    return FeedSource([MastodonFeed(server, silence_secs)], languages)
 
 
-class Mastodon(Feed):
+class MastodonFeed(Feed):
     """The cursor is the server's highest id. A post's id is the host, a slash and the server's id.
 
     Its `uri` would be the same everywhere, but a deletion does not give that.
     """
 
-    memory = (2000, 600)
+    dedup_window = (2000, 600)
     can_rewind = False
 
     def __init__(self, server: str, silence_secs: float = 45) -> None:
@@ -63,61 +70,61 @@ class Mastodon(Feed):
         self._host, self._scheme = parts.netloc, parts.scheme
         part, self._stream, self._timeline = _paths(parts)
         self.name = f"mastodon:{self._host}{part}"
-        self._silence_secs = silence_secs
-        self._records = Records(self.name)
+        self._idle_timeout_secs = silence_secs
+        self._parser = MessageParser(self.name)
 
-    async def follow(self, tap: Tap) -> None:
+    async def follow(self, context: FeedContext) -> None:
         from rainband.connectors.feeds.http_client import get
 
-        headers = {"Authorization": f"Bearer {self._token(tap)}"}
-        streaming = await self._streaming_host(tap, headers)
-        async with get(streaming + self._stream, headers, self._silence_secs) as response:
-            self._check(response, tap)
-            check_stream(response)
-            tap.connected()
-            await self._backfill(tap, headers)  # Meanwhile, new posts wait in the connection.
-            async with aclosing(server_events(response, tap)) as batches:
+        headers = {"Authorization": f"Bearer {self._token(context)}"}
+        streaming = await self._streaming_host(context, headers)
+        async with get(streaming + self._stream, headers, self._idle_timeout_secs) as response:
+            self._check(response, context)
+            check_event_stream(response)
+            context.connected()
+            await self._backfill(context, headers)  # Meanwhile, new posts wait in the connection.
+            async with aclosing(server_events(response, context)) as batches:
                 async for events in batches:
-                    self._put(tap, [(event.kind, event.data) for event in events])
+                    self._put(context, [(event.kind, event.data) for event in events])
 
-    def _variable(self, tap: Tap) -> str:
+    def _variable(self, context: FeedContext) -> str:
         """With several servers each needs its own, or one would be sent another's token."""
         own = f"{TOKEN_VARIABLE}_{re.sub('[^A-Z0-9]', '_', self._host.upper())}"
-        hosts = {peer.name.partition("/")[0] for peer in (tap, *tap.peers)}
+        hosts = {peer.name.partition("/")[0] for peer in (context, *context.peers)}
         return own if own in os.environ or len(hosts) > 1 else TOKEN_VARIABLE
 
-    def _token(self, tap: Tap) -> str:
-        token = os.environ.get(self._variable(tap), "").strip()
+    def _token(self, context: FeedContext) -> str:
+        token = os.environ.get(self._variable(context), "").strip()
         if not re.fullmatch(r"[!-~]+", token):
-            raise self._token_error(tap, "needs a token")
+            raise self._token_error(context, "needs a token")
         return token
 
-    def _token_error(self, tap: Tap, problem: str) -> UsageError:
+    def _token_error(self, context: FeedContext, problem: str) -> UsageError:
         return UsageError(
-            f"{self._host} {problem}: set {self._variable(tap)} to the access token of a user "
+            f"{self._host} {problem}: set {self._variable(context)} to the access token of a user "
             "there, with the scope read:statuses."
         )
 
-    def _check(self, response: "httpx.Response", tap: Tap) -> None:
+    def _check(self, response: "httpx.Response", context: FeedContext) -> None:
         if response.status_code == 401:
-            raise self._token_error(tap, "refuses the token")
+            raise self._token_error(context, "refuses the token")
         if response.status_code != 200:
-            raise refusal(self.name, response.status_code, response.headers)
+            raise status_error(self.name, response.status_code, response.headers)
 
-    async def _ask(self, path: str, tap: Tap, headers: dict[str, str]) -> Any:
-        from rainband.connectors.feeds.http_client import body_of, get
+    async def _ask(self, path: str, context: FeedContext, headers: dict[str, str]) -> Any:
+        from rainband.connectors.feeds.http_client import get, read_body
 
         url = f"{self._scheme}://{self._host}{path}"
-        async with get(url, headers, self._silence_secs) as response:
-            self._check(response, tap)
+        async with get(url, headers, self._idle_timeout_secs) as response:
+            self._check(response, context)
             try:
-                return decode_json(await body_of(response, _MAX_ANSWER_BYTES))
+                return decode_message(await read_body(response, _MAX_RESPONSE_BYTES))
             except ValueError:
-                raise RefusedError("its answer is not Mastodon's") from None
+                raise FeedRefusedError("its answer is not Mastodon's") from None
 
-    async def _streaming_host(self, tap: Tap, headers: dict[str, str]) -> str:
-        instance = await self._ask("/api/v2/instance", tap, headers)
-        named = follow(instance, "configuration", "urls", "streaming")
+    async def _streaming_host(self, context: FeedContext, headers: dict[str, str]) -> str:
+        instance = await self._ask("/api/v2/instance", context, headers)
+        named = get_nested(instance, "configuration", "urls", "streaming")
         if not named:
             return f"{self._scheme}://{self._host}"
         try:
@@ -125,56 +132,56 @@ class Mastodon(Feed):
         except UsageError:
             parts = None
         if not parts or not (parts.scheme == "https" or is_loopback(parts.hostname)):
-            raise RefusedError("it names no streaming host that would keep the token secret")
+            raise FeedRefusedError("it names no streaming host that would keep the token secret")
         return f"{parts.scheme}://{parts.netloc}"
 
-    async def _backfill(self, tap: Tap, headers: dict[str, str]) -> None:
-        for _ in range(_MOST_PAGES):
-            if (after := tap.cursor) is None:
+    async def _backfill(self, context: FeedContext, headers: dict[str, str]) -> None:
+        for _ in range(_MAX_PAGES):
+            if (after := context.cursor) is None:
                 return
             query = urlencode({"limit": _PAGE_POSTS, "min_id": after})
             try:
-                page = await self._ask(self._timeline + query, tap, headers)
-            except RefusedError as error:
-                tap.gap(f"when asked for the posts that were missed, {error}")
+                page = await self._ask(self._timeline + query, context, headers)
+            except FeedRefusedError as error:
+                context.gap(f"when asked for the posts that were missed, {error}")
                 return
             newest_first = page if isinstance(page, list) else []
-            self._put(tap, [(b"update", status) for status in reversed(newest_first)])
-            if tap.cursor == after:
+            self._put(context, [(b"update", status) for status in reversed(newest_first)])
+            if context.cursor == after:
                 return
-            await tap.room()
-        tap.gap(f"over {_MOST_PAGES * _PAGE_POSTS:,} posts were missed, and only those fetched")
+            await context.wait_for_capacity()
+        context.gap(f"over {_MAX_PAGES * _PAGE_POSTS:,} posts were missed, and only those fetched")
 
-    def _put(self, tap: Tap, messages: Sequence[tuple[bytes, Any]]) -> None:
+    def _put(self, context: FeedContext, messages: Sequence[tuple[bytes, Any]]) -> None:
         events: list[Event] = []
-        keys, cursor = [], tap.cursor
+        keys, cursor = [], context.cursor
         for kind, content in messages:
             try:
                 if kind == b"delete":
                     post_id = f"{self._host}/{content.decode().strip()}"
-                    events.append(within_limits(Deletion(post_id, at_most_now(None))))
+                    events.append(enforce_limits(Deletion(post_id, clamp_to_now(None))))
                     keys.append(f"\0{post_id}")
                 elif kind == b"update":
                     local_id, uri, post = self._read(content)
                     cursor = max(cursor or "", local_id, key=lambda each: (len(each), each))
-                    tap.late_secs = time.time() - at_most_now(post.time).timestamp()
-                    if any(uri in peer.recent for peer in tap.peers):
-                        tap.tally.repeats += 1
-                    elif tap.languages.admit([post.language]):
+                    context.lag_secs = time.time() - clamp_to_now(post.time).timestamp()
+                    if any(uri in peer.recent_ids for peer in context.peers):
+                        context.stats.repeats += 1
+                    elif context.languages.accepts([post.language]):
                         events.append(post)
                         keys.append(uri)
             except ValueError as error:
-                tap.skip(error)
-        tap.put(tap.fresh(events, keys, time.time()), cursor)
+                context.skip(error)
+        context.put(context.fresh(events, keys, time.time()), cursor)
 
     def _read(self, content: Any) -> tuple[str, str, Post]:
-        status = decode_json(content) if isinstance(content, bytes) else content
-        uri, (post,) = follow(status, "uri"), self._records.events(status)
+        status = decode_message(content) if isinstance(content, bytes) else content
+        uri, (post,) = get_nested(status, "uri"), self._parser.events(status)
         if not (isinstance(uri, str) and isinstance(post, Post) and post.id and post.author):
             raise ValueError("it is not a status")
         changes = {
             "id": f"{self._host}/{post.id}",
-            "time": at_most_now(post.time),
+            "time": clamp_to_now(post.time),
             "author": post.author if "@" in post.author else f"{post.author}@{self._host}",
             "feed": self.name,
             "repost_of": post.repost_of and f"{self._host}/{post.repost_of}",

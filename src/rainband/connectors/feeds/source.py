@@ -9,23 +9,21 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rainband.connectors.feeds.feed import Feed, keep_following
-from rainband.connectors.feeds.inbox import Inbox
-from rainband.connectors.feeds.languages import Languages
-from rainband.connectors.feeds.tap import Tally, Tap
-from rainband.connectors.files.sources import DamagedInputError
-from rainband.connectors.posts.page import PAGE_EVENTS
-from rainband.connectors.posts.post import Event
+from rainband.connectors.feeds.context import FeedContext, FeedQueue, FeedStats
+from rainband.connectors.feeds.feed import Feed, follow_with_retries
+from rainband.connectors.feeds.languages import LanguageFilter
+from rainband.connectors.posts.post import MAX_BATCH_EVENTS, Event
 from rainband.core.errors import UsageError
-from rainband.core.places import Location
 from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.formats.inputs import DamagedInputError
+from rainband.fs import Location
 
 T = TypeVar("T")
 
-_CLOSING_SECS = 5
+_CLOSE_TIMEOUT_SECS = 5
 
 
-class Feeds(Source[T]):
+class FeedSource(Source[T]):
     """A position has each feed's by name, and keeps those of feeds that this run does not read."""
 
     kind = "feeds"
@@ -33,15 +31,19 @@ class Feeds(Source[T]):
     def __init__(
         self, feeds: Sequence[Feed], languages: Iterable[str] = (), record_type: Any = Event
     ) -> None:
-        self._feeds, self._languages, self._record_type = feeds, Languages(languages), record_type
-        self._tallies: dict[str, Tally] = {}
+        self._feeds, self._languages, self._record_type = (
+            feeds,
+            LanguageFilter(languages),
+            record_type,
+        )
+        self._stats: dict[str, FeedStats] = {}
         for feed in feeds:
-            if feed.name in self._tallies:
+            if feed.name in self._stats:
                 if ":" not in feed.name:  # It is named by its kind, whatever its address.
                     raise UsageError(f"A run takes one {feed.name} feed: leave the others out.")
                 raise UsageError(f"The feed {feed.name} is named twice: leave one out.")
-            self._tallies[feed.name] = Tally()
-        self._taps: list[Tap] = []
+            self._stats[feed.name] = FeedStats()
+        self._contexts: list[FeedContext] = []
         self.is_endless = any(feed.is_endless for feed in feeds)
         self.can_rewind = all(feed.can_rewind for feed in feeds)
         self.acknowledges = any(feed.acknowledges for feed in feeds)
@@ -50,23 +52,23 @@ class Feeds(Source[T]):
     def read(self, reading: Reading) -> Iterator[Chunk]:
         if not self._feeds:
             return
-        position, inbox = dict(reading.position or {}), Inbox()
-        self._taps = taps = self._make_taps(position, inbox)
+        position, queue = dict(reading.position or {}), FeedQueue()
+        self._contexts = contexts = self._make_contexts(position, queue)
         on_saved: Callable[[], None] | None = None
-        with _running(self._feeds, taps, inbox):
-            while not inbox.has_ended:
-                batches = inbox.take(min(reading.length, PAGE_EVENTS))
-                reading.is_stalled = all(tap.down_since for tap in taps)
+        with _run_feeds(self._feeds, contexts, queue):
+            while not queue.has_ended:
+                batches = queue.take(min(reading.length, MAX_BATCH_EVENTS))
+                reading.is_stalled = all(context.down_since for context in contexts)
                 position = position | {batch.feed: batch.position for batch in batches}
                 for batch in batches:
                     on_saved = batch.on_saved or on_saved
                 packed = tuple(batch.packed for batch in batches if batch.length)
                 length = sum(batch.length for batch in batches)
                 yield Chunk(packed, position, length, sum(map(len, packed)), on_saved)
-        if isinstance(inbox.error, DamagedInputError) and not self.is_endless:
-            reading.failure = inbox.error
-        elif inbox.error:
-            raise inbox.error
+        if isinstance(queue.error, DamagedInputError) and not self.is_endless:
+            reading.failure = queue.error
+        elif queue.error:
+            raise queue.error
 
     def decode(self, records: Sequence[bytes], reject: Reject) -> list[T]:
         decoded: list[T] = []
@@ -75,12 +77,12 @@ class Feeds(Source[T]):
         return decoded
 
     def metrics(self) -> Mapping[str, Any]:
-        if not self._taps:
+        if not self._contexts:
             return {}
         return {
-            "lag": {tap.name: tap.lag() for tap in self._taps},
-            "bad records": sum(tally.bad_records for tally in self._tallies.values()),
-            "repeats": sum(tally.repeats for tally in self._tallies.values()),
+            "lag": {context.name: context.lag() for context in self._contexts},
+            "bad records": sum(stats.bad_records for stats in self._stats.values()),
+            "repeats": sum(stats.repeats for stats in self._stats.values()),
         }
 
     def local_files(self) -> Sequence[Location]:
@@ -90,14 +92,18 @@ class Feeds(Source[T]):
         for feed in self._feeds:
             feed.check_for_cluster()
 
-    def _make_taps(self, position: Mapping[str, Any], inbox: Inbox) -> list[Tap]:
-        taps: dict[Feed, Tap] = {}
+    def _make_contexts(self, position: Mapping[str, Any], queue: FeedQueue) -> list[FeedContext]:
+        contexts: dict[Feed, FeedContext] = {}
         for feed in self._feeds:
-            saved, tally = position.get(feed.name), self._tallies[feed.name]
-            taps[feed] = Tap(feed.name, feed.memory, saved, inbox, tally, self._languages)
-        for feed, tap in taps.items():
-            tap.peers = [taps[each] for each in taps if type(each) is type(feed) and each != feed]
-        return list(taps.values())
+            saved, stats = position.get(feed.name), self._stats[feed.name]
+            contexts[feed] = FeedContext(
+                feed.name, feed.dedup_window, saved, queue, stats, self._languages
+            )
+        for feed, context in contexts.items():
+            context.peers = [
+                contexts[each] for each in contexts if type(each) is type(feed) and each != feed
+            ]
+        return list(contexts.values())
 
 
 @cache
@@ -106,9 +112,11 @@ def _decoder(record_type: Any) -> msgspec.msgpack.Decoder[Any]:
 
 
 @contextmanager
-def _running(feeds: Sequence[Feed], taps: Sequence[Tap], inbox: Inbox) -> Iterator[None]:
+def _run_feeds(
+    feeds: Sequence[Feed], contexts: Sequence[FeedContext], queue: FeedQueue
+) -> Iterator[None]:
     async def follow_all() -> None:
-        await asyncio.gather(*map(keep_following, feeds, taps))
+        await asyncio.gather(*map(follow_with_retries, feeds, contexts))
 
     def run() -> None:
         error = None
@@ -117,9 +125,9 @@ def _running(feeds: Sequence[Feed], taps: Sequence[Tap], inbox: Inbox) -> Iterat
                 loop.run_until_complete(following)
         except BaseException as caught:
             error = caught
-        for tap in taps:
-            tap.is_closed = True
-        inbox.end(error)
+        for context in contexts:
+            context.is_closed = True
+        queue.end(error)
 
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     following = (loop := runner.get_loop()).create_task(follow_all())
@@ -130,4 +138,4 @@ def _running(feeds: Sequence[Feed], taps: Sequence[Tap], inbox: Inbox) -> Iterat
     finally:
         with suppress(RuntimeError):  # The loop has ended by itself.
             loop.call_soon_threadsafe(following.cancel)
-        thread.join(_CLOSING_SECS)
+        thread.join(_CLOSE_TIMEOUT_SECS)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
-from rainband.connectors.kafka.urls import brokers_and_topic
+from rainband.connectors.kafka.client import brokers_and_topic
 from rainband.core.errors import UsageError
 
 if TYPE_CHECKING:
     from rainband.connectors.feeds.feed import Feed
-    from rainband.connectors.feeds.replay import Files
-    from rainband.connectors.posts.formats import ReadOptions
+    from rainband.connectors.feeds.replay import ReplayFiles
+    from rainband.connectors.posts.detection import ReadOptions
     from rainband.connectors.posts.post import Event
     from rainband.flow.source import Source
 
@@ -40,7 +40,7 @@ def read_feeds(
     specs: Sequence[str],
     *,
     languages: Iterable[str] = (),
-    replay: "tuple[Files, ReadOptions, float] | None" = None,
+    replay: "tuple[ReplayFiles, ReadOptions, float] | None" = None,
     kafka_config: Mapping[str, Any] | None = None,
 ) -> "Source[Event]":
     """Any number of feeds as one source. A later run may add, drop or reorder them.
@@ -52,35 +52,35 @@ def read_feeds(
         replay: Files to play as well, how to read them, and the speed.
         kafka_config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
-    from rainband.connectors.feeds.replay import Replay
-    from rainband.connectors.feeds.source import Feeds
+    from rainband.connectors.feeds.replay import ReplayFeed
+    from rainband.connectors.feeds.source import FeedSource
 
-    feeds = [_feed(spec, kafka_config) for spec in dict.fromkeys(specs)]
-    return Feeds([*feeds, Replay(*replay)] if replay else feeds, languages)
+    feeds = [_make_feed(spec, kafka_config) for spec in dict.fromkeys(specs)]
+    return FeedSource([*feeds, ReplayFeed(*replay)] if replay else feeds, languages)
 
 
-def _feed(spec: str, kafka_config: Mapping[str, Any] | None) -> "Feed":
-    from rainband.connectors.feeds.bluesky import Bluesky
-    from rainband.connectors.feeds.kafka import KafkaPosts
-    from rainband.connectors.feeds.listening import USUAL_HOST, USUAL_PORT, Listening
-    from rainband.connectors.feeds.mastodon import Mastodon
-    from rainband.connectors.feeds.rss import Rss
-    from rainband.connectors.feeds.wikimedia import Wikimedia
+def _make_feed(spec: str, kafka_config: Mapping[str, Any] | None) -> "Feed":
+    from rainband.connectors.feeds.bluesky import BlueskyFeed
+    from rainband.connectors.feeds.kafka import KafkaFeed
+    from rainband.connectors.feeds.listener import DEFAULT_HOST, DEFAULT_PORT, ListenerFeed
+    from rainband.connectors.feeds.mastodon import MastodonFeed
+    from rainband.connectors.feeds.rss import RssFeed
+    from rainband.connectors.feeds.wikimedia import WikimediaFeed
 
     kind, _, address = spec.partition(":")
     match kind:
         case "bluesky":
-            return Bluesky(address) if address else Bluesky()
+            return BlueskyFeed(address) if address else BlueskyFeed()
         case "mastodon":
-            return Mastodon(address)
+            return MastodonFeed(address)
         case "wikimedia":
-            return Wikimedia(address) if address else Wikimedia()
+            return WikimediaFeed(address) if address else WikimediaFeed()
         case "rss" | "http" | "https":
-            return Rss(spec.removeprefix("rss:"))
+            return RssFeed(spec.removeprefix("rss:"))
         case "kafka":
-            return KafkaPosts(*brokers_and_topic(spec), "earliest", kafka_config)
+            return KafkaFeed(*brokers_and_topic(spec), "earliest", kafka_config)
         case "listen":
-            if not (found := _LISTEN.fullmatch(address or str(USUAL_PORT))):
+            if not (found := _LISTEN.fullmatch(address or str(DEFAULT_PORT))):
                 raise UsageError("Write where to listen as listen:PORT or listen:HOST:PORT.")
-            return Listening((found["host"] or USUAL_HOST).strip("[]"), int(found["port"]))
+            return ListenerFeed((found["host"] or DEFAULT_HOST).strip("[]"), int(found["port"]))
     raise UsageError(f"There is no feed {kind!r}: use {FORMS}.")

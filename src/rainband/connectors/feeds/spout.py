@@ -10,18 +10,18 @@ from typing import Any
 
 from rainband.core.errors import UsageError
 from rainband.core.spout import Spout
-from rainband.flow.runtime.feeds import ThreadFeed, length_of
-from rainband.flow.runtime.journal import Register
+from rainband.flow.runtime.checkpoints import StoredValue
+from rainband.flow.runtime.source_reader import ThreadFetcher, chunk_length
 from rainband.flow.source import Chunk, Reading, Source
 from rainband.state import open_store
 
 _CHUNK_EVENTS = 1024
-_MOST_PENDING_CHUNKS = 1024
-_SAVE_SECS = 1
+_MAX_PENDING_CHUNKS = 1024
+_SAVE_INTERVAL_SECS = 1
 
 
 @dataclass
-class _Pending:
+class _PendingChunk:
     unacked: int
     position: Any
     on_saved: Callable[[], None] | None
@@ -43,10 +43,10 @@ class FeedSpout(Spout):
 
     def __init__(self, source: Source[Any], state: str | None = None) -> None:
         self._source, self._state = source, state
-        self._pending: deque[_Pending] = deque()
+        self._pending: deque[_PendingChunk] = deque()
         self._settled = 0
         """How many chunks have left `_pending`."""
-        self._register: Register | None = None
+        self._register: StoredValue | None = None
         self._saved_at = 0.0
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
@@ -57,22 +57,22 @@ class FeedSpout(Spout):
                 store = open_store(self._state, f"{self.topology_name}.{self.component_name}")
                 closers.callback(store.close)
                 store.acquire(storm_conf.get("storm.id") or secrets.token_hex(8))
-                self._attempt, self._register = store.next_attempt(), Register(store, "feeds")
+                self._attempt, self._register = store.next_epoch(), StoredValue(store, "feeds")
             self._position = self._register.value if self._register else None
             reading = Reading(self._position, _CHUNK_EVENTS)
-            self._feed = ThreadFeed(self._source, reading, self.wake)
+            self._feed = ThreadFetcher(self._source, reading, self.wake)
             closers.callback(self._feed.close)
             self._closers = closers.pop_all()
 
     def next_tuple(self) -> None:
         self.metrics.update(self._source.metrics())
-        if len(self._pending) < _MOST_PENDING_CHUNKS and (chunk := self._feed.take()):
+        if len(self._pending) < _MAX_PENDING_CHUNKS and (chunk := self._feed.take()):
             self._emit_chunk(chunk)
         elif self._feed.has_ended and not self._feed.reading.failure:
             self.done()
         elif self._feed.has_ended and self._feed.reading.failure and not self._pending:
             raise self._feed.reading.failure
-        if time.monotonic() > self._saved_at + _SAVE_SECS:
+        if time.monotonic() > self._saved_at + _SAVE_INTERVAL_SECS:
             self._save()
 
     def ack(self, tup_id: tuple[int, int]) -> None:
@@ -84,10 +84,10 @@ class FeedSpout(Spout):
             self._save()
 
     def _emit_chunk(self, chunk: Chunk) -> None:
-        events = self._source.decode(chunk.records, self._reject) if length_of(chunk) else []
+        events = self._source.decode(chunk.records, self._reject) if chunk_length(chunk) else []
         number = self._settled + len(self._pending)
         if events or not self._pending:
-            self._pending.append(_Pending(len(events), chunk.position, chunk.on_saved))
+            self._pending.append(_PendingChunk(len(events), chunk.position, chunk.on_saved))
         else:
             self._pending[-1].position, self._pending[-1].on_saved = chunk.position, chunk.on_saved
         for place, event in enumerate(events):

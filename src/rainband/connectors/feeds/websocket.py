@@ -9,14 +9,14 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.frames import DATA_OPCODES, Frame
 from websockets.protocol import Event, State
 
-from rainband.connectors.feeds.feed import InterruptedFeedError, UnreachableError
-from rainband.connectors.feeds.replies import user_agent
-from rainband.connectors.feeds.tap import BATCH_EVENTS, Tap
+from rainband.connectors.feeds.context import MAX_PUT_EVENTS, FeedContext
+from rainband.connectors.feeds.feed import FeedUnreachableError, RetriableFeedError
+from rainband.connectors.feeds.http import user_agent
 
 MAX_MESSAGE_BYTES = 1 << 20
-_WHOLE_TEXT = 0x81
-_GATHER_SECS = 0.01
-_PATIENCE_SECS = 2
+_FINAL_TEXT_FRAME = 0x81
+_LINGER_SECS = 0.01
+_MAX_BACKPRESSURE_SECS = 2
 """For room, during which pings go unanswered. Jetstream gives them five seconds."""
 
 
@@ -52,30 +52,32 @@ class BulkConnection(ClientConnection):
             self._messages.append(bytes(self._fragments))
             self._fragments.clear()
 
-    async def batches(self, tap: Tap, silence_secs: float) -> AsyncGenerator[list[bytes]]:
+    async def batches(
+        self, context: FeedContext, idle_timeout_secs: float
+    ) -> AsyncGenerator[list[bytes]]:
         """Yield messages until the tap has been full for a while, or the connection fails."""
-        while await self._has_room(tap):
+        while await self._has_capacity(context):
             try:
-                async with asyncio.timeout(silence_secs):
+                async with asyncio.timeout(idle_timeout_secs):
                     while not self._messages and self.state is State.OPEN:
                         self._news.clear()
                         await self._news.wait()
             except TimeoutError:
-                raise InterruptedFeedError(f"it was silent for {silence_secs:g} s") from None
+                raise RetriableFeedError(f"it was silent for {idle_timeout_secs:g} s") from None
             if not self._messages:
-                raise InterruptedFeedError("it closed the connection")
+                raise RetriableFeedError("it closed the connection")
             messages, self._messages = self._messages, []
-            for begin in range(0, len(messages), BATCH_EVENTS):
-                yield messages[begin : begin + BATCH_EVENTS]
-            await asyncio.sleep(_GATHER_SECS if len(messages) < BATCH_EVENTS // 4 else 0)
+            for begin in range(0, len(messages), MAX_PUT_EVENTS):
+                yield messages[begin : begin + MAX_PUT_EVENTS]
+            await asyncio.sleep(_LINGER_SECS if len(messages) < MAX_PUT_EVENTS // 4 else 0)
 
-    async def _has_room(self, tap: Tap) -> bool:
-        if tap.is_full:
+    async def _has_capacity(self, context: FeedContext) -> bool:
+        if context.is_full:
             self.transport.pause_reading()
             with suppress(TimeoutError):
-                await asyncio.wait_for(tap.room(), _PATIENCE_SECS)
+                await asyncio.wait_for(context.wait_for_capacity(), _MAX_BACKPRESSURE_SECS)
                 self.transport.resume_reading()
-        return not tap.is_full
+        return not context.is_full
 
     def _cut_frames(self, data: bytes) -> bytes:
         """Return what is left over: the beginning of a frame."""
@@ -91,7 +93,7 @@ class BulkConnection(ClientConnection):
                     return b""
             if (end := begin + length) > size:
                 break
-            if data[at] == _WHOLE_TEXT:
+            if data[at] == _FINAL_TEXT_FRAME:
                 add(data[begin:end])
             else:
                 super().data_received(data[at:end])
@@ -113,6 +115,6 @@ async def open_socket(url: str) -> BulkConnection:
     except InvalidStatus:
         raise
     except (OSError, WebSocketException) as error:
-        raise UnreachableError(f"connecting failed ({str(error) or 'no answer'})") from None
+        raise FeedUnreachableError(f"connecting failed ({str(error) or 'no answer'})") from None
     assert isinstance(socket, BulkConnection)
     return socket

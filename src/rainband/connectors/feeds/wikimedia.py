@@ -8,30 +8,33 @@ from typing import Any
 
 import msgspec
 
-from rainband.connectors.feeds.addresses import parse_url
+from rainband.connectors.feeds.context import FeedContext
 from rainband.connectors.feeds.edit import Edit
 from rainband.connectors.feeds.feed import Feed
-from rainband.connectors.feeds.limits import LONGEST_NAME
-from rainband.connectors.feeds.records import Records, decode_json
-from rainband.connectors.feeds.replies import refusal
-from rainband.connectors.feeds.server_events import ServerEvent, check_stream, server_events
-from rainband.connectors.feeds.source import Feeds
-from rainband.connectors.feeds.tap import Tap
-from rainband.connectors.posts.columns import follow
+from rainband.connectors.feeds.http import (
+    ServerEvent,
+    check_event_stream,
+    parse_url,
+    server_events,
+    status_error,
+)
+from rainband.connectors.feeds.messages import MAX_NAME_LENGTH, MessageParser, decode_message
+from rainband.connectors.feeds.source import FeedSource
+from rainband.connectors.posts.columns import get_nested
 from rainband.connectors.posts.post import Event, Post
 from rainband.flow.source import Source
 
 RECENT_CHANGES = "https://stream.wikimedia.org/v2/stream/recentchange"
 
 _REWIND_MS = 1000
-_LULL_MS = 60_000
+_MAX_NORMAL_GAP_MS = 60_000
 _WIKIPEDIA = re.compile(r"(?!test)([a-z-]+)\.wikipedia\.org")
 _LANGUAGE = re.compile(r"(?!www\.)([a-z]{2,3}(?:-[a-z-]{1,50})?|simple)\.(?!wikimedia\.)\w+\.org")
 
-Places = list[dict[str, Any]]
+_EventId = list[dict[str, Any]]
 """An event's id: for each partition of each topic, a timestamp or an offset."""
 
-_decode_places = msgspec.json.Decoder(list[dict[str, str | int]]).decode
+_decode_event_id = msgspec.json.Decoder(list[dict[str, str | int]]).decode
 
 
 def read_wikimedia(
@@ -43,95 +46,95 @@ def read_wikimedia(
         languages: Codes such as "en". Changes to wikis in other languages are dropped.
         silence_secs: A connection that brings nothing for so long is made again.
     """
-    return Feeds([Wikimedia(url, silence_secs)], languages)
+    return FeedSource([WikimediaFeed(url, silence_secs)], languages)
 
 
 def read_wikipedia_edits(url: str = RECENT_CHANGES, *, silence_secs: float = 30) -> Source[Edit]:
     """The edits and creations of Wikipedia's articles in every language, but not those by bots."""
-    source = Feeds[Edit]([_WikipediaEdits(url, silence_secs)], record_type=Edit)
+    source = FeedSource[Edit]([_WikipediaEditFeed(url, silence_secs)], record_type=Edit)
     source.kind = "Wikipedia's edits"
     return source
 
 
-class Wikimedia(Feed):
+class WikimediaFeed(Feed):
     """The cursor is the id of the last event."""
 
     name = "wikimedia"
-    memory = (10_000, 2 * _LULL_MS / 1000)
+    dedup_window = (10_000, 2 * _MAX_NORMAL_GAP_MS / 1000)
 
     def __init__(self, url: str = RECENT_CHANGES, silence_secs: float = 30) -> None:
         self._url = parse_url(url, "EventStreams", ("https", "http"), RECENT_CHANGES).geturl()
-        self._silence_secs = silence_secs
-        self._records = Records(self.name)
-        self._origin: Places | None = None
+        self._idle_timeout_secs = silence_secs
+        self._parser = MessageParser(self.name)
+        self._origin: _EventId | None = None
         """Where "now" was, for a rollback that comes before the first checkpoint."""
 
-    async def follow(self, tap: Tap) -> None:
+    async def follow(self, context: FeedContext) -> None:
         from rainband.connectors.feeds.http_client import get
 
         headers = {"Accept": "text/event-stream"}
-        if start := tap.cursor or self._origin:
-            headers["Last-Event-ID"] = msgspec.json.encode(_rewound(start)).decode("latin-1")
-        async with get(self._url, headers, self._silence_secs) as response:
+        if start := context.cursor or self._origin:
+            headers["Last-Event-ID"] = msgspec.json.encode(_rewind(start)).decode("latin-1")
+        async with get(self._url, headers, self._idle_timeout_secs) as response:
             if response.status_code != 200:
-                raise refusal(self.name, response.status_code, response.headers)
-            check_stream(response)
-            tap.connected()
-            resumed_ms = _newest_ms(tap.cursor or [])
-            async with aclosing(server_events(response, tap)) as batches:
+                raise status_error(self.name, response.status_code, response.headers)
+            check_event_stream(response)
+            context.connected()
+            resumed_ms = _newest_ms(context.cursor or [])
+            async with aclosing(server_events(response, context)) as batches:
                 async for events in batches:
-                    first_ms = self._put(tap, events)
-                    if resumed_ms and first_ms > resumed_ms + _LULL_MS:
+                    first_ms = self._put(context, events)
+                    if resumed_ms and first_ms > resumed_ms + _MAX_NORMAL_GAP_MS:
                         minutes = (first_ms - resumed_ms) // 60_000
-                        tap.gap(f"the server no longer has {minutes:,} minutes of changes")
+                        context.gap(f"the server no longer has {minutes:,} minutes of changes")
                     resumed_ms *= not first_ms
 
-    def _item(self, change: dict[str, Any], post: Post, tap: Tap) -> Post | Edit | None:
-        found = _LANGUAGE.fullmatch(str(follow(change, "meta", "domain")))
+    def _item(self, change: dict[str, Any], post: Post, context: FeedContext) -> Post | Edit | None:
+        found = _LANGUAGE.fullmatch(str(get_nested(change, "meta", "domain")))
         language = found[1].replace("simple", "en") if found else None
-        is_wanted = tap.languages.admit([language])
+        is_wanted = context.languages.accepts([language])
         return msgspec.structs.replace(post, language=language) if is_wanted else None
 
-    def _put(self, tap: Tap, events: list[ServerEvent]) -> int:
+    def _put(self, context: FeedContext, events: list[ServerEvent]) -> int:
         """Return the timestamp of the first real change, or 0."""
-        items, keys, cursor, first_ms = [], [], tap.cursor, 0
+        items, keys, cursor, first_ms = [], [], context.cursor, 0
         for event in (each for each in events if each.kind == b"message"):
             with suppress(ValueError):
-                cursor = _decode_places(event.id or b"")
+                cursor = _decode_event_id(event.id or b"")
                 self._origin = self._origin or cursor
             try:
-                change = decode_json(event.data)
-                if follow(change, "meta", "domain") == "canary":
+                change = decode_message(event.data)
+                if get_nested(change, "meta", "domain") == "canary":
                     continue
-                (post,) = self._records.events(change)
+                (post,) = self._parser.events(change)
                 if not (isinstance(post, Post) and post.id and isinstance(change, dict)):
                     raise ValueError("it is not a change")
             except ValueError as error:
-                tap.skip(error)
+                context.skip(error)
                 continue
             first_ms = first_ms or _newest_ms(cursor or [])
-            if item := self._item(change, post, tap):
+            if item := self._item(change, post, context):
                 items.append(item)
                 keys.append(post.id)
         if secs := _newest_ms(cursor or []) / 1000:
-            tap.late_secs = time.time() - secs
-        tap.put(tap.fresh(items, keys, secs), cursor)
+            context.lag_secs = time.time() - secs
+        context.put(context.fresh(items, keys, secs), cursor)
         return first_ms
 
 
-class _WikipediaEdits(Wikimedia):
+class _WikipediaEditFeed(WikimediaFeed):
     name = "wikipedia"
 
-    def _item(self, change: dict[str, Any], post: Post, tap: Tap) -> Edit | None:
+    def _item(self, change: dict[str, Any], post: Post, context: FeedContext) -> Edit | None:
         title, wiki, kind = change.get("title"), change.get("wiki"), change.get("type")
         is_article = change.get("namespace") == 0 and kind in ("edit", "new")
-        is_wikipedia = _WIKIPEDIA.fullmatch(str(follow(change, "meta", "domain")))
+        is_wikipedia = _WIKIPEDIA.fullmatch(str(get_nested(change, "meta", "domain")))
         if not (is_article and is_wikipedia) or change.get("bot"):
             return None
         if not (isinstance(title, str) and isinstance(wiki, str) and post.author and post.time):
             return None
-        if max(len(title), len(wiki)) > LONGEST_NAME:
-            tap.skip(f"its title or wiki has over {LONGEST_NAME} characters")
+        if max(len(title), len(wiki)) > MAX_NAME_LENGTH:
+            context.skip(f"its title or wiki has over {MAX_NAME_LENGTH} characters")
             return None
         return Edit(title, wiki, post.author, post.time, post.link or "", kind == "new")
 
@@ -140,11 +143,11 @@ def _timestamp(place: dict[str, Any]) -> int:
     return stamp if isinstance(stamp := place.get("timestamp"), int) else 0
 
 
-def _newest_ms(places: Places) -> int:
+def _newest_ms(places: _EventId) -> int:
     return max(map(_timestamp, places), default=0)
 
 
-def _rewound(places: Places) -> Places:
+def _rewind(places: _EventId) -> _EventId:
     """An id names the millisecond after its event, which others may have shared.
 
     A topic that has long been idle is left alone, because its last events have been forgotten.
@@ -155,7 +158,7 @@ def _rewound(places: Places) -> Places:
     rewound = []
     for place in places:
         stamp = newest_ms if place.get("offset") == -1 else _timestamp(place)
-        is_recent = stamp > max(newest_ms - _LULL_MS, 0)
+        is_recent = stamp > max(newest_ms - _MAX_NORMAL_GAP_MS, 0)
         partition = {name: value for name, value in place.items() if name != "offset"}
         rewound.append(partition | {"timestamp": stamp - _REWIND_MS} if is_recent else place)
     return rewound

@@ -5,29 +5,29 @@ from hashlib import blake2b
 
 SAMPLE_BYTES = 1 << 12
 
-Read = Callable[[int, int], bytes]
+ReadAt = Callable[[int, int], bytes]
 """Takes an offset and a size. It gives less only at the end."""
 Fingerprint = tuple[int, bytes, bytes]
 """A size, and digests of the first and the last bytes within it."""
 
-BLANK: Fingerprint = (0, b"", b"")
+EMPTY_FINGERPRINT: Fingerprint = (0, b"", b"")
 
 
-def fingerprint(read: Read, size: int) -> Fingerprint:
+def fingerprint(read: ReadAt, size: int) -> Fingerprint:
     if not size:
-        return BLANK
+        return EMPTY_FINGERPRINT
     tail = min(size, SAMPLE_BYTES)
     return size, _digest(read(0, _head_size(size))), _digest(read(size - tail, tail))
 
 
-def matches(read: Read, known: Fingerprint) -> bool:
+def matches(read: ReadAt, known: Fingerprint) -> bool:
     size, head, _ = known
     # The head first, since the tail of a compressed file is far to seek.
     is_alike = not size or _digest(read(0, _head_size(size))) == head
     return is_alike and fingerprint(read, size) == known
 
 
-def possible_heads(read: Read) -> list[bytes]:
+def possible_heads(read: ReadAt) -> list[bytes]:
     """The first digest of every fingerprint that this content could match, longest first."""
     head = read(0, SAMPLE_BYTES)
     return [_digest(head[: 1 << power]) for power in reversed(range(len(head).bit_length()))]

@@ -9,15 +9,14 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import astuple
 
-from rainband.connectors.files.writing.encodings import CsvEncoding, RowEncoding
+from rainband.connectors.files.writing.converting_sinks import ParquetSink, WorkbookSink
+from rainband.connectors.files.writing.encoders import CsvEncoder, RowEncoder
 from rainband.connectors.files.writing.file_sink import FileSink
-from rainband.connectors.files.writing.parquet_sink import ParquetSink
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
-from rainband.connectors.files.writing.tables import as_cell, as_csv
-from rainband.connectors.files.writing.workbook_sink import WorkbookSink
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, locate
 from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.formats.csv import as_cell, as_csv
+from rainband.fs import Location, locate
 
 Structs = Iterable[Any]
 
@@ -27,18 +26,18 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 def write_structs(name: str, row_type: type[msgspec.Struct]) -> Sink[Structs]:
     """As `write_file`. If a run cannot be resumed, the rows that it had are kept when it stops."""
     if name == STANDARD_OUTPUT:
-        return StdoutSink(_JsonLines())
+        return StdoutSink(_StructJsonEncoder())
     path, fields = locate(name), msgspec.structs.fields(row_type)
     types = {field.name: (*get_args(field.type), field.type)[0] for field in fields}
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
-            return FileSink(path, _JsonLines(), keeps_partial=True)
+            return FileSink(path, _StructJsonEncoder(), keeps_partial=True)
         case ".csv":
-            return FileSink(path, _Csv(row_type.__struct_fields__), keeps_partial=True)
+            return FileSink(path, _StructCsvEncoder(row_type.__struct_fields__), keeps_partial=True)
         case ".parquet":
-            return ParquetSink(path, _JsonLines(), types, keeps_partial=True)
+            return ParquetSink(path, _StructJsonEncoder(), types, keeps_partial=True)
         case ".xlsx":
-            return WorkbookSink(path, _JsonLines(), types)
+            return WorkbookSink(path, _StructJsonEncoder(), types)
     raise UsageError(
         f"End {name} in .xlsx, .jsonl, .csv or .parquet, or use - for standard output."
     )
@@ -53,7 +52,7 @@ def write_at_once(sink: Sink[Any], rows: Sequence[Any]) -> None:
         sink.close()
 
 
-class _JsonLines(RowEncoding):
+class _StructJsonEncoder(RowEncoder):
     def prepare(self, row: Any) -> bytes:
         return _encode_lines(row)
 
@@ -61,7 +60,7 @@ class _JsonLines(RowEncoding):
         return b"".join(rows)
 
 
-class _Csv(CsvEncoding):
+class _StructCsvEncoder(CsvEncoder):
     def prepare(self, row: Any) -> Any:
         return as_csv(map(as_cell, astuple(each)) for each in row)
 

@@ -3,37 +3,43 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rainband.connectors.files import workbooks
-from rainband.connectors.files.sources import COMPRESSED_SUFFIXES
-from rainband.connectors.files.writing.encodings import (
-    CsvEncoding,
-    JsonEncoding,
-    LineEncoding,
-    ParquetEncoding,
+from rainband.connectors.files.writing.converting_sinks import ParquetSink
+from rainband.connectors.files.writing.encoders import (
+    CsvEncoder,
+    JsonEncoder,
+    LineEncoder,
+    ParquetEncoder,
 )
 from rainband.connectors.files.writing.file_sink import FileSink, LiveFileSink
-from rainband.connectors.files.writing.parquet_sink import ParquetSink
 from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
 from rainband.core.errors import UsageError
-from rainband.core.places import Location, PathOrUrl, locate
 from rainband.flow.sink import Sink
+from rainband.formats import workbooks
+from rainband.formats.inputs import COMPRESSED_SUFFIXES
+from rainband.fs import Location, PathOrUrl, locate
 
 
 def write_lines(path: PathOrUrl) -> Sink[Any]:
     """A line for each row: text as it is, and anything else as JSON."""
-    return write_stdout() if path == STANDARD_OUTPUT else FileSink(_file(path), LineEncoding())
+    return (
+        write_stdout() if path == STANDARD_OUTPUT else FileSink(_output_path(path), LineEncoder())
+    )
 
 
 def write_jsonl(path: PathOrUrl) -> Sink[Any]:
     """A line of JSON for each row."""
-    encoding = JsonEncoding()
-    return StdoutSink(encoding) if path == STANDARD_OUTPUT else FileSink(_file(path), encoding)
+    encoder = JsonEncoder()
+    return StdoutSink(encoder) if path == STANDARD_OUTPUT else FileSink(_output_path(path), encoder)
 
 
 def write_live_jsonl(path: PathOrUrl) -> Sink[Any]:
     """As `write_jsonl`, but the file is there from its first row."""
-    encoding = JsonEncoding()
-    return StdoutSink(encoding) if path == STANDARD_OUTPUT else LiveFileSink(_file(path), encoding)
+    encoder = JsonEncoder()
+    return (
+        StdoutSink(encoder)
+        if path == STANDARD_OUTPUT
+        else LiveFileSink(_output_path(path), encoder)
+    )
 
 
 def write_csv(path: PathOrUrl, columns: Sequence[str] = ()) -> Sink[Any]:
@@ -43,12 +49,12 @@ def write_csv(path: PathOrUrl, columns: Sequence[str] = ()) -> Sink[Any]:
         columns: The header. A row with another column is then a dead letter. By default the
             first rows make the header, and a later one with another column stops the job.
     """
-    return FileSink(_file(path), CsvEncoding(columns))
+    return FileSink(_output_path(path), CsvEncoder(columns))
 
 
 def write_parquet(path: PathOrUrl) -> Sink[Any]:
     """Later runs and endless flows add parts beside the file: "out*.parquet" matches them all."""
-    return ParquetSink(_file(path), ParquetEncoding())
+    return ParquetSink(_output_path(path), ParquetEncoder())
 
 
 def write_file(path: PathOrUrl) -> Sink[Any]:
@@ -67,10 +73,10 @@ def write_file(path: PathOrUrl) -> Sink[Any]:
 
 def write_stdout() -> Sink[Any]:
     """Print each row at once, as `write_lines` would. Rows may repeat after a failure."""
-    return StdoutSink(LineEncoding())
+    return StdoutSink(LineEncoder())
 
 
-def _file(name: PathOrUrl) -> Location:
+def _output_path(name: PathOrUrl) -> Location:
     if name == STANDARD_OUTPUT:
         raise UsageError("Standard output takes only lines and JSON lines: name a file.")
     path = locate(name)

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rainband.connectors.brokers import as_bytes
-from rainband.connectors.encoding import as_json
-from rainband.connectors.kafka.admin import Admin, NoAnswerError
-from rainband.connectors.kafka.settings import Settings
+from rainband.connectors.kafka.client import KafkaAdmin, KafkaConfig, KafkaUnavailableError
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.formats.serialization import as_json
 
 if TYPE_CHECKING:
     from confluent_kafka import Producer
@@ -52,7 +51,7 @@ def write_kafka(
     for name, function in {"key": key, "encode": encode}.items():
         if function is not None and not callable(function):
             raise UsageError(f"write_kafka's {name} must be a function of a row, not {function!r}.")
-    settings = Settings(brokers, config, [*_RESERVED, "transactional.id"])
+    settings = KafkaConfig(brokers, config, [*_RESERVED, "transactional.id"])
     return _KafkaSink(settings, topic, key, encode)
 
 
@@ -61,7 +60,7 @@ class _KafkaSink(Sink[T]):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: KafkaConfig,
         topic: str,
         key: Callable[[T], object] | None,
         encode: Callable[[T], bytes | None],
@@ -117,10 +116,10 @@ class _KafkaSink(Sink[T]):
         self._settings.check_for_cluster()
 
     def _check_topic(self) -> None:
-        admin = Admin(self._settings)
+        admin = KafkaAdmin(self._settings)
         try:
             admin.topics(admin.ask_topics([self._topic]))
-        except NoAnswerError as error:
+        except KafkaUnavailableError as error:
             raise UsageError(f"{error} Check the address and config.") from None
         # A row between the two limits would be committed, and then never be accepted.
         limit = admin.max_message_bytes(self._topic)

@@ -1,10 +1,10 @@
 """Posts, and the files that hold them."""
 
-from rainband.connectors.files.sources import DamagedInputError
-from rainband.connectors.posts.flow_source import read_posts
-from rainband.connectors.posts.formats import ReadOptions
+from rainband.connectors.posts.detection import ReadOptions
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.connectors.posts.reader import PostReader
+from rainband.connectors.posts.source import read_posts
+from rainband.formats.inputs import DamagedInputError
 
 __all__ = [
     "DamagedInputError",

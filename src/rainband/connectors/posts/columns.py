@@ -6,11 +6,11 @@ from functools import lru_cache
 from operator import methodcaller
 from typing import Any
 
-from rainband.connectors.files.text import BadRecord
-from rainband.connectors.files.time_columns import time_getter
-from rainband.connectors.posts.markup import unescaped
 from rainband.connectors.posts.post import Post
-from rainband.core.printing import shortened
+from rainband.core.terminal import shortened
+from rainband.formats.markup import unescape
+from rainband.formats.text import BadRecord
+from rainband.formats.times import time_getter
 
 Record = Mapping[str, Any]
 
@@ -35,30 +35,32 @@ OWN_COLUMNS = frozenset({"id", "time", "author", "text", "feed", "link", "langua
 """A record with all of these is a recorded post or an RSS entry: its text is already decoded."""
 
 _FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
-_NAMES_OF_AN_ACCOUNT = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
+_ACCOUNT_NAME_KEYS = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
 
 
 @lru_cache(maxsize=4096)
-def _plain(name: str) -> str:
+def _normalize_name(name: str) -> str:
     """So that "Created At", "createdAt" and "created_at (UTC)" are one name."""
     return re.sub(r"\(.*\)|[\W_]", "", name).casefold()
 
 
-_USUAL = {role: list(map(_plain, names.split())) for role, names in USUAL_NAMES.items()}
+_NORMALIZED_NAMES = {
+    role: list(map(_normalize_name, names.split())) for role, names in USUAL_NAMES.items()
+}
 
 
 def find_columns(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, list[str]]:
     """For each role that these columns can fill, the path to its value."""
     names = list(names)
-    spelled = {_plain(name): name for name in reversed(names)}
+    spelled = {_normalize_name(name): name for name in reversed(names)}
     found = {}
-    for role, usual in _USUAL.items():
+    for role, usual in _NORMALIZED_NAMES.items():
         if (name := chosen.get(role)) is None:
             path = [spelled[each] for each in usual if each in spelled][:1]
         elif not name:
             path = []
-        elif name in names or _plain(name) in spelled:
-            path = [name if name in names else spelled[_plain(name)]]
+        elif name in names or _normalize_name(name) in spelled:
+            path = [name if name in names else spelled[_normalize_name(name)]]
         else:
             path = name.split(".") if name.partition(".")[0] in names else []
         if path:
@@ -74,12 +76,14 @@ def record_reader(
     get_id, get_text, get_time, get_author, get_link, get_language, get_feed, *get_rest = (
         _getter(paths.get(role)) for role in USUAL_NAMES
     )
-    spelled = {_plain(name): name for name in reversed(names)}
+    spelled = {_normalize_name(name): name for name in reversed(names)}
     if "time" not in chosen:
         taken = {path[0] for path in paths.values()}
-        usual = [spelled[name] for name in _USUAL["time"] if name in spelled]
+        usual = [spelled[name] for name in _NORMALIZED_NAMES["time"] if name in spelled]
         get_time = time_getter(usual, [name for name in names if name not in taken])
-    other_texts = [spelled[n] for n in _USUAL["text"] if n in spelled and "text" not in chosen]
+    other_texts = [
+        spelled[n] for n in _NORMALIZED_NAMES["text"] if n in spelled and "text" not in chosen
+    ]
     has_details = not paths.keys() <= {"id", "text", "time", "author"}
     is_escaped = not OWN_COLUMNS.issubset(names)
 
@@ -88,10 +92,10 @@ def record_reader(
         if type(text) is not str or not text:
             texts = [as_text(each) for each in (text, *map(record.get, other_texts))]
             if not any(texts) and text != "":
-                return [BadRecord(_why_no_text(text, names, "text" in paths))]
+                return [BadRecord(_missing_text_reason(text, names, "text" in paths))]
             if not (text := next(filter(None, texts), "")) and _is_footer(record):
                 return []
-        text = unescaped(text) if is_escaped else text
+        text = unescape(text) if is_escaped else text
         post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
         author = (author.strip() or None) if type(author) is str else as_author(author)
         time = read_time(get_time(record))
@@ -110,7 +114,7 @@ def _is_footer(record: Record) -> bool:
     )
 
 
-def _why_no_text(value: object, names: Sequence[str], has_column: bool) -> str:
+def _missing_text_reason(value: object, names: Sequence[str], has_column: bool) -> str:
     if isinstance(value, dict):
         return "its text is an object (from pandas, save with orient='records')"
     if isinstance(value, list):
@@ -128,7 +132,7 @@ def as_text(value: object) -> str | None:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)) or None
 
 
-def follow(record: Any, *path: str) -> Any:
+def get_nested(record: Any, *path: str) -> Any:
     """The value inside nested records, or None."""
     for key in path:
         record = record.get(key) if isinstance(record, dict) else None
@@ -137,11 +141,11 @@ def follow(record: Any, *path: str) -> Any:
 
 def _getter(path: Sequence[str] | None) -> Callable[[Record], Any]:
     if path is not None and len(path) > 1:
-        return lambda record: follow(record, *path)
+        return lambda record: get_nested(record, *path)
     return methodcaller("get", path[0] if path else None)
 
 
 def as_author(value: object) -> str | None:
     if isinstance(value, dict):
-        value = next(filter(None, map(value.get, _NAMES_OF_AN_ACCOUNT)), None)
+        value = next(filter(None, map(value.get, _ACCOUNT_NAME_KEYS)), None)
     return as_text(value)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any
 
-from rainband.connectors.posts.columns import Record, as_author, as_text, follow
-from rainband.connectors.posts.markup import text_of, unescaped
+from rainband.connectors.posts.columns import Record, as_author, as_text, get_nested
 from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.formats.markup import html_to_text, unescape
 
 ReadTime = Callable[[Any], datetime | None]
-Service = Callable[[Record, ReadTime], list[Event]]
+ServiceParser = Callable[[Record, ReadTime], list[Event]]
 
 _TWITTER_NOTICES = {
     "limit",
@@ -23,7 +23,7 @@ BLUESKY_POST = "app.bsky.feed.post"
 _REDDIT_PLACEHOLDERS = (None, "", "[deleted]", "[removed]")
 
 
-def recognise(names: Collection[str]) -> Service | None:
+def detect_service(names: Collection[str]) -> ServiceParser | None:
     """The service whose records have these keys, if any."""
     keys = set(names)
     is_tweet = bool(keys & {"text", "full_text"}) and not keys & {"time", "timestamp", "date"}
@@ -69,7 +69,7 @@ def _deletion(notice: Record, read_time: ReadTime) -> list[Event]:
 
 def _twitter_v1(tweet: Record, read_time: ReadTime) -> list[Event]:
     original = tweet.get("retweeted_status") or tweet
-    text = follow(original, "extended_tweet", "full_text") or original.get("full_text")
+    text = get_nested(original, "extended_tweet", "full_text") or original.get("full_text")
     time = read_time(tweet.get("timestamp_ms") or tweet.get("created_at"))
     repost_of = None if original is tweet else _tweet_id(original)
     author = as_author(tweet.get("user") or tweet.get("screen_name") or tweet.get("author"))
@@ -79,11 +79,11 @@ def _twitter_v1(tweet: Record, read_time: ReadTime) -> list[Event]:
 def _twitter_v2(tweet: Record, read_time: ReadTime, included: Record | None = None) -> list[Event]:
     references = tweet.get("referenced_tweets") or []
     retweeted = next((each for each in references if each["type"] == "retweeted"), None)
-    original = retweeted and (follow(included, "tweets", retweeted["id"]) or retweeted)
+    original = retweeted and (get_nested(included, "tweets", retweeted["id"]) or retweeted)
     source = original if original and "text" in original else tweet
-    text = follow(source, "note_tweet", "text") or source["text"]
-    account = tweet.get("author") or follow(included, "users", tweet.get("author_id", ""))
-    author = follow(account, "username") or tweet.get("author_id")
+    text = get_nested(source, "note_tweet", "text") or source["text"]
+    account = tweet.get("author") or get_nested(included, "users", tweet.get("author_id", ""))
+    author = get_nested(account, "username") or tweet.get("author_id")
     time = read_time(tweet.get("created_at"))
     return [_tweet(tweet, text, time, author, retweeted and retweeted["id"])]
 
@@ -111,7 +111,7 @@ def _tweet(tweet: Record, text: str, time: datetime | None, author: Any, repost_
     tweet_id = _tweet_id(tweet)
     link = f"https://twitter.com/i/status/{tweet_id}"
     return Post(
-        tweet_id, unescaped(text), time, author, "twitter", link, tweet.get("lang"), repost_of
+        tweet_id, unescape(text), time, author, "twitter", link, tweet.get("lang"), repost_of
     )
 
 
@@ -146,7 +146,9 @@ def _bluesky_post(uri: str, record: Record, time: datetime | None, author: str) 
 
 def _mastodon(status: Record, read_time: ReadTime) -> list[Event]:
     original = status.get("reblog") or status
-    text = "\n".join(filter(None, [original.get("spoiler_text"), text_of(original["content"])]))
+    text = "\n".join(
+        filter(None, [original.get("spoiler_text"), html_to_text(original["content"])])
+    )
     post = Post(
         id=str(status["id"]),
         text=text,
@@ -165,7 +167,7 @@ def _reddit(item: Record, read_time: ReadTime) -> list[Event]:
     author, permalink = item.get("author"), item.get("permalink")
     post = Post(
         id=str(item["id"]),
-        text=unescaped("\n".join(part for part in parts if part not in _REDDIT_PLACEHOLDERS)),
+        text=unescape("\n".join(part for part in parts if part not in _REDDIT_PLACEHOLDERS)),
         time=read_time(item["created_utc"]),
         author=None if author in _REDDIT_PLACEHOLDERS else author,
         feed="reddit",

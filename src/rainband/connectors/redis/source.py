@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, overloa
 
 from rainband.connectors.brokers import (
     IfLost,
-    Outage,
+    OutageReporter,
     Start,
     check_choice,
     decode_each,
@@ -16,7 +16,7 @@ from rainband.connectors.brokers import (
 )
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.source import Chunk, Reading, Reject, Source
-from rainband.state.redis_server import RETRY_SECS, RedisServer, UnreachableError
+from rainband.state.redis_connection import RETRY_SECS, RedisConnection, RedisUnavailableError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,7 +55,7 @@ _DECODERS: dict[str, Callable[[RedisEntry], Any]] = {
 }
 
 
-class _Options(TypedDict, total=False):
+class _RedisOptions(TypedDict, total=False):
     start: Start
     follow: bool
     if_lost: IfLost
@@ -63,19 +63,19 @@ class _Options(TypedDict, total=False):
 
 @overload
 def read_redis_stream(
-    url: str, stream: str, *, decode: Literal["text"] = ..., **options: Unpack[_Options]
+    url: str, stream: str, *, decode: Literal["text"] = ..., **options: Unpack[_RedisOptions]
 ) -> Source[dict[str, str]]: ...
 @overload
 def read_redis_stream(
-    url: str, stream: str, *, decode: Literal["bytes"], **options: Unpack[_Options]
+    url: str, stream: str, *, decode: Literal["bytes"], **options: Unpack[_RedisOptions]
 ) -> Source[dict[str, bytes]]: ...
 @overload
 def read_redis_stream(
-    url: str, stream: str, *, decode: Literal["entry"], **options: Unpack[_Options]
+    url: str, stream: str, *, decode: Literal["entry"], **options: Unpack[_RedisOptions]
 ) -> Source[RedisEntry]: ...
 @overload
 def read_redis_stream(
-    url: str, stream: str, *, decode: Callable[[RedisEntry], T], **options: Unpack[_Options]
+    url: str, stream: str, *, decode: Callable[[RedisEntry], T], **options: Unpack[_RedisOptions]
 ) -> Source[T]: ...
 def read_redis_stream(
     url: str,
@@ -109,7 +109,7 @@ _Position = tuple[str, int]
 """An id, and how many entries had ever been added up to it. Ids alone would not show a loss."""
 
 
-class _Look(NamedTuple):
+class _StreamInfo(NamedTuple):
     added: int
     removed: int
     first_id: str
@@ -121,7 +121,7 @@ class _Look(NamedTuple):
         return self.last_id, self.added
 
 
-_NO_STREAM = _Look(0, 0, "", "0-0", [])
+_NO_STREAM = _StreamInfo(0, 0, "", "0-0", [])
 
 
 def _order(entry_id: str) -> list[int]:
@@ -153,7 +153,7 @@ class _StreamSource(Source[Any]):
     def read(self, reading: Reading) -> Iterator[Chunk]:
         """A position is by stream, so that one stream's is never taken for another's."""
         known: Any = reading.position or {}
-        position, outage = known.get(self._stream), Outage(reading)
+        position, outage = known.get(self._stream), OutageReporter(reading)
         end: _Position | None = None
         with closing(self._new_server()) as server:
             server.has_answered = self._has_answered
@@ -168,7 +168,7 @@ class _StreamSource(Source[Any]):
                         if self.is_endless and not chunk.records and self._wait(server, chunk):
                             chunk = self._next(server, chunk.position, last, reading.length)
                     outage.end()
-                except UnreachableError as error:
+                except RedisUnavailableError as error:
                     outage.begin(str(error))
                     time.sleep(RETRY_SECS)
                     chunk = Chunk([], position)
@@ -186,10 +186,10 @@ class _StreamSource(Source[Any]):
     def check_for_cluster(self) -> None:
         self._new_server().check_for_cluster()
 
-    def _new_server(self) -> RedisServer:
-        return RedisServer(self._url, RainbandError)
+    def _new_server(self) -> RedisConnection:
+        return RedisConnection(self._url, RainbandError)
 
-    def _begin(self, server: RedisServer, position: Any) -> tuple[_Position, _Position]:
+    def _begin(self, server: RedisConnection, position: Any) -> tuple[_Position, _Position]:
         """Return where to begin, and where the stream ends now."""
         look = self._look(server, "0-0", "+", 0)
         self._has_answered = True
@@ -205,7 +205,7 @@ class _StreamSource(Source[Any]):
         return self._latest, look.end
 
     def _next(
-        self, server: RedisServer, position: _Position, end: _Position | None, length: int
+        self, server: RedisConnection, position: _Position, end: _Position | None, length: int
     ) -> Chunk:
         length = min(length, _MAX_LENGTH)
         look = self._look(server, position[0], end[0] if end else "+", length)
@@ -218,20 +218,22 @@ class _StreamSource(Source[Any]):
         size_bytes = sum(len(part) for _, parts in look.entries for part in parts)
         return Chunk(look.entries, position, size_bytes=size_bytes)
 
-    def _wait(self, server: RedisServer, idle: Chunk) -> bool:
+    def _wait(self, server: RedisConnection, idle: Chunk) -> bool:
         after: Any = {self._stream: idle.position[0]}
-        return bool(server.ask_once(lambda client: client.xread(after, count=1, block=_WAIT_MS)))
+        return bool(
+            server.execute_once(lambda client: client.xread(after, count=1, block=_WAIT_MS))
+        )
 
-    def _look(self, server: RedisServer, after: str, last: str, length: int) -> _Look:
-        answer: Any = server.ask_once(
+    def _look(self, server: RedisConnection, after: str, last: str, length: int) -> _StreamInfo:
+        answer: Any = server.execute_once(
             lambda client: client.eval(_LOOK, 1, self._stream, after, last, length)
         )
         if not answer:
             return _NO_STREAM
         added, removed, first_id, last_id, entries = answer
-        return _Look(added, removed, first_id.decode(), last_id.decode(), entries)
+        return _StreamInfo(added, removed, first_id.decode(), last_id.decode(), entries)
 
-    def _check(self, position: _Position, look: _Look) -> _Position:
+    def _check(self, position: _Position, look: _StreamInfo) -> _Position:
         """Return where to go on, which differs only after a loss that the user accepts."""
         after, count = position
         # Trimming takes the oldest first, so it has taken nothing unread while a read one is left.

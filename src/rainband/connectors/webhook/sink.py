@@ -6,14 +6,14 @@ import os
 import time
 from typing import TYPE_CHECKING, Any
 
-from rainband.connectors.encoding import as_columns, as_json
 from rainband.connectors.environment import FromEnvironment
 from rainband.core.backoff import Backoff
 from rainband.core.errors import UsageError
 from rainband.flow.sink import GiveUp, Lag, Parcel, Sink, TryAgain, Writing
+from rainband.formats.serialization import as_columns, as_json
 
 if TYPE_CHECKING:
-    from rainband.connectors.webhook.endpoint import Reply
+    from rainband.connectors.webhook.client import WebhookResponse
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class _Webhook(Sink[Any]):
     kind = "webhook"
 
     def __init__(self, url: str | FromEnvironment, timeout_secs: float, lag: Lag) -> None:
-        from rainband.connectors.webhook.endpoint import checked_url  # httpx is slow to import.
+        from rainband.connectors.webhook.client import checked_url  # httpx is slow to import.
 
         if not isinstance(url, FromEnvironment):
             checked_url(url := str(url))
@@ -72,9 +72,9 @@ class _Webhook(Sink[Any]):
         return columns
 
     def open(self, writing: Writing) -> None:
-        from rainband.connectors.webhook.endpoint import Endpoint
+        from rainband.connectors.webhook.client import WebhookClient
 
-        self._id, self._endpoint = writing.id, Endpoint(self._read_url(), self._timeout_secs)
+        self._id, self._endpoint = writing.id, WebhookClient(self._read_url(), self._timeout_secs)
         self._failures = 0
         self._warned_at: dict[int, float] = {}
         """By status, since the last row that was accepted."""
@@ -118,7 +118,7 @@ class _Webhook(Sink[Any]):
             raise UsageError(f"Set the environment variable {name} to the webhook's URL.")
         return os.environ[name]
 
-    def _back_off(self, reply: "Reply") -> float:
+    def _back_off(self, reply: "WebhookResponse") -> float:
         now = time.monotonic()
         if reply.status == 429:
             self._limited_at = now

@@ -1,21 +1,167 @@
 """Runs a bolt: feeds it tuples, and settles them."""
 
+import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rainband.core.bolt import BatchingBolt, Bolt
 from rainband.core.errors import CallError, ComponentError, RainbandError
-from rainband.core.node import Node
-from rainband.core.plan import Plan
-from rainband.core.runtime.diagnosis import Failure
-from rainband.core.runtime.emitter import UNANCHORED, Emitter
-from rainband.core.runtime.failures import Failures
-from rainband.core.runtime.frames import Frame, Host
-from rainband.core.runtime.inbox import Delivery, Inbox, id_of
+from rainband.core.plan import Node, TopologyPlan
+from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.core.runtime.failure import Failure
+from rainband.core.runtime.frames import Attempt, Frame, Host, Lineage
+from rainband.core.runtime.inbox import BoltInbox, FrameDelivery, id_of
+from rainband.core.runtime.outbox import SAFE_KEY_TYPES, Emit
 from rainband.core.runtime.task import Task
-from rainband.core.streams import TICK, Tuple
+from rainband.core.streams import DEFAULT_STREAM, TICK, Row, Tuple
+
+Anchors = frozenset[FrameDelivery]
+UNANCHORED: Anchors = frozenset()
+
+
+class Emitter:
+    def __init__(self, task: Task[Bolt], inbox: BoltInbox) -> None:
+        self.default_anchors = UNANCHORED
+        self._task, self._inbox, self._outbox = task, inbox, task.outbox
+        self._frame_size = task.settings.frame_size
+        self._outbox_anchors = UNANCHORED
+        self._unrouted: list[Row] = []
+        """Rows for the default stream, with the default anchors."""
+
+    def emit(
+        self,
+        values: Sequence[Any],
+        stream: str | None,
+        anchors: Iterable[Tuple | int] | None,
+        direct_task: int | None,
+    ) -> Sequence[int]:
+        if isinstance(anchors, Tuple):
+            raise TypeError("anchors takes a list of tuples, as in anchors=[tup]")
+        row = self._outbox.check(values, stream, direct_task)
+        self._route()
+        self._anchor_to(
+            self.default_anchors if anchors is None else self._inbox.deliveries_of(anchors)
+        )
+        tasks = self._outbox.add(row, stream or DEFAULT_STREAM, direct_task)
+        if self._outbox.size >= self._frame_size:
+            self._flush()
+        return tasks
+
+    def quick_emit(self, usual_emit: Emit, width: int, key: int | None) -> Emit:
+        """`Bolt.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
+        rows, frame_size = self._unrouted, self._frame_size
+
+        def emit(
+            tup: Sequence[Any],
+            stream: str | None = None,
+            anchors: Iterable[Tuple | int] | None = None,
+            direct_task: int | None = None,
+            need_task_ids: bool = False,
+        ) -> list[int] | None:
+            if stream is None and anchors is None and direct_task is None and not need_task_ids:
+                match tup:
+                    case [*_] if len(tup) == width and (
+                        key is None or type(tup[key]) in SAFE_KEY_TYPES
+                    ):
+                        rows.append(tuple(tup))
+                        if len(rows) >= frame_size:
+                            self._route()
+                        return None
+            return usual_emit(tup, stream, anchors, direct_task, need_task_ids)
+
+        return emit
+
+    def anchor_by_default(self, anchors: Anchors) -> None:
+        self._route()
+        self.default_anchors = anchors
+
+    def send_all(self) -> None:
+        self._route()
+        self._flush()
+        self._outbox_anchors = UNANCHORED
+
+    def _route(self) -> None:
+        if self._unrouted:
+            rows = self._unrouted.copy()
+            self._unrouted.clear()
+            self._anchor_to(self.default_anchors)
+            if self._outbox.size + len(rows) > self._frame_size:
+                self._flush()
+            self._outbox.add_all(rows)
+            if self._outbox.size >= self._frame_size:
+                self._flush()
+
+    def _anchor_to(self, anchors: Anchors) -> None:
+        # A frame has one set of anchors, so that its failure replays no unrelated input.
+        if anchors != self._outbox_anchors:
+            self._flush()
+            self._outbox_anchors = anchors
+
+    def _flush(self) -> None:
+        if not self._outbox.size:
+            return
+        self._task.counts.emitted += self._outbox.size
+        receipts = [delivery.receipt for delivery in self._outbox_anchors]
+        lineage = Lineage.merge([delivery.lineage for delivery in self._outbox_anchors])
+        for task, frame in self._outbox.take(lineage).items():
+            self._task.host.send(task, frame, receipts)
+
+
+log = logging.getLogger(__name__)
+
+
+class _FailureHandler:
+    def __init__(self, task: Task[Bolt]) -> None:
+        self.in_a_row = 0
+        self._task = task
+        self._reported_sites: set[object] = set()
+
+    def report_once(self, failure: Failure, tups: Sequence[Tuple]) -> None:
+        if failure.site not in self._reported_sites:
+            self._reported_sites.add(failure.site)
+            log.warning("%s", failure.describe(self._task.label, tups))
+
+    def note(self, delivery: FrameDelivery, tup: Tuple, failure: Failure) -> None:
+        task, lineage = self._task, delivery.lineage
+        task.counts.failed += 1
+        # Replays are not counted: once their neighbours are through, only bad tuples are left.
+        self.in_a_row += not lineage.is_replay
+        if not lineage.is_final:
+            delivery.failed = True
+            return
+        if calls := [each for each in lineage.origins if task.plan.nodes[each.spout].is_function]:
+            for call in calls:
+                task.calls.refuse(str(call.id), failure.headline(str(task.node)))
+            return
+        is_outage = self.in_a_row >= task.settings.max_failures_in_a_row
+        if is_outage and lineage.attempt is Attempt.LAST:
+            delivery.left_to_time_out = True  # So it is replayed for free.
+        else:
+            self.report_once(failure, [tup])
+            task.dead_letter(self._letter(tup, failure, lineage))
+        if is_outage:
+            error = ComponentError(
+                f"{self.in_a_row:,} failures in a row: this looks like an outage, and "
+                f"not like bad tuples.\n{failure.describe(task.label, [tup])}"
+            )
+            error.__cause__ = failure.error
+            task.host.halt(error)
+
+    def _letter(self, tup: Tuple, failure: Failure, lineage: Lineage) -> DeadLetter:
+        task = self._task
+        fields = task.plan.nodes[tup.component].streams[tup.stream].fields
+        return DeadLetter(
+            component=task.node.name,
+            source=tup.component,
+            stream=tup.stream,
+            values=dict(zip(fields, tup.values, strict=True)),
+            error=failure.summary,
+            traceback=failure.user_lines,
+            origins=lineage.origins,
+            task_index=task.host.task_ids[task.node.name].index(task.id),
+        )
 
 
 @dataclass(slots=True)
@@ -26,22 +172,22 @@ class _OwedAcks:
     before any failure, which must come after them.
     """
 
-    delivery: Delivery
+    delivery: FrameDelivery
     first_id: int
     in_hand: Tuple = TICK
 
 
 class BoltTask(Task[Bolt]):
-    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+    def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
         super().__init__(plan, node, task_id, host)
         bolt = self.component
         bolt._runtime = self
-        self._inbox = Inbox(plan, node, host)
+        self._inbox = BoltInbox(plan, node, host)
         self.emitter = Emitter(self, self._inbox)
-        self._failures = Failures(self)
+        self._failures = _FailureHandler(self)
         self._takes_frames = type(bolt).process_frame is not Bolt.process_frame
         self._takes_rows = type(bolt).process_rows is not Bolt.process_rows
-        self._settled: list[Delivery] = []
+        self._settled: list[FrameDelivery] = []
         self._owed: _OwedAcks | None = None
         if type(bolt).emit is Bolt.emit and (shape := self.outbox.bulk_shape()):
             bolt.emit = self.emitter.quick_emit(bolt.emit, *shape)  # type: ignore[method-assign]
@@ -67,7 +213,7 @@ class BoltTask(Task[Bolt]):
         finally:
             self._switch(sender)
         if meter.records is None:
-            meter.note_latency(meter.busy_secs - before)
+            meter.record_latency(meter.busy_secs - before)
 
     def tick(self) -> None:
         self._work(self.component.process_tick, TICK)
@@ -123,7 +269,7 @@ class BoltTask(Task[Bolt]):
         finally:
             self._switch(earlier)
 
-    def _process_each(self, delivery: Delivery) -> None:
+    def _process_each(self, delivery: FrameDelivery) -> None:
         bolt, owed = self.component, _OwedAcks(delivery, delivery.ids.start)
         process = bolt.process
         acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
@@ -144,7 +290,7 @@ class BoltTask(Task[Bolt]):
         self._owed = None
         self.emitter.anchor_by_default(UNANCHORED)
 
-    def _process_frame(self, frame: Frame, delivery: Delivery) -> None:
+    def _process_frame(self, frame: Frame, delivery: FrameDelivery) -> None:
         """As `process_together`, but with no work for each tuple."""
         bolt = self.component
         if bolt.auto_anchor:
@@ -165,14 +311,14 @@ class BoltTask(Task[Bolt]):
         self._ack_all(owed.delivery, range(owed.first_id, until))
         owed.first_id = until
 
-    def _ack_all(self, delivery: Delivery, ids: range) -> None:
+    def _ack_all(self, delivery: FrameDelivery, ids: range) -> None:
         if acked := delivery.settle_all(ids):
             self.counts.acked += acked
             self._failures.in_a_row = 0
         if not delivery.unsettled:
             self._settled.append(delivery)
 
-    def _settle(self, tup_id: int) -> Delivery | None:
+    def _settle(self, tup_id: int) -> FrameDelivery | None:
         """Mark a tuple as settled, and return its delivery, unless it was settled before."""
         delivery = self._inbox.find(tup_id)
         if delivery is None or not delivery.settle(tup_id):
@@ -188,7 +334,7 @@ class BoltTask(Task[Bolt]):
         if self.component.exit_on_exception:
             raise ComponentError(failure.describe(self.label, tups)) from error
         self._failures.report_once(failure, tups)
-        self.meter.note_error(failure.summary)
+        self.meter.record_error(failure.summary)
         for tup in tups:
             delivery = self._inbox.find(tup.id)
             if delivery is None or not (self.component.auto_fail or delivery.lineage.is_final):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-SHARED_FILE = "dead.letters.url"
+DEAD_LETTERS_URL = "dead.letters.url"
 """A config key. On a cluster, all workers add their dead letters to this file on HDFS."""
 
 

@@ -6,10 +6,10 @@ from functools import reduce
 from operator import iadd
 from typing import Any, NamedTuple, Protocol
 
-from rainband.core.calls import Switchboard
+from rainband.core.drpc import CallDispatcher
 from rainband.core.errors import ComponentError
 from rainband.core.runtime.dead_letters import DeadLetter, Origin
-from rainband.core.runtime.meter import Stopwatch
+from rainband.core.runtime.metrics import Stopwatch
 from rainband.core.streams import Row
 
 ANY_FOREIGN_TASK = 0
@@ -90,7 +90,7 @@ class Host(Protocol):
         """Whether a frame may wait between being sent and being processed."""
 
     @property
-    def calls(self) -> Switchboard: ...
+    def calls(self) -> CallDispatcher: ...
 
     @property
     def stopwatch(self) -> Stopwatch: ...

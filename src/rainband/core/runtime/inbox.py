@@ -7,8 +7,7 @@ from functools import cached_property
 from itertools import chain, count, repeat, starmap
 from typing import Any
 
-from rainband.core.node import Node
-from rainband.core.plan import Plan
+from rainband.core.plan import Node, TopologyPlan
 from rainband.core.runtime.frames import Frame, Host, Lineage
 from rainband.core.streams import Tuple, tuple_from, values_class
 
@@ -17,7 +16,7 @@ _POSITION_BITS = 32
 
 
 @dataclass(eq=False)
-class Delivery:
+class FrameDelivery:
     """One received frame. It settles when all its tuples have, and fails if any of them did."""
 
     number: int
@@ -60,9 +59,9 @@ class Delivery:
         return newly_settled
 
 
-class Inbox:
-    def __init__(self, plan: Plan, node: Node, host: Host) -> None:
-        self._open: OrderedDict[int, Delivery] = OrderedDict()
+class BoltInbox:
+    def __init__(self, plan: TopologyPlan, node: Node, host: Host) -> None:
+        self._open: OrderedDict[int, FrameDelivery] = OrderedDict()
         self._numbers = count()
         # By then the spout has replayed the frame, so holding on would only leak memory.
         self._hold_secs = 2 * node.settings.timeout_secs
@@ -73,7 +72,7 @@ class Inbox:
             for task in host.task_ids[source]
         }
 
-    def open(self, frame: Frame, receipt: Any, now: float) -> Delivery:
+    def open(self, frame: Frame, receipt: Any, now: float) -> FrameDelivery:
         number = next(self._numbers)
         first_id = number << _POSITION_BITS
         ids = range(first_id, first_id + sum(len(rows) for _, rows in frame.runs))
@@ -81,7 +80,7 @@ class Inbox:
         def tuples() -> Iterator[Tuple]:
             return chain.from_iterable(self._runs_as_tuples(frame, first_id))
 
-        delivery = Delivery(number, ids, receipt, frame.lineage, tuples, now + self._hold_secs)
+        delivery = FrameDelivery(number, ids, receipt, frame.lineage, tuples, now + self._hold_secs)
         self._open[number] = delivery
         return delivery
 
@@ -93,18 +92,18 @@ class Inbox:
             yield _each(tuple_from, fields)
             next_id += len(rows)
 
-    def find(self, tup_id: int) -> Delivery | None:
+    def find(self, tup_id: int) -> FrameDelivery | None:
         """The open delivery that brought this tuple."""
         return self._open.get(tup_id >> _POSITION_BITS)
 
-    def deliveries_of(self, tups: Iterable[Tuple | int]) -> frozenset[Delivery]:
+    def deliveries_of(self, tups: Iterable[Tuple | int]) -> frozenset[FrameDelivery]:
         return frozenset(filter(None, map(self.find, map(id_of, tups))))
 
-    def close(self, delivery: Delivery) -> bool:
+    def close(self, delivery: FrameDelivery) -> bool:
         """Forget a delivery. Return whether it was still open."""
         return self._open.pop(delivery.number, None) is not None
 
-    def overdue(self, now: float) -> list[Delivery]:
+    def overdue(self, now: float) -> list[FrameDelivery]:
         deliveries = []
         for delivery in self._open.values():
             if delivery.expires_at > now:

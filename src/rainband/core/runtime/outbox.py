@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 
 from rainband.core.grouping import FieldsGrouping, Route, Router
 from rainband.core.hashing import stable_hashes
-from rainband.core.node import Node
-from rainband.core.plan import Plan
+from rainband.core.plan import Node, Subscription, TopologyPlan
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Frame, Host, Lineage
 from rainband.core.streams import DEFAULT_STREAM, Row, Stream, values_class
-from rainband.core.subscriptions import Subscription
 
 Emit = Callable[..., list[int] | None]
-SURE_KEYS = frozenset([str, int, bytes])
+SAFE_KEY_TYPES = frozenset([str, int, bytes])
 """Hashing one of these cannot fail, so it can wait until a whole frame is routed."""
 
 
-class _Outlet(NamedTuple):
+class _OutputStream(NamedTuple):
     stream: Stream
     width: int
     router: Router
@@ -28,13 +26,13 @@ class _Outlet(NamedTuple):
 class Outbox:
     """Mistakes are raised from `add`, inside the user's `emit`, so they point at the right line."""
 
-    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+    def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
         self.size = 0
         self.observer: Callable[[str, Row], None] | None = None
         self._task_id = task_id
         self._task_ids = host.task_ids
         self._runs_by_task: dict[int, list[tuple[str, list[Row]]]] = {}
-        self._outlets: dict[str, _Outlet] = {}
+        self._outlets: dict[str, _OutputStream] = {}
         for stream in node.streams.values():
             readers = [
                 each
@@ -47,12 +45,14 @@ class Outbox:
                 routers if ours == readers else [*routers, lambda _: (ANY_FOREIGN_TASK,)]
             )
             tasks = frozenset(task for each in readers for task in host.task_ids[each.bolt])
-            self._outlets[stream.name] = _Outlet(stream, len(stream.fields), router, tasks, readers)
+            self._outlets[stream.name] = _OutputStream(
+                stream, len(stream.fields), router, tasks, readers
+            )
         # The two commonest shapes of the default stream, which `add_all` has shortcuts for.
         self._sole_task: int | None = None
         self._keyed: tuple[Callable[[Row], Any], Sequence[int]] | None = None
         match self._outlets.get(DEFAULT_STREAM):
-            case _Outlet(readers=[reader]) if not plan.nodes[reader.bolt].is_foreign:
+            case _OutputStream(readers=[reader]) if not plan.nodes[reader.bolt].is_foreign:
                 bolts = host.task_ids[reader.bolt]
                 if len(bolts) == 1:
                     self._sole_task = bolts[0]
@@ -147,7 +147,7 @@ class Outbox:
         return {task: Frame(self._task_id, runs, lineage) for task, runs in runs_by_task.items()}
 
 
-def _check_direct(outlet: _Outlet, direct_task: int | None) -> None:
+def _check_direct(outlet: _OutputStream, direct_task: int | None) -> None:
     name = outlet.stream.name
     if not outlet.stream.direct:
         raise ValueError(f"direct_task needs the stream {name!r} to be Stream(..., direct=True)")

@@ -7,15 +7,14 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from rainband.core.node import Node
-from rainband.core.plan import Plan
+from rainband.core.plan import Node, TopologyPlan
+from rainband.core.runtime.backpressure import QueuedSpoutThrottle, SpoutThrottle
 from rainband.core.runtime.dead_letters import DeadLetter, Origin
 from rainband.core.runtime.frames import Attempt, Host, Lineage
-from rainband.core.runtime.ledger import Emission, Ledger, Shipment
-from rainband.core.runtime.outbox import SURE_KEYS, Emit
-from rainband.core.runtime.pace import Pace, QueuedPace
+from rainband.core.runtime.outbox import SAFE_KEY_TYPES, Emit
+from rainband.core.runtime.pending import Emission, PendingTupleTracker, TupleGroup
 from rainband.core.runtime.task import Task
-from rainband.core.spout import Order, ReliableSpout, Spout
+from rainband.core.spout import ReliableSpout, Spout, StandbyReason
 from rainband.core.streams import DEFAULT_STREAM, Row
 
 log = logging.getLogger(__name__)
@@ -24,14 +23,14 @@ _new = tuple.__new__  # A named tuple's own constructor is in Python, and slow.
 
 
 class SpoutTask(Task[Spout]):
-    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+    def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
         super().__init__(plan, node, task_id, host)
         self.component._runtime = self
         self.active = False
         self.exhausted = False
-        self.ledger = Ledger(self.settings.timeout_secs)
+        self.tracker = PendingTupleTracker(self.settings.timeout_secs)
         self._roots = count()
-        self._pace = (QueuedPace if host.has_queues else Pace)(self.settings)
+        self._pace = (QueuedSpoutThrottle if host.has_queues else SpoutThrottle)(self.settings)
         # A Java or shell bolt cannot write a dead letter, so the spout must.
         foreign_bolts = (
             each for each in plan.nodes.values() if each.is_foreign and not each.is_spout
@@ -43,7 +42,7 @@ class SpoutTask(Task[Spout]):
         self._failing: Emission | None = None
         self._replacement: Emission | None = None
         # Failed tuples that the spout kept, so that retries still count if it emits them later.
-        self._kept: OrderedDict[Hashable, Shipment] = OrderedDict()
+        self._kept: OrderedDict[Hashable, TupleGroup] = OrderedDict()
         self._unrouted: list[Row] = []  # For the default stream, after all that is in the outbox.
         spout, shape = self.component, self.outbox.bulk_shape()
         if shape and type(spout).emit in (Spout.emit, ReliableSpout.emit):
@@ -61,14 +60,14 @@ class SpoutTask(Task[Spout]):
         """Note the outcome of a frame's tree. The spout hears of it in the next `poll`."""
         self._outcomes.append((root, succeeded))
 
-    def poll(self, order: Order | None = None) -> bool:
+    def poll(self, order: StandbyReason | None = None) -> bool:
         """Settle, replay, and ask for new tuples. Return whether anything happened."""
         busy, emitted = bool(self._outcomes), self.counts.emitted
         earlier, before = self._switch(self.meter), self.meter.busy_secs
         try:
             with self._user_code:
                 self._settle()
-                for shipment in self.ledger.take_due(self.host.now(), self._pace.limit):
+                for shipment in self.tracker.take_due(self.host.now(), self._pace.limit):
                     self._resend(shipment)
                 if order:
                     self.component._stand_by(order)
@@ -93,7 +92,7 @@ class SpoutTask(Task[Spout]):
             return ()
         if self._kept and tup_id in self._kept:
             retried = replace(self._kept.pop(tup_id), emissions=[emission])
-            self.ledger.retry(retried, self.host.now())
+            self.tracker.retry(retried, self.host.now())
             return ()
         self._route()
         tracked = tup_id is not None
@@ -122,7 +121,7 @@ class SpoutTask(Task[Spout]):
 
     def abandon(self) -> None:
         """Forget every unsettled tuple. The spout hears no more of them."""
-        self.ledger = Ledger(self.settings.timeout_secs)
+        self.tracker = PendingTupleTracker(self.settings.timeout_secs)
 
     def now(self) -> float:
         return self.host.now()
@@ -146,7 +145,9 @@ class SpoutTask(Task[Spout]):
                 and not (self._failing or kept)
             ):
                 match tup:
-                    case [*_] if len(tup) == width and (key is None or type(tup[key]) in SURE_KEYS):
+                    case [*_] if len(tup) == width and (
+                        key is None or type(tup[key]) in SAFE_KEY_TYPES
+                    ):
                         unrouted.append(row := tuple(tup))
                         if filling:
                             filling.append(_new(Emission, (tup_id, row, DEFAULT_STREAM, None)))
@@ -165,7 +166,7 @@ class SpoutTask(Task[Spout]):
 
     def _fill(self) -> None:
         now, next_tuple, counts = self.host.now, self.component.next_tuple, self.counts
-        room = self._pace.room(self.ledger.pending, now())
+        room = self._pace.room(self.tracker.pending, now())
         deadline, limit = now() + self._pace.fill_secs, counts.emitted + room - len(self._filling)
         while not self.exhausted and (before := counts.emitted) < limit:
             next_tuple()
@@ -178,27 +179,27 @@ class SpoutTask(Task[Spout]):
             return
         size, tracked, began = self.outbox.size, bool(self._filling), self.host.now()
         if tracked:
-            shipment, self._filling = Shipment(self._filling), []
+            shipment, self._filling = TupleGroup(self._filling), []
             self._ship(shipment)
         else:
             for task, frame in self.outbox.take(Lineage(Attempt.ONLY)).items():
                 self.host.send(task, frame, ())
         self._pace.sent(size, self.host.now() - began, tracked)
 
-    def _resend(self, shipment: Shipment) -> None:
+    def _resend(self, shipment: TupleGroup) -> None:
         self._flush()
         for _, row, stream, direct_task in shipment.emissions:
             self.outbox.add(row, stream, direct_task)
         self.counts.emitted += len(shipment.emissions)
         self._ship(shipment)
 
-    def _ship(self, shipment: Shipment) -> None:
+    def _ship(self, shipment: TupleGroup) -> None:
         attempt = shipment.attempt(self.component.max_fails)
         origins = tuple(map(self._origin, shipment.emissions)) if attempt is Attempt.LAST else ()
         frames = self.outbox.take(Lineage(attempt, origins))
         root = next(self._roots)
         trees = sum(self.host.send_tracked(task, frame, root) for task, frame in frames.items())
-        self.ledger.sent(root, shipment, trees, self.host.now())
+        self.tracker.sent(root, shipment, trees, self.host.now())
         if not trees:
             self.report(root, succeeded=True)
 
@@ -210,19 +211,19 @@ class SpoutTask(Task[Spout]):
         while self._outcomes:
             root, succeeded = self._outcomes.popleft()
             now = self.host.now()
-            if succeeded and (settled := self.ledger.ack(root)):
+            if succeeded and (settled := self.tracker.ack(root)):
                 emissions, sent_at = settled
                 self._pace.acked(len(emissions), now - sent_at, now)
                 if self.meter.records is None:
-                    self.meter.note_latency(now - sent_at)
+                    self.meter.record_latency(now - sent_at)
                 self._acknowledge(emissions)
-            elif not succeeded and (shipment := self.ledger.fail(root, now)):
+            elif not succeeded and (shipment := self.tracker.fail(root, now)):
                 self.counts.failed += 1
                 if self._has_foreign_bolts and shipment.fails > self.component.max_fails:
                     self._give_up(shipment.emissions[0])
                 else:
                     self._hand_back(shipment)
-        while shipment := self.ledger.expire(self.host.now()):
+        while shipment := self.tracker.expire(self.host.now()):
             if not self.counts.timed_out:
                 log.warning(
                     "%s had tuples time out, and will replay them: a bolt took over %g s, or has "
@@ -231,7 +232,7 @@ class SpoutTask(Task[Spout]):
                     self.settings.timeout_secs,
                 )
             self.counts.timed_out += len(shipment.emissions)
-            self.meter.note_error(f"Tuples were not acked in {self.settings.timeout_secs:g} s.")
+            self.meter.record_error(f"Tuples were not acked in {self.settings.timeout_secs:g} s.")
             self._pace.timed_out(self.host.now())
             self._hand_back(shipment)
 
@@ -246,7 +247,7 @@ class SpoutTask(Task[Spout]):
         self.dead_letter(DeadLetter(name, name, origin.stream, origin.values, error, "", (origin,)))
         self._acknowledge([emission])
 
-    def _hand_back(self, shipment: Shipment) -> None:
+    def _hand_back(self, shipment: TupleGroup) -> None:
         """Tell the spout that these tuples failed, and replay those that it wants replayed."""
         wanted: list[Emission] = []
         for emission in shipment.emissions:
@@ -254,7 +255,7 @@ class SpoutTask(Task[Spout]):
             try:
                 self.component.fail(emission.id)
             except BaseException:
-                self.ledger.retry(shipment, self.host.now())  # On Storm, the task goes on.
+                self.tracker.retry(shipment, self.host.now())  # On Storm, the task goes on.
                 raise
             finally:
                 self._failing = None
@@ -265,4 +266,4 @@ class SpoutTask(Task[Spout]):
                 if len(self._kept) > self.settings.max_pending:
                     self._kept.popitem(last=False)
         if wanted:
-            self.ledger.retry(replace(shipment, emissions=wanted), self.host.now())
+            self.tracker.retry(replace(shipment, emissions=wanted), self.host.now())

@@ -10,12 +10,11 @@ from typing import Any, Generic, TypeVar, cast
 from rainband.core.component import Component
 from rainband.core.errors import ComponentError, RainbandError
 from rainband.core.grouping import FieldsGrouping, Grouping
-from rainband.core.node import Node
-from rainband.core.plan import Plan
+from rainband.core.plan import Node, TopologyPlan
 from rainband.core.runtime.dead_letters import DeadLetter
-from rainband.core.runtime.diagnosis import Failure
+from rainband.core.runtime.failure import Failure
 from rainband.core.runtime.frames import Host
-from rainband.core.runtime.meter import Counts, Meter
+from rainband.core.runtime.metrics import Counts, Meter
 from rainband.core.runtime.outbox import Outbox
 from rainband.core.settings import FRAME_SIZE
 
@@ -28,7 +27,7 @@ _CACHED_FRAME_SIZE = 600
 class Task(Generic[C]):
     """Hosts one instance of a component. Its methods raise `ComponentError` to stop the job."""
 
-    def __init__(self, plan: Plan, node: Node, task_id: int, host: Host) -> None:
+    def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
         self.plan, self.node, self.id = plan, node, task_id
         self.counts, self.meter = Counts(), Meter()
         self.calls = host.calls
@@ -62,7 +61,7 @@ class Task(Generic[C]):
         self.host.dead_letter(letter)
         self.counts.dead_letters += 1
         if self.meter.records is None:  # A flow's stages note their own.
-            self.meter.note_dead_letter(letter.error, dict(letter.values))
+            self.meter.record_dead_letter(letter.error, dict(letter.values))
 
 
 class _UserCode:
@@ -79,7 +78,7 @@ class _UserCode:
             raise ComponentError(Failure.raised(error).describe(self._label)) from error
 
 
-def _context(plan: Plan, node: Node, task_id: int, host: Host) -> dict[str, Any]:
+def _context(plan: TopologyPlan, node: Node, task_id: int, host: Host) -> dict[str, Any]:
     """The topology as Storm describes it to a shell component."""
     targets: dict[str, dict[str, Any]] = {}
     source_groupings: dict[str, dict[str, Any]] = {}

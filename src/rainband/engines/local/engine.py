@@ -13,23 +13,22 @@ from itertools import count, islice
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from rainband.core.calls import Switchboard
+from rainband.core.drpc import CallDispatcher
 from rainband.core.errors import ComponentError, RainbandError, TopologyError
-from rainband.core.node import Node
-from rainband.core.plan import Plan
+from rainband.core.plan import Node, TopologyPlan
 from rainband.core.runtime.bolt_task import BoltTask
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.core.runtime.frames import Frame
-from rainband.core.runtime.meter import Counts, Meter, Stopwatch
+from rainband.core.runtime.metrics import Counts, Meter, Stopwatch
 from rainband.core.runtime.spout_task import SpoutTask
-from rainband.core.spout import Order
+from rainband.core.spout import StandbyReason
 
-SHORTEST_NAP_SECS = 0.00025
-LONGEST_NAP_SECS = 0.25
+MIN_IDLE_WAIT_SECS = 0.00025
+MAX_IDLE_WAIT_SECS = 0.25
 WORKER_NAME = "rainband-worker"
 
 
-class TaskState(NamedTuple):
+class TaskStatus(NamedTuple):
     component: str
     counts: Counts
     metrics: dict[str, Any]
@@ -40,7 +39,7 @@ class TaskState(NamedTuple):
 
 
 @dataclass(eq=False)
-class Tree:
+class TupleTree:
     """A frame and all that is anchored to it."""
 
     report: Callable[[bool], None]
@@ -48,7 +47,7 @@ class Tree:
     open_frames: int = 0
 
 
-Receipt = frozenset[Tree]
+Receipt = frozenset[TupleTree]
 
 
 class _Halt(BaseException):
@@ -65,13 +64,13 @@ class Engine:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: TopologyPlan,
         now: Callable[[], float],
         dead_letter: Callable[[DeadLetter], None],
-        calls: Switchboard,
+        calls: CallDispatcher,
     ) -> None:
         self.plan, self.now, self.dead_letter, self.calls = plan, now, dead_letter, calls
-        self.task_ids = number_tasks(plan)
+        self.task_ids = assign_task_ids(plan)
         self.spouts: dict[int, SpoutTask] = {}
         self.bolts: dict[int, BoltTask] = {}
         self.active = True
@@ -80,7 +79,7 @@ class Engine:
         self._next_ticks: dict[int, float] = {}
         self._closers = ExitStack()
         self._wakes: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
-        self._nap_secs = SHORTEST_NAP_SECS
+        self._idle_wait_secs = MIN_IDLE_WAIT_SECS
 
     def start(self, *, with_spouts: bool = True) -> None:
         nodes = [node for node in self.plan.nodes.values() if with_spouts or not node.is_spout]
@@ -98,7 +97,7 @@ class Engine:
             self.bolts[task_id] = task
             if node.settings.tick_secs:
                 self._next_ticks[task_id] = self.now() + node.settings.tick_secs
-        with halting():
+        with unwrapping_halts():
             task.start()
         if first_start:
             self._closers.callback(lambda: self.task(task_id).close())
@@ -108,7 +107,7 @@ class Engine:
 
     def step(self) -> bool:
         """Do one round of work. Return whether there may be more to do at once."""
-        with halting():
+        with unwrapping_halts():
             self._send_ticks()
             busy = self._poll_spouts()
             if not busy and self._input_over:
@@ -116,43 +115,43 @@ class Engine:
                     bolt.release()
                 busy = self._poll_spouts()
         if busy:
-            self._nap_secs = SHORTEST_NAP_SECS
+            self._idle_wait_secs = MIN_IDLE_WAIT_SECS
         return busy
 
     @property
     def drained(self) -> bool:
         """Whether the job can finish. Ask after a `step` that found nothing to do."""
-        return self._input_over and not any(each.ledger.pending for each in self.spouts.values())
+        return self._input_over and not any(each.tracker.pending for each in self.spouts.values())
 
     def next_deadline(self) -> float:
         """When the next tick, timeout or replay is due."""
-        deadlines = (spout.ledger.next_deadline() for spout in self.spouts.values())
+        deadlines = (spout.tracker.next_deadline() for spout in self.spouts.values())
         times = [*self._next_ticks.values(), *(each for each in deadlines if each is not None)]
         return min(times, default=math.inf)
 
-    def nap(self) -> None:
+    def wait_for_work(self) -> None:
         with suppress(Empty):
-            self._wakes.get(timeout=self.next_nap_secs())
+            self._wakes.get(timeout=self.next_idle_wait_secs())
             while True:
                 self._wakes.get_nowait()
 
-    def next_nap_secs(self) -> float:
+    def next_idle_wait_secs(self) -> float:
         """Each nap is longer than the last, until there is work."""
         longest = (each.component.idle_secs for each in self.spouts.values() if not each.exhausted)
-        self._nap_secs = min(2 * self._nap_secs, LONGEST_NAP_SECS, *longest)
-        return max(min(self._nap_secs, self.next_deadline() - self.now()), 0)
+        self._idle_wait_secs = min(2 * self._idle_wait_secs, MAX_IDLE_WAIT_SECS, *longest)
+        return max(min(self._idle_wait_secs, self.next_deadline() - self.now()), 0)
 
-    def states(self) -> dict[int, TaskState]:
-        states = {}
+    def statuses(self) -> dict[int, TaskStatus]:
+        statuses = {}
         for task in map(self.task, [*self.spouts, *self.bolts]):
             spout = self.spouts.get(task.id)
-            backlog = (spout.ledger.pending, not spout.exhausted) if spout else (0, False)
+            backlog = (spout.tracker.pending, not spout.exhausted) if spout else (0, False)
             metrics, meter = dict(task.component.metrics), self.stopwatch.read(task.meter)
-            states[task.id] = TaskState(task.node.name, task.counts, metrics, *backlog, meter)
-        return states
+            statuses[task.id] = TaskStatus(task.node.name, task.counts, metrics, *backlog, meter)
+        return statuses
 
     def finish(self, components: Collection[str] | None = None) -> None:
-        with halting():
+        with unwrapping_halts():
             for bolt in self._bolts_upstream_first():
                 if components is None or bolt.node.name in components:
                     bolt.finish()
@@ -169,11 +168,13 @@ class Engine:
         return True
 
     def send_tracked(self, task: int, frame: Frame, root: int) -> int:
-        self.send(task, frame, [frozenset([Tree(partial(self.spouts[frame.sender].report, root))])])
+        self.send(
+            task, frame, [frozenset([TupleTree(partial(self.spouts[frame.sender].report, root))])]
+        )
         return 1
 
     def send(self, task: int, frame: Frame, anchors: Collection[Receipt]) -> None:
-        trees = frozenset[Tree]().union(*anchors)
+        trees = frozenset[TupleTree]().union(*anchors)
         for tree in trees:
             tree.open_frames += 1
         try:
@@ -208,10 +209,10 @@ class Engine:
         return self.stopping or all(spout.exhausted for spout in self.spouts.values())
 
     @property
-    def _spouts_order(self) -> Order | None:
+    def _spouts_order(self) -> StandbyReason | None:
         if self.handing_over:
-            return Order.HAND_OVER
-        return Order.STOP if self.stopping else None if self.active else Order.PAUSE
+            return StandbyReason.HAND_OVER
+        return StandbyReason.STOP if self.stopping else None if self.active else StandbyReason.PAUSE
 
     def _bolts_upstream_first(self) -> list[BoltTask]:
         ids = (task for name in self.plan.nodes for task in self.task_ids[name])
@@ -223,7 +224,7 @@ class Engine:
     def _poll_spouts(self) -> bool:
         busy, order = False, self._spouts_order
         for spout in self._spouts_to_poll():
-            if order is not Order.HAND_OVER:
+            if order is not StandbyReason.HAND_OVER:
                 spout.set_active(order is None)
             busy |= spout.poll(order)
         return busy
@@ -240,7 +241,7 @@ class Engine:
             bolt.tick()
 
 
-def number_tasks(plan: Plan) -> dict[str, tuple[int, ...]]:
+def assign_task_ids(plan: TopologyPlan) -> dict[str, tuple[int, ...]]:
     """As Storm does. Raises `TopologyError` if the topology cannot run without Storm."""
     for node in plan.nodes.values():
         if node.is_foreign:
@@ -250,7 +251,7 @@ def number_tasks(plan: Plan) -> dict[str, tuple[int, ...]]:
 
 
 @contextmanager
-def halting() -> Iterator[None]:
+def unwrapping_halts() -> Iterator[None]:
     try:
         yield
     except _Halt as halt:

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from rainband.core.blueprint import Blueprint, Placement, Runnable, refuse_state
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS, as_arguments
+from rainband.core.drpc import DEFAULT_TIMEOUT_SECS, as_arguments
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.loading import refuse_while_loading
-from rainband.core.places import Location, PathOrUrl
 from rainband.core.plan import make_plan
-from rainband.core.printing import count_of
-from rainband.core.runtime.meter import Counts
-from rainband.engines.letter_file import dead_letter_file
+from rainband.core.runtime.metrics import Counts
+from rainband.core.terminal import count_of
+from rainband.core.topology import Placement, Runnable, TopologyFactory, refuse_state
+from rainband.engines.dead_letter_file import prepare_dead_letter_file
+from rainband.engines.loader import refuse_while_loading
 from rainband.engines.local.engine import WORKER_NAME
-from rainband.engines.local.relay import Relay
+from rainband.engines.local.runner import JobRunner
+from rainband.fs import Location, PathOrUrl
 
 if TYPE_CHECKING:
     from rainband.engines.overview import Monitor
@@ -69,18 +69,20 @@ class Job:
         workers: int = 1,
         state: str | PathLike[str] | None = None,
     ) -> None:
-        self._blueprint = topology if isinstance(topology, Blueprint) else None
+        self._blueprint = topology if isinstance(topology, TopologyFactory) else None
         name = self._blueprint.name if self._blueprint else make_plan(topology, config).name
-        self._dead_letter_file = dead_letter_file(dead_letters or f"{name}.dead-letters.jsonl")
+        self._dead_letter_file = prepare_dead_letter_file(
+            dead_letters or f"{name}.dead-letters.jsonl"
+        )
         _check_workers(workers)
         self._config = config = config or {}
         if self._blueprint:
             place = None if state is None else str(state)
-            placement = Placement(place, workers, self._dead_letter_file)
+            placement = Placement(place, workers, str(self._dead_letter_file))
             self._config = config = self._blueprint.configure(config, placement)
         else:
             refuse_state(state)
-        self._relay = Relay(topology, config, self._dead_letter_file, workers)
+        self._runner = JobRunner(topology, config, self._dead_letter_file, workers)
         self._monitor: Monitor | None = None
         self._lock = threading.Lock()
 
@@ -94,20 +96,20 @@ class Job:
         """
         refuse_while_loading()
         _refuse_in_starting_worker()
-        relay = self._relay
+        runner = self._runner
         with (
             self._blueprint.running(self._config) if self._blueprint else nullcontext(),
-            closing(relay),
-            closing(relay.calls),
+            closing(runner),
+            closing(runner.calls),
             self._stopping_on_signals(),
             self._taking_calls(),
         ):
-            relay.start()
+            runner.start()
             try:
-                relay.work()
-                relay.leg.engine.finish()
+                runner.work()
+                runner.execution.engine.finish()
             except RainbandError as error:
-                relay.meter.note_error(str(error))
+                runner.meter.record_error(str(error))
                 raise
             finally:
                 report = self.report()
@@ -118,22 +120,22 @@ class Job:
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         """Ask one of the topology's functions, and wait for its answer or a `CallError`."""
-        return self._relay.calls.call(function, as_arguments(args), timeout)
+        return self._runner.calls.call(function, as_arguments(args), timeout)
 
     def deactivate(self) -> None:
         """Pause the spouts. Tuples that are under way still settle, and a flow answers calls."""
-        self._relay.active = False
-        self._relay.wake()
+        self._runner.active = False
+        self._runner.wake()
 
     def activate(self) -> None:
         """Resume the spouts."""
-        self._relay.active = True
-        self._relay.wake()
+        self._runner.active = True
+        self._runner.wake()
 
     def stop(self) -> None:
         """Take no new input, and let `run` return once the topology has drained or timed out."""
-        self._relay.stopping = True
-        self._relay.wake()
+        self._runner.stopping = True
+        self._runner.wake()
 
     def rescale(self, workers: int) -> None:
         """Checkpoint a running flow, and return once so many workers have taken it over.
@@ -144,38 +146,38 @@ class Job:
         """
         _check_workers(workers)
         self.monitor()  # So that it has the figures of every leg.
-        self._relay.rescale(workers)
+        self._runner.rescale(workers)
 
     def monitor(self) -> "Monitor":
         """What a dashboard shows of the job, and its controls."""
         from rainband.engines.local.monitor import JobMonitor  # Slow to import.
 
         with self._lock:
-            self._monitor = self._monitor or JobMonitor(self, self._relay)
+            self._monitor = self._monitor or JobMonitor(self, self._runner)
         return self._monitor
 
     def report(self) -> Report:
         """How it has gone so far. With several workers, as of a second ago."""
-        leg = self._relay.leg
-        states = [state for _, state in sorted(leg.engine.states().items())]
+        execution = self._runner.execution
+        statuses = [state for _, state in sorted(execution.engine.statuses().items())]
         metrics = {
-            name: [state.metrics for state in states if state.component == name]
-            for name in leg.engine.plan.nodes
+            name: [state.metrics for state in statuses if state.component == name]
+            for name in execution.engine.plan.nodes
         }
-        stopped = any(state.has_more or state.pending for state in states)
-        return Report(leg.counts(), metrics, stopped, self._dead_letter_file)
+        stopped = any(state.has_more or state.pending for state in statuses)
+        return Report(execution.counts(), metrics, stopped, self._dead_letter_file)
 
     def _taking_calls(self) -> AbstractContextManager[None]:
-        if not self._relay.calls.functions:
+        if not self._runner.calls.functions:
             return nullcontext()
-        from rainband.engines.local.callers import taking_calls  # Slow to import.
+        from rainband.engines.local.call_server import serving_calls  # Slow to import.
 
-        return taking_calls(self._relay.calls)
+        return serving_calls(self._runner.calls)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
         def on_signal(*_: object) -> None:
-            if self._relay.stopping:
+            if self._runner.stopping:
                 raise KeyboardInterrupt
             self.stop()
 

@@ -4,57 +4,56 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rainband.core.panel import Panel
-from rainband.engines.local.engine import number_tasks
-from rainband.engines.local.relay import Relay
-from rainband.engines.observer import Observer, Reading
+from rainband.core.settings import Panel
+from rainband.engines.local.engine import assign_task_ids
+from rainband.engines.local.runner import JobRunner
 from rainband.engines.outline import outline_of
-from rainband.engines.overview import Overview
+from rainband.engines.overview import Overview, OverviewBuilder, TaskSample
 
 if TYPE_CHECKING:
     from rainband.engines.local.job import Job
 
 
 class JobMonitor:
-    def __init__(self, job: "Job", relay: Relay) -> None:
+    def __init__(self, job: "Job", runner: JobRunner) -> None:
         self.call, self.rescale = job.call, job.rescale
         self.pause, self.resume = job.deactivate, job.activate
-        self._relay, self._leg, self._lock = relay, relay.leg, threading.Lock()
-        self._observer = Observer(outline_of(relay.topology, self._leg.engine.plan))
-        relay.on_new_leg = self._follow
+        self._runner, self._execution, self._lock = runner, runner.execution, threading.Lock()
+        self._observer = OverviewBuilder(outline_of(runner.topology, self._execution.engine.plan))
+        runner.on_new_execution = self._follow
 
     @property
     def panels(self) -> Sequence[Panel]:
-        return self._leg.engine.plan.panels
+        return self._execution.engine.plan.panels
 
     def overview(self) -> Overview:
         with self._lock:
-            relay, status, plan = self._relay, self._relay.status, self._leg.engine.plan
+            runner, status, plan = self._runner, self._runner.status, self._execution.engine.plan
             self._take_readings()
             if status == "ended":
-                self._observer.lose_sight()
+                self._observer.mark_stale()
             return self._observer.overview(
-                number_tasks(plan),
+                assign_task_ids(plan),
                 name=plan.name,
                 engine="embedded",
                 status=status,
-                uptime_secs=relay.uptime_secs,
-                workers=self._leg.workers,
-                can_rescale=relay.obstacle() is None,
+                uptime_secs=runner.uptime_secs,
+                workers=self._execution.workers,
+                can_rescale=runner.rescale_blocker() is None,
             )
 
     def _follow(self) -> None:
         with self._lock:
             self._take_readings()
             self._observer.retire_all()
-            self._leg = self._relay.leg
+            self._execution = self._runner.execution
 
     def _take_readings(self) -> None:
-        engine = self._leg.engine
+        engine = self._execution.engine
         self._observer.take(
             {
-                task: Reading(state.component, state.counts, state.meter, state.metrics)
-                for task, state in engine.states().items()
+                task: TaskSample(state.component, state.counts, state.meter, state.metrics)
+                for task, state in engine.statuses().items()
             }
         )
-        self._observer.note_errors(engine.plan.name, self._relay.meter.errors)
+        self._observer.note_errors(engine.plan.name, self._runner.meter.errors)

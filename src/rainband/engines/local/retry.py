@@ -11,28 +11,28 @@ from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
-from rainband.core.blueprint import Blueprint, Runnable
 from rainband.core.errors import UsageError
 from rainband.core.grouping import FieldsGrouping
-from rainband.core.places import Location, PathOrUrl, locate
 from rainband.core.plan import make_plan
-from rainband.core.printing import count_of
 from rainband.core.runtime.frames import Attempt, Frame, Lineage
 from rainband.core.runtime.outbox import make_router
 from rainband.core.settings import MAX_FAILURES_IN_A_ROW
-from rainband.engines.letter_file import (
+from rainband.core.terminal import count_of
+from rainband.core.topology import Runnable, TopologyFactory
+from rainband.engines.dead_letter_file import (
     append_dead_letter,
     append_line,
-    dead_letter_file,
-    values_in,
+    prepare_dead_letter_file,
+    restore_values,
 )
-from rainband.engines.local.engine import Engine, halting
-from rainband.engines.local.switchboard import LocalSwitchboard
+from rainband.engines.local.dispatcher import LocalDispatcher
+from rainband.engines.local.engine import Engine, unwrapping_halts
+from rainband.fs import Location, PathOrUrl, locate
 
 log = logging.getLogger(__name__)
 
 
-class Retried(NamedTuple):
+class RetryResult(NamedTuple):
     fed: int
     dead_letters: int
     """The new ones, and those that could not be fed in."""
@@ -45,47 +45,47 @@ def retry(
     *,
     config: Mapping[str, Any] | None = None,
     dead_letters: PathOrUrl | None = None,
-) -> Retried:
+) -> RetryResult:
     """Run only the bolts, on the tuples in the file `letters`, which is left as it is."""
-    if isinstance(topology, Blueprint):
+    if isinstance(topology, TopologyFactory):
         raise UsageError("This is a Flow: to feed its dead letters in, use read_dead_letters.")
     if not (source := locate(letters)).is_file():
         raise UsageError(f"There is no file {source}: name one of dead letters.")
-    path = dead_letter_file(dead_letters or source.with_suffix(".again.jsonl"))
+    path = prepare_dead_letter_file(dead_letters or source.with_suffix(".again.jsonl"))
     if path.resolve() == source.resolve():
         raise UsageError(f"{source} is being read: name another file for the new dead letters.")
     # Here a run of failures is no sign of an outage, and discards nothing.
     plan = make_plan(topology, {MAX_FAILURES_IN_A_ROW: sys.maxsize, **(config or {})})
-    engine = Engine(plan, time.monotonic, partial(append_dead_letter, path), LocalSwitchboard(()))
+    engine = Engine(plan, time.monotonic, partial(append_dead_letter, path), LocalDispatcher(()))
     fed, passed_over = 0, Counter[str]()
     with closing(engine), source.open("rb") as file:
         engine.start(with_spouts=False)
         for line in filter(None, (each.removeprefix(codecs.BOM_UTF8).strip() for each in file)):
             try:
-                frame, task = _address(json.loads(line), engine)
+                frame, task = _route(json.loads(line), engine)
             except Exception as error:  # People edit these files, so a line may hold anything.
                 is_explained = isinstance(error, UsageError)
                 passed_over[str(error) if is_explained else "not a topology's dead letter"] += 1
                 append_line(path, line)
                 continue
             fed += 1
-            with halting():
+            with unwrapping_halts():
                 engine.send(task, frame, ())
             engine.step()  # So it has a batch to itself, and cannot fail its neighbours.
         engine.finish()
     for reason, lines in passed_over.items():
         log.warning("Could not feed in %s: %s.", count_of(lines, "line"), reason)
-    new = sum(state.counts.dead_letters for state in engine.states().values())
-    return Retried(fed, new + passed_over.total(), path)
+    new = sum(state.counts.dead_letters for state in engine.statuses().values())
+    return RetryResult(fed, new + passed_over.total(), path)
 
 
-def _address(record: Mapping[str, Any], engine: Engine) -> tuple[Frame, int]:
+def _route(record: Mapping[str, Any], engine: Engine) -> tuple[Frame, int]:
     """The frame that brings a letter's tuple, and the task to give it to."""
     source, stream, bolt = way = record["source"], record["stream"], record["component"]
     ways = {(each.source, each.stream.name, each.bolt): each for each in engine.plan.subscriptions}
     if not (subscription := ways.get(way)):
         raise UsageError(f"the topology has no bolt {bolt!r} that reads {stream!r} of {source!r}")
-    values, fields = values_in(record), subscription.stream.fields
+    values, fields = restore_values(record), subscription.stream.fields
     if values.keys() != set(fields):
         raise UsageError(f"{source!r} now has the fields {list(fields)}")
     row, sender = tuple(map(values.__getitem__, fields)), engine.task_ids[source][0]

@@ -4,17 +4,22 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from rainband.core.calls import DEFAULT_TIMEOUT_SECS
+from rainband.core.drpc import DEFAULT_TIMEOUT_SECS
 from rainband.core.errors import CallError, ClusterError, ComponentError, UsageError
 from rainband.core.settings import TIMEOUT
 from rainband.engines.storm import protocol, submission
 from rainband.engines.storm.drpc import execute
-from rainband.engines.storm.nimbus import Nimbus, TopologyInfo, TopologySummary
+from rainband.engines.storm.nimbus import Nimbus, TopologySummary
 from rainband.engines.storm.packing import Packing
-from rainband.engines.storm.status import TaskStats, Watcher, find_function, reachable
+from rainband.engines.storm.status import (
+    TopologyInspector,
+    TopologyStats,
+    find_function,
+    reachable_servers,
+)
 from rainband.engines.storm.thrift import Address, Tls
 
 if TYPE_CHECKING:
@@ -25,17 +30,7 @@ log = logging.getLogger(__name__)
 NIMBUS_PORT = 6627
 START_SECS = 300.0
 _POLL_SECS = 0.3
-_SILENCE_SECS = 120
-
-
-class Stats(NamedTuple):
-    summary: TopologySummary
-    info: TopologyInfo
-    """What Nimbus knows, and Storm's UI shows."""
-    tasks: dict[int, TaskStats | None]
-    """What each Python task says, or None if it did not answer."""
-    conf: Mapping[str, Any]
-    """Rainband's own keys in the topology's configuration."""
+_MAX_UNREACHABLE_SECS = 120
 
 
 class Cluster:
@@ -83,7 +78,7 @@ class Cluster:
         timeout: float = START_SECS,
         state: str | None = None,
         meanwhile: Callable[[str], AbstractContextManager[object]] = nullcontext,
-    ) -> Stats:
+    ) -> TopologyStats:
         """As `submit`; then wait for its end, remove it, and write a flow's local outputs.
 
         `meanwhile` is given the topology's name, and its context is open during the wait.
@@ -107,11 +102,15 @@ class Cluster:
         with self._nimbus() as nimbus:
             return sorted(nimbus.topologies(), key=lambda each: each.name)
 
-    def stats(self, name: str) -> Stats:
+    def stats(self, name: str) -> TopologyStats:
         with self._nimbus() as nimbus:
-            watcher = Watcher(nimbus, name)
-            conf = {key: each for key, each in watcher.conf.items() if key.startswith("rainband.")}
-            return Stats(watcher.summary, info := watcher.info(), watcher.task_stats(info), conf)
+            inspector = TopologyInspector(nimbus, name)
+            conf = {
+                key: each for key, each in inspector.conf.items() if key.startswith("rainband.")
+            }
+            return TopologyStats(
+                inspector.summary, info := inspector.info(), inspector.task_stats(info), conf
+            )
 
     def monitor(self, name: str) -> "Monitor":
         """What a dashboard shows of a running topology, and its controls."""
@@ -119,7 +118,7 @@ class Cluster:
 
         return StormMonitor(self, name)
 
-    def await_finish(self, name: str) -> Stats:
+    def await_finish(self, name: str) -> TopologyStats:
         """Wait until the spouts are done and every bolt has finished. It takes a DRPC server.
 
         Raises:
@@ -139,18 +138,18 @@ class Cluster:
                 answered_at, pids[task.task] = time.monotonic(), task.pid
             if tasks and all(each and each.state == "finished" for each in tasks):
                 return stats
-            if time.monotonic() - answered_at > _SILENCE_SECS:
+            if time.monotonic() - answered_at > _MAX_UNREACHABLE_SECS:
                 raise ClusterError(f"{name} is still there, but no DRPC server reaches its tasks.")
             time.sleep(_POLL_SECS)
 
     def activate(self, name: str) -> None:
         with self._nimbus(leader=True) as nimbus:
-            nimbus.activate(Watcher(nimbus, name).summary.name)
+            nimbus.activate(TopologyInspector(nimbus, name).summary.name)
 
     def deactivate(self, name: str) -> None:
         """Pause the spouts. Tuples that are under way still settle."""
         with self._nimbus(leader=True) as nimbus:
-            nimbus.deactivate(Watcher(nimbus, name).summary.name)
+            nimbus.deactivate(TopologyInspector(nimbus, name).summary.name)
 
     def kill(self, name: str, wait: float | None = None) -> None:
         """Pause the spouts, give their tuples `wait` seconds to settle, and remove the topology.
@@ -158,10 +157,10 @@ class Cluster:
         By default they get the message timeout.
         """
         with self._nimbus(leader=True) as nimbus:
-            watcher = Watcher(nimbus, name)
-            if watcher.summary.status == "ACTIVE":
+            inspector = TopologyInspector(nimbus, name)
+            if inspector.summary.status == "ACTIVE":
                 nimbus.deactivate(name)
-            _drain(watcher, wait)
+            _drain(inspector, wait)
             _remove(nimbus, name)
 
     def rebalance(
@@ -169,17 +168,20 @@ class Cluster:
     ) -> None:
         """Spread the same tasks anew, and return when they run. Those that move restart."""
         with self._nimbus(leader=True) as nimbus:
-            watcher = Watcher(nimbus, name)
-            components = sorted({each.component for each in watcher.info().executors})
+            inspector = TopologyInspector(nimbus, name)
+            components = sorted({each.component for each in inspector.info().executors})
             for unknown in set(executors or ()).difference(components):
                 raise UsageError(f"{name} has no component {unknown!r}: use one of {components}.")
             nimbus.rebalance(name, workers, executors or {})
-            _insist(lambda: Watcher(nimbus, name).summary.status != "REBALANCING", f"move {name}")
-            _insist(lambda: watcher.has_started(watcher.info()), f"restart {name}")
+            _require_eventually(
+                lambda: TopologyInspector(nimbus, name).summary.status != "REBALANCING",
+                f"move {name}",
+            )
+            _require_eventually(lambda: inspector.has_started(inspector.info()), f"restart {name}")
 
     def call(self, function: str, args: str, timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         with self._nimbus() as nimbus:
-            servers = reachable(nimbus, nimbus.conf(), "drpc.port")
+            servers = reachable_servers(nimbus, nimbus.conf(), "drpc.port")
             ours = find_function(nimbus, function)
         try:
             return execute(servers, ours or function, args, timeout, is_ours=bool(ours))
@@ -198,13 +200,13 @@ class Cluster:
         state: str | None,
         *,
         is_awaited: bool,
-    ) -> submission.Submitted:
+    ) -> submission.SubmittedTopology:
         with self._nimbus() as nimbus:
             submitted = submission.submit(
                 nimbus, file, config or {}, packing or Packing(), state, is_awaited=is_awaited
             )
             try:
-                submission.await_start(Watcher(nimbus, submitted.name), timeout)
+                submission.await_start(TopologyInspector(nimbus, submitted.name), timeout)
             except (ClusterError, KeyboardInterrupt):
                 with suppress(ClusterError):
                     _remove(nimbus, submitted.name)
@@ -218,24 +220,26 @@ class Cluster:
         return closing(nimbus)
 
 
-def _drain(watcher: Watcher, secs: float | None) -> None:
+def _drain(inspector: TopologyInspector, secs: float | None) -> None:
     def has_settled() -> bool:
-        info = watcher.info()
-        stats = watcher.task_stats(info).values()
-        is_known = all(stats) and all(map(watcher.is_python, info.executors))
+        info = inspector.info()
+        stats = inspector.task_stats(info).values()
+        is_known = all(stats) and all(map(inspector.is_python, info.executors))
         return is_known and not any(each and (each.pending or each.is_active) for each in stats)
 
     if secs is None:
-        secs = watcher.conf.get(protocol.TIMEOUT_KEY) or watcher.conf.get(TIMEOUT) or 0
+        secs = inspector.conf.get(protocol.TIMEOUT_KEY) or inspector.conf.get(TIMEOUT) or 0
     _wait_until(has_settled, secs)
 
 
 def _remove(nimbus: Nimbus, name: str) -> None:
     nimbus.kill(name)
-    _insist(lambda: name not in (each.name for each in nimbus.topologies()), f"remove {name}")
+    _require_eventually(
+        lambda: name not in (each.name for each in nimbus.topologies()), f"remove {name}"
+    )
 
 
-def _insist(holds: Callable[[], bool], task: str) -> None:
+def _require_eventually(holds: Callable[[], bool], task: str) -> None:
     if not _wait_until(holds, START_SECS):
         raise ClusterError(f"The cluster did not {task} within {START_SECS:g} s: see its logs.")
 

@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.core.calls import Call
+from rainband.core.drpc import Call
 from rainband.core.errors import CallError, ClusterError
 from rainband.engines.storm.protocol import KEYS_FOLDER_KEY
 from rainband.engines.storm.thrift import Address, Connection, RemoteError, Struct, Tls
@@ -27,25 +27,27 @@ _TAG = re.compile(r"\Arainband-call-[0-9a-f]{32}:")
 _MIXED_UP = "The call failed: the DRPC server has restarted, and mistook it for an earlier one."
 
 
-class Server(NamedTuple):
+class DrpcServer(NamedTuple):
     address: Address
     tls: Tls | None
 
 
-def drpc_servers(conf: Mapping[str, Any], port_key: str, tls: Tls | None) -> list[Server]:
+def drpc_servers(conf: Mapping[str, Any], port_key: str, tls: Tls | None) -> list[DrpcServer]:
     """Only those of a cluster that `rainband yarn` has given keys speak TLS."""
     tls = tls if KEYS_FOLDER_KEY in conf else None
-    return [Server(Address(host, conf[port_key]), tls) for host in conf.get("drpc.servers") or ()]
+    return [
+        DrpcServer(Address(host, conf[port_key]), tls) for host in conf.get("drpc.servers") or ()
+    ]
 
 
-def servers_for_tasks(conf: Mapping[str, Any]) -> list[Server]:
+def servers_for_tasks(conf: Mapping[str, Any]) -> list[DrpcServer]:
     keys = Path(conf.get(KEYS_FOLDER_KEY, ""))
     tls = Tls(keys / "ca.pem", keys / "certificate.pem", keys / "key.pem")
     return drpc_servers(conf, "drpc.invocations.port", tls)
 
 
 def execute(
-    servers: Sequence[Server], function: str, args: str, timeout: float, *, is_ours: bool = True
+    servers: Sequence[DrpcServer], function: str, args: str, timeout: float, *, is_ours: bool = True
 ) -> str:
     """Call through the first server that can be reached. Raises `TimeoutError` if it is slow.
 
@@ -69,7 +71,7 @@ def execute(
             raise CallError(f"The call failed: {cause}") from None
 
 
-def _connect(servers: Sequence[Server], timeout: float) -> Connection:
+def _connect(servers: Sequence[DrpcServer], timeout: float) -> Connection:
     cause = "Nimbus lists none under drpc.servers"
     for address, tls in servers:
         try:
@@ -79,13 +81,15 @@ def _connect(servers: Sequence[Server], timeout: float) -> Connection:
     raise ClusterError(f"No DRPC server could be reached ({cause}).")
 
 
-class DrpcSwitchboard:
+class DrpcDispatcher:
     """For one thread. A request is the server's address, its number for the call, and any tag.
 
     `aliases` has the name on the servers of each function that goes by another there.
     """
 
-    def __init__(self, servers: Sequence[Server], aliases: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, servers: Sequence[DrpcServer], aliases: Mapping[str, str] | None = None
+    ) -> None:
         self._servers = {str(server.address): server for server in servers}
         self._aliases = aliases or {}
         self._connections: dict[str, Connection] = {}

@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rainband.core.errors import ClusterError, UsageError
-from rainband.core.panel import Panel
-from rainband.core.runtime.meter import Counts, Meter, Mishap
-from rainband.engines.observer import Observer, Reading
-from rainband.engines.outline import Outlined
-from rainband.engines.overview import Overview, Status
+from rainband.core.runtime.metrics import Counts, ErrorEvent, Meter
+from rainband.core.settings import Panel
+from rainband.engines.outline import OutlineNode
+from rainband.engines.overview import JobStatus, Overview, OverviewBuilder, TaskSample
 from rainband.engines.storm import protocol
 from rainband.engines.storm.nimbus import Executor, TopologySummary
 from rainband.engines.storm.status import error_text
 
 if TYPE_CHECKING:
-    from rainband.engines.storm.cluster import Cluster, Stats
+    from rainband.engines.storm.cluster import Cluster
+    from rainband.engines.storm.status import TopologyStats
 
-_STATUSES: Mapping[str, Status] = {
+_STATUSES: Mapping[str, JobStatus] = {
     "INACTIVE": "paused",
     "REBALANCING": "rescaling",
     "KILLED": "ended",
@@ -43,7 +43,7 @@ class StormMonitor:
                 status = self._take(self._cluster.stats(self._name))
             except (ClusterError, UsageError) as error:
                 status = "unreachable" if isinstance(error, ClusterError) else "ended"
-                self._observer.lose_sight()
+                self._observer.mark_stale()
             return self._observer.overview(
                 self._task_ids,
                 name=self._name,
@@ -66,7 +66,7 @@ class StormMonitor:
             "other --workers, and a flow goes on from its checkpoint."
         )
 
-    def _meet(self, stats: "Stats") -> None:
+    def _meet(self, stats: "TopologyStats") -> None:
         self._summary: TopologySummary = stats.summary
         self._task_ids: dict[str, list[int]] = {}
         self._panels = tuple(Panel(*each) for each in stats.conf.get(protocol.PANELS_KEY, ()))
@@ -75,9 +75,9 @@ class StormMonitor:
         names = dict.fromkeys(each.component for each in stats.info.executors)
         unjoined: list[Any] = [(name, name, False, [], []) for name in names]
         outline = stats.conf.get(protocol.OUTLINE_KEY, unjoined)
-        self._observer = Observer([Outlined(*each) for each in outline])
+        self._observer = OverviewBuilder([OutlineNode(*each) for each in outline])
 
-    def _take(self, stats: "Stats") -> Status:
+    def _take(self, stats: "TopologyStats") -> JobStatus:
         if stats.summary.id != self._summary.id:
             self._meet(stats)
         self._summary, self._task_ids = stats.summary, defaultdict(list)
@@ -87,22 +87,22 @@ class StormMonitor:
             if executor.component not in self._ours:
                 readings[executor.tasks.start] = _by_storms_counts(executor)
         for task in filter(None, stats.tasks.values()):
-            readings[task.task] = Reading(task.component, task.counts, task.meter, task.metrics)
+            readings[task.task] = TaskSample(task.component, task.counts, task.meter, task.metrics)
         for component in self._observer.take(readings):
-            self._observer.note_errors(component, [Mishap.now("A task has restarted.")])
+            self._observer.note_errors(component, [ErrorEvent.now("A task has restarted.")])
         for error in stats.info.errors:
-            mishap = Mishap.now(error_text(error))._replace(time=error.time)
+            mishap = ErrorEvent.now(error_text(error))._replace(time=error.time)
             self._observer.note_errors(error.component, [mishap])
         return _STATUSES.get(stats.summary.status) or _status_of_tasks(stats)
 
 
-def _by_storms_counts(executor: Executor) -> Reading:
+def _by_storms_counts(executor: Executor) -> TaskSample:
     counts = Counts(emitted=executor.tuples_out, acked=executor.acked, failed=executor.failed)
     meter = Meter(born=0, age_secs=executor.uptime_secs)
-    return Reading(executor.component, counts, meter, {}, knows_busy=False)
+    return TaskSample(executor.component, counts, meter, {}, has_busy_time=False)
 
 
-def _status_of_tasks(stats: "Stats") -> Status:
+def _status_of_tasks(stats: "TopologyStats") -> JobStatus:
     states = {task and task.state for task in stats.tasks.values()}
     if not stats.info.executors or states == {"starting"}:
         return "starting"

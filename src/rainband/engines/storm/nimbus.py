@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 from rainband.core.errors import ClusterError
-from rainband.engines.storm.thrift import Address, Connection, Map, RemoteError, Struct, Tls
+from rainband.engines.storm.thrift import Address, Connection, RemoteError, Struct, ThriftMap, Tls
 
 _CHUNK_BYTES = 300_000
 _ANSWER_SECS = 90
@@ -15,7 +15,7 @@ _ACTIVE = 1
 _ALL_TIME = ":all-time"
 
 
-class NimbusRefusalError(ClusterError):
+class NimbusRejectedError(ClusterError):
     """Nimbus was reached, and said no."""
 
 
@@ -115,7 +115,7 @@ class Nimbus:
             if self._call("getBlobMeta", key)[2]:
                 return True
             self._call("deleteBlob", key)  # It has no version, so its upload was cut short.
-        except NimbusRefusalError:
+        except NimbusRejectedError:
             pass
         return False
 
@@ -144,7 +144,7 @@ class Nimbus:
         self._call("killTopologyWithOpts", name, Struct.of(0))
 
     def rebalance(self, name: str, workers: int | None, executors: Mapping[str, int]) -> None:
-        self._call("rebalance", name, Struct.of(0, workers, Map(executors.items()) or None))
+        self._call("rebalance", name, Struct.of(0, workers, ThriftMap(executors.items()) or None))
 
     def _call(self, method: str, *args: Any) -> Any:
         try:
@@ -155,7 +155,7 @@ class Nimbus:
                 raise ClusterError(
                     f"{self.address} is not Nimbus, whose port is usually 6627."
                 ) from None
-            raise NimbusRefusalError(f"Nimbus refused: {error}") from None
+            raise NimbusRejectedError(f"Nimbus refused: {error}") from None
         except OSError as error:
             self.close()
             hint = "" if self.tls else ", and whether it needs tls://"

@@ -16,12 +16,16 @@ from typing import Any, NamedTuple
 
 from rainband.core.errors import UsageError
 from rainband.core.foreign import ShellCommand
-from rainband.core.loading import Loaded
-from rainband.core.places import local_path
-from rainband.core.plan import Plan
+from rainband.core.plan import TopologyPlan
+from rainband.engines.loader import LoadedTopology
 from rainband.engines.storm import protocol
-from rainband.engines.storm.environment import Environment, packages_needed
-from rainband.engines.storm.imports import Imports, imported_names
+from rainband.engines.storm.dependencies import (
+    Environment,
+    ImportScanner,
+    imported_names,
+    packages_needed,
+)
+from rainband.fs import local_path
 
 _WORKER = "rainband.engines.storm.worker"
 _LAUNCHER = """\
@@ -56,7 +60,7 @@ class Packing:
         return f"Python {self.python_version} on linux {self.machine}"
 
 
-class Parcel(NamedTuple):
+class TopologyBundle(NamedTuple):
     code: io.BytesIO
     """A zip, which Storm calls the topology's jar."""
     environment: Environment
@@ -67,16 +71,16 @@ class Parcel(NamedTuple):
 
 
 def pack(
-    loaded: Loaded,
-    plan: Plan,
+    loaded: LoadedTopology,
+    plan: TopologyPlan,
     modules: Iterable[str],
     config: Mapping[str, Any],
     packing: Packing,
     scratch: Path,
-) -> Parcel:
+) -> TopologyBundle:
     """`modules` are those that loading the topology imported."""
     scripts = dict(_local_scripts(plan, Path(loaded.module.__file__ or "").parent))
-    imports = Imports()
+    imports = ImportScanner()
     imports.follow([f"{_WORKER}.__main__", loaded.module.__name__, *modules])
     imports.follow(name for script in scripts.values() for name in imported_names(script))
     environment = _environment(imports.installed, packing, scratch)
@@ -109,7 +113,7 @@ def pack(
     entries[protocol.LAUNCHER] = _launcher(packing, plan).encode()
     import_path = ":".join([*manifest.import_paths, f"../{protocol.ENVIRONMENT}"])
     placed = {name: place(path) for name, path in scripts.items()}
-    return Parcel(_zip(entries), environment, placed, import_path)
+    return TopologyBundle(_zip(entries), environment, placed, import_path)
 
 
 def _with_kernels(file: Path) -> list[Path]:
@@ -118,7 +122,7 @@ def _with_kernels(file: Path) -> list[Path]:
     return [file, *(file.parent.glob(pattern) if file.suffix == ".py" else ())]
 
 
-def _local_scripts(plan: Plan, folder: Path) -> Iterator[tuple[str, Path]]:
+def _local_scripts(plan: TopologyPlan, folder: Path) -> Iterator[tuple[str, Path]]:
     for node in plan.nodes.values():
         program = getattr(node.spec.component_class, "program", None)
         if isinstance(program, ShellCommand) and not Path(program.script).is_absolute():
@@ -159,7 +163,7 @@ def _environment(modules: Iterable[str], packing: Packing, scratch: Path) -> Env
     )
 
 
-def _launcher(packing: Packing, plan: Plan) -> str:
+def _launcher(packing: Packing, plan: TopologyPlan) -> str:
     usual = [f"python{packing.python_version}", "python3"]
     # Storm points this at the system's libraries, which could shadow the interpreter's own.
     is_users_own = "LD_LIBRARY_PATH" in (plan.config.get("topology.environment") or {})

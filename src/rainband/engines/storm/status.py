@@ -6,14 +6,23 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.panel import Panel
-from rainband.core.runtime.meter import Counts, Meter
+from rainband.core.runtime.metrics import Counts, Meter
+from rainband.core.settings import Panel
 from rainband.engines.storm import protocol
-from rainband.engines.storm.drpc import DrpcSwitchboard, Server, drpc_servers, execute
-from rainband.engines.storm.nimbus import Executor, Nimbus, StormError, TopologyInfo
+from rainband.engines.storm.drpc import DrpcDispatcher, DrpcServer, drpc_servers, execute
+from rainband.engines.storm.nimbus import (
+    Executor,
+    Nimbus,
+    StormError,
+    TopologyInfo,
+    TopologySummary,
+)
+
+if TYPE_CHECKING:
+    pass
 
 _ASKED_AT_ONCE = 16
 _ANSWER_SECS = 3
@@ -39,7 +48,7 @@ class TaskStats:
     meter: Meter
 
 
-class Watcher:
+class TopologyInspector:
     def __init__(self, nimbus: Nimbus, name: str) -> None:
         running = {each.name: each for each in nimbus.topologies()}
         if name not in running:
@@ -49,8 +58,8 @@ class Watcher:
         self._nimbus = nimbus
         self.conf = nimbus.topology_conf(self.summary.id)
         conf = nimbus.conf() | self.conf
-        self._callers_side = reachable(nimbus, conf, "drpc.port")
-        self._workers_side = reachable(nimbus, conf, "drpc.invocations.port")
+        self._callers_side = reachable_servers(nimbus, conf, "drpc.port")
+        self._workers_side = reachable_servers(nimbus, conf, "drpc.invocations.port")
         self._secret = _secret_of(nimbus, self.summary.id)
 
     def info(self) -> TopologyInfo:
@@ -88,7 +97,7 @@ class Watcher:
             return None
         except TimeoutError:
             # Take the question back, or it would hold one of the server's threads for minutes.
-            with closing(DrpcSwitchboard(self._workers_side)) as calls:
+            with closing(DrpcDispatcher(self._workers_side)) as calls:
                 if call := calls.take(function):
                     calls.refuse(call.request, "the task did not answer")
             return None
@@ -96,11 +105,11 @@ class Watcher:
         return TaskStats(**fields | {"counts": counts, "meter": meter})
 
 
-def reachable(nimbus: Nimbus, conf: Mapping[str, Any], port_key: str) -> list[Server]:
+def reachable_servers(nimbus: Nimbus, conf: Mapping[str, Any], port_key: str) -> list[DrpcServer]:
     """What the cluster calls its own machine is, from here, the one that Nimbus is on."""
     own = ("localhost", "127.0.0.1", "::1")
     return [
-        Server(each._replace(host=nimbus.address.host) if each.host in own else each, tls)
+        DrpcServer(each._replace(host=nimbus.address.host) if each.host in own else each, tls)
         for each, tls in drpc_servers(conf, port_key, nimbus.tls)
     ]
 
@@ -136,3 +145,13 @@ def error_text(error: StormError) -> str:
         if marker in text:
             return text.partition(marker)[2].strip()
     return text
+
+
+class TopologyStats(NamedTuple):
+    summary: TopologySummary
+    info: TopologyInfo
+    """What Nimbus knows, and Storm's UI shows."""
+    tasks: dict[int, TaskStats | None]
+    """What each Python task says, or None if it did not answer."""
+    conf: Mapping[str, Any]
+    """Rainband's own keys in the topology's configuration."""

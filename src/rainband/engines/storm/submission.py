@@ -1,7 +1,10 @@
 """Sends a topology to Nimbus, and sees that it starts."""
 
+import json
 import logging
+import math
 import re
+import secrets
 import sys
 import tempfile
 import time
@@ -11,25 +14,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainband.core.blueprint import Blueprint, Placement, refuse_state
-from rainband.core.errors import ClusterError, UsageError
-from rainband.core.hdfs.urls import USER_VARIABLE, usual_user
-from rainband.core.loading import load_topology
-from rainband.core.plan import Plan, make_plan
+from rainband.core.errors import ClusterError, TopologyError, UsageError
+from rainband.core.foreign import Foreign, JavaClass
+from rainband.core.grouping import FieldsGrouping, Grouping
+from rainband.core.plan import Node, Subscription, TopologyPlan, make_plan
+from rainband.core.runtime.pending import LATE_ACK_TIMEOUTS
+from rainband.core.settings import MAX_PENDING, TICK_INTERVAL, TIMEOUT
+from rainband.core.topology import Placement, TopologyFactory, refuse_state
+from rainband.engines.loader import load_topology
 from rainband.engines.outline import outline_of
 from rainband.engines.storm import protocol
-from rainband.engines.storm.environment import Environment
-from rainband.engines.storm.graph import storm_conf, storm_topology
+from rainband.engines.storm.dependencies import Environment
 from rainband.engines.storm.nimbus import Nimbus
 from rainband.engines.storm.packing import Packing, pack
-from rainband.engines.storm.status import Watcher, error_text
+from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
+from rainband.engines.storm.status import TopologyInspector, error_text
+from rainband.engines.storm.thrift import Long, Struct, ThriftMap
+from rainband.fs.hdfs.urls import USER_VARIABLE, default_user
 
 log = logging.getLogger(__name__)
 
 _POLL_SECS = 0.5
 
 
-class Submitted(NamedTuple):
+class SubmittedTopology(NamedTuple):
     name: str
     collect: Callable[[], None]
     """Fetches its results, once it has finished and been removed."""
@@ -43,12 +51,12 @@ def submit(
     state: str | None,
     *,
     is_awaited: bool,
-) -> Submitted:
+) -> SubmittedTopology:
     """Return once Nimbus has the topology."""
     known_modules = set(sys.modules)
     loaded = load_topology(target)
     collect: Callable[[], None] = lambda: None  # noqa: E731
-    if isinstance(blueprint := loaded.topology, Blueprint):
+    if isinstance(blueprint := loaded.topology, TopologyFactory):
         workers = config.get("topology.workers") or 1
         config = blueprint.configure(config, Placement(state, workers, None, is_awaited))
         packing = replace(packing, files=[*packing.files, *blueprint.input_files(config)])
@@ -63,33 +71,33 @@ def submit(
     nimbus.move_to_leader()
     _check_room(nimbus, name, plan)
     with tempfile.TemporaryDirectory() as scratch:
-        parcel = pack(loaded, plan, modules, config, packing, Path(scratch))
-        if parcel.environment.files:
+        bundle = pack(loaded, plan, modules, config, packing, Path(scratch))
+        if bundle.environment.files:
             blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
-            _add(conf, "topology.blobstore.map", {_upload_once(nimbus, parcel.environment): blob})
-    _add(conf, "topology.environment", {"PYTHONPATH": parcel.shell_import_path})
-    _add(conf, "topology.environment", {USER_VARIABLE: usual_user()})
+            _add(conf, "topology.blobstore.map", {_upload_once(nimbus, bundle.environment): blob})
+    _add(conf, "topology.environment", {"PYTHONPATH": bundle.shell_import_path})
+    _add(conf, "topology.environment", {USER_VARIABLE: default_user()})
     if (
         (wanted := conf.get("topology.workers"))
         and isinstance(wanted, int)
         and wanted > (free := nimbus.free_slots())
     ):
         log.warning("The cluster has room for only %d of the %d workers.", free, wanted)
-    nimbus.submit(name, parcel.code, conf, storm_topology(plan, parcel.scripts))
-    return Submitted(name, collect)
+    nimbus.submit(name, bundle.code, conf, storm_topology(plan, bundle.scripts))
+    return SubmittedTopology(name, collect)
 
 
-def await_start(watcher: Watcher, timeout: float) -> None:
+def await_start(inspector: TopologyInspector, timeout: float) -> None:
     """Return when every task is running, or raise `ClusterError` with the reason why not."""
     deadline = time.monotonic() + timeout
     while True:
-        info = watcher.info()
+        info = inspector.info()
         for error in info.errors:
             # Rainband's tasks report other errors too, and carry on. Anything else is a crash.
             if protocol.CANNOT_START in error.text or "Shell Process Exception" not in error.text:
                 cause = error_text(error) + _hint(error.text)
                 raise ClusterError(f"{error.component!r} failed on its worker.\n{cause}")
-        if watcher.has_started(info):
+        if inspector.has_started(info):
             return
         if time.monotonic() > deadline:
             placed = "its workers have not reported" if info.executors else "it was given no worker"
@@ -106,7 +114,7 @@ def _hint(error: str) -> str:
     return "\nFiles are sent only if --file names them." if "FileNotFoundError" in error else ""
 
 
-def _check_room(nimbus: Nimbus, name: str, plan: Plan) -> None:
+def _check_room(nimbus: Nimbus, name: str, plan: TopologyPlan) -> None:
     if not re.fullmatch(r"[\w-]+", name, re.ASCII):
         raise UsageError(f"Storm cannot use the name {name!r}: give --name letters, digits or -.")
     if name in (each.name for each in nimbus.topologies()):
@@ -134,3 +142,121 @@ def _upload_once(nimbus: Nimbus, environment: Environment) -> str:
 
 def _add(conf: dict[str, Any], key: str, entries: Mapping[str, Any]) -> None:
     conf[key] = {**entries, **(conf.get(key) or {})}
+
+
+_GROUPING_FIELDS = {"SHUFFLE": 2, "ALL": 3, "NONE": 4, "DIRECT": 5, "LOCAL_OR_SHUFFLE": 8}
+_JAVA_ARGUMENT_FIELDS = {int: 1, Long: 2, str: 3, bool: 4, bytes: 5, float: 6}
+_JSON_CLASSES = [
+    "java.math.BigDecimal",
+    "org.apache.storm.shade.net.minidev.json.JSONArray",
+    "org.apache.storm.shade.net.minidev.json.JSONObject",
+]
+_STORMS_OWN_KEYS = ("topology.", "storm.", "drpc.")
+
+
+def storm_topology(plan: TopologyPlan, scripts: Mapping[str, str]) -> Struct:
+    """`scripts` has the path on the workers of each shell script that travels."""
+    spouts, bolts = ThriftMap(), ThriftMap()
+    python_conf = {protocol.SECRET_KEY: secrets.token_hex(16)}
+    for name, node in plan.nodes.items():
+        own_conf = json.dumps(_foreign_conf(node) if node.is_foreign else python_conf)
+        common = Struct.of(_inputs(plan, node), _streams(node), node.par, own_conf)
+        (spouts if node.is_spout else bolts).append(
+            (name, Struct.of(_program(node, scripts), common))
+        )
+    return Struct.of(spouts, bolts, ThriftMap())
+
+
+def storm_conf(plan: TopologyPlan) -> dict[str, Any]:
+    """Only Storm's own keys: its UI shows all of them, and the user's may hold secrets."""
+    nodes = plan.nodes.values()
+    ours = [node.name for node in nodes if not node.is_foreign]
+    # A Python spout keeps its own time, and takes late acks for as long as Storm passes them on.
+    patience = 1 if any(node.is_foreign and node.is_spout for node in nodes) else LATE_ACK_TIMEOUTS
+    # Storm counts its queues in its own tuples, and ours are a thousand times the usual size.
+    frames = 64 if len(ours) == len(nodes) else 1024
+    small_queues = {
+        "topology.executor.receive.buffer.size": frames,
+        "topology.transfer.buffer.size": frames,
+        "topology.shellbolt.max.pending": 16,
+        # Storm would take slow user code for a hung process. It notices a dead one regardless.
+        "topology.subprocess.timeout.secs": 2_000_000,
+    }
+    given = {key: value for key, value in plan.config.items() if key.startswith(_STORMS_OWN_KEYS)}
+    given.pop("topology.name")
+    return {
+        **(small_queues if ours else {}),
+        **given,
+        TIMEOUT: math.ceil(plan.timeout_secs * patience),
+        TICK_INTERVAL: None,
+        MAX_PENDING: None,
+        "topology.stats.sample.rate": 1.0,
+        "topology.kryo.register": [*_JSON_CLASSES, *(given.get("topology.kryo.register") or ())],
+        protocol.FUNCTIONS_KEY: list(plan.functions),
+        protocol.TIMEOUT_KEY: plan.drain_secs,
+        protocol.PYTHON_COMPONENTS_KEY: ours,
+        protocol.PANELS_KEY: plan.panels,
+    }
+
+
+def _foreign_conf(node: Node) -> dict[str, Any]:
+    conf = {key: node.config[key] for key in (TICK_INTERVAL, MAX_PENDING) if key in node.config}
+    return conf | dict(node.spec.config)
+
+
+def _program(node: Node, scripts: Mapping[str, str]) -> Struct:
+    component = node.spec.component_class
+    if not issubclass(component, Foreign):
+        return Struct({2: Struct.of("sh", protocol.LAUNCHER)})
+    if isinstance(program := component.program, JavaClass):
+        return Struct({3: Struct.of(program.name, [_java_argument(node, a) for a in program.args])})
+    return Struct({2: Struct.of(program.command, scripts.get(program.script, program.script))})
+
+
+def _java_argument(node: Node, value: Any) -> Struct:
+    if type(value) is int and not -(2**31) <= value < 2**31:
+        value = Long(value)
+    if type(value) not in _JAVA_ARGUMENT_FIELDS:
+        raise TopologyError(f"{node} has {value!r} in args_list: use numbers, text and booleans.")
+    return Struct({_JAVA_ARGUMENT_FIELDS[type(value)]: value})
+
+
+def _streams(node: Node) -> ThriftMap:
+    if reserved := node.streams.keys() & {FRAME_STREAM, READY_STREAM}:
+        raise TopologyError(f"{node} has a stream named {reserved.pop()!r}: rename it.")
+    streams = {name: (list(each.fields), each.direct) for name, each in node.streams.items()}
+    if not node.is_foreign:
+        streams |= {FRAME_STREAM: (["frame"], True), READY_STREAM: (["task"], False)}
+    return ThriftMap((name, Struct.of(*info)) for name, info in streams.items())
+
+
+def _inputs(plan: TopologyPlan, node: Node) -> ThriftMap:
+    inputs, hashed_by = {}, set()
+    for each in (each for each in plan.subscriptions if each.bolt == node.name):
+        is_plain = node.is_foreign or plan.nodes[each.source].is_foreign
+        if is_plain:
+            inputs[each.source, each.stream.name] = _grouping(node, each)
+        else:
+            inputs[each.source, FRAME_STREAM] = _grouping(
+                node, each._replace(grouping=Grouping.DIRECT)
+            )
+        if isinstance(each.grouping, FieldsGrouping):
+            hashed_by.add("Storm" if is_plain else "Rainband")
+    if len(hashed_by) > 1:
+        raise TopologyError(
+            f"{node} groups by fields from both Python and other components, which hash keys "
+            "differently: pass the other components' tuples through a Python bolt first."
+        )
+    return ThriftMap((Struct.of(*stream), grouping) for stream, grouping in inputs.items())
+
+
+def _grouping(node: Node, subscription: Subscription) -> Struct:
+    grouping = subscription.grouping
+    if isinstance(grouping, FieldsGrouping) or grouping is Grouping.GLOBAL:
+        return Struct.of(list(getattr(grouping, "names", ())))
+    if grouping.kind not in _GROUPING_FIELDS:
+        raise TopologyError(
+            f"{node} has a custom grouping from {subscription.source!r}, but those work only "
+            "between Python components: use another grouping."
+        )
+    return Struct({_GROUPING_FIELDS[grouping.kind]: Struct()})

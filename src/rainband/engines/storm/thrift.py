@@ -32,7 +32,7 @@ class Struct(dict[int, Any]):
         return cls({id_: value for id_, value in enumerate(values, 1) if value is not None})
 
 
-class Map(list[tuple[Any, Any]]):
+class ThriftMap(list[tuple[Any, Any]]):
     """Pairs, because a key may be a struct."""
 
 
@@ -42,7 +42,7 @@ class Long(int):
 
 _TYPES: list[tuple[Any, int]] = [
     *((bool, _BOOL), (Long, _I64), (int, _I32), (float, _DOUBLE), (str | bytes, _STRING)),
-    *((Struct, _STRUCT), (Map, _MAP), (list, _LIST)),
+    *((Struct, _STRUCT), (ThriftMap, _MAP), (list, _LIST)),
 ]
 
 
@@ -166,7 +166,7 @@ class _Reader:
             return fields
         if kind == _MAP:
             keys, values = self.take(2)
-            return Map((inner(keys), inner(values)) for _ in range(self.length()))
+            return ThriftMap((inner(keys), inner(values)) for _ in range(self.length()))
         if kind not in (_LIST, _SET):
             raise ConnectionError(_NOT_THRIFT)
         items = self.number("b")

@@ -19,26 +19,26 @@ _SIDES = ("_left", "_right")
 CodeName = tuple[str, int]
 
 
-class Pickles:
+class ModelSerializer:
     """The user's functions and classes in the `template` are saved by their place in it.
 
     So they may be lambdas, and it does not matter whether their file is run or imported.
     """
 
     def __init__(self, template: object) -> None:
-        finder = _Pickler(content := io.BytesIO(), {}, finds_code=True)
+        finder = _ModelPickler(content := io.BytesIO(), {}, finds_code=True)
         finder.dump(template)
         self.first, self._names = content.getvalue(), finder.names
 
     def dump(self, value: object) -> bytes:
-        _Pickler(content := io.BytesIO(), self._names).dump(value)
+        _ModelPickler(content := io.BytesIO(), self._names).dump(value)
         return content.getvalue()
 
     def load(self, content: bytes) -> Any:
-        return _Unpickler(content, {name: code for code, name in self._names.items()}).load()
+        return _ModelUnpickler(content, {name: code for code, name in self._names.items()}).load()
 
 
-class _Pickler(pickle.Pickler):
+class _ModelPickler(pickle.Pickler):
     def __init__(
         self, file: io.BytesIO, names: dict[Any, CodeName], *, finds_code: bool = False
     ) -> None:
@@ -60,7 +60,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-class _Unpickler(pickle.Unpickler):
+class _ModelUnpickler(pickle.Unpickler):
     def __init__(self, content: bytes, code: dict[CodeName, Any]) -> None:
         super().__init__(io.BytesIO(content))
         self._code = code

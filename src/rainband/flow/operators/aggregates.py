@@ -1,27 +1,28 @@
 """Aggregates, and their combining before the shuffle."""
 
 from bisect import insort
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from heapq import nlargest
 from numbers import Number
 from operator import add, itemgetter
 from typing import Any
 
 from rainband.flow.operators.base import (
-    Collector,
+    BatchContext,
+    ChangelogMode,
     KeyedState,
-    Moment,
-    Nature,
-    Onlooker,
     Operator,
-    Setting,
+    PanelQuery,
+    PlanContext,
+    ShuffleBuffer,
     Stateful,
 )
-from rainband.flow.operators.ends import Prepare
-from rainband.flow.operators.guard import Guard
-from rainband.flow.operators.rows import Rows, rank
-from rainband.flow.results import Entry
+from rainband.flow.operators.endpoints import Prepare
+from rainband.flow.operators.error_handler import ErrorHandler
+from rainband.flow.operators.rows import Rows, sort_key
+from rainband.flow.results import Entry, Window
 from rainband.state import plain
 
 
@@ -34,23 +35,25 @@ class Aggregation:
     finish: Callable[[Any], Any] | None = None
     k: int | None = None
 
-    def fold(self, guard: Guard, totals: dict[Any, Any], rows: Rows) -> list[Any]:
+    def fold(self, error_handler: ErrorHandler, totals: dict[Any, Any], rows: Rows) -> list[Any]:
         add, records = self.add, rows.values
-        return guard.fold(totals, rows, self.start, lambda total, at: add(total, records[at]))
+        return error_handler.fold(
+            totals, rows, self.start, lambda total, at: add(total, records[at])
+        )
 
     def result(self, total: Any) -> Any:
         return self.finish(plain.copy(total)) if self.finish else plain.copy(total)
 
-    def glimpse(self, total: Any) -> Any:
+    def peek(self, total: Any) -> Any:
         """As `result`, for one who will neither change it nor keep it."""
         return self.result(total) if self.finish else total
 
 
-COUNTING = Aggregation("count", int, lambda count, _: count + 1, add)
+COUNT = Aggregation("count", int, lambda count, _: count + 1, add)
 LATEST = Aggregation("latest", lambda: None, lambda _, record: record)
 
 
-def summing(amount_of: Callable[[Any], Any]) -> Aggregation:
+def sum_aggregation(amount_of: Callable[[Any], Any]) -> Aggregation:
     def add_amount(total: Any, record: Any) -> Any:
         if not isinstance(amount := amount_of(record), int | float | Number) or amount != amount:
             raise TypeError(f"cannot add up {amount!r}, which is not a number")
@@ -59,7 +62,7 @@ def summing(amount_of: Callable[[Any], Any]) -> Aggregation:
     return Aggregation("sum", int, add_amount, add)
 
 
-def keeping_top(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
+def top_aggregation(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
     """Ties go by the records' text, because combining loses their order."""
 
     merit = itemgetter(0, 1)
@@ -78,7 +81,7 @@ def keeping_top(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
     return Aggregation("top", list, add, merge, lambda best: [each[2] for each in best[::-1]], k)
 
 
-def custom(
+def custom_aggregation(
     start: Callable[[], Any],
     add: Callable[[Any, Any], Any],
     merge: Callable[[Any, Any], Any] | None,
@@ -92,49 +95,55 @@ def custom(
     return Aggregation("aggregate", start, checked_add, merge, finish)
 
 
-class _Combiner(Collector):
+class _Combiner(ShuffleBuffer):
     """If nothing looks at the totals before the end, it combines from checkpoint to checkpoint."""
 
-    def __init__(self, aggregation: Aggregation, guard: Guard, *, can_wait: bool) -> None:
+    def __init__(
+        self, aggregation: Aggregation, error_handler: ErrorHandler, *, can_defer: bool
+    ) -> None:
         super().__init__()
-        self._aggregation, self._guard, self._can_wait = aggregation, guard, can_wait
+        self._aggregation, self._error_handler, self._can_defer = (
+            aggregation,
+            error_handler,
+            can_defer,
+        )
         self._totals = Counter[Any]()
 
     def add(self, rows: Rows) -> None:
-        if self._aggregation is COUNTING:
+        if self._aggregation is COUNT:
             self._totals.update(rows.keys)
         else:
             super().add(rows)
 
     def take(self, *, is_checkpoint: bool) -> Rows:
         if rows := super().take(is_checkpoint=is_checkpoint):
-            self._aggregation.fold(self._guard, self._totals, rows)
-        if self._can_wait and not is_checkpoint:
+            self._aggregation.fold(self._error_handler, self._totals, rows)
+        if self._can_defer and not is_checkpoint:
             return Rows([])
         totals, self._totals = self._totals, Counter()
         return Rows(list(totals.values()), list(totals))
 
 
 @dataclass
-class Aggregating(Stateful):
+class BaseAggregate(Stateful):
     """Keeps a total for each key. With a `merge`, it is sent partial totals and not records."""
 
     aggregation: Aggregation
-    can_wait: bool = field(default=False, kw_only=True)
-    takes_updates = False
+    can_defer: bool = field(default=False, kw_only=True)
+    accepts_updates = False
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"aggregate": self.aggregation.kind, "k": self.aggregation.k}
 
     @property
-    def minds_order(self) -> bool:
+    def needs_order(self) -> bool:
         return self.aggregation.merge is None
 
-    def collector(self, guard: Guard) -> Collector:
-        if self.minds_order:
-            return Collector()
-        return _Combiner(self.aggregation, guard, can_wait=self.can_wait)
+    def shuffle_buffer(self, error_handler: ErrorHandler) -> ShuffleBuffer:
+        if self.needs_order:
+            return ShuffleBuffer()
+        return _Combiner(self.aggregation, error_handler, can_defer=self.can_defer)
 
     def view(self, key: Any) -> Any:
         totals = self.state.values
@@ -143,7 +152,7 @@ class Aggregating(Stateful):
     def _absorb(self, rows: Rows) -> list[Any]:
         totals, keys = self.state.values, rows.keys or []
         if (merge := self.aggregation.merge) is None:
-            keys = self.aggregation.fold(self.guard, totals, rows)
+            keys = self.aggregation.fold(self.error_handler, totals, rows)
             self.state.touch(keys)
             return keys
         touched = self.state.touched
@@ -151,56 +160,108 @@ class Aggregating(Stateful):
             touched[key] = totals[key] = merge(totals[key], partial) if key in totals else partial
         return keys
 
-    def _announce(self, ranked: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:
-        rows, results = self.guard.apply(row_of, Rows.announced(self.number, ranked))
+    def _emit(self, ranked: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:
+        rows, results = self.error_handler.apply(row_of, Rows.generated(self.number, ranked))
         return rows.with_values(results)
 
 
 @dataclass
-class Aggregate(Aggregating):
-    gives_updates: bool = False
-    is_read: bool = True
-    onlookers: tuple[Onlooker, ...] = ()
+class Aggregate(BaseAggregate):
+    emits_updates: bool = False
+    has_consumers: bool = True
+    panel_queries: tuple[PanelQuery, ...] = ()
 
     def __post_init__(self) -> None:
-        self.takes_updates = self.aggregation is LATEST
+        self.accepts_updates = self.aggregation is LATEST
 
-    def fit(self, setting: Setting) -> Operator:
+    def specialize(self, plan: PlanContext) -> Operator:
         feeds_keyed_sinks = all(
-            isinstance(each, Prepare) and each.sink.is_keyed for each in setting.readers
+            isinstance(each, Prepare) and each.sink.is_keyed for each in plan.consumers
         )
-        gives_updates = setting.is_endless or feeds_keyed_sinks
-        onlookers = tuple(each for each in setting.visitors if isinstance(each, Onlooker))
-        is_visited = len(setting.visitors) > len(onlookers)
+        emits_updates = plan.is_unbounded or feeds_keyed_sinks
+        panel_queries = tuple(each for each in plan.queries if isinstance(each, PanelQuery))
+        is_queried = len(plan.queries) > len(panel_queries)
         return replace(
             self,
-            gives_updates=gives_updates,
-            is_read=bool(setting.readers),
-            can_wait=not (gives_updates or is_visited or setting.is_call),
-            onlookers=onlookers,
+            emits_updates=emits_updates,
+            has_consumers=bool(plan.consumers),
+            can_defer=not (emits_updates or is_queried or plan.is_call),
+            panel_queries=panel_queries,
         )
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
-        self.followers = list(filter(None, (each.follower(restore) for each in self.onlookers)))
+        self.listeners = list(filter(None, (each.listener(restore) for each in self.panel_queries)))
 
-    def glance(self) -> Iterator[Entry[Any, Any]]:
+    def peek_entries(self) -> Iterator[Entry[Any, Any]]:
         """As `entries`, without the copies."""
         totals = self.state.values
-        return map(Entry, totals, map(self.aggregation.glimpse, totals.values()))
+        return map(Entry, totals, map(self.aggregation.peek, totals.values()))
 
-    def nature(self, of_input: Nature) -> Nature:
-        if of_input in (Nature.FINAL, Nature.CALL):
-            return of_input
-        return Nature.UPDATES if self.gives_updates else Nature.FINAL
+    def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
+        if input_mode in (ChangelogMode.FINAL, ChangelogMode.CALL):
+            return input_mode
+        return ChangelogMode.UPDATES if self.emits_updates else ChangelogMode.FINAL
 
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         changed = self._absorb(inputs[0])
-        for follower in self.followers:
-            follower.follow(self, moment, has_changed=bool(changed))
-        if not self.is_read or not (self.gives_updates or moment.is_last):
+        for listener in self.listeners:
+            listener.on_batch(self, batch, has_changed=bool(changed))
+        if not self.has_consumers or not (self.emits_updates or batch.is_last):
             return Rows([])
-        keys = set(changed) if self.gives_updates else self.state.values
-        return self._announce(
-            ((rank(key), key) for key in keys), lambda key: Entry(key, self.view(key))
+        keys = set(changed) if self.emits_updates else self.state.values
+        return self._emit(
+            ((sort_key(key), key) for key in keys), lambda key: Entry(key, self.view(key))
         )
+
+
+@dataclass
+class TopOfTable(Stateful):
+    """It keeps (score, value) for every key, since a leader's value may fall."""
+
+    k: int
+    score_of: Callable[[Any], Any]
+    is_single = True
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        super().open(restore)
+        self._top = self._best(self.state.values)
+
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        scored, top_keys = self.state.values, {entry.key for entry in self._top}
+        candidates, has_fallen = set(top_keys), False
+        rows, scores = self.error_handler.apply(lambda entry: self.score_of(entry.value), inputs[0])
+        for (key, value), score in zip(rows.values, scores, strict=True):
+            has_fallen |= key in top_keys and score < scored[key][0]
+            self.state.put(key, (score, value))
+            candidates.add(key)
+        before, self._top = self._top, self._best(scored if has_fallen else candidates)
+        ranked = [] if self._top == before else [((), plain.copy(self._top))]
+        return Rows.generated(self.number, ranked)
+
+    def _best(self, keys: Collection[Any]) -> list[Entry[Any, Any]]:
+        """Of equal scores, the lower key wins."""
+        scored = self.state.values
+        best = nlargest(self.k, sorted(keys, key=sort_key), lambda key: scored[key][0])
+        return [Entry(key, scored[key][1]) for key in best]
+
+
+@dataclass
+class AcrossKeys(Stateful):
+    """It keeps nothing, since all the rows of one window come in one batch."""
+
+    function: Callable[[list[Entry[Any, Any]]], Any]
+    is_single = True
+
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        entries: dict[Any, list[Entry[Any, Any]]] = defaultdict(list)
+        for key, start, end, value in inputs[0].values:
+            entries[end, start].append(Entry(key, value))
+        ranked = (
+            ((end, start), Window(None, start, end, own)) for (end, start), own in entries.items()
+        )
+        rows, results = self.error_handler.apply(
+            lambda window: window._replace(value=self.function(window.value)),
+            Rows.generated(self.number, ranked),
+        )
+        return rows.with_values(results)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from rainband.core.runtime.diagnosis import Failure
-from rainband.flow.operators.base import Moment, Stateless
-from rainband.flow.operators.guard import FAILED, pause_before_retry, without_failed
+from rainband.core.runtime.failure import Failure
+from rainband.flow.operators.base import BatchContext, Stateless
+from rainband.flow.operators.error_handler import FAILED, retry_delay_secs, without_failed
 from rainband.flow.operators.rows import Rows
 
 
@@ -18,26 +18,26 @@ class MapAsync(Stateless):
     function: Callable[[Any], Awaitable[Any]]
     concurrency: int
     timeout_secs: float
-    takes_whole_batches = True
+    needs_whole_batches = True
 
     def __post_init__(self) -> None:
-        self.shortest_batch = 2 * self.concurrency
+        self.min_batch_size = 2 * self.concurrency
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         results, errors = [FAILED] * len(rows), dict[int, Failure]()
         work = asyncio.run_coroutine_threadsafe(self._work(rows.values, results, errors), _loop())
         try:
             work.result()
         finally:
             work.cancel()
-        self.guard.settle(rows.values, errors)
+        self.error_handler.record_outcomes(rows.values, errors)
         rows, results = without_failed(rows, results)
         return rows.with_values(results)
 
     async def _work(
         self, records: list[Any], results: list[Any], errors: dict[int, Failure]
     ) -> None:
-        waiting, in_a_row, limit = enumerate(records), 0, self.guard.limit
+        waiting, in_a_row, limit = enumerate(records), 0, self.error_handler.limit
 
         async def take_turns() -> None:
             nonlocal in_a_row
@@ -58,7 +58,7 @@ class MapAsync(Stateless):
             try:
                 return await self._call_once(record)
             except Exception as error:
-                if (pause := pause_before_retry(error, tries := tries + 1)) is None:
+                if (pause := retry_delay_secs(error, tries := tries + 1)) is None:
                     raise
                 await asyncio.sleep(pause)
 

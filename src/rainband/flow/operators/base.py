@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
-from rainband.flow.operators.guard import Guard
+from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry
 from rainband.flow.times import END_OF_TIME, NEVER
-from rainband.state.signing import Signer
+from rainband.state.store import Signer
 
 
-class Nature(Enum):
+class ChangelogMode(Enum):
     """What a stream's rows are to one another."""
 
-    ROWS = auto()
+    APPEND = auto()
     """Each is a new fact."""
     UPDATES = auto()
     """Each outdates an earlier one."""
@@ -26,17 +26,17 @@ class Nature(Enum):
     """They belong to one call of a function."""
 
 
-class Moment(NamedTuple):
+class BatchContext(NamedTuple):
     """A batch, as its operators see it. Times are in microseconds."""
 
     time: int
-    quiet: int = 0
+    idle_time: int = 0
     """How long the sources waited for input since the batch before."""
     is_last: bool = False
     watermark: int = NEVER
     """Windows that end by this event time are complete."""
     is_pause: bool = False
-    oldest_held: int = END_OF_TIME
+    watermark_hold: int = END_OF_TIME
     """No row that a join further up still has to give, in this batch or later, is older."""
 
 
@@ -60,45 +60,45 @@ class KeyedState:
         return self.values.pop(key, None)
 
 
-class Setting(NamedTuple):
+class PlanContext(NamedTuple):
     """What an operator learns of the finished flow."""
 
-    is_endless: bool
+    is_unbounded: bool
     """Whether its input may never end."""
-    readers: Collection["Operator"]
-    visitors: Collection["Operator"]
+    consumers: Collection["Operator"]
+    queries: Collection["Operator"]
     is_call: bool
 
 
 class Operator:
     """The flow holds one for each step, and every task works on a shallow copy of it."""
 
-    takes_columns = False
-    takes_whole_batches = False
+    accepts_dataframes = False
+    needs_whole_batches = False
     is_broadcast = False
     """Whether every task gets each row."""
-    shortest_batch, longest_batch = 1, 10_000
+    min_batch_size, max_batch_size = 1, 10_000
     """In records. A batch cannot be cut short, so a step that turns slow holds it all up."""
-    guard: Guard
+    error_handler: ErrorHandler
     number: int
     """The step's."""
 
-    def fit(self, setting: Setting) -> "Operator":
+    def specialize(self, plan: PlanContext) -> "Operator":
         """The operator to use in this setting."""
         return self
 
-    def nature(self, of_input: Nature) -> Nature:
-        return of_input
+    def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
+        return input_mode
 
 
 class Stateless(Operator, ABC):
     """It runs in the task that has its input."""
 
     @abstractmethod
-    def apply(self, rows: Rows, moment: Moment) -> Rows: ...
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows: ...
 
 
-class Collector:
+class ShuffleBuffer:
     """Holds a batch's rows in the task that made them, until they leave for another."""
 
     def __init__(self) -> None:
@@ -118,11 +118,11 @@ class Stateful(Operator, ABC):
 
     is_single = False
     """Whether one task takes all the keys."""
-    takes_updates = True
+    accepts_updates = True
     """Whether it makes sense on a stream of updates."""
     watermark = NEVER
     """For the stage that follows."""
-    oldest_held = END_OF_TIME
+    watermark_hold = END_OF_TIME
     """For all the stages that follow."""
     needs_pickle = False
     """Whether some of its state is not plain data. It must then use the `signer`."""
@@ -135,23 +135,23 @@ class Stateful(Operator, ABC):
         return {}
 
     @property
-    def is_timed(self) -> bool:
+    def has_timers(self) -> bool:
         """Whether it has work to do when time passes."""
         return False
 
     @property
-    def minds_order(self) -> bool:
+    def needs_order(self) -> bool:
         return True
 
-    def collector(self, guard: Guard) -> Collector:
-        return Collector()
+    def shuffle_buffer(self, error_handler: ErrorHandler) -> ShuffleBuffer:
+        return ShuffleBuffer()
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         """`restore` gives each part of its state, by name, as of the last checkpoint."""
         self.state = restore("values")
 
     @abstractmethod
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         """Called for every batch, even one that brings it no rows."""
 
     def prepare_checkpoint(self) -> None:
@@ -173,23 +173,23 @@ class Stateful(Operator, ABC):
         )
 
 
-class Visitor(Operator, ABC):
+class StateQuery(Operator, ABC):
     """It runs in the tasks of a stateful step, after that step has had the batch."""
 
     @abstractmethod
-    def visit(self, rows: Rows, host: Stateful) -> Rows: ...
+    def query(self, rows: Rows, host: Stateful) -> Rows: ...
 
 
-class Follower(Protocol):
-    def follow(self, table: Any, moment: Moment, *, has_changed: bool) -> None:
+class TableListener(Protocol):
+    def on_batch(self, table: Any, batch: BatchContext, *, has_changed: bool) -> None:
         """Called after each batch."""
 
 
-class Onlooker(Visitor, ABC):
+class PanelQuery(StateQuery, ABC):
     """It visits for the dashboard, so its host may be as much as a checkpoint behind."""
 
     is_broadcast = True
 
-    def follower(self, restore: Callable[[str], KeyedState]) -> Follower | None:
+    def listener(self, restore: Callable[[str], KeyedState]) -> TableListener | None:
         """For a table's task to run, if the onlooker needs to know what came before its visit."""
         return None

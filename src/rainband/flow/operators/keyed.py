@@ -1,28 +1,32 @@
 """The operators that keep something for each key, and answer each record at once."""
 
+import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rainband.flow.operators.base import KeyedState, Moment, Stateful
-from rainband.flow.operators.rows import Rows
+from rainband.core.hashing import stable_hash
+from rainband.flow.operators.base import BatchContext, KeyedState, Stateful, StateQuery
+from rainband.flow.operators.rows import Rows, sort_key
 from rainband.flow.operators.stateless import as_list
-from rainband.flow.operators.timers import Expiry
+from rainband.flow.operators.timers import StateTtl
+from rainband.flow.results import Entry, Pair
 from rainband.state import plain
 
 
 @dataclass
-class _Expiring(Stateful):
-    lifetime: int | None
+class _ExpiringState(Stateful):
+    ttl: int | None
 
     @property
-    def is_timed(self) -> bool:
-        return self.lifetime is not None
+    def has_timers(self) -> bool:
+        return self.ttl is not None
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
         renewals = restore("renewals")
-        self._expiry = Expiry(renewals, self.lifetime) if self.lifetime else None
+        self._expiry = StateTtl(renewals, self.ttl) if self.ttl else None
         # An earlier run may have had `expire_after` where this has none, or the other way round.
         self._untimed = self.state.values.keys() - renewals.values if self._expiry else set()
         for key in () if self._expiry else list(renewals.values):
@@ -31,10 +35,10 @@ class _Expiring(Stateful):
     def view(self, key: Any) -> Any:
         return plain.copy(self.state.values.get(key))
 
-    def _forget_lapsed(self, now: int) -> None:
+    def _remove_expired(self, now: int) -> None:
         self._renew(self._untimed, now)
         self._untimed.clear()
-        for key in self._expiry.take_lapsed(now) if self._expiry else ():
+        for key in self._expiry.take_expired(now) if self._expiry else ():
             self.state.pop(key)
 
     def _renew(self, keys: Iterable[Any], now: int) -> None:
@@ -42,24 +46,24 @@ class _Expiring(Stateful):
             self._expiry.renew(keys, now)
 
 
-class Distinct(_Expiring):
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        self._forget_lapsed(moment.time)
+class Distinct(_ExpiringState):
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        self._remove_expired(batch.time)
         (rows,), seen = inputs, self.state.values
         firsts = rows.where(
             [key not in seen and seen.setdefault(key, True) for key in rows.keys or ()]
         )
         self.state.touched.update(dict.fromkeys(firsts.keys or (), True))
-        self._renew(firsts.keys or (), moment.time)
+        self._renew(firsts.keys or (), batch.time)
         return firsts
 
 
 @dataclass
-class StatefulFlatMap(_Expiring):
+class StatefulFlatMap(_ExpiringState):
     function: Callable[[Any, Any], tuple[Any, Iterable[Any]]]
 
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        self._forget_lapsed(moment.time)
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        self._remove_expired(batch.time)
         (rows,), states, function = inputs, self.state.values, self.function
         records = rows.values
         outputs: list[Any] = [()] * len(rows)
@@ -70,10 +74,49 @@ class StatefulFlatMap(_Expiring):
             outputs[position] = made if type(made) is tuple else as_list(made)
             return state
 
-        changed = self.guard.fold(states, rows, lambda: None, add)
+        changed = self.error_handler.fold(states, rows, lambda: None, add)
         self.state.touch(changed)
-        self._renew(changed, moment.time)
+        self._renew(changed, batch.time)
         for key in changed:
             if states[key] is None:
                 self.state.pop(key)
         return rows.expand(outputs)
+
+
+class Lookup(StateQuery):
+    def query(self, rows: Rows, host: Stateful) -> Rows:
+        keys = rows.keys or []
+        found = {key: host.view(key) for key in set(keys)}
+        return rows.with_values(
+            [Pair(*each) for each in zip(rows.values, map(found.get, keys), strict=True)]
+        )
+
+
+class KeyQuery(StateQuery):
+    """Each task answers a call's arguments with the entries that it has."""
+
+    is_broadcast = True
+
+    def query(self, rows: Rows, host: Stateful) -> Rows:
+        entries = (each for args in rows.values for each in host.entries(parse_keys(args)))
+        return Rows.generated(self.number, ((sort_key(entry.key), entry) for entry in entries))
+
+
+def answer_query(args: str, entries: list[Any]) -> object:
+    """One key's value alone, or else a list."""
+    if args and len(entries) <= 1 and all(isinstance(each, Entry) for each in entries):
+        return entries[0].value if entries else None
+    return entries
+
+
+def parse_keys(args: str) -> set[Any] | None:
+    """The text 7 may mean the key "7" or the key 7. No text means every key."""
+    keys: set[Any] = {args}
+    with suppress(ValueError, TypeError, RecursionError):
+        stable_hash(key := _as_key(json.loads(args)))
+        keys.add(key)
+    return keys if args else None
+
+
+def _as_key(value: Any) -> Any:
+    return tuple(map(_as_key, value)) if isinstance(value, list) else value

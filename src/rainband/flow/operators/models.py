@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, Protocol
 
 from rainband.flow.model import Model
-from rainband.flow.operators.base import Moment, Stateful, Visitor
+from rainband.flow.operators.base import BatchContext, Stateful, StateQuery
 from rainband.flow.operators.rows import Rows
 
 
-class Log(Protocol):
+class ModelRecorder(Protocol):
     def add(self, record: Any) -> None: ...
-    def end_batch(self, moment: Moment) -> None: ...
+    def end_batch(self, batch: BatchContext) -> None: ...
 
 
 @dataclass
@@ -22,13 +22,15 @@ class RunModel(Stateful):
     make: Callable[[], Model[Any, Any]]
     is_single: bool = True
     is_broadcast = True
-    takes_updates = False
+    accepts_updates = False
 
-    def host(self, model: Model[Any, Any], task: int, tasks: int, log: Log | None) -> None:
+    def attach(
+        self, model: Model[Any, Any], task: int, tasks: int, log: ModelRecorder | None
+    ) -> None:
         self.model, self.is_leader = model, task == 0
         self._log, self._tasks, self._until_turn = log, tasks, task
 
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         (rows,), model = inputs, self.model
         own = range(self._until_turn, len(rows), self._tasks)
         self._until_turn = (self._until_turn - len(rows)) % self._tasks
@@ -44,22 +46,22 @@ class RunModel(Stateful):
             if self._log:
                 self._log.add(record)
         if self._log:
-            self._log.end_batch(moment)
-        made = Rows(outputs, None, rows.at(own).places)
-        if self.is_leader and (moment.is_last or moment.is_pause):
-            return Rows.gather([made, Rows.announced(self.number, enumerate(model.conclude()))])
+            self._log.end_batch(batch)
+        made = Rows(outputs, None, rows.at(own).sequence_numbers)
+        if self.is_leader and (batch.is_last or batch.is_pause):
+            return Rows.gather([made, Rows.generated(self.number, enumerate(model.conclude()))])
         return made
 
     def metrics(self) -> Mapping[str, Any]:
         return self.model.metrics()
 
 
-class AskModel(Visitor):
+class AskModel(StateQuery):
     is_broadcast = True
 
-    def visit(self, rows: Rows, host: Stateful) -> Rows:
+    def query(self, rows: Rows, host: Stateful) -> Rows:
         assert isinstance(host, RunModel)
         if not host.is_leader:
             return Rows([])
-        rows, answers = self.guard.apply(host.model.answer, rows)
+        rows, answers = self.error_handler.apply(host.model.answer, rows)
         return rows.with_values(answers)

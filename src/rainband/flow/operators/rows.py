@@ -11,7 +11,7 @@ from datetime import date, datetime
 from itertools import chain, compress
 from typing import Any
 
-Place = tuple[Any, ...]
+SequenceNumber = tuple[Any, ...]
 
 _AFTER_ALL_RECORDS = 2**62
 
@@ -23,16 +23,16 @@ class Rows:
     values: Any
     """A list, or a Polars frame, whose rows become dicts when a step needs records."""
     keys: list[Any] | None = None
-    places: list[Place] | None = None
+    sequence_numbers: list[SequenceNumber] | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def listed(self) -> "Rows":
+    def as_records(self) -> "Rows":
         return self if isinstance(self.values, list) else self.with_values(self.values.to_dicts())
 
     def with_values(self, values: Any) -> "Rows":
-        return Rows(values, self.keys, self.places)
+        return Rows(values, self.keys, self.sequence_numbers)
 
     def where(self, flags: Sequence[object]) -> "Rows":
         return Rows(*(each and list(compress(each, flags)) for each in self._columns()))
@@ -45,18 +45,20 @@ class Rows:
         values: list[Any] = []
         for each in children:
             values += each
-        places = self.places and [
-            (*place, number)
-            for place, each in zip(self.places, children, strict=True)
+        sequence_numbers = self.sequence_numbers and [
+            (*sequence, number)
+            for sequence, each in zip(self.sequence_numbers, children, strict=True)
             for number in range(len(each))
         ]
-        return Rows(values, None, places)
+        return Rows(values, None, sequence_numbers)
 
-    def down_branch(self, number: int | None) -> "Rows":
+    def for_branch(self, number: int | None) -> "Rows":
         """Where several steps read one stream, a record goes to the first of them first."""
-        if number is None or not self.places:
+        if number is None or not self.sequence_numbers:
             return self
-        return Rows(self.values, self.keys, [(*place, number) for place in self.places])
+        return Rows(
+            self.values, self.keys, [(*sequence, number) for sequence in self.sequence_numbers]
+        )
 
     @staticmethod
     def gather(pieces: Iterable["Rows"]) -> "Rows":
@@ -64,14 +66,14 @@ class Rows:
         filled = list(filter(None, pieces))
         if len(filled) <= 1:
             return filled[0] if filled else Rows([], [])
-        columns = zip(*(each.listed()._columns() for each in filled), strict=True)
+        columns = zip(*(each.as_records()._columns() for each in filled), strict=True)
         rows = Rows(*(list(chain.from_iterable(each)) if all(each) else None for each in columns))
-        if rows.places:
-            return rows.at(sorted(range(len(rows)), key=rows.places.__getitem__))
+        if rows.sequence_numbers:
+            return rows.at(sorted(range(len(rows)), key=rows.sequence_numbers.__getitem__))
         return rows
 
     @staticmethod
-    def announced(step: int, ranked: Iterable[tuple[Any, Any]]) -> "Rows":
+    def generated(step: int, ranked: Iterable[tuple[Any, Any]]) -> "Rows":
         """Rows that no one record caused, such as totals. Each value comes with its rank."""
         ranks, values = (
             map(list, zip(*ranked, strict=True)) if (ranked := list(ranked)) else ([], [])
@@ -80,15 +82,15 @@ class Rows:
         return rows.at(sorted(range(len(ranks)), key=ranks.__getitem__))
 
     def _columns(self) -> tuple[Any, Any, Any]:
-        return self.values, self.keys, self.places
+        return self.values, self.keys, self.sequence_numbers
 
 
-def rank(key: Any) -> tuple[Any, ...]:
+def sort_key(key: Any) -> tuple[Any, ...]:
     """Sorts keys of one type in their own order, and keys of mixed types in a fixed one."""
     if isinstance(key, str):
         return 2, key
     if isinstance(key, tuple):
-        return 4, tuple(map(rank, key))
+        return 4, tuple(map(sort_key, key))
     if isinstance(key, bytes):
         return 3, key
     if isinstance(key, date):

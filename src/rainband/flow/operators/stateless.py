@@ -1,26 +1,29 @@
 """The operators that take one record at a time, and remember nothing."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import chain
 from types import FunctionType
 from typing import Any
 
+from rainband.core.extras import requires_extra
 from rainband.core.hashing import stable_hash
-from rainband.core.runtime.diagnosis import Failure
-from rainband.flow.operators.base import Moment, Stateless
-from rainband.flow.operators.guard import FAILED, without_failed
+from rainband.core.runtime.failure import Failure
+from rainband.flow.operators.base import BatchContext, Stateless
+from rainband.flow.operators.error_handler import FAILED, retry_delay_secs, without_failed
 from rainband.flow.operators.rows import Rows
 
-_SURE_KEYS = {str, int, bytes, bool, type(None)}
+_SIMPLE_KEY_TYPES = {str, int, bytes, bool, type(None)}
 
 
 @dataclass
 class Map(Stateless):
     function: Callable[[Any], Any]
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
-        rows, results = self.guard.apply(self.function, rows)
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        rows, results = self.error_handler.apply(self.function, rows)
         return rows.with_values(results)
 
 
@@ -28,8 +31,8 @@ class Map(Stateless):
 class Filter(Stateless):
     keep: Callable[[Any], object]
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
-        rows, flags = self.guard.apply(self.keep, rows)
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        rows, flags = self.error_handler.apply(self.keep, rows)
         return rows.where(flags)
 
 
@@ -37,10 +40,10 @@ class Filter(Stateless):
 class FlatMap(Stateless):
     function: Callable[[Any], Iterable[Any]]
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         function = self.function
         # A generator raises only when it is read, so it is read under the guard too.
-        rows, children = self.guard.apply(
+        rows, children = self.error_handler.apply(
             lambda record: each if type(each := function(record)) is list else as_list(each), rows
         )
         return rows.expand(children)
@@ -53,30 +56,30 @@ class KeyBy(Stateless):
     def __post_init__(self) -> None:
         self._is_identity = _is_identity(self.key_of)
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if self._is_identity:
             keys = rows.values
         else:
-            rows, keys = self.guard.apply(self.key_of, rows)
-        if not _are_sure_keys(keys):
+            rows, keys = self.error_handler.apply(self.key_of, rows)
+        if not _are_simple_keys(keys):
             errors: dict[int, Failure] = {}
             for at, key in enumerate(keys):
                 try:
                     checked_key(key)
                 except (TypeError, ValueError) as error:
                     errors[at] = Failure(error, ())
-            self.guard.settle(rows.values, errors)
+            self.error_handler.record_outcomes(rows.values, errors)
             keys = [FAILED if at in errors else key for at, key in enumerate(keys)]
             rows, keys = without_failed(rows, keys)
-        return Rows(rows.values, keys, rows.places)
+        return Rows(rows.values, keys, rows.sequence_numbers)
 
 
-class Merge(Stateless):
+class MergeStreams(Stateless):
     """There is nothing left to do, since every step is given its inputs gathered."""
 
-    takes_columns = True
+    accepts_dataframes = True
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         return rows
 
 
@@ -95,29 +98,106 @@ def frozen(record: Any) -> Any:
 
 def _is_identity(function: object) -> bool:
     """`lambda word: word` is the commonest key, and calling it is a fifth of a word count."""
-    return isinstance(function, FunctionType) and _shape(function) == _shape(lambda value: value)
+    return isinstance(function, FunctionType) and _code_signature(function) == _code_signature(
+        lambda value: value
+    )
 
 
-def _shape(function: Any) -> tuple[bytes, int, int]:
+def _code_signature(function: Any) -> tuple[bytes, int, int]:
     return function.__code__.co_code, function.__code__.co_argcount, function.__code__.co_nlocals
 
 
-def _are_sure_keys(keys: list[Any]) -> bool:
+def _are_simple_keys(keys: list[Any]) -> bool:
     try:
         "".join(keys)  # The quickest way to learn that all are text.
     except TypeError:
         kinds = set(map(type, keys))
         return (
             set(map(type, chain.from_iterable(keys))) if kinds == {tuple} else kinds
-        ) <= _SURE_KEYS
+        ) <= _SIMPLE_KEY_TYPES
     return True
 
 
 def checked_key(key: Any) -> Any:
-    if type(key) not in _SURE_KEYS:
+    if type(key) not in _SIMPLE_KEY_TYPES:
         stable_hash(key)  # It refuses the other types.
         for part in key if isinstance(key, tuple) else ():
             checked_key(part)
         if key != key:
             raise ValueError("cannot group by NaN, which equals nothing")
     return key
+
+
+@dataclass
+class MapBatch(Stateless):
+    """When the function raises, the batch is halved until the bad record is alone."""
+
+    function: Callable[[Any], Any]
+    needs_whole_batches = True
+
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        tries = 0
+        while True:
+            try:
+                results = self._call(rows.values)
+            except Exception as error:
+                if len(rows) > 1:
+                    break
+                if (pause := retry_delay_secs(error, tries := tries + 1)) is None:
+                    self.error_handler.failed(rows.as_records().values[0], Failure.raised(error))
+                    return Rows([])
+                time.sleep(pause)
+            else:
+                self.error_handler.succeeded()
+                if not rows.sequence_numbers or len(results) == len(rows):
+                    return Rows(results, None, rows.sequence_numbers)
+                return Rows(
+                    results, None, [(*rows.sequence_numbers[0], n) for n in range(len(results))]
+                )
+        halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
+        pieces = (
+            Rows(rows.values[half], None, rows.sequence_numbers and rows.sequence_numbers[half])
+            for half in halves
+        )
+        return Rows.gather([self.apply(piece, batch) for piece in pieces])
+
+    def _call(self, values: Any) -> Any:
+        return as_list(self.function(list(values)))
+
+
+class MapPolars(MapBatch):
+    accepts_dataframes = True
+    max_batch_size = 200_000
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        super().__init__(function)
+        self._polars = import_module("polars")  # Not a statement, or it would always go to Storm.
+
+    def _call(self, values: Any) -> Any:
+        result = self._call_on_dataframe(self._as_dataframe(values))
+        if isinstance(result, self._polars.LazyFrame):
+            return result.collect()
+        return result if isinstance(result, self._polars.DataFrame) else as_list(result)
+
+    def _call_on_dataframe(self, df: Any) -> Any:
+        return self.function(df)
+
+    def _as_dataframe(self, values: Any) -> Any:
+        if not isinstance(values, list):
+            return values.clone()
+        first = values[0]
+        if isinstance(first, dict | tuple) or hasattr(first, "__dataclass_fields__"):
+            return self._polars.DataFrame(values, orient="row", infer_schema_length=None)
+        return self._polars.DataFrame({"value": values})
+
+
+class MapArrow(MapPolars):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        with requires_extra("arrow"):
+            import pyarrow
+        super().__init__(function)
+        self._tables = pyarrow.Table, pyarrow.RecordBatch
+
+    def _call_on_dataframe(self, df: Any) -> Any:
+        result = self.function(df.to_arrow())
+        return self._polars.DataFrame(result) if isinstance(result, self._tables) else result

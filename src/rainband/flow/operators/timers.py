@@ -27,26 +27,26 @@ class Timers:
         return list(dict.fromkeys(due))
 
 
-class Expiry:
-    """Keys that lapse when they have not been renewed for `lifetime`."""
+class StateTtl:
+    """Keys that lapse when they have not been renewed for `ttl`."""
 
-    def __init__(self, renewals: KeyedState, lifetime: int) -> None:
-        self._renewals, self._lifetime, self._timers = renewals, lifetime, Timers()
+    def __init__(self, renewals: KeyedState, ttl: int) -> None:
+        self._renewals, self._ttl, self._timers = renewals, ttl, Timers()
         for key, time in renewals.values.items():
-            self._timers.set(key, time + lifetime)
+            self._timers.set(key, time + ttl)
 
     def renew(self, keys: Iterable[Any], now: int) -> None:
         for key in keys:
             if key not in self._renewals.values:  # A key has one timer, however busy it is.
-                self._timers.set(key, now + self._lifetime)
+                self._timers.set(key, now + self._ttl)
             self._renewals.put(key, now)
 
-    def take_lapsed(self, now: int) -> list[Any]:
-        lapsed = []
+    def take_expired(self, now: int) -> list[Any]:
+        expired = []
         for key in self._timers.take_due(now):
-            if (due := self._renewals.values[key] + self._lifetime) > now:
+            if (due := self._renewals.values[key] + self._ttl) > now:
                 self._timers.set(key, due)
             else:
                 self._renewals.pop(key)
-                lapsed.append(key)
-        return lapsed
+                expired.append(key)
+        return expired

@@ -8,24 +8,73 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from rainband.flow.operators.aggregates import COUNTING, Aggregating, Aggregation
+from rainband.flow.operators.aggregates import COUNT, Aggregation, BaseAggregate
 from rainband.flow.operators.base import (
-    Collector,
+    BatchContext,
+    ChangelogMode,
     KeyedState,
-    Moment,
-    Nature,
     Operator,
-    Setting,
+    PlanContext,
+    ShuffleBuffer,
     Stateless,
 )
-from rainband.flow.operators.guard import Guard
-from rainband.flow.operators.rows import Rows, rank
-from rainband.flow.operators.shapes import Sessions, Shape, Sliding
+from rainband.flow.operators.error_handler import ErrorHandler
+from rainband.flow.operators.rows import Rows, sort_key
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Window
-from rainband.flow.times import END_OF_TIME, SECOND, as_datetime
+from rainband.flow.times import DAY, END_OF_TIME, SECOND, as_datetime
 
-Held = tuple[Any, int, int, Any]
+_WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
+
+
+@dataclass(frozen=True)
+class SlidingAssigner:
+    """Windows begin at multiples of `every` since 1970, or weeks on Mondays.
+
+    They tumble if `every` equals `size`.
+    """
+
+    size: int
+    every: int
+
+    @property
+    def stride(self) -> int:
+        return self.every
+
+    def last_end(self, time: int) -> int:
+        """When a record at this time has no window open any more."""
+        return self._last_start(time) + self.size
+
+    def is_late(self, time: int, watermark: int) -> bool:
+        return self.last_end(time) <= watermark
+
+    def open_starts(self, time: int, watermark: int) -> range:
+        return range(self._last_start(time), max(time, watermark) - self.size, -self.every)
+
+    def _last_start(self, time: int) -> int:
+        return time - (time - (0 if self.every % _WEEK else _FIRST_MONDAY)) % self.every
+
+
+@dataclass(frozen=True)
+class SessionAssigner:
+    gap: int
+
+    @property
+    def stride(self) -> int:
+        return self.gap
+
+    def last_end(self, time: int) -> int:
+        return time + self.gap
+
+    def is_late(self, time: int, watermark: int) -> bool:
+        """It might belong to a session that has closed."""
+        return time < watermark
+
+
+WindowAssigner = SlidingAssigner | SessionAssigner
+
+
+WindowTotal = tuple[Any, int, int, Any]
 """A window's key, start, end and total."""
 
 
@@ -33,15 +82,15 @@ Held = tuple[Any, int, int, Any]
 class AssignWindows(Stateless):
     """Keys each record by (key, start), once for each of its windows that is open."""
 
-    shape: Sliding
+    assigner: SlidingAssigner
     aggregation: Aggregation
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
-        if self.shape.size > self.shape.every and self.aggregation is not COUNTING:
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        if self.assigner.size > self.assigner.every and self.aggregation is not COUNT:
             # Otherwise a bad record would be a failure, and a dead letter, for each window.
-            rows = rows.where([not self.shape.is_late(*each[:2]) for each in rows.values])
-            rows, _ = _totals_alone(rows, self.aggregation, self.guard)
-        starts = [self.shape.open_starts(time, watermark) for time, watermark, _ in rows.values]
+            rows = rows.where([not self.assigner.is_late(*each[:2]) for each in rows.values])
+            rows, _ = _single_record_totals(rows, self.aggregation, self.error_handler)
+        starts = [self.assigner.open_starts(time, watermark) for time, watermark, _ in rows.values]
         copies = rows.expand(
             [[each[2]] * len(own) for each, own in zip(rows.values, starts, strict=True)]
         )
@@ -55,47 +104,53 @@ class AssignWindows(Stateless):
 class BeginSessions(Stateless):
     """Makes each record that is on time a session of its own: (time, total)."""
 
-    shape: Sessions
+    assigner: SessionAssigner
     aggregation: Aggregation
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
-        rows = rows.where([not self.shape.is_late(*each[:2]) for each in rows.values])
-        rows, totals = _totals_alone(rows, self.aggregation, self.guard)
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        rows = rows.where([not self.assigner.is_late(*each[:2]) for each in rows.values])
+        rows, totals = _single_record_totals(rows, self.aggregation, self.error_handler)
         return rows.with_values(
             [(each[0], total) for each, total in zip(rows.values, totals, strict=True)]
         )
 
 
-def _totals_alone(rows: Rows, aggregation: Aggregation, guard: Guard) -> tuple[Rows, list[Any]]:
+def _single_record_totals(
+    rows: Rows, aggregation: Aggregation, error_handler: ErrorHandler
+) -> tuple[Rows, list[Any]]:
     """The stamped rows that can be added to an empty total, and those totals."""
     start, add = aggregation.start, aggregation.add
     numbered = Rows([each[2] for each in rows.values], list(range(len(rows))))
-    good, totals = guard.apply(lambda record: add(start(), record), numbered)
+    good, totals = error_handler.apply(lambda record: add(start(), record), numbered)
     return rows if len(good) == len(rows) else rows.at(good.keys or ()), totals
 
 
 @dataclass
-class Windowing(Aggregating):
+class WindowAggregate(BaseAggregate):
     """Unless they close, windows stay open to the end of the input, and are a final table."""
 
-    shape: Shape
+    assigner: WindowAssigner
     by_event_time: bool
     closes: bool
 
     @property
     def settings(self) -> dict[str, Any]:
-        lengths = {name: length / SECOND for name, length in asdict(self.shape).items()}
+        lengths = {name: length / SECOND for name, length in asdict(self.assigner).items()}
         return super().settings | lengths | {"event time": self.by_event_time}
 
     @property
-    def is_timed(self) -> bool:
+    def has_timers(self) -> bool:
         return self.closes
 
-    def fit(self, setting: Setting) -> Operator:
-        return replace(self, closes=self.closes or setting.is_endless)
+    def specialize(self, plan: PlanContext) -> Operator:
+        return replace(self, closes=self.closes or plan.is_unbounded)
 
-    def nature(self, of_input: Nature) -> Nature:
-        return Nature.FINAL if of_input is Nature.ROWS and not self.closes else of_input
+    def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
+        return (
+            ChangelogMode.FINAL
+            if input_mode is ChangelogMode.APPEND and not self.closes
+            else input_mode
+        )
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
@@ -103,86 +158,86 @@ class Windowing(Aggregating):
         for key in self.state.values:
             self._set_timer(key)
 
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        self._take(inputs[0])
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        self._add(inputs[0])
         if self.closes:
-            now = moment.watermark if self.by_event_time else moment.time
-            now = END_OF_TIME if moment.is_last else now
+            now = batch.watermark if self.by_event_time else batch.time
+            now = END_OF_TIME if batch.is_last else now
             complete = [
                 each for key in self._timers.take_due(now) for each in self._close(key, now)
             ]
         else:
-            complete = list(self.held()) if moment.is_last else []
-        return self._announce((((each[2], rank(each[0])), each) for each in complete), self._row)
+            complete = list(self.open_windows()) if batch.is_last else []
+        return self._emit((((each[2], sort_key(each[0])), each) for each in complete), self._row)
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
-        held = (each for each in self.held() if keys is None or each[0] in keys)
-        return map(self._row, sorted(held, key=itemgetter(1)))
+        open_windows = (each for each in self.open_windows() if keys is None or each[0] in keys)
+        return map(self._row, sorted(open_windows, key=itemgetter(1)))
 
-    def glance(self) -> Iterator[Window[Any, Any]]:
+    def peek_entries(self) -> Iterator[Window[Any, Any]]:
         """As `entries`, without the order and the copies."""
-        time_of, glimpse = cache(as_datetime), self.aggregation.glimpse
-        for key, start, end, total in self.held():
-            yield Window(key, time_of(start), time_of(end), glimpse(total))
+        time_of, peek = cache(as_datetime), self.aggregation.peek
+        for key, start, end, total in self.open_windows():
+            yield Window(key, time_of(start), time_of(end), peek(total))
 
-    def _row(self, window: Held) -> Window[Any, Any]:
+    def _row(self, window: WindowTotal) -> Window[Any, Any]:
         key, start, end, total = window
         return Window(key, as_datetime(start), as_datetime(end), self.aggregation.result(total))
 
     @abstractmethod
-    def _take(self, rows: Rows) -> None: ...
+    def _add(self, rows: Rows) -> None: ...
 
     @abstractmethod
     def _set_timer(self, key: Any) -> None: ...
 
     @abstractmethod
-    def _close(self, key: Any, now: int) -> Iterable[Held]: ...
+    def _close(self, key: Any, now: int) -> Iterable[WindowTotal]: ...
 
     @abstractmethod
-    def held(self) -> Iterator[Held]: ...
+    def open_windows(self) -> Iterator[WindowTotal]: ...
 
 
-class SlidingWindows(Windowing):
+class SlidingWindows(WindowAggregate):
     """The state has a total for each (key, start)."""
 
-    shape: Sliding
+    assigner: SlidingAssigner
 
-    def _take(self, rows: Rows) -> None:
+    def _add(self, rows: Rows) -> None:
         fresh = set(rows.keys or ()).difference(self.state.values)
         for key in fresh.intersection(self._absorb(rows)):
             self._set_timer(key)
 
     def _set_timer(self, key: Any) -> None:
-        self._timers.set(key, key[1] + self.shape.size)
+        self._timers.set(key, key[1] + self.assigner.size)
 
-    def _close(self, key: Any, now: int) -> Iterable[Held]:
-        return [(key[0], key[1], key[1] + self.shape.size, self.state.pop(key))]
+    def _close(self, key: Any, now: int) -> Iterable[WindowTotal]:
+        return [(key[0], key[1], key[1] + self.assigner.size, self.state.pop(key))]
 
-    def held(self) -> Iterator[Held]:
-        size = self.shape.size
+    def open_windows(self) -> Iterator[WindowTotal]:
+        size = self.assigner.size
         return (
             (key, start, start + size, total) for (key, start), total in self.state.values.items()
         )
 
 
-class SessionWindows(Windowing):
+class SessionWindows(WindowAggregate):
     """The state has each key's sessions in order, as (start, end, total)."""
 
-    shape: Sessions
+    assigner: SessionAssigner
 
     @property
-    def minds_order(self) -> bool:
+    def needs_order(self) -> bool:
         return True
 
-    def collector(self, guard: Guard) -> Collector:
-        return Collector()
+    def shuffle_buffer(self, error_handler: ErrorHandler) -> ShuffleBuffer:
+        return ShuffleBuffer()
 
-    def _take(self, rows: Rows) -> None:
+    def _add(self, rows: Rows) -> None:
         merge = self.aggregation.merge
         assert merge is not None
         for key, (time, total) in zip(rows.keys or (), rows.values, strict=True):
             sessions = self.state.values.setdefault(key, [])
-            start, end = time, time + self.shape.gap
+            start, end = time, time + self.assigner.gap
             first = bisect_right(sessions, start, key=itemgetter(1))
             last = bisect_left(sessions, end, key=itemgetter(0))
             match sessions[first:last]:
@@ -198,7 +253,7 @@ class SessionWindows(Windowing):
     def _set_timer(self, key: Any) -> None:
         self._timers.set(key, self.state.values[key][0][1])
 
-    def _close(self, key: Any, now: int) -> Iterable[Held]:
+    def _close(self, key: Any, now: int) -> Iterable[WindowTotal]:
         sessions = self.state.values.get(key, [])
         over = sessions[: bisect_right(sessions, now, key=itemgetter(1))]
         if over:
@@ -210,5 +265,5 @@ class SessionWindows(Windowing):
             self.state.pop(key)
         return [(key, *session) for session in over]
 
-    def held(self) -> Iterator[Held]:
+    def open_windows(self) -> Iterator[WindowTotal]:
         return ((key, *each) for key, sessions in self.state.values.items() for each in sessions)

@@ -7,12 +7,20 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from rainband.core.errors import TopologyError
-from rainband.flow.operators.overviews import TopOfTable
-from rainband.flow.operators.windows import Held
-from rainband.flow.panels.digests import MAX_ROWS, Digest, Points, Rate, RowFunction, TopRows, Total
-from rainband.flow.panels.showing import OpenWindows, Showing
+from rainband.flow.operators.aggregates import TopOfTable
+from rainband.flow.operators.windows import WindowTotal
+from rainband.flow.panels.steps import OpenWindowView, PanelBuilder
+from rainband.flow.panels.summarizers import (
+    MAX_ROWS,
+    Points,
+    Rate,
+    RowFunction,
+    Summarizer,
+    TopRows,
+    Total,
+)
 from rainband.flow.results import Entry, Window
-from rainband.flow.stream_base import BaseStream, checked, positive
+from rainband.flow.stream_base import BaseStream, checked_function, checked_positive
 
 T_co = TypeVar("T_co", covariant=True)
 K = TypeVar("K")
@@ -21,14 +29,14 @@ V = TypeVar("V")
 _key, _start, _value = attrgetter("key"), attrgetter("start"), attrgetter("value")
 
 
-class Showable(BaseStream, Generic[T_co]):
+class PanelMethods(BaseStream, Generic[T_co]):
     """A panel's `name` is its name in the API and the state. By default it is made of its title."""
 
     def show_counter(
         self, title: str, amount_of: Callable[[T_co], Any] | None = None, *, name: str | None = None
     ) -> None:
         """Show how many rows there are, or the sum of their amounts."""
-        self._show(Showing(self._graph, title, name), Total(_optional(amount_of)))
+        self._show(PanelBuilder(self._graph, title, name), Total(_optional(amount_of)))
 
     def show_table(
         self,
@@ -44,16 +52,16 @@ class Showable(BaseStream, Generic[T_co]):
         Args:
             columns: Gives what to show of a row, as a dict, a named tuple or a dataclass.
         """
-        if positive(rows, "rows") > MAX_ROWS:
+        if checked_positive(rows, "rows") > MAX_ROWS:
             raise TopologyError(f"A table shows at most {MAX_ROWS} rows: ask for fewer.")
-        showing, step = Showing(self._graph, title, name), self._graph.steps[self._step]
+        builder, step = PanelBuilder(self._graph, title, name), self._graph.steps[self._step]
         if isinstance(top := step.operator, TopOfTable):  # Each of its rows is a whole table.
             if by or columns:
                 raise TopologyError("For by= or columns=, call show_table() in place of top().")
             leaders = TopRows(min(rows, top.k), lambda entry: top.score_of(entry.value), None)
-            showing.table(step.inputs[0], leaders)
+            builder.table(step.inputs[0], leaders)
         else:
-            self._show(showing, TopRows(rows, _optional(by) or self._score(), _optional(columns)))
+            self._show(builder, TopRows(rows, _optional(by) or self._score(), _optional(columns)))
 
     def show_line(
         self,
@@ -70,22 +78,22 @@ class Showable(BaseStream, Generic[T_co]):
             x: Gives a number or a time. By default it is the second when the row was processed.
             series: Gives the name of the row's line.
         """
-        showing = Showing(self._graph, title, name)
+        builder = PanelBuilder(self._graph, title, name)
         if y:
-            self._show(showing, Points(checked(y), _optional(x), _optional(series), title))
+            self._show(builder, Points(checked_function(y), _optional(x), _optional(series), title))
         elif x or series:
             raise TopologyError("With x= or series=, show_line() needs y= too.")
         else:
-            self._show(showing, Rate(title))
+            self._show(builder, Rate(title))
 
     def _score(self) -> RowFunction | None:
         return None
 
-    def _show(self, showing: Showing, digest: Digest) -> None:
-        showing.stream(self._step, digest)
+    def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
+        builder.stream(self._step, summarizer)
 
 
-class ShowableTable(Showable[Entry[K, V]]):
+class TablePanelMethods(PanelMethods[Entry[K, V]]):
     """Its panels show the entries as they stand, and a table has the largest values first."""
 
     def show_line(
@@ -108,16 +116,16 @@ class ShowableTable(Showable[Entry[K, V]]):
         if x:
             super().show_line(title, y, x=x, series=series, name=name)
         else:
-            Showing(self._graph, title, name).history(self._step, y, _optional(by) or y)
+            PanelBuilder(self._graph, title, name).history(self._step, y, _optional(by) or y)
 
     def _score(self) -> RowFunction:
         return _size
 
-    def _show(self, showing: Showing, digest: Digest) -> None:
-        showing.table(self._step, digest)
+    def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
+        builder.table(self._step, summarizer)
 
 
-class ShowableWindows(Showable[Window[K, V]]):
+class WindowPanelMethods(PanelMethods[Window[K, V]]):
     """Its panels include the windows that are still open, and a table has the newest first."""
 
     def show_line(
@@ -135,21 +143,21 @@ class ShowableWindows(Showable[Window[K, V]]):
     def _score(self) -> RowFunction:
         return lambda window: (window.end, _size(window))
 
-    def _show(self, showing: Showing, digest: Digest) -> None:
-        showing.windows(self._step, digest)
+    def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
+        builder.windows(self._step, summarizer)
 
 
 def show_with_open_windows(
     title: str,
-    digest: Digest,
+    summarizer: Summarizer,
     closed: BaseStream,
-    windows: ShowableWindows[Any, Any],
-    tally: Callable[[Iterable[Held]], Any],
+    windows: WindowPanelMethods[Any, Any],
+    partial_of: Callable[[Iterable[WindowTotal]], Any],
     rows: Callable[[list[Any]], Iterable[Any]],
 ) -> None:
-    """For a stream that later steps have made of the `windows`. See `OpenWindows`."""
-    source = OpenWindows(windows._step, tally, rows)
-    Showing(closed._graph, title, None).windows(closed._step, digest, source)
+    """For a stream that later steps have made of the `windows`. See `OpenWindowView`."""
+    source = OpenWindowView(windows._step, partial_of, rows)
+    PanelBuilder(closed._graph, title, None).windows(closed._step, summarizer, source)
 
 
 def _size(row: Entry[Any, Any] | Window[Any, Any]) -> Any:
@@ -158,4 +166,4 @@ def _size(row: Entry[Any, Any] | Window[Any, Any]) -> Any:
 
 
 def _optional(function: RowFunction | None) -> RowFunction | None:
-    return None if function is None else checked(function)
+    return None if function is None else checked_function(function)

@@ -2,33 +2,51 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from rainband.core.blueprint import INPUT_ENDED, PROGRESS
+from rainband.core.drpc import CallDispatcher
 from rainband.core.errors import RainbandError
-from rainband.core.runtime.meter import Counts
+from rainband.core.runtime.metrics import Counts
 from rainband.core.settings import PANELS_OUTLIVE_INPUT
-from rainband.core.spout import Order, Spout
-from rainband.flow.operators.base import Nature
+from rainband.core.spout import Spout, StandbyReason
+from rainband.core.topology import INPUT_ENDED_METRIC, PROGRESS_METRIC
+from rainband.flow.operators.base import ChangelogMode
 from rainband.flow.operators.models import RunModel
-from rainband.flow.runtime import pacing
-from rainband.flow.runtime.intake import Intake
-from rainband.flow.runtime.journal import Commit, Journal
+from rainband.flow.operators.rows import Rows
+from rainband.flow.planner import FlowPlan
+from rainband.flow.runtime.checkpoints import CheckpointLog, CommitRecord
+from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.manifest import adopt_state
-from rainband.flow.runtime.messages import PARTS, Batch, Delivery, Load, Part, encode
-from rainband.flow.runtime.outlets import Outlets
-from rainband.flow.runtime.requests import Requests
-from rainband.flow.runtime.retries import Retries
-from rainband.flow.runtime.schedule import Schedule
-from rainband.flow.runtime.surroundings import Surroundings
-from rainband.flow.runtime.timesheet import READING, SAVING, Timesheet
+from rainband.flow.runtime.messages import (
+    PARTS,
+    BatchHeader,
+    BatchPart,
+    FlowCall,
+    StepInput,
+    TaskPayload,
+    encode,
+)
+from rainband.flow.runtime.metrics import READING, SAVING, StepTimings
+from rainband.flow.runtime.schedule import (
+    MAX_CALLS,
+    SCRUB_SECS,
+    BatchSchedule,
+    RestartStrategy,
+    make_batch_sizer,
+    max_batch_bytes,
+    poll_interval_secs,
+    schedule_options,
+)
+from rainband.flow.runtime.sinks import SinkGroup
+from rainband.flow.runtime.source_reader import SourceReader
 
 log = logging.getLogger(__name__)
 
 
-class Coordinator(Spout):
+class FlowCoordinator(Spout):
     """A tuple's id is (attempt, batch).
 
     The ack of any one means that the whole batch is done, since later tasks wait for all its parts.
@@ -36,53 +54,61 @@ class Coordinator(Spout):
 
     outputs = (PARTS,)
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._layout = around, around.layout
-        self._length, self._rules = pacing.batch_length(around), pacing.rules(around)
-        self.idle_secs = pacing.idle_secs(around.layout)
-        self._timesheet = Timesheet()
+    def __init__(self, runtime_context: RuntimeContext) -> None:
+        self._context, self._plan = runtime_context, runtime_context.plan
+        self._sizer, self._options = (
+            make_batch_sizer(runtime_context),
+            schedule_options(runtime_context),
+        )
+        self.idle_secs = poll_interval_secs(runtime_context.plan)
+        self._timings = StepTimings()
         self._closers = ExitStack()
         self._is_paused = self._is_at_rest = self._is_broken = self._is_leaving = False
         self._is_stopping = False
-        self._is_in_transit = around.is_rescaled
+        self._is_in_transit = runtime_context.is_rescaled
         """Whether other workers would go on from here, if it were closed now."""
         self._turn = 0
-        self._retries = Retries(around.settings.timeout_secs)
+        self._restarts = RestartStrategy(runtime_context.settings.timeout_secs)
         self._scrubbed_at = -math.inf
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        around = self._around
-        self._readers = self.tasks_of(self._layout.first.name)
+        runtime_context = self._context
+        self._first_stage_tasks = self.tasks_of(self._plan.first.name)
         self._meter = meter = self._runtime.meter
         self._counts = meter.records = meter.records or Counts()
-        self._requests = Requests(self._layout, self._runtime.calls)
-        self._store = store = around.open_store()
+        self._call_queue = CallQueue(self._plan, self._runtime.calls)
+        self._store = store = runtime_context.open_store()
         with ExitStack() as closers, ExitStack() as on_failure:
             closers.callback(store.close)
-            store.acquire(around.run)
-            attempt = store.next_attempt()
-            state = adopt_state(store, attempt, around)
-            self._journal = Journal(store)
-            self._outlets = outlets = Outlets(around, store, state, self._runtime.dead_letter)
+            store.acquire(runtime_context.run)
+            epoch = store.next_epoch()
+            state = adopt_state(store, epoch, runtime_context)
+            self._checkpoints = CheckpointLog(store)
+            self._sinks = sinks = SinkGroup(
+                runtime_context, store, state, self._runtime.dead_letter
+            )
             if self._is_in_transit:
-                on_failure.callback(outlets.hand_over)
-            outlets.open(attempt, closers)
+                on_failure.callback(sinks.hand_over)
+            sinks.open(epoch, closers)
             # A loss of power would take what is in a pipe anyway, so the spool need not wait.
-            spool = closers.enter_context(closing(around.open_store(waits_for_disk=False)))
-            most_bytes, lasting = pacing.batch_bytes(around), store if around.is_lasting else None
-            self._intake = Intake(self._layout, spool, self.wake, most_bytes, lasting)
-            closers.callback(self._intake.close)
-            self._begin(attempt)
+            wal = closers.enter_context(closing(runtime_context.open_store(waits_for_disk=False)))
+            max_bytes, durable_store = (
+                max_batch_bytes(runtime_context),
+                store if runtime_context.is_durable else None,
+            )
+            self._source_reader = SourceReader(self._plan, wal, self.wake, max_bytes, durable_store)
+            closers.callback(self._source_reader.close)
+            self._begin(epoch)
             self._publish()
-            closers.callback(lambda: outlets.note_letters_as_reported(self._schedule.attempt))
+            closers.callback(lambda: sinks.mark_dead_letters_reported(self._schedule.epoch))
             on_failure.pop_all()
             self._closers = closers.pop_all()
 
     def close(self) -> None:
         with self._closers:
             if self._is_in_transit:
-                self._outlets.hand_over()
-            elif self._is_at_rest and not self._layout.is_endless:
+                self._sinks.hand_over()
+            elif self._is_at_rest and not self._plan.is_unbounded:
                 self._stop_short()
 
     def activate(self) -> None:
@@ -97,39 +123,39 @@ class Coordinator(Spout):
 
     def next_tuple(self) -> None:
         now, schedule = self._runtime.now(), self._schedule
-        patience = self._retries.patience_secs
+        timeout_secs = self._restarts.batch_timeout_secs
         self._note_sources()
         with self._breaking_on_error():
-            self._collect_letters()
-            if self._around.loses_frames and schedule.silence(now) > patience:
-                self._length.timed_out()
-                self._roll_back(f"No batch was finished for {patience:g} s")
+            self._collect_dead_letters()
+            if self._context.loses_frames and schedule.stalled_secs(now) > timeout_secs:
+                self._sizer.timed_out()
+                self._roll_back(f"No batch was finished for {timeout_secs:g} s")
             elif self._is_leaving:
                 self._save_if_paused()
-            elif now >= self._retries.resume_at:
+            elif now >= self._restarts.resume_at:
                 self._send_next(now)
 
-    def _stand_by(self, order: Order) -> None:
+    def _stand_by(self, order: StandbyReason) -> None:
         self._note_sources()
-        self._is_stopping = order is Order.STOP
-        if order is Order.HAND_OVER:
+        self._is_stopping = order is StandbyReason.STOP
+        if order is StandbyReason.HAND_OVER:
             self._is_leaving |= not self._meter.has_input_ended
-        elif order is Order.STOP and self._is_in_transit and not self._is_leaving:
+        elif order is StandbyReason.STOP and self._is_in_transit and not self._is_leaving:
             self._is_in_transit, self._is_paused = False, True  # It was never activated.
         with self._breaking_on_error():
-            self._collect_letters()
-            if self._runtime.now() >= self._retries.resume_at:
+            self._collect_dead_letters()
+            if self._runtime.now() >= self._restarts.resume_at:
                 self._save_if_paused()
-                if order is Order.PAUSE and not self._is_leaving:
-                    self._send_request(is_still=True)
+                if order is StandbyReason.PAUSE and not self._is_leaving:
+                    self._send_request(is_frozen=True)
 
     def ack(self, tup_id: tuple[int, int]) -> None:
-        attempt, number = tup_id
-        if attempt == self._schedule.attempt:
+        epoch, number = tup_id
+        if epoch == self._schedule.epoch:
             with self._breaking_on_error():
                 schedule, now = self._schedule, self._runtime.now()
                 if (latency := schedule.latency(number, now)) is not None:
-                    self._meter.note_latency(latency)
+                    self._meter.record_latency(latency)
                 in_flight, checkpoint = schedule.records_in_flight, schedule.acked(number, now)
                 self._counts.acked += in_flight - schedule.records_in_flight
                 if checkpoint:
@@ -137,39 +163,47 @@ class Coordinator(Spout):
                 self._save_if_paused()
 
     def fail(self, tup_id: tuple[int, int]) -> None:
-        if tup_id[0] == self._schedule.attempt:
+        if tup_id[0] == self._schedule.epoch:
             with self._breaking_on_error():
                 self._roll_back("A task has lost its part in the work")
 
     # Batches.
 
     def _send_next(self, now: float) -> None:
-        schedule, intake = self._schedule, self._intake
-        is_calls_turn = self._requests.has_turn or not schedule.has_room
+        schedule, source_reader = self._schedule, self._source_reader
+        is_calls_turn = self._call_queue.has_turn or not schedule.has_room
         if (is_calls_turn and self._send_request()) or not schedule.has_room:
             return
-        self._requests.end_turn()
-        if not intake.has_ended:
-            with self._timesheet.timing(READING):
-                haul = intake.take(schedule.next_length(now))
-            deliveries, records, is_caught_up, has_moved, quiet = haul
+        self._call_queue.end_turn()
+        if not source_reader.has_ended:
+            with self._timings.timing(READING):
+                result = source_reader.take(schedule.next_batch_size(now))
+            step_inputs, records, is_caught_up, has_moved, idle_time = result
             schedule.has_changes |= has_moved
             self._records += records
-            if deliveries or quiet or (not intake.has_ended and schedule.wants_empty_batch(now)):
-                self._send(deliveries, records=records, is_caught_up=is_caught_up, quiet=quiet)
+            if (
+                step_inputs
+                or idle_time
+                or (not source_reader.has_ended and schedule.wants_empty_batch(now))
+            ):
+                self._send(
+                    step_inputs, records=records, is_caught_up=is_caught_up, idle_time=idle_time
+                )
                 return
-        if intake.has_ended and not schedule.has_ended and not schedule.checkpoint:
-            self._send(is_last=not intake.failure, is_pause=bool(intake.failure))
+        if source_reader.has_ended and not schedule.has_ended and not schedule.checkpoint:
+            self._send(is_last=not source_reader.failure, is_pause=bool(source_reader.failure))
         elif not is_calls_turn:
             self._send_request()
 
-    def _send_request(self, *, is_still: bool = False) -> bool:
+    def _send_request(self, *, is_frozen: bool = False) -> bool:
         # Once all is read, a call waits for the end, so that it sees the final tables.
-        is_ending = self._intake.has_ended and not (self._schedule.has_ended or is_still)
-        if is_ending or not (self._schedule.has_room_for_call and (taken := self._requests.take())):
+        is_ending = self._source_reader.has_ended and not (self._schedule.has_ended or is_frozen)
+        if is_ending or not (
+            self._schedule.has_room_for_call and (taken := self._call_queue.take())
+        ):
             return False
-        request, delivery = taken
-        self._send([delivery], request=request, is_still=is_still)
+        request, step_input = taken
+        self._send([step_input], request=request, is_frozen=is_frozen)
         return True
 
     def _save_if_paused(self) -> None:
@@ -182,46 +216,53 @@ class Coordinator(Spout):
         elif self._is_paused and not self._is_at_rest:
             self._send(is_pause=True)
         elif self._is_stopping:  # Not left to `close`, which comes after the job's report.
-            self._outlets.stop_sending()
-            self._collect_letters()
+            self._sinks.stop_sending()
+            self._collect_dead_letters()
 
-    def _send(self, deliveries: Sequence[Delivery] = (), records: int = 0, **facts: Any) -> None:
-        times = self._runtime.now(), self._around.real_time()
+    def _send(self, step_inputs: Sequence[StepInput] = (), records: int = 0, **facts: Any) -> None:
+        times = self._runtime.now(), self._context.real_time()
         batch = self._schedule.begin(*times, records=records, **facts)
         if not records:
-            self._intake.note_quiet(batch.quiet)
+            self._source_reader.add_idle_time(batch.idle_time)
         if batch.is_checkpoint:
-            intake, is_complete = self._intake, self._schedule.is_complete
-            progress = dict(intake.positions), intake.spooled, self._records, intake.silence
-            self._pending = Commit(batch.number, batch.time, is_complete, *progress)
+            source_reader, is_complete = self._source_reader, self._schedule.is_complete
+            progress = (
+                dict(source_reader.positions),
+                source_reader.spooled,
+                self._records,
+                source_reader.silence,
+            )
+            self._pending = CommitRecord(batch.number, batch.time, is_complete, *progress)
             self._pending_since = times[0]
         self._counts.emitted += records
-        self._turn = (self._turn + bool(records)) % len(self._readers)
-        for turn, reader in enumerate(self._readers):
-            load = Load(deliveries, records=records) if turn == self._turn else Load(())
-            content = encode(load) if self._around.is_on_cluster else load
-            part = Part(batch, self.task_id, 0, 1, content)
-            self.emit([part], tup_id=(batch.attempt, batch.number), direct_task=reader)
+        self._turn = (self._turn + bool(records)) % len(self._first_stage_tasks)
+        for turn, reader in enumerate(self._first_stage_tasks):
+            payload = (
+                TaskPayload(step_inputs, records=records) if turn == self._turn else TaskPayload(())
+            )
+            content = encode(payload) if self._context.is_on_cluster else payload
+            part = BatchPart(batch, self.task_id, 0, 1, content)
+            self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=reader)
 
     # Checkpoints.
 
-    def _commit(self, checkpoint: Batch) -> None:
-        if self._journal.take_doubt(checkpoint.attempt, checkpoint.number):
+    def _commit(self, checkpoint: BatchHeader) -> None:
+        if self._checkpoints.take_decline(checkpoint.epoch, checkpoint.number):
             self._schedule.has_changes = True
             return
-        spooled = self._intake.release(self._pending)
-        if self._pending.records > self._journal.last.records:
-            self._retries.note_progress()
-        with self._timesheet.timing(SAVING):
-            self._journal.commit(checkpoint.attempt, self._pending, spooled)
-        self.report_metric(PROGRESS, self._pending.records)
+        spooled = self._source_reader.release(self._pending)
+        if self._pending.records > self._checkpoints.last.records:
+            self._restarts.note_progress()
+        with self._timings.timing(SAVING):
+            self._checkpoints.commit(checkpoint.epoch, self._pending, spooled)
+        self.report_metric(PROGRESS_METRIC, self._pending.records)
         secs = self._runtime.now() - self._pending_since
-        self._meter.note_checkpoint(checkpoint.number, secs, self._pending.records)
+        self._meter.record_checkpoint(checkpoint.number, secs, self._pending.records)
         self._publish()
         self._note_sources()
-        self.metrics.update(self._timesheet.metrics())
+        self.metrics.update(self._timings.metrics())
         now = self._runtime.now()
-        is_overdue = now - self._scrubbed_at >= pacing.SCRUB_SECS
+        is_overdue = now - self._scrubbed_at >= SCRUB_SECS
         if checkpoint.is_pause or checkpoint.is_last or is_overdue:
             self._store.scrub()
             self._scrubbed_at = now
@@ -230,70 +271,74 @@ class Coordinator(Spout):
             self._runtime.abandon()
             self.done()
         elif checkpoint.is_pause:
-            failure = self._intake.failure
+            failure = self._source_reader.failure
             self._is_at_rest = bool(self._is_paused or failure) and not self._schedule.has_changes
             if failure and self._is_at_rest:
                 raise failure
-        elif checkpoint.is_last and not self._layout.outlives_input:
+        elif checkpoint.is_last and not self._plan.outlives_input:
             self._runtime.abandon()  # Acks that were lost do not matter any more.
             self.done()
         elif checkpoint.is_last:
-            self.report_metric(INPUT_ENDED, True)
+            self.report_metric(INPUT_ENDED_METRIC, True)
             if not self.storm_conf.get(PANELS_OUTLIVE_INPUT):  # Whoever set that knows it stays.
                 log.info("The input has ended. The flow answers calls until it is stopped.")
 
     def _stop_short(self) -> None:
-        is_lasting = self._around.is_lasting
-        if not self._intake.failure:
-            has_totals = any(step.gives is Nature.FINAL for step in self._layout.steps)
+        is_durable = self._context.is_durable
+        if not self._source_reader.failure:
+            has_totals = any(step.output_mode is ChangelogMode.FINAL for step in self._plan.steps)
             log.info(
                 "Stopped before the end of the input%s. %s",
                 ", and so before any totals" * has_totals,
-                "Run it again to go on." if is_lasting else "With --state, a run can be resumed.",
+                "Run it again to go on." if is_durable else "With --state, a run can be resumed.",
             )
-        if not is_lasting:
-            self._outlets.abandon()
+        if not is_durable:
+            self._sinks.abandon()
 
     def _note_sources(self) -> None:
-        self.metrics.update(metrics := self._intake.metrics())
+        self.metrics.update(metrics := self._source_reader.metrics())
         lags = (each.get("lag", {}) for each in metrics.values())
         self._meter.lag = {name: dict(lag) for each in lags for name, lag in each.items()}
-        self._meter.has_input_ended = self._schedule.has_ended or bool(self._intake.failure)
+        self._meter.has_input_ended = self._schedule.has_ended or bool(self._source_reader.failure)
 
     def _publish(self) -> None:
         try:
-            self._outlets.publish(self._schedule.attempt, self._journal.last.batch, self._timesheet)
+            self._sinks.publish(self._schedule.epoch, self._checkpoints.last.batch, self._timings)
         finally:
-            self._runtime.counts.dead_letters = self._outlets.dead_letters
+            self._runtime.counts.dead_letters = self._sinks.dead_letters
 
-    def _collect_letters(self) -> None:
-        self._outlets.collect_letters()
-        self._runtime.counts.dead_letters = self._outlets.dead_letters
+    def _collect_dead_letters(self) -> None:
+        self._sinks.collect_dead_letters()
+        self._runtime.counts.dead_letters = self._sinks.dead_letters
 
     # Attempts.
 
-    def _begin(self, attempt: int) -> None:
-        first = self._journal.recover(attempt)
-        last, self._began_at = self._journal.last, self._runtime.now()
-        self._intake.rewind(attempt, last)
+    def _begin(self, epoch: int) -> None:
+        first = self._checkpoints.recover(epoch)
+        last, self._began_at = self._checkpoints.last, self._runtime.now()
+        self._source_reader.rewind(epoch, last)
         self._records = last.records
-        self.report_metric(PROGRESS, last.records)
-        self._schedule = Schedule(self._rules, self._length, attempt, first, last, self._began_at)
+        self.report_metric(PROGRESS_METRIC, last.records)
+        self._schedule = BatchSchedule(
+            self._options, self._sizer, epoch, first, last, self._began_at
+        )
         # With a first batch at once, models are made and restored while the sources get ready.
-        self._schedule.has_changes = any(self._layout.of_type(RunModel))
-        self.report_metric("attempt", attempt)
+        self._schedule.has_changes = any(self._plan.of_type(RunModel))
+        self.report_metric("attempt", epoch)
 
     def _roll_back(self, cause: str) -> None:
-        if not self._around.can_recover:
+        if not self._context.can_recover:
             raise RainbandError(f"{cause}, and without --state there is no checkpoint.")
         now = self._runtime.now()
-        self._retries.note_failure(cause, now, now - self._began_at - self._schedule.silence(now))
+        self._restarts.note_failure(
+            cause, now, now - self._began_at - self._schedule.stalled_secs(now)
+        )
         log.warning("%s", message := f"{cause}, so the flow returns to its last checkpoint.")
-        self._meter.note_error(message)
-        self._counts.failed += self._records - self._journal.last.records
+        self._meter.record_error(message)
+        self._counts.failed += self._records - self._checkpoints.last.records
         self._runtime.abandon()
-        self._requests.put_back(self._schedule.unanswered)
-        self._begin(self._store.next_attempt())
+        self._call_queue.put_back(self._schedule.unanswered)
+        self._begin(self._store.next_epoch())
         self._publish()  # A lagging sink goes on in the new attempt.
 
     @contextmanager
@@ -305,3 +350,32 @@ class Coordinator(Spout):
             self._is_broken = True
             self._runtime.abandon()
             raise
+
+
+class CallQueue:
+    """Calls take turns with the input, so that neither can starve the other."""
+
+    def __init__(self, plan: FlowPlan, calls: CallDispatcher) -> None:
+        self._steps, self._calls = plan.functions, calls
+        self._waiting: deque[FlowCall] = deque()
+        self._in_a_row = 0
+
+    @property
+    def has_turn(self) -> bool:
+        return self._in_a_row < MAX_CALLS
+
+    def end_turn(self) -> None:
+        self._in_a_row = 0
+
+    def take(self) -> tuple[FlowCall, StepInput] | None:
+        for function in () if self._waiting else self._steps:
+            if call := self._calls.take(function):
+                self._waiting.append(FlowCall(function, *call))
+        if not self._waiting:
+            return None
+        self._in_a_row += 1
+        request = self._waiting.popleft()
+        return request, StepInput(self._steps[request.function].number, 0, Rows([request.args]))
+
+    def put_back(self, requests: Iterable[FlowCall]) -> None:
+        self._waiting += requests

@@ -6,63 +6,63 @@ from itertools import combinations
 from typing import Any
 
 from rainband.core.errors import UsageError
-from rainband.flow.likeness import continuity, traits_of
+from rainband.flow.fingerprints import continuity, fingerprints_of
 from rainband.flow.operators.base import Stateful
-from rainband.flow.operators.ends import Read, Write
+from rainband.flow.operators.endpoints import Read, Write
 from rainband.flow.panels.operators import KeepSummary
-from rainband.flow.runtime.journal import Journal, Register
-from rainband.flow.runtime.surroundings import Surroundings
+from rainband.flow.runtime.checkpoints import CheckpointLog, StoredValue
+from rainband.flow.runtime.context import RuntimeContext
 from rainband.state.store import Store
 
 Steps = dict[str, dict[str, Any]]
 
 
-def adopt_state(store: Store, attempt: int, around: Surroundings) -> str:
+def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
     """Record the flow's steps, and return the state's id, or raise `UsageError`."""
-    register, settings = Register(store, "manifest"), around.layout.settings
+    register, settings = StoredValue(store, "manifest"), context.plan.settings
     manifest: dict[str, Any] = register.value or {
         "id": secrets.token_hex(6),
-        "flow": around.name,
+        "flow": context.name,
         "settings": settings,
         "steps": {},
     }
-    if manifest["flow"] != around.name:
+    if manifest["flow"] != context.name:
         raise UsageError(
-            f"The state belongs to the flow {manifest['flow']!r}: use another for {around.name!r}."
+            f"The state belongs to the flow {manifest['flow']!r}: use another for {context.name!r}."
         )
-    if Journal(store).last.records:  # Until then, a mistaken setting can be corrected.
+    if CheckpointLog(store).last.records:  # Until then, a mistaken setting can be corrected.
         _compare_settings(manifest["settings"], settings, "")
-    steps = _describe(around)
-    forgotten = (around.layout.forgotten - steps.keys()) & manifest["steps"].keys()
+    steps = _describe(context)
+    forgotten = (context.plan.forgotten - steps.keys()) & manifest["steps"].keys()
     forgotten |= _outdated_panels(manifest["steps"], steps)
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
     _compare(stored, steps)
     python = platform.python_version()
     if manifest.get("python") == python:  # To another, all bytecode may have changed.
-        _compare_places(stored, steps)
+        _check_not_swapped(stored, steps)
     if forgotten:
-        _forget(store, attempt, forgotten)
+        _forget(store, epoch, forgotten)
     updated = manifest | {"settings": settings, "steps": stored | steps, "python": python}
     if updated != register.value:
-        register.set(attempt, updated)
+        register.set(epoch, updated)
     return str(manifest["id"])
 
 
-def _describe(around: Surroundings) -> Steps:
+def _describe(context: RuntimeContext) -> Steps:
     """The steps that have anything in the store."""
     steps: Steps = {}
-    for step, traits in zip(around.layout.steps, traits_of(around.layout.steps), strict=True):
+    for step, traits in zip(context.plan.steps, fingerprints_of(context.plan.steps), strict=True):
         match step.operator:
             case Stateful(settings=settings) if not step.is_transient:
                 role = "panel" if isinstance(step.operator, KeepSummary) else "state"
             case Read(source):
                 role, settings = "source", {"source": source.kind}
-            case Write(sink) if not around.is_immediate(sink):
+            case Write(sink) if not context.is_immediate(sink):
                 role, settings = "sink", {"sink": sink.kind}
             case _:
                 continue
-        name, kind, is_chosen, _ = step.title
-        numbering = None if is_chosen else kind
+        name, kind, is_user_named, _ = step.title
+        numbering = None if is_user_named else kind
         steps[name] = {"role": role, "numbering": numbering, "traits": traits if numbering else []}
         steps[name]["settings"] = {"kind": kind, **settings}
     return steps
@@ -95,7 +95,7 @@ def _compare(stored: Steps, steps: Steps) -> None:
             )
 
 
-def _compare_places(stored: Steps, steps: Steps) -> None:
+def _check_not_swapped(stored: Steps, steps: Steps) -> None:
     """Two unnamed steps of one kind that have swapped would take each other's state."""
     unnamed = [name for name, step in steps.items() if step["numbering"] and name in stored]
     for name, other in combinations(unnamed, 2):
@@ -131,9 +131,9 @@ def _is_renumbered(step: dict[str, Any], others: Steps) -> bool:
     )
 
 
-def _forget(store: Store, attempt: int, steps: set[str]) -> None:
+def _forget(store: Store, epoch: int, steps: set[str]) -> None:
     areas = ("state", "out", "sink", "spool", "unsent")
     names = [name for area in areas for step in steps for name in store.names(f"{area}/{step}/")]
-    journal = Journal(store)
-    positions = {name: at for name, at in journal.last.positions.items() if name not in steps}
-    journal.commit(attempt, journal.last._replace(positions=positions), names)
+    checkpoints = CheckpointLog(store)
+    positions = {name: at for name, at in checkpoints.last.positions.items() if name not in steps}
+    checkpoints.commit(epoch, checkpoints.last._replace(positions=positions), names)

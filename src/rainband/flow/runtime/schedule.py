@@ -6,37 +6,48 @@ State machines: no I/O, and time is passed in.
 import math
 from typing import NamedTuple
 
-from rainband.flow.runtime.journal import Commit
-from rainband.flow.runtime.messages import Batch, Request
+from rainband.core.backoff import Backoff
+from rainband.core.errors import RainbandError
+from rainband.flow.operators.base import Stateful
+from rainband.flow.operators.endpoints import Read
+from rainband.flow.operators.models import RunModel
+from rainband.flow.planner import FlowPlan
+from rainband.flow.runtime.checkpoints import CommitRecord
+from rainband.flow.runtime.context import RuntimeContext
+from rainband.flow.runtime.messages import BatchHeader, FlowCall
 from rainband.flow.times import SECOND
 
 TICK_SECS = 0.2
 """Between empty batches, for a flow that has timers."""
-MOST_CALLS = 16
+MAX_CALLS = 16
 """In flight, and also in a row before the input has its turn."""
-_FIRST_LENGTH, _MOST_SHORTENING = 4, 8
-_CALLED_SECS = 10
-_REST_PER_SLOW_CHECKPOINT = 4
+_INITIAL_BATCH_SIZE, _MAX_SHRINK_FOR_CALLS = 4, 8
+_RECENT_CALL_SECS = 10
+_SLOW_CHECKPOINT_PAUSE_FACTOR = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
 
 
-class BatchLength:
+class BatchSizer:
     """Quick steps get long batches, which are cheaper. Slow ones get short, to stay prompt."""
 
-    def __init__(self, shortest: int, longest: int) -> None:
-        self._shortest, self._longest = shortest, longest
-        self.records = self._bounded(_FIRST_LENGTH)
-        self._brisk = self.records
+    def __init__(self, min_size: int, max_size: int) -> None:
+        self._min_size, self._max_size = min_size, max_size
+        self.records = self._bounded(_INITIAL_BATCH_SIZE)
+        self._low_latency_records = self.records
 
     @property
     def while_called(self) -> int:
         """A call waits behind every batch in flight, so together they should take about 1 s."""
-        return min(max(self._brisk, self.records // _MOST_SHORTENING), self.records)
+        return min(
+            max(self._low_latency_records, self.records // _MAX_SHRINK_FOR_CALLS), self.records
+        )
 
     def took(self, records: int, secs: float, share: float) -> None:
         """Only a `share` of the time was its own. It spent the rest in queues."""
         self.records = self._fitted(self.records, records, secs * share)
-        self._brisk = self._fitted(self._brisk, records, secs * max(share, 1 / 2))
+        self._low_latency_records = self._fitted(
+            self._low_latency_records, records, secs * max(share, 1 / 2)
+        )
 
     def timed_out(self) -> None:
         self.records = self._bounded(self.records // 4)
@@ -49,89 +60,89 @@ class BatchLength:
         return self._bounded(length)
 
     def _bounded(self, records: int) -> int:
-        return min(max(records, self._shortest), self._longest)
+        return min(max(records, self._min_size), self._max_size)
 
 
-class Rules(NamedTuple):
-    most_in_flight: int
+class ScheduleOptions(NamedTuple):
+    max_in_flight: int
     checkpoint_secs: float
-    is_timed: bool
+    has_timers: bool
     idle_checkpoint_secs: float
     """After so long there is a checkpoint even if nothing has changed."""
     saves_whole_models: bool = False
     """A large one is slow to save, so slow checkpoints are then spaced out."""
 
 
-class _Flight(NamedTuple):
+class _InFlightBatch(NamedTuple):
     sent_at: float
     records: int
     share: float
     """Of the time until its ack, the part that is its own and not spent in a queue."""
-    request: Request | None
+    request: FlowCall | None
 
 
-class Schedule:
+class BatchSchedule:
     """For one attempt. One checkpoint is under way at a time."""
 
     def __init__(
         self,
-        rules: Rules,
-        length: BatchLength,
-        attempt: int,
+        options: ScheduleOptions,
+        length: BatchSizer,
+        epoch: int,
         first: int,
-        committed: Commit,
+        committed: CommitRecord,
         now: float,
     ) -> None:
-        self.attempt = attempt
+        self.epoch = epoch
         self.has_ended = False
         self.has_changes = False
         """Whether a checkpoint would save anything."""
-        self.checkpoint: Batch | None = None
+        self.checkpoint: BatchHeader | None = None
         """The one under way."""
-        self._rules, self._length = rules, length
+        self._options, self._sizer = options, length
         self._first = first
-        self._latest = Batch(attempt, first, first - 1, committed.time)
-        self._has_news = not committed.is_complete
-        self._flights: dict[int, _Flight] = {}
+        self._latest = BatchHeader(epoch, first, first - 1, committed.time)
+        self._has_new_input = not committed.is_complete
+        self._in_flight: dict[int, _InFlightBatch] = {}
         self._sent_at = self._progress_at = now
-        self._checkpoint_at = self._called_at = self._rested_at = -math.inf
+        self._checkpoint_at = self._called_at = self._next_checkpoint_at = -math.inf
 
     @property
     def has_room(self) -> bool:
-        return self._queued < self._rules.most_in_flight
+        return self._queued < self._options.max_in_flight
 
     @property
     def has_room_for_call(self) -> bool:
-        return len(self._flights) - self._queued < MOST_CALLS
+        return len(self._in_flight) - self._queued < MAX_CALLS
 
     @property
     def records_in_flight(self) -> int:
-        return sum(flight.records for flight in self._flights.values())
+        return sum(in_flight.records for in_flight in self._in_flight.values())
 
     @property
     def is_complete(self) -> bool:
         """Whether the results of all that was read are out."""
-        return not self._has_news
+        return not self._has_new_input
 
     @property
-    def unanswered(self) -> list[Request]:
-        return [flight.request for flight in self._flights.values() if flight.request]
+    def unanswered(self) -> list[FlowCall]:
+        return [in_flight.request for in_flight in self._in_flight.values() if in_flight.request]
 
-    def next_length(self, now: float) -> int:
-        is_called = now - self._called_at < _CALLED_SECS
-        return self._length.while_called if is_called else self._length.records
+    def next_batch_size(self, now: float) -> int:
+        is_called = now - self._called_at < _RECENT_CALL_SECS
+        return self._sizer.while_called if is_called else self._sizer.records
 
     def latency(self, number: int, now: float) -> float | None:
         """That of a batch which has records, at its first ack."""
-        flight = self._flights.get(number)
-        return now - flight.sent_at if flight and flight.records else None
+        in_flight = self._in_flight.get(number)
+        return now - in_flight.sent_at if in_flight and in_flight.records else None
 
-    def silence(self, now: float) -> float:
+    def stalled_secs(self, now: float) -> float:
         """For how long batches have been in flight with no ack."""
-        return now - self._progress_at if self._flights else 0
+        return now - self._progress_at if self._in_flight else 0
 
     def wants_empty_batch(self, now: float) -> bool:
-        is_tick_due = self._rules.is_timed and now - self._sent_at >= TICK_SECS
+        is_tick_due = self._options.has_timers and now - self._sent_at >= TICK_SECS
         return not self.has_ended and (is_tick_due or self._is_checkpoint_due(now))
 
     def resume(self, now: float) -> None:
@@ -145,28 +156,28 @@ class Schedule:
         *,
         records: int = 0,
         is_caught_up: bool = False,
-        quiet: int = 0,
+        idle_time: int = 0,
         is_pause: bool = False,
         is_last: bool = False,
         is_handover: bool = False,
-        request: Request | None = None,
-        is_still: bool = False,
-    ) -> Batch:
-        """A batch that `is_still` is a call to a paused flow: no time passes, nothing changes."""
-        is_tick = self._rules.is_timed and not (self.has_ended or is_still)
+        request: FlowCall | None = None,
+        is_frozen: bool = False,
+    ) -> BatchHeader:
+        """A batch that `is_frozen` is a call to a paused flow: no time passes, nothing changes."""
+        is_tick = self._options.has_timers and not (self.has_ended or is_frozen)
         self.has_changes |= bool(records) or is_tick
         is_due = self._is_checkpoint_due(now) and not request
-        self._has_news |= bool(records)
+        self._has_new_input |= bool(records)
         time = max(self._latest.time, round(real_time * SECOND))
-        self._latest = batch = Batch(
-            self.attempt,
+        self._latest = batch = BatchHeader(
+            self.epoch,
             self._first,
             self._latest.number + 1,
-            time=self._latest.time if is_still and self._latest.time else time,
-            quiet=round((now - self._sent_at) * SECOND) if is_caught_up else quiet,
+            time=self._latest.time if is_frozen and self._latest.time else time,
+            idle_time=round((now - self._sent_at) * SECOND) if is_caught_up else idle_time,
             is_checkpoint=is_pause or is_last or is_handover or is_due,
             is_last=is_last,
-            is_repeat=is_last and not self._has_news,
+            is_repeat=is_last and not self._has_new_input,
             is_pause=is_pause,
             is_handover=is_handover,
             request=request,
@@ -174,25 +185,29 @@ class Schedule:
         if batch.is_checkpoint:
             self.checkpoint, self._checkpoint_at, self.has_changes = batch, now, False
         if is_last:
-            self.has_ended, self._has_news = True, False
-        if not self._flights:
+            self.has_ended, self._has_new_input = True, False
+        if not self._in_flight:
             self._progress_at = now
-        self._flights[batch.number] = _Flight(now, records, 1 / (self._queued + 1), request)
+        self._in_flight[batch.number] = _InFlightBatch(
+            now, records, 1 / (self._queued + 1), request
+        )
         if request:
             self._called_at = now
         else:  # Frequent calls must not keep the input from seeming quiet.
             self._sent_at = now
         return batch
 
-    def acked(self, number: int, now: float) -> Batch | None:
+    def acked(self, number: int, now: float) -> BatchHeader | None:
         """Return the checkpoint if it can now be committed."""
-        if flight := self._flights.get(number):
-            self._length.took(flight.records, now - flight.sent_at, flight.share)
+        if in_flight := self._in_flight.get(number):
+            self._sizer.took(in_flight.records, now - in_flight.sent_at, in_flight.share)
             if self.checkpoint and self.checkpoint.number == number:
-                self._rest_after(now - self._progress_at, now)
+                self._pause_after_slow_checkpoint(now - self._progress_at, now)
             self._progress_at = now
             # Tasks take batches in order, so those before it are done too.
-            self._flights = {later: each for later, each in self._flights.items() if later > number}
+            self._in_flight = {
+                later: each for later, each in self._in_flight.items() if later > number
+            }
         if self.checkpoint is None or self.checkpoint.number > number:
             return None
         checkpoint, self.checkpoint = self.checkpoint, None
@@ -201,14 +216,76 @@ class Schedule:
     @property
     def _queued(self) -> int:
         """Calls are small, and take no room from the input."""
-        return sum(not flight.request for flight in self._flights.values())
+        return sum(not in_flight.request for in_flight in self._in_flight.values())
 
-    def _rest_after(self, secs: float, now: float) -> None:
-        if self._rules.saves_whole_models and secs > _SLOW_SECS:
-            self._rested_at = now + secs * _REST_PER_SLOW_CHECKPOINT
+    def _pause_after_slow_checkpoint(self, secs: float, now: float) -> None:
+        if self._options.saves_whole_models and secs > _SLOW_SECS:
+            self._next_checkpoint_at = now + secs * _SLOW_CHECKPOINT_PAUSE_FACTOR
 
     def _is_checkpoint_due(self, now: float) -> bool:
-        rules, waited = self._rules, now - self._checkpoint_at
-        is_overdue = waited > rules.idle_checkpoint_secs and not self.has_ended
-        is_time = waited >= rules.checkpoint_secs and (self.has_changes or is_overdue)
-        return is_time and self.checkpoint is None and now >= self._rested_at
+        options, waited = self._options, now - self._checkpoint_at
+        is_overdue = waited > options.idle_checkpoint_secs and not self.has_ended
+        is_time = waited >= options.checkpoint_secs and (self.has_changes or is_overdue)
+        return is_time and self.checkpoint is None and now >= self._next_checkpoint_at
+
+
+MAX_RESTARTS = 10
+_STEADY_SECS = 600
+_BACKOFF = Backoff(initial_secs=0.1, max_secs=5)
+
+
+class RestartStrategy:
+    def __init__(self, timeout_secs: float) -> None:
+        self.resume_at = 0.0
+        self._timeout_secs, self._restarts = timeout_secs, 0
+
+    @property
+    def batch_timeout_secs(self) -> float:
+        """For how long a batch may go unfinished."""
+        return self._timeout_secs * float(2**self._restarts)
+
+    def note_progress(self) -> None:
+        self._restarts = 0
+
+    def note_failure(self, cause: str, now: float, worked_secs: float) -> None:
+        """Raise `RainbandError` if there is no point in another attempt."""
+        self._restarts = 1 if worked_secs > _STEADY_SECS else self._restarts + 1
+        if self._restarts > MAX_RESTARTS:
+            raise RainbandError(
+                f"{cause}. Stopped, after {MAX_RESTARTS} attempts with no checkpoint."
+            )
+        self.resume_at = now + _BACKOFF.delay_secs(self._restarts)
+
+
+SCRUB_SECS = 60
+_POLL_SECS = 0.04
+_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
+
+
+def make_batch_sizer(context: RuntimeContext) -> BatchSizer:
+    min_size = max(step.operator.min_batch_size for step in context.plan.steps)
+    max_size = max(step.operator.max_batch_size for step in context.plan.steps)
+    return BatchSizer(min_size, context.settings.batch_size or max(max_size, min_size))
+
+
+def max_batch_bytes(context: RuntimeContext) -> int:
+    return _CLUSTER_BATCH_BYTES if context.is_on_cluster else _BATCH_BYTES
+
+
+def schedule_options(context: RuntimeContext) -> ScheduleOptions:
+    plan = context.plan
+    return ScheduleOptions(
+        max_in_flight=4 * plan.first.tasks + 1,
+        checkpoint_secs=context.settings.checkpoint_secs,
+        has_timers=any(each.has_timers for _, each in plan.of_type(Stateful)),  # type: ignore[type-abstract]
+        # What a model has erased leaves the store only at a checkpoint.
+        idle_checkpoint_secs=SCRUB_SECS if any(plan.of_type(RunModel)) else math.inf,
+        saves_whole_models=plan.needs_pickle,
+    )
+
+
+def poll_interval_secs(plan: FlowPlan) -> float:
+    """A source with a thread of its own wakes the engine, and so does a call."""
+    sources = (each.source for _, each in plan.of_type(Read))
+    is_polled = any(source.is_endless and not source.may_block for source in sources)
+    return _POLL_SECS if is_polled else TICK_SECS / 2

@@ -9,7 +9,7 @@ from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
 
 
-class Candidate(NamedTuple):
+class SampleCandidate(NamedTuple):
     hash: int
     group: Any
     time: int
@@ -19,7 +19,7 @@ class Candidate(NamedTuple):
     row: Any
 
 
-class Advance(NamedTuple):
+class RoundChange(NamedTuple):
     group: Any
     old: Round
     new: Round
@@ -38,7 +38,7 @@ class Memory(ABC):
         """The time at which the window ends."""
 
     @abstractmethod
-    def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
+    def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
         """Keep those that it has not yet, and return how many each of their groups now has."""
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Memory(ABC):
         """For each group, the hash and time of each of its candidates."""
 
     @abstractmethod
-    def advance(self, advances: Sequence[Advance]) -> None:
+    def advance(self, advances: Sequence[RoundChange]) -> None:
         """Begin each new round, unless another coordinator has ended the old one meanwhile."""
 
     @abstractmethod
@@ -54,7 +54,7 @@ class Memory(ABC):
         """Forget the candidates up to this time, and the groups that have no others."""
 
     @abstractmethod
-    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[Candidate]:
+    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
         """Those of these groups, or of all."""
 
 
@@ -62,7 +62,7 @@ class LocalMemory(Memory):
     """For one thread."""
 
     def __init__(self) -> None:
-        self._held: dict[Hashable, dict[int, Candidate]] = {}
+        self._candidates: dict[Hashable, dict[int, SampleCandidate]] = {}
         self._rounds: dict[Hashable, Round] = {}
         self._latest = NEVER
 
@@ -72,35 +72,37 @@ class LocalMemory(Memory):
     def latest(self) -> int:
         return self._latest
 
-    def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
+    def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
         self._latest = max(self._latest, latest)
-        held = {it: self._held.setdefault(it, {}) for it in {each.group for each in candidates}}
+        held = {
+            it: self._candidates.setdefault(it, {}) for it in {each.group for each in candidates}
+        }
         for each in candidates:
             held[each.group].setdefault(each.hash, each)
         return {group: len(own) for group, own in held.items()}
 
     def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
         stamp = attrgetter("hash", "time")
-        return [list(map(stamp, self._held.get(group, {}).values())) for group in groups]
+        return [list(map(stamp, self._candidates.get(group, {}).values())) for group in groups]
 
-    def advance(self, advances: Sequence[Advance]) -> None:
+    def advance(self, advances: Sequence[RoundChange]) -> None:
         for group, old, new, dropped in advances:
             if self._rounds.get(group, ()) == old:
                 self._rounds[group] = new
                 self._drop(group, dropped)
 
     def expire(self, time: int) -> None:
-        for group, held in list(self._held.items()):
+        for group, held in list(self._candidates.items()):
             self._drop(group, [each.hash for each in held.values() if each.time <= time])
             if not held:
-                del self._held[group]
+                del self._candidates[group]
                 self._rounds.pop(group, None)
 
-    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[Candidate]:
-        for group in self._held if groups is None else groups:
-            yield from self._held.get(group, {}).values()
+    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
+        for group in self._candidates if groups is None else groups:
+            yield from self._candidates.get(group, {}).values()
 
     def _drop(self, group: Hashable, hashes: list[int]) -> None:
-        held = self._held[group]
+        held = self._candidates[group]
         for each in hashes:
             held.pop(each, None)

@@ -4,7 +4,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rainband.core.errors import TopologyError
-from rainband.flow.stream_base import BaseStream, checked, lifetime, positive
+from rainband.flow.stream_base import (
+    BaseStream,
+    checked_function,
+    checked_positive,
+    optional_duration,
+)
 from rainband.flow.times import Duration, Time
 
 if TYPE_CHECKING:
@@ -33,16 +38,22 @@ class Samplable(BaseStream, Generic[T_co]):
             seed: By default it is random, and is kept in the state.
         """
         # NumPy is slow to import, and these lead back here.
-        from rainband.flow.sampling.operators import Label, Sampling
+        from rainband.flow.sampling.operators import AssignGroupAndTime, SampleOperator
         from rainband.flow.sampling.streams import SampledStream
 
         if time and window is None:
             raise TopologyError("A sample has no use for time= without window=: give both.")
         if not isinstance(seed, int | None):
             raise TopologyError(f"seed cannot be {seed!r}: use a whole number.")
-        length = lifetime(window, "window")
-        sampling = Sampling(positive(size, "size"), length, seed, bool(by), bool(time))
+        length = optional_duration(window, "window")
+        sampling = SampleOperator(
+            checked_positive(size, "size"), length, seed, bool(by), bool(time)
+        )
         graph, step, title = self._graph, self._step, self._graph.title("sample", name)
         if by or time:
-            step = graph.add(title, Label(by and checked(by), time and checked(time)), step)
+            step = graph.add(
+                title,
+                AssignGroupAndTime(by and checked_function(by), time and checked_function(time)),
+                step,
+            )
         return SampledStream(graph, graph.add(title, sampling, step))

@@ -6,52 +6,52 @@ from typing import Any
 
 from rainband.core.errors import TopologyError, UsageError
 from rainband.flow.operators.base import (
+    BatchContext,
+    ChangelogMode,
     KeyedState,
-    Moment,
-    Nature,
     Operator,
-    Setting,
+    PlanContext,
     Stateful,
     Stateless,
-    Visitor,
+    StateQuery,
 )
-from rainband.flow.operators.lookups import keys_meant
-from rainband.flow.operators.rows import Rows, rank
+from rainband.flow.operators.keyed import parse_keys
+from rainband.flow.operators.rows import Rows, sort_key
 from rainband.flow.operators.stateless import checked_key
 from rainband.flow.results import Sample
-from rainband.flow.sampling.hashes import hashes_of
-from rainband.flow.sampling.memory import Candidate, LocalMemory
-from rainband.flow.sampling.sampler import Sampler, fewest_kept
+from rainband.flow.sampling.memory import LocalMemory, SampleCandidate
+from rainband.flow.sampling.rounds import hashes_of
+from rainband.flow.sampling.sampler import Sampler, min_retained
 from rainband.flow.sampling.views import Samples
-from rainband.flow.times import NEVER, SECOND, Time, instant_of
+from rainband.flow.times import NEVER, SECOND, Time, timestamp_micros
 
 
 @dataclass
-class Label(Stateless):
+class AssignGroupAndTime(Stateless):
     """Gives (group, time, record). All tasks share this part, which runs the user's functions."""
 
     group_of: Callable[[Any], Any] | None
     time_of: Callable[[Any], Time] | None
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
-        rows, labelled = self.guard.apply(self._label, rows)
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        rows, labelled = self.error_handler.apply(self._label, rows)
         return rows.with_values(labelled)
 
     def _label(self, record: Any) -> tuple[Any, int | None, Any]:
         group = checked_key(self.group_of(record)) if self.group_of else None
-        return group, instant_of(self.time_of(record)) if self.time_of else None, record
+        return group, timestamp_micros(self.time_of(record)) if self.time_of else None, record
 
 
-class _SavedMemory(LocalMemory):
+class _CheckpointedMemory(LocalMemory):
     """Its candidates are checkpointed. The rounds follow from them."""
 
     def __init__(self, state: KeyedState, latest: int) -> None:
         super().__init__()
         self._state = state
         self.changed: set[Hashable] = set()
-        super().add([Candidate(*each) for each in state.values.values()], latest)
+        super().add([SampleCandidate(*each) for each in state.values.values()], latest)
 
-    def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
+    def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
         for each in candidates:
             self._state.put(each.hash, tuple(each))
             self.changed.add(each.group)
@@ -65,7 +65,7 @@ class _SavedMemory(LocalMemory):
 
 
 @dataclass
-class Sampling(Stateful):
+class SampleOperator(Stateful):
     """A record's position is its number in the stream, which takes one task to count."""
 
     size: int
@@ -73,10 +73,10 @@ class Sampling(Stateful):
     seed: int | None
     is_grouped: bool
     has_times: bool
-    is_endless: bool = False
-    gives_updates: bool = False
+    is_unbounded: bool = False
+    emits_updates: bool = False
     is_single = True
-    takes_updates = False
+    accepts_updates = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -84,18 +84,20 @@ class Sampling(Stateful):
         return shape | {"window": self.window and self.window / SECOND}
 
     @property
-    def is_timed(self) -> bool:
+    def has_timers(self) -> bool:
         return self.window is not None and not self.has_times
 
-    def fit(self, setting: Setting) -> Operator:
-        is_read = not all(isinstance(each, Unpack) for each in setting.readers)
-        is_endless = setting.is_endless
-        return replace(self, is_endless=is_endless, gives_updates=is_endless and is_read)
+    def specialize(self, plan: PlanContext) -> Operator:
+        has_consumers = not all(isinstance(each, UnpackSamples) for each in plan.consumers)
+        is_unbounded = plan.is_unbounded
+        return replace(
+            self, is_unbounded=is_unbounded, emits_updates=is_unbounded and has_consumers
+        )
 
-    def nature(self, of_input: Nature) -> Nature:
-        if of_input in (Nature.FINAL, Nature.CALL):
-            return of_input
-        return Nature.UPDATES if self.is_endless else Nature.FINAL
+    def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
+        if input_mode in (ChangelogMode.FINAL, ChangelogMode.CALL):
+            return input_mode
+        return ChangelogMode.UPDATES if self.is_unbounded else ChangelogMode.FINAL
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
@@ -104,26 +106,26 @@ class Sampling(Stateful):
             raise UsageError(
                 f"The state's sample has the seed {seed}: leave the seed out, or use a new state."
             )
-        self._memory = _SavedMemory(restore("candidates"), latest)
+        self._memory = _CheckpointedMemory(restore("candidates"), latest)
         self.sampler = Sampler(
             self.size,
             window=self.window and self.window / SECOND,
             seed=seed,
             memory=self._memory,
-            fewest=fewest_kept(is_grouped=self.is_grouped),
+            fewest=min_retained(is_grouped=self.is_grouped),
         )
 
-    def step(self, inputs: list[Rows], moment: Moment) -> Rows:
-        if inputs[0] or self.is_timed:
-            self._absorb(inputs[0].values, moment.time)
+    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        if inputs[0] or self.has_timers:
+            self._absorb(inputs[0].values, batch.time)
         changed, self._memory.changed = self._memory.changed, set()
         samples: dict[Any, Sample[Any]] = {}
-        if self.gives_updates:
+        if self.emits_updates:
             samples = {group: Sample(group, [], 0) for group in changed}
             samples |= {each.group: each for each in self.sampler.samples(list(changed))}
-        elif moment.is_last and not self.is_endless:
+        elif batch.is_last and not self.is_unbounded:
             samples = {each.group: each for each in self.sampler.samples()}
-        return Rows.announced(self.number, ((rank(key), each) for key, each in samples.items()))
+        return Rows.generated(self.number, ((sort_key(key), each) for key, each in samples.items()))
 
     def _absorb(self, values: list[Any], now: int) -> None:
         groups = times = None
@@ -131,41 +133,41 @@ class Sampling(Stateful):
             groups, times, values = map(list, zip(*values, strict=True))
         if not self.has_times:
             times = [now] * len(values) if self.window else None
-        elif times and self.is_endless:  # One time far ahead must not empty the window.
+        elif times and self.is_unbounded:  # One time far ahead must not empty the window.
             times = [min(each, now) for each in times]
         sampler, first = self.sampler, self._seen
         self._seen += len(values)
         hashes = hashes_of(sampler.seed, "0", range(first, self._seen))
         candidates = [
-            Candidate(hash_, group, time, first + at, values[at])
+            SampleCandidate(hash_, group, time, first + at, values[at])
             for at, hash_, group, time in sampler.screen(hashes, groups, times)
         ]
-        sampler.admit(candidates, now if self.is_timed else NEVER)
+        sampler.admit(candidates, now if self.has_timers else NEVER)
         if values:
             self.state.put("progress", (sampler.seed, self._seen, self._memory.latest()))
 
 
-class Unpack(Stateless):
-    def fit(self, setting: Setting) -> Operator:
-        if setting.is_endless and setting.readers:
+class UnpackSamples(Stateless):
+    def specialize(self, plan: PlanContext) -> Operator:
+        if plan.is_unbounded and plan.consumers:
             raise TopologyError(
                 "The sample of an endless stream is never final: follow sample() with "
                 "updates(), expose() or show()."
             )
         return self
 
-    def apply(self, rows: Rows, moment: Moment) -> Rows:
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         return rows.expand([each.rows for each in rows.values])
 
 
 @dataclass
-class View(Visitor):
+class SampleQuery(StateQuery):
     """A call's arguments name a group, or none for all of them."""
 
     view: Callable[[Samples], Any]
     is_broadcast = True
 
-    def visit(self, rows: Rows, host: Stateful) -> Rows:
-        assert isinstance(host, Sampling)
-        asked = (keys and list(keys) for keys in map(keys_meant, rows.values))
+    def query(self, rows: Rows, host: Stateful) -> Rows:
+        assert isinstance(host, SampleOperator)
+        asked = (keys and list(keys) for keys in map(parse_keys, rows.values))
         return Rows([self.view(host.sampler.samples(groups or None)) for groups in asked])

@@ -7,19 +7,58 @@ In a window, later rows outlast earlier ones, so each level is dropped only up t
 window all times are 0, and that is the protocol as it was published.
 """
 
+import secrets
 from collections.abc import Sequence
+from hashlib import blake2b
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.flow.sampling.hashes import BITS, Numbers, levels_of
 from rainband.flow.times import NEVER
+
+IntArray: TypeAlias = NDArray[np.int64]
+
+BITS = 63
+"""So that a hash fits the signed integers of SQLite."""
+
+_POWERS = 1 << np.arange(BITS)
+
+
+def random_seed() -> int:
+    return secrets.randbits(48)
+
+
+def hash_text(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()) >> 1
+
+
+def hashes_of(seed: int, source: str, positions: Sequence[int]) -> IntArray:
+    """The outputs at these positions of a SplitMix64 generator that is the source's own."""
+    if isinstance(positions, range):
+        bits = np.arange(positions.start, positions.stop, positions.step, dtype=np.uint64)
+    else:
+        bits = np.array(positions, np.uint64)
+    bits *= 0x9E3779B97F4A7C15
+    bits += hash_text(f"{seed} {source}")
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> shift
+        bits *= factor
+    bits ^= bits >> 31
+    bits >>= 64 - BITS
+    return bits.view(np.int64)
+
+
+def levels_of(hashes: IntArray) -> IntArray:
+    """How many zeros each begins with. One row in 2**j has level j or more."""
+    return BITS - np.searchsorted(_POWERS, hashes, side="right")
+
 
 Round = tuple[int, ...]
 """For each level, the time up to which its rows are dropped. Its length is the round's number."""
 
 
-def rounds_of(hashes: Numbers, times: Numbers, groups: Numbers, size: int) -> list[Round]:
+def rounds_of(hashes: IntArray, times: IntArray, groups: IntArray, size: int) -> list[Round]:
     """The round that each group has reached. Dropping the rows that fail it does not change it.
 
     Groups are numbered from 0.
@@ -40,7 +79,7 @@ def rounds_of(hashes: Numbers, times: Numbers, groups: Numbers, size: int) -> li
 
 
 def passes(
-    hashes: Numbers, times: Numbers, groups: Numbers, rounds: Sequence[Round]
+    hashes: IntArray, times: IntArray, groups: IntArray, rounds: Sequence[Round]
 ) -> NDArray[np.bool]:
     """Whether each row is still needed in its group's round."""
     deepest = max(map(len, rounds))

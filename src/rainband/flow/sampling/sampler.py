@@ -9,17 +9,25 @@ from typing import Any
 import numpy as np
 
 from rainband.core.errors import UsageError
-from rainband.flow.operators.rows import rank
+from rainband.flow.operators.rows import sort_key
 from rainband.flow.results import Sample
-from rainband.flow.sampling.hashes import BITS, Numbers, hashes_of, random_seed
-from rainband.flow.sampling.memory import Advance, Candidate, LocalMemory, Memory
-from rainband.flow.sampling.rounds import Round, largest_hash, passes, rounds_of
-from rainband.flow.times import NEVER, Duration, Time, instant_of, length_of
+from rainband.flow.sampling.memory import LocalMemory, Memory, RoundChange, SampleCandidate
+from rainband.flow.sampling.rounds import (
+    BITS,
+    IntArray,
+    Round,
+    hashes_of,
+    largest_hash,
+    passes,
+    random_seed,
+    rounds_of,
+)
+from rainband.flow.times import NEVER, Duration, Time, duration_micros, timestamp_micros
 
 _SWEEPS_PER_WINDOW = 8
 
 
-def fewest_kept(*, is_grouped: bool) -> int:
+def min_retained(*, is_grouped: bool) -> int:
     """Spare rows make a small sample's estimate closer. With groups, they would be too many."""
     return 4 if is_grouped else 100
 
@@ -47,8 +55,8 @@ class Sampler:
         if type(size) is not int or size < 1:
             raise UsageError(f"A sample's size cannot be {size!r}: use a whole number from 1 up.")
         self.size, self.seed = size, random_seed() if seed is None else seed
-        self._window = None if window is None else length_of(window, "The window")
-        self._kept = max(size + 1, fewest)  # The extra one is for the estimate.
+        self._window = None if window is None else duration_micros(window, "The window")
+        self._retained = max(size + 1, fewest)  # The extra one is for the estimate.
         self._memory = memory or LocalMemory()
         self._added = Counter[str]()
         self._swept_at = NEVER
@@ -62,23 +70,26 @@ class Sampler:
         times: Iterable[Time] | None = None,
     ) -> None:
         """Take in the next rows of a source, with the group and the time of each."""
-        instants = None if times is None else list(map(instant_of, times))
-        if (instants is None) != (self._window is None):
+        timestamps = None if times is None else list(map(timestamp_micros, times))
+        if (timestamps is None) != (self._window is None):
             raise UsageError("Give the rows' times if the sampler has a window, and only then.")
-        if any(each is not None and len(each) != len(rows) for each in (groups, instants)):
+        if any(each is not None and len(each) != len(rows) for each in (groups, timestamps)):
             raise UsageError("Give one group, and one time, for each row.")
         positions = range(self._added[source], self._added[source] + len(rows))
         self._added[source] = positions.stop
-        hashes, lane = hashes_of(self.seed, source, positions), list(self._added).index(source)
+        hashes, source_index = (
+            hashes_of(self.seed, source, positions),
+            list(self._added).index(source),
+        )
         candidates = [
-            Candidate(hash_, group, time, (lane, positions[at]), rows[at])
-            for at, hash_, group, time in self.screen(hashes, groups, instants)
+            SampleCandidate(hash_, group, time, (source_index, positions[at]), rows[at])
+            for at, hash_, group, time in self.screen(hashes, groups, timestamps)
         ]
         self.admit(candidates)
 
     def screen(
         self,
-        hashes: Numbers,
+        hashes: IntArray,
         groups: Sequence[Any] | None = None,
         times: Sequence[int] | None = None,
     ) -> list[tuple[int, int, Any, int]]:
@@ -89,21 +100,24 @@ class Sampler:
         rounds = self._memory.rounds(names)
         if times is None:
             largest = np.array([largest_hash(len(each)) for each in rounds])
-            instants, is_needed = _zeros(hashes), hashes <= largest[0 if groups is None else codes]
+            timestamps, is_needed = (
+                _zeros(hashes),
+                hashes <= largest[0 if groups is None else codes],
+            )
         else:
-            instants = np.array(times, np.int64)
-            is_recent = instants > self._start(max(self._memory.latest(), int(instants.max())))
-            is_needed = is_recent & passes(hashes, instants, codes, rounds)
+            timestamps = np.array(times, np.int64)
+            is_recent = timestamps > self._start(max(self._memory.latest(), int(timestamps.max())))
+            is_needed = is_recent & passes(hashes, timestamps, codes, rounds)
         at = np.flatnonzero(is_needed)
-        if len(at) > 2 * self._kept:  # So many may reach a later round by themselves.
-            own = hashes[at], instants[at], codes[at]
-            at = at[passes(*own, rounds_of(*own, self._kept))]
+        if len(at) > 2 * self._retained:  # So many may reach a later round by themselves.
+            own = hashes[at], timestamps[at], codes[at]
+            at = at[passes(*own, rounds_of(*own, self._retained))]
         labels = map(names.__getitem__, codes[at].tolist())
         return list(
-            zip(at.tolist(), hashes[at].tolist(), labels, instants[at].tolist(), strict=True)
+            zip(at.tolist(), hashes[at].tolist(), labels, timestamps[at].tolist(), strict=True)
         )
 
-    def admit(self, candidates: Sequence[Candidate], now: int = NEVER) -> None:
+    def admit(self, candidates: Sequence[SampleCandidate], now: int = NEVER) -> None:
         """Keep those that still pass, and begin the next round wherever the upper set has filled.
 
         `now` moves the end of the window, even with no candidates.
@@ -117,7 +131,7 @@ class Sampler:
             candidates = list(compress(candidates, is_needed.tolist()))
         counts = memory.add(candidates, latest)
         if full := {
-            it: rounds[it] for it, count in counts.items() if count >= self._room(rounds[it])
+            it: rounds[it] for it, count in counts.items() if count >= self._capacity(rounds[it])
         }:
             self._advance(full)
         if self._window and latest > self._swept_at + self._window // _SWEEPS_PER_WINDOW:
@@ -126,60 +140,65 @@ class Sampler:
 
     def samples(self, groups: Sequence[Any] | None = None) -> list[Sample[Any]]:
         """Those of these groups, or of all that have rows, in order of group."""
-        start, held = self._start(self._memory.latest()), defaultdict[Any, list[Candidate]](list)
+        start, candidates = (
+            self._start(self._memory.latest()),
+            defaultdict[Any, list[SampleCandidate]](list),
+        )
         for each in self._memory.candidates(groups):
             if each.time > start:
-                held[each.group].append(each)
-        samples = (self._draw(held[group]) for group in sorted(held, key=rank))
+                candidates[each.group].append(each)
+        samples = (self._draw(candidates[group]) for group in sorted(candidates, key=sort_key))
         return [each for each in samples if each.rows]
 
     def _start(self, latest: int) -> int:
         return NEVER if self._window is None else latest - self._window
 
-    def _room(self, current: Round) -> int:
+    def _capacity(self, current: Round) -> int:
         """The upper and the lower set fill alike. A window also has a lower set for each level."""
-        return 2 * self._kept * (1 + len(current) if self._window else 1)
+        return 2 * self._retained * (1 + len(current) if self._window else 1)
 
     def _advance(self, old: dict[Any, Round]) -> None:
         stamps = self._memory.stamps(list(old))
         codes = np.repeat(np.arange(len(old)), list(map(len, stamps)))
         flat = np.fromiter(chain.from_iterable(chain.from_iterable(stamps)), np.int64)
         hashes, times = flat.reshape(-1, 2).T
-        new = rounds_of(hashes, times, codes, self._kept)
-        advances = [Advance(group, old[group], it, []) for group, it in zip(old, new, strict=False)]
+        new = rounds_of(hashes, times, codes, self._retained)
+        advances = [
+            RoundChange(group, old[group], it, []) for group, it in zip(old, new, strict=False)
+        ]
         fails = ~passes(hashes, times, codes, new)
         for code, hash_ in zip(codes[fails].tolist(), hashes[fails].tolist(), strict=True):
             advances[code].dropped.append(hash_)
         self._memory.advance([each for each in advances if each.dropped or each.new != each.old])
 
-    def _draw(self, held: list[Candidate]) -> Sample[Any]:
+    def _draw(self, candidates: list[SampleCandidate]) -> Sample[Any]:
         """One hash tells what share of all rows have smaller ones."""
-        held.sort(key=attrgetter("hash"))
-        if len(held) > self._kept:
+        candidates.sort(key=attrgetter("hash"))
+        if len(candidates) > self._retained:
             # The memory's round may lag, so the true one is applied. Then timing cannot matter.
-            bits = held[self._kept - 1].hash.bit_length()
-            held = [each for each in held if each.hash.bit_length() <= bits]
-        present = [each for each in held if each.place is not None]
+            bits = candidates[self._retained - 1].hash.bit_length()
+            candidates = [each for each in candidates if each.hash.bit_length() <= bits]
+        present = [each for each in candidates if each.place is not None]
         estimate = len(present)
-        if len(held) >= self._kept:
-            limit = held[self._kept - 1].hash
+        if len(candidates) >= self._retained:
+            limit = candidates[self._retained - 1].hash
             below = sum(each.hash < limit for each in present)
-            estimate = max(round(below * 2**BITS / limit), min(estimate, self._kept))
+            estimate = max(round(below * 2**BITS / limit), min(estimate, self._retained))
         chosen = sorted(present[: self.size], key=attrgetter("place"))
-        return Sample(held[0].group, [each.row for each in chosen], estimate)
+        return Sample(candidates[0].group, [each.row for each in chosen], estimate)
 
 
-def _zeros(like: Numbers) -> Numbers:
+def _zeros(like: IntArray) -> IntArray:
     """They take no memory."""
     return np.broadcast_to(np.int64(0), like.shape)
 
 
-def _numbered(groups: Sequence[Any]) -> tuple[list[Any], Numbers]:
+def _numbered(groups: Sequence[Any]) -> tuple[list[Any], IntArray]:
     """The distinct ones, and where each row's is among them."""
     codes = {group: code for code, group in enumerate(dict.fromkeys(groups))}
     return list(codes), np.fromiter(map(codes.__getitem__, groups), np.int64, len(groups))
 
 
-def _columns(candidates: Sequence[Candidate]) -> tuple[Numbers, Numbers]:
+def _columns(candidates: Sequence[SampleCandidate]) -> tuple[IntArray, IntArray]:
     hashes, times = [each.hash for each in candidates], [each.time for each in candidates]
     return np.array(hashes, np.int64), np.array(times, np.int64)

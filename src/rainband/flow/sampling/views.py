@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from rainband.core.calls import MAX_TEXT_BYTES
+from rainband.core.drpc import MAX_TEXT_BYTES
 from rainband.flow.json_data import as_json_data
-from rainband.flow.panels.cells import cells_of, name_of
-from rainband.flow.panels.digests import MAX_ROWS, TopRows
+from rainband.flow.panels.summarizers import MAX_ROWS, TopRows, cells_of, series_name
 from rainband.flow.results import Sample
 
 EVERY_SECS = 2.0
 ESTIMATE_TITLE = "Rows, estimated"
-_MOST_ROWS = 100_000
+_MAX_ANSWER_ROWS = 100_000
 
 Samples = Sequence[Sample[Any]]
 RecordsOf = Callable[[Iterable[Any]], Iterator[Any]]
@@ -28,7 +27,7 @@ def answer(samples: Samples, records_of: RecordsOf = iter) -> dict[str, Any]:
         if each.group is not None
     )
     groups = _fitting(estimates, MAX_TEXT_BYTES // 10)
-    rows = islice((row for each in samples for row in each.rows), _MOST_ROWS)
+    rows = islice((row for each in samples for row in each.rows), _MAX_ANSWER_ROWS)
     return {
         "estimate": estimate(samples)["value"],
         "sampled": sum(len(each.rows) for each in samples),
@@ -48,7 +47,7 @@ def table(samples: Samples, records_of: RecordsOf = iter) -> dict[str, Any]:
     chosen = list(islice(rows, 0, None, -(-total // MAX_ROWS) or 1))
     records = records_of(row for _, row in chosen)
     shown = [
-        (None, ({} if group is None else {"group": name_of(group)}) | cells_of(record))
+        (None, ({} if group is None else {"group": series_name(group)}) | cells_of(record))
         for (group, _), record in zip(chosen, records, strict=True)
     ]
     return TopRows(MAX_ROWS, None, None).answer((total, shown))

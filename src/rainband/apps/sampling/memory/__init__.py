@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from rainband.apps.sampling.memory.in_process import in_use, process_memory
-from rainband.apps.sampling.memory.shared import SharedMemory
+from rainband.apps.sampling.memory.base import SharedMemory, process_memories, process_memory
 from rainband.state import is_folder
 
 __all__ = ["SharedMemory", "open_memory", "process_memory"]
@@ -11,8 +10,8 @@ __all__ = ["SharedMemory", "open_memory", "process_memory"]
 
 def open_memory(place: str, name: str, *, waits_for_disk: bool = True) -> SharedMemory:
     """`place` is a folder that exists, a Redis URL, or what `process_memory` gave."""
-    if place in in_use:
-        return in_use[place]
+    if place in process_memories:
+        return process_memories[place]
     if is_folder(place):
         from rainband.apps.sampling.memory.sqlite import SqliteMemory
 

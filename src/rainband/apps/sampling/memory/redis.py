@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from rainband.apps.sampling.memory.shared import (
+from rainband.apps.sampling.memory.base import (
     SharedMemory,
-    candidate_of,
-    content_of,
     pack,
-    pack_note,
-    unpack_note,
+    pack_candidate,
+    pack_metadata,
+    unpack_candidate,
+    unpack_metadata,
     unpack_round,
 )
-from rainband.flow.sampling.memory import Advance, Candidate
+from rainband.flow.sampling.memory import RoundChange, SampleCandidate
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
-from rainband.state.redis_server import RedisServer
+from rainband.state.redis_connection import RedisConnection
 from rainband.state.store import StoreError
 
 # `rounds` has each group's round, and `contents` each candidate's row. A group's hashes are in a
@@ -88,7 +88,7 @@ class RedisMemory(SharedMemory):
     """Its keys begin with "rainband:{NAME}:sample:", where NAME is as for a flow's state."""
 
     def __init__(self, url: str, default_name: str) -> None:
-        self._server = RedisServer(url, StoreError, own_options=["name", "durable"])
+        self._server = RedisConnection(url, StoreError, own_options=["name", "durable"])
         self._prefix = f"rainband:{{{self._server.options.get('name', default_name)}}}:sample:"
         self._keys = [self._prefix + name for name in ("rounds", "contents", "clock")]
 
@@ -100,8 +100,8 @@ class RedisMemory(SharedMemory):
         latest = self._ask("ZSCORE", "clock", "latest")
         return NEVER if latest is None else int(latest)
 
-    def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
-        sent = ((it.hash, pack(it.group), it.time, content_of(it)) for it in candidates)
+    def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
+        sent = ((it.hash, pack(it.group), it.time, pack_candidate(it)) for it in candidates)
         counts = self._run(_ADD, latest, pack(()), *chain.from_iterable(sent))
         return {each.group: count for each, count in zip(candidates, counts, strict=True)}
 
@@ -111,27 +111,33 @@ class RedisMemory(SharedMemory):
             for flat in self._run(_STAMPS, *map(pack, groups))
         ]
 
-    def advance(self, advances: Sequence[Advance]) -> None:
+    def advance(self, advances: Sequence[RoundChange]) -> None:
         sent = ((*map(pack, each[:3]), " ".join(map(str, each.dropped))) for each in advances)
         self._run(_ADVANCE, *chain.from_iterable(sent))
 
     def expire(self, time: int) -> None:
         self._run(_EXPIRE, time)
 
-    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[Candidate]:
+    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
         found = self._run(_CANDIDATES, *map(pack, groups or ())) if groups != [] else ()
-        return (candidate_of(int(hash_), group, _time(at), row) for hash_, group, at, row in found)
+        return (
+            unpack_candidate(int(hash_), group, _time(at), row) for hash_, group, at, row in found
+        )
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         self._run(_WITHDRAW, *hashes)
 
-    def note(self, subject: str, values: Mapping[str, Any]) -> None:
-        if pairs := [it for name, value in values.items() for it in (name, pack_note(name, value))]:
+    def put_metadata(self, subject: str, values: Mapping[str, Any]) -> None:
+        if pairs := [
+            it for name, value in values.items() for it in (name, pack_metadata(name, value))
+        ]:
             self._ask("HSET", f"notes:{subject}", *pairs)
 
-    def notes(self, subject: str) -> dict[str, Any]:
+    def get_metadata(self, subject: str) -> dict[str, Any]:
         found = self._ask("HGETALL", f"notes:{subject}")
-        return {name.decode(): unpack_note(name.decode(), value) for name, value in found.items()}
+        return {
+            name.decode(): unpack_metadata(name.decode(), value) for name, value in found.items()
+        }
 
     def close(self) -> None:
         self._server.close()
@@ -143,7 +149,7 @@ class RedisMemory(SharedMemory):
         def request(client: Any) -> Any:
             return client.execute_command(command, self._prefix + key, *arguments)
 
-        return self._server.ask(request)
+        return self._server.execute(request)
 
 
 def _time(score: bytes) -> int:

@@ -5,19 +5,19 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from rainband.apps.sampling.memory.shared import (
+from rainband.apps.sampling.memory.base import (
     SharedMemory,
-    candidate_of,
-    content_of,
     pack,
-    pack_note,
-    unpack_note,
+    pack_candidate,
+    pack_metadata,
+    unpack_candidate,
+    unpack_metadata,
     unpack_round,
 )
-from rainband.flow.sampling.memory import Advance, Candidate
+from rainband.flow.sampling.memory import RoundChange, SampleCandidate
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
-from rainband.state.database import Database
+from rainband.state.sqlite import Database
 
 FILE_NAME = "sample.db"
 _SCHEMA = f"""
@@ -48,8 +48,8 @@ class SqliteMemory(SharedMemory):
     def latest(self) -> int:
         return int(self._database.select("SELECT latest FROM clock")[0][0])
 
-    def add(self, candidates: Sequence[Candidate], latest: int) -> dict[Any, int]:
-        rows = sorted((it.hash, pack(it.group), it.time, content_of(it)) for it in candidates)
+    def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
+        rows = sorted((it.hash, pack(it.group), it.time, pack_candidate(it)) for it in candidates)
         query = "SELECT max(held) FROM groups WHERE name = ?"
         with self._database.transaction() as changes:
             changes.executemany("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?)", rows)
@@ -62,7 +62,7 @@ class SqliteMemory(SharedMemory):
     def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
         return self._for_each(groups, "SELECT hash, time FROM candidates WHERE grouped = ?")
 
-    def advance(self, advances: Sequence[Advance]) -> None:
+    def advance(self, advances: Sequence[RoundChange]) -> None:
         swap = "UPDATE groups SET round = ? WHERE name = ? AND round = ?"
         with self._database.transaction() as changes:
             for group, old, new, dropped in advances:
@@ -74,11 +74,11 @@ class SqliteMemory(SharedMemory):
             changes.execute("DELETE FROM candidates WHERE time <= ?", [time])
             changes.execute("DELETE FROM groups WHERE held = 0")
 
-    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[Candidate]:
+    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
         if groups is None:
-            return starmap(candidate_of, self._database.select("SELECT * FROM candidates"))
+            return starmap(unpack_candidate, self._database.select("SELECT * FROM candidates"))
         found = self._for_each(groups, "SELECT * FROM candidates WHERE grouped = ?")
-        return (candidate_of(*row) for rows in found for row in rows)
+        return (unpack_candidate(*row) for rows in found for row in rows)
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         query = "UPDATE candidates SET content = x'' WHERE hash = ?"
@@ -87,14 +87,14 @@ class SqliteMemory(SharedMemory):
         if has_erased:
             self._database.scrub()
 
-    def note(self, subject: str, values: Mapping[str, Any]) -> None:
-        rows = [(subject, name, pack_note(name, value)) for name, value in values.items()]
+    def put_metadata(self, subject: str, values: Mapping[str, Any]) -> None:
+        rows = [(subject, name, pack_metadata(name, value)) for name, value in values.items()]
         with self._database.transaction() as changes:
             changes.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", rows)
 
-    def notes(self, subject: str) -> dict[str, Any]:
+    def get_metadata(self, subject: str) -> dict[str, Any]:
         rows = self._database.select("SELECT name, value FROM notes WHERE subject = ?", subject)
-        return {name: unpack_note(name, value) for name, value in rows}
+        return {name: unpack_metadata(name, value) for name, value in rows}
 
     def close(self) -> None:
         self._database.close()

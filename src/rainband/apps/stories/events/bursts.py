@@ -11,9 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.apps.stories.events.features import Recent
-from rainband.apps.stories.indexing.weights import PRIOR_POSTS
-from rainband.apps.stories.support.kernels import (
+from rainband.apps.stories.containers import (
+    KeyTable,
+    Saveable,
+    as_records,
+    home_slot,
+    slot_of,
+    words_in,
+)
+from rainband.apps.stories.events.features import RecentFeatures
+from rainband.apps.stories.kernels import (
     Flags,
     Floats,
     Ints,
@@ -21,27 +28,26 @@ from rainband.apps.stories.support.kernels import (
     Records,
     Singles,
     SmallInts,
+    fast_log,
     inlined,
     kernel,
     prefetch,
-    quick_log,
 )
-from rainband.apps.stories.support.saving import Saveable
-from rainband.apps.stories.support.storage import KeyTable, as_records, home_of, slot_of, words_in
+from rainband.apps.stories.search.tfidf import PRIOR_POSTS
 
 RECENT_POSTS = 10_000
 """The longest span of a burst. A term's recent count fades by a factor of e in so many posts."""
 PAST_POSTS = 200_000
 """The same for its long-run count."""
-KEPT_USES = 16
+MAX_USES = 16
 """A term's latest uses are kept, each from another source."""
-LEAST_SURPRISE = 3.0
+MIN_SURPRISE = 3.0
 BREAKING = 0.5
 """A term is breaking if over this share of all its uses are recent and above its usual rate."""
 
-_YOUTH = 0.1
+_WARM_UP_DAMPING = 0.1
 """Keeps terms from breaking while the stream is too young to have a past."""
-_LONG_AGO = np.iinfo(np.uint16).max
+_MAX_AGE = np.iinfo(np.uint16).max
 
 TERM = np.dtype(
     [
@@ -50,7 +56,7 @@ TERM = np.dtype(
         ("recent", np.float64),
         ("past", np.float64),
         ("latest", np.int64),  # The number of the post with its latest use.
-        ("ages", np.uint16, KEPT_USES),  # How many posts before that each kept use was.
+        ("ages", np.uint16, MAX_USES),  # How many posts before that each kept use was.
     ]
 )
 BURST = np.dtype(
@@ -59,7 +65,7 @@ BURST = np.dtype(
         ("log_lift", np.float64),  # ln(n / λ), against its long-run rate.
         ("is_new_source", np.bool_),  # Whether the present post counts as a use.
         ("uses", np.int64),  # How many earlier posts are in the burst.
-        ("ages", np.uint16, KEPT_USES),  # How many posts ago each of those came, latest first.
+        ("ages", np.uint16, MAX_USES),  # How many posts ago each of those came, latest first.
     ],
     align=True,
 )
@@ -89,14 +95,14 @@ class Bursts(NamedTuple):
         return cls(starts, records, starts[1:].copy())
 
 
-class _Posts(NamedTuple):
+class _PostSources(NamedTuple):
     first: int
     sources: NDArray[np.uint32]
     """From a span before the post `first` on."""
     is_original: Flags
 
 
-class _Clock(NamedTuple):
+class _DecayClock(NamedTuple):
     """One post's place in the stream, as the fading counts see it."""
 
     post: int
@@ -117,14 +123,14 @@ class TermHistory(Saveable):
         self._spans = spans
         self._terms = KeyTable(values_per_key=words_in(TERM) - 1)
 
-    def read(self, vectors: Ragged, recent: Recent) -> Bursts:
+    def read(self, vectors: Ragged, recent: RecentFeatures) -> Bursts:
         """Take in the next posts."""
         found, terms, done = Bursts.for_posts(vectors), self._terms, 0
         first_post, lead_in = recent.first_post, min(recent.begin, self._spans.recent)
         latest = recent.records[recent.begin - lead_in :]
         # Compact, since each use of a term is checked against its earlier ones.
         sources = np.pad(latest["source"], (self._spans.recent - lead_in, 0))
-        posts = _Posts(first_post, sources.astype(np.uint32), latest["copy_of"][lead_in:] < 0)
+        posts = _PostSources(first_post, sources.astype(np.uint32), latest["copy_of"][lead_in:] < 0)
         while done < len(found.breaking_terms):
             until_pruning = self._spans.past - (first_post + done) % self._spans.past
             end = min(done + until_pruning, len(found.breaking_terms))
@@ -162,7 +168,7 @@ def _read(
     begin: int,
     end: int,
     vectors: Ragged,
-    posts: _Posts,
+    posts: _PostSources,
     slots: Ints,
     terms: Records,
     spans: Spans,
@@ -170,15 +176,15 @@ def _read(
 ) -> int:
     """Fill `found` for these posts of the batch. Return the number of terms added to `slots`."""
     added, count, keys = 0, found.starts[begin], vectors.rows[:, 0]
-    ages, surprises = np.empty(KEPT_USES, np.int32), np.empty(KEPT_USES, np.float32)
+    ages, surprises = np.empty(MAX_USES, np.int32), np.empty(MAX_USES, np.float32)
     for i in range(begin, end):
         clock, most = _clock_at(posts.first + i, spans), BREAKING
         for row in range(vectors.starts[i], vectors.starts[i + 1]):
-            later = home_of(slots, keys[min(row + 16, len(keys) - 1)])
+            later = home_slot(slots, keys[min(row + 16, len(keys) - 1)])
             prefetch(slots, later)
             prefetch(slots, later + 1)  # A row may lie across two cache lines.
             term = terms[slot_of(slots, keys[row])]
-            kept = _recall(term, clock.post, spans.recent, ages)
+            kept = _load_ages(term, clock.post, spans.recent, ages)
             is_new = posts.is_original[i] & _is_new_source(
                 posts.sources, i + spans.recent, ages, kept
             )
@@ -209,9 +215,9 @@ def _most_breaking(terms: Records, post: int, spans: Spans) -> int:
 
 
 @inlined
-def _clock_at(post: int, spans: Spans) -> _Clock:
+def _clock_at(post: int, spans: Spans) -> _DecayClock:
     age = post % spans.past
-    return _Clock(
+    return _DecayClock(
         post,
         math.exp(age / spans.recent),
         math.exp(age / spans.past),
@@ -224,11 +230,11 @@ def _clock_at(post: int, spans: Spans) -> _Clock:
 
 
 @inlined
-def _recall(term: Any, post: int, span: int, ages: SmallInts) -> int:
+def _load_ages(term: Any, post: int, span: int, ages: SmallInts) -> int:
     """Fill `ages` with how many posts ago each kept use was. Return how many are in the span."""
-    gap, kept = np.int32(min(post - term.latest, _LONG_AGO) if term.key else _LONG_AGO), 0
-    for use in range(KEPT_USES):
-        ages[use] = np.minimum(gap + np.int32(term.ages[use]), _LONG_AGO)
+    gap, kept = np.int32(min(post - term.latest, _MAX_AGE) if term.key else _MAX_AGE), 0
+    for use in range(MAX_USES):
+        ages[use] = np.minimum(gap + np.int32(term.ages[use]), _MAX_AGE)
         kept += ages[use] <= span
     return kept
 
@@ -242,27 +248,29 @@ def _is_new_source(sources: NDArray[np.uint32], here: int, ages: SmallInts, kept
 
 
 @inlined
-def _scan_spans(term: Any, ages: SmallInts, is_new: bool, clock: _Clock, found: Singles) -> bool:
+def _scan_spans(
+    term: Any, ages: SmallInts, is_new: bool, clock: _DecayClock, found: Singles
+) -> bool:
     """Fill `found` with the surprise since each kept use. Return whether any has the least.
 
     With no branch, and in single precision, the loop is a few vector instructions.
     """
     past, posts = np.float32(term.past * clock.per_past), np.float32(clock.past_posts)
     one, has_any = np.float32(1), False
-    for use in range(KEPT_USES):
+    for use in range(MAX_USES):
         # The earliest use only opens the span, and only that one counts towards the usual rate.
         age, seen = np.float32(ages[use]), np.float32(np.int32(use + is_new))
         expected = max(past - np.float32(np.int32(use)), one) * (age + one) / (posts - age)
-        surprise = seen * quick_log(seen / expected) - seen + expected
+        surprise = seen * fast_log(seen / expected) - seen + expected
         is_burst = (seen > expected) & (ages[use] <= clock.longest_span)
         found[use] = surprise if is_burst else np.float32(0)
-        has_any |= found[use] > np.float32(LEAST_SURPRISE)
+        has_any |= found[use] > np.float32(MIN_SURPRISE)
     return has_any
 
 
 @inlined
 def _describe(
-    term: Any, ages: SmallInts, uses: int, is_new: bool, clock: _Clock, burst: Any
+    term: Any, ages: SmallInts, uses: int, is_new: bool, clock: _DecayClock, burst: Any
 ) -> None:
     seen, age = uses - 1 + is_new, ages[uses - 1]
     usual = max(term.past * clock.per_past - uses + 1, 1) * (age + 1) / (clock.past_posts - age)
@@ -271,22 +279,22 @@ def _describe(
     burst.uses, burst.is_new_source, burst.log_lift = uses, is_new, math.log(seen / usual)
     log_ratio = math.log(seen / expected) if lately > usual else burst.log_lift
     burst.surprise = seen * log_ratio - seen + expected
-    for use in range(KEPT_USES):
+    for use in range(MAX_USES):
         burst.ages[use] = ages[use]
 
 
 @inlined
-def _excess(term: Any, clock: _Clock) -> float:
+def _excess(term: Any, clock: _DecayClock) -> float:
     """From 0, for a steady rate or less, towards 1 if there were many uses and all just now."""
     recent, past = term.recent * clock.per_recent, term.past * clock.per_past
     usual = clock.recent_posts / clock.past_posts
-    return float(max(recent - usual * past, 0.0) / ((past + 1) * (1 - usual + _YOUTH)))
+    return float(max(recent - usual * past, 0.0) / ((past + 1) * (1 - usual + _WARM_UP_DAMPING)))
 
 
 @inlined
-def _record_use(term: Any, ages: SmallInts, clock: _Clock) -> None:
+def _record_use(term: Any, ages: SmallInts, clock: _DecayClock) -> None:
     term.recent += clock.recent_unit
     term.past += clock.past_unit
     term.latest, term.ages[0] = clock.post, 0
-    for use in range(1, KEPT_USES):
+    for use in range(1, MAX_USES):
         term.ages[use] = ages[use - 1]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.containers import slot_of
 from rainband.apps.stories.events.features import SIGNALS, count_signals
-from rainband.apps.stories.support.kernels import Ints, Records, inlined, scattered
-from rainband.apps.stories.support.storage import slot_of
+from rainband.apps.stories.kernels import Ints, Records, inlined, mix_hash
 
 HOUR_SECS = 3600
 HOUR_POSTS = 5000
@@ -110,7 +110,7 @@ def remove_post(event: Any) -> None:
 @inlined
 def _renew(event: Any, account: int, entry: int, log: Activities) -> int:
     """Note an account's latest entry in the event. Return the one before, or -1."""
-    key = scattered(2 * event.serial) ^ account or 1
+    key = mix_hash(2 * event.serial) ^ account or 1
     slot = log.latest[slot_of(log.latest, key)]
     previous: int = slot[1] if slot[0] and slot[1] >= entry - log.memory else -1
     slot[0], slot[1] = key, entry

@@ -9,6 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.containers import (
+    KeyTable,
+    Saveable,
+    SlidingBuffer,
+    as_records,
+    slot_of,
+    words_in,
+)
 from rainband.apps.stories.events.cue_words import (
     ADVERT_WORDS,
     CALENDAR_WORDS,
@@ -17,14 +25,12 @@ from rainband.apps.stories.events.cue_words import (
     URGENT_WORDS,
 )
 from rainband.apps.stories.events.templates import REPOST_PREFIXES, is_ticker_list, source_of
-from rainband.apps.stories.indexing.search import Neighbours
-from rainband.apps.stories.indexing.window import Admitted
-from rainband.apps.stories.support.kernels import Floats, Ints, Ragged, Records, inlined, kernel
-from rainband.apps.stories.support.saving import Saveable
-from rainband.apps.stories.support.storage import KeyTable, Tape, as_records, slot_of, words_in
-from rainband.apps.stories.words.characters import Texts, hashes_of
-from rainband.apps.stories.words.terms import Tokenizer
-from rainband.connectors.posts.page import Page
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, Records, inlined, kernel
+from rainband.apps.stories.search.neighbours import Neighbours
+from rainband.apps.stories.search.window import AdmittedPosts
+from rainband.apps.stories.text.characters import PackedTexts, hash_texts
+from rainband.apps.stories.text.tokenizer import Tokenizer
+from rainband.connectors.posts.post import RecordBatch
 
 CALENDAR, URGENT, REPORT, HASHTAG, SCHEDULED, FORMULAIC = range(6)
 """SCHEDULED is the first minute of a quarter hour. FORMULAIC is an advert, a post addressed to one
@@ -54,7 +60,7 @@ FEATURES = np.dtype(
 )
 
 
-class Recent(NamedTuple):
+class RecentFeatures(NamedTuple):
     """The records, as they were when a batch was added."""
 
     records: Records
@@ -70,7 +76,7 @@ class PostFeatures(Saveable):
     saved = ("_buffer", "_counts")
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._buffer = Tape(np.int64, (words_in(FEATURES),))
+        self._buffer = SlidingBuffer(np.int64, (words_in(FEATURES),))
         self._counts = np.zeros(SIGNALS)
         """Of the posts with each signal, fading."""
         cues: dict[int, int] = {}
@@ -95,36 +101,42 @@ class PostFeatures(Saveable):
     def records(self) -> Records:
         return as_records(self._buffer.rows, FEATURES)
 
-    def add(self, page: Page, batch: Admitted, vectors: Ragged, neighbours: Neighbours) -> Recent:
+    def add(
+        self, page: RecordBatch, batch: AdmittedPosts, vectors: Ragged, neighbours: Neighbours
+    ) -> RecentFeatures:
         posts: list[Any] = page.events
         texts, rows = page.columns.texts, np.zeros((len(posts), words_in(FEATURES)), np.int64)
         self._buffer.extend(rows)
         added = self.records[len(self._buffer.rows) - len(posts) :]
         added["time"] = batch.times
         added["author"] = added["source"] = np.where(batch.authors, batch.authors, ~batch.numbers)
-        prefixed = _places(map(str.startswith, texts, repeat(("@", *REPOST_PREFIXES))))
+        prefixed = _true_positions(map(str.startswith, texts, repeat(("@", *REPOST_PREFIXES))))
         addressed = [at for at in prefixed if texts[at][0] == "@"]
         reposts = [
             *set(prefixed).difference(addressed),
-            *_places(map(attrgetter("repost_of"), posts)),
+            *_true_positions(map(attrgetter("repost_of"), posts)),
         ]
-        added["source"][reposts] = hashes_of(Texts.of([source_of(posts[at]) for at in reposts]))
+        added["source"][reposts] = hash_texts(
+            PackedTexts.of([source_of(posts[at]) for at in reposts])
+        )
         added["signals"] = (batch.times % 900 < 60) << SCHEDULED
-        added["signals"][_places(map(contains, texts, repeat("#")))] |= 1 << HASHTAG
-        priced = _places(map(contains, texts, repeat("$")))
+        added["signals"][_true_positions(map(contains, texts, repeat("#")))] |= 1 << HASHTAG
+        priced = _true_positions(map(contains, texts, repeat("$")))
         lists = [at for at in priced if is_ticker_list(texts[at])]
         added["signals"][addressed + lists] |= 1 << FORMULAIC
         _drop_usual_signals(added, self._counts, self._buffer.end - len(posts))
         _compare(vectors, neighbours, self._cues.slots, self.records, self.first)
         dated = np.flatnonzero(added["signals"] >> _MAY_NAME_DATE).tolist()
         added["signals"][[at for at in dated if _NAMED_DATE.search(texts[at])]] |= 1 << CALENDAR
-        return Recent(self.records, len(self.records) - len(posts), self._buffer.end - len(posts))
+        return RecentFeatures(
+            self.records, len(self.records) - len(posts), self._buffer.end - len(posts)
+        )
 
     def drop_before(self, post: int) -> None:
         self._buffer.drop_before(max(post, self.first))
 
 
-def _places(flags: Iterable[object]) -> list[int]:
+def _true_positions(flags: Iterable[object]) -> list[int]:
     return list(compress(count(), flags))
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rainband.apps.stories.events.bursts import LEAST_SURPRISE, Bursts, Spans
+from rainband.apps.stories.containers import Saveable
+from rainband.apps.stories.events.bursts import MIN_SURPRISE, Bursts, Spans
 from rainband.apps.stories.events.features import (
     CALENDAR,
     FORMULAIC,
@@ -19,18 +20,17 @@ from rainband.apps.stories.events.features import (
     SCHEDULED,
     SIGNALS,
     URGENT,
-    Recent,
+    RecentFeatures,
     count_signals,
 )
-from rainband.apps.stories.support.kernels import Floats, Ints, Records, inlined, kernel
-from rainband.apps.stories.support.saving import Saveable
+from rainband.apps.stories.kernels import Floats, Ints, Records, inlined, kernel
 
 ALERT_SURPRISE = 7.1
 """So many times the stream's mean surprise make a strength of 1."""
-LEAST_SOURCES = 3
+MIN_SOURCES = 3
 SUPPORTING_TERMS, SUPPORT_WEIGHT = 3, 0.5
 """The terms of one event are correlated, so each further one counts for less than the first."""
-LONE_TERM_DISCOUNT, MOST_LONE_DISCOUNT = 0.3, 8.0
+LONE_TERM_DISCOUNT, MAX_LONE_DISCOUNT = 0.3, 8.0
 """A few posts with a single word in common are often chance. Many are not."""
 SUDDEN_USES, SLOWNESS = 9, 0.7
 """Campaigns gather surprise slowly. So a burst of more uses is discounted, by this power."""
@@ -48,7 +48,7 @@ UNKNOWN_LANGUAGE_BONUS, KNOWN_LANGUAGE_SHARE = 0.7, 0.02
 CALENDAR_SHARE = 0.35
 AUTOMATED_SHARE = 0.5
 
-_MOST_COUNTED = 12.0
+_MAX_COUNTED = 12.0
 """A post adds no more to the mean surprise, so that real events do not raise it."""
 _POSTS, _SURPRISE, _URGENT_POSTS, _CUED_POSTS = range(4)
 _PRIOR = 100.0, 400.0, 10.0, 30.0
@@ -75,7 +75,7 @@ class Baseline(Saveable):
         self._fading = 1 - 1 / spans.past
         self._sums = np.array(_PRIOR)
 
-    def rate(self, bursts: Bursts, recent: Recent) -> Strengths:
+    def rate(self, bursts: Bursts, recent: RecentFeatures) -> Strengths:
         """Take in the next posts."""
         count = len(bursts.breaking_terms)
         found = Strengths(np.full(count, -1), np.zeros(count), np.zeros(count), np.zeros(count))
@@ -98,7 +98,7 @@ def is_automated(signals: Ints, sources: int) -> bool:
 @inlined
 def weight_of(signals: Ints, sources: int, urgency: float) -> float:
     """It is 1 for posts with no signals, and 0 for those that cannot be news."""
-    if sources < LEAST_SOURCES or is_calendar(signals, sources) or is_automated(signals, sources):
+    if sources < MIN_SOURCES or is_calendar(signals, sources) or is_automated(signals, sources):
         return 0.0
     planned = (
         (1 + REPORT_WEIGHT * signals[REPORT] / (sources + 1))
@@ -126,7 +126,7 @@ def _rate(bursts: Bursts, posts: Records, sums: Floats, fading: float, found: St
                 _trim_strays(burst, posts, here)
                 weight = _weight_of_burst(burst, posts, here, urgency, signals)
                 merit = burst.surprise * max(weight, 1)
-                if merit > best and burst.uses + 1 >= LEAST_SOURCES:
+                if merit > best and burst.uses + 1 >= MIN_SOURCES:
                     leading, best, found.weights[i] = place, merit, weight
         if leading >= 0:
             suddenness = min(SUDDEN_USES / own[leading].uses, 1) ** SLOWNESS
@@ -135,7 +135,7 @@ def _rate(bursts: Bursts, posts: Records, sums: Floats, fading: float, found: St
             surprise *= 1 + UNKNOWN_LANGUAGE_BONUS * unknown
             found.unweighted[i] = surprise * sums[_POSTS] / sums[_SURPRISE] / ALERT_SURPRISE
             found.bursts[i] = bursts.starts[i] + leading
-        counted = min(max(most, LEAST_SURPRISE), _MOST_COUNTED)
+        counted = min(max(most, MIN_SURPRISE), _MAX_COUNTED)
         is_urgent, is_cued = posts[here].signals >> URGENT & 1, posts[here].signals & _CUES > 0
         for column, value in enumerate((1.0, counted, 1.0 * is_urgent, 1.0 * is_cued)):
             sums[column] = sums[column] * fading + value
@@ -181,5 +181,5 @@ def _joint_surprise(bursts: Records, leading: int, support: Floats) -> float:
             for rank in range(SUPPORTING_TERMS):
                 support[rank], value = max(support[rank], value), min(support[rank], value)
     if not support[0]:
-        return float(lead.surprise - min(LONE_TERM_DISCOUNT * lead.surprise, MOST_LONE_DISCOUNT))
+        return float(lead.surprise - min(LONE_TERM_DISCOUNT * lead.surprise, MAX_LONE_DISCOUNT))
     return float(lead.surprise + SUPPORT_WEIGHT * support.sum())

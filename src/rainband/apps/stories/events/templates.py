@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import chain
 
-from rainband.apps.stories.words.terms import MAX_CHARACTERS, Tokenizer
+from rainband.apps.stories.text.tokenizer import MAX_CHARACTERS, Tokenizer
 from rainband.connectors.posts.post import Post
 
-LEAST_VARIETY = 0.25
+MIN_VARIETY = 0.25
 """Even the first reports of an event, which quote one source, differ this much."""
 LIST_TICKERS = 3
 """A post with so many ticker symbols is a list, made to be found by searches."""
@@ -41,7 +41,7 @@ def is_templated(posts: Sequence[Post], tokenizer: Tokenizer) -> bool:
         return False
     # Copies count once, however many there are.
     variety = _variety(set(map(frozenset, tokenizer.terms_without_numbers(texts))))
-    return variety < LEAST_VARIETY or math.isclose(variety, 1)
+    return variety < MIN_VARIETY or math.isclose(variety, 1)
 
 
 def _variety(wordings: Collection[Collection[int]]) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
@@ -10,24 +10,76 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rainband.apps.stories.containers import Saveable, as_records, as_rows
 from rainband.apps.stories.events.bursts import TermHistory
-from rainband.apps.stories.events.counters import HOUR_SECS
-from rainband.apps.stories.events.templates import is_templated
+from rainband.apps.stories.events.counters import EVENT, HOUR_POSTS, HOUR_SECS
+from rainband.apps.stories.events.templates import is_templated, source_of
 from rainband.apps.stories.events.tracker import EventTracker
-from rainband.apps.stories.ranking.archive import Archive, hours_since_peak
-from rainband.apps.stories.ranking.describing import describe
-from rainband.apps.stories.ranking.matching import is_selected
-from rainband.apps.stories.ranking.samples import Sample, Samples
-from rainband.apps.stories.ranking.scoring import KINDS, reason_for, score_events
+from rainband.apps.stories.kernels import Flags, Floats, Ints, Records
+from rainband.apps.stories.ranking.key_words import describe
+from rainband.apps.stories.ranking.samples import SampleStore, StorySample
+from rainband.apps.stories.ranking.scoring import KINDS, NEWS, reason_for, score_events
 from rainband.apps.stories.results import Corroboration, Kind, Story
 from rainband.apps.stories.selection import SHORT_STREAM_POSTS, Selection
-from rainband.apps.stories.words.terms import Tokenizer
+from rainband.apps.stories.text.characters import searchable
+from rainband.apps.stories.text.tokenizer import Tokenizer
+from rainband.connectors.posts.post import Post
 
-FADING_HOURS = 2
+MAX_NEWS = 5000
+MAX_OTHERS = 3000
+RESERVED_PER_DAY = 3
+"""The best of each day are the last to go, so that a quiet day can still be listed."""
+DAY_SECS = 24 * HOUR_SECS
+_RETENTION_DECAY_HOURS = 12
+"""In a live stream, an event's claim to be kept fades by a factor of e in so long."""
+
+
+class EventArchive(Saveable):
+    saved = ("_rows",)
+
+    def __init__(self, *, is_live: bool) -> None:
+        self._is_live = is_live
+        self._rows = as_rows(np.zeros(0, EVENT))
+
+    @property
+    def events(self) -> Records:
+        return as_records(self._rows, EVENT)
+
+    def add(self, ended: Records, now: float, next_post: int) -> None:
+        rows = np.concatenate([self._rows, as_rows(ended)[ended["posts"] > 1]])
+        events = as_records(rows, EVENT)
+        kinds, scores = score_events(events, np.zeros(len(events), np.bool_))
+        claims = np.log(scores)
+        if self._is_live:
+            claims -= hours_since_peak(events, now, next_post) / _RETENTION_DECAY_HOURS
+        is_news = kinds == NEWS
+        is_best_of_day = is_news & _are_best_of_day(events, scores)
+        order = np.lexsort([events["key"], -claims, ~is_best_of_day])
+        kept = np.append(order[is_news[order]][:MAX_NEWS], order[~is_news[order]][:MAX_OTHERS])
+        self._rows = rows[kept]
+
+
+def hours_since_peak(events: Records, now: float, next_post: int) -> Floats:
+    hours = abs(now - events["peaked_at"]) / HOUR_SECS
+    untimed = (next_post - events["key"]) / HOUR_POSTS
+    return np.asarray(np.where(np.isnan(hours), untimed, hours))
+
+
+def _are_best_of_day(events: Records, scores: Floats) -> Flags:
+    days = np.nan_to_num(events["began_at"] // DAY_SECS)
+    order: Ints = np.lexsort([events["key"], -scores, days])
+    are_best = np.empty(len(events), np.bool_)
+    are_best[order] = (
+        np.arange(len(order)) - days[order].searchsorted(days[order]) < RESERVED_PER_DAY
+    )
+    return are_best
+
+
+DECAY_HOURS = 2
 """In a live stream, a story's score fades by a factor of e in so long after its peak."""
 
 
-class Candidate(NamedTuple):
+class RankedEvent(NamedTuple):
     event: Any
     """Its record."""
     id: str
@@ -43,8 +95,8 @@ class Ranker:
     def __init__(
         self,
         tracker: EventTracker,
-        archive: Archive,
-        samples: Samples,
+        archive: EventArchive,
+        samples: SampleStore,
         tokenizer: Tokenizer,
         terms: TermHistory,
     ) -> None:
@@ -53,7 +105,7 @@ class Ranker:
 
     def candidates(
         self, marks: Mapping[str, Corroboration], faded_to: float | None = None
-    ) -> Iterator[Candidate]:
+    ) -> Iterator[RankedEvent]:
         """All events with two posts or more, best first. Given a time, scores fade until then."""
         live = self._tracker.live()
         events = np.concatenate([self._archive.events, live[live["posts"] > 1]])
@@ -64,14 +116,14 @@ class Ranker:
         if faded_to is not None:
             hours = hours_since_peak(events, faded_to, self.samples.end)
             # A corroboration makes it news again.
-            logs -= np.fmin(hours, abs(faded_to - marked_at) / HOUR_SECS) / FADING_HOURS
+            logs -= np.fmin(hours, abs(faded_to - marked_at) / HOUR_SECS) / DECAY_HOURS
             scores = np.exp(logs)
         for row in np.lexsort([events["key"], -events["posts"], -logs, ~is_news]).tolist():
             kind, score = KINDS[kinds[row]], float(scores[row])
-            yield Candidate(events[row], ids[row], kind, score, marks.get(ids[row]))
+            yield RankedEvent(events[row], ids[row], kind, score, marks.get(ids[row]))
 
     def select(
-        self, candidates: Iterable[Candidate], selection: Selection, count: int | None
+        self, candidates: Iterable[RankedEvent], selection: Selection, count: int | None
     ) -> list[Story]:
         """The first so many that the selection admits, or so many for each period."""
         kinds = selection.kinds_in(self.samples.end)
@@ -117,12 +169,14 @@ class Ranker:
         subject = f"{found} {selection.describe()}".strip()
         return f'{subject} {verb} like news. The kind "all" lists any others.'
 
-    def _kind_of(self, candidate: Candidate, sample: Sample) -> Kind:
+    def _kind_of(self, candidate: RankedEvent, sample: StorySample) -> Kind:
         posts = [held.post for held in sample.posts]
         is_automated = candidate.kind == "chatter" and is_templated(posts, self._tokenizer)
         return "automated" if is_automated else candidate.kind
 
-    def _story(self, candidate: Candidate, sample: Sample, rank: int, period: date | None) -> Story:
+    def _story(
+        self, candidate: RankedEvent, sample: StorySample, rank: int, period: date | None
+    ) -> Story:
         event, _, kind, score, corroboration = candidate
         rarity = partial(self._terms.rarity, self.samples.end)
         key_words, typical = describe(sample.posts, self._tokenizer, rarity)
@@ -152,3 +206,31 @@ class Ranker:
 
 def as_time(seconds: float) -> datetime | None:
     return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
+
+
+WORD_SHARE = 0.25
+"""A story is about a word or phrase if so many of its posts have it, or it is a key word."""
+MUTED_ACCOUNT_SHARE = 0.5
+"""One post by a muted account must not hide everybody else's news."""
+
+
+def is_selected(selection: Selection, posts: Sequence[Post], key_words: Sequence[str]) -> bool:
+    if not (selection.watch or selection.mute):
+        return True
+    texts, title = [searchable(post.text) for post in posts], list(map(searchable, key_words))
+    accounts = [{_account(post.author or ""), _account(source_of(post))} for post in posts]
+
+    def matches(name: str, account_share: float) -> bool:
+        written = sum(_account(name) in each for each in accounts)
+        if written >= max(account_share * len(posts), 1):
+            return True
+        if name.startswith("@") or (words := searchable(name)).isspace():
+            return False
+        return words in title or sum(words in text for text in texts) >= WORD_SHARE * len(posts)
+
+    is_watched = not selection.watch or any(matches(name, 0) for name in selection.watch)
+    return is_watched and not any(matches(name, MUTED_ACCOUNT_SHARE) for name in selection.mute)
+
+
+def _account(name: str) -> str:
+    return name.removeprefix("@").casefold()

@@ -12,21 +12,20 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
+from rainband.apps.stories.containers import RaggedBuffer, Saveable
 from rainband.apps.stories.events.features import PostFeatures
-from rainband.apps.stories.support.kernels import Floats, Ints, Ragged
-from rainband.apps.stories.support.saving import Saveable
-from rainband.apps.stories.support.storage import RaggedTape
+from rainband.apps.stories.kernels import Floats, Ints, Ragged
 from rainband.connectors.posts.post import Deletion, Post
 
 OPENING_POSTS = 8
 SPREAD_POSTS = 32
-MOST_FEEDS = 12
+MAX_FEEDS = 12
 
 Rarity = Callable[[Ints], Floats]
 """From terms to their weights."""
 
 
-class HeldPost(msgspec.Struct, array_like=True, gc=False):
+class SampledPost(msgspec.Struct, array_like=True, gc=False):
     number: int
     rank: int
     """How many of its event's posts came before it."""
@@ -34,13 +33,13 @@ class HeldPost(msgspec.Struct, array_like=True, gc=False):
     post: Post
 
 
-class Sample(msgspec.Struct, array_like=True):
+class StorySample(msgspec.Struct, array_like=True):
     """An event's opening posts, and up to `SPREAD_POSTS` more at an even stride."""
 
     id: str
     size: int = 0
     """Of how many posts."""
-    posts: list[HeldPost] = []
+    posts: list[SampledPost] = []
     feeds: list[str] = []
 
 
@@ -52,14 +51,14 @@ def _stride_for(size: int) -> int:
     return 1 << (size // SPREAD_POSTS).bit_length()
 
 
-class _Saved(msgspec.Struct, array_like=True):
+class _SavedSamples(msgspec.Struct, array_like=True):
     posts: list[Post | Deletion]
     stories: list[str]
     feeds: list[str | None]
-    samples: dict[int, Sample]
+    samples: dict[int, StorySample]
 
 
-class Samples(Saveable):
+class SampleStore(Saveable):
     """An event is named by the number of its first post."""
 
     saved = ("_first", "_vectors")
@@ -71,8 +70,8 @@ class Samples(Saveable):
         self._posts: list[Post | Deletion] = []
         self._stories: list[str] = []
         self._feeds: list[str | None] = []
-        self._vectors = RaggedTape(2)
-        self._samples: dict[int, Sample] = {}
+        self._vectors = RaggedBuffer(2)
+        self._samples: dict[int, StorySample] = {}
         self.end = 0
         """The number of the first post that has no event yet."""
         self._forget_places()
@@ -87,7 +86,7 @@ class Samples(Saveable):
         first, posts, samples = self._first, self._posts, self._samples
         return [(posts[n - first] if n >= first else samples[n]).id for n in events.tolist()]
 
-    def of(self, event: Any, *, all_recent: bool = False) -> Sample:
+    def of(self, event: Any, *, all_recent: bool = False) -> StorySample:
         """The sample of an event's record, as of the latest post. Nothing changes."""
         first_post, begin = int(event["key"]) - 1, self._first
         if event["latest"] < begin:
@@ -96,11 +95,11 @@ class Samples(Saveable):
         found = np.flatnonzero(self._events_of(begin, self.end) == first_post)
         return self._extended(first_post, (found + begin - self._first).tolist(), all_recent)
 
-    def among(self, numbers: Sequence[int]) -> list[HeldPost]:
+    def among(self, numbers: Sequence[int]) -> list[SampledPost]:
         """These recent posts, but for those that were deleted."""
         return self._hold([number - self._first for number in numbers], range(len(numbers)))
 
-    def weights_in(self, posts: Sequence[HeldPost]) -> Rarity:
+    def weights_in(self, posts: Sequence[SampledPost]) -> Rarity:
         """Rarity as these posts saw it. The counts of terms may be ahead by a whole batch."""
         vectors = [self._vectors.rows_of(p.number) for p in posts if p.number >= self._first]
         latest = dict(np.concatenate([np.zeros((0, 2), int), *vectors]).tolist())
@@ -142,13 +141,13 @@ class Samples(Saveable):
 
     def save(self) -> dict[str, Any]:
         posts = msgspec.msgpack.encode(
-            _Saved(self._posts, self._stories, self._feeds, self._samples)
+            _SavedSamples(self._posts, self._stories, self._feeds, self._samples)
         )
         return super().save() | {"posts": posts}
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        held = msgspec.msgpack.decode(saved["posts"], type=_Saved)
+        held = msgspec.msgpack.decode(saved["posts"], type=_SavedSamples)
         self._posts, self._stories, self._feeds, self._samples = astuple(held)
         self.end = self._first + len(self._posts)
 
@@ -156,9 +155,9 @@ class Samples(Saveable):
         offset = self._features.first
         return self._features.records["event"][begin - offset : end - offset]
 
-    def _extended(self, event: int, places: list[int], keeps_all: bool = False) -> Sample:
+    def _extended(self, event: int, places: list[int], keeps_all: bool = False) -> StorySample:
         """The event's sample, with the recent posts at these places added."""
-        sample = self._samples.get(event) or Sample(self._posts[event - self._first].id)
+        sample = self._samples.get(event) or StorySample(self._posts[event - self._first].id)
         ranks = range(sample.size, size := sample.size + len(places))
         stride = 1 if keeps_all else _stride_for(size)
         if stride == 1:
@@ -171,12 +170,12 @@ class Samples(Saveable):
                 posts += self._hold(places[part], ranks[part])
         feeds = chain(sample.feeds, map(self._feeds.__getitem__, places))
         distinct = list(filter(None, dict.fromkeys(feeds)))
-        return Sample(sample.id, size, posts, distinct[:MOST_FEEDS])
+        return StorySample(sample.id, size, posts, distinct[:MAX_FEEDS])
 
-    def _hold(self, places: Sequence[int], ranks: Sequence[int]) -> list[HeldPost]:
+    def _hold(self, places: Sequence[int], ranks: Sequence[int]) -> list[SampledPost]:
         first, posts, stories = self._first, self._posts, self._stories
         return [
-            HeldPost(first + place, rank, stories[place], post)
+            SampledPost(first + place, rank, stories[place], post)
             for place, rank in zip(places, ranks, strict=True)
             if isinstance(post := posts[place], Post)
         ]
@@ -185,7 +184,7 @@ class Samples(Saveable):
         """Most streams have no deletions, so posts are indexed by id only when one comes."""
         self._recent_places: dict[str, int] = {}
         self._indexed_posts = 0
-        self._samples_by_post: dict[str, Sample] | None = None
+        self._samples_by_post: dict[str, StorySample] | None = None
 
     def _erase_post(self, post_id: str, after: int) -> None:
         unindexed = self._posts[self._indexed_posts : after - self._first]

@@ -7,14 +7,14 @@ import numpy as np
 
 from rainband.apps.stories.events.features import CALENDAR, FORMULAIC, HASHTAG, URGENT
 from rainband.apps.stories.events.strength import (
-    LEAST_SOURCES,
+    MIN_SOURCES,
     is_automated,
     is_calendar,
     weight_of,
 )
+from rainband.apps.stories.kernels import Flags, Floats, Ints, Records, kernel
 from rainband.apps.stories.results import Kind
-from rainband.apps.stories.support.kernels import Flags, Floats, Ints, Records, kernel
-from rainband.core.printing import count_of
+from rainband.core.terminal import count_of
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 NEWS, ON_THE_CALENDAR, CHATTER, AUTOMATED = range(len(KINDS))
@@ -40,7 +40,7 @@ def score_events(events: Records, is_corroborated: Flags) -> tuple[Ints, Floats]
         else:
             kinds[i] = NEWS if event.is_news or is_corroborated[i] else CHATTER
         if kinds[i] == NEWS:
-            weight = weight_of(event.signals, max(sources, LEAST_SOURCES), URGENCY)
+            weight = weight_of(event.signals, max(sources, MIN_SOURCES), URGENCY)
             scores[i] = max(evidence * weight, 1) * CORROBORATED_WEIGHT ** is_corroborated[i]
         else:
             scores[i] = evidence / (evidence + _HALF_SCORE)
@@ -58,8 +58,8 @@ def reason_for(event: Any, kind: Kind, *, is_corroborated: bool) -> str:
         return (
             "Demoted because its posts are copies of one text, or share only numbers and tickers."
         )
-    if kind == "chatter" and event["sources"] < LEAST_SOURCES:
-        return f"Demoted because fewer than {LEAST_SOURCES} sources wrote about it independently."
+    if kind == "chatter" and event["sources"] < MIN_SOURCES:
+        return f"Demoted because fewer than {MIN_SOURCES} sources wrote about it independently."
     if kind == "chatter" and shares[HASHTAG] >= 2 * _NOTABLE_SHARE:
         return f"Demoted as a campaign, because {shares[HASHTAG]:.0%} of its sources use hashtags."
     if kind == "chatter":

@@ -5,11 +5,11 @@ import io
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from rainband.connectors.files.fingerprint import SAMPLE_BYTES, Read
-from rainband.connectors.files.formats.interface import HEAD_BYTES
-from rainband.connectors.files.sources import READ_ERRORS, decompressed, is_damage
-from rainband.connectors.files.workbooks import Sheet
-from rainband.core.places import at, open_to_read
+from rainband.connectors.files.fingerprint import SAMPLE_BYTES, ReadAt
+from rainband.connectors.files.formats import HEAD_BYTES
+from rainband.formats.inputs import READ_ERRORS, decompressed, is_damage
+from rainband.formats.workbooks import SheetCsv
+from rainband.fs import open_to_read, parse_location
 
 _READ_BYTES = 1 << 18
 _AS_INVALID_UTF8 = "rainband.invalid"
@@ -18,7 +18,7 @@ _AS_INVALID_UTF8 = "rainband.invalid"
 codecs.register_error(_AS_INVALID_UTF8, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
-class Unpacker:
+class ContentDecoder:
     """Gives a file's content piece by piece."""
 
     def __init__(self, file: io.BufferedReader, encoding: str, is_followed: bool) -> None:
@@ -27,7 +27,7 @@ class Unpacker:
         self.is_compressed = self._file is not file
         self._is_followed = is_followed
         is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-        is_utf8 |= isinstance(self._file, Sheet)
+        is_utf8 |= isinstance(self._file, SheetCsv)
         self._decoder = (
             None if is_utf8 else codecs.getincrementaldecoder(encoding)(_AS_INVALID_UTF8)
         )
@@ -50,7 +50,7 @@ class Unpacker:
         return b""
 
 
-class Stream:
+class SequentialContent:
     """Content that comes in order. Only its head, and a little before the last read, are kept."""
 
     def __init__(self, pull: Callable[[], bytes]) -> None:
@@ -84,14 +84,16 @@ class Stream:
 
 class OpenFile:
     def __init__(self, path: str, encoding: str, is_followed: bool = False) -> None:
-        self.file = open_to_read(at(path))
-        self.raw: Read = self.file.read_at
+        self.file = open_to_read(parse_location(path))
+        self.raw: ReadAt = self.file.read_at
         """As it is on disk."""
         self.stat, self.close = self.file.stat, self.file.close
         with ExitStack() as if_refused:
             if_refused.callback(self.close)
             # Kept, since it closes the file when it is dropped.
             self._buffered: io.BufferedReader = io.BufferedReader(self.file)
-            self.unpacker = Unpacker(self._buffered, encoding, is_followed)
+            self.decoder = ContentDecoder(self._buffered, encoding, is_followed)
             if_refused.pop_all()
-        self.read: Read = self.raw if self.unpacker.is_plain else Stream(self.unpacker.pull).read
+        self.read: ReadAt = (
+            self.raw if self.decoder.is_plain else SequentialContent(self.decoder.pull).read
+        )

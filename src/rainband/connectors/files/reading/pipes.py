@@ -7,16 +7,16 @@ from queue import Empty, Full, Queue
 from typing import Any
 
 from rainband.connectors.files.formats import Format
-from rainband.connectors.files.reading.content import Stream, Unpacker
-from rainband.connectors.files.reading.cutter import Cutter, Piece
-from rainband.connectors.files.sources import STANDARD_INPUT, DamagedInputError
+from rainband.connectors.files.reading.content import ContentDecoder, SequentialContent
+from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
+from rainband.formats.inputs import STANDARD_INPUT, DamagedInputError
 
-_QUEUED_PIECES = 64
+_MAX_QUEUED_READS = 64
 
 
-class Pipe:
+class PipeReader:
     """A thread waits for the input, and sets `arrived` whenever some comes."""
 
     def __init__(
@@ -29,21 +29,21 @@ class Pipe:
     ) -> None:
         self.is_ended = False
         self._name = "standard input" if name == STANDARD_INPUT else name
-        self._queue: Queue[bytes | Exception | None] = Queue(_QUEUED_PIECES)
+        self._queue: Queue[bytes | Exception | None] = Queue(_MAX_QUEUED_READS)
         self._arrived, self._is_closed = arrived, False
         self._damage: str | None = None
-        self._stream = Stream(self._pull)
-        self._cutter = Cutter(self._name, self._stream.read, format, reading)
+        self._stream = SequentialContent(self._pull)
+        self._splitter = BlockSplitter(self._name, self._stream.read, format, reading)
         # A daemon, because nothing can interrupt a read from a pipe.
         threading.Thread(target=self._receive, args=[name, encoding], daemon=True).start()
 
-    def pieces(self) -> Iterator[Piece]:
+    def blocks(self) -> Iterator[SizedBlock]:
         """Yield the whole records that have come."""
-        cutter = self._cutter
-        if cutter.inspect(is_final=False):
-            if cutter.is_parquet:
+        splitter = self._splitter
+        if splitter.inspect(is_final=False):
+            if splitter.is_parquet:
                 self._stream.hold_all()
-            while not cutter.is_parquet and (piece := cutter.next_lines(is_final=False)):
+            while not splitter.is_parquet and (piece := splitter.next_lines(is_final=False)):
                 yield piece
         if self.is_ended:
             yield from self._last_pieces()
@@ -51,18 +51,18 @@ class Pipe:
     def close(self) -> None:
         self._is_closed = True
 
-    def _last_pieces(self) -> Iterator[Piece]:
-        cutter = self._cutter
+    def _last_pieces(self) -> Iterator[SizedBlock]:
+        splitter = self._splitter
         try:
-            if cutter.inspect(is_final=not self._damage):
-                if cutter.is_parquet:
-                    yield from cutter.frames()
+            if splitter.inspect(is_final=not self._damage):
+                if splitter.is_parquet:
+                    yield from splitter.frames()
                 else:
-                    yield from iter(lambda: cutter.next_lines(is_final=not self._damage), None)
+                    yield from iter(lambda: splitter.next_lines(is_final=not self._damage), None)
             if self._damage:
                 raise DamagedInputError(f"{self._name} is cut short or damaged: {self._damage}.")
         except DamagedInputError as error:
-            yield cutter.damage(str(error))
+            yield splitter.damage(str(error))
 
     def _pull(self) -> bytes:
         with suppress(Empty):
@@ -78,10 +78,10 @@ class Pipe:
         try:
             # Descriptor 0, since worker processes replace sys.stdin.
             with open(0 if is_standard else name, "rb", closefd=not is_standard) as file:
-                unpacker = Unpacker(file, encoding, is_followed=False)
-                while not self._is_closed and (piece := unpacker.pull()):
+                decoder = ContentDecoder(file, encoding, is_followed=False)
+                while not self._is_closed and (piece := decoder.pull()):
                     self._put(piece)
-                self._damage = unpacker.damage
+                self._damage = decoder.damage
             self._put(None)
         except OSError as error:
             self._put(UsageError(f"{self._name} cannot be read: {error.strerror}."))

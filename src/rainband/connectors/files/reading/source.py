@@ -8,25 +8,63 @@ from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
-from rainband.connectors.files.formats import Block, Format, Layout
-from rainband.connectors.files.reading.cursor import Cursor
-from rainband.connectors.files.reading.cutter import DAMAGE, Piece
-from rainband.connectors.files.reading.files import Files
-from rainband.connectors.files.reading.finding import Finder, is_pipe
-from rainband.connectors.files.reading.marks import Marks
-from rainband.connectors.files.reading.pipes import Pipe
-from rainband.connectors.files.reading.roster import Roster
-from rainband.connectors.files.sources import STANDARD_INPUT, expand, explaining_reads
+from rainband.connectors.files.formats import (
+    Block,
+    CsvFormat,
+    Format,
+    JsonFormat,
+    Layout,
+    LineFormat,
+    ParquetFormat,
+)
+from rainband.connectors.files.reading.offsets import FileOffsets
+from rainband.connectors.files.reading.pipes import PipeReader
+from rainband.connectors.files.reading.reader import FileCursor, MultiFileReader
+from rainband.connectors.files.reading.splitter import DAMAGE, SizedBlock
+from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, is_pipe
 from rainband.core.errors import UsageError
-from rainband.core.hdfs.path import HdfsPath
-from rainband.core.hdfs.urls import is_url
-from rainband.core.places import Location, PathOrUrl, at, locate
 from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.formats.inputs import STANDARD_INPUT, expand_pattern, wrap_read_errors
+from rainband.fs import Location, PathOrUrl, locate, parse_location
+from rainband.fs.hdfs.path import HdfsPath
+from rainband.fs.hdfs.urls import is_url
+
+
+def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[str]:
+    """Each line without its end, empty ones too."""
+    return FileSource(paths, LineFormat(), follow=follow, encoding=encoding)
+
+
+def read_csv(
+    *paths: PathOrUrl,
+    follow: bool = False,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    columns: Sequence[str] = (),
+) -> Source[dict[str, str]]:
+    """Each row as text under the header's names.
+
+    Args:
+        separator: By default, whichever of comma, tab, semicolon and bar fits each file.
+        columns: The names, for files that have no header.
+    """
+    return FileSource(paths, CsvFormat(separator, columns), follow=follow, encoding=encoding)
+
+
+def read_jsonl(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[Any]:
+    """The JSON value on each line, or each object of an array that fills the file."""
+    return FileSource(paths, JsonFormat(), follow=follow, encoding=encoding)
+
+
+def read_parquet(*paths: PathOrUrl, follow: bool = False) -> Source[dict[str, Any]]:
+    """Each row, with its columns' types."""
+    return FileSource(paths, ParquetFormat(), follow=follow)
+
 
 T_co = TypeVar("T_co", covariant=True)
 
-_PIPE_WAIT_S = 0.25
-_FILE_WAIT_S = 0.01
+_PIPE_WAIT_SECS = 0.25
+_FILE_WAIT_SECS = 0.01
 
 
 class FileSource(Source[T_co]):
@@ -59,18 +97,18 @@ class FileSource(Source[T_co]):
     def read(self, reading: Reading) -> Iterator[Chunk]:
         for pattern in self._patterns:
             # What is followed need not be there yet.
-            with explaining_reads(pattern):
-                if not self.is_endless or at(pattern).is_dir():
-                    expand(pattern)
-        marks = Marks(reading.position)
-        with closing(self._pieces(marks, reading)) as pieces:
+            with wrap_read_errors(pattern):
+                if not self.is_endless or parse_location(pattern).is_dir():
+                    expand_pattern(pattern)
+        offsets = FileOffsets(reading.position)
+        with closing(self._pieces(offsets, reading)) as blocks:
             position = reading.position
-            for piece in pieces:
-                position = marks.position()
+            for piece in blocks:
+                position = offsets.position()
                 yield _chunk(piece, position)
         # The last chunk could not tell that it was its file's last.
-        if marks.position() != position:
-            yield _chunk(None, marks.position())
+        if offsets.position() != position:
+            yield _chunk(None, offsets.position())
 
     def decode(self, records: Any, reject: Reject) -> Any:
         if not records:
@@ -83,22 +121,24 @@ class FileSource(Source[T_co]):
         return []
 
     def local_files(self) -> Sequence[Location]:
-        return [at(found.name) for found in Finder(self._patterns).named().values()]
+        return [parse_location(found.name) for found in FileFinder(self._patterns).named().values()]
 
     def check_for_cluster(self) -> None:
         for name in self._pipes:
             pipe = "standard input" if name == STANDARD_INPUT else f"the pipe {name}"
             raise UsageError(f"A cluster cannot read {pipe}: save it to a file, and name that.")
 
-    def _pieces(self, marks: Marks, reading: Reading) -> Generator[Piece | None, None, None]:
+    def _pieces(
+        self, offsets: FileOffsets, reading: Reading
+    ) -> Generator[SizedBlock | None, None, None]:
         """Yield None whenever there is nothing."""
         format, encoding, follow = self.format, self._encoding, self.is_endless
-        roster = Roster(marks, Finder(self._patterns), encoding, follow)
+        tracker = FileTracker(offsets, FileFinder(self._patterns), encoding, follow)
         open_cursor = partial(
-            Cursor, format=format, encoding=encoding, reading=reading, follow=follow
+            FileCursor, format=format, encoding=encoding, reading=reading, follow=follow
         )
-        with closing(Files(marks, roster, open_cursor, follow)) as files:
-            yield from files.pieces()
+        with closing(MultiFileReader(offsets, tracker, open_cursor, follow)) as files:
+            yield from files.blocks()
             followed = files if follow and self._patterns else None
             if self._pipes:
                 yield from self._pieces_of_pipes(reading, followed)
@@ -106,30 +146,34 @@ class FileSource(Source[T_co]):
                 if followed.is_idle():
                     yield None
                     if self.may_block:
-                        time.sleep(_FILE_WAIT_S)
+                        time.sleep(_FILE_WAIT_SECS)
                 else:
-                    yield from followed.pieces()
+                    yield from followed.blocks()
 
-    def _pieces_of_pipes(self, reading: Reading, followed: Files | None) -> Iterator[Piece | None]:
+    def _pieces_of_pipes(
+        self, reading: Reading, followed: MultiFileReader | None
+    ) -> Iterator[SizedBlock | None]:
         arrived = threading.Event()
-        pipes = [Pipe(name, self.format, self._encoding, reading, arrived) for name in self._pipes]
+        pipes = [
+            PipeReader(name, self.format, self._encoding, reading, arrived) for name in self._pipes
+        ]
         try:
             while open_pipes := [pipe for pipe in pipes if not pipe.is_ended]:
                 arrived.clear()
                 for pipe in open_pipes:
-                    yield from pipe.pieces()
+                    yield from pipe.blocks()
                 if followed and not followed.is_idle():
-                    yield from followed.pieces()
+                    yield from followed.blocks()
                 is_waiting = not any(pipe.is_ended for pipe in open_pipes)
                 if is_waiting and not arrived.is_set():
                     yield None
-                    arrived.wait(_FILE_WAIT_S if followed else _PIPE_WAIT_S)
+                    arrived.wait(_FILE_WAIT_SECS if followed else _PIPE_WAIT_SECS)
         finally:
             for pipe in pipes:
                 pipe.close()
 
 
-def _chunk(piece: Piece | None, position: Any) -> Chunk:
+def _chunk(piece: SizedBlock | None, position: Any) -> Chunk:
     if piece is None:
         return Chunk([], position, 0, 0)
     block, length = piece

@@ -4,8 +4,8 @@ import re
 import sys
 from typing import Any
 
-from rainband.connectors.files.writing.disk import explaining_errors
-from rainband.connectors.files.writing.encodings import RowEncoding
+from rainband.connectors.files.writing.atomic import wrap_write_errors
+from rainband.connectors.files.writing.encoders import RowEncoder
 from rainband.core.errors import OutputClosedError
 from rainband.flow.sink import Parcel, Sink
 
@@ -18,21 +18,21 @@ class StdoutSink(Sink[Any]):
     is_immediate = True
     is_local = True
 
-    def __init__(self, encoding: RowEncoding) -> None:
-        self._encoding = encoding
+    def __init__(self, encoder: RowEncoder) -> None:
+        self._encoder = encoder
 
     def prepare(self, row: Any) -> Any:
-        return self._encoding.prepare(row)
+        return self._encoder.prepare(row)
 
     def write(self, parcel: Parcel) -> None:
-        print_lines(self._encoding.join(parcel.rows))
+        print_lines(self._encoder.join(parcel.rows))
 
 
 def print_lines(lines: bytes) -> None:
     """On a terminal, characters that could command it are escaped as in JSON."""
     if sys.stdout.isatty():
         lines = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", lines.decode()).encode()
-    with explaining_errors("Standard output"):
+    with wrap_write_errors("Standard output"):
         try:
             # A notebook's standard output takes only text.
             if hasattr(sys.stdout, "buffer"):

@@ -11,30 +11,29 @@ from contextlib import suppress
 from pathlib import Path
 
 from rainband.core.errors import RainbandError
-from rainband.core.loading import import_topology_module
-from rainband.core.plan import Plan, make_plan
-from rainband.core.runtime.diagnosis import Failure
+from rainband.core.plan import TopologyPlan, make_plan
+from rainband.core.runtime.failure import Failure
+from rainband.engines.loader import import_topology_module
 from rainband.engines.storm import protocol
-from rainband.engines.storm.worker.bolts import BoltRunner
-from rainband.engines.storm.worker.multilang import LogHandler, Pipe, StormClosed
-from rainband.engines.storm.worker.spouts import SpoutRunner
+from rainband.engines.storm.worker.multilang import LogHandler, MultilangPipe, StormClosed
+from rainband.engines.storm.worker.runner import BoltRunner, SpoutRunner
 
 _TIME_TO_REPORT_SECS = 20
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _close)
-    pipe = Pipe()
+    pipe = MultilangPipe()
     while not (messages := pipe.receive()):
         pass
-    ((greeting, _),) = messages
-    Path(greeting["pidDir"], str(os.getpid())).touch()
-    pipe.greet()
+    ((handshake, _),) = messages
+    Path(handshake["pidDir"], str(os.getpid())).touch()
+    pipe.finish_handshake()
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[LogHandler(pipe)])
     try:
         plan = _rebuild_plan()
-        is_spout = plan.nodes[greeting["context"]["componentid"]].is_spout
-        runner = (SpoutRunner if is_spout else BoltRunner)(pipe, plan, greeting)
+        is_spout = plan.nodes[handshake["context"]["componentid"]].is_spout
+        runner = (SpoutRunner if is_spout else BoltRunner)(pipe, plan, handshake)
     except (Exception, SystemExit) as error:
         pipe.report_error(f"{protocol.CANNOT_START} {_explain(error)}")
         time.sleep(_TIME_TO_REPORT_SECS)  # Exiting at once could bury this under Storm's own error.
@@ -42,7 +41,7 @@ def main() -> None:
         runner.run()
 
 
-def _rebuild_plan() -> Plan:
+def _rebuild_plan() -> TopologyPlan:
     manifest = protocol.Manifest(**json.loads(Path(protocol.MANIFEST).read_text()))
     if manifest.built_for not in (None, protocol.runtime()):
         raise RainbandError(

@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from rainband.core.errors import ComponentError
-from rainband.core.node import Node
-from rainband.core.places import locate
-from rainband.core.plan import Plan
-from rainband.core.runtime.dead_letters import SHARED_FILE, DeadLetter
+from rainband.core.plan import Node, TopologyPlan
+from rainband.core.runtime.dead_letters import DEAD_LETTERS_URL, DeadLetter
 from rainband.core.runtime.frames import ANY_FOREIGN_TASK, Attempt, Frame, Lineage
-from rainband.core.runtime.meter import Stopwatch
+from rainband.core.runtime.metrics import Stopwatch
 from rainband.core.streams import Row
-from rainband.engines.letter_file import append_dead_letter
-from rainband.engines.storm.drpc import DrpcSwitchboard, servers_for_tasks
+from rainband.engines.dead_letter_file import append_dead_letter
+from rainband.engines.storm.drpc import DrpcDispatcher, servers_for_tasks
 from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM, SECRET_KEY, private_function
 from rainband.engines.storm.thrift import decode_struct
-from rainband.engines.storm.worker.multilang import Pipe
+from rainband.engines.storm.worker.multilang import MultilangPipe
+from rainband.fs import locate
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +40,24 @@ class StormHost:
 
     has_queues = True
 
-    def __init__(self, pipe: Pipe, plan: Plan, greeting: Mapping[str, Any]) -> None:
-        context = greeting["context"]
+    def __init__(
+        self, pipe: MultilangPipe, plan: TopologyPlan, handshake: Mapping[str, Any]
+    ) -> None:
+        context = handshake["context"]
         owners = sorted((int(task), name) for task, name in context["task->component"].items())
         self.task_ids = {name: [task for task, of in owners if of == name] for name in plan.nodes}
         self.task_id: int = context["taskid"]
         self.node: Node = plan.nodes[context["componentid"]]
-        secret = greeting["conf"].pop(SECRET_KEY)  # The user's code may print the rest.
+        secret = handshake["conf"].pop(SECRET_KEY)  # The user's code may print the rest.
         self.stats_function = private_function(secret, self.task_id)
         panels = {each.function: private_function(secret, each.function) for each in plan.panels}
-        self.calls = DrpcSwitchboard(servers_for_tasks(greeting["conf"]), panels)
+        self.calls = DrpcDispatcher(servers_for_tasks(handshake["conf"]), panels)
         self.stopwatch = Stopwatch(self.now)
         self.unsettled: set[str] = set()
         self.unsendable = self.generation = 0
         self.fault: str | None = None
         self._pipe, self._plan = pipe, plan
-        self._worker_folder = Path(greeting["pidDir"]).parent
+        self._worker_folder = Path(handshake["pidDir"]).parent
         self._local_tasks = _tasks_of_worker(self._worker_folder)
         foreign = (name for name, node in plan.nodes.items() if node.is_foreign)
         self._foreign_tasks = {ANY_FOREIGN_TASK}.union(*map(self.task_ids.__getitem__, foreign))
@@ -92,7 +93,7 @@ class StormHost:
 
     def dead_letter(self, letter: DeadLetter) -> None:
         own = (self._worker_folder / "artifacts").resolve() / f"dead-letters-{self.task_id}.jsonl"
-        append_dead_letter(path := locate(self._plan.config.get(SHARED_FILE, own)), letter)
+        append_dead_letter(path := locate(self._plan.config.get(DEAD_LETTERS_URL, own)), letter)
         log.error("A tuple went to the dead letters in %s: %s", path, letter.error)
 
     def halt(self, error: ComponentError) -> None:
@@ -101,10 +102,10 @@ class StormHost:
             self._halted_at = self.now()
             log.error("%s", error)
 
-    def say_ready(self) -> None:
+    def announce_ready(self) -> None:
         self._send_emit({"stream": READY_STREAM}, b"[%d]" % self.task_id)
 
-    def say_finished(self) -> None:
+    def announce_finished(self) -> None:
         readers = {each.bolt for each in self._plan.subscriptions if each.source == self.node.name}
         for task in {
             task for name in readers for task in self.task_ids[name]
@@ -157,7 +158,7 @@ class StormHost:
         self._pipe.send_json(b'%s, "tuple": %s}' % (head.encode(), values))
 
 
-def frame_in(message: Mapping[str, Any], plan: Plan) -> Frame:
+def decode_frame(message: Mapping[str, Any], plan: TopologyPlan) -> Frame:
     """Only the topology's own Python tasks are trusted with pickles."""
     if not plan.nodes[message["comp"]].is_foreign:
         frame: Frame = pickle.loads(b64decode(message["tuple"][0]))

@@ -18,7 +18,7 @@ class StormClosed(BaseException):
     """Storm has gone, or wants this process to."""
 
 
-class Splitter:
+class MessageSplitter:
     def __init__(self) -> None:
         self._unfinished = bytearray()
 
@@ -32,12 +32,12 @@ class Splitter:
         return [(json.loads(message), len(message)) for message in messages]
 
 
-class Pipe:
+class MultilangPipe:
     """Takes standard input and output for itself. Whatever else is printed goes to Storm's log."""
 
     def __init__(self) -> None:
         self._input, self._output = os.dup(0), os.fdopen(os.dup(1), "wb", _READ_BYTES)
-        self._splitter = Splitter()
+        self._splitter = MessageSplitter()
         printed, to_log = os.pipe()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor in (1, 2):
@@ -46,7 +46,7 @@ class Pipe:
             stream.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)  # type: ignore[union-attr]
         self._forwarder = threading.Thread(target=self._forward, args=[printed], daemon=True)
 
-    def greet(self) -> None:
+    def finish_handshake(self) -> None:
         """Finish the handshake. Nothing else may be sent before this."""
         self.send({"pid": os.getpid()})
         self.flush()
@@ -95,7 +95,7 @@ class Pipe:
 class LogHandler(logging.Handler):
     """Errors, and the runtime's warnings about user code, also go to Nimbus."""
 
-    def __init__(self, pipe: Pipe) -> None:
+    def __init__(self, pipe: MultilangPipe) -> None:
         super().__init__()
         self._pipe = pipe
 
@@ -105,7 +105,11 @@ class LogHandler(logging.Handler):
         except Exception:
             self.handleError(record)
             return
-        least = logging.WARNING if record.name.startswith("rainband.core") else logging.ERROR
+        least = (
+            logging.WARNING
+            if record.name.startswith(("rainband.core", "rainband.fs"))
+            else logging.ERROR
+        )
         if record.levelno >= least:
             self._pipe.report_error(text)
         else:

@@ -7,21 +7,23 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any, Generic, TypeVar
 
 from rainband.core.errors import RainbandError
-from rainband.core.plan import Plan
+from rainband.core.plan import TopologyPlan
 from rainband.core.runtime.bolt_task import BoltTask
-from rainband.core.runtime.diagnosis import Failure
-from rainband.core.runtime.meter import Counts, Meter
+from rainband.core.runtime.failure import Failure
+from rainband.core.runtime.frames import Attempt
+from rainband.core.runtime.metrics import Counts, Meter
 from rainband.core.runtime.spout_task import SpoutTask
 from rainband.engines.storm import protocol
-from rainband.engines.storm.drpc import DrpcSwitchboard, servers_for_tasks
-from rainband.engines.storm.worker.host import StormHost
-from rainband.engines.storm.worker.multilang import Pipe, StormClosed
+from rainband.engines.storm.drpc import DrpcDispatcher, servers_for_tasks
+from rainband.engines.storm.worker.host import END_OF_INPUT, StormHost, decode_frame
+from rainband.engines.storm.worker.multilang import MultilangPipe, StormClosed
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ _REMINDER_SECS = 3
 _STATS_POLL_SECS = 0.25
 
 
-class Runner(ABC, Generic[T]):
+class TaskRunner(ABC, Generic[T]):
     """An error that would stop an embedded job replaces the component with a fresh instance.
 
     Leaving the process would take the whole worker down, with every other task in it.
@@ -40,12 +42,14 @@ class Runner(ABC, Generic[T]):
 
     task_class: type[T]
 
-    def __init__(self, pipe: Pipe, plan: Plan, greeting: Mapping[str, Any]) -> None:
+    def __init__(
+        self, pipe: MultilangPipe, plan: TopologyPlan, handshake: Mapping[str, Any]
+    ) -> None:
         self.pipe, self.plan = pipe, plan
-        self.host = StormHost(pipe, plan, greeting)
+        self.host = StormHost(pipe, plan, handshake)
         self.task: T | None = None
         self.finished = False
-        self._conf = greeting["conf"]
+        self._conf = handshake["conf"]
         self._counts, self._meter = Counts(), Meter()
         self._has_started = False
         self._restart_secs, self._start_at, self._remind_at = 0.5, 0.0, 0.0
@@ -79,11 +83,11 @@ class Runner(ABC, Generic[T]):
                 self.task, self._start_at = task, now
                 if not self._has_started:
                     self._has_started = True
-                    self.host.say_ready()
+                    self.host.announce_ready()
         # Again and again, because Storm loses what is sent to a worker that is restarting.
         if self.finished and now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECS
-            self.host.say_finished()
+            self.host.announce_finished()
 
     @property
     def _next_upkeep(self) -> float:
@@ -115,7 +119,7 @@ class Runner(ABC, Generic[T]):
                 task.close()
 
     def _serve_stats(self) -> None:
-        calls = DrpcSwitchboard(servers_for_tasks(self._conf))
+        calls = DrpcDispatcher(servers_for_tasks(self._conf))
         while True:
             if call := calls.take(self.host.stats_function):
                 calls.answer(call.request, json.dumps(self._stats(), default=str, skipkeys=True))
@@ -130,10 +134,126 @@ class Runner(ABC, Generic[T]):
             "component": self.host.node.name,
             "state": "finished" if self.finished else "running" if task else "starting",
             "counts": asdict(replace(self._counts, dead_letters=dead_letters)),
-            "pending": task.ledger.pending if isinstance(task, SpoutTask) else 0,
+            "pending": task.tracker.pending if isinstance(task, SpoutTask) else 0,
             "is_active": isinstance(task, SpoutTask) and task.active and not task.exhausted,
             "metrics": dict(task.component.metrics) if task else {},
             "fault": self.host.fault,
             "pid": os.getpid(),
             "meter": asdict(self.host.stopwatch.read(self._meter)),
         }
+
+
+class SpoutRunner(TaskRunner[SpoutTask]):
+    task_class = SpoutTask
+    _active = _is_retiring = False
+
+    def _step(self) -> None:
+        for message, _ in self.pipe.receive():
+            self._obey(message["command"], message.get("id"))
+            self.pipe.send({"command": "sync"})
+
+    def _obey(self, command: str, tuple_id: Any) -> None:
+        if command in ("activate", "deactivate"):
+            self._active = command == "activate"
+        self._keep_up()
+        if task := self.task:
+            with self._guard():
+                if command in ("ack", "fail") and (root := self.host.root_of(tuple_id)) is not None:
+                    task.report(root, succeeded=command == "ack")
+                task.set_active(self._active and not self._is_retiring)
+                task.poll()
+                if self._is_retiring and not task.tracker.pending:
+                    self._discard_task()
+                    self._is_retiring = False
+                    self.host.generation += 1
+                else:
+                    self.finished = task.exhausted and not task.tracker.pending
+
+    def _recover(self) -> None:
+        """It is asked for no more tuples, but stays until those that it emitted have settled."""
+        self._is_retiring = self.task is not None
+
+
+MAX_BACKLOG_BYTES = 16 << 20
+"""Beyond this the bolt stops reading, and Storm's queues fill and hold the spouts back."""
+_MESSAGE_OVERHEAD_BYTES = 1000
+
+
+class BoltRunner(TaskRunner[BoltTask]):
+    task_class = BoltTask
+
+    def __init__(
+        self, pipe: MultilangPipe, plan: TopologyPlan, handshake: Mapping[str, Any]
+    ) -> None:
+        super().__init__(pipe, plan, handshake)
+        sources = {each.source for each in plan.subscriptions if each.bolt == self.host.node.name}
+        self._senders = {task for name in sources for task in self.host.task_ids[name]}
+        self._finished_senders: set[int] = set()
+        self._backlog: deque[tuple[dict[str, Any], int, float]] = deque()
+        self._backlog_bytes = 0
+        self._has_tried_to_finish = False
+        # Storm's ticks come only in whole seconds, and queue behind the data.
+        self._tick_secs = self.host.node.settings.tick_secs or math.inf
+        self._tick_at = time.monotonic() + self._tick_secs
+
+    def _step(self) -> None:
+        self._keep_up()
+        self.pipe.flush()
+        self._read()
+        if task := self.task:
+            with self._guard():
+                if (now := time.monotonic()) >= self._tick_at:
+                    self._tick_at += (
+                        (now - self._tick_at) // self._tick_secs + 1
+                    ) * self._tick_secs
+                    task.tick()
+                if self._backlog:
+                    self._process_next(task)
+
+    def _read(self) -> None:
+        wake_at = min(self._next_upkeep, self._tick_at if self.task else math.inf)
+        wait = 0 if self._backlog and self.task else min(max(wake_at - time.monotonic(), 0), 60)
+        if self._backlog_bytes >= MAX_BACKLOG_BYTES:
+            time.sleep(wait)
+        while self._backlog_bytes < MAX_BACKLOG_BYTES and (messages := self.pipe.receive(wait)):
+            wait = 0
+            for message, size in messages:
+                if message["stream"] == "__heartbeat":
+                    self.pipe.send({"command": "sync"})
+                elif message["comp"] not in self.plan.nodes:
+                    self.pipe.send({"command": "ack", "id": message["id"]})
+                else:
+                    self._backlog.append(
+                        (message, size + _MESSAGE_OVERHEAD_BYTES, time.monotonic())
+                    )
+                    self._backlog_bytes += size + _MESSAGE_OVERHEAD_BYTES
+
+    def _process_next(self, task: BoltTask) -> None:
+        message, size, arrived_at = self._backlog.popleft()
+        self._backlog_bytes -= size
+        receipt, sender = message["id"], message["task"]
+        self.host.unsettled.add(receipt)
+        is_from_python = not self.plan.nodes[message["comp"]].is_foreign
+        if is_from_python and message["tuple"] == [END_OF_INPUT]:
+            self.host.ack(receipt)
+            self._finished_senders.add(sender)
+            if self._finished_senders == self._senders and not self._has_tried_to_finish:
+                # If this raises, a fresh instance must not go on to finish with nothing in hand.
+                self._has_tried_to_finish = True
+                task.finish()
+                self.finished = True
+            return
+        if sender in self._finished_senders:  # It has restarted.
+            self._finished_senders.remove(sender)
+            self.finished = self._has_tried_to_finish = False
+        frame = decode_frame(message, self.plan)
+        is_stale = time.monotonic() - arrived_at > self.host.node.settings.timeout_secs
+        if is_stale and is_from_python and frame.lineage.attempt is not Attempt.ONLY:
+            self.host.abandon(receipt)  # Its replay is on the way, so spare a bolt that is behind.
+        else:
+            task.receive(frame, receipt)
+
+    def _recover(self) -> None:
+        self._discard_task()
+        for receipt in list(self.host.unsettled):
+            self.host.fail(receipt)

@@ -1,0 +1,162 @@
+"""Impressions that are not in a table: JSON objects, and lines of four fields."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rainband.apps.campaigns.columns import DAY, POSITIONAL, Columns
+from rainband.core.errors import UsageError
+from rainband.flow.source import Reject
+from rainband.formats.times import TimeReader, combine_day_and_time
+
+_TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "vero", "waar")
+_FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso", "onwaar", "")
+CLICK_SPELLINGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+
+_TIME = pl.Datetime("us", "UTC")
+
+
+def as_impressions(
+    saved: pl.DataFrame, columns: Columns, where: str, reject: Reject
+) -> pl.DataFrame:
+    """`saved` has a column for each role, with no spaces around its text."""
+    texts = (_column_as_text(saved[role]) for role in ("cookie", "campaign", "product"))
+    frame = pl.DataFrame([*texts, _as_clicks(saved["click"])])
+    faults = {
+        "it has no campaign": frame["campaign"] == "",
+        "its click is neither true nor false": frame["click"].is_null(),
+    }
+    if "time" in saved.columns:
+        reader = TimeReader(partial(columns.is_day_first, where))
+        frame = frame.with_columns(_as_times(_with_days(saved), reader))
+        advice = f"if another column has that, name it with {columns.option_for('time')}"
+        faults[f"its time is no date: {advice}"] = frame["time"].is_null()
+    if not any(flags.any() for flags in faults.values()):
+        return frame
+    is_bad = pl.DataFrame(faults).select(pl.any_horizontal(pl.all())).to_series()
+    for row in is_bad.arg_true():
+        reason = next(reason for reason, flags in faults.items() if flags[row])
+        reject(saved.row(row, named=True), f"{where}: {reason}")
+    return frame.filter(~is_bad)
+
+
+def _column_as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String and not column.has_nulls():
+        return column
+    text = column.cast(pl.String).fill_null("")
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+def _as_clicks(column: pl.Series) -> pl.Series:
+    text = _column_as_text(column)
+    clicks = text == "true"
+    if (clicks | (text == "false")).all():
+        return clicks
+    spellings = text.unique()
+    meanings = [CLICK_SPELLINGS.get(spelling.casefold()) for spelling in spellings]
+    return text.replace_strict(spellings, meanings, return_dtype=pl.Boolean)
+
+
+def _with_days(saved: pl.DataFrame) -> pl.Series:
+    times = saved["time"]
+    if DAY in saved.columns and (text := _column_as_text(times)).str.contains(r"^\d\d?:").any():
+        return pl.Series("time", list(map(combine_day_and_time, saved[DAY], text)), pl.String)
+    return times
+
+
+def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:
+    if column.dtype in (pl.Datetime, pl.Date):
+        return column.cast(_TIME)
+    text = _column_as_text(column)
+    times = text.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False)
+    if not (others := text.filter(times.is_null()).unique(maintain_order=True)).len():
+        return times
+    read: list[datetime | None] = list(map(reader.read, others))
+    return times.fill_null(text.replace_strict(others, pl.Series(read, dtype=_TIME), default=None))
+
+
+_MAX_DEPTH = 8
+_SPACES = re.compile(r"[ \t]+")
+
+
+def df_from_objects(
+    values: Iterable[Any], columns: Columns, where: str, reject: Reject
+) -> pl.DataFrame:
+    rows = []
+    for value in values:
+        try:
+            rows.append(fields_of(value, columns, where))
+        except UsageError as error:
+            reject(value, str(error))
+    return df_from_rows(rows, columns.roles)
+
+
+def df_from_rows(rows: list[list[str]], roles: tuple[str, ...]) -> pl.DataFrame:
+    cells = zip(*rows, strict=True) if rows else [()] * len(roles)
+    frame = pl.DataFrame(dict(zip(roles, cells, strict=True)), dict.fromkeys(roles, pl.String))
+    return frame.select(pl.all().str.strip_chars())
+
+
+def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
+    """The text of each role in a JSON object, or a `UsageError`."""
+    if not isinstance(value, dict):
+        raise UsageError(f"{where} has a record that is not a JSON object.")
+    if dict in map(type, value.values()):
+        value = dict(_flattened(value, "", _MAX_DEPTH))
+    names = _find_columns(columns, tuple(value), where)
+    fields = [_value_as_text(value[name]) for name in names.values()]
+    if DAY in names:
+        *others, time, day = fields
+        return [*others, combine_day_and_time(day, time)]
+    return fields
+
+
+def fields_of_message(columns: Columns, value: bytes) -> list[str]:
+    if value.lstrip().startswith(b"{"):
+        return fields_of(msgspec.json.decode(value), columns, "A message")
+    line = value.decode()
+    fields = split_fields(line, " ") or split_fields(line, ",")
+    if fields is None or columns.is_timed:
+        wanted = "with a time" if columns.is_timed else f"or {' '.join(POSITIONAL)}"
+        raise ValueError(f"expected a JSON object {wanted}")
+    return fields
+
+
+def split_fields(line: str, separator: str) -> list[str] | None:
+    """The four fields of a line, if it has four. Any run of spaces and tabs is one space."""
+    if '"' in line:
+        with suppress(csv.Error):
+            fields = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
+            return _if_four(fields)
+    return _if_four(_SPACES.split(line.strip()) if separator == " " else line.split(separator))
+
+
+def _if_four(fields: list[str]) -> list[str] | None:
+    return list(map(str.strip, fields)) if len(fields) == len(POSITIONAL) else None
+
+
+@lru_cache(maxsize=256)
+def _find_columns(columns: Columns, names: tuple[str, ...], where: str) -> dict[str, str]:
+    return columns.find(names, where)
+
+
+def _flattened(value: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    for name, each in value.items():
+        if isinstance(each, dict) and depth:
+            yield from _flattened(each, f"{prefix}{name}.", depth - 1)
+        else:
+            yield prefix + name, each
+
+
+def _value_as_text(value: Any) -> str:
+    """So that the id 7 is one id, whether it was saved as 7, 7.0 or "7"."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else msgspec.json.encode(value).decode().removesuffix(".0")

@@ -1,0 +1,274 @@
+"""Each post joins a story of its neighbours, or starts one.
+
+A post must resemble the story as a whole, and not just one of its posts. Otherwise stories would
+chain from one subject to the next, and swallow each other. The exception is a breaking term:
+the first witnesses of an event often have nothing in common but its name.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.containers import Saveable, SlidingBuffer
+from rainband.apps.stories.kernels import (
+    Floats,
+    Ints,
+    Ragged,
+    SmallInts,
+    inlined,
+    kernel,
+    prefetch,
+)
+from rainband.apps.stories.search.neighbours import Neighbours
+from rainband.apps.stories.search.tfidf import QUERY_SHAPE, UNIT, clear_query, load_query, query_row
+
+PROFILE_TERMS = 32
+NOMINATING_SIMILARITY = 0.15
+"""A neighbour at least this similar puts its story forward."""
+AUTO_LINK_SIMILARITY = 0.7
+"""A neighbour at least this similar vouches for the post, however the post fits its story."""
+
+# The cosine with a story's profile that a post needs. One post, or an old one, proves less.
+BASE_FIT = 0.16
+SMALL_STORY_FIT = 0.1
+DORMANT_STORY_FIT = 0.1
+DORMANT_SECS = 2 * 86400
+ONE_TERM_WEIGHT = 0.6
+"""A single word in common is often chance."""
+
+BREAKING_VOTES = 2
+"""A breaking term links a post if it is a key term in the stories of so many neighbours."""
+KEY_WEIGHT = 0.5
+"""A story's key terms weigh at least this share of its heaviest."""
+
+_MAX_WEIGHT = 1 << 28
+_FIRST, _LATEST, _SIZE = range(3)
+
+
+class _StoryTable(NamedTuple):
+    """A row for each story that has a post in the window. Rows are reused."""
+
+    posts: Ints
+    """First, latest and count."""
+    times: Floats
+    """That of the latest post."""
+    profiles: SmallInts
+    """The heaviest terms in the sum of its posts, and their weights."""
+
+    @classmethod
+    def empty(cls, rows: int) -> "_StoryTable":
+        profiles = np.zeros((rows, PROFILE_TERMS, 2), np.int32)
+        return cls(np.zeros((rows, 3), np.int64), np.zeros(rows), profiles)
+
+
+class Links(NamedTuple):
+    stories: Ints
+    """For each post, the number of its story's first post."""
+    rows: Ints
+    """A small number that is its story's alone until that has ended."""
+
+
+class Linker(Saveable):
+    saved = ("_free_rows", "_row_of_post")
+
+    def __init__(self) -> None:
+        self._stories = _StoryTable.empty(0)
+        self._free_rows = SlidingBuffer(np.int64)
+        self._row_of_post = SlidingBuffer(np.int64)
+
+    def link(
+        self, vectors: Ragged, times: Floats, neighbours: Neighbours, breaking_terms: Ints
+    ) -> Links:
+        if len(self._free_rows.rows) < len(times):
+            self._grow(len(times))
+        rows, free = self._row_of_post, self._free_rows
+        rows.extend(np.zeros(len(times)))
+        used = _link(
+            vectors,
+            times,
+            neighbours,
+            breaking_terms,
+            self._stories,
+            free.rows,
+            rows.rows,
+            rows.first,
+        )
+        free.drop_before(free.first + used)
+        joined = rows.rows[len(rows.rows) - len(times) :]
+        return Links(self._stories.posts[joined, _FIRST], joined)
+
+    def drop_before(self, post: int) -> list[int]:
+        """Return the stories that have ended, having no post left."""
+        numbers = np.arange(self._row_of_post.first, post)
+        rows = self._row_of_post.rows[: len(numbers)]
+        freed = rows[self._stories.posts[rows, _LATEST] == numbers]
+        self._free_rows.extend(freed)
+        self._row_of_post.drop_before(post)
+        return list(self._stories.posts[freed, _FIRST].tolist())
+
+    def preview(self, vector: Ragged, neighbours: Neighbours, breaking_terms: Ints) -> int | None:
+        """The story that one untimed post would join. Nothing changes."""
+        posts, rows = neighbours.posts, self._row_of_post
+        theirs, row_of = np.unique(rows.rows[posts[posts >= 0] - rows.first], return_inverse=True)
+        scratch = Linker()
+        scratch._stories = _StoryTable(*(column[theirs] for column in self._stories))
+        scratch._row_of_post.extend(row_of)
+        renumbered = neighbours._replace(posts=np.where(posts >= 0, np.arange(posts.size), -1))
+        links = scratch.link(vector, np.array([np.nan]), renumbered, breaking_terms)
+        return int(links.stories[0]) if links.rows[0] < len(theirs) else None
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | self._stories._asdict()
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._stories = _StoryTable(*map(saved.__getitem__, _StoryTable._fields))
+
+    def _grow(self, at_least: int) -> None:
+        old, count = self._stories, len(self._stories.times)
+        self._stories = _StoryTable.empty(count * 3 // 2 + at_least)
+        self._stories.posts[:count] = old.posts
+        self._stories.times[:count] = old.times
+        self._stories.profiles[:count] = old.profiles
+        self._free_rows.extend(np.arange(count, len(self._stories.times)))
+
+
+@kernel
+def _link(
+    vectors: Ragged,
+    times: Floats,
+    neighbours: Neighbours,
+    breaking_terms: Ints,
+    stories: _StoryTable,
+    free_rows: Ints,
+    row_of_post: Ints,
+    first: int,
+) -> int:
+    """Fill the end of `row_of_post`, and return how many free rows were used."""
+    begin, used = len(row_of_post) - len(times), 0
+    theirs = np.empty(neighbours.posts.shape[1], np.int64)
+    query = np.zeros(QUERY_SHAPE, np.int32)
+    for i in range(len(times)):
+        _look_ahead(neighbours, i, stories, row_of_post, first)
+        _prefetch_story(stories, free_rows[min(used + 2, len(free_rows) - 1)])
+        vector = vectors.rows[vectors.starts[i] : vectors.starts[i + 1]]
+        for place, other in enumerate(neighbours.posts[i]):
+            theirs[place] = row_of_post[other - first] if other >= 0 else -1
+        load_query(query, vector)
+        row = _choose(query, times[i], theirs, neighbours.similarities[i], stories)
+        if row < 0 and breaking_terms[i]:
+            row = _choose_by_term(breaking_terms[i], theirs, stories.profiles)
+        if row < 0:
+            row = free_rows[used]
+            used += 1
+            stories.posts[row, _FIRST], stories.posts[row, _SIZE] = first + begin + i, 0
+            stories.profiles[row] = 0
+        row_of_post[begin + i] = row
+        stories.posts[row, _LATEST] = first + begin + i
+        stories.posts[row, _SIZE] += 1
+        stories.times[row] = times[i]
+        _add_to_profile(stories.profiles[row], query, vector)
+        clear_query(query, vector)
+    return used
+
+
+@inlined
+def _look_ahead(
+    neighbours: Neighbours, i: int, stories: _StoryTable, row_of_post: Ints, first: int
+) -> None:
+    """Start to fetch the stories that the next post may join, and the rows of those after."""
+    last = len(neighbours.posts) - 1
+    for other in neighbours.posts[min(i + 2, last)]:
+        prefetch(row_of_post, other - first)
+    for place, other in enumerate(neighbours.posts[min(i + 1, last)]):
+        if neighbours.similarities[min(i + 1, last), place] < NOMINATING_SIMILARITY:
+            break
+        _prefetch_story(stories, row_of_post[other - first])
+
+
+@inlined
+def _prefetch_story(stories: _StoryTable, row: int) -> None:
+    prefetch(stories.posts, row)
+    prefetch(stories.times, row)
+    for place in range(0, PROFILE_TERMS, 8):
+        prefetch(stories.profiles[row], place)
+
+
+@inlined
+def _choose(
+    query: SmallInts, time: float, theirs: Ints, similarities: Floats, stories: _StoryTable
+) -> int:
+    """Of the stories that the post fits, the one with the best product of fit and votes, or -1."""
+    best, best_score = -1, 0.0
+    for place, row in enumerate(theirs):
+        if similarities[place] < NOMINATING_SIMILARITY:
+            break
+        votes, nominated_before = 0.0, False
+        for voter in range(len(theirs)):
+            votes += (theirs[voter] == row) * similarities[voter] ** 2
+            nominated_before |= (theirs[voter] == row) & (voter < place)
+        if nominated_before or votes <= best_score:
+            continue
+        fit = _fit(query, stories.profiles[row])
+        needed = BASE_FIT + SMALL_STORY_FIT / math.sqrt(stories.posts[row, _SIZE])
+        quiet_secs = abs(time - stories.times[row])
+        if quiet_secs > 0:
+            needed += DORMANT_STORY_FIT * quiet_secs / (quiet_secs + DORMANT_SECS)
+        if similarities[place] >= AUTO_LINK_SIMILARITY and fit < needed:
+            fit = needed
+        if fit >= needed and fit * votes > best_score:
+            best, best_score = row, fit * votes
+    return best
+
+
+@inlined
+def _choose_by_term(term: int, theirs: Ints, profiles: SmallInts) -> int:
+    """The story in which the term weighs most, or -1 if too few have it as a key term."""
+    best, best_weight, votes = -1, 0, 0
+    for row in theirs:
+        if row < 0:
+            break
+        for place in range(PROFILE_TERMS):
+            weight = profiles[row, place, 1]
+            if profiles[row, place, 0] == term and weight >= KEY_WEIGHT * profiles[row, 0, 1]:
+                votes += 1
+                if weight > best_weight:
+                    best, best_weight = row, weight
+    return best if votes >= BREAKING_VOTES else -1
+
+
+@inlined
+def _fit(query: SmallInts, profile: SmallInts) -> float:
+    product = squares = shared = 0
+    for place in range(PROFILE_TERMS):
+        weight = query[query_row(query, profile[place, 0]), 1]
+        product += weight * profile[place, 1]
+        squares += profile[place, 1] * profile[place, 1]
+        shared += weight > 0
+    return product / math.sqrt(squares) / UNIT * (1.0 if shared > 1 else ONE_TERM_WEIGHT)
+
+
+@inlined
+def _add_to_profile(profile: SmallInts, query: SmallInts, vector: SmallInts) -> None:
+    """Add a post to a profile, which is kept heaviest first."""
+    for place in range(PROFILE_TERMS):
+        row = query_row(query, profile[place, 0])
+        if query[row, 1]:
+            _promote(profile, place, query[row, 0], profile[place, 1] + query[row, 1])
+            query[row, 1] = 0
+    for i in range(len(vector)):
+        term, weight = vector[i, 0], vector[i, 1]
+        if weight <= profile[-1, 1]:
+            break
+        if query[query_row(query, term), 1]:
+            _promote(profile, PROFILE_TERMS - 1, term, weight)
+
+
+@inlined
+def _promote(profile: SmallInts, place: int, term: int, weight: int) -> None:
+    """Replace the entry at `place` with a heavier one, and move that up to where it belongs."""
+    while place > 0 and profile[place - 1, 1] < weight:
+        profile[place, 0], profile[place, 1] = profile[place - 1, 0], profile[place - 1, 1]
+        place -= 1
+    profile[place, 0], profile[place, 1] = term, min(weight, _MAX_WEIGHT)

@@ -1,0 +1,215 @@
+"""Two containers whose plain arrays a kernel can work on."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from rainband.apps.stories.kernels import (
+    Flags,
+    Ints,
+    Ragged,
+    Records,
+    SmallInts,
+    inlined,
+    kernel,
+    mix_hash,
+)
+
+
+class Saveable:
+    saved: ClassVar[tuple[str, ...]] = ()
+    """The attributes that change. Each is plain data or `Saveable`, and stored under its name."""
+
+    def save(self) -> dict[str, Any]:
+        """The result shares this object's memory, so store it before going on."""
+        values = {name: getattr(self, name) for name in self.saved}
+        return {
+            name.lstrip("_"): value.save() if isinstance(value, Saveable) else value
+            for name, value in values.items()
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """For a new object that was made with the same settings."""
+        for name in self.saved:
+            if isinstance(part := getattr(self, name), Saveable):
+                part.restore(saved[name.lstrip("_")])
+            else:
+                setattr(self, name, saved[name.lstrip("_")])
+
+
+class SlidingBuffer(Saveable):
+    """A queue of rows that keep their numbers as older ones are dropped.
+
+    A view of `rows` stays valid, because no row is ever moved within a buffer.
+    """
+
+    def __init__(self, dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> None:
+        self.first = 0
+        """The number of `rows[0]`."""
+        self._buffer = np.empty((0, *row_shape), dtype)
+        self._head = self._tail = 0
+
+    @property
+    def rows(self) -> NDArray[Any]:
+        return self._buffer[self._head : self._tail]
+
+    @property
+    def end(self) -> int:
+        """The number that the next row will get."""
+        return self.first + self._tail - self._head
+
+    def reserve(self, count: int) -> NDArray[Any]:
+        """`rows`, and room for so many more. Those that are filled count after `commit`."""
+        if self._tail + count > len(self._buffer):
+            kept = self.rows
+            self._buffer = np.empty(((len(kept) + count) * 3 // 2, *kept.shape[1:]), kept.dtype)
+            self._buffer[: len(kept)] = kept
+            self._head, self._tail = 0, len(kept)
+        return self._buffer[self._head : self._tail + count]
+
+    def commit(self, count: int) -> None:
+        self._tail += count
+
+    def extend(self, rows: Any) -> None:
+        self.reserve(len(rows))
+        if self._buffer.dtype == object:  # Or NumPy would look inside each for more dimensions.
+            rows = np.fromiter(rows, object, len(rows))
+        self._buffer[self._tail : self._tail + len(rows)] = rows
+        self._tail += len(rows)
+
+    def drop_before(self, number: int) -> None:
+        self._head += number - self.first
+        self.first = number
+
+    def preview(self, rows: Any) -> NDArray[Any]:
+        """What `rows` would be after `extend`. It holds only until the next change."""
+        self.extend(rows)
+        extended, self._tail = self.rows, self._tail - len(rows)
+        return extended
+
+    def save(self) -> dict[str, Any]:
+        rows = self.rows
+        return {"first": self.first, "rows": rows.tolist() if rows.dtype == object else rows}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.first, self._head, self._tail = saved["first"], 0, 0
+        self.extend(saved["rows"])
+
+
+class RaggedBuffer(Saveable):
+    """A queue of posts with a list of rows each."""
+
+    saved = ("_starts", "_rows")
+
+    def __init__(self, width: int) -> None:
+        self._starts = SlidingBuffer(np.int64)
+        self._starts.extend([0])
+        self._rows = SlidingBuffer(np.int32, (width,))
+
+    @property
+    def first(self) -> int:
+        return self._starts.first
+
+    def view(self) -> Ragged:
+        """The posts that are kept. Subtract `starts[0]` from a start to index `rows`."""
+        return Ragged(self._starts.rows, self._rows.rows)
+
+    def rows_of(self, post: int) -> SmallInts:
+        starts, place, offset = self._starts.rows, post - self._starts.first, self._rows.first
+        return self._rows.rows[starts[place] - offset : starts[place + 1] - offset]
+
+    def extend(self, posts: Ragged) -> None:
+        self._starts.extend(posts.starts[1:] + self._rows.end)
+        self._rows.extend(posts.rows)
+
+    def preview(self, posts: Ragged) -> Ragged:
+        starts = self._starts.preview(posts.starts[1:] + self._rows.end)
+        return Ragged(starts, self._rows.preview(posts.rows))
+
+    def drop_before(self, post: int) -> None:
+        self._starts.drop_before(post)
+        self._rows.drop_before(int(self._starts.rows[0]))
+
+
+class KeyTable(Saveable):
+    """A hash table from non-zero keys to a few integers. Each slot is a row: key, then values."""
+
+    def __init__(self, values_per_key: int) -> None:
+        self.slots = np.zeros((16, 1 + values_per_key), np.int64)
+        self.size = 0
+        """Kernels that add keys must keep this true."""
+
+    def has_room_for(self, new_keys: int) -> bool:
+        return 4 * (self.size + new_keys) <= 3 * len(self.slots)
+
+    def rebuild(self, keep: Flags, new_keys: int) -> None:
+        """Drop the slots that `keep` leaves out, and make room for more keys."""
+        self.fill(self.slots[keep], new_keys)
+
+    def fill(self, rows: ArrayLike, new_keys: int = 0) -> None:
+        """Hold just these rows, and make room for more keys."""
+        rows = np.asarray(rows, np.int64)
+        rows = rows[rows[:, 0] != 0]
+        capacity = 1 << (2 * len(rows) + 4 * new_keys // 3 + 16).bit_length()
+        self.slots = np.zeros((capacity, rows.shape[1]), np.int64)
+        self.size = len(rows)
+        _insert_all(self.slots, rows)
+
+    def get(self, keys: ArrayLike) -> Ints:
+        """A copy of each key's slot, or else zeros."""
+        return self.slots[_slots_of(self.slots, np.array(keys, np.int64))]
+
+    def slot_of(self, key: int) -> int:
+        return int(_slots_of(self.slots, np.array([key]))[0])
+
+    def save(self) -> dict[str, Any]:
+        return {"rows": self.slots.compress(self.slots[:, 0] != 0, axis=0)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.fill(saved["rows"])
+
+
+def words_in(record: np.dtype[Any]) -> int:
+    """How many 64-bit integers make a row of the same size."""
+    return record.itemsize // 8
+
+
+def as_records(rows: Ints, record: np.dtype[Any]) -> Records:
+    """The same memory, with each row as one record. A state holds only the plain rows."""
+    return rows.view(record)[:, 0]
+
+
+def as_rows(records: Records) -> Ints:
+    return records.view(np.int64).reshape(len(records), words_in(records.dtype))
+
+
+@inlined
+def home_slot(slots: Ints, key: int) -> int:
+    """The first slot that is tried for a key."""
+    return (mix_hash(key) >> 32) & (len(slots) - 1)
+
+
+@inlined
+def slot_of(slots: Ints, key: int) -> int:
+    """The slot that holds `key`, or else the empty one where it belongs."""
+    mask, slot = len(slots) - 1, home_slot(slots, key)
+    while (slots[slot, 0] != key) & (slots[slot, 0] != 0):
+        slot = (slot + 1) & mask
+    return slot
+
+
+@kernel
+def _insert_all(slots: Ints, rows: Ints) -> None:
+    for row in range(len(rows)):
+        slot = slot_of(slots, rows[row, 0])
+        for column in range(rows.shape[1]):
+            slots[slot, column] = rows[row, column]
+
+
+@kernel
+def _slots_of(slots: Ints, keys: Ints) -> Ints:
+    found = np.empty_like(keys)
+    for i in range(len(keys)):
+        found[i] = slot_of(slots, keys[i])
+    return found

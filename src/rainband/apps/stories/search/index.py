@@ -1,0 +1,87 @@
+"""Takes each page through the window, the weights and the search.
+
+Adding a post is cheap, and searching is not. So tasks can share the work, with the same results,
+if each adds every page and searches for only some.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rainband.apps.stories.containers import Saveable
+from rainband.apps.stories.kernels import Ragged
+from rainband.apps.stories.search.neighbours import Neighbourhood, NeighbourSearch
+from rainband.apps.stories.search.semantic import SemanticIndex
+from rainband.apps.stories.search.tfidf import Vocabulary
+from rainband.apps.stories.search.window import AdmittedPosts, PostMetadata, PostWindow, WindowView
+from rainband.apps.stories.settings import METHODS, DetectorSettings
+from rainband.apps.stories.text.featurizer import FeaturizedBatch, TextFeatures
+from rainband.apps.stories.threads import Deferred, completed, submit
+from rainband.connectors.posts.post import RecordBatch
+
+
+class SearchResult(NamedTuple):
+    neighbourhood: Neighbourhood
+    nearest_ids: list[str | None]
+
+
+class SearchedBatch(NamedTuple):
+    """A page, and all that the judge needs to know of its new posts."""
+
+    page: RecordBatch
+    admitted: AdmittedPosts
+    vectors: Ragged
+    found: Deferred[SearchResult]
+
+    def __record_count__(self) -> int:
+        return len(self.admitted.places)
+
+
+class PostIndex(Saveable):
+    saved = ("_window", "_vocabulary", "_search", "_meanings")
+
+    def __init__(self, settings: DetectorSettings) -> None:
+        self._window = PostWindow(settings.window, settings.horizon.total_seconds())
+        self._vocabulary = Vocabulary(memory=settings.window)
+        self._search = NeighbourSearch(METHODS[settings.method], settings.seed)
+        self._meanings = SemanticIndex() if settings.sentence_model else None
+
+    def search(self, featurized: FeaturizedBatch, threads: int) -> SearchedBatch:
+        """Add the next page, and start to search for its posts' neighbours."""
+        admitted, vectors, job = self.add(featurized.metadata, featurized.text_features.result())
+        return SearchedBatch(
+            featurized.page, admitted, vectors, submit(job, threads, len(admitted.places))
+        )
+
+    def add(
+        self, metadata: PostMetadata, text_features: TextFeatures
+    ) -> tuple[AdmittedPosts, Ragged, Callable[[], SearchResult]]:
+        """The last result is the job of searching. Any thread may run it, at any time, or none."""
+        admitted, view = self._window.admit(metadata)
+        text_features = text_features.at(admitted.places)
+        weighed = self._vocabulary.weigh(text_features.ragged)
+        find = self._search.add(weighed, view.visibility)
+        if self._meanings:
+            vectors = self._search.vectors.view()
+            find = self._meanings.add(text_features.embeddings, vectors, view.visibility, find)
+            self._meanings.drop_before(admitted.oldest_after)
+        self._search.drop_before(admitted.oldest_after)
+        return admitted, weighed.vectors, lambda: _with_ids(find(), view)
+
+    def preview(self, featurized: FeaturizedBatch) -> SearchedBatch:
+        """What `search` would give for a page of one untimed post. Nothing changes."""
+        (admitted, view), text_features = self._window.preview(), featurized.text_features.result()
+        weighed = self._vocabulary.preview(text_features.ragged)
+        neighbourhood = self._search.preview(weighed, view.visibility)
+        if self._meanings:
+            vectors = self._search.vectors.preview(weighed.vectors)
+            embedding = text_features.embeddings
+            neighbourhood = self._meanings.preview(
+                embedding, vectors, view.visibility, neighbourhood
+            )
+        return SearchedBatch(
+            featurized.page, admitted, weighed.vectors, completed(_with_ids(neighbourhood, view))
+        )
+
+
+def _with_ids(neighbourhood: Neighbourhood, view: WindowView) -> SearchResult:
+    return SearchResult(neighbourhood, view.ids_of(neighbourhood.neighbours.posts[:, 0]))

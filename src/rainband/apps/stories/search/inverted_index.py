@@ -1,0 +1,279 @@
+"""The few earlier posts that are worth comparing with each new one, by the keys that they share.
+
+Here a post is its index among those kept, and a match is `score << 32 | post`: one integer that
+orders by score, and then by recency.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.containers import KeyTable, home_slot, slot_of
+from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
+from rainband.apps.stories.search.tfidf import UNIT
+from rainband.apps.stories.search.window import Visibility
+from rainband.apps.stories.settings import Method
+
+WEIGHT_BITS = 16
+"""A posting is `post << WEIGHT_BITS | weight`."""
+
+_KEY, _BEGIN, _END, _LIMIT = range(4)
+
+
+class PostingRanges(NamedTuple):
+    """For each key of each post, the (begin, end, weight) of the earlier postings in `pool`."""
+
+    pool: Ints
+    spans: Ragged
+
+
+class Postings:
+    def __init__(self, posts_per_key: int, first_post: int = 0) -> None:
+        self._depth = posts_per_key
+        self._lists = KeyTable(values_per_key=3)
+        self._pool = np.empty(0, np.int64)
+        self._used, self._oldest_post, self._next_post = 0, first_post, first_post
+
+    def extend(self, keys: Ragged) -> PostingRanges:
+        """Index the next posts under their (key, weight) rows."""
+        lists = self._lists
+        most_needed = 2 * (self._depth + 1) * len(keys.rows)
+        if self._used + most_needed > len(self._pool) or not lists.has_room_for(len(keys.rows)):
+            self._compact(len(keys.rows), most_needed)
+        spans = np.empty((len(keys.rows), 3), np.int32)
+        added, self._used = _add_postings(
+            *keys, self._next_post, lists.slots, self._pool, self._used, self._depth, spans
+        )
+        lists.size += added
+        self._next_post += len(keys.starts) - 1
+        return PostingRanges(self._pool, Ragged(keys.starts, spans))
+
+    def preview(self, keys: Ragged) -> PostingRanges:
+        """What `extend` would give for one post. Nothing changes."""
+        lists = self._lists.get(keys.rows[:, 0])
+        spans = np.stack([lists[:, _BEGIN], lists[:, _END], keys.rows[:, 1]], 1, dtype=np.int32)
+        return PostingRanges(self._pool, Ragged(keys.starts, spans))
+
+    def drop_before(self, post: int) -> None:
+        self._oldest_post = post
+
+    def _compact(self, new_keys: int, room: int) -> None:
+        """Move to a new pool, leaving behind the postings that no later post can see."""
+        slots = self._lists.slots
+        kept = _trim(slots, self._pool, self._oldest_post)
+        self._lists.rebuild(slots[:, _END] > slots[:, _BEGIN], new_keys)
+        pool = np.empty(4 * kept + 2 * room, np.int64)  # Pages cost nothing until they are used.
+        self._used = _move_all(self._lists.slots, self._pool, pool)
+        self._pool = pool
+
+
+@kernel
+def _add_postings(
+    starts: Ints,
+    keys: SmallInts,
+    first_post: int,
+    lists: Ints,
+    pool: Ints,
+    used: int,
+    depth: int,
+    spans: SmallInts,
+) -> tuple[int, int]:
+    """Fill `spans`. Return the number of keys added, and how much of the pool is now used."""
+    added = 0
+    for post in range(len(starts) - 1):
+        for row in range(starts[post], starts[post + 1]):
+            prefetch(lists, home_slot(lists, keys[min(row + 16, len(keys) - 1), 0]))
+            slot = slot_of(lists, keys[row, 0])
+            added += lists[slot, _KEY] == 0
+            lists[slot, _KEY] = keys[row, 0]
+            if lists[slot, _END] == lists[slot, _LIMIT]:
+                used = _move(lists, slot, pool, pool, used)
+            begin, end = lists[slot, _BEGIN], lists[slot, _END]
+            spans[row, 0], spans[row, 1], spans[row, 2] = begin, end, keys[row, 1]
+            pool[end] = (first_post + post) << WEIGHT_BITS | keys[row, 1]
+            lists[slot, _BEGIN], lists[slot, _END] = max(begin, end + 1 - depth), end + 1
+    return added, used
+
+
+@kernel
+def _trim(lists: Ints, pool: Ints, oldest_post: int) -> int:
+    """Drop the postings before `oldest_post`, and count the rest."""
+    kept = 0
+    for slot in range(len(lists)):
+        begin, end = lists[slot, _BEGIN], lists[slot, _END]
+        while begin < end and pool[begin] >> WEIGHT_BITS < oldest_post:
+            begin += 1
+        lists[slot, _BEGIN] = begin
+        kept += end - begin
+    return kept
+
+
+@kernel
+def _move_all(lists: Ints, old_pool: Ints, pool: Ints) -> int:
+    used = 0
+    for slot in range(len(lists)):
+        if lists[slot, _KEY]:
+            used = _move(lists, slot, old_pool, pool, used)
+    return used
+
+
+@inlined
+def _move(lists: Ints, slot: int, old_pool: Ints, pool: Ints, to: int) -> int:
+    """Copy a list, with as much room again after it. Return where that room ends."""
+    begin, length = lists[slot, _BEGIN], lists[slot, _END] - lists[slot, _BEGIN]
+    for i in range(length):
+        pool[to + i] = old_pool[begin + i]
+    limit: int = to + 2 * length + 1
+    lists[slot, _BEGIN], lists[slot, _END], lists[slot, _LIMIT] = to, to + length, limit
+    return limit
+
+
+BURST_POSTS = 64
+"""A term bursts if it is in more of this many latest posts than its usual share."""
+BURST_SMOOTHING = 16
+"""Uses assumed to be ordinary, since a few in a row are often chance."""
+
+
+class TermUsage(NamedTuple):
+    """Two numbers from 0 to 1 for each post."""
+
+    familiarity: Floats
+    """How full its terms' lists of postings are, averaged by squared weight."""
+    burst: Floats
+    """The greatest share of any term's latest uses that its usual rate does not account for."""
+
+
+@inlined
+def term_usage(
+    lookups: PostingRanges, shares: Floats, row: int, post: int, oldest: int, depth: int
+) -> tuple[float, float]:
+    """One post's familiarity and burst, from its terms' postings: at most `depth` a term."""
+    pool, (starts, spans) = lookups
+    least_kept, least_recent = oldest << WEIGHT_BITS, (post - BURST_POSTS) << WEIGHT_BITS
+    familiarity, burst = 0, 0.0
+    for index in range(starts[row], starts[row + 1]):
+        key = np.uint32(index)  # Unsigned indexes are faster.
+        begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
+        while begin < end and pool[np.uint32(begin)] < least_kept:
+            begin += 1
+        familiarity += weight * weight * (end - begin)
+        uses = 0
+        while uses < end - begin and pool[np.uint32(end - uses - 1)] >= least_recent:
+            uses += 1
+        burst = max(burst, (uses - BURST_POSTS * shares[key]) / (uses + BURST_SMOOTHING))
+    return min(familiarity / (depth * UNIT**2), 1.0), burst
+
+
+POST_MASK = 0xFFFFFFFF
+_LEVELS = 520
+
+
+class CandidatePosts(NamedTuple):
+    """A row for each new post."""
+
+    posts: SmallInts
+    counts: Ints
+
+
+@kernel
+def find_candidates(
+    lookups: PostingRanges,
+    shares: Floats,
+    visibility: Visibility,
+    method: Method,
+    history: TermUsage,
+) -> CandidatePosts:
+    """It also fills `history`, while the postings are in the cache."""
+    first, kept, new = visibility.first, len(visibility.times), len(visibility.oldest)
+    posts, counts = np.zeros((new, method.candidates), np.int32), np.zeros(new, np.int64)
+    scores = np.zeros(kept, np.int32)
+    matches = np.empty(method.postings + 1, np.int64)
+    levels = np.empty(_LEVELS, np.int32)
+    borderline = np.empty(method.candidates, np.int64)
+    level_shift = 32 if method.hashed else 32 + 21  # A score is a count, or out of 2 ** 30.
+    for row, oldest in enumerate(visibility.oldest):
+        count = _gather(lookups, row, first, oldest, method.postings, scores, matches)
+        counts[row] = select_best(matches, count, level_shift, levels, borderline)
+        for i in range(counts[row]):
+            posts[row, i] = matches[i] & POST_MASK
+        if not method.hashed:
+            history.familiarity[row], history.burst[row] = term_usage(
+                lookups, shares, row, first + kept - new + row, first + oldest, method.posts_per_key
+            )
+    return CandidatePosts(posts, counts)
+
+
+@inlined
+def _gather(
+    lookups: PostingRanges,
+    row: int,
+    first: int,
+    oldest: int,
+    budget: int,
+    scores: SmallInts,
+    matches: Ints,
+) -> int:
+    """List the posts that share a key, scored on those keys alone. Return how many there are."""
+    pool, (starts, spans) = lookups
+    count = 0
+    for key in range(starts[row], starts[row + 1]):
+        begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
+        soon = min(key + 6, len(spans) - 1)
+        for posting in range(spans[soon, 0], spans[soon, 1], 8):
+            prefetch(pool, posting)
+        while begin < end and pool[begin] >> WEIGHT_BITS < first + oldest:
+            begin += 1
+        begin = max(begin, end - budget)
+        for posting in pool[begin:end]:
+            other = np.uint32((posting >> WEIGHT_BITS) - first)  # Unsigned indexes are faster.
+            matches[np.uint32(count)] = other
+            count += scores[other] == 0
+            scores[other] += weight * (posting & ((1 << WEIGHT_BITS) - 1))
+        budget -= end - begin
+        if not budget:
+            break
+    for i in range(count):
+        other = np.uint32(matches[i])
+        matches[i] |= np.int64(scores[other]) << 32
+        scores[other] = 0
+    return count
+
+
+@inlined
+def select_best(matches: Ints, count: int, shift: int, levels: SmallInts, borderline: Ints) -> int:
+    """Move the best `len(borderline)` matches to the front, and return how many those are.
+
+    Counting the matches at each level of score leaves only one level to be sorted.
+    """
+    wanted = len(borderline)
+    if count > wanted:
+        levels[:] = 0
+        level, places = 0, wanted
+        for match in matches[:count]:
+            levels[np.uint32(match >> shift)] += 1
+            level = max(level, match >> shift)
+        while levels[level] < places:
+            places -= levels[level]
+            level -= 1
+        kept = 0
+        for match in matches[:count]:
+            matches[np.uint32(kept)] = match
+            kept += match >> shift >= level
+        borderline[:] = 0
+        for match in matches[:kept][::-1]:  # The latest come last, and they win ties.
+            if (match >> shift == level) & (match > borderline[places - 1]):
+                insert_match(borderline, places, match)
+        chosen = 0
+        for match in matches[:kept]:
+            matches[np.uint32(chosen)] = match
+            chosen += match >> shift > level
+        for i in range(places):
+            matches[chosen + i] = borderline[i]
+    return min(count, wanted)
+
+
+@inlined
+def insert_match(best: Ints, places: int, match: int) -> None:
+    """Insert into the first places of a descending list, pushing the last one out."""
+    for place in range(places):  # No branches: they would be mispredicted.
+        best[place], match = max(best[place], match), min(best[place], match)

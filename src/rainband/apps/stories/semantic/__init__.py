@@ -1,1 +1,0 @@
-"""What the method `semantic` adds to the first two parts."""

@@ -1,1 +1,0 @@
-"""What the kernels and their callers are built from."""

@@ -1,0 +1,187 @@
+"""Folds text to one case and width, and marks what each character is for."""
+
+import sys
+import unicodedata
+from collections.abc import Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.kernels import (
+    FNV_OFFSET,
+    Bytes,
+    Ints,
+    SmallInts,
+    fnv_step,
+    inlined,
+    kernel,
+)
+
+# A folded character is its code point, plus one of these kinds and perhaps CAPITAL.
+CODE = (1 << 21) - 1
+CAPITAL = 1 << 21
+KIND_SHIFT = 22
+GAP, UNSPACED, LETTER, DIGIT, MARK, ACCENT = range(6)
+"""UNSPACED is a letter of a script that has no spaces. A MARK spells; an ACCENT is ignored."""
+
+_UNSPACED_SCRIPTS = (
+    *("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "BOPOMOFO", "YI "),
+    *("THAI", "LAO ", "KHMER", "MYANMAR", "TIBETAN", "TAI "),
+)
+_OPTIONAL_MARKS = ("COMBINING", "ARABIC", "HEBREW")
+_INVISIBLE = ("VARIATION SELECTOR", "ARABIC TATWEEL")
+MAX_FOLD_LENGTH = 3
+PADDING = 3
+"""So many follow a folded text, since the scanner looks ahead."""
+_DROPPED = -1
+_MULTIBYTE_START = 0xC0
+"""In UTF-8, a character of several bytes begins with this one or a greater."""
+
+# Filled as characters turn up. A row of zeros is one that has not.
+_folds = np.zeros((sys.maxunicode + 1, MAX_FOLD_LENGTH), np.int32)
+
+
+class PackedTexts(NamedTuple):
+    """Texts end to end, which kernels can work on."""
+
+    lengths: Ints
+    """In characters."""
+    content: Bytes
+    """In UTF-8."""
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "PackedTexts":
+        # One emoji would make the joined text four bytes a character, so each is encoded first.
+        content = b"".join(map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass")))
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return cls(lengths, np.frombuffer(content, np.uint8))
+
+
+def fold_table(texts: PackedTexts) -> SmallInts:
+    """The table that `fold` needs, once it has all of these texts' characters."""
+    for code in set(_unknown_codes(texts.content, _folds).tolist()):
+        _add_fold(code)
+    return _folds
+
+
+@inlined
+def fold(
+    content: Bytes, at: int, length: int, folds: SmallInts, characters: SmallInts, written: int
+) -> tuple[int, int]:
+    """Fold one text into `characters`. Return where it ends in `content`, and there."""
+    for _ in range(length):
+        byte = content[np.uint64(at)]
+        if byte < 128:
+            characters[np.uint32(written)] = folds[byte, 0]
+            at += 1
+            written += 1
+        else:
+            code, at = _code_at(content, at)
+            for part in range(MAX_FOLD_LENGTH):
+                characters[written] = folds[code, part]
+                written += folds[code, part] > 0
+    for gap in range(PADDING):
+        characters[written + gap] = ord(" ")
+    return at, written
+
+
+@kernel
+def hash_texts(texts: PackedTexts) -> Ints:
+    """They are odd, but for an empty text's, which is 0."""
+    hashes, at = np.zeros_like(texts.lengths), 0
+    for i, length in enumerate(texts.lengths):
+        state = FNV_OFFSET
+        for _ in range(length):
+            code, at = _code_at(texts.content, at)
+            state = fnv_step(state, code)
+        hashes[i] = state | 1 if length else 0
+    return hashes
+
+
+def folded_lengths(text: str) -> Ints:
+    """How many characters each of a text's folds to. `fold_table` must have seen them."""
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    lengths = np.ones(len(codes), np.int64)
+    lengths[codes > 127] = (_folds[codes[codes > 127]] > 0).sum(axis=1)
+    return lengths
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether it is a letter of a script without spaces, or a mark on one."""
+    is_letter = not character.isascii() and unicodedata.category(character).startswith(("L", "M"))
+    return is_letter and unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
+def searchable(text: str) -> str:
+    """The folded words with a space on either side of each. An unspaced letter is one word."""
+    return f" {' '.join(text.translate(_SEARCH_FOLDS).split())} "
+
+
+class _SearchFolds(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        forms = {GAP: " ", ACCENT: "", UNSPACED: " {} "}
+        parts = ((part >> KIND_SHIFT, chr(part & CODE)) for part in _fold_one(chr(code)))
+        self[code] = "".join(forms.get(kind, "{}").format(letter) for kind, letter in parts)
+        return self[code]
+
+
+_SEARCH_FOLDS = _SearchFolds()
+
+
+def _add_fold(code: int) -> None:
+    folded = _fold_one(chr(code))[:MAX_FOLD_LENGTH]
+    # The first column goes last, since it tells other threads that the row is ready.
+    _folds[code, 1 : len(folded)] = folded[1:]
+    _folds[code, 0] = folded[0] if folded else _DROPPED
+
+
+def _fold_one(character: str) -> list[int]:
+    category, name = unicodedata.category(character), unicodedata.name(character, "")
+    if character == "\N{ZERO WIDTH SPACE}" or category in ("Cc", "Cs"):
+        return [ord(" ")]
+    if category == "Cf" or name.startswith(_INVISIBLE):
+        return []
+    parts = unicodedata.normalize("NFKD", character)
+    if category.startswith(("S", "P")) and len(parts) > 1:  # "™" is not the letters "tm".
+        return [ord(" ")]
+    plain = parts.casefold().replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
+    capital = CAPITAL if parts.isupper() else 0
+    return [_kind(part) << KIND_SHIFT | capital | ord(part) for part in plain]
+
+
+def _kind(character: str) -> int:
+    category, name = unicodedata.category(character), unicodedata.name(character, "")
+    if category.startswith("M"):
+        return ACCENT if name.startswith(_OPTIONAL_MARKS) and "KATAKANA" not in name else MARK
+    if category.startswith("N"):
+        return DIGIT
+    if category.startswith("L") and character != "\N{MODIFIER LETTER APOSTROPHE}":
+        return UNSPACED if name.startswith(_UNSPACED_SCRIPTS) else LETTER
+    return GAP
+
+
+@kernel
+def _unknown_codes(content: Bytes, folds: SmallInts) -> Ints:
+    unknown, count = np.empty(len(content) // 2, np.int64), 0
+    for at in range(len(content)):
+        if content[at] >= _MULTIBYTE_START:
+            unknown[count] = _code_at(content, at)[0]
+            count += folds[unknown[count], 0] == 0
+    return unknown[:count]
+
+
+@inlined
+def _code_at(content: Bytes, at: int) -> tuple[np.int64, int]:
+    """Return a character, and where it ends."""
+    code = np.int64(content[at])
+    length = 1 if code < 0x80 else 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    if length > 1:
+        code &= 0x7F >> length
+        for following in range(at + 1, at + length):
+            code = code << 6 | np.int64(content[following]) & 0x3F
+    return code, at + length
+
+
+for _ascii in range(128):
+    _add_fold(_ascii)

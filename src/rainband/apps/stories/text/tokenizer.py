@@ -1,0 +1,268 @@
+"""Text to terms. A term is a hash of a word's beginning, or of two unspaced letters."""
+
+import html
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rainband.apps.stories.containers import KeyTable, slot_of
+from rainband.apps.stories.kernels import (
+    FNV_OFFSET,
+    Ints,
+    Ragged,
+    SmallInts,
+    fnv_step,
+    inlined,
+    kernel,
+    mix_hash,
+)
+from rainband.apps.stories.text.characters import (
+    ACCENT,
+    CAPITAL,
+    CODE,
+    DIGIT,
+    GAP,
+    KIND_SHIFT,
+    LETTER,
+    MARK,
+    MAX_FOLD_LENGTH,
+    PADDING,
+    UNSPACED,
+    PackedTexts,
+    fold,
+    fold_table,
+    folded_lengths,
+)
+from rainband.apps.stories.text.spellings import SPELLINGS
+from rainband.core.errors import UsageError
+
+STEM_LETTERS = 6
+"""Words that agree this far are one term, which stems most languages well enough."""
+MAX_TERMS = 128
+MAX_CHARACTERS = 4000
+"""A longer post is judged by its beginning."""
+
+_ENTITY = re.compile(r"&#?\w{1,32};")
+_TERM, _WORD, _HAS_DIGIT, _BEGIN, _END = range(5)
+_MAX_FOLDED_LENGTH = MAX_FOLD_LENGTH * MAX_CHARACTERS + PADDING
+_MAX_HOST_LENGTH = 64
+_SEEN_SLOTS = 1024
+
+
+class LocatedTerms(NamedTuple):
+    """The terms of some texts: text `i` has those from `starts[i]` to `starts[i + 1]`."""
+
+    text: str
+    """All of them, joined."""
+    starts: Ints
+    terms: Ints
+    spans: Ints
+    """Where each term begins and ends in `text`."""
+
+
+class Tokenizer:
+    """Folds case, width, accents and stretched letters, and drops links and @mentions.
+
+    Args:
+        spellings: From a word to the word to read it as, or to "" to leave it out.
+    """
+
+    def __init__(self, spellings: Mapping[str, str] | None = None) -> None:
+        self._respellings = KeyTable(values_per_key=1)
+        table = {**SPELLINGS, **(spellings or {})}
+        words, meanings = self._single_words(list(table)), self._single_words(list(table.values()))
+        meaning_of = {word[_WORD]: meaning for word, meaning in zip(words, meanings, strict=True)}
+        # A meaning is looked up once more, since it may itself be a word to leave out.
+        self._respellings.fill(
+            [(key, meaning_of.get(each[_WORD], each)[_TERM]) for key, each in meaning_of.items()],
+            new_keys=8 * len(table),  # A sparse table answers at the first try.
+        )
+
+    def terms(self, texts: Sequence[str]) -> Ragged:
+        """Each text's distinct terms, in order. A row's first column is the term."""
+        return self.scan(pack_texts(texts))
+
+    def scan(self, texts: PackedTexts) -> Ragged:
+        """As `terms`, for texts that `pack_texts` gave. It lets other threads run."""
+        return self._scan(texts, np.empty(_MAX_FOLDED_LENGTH, np.int32))
+
+    def terms_without_numbers(self, texts: Sequence[str]) -> list[list[int]]:
+        starts, rows = self.terms(texts)
+        terms = (rows[:, _TERM] * (1 - rows[:, _HAS_DIGIT])).tolist()
+        return [list(filter(None, terms[begin:end])) for begin, end in pairwise(starts.tolist())]
+
+    def locate(self, texts: Sequence[str]) -> LocatedTerms:
+        lines = [f"{unescape(text)}\n" for text in texts]
+        prepared, joined = PackedTexts.of(lines), "".join(lines)
+        characters = np.empty(MAX_FOLD_LENGTH * len(joined) + _MAX_FOLDED_LENGTH, np.int32)
+        starts, rows = self._scan(prepared, characters)
+        ends = folded_lengths(joined).cumsum()
+        spans = ends.searchsorted(rows[:, _BEGIN:] - [0, 1], "right") + np.array([0, 1])
+        return LocatedTerms(joined, starts, rows[:, _TERM].astype(np.int64), spans)
+
+    def _scan(self, texts: PackedTexts, characters: SmallInts) -> Ragged:
+        """The texts are folded into `characters`, which is used again whenever it is full."""
+        starts = np.zeros(len(texts.lengths) + 1, np.int64)
+        most = min(MAX_FOLD_LENGTH * len(texts.content), MAX_TERMS * len(starts))
+        rows = np.empty((most + 1, _END + 1), np.int32)
+        _scan(texts, fold_table(texts), self._respellings.slots, characters, starts, rows)
+        return Ragged(starts, rows[: starts[-1]])
+
+    def _single_words(self, words: Sequence[str]) -> list[list[int]]:
+        starts, rows = self.terms(words)
+        found = [each.tolist() for each in np.split(rows, starts[1:])[:-1]]
+        for word, each in zip(words, found, strict=True):
+            if len(each) > 1:
+                raise UsageError(f"The spelling {word!r} is several words: give just one.")
+        return [each[0] if each else [0, 0] for each in found]
+
+
+def pack_texts(texts: Sequence[str]) -> PackedTexts:
+    return PackedTexts.of(
+        [unescape(t) if ";" in t or len(t) > MAX_CHARACTERS else t for t in texts]
+    )
+
+
+def unescape(text: str) -> str:
+    text = text[:MAX_CHARACTERS].replace("&amp;", "&")  # First, since some are escaped twice.
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if ";" in text else text
+
+
+@kernel
+def _scan(
+    texts: PackedTexts,
+    folds: SmallInts,
+    respellings: Ints,
+    characters: SmallInts,
+    starts: Ints,
+    rows: SmallInts,
+) -> None:
+    """Fill `starts`, and `rows` with (term, whole word's hash, has a digit, begin, end)."""
+    count, read, last = 0, 0, 0
+    row_of = np.full(_SEEN_SLOTS, -1, np.int64)
+    for text, length in enumerate(texts.lengths):
+        at, in_hashtag = last if last + _MAX_FOLDED_LENGTH <= len(characters) else 0, False
+        read, last = fold(texts.content, read, length, folds, characters, at)
+        while at < last and count - starts[text] < MAX_TERMS:
+            begin, kind = at, characters[at] >> KIND_SHIFT
+            if kind == UNSPACED:
+                term, end, at = _letter_pair(characters, at)
+                word, has_digit = term, False
+            elif kind in (LETTER, DIGIT):
+                term, word, has_digit, end = _word(characters, at, in_hashtag)
+                at = _skip_link(characters, begin, end, last)
+                slot = slot_of(respellings, word)
+                term = respellings[slot, 1] if respellings[slot, 0] else term
+                term *= at == end
+            else:
+                in_hashtag = characters[at] == ord("#")
+                at = _skip_mention(characters, at + 1) if characters[at] == ord("@") else at + 1
+                continue
+            slot = term % _SEEN_SLOTS
+            while row_of[slot] >= starts[text] and rows[row_of[slot], _TERM] != term:
+                slot = (slot + 1) % _SEEN_SLOTS
+            # Written either way, and kept by counting it: a branch would be mispredicted.
+            is_new = (term != 0) & (row_of[slot] < starts[text])
+            rows[count, _TERM], rows[count, _WORD], rows[count, _HAS_DIGIT] = term, word, has_digit
+            rows[count, _BEGIN], rows[count, _END] = begin, end
+            row_of[slot] = count if is_new else row_of[slot]
+            count += is_new
+        starts[text + 1] = count
+
+
+@inlined
+def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, bool, int]:
+    """Return the term, the hash of the whole word, whether it has a digit, and where it ends."""
+    whole = stem = FNV_OFFSET
+    letters, has_digit, previous = 0, False, CAPITAL
+    while True:
+        character, following = characters[np.uint64(at)], characters[np.uint64(at + 1)]
+        kind, code = character >> KIND_SHIFT, character & CODE
+        if kind <= UNSPACED:
+            # "1,031" and "7.8" are single numbers.
+            if not has_digit or code not in (ord(","), ord(".")):
+                break
+            if previous >> KIND_SHIFT != DIGIT or following >> KIND_SHIFT != DIGIT:
+                break
+        elif in_hashtag and character & CAPITAL and not previous & CAPITAL and letters > 2:
+            break  # "#HarbourFire" is two words, and "#McAdam" is one.
+        elif kind != ACCENT:
+            whole = fnv_step(whole, code)
+            letters += 1
+            has_digit |= kind == DIGIT
+            stem = whole if letters <= STEM_LETTERS else stem
+            previous = character
+            # One test for three in a row: a test for two would often be mispredicted.
+            differences = (following ^ code) | (characters[np.uint64(at + 2)] ^ code)
+            if not differences & CODE and kind == LETTER:
+                while characters[at + 1] & CODE == code:
+                    at += 1
+        at += 1
+    lone_letter = (letters == 1) & (not has_digit) & (previous & CODE < 128)
+    term = 0 if lone_letter else _finish(whole if has_digit else stem)
+    return term, _finish(whole), has_digit, at
+
+
+@inlined
+def _letter_pair(characters: SmallInts, at: int) -> tuple[int, int, int]:
+    """Return the term for this letter and the next, where they end, and where to go on."""
+    second = end = _after_letter(characters, at)
+    if characters[second] >> KIND_SHIFT == UNSPACED:
+        end = _after_letter(characters, second)
+    pair = FNV_OFFSET
+    for character in characters[at:end]:
+        pair = fnv_step(pair, character & CODE)
+    return _finish(pair), end, second if characters[end] >> KIND_SHIFT == UNSPACED else end
+
+
+@inlined
+def _after_letter(characters: SmallInts, at: int) -> int:
+    at += 1
+    while characters[at] >> KIND_SHIFT >= MARK:
+        at += 1
+    return at
+
+
+@inlined
+def _finish(state: int) -> int:
+    """From FNV-1a's state to 31 bits that are not all zero."""
+    return max(mix_hash(state ^ state >> 29) >> 32 & 0x7FFFFFFF, 1)
+
+
+@inlined
+def _skip_link(characters: SmallInts, begin: int, end: int, last: int) -> int:
+    """If this word begins a link, return where the link ends. Otherwise return `end`."""
+    is_link = False
+    if characters[end] == ord(":"):
+        is_link = characters[end + 1] == ord("/") and characters[end + 2] == ord("/")
+    elif characters[end] == ord("."):
+        at, label = end, 0
+        while at < min(begin + _MAX_HOST_LENGTH, last) and _continues_name(characters, at):
+            label = label + 1 if characters[at] >> KIND_SHIFT == LETTER else 0
+            at += 1
+        is_www = end - begin == 3
+        for character in characters[begin:end]:
+            is_www &= character & CODE == ord("w")
+        is_link = label >= 2 and (characters[at] == ord("/") or is_www)
+    while is_link and ord(" ") < characters[end] & CODE < 128:
+        end += 1
+    return end
+
+
+@inlined
+def _skip_mention(characters: SmallInts, at: int) -> int:
+    while _continues_name(characters, at):
+        at += 1
+    return at
+
+
+@inlined
+def _continues_name(characters: SmallInts, at: int) -> bool:
+    """Whether a host name or a handle goes on at this character."""
+    if characters[at] == ord(".") or characters[at] == ord("-"):
+        at += 1
+    character: int = characters[at]
+    return character == ord("_") or (character >> KIND_SHIFT != GAP and character & CODE < 128)

@@ -1,0 +1,187 @@
+"""Finds the stories whose held posts have all the words of a query."""
+
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+from rainband.apps.stories.clustering.clusterer import Clusterer
+from rainband.apps.stories.options import StoriesOptions
+from rainband.apps.stories.ranking.ranker import RankedEvent, as_time
+from rainband.apps.stories.ranking.samples import SampleStore
+from rainband.apps.stories.results import Corroboration, Story, Verdict, Verdicts
+from rainband.apps.stories.search.index import SearchedBatch
+from rainband.apps.stories.text.characters import searchable
+from rainband.apps.stories.views.panel_schema import (
+    Card,
+    DeletionView,
+    PostsPanel,
+    PostView,
+    StoriesPanel,
+    StoryQuery,
+    TimelineEntry,
+    VerdictView,
+)
+from rainband.connectors.posts.post import Deletion, Post
+from rainband.core.terminal import shortened
+
+SHOWN_STORIES = 30
+SHOWN_POSTS = 40
+SHOWN_DELETIONS = 256
+_TEXT_LENGTH, _NAME_LENGTH, _WORD_LENGTH = 1000, 300, 80
+"""An answer may have only a megabyte, whatever the posts are like."""
+_SEARCH_NOTE = "Of each story, only the latest posts and a sample of the earlier ones are searched."
+
+
+class DashboardPanels:
+    def __init__(self, clusterer: Clusterer, options: StoriesOptions) -> None:
+        self._clusterer, self._ranker, self._options = clusterer, clusterer.events.ranker, options
+        self._search = StorySearch(self._ranker.samples)
+        self._titles: dict[str, tuple[str, ...]] = {}
+        self._posts: deque[tuple[int, Post, Verdict]] = deque(maxlen=SHOWN_POSTS)
+        self._deleted: deque[DeletionView] = deque(maxlen=SHOWN_DELETIONS)
+
+    def add(self, searched: SearchedBatch, verdicts: Verdicts) -> None:
+        events, admitted = searched.page.events, searched.admitted
+        places, numbers = admitted.places[-SHOWN_POSTS:], admitted.numbers[-SHOWN_POSTS:]
+        posts = (post for post in map(events.__getitem__, places) if isinstance(post, Post))
+        self._posts += zip(numbers.tolist(), posts, verdicts.latest(SHOWN_POSTS), strict=True)
+        if admitted.withdrawals:
+            first = self._clusterer.posts - len(verdicts)
+            deletions = (event for event in events if isinstance(event, Deletion))
+            afters = (first + each.position for each in admitted.withdrawals)
+            self._withdraw(list(zip(afters, deletions, strict=True)))
+
+    def latest(self, *, posts: int, alerts: int, deletions: int) -> PostsPanel:
+        judged = [
+            VerdictView(
+                _post_view(post, number),
+                row.novelty,
+                row.first,
+                _short_name(row.story),
+                _short_name(row.event),
+            )
+            for number, post, row in reversed(self._posts)
+        ]
+        return PostsPanel(posts, alerts, judged, deletions, list(self._deleted))
+
+    def cards(self, question: StoryQuery, marks: Mapping[str, Corroboration]) -> StoriesPanel:
+        ranker, options = self._ranker, self._options
+        now = time.time() if options.live.feeds else self._clusterer.events.now
+        candidates = list(ranker.candidates(marks, now if options.is_live else None))
+        is_ranking = question.story is None and not question.search.strip()
+        kind = question.kind or (options.selection.kind if is_ranking else "all")
+        selection = dataclasses.replace(options.selection, kind=kind, per=None)
+        if question.story is not None:
+            candidates = self._named(question.story, candidates)
+        elif not is_ranking:
+            candidates = self._search.matches(question.search, candidates)
+        stories = ranker.select(candidates, selection, SHOWN_STORIES + 1)
+        if is_ranking:
+            note = ranker.note_on(stories, selection, SHOWN_STORIES)
+        else:
+            cut = f"More stories match than these {SHOWN_STORIES}. " * (
+                len(stories) > SHOWN_STORIES
+            )
+            note = cut + _SEARCH_NOTE if question.story is None else None
+        events = {each.id: each for each in candidates}
+        cards = [self._card(each, events[each.id], question) for each in stories[:SHOWN_STORIES]]
+        if question == StoryQuery():
+            self._titles = {card.id: card.key_words for card in cards}
+        return StoriesPanel(as_time(now), cards, note)
+
+    def _named(self, name: str, candidates: list[RankedEvent]) -> list[RankedEvent]:
+        def has_story(candidate: RankedEvent) -> bool:
+            posts = self._ranker.samples.of(candidate.event).posts
+            return any(_short_name(held.story) == name for held in posts)
+
+        named = next((each for each in candidates if _short_name(each.id) == name), None)
+        named = named or next(filter(has_story, candidates), None)
+        return [named] if named else []
+
+    def _withdraw(self, deletions: list[tuple[int, Deletion]]) -> None:
+        for after, each in deletions[-SHOWN_DELETIONS:]:
+            self._deleted.append(
+                DeletionView(_short_name(each.id), each.author and _short_name(each.author), after)
+            )
+        ids = {each.id: after for after, each in deletions if each.author is None}
+        authors = {each.author: after for after, each in deletions if each.author is not None}
+        kept = [
+            (number, post, row)
+            for number, post, row in self._posts
+            if number >= max(ids.get(post.id, 0), authors.get(post.author or "", 0))
+        ]
+        self._posts = deque(kept, SHOWN_POSTS)
+
+    def _card(self, story: Story, candidate: RankedEvent, question: StoryQuery) -> Card:
+        held = self._ranker.samples.of(candidate.event).posts
+        shown = {each.post: _post_view(each.post, each.number) for each in held}
+        curve = [(post.time, size) for size, post in story.timeline if size < story.size]
+        moments = story.timeline if question.story is not None else ()
+        return Card(
+            id=_short_name(story.id),
+            key_words=_in_order_of(self._titles.get(_short_name(story.id), ()), story.key_words),
+            size=story.size,
+            authors=story.authors,
+            growth=int(story.growth),
+            score=story.score,
+            latest_time=story.latest_time,
+            is_alerted=bool(candidate.event["alerts"]),
+            feeds=tuple(shortened(feed, _WORD_LENGTH) for feed in story.feeds),
+            corroboration=story.corroboration,
+            first_post=shown[story.first_post],
+            typical_post=shown[story.typical_post],
+            curve=[*curve, (story.latest_time, story.size)],
+            timeline=[TimelineEntry(size, shown[post]) for size, post in moments],
+            kind=story.kind,
+            reason=story.reason,
+        )
+
+
+def _in_order_of(earlier: tuple[str, ...], key_words: Iterable[str]) -> tuple[str, ...]:
+    """A title is hard to read if its words keep changing places."""
+    words = [shortened(word, _WORD_LENGTH) for word in key_words]
+    return tuple(dict.fromkeys([*(word for word in earlier if word in words), *words]))
+
+
+def _post_view(post: Post, number: int) -> PostView:
+    return PostView(
+        id=_short_name(post.id),
+        text=shortened(post.text, _TEXT_LENGTH),
+        time=post.time,
+        author=post.author and _short_name(post.author),
+        link=post.link if len(post.link or "") <= _TEXT_LENGTH else None,
+        feed=post.feed and shortened(post.feed, _WORD_LENGTH),
+        number=number,
+    )
+
+
+def _short_name(text: str) -> str:
+    return shortened(text, _NAME_LENGTH)
+
+
+class StorySearch:
+    def __init__(self, samples: SampleStore) -> None:
+        self._samples = samples
+        self._texts: dict[int, str] = {}
+        """By a post's number. Folding is slow, and a page repeats its search every few seconds."""
+
+    def matches(self, query: str, candidates: Iterable[RankedEvent]) -> list[RankedEvent]:
+        """Those with whole words come before those that have some only inside other words."""
+        words = [word for word in map(searchable, query.split()) if not word.isspace()]
+        # The "r d" of "R&D" must not be found in "for ducks".
+        parts = [word if " " in word.strip() else word.strip() for word in words]
+        earlier, self._texts = self._texts, {}
+        whole: list[RankedEvent] = []
+        partial: list[RankedEvent] = []
+        for candidate in candidates if words else ():
+            texts = {
+                held.number: earlier.get(held.number)
+                or searchable(f"{held.post.text} {held.post.author or ''}")
+                for held in self._samples.of(candidate.event, all_recent=True).posts
+            }
+            self._texts |= texts
+            text = "".join(texts.values())
+            if all(part in text for part in parts):
+                (whole if all(word in text for word in words) else partial).append(candidate)
+        return whole + partial

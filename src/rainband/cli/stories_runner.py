@@ -1,0 +1,159 @@
+"""A progress bar, for when standard error is a terminal."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+from rainband import UsageError
+from rainband.apps.stories.job import stories
+from rainband.apps.stories.options import NAME, StoriesOptions
+from rainband.apps.stories.sources import feed_source
+from rainband.cli.deployment import DeploymentOptions, JobSummary, path_for_workers
+from rainband.cli.terminal import ExitStatus, print_stderr
+from rainband.connectors.feeds import record_row
+from rainband.core.terminal import count_of
+from rainband.formats.inputs import InputFile, find_inputs
+from rainband.fs import Location, path_for_cluster
+
+_SOURCES = ("files", "pipes", "feeds")
+
+
+@dataclass
+class StoriesRunner:
+    options: StoriesOptions
+    inputs: Sequence[InputFile]
+    deployment: DeploymentOptions
+    outputs: Sequence[str]
+
+    def __post_init__(self) -> None:
+        live, has_pipe = self.options.live, any(each.is_pipe for each in self.inputs)
+        for option, value in {"--record": live.record, "--corroborate": live.corroborate}.items():
+            if value and not live.feeds:
+                raise UsageError(f"{option} needs a live feed among the inputs, such as bluesky.")
+        if live.replay_speed and not (self.inputs or self.options.is_demo):
+            raise UsageError("--replay-speed needs a file among the inputs.")
+        if live.feeds and has_pipe:
+            raise UsageError("A pipe cannot be mixed with feeds: send its posts to listen:PORT.")
+        if self.options.is_demo:
+            print_stderr(
+                "These posts are fictional: every person, place and event in them is made up."
+            )
+
+    def run(self) -> ExitStatus:
+        options, deployment = self.options, self.deployment
+        stays = options.serves or bool(options.live.feeds)
+        with ExitStack() as stack:
+            if deployment.cluster:
+                options.inputs, options.prints = _paths(self.inputs, path_for_cluster), not stays
+            else:
+                self._prepare_here(stack)
+            options.is_resumable = deployment.state is not None
+            config = options.as_config(has_pipe=any(each.is_pipe for each in self.inputs))
+            progress = partial(_progress_bar, [] if options.live.replay_speed else self.inputs)
+            return deployment.run(
+                stories, config, self._conclude, is_endless=stays, progress=progress
+            )
+
+    def _prepare_here(self, stack: ExitStack) -> None:
+        options, deployment = self.options, self.deployment
+        if options.is_demo and options.live.replay_speed:
+            options.is_demo, self.inputs = False, stack.enter_context(_demo_file())
+        options.inputs = _paths(self.inputs, lambda path: path_for_workers(str(path.absolute())))
+        if deployment.state is None and feed_source(options).acknowledges:
+            deployment.state = _default_state_folder(options.live.feeds)
+            print_stderr(
+                f"Posts that are acknowledged are kept in {deployment.state}, for want of --state."
+            )
+
+    def _conclude(self, outcome: JobSummary) -> None:
+        print_stderr(_summary_line(outcome.metrics, self.options, outcome.secs))
+        if self.outputs and (outcome.is_whole or self.options.is_live):
+            print_stderr(f"Wrote {', '.join(self.outputs)}.")
+
+
+@contextmanager
+def _demo_file() -> Iterator[Sequence[InputFile]]:
+    from rainband.apps.stories.demo import demo_posts
+
+    with tempfile.TemporaryDirectory("-rainband") as folder:
+        path = Path(folder, "demo.jsonl")
+        path.write_bytes(msgspec.json.Encoder().encode_lines(list(map(record_row, demo_posts()))))
+        yield find_inputs([path])
+
+
+def _default_state_folder(feeds: Sequence[str]) -> str:
+    """The same command finds it again."""
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    listening = sorted(spec for spec in feeds if spec.startswith("listen"))
+    return str(home / "rainband" / f"{NAME}-{crc32(' '.join(listening).encode()):08x}")
+
+
+def _paths(
+    inputs: Iterable[InputFile], spell: Callable[[Location], object]
+) -> dict[str, str | None]:
+    return {each.name: str(spell(each.path)) if each.path else None for each in inputs}
+
+
+def _summary_line(metrics: Mapping[str, Any], options: StoriesOptions, secs: float) -> str:
+    def of_sources(name: str) -> int:
+        return sum(metrics.get(source, {}).get(name, 0) for source in _SOURCES)
+
+    posts, repeats = metrics.get("posts", 0), metrics.get("repeated ids", 0)
+    line = describe_input_problems(of_sources("bad records"), repeats, of_sources("unusable times"))
+    may_overlap = len(options.inputs) > 1 or (options.inputs and options.is_resumable)
+    if may_overlap and 10 * repeats > posts:
+        line += ". That is right if the files overlap"
+        line += ". If each numbers its own rows, pass --id-column=''"
+    if options.is_resumable:
+        return f"{count_of(posts, 'post')} so far, after a run of {secs:.1f} s{line}."
+    return f"{count_of(posts, 'post')} in {secs:.1f} s{line}."
+
+
+def describe_input_problems(bad_records: int, repeats: int, unusable_times: int) -> str:
+    mishaps = [
+        (bad_records, "bad record", "skipped"),
+        (repeats, "repeated id", "dropped"),
+        (unusable_times, "unusable time", "ignored"),
+    ]
+    return "".join(f"; {count_of(number, what)} {fate}" for number, what, fate in mishaps if number)
+
+
+@contextmanager
+def _progress_bar(
+    inputs: Sequence[InputFile], metrics: Callable[[], Mapping[str, Any]]
+) -> Iterator[None]:
+    """`metrics` gives those of the stories flow."""
+    files = [source for source in inputs if not source.is_pipe]
+    # Rows that stream to the same terminal would tear the bar.
+    if not sys.stderr.isatty() or (sys.stdout.isatty() and not files):
+        yield
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    total_bytes = sum(source.size for source in files)
+
+    def line() -> Table:
+        reading = (known := metrics()).get("files", {})
+        done, total = reading.get("events read", 0), reading.get("events")
+        label = f"{known.get('posts', 0):,} posts"
+        if total is None and files:
+            done, total, label = reading.get("bytes read", 0), total_bytes, "Reading"
+        row = Table.grid(padding=(0, 2))
+        row.add_row(ProgressBar(total or None, done, width=40), label)
+        return row
+
+    console = Console(stderr=True)
+    with Live(console=console, get_renderable=line, transient=True, redirect_stdout=False):
+        yield

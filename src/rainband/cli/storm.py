@@ -1,0 +1,254 @@
+"""A topology's statistics on Storm, for people and for programs."""
+
+import json
+import textwrap
+from collections import Counter
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rainband.cli.options import (
+    UiAddress,
+    config_option,
+    json_option,
+    storm_options,
+    ui_address_option,
+    ui_options,
+)
+from rainband.cli.runner import report_dead_letters
+from rainband.cli.terminal import ExitStatus, print_stderr
+from rainband.core.errors import UsageError
+from rainband.core.terminal import count_of, print_table, printable
+
+if TYPE_CHECKING:
+    from rainband.engines.storm import Cluster
+    from rainband.engines.storm.status import TopologyStats
+
+
+@click.command()
+@click.argument("file", metavar="FILE.py[:NAME]")
+@click.option("--name", help="Its name on the cluster.  [default: its own]")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="How many worker JVMs.")
+@click.option("--state", metavar="URL", help="For a flow, the Redis that keeps its state.")
+@click.option("--dead-letters", metavar="URL", help="A file on HDFS.  [default: in Storm's logs]")
+@config_option
+@click.option(
+    "--file", "files", multiple=True, metavar="PATH", help="A file or folder to send along."
+)
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="An installed package to send that the code does not import by name.",
+)
+@click.option("--python", metavar="PATH", help="Send no packages: this, on the workers, has them.")
+@click.option("--python-version", metavar="3.X", help="The workers', if it differs from yours.")
+@click.option("--machine", type=click.Choice(["x86_64", "aarch64"]), help="Likewise.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(1),
+    default=300.0,
+    metavar="SECS",
+    help="How long it may take to start.  [default: 300]",
+)
+@click.option("--wait", is_flag=True, help="Stay until it has finished, and then remove it.")
+@ui_options
+@storm_options()
+def submit(
+    file: str,
+    name: str | None,
+    workers: int | None,
+    config: dict[str, Any],
+    timeout: float,
+    wait: bool,
+    state: str | None,
+    dead_letters: str | None,
+    ui: UiAddress | None,
+    cluster: "Cluster",
+    **packing: Any,
+) -> ExitStatus:
+    """Start a topology or flow on a Storm cluster."""
+    from rainband.cli.runner import dead_letter_config, leave_running, run_on_storm
+    from rainband.engines.storm import Packing
+
+    config |= _without_none({"topology.name": name, "topology.workers": workers})
+    config |= dead_letter_config(dead_letters)
+    options: dict[str, Any] = {
+        "config": config,
+        "packing": Packing(**_without_none(packing)),
+        "timeout": timeout,
+    }
+    if not wait:
+        leave_running(cluster, cluster.submit(file, state=state, **options), ui)
+        return ExitStatus.OK
+    stats = run_on_storm(cluster, ui, file, state=state, **options)
+    _print_stats(stats)
+    return report_dead_letters(stats, dead_letters)
+
+
+def _without_none(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+@click.command()
+@click.argument("name", required=False)
+@ui_address_option
+@storm_options()
+def ui(name: str | None, ui_address: UiAddress | None, cluster: "Cluster") -> None:
+    """Serve the dashboard of a topology on Storm, until stopped.
+
+    NAME may be left out if the cluster has only one.
+    """
+    from rainband.cli.runner import serve_until_ctrl_c
+
+    names = [name] if name else [each.name for each in cluster.topologies()]
+    if not names:
+        raise UsageError("No topology is running: start one with rainband submit.")
+    if len(names) > 1:
+        raise UsageError(f"Several topologies are running: name one of {', '.join(names)}.")
+    serve_until_ctrl_c(cluster, names[0], ui_address or UiAddress())
+
+
+@click.command("list")
+@json_option
+@storm_options()
+def list_(wants_json: bool, cluster: "Cluster") -> None:
+    """List a Storm cluster's topologies."""
+    topologies = cluster.topologies()
+    if wants_json:
+        print(json.dumps([each._asdict() for each in topologies]))
+    elif topologies:
+        rows = [
+            (each.name, each.status.lower(), each.workers, timedelta(seconds=each.uptime_secs))
+            for each in topologies
+        ]
+        print_table(["Name", "Status", "Workers", "Uptime"], rows)
+    else:
+        print_stderr("No topology is running.")
+
+
+@click.command()
+@click.argument("name")
+@json_option
+@storm_options()
+def stats(name: str, wants_json: bool, cluster: "Cluster") -> None:
+    """Show a topology's tuple counts and latest errors on Storm."""
+    if wants_json:
+        print(json.dumps(_stats_as_json(cluster.stats(name))))
+    else:
+        _print_stats(cluster.stats(name))
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    metavar="SECS",
+    help="The longest that its tuples get to settle.  [default: the message timeout]",
+)
+@storm_options()
+def kill(name: str, wait: float | None, cluster: "Cluster") -> None:
+    """Drain a topology and remove it from Storm."""
+    cluster.kill(name, wait)
+    print_stderr(f"{name} is gone.")
+
+
+@click.command()
+@click.argument("name")
+@storm_options()
+def activate(name: str, cluster: "Cluster") -> None:
+    """Resume a topology's spouts on Storm."""
+    cluster.activate(name)
+    print_stderr(f"{name} is active.")
+
+
+@click.command()
+@click.argument("name")
+@storm_options()
+def deactivate(name: str, cluster: "Cluster") -> None:
+    """Pause a topology's spouts on Storm."""
+    cluster.deactivate(name)
+    print_stderr(f"{name} is paused. Its workers may take some seconds to notice.")
+
+
+def _parse_executors(_: object, __: object, options: tuple[str, ...]) -> dict[str, int]:
+    pairs = [option.rpartition("=")[::2] for option in options]
+    if not all(name and count.isdecimal() and int(count) for name, count in pairs):
+        raise click.BadParameter("write a component and a number, as in words=2.")
+    return {name: int(count) for name, count in pairs}
+
+
+@click.command()
+@click.argument("name")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="How many worker JVMs.")
+@click.option(
+    "--executors",
+    multiple=True,
+    metavar="COMPONENT=N",
+    callback=_parse_executors,
+    help="How many of Storm's threads serve a component's tasks.",
+)
+@storm_options()
+def rebalance(
+    name: str, workers: int | None, executors: dict[str, int], cluster: "Cluster"
+) -> None:
+    """Spread a topology's tasks over Storm's workers anew."""
+    cluster.rebalance(name, workers, executors)
+    print_stderr(f"{name} is rebalanced.")
+
+
+STORM_COMMANDS = [list_, stats, kill, activate, deactivate, rebalance]
+
+
+_STATS_COLUMNS = ("received", "emitted", "acked", "failed", "timed_out", "dead_letters", "pending")
+
+
+def _stats_as_json(stats: "TopologyStats") -> dict[str, Any]:
+    from rainband.engines.storm.status import error_text
+
+    components: dict[str, Any] = {}
+    for executor in stats.info.executors:
+        blank: dict[str, Any] = {"tasks": [], "tuples": Counter(), "storm": Counter(), "errors": []}
+        component = components.setdefault(executor.component, blank)
+        component["storm"].update(
+            emitted=executor.tuples_out, acked=executor.acked, failed=executor.failed
+        )
+        for task_id in executor.tasks:
+            task = stats.tasks.get(task_id)
+            own = {"state": task.state, "pid": task.pid, "metrics": task.metrics} if task else {}
+            component["tasks"].append({"id": task_id, "worker": str(executor.worker), **own})
+            if task:
+                component["tuples"].update(asdict(task.counts), pending=task.pending)
+    for error in stats.info.errors:
+        if error.component in components:
+            time = datetime.fromtimestamp(error.time, UTC).isoformat()
+            components[error.component]["errors"].append({"time": time, "text": error_text(error)})
+    return {**stats.summary._asdict(), "components": components}
+
+
+def _print_stats(stats: "TopologyStats") -> None:
+    summary, components = stats.summary, _stats_as_json(stats)["components"]
+    workers, uptime = count_of(summary.workers, "worker"), timedelta(seconds=summary.uptime_secs)
+    print(printable(f"{summary.name}: {summary.status.lower()} on {workers}, up {uptime}\n"))
+    rows = []
+    notes: list[str] = []
+    for name, component in components.items():
+        counts, tasks = component["tuples"] or component["storm"], component["tasks"]
+        label = name if component["tuples"] else f"{name} *"
+        rows.append([label, len(tasks), *(counts.get(column, "") for column in _STATS_COLUMNS)])
+        for task in tasks:
+            notes += (f"{name} {task['id']}: {k} = {v}" for k, v in task.get("metrics", {}).items())
+        for error in component["errors"][-1:]:
+            notes.append(f"\n{name}, at {error['time']}:\n{textwrap.indent(error['text'], '  ')}")
+    titles = (column.replace("_", " ").capitalize() for column in _STATS_COLUMNS)
+    print_table(["Component", "Tasks", *titles], rows)
+    if not all(component["tuples"] for component in components.values()):
+        print("* Storm's own counts, which for a Python component are of frames.")
+    if silent := [task for task, answer in stats.tasks.items() if answer is None]:
+        print(f"{count_of(len(silent), 'task')} did not answer through the cluster's DRPC server.")
+    for note in notes:
+        print(printable(note))

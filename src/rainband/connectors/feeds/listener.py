@@ -1,0 +1,60 @@
+"""Posts that other programs send over HTTP."""
+
+import os
+from collections.abc import Iterable
+
+from rainband.connectors.feeds.context import FeedContext
+from rainband.connectors.feeds.feed import Feed
+from rainband.connectors.feeds.source import FeedSource
+from rainband.connectors.posts.post import Event
+from rainband.core.errors import UsageError
+from rainband.core.network import TOKEN_FORM, is_loopback, is_valid_token
+from rainband.flow.source import Source
+
+TOKEN_VARIABLE = "RAINBAND_LISTEN_TOKEN"
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8470
+
+
+def read_http_posts(
+    port: int = DEFAULT_PORT, *, host: str = DEFAULT_HOST, languages: Iterable[str] = ()
+) -> Source[Event]:
+    """Posts and deletions sent to POST /posts, which answers 200 only once they are durable.
+
+    A flow that reads it needs a lasting state.
+
+    Args:
+        host: The address to listen on. Any but loopback needs RAINBAND_LISTEN_TOKEN.
+        languages: Codes such as "en". Posts that declare another are dropped.
+    """
+    return FeedSource([ListenerFeed(host, port)], languages)
+
+
+class ListenerFeed(Feed):
+    """The cursor is how long it has listened, so that no id is forgotten while the job is down."""
+
+    name = "listen"
+    dedup_window = (20_000, 600)
+    can_rewind = False
+    acknowledges = True
+
+    def __init__(self, host: str, port: int) -> None:
+        if not (host and 0 < port < 1 << 16):
+            raise UsageError(
+                f"Give a host and a port to listen on, as in {DEFAULT_HOST}:{DEFAULT_PORT}."
+            )
+        self._host, self._port = host, port
+
+    async def follow(self, context: FeedContext) -> None:
+        from rainband.connectors.feeds.http_server import serve
+
+        await serve(context, self._host, self._port, self._token())
+
+    def _token(self) -> str | None:
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not token and is_loopback(self._host):
+            return None
+        if not is_valid_token(token):
+            raise UsageError(
+                f"To take posts on {self._host}, set {TOKEN_VARIABLE} to {TOKEN_FORM}."
+            )
+        return token

@@ -1,0 +1,376 @@
+"""The kinds of file that a `FileSource` can read."""
+
+import csv
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from rainband.core.errors import UsageError
+from rainband.flow.source import Reject
+from rainband.formats.csv import (
+    MAX_CELL_CHARACTERS,
+    MAX_REREADS,
+    Header,
+    allow_long_cells,
+    distinct_names,
+    guess_header,
+    split_rows,
+)
+from rainband.formats.json import JsonLines
+from rainband.formats.parquet import is_parquet
+from rainband.formats.serialization import TOO_DEEP, decode_json, is_too_deep
+from rainband.formats.text import UNDECODABLE as NOT_UTF8
+from rainband.formats.text import BadRecord, is_decoded, split_lines
+
+if TYPE_CHECKING:
+    import polars as pl
+
+__all__ = [
+    "PARQUET",
+    "Block",
+    "CsvFormat",
+    "Format",
+    "Head",
+    "JsonFormat",
+    "Layout",
+    "LineFormat",
+    "ParquetFormat",
+]
+
+
+T_co = TypeVar("T_co", covariant=True)
+
+HEAD_BYTES = 1 << 16
+PARQUET = "parquet"
+_WRONG_ENCODING = "it is not text in the expected encoding: name the right one, such as cp1252"
+
+
+class Head(NamedTuple):
+    """The beginning of an input: decompressed, in UTF-8, and without a byte order mark."""
+
+    name: str
+    suffix: str
+    """That of the content: ".csv" for "Clicks.CSV.gz"."""
+    content: bytes
+    """Up to `HEAD_BYTES`, and never empty. Where more follows, it is cut at a line's end."""
+    is_growing: bool = False
+    """Whether a longer head may come, because the input is a pipe or is followed."""
+
+
+class Layout(NamedTuple):
+    """What a format has learnt from a head. It travels with each block, so it is plain data."""
+
+    kind: str
+    """The format's own word for it. Only `PARQUET` means anything to the source."""
+    start: int = 0
+    """Where in the head the first record begins."""
+    separator: str = ""
+    names: tuple[str, ...] = ()
+    details: Any = None
+
+
+class Block(NamedTuple):
+    """Whole records from one input."""
+
+    content: bytes
+    """UTF-8 that has not been validated. From Parquet, it is a frame in Arrow's IPC format."""
+    layout: Layout
+    name: str
+    offset: int
+    """Of its first byte, among the input's decompressed UTF-8."""
+    line: int | None
+    """The number of its first line. Lines are not counted once blocks are large."""
+
+    def place(self, index: int) -> str:
+        """Where to find one of its lines, which count from 0."""
+        if self.line is not None:
+            return f"{self.name}:{self.line + index}"
+        return f"{self.name}, line {index + 1} from byte {self.offset}"
+
+    def reject_line(self, reject: Reject, index: int, line: bytes, reason: str) -> None:
+        reject(line.decode(errors="backslashreplace"), f"{self.place(index)}: {reason}")
+
+
+class Format(ABC, Generic[T_co]):
+    """Knows records. `FileSource` knows finding, positions, compression, following and pipes.
+
+    The reading task calls `inspect` for each input and `cut` for each block, and any task calls
+    `decode`. So a format keeps no state: what it learns about an input goes in the `Layout`.
+    One that chooses among others returns their layouts, and passes calls on by `layout.kind`.
+    """
+
+    name: str = "own"
+    """An archive of files in one format is not continued with files in another."""
+    max_chunk_bytes: int = 256 << 10
+    """A block is larger only if a single record is."""
+
+    @abstractmethod
+    def inspect(self, head: Head) -> Layout | None:
+        """Raise `UsageError` for the wrong kind of file. None asks a growing head for more.
+
+        A later run inspects the same head again, and must get the same answer.
+        """
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        """Where the last whole record in `data` ends, or 0 to be shown more.
+
+        The data begins with a record. What is left when the input ends is a block without asking.
+        """
+        return end_of_lines(data)
+
+    @abstractmethod
+    def decode(self, block: Block, reject: Reject) -> Any:
+        """The block's records, as a list or a Polars frame. Bad ones go to `reject`."""
+
+
+def end_of_lines(data: bytes) -> int:
+    feed = data.rfind(b"\n")
+    return max(feed, data.rfind(b"\r", feed + 1)) + 1
+
+
+class LineFormat(Format[str]):
+    name = "lines"
+
+    def inspect(self, head: Head) -> Layout:
+        refuse_binary(head)
+        return Layout("lines")
+
+    def decode(self, block: Block, reject: Reject) -> list[str]:
+        try:
+            return _split_text(block.content.decode())
+        except UnicodeDecodeError:
+            lines = []
+        for index, line in enumerate(block.content.splitlines()):
+            try:
+                lines.append(line.decode())
+            except UnicodeDecodeError:
+                block.reject_line(reject, index, line, _WRONG_ENCODING)
+        return lines
+
+
+def _split_text(text: str) -> list[str]:
+    """Unlike `str.splitlines`, it does not split at form feeds and Unicode's separators."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
+
+
+def refuse_binary(head: Head) -> None:
+    """Every line of such a file would be a dead letter, or nonsense."""
+    start = head.content[:300]
+    if is_parquet(start):
+        raise UsageError(f"{head.name} is Parquet: read it with read_parquet.")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":
+        raise UsageError(f"{head.name} is a workbook or an archive: save it as CSV, or unpack it.")
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0\0" == start[1:4:2] != start[:4:2]:
+        raise UsageError(f"{head.name} is not UTF-8 text: name its encoding, such as utf-16.")
+
+
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
+
+
+class CsvFormat(Format[dict[str, str]]):
+    """With `columns`, the files have no header. `filler` is for cells that a short row lacks."""
+
+    name = "CSV"
+
+    def __init__(
+        self, separator: str | None = None, columns: Sequence[str] = (), filler: Any = ""
+    ) -> None:
+        if separator is not None and not re.fullmatch(r'[^"\r\n\x80-\U0010ffff]', separator):
+            raise UsageError(f"{separator!r} cannot separate columns: give one ASCII character.")
+        if isinstance(columns, str):
+            raise UsageError(f"Give the columns as a list, as in columns={columns.split(',')}.")
+        self._separator, self._columns, self._filler = separator, list(columns), filler
+
+    def inspect(self, head: Head) -> Layout | None:
+        refuse_binary(head)
+        header = guess_header(split_lines(head.content), self._separator, head.is_growing)
+        if self._columns:
+            header = Header(
+                0, self._separator or (header.separator if header else ","), self._columns
+            )
+        if header is None:
+            return None if head.is_growing else Layout("csv", len(head.content), ",", ("value",))
+        return self.layout(head, header)
+
+    @staticmethod
+    def layout(head: Head, header: Header) -> Layout:
+        """For a header that ends on line `header.line` of the head."""
+        if not is_decoded("".join(header.names)):
+            raise UsageError(f"{head.name} has a header that cannot be read: {_WRONG_ENCODING}.")
+        start = sum(map(len, head.content.splitlines(keepends=True)[: header.line]))
+        return Layout("csv", start, header.separator, distinct_names(header.names))
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        if b'"' not in data:
+            return end_of_lines(data)
+        rows, open_row = _patterns(layout.separator)
+        end = rescanned = 0
+        while True:
+            end = whole.end() if (whole := rows.match(data, end)) else end
+            may_close = len(data) - end < MAX_CELL_CHARACTERS and open_row.fullmatch(data, end)
+            # A line with a stray quote is a record by itself, as it is to `split_rows`.
+            if may_close or not (stray := _LINE.match(data, end)):
+                return end
+            rescanned += opened.end() - end if (opened := open_row.match(data, end)) else 0
+            if rescanned > MAX_REREADS * len(data):
+                return end_of_lines(data)
+            end = stray.end()
+
+    def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
+        allow_long_cells()
+        rows = _regular_rows(block) or _rows_one_by_one(block, reject, self._filler)
+        return list(map(dict, map(zip, repeat(block.layout.names), rows)))
+
+
+@cache
+def _patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """For whole rows, and for a row that stops before its end."""
+    between = re.escape(separator)
+    opened = r' *+"[^"]*+(?:""[^"]*+)*+'
+    cell = rf'(?:{opened}"|(?! *+")[^{between}\r\n]*+)'
+    rows = rf"(?:{cell}(?:{between}{cell})*+(?:\r\n|\n|\r))+"
+    return re.compile(rows.encode()), re.compile(
+        rf"(?:{cell}{between})*+(?:{opened}|{cell})".encode()
+    )
+
+
+def _regular_rows(block: Block) -> list[list[str]] | None:
+    """All at once, unless any row needs a closer look."""
+    separator, names = block.layout.separator, list(block.layout.names)
+    try:
+        text = block.content.decode()
+        lines = _split_text(text)
+        if (
+            '"' in text
+            or f"{separator} " in text
+            or "\n " in text
+            or "\r " in text
+            or text[0] == " "
+        ):
+            ended = [f"{line}\n" for line in lines]
+            rows = list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
+        else:
+            rows = [line.split(separator) for line in lines]
+    except (UnicodeDecodeError, csv.Error):
+        return None
+    is_even = set(map(len, rows)) == {len(names)} and all(map(any, rows))
+    return rows if is_even and names not in rows and "\ufeff" not in text else None
+
+
+def _rows_one_by_one(block: Block, reject: Reject, filler: Any) -> list[list[str]]:
+    names, lines = list(block.layout.names), block.content.splitlines()
+    header = Header(-1, block.layout.separator, names)
+    rows = []
+    for index, cells in split_rows(iter(split_lines(block.content)), header):
+        if isinstance(cells, BadRecord):
+            block.reject_line(reject, index, lines[index], cells.reason)
+        elif not is_decoded(row := header.separator.join(cells)):
+            block.reject_line(reject, index, row.encode(errors="surrogateescape"), _WRONG_ENCODING)
+        elif any(cells) and not _repeats_header(cells, names):
+            rows.append(cells + [filler] * (len(names) - len(cells)))
+    return rows
+
+
+def _repeats_header(cells: list[str], names: list[str]) -> bool:
+    """As happens when files are joined. In a single column, it may as well be a value."""
+    return len(names) > 1 and [cells[0].removeprefix("\ufeff"), *cells[1:]] == names
+
+
+_OBJECTS = "json-objects"
+_INDENTED = re.compile(rb"\s*(\[\s*)?\{[ \t]*[\r\n]+[ \t]*\"")
+_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
+_ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
+_BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
+_MAX_BRACE_DEPTH = 1000
+_BETWEEN_OBJECTS = b" \t\r\n,[]"
+
+
+class JsonFormat(Format[Any]):
+    """Its kinds are "json" for lines, and "json-objects"."""
+
+    name = "JSON"
+
+    def inspect(self, head: Head) -> Layout:
+        refuse_binary(head)
+        # In JSON lines, an array that fills its line is one record.
+        is_one_record = head.suffix != ".json" and _ARRAY_ON_A_LINE.match(head.content)
+        is_array = not is_one_record and _ARRAY_OF_OBJECTS.match(head.content)
+        return Layout(_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        if layout.kind != _OBJECTS:
+            return end_of_lines(data)
+        ends = _object_ends(data)
+        return len(data) if ends is None else max(ends, default=0)
+
+    def decode(self, block: Block, reject: Reject) -> list[Any]:
+        if block.layout.kind == _OBJECTS:
+            pieces = list(_objects(block))
+        else:
+            lines = block.content.splitlines()
+            try:
+                # Not `decode_lines`, which would join the halves of a broken line.
+                return list(map(decode_json, lines))
+            except (ValueError, RecursionError):
+                pieces = list(enumerate(lines))
+        values = []
+        for index, piece in pieces:
+            for _, value in JsonLines(index, b" ".join(piece.splitlines())).values():
+                if isinstance(value, BadRecord):
+                    reason = _WRONG_ENCODING if value is NOT_UTF8 else value.reason
+                    block.reject_line(reject, index, piece, reason)
+                elif is_too_deep(value, piece):
+                    block.reject_line(reject, index, piece, TOO_DEEP)
+                else:
+                    values.append(value)
+        return values
+
+
+def _object_ends(data: bytes) -> list[int] | None:
+    """None if they are nested too deeply."""
+    ends = []
+    at = depth = 0
+    while brace := _BRACE.match(data, at):
+        at = brace.end()
+        depth = depth + 1 if brace[1] == b"{" else max(depth - 1, 0)
+        if not depth:
+            ends.append(at)
+        elif depth > _MAX_BRACE_DEPTH:
+            return None
+    return ends
+
+
+def _objects(block: Block) -> Iterator[tuple[int, bytes]]:
+    """Each outermost object, and anything that is left over, with the line on which it begins."""
+    if (ends := _object_ends(data := block.content)) is None:
+        raise UsageError(
+            f"{block.name} has objects nested over {_MAX_BRACE_DEPTH:,} deep: look for missing braces."
+        )
+    begin = index = 0
+    for end in (*ends, len(data)):
+        piece = data[begin:end].lstrip(_BETWEEN_OBJECTS)
+        index += data.count(b"\n", begin, end)
+        yield index - piece.count(b"\n"), piece
+        begin = end
+
+
+class ParquetFormat(Format[dict[str, Any]]):
+    name = "Parquet"
+
+    def inspect(self, head: Head) -> Layout:
+        if not is_parquet(head.content):
+            raise UsageError(f"{head.name} is not Parquet: use the reader for its format.")
+        return Layout(PARQUET)
+
+    def decode(self, block: Block, reject: Reject) -> "pl.DataFrame":
+        import polars as pl  # Slow to import, and most runs never need it.
+
+        return pl.read_ipc_stream(block.content)

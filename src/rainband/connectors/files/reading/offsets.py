@@ -1,0 +1,115 @@
+"""How far each file has been read: the position of a file source."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rainband.connectors.files.fingerprint import EMPTY_FINGERPRINT, Fingerprint, matches
+from rainband.connectors.files.reading.content import OpenFile
+
+_OFFSETS_PER_PAGE = 256
+_MAX_RECENT_OFFSETS = 64
+
+
+class ReadProgress(NamedTuple):
+    read: Fingerprint = EMPTY_FINGERPRINT
+    """Of the content so far. For Parquet, of its head."""
+    raw: Fingerprint | None = None
+    """Of the file on disk, if that is not plain text. It spares unpacking the file to know it."""
+    passed: int | None = 0
+    """The lines or the Parquet rows so far, if they were counted."""
+    inspected: int = 0
+    is_parquet: bool = False
+    is_done: bool = False
+    """Whether all that `raw` covers was read."""
+
+    @property
+    def offset(self) -> int:
+        return self.read[0]
+
+    def matches_file(self, file: OpenFile) -> bool:
+        if self.raw and matches(file.raw, self.raw):
+            return not self.is_parquet or file.stat().st_size == self.raw[0]
+        return not self.is_parquet and matches(file.read, self.read)
+
+
+class FileOffset(NamedTuple):
+    name: str
+    """As the user named it."""
+    path: str
+    origin: str
+    """Its path before any rotation."""
+    inode: int
+    changed_ns: int
+    size: int
+    progress: ReadProgress = ReadProgress()
+
+
+class FileOffsets:
+    """Marks by number. A position costs little to take, however many there are.
+
+    It is a tuple of packed pages, which positions share, and the few marks that are newer.
+    """
+
+    def __init__(self, position: Any) -> None:
+        self._pages: dict[int, bytes] = dict(position[0]) if position else {}
+        self._recent: dict[int, bytes | None] = dict(position[1]) if position else {}
+        self._shared = tuple(self._pages.items())
+        self._position = position
+        packed = {n: m for page in self._pages.values() for n, m in _unpack_page(page).items()}
+        self._offsets = {n: _unpack(m) for n, m in sorted((packed | self._recent).items()) if m}
+        self._next = max(self._offsets, default=-1) + 1
+
+    def __getitem__(self, file_id: int) -> FileOffset:
+        return self._offsets[file_id]
+
+    def __setitem__(self, file_id: int, entry: FileOffset) -> None:
+        if self._offsets.get(file_id) != entry:
+            self._offsets[file_id] = entry
+            self._recent[file_id], self._position = _pack(entry), None
+
+    def __delitem__(self, file_id: int) -> None:
+        del self._offsets[file_id]
+        self._recent[file_id] = self._position = None
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._offsets)
+
+    def add(self, entry: FileOffset) -> int:
+        self[self._next] = entry
+        self._next += 1
+        return self._next - 1
+
+    def position(self) -> Any:
+        if len(self._recent) > _MAX_RECENT_OFFSETS:
+            for page in {file_id // _OFFSETS_PER_PAGE for file_id in self._recent}:
+                self._repack(page)
+            self._recent, self._shared, self._position = {}, tuple(self._pages.items()), None
+        self._position = self._position or (self._shared, tuple(self._recent.items()))
+        return self._position
+
+    def _repack(self, page: int) -> None:
+        file_ids = range(page * _OFFSETS_PER_PAGE, (page + 1) * _OFFSETS_PER_PAGE)
+        if packed := {n: _pack(self._offsets[n]) for n in file_ids if n in self._offsets}:
+            self._pages[page] = zlib.compress(msgspec.msgpack.encode(packed), 1)
+        else:
+            self._pages.pop(page, None)
+
+
+def _pack(entry: FileOffset) -> bytes:
+    # A file's name need not be valid text.
+    names = [name.encode(errors="surrogateescape") for name in entry[:3]]
+    return msgspec.msgpack.encode([*names, *entry[3:]])
+
+
+def _unpack(packed: bytes) -> FileOffset:
+    shape = tuple[bytes, bytes, bytes, int, int, int, ReadProgress]
+    fields = msgspec.msgpack.decode(packed, type=shape)
+    name, path, origin = (each.decode(errors="surrogateescape") for each in fields[:3])
+    return FileOffset(name, path, origin, *fields[3:])
+
+
+def _unpack_page(page: bytes) -> dict[int, bytes | None]:
+    return dict(msgspec.msgpack.decode(zlib.decompress(page)))

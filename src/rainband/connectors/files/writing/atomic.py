@@ -1,0 +1,65 @@
+"""The steps that put a file safely on disk."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.fs import Location, sync
+
+
+def refuse_special_file(path: Location) -> None:
+    with _as_usage_error(path):
+        is_special = path.exists() and not path.is_file()
+    if is_special:
+        raise UsageError(f"{path} is not an ordinary file: write to another name.")
+
+
+def hidden_sibling(path: Location, label: str) -> Location:
+    real = path.resolve()
+    return real.with_name(f".{real.name}.{label}")
+
+
+def create_if_missing(path: Location, target: Location) -> None:
+    """Make an empty file if there is none, with the permissions of the one it will replace."""
+    with _as_usage_error(target):
+        if not path.exists():
+            is_replacing = target.exists()
+            path.touch(0o600 if is_replacing else 0o666)
+            if is_replacing:
+                path.chmod(target.stat().st_mode & 0o777 | 0o600)
+            sync(path.parent)
+
+
+def commit_file(hidden: Location, target: Location) -> None:
+    sync(hidden)
+    hidden.replace(target.resolve())  # type: ignore[arg-type]  # Both are in one folder.
+    sync(hidden.parent)
+
+
+def write_atomically(path: Location, content: bytes) -> None:
+    """In one step."""
+    create_if_missing(hidden := hidden_sibling(path, secrets.token_hex(4)), path)
+    with wrap_write_errors(path):
+        try:
+            hidden.write_bytes(content)
+            commit_file(hidden, path)
+        finally:
+            hidden.unlink(missing_ok=True)
+
+
+@contextmanager
+def _as_usage_error(path: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+@contextmanager
+def wrap_write_errors(path: Location | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise RainbandError(f"{path} could not be written: {cause}.") from None

@@ -1,0 +1,223 @@
+"""Fast ways through large files of JSON lines whose records are flat and alike."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.posts.columns import find_columns
+from rainband.connectors.posts.detection import ReadOptions, read_records
+from rainband.connectors.posts.mapper import RecordMapper
+from rainband.connectors.posts.post import Event, Post
+from rainband.connectors.posts.services import detect_service
+from rainband.connectors.posts.sorter import is_in_order
+from rainband.core.errors import UsageError
+from rainband.formats.inputs import DamagedInputError, InputFile
+from rainband.formats.json import JsonLines
+from rainband.formats.markup import unescape
+from rainband.formats.text import BadRecord
+from rainband.formats.times import TimeReader, are_usable, date_columns, infer_day_first
+
+log = logging.getLogger(__name__)
+
+_PROBE_RECORDS = 1000
+"""An input is refused if this many records bring no post, or lack a column that was named."""
+
+_BLOCK_EVENTS = 500
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d{2,3}", re.IGNORECASE)
+
+
+class PostParser:
+    """Reads once. `skip(place, reason)` is told of each bad record.
+
+    A post without an id is given `id_prefix`, "#" and its number among the input's posts.
+    """
+
+    def __init__(
+        self,
+        source: InputFile,
+        options: ReadOptions,
+        id_prefix: str,
+        skip: Callable[[str, str], None],
+    ) -> None:
+        self.times = TimeReader(self._is_day_first)
+        self._source, self._options, self._id_prefix, self._skip = source, options, id_prefix, skip
+        self._feed = source.path.name if source.path else "stdin"
+        self._mapper = RecordMapper(options.columns, self._feed, self.times.read)
+        self._flat_decoder: _FlatJsonDecoder | None = None
+        self._line = self._records = self._events = 0
+        self._first_fault: str | None = None
+        self._has_rounded_ids = False
+
+    def blocks(self) -> Iterator[list[Event]]:
+        """A pipe's events come as soon as they are read, since the next may be long in coming."""
+        size = 1 if self._source.is_pipe else _BLOCK_EVENTS
+        block: list[Event] = []
+        try:
+            for line, record in read_records(self._source, self._options):
+                is_lines = isinstance(record, JsonLines)
+                block += self._read_lines(record) if is_lines else self._read_each([(line, record)])
+                if len(block) >= size:
+                    yield block
+                    block = []
+        except DamagedInputError:
+            yield block
+            raise
+        if self._records:
+            self._check_understood()
+        yield block
+
+    def _read_lines(self, lines: JsonLines) -> Iterable[Event]:
+        if self._flat_decoder and (posts := self._flat_decoder.posts(lines, self._feed)):
+            self._events += len(posts)
+            return posts
+        records = list(lines.values())
+        events = list(self._read_each(records))
+        if events and not self._flat_decoder:
+            self._flat_decoder = _FlatJsonDecoder(records[-1][1], self._options.columns)
+        return events
+
+    def _read_each(self, block: Iterable[tuple[int, Any]]) -> Iterator[Event]:
+        for self._line, record in block:
+            for event in self._mapper.read(record):
+                if isinstance(event, BadRecord):
+                    self._first_fault = self._first_fault or f"at line {self._line}, {event.reason}"
+                    self._skip(f"{self._source.name}:{self._line}", event.reason)
+                    continue
+                self._events += 1
+                if self._events == 1 and event.time is None and isinstance(record, dict):
+                    self._refuse_rival_dates(record)
+                if isinstance(event, Post) and (not event.id or self._is_rounded(event.id)):
+                    event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
+                yield event
+            self._records += 1
+            if self._records == _PROBE_RECORDS:
+                self._check_understood()
+
+    def _check_understood(self) -> None:
+        name = self._source.name
+        for role, column in self._mapper.unseen_columns.items():
+            raise UsageError(f"{name} has no column {column!r}: correct --{role}-column.")
+        if self._first_fault and not self._events:
+            raise UsageError(f"{name} has no posts: {self._first_fault}.")
+        if 2 * self.times.unusable > self._events > 0:
+            raise UsageError(
+                f"{name} has times such as {self.times.last_unusable!r:.60}, which cannot be read: "
+                "save them as in 2030-04-03 12:00:00, or pass --time-column='' to do without."
+            )
+
+    def _refuse_rival_dates(self, record: dict[str, Any]) -> None:
+        chosen = self._options.columns
+        paths = find_columns(record, chosen)
+        others = {name: value for name, value in record.items() if [name] not in paths.values()}
+        if "time" not in {*chosen, *paths} and len(rivals := sorted(date_columns(others))) > 1:
+            raise UsageError(
+                f"{self._source.name} has dates in both {rivals[0]!r:.60} and {rivals[1]!r:.60}: "
+                "name the posts' own with --time-column, or pass --time-column='' to do without."
+            )
+
+    def _is_rounded(self, post_id: str) -> bool:
+        """Ids such as 9.01657E+17 would make different posts look like repeats."""
+        is_rounded = bool(_ROUNDED_ID.fullmatch(post_id))
+        if is_rounded and not self._has_rounded_ids:
+            self._has_rounded_ids = True
+            place = f"{self._source.name}:{self._line}"
+            log.warning("%s: ids such as %s were rounded, so posts are numbered.", place, post_id)
+        return is_rounded
+
+    def _is_day_first(self, date: str) -> bool:
+        if self._options.day_first is not None:
+            return self._options.day_first
+        evidence = () if self._source.is_pipe else map(infer_day_first, self._spelled_times())
+        if (day_first := next((each for each in evidence if each is not None), None)) is None:
+            raise UsageError(
+                f"{self._source.name}:{self._line}: {date!r} could be either way round: "
+                "pass --day-first or --month-first."
+            )
+        return day_first
+
+    def _spelled_times(self) -> Iterator[str]:
+        """From a second reading of the file."""
+        times: list[Any] = []
+        shapes = RecordMapper(self._options.columns, "", times.append)
+        with suppress(DamagedInputError):
+            for _, record in read_records(InputFile(self._source.path), self._options):
+                is_lines = isinstance(record, JsonLines)
+                shapes.read([value for _, value in record.values()] if is_lines else record)
+                yield from map(str, times)
+                times.clear()
+
+
+_TYPES: dict[str, Any] = {"id": str | int, "text": str, "time": datetime, "author": str}
+
+
+class _FlatJsonDecoder:
+    """Reads lines that are like a model record. Its methods give None for any that are not."""
+
+    def __init__(self, model: object, chosen: Mapping[str, str]) -> None:
+        self._whole = self._keys = None
+        names = list(model) if isinstance(model, dict) else []
+        paths = find_columns(names, chosen)
+        roles = {path[0]: role for role, path in paths.items() if len(path) == 1 and role in _TYPES}
+        is_flat = len(roles) == len(paths) and all(re.fullmatch(r"[\w .-]+", n) for n in names)
+        if is_flat and {"id", "text", "time"} <= paths.keys() and not detect_service(names):
+            self._whole = _decoder(names, roles)
+            self._keys = _decoder(
+                names, {n: role for n, role in roles.items() if role in ("id", "time")}
+            )
+
+    def posts(self, lines: JsonLines, feed: str) -> list[Post] | None:
+        """Just what reading record by record would give."""
+        if not (records := _decode(self._whole, lines)):
+            return None
+        ids = list(map(str, map(attrgetter("id"), records)))
+        times = list(map(attrgetter("time"), records))
+        authors = list(map(attrgetter("author"), records)) if hasattr(records[0], "author") else []
+        names = ids + authors
+        are_clean = all(names) and list(map(str.strip, names)) == names and "+" not in "".join(ids)
+        if not (are_clean and are_usable(times)):
+            return None
+        texts = [unescape(each.text) if "&" in each.text else each.text for each in records]
+        return list(map(Post, ids, texts, times, authors or repeat(None), repeat(feed)))
+
+    def keys(self, lines: JsonLines) -> list[Any] | None:
+        """Each record's `id` and `time`."""
+        return _decode(self._keys, lines)
+
+
+def count_if_in_order(sources: Sequence[InputFile], options: ReadOptions) -> int | None:
+    """The number of records, if a quick look shows that the files need no sorting."""
+    total, last = 0, list[Any]()
+    for source in sources:
+        flat_decoder = None
+        with suppress(DamagedInputError):  # Reading it in earnest reports that.
+            for _, lines in read_records(source, options):
+                if not isinstance(lines, JsonLines):
+                    return None
+                flat_decoder = flat_decoder or _FlatJsonDecoder(
+                    next(lines.values(), (0, None))[1], options.columns
+                )
+                if not (keys := flat_decoder.keys(lines)) or not is_in_order(last + keys):
+                    return None
+                total, last = total + len(keys), keys[-1:]
+    return total
+
+
+def _decoder(names: Sequence[str], roles: Mapping[str, str]) -> msgspec.json.Decoder[Any]:
+    fields = {roles.get(name, f"_{place}"): name for place, name in enumerate(names)}
+    types = [(field, _TYPES.get(field, msgspec.Raw)) for field in fields]
+    record = msgspec.defstruct("Record", types, rename=fields, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(record)
+
+
+def _decode(decoder: msgspec.json.Decoder[Any] | None, lines: JsonLines) -> list[Any] | None:
+    try:
+        return decoder.decode_lines(lines.content) if decoder else None
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,85 @@
+"""POSTs to a URL that is a secret. Nothing that leaves this module has more of it than its host."""
+
+import logging
+import re
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import httpx
+
+from rainband.connectors.retry_after import parse_retry_after
+from rainband.core.errors import UsageError
+
+_REPLY_BYTES = 4096
+_ERROR_NAME = re.compile(rb"[a-z]+(?:_[a-z]+){1,6}")
+_is_posting = ContextVar("is_posting", default=False)
+
+# The one logs the URL, and the other the reply's headers, which may repeat it.
+for _library in ("httpx", "httpcore.http11"):
+    logging.getLogger(_library).addFilter(lambda _: not _is_posting.get())
+
+
+class WebhookResponse(NamedTuple):
+    status: int
+    """0 if there was no answer."""
+    summary: str
+    """It is safe to show, and follows the host in a sentence."""
+    error: str = ""
+    """Slack's name for what was wrong."""
+    retry_after_secs: float = 0
+
+
+def checked_url(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(text.strip())
+        is_host = re.fullmatch(rb"(?:[\w-]{1,63}\.?)++|[\w.]*:[\w:.]+", url.raw_host)
+        if url.scheme in ("http", "https") and is_host and url.host and 0 < (url.port or 1) < 65536:
+            return url
+    raise UsageError("Write the webhook's URL as https://HOST/PATH.")
+
+
+class WebhookClient:
+    def __init__(self, url: str, timeout_secs: float) -> None:
+        self._url, self._timeout_secs = checked_url(url), timeout_secs
+        self.host = self._url.host
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        self._client = httpx.Client(headers=headers, timeout=timeout_secs, follow_redirects=False)
+
+    def post(self, body: bytes, key: str) -> WebhookResponse:
+        token, headers = _is_posting.set(True), {"Idempotency-Key": key}
+        try:
+            with self._client.stream("POST", self._url, content=body, headers=headers) as response:
+                return self._reply(response)
+        except httpx.TimeoutException:
+            return WebhookResponse(0, f"did not answer within {self._timeout_secs:g} s")
+        except httpx.ConnectError as error:  # It comes before the path is used.
+            return WebhookResponse(0, f"cannot be reached ({error})")
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            # Its text may quote the server. The last two come from a redirect's bad address.
+            return WebhookResponse(0, f"gave no proper answer ({type(error).__name__})")
+        finally:
+            _is_posting.reset(token)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _reply(self, response: httpx.Response) -> WebhookResponse:
+        status, body = response.status_code, self._beginning(response).strip()
+        # Any other body may repeat the URL, as many a page for 404 does.
+        is_name = _ERROR_NAME.fullmatch(body) and body.decode() not in str(self._url)
+        error = body.decode() if is_name else ""
+        summary = f"answered {status} {error or httpx.codes.get_reason_phrase(status)}".rstrip()
+        return WebhookResponse(
+            status, summary, error, parse_retry_after(response.headers.get("Retry-After", ""))
+        )
+
+    def _beginning(self, response: httpx.Response) -> bytes:
+        body, deadline = b"", time.monotonic() + self._timeout_secs
+        with suppress(httpx.HTTPError):  # The status has said enough.
+            for piece in response.iter_raw():
+                body += piece
+                if len(body) >= _REPLY_BYTES or time.monotonic() > deadline:
+                    break
+        return body[:_REPLY_BYTES]

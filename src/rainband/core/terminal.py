@@ -1,0 +1,37 @@
+"""Text for a terminal."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+# Controls other than tab and newline, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# They can reorder a line. Their author saw nothing in their place, so they leave no trace.
+_DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
+
+
+def shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
+def printable(text: str) -> str:
+    """Text that can only be read: it cannot move the cursor or talk to the terminal."""
+    return _UNSAFE.sub("\ufffd", _DIRECTION_MARKS.sub("", text))
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is flush left, and the others flush right."""
+    lines = [titles, *([f"{c:,}" if type(c) is int else str(c) for c in row] for row in rows)]
+    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for name, *cells in lines:
+        print(printable("  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()))
+
+
+def discard_output() -> None:
+    """For when its reader has gone. Otherwise Python would complain again on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

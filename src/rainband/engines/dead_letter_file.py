@@ -1,0 +1,81 @@
+"""The file that keeps a topology's dead letters, as a line of JSON each."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.core.runtime.dead_letters import DeadLetter, as_plain
+from rainband.fs import Location, PathOrUrl, locate, open_to_append
+from rainband.state import plain
+
+
+def prepare_dead_letter_file(name: PathOrUrl) -> Location:
+    """Makes its folder now, since the first dead letter may be hours away."""
+    path = locate(name).absolute()
+    try:
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder: name a file for the dead letters.")
+    except OSError as error:
+        raise UsageError(f"{path} cannot take dead letters: {error.strerror}.") from None
+    return path
+
+
+def append_dead_letter(path: Location, letter: DeadLetter) -> None:
+    """Add it to an owner-only file, and return once it is on disk."""
+    values = _as_json(letter.values)
+    record = {
+        "time": datetime.now(UTC).isoformat(),
+        **letter._asdict(),
+        "values": values,
+        "origins": [
+            {**origin._asdict(), "id": as_plain(origin.id), "values": _as_json(origin.values)}
+            for origin in letter.origins
+        ],
+        "exact": {
+            field: _encode_exact(value)
+            for field, value in letter.values.items()
+            if repr(value) != repr(values[field])
+        },
+    }
+    try:
+        append_line(path, json.dumps(record).encode())
+    except RainbandError as error:
+        raise RainbandError(f"{error} It came from {letter.component!r}: {letter.error}") from None
+
+
+def append_line(path: Location, line: bytes) -> None:
+    try:
+        with open_to_append(path) as file:
+            size = file.stat().st_size
+            was_cut_short = size and file.read_at(size - 1, 1) != b"\n"
+            file.append(b"%s%s\n" % (b"\n" if was_cut_short else b"", line))
+    except OSError as error:
+        raise RainbandError(
+            f"Stopped, because a dead letter could not be written to {path} ({error.strerror})."
+        ) from None
+
+
+def restore_values(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a line's tuple, as its bolt got them."""
+    values = dict(record["values"])
+    for field, content in record.get("exact", {}).items():
+        if content is None:
+            raise UsageError(f"{field!r} is not plain data, so only a description was kept")
+        values[field] = plain.load(b64decode(content))
+    return values
+
+
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {field: as_plain(value) for field, value in values.items()}
+
+
+def _encode_exact(value: object) -> str | None:
+    try:
+        return b64encode(plain.dump(value)).decode()
+    except Exception:  # Whatever the value is, its letter must be written.
+        return None

@@ -1,0 +1,317 @@
+"""The engine for one worker's share of the tasks.
+
+A frame that crosses to another worker starts a tree of its own there, whose outcome comes back as
+that of the frame. So acks retrace the path of their frames, and no process has to see them all.
+"""
+
+import logging
+import pickle
+import signal
+import sys
+import time
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import partial
+from itertools import count
+from logging.handlers import QueueHandler
+from multiprocessing import parent_process
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from rainband.core.drpc import Call, CallDispatcher
+from rainband.core.errors import ComponentError, RainbandError
+from rainband.core.plan import TopologyPlan, make_plan
+from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.core.runtime.frames import Frame
+from rainband.core.runtime.pending import LATE_ACK_TIMEOUTS
+from rainband.core.runtime.spout_task import SpoutTask
+from rainband.core.topology import Runnable
+from rainband.engines.dead_letter_file import append_dead_letter
+from rainband.engines.local.engine import (
+    MAX_IDLE_WAIT_SECS,
+    Engine,
+    Receipt,
+    TupleTree,
+    unwrapping_halts,
+)
+from rainband.engines.local.mailbox import (
+    CallRequest,
+    CallResult,
+    CloseWorker,
+    FinishComponent,
+    FrameProcessed,
+    FrameSettled,
+    FrameTransfer,
+    Mailbox,
+    PeerAddresses,
+    SpoutExhausted,
+    StatusRequest,
+    WorkerAddress,
+    WorkerReady,
+    WorkerStatus,
+)
+from rainband.fs import Location
+
+
+class WorkerSpec(NamedTuple):
+    topology: Runnable
+    """It is pickled by name, so the worker imports the user's module."""
+    config: Mapping[str, Any]
+    dead_letter_file: Location
+    worker_of: Mapping[int, int]
+
+
+def run_worker(spec: WorkerSpec, number: int, foreman: "Connection[Any, Any]") -> None:
+    for stopping_signal in (signal.SIGINT, signal.SIGTERM):  # The foreman drains the job.
+        signal.signal(stopping_signal, lambda *_: None)
+    # A peer that sends a large frame waits whenever the mailbox's thread waits for its turn.
+    sys.setswitchinterval(0.0002)
+    try:
+        mailbox = Mailbox(foreman)
+    except FileNotFoundError:
+        if (parent := parent_process()) and parent.is_alive():
+            raise
+        return  # The foreman was killed, and another worker has cleared their folder away.
+    logger = logging.getLogger("rainband")
+    logger.handlers, logger.propagate = [_LogForwarder(mailbox)], False
+    logger.setLevel(logging.INFO)
+    try:
+        _Worker(spec, number, mailbox).run()
+    except RainbandError as error:
+        mailbox.send_to_supervisor(error)
+    else:
+        mailbox.send_to_supervisor(CloseWorker())
+
+
+class _Worker:
+    def __init__(self, spec: WorkerSpec, number: int, mailbox: Mailbox) -> None:
+        plan = make_plan(spec.topology, spec.config)
+        keep = partial(append_dead_letter, spec.dead_letter_file)
+        self._mailbox, self._calls = mailbox, _RemoteDispatcher(mailbox)
+        self._engine = WorkerEngine(plan, keep, self._calls, mailbox, number, spec.worker_of)
+        self._engine.active = False
+        self._exhausted_spouts = 0
+
+    def run(self) -> None:
+        engine = self._engine
+        self._mailbox.send_to_supervisor(WorkerReady(self._mailbox.address))
+        messages: list[Any] = []
+        while not any(isinstance(each, PeerAddresses | CloseWorker) for each in messages):
+            messages += self._mailbox.receive(MAX_IDLE_WAIT_SECS)
+        for peers in [each for each in messages if isinstance(each, PeerAddresses)]:
+            engine.hear(peers)
+            messages.remove(peers)
+        with closing(engine):
+            if not any(isinstance(each, CloseWorker) for each in messages):
+                engine.start()
+            while all(map(self._obey, messages)):
+                busy = engine.step()
+                self._say_if_exhausted()
+                messages = self._mailbox.receive(0 if busy else engine.next_idle_wait_secs())
+
+    def _say_if_exhausted(self) -> None:
+        exhausted = sum(spout.exhausted for spout in self._engine.spouts.values())
+        if exhausted > self._exhausted_spouts:
+            self._exhausted_spouts = exhausted
+            self._mailbox.send_to_supervisor(SpoutExhausted())
+
+    def _obey(self, message: Any) -> bool:
+        """Return whether to go on."""
+        engine = self._engine
+        match message:
+            case CloseWorker():
+                return False
+            case StatusRequest():
+                poll, *orders = message
+                engine.active, engine.stopping, engine.handing_over, engine.input_over = orders
+                self._mailbox.send_to_supervisor(
+                    WorkerStatus(engine.statuses(), engine.is_idle, engine.frames, poll)
+                )
+            case FinishComponent(component):
+                engine.finish([component])
+            case CallRequest(function, call):
+                self._calls.waiting[function].append(call)
+            case _:
+                engine.hear(message)
+        return True
+
+
+class _RemoteDispatcher:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self.waiting: dict[str, deque[Call]] = defaultdict(deque)
+        self._mailbox = mailbox
+
+    def take(self, function: str) -> Call | None:
+        return self.waiting[function].popleft() if self.waiting[function] else None
+
+    def answer(self, request: str, result: str) -> None:
+        self._mailbox.send_to_supervisor(
+            CallResult(time.perf_counter(), request, result, succeeded=True)
+        )
+
+    def refuse(self, request: str, cause: str) -> None:
+        self._mailbox.send_to_supervisor(
+            CallResult(time.perf_counter(), request, cause, succeeded=False)
+        )
+
+
+class _LogForwarder(QueueHandler):
+    def __init__(self, mailbox: Mailbox) -> None:
+        logging.Handler.__init__(self)
+        self._mailbox = mailbox
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._mailbox.send_to_supervisor(record)
+
+
+MAX_QUEUED_FRAMES = 8
+"""A task with this many of a worker's frames still to work through holds that worker back."""
+
+
+class _RemoteFrame(NamedTuple):
+    receipt: Receipt
+    worker: int
+    sent_at: float
+
+
+class WorkerEngine(Engine):
+    has_queues = True
+
+    def __init__(
+        self,
+        plan: TopologyPlan,
+        dead_letter: Callable[[DeadLetter], None],
+        calls: CallDispatcher,
+        mailbox: Mailbox,
+        worker: int,
+        worker_of: Mapping[int, int],
+    ) -> None:
+        super().__init__(plan, time.monotonic, dead_letter, calls)
+        self.frames = 0
+        self.input_over = False
+        self._mailbox, self._worker, self._worker_of = mailbox, worker, worker_of
+        self._addresses: list[WorkerAddress | None] = []
+        downstream_first = (
+            task for name in reversed(list(plan.nodes)) for task in self.task_ids[name]
+        )
+        self._queues = {
+            task: deque[Callable[[], None]]() for task in filter(self.is_local, downstream_first)
+        }
+        self._ahead: Counter[int] = Counter()
+        self._unsent: list[tuple[int, bytes]] = []
+        self._away: OrderedDict[int, _RemoteFrame] = OrderedDict()
+        self._numbers = count()
+        self._downstream: dict[str, set[int]] = {}
+        for name in reversed(list(plan.nodes)):
+            readers = [each.bolt for each in plan.subscriptions if each.source == name]
+            tasks = ({*self.task_ids[bolt], *self._downstream[bolt]} for bolt in readers)
+            self._downstream[name] = set().union(*tasks)
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(self._queues.values()) and not any(self._ahead.values())
+
+    def wake(self) -> None:
+        self._mailbox.wake()
+
+    def is_local(self, task: int) -> bool:
+        return self._worker_of[task] == self._worker
+
+    def hear(self, message: FrameTransfer | FrameProcessed | FrameSettled | PeerAddresses) -> None:
+        match message:
+            case FrameTransfer(task):
+                self._queues[task].append(partial(self._process, message))
+            case FrameProcessed(task, by) if by in self._addresses:
+                self._ahead[task] -= 1
+            case FrameSettled(number, succeeded) if number in self._away:
+                (self.ack if succeeded else self.fail)(self._away.pop(number).receipt)
+            case PeerAddresses(addresses):
+                self._meet(addresses)
+
+    def step(self) -> bool:
+        # Only what is downstream holds a task back, so the last with any work can always go on.
+        # Taking that first also lets acks out, and so keeps the other workers busy.
+        busy = False
+        for task, queue in self._queues.items():
+            if busy := bool(queue) and self._may_run(self.bolts[task].node.name):
+                queue.popleft()()
+                break
+        too_old = self.now() - LATE_ACK_TIMEOUTS * self.plan.timeout_secs
+        while self._away and next(iter(self._away.values())).sent_at < too_old:
+            self._away.popitem(last=False)
+        return super().step() or busy
+
+    @property
+    def _input_over(self) -> bool:
+        return self.input_over and not any(self._queues.values())
+
+    def _spouts_to_poll(self) -> Iterable[SpoutTask]:
+        return (spout for spout in self.spouts.values() if self._may_run(spout.node.name))
+
+    def _may_run(self, component: str) -> bool:
+        return all(self._ahead[task] < MAX_QUEUED_FRAMES for task in self._downstream[component])
+
+    def _process(self, transfer: FrameTransfer) -> None:
+        self.frames += 1
+        trees = (
+            []
+            if transfer.number is None
+            else [TupleTree(partial(self._settle, transfer.sender, transfer.number))]
+        )
+        with unwrapping_halts():
+            self.send(transfer.task, transfer.frame, [frozenset(trees)])
+        self._mailbox.send(
+            transfer.sender, pickle.dumps(FrameProcessed(transfer.task, self._mailbox.address))
+        )
+
+    def _process_own(self, task: int, frame: Frame, receipt: Receipt) -> None:
+        self.frames += 1
+        self._ahead[task] -= 1
+        with unwrapping_halts():
+            self.bolts[task].receive(frame, receipt)
+
+    def _settle(self, sender: WorkerAddress, number: int, succeeded: bool) -> None:
+        self._mailbox.send(sender, pickle.dumps(FrameSettled(number, succeeded)))
+
+    def _deliver(self, task: int, frame: Frame, receipt: Receipt) -> None:
+        if self.is_local(task):
+            if frame.sender in self.spouts:  # Or the spout could not keep other workers supplied.
+                self._ahead[task] += 1
+                self._queues[task].append(partial(self._process_own, task, frame, receipt))
+            else:
+                super()._deliver(task, frame, receipt)
+            return
+        number = next(self._numbers) if receipt else None
+        try:
+            content = pickle.dumps(FrameTransfer(task, frame, self._mailbox.address, number), 5)
+        except Exception as error:
+            raise ComponentError(
+                f"{self.task(frame.sender).node} emitted a value that cannot be pickled, so it "
+                f"cannot reach another process: {error}"
+            ) from None
+        self.frames += 1
+        self._ahead[task] += 1
+        worker = self._worker_of[task]
+        if number is not None:
+            self._away[number] = _RemoteFrame(receipt, worker, self.now())
+        self._send_or_keep(worker, content)
+
+    def _send_or_keep(self, worker: int, content: bytes) -> None:
+        if address := self._addresses[worker]:
+            self._mailbox.send(address, content)
+        else:
+            self._unsent.append((worker, content))
+
+    def _meet(self, addresses: list[WorkerAddress | None]) -> None:
+        """Fail what a dead worker had, and send on what was kept for one that is back."""
+        changes = enumerate(zip(self._addresses, addresses, strict=False))
+        dead = {worker for worker, (old, new) in changes if old and old != new}
+        self._addresses = addresses
+        for number in [number for number, each in self._away.items() if each.worker in dead]:
+            self.fail(self._away.pop(number).receipt)
+        for task in (task for task, worker in self._worker_of.items() if worker in dead):
+            self._ahead[task] = 0
+        waiting, self._unsent = self._unsent, []
+        for worker, content in waiting:
+            self._send_or_keep(worker, content)

@@ -1,0 +1,201 @@
+"""The installed packages that travel with a topology, as one archive named by its content."""
+
+import ast
+import gzip
+import hashlib
+import re
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from typing import IO
+
+from rainband.core.errors import UsageError
+from rainband.core.extras import is_in_use
+
+_MONITORING = tuple(
+    f"rainband.engines.{each}." for each in ("overview", "local.monitor", "storm.monitor")
+)
+"""No worker needs these, and their msgspec would tie a plain topology to one platform."""
+
+
+@dataclass
+class ImportScanner:
+    files: dict[str, Path] = field(default_factory=dict)
+    """By module name, the user's own code and Rainband's."""
+    installed: set[str] = field(default_factory=set)
+    """The top-level names that belong to installed packages."""
+    _seen: set[str] = field(default_factory=set)
+
+    def follow(self, names: Iterable[str]) -> None:
+        pending = list(names)
+        while pending:
+            name = pending.pop()
+            top = name.partition(".")[0]
+            if name in self._seen or top in sys.stdlib_module_names or top in self.installed:
+                continue
+            self._seen.add(name)
+            pending += filter(None, [name.rpartition(".")[0]])
+            spec = _find_spec(name)
+            if spec is None or not (spec.has_location and spec.origin):
+                continue
+            file = Path(spec.origin)
+            if top != "rainband" and {"site-packages", "dist-packages"} & set(file.parts):
+                self.installed.add(top)
+            else:
+                self.files[name] = file
+                found = imported_names(file, spec.parent or "")
+                pending += filter(_is_needed, found) if top == "rainband" else found
+
+
+def imported_names(file: Path, package: str = "") -> Iterator[str]:
+    """Some are not modules, but names inside one."""
+    try:
+        tree = ast.parse(file.read_bytes()) if file.suffix == ".py" else ast.Module([], [])
+    except SyntaxError:  # If it is ever imported, the worker says so.
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(
+            package
+        ):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _is_needed(name: str) -> bool:
+    return is_in_use(name) and not name.startswith(_MONITORING)
+
+
+def _find_spec(name: str) -> ModuleSpec | None:
+    if spec := getattr(sys.modules.get(name), "__spec__", None):
+        return spec  # type: ignore[no-any-return]
+    parent, dot, _ = name.rpartition(".")
+    if not dot:
+        return None if name in sys.modules else find_spec(name)
+    # Not `find_spec`, which would import the parent.
+    folders = getattr(_find_spec(parent), "submodule_search_locations", None)
+    if not folders:
+        return None
+    spec = PathFinder.find_spec(name.rpartition(".")[2], list(folders))
+    if spec:
+        spec.name = name
+    return spec
+
+
+_REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?[^;]*(?:;(.*))?")
+_EXTRA = re.compile(r"""extra\s*==\s*["'](.*?)["']""")
+_COMPILED = (".so", ".pyd", ".dylib")
+
+
+@dataclass(frozen=True)
+class Environment:
+    files: Mapping[str, Path]
+    """By their path in the archive."""
+
+    @classmethod
+    def installed(cls, packages: Iterable[metadata.Distribution]) -> "Environment":
+        """As they are on this machine."""
+        files: dict[str, Path] = {}
+        for package in packages:
+            if package.files is None:
+                raise UsageError(
+                    f"{package.name} has no record of its files, so it cannot travel: "
+                    "install it with pip, or use the workers' own with --python."
+                )
+            files |= {file.as_posix(): Path(str(file.locate())) for file in package.files}
+        return cls(
+            {name: path for name, path in files.items() if _is_shipped(name) and path.is_file()}
+        )
+
+    @classmethod
+    def downloaded(
+        cls, packages: Iterable[metadata.Distribution], python: str, machine: str, folder: Path
+    ) -> "Environment":
+        """The same versions, as wheels for a Linux machine that is not like this one."""
+        platforms = [f"manylinux_2_{glibc}_{machine}" for glibc in range(28, 16, -1)]
+        command = [
+            *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
+            *("--only-binary=:all:", f"--python-version={python}", f"--target={folder}"),
+            *(f"--platform={name}" for name in [*platforms, f"manylinux2014_{machine}"]),
+            *(f"{package.name}=={package.version}" for package in packages),
+        ]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            cause = re.sub(r"//[^/\s]*@", "//", done.stderr.strip().rpartition("\n")[2])
+            raise UsageError(f"pip could not get the packages for the workers: {cause}")
+        files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+        return cls(
+            {name: path for name, path in files.items() if _is_shipped(name) and path.is_file()}
+        )
+
+    def __or__(self, other: "Environment") -> "Environment":
+        return Environment({**self.files, **other.files})
+
+    @property
+    def is_compiled(self) -> bool:
+        return any(name.endswith(_COMPILED) for name in self.files)
+
+    def key(self) -> str:
+        """Its name in Storm's blob store, where the suffix chooses how it is unpacked."""
+        digest = hashlib.sha256()
+        for name, path in sorted(self.files.items()):
+            digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+        return f"rainband-{digest.hexdigest()[:32]}.tar.gz"
+
+    def write(self, archive: IO[bytes]) -> None:
+        with (
+            gzip.GzipFile(fileobj=archive, mode="wb", compresslevel=1) as compressed,
+            tarfile.open(fileobj=compressed, mode="w", dereference=True) as tar,
+        ):
+            for name, path in sorted(self.files.items()):
+                tar.add(path, name, filter=_without_owner)
+
+
+def packages_needed(modules: Iterable[str], named: Iterable[str]) -> list[metadata.Distribution]:
+    """Those that provide these top-level modules, those named, and what they all require."""
+    providers = metadata.packages_distributions()
+    for requirement in named:
+        if not _find_package(re.split(r"[^\w.-]", requirement)[0]):
+            raise UsageError(f"The package {requirement} is not installed here: install it first.")
+    pending = [*named, *(name for module in modules for name in providers.get(module, ()))]
+    found: dict[str, metadata.Distribution] = {}
+    seen = set()
+    while pending:
+        parts = _REQUIREMENT.match(pending.pop())
+        package = _find_package(parts[1]) if parts else None
+        # Rainband travels as code, and what is required but absent is for other platforms.
+        if (
+            not (parts and package)
+            or package.name == "rainband"
+            or (package.name, parts[2]) in seen
+        ):
+            continue
+        seen.add((package.name, parts[2]))
+        found[package.name] = package
+        extras = {"", *(parts[2] or "").replace(" ", "").split(",")}
+        pending += (
+            each for each in package.requires or () if extras & set(_EXTRA.findall(each) or [""])
+        )
+    return list(found.values())
+
+
+def _find_package(name: str) -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(name=name)), None) if name else None
+
+
+def _is_shipped(name: str) -> bool:
+    # direct_url.json says where a package came from, perhaps with a password.
+    return not name.startswith(("..", "bin/")) and not name.endswith((".pyc", "/direct_url.json"))
+
+
+def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    entry.mode |= 0o444
+    return entry

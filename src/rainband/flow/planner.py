@@ -1,0 +1,250 @@
+"""Joins to their sources the sinks that keep the input as it came."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple, TypeVar
+
+from rainband.core.errors import TopologyError
+from rainband.flow.graph import Graph, Step
+from rainband.flow.operators.base import ChangelogMode, Operator, PlanContext, Stateful, Stateless
+from rainband.flow.operators.endpoints import (
+    InputOperator,
+    OutputOperator,
+    Prepare,
+    Read,
+    ReadCalls,
+    Reply,
+    SourceTap,
+    Write,
+)
+
+Op = TypeVar("Op", bound=Operator)
+
+KEY_GROUPS = 128
+"""A key's shard never changes, and a task owns whole shards. So it is also the most tasks."""
+
+
+class StageEdge(NamedTuple):
+    """Where a step's rows leave their stage."""
+
+    source: int
+    target: int
+    input: int
+    stage: "Stage"
+
+
+@dataclass(eq=False)
+class Stage:
+    name: str
+    tasks: int
+    entries: list[Step] = field(default_factory=list)
+    """The steps that are sent rows. A stateful one comes before its visitors."""
+    steps: list[Step] = field(default_factory=list)
+    """The stateless steps that follow them, upstream first."""
+    edges: list[StageEdge] = field(default_factory=list)
+    receivers: list["Stage"] = field(default_factory=list)
+    senders: int = 0
+    """How many tasks send it a part of every batch."""
+
+
+class FlowPlan:
+    """Raises `TopologyError` if the flow cannot run."""
+
+    def __init__(self, graph: Graph, tasks: int) -> None:
+        graph = _with_taps(graph)
+        self.settings, self.forgotten = graph.settings, graph.forgotten
+        self.panels = graph.panels
+        self._tasks = min(tasks, KEY_GROUPS)
+        self._consumers: dict[int, list[int]] = defaultdict(list)
+        for step in graph.steps:
+            for each in step.inputs:
+                self._consumers[each].append(step.number)
+        self.is_unbounded = any(
+            isinstance(step.operator, Read) and step.operator.source.is_endless
+            for step in graph.steps
+        )
+        self.steps: list[Step] = []
+        for step in graph.steps:
+            self.steps.append(self._specialize(step, graph))
+        self._check_ends()
+        self.first, self.last = Stage("read", self._tasks, senders=1), Stage("write", 1)
+        self.stages = self._make_stages()
+        sequenced_inputs = _inputs_needing_sequence(self.steps, self._tasks)
+        self.sequenced_steps = set(sequenced_inputs)
+        self.branch_numbers = {
+            turn: number
+            for own in sequenced_inputs.values()
+            for number, turn in enumerate(sorted(own) if len(own) > 1 else ())
+        }
+        """By step and input, where rows that have places go more than one way."""
+
+    def of_type(self, kind: type[Op]) -> Iterator[tuple[Step, Op]]:
+        return ((step, step.operator) for step in self.steps if isinstance(step.operator, kind))
+
+    @property
+    def functions(self) -> dict[str, Step]:
+        return {calls.function: step for step, calls in self.of_type(ReadCalls)}
+
+    @property
+    def outlives_input(self) -> bool:
+        return any(calls.outlives_input for _, calls in self.of_type(ReadCalls))
+
+    @property
+    def needs_pickle(self) -> bool:
+        operators = (step.operator for step in self.steps)
+        return any(isinstance(each, Stateful) and each.needs_pickle for each in operators)
+
+    def _specialize(self, step: Step, graph: Graph) -> Step:
+        modes = {self.steps[each].output_mode for each in step.inputs}
+        if ChangelogMode.CALL in modes and (len(modes) > 1 or isinstance(step.operator, Write)):
+            raise TopologyError(
+                f"{step.title} has a function's stream, which only reply() can end."
+            )
+        input_mode = (
+            ChangelogMode.UPDATES if ChangelogMode.UPDATES in modes else ChangelogMode.APPEND
+        )
+        input_mode = modes.pop() if len(modes) == 1 else input_mode
+        consumers = [graph.steps[each].operator for each in self._consumers[step.number]]
+        queries = [each.operator for each in graph.steps if each.host == step.number]
+        is_call = input_mode is ChangelogMode.CALL
+        operator = step.operator.specialize(
+            PlanContext(self.is_unbounded and not is_call, consumers, queries, is_call)
+        )
+        if (
+            input_mode is ChangelogMode.UPDATES
+            and isinstance(operator, Stateful)
+            and not operator.accepts_updates
+        ):
+            raise TopologyError(
+                f"{step.title} would take each update of an endless aggregate as a new record: "
+                "aggregate over windows first, or use top() or lookup()."
+            )
+        host = None if step.host is None else self.steps[step.host]
+        if host and (
+            host.input_mode is ChangelogMode.CALL
+            or (host.is_transient and input_mode is ChangelogMode.APPEND)
+        ):
+            raise TopologyError(
+                f"{step.title} looks into {host.title.name!r}, which is not filled yet."
+            )
+        return replace(
+            step,
+            operator=operator,
+            input_mode=input_mode,
+            output_mode=operator.output_mode(input_mode),
+        )
+
+    def _check_ends(self) -> None:
+        if not any(self.of_type(Read)) or not any(self.of_type(OutputOperator)):
+            raise TopologyError("A flow needs a source and a sink: call read(), and then write().")
+        for function, step in self.functions.items():
+            if sum(reply.function == function for _, reply in self.of_type(Reply)) != 1:
+                raise TopologyError(f"{step.title} needs one reply() at the end of its stream.")
+
+    def _make_stages(self) -> list[Stage]:
+        """Upstream first."""
+        stages_by_step: dict[int, list[Stage]] = {}
+        upstream: dict[Stage, dict[Stage, None]] = {self.first: {}, self.last: {self.first: None}}
+        for step in self.steps:
+            if (home := self._stage_entered_by(step, stages_by_step)) is None:
+                stages_by_step[step.number] = list(
+                    {each: None for n in step.inputs for each in stages_by_step[n]}
+                )
+                for stage in stages_by_step[step.number]:
+                    stage.steps.append(step)
+                continue
+            stages_by_step[step.number] = [home]
+            home.entries.append(step)
+            if home is not self.last:
+                upstream[self.last][home] = None  # Any stage may have dead letters.
+            for number, source in enumerate(step.inputs):
+                for stage in stages_by_step[source]:
+                    stage.edges.append(StageEdge(source, step.number, number, home))
+                    upstream.setdefault(home, {})[stage] = None
+        for stage, senders in upstream.items():
+            for sender in senders:
+                sender.receivers.append(stage)
+                stage.senders += sender.tasks
+        try:
+            stages = list(TopologicalSorter(upstream).static_order())
+        except CycleError as error:
+            raise TopologyError(
+                f"A lookup in {error.args[1][0].name!r} is given rows that came out of that step: "
+                "look them up in a second table."
+            ) from None
+        for number, stage in enumerate(stages, 1):
+            stage.name = f"{number}-{stage.name}"
+        return stages
+
+    def _stage_entered_by(self, step: Step, stages_by_step: dict[int, list[Stage]]) -> Stage | None:
+        match step.operator:
+            case InputOperator():
+                return self.first
+            case OutputOperator():
+                return self.last
+            case Stateful(is_single=is_single):
+                return Stage(step.title.name, 1 if is_single else self._tasks)
+        return None if step.host is None else stages_by_step[step.host][0]
+
+
+def _inputs_needing_sequence(steps: Sequence[Step], tasks: int) -> dict[int, list[tuple[int, int]]]:
+    """By the step that makes the rows, each (step, input) that needs their places."""
+    arrive_in_order = _steps_with_ordered_input(steps, tasks)
+    matters: set[int] = set()
+    sequenced_inputs: dict[int, list[tuple[int, int]]] = {}
+    for step in reversed(steps):
+        operator = step.operator
+        if isinstance(operator, Stateful):
+            needs_order = operator.needs_order
+        else:
+            needs_order = isinstance(operator, OutputOperator) or step.number in matters
+        if not needs_order:
+            continue
+        matters.update(step.inputs)
+        sorts = len(step.inputs) > 1 or not isinstance(operator, Stateless)
+        if step.number in sequenced_inputs or (sorts and step.number not in arrive_in_order):
+            for number, source in enumerate(step.inputs):
+                sequenced_inputs.setdefault(source, []).append((step.number, number))
+    return sequenced_inputs
+
+
+def _steps_with_ordered_input(steps: Sequence[Step], tasks: int) -> set[int]:
+    """The steps whose input, in any one batch, is a single list from a single task."""
+    arrive_whole: set[int] = set()
+    leave_whole: set[int] = set()
+    sources: dict[int, list[int]] = {}  # For the steps that no stateful one comes before.
+    for step in steps:
+        if isinstance(step.operator, InputOperator):
+            sources[step.number] = [step.number]
+        elif isinstance(step.operator, Stateless) and sources.keys() >= set(step.inputs):
+            own = [source for each in step.inputs for source in sources[each]]
+            if len(set(own)) == len(own):  # A batch has the records of only one source.
+                sources[step.number] = own
+        if step.number in sources or (len(step.inputs) == 1 and step.inputs[0] in leave_whole):
+            arrive_whole.add(step.number)
+        stateful_step = steps[step.number if step.host is None else step.host].operator
+        if isinstance(stateful_step, Stateful):
+            if stateful_step.is_single or tasks == 1:
+                leave_whole.add(step.number)
+        elif step.number in arrive_whole:
+            leave_whole.add(step.number)
+    return arrive_whole
+
+
+def _with_taps(graph: Graph) -> Graph:
+    tapped = copy(graph)
+    tapped.steps = steps = list(graph.steps)
+    for write in graph.steps:
+        if isinstance(write.operator, Write):
+            prepare = steps[write.inputs[0]]
+            read = steps[prepare.inputs[0]]
+            match read.operator, prepare.operator:
+                case Read(source), Prepare(plain) if sink := plain.tapping(source):
+                    steps[prepare.number] = replace(
+                        prepare, operator=SourceTap(read.number, sink), inputs=()
+                    )
+                    steps[write.number] = replace(write, operator=Write(sink))
+    return tapped

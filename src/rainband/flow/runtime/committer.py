@@ -1,0 +1,106 @@
+"""Hands committed rows from the store to their sink."""
+
+from collections.abc import Collection
+from itertools import chain
+from typing import Any
+from zlib import crc32
+
+from rainband.flow.graph import Step
+from rainband.flow.operators.base import ChangelogMode
+from rainband.flow.operators.error_handler import attribute_errors
+from rainband.flow.runtime.checkpoints import StoredValue, number_in, numbered, read_all
+from rainband.flow.runtime.context import RuntimeContext
+from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.state import plain
+from rainband.state.store import Store
+
+DEAD_LETTERS = ".dead-letters"
+
+
+def replaces(step: Step, sink: Sink[Any]) -> bool:
+    return sink.can_replace and step.input_mode is ChangelogMode.FINAL
+
+
+def writing_for(step: Step, sink: Sink[Any], state: str, context: RuntimeContext) -> Writing:
+    return Writing(
+        f"{state}-{crc32(step.title.name.encode()):08x}",
+        is_lasting=context.is_durable,
+        is_endless=context.plan.is_unbounded,
+        replaces=replaces(step, sink),
+    )
+
+
+class SinkCommitter:
+    def __init__(
+        self, store: Store, name: str, label: object, sink: Sink[Any], writing: Writing
+    ) -> None:
+        self._store, self.name, self._label, self._sink = store, name, label, sink
+        self._writing = writing
+        self._stored = StoredValue(store, f"sink/{name}")
+        self._progress = self._stored.value or {"rows": 0, "position": None, "parcel": (0, "")}
+
+    @classmethod
+    def of(
+        cls, step: Step, sink: Sink[Any], store: Store, state: str, context: RuntimeContext
+    ) -> "SinkCommitter":
+        return cls(
+            store, step.title.name, step.title, sink, writing_for(step, sink, state, context)
+        )
+
+    @property
+    def rows(self) -> int:
+        """How many the sink has had, over all runs."""
+        return int(self._progress["rows"])
+
+    def open(self, epoch: int) -> None:
+        with attribute_errors(self._label):
+            position = self._sink.open(self._writing._replace(position=self._progress["position"]))
+            if position != self._progress["position"]:
+                self._record(epoch, position=position)
+
+    def publish(self, epoch: int, committed: int) -> None:
+        parcels = sorted((number_in(name), name) for name in self._store.names(f"out/{self.name}/"))
+        for parcel in parcels:
+            batch, name = parcel
+            if parcel <= self._progress["parcel"]:  # Its write arrived again, after its publishing.
+                self._store.write(epoch, {}, [name])
+            elif batch <= committed:
+                (rows,) = map(rows_in, read_all(self._store, [name]))
+                with attribute_errors(self._label):
+                    position = self._deliver(epoch, rows)
+                    total = self.rows + len(rows or ())
+                    self._record(epoch, name, position=position, rows=total, parcel=parcel)
+
+    def publish_more(
+        self, epoch: int, committed: int, rows: list[Any], removed: Collection[str]
+    ) -> None:
+        """Rows that no batch made. One write adds them, and removes the entries that had them."""
+        # Its name sorts after those of the batch's own parcels, and of earlier ones like it.
+        name = numbered(f"out/{self.name}/more-{self.rows:012}/", committed)
+        self._store.write(epoch, {name: plain.dump(rows)}, removed)
+        self.publish(epoch, committed)
+
+    def abandon(self) -> None:
+        with attribute_errors(self._label):
+            self._sink.abandon(self._progress["position"])
+
+    def hand_over(self) -> None:
+        self._sink.hand_over()
+
+    def close(self) -> None:
+        with attribute_errors(self._label):
+            self._sink.close()
+
+    def _deliver(self, epoch: int, rows: list[Any] | None) -> Any:
+        if rows is None:
+            return self._sink.finish(self._progress["position"])
+        return self._sink.write(Parcel(rows, self.rows))
+
+    def _record(self, epoch: int, *removed: str, **progress: Any) -> None:
+        self._stored.set(epoch, self._progress | progress, removed)
+        self._progress = self._stored.value
+
+
+def rows_in(entry: bytes) -> list[Any] | None:
+    lists = list(plain.load_each(entry))
+    return None if lists == [None] else list(chain.from_iterable(lists))

@@ -1,0 +1,157 @@
+"""The sinks of a flow's dead letters."""
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from rainband.core.errors import RainbandError
+from rainband.core.runtime.dead_letters import DeadLetter
+from rainband.flow.operators.endpoints import Write
+from rainband.flow.runtime.async_writer import AsyncSinkWriter
+from rainband.flow.runtime.checkpoints import StoredValue
+from rainband.flow.runtime.committer import DEAD_LETTERS, SinkCommitter
+from rainband.flow.runtime.context import RuntimeContext
+from rainband.flow.runtime.metrics import StepTimings
+from rainband.flow.sink import Parcel, Sink, Writing
+from rainband.flow.times import SECOND
+from rainband.fs import Location, open_to_append
+from rainband.state.store import Store, StoreError
+
+
+class SinkGroup:
+    def __init__(
+        self, context: RuntimeContext, store: Store, state: str, keep: Callable[[DeadLetter], None]
+    ) -> None:
+        """`keep` takes dead letters if the run has no sink for them."""
+        sink, self._context = context.dead_letter_sink or EngineDeadLetterSink(keep), context
+        self._dead_letter_committer = SinkCommitter(
+            store, DEAD_LETTERS, "The dead letters", sink, Writing(state)
+        )
+        sinks = [
+            (step, write.sink)
+            for step, write in context.plan.of_type(Write)
+            if not (context.is_immediate(write.sink) or context.is_collected(write.sink))
+        ]
+        prompt = [
+            SinkCommitter.of(*each, store, state, context) for each in sinks if not each[1].lag
+        ]
+        self._async_writers = [
+            AsyncSinkWriter(step, each, each.lag, store, state, context)
+            for step, each in sinks
+            if each.lag
+        ]
+        self._committers = [self._dead_letter_committer, *prompt, *self._async_writers]
+        self._epoch = self._committed = 0
+        # A run that was killed never reported its dead letters, so the next one does.
+        self._report = StoredValue(store, "report")
+        run, before, after = self._report.value or ("", 0, 0)
+        self._reported_dead_letters: int = before if run == context.run else after
+
+    @property
+    def dead_letters(self) -> int:
+        return self._dead_letter_committer.rows - self._reported_dead_letters
+
+    def open(self, epoch: int, closers: ExitStack) -> None:
+        for committer in self._committers:
+            committer.open(epoch)
+            closers.callback(committer.close)
+            if committer is self._dead_letter_committer and not self._context.is_durable:
+                closers.callback(self.collect_dead_letters)  # What a failed job leaves unsent.
+
+    def publish(self, epoch: int, committed: int, timings: StepTimings) -> None:
+        self._dead_letter_committer.publish(epoch, committed)
+        self._epoch, self._committed = epoch, committed
+        for committer in self._committers[1:]:
+            with timings.timing(committer.name):
+                committer.publish(epoch, committed)
+        for writer in self._async_writers:
+            writer.wait_if_input_ended()
+        self.collect_dead_letters()
+
+    def collect_dead_letters(self) -> None:
+        """Make dead letters of the rows that lagging sinks have given up on."""
+        for writer in self._async_writers:
+            while dead_letters := writer.take_dead_letters():
+                now = round(self._context.real_time() * SECOND)
+                rows = [each.as_row(now) for each in dead_letters.values()]
+                self._dead_letter_committer.publish_more(
+                    self._epoch, self._committed, rows, dead_letters
+                )
+
+    def stop_sending(self) -> None:
+        for writer in self._async_writers:
+            writer.stop()
+
+    def hand_over(self) -> None:
+        for committer in self._committers:
+            committer.hand_over()
+
+    def abandon(self) -> None:
+        for committer in self._committers:
+            committer.abandon()
+
+    def mark_dead_letters_reported(self, epoch: int) -> None:
+        if self.dead_letters:
+            with suppress(StoreError):  # Then the next run reports them again.
+                report = (
+                    self._context.run,
+                    self._reported_dead_letters,
+                    self._dead_letter_committer.rows,
+                )
+                self._report.set(epoch, report)
+
+
+class _DeadLetterSink(Sink[object]):
+    def open(self, writing: Writing) -> None:
+        self._state = writing.id
+
+    def _with_ids(self, parcel: Parcel) -> list[dict[str, Any]]:
+        numbered = enumerate(parcel.rows, parcel.first + 1)
+        return [
+            {"id": f"{self._state}-{number}", **dead_letter} for number, dead_letter in numbered
+        ]
+
+
+class DeadLetterFileSink(_DeadLetterSink):
+    """Other runs add to the file too, and its owner may empty it. So it keeps no position."""
+
+    def __init__(self, path: Location) -> None:
+        self._path = path
+
+    def write(self, parcel: Parcel) -> None:
+        lines = [f"{json.dumps(dead_letter)}\n".encode() for dead_letter in self._with_ids(parcel)]
+        content = b"".join(lines)
+        try:
+            with open_to_append(self._path) as file:
+                start = max(file.stat().st_size - len(content) - 1, 0)
+                tail = file.read_at(start, len(content) + 1)
+                # If this is a repeat, the file ends with the beginning of the content.
+                begin = tail.find(lines[0])
+                written = tail[begin:] if begin >= 0 else tail.rpartition(b"\n")[2]
+                if content.startswith(written):
+                    file.append(content[len(written) :])
+                else:
+                    file.append(content if tail.endswith(b"\n") else b"\n" + content)
+        except OSError as error:
+            raise RainbandError(
+                f"Stopped, because dead letters could not be written to {self._path}: "
+                f"{error.strerror}."
+            ) from None
+
+
+class EngineDeadLetterSink(_DeadLetterSink):
+    def __init__(self, keep: Callable[[DeadLetter], None]) -> None:
+        self._keep = keep
+
+    def write(self, parcel: Parcel) -> None:
+        for dead_letter in self._with_ids(parcel):
+            values = {
+                name: it for name, it in dead_letter.items() if name in ("id", "record", "exact")
+            }
+            step, error, traceback = (
+                dead_letter["step"],
+                dead_letter["error"],
+                dead_letter["traceback"],
+            )
+            self._keep(DeadLetter(step, step, "default", values, error, traceback, ()))

@@ -1,0 +1,245 @@
+"""Finds a table's header by its shape, when nothing is known of its names."""
+
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from statistics import median_low
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from rainband.core.errors import UsageError
+from rainband.formats.text import UNDECODABLE, BadRecord, TextStream, is_decoded
+
+if TYPE_CHECKING:
+    pass
+
+MAX_CELL_CHARACTERS = 1 << 20
+SEPARATORS = ",\t;|"
+MAX_TITLE_LINES = 30
+MAX_REREADS = 4
+"""On average, of what follows a stray quote. Then lines stand alone, or time would be squared."""
+_SPARE_REREAD_LINES = 10_000
+_MISSING = {"NA", "#N/A", "NULL", "\\N"}
+_FAILED_FORMULAS = {"#NAME?", "#NOM?", "#NOME?", "#NAAM?", "#¿NOMBRE?", "#VALUE!", "#ERROR!"}
+"""What a spreadsheet leaves of a post that began with a sign."""
+_ESCAPED_FORMULAS = ("'=", "'+", "'-", "'@")
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+
+
+def find_header(
+    head: str, count_known: Callable[[Sequence[str]], int], separators: str = SEPARATORS
+) -> Header | None:
+    """The early line with most of the expected column names, or else with most columns."""
+    allow_long_cells()
+    candidates = [
+        Header(number, separator, _split_names(line, separator))
+        for number, line in enumerate(head.split("\n")[:MAX_TITLE_LINES], 1)
+        for separator in separators
+        if line.strip()
+    ]
+
+    def merit(header: Header) -> tuple[int, bool]:
+        return count_known(header.names), sum(map(bool, header.names)) > 1
+
+    return max(candidates, key=merit, default=None)
+
+
+def iter_csv_records(
+    text: TextStream, header: Header
+) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
+    """Yield each row under the header's names, with the line on which it begins."""
+    names, undecodable, has_utf8 = header.names, 0, False
+    for line, cells in split_rows(islice(text.lines(), header.line, None), header):
+        if isinstance(cells, BadRecord):
+            yield line, cells
+        elif not is_decoded(content := "".join(cells)):
+            if (undecodable := undecodable + 1) > 1 and not has_utf8:
+                raise UsageError(f"{text.name} cannot be read, because {UNDECODABLE.reason}.")
+            yield line, UNDECODABLE
+        elif content.strip() and [cell.strip("\ufeff ") for cell in cells] != names:
+            has_utf8 |= not content.isascii()
+            # Backwards, so that the first of two columns with one name wins.
+            yield (
+                line,
+                dict(zip(names[len(cells) - 1 :: -1], map(_clean_value, cells[::-1]), strict=True)),
+            )
+
+
+def _clean_value(cell: str) -> str:
+    if cell in _MISSING or cell in _FAILED_FORMULAS:
+        return ""
+    if cell.startswith('="') and cell.endswith('"'):  # As exporters keep an id from being rounded.
+        return cell[2:-1]
+    return cell[1:] if cell.startswith(_ESCAPED_FORMULAS) else cell
+
+
+def split_rows(below: Iterator[str], header: Header) -> Iterator[tuple[int, list[str] | BadRecord]]:
+    """Yield the cells of each row below the header, with the line on which it begins."""
+    lines = _RewindableLines(below)
+    width, number = len(header.names), header.line + 1
+    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    while True:
+        lines.taken.clear()
+        try:
+            cells: list[str] | None = next(rows)
+        except StopIteration:
+            return
+        except csv.Error:
+            cells = None
+        if cells is not None and not any(cells[width:]):
+            yield number, cells[:width]
+        else:
+            # A stray quote swallows the lines after it. They get another chance.
+            lines.put_back_all_but_first()
+            yield number, _split_unquoted(lines.taken[0], header)
+        number += len(lines.taken)
+
+
+def _split_unquoted(line: str, header: Header) -> list[str] | BadRecord:
+    width = len(header.names)
+    cells = line.split(header.separator) if width > 1 else [line]
+    if len(cells) == width and (header.separator == "\t" or not cells[-1].startswith('"')):
+        return cells
+    return BadRecord(f"it has a stray quote, or not the header's {width} columns")
+
+
+def _split_names(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return list(map(clean_name, cells))
+
+
+def clean_name(cell: str) -> str:
+    return re.sub(r"\s+", " ", cell).strip()
+
+
+class _RewindableLines:
+    def __init__(self, lines: Iterator[str]) -> None:
+        self.taken: list[str] = []
+        self._lines = lines
+        self._put_back: deque[str] = deque()
+        self._rereadable = _SPARE_REREAD_LINES
+
+    def __iter__(self) -> "_RewindableLines":
+        return self
+
+    def __next__(self) -> str:
+        if self._put_back:
+            self.taken.append(self._put_back.popleft())
+            self._rereadable -= 1
+            if self._rereadable < 0 and len(self.taken) > 1:
+                raise csv.Error
+        else:
+            self.taken.append(next(self._lines))
+            self._rereadable += MAX_REREADS
+        return self.taken[-1] + "\n"
+
+    def put_back_all_but_first(self) -> None:
+        self._put_back.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
+
+
+_SAMPLE_LINES = 2 * MAX_TITLE_LINES
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+
+
+class _SampleRow(NamedTuple):
+    last_line: int
+    cells: list[str]
+    width: int
+    """Up to the last cell that is not empty."""
+
+
+def guess_header(lines: Sequence[str], separator: str | None, is_growing: bool) -> Header | None:
+    """The first row as wide as most, by the separator that most rows agree on."""
+    allow_long_cells()
+    tables = {each: _sample_rows(lines[:_SAMPLE_LINES], each) for each in separator or SEPARATORS}
+    if guesses := [guess for each, rows in tables.items() if (guess := _score_header(rows, each))]:
+        return max(guesses, key=lambda guess: guess[0])[1]
+    separator = separator or ","
+    rows = tables[separator]
+    # A lone cell may yet prove to be a title, and the line after it the header.
+    is_doubtful = len(rows) < 2 or any(table and table[-1].width > 1 for table in tables.values())
+    if not rows or (is_growing and is_doubtful):
+        return None
+    return Header(
+        rows[0].last_line, separator, [clean_name(c) for c in rows[0].cells[: rows[0].width]]
+    )
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """So that no column hides another."""
+    distinct: dict[str, None] = {}
+    for number, name in enumerate(names, 1):
+        chosen = name or f"column_{number}"
+        while chosen in distinct or (chosen != name and chosen in names):
+            chosen = f"{chosen}_{number}"
+        distinct[chosen] = None
+    return tuple(distinct)
+
+
+def _sample_rows(lines: Sequence[str], separator: str) -> list[_SampleRow]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    rows = []
+    with suppress(csv.Error):
+        for cells in reader:
+            if width := max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0):
+                rows.append(_SampleRow(reader.line_num, cells, width))
+    return rows
+
+
+def _score_header(rows: list[_SampleRow], separator: str) -> tuple[tuple[int, ...], Header] | None:
+    """The header for this separator, after its merit."""
+    wide = [row for row in rows if row.width > 1]
+    if not wide:
+        return None
+    usual = median_low(row.width for row in wide)
+    header = next(row for row in wide if row.width >= usual)
+    if _has_numbers(header) and not _has_numbers(wide[0]):
+        header = wide[0]  # It is the rows that are too wide.
+    below = [row for row in rows if row.last_line > header.last_line]
+    agreeing = sum(row.width <= len(header.cells) <= len(row.cells) for row in below)
+    if header is not rows[0] and 2 * sum(len(row.cells) > 1 for row in below) <= len(below):
+        return None  # One column, in which a few values have this character.
+    width = max(row.width for row in (header, *below) if row.width <= len(header.cells))
+    names = list(map(clean_name, header.cells[:width]))
+    merit = (agreeing, -header.last_line, width)
+    return merit, Header(header.last_line, separator, names)
+
+
+def _has_numbers(row: _SampleRow) -> bool:
+    return any(map(_NUMBER.fullmatch, row.cells))
+
+
+_FORMULA = re.compile(r"\s*[=+\-@](?![\d.,]+([eE][+-]?\d+)?%?$)|[\t\r]")
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """The rows' values must have been through `as_cell`."""
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def as_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula is given a leading apostrophe."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, (dict, list)):
+        return msgspec.json.encode(value).decode()
+    return msgspec.to_builtins(value)

@@ -1,0 +1,185 @@
+"""Finds input files, and opens them whether or not they are compressed."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from stat import S_ISDIR
+from typing import Any
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.formats import workbooks
+from rainband.fs import (
+    Location,
+    PathOrUrl,
+    ReadableFile,
+    Stat,
+    glob_stats,
+    locate,
+    open_to_read,
+    parse_location,
+)
+from rainband.fs.local import LocalFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+STANDARD_INPUT = "-"
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+READ_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+
+
+class DamagedInputError(RainbandError):
+    """An input ends early or is corrupt. What came before the damage was read."""
+
+
+@dataclass
+class InputFile:
+    path: Location | None
+    """None for standard input."""
+    label: str | None = None
+    """What to call it, if not by its path."""
+    max_bytes: int | None = None
+    """What a file has beyond these is not read, so that it may grow meanwhile."""
+    _file: io.RawIOBase | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label or str(self.path or "standard input")
+
+    @property
+    def is_pipe(self) -> bool:
+        """Whether it can be read only once, and may never end."""
+        return self.path is None or not self.path.is_file()
+
+    @property
+    def suffix(self) -> str:
+        """That of the content: ".csv" for "Posts.CSV.gz", and for a workbook."""
+        suffixes = [suffix.lower() for suffix in self.path.suffixes] if self.path else []
+        last = next((each for each in reversed(suffixes) if each not in COMPRESSED_SUFFIXES), "")
+        return ".csv" if last in workbooks.SUFFIXES else last
+
+    @property
+    def size(self) -> int:
+        return self.stat().st_size
+
+    @property
+    def bytes_read(self) -> int:
+        """Of a file as it is on disk. Any thread may ask."""
+        try:
+            return self._file.tell() if self._file else 0
+        except (OSError, ValueError):
+            return self.size
+
+    def stat(self) -> Stat:
+        return self.path.stat() if self.path else os.stat(0)
+
+    def open_raw(self) -> ReadableFile:
+        """All of it, whatever `max_bytes` is."""
+        try:
+            # Not sys.stdin: workers replace it, and Python cannot exit while a thread waits on it.
+            return open_to_read(self.path) if self.path else LocalFile(0, closefd=False)
+        except OSError as error:
+            raise UsageError(f"{self.name} cannot be opened: {error.strerror}.") from None
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        """Open the content. If that is unsound, `DamagedInputError` is raised."""
+        with self.open_raw() as raw:
+            self._file = raw
+            part: Any = raw if self.max_bytes is None else _LimitedReader(raw, self.max_bytes)
+            try:
+                with io.BufferedReader(part) as file, decompressed(file) as content:
+                    yield content
+            except READ_ERRORS as error:
+                if not is_damage(error):
+                    raise read_error(self.name, error) from None
+                raise DamagedInputError(f"{self.name} is cut short or damaged: {error}.") from None
+
+
+class _LimitedReader(io.RawIOBase):
+    """A file that ends after `size` bytes."""
+
+    def __init__(self, file: ReadableFile, size: int) -> None:
+        self._file, self._size = file, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        return self._file.readinto(memoryview(buffer)[: max(self._size - self._file.tell(), 0)])
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether one of `READ_ERRORS` is the content's fault, so that reading again is no use."""
+    return getattr(error, "errno", None) is None
+
+
+def read_error(name: str, error: Exception) -> UsageError:
+    return UsageError(f"{name} cannot be read: {getattr(error, 'strerror', error)}.")
+
+
+@contextmanager
+def wrap_read_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise read_error(name, error) from None
+
+
+def find_inputs(inputs: Iterable[PathOrUrl]) -> list[InputFile]:
+    """One source for each file that these paths, patterns or "-" name."""
+    found: dict[Location | None, Location | None] = {}
+    for name in map(str, inputs):
+        if name == STANDARD_INPUT:
+            found[None] = None
+        else:
+            for path in expand_pattern(name):
+                found.setdefault(path.resolve(), path)
+    return [InputFile(path) for path in found.values()]
+
+
+def expand_pattern(name: str) -> list[Location]:
+    """The files that a path, URL or pattern names. It is a mistake if there are none."""
+    path = locate(name)
+    with wrap_read_errors(name):
+        if path.is_dir():
+            raise UsageError(f"{name} is a folder: name the files in it, as in '{path / '*'}'.")
+        if path.exists():
+            return [path]
+        found = glob_stats(str(path)).items()
+    if files := [each for each, status in found if not (status and S_ISDIR(status.st_mode))]:
+        return sorted(map(parse_location, files), key=natural_order)
+    raise UsageError(f"There is no file {'like ' * glob.has_magic(name)}{name}: check the path.")
+
+
+def natural_order(path: Location | str) -> str:
+    """So that part-2 comes before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def decompressed(file: io.BufferedReader) -> Any:
+    """The file itself, unless its first bytes show that it is compressed, or a workbook."""
+    start = file.peek(10)
+    if start.startswith(workbooks.MAGIC):
+        return workbooks.workbook_to_csv(file)
+    if start.startswith(b"\x1f\x8b"):
+        return gzip.open(file)
+    if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+        return bz2.open(file)
+    if start.startswith(b"\xfd7zXZ"):
+        return lzma.open(file)
+    if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", start):
+        # Reddit's dumps need the largest window.
+        return zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
+    return file

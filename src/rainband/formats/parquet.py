@@ -1,0 +1,133 @@
+"""Rows as CSV and as Parquet."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime
+from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
+
+from rainband.formats.inputs import DamagedInputError, InputFile
+from rainband.fs import Location
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MAGIC = b"PAR1"
+
+
+def is_parquet(head: bytes) -> bool:
+    """Text may begin with the magic word too, but not with a control character after it."""
+    return head.startswith(MAGIC) and b"\x15" in head[:64]
+
+
+def iter_parquet_records(
+    source: InputFile, file: io.BufferedReader
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each row with its number."""
+    # Parquet is read from its end, so a pipe or an archive must be loaded whole.
+    if isinstance(file, io.BufferedReader) and not source.is_pipe:
+        with source.open_raw() as raw, raw.on_disk() as content:
+            yield from _numbered_rows(source.name, content)
+    else:
+        yield from _numbered_rows(source.name, file.read())
+
+
+def _numbered_rows(name: str, content: bytes | IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+    frames = iter_dataframes(name, content, 10_000)
+    return enumerate((row for frame in frames for row in frame.iter_rows(named=True)), 1)
+
+
+def iter_dataframes(
+    name: str, content: bytes | IO[bytes], length: int, skip: int = 0
+) -> "Iterator[pl.DataFrame]":
+    """Yield the rows after the first `skip`, in frames of `length`."""
+    import polars as pl  # Slow to import, and most runs never need it.
+
+    try:
+        rows = pl.scan_parquet(content, glob=False)
+        yield from (rows.slice(skip) if skip else rows).collect_batches(chunk_size=length)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0]
+        raise DamagedInputError(f"{name} is cut short or damaged: {cause}.") from None
+
+
+def convert_to_parquet(
+    lines: IO[bytes],
+    target: Location,
+    times: Mapping[str, str],
+    types: Mapping[str, type] | None,
+    metadata: dict[str, str],
+) -> None:
+    """Write a file of JSON lines again as Parquet. Without `types`, all its rows decide them.
+
+    Args:
+        times: The columns that hold an "instant", a "local" time or a "date", as ISO 8601 text.
+            One that also holds anything else stays text.
+    """
+    import polars as pl  # Slow to import, and most runs never need it.
+
+    simple = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+    schema = types and {name: simple.get(kind, pl.String) for name, kind in types.items()}
+    temporal = {datetime: "instant", date: "date"}
+    times = {name: temporal[t] for name, t in (types or {}).items() if t in temporal} or times
+
+    def convert(schema: Mapping[str, Any] | None) -> None:
+        with target.open("wb") as file:
+            rows, size = pl.LazyFrame(), lines.seek(0, io.SEEK_END)
+            lines.seek(0)
+            if schema or size:
+                rows = pl.scan_ndjson(lines, schema=schema, infer_schema_length=None)
+            rows = rows.cast({pl.Int128: pl.String})  # No other program could open the file.
+            rows.with_columns(_as_times(rows, times)).sink_parquet(file, metadata=metadata)
+
+    try:
+        try:
+            convert(schema)
+        except pl.exceptions.PolarsError:
+            # The rows are final by now, so types that clash must not cost the whole result.
+            convert(schema or _flat_schema(lines))
+    except pl.exceptions.PolarsError as error:
+        raise OSError(str(error).partition("\n")[0]) from None
+
+
+def _flat_schema(lines: IO[bytes]) -> dict[str, Any]:
+    """Columns that are nested or mixed are text."""
+    import polars as pl
+
+    kinds: dict[str, set[type]] = defaultdict(set)
+    lines.seek(0)
+    for row in map(msgspec.json.decode, lines):
+        for name, value in row.items():
+            kinds[name].add(type(value))
+    simple: list[tuple[set[type], Any]] = [
+        ({bool}, pl.Boolean),
+        ({int}, pl.Int64),
+        ({int, float}, pl.Float64),
+    ]
+    return {
+        name: next((kind for some, kind in simple if seen - {type(None)} <= some), pl.String)
+        for name, seen in kinds.items()
+    }
+
+
+def _as_times(rows: "pl.LazyFrame", times: Mapping[str, str]) -> "list[pl.Expr]":
+    import polars as pl
+
+    columns = []
+    for name, kind in times.items():
+        column = pl.selectors.by_name(name).as_expr()
+        text = column.cast(pl.String).str
+        parsed = {
+            "instant": text.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False),
+            "local": text.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False),
+            "date": text.to_date("%Y-%m-%d", strict=False),
+        }[kind]
+        if (
+            rows.select(parsed.null_count() == column.null_count())
+            .collect(engine="streaming")
+            .item()
+        ):
+            columns.append(parsed)
+    return columns

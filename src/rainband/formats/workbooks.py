@@ -1,0 +1,108 @@
+"""A spreadsheet's workbook as CSV, so that whatever reads the one reads the other.
+
+This file is also the program that converts it. The library ends its process if it cannot have
+the memory that it asks for, and one stray cell or damaged byte can make that vast.
+"""
+
+import csv
+import errno
+import io
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+_MAX_BYTES = 1 << 30
+_EXACT_DIGITS = 15
+_REFUSED_STATUS = 2
+"""The program's exit status when it has printed why."""
+_TOO_LARGE = f"it unpacks to over {_MAX_BYTES >> 30} GiB: unpack it, or save it as CSV"
+_DAMAGED = "it is damaged, or has a stray cell far from the others: save its table as CSV"
+
+
+class SheetCsv(io.BufferedReader):
+    """It is UTF-8, whatever encoding was named for the other inputs."""
+
+
+def workbook_to_csv(file: io.BufferedReader) -> SheetCsv:
+    """Raises an `OSError` that says what to do, unless just one visible sheet has cells."""
+    content = bytearray()
+    while piece := file.read1():
+        content += piece
+        if len(content) > _MAX_BYTES:
+            raise OSError(errno.EINVAL, _TOO_LARGE)
+    command = [sys.executable, "-P", __file__]
+    # In a session of its own, Ctrl-C cannot make a sound workbook look damaged.
+    done = subprocess.run(command, input=content, capture_output=True, start_new_session=True)
+    if done.returncode:
+        problem = (
+            done.stderr.decode(errors="replace") if done.returncode == _REFUSED_STATUS else _DAMAGED
+        )
+        raise OSError(errno.EINVAL, problem)
+    return SheetCsv(io.BytesIO(done.stdout))
+
+
+def _convert() -> None:
+    _limit_resources(len(book := sys.stdin.buffer.read()) >> 20)
+    text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", "replace", newline="")
+    # With every cell in quotes, no other separator can seem to fit.
+    table = csv.writer(text, quoting=csv.QUOTE_ALL)
+    for row in _rows(book):
+        table.writerow(map(_as_text, row))
+        if content.tell() > _MAX_BYTES:  # Many cells may share one long text.
+            _refuse(_TOO_LARGE)
+    text.flush()
+    sys.stdout.buffer.write(content.getvalue())
+
+
+def _limit_resources(megabytes: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        for kind, most in (
+            (resource.RLIMIT_DATA, (512 + 200 * megabytes) << 20),
+            (resource.RLIMIT_CPU, 30 + 30 * megabytes),
+            (resource.RLIMIT_CORE, 0),
+        ):
+            if not 0 <= resource.getrlimit(kind)[0] <= most:
+                resource.setrlimit(kind, (most, most))
+
+
+def _rows(content: bytes) -> Iterable[list[Any]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        if content.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(content)) as packed:
+                if sum(part.file_size for part in packed.infolist()) > _MAX_BYTES:
+                    _refuse(_TOO_LARGE)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        shown = [
+            book.get_sheet_by_name(each.name, load_merged_cells=False)
+            for each in book.sheets_metadata
+            if (each.typ, each.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+        ]
+    except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError):
+        _refuse("it opens as no workbook: unpack it, or save it as CSV")
+    if len(filled := [sheet for sheet in shown if sheet.height]) > 1:
+        names = [sheet.name for sheet in filled]
+        _refuse(f"it has the sheets {names!r:.200}: hide or delete all but one")
+    return filled[0].iter_rows() if filled else ()
+
+
+def _as_text(cell: object) -> str:
+    """A long number has an exponent, which shows that the spreadsheet has rounded it."""
+    return f"{cell:.{_EXACT_DIGITS}G}" if isinstance(cell, float) else str(cell)
+
+
+def _refuse(problem: str) -> NoReturn:
+    sys.stderr.buffer.write(problem.encode())
+    sys.exit(_REFUSED_STATUS)
+
+
+if __name__ == "__main__":
+    _convert()

@@ -1,0 +1,169 @@
+"""How the store and the connectors reach a Redis: its URL, its password and its outages."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from rainband.core.errors import RainbandError, UsageError
+from rainband.core.extras import requires_extra
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+PASSWORD_VARIABLE = "RAINBAND_REDIS_PASSWORD"
+PATIENCE_SECS = 60.0
+RETRY_SECS = 0.2
+_CONNECT_SECS, _REPLY_SECS = 3, 15
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+
+
+class RedisUnavailableError(RainbandError):
+    """Redis did not answer, and may do so later. The request may have had its effect."""
+
+
+class RedisConnection:
+    """It connects at its first request, and again after `close`.
+
+    Args:
+        url: redis://[USER:PASSWORD@]HOST[:PORT][/DB][?OPTION=VALUE], or rediss:// for TLS.
+        failure: What to raise when Redis refuses a request, or stays away.
+        own_options: Those that the URL may have for the caller, who finds them in `options`.
+    """
+
+    def __init__(
+        self, url: str, failure: type[RainbandError], own_options: Sequence[str] = ()
+    ) -> None:
+        with requires_extra("redis"):
+            import redis  # noqa: F401
+
+        # No message quotes a URL that is wrong, because any part of it may be the password.
+        try:
+            parts = urlsplit(url)
+            port, database = parts.port or 6379, int(parts.path.strip("/") or 0)
+            is_valid = parts.scheme in ("redis", "rediss") and parts.hostname
+        except ValueError:
+            is_valid = False
+        if not is_valid or "@" in parts.query + parts.fragment:
+            raise UsageError(
+                "Write Redis's address as redis://HOST:PORT/DB, or rediss:// for TLS, "
+                f"and put its password in {PASSWORD_VARIABLE}."
+            )
+        tls_options = _TLS_OPTIONS if parts.scheme == "rediss" else ()
+        known = [*own_options, "password_env", *tls_options]
+        self.options = dict(parse_qsl(parts.query))
+        if not self.options.keys() <= set(known):
+            raise UsageError(f"This Redis URL can have only the options {', '.join(known)}.")
+
+        self.place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/{database}"
+        """For messages: it has no password."""
+        self._failure = failure
+        self._password = unquote(parts.password or "")
+        self._password_variable = self.options.get("password_env", PASSWORD_VARIABLE)
+        self._settings: dict[str, Any] = {
+            "host": parts.hostname,
+            "port": port,
+            "db": database,
+            "username": unquote(parts.username or "") or None,
+            "ssl": parts.scheme == "rediss",
+            **{name: self.options.get(name) for name in tls_options},
+        }
+        self._client: Redis | None = None
+        self.has_answered = False
+        """Until it has, a Redis that cannot be reached is taken for a wrong address."""
+
+    def check_for_cluster(self) -> None:
+        if self._password:
+            raise UsageError(
+                f"The password of {self.place} would travel to Storm: take it out of the URL, "
+                f"and set {self._password_variable} here and for each Supervisor."
+            )
+
+    def run(self, script: str, keys: Sequence[str], *arguments: bytes | str | int) -> Any:
+        """Run a Lua script that is safe to repeat, as `execute` does."""
+        return self.execute(lambda client: client.eval(script, len(keys), *keys, *arguments))
+
+    def execute(self, request: Callable[["Redis"], T]) -> T:
+        """Make a request that is safe to repeat, and wait out an outage."""
+        deadline = None
+        while True:
+            try:
+                return self.execute_once(request)
+            except RedisUnavailableError as error:
+                if deadline is None:
+                    deadline = time.monotonic() + PATIENCE_SECS
+                    log.warning("%s Trying again for up to %.0f s.", error, PATIENCE_SECS)
+                elif time.monotonic() > deadline:
+                    raise self._failure(
+                        f"{error} It has been away for {PATIENCE_SECS:.0f} s: see that it is "
+                        "running and that its disk is not full, and run again."
+                    ) from None
+            time.sleep(RETRY_SECS)
+
+    def execute_once(self, request: Callable[["Redis"], T]) -> T:
+        """Raises `RedisUnavailableError` in an outage."""
+        from redis import exceptions
+
+        try:
+            answer = request(self._connect())
+        except exceptions.AuthenticationError:
+            raise self._failure(
+                f"Redis at {self.place} did not accept the password, or the lack of one: "
+                f"check the URL and {self._password_variable}."
+            ) from None
+        except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
+            problem = f"Cannot reach Redis at {self.place} ({self._quote(error)})."
+            if self.has_answered or isinstance(error, exceptions.BusyLoadingError):
+                raise RedisUnavailableError(problem) from None
+            raise self._failure(f"{problem} Check the address, and that it is running.") from None
+        except exceptions.RedisError as error:
+            raise self._explain(error) from None
+        self.has_answered = True
+        return answer
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            client.close()
+
+    def _connect(self) -> "Redis":
+        from redis import Redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
+        if self._client is None:
+            self._client = Redis(
+                **self._settings,
+                password=self._find_password(),
+                protocol=2,
+                retry=Retry(NoBackoff(), 0),
+                socket_connect_timeout=_CONNECT_SECS,
+                socket_timeout=_REPLY_SECS,
+            )
+        return self._client
+
+    def _find_password(self) -> str | None:
+        return self._password or os.environ.get(self._password_variable) or None
+
+    def _quote(self, error: Exception) -> str:
+        """Redis repeats the arguments of a command that it does not know, even AUTH's."""
+        text = str(error).partition(" script: ")[0].rstrip(". ")
+        password = self._find_password()
+        return text.replace(password, "***") if password else text
+
+    def _explain(self, error: Exception) -> RainbandError:
+        text, subject = self._quote(error), f"Redis at {self.place}"
+        if text.startswith("BUSY "):
+            return RedisUnavailableError(f"{subject} is busy with a script.")
+        if "used memory > 'maxmemory'" in text:
+            return self._failure(f"{subject} is out of memory: raise its maxmemory, and run again.")
+        if "MISCONF" in text:
+            return self._failure(
+                f"{subject} cannot write to its disk, which may be full: mend that, and run again."
+            )
+        return self._failure(f"{subject} refused a request: {text}.")
