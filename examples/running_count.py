@@ -1,4 +1,4 @@
-"""Counts an endless stream of words, and answers questions about it meanwhile.
+"""Counts an unbounded stream of words, and answers DRPC calls about the counts.
 
 rainband run examples/running_count.py
 rainband call count rain
@@ -40,7 +40,7 @@ class Count(Bolt):
 class RunningCount(Topology):
     words = Words.spec()
     count = Function.spec()
-    # Equal keys meet, so a question about a word reaches the task that counts that word.
+    # Equal keys go to the same task, so a call about a word reaches the task that counts it.
     counts = Count.spec(
         inputs={words: Grouping.fields("word"), count: Grouping.fields("args")}, par=2
     )

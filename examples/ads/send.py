@@ -1,4 +1,4 @@
-"""Sends made-up impressions to the topic, which it creates if need be."""
+"""Sends made-up impressions to the Kafka topic, and creates the topic if it is missing."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""What the flow, the sender and the check must agree on."""
+"""Settings shared by the flow, the sender and the check."""
 
 import os
 
@@ -9,4 +9,4 @@ ARCHIVE = f"{os.environ['RAINBAND_HDFS']}/ads"
 TOPIC = "ads"
 SCORES, PREDICTIONS = "ads:scores", "ads:chances"
 ROBOT = "robot-"
-"""How the cookies begin that do not count."""
+"""The prefix of robots' cookies, whose impressions are not counted."""

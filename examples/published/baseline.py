@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from examples.published.blocks import TextBlock, WindowCopy
+from examples.published.blocks import TextBlock, WindowReplica
 from examples.published.files import Posts, Write
 from examples.published.settings import LSH, SETTINGS
 from examples.published.stage import Stage
@@ -23,14 +23,14 @@ class Detect(Stage):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
         self.tokenizer, self.vocabulary = Tokenizer(), Vocabulary(memory=storm_conf["window"])
-        self.window, self.search = WindowCopy(), NeighbourSearch(LSH, storm_conf["seed"])
+        self.window, self.search = WindowReplica(), NeighbourSearch(LSH, storm_conf["seed"])
 
     def work(self, posts: TextBlock) -> Floats:
-        weighed = self.vocabulary.weigh(self.tokenizer.terms(posts.texts))
-        find = self.search.add(weighed, self.window.follow(posts.step))
-        self.search.drop_before(posts.step.oldest_after)
+        weighted = self.vocabulary.weigh(self.tokenizer.terms(posts.texts))
+        find = self.search.add(weighted, self.window.apply(posts.update))
+        self.search.drop_before(posts.update.oldest_after)
         nearest = find().neighbours.similarities[:, 0]
-        return distance_of(nearest, has_terms=np.diff(weighed.vectors.starts) > 0)
+        return distance_of(nearest, has_terms=np.diff(weighted.vectors.starts) > 0)
 
 
 class Baseline(Topology):

@@ -1,4 +1,4 @@
-"""What tuples carry: a block of posts, as texts or as vectors, and how it moves the window on."""
+"""The values in tuples: a block of posts, as texts or vectors, and its update to the window."""
 
 from typing import NamedTuple
 
@@ -11,27 +11,29 @@ from rainband.apps.stories.search.window import AdmittedPosts, Visibility
 _NEVER = np.iinfo(np.int64).max
 
 
-class Step(NamedTuple):
+class WindowUpdate(NamedTuple):
     """How a block changed the spout's window. The whole window is too large to send."""
 
     first: int
-    """The number of the oldest post kept. Candidates and `oldest` count from it."""
+    """The number of the oldest retained post. Candidates and `oldest` are relative to it."""
     oldest: Ints
     times: Floats
     horizon_secs: float
     forgotten_at: dict[int, int]
-    """For each post that was deleted, the first that may no longer see it."""
+    """For each deleted post, the number of the first post that may no longer see it."""
     oldest_after: int
 
     @classmethod
-    def of(cls, admitted: AdmittedPosts, seen: Visibility) -> "Step":
-        deleted = (each.number for each in admitted.withdrawals if each.number is not None)
-        forgotten_at = {post: int(seen.forgotten_at[post - seen.first]) for post in deleted}
+    def of(cls, admitted: AdmittedPosts, visibility: Visibility) -> "WindowUpdate":
+        deleted = (post.number for post in admitted.withdrawals if post.number is not None)
+        forgotten_at = {
+            post: int(visibility.forgotten_at[post - visibility.first]) for post in deleted
+        }
         return cls(
-            seen.first,
-            seen.oldest,
+            visibility.first,
+            visibility.oldest,
             admitted.times,
-            seen.horizon_secs,
+            visibility.horizon_secs,
             forgotten_at,
             admitted.oldest_after,
         )
@@ -40,31 +42,31 @@ class Step(NamedTuple):
 class TextBlock(NamedTuple):
     ids: list[str]
     texts: list[str]
-    step: Step
+    update: WindowUpdate
 
 
 class Block(NamedTuple):
     terms: Ragged
     """A row's first column is the term. In a vector, the second is its weight."""
-    step: Step
+    update: WindowUpdate
 
 
-class WindowCopy:
-    """Follows the spout's window in another task."""
+class WindowReplica:
+    """A copy of the spout's window in another task."""
 
     def __init__(self) -> None:
         self._times, self._forgotten_at = SlidingBuffer(np.float64), SlidingBuffer(np.int64)
 
-    def follow(self, step: Step) -> Visibility:
-        for tape, news in (
-            (self._times, step.times),
-            (self._forgotten_at, np.full(len(step.times), _NEVER)),
+    def apply(self, update: WindowUpdate) -> Visibility:
+        for buffer, rows in (
+            (self._times, update.times),
+            (self._forgotten_at, np.full(len(update.times), _NEVER)),
         ):
-            tape.drop_before(step.first)
-            tape.extend(news)
+            buffer.drop_before(update.first)
+            buffer.extend(rows)
         forgotten_at = self._forgotten_at.rows
-        for post, since in step.forgotten_at.items():
-            forgotten_at[post - step.first] = since
+        for post, since in update.forgotten_at.items():
+            forgotten_at[post - update.first] = since
         return Visibility(
-            step.first, step.oldest, self._times.rows, forgotten_at, step.horizon_secs
+            update.first, update.oldest, self._times.rows, forgotten_at, update.horizon_secs
         )

@@ -29,13 +29,13 @@ class Tables(SplitStage):
         self.buckets = Postings(LSH.posts_per_key)
 
     def work(self, vectors: Block) -> Ragged:
-        step = vectors.step
+        update = vectors.update
         keys = self.hyperplanes.buckets(vectors.terms, self.share_of(TABLES))
-        lookups = self.buckets.extend(keys)
-        self.buckets.drop_before(step.oldest_after)
+        ranges = self.buckets.extend(keys)
+        self.buckets.drop_before(update.oldest_after)
         starts = np.zeros_like(keys.starts)
         others = np.empty(LSH.posts_per_key * len(keys.rows), np.int32)
-        _list_buckets(lookups, step.first, step.oldest, starts, others)
+        _list_buckets(ranges, update.first, update.oldest, starts, others)
         return Ragged(starts, others[: starts[-1]])
 
 
@@ -57,15 +57,15 @@ class Collisions(Stage):
 
 @kernel
 def _list_buckets(
-    lookups: PostingRanges, first: int, oldest: Ints, starts: Ints, others: SmallInts
+    ranges: PostingRanges, first: int, oldest: Ints, starts: Ints, others: SmallInts
 ) -> None:
-    """Fill `starts`, and `others` with those in each post's buckets that are in its window."""
-    pool, (keys, spans) = lookups
+    """Fill `starts`, and `others` with the posts that share a bucket and are in the window."""
+    pool, (keys, spans) = ranges
     count = 0
     for post in range(len(oldest)):
         for key in range(keys[post], keys[post + 1]):
-            soon = min(key + 4, len(spans) - 1)
-            for posting in range(spans[soon, 0], spans[soon, 1], 8):
+            ahead = min(key + 4, len(spans) - 1)
+            for posting in range(spans[ahead, 0], spans[ahead, 1], 8):
                 prefetch(pool, posting)
             for at in range(spans[key, 0], spans[key, 1]):
                 other = (pool[np.uint64(at)] >> WEIGHT_BITS) - first

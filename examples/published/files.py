@@ -1,4 +1,4 @@
-"""The two ends of each topology: posts in, and scores out."""
+"""The spout that reads posts, and the bolt that writes their scores."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from examples.published.blocks import Step, TextBlock
-from examples.published.stage import Stage, Ticket, metered
+from examples.published.blocks import TextBlock, WindowUpdate
+from examples.published.stage import BlockAttempt, Stage, metered
 from rainband import ReliableSpout, UsageError
 from rainband.apps.stories.demo import demo_posts
 from rainband.apps.stories.kernels import Floats
@@ -17,8 +17,8 @@ from rainband.apps.stories.settings import HORIZON
 from rainband.connectors.posts import Event, Post, PostReader
 from rainband.connectors.posts.post import RecordBatch
 
-BLOCKS_UNDER_WAY = 8
-"""Enough to keep the stages busy. Each stage keeps its answers to so many."""
+MAX_PENDING_BLOCKS = 8
+"""Enough to keep the stages busy. Each stage caches its results for this many blocks."""
 
 
 class Posts(ReliableSpout):
@@ -33,15 +33,15 @@ class Posts(ReliableSpout):
         path = storm_conf["input"]
         self.events: Iterator[Event] = iter(PostReader(path) if path else demo_posts())
         self.window = PostWindow(storm_conf["window"], HORIZON.total_seconds())
-        self.unsettled: dict[int, tuple[int, TextBlock]] = {}
+        self.pending: dict[int, tuple[int, TextBlock]] = {}
         self.next_block = 0
 
     @property
     def settled(self) -> int:
-        return min(self.unsettled, default=self.next_block)
+        return min(self.pending, default=self.next_block)
 
     def next_tuple(self) -> None:
-        if self.next_block - self.settled < BLOCKS_UNDER_WAY:
+        if self.next_block - self.settled < MAX_PENDING_BLOCKS:
             with metered(self):
                 block = self.read()
             if block is None:
@@ -51,10 +51,10 @@ class Posts(ReliableSpout):
                 self.next_block += 1
 
     def ack(self, tup_id: int) -> None:
-        self.unsettled.pop(tup_id, None)
+        self.pending.pop(tup_id, None)
 
     def fail(self, tup_id: int) -> None:
-        attempt, block = self.unsettled[tup_id]
+        attempt, block = self.pending[tup_id]
         self.send(tup_id, attempt + 1, block)
 
     def read(self) -> TextBlock | None:
@@ -62,13 +62,13 @@ class Posts(ReliableSpout):
         if not events and self.next_block:  # Even an empty input must replace the output.
             return None
         admitted, view = self.window.admit(PostMetadata.of(RecordBatch(events)))
-        posts: list[Post] = [events[place] for place in admitted.places.tolist()]
+        posts: list[Post] = [events[index] for index in admitted.places.tolist()]
         ids, texts = [post.id for post in posts], [post.text for post in posts]
-        return TextBlock(ids, texts, Step.of(admitted, view.visibility))
+        return TextBlock(ids, texts, WindowUpdate.of(admitted, view.visibility))
 
     def send(self, number: int, attempt: int, block: TextBlock) -> None:
-        self.unsettled[number] = attempt, block
-        self.emit([Ticket(number, attempt, self.settled), block], tup_id=number)
+        self.pending[number] = attempt, block
+        self.emit([BlockAttempt(number, attempt, self.settled), block], tup_id=number)
 
 
 class Write(Stage):

@@ -1,13 +1,13 @@
 """From candidates to novelty: the nearest candidate, or else the nearest of the latest posts.
 
-Results are matches, as in `search`: the largest is the nearest post, and 0 is none.
+Results are matches (`score << 32 | post`): the largest is the nearest post, and 0 means none.
 """
 
 from typing import Any
 
 import numpy as np
 
-from examples.published.blocks import Block, WindowCopy
+from examples.published.blocks import Block, WindowReplica
 from examples.published.settings import LSH
 from examples.published.stage import SplitStage, Stage
 from rainband.apps.stories.clustering.novelty import distance_of
@@ -24,27 +24,27 @@ from rainband.apps.stories.search.tfidf import QUERY_SHAPE, UNIT, clear_query, l
 from rainband.apps.stories.search.window import Visibility
 
 
-class Comparing(SplitStage):
+class WindowStage(SplitStage):
     """Keeps the window's vectors, to compare new posts with."""
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
-        self.window, self.vectors = WindowCopy(), RaggedBuffer(width=2)
+        self.window, self.vectors = WindowReplica(), RaggedBuffer(width=2)
         self.query = np.zeros(QUERY_SHAPE, np.int32)
 
-    def keep(self, block: Block) -> tuple[Ragged, Visibility]:
-        self.vectors.drop_before(block.step.first)
+    def add_block(self, block: Block) -> tuple[Ragged, Visibility]:
+        self.vectors.drop_before(block.update.first)
         self.vectors.extend(block.terms)
-        return self.vectors.view(), self.window.follow(block.step)
+        return self.vectors.view(), self.window.apply(block.update)
 
 
-class Cosines(Comparing):
+class Cosines(WindowStage):
     """Each task scores some of every post's candidates."""
 
     def work(self, vectors: Block, collisions: Ragged) -> Ints:
-        nearest = np.zeros(len(vectors.step.oldest), np.int64)
+        nearest = np.zeros(len(vectors.update.oldest), np.int64)
         _scan_candidates(
-            *self.keep(vectors), collisions, self.part, self.parts, self.query, nearest
+            *self.add_block(vectors), collisions, self.part, self.parts, self.query, nearest
         )
         return nearest
 
@@ -55,14 +55,14 @@ class Best(Stage):
         return nearest
 
 
-class Recent(Comparing):
+class Recent(WindowStage):
     """Each task scores some of the latest posts, for the posts with no close candidate."""
 
     def work(self, vectors: Block, best: Ints) -> Ints:
-        lonely = np.flatnonzero(best >> 32 < LSH.close_enough * UNIT**2)
+        unmatched = np.flatnonzero(best >> 32 < LSH.close_enough * UNIT**2)
         ages = np.arange(1, LSH.recent_posts + 1)[self.part :: self.parts].copy()
         nearest = np.zeros_like(best)
-        _scan_recent(*self.keep(vectors), lonely, ages, self.query, nearest)
+        _scan_recent(*self.add_block(vectors), unmatched, ages, self.query, nearest)
         return nearest
 
 

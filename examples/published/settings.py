@@ -1,4 +1,4 @@
-"""What the three topologies share, and `--option KEY=VALUE` overrides."""
+"""The default config of the three topologies. Override it with `--option KEY=VALUE`."""
 
 from rainband.apps.stories.settings import METHODS, WINDOW
 

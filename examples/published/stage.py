@@ -1,4 +1,4 @@
-"""Bolts that work on each block of posts once and in order, however its tuples arrive."""
+"""Base classes for bolts that process each block exactly once and in order, despite replays."""
 
 import time
 from collections import defaultdict
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from rainband import Bolt, RainbandError, Spout, Tuple
 
 
-class Ticket(NamedTuple):
-    """Follows one attempt at a block through the topology."""
+class BlockAttempt(NamedTuple):
+    """Identifies one attempt at a block, in every tuple of that attempt."""
 
     block: int
     attempt: int
@@ -21,61 +21,63 @@ class Ticket(NamedTuple):
 
 @contextmanager
 def metered(task: Spout | Bolt) -> Iterator[None]:
-    """Add to the metric `cpu_secs`, which other work on the machine hardly changes."""
+    """Add the thread's CPU time to the metric `cpu_secs`, which other load hardly affects."""
     began = time.thread_time()
     yield
     task.report_metric("cpu_secs", task.metrics.get("cpu_secs", 0) + time.thread_time() - began)
 
 
 class Stage(Bolt):
-    """Waits for a block's tuple from every task that feeds it, and then emits one of its own.
+    """Waits for a block's tuple from every upstream task, and then emits one tuple.
 
-    A replay gets the same answer again, so it reaches whichever stage missed the block. Once a
-    block has settled, only a spout that restarts sends it again, and the answer is None.
+    A replayed block gets the cached result, which thus reaches whichever stage missed it. Only a
+    restarted spout resends a block that has settled, and the result is then None.
     """
 
     outputs = ["ticket", "whole"]
     auto_ack = False
-    exit_on_exception = True  # A block that is half done cannot be done again.
+    exit_on_exception = True  # A half-processed block cannot be retried.
 
     def work(self, *args: Any, **inputs: Any) -> Any:
         """Handle the next block. Each input is named after the component that sent it."""
         raise NotImplementedError
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._senders = sum(len(self.tasks_of(each)) for each in context["source->stream->fields"])
-        self._held: dict[Ticket, dict[int, Tuple]] = defaultdict(dict)
-        self._answers: dict[int, Any] = {}
+        self._senders = sum(
+            len(self.tasks_of(source)) for source in context["source->stream->fields"]
+        )
+        self._buffered: dict[BlockAttempt, dict[int, Tuple]] = defaultdict(dict)
+        self._results: dict[int, Any] = {}
         self._next_block = 0
 
     def process(self, tup: Tuple) -> None:
-        ticket: Ticket = tup.values.ticket
+        ticket: BlockAttempt = tup.values.ticket
         is_too_late = tup.values[1] is None and ticket.block >= self._next_block
         if is_too_late or ticket.settled > self._next_block:
             raise RainbandError(
-                f"A task of {self.component_name!r} restarted, and the posts that it knew are "
-                "past replaying: run the topology again."
+                f"A task of {self.component_name!r} restarted, and the posts in its state can "
+                "no longer be replayed: run the topology again."
             )
-        self._held[ticket][tup.task] = tup
-        for each in sorted(self._held):
-            if each.block <= self._next_block and len(self._held[each]) == self._senders:
-                self._answer(each, list(self._held.pop(each).values()))
+        self._buffered[ticket][tup.task] = tup
+        for waiting in sorted(self._buffered):
+            if waiting.block <= self._next_block and len(self._buffered[waiting]) == self._senders:
+                self._emit_result(waiting, list(self._buffered.pop(waiting).values()))
         self._forget_before(ticket.settled)
 
-    def _answer(self, ticket: Ticket, tups: list[Tuple]) -> None:
+    def _emit_result(self, ticket: BlockAttempt, tups: list[Tuple]) -> None:
         if ticket.block == self._next_block:
             with metered(self):
-                self._answers[ticket.block] = self.work(**_inputs_in(tups))
+                self._results[ticket.block] = self.work(**_inputs_in(tups))
             self._next_block += 1
         if self.outputs:
-            self.emit([ticket, self._answers.get(ticket.block)], anchors=tups)
+            self.emit([ticket, self._results.get(ticket.block)], anchors=tups)
         for tup in tups:
             self.ack(tup)
 
     def _forget_before(self, block: int) -> None:
-        self._answers = {each: answer for each, answer in self._answers.items() if each >= block}
-        for ticket in [each for each in self._held if each.block < block]:
-            for tup in self._held.pop(ticket).values():
+        self._results = {n: result for n, result in self._results.items() if n >= block}
+        for ticket in [waiting for waiting in self._buffered if waiting.block < block]:
+            for tup in self._buffered.pop(ticket).values():
                 self.ack(tup)
 
 
@@ -90,7 +92,7 @@ class SplitStage(Stage):
         self.part, self.parts = tasks.index(self.task_id), len(tasks)
 
     def share_of(self, count: int) -> range:
-        """This task's run of so many things."""
+        """Return this task's contiguous share of `range(count)`."""
         return range(count * self.part // self.parts, count * (self.part + 1) // self.parts)
 
 

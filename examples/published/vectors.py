@@ -17,7 +17,7 @@ class Vectors(Stage):
         self.tokenizer, self.vocabulary = Tokenizer(), Vocabulary(memory=storm_conf["window"])
 
     def work(self, posts: TextBlock) -> Block:
-        return Block(self.vocabulary.weigh(self.tokenizer.terms(posts.texts)).vectors, posts.step)
+        return Block(self.vocabulary.weigh(self.tokenizer.terms(posts.texts)).vectors, posts.update)
 
 
 class Words(Stage):
@@ -27,11 +27,11 @@ class Words(Stage):
 
     def work(self, posts: TextBlock) -> Block:
         starts, rows = self.tokenizer.terms(posts.texts)
-        return Block(Ragged(starts, rows[:, :1].copy()), posts.step)
+        return Block(Ragged(starts, rows[:, :1].copy()), posts.update)
 
 
 class PartialCounts(SplitStage):
-    """Each task counts some of the terms. All see every post, so all halve at the same one."""
+    """Each task counts some of the terms. All see every post, so their counts halve in step."""
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
@@ -63,5 +63,5 @@ class PartialVectors(SplitStage):
 
 class Assemble(Stage):
     def work(self, words: Block, frequencies: Ints, partial_vectors: list[Floats]) -> Block:
-        weighed = assemble(words.terms, frequencies, np.concatenate(partial_vectors))
-        return Block(weighed.vectors, words.step)
+        weighted = assemble(words.terms, frequencies, np.concatenate(partial_vectors))
+        return Block(weighted.vectors, words.update)

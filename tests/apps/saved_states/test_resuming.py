@@ -1,4 +1,4 @@
-"""The states that each format wrote, cut off part way, must go on working. See write.py."""
+"""Each format's saved states, interrupted part way, must still restore. See write.py."""
 
 import json
 import shutil
@@ -19,7 +19,9 @@ def rows_in(path):
 
 @pytest.mark.parametrize("app", OPTIONS)
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_it_resumes_to_the_result_of_an_unbroken_run(rainband, tmp_path, number, app):
+def test_a_saved_state_resumes_to_the_result_of_an_uninterrupted_run(
+    rainband, tmp_path, number, app
+):
     shutil.copytree(Path(__file__).parent / f"format-{number}" / app, tmp_path, dirs_exist_ok=True)
     unbroken = rows_in(tmp_path / "unbroken.jsonl")
     assert rows_in(tmp_path / "out.jsonl") != unbroken
@@ -29,7 +31,7 @@ def test_it_resumes_to_the_result_of_an_unbroken_run(rainband, tmp_path, number,
     assert rows == [pytest.approx(row, abs=1e-4) for row in unbroken]
 
 
-def test_the_stories_of_format_1_go_on_and_the_state_gets_the_present_number(rainband, tmp_path):
+def test_format_1_stories_continue_and_the_state_is_upgraded(rainband, tmp_path):
     shutil.copytree(Path(__file__).parent / "format-1" / "stories", tmp_path, dirs_exist_ok=True)
     rainband(*json.loads((tmp_path / "command.json").read_text()), "--stories=stories.jsonl")
     sizes = Counter(row["story"] for row in rows_in(tmp_path / "unbroken.jsonl"))

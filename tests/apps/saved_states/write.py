@@ -21,8 +21,8 @@ from rainband.state.store import FORMAT, checksum_of, with_checksum
 
 OPTIONS = {"stories": [], "campaigns": [], "sample": ["--size=5", "--by=campaign", "--seed=7"]}
 ROWS_A_DAY = 40
-_HURRIED = ["-o", "rainband.batch.size=5", "-o", "rainband.checkpoint.secs=0.000001"]
-_DIED = 9
+_FREQUENT_CHECKPOINTS = ["-o", "rainband.batch.size=5", "-o", "rainband.checkpoint.secs=0.000001"]
+_CRASH_STATUS = 9
 _EVENTS = [
     "ferry stranded sandbank harbour passengers rescued tide",
     "bakery fire market street crews smoke evacuated",
@@ -45,34 +45,34 @@ def write_state(app, target):
         assert not run("-mrainband", *command[:-2], "--out=unbroken.jsonl", "*day.csv")
         assert not run("-mrainband", *command, "monday.csv")
         command.append("tuesday.csv")
-        assert run(__file__, *command, *_HURRIED) == _DIED
+        assert run(__file__, *command, *_FREQUENT_CHECKPOINTS) == _CRASH_STATUS
         (folder / "command.json").write_text(json.dumps(command) + "\n")
-        for needless in ("monday.csv", "state/lock"):
-            (folder / needless).unlink()
+        for unneeded in ("monday.csv", "state/lock"):
+            (folder / unneeded).unlink()
         for database in folder.glob("state/*.db"):
-            _blank_out(os.fsencode(folder), database)
+            _anonymize_paths(os.fsencode(folder), database)
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(folder, target)
 
 
 def _posts():
-    chance, rows = random.Random(1), []
+    rng, rows = random.Random(1), []
     for number in range(2 * ROWS_A_DAY):
-        words = chance.choice(_EVENTS[: 1 + number // 20]).split()
+        words = rng.choice(_EVENTS[: 1 + number // 20]).split()
         time = f"2024-03-04T{8 + number // 60:02}:{number % 60:02}:00Z"
-        rows.append(f"{number},{time},user{number % 23},{' '.join(chance.sample(words, 5))}")
+        rows.append(f"{number},{time},user{number % 23},{' '.join(rng.sample(words, 5))}")
     return "id,time,author,text", rows
 
 
 def _impressions():
-    chance = random.Random(1)
+    rng = random.Random(1)
     choices = ["ann", "bob", "cyd"], ["spring", "summer"], ["tea", "jam"], ["true", "false"]
-    rows = [f"{n},{','.join(map(chance.choice, choices))}" for n in range(2 * ROWS_A_DAY)]
+    rows = [f"{n},{','.join(map(rng.choice, choices))}" for n in range(2 * ROWS_A_DAY)]
     return "row,cookie,campaign,product,click", rows
 
 
-def _blank_out(path, file):
-    """A state has the full paths of its files. They become others of the same length."""
+def _anonymize_paths(path, file):
+    """Replace the absolute paths in a state with placeholders of the same length."""
     blank = b"/elsewhere".ljust(len(path), b"_")[: len(path)]
     with closing(sqlite3.connect(file, isolation_level=None)) as database:
         database.create_function("blanked", 1, lambda value: value.replace(path, blank))
@@ -89,31 +89,31 @@ def _blank_out(path, file):
     assert path not in file.read_bytes()
 
 
-def _die_half_way():
+def _crash_half_way():
     """Run the command that the arguments give, and end as `kill -9` would."""
     from rainband.apps.sampling import spout
     from rainband.cli import main
     from rainband.flow.runtime import changelog
     from rainband.flow.runtime.checkpoints import CheckpointLog
 
-    def die_after(owner, method, rows_by_then):
-        def dying(self, *args):
-            proper(self, *args)
+    def crash_after(owner, method, rows_by_then):
+        def crashing(self, *args):
+            original(self, *args)
             if rows_by_then(self) >= ROWS_A_DAY // 2:
-                os._exit(_DIED)
+                os._exit(_CRASH_STATUS)
 
-        proper = getattr(owner, method)
-        setattr(owner, method, dying)
+        original = getattr(owner, method)
+        setattr(owner, method, crashing)
 
     spout._SAVE_SECS = 0
     changelog._MIN_LOG_BYTES = 0  # So that even so small a model has a snapshot.
-    die_after(spout.SourceSpout, "_send", lambda source: source.metrics["rows"])
-    die_after(CheckpointLog, "commit", lambda journal: journal.last.records - ROWS_A_DAY)
+    crash_after(spout.SourceSpout, "_send", lambda source: source.metrics["rows"])
+    crash_after(CheckpointLog, "commit", lambda log: log.last.records - ROWS_A_DAY)
     main()
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        _die_half_way()
+        _crash_half_way()
     for name in OPTIONS:
         write_state(name, Path(__file__).parent / f"format-{FORMAT}" / name)

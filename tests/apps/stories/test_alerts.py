@@ -28,8 +28,8 @@ def planted(texts, authors=None, every=50):
     """The background, with these texts from its 3,000th post on."""
     posts = list(BACKGROUND)
     for n, text in enumerate(texts):
-        place = 3000 + every * n
-        posts[place] = Post(f"p{n}", text, at(place), authors[n] if authors else f"witness{n}")
+        index = 3000 + every * n
+        posts[index] = Post(f"p{n}", text, at(index), authors[n] if authors else f"witness{n}")
     return posts
 
 
@@ -79,11 +79,11 @@ def test_these_raise_no_alert(texts, authors):
 
 def test_steady_chatter_neither_alerts_nor_outranks_a_smaller_event():
     posts, random = planted(REPORTS, every=4), Random(0)
-    for place in range(1, len(posts), 20):
+    for index in range(1, len(posts), 20):
         text = f"thank you kindly friend {random.choice(WORDS[:200])}"
-        posts[place] = Post(f"thanks{place}", text, at(place), f"fan{place}")
+        posts[index] = Post(f"thanks{index}", text, at(index), f"fan{index}")
     detector = StoryDetector()
-    detector.process(replace(post, time=at(place / 10)) for place, post in enumerate(posts))
+    detector.process(replace(post, time=at(index / 10)) for index, post in enumerate(posts))
     assert not [alert for alert in detector.alerts if "thank" in alert.key_words]
     ranked = [story for story in detector.top(1000) if story.id.startswith(("p", "thanks"))]
     assert ranked[0].id == "p0"

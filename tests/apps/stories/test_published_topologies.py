@@ -158,9 +158,9 @@ def test_an_empty_input_empties_the_output():
         ({"input": "novelty.jsonl"}, "is the input"),
     ],
 )
-def test_bad_settings_are_refused(config, complaint):
+def test_bad_settings_are_refused(config, message):
     Path("novelty.jsonl").touch()
-    with pytest.raises(RainbandError, match=complaint):
+    with pytest.raises(RainbandError, match=message):
         driver_of(AdHoc, **config)
 
 

@@ -20,7 +20,7 @@ from rainband.apps.stories.text.featurizer import Featurizer
 from rainband.connectors.posts.post import RecordBatch
 from rainband.state import plain
 from tests.apps.stories.streams import WORDS, at, chatter, eventful
-from tests.apps.stories.test_snapshots import reborn
+from tests.apps.stories.test_snapshots import restored_copy
 from tests.apps.stories.tiny_model import write_model
 from tests.cli.test_stories_resumed import as_lines, as_rows
 
@@ -69,7 +69,9 @@ def test_posts_that_the_model_cannot_read_are_linked_by_their_words(model):
         ({}, Deletion("fire"), False),
     ],
 )
-def test_the_window_the_horizon_and_deletions_hide_meanings(model, settings, between, is_seen):
+def test_the_window_the_horizon_and_deletions_hide_semantic_neighbours(
+    model, settings, between, is_seen
+):
     blaze = StoryDetector("semantic", model=model, **settings).process([FIRE, between, BLAZE])[-1]
     assert blaze.nearest == ("fire" if is_seen else None)
 
@@ -111,28 +113,28 @@ def test_calls_and_threads_never_change_a_result(model, window):
     assert parts.top(30) == whole.top(30)
 
 
-def test_saved_parts_go_on_unchanged_and_do_not_grow(model):
+def test_snapshots_change_no_result_and_do_not_grow(model):
     settings, verdicts, sizes = DetectorSettings("semantic", 600, model=model), [], []
     featurizer, index, clusterer = Featurizer(settings), PostIndex(settings), Clusterer(settings)
     for begin in range(0, len(EVENTS), 421):
-        index, clusterer = reborn(index, settings), reborn(clusterer, settings)
-        (judged,) = clusterer.cluster(
+        index, clusterer = restored_copy(index, settings), restored_copy(clusterer, settings)
+        (clustered,) = clusterer.cluster(
             [index.search(featurizer.featurize(RecordBatch(EVENTS[begin:][:421])), 1)], 1
         )
-        verdicts += judged.verdicts
+        verdicts += clustered.verdicts
         sizes.append(len(plain.dump(index.save())))
     assert verdicts == StoryDetector("semantic", model=model, window=600).process(EVENTS)
     assert max(sizes) < 1.2 * sizes[2]
 
 
 def test_a_preview_is_the_next_posts_verdict_and_changes_nothing(model):
-    asked, unasked = (StoryDetector("semantic", model=model, window=700) for _ in range(2))
+    previewed, control = (StoryDetector("semantic", model=model, window=700) for _ in range(2))
     posts = [replace(post, time=None) for post in chatter(1500)]
     for begin in range(0, len(posts), 50):
-        asked.preview(BLAZE.text)
-        preview, some = asked.preview(posts[begin].text), posts[begin : begin + 50]
-        real, *_ = verdicts = asked.process(some)
-        assert verdicts == unasked.process(some)
+        previewed.preview(BLAZE.text)
+        preview, batch = previewed.preview(posts[begin].text), posts[begin : begin + 50]
+        real, *_ = verdicts = previewed.process(batch)
+        assert verdicts == control.process(batch)
         own = {"id": real.id, "author": real.author, "event": real.event}
         assert replace(preview, story=preview.story or real.id, **own) == real
 

@@ -172,11 +172,11 @@ def test_both_reach_the_channel():
         {"type": "context", "elements": []},
     ],
 )
-def test_the_stand_in_refuses_what_slack_does(block):
+def test_the_mock_server_refuses_what_slack_does(block):
     assert validate_message({"text": "x", "blocks": [block]}).body == "invalid_blocks"
 
 
-def test_it_loads_nothing_heavy_that_posts_do_not():
+def test_the_module_imports_no_heavy_packages():
     code = """
 import sys, rainband.connectors.posts
 before = set(sys.modules)

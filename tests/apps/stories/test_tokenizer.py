@@ -43,7 +43,7 @@ def test_different_words_stay_apart(a, b):
     assert terms(a) != terms(b)
 
 
-def test_a_huge_post_is_judged_by_its_beginning():
+def test_a_huge_post_is_truncated():
     assert len(terms(" ".join(map(str, range(10**5))))) == MAX_TERMS
 
 

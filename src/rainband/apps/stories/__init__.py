@@ -1,4 +1,8 @@
-"""First story detection."""
+"""First story detection.
+
+`StoryDetector` runs three stages in one process: `text`, `search` and `clustering`. The module
+`job` runs the same stages as the flow of `rainband stories`.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Two containers whose plain arrays a kernel can work on."""
+"""Array-backed containers that kernels can use, and `Saveable`, which snapshots state."""
 
 from typing import Any, ClassVar
 
@@ -18,11 +18,17 @@ from rainband.apps.stories.kernels import (
 
 
 class Saveable:
+    """A part of the detector that can be converted to plain data for a snapshot, and back."""
+
     saved: ClassVar[tuple[str, ...]] = ()
-    """The attributes that change. Each is plain data or `Saveable`, and stored under its name."""
+    """The attributes that make up the state. Each is plain data or `Saveable`.
+
+    An attribute's name, without leading underscores, is its key in the snapshot. Renaming the
+    attribute therefore changes the state format.
+    """
 
     def save(self) -> dict[str, Any]:
-        """The result shares this object's memory, so store it before going on."""
+        """Return a snapshot. It shares this object's memory, so store it before any update."""
         values = {name: getattr(self, name) for name in self.saved}
         return {
             name.lstrip("_"): value.save() if isinstance(value, Saveable) else value
@@ -30,7 +36,7 @@ class Saveable:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """For a new object that was made with the same settings."""
+        """Load a snapshot into a new object that was created with the same settings."""
         for name in self.saved:
             if isinstance(part := getattr(self, name), Saveable):
                 part.restore(saved[name.lstrip("_")])
@@ -39,14 +45,14 @@ class Saveable:
 
 
 class SlidingBuffer(Saveable):
-    """A queue of rows that keep their numbers as older ones are dropped.
+    """A queue of rows that keep their sequence numbers as older rows are dropped.
 
     A view of `rows` stays valid, because no row is ever moved within a buffer.
     """
 
     def __init__(self, dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> None:
         self.first = 0
-        """The number of `rows[0]`."""
+        """The sequence number of `rows[0]`."""
         self._buffer = np.empty((0, *row_shape), dtype)
         self._head = self._tail = 0
 
@@ -56,16 +62,16 @@ class SlidingBuffer(Saveable):
 
     @property
     def end(self) -> int:
-        """The number that the next row will get."""
+        """The sequence number that the next row will get."""
         return self.first + self._tail - self._head
 
     def reserve(self, count: int) -> NDArray[Any]:
-        """`rows`, and room for so many more. Those that are filled count after `commit`."""
+        """Return `rows` followed by `count` spare rows. Fill some, then call `commit`."""
         if self._tail + count > len(self._buffer):
-            kept = self.rows
-            self._buffer = np.empty(((len(kept) + count) * 3 // 2, *kept.shape[1:]), kept.dtype)
-            self._buffer[: len(kept)] = kept
-            self._head, self._tail = 0, len(kept)
+            live = self.rows
+            self._buffer = np.empty(((len(live) + count) * 3 // 2, *live.shape[1:]), live.dtype)
+            self._buffer[: len(live)] = live
+            self._head, self._tail = 0, len(live)
         return self._buffer[self._head : self._tail + count]
 
     def commit(self, count: int) -> None:
@@ -73,7 +79,7 @@ class SlidingBuffer(Saveable):
 
     def extend(self, rows: Any) -> None:
         self.reserve(len(rows))
-        if self._buffer.dtype == object:  # Or NumPy would look inside each for more dimensions.
+        if self._buffer.dtype == object:  # Stops NumPy from reading items as more dimensions.
             rows = np.fromiter(rows, object, len(rows))
         self._buffer[self._tail : self._tail + len(rows)] = rows
         self._tail += len(rows)
@@ -83,7 +89,7 @@ class SlidingBuffer(Saveable):
         self.first = number
 
     def preview(self, rows: Any) -> NDArray[Any]:
-        """What `rows` would be after `extend`. It holds only until the next change."""
+        """Return `rows` as they would be after `extend`. Valid until the next change."""
         self.extend(rows)
         extended, self._tail = self.rows, self._tail - len(rows)
         return extended
@@ -98,7 +104,7 @@ class SlidingBuffer(Saveable):
 
 
 class RaggedBuffer(Saveable):
-    """A queue of posts with a list of rows each."""
+    """A sliding buffer with a variable number of rows for each post."""
 
     saved = ("_starts", "_rows")
 
@@ -112,12 +118,12 @@ class RaggedBuffer(Saveable):
         return self._starts.first
 
     def view(self) -> Ragged:
-        """The posts that are kept. Subtract `starts[0]` from a start to index `rows`."""
+        """Return the retained posts. Subtract `starts[0]` from a start to index `rows`."""
         return Ragged(self._starts.rows, self._rows.rows)
 
     def rows_of(self, post: int) -> SmallInts:
-        starts, place, offset = self._starts.rows, post - self._starts.first, self._rows.first
-        return self._rows.rows[starts[place] - offset : starts[place + 1] - offset]
+        starts, index, offset = self._starts.rows, post - self._starts.first, self._rows.first
+        return self._rows.rows[starts[index] - offset : starts[index + 1] - offset]
 
     def extend(self, posts: Ragged) -> None:
         self._starts.extend(posts.starts[1:] + self._rows.end)
@@ -133,22 +139,25 @@ class RaggedBuffer(Saveable):
 
 
 class KeyTable(Saveable):
-    """A hash table from non-zero keys to a few integers. Each slot is a row: key, then values."""
+    """An open-addressing hash table from non-zero keys to a fixed number of integers.
+
+    Each slot is a row: the key, then its values.
+    """
 
     def __init__(self, values_per_key: int) -> None:
         self.slots = np.zeros((16, 1 + values_per_key), np.int64)
         self.size = 0
-        """Kernels that add keys must keep this true."""
+        """The number of keys. A kernel's caller must add the keys that the kernel inserted."""
 
     def has_room_for(self, new_keys: int) -> bool:
         return 4 * (self.size + new_keys) <= 3 * len(self.slots)
 
     def rebuild(self, keep: Flags, new_keys: int) -> None:
-        """Drop the slots that `keep` leaves out, and make room for more keys."""
+        """Drop the slots where `keep` is False, and make room for `new_keys` more keys."""
         self.fill(self.slots[keep], new_keys)
 
     def fill(self, rows: ArrayLike, new_keys: int = 0) -> None:
-        """Hold just these rows, and make room for more keys."""
+        """Replace the content with `rows`, and make room for `new_keys` more keys."""
         rows = np.asarray(rows, np.int64)
         rows = rows[rows[:, 0] != 0]
         capacity = 1 << (2 * len(rows) + 4 * new_keys // 3 + 16).bit_length()
@@ -157,7 +166,7 @@ class KeyTable(Saveable):
         _insert_all(self.slots, rows)
 
     def get(self, keys: ArrayLike) -> Ints:
-        """A copy of each key's slot, or else zeros."""
+        """Return a copy of each key's slot, or zeros for a missing key."""
         return self.slots[_slots_of(self.slots, np.array(keys, np.int64))]
 
     def slot_of(self, key: int) -> int:
@@ -171,12 +180,12 @@ class KeyTable(Saveable):
 
 
 def words_in(record: np.dtype[Any]) -> int:
-    """How many 64-bit integers make a row of the same size."""
+    """Return the size of a record in 64-bit words."""
     return record.itemsize // 8
 
 
 def as_records(rows: Ints, record: np.dtype[Any]) -> Records:
-    """The same memory, with each row as one record. A state holds only the plain rows."""
+    """View each row as a record, without copying. Snapshots store only the plain rows."""
     return rows.view(record)[:, 0]
 
 
@@ -186,13 +195,13 @@ def as_rows(records: Records) -> Ints:
 
 @inlined
 def home_slot(slots: Ints, key: int) -> int:
-    """The first slot that is tried for a key."""
+    """Return the first slot to probe for a key."""
     return (mix_hash(key) >> 32) & (len(slots) - 1)
 
 
 @inlined
 def slot_of(slots: Ints, key: int) -> int:
-    """The slot that holds `key`, or else the empty one where it belongs."""
+    """Return the slot that holds `key`, or else the empty slot where it would be inserted."""
     mask, slot = len(slots) - 1, home_slot(slots, key)
     while (slots[slot, 0] != key) & (slots[slot, 0] != 0):
         slot = (slot + 1) & mask

@@ -19,7 +19,7 @@ class DemoEvent(NamedTuple):
     posts: int
     first: str
     reactions: tuple[str, ...]
-    """Patterns, in which (a|b) stands for either."""
+    """Patterns, in which (a|b) means a or b at random."""
 
 
 EVENTS = (
@@ -110,7 +110,7 @@ _BOTS = (
 
 
 def demo_posts() -> list[Post]:
-    """The same posts every time. All people, places and events are made up."""
+    """Return the same posts on every call. All people, places and events are made up."""
     drafts = sorted(_drafts(Random(7)))
     return [
         Post(f"demo-{number}", text, _START + timedelta(seconds=int(hour * 3600)), author, "demo")

@@ -1,4 +1,4 @@
-"""First story detection: the scribe, the index and the judge, put together."""
+"""`StoryDetector`: the featurizer, the index and the clusterer in one object, with no engine."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,9 +45,9 @@ class StoryDetector:
         window: How many of the latest posts a post is compared with.
         horizon: Posts further apart in time than this are not compared.
         seed: Chooses the hyperplanes of "lsh".
-        spellings: From a word to the word to read it as, or to "" to leave it out.
+        spellings: Maps a word to its replacement, or to "" to drop the word.
         model: For "semantic", an ONNX sentence model: a folder, or a name on Hugging Face.
-        threads: By default one for each core. Results never differ.
+        threads: By default one per core. Does not affect the results.
         sensitivity: Above 1, alerts come earlier and more of them are wrong. From 0.25 to 4.
     """
 
@@ -70,57 +70,57 @@ class StoryDetector:
         self._index, self._clusterer = PostIndex(settings), Clusterer(settings)
         self._is_mid_batch = False
         self.alerts: list[Alert] = []
-        """Those that the latest call of `process` or `forget` raised, in order."""
+        """The alerts raised by the latest call of `process` or `forget`, in order."""
 
     @property
     def posts(self) -> int:
-        """How many have been judged."""
+        """The number of posts processed."""
         return self._clusterer.posts
 
     @property
     def repeats(self) -> int:
-        """How many were dropped, because a post in the window had the same id."""
+        """The number of posts dropped because a post in the window had the same id."""
         return self._clusterer.repeats
 
     def process(self, events: Iterable[Event], *, check_types: bool = True) -> list[Verdict]:
-        """Judge the next posts, in order, and act on any deletions among them.
+        """Return a verdict for each new post, in order, and apply any deletions.
 
-        How the stream is divided between calls makes no difference, but large calls are faster.
-        So is leaving out `check_types`, which posts from a `PostReader` do not need.
+        Results do not depend on how the stream is split between calls, but large calls are faster.
+        So is `check_types=False`, which is safe for posts from a `PostReader`.
         """
         events = list(events)
         if check_types:
             check_events(events)
         if self._is_mid_batch:
             raise UsageError(
-                "This detector was interrupted in the middle of its work: make another."
+                "This detector was interrupted in the middle of a batch: create a new one."
             )
         self._is_mid_batch, self.alerts = True, []
         verdicts: list[Verdict] = []
         for begin in range(0, len(events), _ROUND_EVENTS):
-            some = events[begin : begin + _ROUND_EVENTS]
-            pages = (
-                RecordBatch(some[at : at + MAX_BATCH_EVENTS])
-                for at in range(0, len(some), MAX_BATCH_EVENTS)
+            chunk = events[begin : begin + _ROUND_EVENTS]
+            batches = (
+                RecordBatch(chunk[i : i + MAX_BATCH_EVENTS])
+                for i in range(0, len(chunk), MAX_BATCH_EVENTS)
             )
-            # Each part starts on all the pages before the next needs any, so threads overlap.
-            featurized = list(map(self._featurizer.featurize, pages))
-            searched = [self._index.search(each, self._threads) for each in featurized]
+            # Each stage starts all its batches before the next stage waits, so threads overlap.
+            featurized = list(map(self._featurizer.featurize, batches))
+            searched = [self._index.search(batch, self._threads) for batch in featurized]
             for rows, raised in self._clusterer.cluster(searched, self._threads):
                 verdicts += rows
-                self.alerts += (each.alert for each in raised)
+                self.alerts += (raised_alert.alert for raised_alert in raised)
         self._is_mid_batch = False
         return verdicts
 
     def preview(self, text: str) -> Verdict:
-        """The verdict that an untimed post with the id "" would get next. Nothing changes."""
+        """Return the verdict that an untimed post with the id "" would get. Changes no state."""
         check_events([post := Post("", text)])
         return self._clusterer.preview(
             self._index.preview(self._featurizer.featurize(RecordBatch([post])))
         )
 
     def forget(self, post_id: str) -> None:
-        """Erase a post's text, and compare no later post with it."""
+        """Erase a post's text, and exclude the post from all later comparisons."""
         self.process([Deletion(post_id)])
 
     def top(
@@ -134,21 +134,19 @@ class StoryDetector:
         watch: Sequence[str] = (),
         mute: Sequence[str] = (),
     ) -> list[Story]:
-        """The best stories, news first. A story is one event with two posts or more.
+        """Return the best stories, news first. A story is one event with two posts or more.
 
         Args:
-            count: How many, or how many for each period. None gives all that are kept.
+            count: The number of stories, in all or per period. None returns all retained stories.
             kind: "news", "calendar", "chatter", "automated" or "all".
             since: Only stories that began at this time or later. With no zone it is in UTC.
             until: Only stories that began before this time.
-            per: "day" or "week", to rank the stories of each apart.
+            per: "day" or "week", to rank each period's stories separately.
             watch: Only stories about one of these words or phrases, or by one of these @accounts.
-            mute: No stories about one of these, or mostly by one.
+            mute: No stories about one of these words or phrases, or mostly by a listed @account.
         """
         if count is not None and count < 0:
             raise UsageError("Ask for 0 stories or more.")
-        ranker, selection = (
-            self._clusterer.events.ranker,
-            Selection(kind, since, until, per, watch, mute),
-        )
+        ranker = self._clusterer.events.ranker
+        selection = Selection(kind, since, until, per, watch, mute)
         return ranker.select(ranker.candidates({}), selection, count)

@@ -1,4 +1,7 @@
-"""Scores verdicts against labelled stories, as Topic Detection and Tracking does."""
+"""Scores verdicts against labelled stories, as Topic Detection and Tracking (TDT) does.
+
+Also plots the detection error trade-off (DET) curve, with both axes on the normal deviate scale.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,10 +21,13 @@ from rainband.core.errors import UsageError
 FALSE_ALARM_WEIGHT = 4.9
 """A false alarm costs 0.1 and a miss 1, and 2% of posts are first: 0.1 × 0.98 / (1 × 0.02)."""
 _BATCH_EVENTS = 32_768
+_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99)
+_DEVIATES = np.array([NormalDist().inv_cdf(rate) for rate in _TICKS])
+_COLUMNS, _ROWS = 56, 18
 
 
 class DetCurve(NamedTuple):
-    """The error rates when posts from each novelty up are flagged. It begins with none flagged."""
+    """The error rates at each novelty threshold. The first point flags no post."""
 
     thresholds: Floats
     misses: Floats
@@ -35,29 +41,29 @@ class DetCurve(NamedTuple):
 @dataclass(frozen=True)
 class Evaluation:
     posts: int
-    """How many have a label. The rest are background, and are not scored."""
+    """The number of labelled posts. The others are background, and are not scored."""
     stories: int
     c_min: float
-    """The least detection cost at any threshold: 0 is perfect, and flagging nothing costs 1."""
+    """The minimum detection cost at any threshold: 0 is perfect, and flagging nothing costs 1."""
     cost: float
     """The cost of the `first` flag."""
     f1: float
-    """For each true story the F1 of the detected one that matches it best, averaged."""
+    """The mean, over true stories, of the F1 of the best-matching detected story."""
     curve: DetCurve
 
 
 def run_labelled(
     detector: StoryDetector, events: Iterable[Event]
 ) -> tuple[list[Verdict], dict[str, str]]:
-    """Show the detector all the events. Return the labelled posts' verdicts, and their labels."""
+    """Run the detector on all events. Return the labelled posts' verdicts, and their labels."""
     verdicts: list[Verdict] = []
     labels: dict[str, str] = {}
     remaining = iter(events)
-    while some := list(islice(remaining, _BATCH_EVENTS)):
-        for post in some:
+    while batch := list(islice(remaining, _BATCH_EVENTS)):
+        for post in batch:
             if isinstance(post, Post) and post.label is not None:
                 labels.setdefault(post.id, post.label)
-        verdicts += (each for each in detector.process(some) if each.id in labels)
+        verdicts += (verdict for verdict in detector.process(batch) if verdict.id in labels)
     return verdicts, labels
 
 
@@ -88,7 +94,7 @@ def evaluate(verdicts: Sequence[Verdict], labels: Mapping[str, str]) -> Evaluati
 
 
 def _weights(truth: Sequence[str]) -> tuple[Floats, Floats]:
-    """What flagging each post adds to the rates of hits and false alarms, averaged by story."""
+    """Return what flagging each post adds to the hit and false alarm rates, averaged by story."""
     sizes = Counter(truth)
     first_post = {story: post for post, story in reversed(list(enumerate(truth)))}
     is_first = np.array([first_post[story] == post for post, story in enumerate(truth)])
@@ -105,24 +111,19 @@ def _story_f1(truth: Sequence[str], detected: Sequence[str]) -> float:
     return sum(best.values()) / len(best)
 
 
-_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99)
-_DEVIATES = np.array([NormalDist().inv_cdf(rate) for rate in _TICKS])
-_COLUMNS, _ROWS = 56, 18
-
-
 def det_plot_text(curve: DetCurve) -> str:
-    """For a terminal. X marks the least cost."""
+    """Plot the curve for a terminal. X marks the minimum cost."""
     columns = np.rint(_position(curve.false_alarms) * (_COLUMNS - 1)).astype(int)
     rows = np.rint(_position(curve.misses) * (_ROWS - 1)).astype(int)
     grid = np.full((_ROWS, _COLUMNS), " ")
     grid[rows, columns] = "*"
     grid[rows[curve.costs.argmin()], columns[curve.costs.argmin()]] = "X"
     ticks = list(zip(_position(np.array(_TICKS)), map(_percent, _TICKS), strict=True))
-    left = {round(place * (_ROWS - 1)): label for place, label in ticks}
+    left = {round(position * (_ROWS - 1)): label for position, label in ticks}
     lines = [f"{left.get(row, ''):>6} |{''.join(grid[row])}" for row in reversed(range(_ROWS))]
     bottom = ""
-    for place, label in ticks:
-        bottom = bottom.ljust(7 + round(place * (_COLUMNS - 1))) + label
+    for position, label in ticks:
+        bottom = bottom.ljust(7 + round(position * (_COLUMNS - 1))) + label
     axis = [f"{'+':>8}{'-' * _COLUMNS}", bottom, "false alarms".rjust(8 + _COLUMNS)]
     return "\n".join(line.rstrip() for line in ["misses", *lines, *axis])
 
@@ -151,7 +152,7 @@ def det_plot_svg(curve: DetCurve) -> str:
 
 
 def _position(rates: Floats) -> Floats:
-    """From 0 to 1 along an axis."""
+    """Map rates to positions from 0 to 1 along an axis."""
     deviates = np.array(list(map(NormalDist().inv_cdf, np.clip(rates, _TICKS[0], _TICKS[-1]))))
     return np.asarray((deviates - _DEVIATES[0]) / np.ptp(_DEVIATES))
 

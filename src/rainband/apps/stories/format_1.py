@@ -1,6 +1,6 @@
-"""Converts a snapshot of format 1, which had stories but no events: each story becomes one event.
+"""Upgrades a snapshot of format 1, which had stories but no events. Each story becomes one event.
 
-The counts of terms carry over. Their latest uses were not kept, so bursts are dated afresh.
+Term counts carry over. Format 1 did not record terms' latest uses, so burst detection starts anew.
 """
 
 import math
@@ -25,10 +25,12 @@ from rainband.connectors.posts.post import Deletion, Post, RecordBatch, seconds_
 
 _SIZE, _AUTHORS, _PEAK, _PEAKED_AT, _LATEST_AT = range(5)
 _EVIDENCE_PER_AUTHOR = 20
-"""About what an event has for each author of its busiest hour."""
+"""The typical evidence of an event, per author in its busiest hour."""
 
 
 class _OldStory(msgspec.Struct):
+    """A story in format 1. The field names are stored."""
+
     id: str
     tally: list[float]
     sample: dict[int, Post]
@@ -39,31 +41,33 @@ class _OldPosts(msgspec.Struct, array_like=True):
     unswept: list[Post | Deletion]
     first_posts: dict[int, Post | Deletion]
     begun_by: dict[str, int]
-    dossiers: dict[int, _OldStory]
+    stories: dict[int, _OldStory]
 
 
 def upgrade_snapshot(saved: dict[str, Any], settings: DetectorSettings) -> dict[str, Any]:
-    """What the judging model saved, in the present format."""
+    """Return a snapshot of `ClusterModel` in the current format."""
     if "ranking" not in saved:
         return saved
     clusterer, count, spans = Clusterer(settings), saved["posts"], Spans.within(settings.window)
-    held = msgspec.msgpack.decode(saved["ranking"]["posts"], type=_OldPosts)
+    old_posts = msgspec.msgpack.decode(saved["ranking"]["posts"], type=_OldPosts)
     features, latest = _features(saved["linker"], count, spans)
-    dossiers = _old_stories(
-        saved, held, {s for s, post in latest.items() if post >= count - spans.recent}
+    old_stories = _old_stories(
+        saved, old_posts, {s for s, post in latest.items() if post >= count - spans.recent}
     )
-    events, samples = _events(dossiers, clusterer.tokenizer)
-    events["latest"] = [latest.get(story, story) for story in dossiers]
+    events, samples = _events(old_stories, clusterer.tokenizer)
+    events["latest"] = [latest.get(story, story) for story in old_stories]
     alerted = {alert["story"] for alert in msgspec.msgpack.decode(saved["alerts"])}
-    told = saved["alerter"]["told_stories"]
-    events["alerts"] = [story in told or each.id in alerted for story, each in dossiers.items()]
+    told_stories = saved["alerter"]["told_stories"]
+    events["alerts"] = [
+        story in told_stories or old.id in alerted for story, old in old_stories.items()
+    ]
     events["is_news"] = events["alerts"]
     is_live = events["latest"] >= count - spans.recent
 
     fresh = clusterer.save()
     fresh["features"]["buffer"] = {"first": count - len(features), "rows": as_rows(features)}
     fresh["terms"]["terms"]["rows"] = _terms(saved["words"]["terms"]["rows"])
-    fresh["story_ids"] = {story: held.first_posts[story].id for story in latest}
+    fresh["story_ids"] = {story: old_posts.first_posts[story].id for story in latest}
     detector = fresh["events"]
     detector["archive"]["rows"] = as_rows(events[~is_live & (events["posts"] > 1)])
     detector["tracker"] = {
@@ -79,7 +83,7 @@ def upgrade_snapshot(saved: dict[str, Any], settings: DetectorSettings) -> dict[
 
 
 def _features(linker: dict[str, Any], count: int, spans: Spans) -> tuple[Records, dict[int, int]]:
-    """Also the latest post of each story that has not ended."""
+    """Return the post features, and the latest post of each story that has not ended."""
     rows = linker["row_of_post"]["rows"]
     features = np.zeros(max(len(rows), min(count, 2 * spans.recent)), FEATURES)
     features["event"], features["time"], features["copy_of"] = -1, math.nan, -1
@@ -89,27 +93,29 @@ def _features(linker: dict[str, Any], count: int, spans: Spans) -> tuple[Records
     return features, dict(linker["posts"][np.unique(rows), :2].tolist())
 
 
-def _old_stories(saved: dict[str, Any], held: _OldPosts, live: set[int]) -> dict[int, _OldStory]:
-    """Those that were kept, brought up to date, and those of the stories that can still grow."""
-    dossiers, ranking, linker = held.dossiers, saved["ranking"], saved["linker"]
+def _old_stories(
+    saved: dict[str, Any], old_posts: _OldPosts, live: set[int]
+) -> dict[int, _OldStory]:
+    """Return the retained stories, brought up to date, and the stories that can still grow."""
+    stories, ranking, linker = old_posts.stories, saved["ranking"], saved["linker"]
 
-    def dossier_of(story: int) -> _OldStory:
-        if story not in dossiers:
-            first = held.first_posts[story]
-            dossiers[story] = _OldStory(first.id, [], {0: first} if isinstance(first, Post) else {})
-        return dossiers[story]
+    def old_story_of(story: int) -> _OldStory:
+        if story not in stories:
+            first = old_posts.first_posts[story]
+            stories[story] = _OldStory(first.id, [], {0: first} if isinstance(first, Post) else {})
+        return stories[story]
 
     recent = ranking["stories"]["rows"].tolist(), ranking["tallies"]["rows"].tolist()
-    for post, story, tally in zip(held.unswept, *recent, strict=True):
+    for post, story, tally in zip(old_posts.unswept, *recent, strict=True):
         if tally[_SIZE] > 1 or story in live:
-            dossier = dossier_of(story)
-            dossier.tally = tally
+            old_story = old_story_of(story)
+            old_story.tally = tally
             if isinstance(post, Post):
-                dossier.sample[int(tally[_SIZE]) - 1] = post
+                old_story.sample[int(tally[_SIZE]) - 1] = post
     for row in np.unique(linker["row_of_post"]["rows"]).tolist():
         if (story := int(linker["posts"][row, 0])) in live:
-            dossier_of(story).tally = saved["growth"]["by_row"][row].tolist()
-    return dossiers
+            old_story_of(story).tally = saved["growth"]["by_row"][row].tolist()
+    return stories
 
 
 def _terms(old: Ints) -> Ints:
@@ -120,34 +126,34 @@ def _terms(old: Ints) -> Ints:
 
 
 def _events(
-    dossiers: dict[int, _OldStory], tokenizer: Tokenizer
+    old_stories: dict[int, _OldStory], tokenizer: Tokenizer
 ) -> tuple[Records, dict[int, StorySample]]:
-    kept = [
-        (place, rank, post)
-        for place, each in enumerate(dossiers.values())
-        for rank, post in sorted(each.sample.items())
-        if is_sampled(rank, int(each.tally[_SIZE]))
+    sampled = [
+        (index, rank, post)
+        for index, old in enumerate(old_stories.values())
+        for rank, post in sorted(old.sample.items())
+        if is_sampled(rank, int(old.tally[_SIZE]))
     ]
-    events, stories = np.zeros(len(dossiers), EVENT), list(dossiers)
+    events, stories = np.zeros(len(old_stories), EVENT), list(old_stories)
     samples = {
-        story: StorySample(each.id, int(each.tally[_SIZE]), [], _feeds(each))
-        for story, each in dossiers.items()
+        story: StorySample(old.id, int(old.tally[_SIZE]), [], _feeds(old))
+        for story, old in old_stories.items()
     }
-    signals = _signals([post for _, _, post in kept], tokenizer)
-    for i, (place, rank, post) in enumerate(kept):
-        sample = samples[stories[place]]
-        # The posts' own numbers were not kept. These are distinct, and before any new one.
+    signals = _signals([post for _, _, post in sampled], tokenizer)
+    for i, (index, rank, post) in enumerate(sampled):
+        sample = samples[stories[index]]
+        # Format 1 has no post numbers. Negative numbers are distinct, and precede new posts.
         sample.posts.append(SampledPost(~i, rank, sample.id, post))
-        events["sources"][place] += 1
-        events["signals"][place] += signals[i] >> np.arange(SIGNALS) & 1
-    tallies = np.array([each.tally[: _LATEST_AT + 1] for each in dossiers.values()]).reshape(-1, 5)
+        events["sources"][index] += 1
+        events["signals"][index] += signals[i] >> np.arange(SIGNALS) & 1
+    tallies = np.array([old.tally[: _LATEST_AT + 1] for old in old_stories.values()]).reshape(-1, 5)
     events["serial"], events["hour_head"], events["alerted_at"] = stories, -1, math.nan
     events["key"] = events["serial"] + 1
     events["posts"], events["authors"] = tallies[:, _SIZE], tallies[:, _AUTHORS]
     events["growth"] = np.maximum(tallies[:, _PEAK].round(), 1)
     events["evidence"] = _EVIDENCE_PER_AUTHOR * tallies[:, _PEAK]
     events["peaked_at"], events["latest_at"] = tallies[:, _PEAKED_AT], tallies[:, _LATEST_AT]
-    events["began_at"] = [_first_time(each.sample.values()) for each in dossiers.values()]
+    events["began_at"] = [_first_time(old.sample.values()) for old in old_stories.values()]
     return events, samples
 
 
@@ -155,13 +161,13 @@ def _signals(posts: list[Post], tokenizer: Tokenizer) -> Ints:
     starts, rows = tokenizer.terms([post.text for post in posts])
     vectors = Ragged(starts, rows[:, :2].copy())
     features, numbers = PostFeatures(tokenizer), np.arange(len(posts))
-    batch = AdmittedPosts(numbers, numbers, np.array(seconds_of(posts)), 0 * numbers, [], 0, 0)
+    admitted = AdmittedPosts(numbers, numbers, np.array(seconds_of(posts)), 0 * numbers, [], 0, 0)
     none = Neighbours(np.full((len(posts), 1), -1), np.zeros((len(posts), 1)))
-    return features.add(RecordBatch(list(posts)), batch, vectors, none).records["signals"]
+    return features.add(RecordBatch(list(posts)), admitted, vectors, none).records["signals"]
 
 
-def _feeds(dossier: _OldStory) -> list[str]:
-    feeds = [*dossier.feeds, *(post.feed for post in dossier.sample.values() if post.feed)]
+def _feeds(old_story: _OldStory) -> list[str]:
+    feeds = [*old_story.feeds, *(post.feed for post in old_story.sample.values() if post.feed)]
     return list(dict.fromkeys(feeds))[:MAX_FEEDS]
 
 
@@ -172,9 +178,9 @@ def _first_time(posts: Iterable[Post]) -> float:
 def _alerts(saved: dict[str, Any]) -> dict[str, Any]:
     encode, decode = msgspec.msgpack.encode, msgspec.msgpack.decode
     alerts = [alert | {"event": alert["story"]} for alert in decode(saved["alerts"])]
-    marks, bursts, untold = decode(saved["corroborator"]["marks"])
-    held = encode([marks, bursts, {story: story for story in untold}])
-    corroborator = saved["corroborator"] | {"marks": held}
+    corroborations, bursts, uncorroborated = decode(saved["corroborator"]["marks"])
+    encoded = encode([corroborations, bursts, {story: story for story in uncorroborated}])
+    corroborator = saved["corroborator"] | {"marks": encoded}
     return {
         "alerts": encode(alerts),
         "alert_count": saved["alert_count"],

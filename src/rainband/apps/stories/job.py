@@ -1,4 +1,4 @@
-"""The flow of `rainband stories`. Each worker builds it again, from the command's options."""
+"""The flow of `rainband stories`. Each worker rebuilds it from the command's options."""
 
 from collections.abc import Mapping
 from functools import cache, partial
@@ -29,12 +29,14 @@ _POSTS_EVERY_SECS = 0.3
 
 
 def make_flow(options: StoriesOptions) -> Flow:
-    flow, featurizer = Flow(NAME, settings=options.shape), cache(partial(_make_featurizer, options))
+    flow = Flow(NAME, settings=options.state_settings)
+    featurizer = cache(partial(_make_featurizer, options))
 
+    # Step names such as "search" and "judge" are stored in states, so they must not change.
     stored, live = read_stored(flow, options), read_live(flow, options)
     if options.live.record:
         write_recording(live, options.live.record)
-    featurized = stored.merge(live).map(lambda page: featurizer().featurize(page), name="note")
+    featurized = stored.merge(live).map(lambda batch: featurizer().featurize(batch), name="note")
     index = featurized.through(partial(_make_search_model, options), replicated=True, name="search")
     if spec := options.live.corroborate:
         evidence = index.merge(read_edits(flow, spec))
@@ -45,8 +47,8 @@ def make_flow(options: StoriesOptions) -> Flow:
     write_outputs(clusterer, options)
 
     texts = flow.function(FUNCTION, outlives_input=options.serves)
-    asked = texts.map(lambda text: featurizer().featurize(_batch_of(text)), name="note-call")
-    asked.ask(index).ask(clusterer).reply(lambda answers: answers[0])
+    calls = texts.map(lambda text: featurizer().featurize(_batch_of(text)), name="note-call")
+    calls.ask(index).ask(clusterer).reply(lambda answers: answers[0])
     _add_panels(flow, clusterer)
     return flow
 
@@ -55,8 +57,8 @@ def _add_panels(flow: Flow, clusterer: DataStream[DetectorOutput]) -> None:
     def as_json(answers: list[Any]) -> str:
         return msgspec.json.encode(answers[0]).decode()
 
-    questions = flow.panel("stories", kind="stories", title="Stories", every_secs=2)
-    decoded = questions.map(lambda text: msgspec.json.decode(text or "{}", type=StoryQuery))
+    queries = flow.panel("stories", kind="stories", title="Stories", every_secs=2)
+    decoded = queries.map(lambda text: msgspec.json.decode(text or "{}", type=StoryQuery))
     decoded.ask(clusterer).reply(as_json)
     polls = flow.panel("posts", kind="posts", title="Latest posts", every_secs=_POSTS_EVERY_SECS)
     polls.map(lambda _: None).ask(clusterer).reply(as_json)
@@ -75,7 +77,7 @@ class _StoriesJob(Launchable):
 stories = _StoriesJob()
 
 
-# Only the tasks that work with these import them, since Numba and a model take a while to load.
+# The imports below are lazy, because Numba and a model are slow to load and few tasks need them.
 
 
 def _make_featurizer(options: StoriesOptions) -> "Featurizer":
@@ -83,7 +85,10 @@ def _make_featurizer(options: StoriesOptions) -> "Featurizer":
 
     featurizer = Featurizer(options.settings, _threads(options))
     if featurizer.embedder and featurizer.embedder.digest != options.model_digest:
-        raise UsageError(f"This worker's {options.settings.sentence_model} has other files.")
+        raise UsageError(
+            f"This worker's copy of {options.settings.sentence_model} differs from the one that "
+            "the job was started with: give every machine the same model files."
+        )
     return featurizer
 
 

@@ -1,4 +1,4 @@
-"""How the hot loops are compiled, and the array types that they share."""
+"""Numba decorators for the hot loops, and the array types and primitives that kernels share."""
 
 import logging
 from collections.abc import Callable
@@ -20,7 +20,7 @@ SmallInts = NDArray[np.int32]
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Records = NDArray[Any]
-"""Of a structured type. A kernel reads a record's fields as attributes."""
+"""A structured array. A kernel reads a record's fields as attributes."""
 
 FNV_OFFSET = 0x4BF29CE484222325
 _signed = cast(Callable[[np.uint64], int], np.int64)
@@ -29,41 +29,42 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Ragged(NamedTuple):
-    """A list of rows for each post: post `i` has `rows[starts[i] : starts[i + 1]]`."""
+    """A ragged array: post `i` has the rows `rows[starts[i] : starts[i + 1]]`."""
 
     starts: Ints
     rows: SmallInts
 
 
 def kernel(function: F) -> F:
-    """Compile on first use, keep the result on disk, and let other threads run meanwhile.
+    """Compile a function on first use, cache it on disk, and release the GIL while it runs.
 
-    Numba notices edits only to the kernel's own file: after others, run `make clean`.
+    Numba only notices edits to the kernel's own file. After editing a helper or a constant in
+    another file, run `make clean`.
     """
     return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
 
 
 def inlined(function: F) -> F:
-    """A kernel's helper. It cannot allocate, and so need not count references to its arrays."""
+    """Compile a helper into its callers. It cannot allocate, so it skips reference counting."""
     options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
     return cast(F, numba.njit(function, **options))
 
 
 @inlined
 def fnv_step(state: int, code: int | np.int64) -> int:
-    """One step of the hash FNV-1a. It is unsigned, since signed overflow is undefined in Numba."""
+    """One step of FNV-1a, in unsigned arithmetic: signed overflow is undefined in Numba."""
     return _signed(np.uint64(state ^ code) * np.uint64(0x100000001B3))
 
 
 @inlined
 def mix_hash(key: int) -> int:
-    """Its upper half depends on all of the key."""
+    """Return a multiplicative hash, whose upper 32 bits depend on every bit of the key."""
     return _signed(np.uint64(key) * np.uint64(0x2545F4914F6CDD1D))
 
 
 @inlined
 def fast_log(number: np.float32) -> np.float32:
-    """Within 0.0001 of the natural logarithm. Unlike that, it can be a vector instruction."""
+    """Return the natural logarithm to within 0.0001. Unlike `math.log`, it can be vectorized."""
     bits = np.float32(number).view(np.int32)
     mantissa = np.int32(bits & 0x7FFFFF | 0x3F800000).view(np.float32)
     z = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
@@ -86,7 +87,7 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
 
 
 prefetch = cast(Callable[[NDArray[Any], int], None], intrinsic(_prefetch))
-"""Inside a kernel, start fetching a row from memory. A row out of range is harmless."""
+"""Inside a kernel, start loading a row into the CPU cache. A row out of range is harmless."""
 
 
 def _count_bits(_: Any, word: Any) -> Any:
@@ -94,16 +95,16 @@ def _count_bits(_: Any, word: Any) -> Any:
 
 
 count_bits = cast(Callable[[int], int], intrinsic(_count_bits))
-"""Inside a kernel, how many bits are set."""
+"""Inside a kernel, return the number of set bits (popcount)."""
 
 
 class _CompileNotice(event.Listener):
-    given = False
+    is_logged = False
 
     def on_start(self, compiling: Any) -> None:
-        ours = compiling.data["dispatcher"].py_func.__module__.startswith("rainband.")
-        if ours and not self.given:
-            self.given = True
+        is_ours = compiling.data["dispatcher"].py_func.__module__.startswith("rainband.")
+        if is_ours and not self.is_logged:
+            self.is_logged = True
             log.info("Compiling the detector for this machine. Later runs start at once.")
 
     def on_end(self, compiling: Any) -> None:

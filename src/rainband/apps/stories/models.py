@@ -1,4 +1,4 @@
-"""The index and the judge as a flow runs them."""
+"""Adapts the index and the clusterer to the flow's `Model` interface."""
 
 import dataclasses
 from collections import deque
@@ -58,55 +58,53 @@ class SearchModel(Model[FeaturizedBatch, SearchedBatch]):
 class ClusterModel(Model[SearchedBatch | list[Edit], DetectorOutput]):
     def __init__(self, options: StoriesOptions, threads: int) -> None:
         self._threads = threads
-        self._options, self._clusterer = (
-            options,
-            Clusterer(options.settings, is_live=options.is_live),
-        )
+        self._options = options
+        self._clusterer = Clusterer(options.settings, is_live=options.is_live)
         self._ranker = self._clusterer.events.ranker
         self._corroborator = Corroborator(self._ranker, self._clusterer.tokenizer)
-        self._board = DashboardPanels(self._clusterer, options)
+        self._panels = DashboardPanels(self._clusterer, options)
         self._alerts: deque[Alert] = deque(maxlen=MAX_ALERTS)
         self._alert_count = 0
 
     def apply(self, record: SearchedBatch | list[Edit]) -> DetectorOutput:
-        (news,) = self.apply_each([record])
-        return news
+        (output,) = self.apply_each([record])
+        return output
 
     def apply_each(self, records: Sequence[SearchedBatch | list[Edit]]) -> Iterator[DetectorOutput]:
         for are_edits, run in groupby(records, lambda record: isinstance(record, list)):
-            some: list[Any] = list(run)
+            group: list[Any] = list(run)
             if are_edits:
                 yield from (
-                    DetectorOutput(corroborated=self._corroborator.add_edits(e)) for e in some
+                    DetectorOutput(corroborated=self._corroborator.add_edits(e)) for e in group
                 )
                 continue
-            judged = self._clusterer.cluster(some, self._threads)
-            for page, (verdicts, raised) in zip(some, judged, strict=True):
-                self._board.add(page, verdicts)
-                self.erasures += len(page.admitted.withdrawals)
-                yield self._keep(raised)._replace(verdicts=verdicts)
+            results = self._clusterer.cluster(group, self._threads)
+            for batch, (verdicts, raised) in zip(group, results, strict=True):
+                self._panels.add(batch, verdicts)
+                self.erasures += len(batch.admitted.withdrawals)
+                yield self._record_alerts(raised)._replace(verdicts=verdicts)
 
     def digest(self, record: SearchedBatch | list[Edit]) -> Any:
         if isinstance(record, list):
             return msgspec.msgpack.encode(record)
-        page, admitted, vectors, found = record
-        batch = admitted._asdict() | {"withdrawals": list(map(tuple, admitted.withdrawals))}
-        # A later run may have another, and must still arrive at the same state.
-        batch["sensitivity"] = self._options.settings.sensitivity
-        return page.packed, batch, tuple(vectors), tuple(found.result().neighbourhood.neighbours)
+        batch, admitted, vectors, found = record
+        fields = admitted._asdict() | {"withdrawals": list(map(tuple, admitted.withdrawals))}
+        # A later run may use another sensitivity, and its replay must reach the same state.
+        fields["sensitivity"] = self._options.settings.sensitivity
+        return batch.packed, fields, tuple(vectors), tuple(found.result().neighbourhood.neighbours)
 
     def absorb(self, digest: Any) -> None:
         if isinstance(digest, bytes):
             self.apply(msgspec.msgpack.decode(digest, type=list[Edit]))
             return
-        page, batch, vectors, neighbours = digest
-        withdrawals = [DeletedPost(*each) for each in batch["withdrawals"]]
-        sensitivity = batch.pop("sensitivity", 1.0)
-        admitted = AdmittedPosts(**batch | {"withdrawals": withdrawals})
-        searched = RecordBatch(page), admitted, Ragged(*vectors), Neighbours(*neighbours)
-        filed = self._clusterer.assign(*searched, sensitivity)
+        batch, fields, vectors, neighbours = digest
+        withdrawals = [DeletedPost(*values) for values in fields["withdrawals"]]
+        sensitivity = fields.pop("sensitivity", 1.0)
+        admitted = AdmittedPosts(**fields | {"withdrawals": withdrawals})
+        searched = RecordBatch(batch), admitted, Ragged(*vectors), Neighbours(*neighbours)
+        assigned = self._clusterer.assign(*searched, sensitivity)
         self.erasures += len(withdrawals)
-        self._keep(filed.alerts)
+        self._record_alerts(assigned.alerts)
 
     def save(self) -> Any:
         return self._clusterer.save() | {
@@ -123,14 +121,14 @@ class ClusterModel(Model[SearchedBatch | list[Edit], DetectorOutput]):
         self._alert_count = saved["alert_count"]
 
     def answer(self, question: SearchedBatch | StoryQuery | None) -> object:
-        """With a text's novelty, some stories, or else the latest posts."""
+        """Return a text's novelty, the stories panel, or for None the posts panel."""
         clusterer = self._clusterer
         if question is None:
-            return self._board.latest(
+            return self._panels.latest(
                 posts=clusterer.posts, alerts=self._alert_count, deletions=clusterer.deletions
             )
         if isinstance(question, StoryQuery):
-            return self._board.cards(question, self._corroborator.marks)
+            return self._panels.cards(question, self._corroborator.corroborations)
         verdict = clusterer.preview(question)
         return {
             "novelty": verdict.novelty,
@@ -140,12 +138,14 @@ class ClusterModel(Model[SearchedBatch | list[Edit], DetectorOutput]):
         }
 
     def conclude(self) -> Iterator[DetectorOutput]:
-        options, ranker, marks = self._options, self._ranker, self._corroborator.marks
+        options = self._options
+        ranker = self._ranker
+        corroborations = self._corroborator.corroborations
         selection, top = options.selection, options.top
-        stories = listed = ranker.select(ranker.candidates(marks), selection, top)
+        stories = listed = ranker.select(ranker.candidates(corroborations), selection, top)
         if options.lists_all:
             every_kind = dataclasses.replace(selection, kind=selection.kind or "all")
-            listed = ranker.select(ranker.candidates(marks), every_kind, None)
+            listed = ranker.select(ranker.candidates(corroborations), every_kind, None)
         alerts = list(filter(self._is_in_span, self._alerts))
         note = ranker.note_on(stories, selection, top)
         summary = RunSummary(self._clusterer.posts, stories, alerts, note, selection.describe())
@@ -154,14 +154,14 @@ class ClusterModel(Model[SearchedBatch | list[Edit], DetectorOutput]):
     def metrics(self) -> Mapping[str, Any]:
         return {"posts": self._clusterer.posts, "repeated ids": self._clusterer.repeats}
 
-    def _keep(self, raised: list[RaisedAlert]) -> DetectorOutput:
+    def _record_alerts(self, raised: list[RaisedAlert]) -> DetectorOutput:
         selection, blank = self._options.selection, Post("", "")
         alerts = [
             alert
             for alert, posts in raised
             if self._is_in_span(alert) and is_selected(selection, posts, alert.key_words)
         ]
-        self._alerts += (replace(each, first_post=blank, typical_post=blank) for each in alerts)
+        self._alerts += (replace(alert, first_post=blank, typical_post=blank) for alert in alerts)
         self._alert_count += len(alerts)
         return DetectorOutput(alerts=alerts, corroborated=self._corroborator.add_alerts(alerts))
 

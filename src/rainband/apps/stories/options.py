@@ -1,4 +1,4 @@
-"""What one run of `rainband stories` is asked to do."""
+"""The options of one run of `rainband stories`."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -17,7 +17,7 @@ _FILES_CHECKPOINT_SECS = 5
 
 
 class FeedOptions(msgspec.Struct, kw_only=True):
-    """The options about feeds."""
+    """The options for live feeds."""
 
     feeds: list[str] = []
     languages: list[str] = []
@@ -30,16 +30,16 @@ class FeedOptions(msgspec.Struct, kw_only=True):
 
 
 class StoriesOptions(msgspec.Struct, kw_only=True):
-    """They travel in the config, as JSON."""
+    """The command's options, which reach the workers as JSON in the job's config."""
 
     inputs: dict[str, str | None] = {}
-    """By name, a path, or None for standard input."""
+    """Maps each input's name to its path, or to None for standard input."""
     is_demo: bool = False
     live: FeedOptions = msgspec.field(default_factory=FeedOptions)
     reading: ReadOptions = ReadOptions()
     settings: DetectorSettings = DetectorSettings()
     model_digest: str | None = None
-    """That of the sentence model, which every worker must have."""
+    """The digest of the sentence model's files, which must match on every worker."""
     threads: int | None = None
     workers: int = 1
     is_resumable: bool = False
@@ -48,7 +48,7 @@ class StoriesOptions(msgspec.Struct, kw_only=True):
     top: int = 10
     selection: Selection = Selection()
     lists_all: bool = False
-    """Whether the file of stories has all that are kept, and not just those that are shown."""
+    """Whether `--stories` gets all retained stories, instead of only those shown."""
     stories: str | None = None
     out: str | None = None
     alerts: str | None = None
@@ -63,8 +63,8 @@ class StoriesOptions(msgspec.Struct, kw_only=True):
         return bool(self.live.feeds or self.live.replay_speed)
 
     @property
-    def shape(self) -> dict[str, Any]:
-        """The options that a state depends on."""
+    def state_settings(self) -> dict[str, Any]:
+        """The options that must match when a state is restored."""
         settings = self.settings
         spellings = repr(sorted(settings.spellings.items())).encode() if settings.spellings else b""
         return {
@@ -81,5 +81,5 @@ class StoriesOptions(msgspec.Struct, kw_only=True):
             NAME: msgspec.to_builtins(self),
             BATCH_SIZE: 32_768,
             CHECKPOINT_INTERVAL: 1 if has_pipe or self.is_live else _FILES_CHECKPOINT_SECS,
-            MAX_FAILURES_IN_A_ROW: 1,  # A record is a whole page, too much for a dead letter.
+            MAX_FAILURES_IN_A_ROW: 1,  # A record is a whole batch: too big for a dead letter.
         }

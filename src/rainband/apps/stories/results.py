@@ -1,4 +1,4 @@
-"""What the detector reports."""
+"""The detector's result types, and their conversion to JSON rows, flat rows and DataFrames."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ Kind = Literal["news", "calendar", "chatter", "automated"]
 
 
 class Verdict(msgspec.Struct, frozen=True, gc=False):
-    """What the detector makes of one post, knowing only the posts before it."""
+    """The detector's result for one post, based only on the posts before it."""
 
     id: str
     novelty: float
     """From 0, for a copy or a post with no words, to 1 for a post like no other."""
     first: bool
-    """Whether it begins a story, and is new enough to be worth a look."""
+    """Whether the post begins a story, and is novel enough to be flagged."""
     nearest: str | None
     story: str
     """The id of its story's first post."""
@@ -30,14 +30,14 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     author: str | None
     text: str
     event: str = ""
-    """The id of its event's first post, as far as that was known when it came."""
+    """The id of its event's first post, as known when the post arrived."""
 
 
 class Verdicts:
-    """Each is made only as it is read, and so while its post is still in the cache."""
+    """Verdicts stored as columns. Each is built on iteration, while its post is in CPU cache."""
 
     def __init__(self, *columns: Sequence[Any]) -> None:
-        """One for each of a verdict's fields."""
+        """Takes one column per field of `Verdict`."""
         self._columns = columns or ((),)
 
     def __len__(self) -> int:
@@ -51,7 +51,7 @@ class Verdicts:
 
 
 class Corroboration(msgspec.Struct, frozen=True):
-    """A burst of edits on a page about a story."""
+    """A burst of edits to a Wikipedia page about a story."""
 
     title: str
     link: str
@@ -65,63 +65,63 @@ class Story:
     """One event, as it is shown to an editor."""
 
     id: str
-    """The id of the post that began it: the `event` of its rows and alerts."""
+    """The id of the event's first post. Verdicts and alerts have it as `event`."""
     first_post: Post
     """Its earliest post that is not deleted."""
     typical_post: Post
     size: int
     authors: int
-    """Distinct authors. A post that names none counts as one."""
+    """The number of distinct authors. A post without an author counts as one."""
     growth: float
     """The most distinct authors in any 60 minutes."""
     peak_time: datetime | None
-    """The end of those minutes."""
+    """The end of those 60 minutes."""
     score: float
     """Stories are ranked by this. It is 1 or more for news, and under 1 for the other kinds."""
     key_words: tuple[str, ...]
     latest_time: datetime | None
     timeline: tuple[tuple[int, Post], ...]
-    """Its opening posts and an even sample of the rest, each after the story's size by then."""
+    """The opening posts and an even sample of the rest, as (story size so far, post)."""
     feeds: tuple[str, ...]
-    """Those that carry it, in the order in which they took it up."""
+    """The feeds that carry the story, in order of first appearance."""
     corroboration: Corroboration | None = None
     kind: Kind = "news"
     reason: str = ""
-    """A sentence on why it ranks where it does."""
+    """A sentence that explains the rank."""
     story: str = ""
-    """The long-lived `story` that the rows give its typical post."""
+    """The long-lived `story` in the verdict of the typical post."""
     alert_time: datetime | None = None
     rank: int = 1
     period: date | None = None
-    """The first day of the period in which it has its rank, if stories are ranked by period."""
+    """The first day of the story's period, if stories are ranked by period."""
 
 
 class Alert(msgspec.Struct, frozen=True):
     """An event as it stood when it took off."""
 
     story: str
-    """The `story` of the post that raised it."""
+    """The `story` of the post that raised the alert."""
     raised_by: str
     """That post's id."""
     time: datetime | None
     """That post's time."""
     age: timedelta | None
-    """How long after `first_post` that was."""
+    """The time from `first_post` to that post."""
     size: int
     authors: int
     key_words: tuple[str, ...]
     first_post: Post
     typical_post: Post
     event: str = ""
-    """The `id` of its `Story`."""
+    """The `id` of the event's `Story`."""
     strength: float = 1.0
-    """It raises an alert at any sensitivity from 1 / strength up."""
+    """The event raises an alert at any sensitivity of at least 1 / strength."""
     is_update: bool = False
     """Whether its event has raised an alert before."""
 
 
 class Corroborated(msgspec.Struct, frozen=True):
-    """An event that raised an alert has been borne out."""
+    """Reports that Wikipedia edits have corroborated an event that raised an alert."""
 
     story: str
     key_words: tuple[str, ...]
@@ -130,23 +130,27 @@ class Corroborated(msgspec.Struct, frozen=True):
 
 
 class RunSummary(msgspec.Struct):
+    """The best stories and the latest alerts, shown when the input ends."""
+
     posts: int
     stories: list[Story]
     alerts: list[Alert]
-    """The latest, without their posts' texts, which may have been deleted since."""
+    """The latest alerts, without their posts, which may have been deleted since."""
     note: str | None = None
-    """Why the list is as short as it is."""
+    """Explains a short or unusual list of stories."""
     scope: str = ""
-    """What it is limited to, in words that can follow "stories"."""
+    """The filters that apply, in words that can follow "stories"."""
 
 
 class DetectorOutput(NamedTuple):
+    """A record emitted by the flow's clustering step. Each sink takes one of the fields."""
+
     verdicts: Verdicts = Verdicts()
     alerts: Sequence[Alert] = ()
     corroborated: Sequence[Corroborated] = ()
     summaries: Sequence[RunSummary] = ()
     listings: Sequence[list[Story]] = ()
-    """All the stories for a file, each time that the input ends."""
+    """The stories for `--stories`, emitted each time the input ends."""
 
     def __record_count__(self) -> int:
         return len(self.verdicts)
@@ -215,13 +219,13 @@ def flat_story(story: Story) -> msgspec.Struct:
 
 
 def alerts_frame(alerts: Iterable[Alert]) -> "pl.DataFrame":
-    """A row for each alert, with the columns of `--alerts FILE.parquet`."""
-    return _frame(map(alert_row, alerts), _ALERT)
+    """Return a Polars DataFrame of alerts, with the columns of `--alerts FILE.parquet`."""
+    return _dataframe(map(alert_row, alerts), _ALERT)
 
 
 def stories_frame(stories: Iterable[Story]) -> "pl.DataFrame":
-    """A row for each story, with the columns of `--stories FILE.parquet`."""
-    return _frame(map(story_row, stories), _STORY)
+    """Return a Polars DataFrame of stories, with the columns of `--stories FILE.parquet`."""
+    return _dataframe(map(story_row, stories), _STORY)
 
 
 def _row(result: Alert | Story, columns: Iterable[str], derived: dict[str, Any]) -> dict[str, Any]:
@@ -241,7 +245,7 @@ def _flattened(row: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _frame(rows: Iterable[dict[str, Any]], columns: dict[str, Any]) -> "pl.DataFrame":
+def _dataframe(rows: Iterable[dict[str, Any]], columns: dict[str, Any]) -> "pl.DataFrame":
     import polars as pl  # Slow to import, and most runs never need it.
 
     instant = pl.Datetime("us", "UTC")

@@ -1,4 +1,4 @@
-"""Which stories and alerts a user wants to see. It never changes what is detected."""
+"""Filters for which stories and alerts are shown. They never affect detection."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ Period = Literal["day", "week"]
 KindChoice = Literal["news", "calendar", "chatter", "automated", "all"]
 
 SHORT_STREAM_POSTS = 1000
-"""A shorter stream has too little past for news to stand out."""
+"""A shorter stream has too little history for news to stand out."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`StoryDetector.top` describes it. Without a kind it has news, or all in a short stream."""
+    """See `StoryDetector.top` for the fields. No `kind` means news, or all in a short stream."""
 
     kind: KindChoice | None = None
     since: datetime | None = None
@@ -39,7 +39,7 @@ class Selection:
 
     @property
     def span_secs(self) -> tuple[float, float]:
-        """A time without a zone is in UTC."""
+        """`since` and `until` in Unix seconds. A time without a zone is read as UTC."""
         since, until = (
             time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else float(default)
             for time, default in ((self.since, "-inf"), (self.until, "inf"))
@@ -55,7 +55,7 @@ class Selection:
         return bool(self.since or self.until or self.watch or self.mute)
 
     def describe(self) -> str:
-        """Its span and names, in words that can follow "stories"."""
+        """Describe the time span and the watch and mute lists, in words to follow "stories"."""
         parts = [
             self.since and f"from {self.since:%Y-%m-%d %H:%M %Z}".strip(),
             self.until and f"before {self.until:%Y-%m-%d %H:%M %Z}".strip(),
@@ -65,7 +65,7 @@ class Selection:
         return ", ".join(part for part in parts if isinstance(part, str))
 
     def spans(self, secs: float) -> bool:
-        """Whether a time is between `since` and `until`. NaN is only if neither is given."""
+        """Return whether a time is in the span. NaN is in it only if the span is unbounded."""
         since, until = self.span_secs
         return not (self.since or self.until) or since <= secs < until
 
@@ -74,7 +74,7 @@ class Selection:
         return get_args(Kind) if kind == "all" else (kind,)
 
     def period_of(self, secs: float) -> date | None:
-        """Its first day, in UTC. A week begins on Monday."""
+        """Return the first day of a time's period, in UTC. Weeks begin on Monday."""
         if not self.per:
             return None
         day = datetime.fromtimestamp(secs, UTC).date()

@@ -1,4 +1,4 @@
-"""What a user chooses about detection."""
+"""The detector's settings, and the parameters of each detection method."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ WINDOW = 200_000
 MAX_WINDOW = 10_000_000
 HORIZON = timedelta(days=14)
 MODEL = "Xenova/all-MiniLM-L6-v2"
+SENSITIVITIES = 0.25, 4
 
 TABLES = 36
 BITS = 13
@@ -20,18 +21,18 @@ class Method(NamedTuple):
     hashed: bool
     """Whether a post's keys are its hash buckets, rather than its terms."""
     posts_per_key: int
-    """How many of the latest posts are filed under a key."""
+    """How many of the latest posts are indexed under a key."""
     postings: int
-    """How many of those are visited in all, from the post's heaviest key down."""
+    """The most postings visited for a post, starting from its heaviest key."""
     candidates: int
     """How many of the posts found are scored exactly."""
     recent_posts: int
     """How many of the latest posts are scored too, if no candidate is `close_enough`."""
     close_enough: float
     first_novelty: float
-    """The least novelty of a post that is flagged as a first story, familiarity aside."""
+    """The minimum novelty of a first story, before the familiarity discount."""
     familiarity_discount: float
-    """The most that familiar terms take off its novelty."""
+    """The largest share of a post's novelty that familiar terms remove."""
     follower_discount: float
     """The share of its novelty that a post loses by joining a story."""
 
@@ -66,12 +67,9 @@ METHODS["semantic"] = METHODS["index"]._replace(
 )
 
 
-SENSITIVITIES = 0.25, 4
-
-
 @dataclass(frozen=True)
 class DetectorSettings:
-    """`StoryDetector` describes them."""
+    """The user's settings. See `StoryDetector` for their meaning."""
 
     method: str = "index"
     window: int = WINDOW
@@ -88,9 +86,11 @@ class DetectorSettings:
             raise UsageError(f"Use a window of 1 to {MAX_WINDOW:,} posts.")
         if not isinstance(self.horizon, timedelta) or self.horizon <= timedelta(0):
             raise UsageError("Use a horizon above zero, such as timedelta(days=3).")
-        least, most = SENSITIVITIES
-        if not (isinstance(self.sensitivity, int | float) and least <= self.sensitivity <= most):
-            raise UsageError(f"Use a sensitivity from {least} to {most}: 1 is the default.")
+        lowest, highest = SENSITIVITIES
+        if not (
+            isinstance(self.sensitivity, int | float) and lowest <= self.sensitivity <= highest
+        ):
+            raise UsageError(f"Use a sensitivity from {lowest} to {highest}: 1 is the default.")
         if not isinstance(self.spellings, Mapping | None):
             raise UsageError('Give spellings as a dict, such as {"quake": "earthquake"}.')
         if self.model is not None and self.method != "semantic":
@@ -100,5 +100,5 @@ class DetectorSettings:
 
     @property
     def sentence_model(self) -> str | None:
-        """The one in use, if any."""
+        """The sentence model in use, or None if the method needs none."""
         return (self.model or MODEL) if self.method == "semantic" else None

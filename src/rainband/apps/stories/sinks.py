@@ -1,4 +1,4 @@
-"""Where alerts and the closing summary go: to a terminal, to a file, or to a page."""
+"""The sinks of the stories flow: files, the terminal, the HTML report and the webhook."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -8,16 +8,19 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rainband.apps.stories import results, slack
+from rainband.apps.stories import slack
 from rainband.apps.stories.options import StoriesOptions
 from rainband.apps.stories.results import (
     Alert,
     Corroborated,
     DetectorOutput,
+    FlatAlert,
     FlatStory,
     RunSummary,
     Story,
     Verdict,
+    alert_row,
+    flat_alert,
     flat_story,
     is_json,
     story_row,
@@ -35,54 +38,53 @@ from rainband.connectors.posts.post import RecordBatch
 from rainband.flow import DataStream
 from rainband.fs import Location, locate
 
-
-def write_recording(pages: DataStream[RecordBatch], path: str) -> None:
-    pages.flat_map(attrgetter("events")).map(record_row).write(write_jsonl(path), name="record")
+T = TypeVar("T")
 
 
-def write_outputs(news: DataStream[DetectorOutput], options: StoriesOptions) -> None:
+def write_recording(batches: DataStream[RecordBatch], path: str) -> None:
+    batches.flat_map(attrgetter("events")).map(record_row).write(write_jsonl(path), name="record")
+
+
+def write_outputs(outputs: DataStream[DetectorOutput], options: StoriesOptions) -> None:
     if out := options.out:
-        rows = news.map(attrgetter("verdicts"))
+        rows = outputs.map(attrgetter("verdicts"))
         rows.write(write_structs(out, Verdict), name=f"rows-{Path(out).suffix[1:].lower()}")
-    _write_alerts(news, options)
-    summaries = news.flat_map(attrgetter("summaries"))
+    _write_alerts(outputs, options)
+    summaries = outputs.flat_map(attrgetter("summaries"))
     if options.report:
         summaries.write(write_report(locate(options.report)), name="report")
     if options.stories:
-        listings = news.flat_map(attrgetter("listings"))
+        listings = outputs.flat_map(attrgetter("listings"))
         listings.write(write_stories(options.stories), name="stories")
     if options.prints and options.top:
-        outputs = options.out, options.alerts, options.stories, options.live.record
-        on_stderr = STANDARD_OUTPUT in outputs
+        paths = options.out, options.alerts, options.stories, options.live.record
+        on_stderr = STANDARD_OUTPUT in paths
         shown = show_summary(on_stderr=on_stderr, with_feeds=options.is_live)
         summaries.write(shown, name="show-stories")
 
 
-def _write_alerts(news: DataStream[DetectorOutput], options: StoriesOptions) -> None:
-    alerts = news.flat_map(attrgetter("alerts"))
-    if (path := options.alerts) and results.is_json(path):
+def _write_alerts(outputs: DataStream[DetectorOutput], options: StoriesOptions) -> None:
+    alerts = outputs.flat_map(attrgetter("alerts"))
+    if (path := options.alerts) and is_json(path):
         name = "alerts-" if path == STANDARD_OUTPUT else "alerts-jsonl"
-        alerts.map(results.alert_row).write(write_live_jsonl(path), name=name)
+        alerts.map(alert_row).write(write_live_jsonl(path), name=name)
     elif path:
-        rows = news.map(lambda each: list(map(results.flat_alert, each.alerts)))
+        rows = outputs.map(lambda output: list(map(flat_alert, output.alerts)))
         name = f"alerts-{Path(path).suffix[1:].lower()}"
-        rows.write(write_structs(path, results.FlatAlert), name=name)
+        rows.write(write_structs(path, FlatAlert), name=name)
     if options.prints:
         alerts.write(show_alerts(), name="show-alerts")
     if options.prints and options.live.corroborate:
-        news.flat_map(attrgetter("corroborated")).write(show_corroborated(), name="show-marks")
+        outputs.flat_map(attrgetter("corroborated")).write(show_corroborated(), name="show-marks")
     if url := options.live.webhook:
-        news.flat_map(_slack_messages).write(write_webhook(parse_secret(url)), name="webhook")
+        outputs.flat_map(_slack_messages).write(write_webhook(parse_secret(url)), name="webhook")
 
 
-def _slack_messages(news: DetectorOutput) -> list[slack.Message]:
+def _slack_messages(output: DetectorOutput) -> list[slack.Message]:
     return [
-        *map(slack.alert_message, news.alerts),
-        *map(slack.corroboration_message, news.corroborated),
+        *map(slack.alert_message, output.alerts),
+        *map(slack.corroboration_message, output.corroborated),
     ]
-
-
-T = TypeVar("T")
 
 
 def show_alerts() -> Sink[Alert]:
@@ -90,7 +92,7 @@ def show_alerts() -> Sink[Alert]:
 
 
 def show_corroborated() -> Sink[Corroborated]:
-    return _CallbackSink(Corroborated, lambda each: show_corroboration(each, sys.stderr))
+    return _CallbackSink(Corroborated, lambda row: show_corroboration(row, sys.stderr))
 
 
 def show_summary(*, on_stderr: bool, with_feeds: bool) -> Sink[RunSummary]:
@@ -109,7 +111,7 @@ def write_report(path: Location) -> Sink[RunSummary]:
 
 
 def write_stories(name: str) -> Sink[list[Story]]:
-    """Each listing replaces the file."""
+    """Return a sink that replaces the file with each list of stories."""
     row_of = story_row if is_json(name) else flat_story
 
     def write(stories: list[Story]) -> None:
@@ -119,21 +121,21 @@ def write_stories(name: str) -> Sink[list[Story]]:
 
 
 class _CallbackSink(Sink[T]):
-    """Acts on the user's machine. From a cluster, rows come there as MessagePack."""
+    """Calls a function with each row, on the client's machine. Rows travel as MessagePack."""
 
     is_immediate = is_local = True
 
     def __init__(
-        self, kind: type[T], act: Callable[[T], None], files: Sequence[Location] = ()
+        self, kind: type[T], callback: Callable[[T], None], files: Sequence[Location] = ()
     ) -> None:
-        self._kind, self._act, self._files = kind, act, files
+        self._kind, self._callback, self._files = kind, callback, files
 
     def prepare(self, row: Any) -> bytes:
         return msgspec.msgpack.encode(row)
 
     def write(self, parcel: Parcel) -> None:
         for row in parcel.rows:
-            self._act(msgspec.msgpack.decode(row, type=self._kind))
+            self._callback(msgspec.msgpack.decode(row, type=self._kind))
 
     def local_files(self) -> Sequence[Location]:
         return self._files

@@ -1,8 +1,8 @@
-"""Alerts as messages for Slack's incoming webhooks, and for receivers that take the same form.
+"""Formats alerts for Slack's incoming webhooks, and for receivers that accept the same format.
 
-Slack shows `blocks`, and Mattermost and Discord show `text`. Those two heed no setting that turns
-mentions off, and each has its own escapes. So outside text has look-alikes for all that any of
-them would act on.
+Slack shows `blocks`, while Mattermost and Discord show `text`. Those two ignore the settings that
+turn mentions off, and each has its own escapes. So in untrusted text, every character that any of
+the three would interpret is replaced with a look-alike.
 """
 
 import re
@@ -35,7 +35,7 @@ Message = dict[str, Any]
 
 
 def alert_message(alert: Alert) -> Message:
-    """Programs find the alert's own fields under `alert`."""
+    """Return the message for an alert. The key `alert` has its fields, for programs."""
     facts = f"{count_of(alert.size, 'post')} by {count_of(alert.authors, 'author')}"
     if alert.age is not None:
         facts += f" in {_format_duration(alert.age)}"
@@ -48,9 +48,12 @@ def alert_message(alert: Alert) -> Message:
     return message | {"alert": _sanitize_json(alert_row(alert))}
 
 
-def corroboration_message(news: Corroborated) -> Message:
-    """Programs find the fields under `corroboration`. Its `event` is that of the alert."""
-    key_words, page = news.key_words, news.corroboration
+def corroboration_message(corroborated: Corroborated) -> Message:
+    """Return the message for a corroboration.
+
+    The key `corroboration` has its fields, for programs. Its `event` matches the alert's.
+    """
+    key_words, page = corroborated.key_words, corroborated.corroboration
     facts = f"{count_of(page.edits, 'edit')} by {count_of(page.editors, 'editor')}"
     source = _joined("Wikipedia page", _link(page.link))
     parts = [(_sanitize(page.title, _QUOTE), source)]
@@ -58,14 +61,14 @@ def corroboration_message(news: Corroborated) -> Message:
         "Corroborated", key_words, f"{facts}, as of {_format_time(page.time)}", parts
     )
     fields = {name: getattr(page, name) for name in page.__struct_fields__}
-    about = {"story": news.story, "event": news.event, "key_words": key_words}
+    about = {"story": corroborated.story, "event": corroborated.event, "key_words": key_words}
     return message | {"corroboration": _sanitize_json(about | fields)}
 
 
 def _message(
     kind: str, key_words: Sequence[str], facts: str, parts: Sequence[tuple[str, str]]
 ) -> Message:
-    """Each part is a quotation as plain text, and its source as mrkdwn."""
+    """Build a message. Each part is a quotation in plain text, and its source in mrkdwn."""
     title = f"{kind}: {_sanitize(', '.join(key_words), _TITLE) or 'a story'}"
     blocks: list[Message] = [
         {"type": "header", "text": _plain(title)},
@@ -77,12 +80,12 @@ def _message(
         blocks.append({"type": "section", "text": _plain(f"“{words}”")})
         blocks.append({"type": "context", "elements": [caption]})
         paragraphs += [f"\n\n{source}", f"\n> “{_escaped(words)}”"]
-    text = [each for each in accumulate(paragraphs) if _truncate(each, _TEXT) == each][-1]
+    text = [item for item in accumulate(paragraphs) if _truncate(item, _TEXT) == item][-1]
     return {"text": text, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
 
 def _quotation(label: str, post: Post) -> tuple[str, str]:
-    author, feed = (_escaped(_sanitize(each or "", _NAME)) for each in (post.author, post.feed))
+    author, feed = (_escaped(_sanitize(item or "", _NAME)) for item in (post.author, post.feed))
     time = _format_time(post.time) if post.time else ""
     return _sanitize(post.text, _QUOTE), _joined(label, author, time, _link(post.link) or feed)
 
@@ -96,7 +99,7 @@ def _joined(*parts: str) -> str:
 
 
 def _link(link: str | None) -> str:
-    """It shows its host, so that it cannot pose as another."""
+    """Return a link labelled with its host, so that it cannot pose as another site."""
     if (address := _address(link)) and (found := _WEB_ADDRESS.fullmatch(address)):
         return f"<{_escaped(address)}|{found[1]}>"
     return ""
@@ -110,10 +113,10 @@ def _address(link: str | None) -> str | None:
 
 
 def _sanitize_json(value: Any, name: str = "") -> Any:
-    """As JSON. Ids and links are percent-encoded, so that a program can still use them."""
+    """Sanitize a JSON value. Ids and links are percent-encoded, so programs can still use them."""
     match value:
         case dict():
-            return {key: _sanitize_json(each, key) for key, each in value.items()}
+            return {key: _sanitize_json(item, key) for key, item in value.items()}
         case tuple() | list():
             return list(map(_sanitize_json, value))
         case datetime():
@@ -127,21 +130,21 @@ def _sanitize_json(value: Any, name: str = "") -> Any:
     return value
 
 
-def _percent_encode(text: str, kept: str) -> str:
-    return quote(text, safe=f":/{kept}", errors="replace").replace("~", "%7E")
+def _percent_encode(text: str, safe: str) -> str:
+    return quote(text, safe=f":/{safe}", errors="replace").replace("~", "%7E")
 
 
-def _sanitize(text: str, most: int) -> str:
-    line = _truncate(printable(" ".join(text.split())), most)
+def _sanitize(text: str, max_units: int) -> str:
+    line = _truncate(printable(" ".join(text.split())), max_units)
     return _MARKUP.sub(lambda found: found[0].translate(_LOOK_ALIKES), line)
 
 
-def _truncate(text: str, most: int) -> str:
+def _truncate(text: str, max_units: int) -> str:
     units = text.encode("utf-16-le")
     return (
         text
-        if len(units) <= 2 * most
-        else f"{units[: 2 * most - 2].decode('utf-16-le', 'ignore')}…"
+        if len(units) <= 2 * max_units
+        else f"{units[: 2 * max_units - 2].decode('utf-16-le', 'ignore')}…"
     )
 
 

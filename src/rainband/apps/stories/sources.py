@@ -22,7 +22,7 @@ U = TypeVar("U")
 
 
 def read_stored(flow: Flow, options: StoriesOptions) -> DataStream[RecordBatch]:
-    """The demo, or the files and pipes that are not replayed."""
+    """Read the demo, or the files and pipes that are not replayed as feeds."""
     if options.is_demo:
         from rainband.apps.stories.demo import demo_posts
 
@@ -30,13 +30,13 @@ def read_stored(flow: Flow, options: StoriesOptions) -> DataStream[RecordBatch]:
             _BatchedSource(read_values(list[Event](demo_posts())), RecordBatch), name="files"
         )
     inputs = [] if options.live.replay_speed else _inputs(options)
-    # Every source is always there, so that one state can have files today and a pipe tomorrow.
+    # Always add both sources, so that a state written from files can be resumed from a pipe.
     stored = PostFileSource(inputs, options.reading, options.settings.window)
     piped = PostPipeSource(inputs, options.reading, is_resumable=options.is_resumable)
-    pages = flow.read(stored, name="files").merge(flow.read(piped, name="pipes"))
+    batches = flow.read(stored, name="files").merge(flow.read(piped, name="pipes"))
     if languages := LanguageFilter(options.live.languages):
-        return pages.map(partial(_in_languages, languages), name="languages")
-    return pages
+        return batches.map(partial(_in_languages, languages), name="languages")
+    return batches
 
 
 def read_live(flow: Flow, options: StoriesOptions) -> DataStream[RecordBatch]:
@@ -55,7 +55,7 @@ def feed_source(options: StoriesOptions) -> Source[Event]:
 
 
 def read_edits(flow: Flow, spec: str) -> DataStream[list[Edit]]:
-    from rainband.connectors.feeds import read_wikipedia_edits  # It brings asyncio.
+    from rainband.connectors.feeds import read_wikipedia_edits  # Imports asyncio, which is slow.
 
     url = spec.partition(":")[2]
     source = read_wikipedia_edits(url) if url else read_wikipedia_edits()
@@ -63,7 +63,7 @@ def read_edits(flow: Flow, spec: str) -> DataStream[list[Edit]]:
 
 
 class _BatchedSource(Source[U]):
-    """Each chunk of another source, as one record."""
+    """Wraps a source, and emits each of its chunks as a single record."""
 
     def __init__(self, source: Source[T], gather: Callable[[list[T]], U]) -> None:
         self._source, self._gather = source, gather
@@ -94,7 +94,7 @@ def _inputs(options: StoriesOptions) -> list[files.InputFile]:
     ]
 
 
-def _in_languages(languages: LanguageFilter, page: RecordBatch) -> RecordBatch:
+def _in_languages(languages: LanguageFilter, batch: RecordBatch) -> RecordBatch:
     return RecordBatch(
-        [e for e in page.events if not isinstance(e, Post) or languages.accepts([e.language])]
+        [e for e in batch.events if not isinstance(e, Post) or languages.accepts([e.language])]
     )

@@ -1,4 +1,4 @@
-"""Lets other threads run kernels, while the calling one goes on with the Python objects."""
+"""Runs kernels on background threads, while the calling thread works on Python objects."""
 
 import os
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _MIN_POSTS_FOR_THREAD = 1024
-"""A shorter page comes alone, as a feed's does, so the calling thread would only wait for it."""
+"""Smaller batches, such as a feed's, arrive one at a time, so the caller would only wait."""
 
 
 class Deferred(Generic[T]):
-    """A value that another thread may still be working out. Pickling waits for it."""
+    """A value that another thread may still be computing. Pickling blocks until it is ready."""
 
     def __init__(self, future: Future[T]) -> None:
         self.result = future.result
@@ -37,9 +37,10 @@ def completed(value: T) -> Deferred[T]:
 
 
 def submit(job: Callable[[], T], threads: int, posts: int, *, queue: str = "") -> Deferred[T]:
-    """The calling thread is not counted among several `threads`, since it often waits for them.
+    """Run `job` on a pool of `threads` threads, or inline for one thread or a small batch.
 
-    A job waits only behind those of its own queue.
+    The calling thread is not counted in `threads`, because it often waits for the pool. Each
+    `queue` has its own pool, so a job never waits behind the jobs of another queue.
     """
     if threads == 1 or posts < _MIN_POSTS_FOR_THREAD:
         return completed(job())
@@ -48,5 +49,5 @@ def submit(job: Callable[[], T], threads: int, posts: int, *, queue: str = "") -
 
 @cache
 def _pool(threads: int, queue: str, process: int) -> ThreadPoolExecutor:
-    """A forked process needs its own, since threads do not go with it."""
+    """Cached by process id, because a forked process does not inherit threads."""
     return ThreadPoolExecutor(threads)

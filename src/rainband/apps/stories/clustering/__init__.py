@@ -1,1 +1,1 @@
-"""The detector's third part: verdicts, stories, their ranking, and alerts."""
+"""Stage 3 of the detector: scores novelty, groups posts into stories and events, and alerts."""

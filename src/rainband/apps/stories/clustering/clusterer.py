@@ -1,6 +1,6 @@
-"""Takes each page through bursts, linking and event detection, to its rows and alerts.
+"""`Clusterer`, which takes each batch through burst detection, linking and event detection.
 
-Each post's story and event depend on those of the posts before it, so this work cannot be shared.
+A post's story and event depend on all earlier assignments, so this stage runs in a single task.
 """
 
 from collections.abc import Iterable, Iterator
@@ -27,9 +27,9 @@ from rainband.connectors.posts.post import Deletion, RecordBatch
 
 
 class AssignedBatch(NamedTuple):
-    """A page of new posts, with the ids of each one's story and event."""
+    """A batch of new posts, with the id of each post's story and event."""
 
-    page: RecordBatch
+    batch: RecordBatch
     stories: list[str]
     begins_story: Flags
     events: list[str]
@@ -42,13 +42,15 @@ class ClusteredBatch(NamedTuple):
 
 
 class _PendingBatch(NamedTuple):
-    page: RecordBatch
-    """Only its new posts."""
-    batch: AdmittedPosts
+    """A batch whose linking may still be running on another thread."""
+
+    batch: RecordBatch
+    """Only the new posts."""
+    admitted: AdmittedPosts
     vectors: Ragged
     deletions: list[Deletion]
     linked: Deferred[tuple[LinkedPosts, list[int]]]
-    """With the stories that have ended."""
+    """The linked posts, and the stories that have ended."""
 
 
 class Clusterer(Saveable):
@@ -64,100 +66,110 @@ class Clusterer(Saveable):
         self._features, self._terms = PostFeatures(self.tokenizer), TermHistory(self._spans)
         self._linker, self._baseline = Linker(), Baseline(self._spans)
         self._story_ids: dict[int, str] = {}
-        """By the number of the story's first post."""
+        """Maps the number of a story's first post to the story's id."""
         self.events = EventDetector(
             self._spans, self._features, self.tokenizer, self._terms, is_live=is_live
         )
 
-    def cluster(self, pages: Iterable[SearchedBatch], threads: int) -> Iterator[ClusteredBatch]:
-        """Another thread links each page, while this one detects the events of the page before."""
+    def cluster(self, batches: Iterable[SearchedBatch], threads: int) -> Iterator[ClusteredBatch]:
+        """Yield the verdicts and alerts of each batch.
+
+        Another thread links each batch while this thread detects the previous batch's events.
+        """
         previous: tuple[_PendingBatch, SearchResult] | None = None
-        for page, batch, vectors, later in pages:
-            found = later.result()
+        for batch, admitted, vectors, deferred in batches:
+            found = deferred.result()
             if previous:
-                previous[0].linked.result()  # Linking keeps state, so pages take turns.
-            linking = self._link(page, batch, vectors, found.neighbourhood.neighbours, threads)
+                previous[0].linked.result()  # Linking is stateful: one batch at a time.
+            pending = self._link(batch, admitted, vectors, found.neighbourhood.neighbours, threads)
             if previous:
-                yield self._judged(*previous)
-            previous = linking, found
+                yield self._clustered(*previous)
+            previous = pending, found
         if previous:
-            yield self._judged(*previous)
+            yield self._clustered(*previous)
 
     def assign(
         self,
-        page: RecordBatch,
-        batch: AdmittedPosts,
+        batch: RecordBatch,
+        admitted: AdmittedPosts,
         vectors: Ragged,
         neighbours: Neighbours,
         sensitivity: float,
     ) -> AssignedBatch:
-        """Put the next posts in their stories and events."""
-        return self._finish(self._link(page, batch, vectors, neighbours, 1), sensitivity)
+        """Assign the next posts to stories and events, without scoring their novelty."""
+        return self._finish(self._link(batch, admitted, vectors, neighbours, 1), sensitivity)
 
     def preview(self, searched: SearchedBatch) -> Verdict:
-        """What `cluster` would make of a page of one untimed post, but for its event."""
-        page, found = searched.page, searched.found.result()
+        """Return the verdict, without an event, for one untimed post. Changes no state."""
+        batch, found = searched.batch, searched.found.result()
         neighbours = found.neighbourhood.neighbours
         is_original = neighbours.similarities[0, 0] < COPY_SIMILARITY
         breaking_terms = self._terms.preview(self.posts, searched.vectors) * is_original
         story = self._linker.preview(searched.vectors, neighbours, breaking_terms)
-        story_id = page.events[0].id if story is None else self._story_ids[story]
-        filed = AssignedBatch(page, [story_id], np.array([story is None]), [""], [])
-        return next(iter(self._verdicts(filed, searched.vectors, found)))
+        story_id = batch.events[0].id if story is None else self._story_ids[story]
+        assigned = AssignedBatch(batch, [story_id], np.array([story is None]), [""], [])
+        return next(iter(self._verdicts(assigned, searched.vectors, found)))
 
     def _link(
         self,
-        page: RecordBatch,
-        batch: AdmittedPosts,
+        batch: RecordBatch,
+        admitted: AdmittedPosts,
         vectors: Ragged,
         neighbours: Neighbours,
         threads: int,
     ) -> _PendingBatch:
         deletions: list[Deletion] = []
-        if len(batch.places) < len(page.events):
-            deletions = [each for each in page.events if isinstance(each, Deletion)]
-            page = RecordBatch([page.events[place] for place in batch.places.tolist()])
-        recent = self._features.add(page, batch, vectors, neighbours)
+        if len(admitted.places) < len(batch.events):
+            deletions = [record for record in batch.events if isinstance(record, Deletion)]
+            batch = RecordBatch([batch.events[index] for index in admitted.places.tolist()])
+        recent = self._features.add(batch, admitted, vectors, neighbours)
 
         def link() -> tuple[LinkedPosts, list[int]]:
-            bursts = self._terms.read(vectors, recent)
-            links = self._linker.link(vectors, batch.times, neighbours, bursts.breaking_terms)
-            linked = LinkedPosts(bursts, self._baseline.rate(bursts, recent), links)
-            return linked, self._linker.drop_before(batch.oldest_after)
+            bursts = self._terms.update(vectors, recent)
+            links = self._linker.link(vectors, admitted.times, neighbours, bursts.breaking_terms)
+            linked = LinkedPosts(bursts, self._baseline.update(bursts, recent), links)
+            return linked, self._linker.drop_before(admitted.oldest_after)
 
-        linked = submit(link, threads, len(batch.places), queue="linking")
-        return _PendingBatch(page, batch, vectors, deletions, linked)
+        linked = submit(link, threads, len(admitted.places), queue="linking")
+        return _PendingBatch(batch, admitted, vectors, deletions, linked)
 
-    def _finish(self, linking: _PendingBatch, sensitivity: float) -> AssignedBatch:
-        page, batch, vectors, notices, later = linking
-        (linked, ended_stories), positions = later.result(), batch.withdrawals
+    def _finish(self, pending: _PendingBatch, sensitivity: float) -> AssignedBatch:
+        batch, admitted, vectors, deletion_records, deferred = pending
+        (linked, ended_stories), deleted = deferred.result(), admitted.withdrawals
         deletions = [
-            (self.posts + at.position, n) for at, n in zip(positions, notices, strict=True)
+            (self.posts + post.position, record)
+            for post, record in zip(deleted, deletion_records, strict=True)
         ]
-        posts: list[Any] = page.events
-        stories = self._name_stories(page.columns.ids, linked.links.stories)
+        posts: list[Any] = batch.events
+        stories = self._name_stories(batch.columns.ids, linked.links.stories)
         self.events.samples.add(posts, stories, vectors)
         events, alerts = self.events.detect(linked, deletions, 1 / sensitivity)
-        self.posts, self.repeats = self.posts + len(posts), self.repeats + batch.repeats
+        self.posts, self.repeats = self.posts + len(posts), self.repeats + admitted.repeats
         self.deletions += len(deletions)
         for story in ended_stories:
             del self._story_ids[story]
-        self._features.drop_before(min(batch.oldest_after, self.posts - 2 * self._spans.recent))
-        return AssignedBatch(page, stories, linked.links.stories == batch.numbers, events, alerts)
+        self._features.drop_before(min(admitted.oldest_after, self.posts - 2 * self._spans.recent))
+        return AssignedBatch(
+            batch, stories, linked.links.stories == admitted.numbers, events, alerts
+        )
 
-    def _judged(self, linking: _PendingBatch, found: SearchResult) -> ClusteredBatch:
-        filed = self._finish(linking, self._sensitivity)
-        return ClusteredBatch(self._verdicts(filed, linking.vectors, found), filed.alerts)
+    def _clustered(self, pending: _PendingBatch, found: SearchResult) -> ClusteredBatch:
+        assigned = self._finish(pending, self._sensitivity)
+        return ClusteredBatch(self._verdicts(assigned, pending.vectors, found), assigned.alerts)
 
     def _name_stories(self, ids: list[str], stories: Ints) -> list[str]:
-        places = np.flatnonzero(stories == np.arange(self.posts, self.posts + len(ids)))
-        begun = zip(stories[places].tolist(), map(ids.__getitem__, places.tolist()), strict=True)
+        positions = np.flatnonzero(stories == np.arange(self.posts, self.posts + len(ids)))
+        begun = zip(
+            stories[positions].tolist(), map(ids.__getitem__, positions.tolist()), strict=True
+        )
         self._story_ids.update(begun)
         return list(map(self._story_ids.__getitem__, stories.tolist()))
 
-    def _verdicts(self, filed: AssignedBatch, vectors: Ragged, found: SearchResult) -> Verdicts:
+    def _verdicts(self, assigned: AssignedBatch, vectors: Ragged, found: SearchResult) -> Verdicts:
         has_terms = np.diff(vectors.starts) > 0
-        scores, flags = novelty_of(found.neighbourhood, has_terms, filed.begins_story, self._method)
-        ids, times, authors, texts, _ = filed.page.columns
-        judged = scores.tolist(), flags.tolist(), found.nearest_ids, filed.stories
-        return Verdicts(ids, *judged, times, authors, texts, filed.events)
+        scores, flags = novelty_of(
+            found.neighbourhood, has_terms, assigned.begins_story, self._method
+        )
+        ids, times, authors, texts, _ = assigned.batch.columns
+        results = scores.tolist(), flags.tolist(), found.nearest_ids, assigned.stories
+        return Verdicts(ids, *results, times, authors, texts, assigned.events)

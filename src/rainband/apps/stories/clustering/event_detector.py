@@ -1,4 +1,4 @@
-"""Takes posts that have their stories to their events, and raises the alerts."""
+"""Assigns linked posts to events, reviews the events that take off, and raises their alerts."""
 
 import math
 from collections import deque
@@ -23,14 +23,18 @@ from rainband.apps.stories.results import Alert
 from rainband.apps.stories.text.tokenizer import Tokenizer
 from rainband.connectors.posts.post import Deletion, Post, seconds_of
 
+_CLOCK_POSTS, _CLOCK_OUTLIERS = 64, 2
+
 
 class AlertCandidate(NamedTuple):
+    """An event that is due for review."""
+
     event: Any
-    """Its record, which the review changes."""
+    """The event's `EVENT` record, which `review` updates."""
     id: str
     raised_by: SampledPost
     posts: Sequence[SampledPost]
-    """The event's sample, or just the posts of a development."""
+    """The event's sample, or only the posts of a development."""
     rarity: Rarity
     strength: float
 
@@ -38,49 +42,11 @@ class AlertCandidate(NamedTuple):
 class RaisedAlert(NamedTuple):
     alert: Alert
     posts: list[Post]
-    """Those that it was made from."""
-
-
-def review(due: AlertCandidate, threshold: float, tokenizer: Tokenizer) -> RaisedAlert | None:
-    event, posts = due.event, [held.post for held in due.posts]
-    passes = bool(posts) and not is_templated(posts, tokenizer)
-    event["reviewed_sources"] = event["sources"]
-    event["is_news"] |= passes
-    if not event["is_news"] or due.strength < threshold:
-        return None
-    raised = RaisedAlert(_alert(due, tokenizer), posts) if passes else None
-    if not event["alerts"]:
-        event["alerted_at"] = event["latest_at"]
-    event["alerts"] += 1
-    event["alerted_post"], event["alerted_authors"] = due.raised_by.number, event["authors"]
-    return raised
-
-
-def _alert(due: AlertCandidate, tokenizer: Tokenizer) -> Alert:
-    first, latest, event = due.posts[0].post, due.raised_by.post, due.event
-    key_words, typical = describe(due.posts, tokenizer, due.rarity)
-    began, now = seconds_of([first, latest])
-    return Alert(
-        story=due.raised_by.story,
-        raised_by=latest.id,
-        time=latest.time,
-        age=None if isnan(now - began) else timedelta(seconds=max(now - began, 0)),
-        size=int(event["posts"]),
-        authors=int(min(event["authors"], event["posts"])),
-        key_words=key_words,
-        first_post=first,
-        typical_post=typical.post,
-        event=due.id,
-        strength=round(due.strength, 2),
-        is_update=bool(event["alerts"]),
-    )
-
-
-_CLOCK_POSTS, _CLOCK_OUTLIERS = 64, 2
+    """The posts that the alert was built from."""
 
 
 class LinkedPosts(NamedTuple):
-    """What is known of some posts before they have events."""
+    """The bursts, strengths and stories of a batch: the input to event assignment."""
 
     bursts: Bursts
     strengths: Strengths
@@ -88,7 +54,7 @@ class LinkedPosts(NamedTuple):
 
 
 class EventDetector(Saveable):
-    """Events end, and samples are taken, at fixed posts, so that batches make no difference."""
+    """Ends events and seals samples at fixed post numbers, so batching does not matter."""
 
     saved = ("_tracker", "_archive", "samples")
 
@@ -108,7 +74,7 @@ class EventDetector(Saveable):
 
     @property
     def now(self) -> float:
-        """The stream's time, which a few wrong ones do not move. NaN if it has none."""
+        """The current event time in seconds, ignoring a few outliers, or NaN if unknown."""
         end = self.samples.end - self._features.first
         times = self._features.records["time"][max(end - _CLOCK_POSTS, 0) : end]
         known = np.sort(times[~np.isnan(times)])
@@ -120,50 +86,87 @@ class EventDetector(Saveable):
         deletions: Sequence[tuple[int, Deletion]],
         threshold: float,
     ) -> tuple[list[str], list[RaisedAlert]]:
-        """Return the id of each new post's event. The features and samples have the posts already.
+        """Return the event id of each new post, and the alerts raised.
 
-        Each deletion comes with the number of the first post after it.
+        The posts must already be in the features and the samples. Each deletion is paired with the
+        number of the first post after it.
         """
-        first, count, waiting = self.samples.end, len(linked.links.rows), deque(deletions)
+        first, count, pending = self.samples.end, len(linked.links.rows), deque(deletions)
         batch = AssignmentBatch(first, *linked, threshold, np.empty(count, np.int64))
         event_ids: list[str] = []
         alerts: list[RaisedAlert] = []
         while (done := len(event_ids)) < count:
             end = min(done + self._span - (first + done) % self._span, count)
-            stop, why = self._tracker.assign(batch, done, end)
+            stop, reason = self._tracker.assign(batch, done, end)
             event_ids += self.samples.ids_of(batch.events[done:stop])
             self.samples.end = first + stop
-            self._erase(waiting, before=first + stop)
-            if why != NOT_DUE and (raised := self._review(batch, stop - 1, why)):
+            self._erase(pending, before=first + stop)
+            if reason != NOT_DUE and (raised := self._review(batch, stop - 1, reason)):
                 alerts.append(raised)
             if stop > done and not self.samples.end % self._span:
                 self._end_events()
-        self._erase(waiting, before=first + count + 1)
+        self._erase(pending, before=first + count + 1)
         return event_ids, alerts
 
-    def _erase(self, waiting: deque[tuple[int, Deletion]], before: int) -> None:
+    def _erase(self, pending: deque[tuple[int, Deletion]], before: int) -> None:
         deletions = []
-        while waiting and waiting[0][0] < before:
-            deletions.append(waiting.popleft())
+        while pending and pending[0][0] < before:
+            deletions.append(pending.popleft())
         self.samples.erase(deletions)
 
-    def _review(self, batch: AssignmentBatch, place: int, why: int) -> RaisedAlert | None:
-        number, event = batch.first + place, self._tracker.event(batch.events[place])
+    def _review(self, batch: AssignmentBatch, index: int, reason: int) -> RaisedAlert | None:
+        number, event = batch.first + index, self._tracker.event(batch.events[index])
         sample, (latest,) = self.samples.of(event), self.samples.among([number])
         posts, strength = sample.posts, float(event["strength"])
-        if why == DEVELOPED:
+        if reason == DEVELOPED:
             strengths = batch.strengths
-            burst = batch.bursts.records[strengths.bursts[place]]
+            burst = batch.bursts.records[strengths.bursts[index]]
             earlier = [number - age for age in burst["ages"][: burst["uses"]][::-1].tolist()]
-            strength = float(strengths.unweighted[place] * strengths.weights[place])
+            strength = float(strengths.unweighted[index] * strengths.weights[index])
             posts = self.samples.among([*earlier, number])
-        due = AlertCandidate(
+        candidate = AlertCandidate(
             event, sample.id, latest, posts, self.samples.weights_in([*posts, latest]), strength
         )
-        return review(due, batch.threshold, self._tokenizer)
+        return review(candidate, batch.threshold, self._tokenizer)
 
     def _end_events(self) -> None:
         oldest = self.samples.end - self._span
         ended, live_keys = self._tracker.end_before(oldest)
         self._archive.add(ended, self.now, self.samples.end)
         self.samples.seal_before(oldest, np.append(self._archive.events["key"], live_keys) - 1)
+
+
+def review(candidate: AlertCandidate, threshold: float, tokenizer: Tokenizer) -> RaisedAlert | None:
+    """Check that an event's posts are not templated, and return its alert if it raises one."""
+    event, posts = candidate.event, [sampled.post for sampled in candidate.posts]
+    passes = bool(posts) and not is_templated(posts, tokenizer)
+    event["reviewed_sources"] = event["sources"]
+    event["is_news"] |= passes
+    if not event["is_news"] or candidate.strength < threshold:
+        return None
+    raised = RaisedAlert(_alert(candidate, tokenizer), posts) if passes else None
+    if not event["alerts"]:
+        event["alerted_at"] = event["latest_at"]
+    event["alerts"] += 1
+    event["alerted_post"], event["alerted_authors"] = candidate.raised_by.number, event["authors"]
+    return raised
+
+
+def _alert(candidate: AlertCandidate, tokenizer: Tokenizer) -> Alert:
+    first, latest, event = candidate.posts[0].post, candidate.raised_by.post, candidate.event
+    key_words, typical = describe(candidate.posts, tokenizer, candidate.rarity)
+    began, now = seconds_of([first, latest])
+    return Alert(
+        story=candidate.raised_by.story,
+        raised_by=latest.id,
+        time=latest.time,
+        age=None if isnan(now - began) else timedelta(seconds=max(now - began, 0)),
+        size=int(event["posts"]),
+        authors=int(min(event["authors"], event["posts"])),
+        key_words=key_words,
+        first_post=first,
+        typical_post=typical.post,
+        event=candidate.id,
+        strength=round(candidate.strength, 2),
+        is_update=bool(event["alerts"]),
+    )

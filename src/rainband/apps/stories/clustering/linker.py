@@ -1,8 +1,8 @@
-"""Each post joins a story of its neighbours, or starts one.
+"""Online clustering: each post joins the story of one of its neighbours, or starts a new story.
 
-A post must resemble the story as a whole, and not just one of its posts. Otherwise stories would
-chain from one subject to the next, and swallow each other. The exception is a breaking term:
-the first witnesses of an event often have nothing in common but its name.
+A post must resemble the story's *profile* (its centroid), and not just one of its posts. Otherwise
+stories would drift from one subject to the next and merge. The exception is a breaking term: the
+first reports of an event often have nothing in common but its name.
 """
 
 import math
@@ -25,36 +25,39 @@ from rainband.apps.stories.search.tfidf import QUERY_SHAPE, UNIT, clear_query, l
 
 PROFILE_TERMS = 32
 NOMINATING_SIMILARITY = 0.15
-"""A neighbour at least this similar puts its story forward."""
+"""A neighbour at least this similar makes its story a candidate."""
 AUTO_LINK_SIMILARITY = 0.7
-"""A neighbour at least this similar vouches for the post, however the post fits its story."""
+"""A neighbour at least this similar qualifies its story, whatever the fit with its profile."""
 
-# The cosine with a story's profile that a post needs. One post, or an old one, proves less.
+# A post's minimum cosine with a story's profile. Small and dormant stories require more.
 BASE_FIT = 0.16
 SMALL_STORY_FIT = 0.1
 DORMANT_STORY_FIT = 0.1
 DORMANT_SECS = 2 * 86400
 ONE_TERM_WEIGHT = 0.6
-"""A single word in common is often chance."""
+"""Scales the fit if only one term is shared, which is often chance."""
 
 BREAKING_VOTES = 2
-"""A breaking term links a post if it is a key term in the stories of so many neighbours."""
+"""A breaking term links a post if it is a key term in the stories of this many neighbours."""
 KEY_WEIGHT = 0.5
-"""A story's key terms weigh at least this share of its heaviest."""
+"""A story's key terms have at least this share of the weight of its heaviest term."""
 
 _MAX_WEIGHT = 1 << 28
 _FIRST, _LATEST, _SIZE = range(3)
 
 
 class _StoryTable(NamedTuple):
-    """A row for each story that has a post in the window. Rows are reused."""
+    """One row per story that has a post in the window. Rows are reused.
+
+    The field names are keys in snapshots, so they are part of the state format.
+    """
 
     posts: Ints
-    """First, latest and count."""
+    """The numbers of the first and the latest post, and the count of posts."""
     times: Floats
-    """That of the latest post."""
+    """The time of the latest post."""
     profiles: SmallInts
-    """The heaviest terms in the sum of its posts, and their weights."""
+    """The heaviest terms in the sum of the story's vectors, with their weights."""
 
     @classmethod
     def empty(cls, rows: int) -> "_StoryTable":
@@ -66,7 +69,7 @@ class Links(NamedTuple):
     stories: Ints
     """For each post, the number of its story's first post."""
     rows: Ints
-    """A small number that is its story's alone until that has ended."""
+    """For each post, its story's row in the story table. Reused after the story ends."""
 
 
 class Linker(Saveable):
@@ -99,7 +102,7 @@ class Linker(Saveable):
         return Links(self._stories.posts[joined, _FIRST], joined)
 
     def drop_before(self, post: int) -> list[int]:
-        """Return the stories that have ended, having no post left."""
+        """Forget the posts before `post`. Return the stories that have no post left."""
         numbers = np.arange(self._row_of_post.first, post)
         rows = self._row_of_post.rows[: len(numbers)]
         freed = rows[self._stories.posts[rows, _LATEST] == numbers]
@@ -108,15 +111,17 @@ class Linker(Saveable):
         return list(self._stories.posts[freed, _FIRST].tolist())
 
     def preview(self, vector: Ragged, neighbours: Neighbours, breaking_terms: Ints) -> int | None:
-        """The story that one untimed post would join. Nothing changes."""
+        """Return the story that one post without a time would join, or None. Changes no state."""
         posts, rows = neighbours.posts, self._row_of_post
-        theirs, row_of = np.unique(rows.rows[posts[posts >= 0] - rows.first], return_inverse=True)
+        story_rows, row_of = np.unique(
+            rows.rows[posts[posts >= 0] - rows.first], return_inverse=True
+        )
         scratch = Linker()
-        scratch._stories = _StoryTable(*(column[theirs] for column in self._stories))
+        scratch._stories = _StoryTable(*(column[story_rows] for column in self._stories))
         scratch._row_of_post.extend(row_of)
         renumbered = neighbours._replace(posts=np.where(posts >= 0, np.arange(posts.size), -1))
         links = scratch.link(vector, np.array([np.nan]), renumbered, breaking_terms)
-        return int(links.stories[0]) if links.rows[0] < len(theirs) else None
+        return int(links.stories[0]) if links.rows[0] < len(story_rows) else None
 
     def save(self) -> dict[str, Any]:
         return super().save() | self._stories._asdict()
@@ -145,20 +150,20 @@ def _link(
     row_of_post: Ints,
     first: int,
 ) -> int:
-    """Fill the end of `row_of_post`, and return how many free rows were used."""
+    """Fill the end of `row_of_post`. Return the number of free rows used."""
     begin, used = len(row_of_post) - len(times), 0
-    theirs = np.empty(neighbours.posts.shape[1], np.int64)
+    story_rows = np.empty(neighbours.posts.shape[1], np.int64)
     query = np.zeros(QUERY_SHAPE, np.int32)
     for i in range(len(times)):
         _look_ahead(neighbours, i, stories, row_of_post, first)
         _prefetch_story(stories, free_rows[min(used + 2, len(free_rows) - 1)])
         vector = vectors.rows[vectors.starts[i] : vectors.starts[i + 1]]
-        for place, other in enumerate(neighbours.posts[i]):
-            theirs[place] = row_of_post[other - first] if other >= 0 else -1
+        for index, other in enumerate(neighbours.posts[i]):
+            story_rows[index] = row_of_post[other - first] if other >= 0 else -1
         load_query(query, vector)
-        row = _choose(query, times[i], theirs, neighbours.similarities[i], stories)
+        row = _choose(query, times[i], story_rows, neighbours.similarities[i], stories)
         if row < 0 and breaking_terms[i]:
-            row = _choose_by_term(breaking_terms[i], theirs, stories.profiles)
+            row = _choose_by_term(breaking_terms[i], story_rows, stories.profiles)
         if row < 0:
             row = free_rows[used]
             used += 1
@@ -177,12 +182,12 @@ def _link(
 def _look_ahead(
     neighbours: Neighbours, i: int, stories: _StoryTable, row_of_post: Ints, first: int
 ) -> None:
-    """Start to fetch the stories that the next post may join, and the rows of those after."""
+    """Prefetch the next post's candidate stories, and the story rows for the post after that."""
     last = len(neighbours.posts) - 1
     for other in neighbours.posts[min(i + 2, last)]:
         prefetch(row_of_post, other - first)
-    for place, other in enumerate(neighbours.posts[min(i + 1, last)]):
-        if neighbours.similarities[min(i + 1, last), place] < NOMINATING_SIMILARITY:
+    for index, other in enumerate(neighbours.posts[min(i + 1, last)]):
+        if neighbours.similarities[min(i + 1, last), index] < NOMINATING_SIMILARITY:
             break
         _prefetch_story(stories, row_of_post[other - first])
 
@@ -191,23 +196,23 @@ def _look_ahead(
 def _prefetch_story(stories: _StoryTable, row: int) -> None:
     prefetch(stories.posts, row)
     prefetch(stories.times, row)
-    for place in range(0, PROFILE_TERMS, 8):
-        prefetch(stories.profiles[row], place)
+    for index in range(0, PROFILE_TERMS, 8):
+        prefetch(stories.profiles[row], index)
 
 
 @inlined
 def _choose(
-    query: SmallInts, time: float, theirs: Ints, similarities: Floats, stories: _StoryTable
+    query: SmallInts, time: float, story_rows: Ints, similarities: Floats, stories: _StoryTable
 ) -> int:
-    """Of the stories that the post fits, the one with the best product of fit and votes, or -1."""
+    """Of the stories that the post fits, return the row with the best fit × votes, or -1."""
     best, best_score = -1, 0.0
-    for place, row in enumerate(theirs):
-        if similarities[place] < NOMINATING_SIMILARITY:
+    for index, row in enumerate(story_rows):
+        if similarities[index] < NOMINATING_SIMILARITY:
             break
         votes, nominated_before = 0.0, False
-        for voter in range(len(theirs)):
-            votes += (theirs[voter] == row) * similarities[voter] ** 2
-            nominated_before |= (theirs[voter] == row) & (voter < place)
+        for voter in range(len(story_rows)):
+            votes += (story_rows[voter] == row) * similarities[voter] ** 2
+            nominated_before |= (story_rows[voter] == row) & (voter < index)
         if nominated_before or votes <= best_score:
             continue
         fit = _fit(query, stories.profiles[row])
@@ -215,7 +220,7 @@ def _choose(
         quiet_secs = abs(time - stories.times[row])
         if quiet_secs > 0:
             needed += DORMANT_STORY_FIT * quiet_secs / (quiet_secs + DORMANT_SECS)
-        if similarities[place] >= AUTO_LINK_SIMILARITY and fit < needed:
+        if similarities[index] >= AUTO_LINK_SIMILARITY and fit < needed:
             fit = needed
         if fit >= needed and fit * votes > best_score:
             best, best_score = row, fit * votes
@@ -223,15 +228,15 @@ def _choose(
 
 
 @inlined
-def _choose_by_term(term: int, theirs: Ints, profiles: SmallInts) -> int:
-    """The story in which the term weighs most, or -1 if too few have it as a key term."""
+def _choose_by_term(term: int, story_rows: Ints, profiles: SmallInts) -> int:
+    """Return the row where the term weighs most, or -1 if too few have it as a key term."""
     best, best_weight, votes = -1, 0, 0
-    for row in theirs:
+    for row in story_rows:
         if row < 0:
             break
-        for place in range(PROFILE_TERMS):
-            weight = profiles[row, place, 1]
-            if profiles[row, place, 0] == term and weight >= KEY_WEIGHT * profiles[row, 0, 1]:
+        for index in range(PROFILE_TERMS):
+            weight = profiles[row, index, 1]
+            if profiles[row, index, 0] == term and weight >= KEY_WEIGHT * profiles[row, 0, 1]:
                 votes += 1
                 if weight > best_weight:
                     best, best_weight = row, weight
@@ -241,21 +246,21 @@ def _choose_by_term(term: int, theirs: Ints, profiles: SmallInts) -> int:
 @inlined
 def _fit(query: SmallInts, profile: SmallInts) -> float:
     product = squares = shared = 0
-    for place in range(PROFILE_TERMS):
-        weight = query[query_row(query, profile[place, 0]), 1]
-        product += weight * profile[place, 1]
-        squares += profile[place, 1] * profile[place, 1]
+    for index in range(PROFILE_TERMS):
+        weight = query[query_row(query, profile[index, 0]), 1]
+        product += weight * profile[index, 1]
+        squares += profile[index, 1] * profile[index, 1]
         shared += weight > 0
     return product / math.sqrt(squares) / UNIT * (1.0 if shared > 1 else ONE_TERM_WEIGHT)
 
 
 @inlined
 def _add_to_profile(profile: SmallInts, query: SmallInts, vector: SmallInts) -> None:
-    """Add a post to a profile, which is kept heaviest first."""
-    for place in range(PROFILE_TERMS):
-        row = query_row(query, profile[place, 0])
+    """Add a post's vector to a profile, which stays sorted heaviest first."""
+    for index in range(PROFILE_TERMS):
+        row = query_row(query, profile[index, 0])
         if query[row, 1]:
-            _promote(profile, place, query[row, 0], profile[place, 1] + query[row, 1])
+            _promote(profile, index, query[row, 0], profile[index, 1] + query[row, 1])
             query[row, 1] = 0
     for i in range(len(vector)):
         term, weight = vector[i, 0], vector[i, 1]
@@ -266,9 +271,9 @@ def _add_to_profile(profile: SmallInts, query: SmallInts, vector: SmallInts) -> 
 
 
 @inlined
-def _promote(profile: SmallInts, place: int, term: int, weight: int) -> None:
-    """Replace the entry at `place` with a heavier one, and move that up to where it belongs."""
-    while place > 0 and profile[place - 1, 1] < weight:
-        profile[place, 0], profile[place, 1] = profile[place - 1, 0], profile[place - 1, 1]
-        place -= 1
-    profile[place, 0], profile[place, 1] = term, min(weight, _MAX_WEIGHT)
+def _promote(profile: SmallInts, index: int, term: int, weight: int) -> None:
+    """Replace the entry at `index` with a heavier entry, and move it up into sorted order."""
+    while index > 0 and profile[index - 1, 1] < weight:
+        profile[index, 0], profile[index, 1] = profile[index - 1, 0], profile[index - 1, 1]
+        index -= 1
+    profile[index, 0], profile[index, 1] = term, min(weight, _MAX_WEIGHT)

@@ -1,4 +1,4 @@
-"""How new each post is, and whether it is flagged as a first story."""
+"""Scores each post's novelty, and decides whether to flag it as a first story."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from rainband.apps.stories.search.neighbours import Neighbourhood
 from rainband.apps.stories.settings import Method
 
 BURST_DISCOUNT = 1 / 3
-"""The most that a bursting term takes off a post's novelty."""
+"""The largest share of a post's novelty that a bursting term removes."""
 
 _DECIMALS = 6
 
@@ -20,7 +20,7 @@ class Novelty(NamedTuple):
 
 
 def distance_of(similarities: Floats, has_terms: Flags) -> Floats:
-    """The published novelty, from each post's similarity to its nearest neighbour."""
+    """Return novelty as Petrović et al. define it: the distance to the nearest neighbour."""
     return np.round(1 - similarities, _DECIMALS) * has_terms
 
 
@@ -31,16 +31,16 @@ def novelty_of(
     method: Method,
 ) -> Novelty:
     """Score each post, and flag those that begin a story and score high enough."""
-    least = method.first_novelty
-    similarities, history = neighbourhood.neighbours.similarities, neighbourhood.history
-    if history is None:
+    threshold = method.first_novelty
+    similarities, usage = neighbourhood.neighbours.similarities, neighbourhood.usage
+    if usage is None:
         distance = distance_of(similarities[:, 0], has_terms)
-        return Novelty(distance, begins_story & (distance >= least))
-    # Each neighbour explains a share of the post, and novelty is what none of them explains.
+        return Novelty(distance, begins_story & (distance >= threshold))
+    # Each neighbour explains a share of the post. Novelty is the share left unexplained.
     scores = np.prod(1 - similarities**2, axis=1) * has_terms
-    scores *= 1 - BURST_DISCOUNT * history.burst
-    # Flagged before the next discount, which grows as the window fills and would silence the flag.
-    first = begins_story & (scores >= least)
-    scores *= 1 - method.familiarity_discount * history.familiarity
+    scores *= 1 - BURST_DISCOUNT * usage.burst
+    # Flag before the familiarity discount, which grows with the window and would suppress flags.
+    first = begins_story & (scores >= threshold)
+    scores *= 1 - method.familiarity_discount * usage.familiarity
     scores *= 1 - method.follower_discount * ~begins_story
     return Novelty(np.round(scores, _DECIMALS), first)

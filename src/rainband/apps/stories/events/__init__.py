@@ -1,1 +1,1 @@
-"""Finds events: short-lived groups of posts around terms that burst."""
+"""Event detection. An event is a short-lived group of posts around bursting terms."""

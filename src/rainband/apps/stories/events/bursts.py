@@ -1,4 +1,4 @@
-"""Finds the terms of each post that many sources have suddenly begun to use.
+"""Burst detection: finds the terms of each post that many sources have suddenly begun to use.
 
 If a term's latest n uses came in a span of posts that would usually have λ, their *surprise* is the
 Poisson log-likelihood ratio n ln(n / λ) − n + λ. The n with the most surprise dates the burst.
@@ -36,27 +36,27 @@ from rainband.apps.stories.kernels import (
 from rainband.apps.stories.search.tfidf import PRIOR_POSTS
 
 RECENT_POSTS = 10_000
-"""The longest span of a burst. A term's recent count fades by a factor of e in so many posts."""
+"""The longest span of a burst. A term's recent count decays by a factor of e in this many posts."""
 PAST_POSTS = 200_000
-"""The same for its long-run count."""
+"""A term's long-run count decays by a factor of e in this many posts."""
 MAX_USES = 16
-"""A term's latest uses are kept, each from another source."""
+"""How many of a term's latest uses are recorded, each from a different source."""
 MIN_SURPRISE = 3.0
 BREAKING = 0.5
 """A term is breaking if over this share of all its uses are recent and above its usual rate."""
 
 _WARM_UP_DAMPING = 0.1
-"""Keeps terms from breaking while the stream is too young to have a past."""
+"""Stops terms from counting as breaking while the stream is too short to have a history."""
 _MAX_AGE = np.iinfo(np.uint16).max
 
 TERM = np.dtype(
     [
         ("key", np.int64),
-        # Nothing is faded in place. Each use counts for more than the last, until the next pruning.
+        # Forward decay: each use adds more than the last, and pruning rescales the counts.
         ("recent", np.float64),
         ("past", np.float64),
         ("latest", np.int64),  # The number of the post with its latest use.
-        ("ages", np.uint16, MAX_USES),  # How many posts before that each kept use was.
+        ("ages", np.uint16, MAX_USES),  # Each recorded use's distance before `latest`, in posts.
     ]
 )
 BURST = np.dtype(
@@ -65,7 +65,7 @@ BURST = np.dtype(
         ("log_lift", np.float64),  # ln(n / λ), against its long-run rate.
         ("is_new_source", np.bool_),  # Whether the present post counts as a use.
         ("uses", np.int64),  # How many earlier posts are in the burst.
-        ("ages", np.uint16, MAX_USES),  # How many posts ago each of those came, latest first.
+        ("ages", np.uint16, MAX_USES),  # The age of each of those in posts, latest first.
     ],
     align=True,
 )
@@ -87,7 +87,7 @@ class Bursts(NamedTuple):
     starts: Ints
     records: Records
     breaking_terms: Ints
-    """For each post, the term that is most breaking, or else 0."""
+    """For each post, its most strongly breaking term, or 0 if it has none."""
 
     @classmethod
     def for_posts(cls, vectors: Ragged) -> "Bursts":
@@ -98,12 +98,12 @@ class Bursts(NamedTuple):
 class _PostSources(NamedTuple):
     first: int
     sources: NDArray[np.uint32]
-    """From a span before the post `first` on."""
+    """Starts one recent span before the post `first`."""
     is_original: Flags
 
 
 class _DecayClock(NamedTuple):
-    """One post's place in the stream, as the fading counts see it."""
+    """The decay factors and effective post counts at one post's position in the stream."""
 
     post: int
     recent_unit: float
@@ -113,43 +113,45 @@ class _DecayClock(NamedTuple):
     recent_posts: float
     past_posts: float
     longest_span: np.int32
-    """To tell what is usual, at least as many posts must have come before a burst."""
+    """A burst needs at least as many posts before it as in it, to estimate the usual rate."""
 
 
 class TermHistory(Saveable):
+    """Each term's decayed counts and latest uses."""
+
     saved = ("_terms",)
 
     def __init__(self, spans: Spans) -> None:
         self._spans = spans
         self._terms = KeyTable(values_per_key=words_in(TERM) - 1)
 
-    def read(self, vectors: Ragged, recent: RecentFeatures) -> Bursts:
-        """Take in the next posts."""
+    def update(self, vectors: Ragged, recent: RecentFeatures) -> Bursts:
+        """Record the terms of the next posts, and return each post's bursts."""
         found, terms, done = Bursts.for_posts(vectors), self._terms, 0
         first_post, lead_in = recent.first_post, min(recent.begin, self._spans.recent)
         latest = recent.records[recent.begin - lead_in :]
-        # Compact, since each use of a term is checked against its earlier ones.
+        # A compact copy, because each use of a term is checked against its earlier uses.
         sources = np.pad(latest["source"], (self._spans.recent - lead_in, 0))
         posts = _PostSources(first_post, sources.astype(np.uint32), latest["copy_of"][lead_in:] < 0)
         while done < len(found.breaking_terms):
             until_pruning = self._spans.past - (first_post + done) % self._spans.past
             end = min(done + until_pruning, len(found.breaking_terms))
-            if not terms.has_room_for(most_new := int(vectors.starts[end] - vectors.starts[done])):
-                terms.fill(terms.slots, most_new)
+            if not terms.has_room_for(max_new := int(vectors.starts[end] - vectors.starts[done])):
+                terms.fill(terms.slots, max_new)
             table = terms.slots, as_records(terms.slots, TERM)
-            terms.size += _read(done, end, vectors, posts, *table, self._spans, found)
+            terms.size += _update(done, end, vectors, posts, *table, self._spans, found)
             if end - done == until_pruning:
                 self._prune()
             done = end
         return found
 
     def preview(self, post: int, vector: Ragged) -> Ints:
-        """The `breaking_terms` that one original post would get. Nothing changes."""
+        """Return the `breaking_terms` that one original post would get. Changes no state."""
         terms = as_records(self._terms.get(vector.rows[:, 0]), TERM)
         return np.array([_most_breaking(terms, post, self._spans)])
 
     def rarity(self, posts: int, terms: Ints) -> Floats:
-        """The inverse document frequency of each term, after so many posts."""
+        """Return each term's inverse document frequency, at the stream position `posts`."""
         span = self._spans.past
         uses = as_records(self._terms.get(terms), TERM)["past"] / math.exp(posts % span / span)
         remembered = PRIOR_POSTS - span * math.expm1(-posts / span)
@@ -164,7 +166,7 @@ class TermHistory(Saveable):
 
 
 @kernel
-def _read(
+def _update(
     begin: int,
     end: int,
     vectors: Ragged,
@@ -178,25 +180,25 @@ def _read(
     added, count, keys = 0, found.starts[begin], vectors.rows[:, 0]
     ages, surprises = np.empty(MAX_USES, np.int32), np.empty(MAX_USES, np.float32)
     for i in range(begin, end):
-        clock, most = _clock_at(posts.first + i, spans), BREAKING
+        clock, max_excess = _clock_at(posts.first + i, spans), BREAKING
         for row in range(vectors.starts[i], vectors.starts[i + 1]):
             later = home_slot(slots, keys[min(row + 16, len(keys) - 1)])
             prefetch(slots, later)
             prefetch(slots, later + 1)  # A row may lie across two cache lines.
             term = terms[slot_of(slots, keys[row])]
-            kept = _load_ages(term, clock.post, spans.recent, ages)
+            recorded = _load_ages(term, clock.post, spans.recent, ages)
             is_new = posts.is_original[i] & _is_new_source(
-                posts.sources, i + spans.recent, ages, kept
+                posts.sources, i + spans.recent, ages, recorded
             )
-            if kept and _scan_spans(term, ages, is_new, clock, surprises):
-                _describe(
+            if recorded and _scan_spans(term, ages, is_new, clock, surprises):
+                _fill_burst(
                     term, ages, int(surprises.argmax()) + 1, is_new, clock, found.records[count]
                 )
                 count += 1
             if is_new:
                 excess = _excess(term, clock)
-                if excess > most:
-                    most, found.breaking_terms[i] = excess, keys[row]
+                if excess > max_excess:
+                    max_excess, found.breaking_terms[i] = excess, keys[row]
                 added += term.key == 0
                 term.key = keys[row]
                 _record_use(term, ages, clock)
@@ -206,11 +208,11 @@ def _read(
 
 @kernel
 def _most_breaking(terms: Records, post: int, spans: Spans) -> int:
-    clock, most, key = _clock_at(post, spans), BREAKING, 0
+    clock, max_excess, key = _clock_at(post, spans), BREAKING, 0
     for term in terms:
         excess = _excess(term, clock)
-        if excess > most:
-            most, key = excess, term.key
+        if excess > max_excess:
+            max_excess, key = excess, term.key
     return key
 
 
@@ -231,19 +233,19 @@ def _clock_at(post: int, spans: Spans) -> _DecayClock:
 
 @inlined
 def _load_ages(term: Any, post: int, span: int, ages: SmallInts) -> int:
-    """Fill `ages` with how many posts ago each kept use was. Return how many are in the span."""
-    gap, kept = np.int32(min(post - term.latest, _MAX_AGE) if term.key else _MAX_AGE), 0
+    """Fill `ages` with each recorded use's age in posts. Return how many are within `span`."""
+    gap, recorded = np.int32(min(post - term.latest, _MAX_AGE) if term.key else _MAX_AGE), 0
     for use in range(MAX_USES):
         ages[use] = np.minimum(gap + np.int32(term.ages[use]), _MAX_AGE)
-        kept += ages[use] <= span
-    return kept
+        recorded += ages[use] <= span
+    return recorded
 
 
 @inlined
-def _is_new_source(sources: NDArray[np.uint32], here: int, ages: SmallInts, kept: int) -> bool:
+def _is_new_source(sources: NDArray[np.uint32], index: int, ages: SmallInts, recorded: int) -> bool:
     repeats = 0
-    for use in range(kept):
-        repeats += sources[np.uint32(here - ages[use])] == sources[np.uint32(here)]
+    for use in range(recorded):
+        repeats += sources[np.uint32(index - ages[use])] == sources[np.uint32(index)]
     return repeats == 0
 
 
@@ -251,14 +253,14 @@ def _is_new_source(sources: NDArray[np.uint32], here: int, ages: SmallInts, kept
 def _scan_spans(
     term: Any, ages: SmallInts, is_new: bool, clock: _DecayClock, found: Singles
 ) -> bool:
-    """Fill `found` with the surprise since each kept use. Return whether any has the least.
+    """Fill `found` with the surprise since each use. Return whether any exceeds the minimum.
 
-    With no branch, and in single precision, the loop is a few vector instructions.
+    The loop is branch-free and in single precision, so it compiles to a few vector instructions.
     """
     past, posts = np.float32(term.past * clock.per_past), np.float32(clock.past_posts)
     one, has_any = np.float32(1), False
     for use in range(MAX_USES):
-        # The earliest use only opens the span, and only that one counts towards the usual rate.
+        # The earliest use only opens the span. It alone counts towards the usual rate.
         age, seen = np.float32(ages[use]), np.float32(np.int32(use + is_new))
         expected = max(past - np.float32(np.int32(use)), one) * (age + one) / (posts - age)
         surprise = seen * fast_log(seen / expected) - seen + expected
@@ -269,7 +271,7 @@ def _scan_spans(
 
 
 @inlined
-def _describe(
+def _fill_burst(
     term: Any, ages: SmallInts, uses: int, is_new: bool, clock: _DecayClock, burst: Any
 ) -> None:
     seen, age = uses - 1 + is_new, ages[uses - 1]
@@ -285,7 +287,7 @@ def _describe(
 
 @inlined
 def _excess(term: Any, clock: _DecayClock) -> float:
-    """From 0, for a steady rate or less, towards 1 if there were many uses and all just now."""
+    """Return 0 for a steady or falling rate, and nearly 1 for many uses that are all recent."""
     recent, past = term.recent * clock.per_recent, term.past * clock.per_past
     usual = clock.recent_posts / clock.past_posts
     return float(max(recent - usual * past, 0.0) / ((past + 1) * (1 - usual + _WARM_UP_DAMPING)))

@@ -1,4 +1,4 @@
-"""The figures of each event, which grow as posts are added to it."""
+"""Each event's counters, and how they are updated as posts are added and removed."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,65 +11,68 @@ from rainband.apps.stories.kernels import Ints, Records, inlined, mix_hash
 
 HOUR_SECS = 3600
 HOUR_POSTS = 5000
-"""What stands for an hour where posts have no times."""
+"""The number of posts that stands in for an hour when posts have no times."""
 
 PLAIN, BURSTING, STRONG = range(3)
-"""A PLAIN event is only a run of one story's posts. A STRONG one has had the strength of news."""
+"""An event's level. PLAIN is just a run of one story's posts, and BURSTING began with a burst.
+
+STRONG has reached the strength of news.
+"""
 
 EVENT = np.dtype(
     [
         ("key", np.int64),  # The number of its first post, plus 1.
-        ("serial", np.int64),  # It differs even for two events that began with one post.
+        ("serial", np.int64),  # Unique, even if two events began with the same post.
         ("latest", np.int64),  # The number of its latest post.
         ("level", np.int64),
         ("strength", np.float64),
         ("posts", np.int64),
         ("authors", np.int64),
-        ("sources", np.int64),  # Those with an original post, whose signals are counted.
+        ("sources", np.int64),  # Sources of original posts. Their signals are counted.
         ("signals", np.int64, SIGNALS),
-        ("originals", np.int64),  # Original posts, but one an hour for each author.
+        ("originals", np.int64),  # Original posts, at most one per author per hour.
         ("evidence", np.float64),  # The sum of their log lifts.
         ("began_at", np.float64),
         ("latest_at", np.float64),
         ("peaked_at", np.float64),
         ("growth", np.int64),  # The most authors in any hour.
         ("hour_authors", np.int64),
-        ("hour_head", np.int64),  # The ends of the list of its activities in the last hour.
+        ("hour_head", np.int64),  # The ends of a linked list of the last hour's activities.
         ("hour_tail", np.int64),
         ("is_news", np.int64),  # Whether it is STRONG, and its wording has passed review.
         ("reviewed_sources", np.int64),
         ("alerts", np.int64),
         ("alerted_at", np.float64),  # The time of its first alert.
-        ("alerted_post", np.int64),  # The post that raised its latest one,
-        ("alerted_authors", np.int64),  # and its authors by then.
+        ("alerted_post", np.int64),  # The post that raised its latest alert.
+        ("alerted_authors", np.int64),  # Its count of authors at that alert.
     ]
 )
 ACTIVITY = np.dtype(
     [
         ("clock", np.float64),
         ("next", np.int64),  # The event's following activity, or -1.
-        ("is_counted", np.int64),  # Whether it stands for its author in `hour_authors`.
+        ("is_counted", np.int64),  # Whether this entry represents its author in `hour_authors`.
     ]
 )
 
 
 class Activities(NamedTuple):
-    """A log with an entry for each time that a post is added to an event."""
+    """A log with an entry for each addition of a post to an event."""
 
     records: Records
-    """From the entry `first` on, with room for more."""
+    """From the entry `first` onwards, with spare room."""
     first: int
     end: Ints
-    """One number: that of the next entry."""
+    """A one-element array with the number of the next entry."""
     latest: Ints
-    """The slots of a table, from an event and an account to their latest entry."""
+    """The slots of a `KeyTable` from (event, account) to the pair's latest entry."""
     memory: int
-    """An account is forgotten after so many entries."""
+    """An account is forgotten after this many entries."""
 
 
 @inlined
 def open_event(event: Any, first_post: int, time: float, level: int, log: Activities) -> None:
-    """Begin an event in a record of zeros."""
+    """Initialize an event in a zeroed record."""
     event.key, event.serial, event.level = first_post + 1, log.end[0], level
     event.began_at, event.hour_head = time, -1
     event.latest_at = event.peaked_at = event.alerted_at = math.nan
@@ -84,11 +87,11 @@ def add_post(event: Any, number: int, post: Any, log_lift: float, log: Activitie
     event.posts += 1
     if not math.isnan(post.time):
         event.latest_at = post.time
-    previous = _renew(event, post.author, entry, log)
+    previous = _record_account(event, post.author, entry, log)
     event.authors += previous < 0
     is_new_this_hour = _count_hour(event, number, entry, previous, log)
     if is_original and post.source != post.author:
-        previous = _renew(event, post.source, entry, log)
+        previous = _record_account(event, post.source, entry, log)
         is_new_this_hour = previous < 0
     if is_original and previous < 0:
         event.sources += 1
@@ -100,7 +103,7 @@ def add_post(event: Any, number: int, post: Any, log_lift: float, log: Activitie
 
 @inlined
 def remove_post(event: Any) -> None:
-    """Its author and signals stay counted, since the event may have them from other posts too."""
+    """Uncount a post. Its author and signals stay counted, since other posts may share them."""
     event.posts -= 1
     if event.originals > event.posts:
         event.evidence *= event.posts / event.originals
@@ -108,8 +111,8 @@ def remove_post(event: Any) -> None:
 
 
 @inlined
-def _renew(event: Any, account: int, entry: int, log: Activities) -> int:
-    """Note an account's latest entry in the event. Return the one before, or -1."""
+def _record_account(event: Any, account: int, entry: int, log: Activities) -> int:
+    """Record an account's latest entry in the event. Return its previous entry, or -1."""
     key = mix_hash(2 * event.serial) ^ account or 1
     slot = log.latest[slot_of(log.latest, key)]
     previous: int = slot[1] if slot[0] and slot[1] >= entry - log.memory else -1
@@ -119,7 +122,7 @@ def _renew(event: Any, account: int, entry: int, log: Activities) -> int:
 
 @inlined
 def _count_hour(event: Any, number: int, entry: int, previous: int, log: Activities) -> bool:
-    """Slide the event's hour up to this entry. Return whether its author is new to the hour."""
+    """Advance the event's one-hour window. Return whether the entry's author is new to it."""
     clock = number * HOUR_SECS / HOUR_POSTS if math.isnan(event.latest_at) else event.latest_at
     while event.hour_head >= 0:
         oldest = log.records[event.hour_head - log.first]

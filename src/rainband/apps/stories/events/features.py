@@ -1,4 +1,4 @@
-"""What event detection knows of each recent post: its source, and the signals that it carries."""
+"""The features of each recent post that event detection uses: source, cue words and signals."""
 
 import math
 import re
@@ -17,13 +17,6 @@ from rainband.apps.stories.containers import (
     slot_of,
     words_in,
 )
-from rainband.apps.stories.events.cue_words import (
-    ADVERT_WORDS,
-    CALENDAR_WORDS,
-    NAMED_DATE_WORDS,
-    REPORT_WORDS,
-    URGENT_WORDS,
-)
 from rainband.apps.stories.events.templates import REPOST_PREFIXES, is_ticker_list, source_of
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, Records, inlined, kernel
 from rainband.apps.stories.search.neighbours import Neighbours
@@ -32,6 +25,60 @@ from rainband.apps.stories.text.characters import PackedTexts, hash_texts
 from rainband.apps.stories.text.tokenizer import Tokenizer
 from rainband.connectors.posts.post import RecordBatch
 
+# Cue words indicate what kind of thing a post is about, in the main languages of feeds. They only
+# weight a burst that was found statistically, so other languages work too, with slightly later
+# alerts. A word matches all words with the same first six letters. In scripts without spaces, list
+# pairs of letters.
+CALENDAR_WORDS = """
+    happy merry birthday anniversary ago celebrate holiday festive greetings commemorate remembrance
+    awareness heritage annual centennial observe
+    feliz felices cumpleaños aniversario día navidad conmemora parabéns feriado joyeux anniversaire
+    journée fête buon buona auguri compleanno giornata frohe geburtstag jahrestag feiertag gedenktag
+    glückwunsch fijne verjaardag selamat kutlu bayram yıldönümü
+    поздравляю праздник годовщина річниця عيد ذكرى تهنئة शुभकामनाएं
+    जयंती बधाई 誕生 記念 周年 生日 快乐 节日 생일 축하
+"""
+"""Greetings and anniversaries."""
+
+NAMED_DATE_WORDS = "Day Week Month"
+"""Calendar words only when capitalized, as in a name, and not in "a third day"."""
+
+URGENT_WORDS = """
+    breaking urgent dies died dead killed kills injured wounded casualties victims rip mourn
+    condolences saddened pray praying prayer horrific heartbroken devastating tragic tragedy
+    shocked shocking monitoring attack shooting shooter shot gunman explosion blast bomb crash
+    collapse derailed evacuated hostage earthquake quake tsunami flood floods flooding wildfire
+    bushfire fire fires tornado hurricane cyclone typhoon storm outage blackout hack landslide
+    avalanche eruption meteor toll fatalities curfew arrested resigns invasion
+    muere muerto muertos murió fallece heridos terremoto sismo temblor incendio inundación accidente
+    ataque atentado tiroteo renuncia detenido morre morreu mortos feridos enchente mort morts décès
+    blessés séisme inondation attentat fusillade démission morti feriti scossa alluvione esplosione
+    eilmeldung tote gestorben verletzte erdbeben anschlag hochwasser rücktritt doden gewonden
+    overleden deprem patlama yangın saldırı yaralı gempa banjir tewas kebakaran ledakan lindol baha
+    bagyo sunog
+    срочно взрыв погибли пожар землетрясение вибух загинули пожежа
+    عاجل انفجار زلزال مقتل قتلى حريق وفاة भूकंप मौत हादसा धमाका निधन
+    速報 地震 火災 爆発 死亡 死去 事故 避難 逮捕 突发 火灾 爆炸 去世 속보 지진 화재 사망 폭발
+"""
+"""Harm and alarm, which indicate an unplanned event."""
+
+REPORT_WORDS = """
+    news reports confirmed announced unveils revealed statement indicted charged convicted verdict
+    guilty ruling ruled judge retire fired nominated elected banned suspended sanctions passed
+    signed approved rejected blocked vetoed voted wins won beats acquire buys merger recall
+    bankruptcy
+    noticia anuncia aprueba aprova condena gana vence annonce adopté condamné remporte annuncia
+    meldet beschlossen urteil gewinnt açıkladı resmi
+    заявил объявил заявив يعلن 発表 判決 決定 宣布 발표
+"""
+"""Decisions and announcements, which may have been scheduled."""
+
+ADVERT_WORDS = """
+    giveaway sweepstakes promo coupon discount webinar casino followback
+    sorteo sorteio descuento desconto cupom concours gewinnspiel çekiliş розыгрыш скидка 抽選
+"""
+"""Offers and contests."""
+
 CALENDAR, URGENT, REPORT, HASHTAG, SCHEDULED, FORMULAIC = range(6)
 """SCHEDULED is the first minute of a quarter hour. FORMULAIC is an advert, a post addressed to one
 account, a list of ticker symbols, or much like an earlier post from the same source."""
@@ -39,46 +86,47 @@ SIGNALS = _MAY_NAME_DATE = 6
 _NAMED_DATE = re.compile("|".join(NAMED_DATE_WORDS.split()))
 
 COPY_SIMILARITY = 0.85
-"""A post this similar to an earlier one, as a repost is, spreads an event but is not original."""
+"""A post this similar to an earlier post is a copy: it spreads an event but is not original."""
 FORMULA_SIMILARITY = 0.5
 USUAL_SHARE = 0.7
-"""A signal that so many posts have says nothing: they were collected by hashtag, or their times
-were rounded."""
+"""A signal is ignored if this share of all posts has it, as happens when the posts were collected
+by hashtag or their times were rounded.
+"""
 _USUAL_POSTS = 100_000
 
 FEATURES = np.dtype(
     [
         ("event", np.int64),  # The number of its event's first post. A later burst may change it.
-        ("level", np.int64),  # That event's when the post was added, which spares look-ups.
+        ("level", np.int64),  # The event's level when the post was added. Saves look-ups.
         ("rank", np.int64),  # How many posts that event had before it.
         ("time", np.float64),
-        ("author", np.int64),  # A hash. A post that names no author has one of its own.
-        ("source", np.int64),  # The same, but of the account that a repost quotes.
+        ("author", np.int64),  # A hash. A post without an author gets a unique value.
+        ("source", np.int64),  # Like `author`, but for a repost the original account.
         ("copy_of", np.int64),  # An earlier post's number, or -1 if it is original.
-        ("signals", np.int64),  # A bit for each.
+        ("signals", np.int64),  # One bit per signal.
     ]
 )
 
 
 class RecentFeatures(NamedTuple):
-    """The records, as they were when a batch was added."""
+    """A view of the feature records at the time a batch was added."""
 
     records: Records
     begin: int
-    """Where the batch begins in them."""
+    """The index of the batch's first post in `records`."""
     first_post: int
-    """The number of its first post."""
+    """The number of the batch's first post."""
 
 
 class PostFeatures(Saveable):
-    """A record for each post of the window."""
+    """A `FEATURES` record for each post in the window."""
 
     saved = ("_buffer", "_counts")
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._buffer = SlidingBuffer(np.int64, (words_in(FEATURES),))
         self._counts = np.zeros(SIGNALS)
-        """Of the posts with each signal, fading."""
+        """The decayed count of posts with each signal."""
         cues: dict[int, int] = {}
         lists = {
             CALENDAR: CALENDAR_WORDS,
@@ -94,7 +142,7 @@ class PostFeatures(Saveable):
 
     @property
     def first(self) -> int:
-        """The number of the post that `records` begins with."""
+        """The number of the first post in `records`."""
         return self._buffer.first
 
     @property
@@ -102,32 +150,34 @@ class PostFeatures(Saveable):
         return as_records(self._buffer.rows, FEATURES)
 
     def add(
-        self, page: RecordBatch, batch: AdmittedPosts, vectors: Ragged, neighbours: Neighbours
+        self, batch: RecordBatch, admitted: AdmittedPosts, vectors: Ragged, neighbours: Neighbours
     ) -> RecentFeatures:
-        posts: list[Any] = page.events
-        texts, rows = page.columns.texts, np.zeros((len(posts), words_in(FEATURES)), np.int64)
+        posts: list[Any] = batch.events
+        texts, rows = batch.columns.texts, np.zeros((len(posts), words_in(FEATURES)), np.int64)
         self._buffer.extend(rows)
         added = self.records[len(self._buffer.rows) - len(posts) :]
-        added["time"] = batch.times
-        added["author"] = added["source"] = np.where(batch.authors, batch.authors, ~batch.numbers)
+        added["time"] = admitted.times
+        added["author"] = added["source"] = np.where(
+            admitted.authors, admitted.authors, ~admitted.numbers
+        )
         prefixed = _true_positions(map(str.startswith, texts, repeat(("@", *REPOST_PREFIXES))))
-        addressed = [at for at in prefixed if texts[at][0] == "@"]
+        addressed = [i for i in prefixed if texts[i][0] == "@"]
         reposts = [
             *set(prefixed).difference(addressed),
             *_true_positions(map(attrgetter("repost_of"), posts)),
         ]
         added["source"][reposts] = hash_texts(
-            PackedTexts.of([source_of(posts[at]) for at in reposts])
+            PackedTexts.of([source_of(posts[i]) for i in reposts])
         )
-        added["signals"] = (batch.times % 900 < 60) << SCHEDULED
+        added["signals"] = (admitted.times % 900 < 60) << SCHEDULED
         added["signals"][_true_positions(map(contains, texts, repeat("#")))] |= 1 << HASHTAG
         priced = _true_positions(map(contains, texts, repeat("$")))
-        lists = [at for at in priced if is_ticker_list(texts[at])]
+        lists = [i for i in priced if is_ticker_list(texts[i])]
         added["signals"][addressed + lists] |= 1 << FORMULAIC
         _drop_usual_signals(added, self._counts, self._buffer.end - len(posts))
         _compare(vectors, neighbours, self._cues.slots, self.records, self.first)
         dated = np.flatnonzero(added["signals"] >> _MAY_NAME_DATE).tolist()
-        added["signals"][[at for at in dated if _NAMED_DATE.search(texts[at])]] |= 1 << CALENDAR
+        added["signals"][[i for i in dated if _NAMED_DATE.search(texts[i])]] |= 1 << CALENDAR
         return RecentFeatures(
             self.records, len(self.records) - len(posts), self._buffer.end - len(posts)
         )
@@ -160,14 +210,14 @@ def _drop_usual_signals(posts: Records, counts: Floats, first_post: int) -> None
 def _compare(
     vectors: Ragged, neighbours: Neighbours, cues: Ints, records: Records, first: int
 ) -> None:
-    """Finish the latest records, from their posts' terms and neighbours."""
+    """Complete the newest records with the features that depend on terms and neighbours."""
     for i in range(len(neighbours.posts)):
         post = records[len(records) - len(neighbours.posts) + i]
         for row in range(vectors.starts[i], vectors.starts[i + 1]):
             post.signals |= cues[slot_of(cues, vectors.rows[row, 0]), 1]
         is_copy = neighbours.similarities[i, 0] >= COPY_SIMILARITY
         post.copy_of = neighbours.posts[i, 0] if is_copy else -1
-        for place, other in enumerate(neighbours.posts[i]):
-            if neighbours.similarities[i, place] < FORMULA_SIMILARITY:
+        for index, other in enumerate(neighbours.posts[i]):
+            if neighbours.similarities[i, index] < FORMULA_SIMILARITY:
                 break
             post.signals |= (records[other - first].source == post.source) << FORMULAIC

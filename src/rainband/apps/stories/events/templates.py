@@ -1,4 +1,4 @@
-"""Tells people who write in their own words from bots that fill in a template."""
+"""Distinguishes people who write in their own words from bots that fill in a template."""
 
 import math
 import re
@@ -10,9 +10,9 @@ from rainband.apps.stories.text.tokenizer import MAX_CHARACTERS, Tokenizer
 from rainband.connectors.posts.post import Post
 
 MIN_VARIETY = 0.25
-"""Even the first reports of an event, which quote one source, differ this much."""
+"""Even the first reports of an event, which all quote one source, have this much variety."""
 LIST_TICKERS = 3
-"""A post with so many ticker symbols is a list, made to be found by searches."""
+"""A post with this many ticker symbols is a list, written to attract searches."""
 REPOST_PREFIXES = "RT @", "rt @"
 
 _TICKER = re.compile(r"\$(?<!\w\$)[A-Za-z][\w.]*")
@@ -20,7 +20,7 @@ _QUOTED_ACCOUNT = re.compile(r"(?:RT|rt) @(\w+)")
 
 
 def source_of(post: Post) -> str:
-    """A repost stands for its original, which the stream may never have carried."""
+    """Return who a post stands for: for a repost its original, which may not be in the stream."""
     quoted = _QUOTED_ACCOUNT.match(post.text)
     return quoted[1] if quoted else post.repost_of or post.author or post.id
 
@@ -33,7 +33,7 @@ def is_ticker_list(text: str) -> bool:
 
 
 def is_templated(posts: Sequence[Post], tokenizer: Tokenizer) -> bool:
-    """Whether its sources differ only in numbers and tickers, or share nothing else."""
+    """Return whether the sources' posts differ only in numbers and tickers, or share only those."""
     by_source = {source_of(post): post for post in posts}
     compared = by_source.values() if len(by_source) > 1 else [p for p in posts if not p.is_repost]
     texts = [_TICKER.sub("", post.text[:MAX_CHARACTERS]) for post in compared]
@@ -45,7 +45,7 @@ def is_templated(posts: Sequence[Post], tokenizer: Tokenizer) -> bool:
 
 
 def _variety(wordings: Collection[Collection[int]]) -> float:
-    """The entropy of who uses which term: 0 for one wording, and 1 if no two share a term."""
+    """Return the entropy of term use: 0 for a single wording, and 1 if no two share a term."""
     if len(wordings) < 2:
         return 0.0
     uses = Counter(chain.from_iterable(wordings))

@@ -1,4 +1,9 @@
-"""Holds the events that can still gain posts, and runs their assignment."""
+"""Tracks the open events, and assigns each post to one of them.
+
+A post joins the event that holds the earlier posts of its bursts. A burst that no event explains
+opens a new event, which takes over the burst's earlier posts, so an event begins before it is
+detected. Any other post follows its story.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -34,22 +39,22 @@ from rainband.apps.stories.kernels import Floats, Ints, Records, inlined, kernel
 from rainband.apps.stories.text.tokenizer import MAX_TERMS
 
 JOINING_VOTES = 3.0
-"""A post joins an event if its terms are e to this power times likelier there than elsewhere."""
+"""A post joins an event if its terms have at least this log-likelihood ratio for that event."""
 CORE_SHARE = 0.25
-"""One of those terms must be in so many of the event's posts. Events share their side remarks."""
+"""One such term must be in this share of the event's posts, since events share side remarks."""
 OPENING_STRENGTH = 0.4
-"""A burst opens an event at this strength before weighing, so that all kinds can be listed."""
+"""A burst opens an event at this unweighted strength, so that every kind can be listed."""
 DEVELOPMENT_SHARE = 0.25
 """A burst within an event is a development if at most this share of its posts came since."""
 NEW_EVENT_SECS = 24 * HOUR_SECS
-"""A burst within an event that began so long before is a new event."""
+"""A burst within an event that is at least this old opens a new event."""
 ESCALATION, MIN_ESCALATED = 10, 100
-"""An event is alerted again when one hour has so many times its authors at the last alert."""
+"""An event alerts again when one hour has this multiple of its authors at the last alert."""
 
 _TOTAL, _BEST, _CORE = range(3)
 
 NOT_DUE, DUE, DEVELOPED = range(3)
-"""Whether the latest post's event must be reviewed for an alert, and whether for a development."""
+"""Why `assign` stopped: nothing to review, an event is due for review, or it has a development."""
 
 
 class AssignmentBatch(NamedTuple):
@@ -62,26 +67,89 @@ class AssignmentBatch(NamedTuple):
     threshold: float
     """The strength that raises an alert."""
     events: Ints
-    """It is filled with the event that each post is given as it comes."""
+    """Output: the event that each post was assigned on arrival."""
 
 
 class TrackerState(NamedTuple):
     slots: Ints
     events: Records
-    """The same memory as `slots`."""
+    """A view of `slots` as records."""
     posts: Records
     first: int
     """The number of `posts[0]`."""
     plain_posts: Ints
-    """By a story's row, the latest of its posts that was put in a plain event."""
+    """By story row, the story's latest post that was assigned to a PLAIN event."""
     log: Activities
     span: int
-    """An event ends when it has had no post for so many."""
+    """An event ends after this many posts in a row have gone elsewhere."""
+
+
+class EventTracker(Saveable):
+    """Holds the events that can still gain posts."""
+
+    saved = ("_events", "_plain_posts", "_log", "_accounts")
+
+    def __init__(self, spans: Spans, features: PostFeatures) -> None:
+        self._spans, self._features = spans, features
+        self._events = KeyTable(values_per_key=words_in(EVENT) - 1)
+        self._plain_posts = np.zeros(0, np.int64)
+        self._log = SlidingBuffer(np.int64, (words_in(ACTIVITY),))
+        self._accounts = KeyTable(values_per_key=1)
+
+    def assign(self, batch: AssignmentBatch, begin: int, end: int) -> tuple[int, int]:
+        """Assign posts until an event is due. Return the next post's index, and why."""
+        count, log = end - begin, self._log
+        # One post can open an event that takes over a whole span.
+        max_entries = 2 * count + self._spans.recent
+        self._make_room(batch, count, max_entries)
+        log_end = np.array([log.end])
+        entries = as_records(log.reserve(max_entries), ACTIVITY)
+        activities = Activities(entries, log.first, log_end, self._accounts.slots, self._spans.past)
+        slots, posts = self._events.slots, self._features
+        state = TrackerState(
+            *(slots, as_records(slots, EVENT), posts.records, posts.first),
+            *(self._plain_posts, activities, self._spans.recent),
+        )
+        stop, reason = assign(batch, begin, end, state)
+        added = int(log_end[0]) - log.end
+        log.commit(added)
+        # These sizes are upper bounds. The next rebuild makes them exact.
+        self._events.size += stop - begin
+        self._accounts.size += 2 * added
+        return stop, reason
+
+    def event(self, first_post: int) -> Any:
+        """Return an event's record, which may be modified until another method is called."""
+        return as_records(self._events.slots, EVENT)[self._events.slot_of(first_post + 1)]
+
+    def live(self) -> Records:
+        """Return a copy of the open events, unordered."""
+        slots = self._events.slots
+        return as_records(slots[as_records(slots, EVENT)["posts"] > 0], EVENT)
+
+    def end_before(self, post: int) -> tuple[Records, Ints]:
+        """End the events with no post since `post`. Return them, and the other events' keys."""
+        events = self.live()
+        is_open = events["latest"] >= post
+        oldest = events["hour_head"][is_open].min(initial=self._log.end)
+        self._log.drop_before(max(int(oldest), self._log.first))
+        self._events.fill(as_rows(events)[is_open], self._spans.recent)
+        return as_records(as_rows(events)[~is_open], EVENT), events["key"][is_open]
+
+    def _make_room(self, batch: AssignmentBatch, posts: int, entries: int) -> None:
+        events, accounts = self._events, self._accounts
+        if (rows := batch.links.rows.max() + 1) > len(self._plain_posts):
+            self._plain_posts = np.append(self._plain_posts, np.full(rows, -1))
+        if not events.has_room_for(posts):
+            events.fill(events.slots, posts)
+        if not accounts.has_room_for(2 * entries):
+            is_retained = accounts.slots[:, 1] >= self._log.end - self._spans.past
+            accounts.rebuild(is_retained, 2 * entries)
 
 
 @kernel
 def assign(batch: AssignmentBatch, begin: int, end: int, state: TrackerState) -> tuple[int, int]:
-    """Stop early after a post that is due, or if the log is full. Return where, and why."""
+    """Assign posts until an event is due or the log is full. Return the next index, and why."""
     candidates, votes = np.empty(MAX_TERMS, np.int64), np.empty((MAX_TERMS, 3))
     for i in range(begin, end):
         if state.log.end[0] + state.span >= state.log.first + len(state.log.records):
@@ -94,7 +162,7 @@ def assign(batch: AssignmentBatch, begin: int, end: int, state: TrackerState) ->
             chosen = _event_of(post.copy_of, state)
         if batch.strengths.bursts[i] >= 0:
             lead = batch.bursts.records[batch.strengths.bursts[i]]
-            owner, is_development = _place_burst(lead, batch, i, state)
+            owner, is_development = _assign_burst(lead, batch, i, state)
             if owner >= 0:
                 chosen, log_lift = owner, max(log_lift, lead.log_lift)
         if chosen < 0:
@@ -120,37 +188,39 @@ def _event_of(post: int, state: TrackerState) -> int:
 
 @inlined
 def _is_live(post: int, now: int, state: TrackerState) -> bool:
-    """Whether an earlier post's event can still be joined."""
+    """Return whether an earlier post's event can still be joined."""
     return post >= max(now - state.span, 0) and _event(_event_of(post, state), state).posts > 0
 
 
 @inlined
 def _most_common_event(
-    burst: Any, number: int, least_level: int, state: TrackerState
+    burst: Any, number: int, min_level: int, state: TrackerState
 ) -> tuple[int, int, int]:
-    """Of the events at this level or above: the one with most of the burst's posts, how many it
-    has, and how many they all have."""
-    best, most, total = -1, 0, 0
+    """Find the event, of `min_level` or above, that has most of the burst's posts.
+
+    Return that event, its count of those posts, and the total count for all such events.
+    """
+    best, best_count, total = -1, 0, 0
     for use in range(burst.uses):
         post = state.posts[number - burst.ages[use] - state.first]
         event = post.event
         if event == best:
             total += 1
-        elif post.level and _event(event, state).level >= least_level:
+        elif post.level and _event(event, state).level >= min_level:
             count, total = 0, total + 1
             for other in range(use, burst.uses):
                 count += _event_of(number - burst.ages[other], state) == event
-            if count > most:
-                best, most = event, count
-    return best, most, total
+            if count > best_count:
+                best, best_count = event, count
+    return best, best_count, total
 
 
 @inlined
 def _majority(burst: Any, number: int, state: TrackerState) -> tuple[int, int]:
-    """The event that has over half of the burst's posts, and how many. -1 unless it is bursting."""
-    here, lead, candidate = number - state.first, 0, state.posts[0]
-    for use in range(burst.uses):  # Boyer and Moore's vote.
-        post = state.posts[np.uint32(here - burst.ages[use])]
+    """Return the event with over half of the burst's posts (-1 if none or PLAIN), and its count."""
+    position, lead, candidate = number - state.first, 0, state.posts[0]
+    for use in range(burst.uses):  # Boyer-Moore majority vote.
+        post = state.posts[np.uint32(position - burst.ages[use])]
         if not lead:
             candidate = post
         lead += 2 * (post.event == candidate.event) - 1
@@ -158,7 +228,7 @@ def _majority(burst: Any, number: int, state: TrackerState) -> tuple[int, int]:
         return -1, 0
     members = 0
     for use in range(burst.uses):
-        members += state.posts[np.uint32(here - burst.ages[use])].event == candidate.event
+        members += state.posts[np.uint32(position - burst.ages[use])].event == candidate.event
     return candidate.event if 2 * members > burst.uses else -1, members
 
 
@@ -166,30 +236,32 @@ def _majority(burst: Any, number: int, state: TrackerState) -> tuple[int, int]:
 def _vote(
     bursts: Records, number: int, state: TrackerState, candidates: Ints, votes: Floats
 ) -> tuple[int, float]:
-    """The event that the post's bursts point to, or -1, and the best log lift among those."""
+    """Return the event that the post's bursts vote for, or -1, and those bursts' best log lift."""
     count = 0
     for burst in bursts:
         event, members = _majority(burst, number, state)
         if event >= 0:
-            place = 0
-            while place < count and candidates[place] != event:
-                place += 1
-            if place == count:
-                candidates[place], votes[place], count = event, 0, count + 1
+            index = 0
+            while index < count and candidates[index] != event:
+                index += 1
+            if index == count:
+                candidates[index], votes[index], count = event, 0, count + 1
             vote = burst.log_lift * (members / burst.uses) ** 2
-            votes[place, _TOTAL] += vote
-            votes[place, _BEST] = max(votes[place, _BEST], vote)
-            votes[place, _CORE] += _is_core(burst, event, members, number, state)
-    chosen, most, log_lift = -1, JOINING_VOTES, 0.0
-    for place in range(count):
-        if votes[place, _CORE] and votes[place, _TOTAL] >= most:
-            chosen, most, log_lift = candidates[place], votes[place, _TOTAL], votes[place, _BEST]
+            votes[index, _TOTAL] += vote
+            votes[index, _BEST] = max(votes[index, _BEST], vote)
+            votes[index, _CORE] += _is_core(burst, event, members, number, state)
+    chosen, best_total, log_lift = -1, JOINING_VOTES, 0.0
+    for index in range(count):
+        if votes[index, _CORE] and votes[index, _TOTAL] >= best_total:
+            chosen = candidates[index]
+            best_total = votes[index, _TOTAL]
+            log_lift = votes[index, _BEST]
     return chosen, log_lift
 
 
 @inlined
 def _is_core(burst: Any, event: int, members: int, number: int, state: TrackerState) -> bool:
-    """Whether the term is common in the event's posts, from its earliest one in the burst on."""
+    """Return whether the term is common in the event, since the event's first post in the burst."""
     use = burst.uses - 1
     while _event_of(number - burst.ages[use], state) != event:
         use -= 1
@@ -198,10 +270,10 @@ def _is_core(burst: Any, event: int, members: int, number: int, state: TrackerSt
 
 
 @inlined
-def _place_burst(
+def _assign_burst(
     burst: Any, batch: AssignmentBatch, i: int, state: TrackerState
 ) -> tuple[int, bool]:
-    """The event of a post's leading burst, or -1, and whether it is a development to alert on."""
+    """Return the event of a post's leading burst, or -1, and whether to alert on a development."""
     number, unweighted = batch.first + i, batch.strengths.unweighted[i]
     strength, strong = unweighted * batch.strengths.weights[i], min(batch.threshold, 1)
     if strength < strong:
@@ -227,7 +299,7 @@ def _place_burst(
     owner, members, _ = _most_common_event(burst, number, BURSTING, state)
     if has_onset or 2 * members <= burst.uses:
         return _open(burst, number, STRONG, strength, -1, state), False
-    # The burst began before the uses that are kept, so all of its event is weighed.
+    # The burst began before its recorded uses, so weight it by the signals of the whole event.
     event = _event(owner, state)
     strength = unweighted * weight_of(event.signals, event.sources, batch.strengths.urgency[i])
     if strength >= strong:
@@ -247,9 +319,9 @@ def _is_development(event: Any, onset: int, number: int, state: TrackerState) ->
 def _open(
     burst: Any, number: int, level: int, strength: float, parent: int, state: TrackerState
 ) -> int:
-    """Begin an event with the burst's posts, and those that its parent has had since.
+    """Open an event with the burst's posts, and the parent event's posts since the burst began.
 
-    Other strong events keep their posts. A weaker one that loses its first post loses them all.
+    Other STRONG events keep their posts. A weaker event that loses its first post loses them all.
     """
     use = burst.uses - 1
     while _keeps_posts(_event_of(number - burst.ages[use], state), parent, state):
@@ -279,13 +351,13 @@ def _keeps_posts(event: int, parent: int, state: TrackerState) -> bool:
 
 @inlined
 def _has_moved(event: int, post: int, target: int, state: TrackerState) -> bool:
-    """Whether the first post of this post's event has been taken over by the target."""
+    """Return whether `target` has taken over the first post of this post's event."""
     return target < event < post and _event_of(event, state) == target
 
 
 @inlined
 def _follow_story(batch: AssignmentBatch, i: int, state: TrackerState) -> int:
-    """The young event in which the post's story began, or else a plain event of that story."""
+    """Return the recent event in which the post's story began, or else a PLAIN event."""
     number, story, row = batch.first + i, batch.links.stories[i], batch.links.rows[i]
     time = state.posts[number - state.first].time
     if story < number and _is_live(story, number, state):
@@ -308,64 +380,3 @@ def _is_due(event: Any, threshold: float) -> bool:
     if not event.alerts:
         return bool(event.strength >= threshold)
     return bool(event.growth >= max(ESCALATION * event.alerted_authors, MIN_ESCALATED))
-
-
-class EventTracker(Saveable):
-    saved = ("_events", "_plain_posts", "_log", "_accounts")
-
-    def __init__(self, spans: Spans, features: PostFeatures) -> None:
-        self._spans, self._features = spans, features
-        self._events = KeyTable(values_per_key=words_in(EVENT) - 1)
-        self._plain_posts = np.zeros(0, np.int64)
-        self._log = SlidingBuffer(np.int64, (words_in(ACTIVITY),))
-        self._accounts = KeyTable(values_per_key=1)
-
-    def assign(self, batch: AssignmentBatch, begin: int, end: int) -> tuple[int, int]:
-        """Assign posts until one is due. Return where it stopped, and why."""
-        count, log = end - begin, self._log
-        # One post can open an event that takes over a whole span.
-        most_entries = 2 * count + self._spans.recent
-        self._make_room(batch, count, most_entries)
-        log_end = np.array([log.end])
-        entries = as_records(log.reserve(most_entries), ACTIVITY)
-        activities = Activities(entries, log.first, log_end, self._accounts.slots, self._spans.past)
-        slots, posts = self._events.slots, self._features
-        state = TrackerState(
-            *(slots, as_records(slots, EVENT), posts.records, posts.first),
-            *(self._plain_posts, activities, self._spans.recent),
-        )
-        stop, why = assign(batch, begin, end, state)
-        added = int(log_end[0]) - log.end
-        log.commit(added)
-        # These are upper bounds, which the next rebuilding makes exact.
-        self._events.size += stop - begin
-        self._accounts.size += 2 * added
-        return stop, why
-
-    def event(self, first_post: int) -> Any:
-        """Its record, which may be changed until the next call of another method."""
-        return as_records(self._events.slots, EVENT)[self._events.slot_of(first_post + 1)]
-
-    def live(self) -> Records:
-        """A copy of the events, in no order."""
-        slots = self._events.slots
-        return as_records(slots[as_records(slots, EVENT)["posts"] > 0], EVENT)
-
-    def end_before(self, post: int) -> tuple[Records, Ints]:
-        """Drop the events with no post from this one on. Return them, and the others' keys."""
-        events = self.live()
-        goes_on = events["latest"] >= post
-        oldest = events["hour_head"][goes_on].min(initial=self._log.end)
-        self._log.drop_before(max(int(oldest), self._log.first))
-        self._events.fill(as_rows(events)[goes_on], self._spans.recent)
-        return as_records(as_rows(events)[~goes_on], EVENT), events["key"][goes_on]
-
-    def _make_room(self, batch: AssignmentBatch, posts: int, entries: int) -> None:
-        events, accounts = self._events, self._accounts
-        if (rows := batch.links.rows.max() + 1) > len(self._plain_posts):
-            self._plain_posts = np.append(self._plain_posts, np.full(rows, -1))
-        if not events.has_room_for(posts):
-            events.fill(events.slots, posts)
-        if not accounts.has_room_for(2 * entries):
-            remembered = accounts.slots[:, 1] >= self._log.end - self._spans.past
-            accounts.rebuild(remembered, 2 * entries)

@@ -1,1 +1,1 @@
-"""Keeps the best events, and ranks, selects and describes them as stories."""
+"""Retains the best events, and ranks, filters and describes them as stories."""

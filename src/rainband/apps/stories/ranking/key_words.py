@@ -1,4 +1,4 @@
-"""Spells terms as their authors did, for a title."""
+"""Finds the key words and the typical post of a story."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,10 @@ from rainband.apps.stories.text.tokenizer import LocatedTerms, Tokenizer
 
 KEY_WORDS = 6
 _CANDIDATE_TERMS = 40
-"""Many pairs of unspaced letters may make only one phrase."""
+"""More than `KEY_WORDS`, because many pairs of unspaced letters may form a single phrase."""
+_WORD_LETTERS, _PHRASE_LETTERS = 4, 20
+_LEADING_HIRAGANA = re.compile("^[ぁ-ゟ]{1,3}(?![ぁ-ゟ])")
+"""A few hiragana at the start of a phrase are a particle, or the ending of the previous word."""
 
 
 class Description(NamedTuple):
@@ -21,28 +24,23 @@ class Description(NamedTuple):
 
 
 def describe(posts: Sequence[SampledPost], tokenizer: Tokenizer, rarity: Rarity) -> Description:
-    """A key word is common in the posts and rare in the stream."""
-    located = tokenizer.locate([held.post.text for held in posts])
+    """Return the key words and the typical post. Key words are common here and rare elsewhere."""
+    located = tokenizer.locate([sampled.post.text for sampled in posts])
     lengths = np.diff(located.starts)
-    terms, places, uses = np.unique(located.terms, return_inverse=True, return_counts=True)
+    terms, term_indexes, uses = np.unique(located.terms, return_inverse=True, return_counts=True)
     weights = rarity(terms) * uses**2
     order = (-weights).argsort(kind="stable")
     shared = order[uses[order] > 1]
     key_terms = terms[shared if len(shared) else order][:_CANDIDATE_TERMS].tolist()
     owners = np.arange(len(posts)).repeat(lengths)
-    fits = np.bincount(owners, weights[places], len(posts)) / np.sqrt(lengths + 1)
+    fits = np.bincount(owners, weights[term_indexes], len(posts)) / np.sqrt(lengths + 1)
     return Description(spell_out(key_terms, located, KEY_WORDS), posts[fits.argmax()])
 
 
-_WORD_LETTERS, _PHRASE_LETTERS = 4, 20
-_LEADING_HIRAGANA = re.compile("^[ぁ-ゟ]{1,3}(?![ぁ-ゟ])")
-"""A few hiragana at the start of a phrase are a particle, or the ending of the word before."""
-
-
 def spell_out(terms: Iterable[int], located: LocatedTerms, count: int) -> tuple[str, ...]:
-    """The usual word for each term, in lower case, until there are so many.
+    """Return the most common spelling of each term, in lower case, for up to `count` terms.
 
-    A pair of unspaced letters grows to the phrase that most of its uses share.
+    A pair of unspaced letters is extended to the phrase that most of its occurrences share.
     """
     text = located.text
     words: list[str] = []
@@ -52,7 +50,7 @@ def spell_out(terms: Iterable[int], located: LocatedTerms, count: int) -> tuple[
         if is_unspaced(word[0]):
             word = _LEADING_HIRAGANA.sub("", _phrase_around(text, spans))
             pairs = (word[at : at + 2] for at in range(max(len(word) - 1, 1)))
-            if not word or any(pair in each for pair in pairs for each in words):
+            if not word or any(pair in other for pair in pairs for other in words):
                 continue
         words.append(word)
         if len(words) == count:
@@ -65,11 +63,11 @@ def _most_common(values: list[str]) -> str:
 
 
 def _phrase_around(text: str, spans: list[list[int]]) -> str:
-    """It grows a letter at a time, on the side where more of its uses agree, while most do."""
+    """Extend the spans a letter at a time, on the side where more agree, while most agree."""
     while spans[0][1] - spans[0][0] < _PHRASE_LETTERS:
         options = (_extend_spans(text, spans, -1, 0), _extend_spans(text, spans, 0, 1))
         grown, is_short = max(options, key=len), spans[0][1] - spans[0][0] < _WORD_LETTERS
-        # A pair may be part of several words. Then the commonest of those is followed.
+        # If a pair is part of several words, follow the most common word.
         if 2 * len(grown) <= len(spans) and not (is_short and len(grown) > 1):
             break
         spans = grown
@@ -77,8 +75,10 @@ def _phrase_around(text: str, spans: list[list[int]]) -> str:
 
 
 def _extend_spans(text: str, spans: list[list[int]], left: int, right: int) -> list[list[int]]:
-    """The spans that have the commonest unspaced letter next to them, with that letter."""
+    """Return the spans next to the most common unspaced letter, extended to include it."""
     letters = [text[begin - 1 if left else end] for begin, end in spans]
-    letter = _most_common([each for each in letters if is_unspaced(each)] or [""])
+    letter = _most_common([other for other in letters if is_unspaced(other)] or [""])
     pairs = zip(spans, letters, strict=True)
-    return [[begin + left, end + right] for (begin, end), its in pairs if its == letter]
+    return [
+        [begin + left, end + right] for (begin, end), own_letter in pairs if own_letter == letter
+    ]

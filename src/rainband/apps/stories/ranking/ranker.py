@@ -1,4 +1,4 @@
-"""Puts the live and the archived events in order, and turns the chosen ones into stories."""
+"""Ranks the open and the archived events, filters them, and converts them to stories."""
 
 import math
 from collections import Counter
@@ -25,16 +25,24 @@ from rainband.apps.stories.text.characters import searchable
 from rainband.apps.stories.text.tokenizer import Tokenizer
 from rainband.connectors.posts.post import Post
 
+DECAY_HOURS = 2
+"""In a live stream, a story's score decays by a factor of e in this time after its peak."""
+WORD_SHARE = 0.25
+"""A story is about a word or phrase that is a key word, or is in this share of its posts."""
+MUTED_ACCOUNT_SHARE = 0.5
+"""A muted account hides a story only if it wrote this share of the posts."""
 MAX_NEWS = 5000
 MAX_OTHERS = 3000
 RESERVED_PER_DAY = 3
-"""The best of each day are the last to go, so that a quiet day can still be listed."""
+"""This many of each day's best are evicted last, so that a quiet day can still be listed."""
 DAY_SECS = 24 * HOUR_SECS
 _RETENTION_DECAY_HOURS = 12
-"""In a live stream, an event's claim to be kept fades by a factor of e in so long."""
+"""In a live stream, an event's priority in the archive decays by a factor of e in this time."""
 
 
 class EventArchive(Saveable):
+    """The counters of the best events that have ended."""
+
     saved = ("_rows",)
 
     def __init__(self, *, is_live: bool) -> None:
@@ -49,14 +57,14 @@ class EventArchive(Saveable):
         rows = np.concatenate([self._rows, as_rows(ended)[ended["posts"] > 1]])
         events = as_records(rows, EVENT)
         kinds, scores = score_events(events, np.zeros(len(events), np.bool_))
-        claims = np.log(scores)
+        priorities = np.log(scores)
         if self._is_live:
-            claims -= hours_since_peak(events, now, next_post) / _RETENTION_DECAY_HOURS
+            priorities -= hours_since_peak(events, now, next_post) / _RETENTION_DECAY_HOURS
         is_news = kinds == NEWS
         is_best_of_day = is_news & _are_best_of_day(events, scores)
-        order = np.lexsort([events["key"], -claims, ~is_best_of_day])
-        kept = np.append(order[is_news[order]][:MAX_NEWS], order[~is_news[order]][:MAX_OTHERS])
-        self._rows = rows[kept]
+        order = np.lexsort([events["key"], -priorities, ~is_best_of_day])
+        retained = np.append(order[is_news[order]][:MAX_NEWS], order[~is_news[order]][:MAX_OTHERS])
+        self._rows = rows[retained]
 
 
 def hours_since_peak(events: Records, now: float, next_post: int) -> Floats:
@@ -75,22 +83,18 @@ def _are_best_of_day(events: Records, scores: Floats) -> Flags:
     return are_best
 
 
-DECAY_HOURS = 2
-"""In a live stream, a story's score fades by a factor of e in so long after its peak."""
-
-
 class RankedEvent(NamedTuple):
     event: Any
-    """Its record."""
+    """The `EVENT` record."""
     id: str
     kind: Kind
-    """By its figures alone. Its wording may yet show that chatter is automated."""
+    """From the counters alone. The posts' wording may still show that chatter is automated."""
     score: float
     corroboration: Corroboration | None
 
 
 class Ranker:
-    """Asking changes nothing."""
+    """A read-only view of the events as ranked stories."""
 
     def __init__(
         self,
@@ -104,28 +108,30 @@ class Ranker:
         self.samples, self._terms = samples, terms
 
     def candidates(
-        self, marks: Mapping[str, Corroboration], faded_to: float | None = None
+        self, corroborations: Mapping[str, Corroboration], decay_to: float | None = None
     ) -> Iterator[RankedEvent]:
-        """All events with two posts or more, best first. Given a time, scores fade until then."""
+        """Yield the events with two posts or more, best first. Scores decay until `decay_to`."""
         live = self._tracker.live()
         events = np.concatenate([self._archive.events, live[live["posts"] > 1]])
         ids = self.samples.ids_of(events["key"] - 1)
-        marked_at = np.array([marks[n].time.timestamp() if n in marks else np.nan for n in ids])
-        kinds, scores = score_events(events, ~np.isnan(marked_at))
+        corroborated_at = np.array(
+            [corroborations[n].time.timestamp() if n in corroborations else np.nan for n in ids]
+        )
+        kinds, scores = score_events(events, ~np.isnan(corroborated_at))
         logs, is_news = np.log(scores), scores >= 1
-        if faded_to is not None:
-            hours = hours_since_peak(events, faded_to, self.samples.end)
-            # A corroboration makes it news again.
-            logs -= np.fmin(hours, abs(faded_to - marked_at) / HOUR_SECS) / DECAY_HOURS
+        if decay_to is not None:
+            hours = hours_since_peak(events, decay_to, self.samples.end)
+            # A corroboration restarts the decay.
+            logs -= np.fmin(hours, abs(decay_to - corroborated_at) / HOUR_SECS) / DECAY_HOURS
             scores = np.exp(logs)
         for row in np.lexsort([events["key"], -events["posts"], -logs, ~is_news]).tolist():
             kind, score = KINDS[kinds[row]], float(scores[row])
-            yield RankedEvent(events[row], ids[row], kind, score, marks.get(ids[row]))
+            yield RankedEvent(events[row], ids[row], kind, score, corroborations.get(ids[row]))
 
     def select(
         self, candidates: Iterable[RankedEvent], selection: Selection, count: int | None
     ) -> list[Story]:
-        """The first so many that the selection admits, or so many for each period."""
+        """Return the first `count` stories that match the selection, or `count` per period."""
         kinds = selection.kinds_in(self.samples.end)
         may_be_wanted = {*kinds, "chatter"} if "automated" in kinds else set(kinds)
         stories: list[Story] = []
@@ -149,7 +155,7 @@ class Ranker:
         return sorted(stories, key=lambda story: (story.period or date.min, story.rank))
 
     def note_on(self, stories: list[Story], selection: Selection, count: int) -> str | None:
-        """A sentence for a list that is not simply the best so many stories of news."""
+        """Return a sentence that explains a short or unusual list of stories, or None."""
         if not self.samples.end or not count:
             return None
         events = self._tracker.live()
@@ -170,7 +176,7 @@ class Ranker:
         return f'{subject} {verb} like news. The kind "all" lists any others.'
 
     def _kind_of(self, candidate: RankedEvent, sample: StorySample) -> Kind:
-        posts = [held.post for held in sample.posts]
+        posts = [sampled.post for sampled in sample.posts]
         is_automated = candidate.kind == "chatter" and is_templated(posts, self._tokenizer)
         return "automated" if is_automated else candidate.kind
 
@@ -192,7 +198,7 @@ class Ranker:
             score=score,
             key_words=key_words,
             latest_time=as_time(event["latest_at"]),
-            timeline=tuple((held.rank + 1, held.post) for held in sample.posts),
+            timeline=tuple((sampled.rank + 1, sampled.post) for sampled in sample.posts),
             feeds=tuple(sample.feeds),
             corroboration=corroboration,
             kind=kind,
@@ -208,20 +214,15 @@ def as_time(seconds: float) -> datetime | None:
     return None if math.isnan(seconds) else datetime.fromtimestamp(seconds, UTC)
 
 
-WORD_SHARE = 0.25
-"""A story is about a word or phrase if so many of its posts have it, or it is a key word."""
-MUTED_ACCOUNT_SHARE = 0.5
-"""One post by a muted account must not hide everybody else's news."""
-
-
 def is_selected(selection: Selection, posts: Sequence[Post], key_words: Sequence[str]) -> bool:
+    """Return whether a story passes the selection's `watch` and `mute` lists."""
     if not (selection.watch or selection.mute):
         return True
     texts, title = [searchable(post.text) for post in posts], list(map(searchable, key_words))
     accounts = [{_account(post.author or ""), _account(source_of(post))} for post in posts]
 
     def matches(name: str, account_share: float) -> bool:
-        written = sum(_account(name) in each for each in accounts)
+        written = sum(_account(name) in names for names in accounts)
         if written >= max(account_share * len(posts), 1):
             return True
         if name.startswith("@") or (words := searchable(name)).isspace():

@@ -1,4 +1,4 @@
-"""The kind and the score of an event, and the sentence that explains them."""
+"""Classifies and scores events, and writes the sentence that explains each score."""
 
 import math
 from typing import Any, get_args
@@ -20,16 +20,16 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 NEWS, ON_THE_CALENDAR, CHATTER, AUTOMATED = range(len(KINDS))
 
 URGENCY = 1.0
-"""Less than for an alert: once many have written, their number says more than their tone."""
+"""Lower than for an alert: once many people have posted, their number says more than their tone."""
 CORROBORATED_WEIGHT = 3
 _HALF_SCORE = 1000
-"""The demoted kinds score from 0 to 1, and 0.5 with this much evidence."""
+"""Kinds other than news score from 0 to 1, and score 0.5 with this much evidence."""
 _NOTABLE_SHARE = 1 / 3
 
 
 @kernel
 def score_events(events: Records, is_corroborated: Flags) -> tuple[Ints, Floats]:
-    """Each one's index in `KINDS`, and its score."""
+    """Return each event's kind, as an index into `KINDS`, and its score."""
     kinds, scores = np.empty(len(events), np.int64), np.empty(len(events))
     for i, event in enumerate(events):
         sources, evidence = max(event.sources, 1), event.evidence + event.growth

@@ -1,1 +1,1 @@
-"""The detector's second part: the recent posts, and each new one's neighbours."""
+"""Stage 2 of the detector: indexes the recent posts, and finds each new post's neighbours."""

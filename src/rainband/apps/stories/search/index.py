@@ -1,7 +1,7 @@
-"""Takes each page through the window, the weights and the search.
+"""`PostIndex`, which takes each batch through the window, TF-IDF and the neighbour search.
 
-Adding a post is cheap, and searching is not. So tasks can share the work, with the same results,
-if each adds every page and searches for only some.
+Adding a post is cheap and searching is expensive. Parallel tasks therefore each add every batch
+and search for only some, which gives the same results as a single task.
 """
 
 from collections.abc import Callable
@@ -25,9 +25,9 @@ class SearchResult(NamedTuple):
 
 
 class SearchedBatch(NamedTuple):
-    """A page, and all that the judge needs to know of its new posts."""
+    """A batch of records, with all that the clusterer needs to know about its new posts."""
 
-    page: RecordBatch
+    batch: RecordBatch
     admitted: AdmittedPosts
     vectors: Ragged
     found: Deferred[SearchResult]
@@ -44,42 +44,46 @@ class PostIndex(Saveable):
         self._vocabulary = Vocabulary(memory=settings.window)
         self._search = NeighbourSearch(METHODS[settings.method], settings.seed)
         self._meanings = SemanticIndex() if settings.sentence_model else None
+        """Named after its key in snapshots."""
 
     def search(self, featurized: FeaturizedBatch, threads: int) -> SearchedBatch:
-        """Add the next page, and start to search for its posts' neighbours."""
+        """Add the next batch, and start the search for its posts' neighbours."""
         admitted, vectors, job = self.add(featurized.metadata, featurized.text_features.result())
         return SearchedBatch(
-            featurized.page, admitted, vectors, submit(job, threads, len(admitted.places))
+            featurized.batch, admitted, vectors, submit(job, threads, len(admitted.places))
         )
 
     def add(
         self, metadata: PostMetadata, text_features: TextFeatures
     ) -> tuple[AdmittedPosts, Ragged, Callable[[], SearchResult]]:
-        """The last result is the job of searching. Any thread may run it, at any time, or none."""
+        """Add posts. Return the admitted posts, their vectors, and a function that searches.
+
+        The function may be called on any thread, at any later time, or never.
+        """
         admitted, view = self._window.admit(metadata)
-        text_features = text_features.at(admitted.places)
-        weighed = self._vocabulary.weigh(text_features.ragged)
-        find = self._search.add(weighed, view.visibility)
+        text_features = text_features.take(admitted.places)
+        weighted = self._vocabulary.weigh(text_features.ragged)
+        find = self._search.add(weighted, view.visibility)
         if self._meanings:
             vectors = self._search.vectors.view()
             find = self._meanings.add(text_features.embeddings, vectors, view.visibility, find)
             self._meanings.drop_before(admitted.oldest_after)
         self._search.drop_before(admitted.oldest_after)
-        return admitted, weighed.vectors, lambda: _with_ids(find(), view)
+        return admitted, weighted.vectors, lambda: _with_ids(find(), view)
 
     def preview(self, featurized: FeaturizedBatch) -> SearchedBatch:
-        """What `search` would give for a page of one untimed post. Nothing changes."""
+        """Return what `search` would for one post without a time. Changes no state."""
         (admitted, view), text_features = self._window.preview(), featurized.text_features.result()
-        weighed = self._vocabulary.preview(text_features.ragged)
-        neighbourhood = self._search.preview(weighed, view.visibility)
+        weighted = self._vocabulary.preview(text_features.ragged)
+        neighbourhood = self._search.preview(weighted, view.visibility)
         if self._meanings:
-            vectors = self._search.vectors.preview(weighed.vectors)
+            vectors = self._search.vectors.preview(weighted.vectors)
             embedding = text_features.embeddings
             neighbourhood = self._meanings.preview(
                 embedding, vectors, view.visibility, neighbourhood
             )
         return SearchedBatch(
-            featurized.page, admitted, weighed.vectors, completed(_with_ids(neighbourhood, view))
+            featurized.batch, admitted, weighted.vectors, completed(_with_ids(neighbourhood, view))
         )
 
 

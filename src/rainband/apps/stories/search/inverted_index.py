@@ -1,7 +1,11 @@
-"""The few earlier posts that are worth comparing with each new one, by the keys that they share.
+"""The inverted index, and the selection of the earlier posts worth comparing with a new post.
 
-Here a post is its index among those kept, and a match is `score << 32 | post`: one integer that
-orders by score, and then by recency.
+Each key's latest postings are contiguous in one append-only pool: a list that runs out of room is
+copied to the pool's end. So the postings that a post could see when it was indexed can be read
+later, on any thread.
+
+In candidate selection a post is identified by its index among the retained posts. A *match* is
+`score << 32 | post`: one integer that orders by score, and then by recency.
 """
 
 from typing import NamedTuple
@@ -16,6 +20,12 @@ from rainband.apps.stories.settings import Method
 
 WEIGHT_BITS = 16
 """A posting is `post << WEIGHT_BITS | weight`."""
+BURST_POSTS = 64
+"""A term is bursting if more than its usual share of this many latest posts contain it."""
+BURST_SMOOTHING = 16
+"""A pseudo-count of ordinary uses, because a few uses in a row are often chance."""
+POST_MASK = 0xFFFFFFFF
+_LEVELS = 520
 
 _KEY, _BEGIN, _END, _LIMIT = range(4)
 
@@ -25,6 +35,26 @@ class PostingRanges(NamedTuple):
 
     pool: Ints
     spans: Ragged
+
+
+class TermUsage(NamedTuple):
+    """How much each post's terms, taken singly, have already been used. Both are from 0 to 1.
+
+    Nearest neighbours alone miss a post that shares one hashtag with hundreds of others, because
+    the more posts use a term, the less it weighs in each cosine.
+    """
+
+    familiarity: Floats
+    """How full the terms' posting lists are, averaged by squared weight."""
+    burst: Floats
+    """The largest share of any term's latest uses that its usual rate does not explain."""
+
+
+class CandidatePosts(NamedTuple):
+    """One row of candidates per new post, and the used length of each row."""
+
+    posts: SmallInts
+    counts: Ints
 
 
 class Postings:
@@ -37,9 +67,9 @@ class Postings:
     def extend(self, keys: Ragged) -> PostingRanges:
         """Index the next posts under their (key, weight) rows."""
         lists = self._lists
-        most_needed = 2 * (self._depth + 1) * len(keys.rows)
-        if self._used + most_needed > len(self._pool) or not lists.has_room_for(len(keys.rows)):
-            self._compact(len(keys.rows), most_needed)
+        max_needed = 2 * (self._depth + 1) * len(keys.rows)
+        if self._used + max_needed > len(self._pool) or not lists.has_room_for(len(keys.rows)):
+            self._compact(len(keys.rows), max_needed)
         spans = np.empty((len(keys.rows), 3), np.int32)
         added, self._used = _add_postings(
             *keys, self._next_post, lists.slots, self._pool, self._used, self._depth, spans
@@ -49,7 +79,7 @@ class Postings:
         return PostingRanges(self._pool, Ragged(keys.starts, spans))
 
     def preview(self, keys: Ragged) -> PostingRanges:
-        """What `extend` would give for one post. Nothing changes."""
+        """Return what `extend` would for one post. Changes no state."""
         lists = self._lists.get(keys.rows[:, 0])
         spans = np.stack([lists[:, _BEGIN], lists[:, _END], keys.rows[:, 1]], 1, dtype=np.int32)
         return PostingRanges(self._pool, Ragged(keys.starts, spans))
@@ -58,11 +88,11 @@ class Postings:
         self._oldest_post = post
 
     def _compact(self, new_keys: int, room: int) -> None:
-        """Move to a new pool, leaving behind the postings that no later post can see."""
+        """Copy the lists to a new pool, without the postings that no later post can see."""
         slots = self._lists.slots
-        kept = _trim(slots, self._pool, self._oldest_post)
+        live = _trim(slots, self._pool, self._oldest_post)
         self._lists.rebuild(slots[:, _END] > slots[:, _BEGIN], new_keys)
-        pool = np.empty(4 * kept + 2 * room, np.int64)  # Pages cost nothing until they are used.
+        pool = np.empty(4 * live + 2 * room, np.int64)  # Untouched memory pages cost nothing.
         self._used = _move_all(self._lists.slots, self._pool, pool)
         self._pool = pool
 
@@ -78,7 +108,7 @@ def _add_postings(
     depth: int,
     spans: SmallInts,
 ) -> tuple[int, int]:
-    """Fill `spans`. Return the number of keys added, and how much of the pool is now used."""
+    """Fill `spans`. Return the number of keys added, and the used length of the pool."""
     added = 0
     for post in range(len(starts) - 1):
         for row in range(starts[post], starts[post + 1]):
@@ -98,14 +128,14 @@ def _add_postings(
 @kernel
 def _trim(lists: Ints, pool: Ints, oldest_post: int) -> int:
     """Drop the postings before `oldest_post`, and count the rest."""
-    kept = 0
+    live = 0
     for slot in range(len(lists)):
         begin, end = lists[slot, _BEGIN], lists[slot, _END]
         while begin < end and pool[begin] >> WEIGHT_BITS < oldest_post:
             begin += 1
         lists[slot, _BEGIN] = begin
-        kept += end - begin
-    return kept
+        live += end - begin
+    return live
 
 
 @kernel
@@ -119,7 +149,7 @@ def _move_all(lists: Ints, old_pool: Ints, pool: Ints) -> int:
 
 @inlined
 def _move(lists: Ints, slot: int, old_pool: Ints, pool: Ints, to: int) -> int:
-    """Copy a list, with as much room again after it. Return where that room ends."""
+    """Copy a list, and leave as much spare room after it. Return the end of that room."""
     begin, length = lists[slot, _BEGIN], lists[slot, _END] - lists[slot, _BEGIN]
     for i in range(length):
         pool[to + i] = old_pool[begin + i]
@@ -128,84 +158,42 @@ def _move(lists: Ints, slot: int, old_pool: Ints, pool: Ints, to: int) -> int:
     return limit
 
 
-BURST_POSTS = 64
-"""A term bursts if it is in more of this many latest posts than its usual share."""
-BURST_SMOOTHING = 16
-"""Uses assumed to be ordinary, since a few in a row are often chance."""
-
-
-class TermUsage(NamedTuple):
-    """Two numbers from 0 to 1 for each post."""
-
-    familiarity: Floats
-    """How full its terms' lists of postings are, averaged by squared weight."""
-    burst: Floats
-    """The greatest share of any term's latest uses that its usual rate does not account for."""
-
-
-@inlined
-def term_usage(
-    lookups: PostingRanges, shares: Floats, row: int, post: int, oldest: int, depth: int
-) -> tuple[float, float]:
-    """One post's familiarity and burst, from its terms' postings: at most `depth` a term."""
-    pool, (starts, spans) = lookups
-    least_kept, least_recent = oldest << WEIGHT_BITS, (post - BURST_POSTS) << WEIGHT_BITS
-    familiarity, burst = 0, 0.0
-    for index in range(starts[row], starts[row + 1]):
-        key = np.uint32(index)  # Unsigned indexes are faster.
-        begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
-        while begin < end and pool[np.uint32(begin)] < least_kept:
-            begin += 1
-        familiarity += weight * weight * (end - begin)
-        uses = 0
-        while uses < end - begin and pool[np.uint32(end - uses - 1)] >= least_recent:
-            uses += 1
-        burst = max(burst, (uses - BURST_POSTS * shares[key]) / (uses + BURST_SMOOTHING))
-    return min(familiarity / (depth * UNIT**2), 1.0), burst
-
-
-POST_MASK = 0xFFFFFFFF
-_LEVELS = 520
-
-
-class CandidatePosts(NamedTuple):
-    """A row for each new post."""
-
-    posts: SmallInts
-    counts: Ints
-
-
 @kernel
 def find_candidates(
-    lookups: PostingRanges,
+    ranges: PostingRanges,
     shares: Floats,
     visibility: Visibility,
     method: Method,
-    history: TermUsage,
+    usage: TermUsage,
 ) -> CandidatePosts:
-    """It also fills `history`, while the postings are in the cache."""
-    first, kept, new = visibility.first, len(visibility.times), len(visibility.oldest)
+    """Return each new post's candidates. Also fill `usage`, while the postings are in cache."""
+    first, retained, new = visibility.first, len(visibility.times), len(visibility.oldest)
     posts, counts = np.zeros((new, method.candidates), np.int32), np.zeros(new, np.int64)
-    scores = np.zeros(kept, np.int32)
+    scores = np.zeros(retained, np.int32)
     matches = np.empty(method.postings + 1, np.int64)
     levels = np.empty(_LEVELS, np.int32)
     borderline = np.empty(method.candidates, np.int64)
     level_shift = 32 if method.hashed else 32 + 21  # A score is a count, or out of 2 ** 30.
     for row, oldest in enumerate(visibility.oldest):
-        count = _gather(lookups, row, first, oldest, method.postings, scores, matches)
+        count = _gather(ranges, row, first, oldest, method.postings, scores, matches)
         counts[row] = select_best(matches, count, level_shift, levels, borderline)
         for i in range(counts[row]):
             posts[row, i] = matches[i] & POST_MASK
         if not method.hashed:
-            history.familiarity[row], history.burst[row] = term_usage(
-                lookups, shares, row, first + kept - new + row, first + oldest, method.posts_per_key
+            usage.familiarity[row], usage.burst[row] = term_usage(
+                ranges,
+                shares,
+                row,
+                first + retained - new + row,
+                first + oldest,
+                method.posts_per_key,
             )
     return CandidatePosts(posts, counts)
 
 
 @inlined
 def _gather(
-    lookups: PostingRanges,
+    ranges: PostingRanges,
     row: int,
     first: int,
     oldest: int,
@@ -213,13 +201,13 @@ def _gather(
     scores: SmallInts,
     matches: Ints,
 ) -> int:
-    """List the posts that share a key, scored on those keys alone. Return how many there are."""
-    pool, (starts, spans) = lookups
+    """Fill `matches` with the posts that share a key, scored on those keys. Return the count."""
+    pool, (starts, spans) = ranges
     count = 0
     for key in range(starts[row], starts[row + 1]):
         begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
-        soon = min(key + 6, len(spans) - 1)
-        for posting in range(spans[soon, 0], spans[soon, 1], 8):
+        ahead = min(key + 6, len(spans) - 1)
+        for posting in range(spans[ahead, 0], spans[ahead, 1], 8):
             prefetch(pool, posting)
         while begin < end and pool[begin] >> WEIGHT_BITS < first + oldest:
             begin += 1
@@ -241,39 +229,60 @@ def _gather(
 
 @inlined
 def select_best(matches: Ints, count: int, shift: int, levels: SmallInts, borderline: Ints) -> int:
-    """Move the best `len(borderline)` matches to the front, and return how many those are.
+    """Move the best `len(borderline)` matches to the front, and return their count.
 
-    Counting the matches at each level of score leaves only one level to be sorted.
+    A histogram of the scores leaves only one level of score to be sorted.
     """
     wanted = len(borderline)
     if count > wanted:
         levels[:] = 0
-        level, places = 0, wanted
+        level, open_slots = 0, wanted
         for match in matches[:count]:
             levels[np.uint32(match >> shift)] += 1
             level = max(level, match >> shift)
-        while levels[level] < places:
-            places -= levels[level]
+        while levels[level] < open_slots:
+            open_slots -= levels[level]
             level -= 1
-        kept = 0
+        survivors = 0
         for match in matches[:count]:
-            matches[np.uint32(kept)] = match
-            kept += match >> shift >= level
+            matches[np.uint32(survivors)] = match
+            survivors += match >> shift >= level
         borderline[:] = 0
-        for match in matches[:kept][::-1]:  # The latest come last, and they win ties.
-            if (match >> shift == level) & (match > borderline[places - 1]):
-                insert_match(borderline, places, match)
+        for match in matches[:survivors][::-1]:  # The latest come last, and they win ties.
+            if (match >> shift == level) & (match > borderline[open_slots - 1]):
+                insert_match(borderline, open_slots, match)
         chosen = 0
-        for match in matches[:kept]:
+        for match in matches[:survivors]:
             matches[np.uint32(chosen)] = match
             chosen += match >> shift > level
-        for i in range(places):
+        for i in range(open_slots):
             matches[chosen + i] = borderline[i]
     return min(count, wanted)
 
 
 @inlined
-def insert_match(best: Ints, places: int, match: int) -> None:
-    """Insert into the first places of a descending list, pushing the last one out."""
-    for place in range(places):  # No branches: they would be mispredicted.
-        best[place], match = max(best[place], match), min(best[place], match)
+def insert_match(best: Ints, size: int, match: int) -> None:
+    """Insert a match into the descending list `best[:size]`, pushing out the last entry."""
+    for position in range(size):  # No branches: they would be mispredicted.
+        best[position], match = max(best[position], match), min(best[position], match)
+
+
+@inlined
+def term_usage(
+    ranges: PostingRanges, shares: Floats, row: int, post: int, oldest: int, depth: int
+) -> tuple[float, float]:
+    """Return one post's familiarity and burst, from at most `depth` postings per term."""
+    pool, (starts, spans) = ranges
+    min_retained, min_recent = oldest << WEIGHT_BITS, (post - BURST_POSTS) << WEIGHT_BITS
+    familiarity, burst = 0, 0.0
+    for index in range(starts[row], starts[row + 1]):
+        key = np.uint32(index)  # Unsigned indexes are faster.
+        begin, end, weight = spans[key, 0], spans[key, 1], spans[key, 2]
+        while begin < end and pool[np.uint32(begin)] < min_retained:
+            begin += 1
+        familiarity += weight * weight * (end - begin)
+        uses = 0
+        while uses < end - begin and pool[np.uint32(end - uses - 1)] >= min_recent:
+            uses += 1
+        burst = max(burst, (uses - BURST_POSTS * shares[key]) / (uses + BURST_SMOOTHING))
+    return min(familiarity / (depth * UNIT**2), 1.0), burst

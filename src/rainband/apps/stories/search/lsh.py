@@ -12,19 +12,19 @@ _SCALE = 256
 
 
 class Hyperplanes:
-    """A term's components are a stretch of one seeded pool of Gaussians, found by its hash."""
+    """Random hyperplanes. A term's hash selects its components from a seeded pool of Gaussians."""
 
     def __init__(self, seed: int) -> None:
-        # RandomState's stream is frozen for good, unlike Generator's.
+        # NumPy guarantees that RandomState's stream never changes, unlike Generator's.
         gaussians = np.random.RandomState(seed).standard_normal(_OFFSETS + _PLANES)
         self._pool = np.round(gaussians * _SCALE).astype(np.int16)
 
     def components(self, term: int) -> NDArray[np.int16]:
-        """One term's coordinate on each hyperplane, table by table."""
+        """Return one term's coordinate on each hyperplane, table by table."""
         return self._pool[term % _OFFSETS :][:_PLANES]
 
     def buckets(self, vectors: Ragged, tables: range = range(TABLES)) -> Ragged:
-        """A (bucket, 1) row for each of a run of tables. A post without terms is in no bucket."""
+        """Return a (bucket, 1) row for each post and table. A post without terms has none."""
         counts = (np.diff(vectors.starts) > 0) * len(tables)
         starts = np.concatenate(([0], np.cumsum(counts)))
         rows = np.ones((starts[-1], 2), np.int32)

@@ -1,7 +1,7 @@
-"""Each post's nearest earlier posts, for a bounded amount of work per post.
+"""Approximate nearest-neighbour search, with a bounded amount of work per post.
 
-Both methods gather candidates from an inverted index, then score the best of them exactly.
-`index` files a post under its terms, and `lsh` under its hash buckets.
+Both methods gather candidates from an inverted index, then score the best candidates exactly.
+The method `index` uses a post's terms as its keys, and `lsh` uses its hash buckets.
 """
 
 from collections.abc import Callable
@@ -46,7 +46,7 @@ _REINDEX_BATCH_POSTS = 2048
 
 
 class Neighbours(NamedTuple):
-    """A row for each post, nearest first. Unused places hold post -1 and similarity 0."""
+    """One row per post, nearest first. Unused entries have the post -1 and the similarity 0."""
 
     posts: Ints
     similarities: Floats
@@ -54,8 +54,8 @@ class Neighbours(NamedTuple):
 
 class Neighbourhood(NamedTuple):
     neighbours: Neighbours
-    history: TermUsage | None
-    """None if posts are not filed under their terms."""
+    usage: TermUsage | None
+    """None if the index is keyed by hash buckets instead of terms."""
 
 
 class NeighbourSearch(Saveable):
@@ -67,47 +67,49 @@ class NeighbourSearch(Saveable):
         self.vectors = RaggedBuffer(width=2)
         self._postings = Postings(method.posts_per_key)
 
-    def add(self, weighed: WeightedVectors, visibility: Visibility) -> Callable[[], Neighbourhood]:
-        """Index the next posts, and return the job of finding their neighbours.
+    def add(self, weighted: WeightedVectors, visibility: Visibility) -> Callable[[], Neighbourhood]:
+        """Index the next posts, and return a function that finds their neighbours.
 
-        The job may run on any thread, while later posts are added.
+        The function may run on any thread, while later posts are added.
         """
-        vectors, shares = weighed
+        vectors, shares = weighted
         self.vectors.extend(vectors)
-        lookups = self._postings.extend(self._keys_of(vectors))
-        return partial(self._find, self.vectors.view(), lookups, shares, visibility)
+        ranges = self._postings.extend(self._keys_of(vectors))
+        return partial(self._find, self.vectors.view(), ranges, shares, visibility)
 
-    def preview(self, weighed: WeightedVectors, visibility: Visibility) -> Neighbourhood:
-        """What the job from `add` would find for one post. Nothing changes."""
-        vectors, shares = weighed
-        lookups = self._postings.preview(self._keys_of(vectors))
-        return self._find(self.vectors.preview(vectors), lookups, shares, visibility)
+    def preview(self, weighted: WeightedVectors, visibility: Visibility) -> Neighbourhood:
+        """Return the neighbourhood that one post would get. Changes no state."""
+        vectors, shares = weighted
+        ranges = self._postings.preview(self._keys_of(vectors))
+        return self._find(self.vectors.preview(vectors), ranges, shares, visibility)
 
     def drop_before(self, post: int) -> None:
         self.vectors.drop_before(post)
         self._postings.drop_before(post)
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """The postings follow from the vectors, so they are not saved."""
+        """Rebuild the postings from the vectors, which is why the postings are not saved."""
         super().restore(saved)
         self._postings = Postings(self._method.posts_per_key, self.vectors.first)
         starts, rows = self.vectors.view()
         for begin in range(0, len(starts) - 1, _REINDEX_BATCH_POSTS):
-            some = starts[begin : begin + _REINDEX_BATCH_POSTS + 1] - starts[0]
-            self._postings.extend(self._keys_of(Ragged(some - some[0], rows[some[0] : some[-1]])))
+            chunk = starts[begin : begin + _REINDEX_BATCH_POSTS + 1] - starts[0]
+            self._postings.extend(
+                self._keys_of(Ragged(chunk - chunk[0], rows[chunk[0] : chunk[-1]]))
+            )
 
     def _keys_of(self, vectors: Ragged) -> Ragged:
         return self._hyperplanes.buckets(vectors) if self._hyperplanes else vectors
 
     def _find(
-        self, vectors: Ragged, lookups: PostingRanges, shares: Floats, visibility: Visibility
+        self, vectors: Ragged, ranges: PostingRanges, shares: Floats, visibility: Visibility
     ) -> Neighbourhood:
         found = np.zeros((len(visibility.oldest), NEIGHBOURS), np.int64)
-        history = TermUsage(np.zeros(len(found)), np.zeros(len(found)))
-        candidates = find_candidates(lookups, shares, visibility, self._method, history)
+        usage = TermUsage(np.zeros(len(found)), np.zeros(len(found)))
+        candidates = find_candidates(ranges, shares, visibility, self._method, usage)
         _search(vectors, candidates, visibility, self._method, found)
         neighbours = neighbours_of(found, visibility.first)
-        return Neighbourhood(neighbours, None if self._method.hashed else history)
+        return Neighbourhood(neighbours, None if self._method.hashed else usage)
 
 
 def neighbours_of(matches: Ints, first: int) -> Neighbours:
@@ -157,7 +159,7 @@ def prefetch_post(vectors: Ragged, visibility: Visibility, post: int) -> None:
 
 @inlined
 def _rank(matches: Ints, best: Ints) -> None:
-    """Counting the better ones sorts a short list faster than moving them about."""
+    """Rank sort: for a short list, counting the better matches is faster than swapping."""
     for match in matches:
         better = 0
         for i in range(len(matches)):
@@ -175,8 +177,8 @@ def is_visible(visibility: Visibility, other: int, post: int) -> bool:
 @inlined
 def contains(best: Ints, match: int) -> bool:
     known = False
-    for each in best:
-        known |= each == match
+    for entry in best:
+        known |= entry == match
     return known
 
 
@@ -189,6 +191,6 @@ def rows_of(vectors: Ragged, post: int) -> slice:
 
 @inlined
 def match_of(query: SmallInts, vectors: Ragged, other: int) -> int:
-    """Score a post against the loaded query. Posts with no term in common give 0."""
+    """Score a post against the loaded query. Return the match, or 0 if no term is shared."""
     product = dot(query, vectors.rows[rows_of(vectors, other)])
     return product << 32 | other if product else 0

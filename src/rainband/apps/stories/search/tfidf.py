@@ -1,4 +1,4 @@
-"""One post's vector, spread over a small table, so that a dot product is a row of look-ups."""
+"""TF-IDF vectors of unit length, and sparse dot products between them."""
 
 import math
 from typing import NamedTuple
@@ -9,23 +9,29 @@ from rainband.apps.stories.containers import KeyTable, Saveable, home_slot, slot
 from rainband.apps.stories.kernels import Floats, Ints, Ragged, SmallInts, inlined, kernel, prefetch
 
 UNIT = 1 << 15
-"""Weights are whole numbers out of this, so that their sums are exact in any order."""
+"""Weights are fixed-point integers on this scale, so that sums are exact in any order."""
 
 PRIOR_POSTS = 500
 """Posts assumed to precede the stream, so that its first words do not all look common."""
+QUERY_SHAPE = (4096, 2)
+"""A query is one post's vector in a small hash table, so a dot product is a series of look-ups.
+
+Rows are (term, weight). An empty row is all zeros.
+"""
+_MASK = QUERY_SHAPE[0] - 1
 
 
 class WeightedVectors(NamedTuple):
     vectors: Ragged
     """Rows are (term, weight), heaviest first."""
     shares: Floats
-    """For each row, the share of the posts so far that have its term."""
+    """For each row, the share of the posts so far that contain its term."""
 
 
 class Vocabulary(Saveable):
-    """Counts the posts that each term occurs in, and weighs terms by their rarity.
+    """Tracks each term's document frequency, and weighs terms by its inverse.
 
-    Every `memory` posts, all counts are halved. That forgets rare old terms and bounds the size.
+    All counts are halved every `memory` posts, which drops rare old terms and bounds the size.
     """
 
     saved = ("_counts", "_posts", "_until_halving")
@@ -42,14 +48,14 @@ class Vocabulary(Saveable):
         return assemble(terms, frequencies, idf_of(frequencies))
 
     def count(self, terms: Ragged) -> Ints:
-        """For each term of each post: how many posts so far have it, and out of how many."""
+        """Return (posts so far with the term, all posts so far) for each term of each post."""
         frequencies = np.empty((len(terms.rows), 2), np.int64)
         done, posts = 0, len(terms.starts) - 1
         while done < posts:
             end = min(done + self._until_halving, posts)
             starts, counts = terms.starts[done : end + 1], self._counts
-            if not counts.has_room_for(most_new := int(starts[-1] - starts[0])):
-                counts.rebuild(keep=counts.slots[:, 1] > 0, new_keys=most_new)
+            if not counts.has_room_for(max_new := int(starts[-1] - starts[0])):
+                counts.rebuild(keep=counts.slots[:, 1] > 0, new_keys=max_new)
             counts.size += _count(starts, terms.rows, counts.slots, self._posts, frequencies)
             self._posts += end - done
             self._until_halving -= end - done
@@ -59,7 +65,7 @@ class Vocabulary(Saveable):
         return frequencies
 
     def preview(self, terms: Ragged) -> WeightedVectors:
-        """What `weigh` would give for one post. Nothing changes."""
+        """Return what `weigh` would for one post. Changes no state."""
         scratch = Vocabulary(self._memory)
         scratch._posts = self._posts
         scratch._counts.fill(self._counts.get(terms.rows[:, 0]))
@@ -72,20 +78,20 @@ class Vocabulary(Saveable):
         self._counts.rebuild(keep=self._counts.slots[:, 1] > 0, new_keys=0)
 
 
-def assemble(terms: Ragged, frequencies: Ints, rarities: Floats) -> WeightedVectors:
-    """Scale each post's rarities to unit length, and put its rarest terms first."""
-    vectors, shares = np.empty((len(rarities), 2), np.int32), np.empty(len(rarities))
-    _assemble(*terms, frequencies, rarities, vectors, shares)
+def assemble(terms: Ragged, frequencies: Ints, idfs: Floats) -> WeightedVectors:
+    """Scale each post's IDFs to unit length, and sort its terms rarest first."""
+    vectors, shares = np.empty((len(idfs), 2), np.int32), np.empty(len(idfs))
+    _assemble(*terms, frequencies, idfs, vectors, shares)
     return WeightedVectors(Ragged(terms.starts, vectors), shares)
 
 
 @kernel
 def idf_of(frequencies: Ints) -> Floats:
-    """The inverse document frequency of each row that `Vocabulary.count` gave."""
-    rarities = np.empty(len(frequencies))
+    """Return the inverse document frequency of each row from `Vocabulary.count`."""
+    idfs = np.empty(len(frequencies))
     for row in range(len(frequencies)):
-        rarities[row] = math.log(frequencies[row, 1] / frequencies[row, 0])
-    return rarities
+        idfs[row] = math.log(frequencies[row, 1] / frequencies[row, 0])
+    return idfs
 
 
 @kernel
@@ -109,7 +115,7 @@ def _assemble(
     starts: Ints,
     terms: SmallInts,
     frequencies: Ints,
-    rarities: Floats,
+    idfs: Floats,
     vectors: SmallInts,
     shares: Floats,
 ) -> None:
@@ -122,25 +128,20 @@ def _assemble(
         squares = 0.0
         for i in range(length):
             ranks[i] = frequencies[start + i, 0] << 32 | i
-            squares += rarities[start + i] ** 2
+            squares += idfs[start + i] ** 2
         for i in range(length):
-            # Counting the rarer terms sorts a short list faster than moving them about.
-            row, place = start + i, start
+            # Rank sort: for a short list, counting the rarer terms is faster than swapping.
+            row, position = start + i, start
             for other in range(length):
-                place += ranks[other] < ranks[i]
-            vectors[place, 0] = terms[row, 0]
-            vectors[place, 1] = math.ceil(UNIT * rarities[row] / math.sqrt(squares))
-            shares[place] = frequencies[row, 0] / frequencies[row, 1]
-
-
-QUERY_SHAPE = (4096, 2)
-"""Rows of (term, weight). An empty row is all zeros."""
-_MASK = QUERY_SHAPE[0] - 1
+                position += ranks[other] < ranks[i]
+            vectors[position, 0] = terms[row, 0]
+            vectors[position, 1] = math.ceil(UNIT * idfs[row] / math.sqrt(squares))
+            shares[position] = frequencies[row, 0] / frequencies[row, 1]
 
 
 @inlined
 def query_row(query: SmallInts, term: int) -> np.uint32:
-    """The row that has this term, or else an empty one."""
+    """Return the row that holds `term`, or else an empty row."""
     row = np.uint32(term & _MASK)
     while query[row, 0] * (query[row, 0] - term):  # One test, which is nearly always false.
         row = np.uint32((row + 1) & _MASK)
@@ -156,7 +157,7 @@ def load_query(query: SmallInts, vector: SmallInts) -> None:
 
 @inlined
 def clear_query(query: SmallInts, vector: SmallInts) -> None:
-    # Backwards, or emptying one row would hide a term that had been pushed past it.
+    # In reverse order: emptying a row would otherwise hide a term that had probed past it.
     for i in range(len(vector) - 1, -1, -1):
         row = query_row(query, vector[i, 0])
         query[row, 0], query[row, 1] = 0, 0

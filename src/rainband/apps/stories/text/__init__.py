@@ -1,1 +1,1 @@
-"""The detector's first part: from text to terms."""
+"""Stage 1 of the detector: converts text to terms, and optionally to embeddings."""

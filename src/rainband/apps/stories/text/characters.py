@@ -1,4 +1,4 @@
-"""Folds text to one case and width, and marks what each character is for."""
+"""Unicode folding: normalizes case and width, and classifies each character."""
 
 import sys
 import unicodedata
@@ -23,7 +23,10 @@ CODE = (1 << 21) - 1
 CAPITAL = 1 << 21
 KIND_SHIFT = 22
 GAP, UNSPACED, LETTER, DIGIT, MARK, ACCENT = range(6)
-"""UNSPACED is a letter of a script that has no spaces. A MARK spells; an ACCENT is ignored."""
+"""UNSPACED is a letter of a script written without spaces, such as Chinese or Thai.
+
+A MARK is part of a word's spelling, and an ACCENT is ignored.
+"""
 
 _UNSPACED_SCRIPTS = (
     *("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "BOPOMOFO", "YI "),
@@ -33,17 +36,17 @@ _OPTIONAL_MARKS = ("COMBINING", "ARABIC", "HEBREW")
 _INVISIBLE = ("VARIATION SELECTOR", "ARABIC TATWEEL")
 MAX_FOLD_LENGTH = 3
 PADDING = 3
-"""So many follow a folded text, since the scanner looks ahead."""
+"""The number of spaces after each folded text, because the scanner looks ahead."""
 _DROPPED = -1
 _MULTIBYTE_START = 0xC0
-"""In UTF-8, a character of several bytes begins with this one or a greater."""
+"""In UTF-8, the first byte of a multi-byte character is at least this."""
 
-# Filled as characters turn up. A row of zeros is one that has not.
+# Filled on demand. A row of zeros is a character that has not been seen yet.
 _folds = np.zeros((sys.maxunicode + 1, MAX_FOLD_LENGTH), np.int32)
 
 
 class PackedTexts(NamedTuple):
-    """Texts end to end, which kernels can work on."""
+    """Texts concatenated into one array, for kernels."""
 
     lengths: Ints
     """In characters."""
@@ -52,14 +55,14 @@ class PackedTexts(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "PackedTexts":
-        # One emoji would make the joined text four bytes a character, so each is encoded first.
+        # Encode before joining: one emoji would widen a joined str to four bytes a character.
         content = b"".join(map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass")))
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         return cls(lengths, np.frombuffer(content, np.uint8))
 
 
 def fold_table(texts: PackedTexts) -> SmallInts:
-    """The table that `fold` needs, once it has all of these texts' characters."""
+    """Add these texts' characters to the table that `fold` needs, and return the table."""
     for code in set(_unknown_codes(texts.content, _folds).tolist()):
         _add_fold(code)
     return _folds
@@ -67,40 +70,40 @@ def fold_table(texts: PackedTexts) -> SmallInts:
 
 @inlined
 def fold(
-    content: Bytes, at: int, length: int, folds: SmallInts, characters: SmallInts, written: int
+    content: Bytes, offset: int, length: int, folds: SmallInts, characters: SmallInts, written: int
 ) -> tuple[int, int]:
-    """Fold one text into `characters`. Return where it ends in `content`, and there."""
+    """Fold one text into `characters`. Return its end offsets in `content` and `characters`."""
     for _ in range(length):
-        byte = content[np.uint64(at)]
+        byte = content[np.uint64(offset)]
         if byte < 128:
             characters[np.uint32(written)] = folds[byte, 0]
-            at += 1
+            offset += 1
             written += 1
         else:
-            code, at = _code_at(content, at)
+            code, offset = _code_at(content, offset)
             for part in range(MAX_FOLD_LENGTH):
                 characters[written] = folds[code, part]
                 written += folds[code, part] > 0
     for gap in range(PADDING):
         characters[written + gap] = ord(" ")
-    return at, written
+    return offset, written
 
 
 @kernel
 def hash_texts(texts: PackedTexts) -> Ints:
-    """They are odd, but for an empty text's, which is 0."""
-    hashes, at = np.zeros_like(texts.lengths), 0
+    """Return a hash of each text: 0 for an empty text, and an odd number otherwise."""
+    hashes, offset = np.zeros_like(texts.lengths), 0
     for i, length in enumerate(texts.lengths):
         state = FNV_OFFSET
         for _ in range(length):
-            code, at = _code_at(texts.content, at)
+            code, offset = _code_at(texts.content, offset)
             state = fnv_step(state, code)
         hashes[i] = state | 1 if length else 0
     return hashes
 
 
 def folded_lengths(text: str) -> Ints:
-    """How many characters each of a text's folds to. `fold_table` must have seen them."""
+    """Return the folded length of each character. `fold_table` must have seen the text."""
     codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
     lengths = np.ones(len(codes), np.int64)
     lengths[codes > 127] = (_folds[codes[codes > 127]] > 0).sum(axis=1)
@@ -108,13 +111,13 @@ def folded_lengths(text: str) -> Ints:
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether it is a letter of a script without spaces, or a mark on one."""
+    """Return whether this is a letter, or a mark, of a script written without spaces."""
     is_letter = not character.isascii() and unicodedata.category(character).startswith(("L", "M"))
     return is_letter and unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
 
 
 def searchable(text: str) -> str:
-    """The folded words with a space on either side of each. An unspaced letter is one word."""
+    """Return the folded words, delimited by spaces. Each unspaced letter counts as a word."""
     return f" {' '.join(text.translate(_SEARCH_FOLDS).split())} "
 
 
@@ -131,7 +134,7 @@ _SEARCH_FOLDS = _SearchFolds()
 
 def _add_fold(code: int) -> None:
     folded = _fold_one(chr(code))[:MAX_FOLD_LENGTH]
-    # The first column goes last, since it tells other threads that the row is ready.
+    # Write the first column last, because other threads read it as "this row is ready".
     _folds[code, 1 : len(folded)] = folded[1:]
     _folds[code, 0] = folded[0] if folded else _DROPPED
 
@@ -164,23 +167,23 @@ def _kind(character: str) -> int:
 @kernel
 def _unknown_codes(content: Bytes, folds: SmallInts) -> Ints:
     unknown, count = np.empty(len(content) // 2, np.int64), 0
-    for at in range(len(content)):
-        if content[at] >= _MULTIBYTE_START:
-            unknown[count] = _code_at(content, at)[0]
+    for offset in range(len(content)):
+        if content[offset] >= _MULTIBYTE_START:
+            unknown[count] = _code_at(content, offset)[0]
             count += folds[unknown[count], 0] == 0
     return unknown[:count]
 
 
 @inlined
-def _code_at(content: Bytes, at: int) -> tuple[np.int64, int]:
-    """Return a character, and where it ends."""
-    code = np.int64(content[at])
+def _code_at(content: Bytes, offset: int) -> tuple[np.int64, int]:
+    """Decode one UTF-8 character. Return its code point and its end offset."""
+    code = np.int64(content[offset])
     length = 1 if code < 0x80 else 2 if code < 0xE0 else 3 if code < 0xF0 else 4
     if length > 1:
         code &= 0x7F >> length
-        for following in range(at + 1, at + length):
+        for following in range(offset + 1, offset + length):
             code = code << 6 | np.int64(content[following]) & 0x3F
-    return code, at + length
+    return code, offset + length
 
 
 for _ascii in range(128):

@@ -1,4 +1,4 @@
-"""Notes what posts say. It remembers nothing, so any number of tasks can share its work."""
+"""Tokenizes and embeds posts. Stateless, so any number of tasks can run it in parallel."""
 
 from functools import partial
 from typing import NamedTuple
@@ -16,31 +16,31 @@ from rainband.connectors.posts.post import RecordBatch
 
 
 class TextFeatures(NamedTuple):
-    """What each event says. A deletion says nothing."""
+    """The terms and the embedding of each record in a batch. A deletion has no terms."""
 
     starts: Ints
     terms: SmallInts
     embeddings: Embeddings
-    """They have no columns unless the method has a model."""
+    """Has no columns unless the method uses a model."""
 
     @property
     def ragged(self) -> Ragged:
         return Ragged(self.starts, self.terms)
 
-    def at(self, places: Ints) -> "TextFeatures":
-        """Only these events. They are in order."""
+    def take(self, positions: Ints) -> "TextFeatures":
+        """Return only the records at `positions`, which must be ascending."""
         lengths = np.diff(self.starts)
-        if len(places) == len(lengths):
+        if len(positions) == len(lengths):
             return self
-        is_kept = np.repeat(np.isin(np.arange(len(lengths)), places), lengths)
-        starts = np.append(0, np.cumsum(lengths[places]))
-        return TextFeatures(starts, self.terms[is_kept], self.embeddings[places])
+        is_taken = np.repeat(np.isin(np.arange(len(lengths)), positions), lengths)
+        starts = np.append(0, np.cumsum(lengths[positions]))
+        return TextFeatures(starts, self.terms[is_taken], self.embeddings[positions])
 
 
 class FeaturizedBatch(NamedTuple):
-    """A page, and all that the index needs to know of it."""
+    """A batch of records, with the features that the index needs."""
 
-    page: RecordBatch
+    batch: RecordBatch
     metadata: PostMetadata
     text_features: Deferred[TextFeatures]
 
@@ -54,20 +54,20 @@ class Featurizer:
         model = settings.sentence_model
         self.embedder = Embedder(model, threads) if model else None
 
-    def featurize(self, page: RecordBatch) -> FeaturizedBatch:
-        texts = page.columns.texts
+    def featurize(self, batch: RecordBatch) -> FeaturizedBatch:
+        texts = batch.columns.texts
         text_features = submit(
-            partial(self._wording_of, texts, pack_texts(texts)), self._threads, len(texts)
+            partial(self._features_of, texts, pack_texts(texts)), self._threads, len(texts)
         )
-        return FeaturizedBatch(page, PostMetadata.of(page), text_features)
+        return FeaturizedBatch(batch, PostMetadata.of(batch), text_features)
 
-    def _wording_of(self, texts: list[str], prepared: PackedTexts) -> TextFeatures:
-        starts, rows = self._tokenizer.scan(prepared)
+    def _features_of(self, texts: list[str], packed: PackedTexts) -> TextFeatures:
+        starts, rows = self._tokenizer.scan(packed)
         return TextFeatures(starts, rows[:, :1].copy(), self._embed(texts, starts))
 
     def _embed(self, texts: list[str], starts: Ints) -> Embeddings:
         if not self.embedder:
             return np.zeros((len(texts), 0), np.int8)
-        # A post without terms is no news and nobody's neighbour, whatever a model makes of it.
+        # A post without terms is never novel and never a neighbour, so it gets no embedding.
         counted = zip(texts, np.diff(starts), strict=True)
         return self.embedder.embed([text if terms else "" for text, terms in counted])

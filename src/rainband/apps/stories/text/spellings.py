@@ -1,4 +1,4 @@
-"""Words to be read as other words, or left out."""
+"""Stop words, slang replacements, and the reader of a user's `--spellings` file."""
 
 import re
 
@@ -24,11 +24,11 @@ _STOP_WORDS = """
 """
 
 SPELLINGS = dict.fromkeys(_STOP_WORDS.split(), "") | dict(re.findall(r"(\w+)=(\w+)", _SLANG))
-"""From a word to the one that it stands for, or to "" if it says nothing about an event."""
+"""Maps a word to its replacement, or a stop word to ""."""
 
 
 def read_spellings(path: Location) -> dict[str, str]:
-    """Each line has a word and the word to read it as. A word alone is left out of posts."""
+    """Parse a file with a word and its replacement on each line. A word alone is a stop word."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:

@@ -1,4 +1,4 @@
-"""Text to terms. A term is a hash of a word's beginning, or of two unspaced letters."""
+"""Converts text to terms. A term is the hash of a word's prefix, or of two unspaced letters."""
 
 import html
 import re
@@ -40,10 +40,10 @@ from rainband.apps.stories.text.spellings import SPELLINGS
 from rainband.core.errors import UsageError
 
 STEM_LETTERS = 6
-"""Words that agree this far are one term, which stems most languages well enough."""
+"""Words with the same prefix of this length are one term, which stems most languages adequately."""
 MAX_TERMS = 128
 MAX_CHARACTERS = 4000
-"""A longer post is judged by its beginning."""
+"""A longer post is truncated."""
 
 _ENTITY = re.compile(r"&#?\w{1,32};")
 _TERM, _WORD, _HAS_DIGIT, _BEGIN, _END = range(5)
@@ -53,40 +53,43 @@ _SEEN_SLOTS = 1024
 
 
 class LocatedTerms(NamedTuple):
-    """The terms of some texts: text `i` has those from `starts[i]` to `starts[i + 1]`."""
+    """Terms with their locations. Text `i` has `terms[starts[i] : starts[i + 1]]`."""
 
     text: str
-    """All of them, joined."""
+    """All the texts, concatenated."""
     starts: Ints
     terms: Ints
     spans: Ints
-    """Where each term begins and ends in `text`."""
+    """The begin and end offsets of each term in `text`."""
 
 
 class Tokenizer:
     """Folds case, width, accents and stretched letters, and drops links and @mentions.
 
     Args:
-        spellings: From a word to the word to read it as, or to "" to leave it out.
+        spellings: Maps a word to its replacement, or to "" to drop the word.
     """
 
     def __init__(self, spellings: Mapping[str, str] | None = None) -> None:
         self._respellings = KeyTable(values_per_key=1)
         table = {**SPELLINGS, **(spellings or {})}
-        words, meanings = self._single_words(list(table)), self._single_words(list(table.values()))
-        meaning_of = {word[_WORD]: meaning for word, meaning in zip(words, meanings, strict=True)}
-        # A meaning is looked up once more, since it may itself be a word to leave out.
+        words = self._single_words(list(table))
+        replacements = self._single_words(list(table.values()))
+        mapping = {
+            word[_WORD]: replacement for word, replacement in zip(words, replacements, strict=True)
+        }
+        # A replacement is looked up again, because it may itself be a stop word.
         self._respellings.fill(
-            [(key, meaning_of.get(each[_WORD], each)[_TERM]) for key, each in meaning_of.items()],
-            new_keys=8 * len(table),  # A sparse table answers at the first try.
+            [(key, mapping.get(new[_WORD], new)[_TERM]) for key, new in mapping.items()],
+            new_keys=8 * len(table),  # A sparse table rarely needs a second probe.
         )
 
     def terms(self, texts: Sequence[str]) -> Ragged:
-        """Each text's distinct terms, in order. A row's first column is the term."""
+        """Return each text's distinct terms, in order. The term is the first column of a row."""
         return self.scan(pack_texts(texts))
 
     def scan(self, texts: PackedTexts) -> Ragged:
-        """As `terms`, for texts that `pack_texts` gave. It lets other threads run."""
+        """Like `terms`, for the output of `pack_texts`. Releases the GIL."""
         return self._scan(texts, np.empty(_MAX_FOLDED_LENGTH, np.int32))
 
     def terms_without_numbers(self, texts: Sequence[str]) -> list[list[int]]:
@@ -104,20 +107,20 @@ class Tokenizer:
         return LocatedTerms(joined, starts, rows[:, _TERM].astype(np.int64), spans)
 
     def _scan(self, texts: PackedTexts, characters: SmallInts) -> Ragged:
-        """The texts are folded into `characters`, which is used again whenever it is full."""
+        """`characters` is scratch space for the folded texts, and is reused when full."""
         starts = np.zeros(len(texts.lengths) + 1, np.int64)
-        most = min(MAX_FOLD_LENGTH * len(texts.content), MAX_TERMS * len(starts))
-        rows = np.empty((most + 1, _END + 1), np.int32)
+        max_rows = min(MAX_FOLD_LENGTH * len(texts.content), MAX_TERMS * len(starts))
+        rows = np.empty((max_rows + 1, _END + 1), np.int32)
         _scan(texts, fold_table(texts), self._respellings.slots, characters, starts, rows)
         return Ragged(starts, rows[: starts[-1]])
 
     def _single_words(self, words: Sequence[str]) -> list[list[int]]:
         starts, rows = self.terms(words)
-        found = [each.tolist() for each in np.split(rows, starts[1:])[:-1]]
-        for word, each in zip(words, found, strict=True):
-            if len(each) > 1:
+        terms_by_word = [terms.tolist() for terms in np.split(rows, starts[1:])[:-1]]
+        for word, terms in zip(words, terms_by_word, strict=True):
+            if len(terms) > 1:
                 raise UsageError(f"The spelling {word!r} is several words: give just one.")
-        return [each[0] if each else [0, 0] for each in found]
+        return [terms[0] if terms else [0, 0] for terms in terms_by_word]
 
 
 def pack_texts(texts: Sequence[str]) -> PackedTexts:
@@ -127,7 +130,7 @@ def pack_texts(texts: Sequence[str]) -> PackedTexts:
 
 
 def unescape(text: str) -> str:
-    text = text[:MAX_CHARACTERS].replace("&amp;", "&")  # First, since some are escaped twice.
+    text = text[:MAX_CHARACTERS].replace("&amp;", "&")  # Some texts are escaped twice.
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if ";" in text else text
 
 
@@ -164,7 +167,7 @@ def _scan(
             slot = term % _SEEN_SLOTS
             while row_of[slot] >= starts[text] and rows[row_of[slot], _TERM] != term:
                 slot = (slot + 1) % _SEEN_SLOTS
-            # Written either way, and kept by counting it: a branch would be mispredicted.
+            # Always write the row, and count it only if new: a branch would be mispredicted.
             is_new = (term != 0) & (row_of[slot] < starts[text])
             rows[count, _TERM], rows[count, _WORD], rows[count, _HAS_DIGIT] = term, word, has_digit
             rows[count, _BEGIN], rows[count, _END] = begin, end
@@ -175,7 +178,7 @@ def _scan(
 
 @inlined
 def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, bool, int]:
-    """Return the term, the hash of the whole word, whether it has a digit, and where it ends."""
+    """Return the term, the hash of the whole word, whether it has a digit, and its end offset."""
     whole = stem = FNV_OFFSET
     letters, has_digit, previous = 0, False, CAPITAL
     while True:
@@ -195,7 +198,7 @@ def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, b
             has_digit |= kind == DIGIT
             stem = whole if letters <= STEM_LETTERS else stem
             previous = character
-            # One test for three in a row: a test for two would often be mispredicted.
+            # Test for three equal letters at once: a test for two would often be mispredicted.
             differences = (following ^ code) | (characters[np.uint64(at + 2)] ^ code)
             if not differences & CODE and kind == LETTER:
                 while characters[at + 1] & CODE == code:
@@ -208,7 +211,7 @@ def _word(characters: SmallInts, at: int, in_hashtag: bool) -> tuple[int, int, b
 
 @inlined
 def _letter_pair(characters: SmallInts, at: int) -> tuple[int, int, int]:
-    """Return the term for this letter and the next, where they end, and where to go on."""
+    """Return the term of this letter and the next, its end offset, and the offset to resume at."""
     second = end = _after_letter(characters, at)
     if characters[second] >> KIND_SHIFT == UNSPACED:
         end = _after_letter(characters, second)
@@ -228,13 +231,13 @@ def _after_letter(characters: SmallInts, at: int) -> int:
 
 @inlined
 def _finish(state: int) -> int:
-    """From FNV-1a's state to 31 bits that are not all zero."""
+    """Reduce an FNV-1a state to a non-zero 31-bit hash."""
     return max(mix_hash(state ^ state >> 29) >> 32 & 0x7FFFFFFF, 1)
 
 
 @inlined
 def _skip_link(characters: SmallInts, begin: int, end: int, last: int) -> int:
-    """If this word begins a link, return where the link ends. Otherwise return `end`."""
+    """Return the end offset of the link that this word begins, or `end` if it begins none."""
     is_link = False
     if characters[end] == ord(":"):
         is_link = characters[end + 1] == ord("/") and characters[end + 2] == ord("/")
@@ -261,7 +264,7 @@ def _skip_mention(characters: SmallInts, at: int) -> int:
 
 @inlined
 def _continues_name(characters: SmallInts, at: int) -> bool:
-    """Whether a host name or a handle goes on at this character."""
+    """Return whether a host name or a handle continues at this offset."""
     if characters[at] == ord(".") or characters[at] == ord("-"):
         at += 1
     character: int = characters[at]

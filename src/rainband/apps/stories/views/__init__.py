@@ -1,1 +1,1 @@
-"""Stories and alerts for people: in a terminal, a report or the dashboard."""
+"""Presents stories and alerts in a terminal, an HTML report or the dashboard."""

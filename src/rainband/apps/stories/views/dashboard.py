@@ -1,4 +1,4 @@
-"""Finds the stories whose held posts have all the words of a query."""
+"""Answers the dashboard's queries: the best stories, a search, a timeline and the latest posts."""
 
 import dataclasses
 import time
@@ -29,7 +29,7 @@ SHOWN_STORIES = 30
 SHOWN_POSTS = 40
 SHOWN_DELETIONS = 256
 _TEXT_LENGTH, _NAME_LENGTH, _WORD_LENGTH = 1000, 300, 80
-"""An answer may have only a megabyte, whatever the posts are like."""
+"""Keep a reply under its limit of one megabyte, whatever the posts contain."""
 _SEARCH_NOTE = "Of each story, only the latest posts and a sample of the earlier ones are searched."
 
 
@@ -42,18 +42,18 @@ class DashboardPanels:
         self._deleted: deque[DeletionView] = deque(maxlen=SHOWN_DELETIONS)
 
     def add(self, searched: SearchedBatch, verdicts: Verdicts) -> None:
-        events, admitted = searched.page.events, searched.admitted
-        places, numbers = admitted.places[-SHOWN_POSTS:], admitted.numbers[-SHOWN_POSTS:]
-        posts = (post for post in map(events.__getitem__, places) if isinstance(post, Post))
+        events, admitted = searched.batch.events, searched.admitted
+        positions, numbers = admitted.places[-SHOWN_POSTS:], admitted.numbers[-SHOWN_POSTS:]
+        posts = (post for post in map(events.__getitem__, positions) if isinstance(post, Post))
         self._posts += zip(numbers.tolist(), posts, verdicts.latest(SHOWN_POSTS), strict=True)
         if admitted.withdrawals:
             first = self._clusterer.posts - len(verdicts)
             deletions = (event for event in events if isinstance(event, Deletion))
-            afters = (first + each.position for each in admitted.withdrawals)
-            self._withdraw(list(zip(afters, deletions, strict=True)))
+            cutoffs = (first + deleted.position for deleted in admitted.withdrawals)
+            self._apply_deletions(list(zip(cutoffs, deletions, strict=True)))
 
     def latest(self, *, posts: int, alerts: int, deletions: int) -> PostsPanel:
-        judged = [
+        verdict_views = [
             VerdictView(
                 _post_view(post, number),
                 row.novelty,
@@ -63,19 +63,19 @@ class DashboardPanels:
             )
             for number, post, row in reversed(self._posts)
         ]
-        return PostsPanel(posts, alerts, judged, deletions, list(self._deleted))
+        return PostsPanel(posts, alerts, verdict_views, deletions, list(self._deleted))
 
-    def cards(self, question: StoryQuery, marks: Mapping[str, Corroboration]) -> StoriesPanel:
+    def cards(self, query: StoryQuery, corroborations: Mapping[str, Corroboration]) -> StoriesPanel:
         ranker, options = self._ranker, self._options
         now = time.time() if options.live.feeds else self._clusterer.events.now
-        candidates = list(ranker.candidates(marks, now if options.is_live else None))
-        is_ranking = question.story is None and not question.search.strip()
-        kind = question.kind or (options.selection.kind if is_ranking else "all")
+        candidates = list(ranker.candidates(corroborations, now if options.is_live else None))
+        is_ranking = query.story is None and not query.search.strip()
+        kind = query.kind or (options.selection.kind if is_ranking else "all")
         selection = dataclasses.replace(options.selection, kind=kind, per=None)
-        if question.story is not None:
-            candidates = self._named(question.story, candidates)
+        if query.story is not None:
+            candidates = self._named(query.story, candidates)
         elif not is_ranking:
-            candidates = self._search.matches(question.search, candidates)
+            candidates = self._search.matches(query.search, candidates)
         stories = ranker.select(candidates, selection, SHOWN_STORIES + 1)
         if is_ranking:
             note = ranker.note_on(stories, selection, SHOWN_STORIES)
@@ -83,41 +83,48 @@ class DashboardPanels:
             cut = f"More stories match than these {SHOWN_STORIES}. " * (
                 len(stories) > SHOWN_STORIES
             )
-            note = cut + _SEARCH_NOTE if question.story is None else None
-        events = {each.id: each for each in candidates}
-        cards = [self._card(each, events[each.id], question) for each in stories[:SHOWN_STORIES]]
-        if question == StoryQuery():
+            note = cut + _SEARCH_NOTE if query.story is None else None
+        events = {event.id: event for event in candidates}
+        cards = [self._card(story, events[story.id], query) for story in stories[:SHOWN_STORIES]]
+        if query == StoryQuery():
             self._titles = {card.id: card.key_words for card in cards}
         return StoriesPanel(as_time(now), cards, note)
 
     def _named(self, name: str, candidates: list[RankedEvent]) -> list[RankedEvent]:
         def has_story(candidate: RankedEvent) -> bool:
             posts = self._ranker.samples.of(candidate.event).posts
-            return any(_short_name(held.story) == name for held in posts)
+            return any(_short_name(sampled.story) == name for sampled in posts)
 
-        named = next((each for each in candidates if _short_name(each.id) == name), None)
+        named = next((event for event in candidates if _short_name(event.id) == name), None)
         named = named or next(filter(has_story, candidates), None)
         return [named] if named else []
 
-    def _withdraw(self, deletions: list[tuple[int, Deletion]]) -> None:
-        for after, each in deletions[-SHOWN_DELETIONS:]:
+    def _apply_deletions(self, deletions: list[tuple[int, Deletion]]) -> None:
+        """Each deletion affects only the posts numbered below its cutoff."""
+        for cutoff, deletion in deletions[-SHOWN_DELETIONS:]:
             self._deleted.append(
-                DeletionView(_short_name(each.id), each.author and _short_name(each.author), after)
+                DeletionView(
+                    _short_name(deletion.id),
+                    deletion.author and _short_name(deletion.author),
+                    cutoff,
+                )
             )
-        ids = {each.id: after for after, each in deletions if each.author is None}
-        authors = {each.author: after for after, each in deletions if each.author is not None}
-        kept = [
+        ids = {deletion.id: cutoff for cutoff, deletion in deletions if deletion.author is None}
+        authors = {
+            deletion.author: cutoff for cutoff, deletion in deletions if deletion.author is not None
+        }
+        remaining = [
             (number, post, row)
             for number, post, row in self._posts
             if number >= max(ids.get(post.id, 0), authors.get(post.author or "", 0))
         ]
-        self._posts = deque(kept, SHOWN_POSTS)
+        self._posts = deque(remaining, SHOWN_POSTS)
 
-    def _card(self, story: Story, candidate: RankedEvent, question: StoryQuery) -> Card:
-        held = self._ranker.samples.of(candidate.event).posts
-        shown = {each.post: _post_view(each.post, each.number) for each in held}
+    def _card(self, story: Story, candidate: RankedEvent, query: StoryQuery) -> Card:
+        sampled = self._ranker.samples.of(candidate.event).posts
+        shown = {entry.post: _post_view(entry.post, entry.number) for entry in sampled}
         curve = [(post.time, size) for size, post in story.timeline if size < story.size]
-        moments = story.timeline if question.story is not None else ()
+        timeline = story.timeline if query.story is not None else ()
         return Card(
             id=_short_name(story.id),
             key_words=_in_order_of(self._titles.get(_short_name(story.id), ()), story.key_words),
@@ -132,14 +139,14 @@ class DashboardPanels:
             first_post=shown[story.first_post],
             typical_post=shown[story.typical_post],
             curve=[*curve, (story.latest_time, story.size)],
-            timeline=[TimelineEntry(size, shown[post]) for size, post in moments],
+            timeline=[TimelineEntry(size, shown[post]) for size, post in timeline],
             kind=story.kind,
             reason=story.reason,
         )
 
 
 def _in_order_of(earlier: tuple[str, ...], key_words: Iterable[str]) -> tuple[str, ...]:
-    """A title is hard to read if its words keep changing places."""
+    """Keep key words in their earlier order, because a title that reshuffles is hard to read."""
     words = [shortened(word, _WORD_LENGTH) for word in key_words]
     return tuple(dict.fromkeys([*(word for word in earlier if word in words), *words]))
 
@@ -161,13 +168,15 @@ def _short_name(text: str) -> str:
 
 
 class StorySearch:
+    """Finds the stories whose retained posts contain all the words of a query."""
+
     def __init__(self, samples: SampleStore) -> None:
         self._samples = samples
         self._texts: dict[int, str] = {}
-        """By a post's number. Folding is slow, and a page repeats its search every few seconds."""
+        """Folded texts by post number. Folding is slow, and the dashboard repeats searches."""
 
     def matches(self, query: str, candidates: Iterable[RankedEvent]) -> list[RankedEvent]:
-        """Those with whole words come before those that have some only inside other words."""
+        """Return the matching events, with whole-word matches before substring matches."""
         words = [word for word in map(searchable, query.split()) if not word.isspace()]
         # The "r d" of "R&D" must not be found in "for ducks".
         parts = [word if " " in word.strip() else word.strip() for word in words]
@@ -176,9 +185,9 @@ class StorySearch:
         partial: list[RankedEvent] = []
         for candidate in candidates if words else ():
             texts = {
-                held.number: earlier.get(held.number)
-                or searchable(f"{held.post.text} {held.post.author or ''}")
-                for held in self._samples.of(candidate.event, all_recent=True).posts
+                sampled.number: earlier.get(sampled.number)
+                or searchable(f"{sampled.post.text} {sampled.post.author or ''}")
+                for sampled in self._samples.of(candidate.event, all_recent=True).posts
             }
             self._texts |= texts
             text = "".join(texts.values())

@@ -1,4 +1,4 @@
-"""Stories and posts as the dashboard gets them. A time is None where the posts have none."""
+"""The JSON that the dashboard's story panels exchange. Times are None if the posts have none."""
 
 from datetime import datetime
 from typing import Annotated
@@ -17,12 +17,12 @@ class PostView(msgspec.Struct):
     link: str | None
     feed: str | None
     number: int = 0
-    """How many posts came before it."""
+    """The post's sequence number in the stream."""
 
 
 class TimelineEntry(msgspec.Struct):
     size: int
-    """The story's, with this post."""
+    """The story's size, including this post."""
     post: PostView
 
 
@@ -41,28 +41,28 @@ class Card(msgspec.Struct):
     first_post: PostView
     typical_post: PostView
     curve: list[tuple[datetime | None, int]]
-    """Its size over time."""
+    """The story's size over time."""
     timeline: list[TimelineEntry]
-    """Empty, unless this one story was asked for. It begins with `first_post`."""
+    """Empty unless the query names this story. Begins with `first_post`."""
     kind: Kind = "news"
     reason: str = ""
 
 
 class StoryQuery(msgspec.Struct, forbid_unknown_fields=True):
-    """For the panel `stories`."""
+    """A query to the panel `stories`."""
 
     search: Annotated[str, msgspec.Meta(max_length=200)] = ""
-    """Words that the story's sampled posts must all have, in their texts or authors."""
+    """Words that must all occur in the texts or authors of the story's sampled posts."""
     story: str | None = None
-    """The id of an event, or else of a long-lived story, for its best event."""
+    """The id of an event, or of a long-lived story to get that story's best event."""
     kind: KindChoice | None = None
 
 
 class StoriesPanel(msgspec.Struct):
-    """The panel `stories`."""
+    """The reply of the panel `stories`."""
 
     now: datetime | None
-    """The clock's time on a live feed, or else the stream's."""
+    """Wall-clock time on a live feed, and event time otherwise."""
     stories: list[Card]
     """Best first."""
     note: str | None = None
@@ -79,20 +79,20 @@ class VerdictView(msgspec.Struct):
 class DeletionView(msgspec.Struct):
     id: str
     author: str | None
-    """If given, all of this author's posts."""
+    """If set, all of this author's posts were deleted."""
     before: int = 0
     """The number of the first post that came after the deletion."""
 
 
 class PostsPanel(msgspec.Struct):
-    """The panel `posts`."""
+    """The reply of the panel `posts`."""
 
     count: int
-    """Of all posts so far."""
+    """The number of posts so far."""
     alerts: int
     posts: list[VerdictView]
     """Newest first."""
     deletions: int
-    """How many there have been. A reader who has missed some must drop all that it has kept."""
+    """The number of deletions so far. A client that has missed any must clear its cached posts."""
     deleted: list[DeletionView]
-    """The latest of them."""
+    """The latest deletions."""

@@ -1,4 +1,4 @@
-"""Stories and their timelines as one web page, which has no script and loads nothing."""
+"""Renders stories and their timelines as one self-contained HTML page, with no scripts."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ def explanation(story: Story) -> str:
 
 
 def report_page(summary: RunSummary) -> str:
-    """The page is built as a tree, so nothing in a post can become markup."""
+    """Return the HTML. It is built as a tree, so that no text in a post can become markup."""
     page = Element("html", lang="en")
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
@@ -62,7 +62,7 @@ def _add_story(card: Element, story: Story) -> None:
 
 
 def _add_chart(card: Element, story: Story) -> None:
-    """The number of posts so far, against time."""
+    """Plot the cumulative number of posts against time."""
     sizes, posts = zip(*story.timeline, strict=True)
     timed = zip(seconds_of(posts), sizes, posts, strict=True)
     points = [(secs, size) for secs, size, post in timed if post.time]
@@ -72,11 +72,11 @@ def _add_chart(card: Element, story: Story) -> None:
     if not times or times[0] == times[-1]:
         return
 
-    def across(secs: float) -> str:
+    def x_of(secs: float) -> str:
         return f"{100 * (secs - times[0]) / (times[-1] - times[0]):.2f}"
 
     curve = " ".join(
-        f"{across(secs)},{100 - 100 * size / story.size:.2f}"
+        f"{x_of(secs)},{100 - 100 * size / story.size:.2f}"
         for secs, (_, size) in zip(times, points, strict=True)
     )
     figure = SubElement(card, "figure")
@@ -85,7 +85,7 @@ def _add_chart(card: Element, story: Story) -> None:
     SubElement(chart, "polygon", points=f"0,100 {curve} 100,100")
     SubElement(chart, "polyline", points=curve)
     if story.alert_time and times[0] <= (raised := story.alert_time.timestamp()) <= times[-1]:
-        SubElement(chart, "line", x1=across(raised), x2=across(raised), y1="0", y2="100")
+        SubElement(chart, "line", x1=x_of(raised), x2=x_of(raised), y1="0", y2="100")
     caption = SubElement(figure, "figcaption")
     began, ended = (
         _format_time(datetime.fromtimestamp(secs, UTC)) for secs in (times[0], times[-1])
@@ -103,7 +103,7 @@ def _add_post(parent: Element, label: str, post: Post) -> None:
 
 
 def _add_alerts(card: Element, alerts: Sequence[Alert]) -> None:
-    """Their posts are left out, since those may have been deleted since."""
+    """List the alerts without their posts, which may have been deleted since."""
     _add(card, "h2", "Alerts, latest first")
     listing = SubElement(card, "ul")
     for alert in reversed(alerts):

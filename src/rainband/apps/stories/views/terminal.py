@@ -1,4 +1,4 @@
-"""Stories and alerts, as a person reads them in a terminal."""
+"""Prints stories and alerts to a terminal."""
 
 import shutil
 import sys
@@ -48,10 +48,10 @@ def show_alert(alert: Alert, file: TextIO) -> None:
     _show("\n    ".join([title, totals, *_quotes(alert, file)]) + "\n", file)
 
 
-def show_corroboration(news: Corroborated, file: TextIO) -> None:
+def show_corroboration(corroborated: Corroborated, file: TextIO) -> None:
     label = click.style("Corroborated:", fg="green", bold=True)
-    key_words = _one_line(", ".join(news.key_words))
-    _show(f"{label} {key_words}\n    {_edits(news.corroboration)}\n", file)
+    key_words = _one_line(", ".join(corroborated.key_words))
+    _show(f"{label} {key_words}\n    {_edits(corroborated.corroboration)}\n", file)
 
 
 def _edits(burst: Corroboration) -> str:
@@ -60,12 +60,12 @@ def _edits(burst: Corroboration) -> str:
 
 
 def _show(text: str, file: TextIO) -> None:
-    if sys.__stderr__ and sys.__stderr__.isatty():  # Another process may have a progress bar there.
+    if sys.__stderr__ and sys.__stderr__.isatty():  # Erase another process's progress bar.
         print(_ERASE_LINE, end="", file=sys.__stderr__, flush=True)
     try:
         click.echo(text, file)
     except BrokenPipeError:
-        discard_output()  # A file may still be waiting for its rows.
+        discard_output()  # Keep running: an output file may still need its rows.
 
 
 def _format_duration(span: timedelta) -> str:
