@@ -95,7 +95,7 @@ def _workload(scale: float) -> Path:
 
 
 def _run(line: str, inputs: Mapping[str, object], needs_storm: bool) -> str:
-    """Return what it printed, which is also shown as it comes."""
+    """Run a benchmark, and return its output, which is also shown as it arrives."""
     words = [word.format_map(inputs) for word in f"benchmarks.{line}".split()]
     click.echo(f"python -m {' '.join(words)}", err=True)
     command = [sys.executable, "-m", "servers.storm"] * needs_storm + [sys.executable, "-m", *words]

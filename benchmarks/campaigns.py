@@ -1,10 +1,4 @@
-"""`rainband campaigns` beside Polars in batch and Apache Pig in local mode, as whole commands.
-
-python -m benchmarks.campaigns FOLDER
-
-FOLDER has clicks.txt, and clicks.json with each campaign's true [clicks, impressions].
-Pig needs Java 17 and Maven.
-"""
+"""Compares `rainband campaigns` with Polars in batch and with Apache Pig in local mode."""
 
 import json
 import sys

@@ -74,7 +74,7 @@ class Lines:
 
 
 def _levels(most: float) -> list[float]:
-    """Round numbers, in at most five steps from 0 to `most` or beyond."""
+    """Return the axis ticks: round numbers, in at most five steps from 0 to `most` or beyond."""
     power = 10.0 ** math.floor(math.log10(most / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= most)
     return [step * n for n in range(math.ceil(most / step) + 1)]

@@ -1,4 +1,4 @@
-"""A long stream out of a short one."""
+"""Makes a long stream of posts by repeating a short one. Each repetition is a lap."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ def read_posts(path: Path, limit: int | None = None) -> list[Post]:
 
 
 def laps_of(posts: Sequence[Post]) -> Iterator[tuple[str, str]]:
-    """Authors and texts, without end. For 26 laps, each has new authors and new long words."""
+    """Yield authors and texts for ever. Each of 26 laps has new authors and new long words."""
     marked = [(post.author or post.id, _LONG_WORD.sub(_LAP_MARK, post.text)) for post in posts]
     return (
         (f"{letter}{author}", text.replace(_LAP_MARK, letter))
@@ -31,7 +31,7 @@ def laps_of(posts: Sequence[Post]) -> Iterator[tuple[str, str]]:
 
 
 def write_laps(posts: Sequence[Post], count: int, path: Path) -> None:
-    """As JSON lines, with new ids, and at 20 a second so that the window fills."""
+    """Write posts as JSON lines, with new ids, timed at 20 a second to fill the window."""
     with path.open("wb") as file:
         for number, (author, text) in enumerate(islice(laps_of(posts), count)):
             record = {"id": f"{number:08}", "time": _START + number * _STEP}

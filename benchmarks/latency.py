@@ -72,11 +72,11 @@ def _measure(command: Sequence[str], records: int, idle_secs: int) -> tuple[list
         before = _cpu_secs(job.pid)
         time.sleep(idle_secs)
         idle = (_cpu_secs(job.pid) - before) / idle_secs
-    return times[1:], idle  # The first waited for the start.
+    return times[1:], idle  # The first record waited for start-up.
 
 
 def _cpu_secs(pid: int) -> float:
-    """With its children's."""
+    """Return the CPU time of a process and its children."""
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     own = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -45,9 +45,9 @@ def measure(command: Sequence[object], output: Path, **environment: str) -> Cost
 
 
 def compare(name: str, contenders: Mapping[str, Callable[[], Cost]], rounds: int) -> None:
-    """Show a table of medians, with each one's speed against the first.
+    """Show a table of medians, with each command's speed relative to the first.
 
-    Taking turns spreads the machine's slow spells over them all.
+    The commands take turns, so that the machine's slow periods affect them all alike.
     """
     tries = [[run() for run in contenders.values()] for _ in range(rounds)]
 
@@ -71,14 +71,14 @@ def check(holds: bool, complaint: str) -> None:
 
 
 def resident_megabytes(pid: int) -> float:
-    """On Linux. It is 0 for a process that has ended but has not been waited for."""
+    """Return a Linux process's memory, or 0 if it has ended and is not yet reaped."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int((status.partition("VmRSS:")[2].split() or ["0"])[0]) / 1024
 
 
 @contextmanager
 def pinned_to(cores: int) -> Iterator[None]:
-    """Commands that are started meanwhile inherit the limit."""
+    """Limit this process, and the commands that it starts meanwhile, to some cores."""
     if sys.platform != "linux":
         sys.exit("Holding a command to its cores needs Linux.")
     allowed = os.sched_getaffinity(0)

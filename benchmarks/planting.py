@@ -17,7 +17,7 @@ def read_posts(path: Path, **columns: str) -> list[Post]:
 
 
 def read_crises(path: Path) -> dict[str, list[Post]]:
-    """Each label's posts, in order."""
+    """Return each label's posts, in order."""
     crises: dict[str, list[Post]] = {}
     for post in read_posts(path, label="story"):
         if post.label:
@@ -26,7 +26,7 @@ def read_crises(path: Path) -> dict[str, list[Post]]:
 
 
 def starts(background_posts: int, crises: int) -> list[int]:
-    """Where each crisis begins: evenly from a fifth to three fifths of the way through."""
+    """Return where each crisis begins: evenly from a fifth to three fifths of the stream."""
     return [background_posts * (crises + 2 * each) // (5 * crises) for each in range(crises)]
 
 

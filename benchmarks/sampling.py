@@ -1,9 +1,4 @@
-"""`rainband sample` beside `shuf -n`, and with more and more sources.
-
-python -m benchmarks.sampling shuf
-python -m benchmarks.sampling sources
-python -m servers.storm python -m benchmarks.sampling sources --storm
-"""
+"""Compares `rainband sample` with `shuf -n`, and times it with more and more sources."""
 
 import os
 import random
@@ -105,7 +100,7 @@ def _sample(files: Sequence[Path], options: list[str], storm: bool) -> tuple[flo
 
 @contextmanager
 def _watching(state: str, spouts: int) -> Iterator[list[float]]:
-    """Yield moments from when a spout first read a row until the last spout's were all acked."""
+    """Yield the times from the first row that a spout reads until the last row is acked."""
     moments, is_over = list[float](), threading.Event()
 
     def watch() -> None:
@@ -129,7 +124,7 @@ def _command(files: Sequence[Path]) -> list[object]:
 
 
 def _write(path: Path, size_bytes: float, line_bytes: int) -> int:
-    """Return the number of lines. Each begins with its own."""
+    """Write lines that each begin with their number, and return how many there are."""
     chance, numbers = random.Random(0), count()
     tails = ["x" * chance.randint(0, 2 * (line_bytes - 9)) for _ in range(10_000)]
     with path.open("w") as file:

@@ -45,7 +45,7 @@ def _row(rows: int) -> Row:
 
 
 def _count(files: list[Path], rows: int, seed: int) -> int:
-    """Blocks are small, so that the shared round does the work, and not a block's own."""
+    """Count the messages. Blocks are small, so that the shared threshold does the filtering."""
     options = SampleOptions(
         inputs=list(map(str, files)), size=SIZE, seed=seed, sites=SOURCES, coordinators=2
     )

@@ -117,7 +117,7 @@ def main(
 
 
 def _warm_up(sender: Sender, pages: list[Page]) -> None:
-    """A detector may have to be compiled first."""
+    """Compile the detector, if need be, before anything is timed."""
     sender.server.wait_for_connection()
     for page in pages:
         page.evaluate(_WATCH_FEED)
@@ -129,7 +129,7 @@ def _warm_up(sender: Sender, pages: list[Page]) -> None:
 def _soak(
     sender: Sender, pid: int, rate: int, secs: float, burst_secs: float, drops: int
 ) -> list[float]:
-    """Return the job's memory, once a second."""
+    """Run the soak, and return the job's memory for each second."""
     memory, has_ended = list[float](), threading.Event()
     cuts = [secs * (n + 0.5) / drops for n in range(drops)]
 
@@ -155,7 +155,7 @@ def _soak(
 
 
 def _await_last_post(sender: Sender, page: Page) -> Floats:
-    """Return when the page's feed came to show each post that was its newest."""
+    """Wait for the last post, and return when each newest post appeared on the page."""
     sender.send(2)  # One of them is not deleted.
     page.wait_for_function("n => +window.newest >= n", arg=sender.sent - 2, timeout=300_000)
     return np.array(page.evaluate("seen"))
@@ -195,7 +195,7 @@ def _show_delays(
 
 
 def _show_spells(sent_at: Floats, delays: Floats) -> None:
-    """The largest, of posts that were late on any page. A second without one ends a spell."""
+    """Show the largest runs of late posts. A second with no late post ends a run."""
     spells = np.split(np.stack([sent_at, delays], 1), np.flatnonzero(np.diff(sent_at) > 1) + 1)
     largest = sorted(spells, key=len)[-_SHOWN_SPELLS:]
     rows = (

@@ -1,7 +1,4 @@
-"""`rainband stories` beside medialab/stories, whole commands, on the same posts.
-
-python -m benchmarks.stories POSTS --peer PATH_OF_ITS_BINARY
-"""
+"""Compares `rainband stories` with medialab/stories, as whole commands on the same posts."""
 
 import csv
 import json
@@ -84,7 +81,7 @@ def _write_table(posts: Iterable[Post], path: Path) -> tuple[set[int], int]:
 
 
 def _check_answer(who: str, matched: list[bool], copies: set[int], count: int) -> None:
-    """Any detector must judge every post, and tell most copies from most other posts."""
+    """Check that every post has a score, and that the scores tell most copies apart."""
     check(len(matched) == count, f"{who} judged {len(matched):,} of {count:,} posts")
     found = sum(matched[row] for row in copies)
     check(found >= 0.9 * len(copies), f"{who} found {found:,} of {len(copies):,} copies")

@@ -16,7 +16,7 @@ def show_table(name: str, rows: Iterable[Row]) -> None:
 
 
 def read_tables(text: str) -> dict[str, list[Row]]:
-    """Tables that share a name are joined."""
+    """Return the tables in a text by name. Tables that share a name are joined."""
     tables: dict[str, list[Row]] = {}
     for name, body in _TABLE.findall(text):
         cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in body.splitlines()]
@@ -27,7 +27,7 @@ def read_tables(text: str) -> dict[str, list[Row]]:
 
 
 def with_tables(page: str, tables: Mapping[str, Iterable[Row]]) -> str:
-    """The page, with these tables under the comments that name them."""
+    """Return the page, with these tables under the comments that name them."""
 
     def renewed(old: re.Match[str]) -> str:
         return "".join(_lines(old[1], tables[old[1]])) if old[1] in tables else old[0]

@@ -87,7 +87,7 @@ def _run(topology: type[rainband.Topology], tasks: int, posts: Path, output: Pat
 
 
 def _cpu_secs() -> float:
-    """Of this process, and of the workers that have ended."""
+    """Return the CPU time of this process and of the workers that have ended."""
     return sum(os.times()[:4])
 
 

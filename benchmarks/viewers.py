@@ -13,7 +13,7 @@ from servers.chromium import launch
 
 
 def dashboard_address(log: Path, has_ended: Callable[[], bool]) -> str:
-    """Wait until the job has said it in its log."""
+    """Wait until the job logs its dashboard's address, and return the address."""
     while not (said := re.search(r"dashboard is at (\S+)\n", log.read_text())):
         check(not has_ended(), f"the command failed:\n{log.read_text()}")
         time.sleep(0.02)
@@ -22,7 +22,7 @@ def dashboard_address(log: Path, has_ended: Callable[[], bool]) -> str:
 
 @contextmanager
 def open_pages(address: str, count: int) -> Iterator[list[Page]]:
-    """Each has a context, and so a process and connections, of its own."""
+    """Open pages, each with its own browser context, and so its own process and connections."""
     with sync_playwright() as playwright, launch(playwright) as browser:
         pages = [browser.new_page() for _ in range(count)]
         for page in pages:

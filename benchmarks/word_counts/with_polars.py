@@ -1,7 +1,4 @@
-"""Word count as one batch query, which is what a stream processor is held against.
-
-python -m benchmarks.word_counts.with_polars FILE
-"""
+"""Word count as one batch query, which is the bound for a stream processor."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""The lines to count, and the notes that a run leaves for the benchmark."""
+"""Generates the lines to count, and passes a run's timings back to the benchmark in files."""
 
 import json
 import random
