@@ -81,8 +81,10 @@ class Ledger:
             int(row["key"]): int(row["value"]) for row in csv.DictReader(self.rows("counts.csv"))
         }
         assert counts == Counter(payment["account"] for payment in self.payments)
-        letters = (json.loads(line)["record"] for line in self.rows("ledger.dead-letters.jsonl"))
-        assert sorted(letters, key=lambda payment: payment["id"]) == bad
+        dead_letters = (
+            json.loads(line)["record"] for line in self.rows("ledger.dead-letters.jsonl")
+        )
+        assert sorted(dead_letters, key=lambda payment: payment["id"]) == bad
 
 
 def workers_of(process):

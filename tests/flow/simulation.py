@@ -41,7 +41,7 @@ class Death(BaseException):
 
 
 class UnfencedStore(MemoryStore):
-    def write(self, attempt, values, removed=()):
+    def write(self, epoch, values, removed=()):
         super().write(self.epoch, values, removed)
 
 
@@ -84,7 +84,7 @@ class RiskyStore:
     def __getattr__(self, method):
         def call(*args):
             area = next(iter(args[1]), "removal").split("/")[0] if method == "write" else method
-            args = [dict(each) if isinstance(each, dict) else each for each in args]
+            args = [dict(arg) if isinstance(arg, dict) else arg for arg in args]
             return self._world.risk(area, partial(getattr(self._store, method), *args))
 
         return call
@@ -97,7 +97,7 @@ class World(Engine):
         self.random, self.time, self.faults = random.Random(seed), 0.0, Counter()
         self.fault_rate = self.random.choice([0.003, 0.01, 0.03])
         self._events, self._order, self._down = [], count(), set()
-        self.logs = {name: Log(self) for name in ("rows", "totals", "letters")}
+        self.logs = {name: Log(self) for name in ("rows", "totals", "dead_letters")}
         self._flow, self._store = self._make_flow(), store
         self._start_run()
 
@@ -130,7 +130,7 @@ class World(Engine):
             "run",
             lambda **_: RiskyStore(self._store, self),
             is_durable=True,
-            dead_letter_sink=self.logs["letters"],
+            dead_letter_sink=self.logs["dead_letters"],
             loses_frames=True,
             real_time=lambda: self.time,
         )
@@ -235,9 +235,11 @@ def simulate(seed, store=MemoryStore):
         patch.object(output, "_PARCEL_ROWS", 4),
     ):
         world.run()
-    rows, totals, letters = (log.rows for log in world.logs.values())
+    rows, totals, dead_letters = (log.rows for log in world.logs.values())
     assert [row[0] for row in rows] == [n for n in range(RECORDS) if n % BAD_EVERY]
-    assert [letter["record"] for letter in letters] == list(range(0, RECORDS, BAD_EVERY))
+    assert [dead_letter["record"] for dead_letter in dead_letters] == list(
+        range(0, RECORDS, BAD_EVERY)
+    )
     running, sums, expected = Counter(), Counter(), Checksum()
     for number, drawn, total, checksum in rows:
         assert checksum == expected.apply((number, drawn))[-1]

@@ -132,12 +132,12 @@ def check_monitor(monitor, relay):
     )
     assert (seen.engine, seen.status, seen.workers) == ("storm", "running", 2)
     assert not seen.can_rescale
-    parts = {each.name: each for each in seen.components}
+    parts = {component.name: component for component in seen.components}
     assert parts["count"].inputs == parts["stateful"].inputs == ["key_by"]
     assert parts["count"].received > 0
     assert all(task.busy is not None for task in parts["count"].tasks)
-    assert any(each.size_bytes for each in seen.checkpoints)
-    assert any("has restarted" in each.message for each in seen.errors)
+    assert any(checkpoint.size_bytes for checkpoint in seen.checkpoints)
+    assert any("has restarted" in error.message for error in seen.errors)
     (panel,) = monitor.panels
     assert monitor.call(panel.function, "", 60) == "1"
     monitor.pause()
@@ -147,7 +147,7 @@ def check_monitor(monitor, relay):
 
 
 @pytest.mark.storm
-def test_a_finite_flow_brings_its_files_to_storm_and_its_results_back(tmp_path):
+def test_a_bounded_flow_brings_its_files_to_storm_and_its_results_back(tmp_path):
     ledger = Ledger(tmp_path, new_state())
     ledger.add(3000)
     submit = "submit", PROGRAM, "--workers=2"

@@ -16,16 +16,16 @@ from tests.flow.support import EPOCH, first, second
 WORDS = list("abracadabra")
 
 
-def shown(build, records, *, endless=False, tasks=2, **config):
+def shown(build, records, *, unbounded=False, tasks=2, **config):
     flow = Flow("test")
-    build(flow.read((read_live if endless else read_values)([]), name="in"))
+    build(flow.read((read_live if unbounded else read_values)([]), name="in"))
     driver = FlowDriver(flow, feed={"in": records}, tasks=tasks, config=config)
     driver.settle()
     return driver
 
 
 def lines(answer):
-    return {each["name"]: [y for _, y in each["points"]] for each in answer["series"]}
+    return {series["name"]: [y for _, y in series["points"]] for series in answer["series"]}
 
 
 def at(secs):
@@ -80,8 +80,8 @@ def test_counters_and_tables_of_a_stream(tasks):
     assert driver.panel("nearest")["rows"] == [[7, -7], [8, -8], [6, -6]]
 
 
-@pytest.mark.parametrize("endless", [False, True])
-def test_a_keyed_table_is_shown_as_it_stands_before_its_input_ends(endless):
+@pytest.mark.parametrize("unbounded", [False, True])
+def test_a_keyed_table_is_shown_as_it_stands_before_its_input_ends(unbounded):
     def build(words):
         counts = words.key_by(str).count()
         counts.write(write_list([]))
@@ -91,7 +91,7 @@ def test_a_keyed_table_is_shown_as_it_stands_before_its_input_ends(endless):
         counts.show_counter("All", lambda entry: entry.value)
         counts.show_line("Spread", x=lambda entry: ord(entry.key) - 96)
 
-    driver = shown(build, WORDS, endless=endless)
+    driver = shown(build, WORDS, unbounded=unbounded)
     top = {"columns": ["key", "value"], "rows": [["a", 5]], "total": 5}
     assert driver.panel("top-words") == driver.panel("leader") == top
     driver.feed("in", "rrrrz")
@@ -117,7 +117,7 @@ def test_a_value_with_fields_gives_columns():
 
 
 def test_the_history_of_a_table_has_its_leaders_and_survives_a_crash():
-    driver = shown(lambda keys: keys.key_by(str).sum(int).show_line("Keys"), [], endless=True)
+    driver = shown(lambda keys: keys.key_by(str).sum(int).show_line("Keys"), [], unbounded=True)
     driver.feed("in", [0] * 100)  # So that batches are long enough for all the keys.
     driver.advance(2)
     for _ in range(3):
@@ -192,7 +192,7 @@ def test_crashes_neither_lose_nor_repeat_a_row():
         numbers.show_table("Newest", rows=1)
 
     config = {"rainband.batch.size": 7, "rainband.checkpoint.secs": 0.5}
-    driver = shown(build, [], endless=True, **config)
+    driver = shown(build, [], unbounded=True, **config)
     for turn in range(6):
         driver.feed("in", range(turn * 50, turn * 50 + 50))
         for _ in range(turn * 2):
@@ -212,7 +212,7 @@ def test_an_answer_fits_in_a_call_whatever_the_rows():
     assert {len(cell) for row in answer["rows"] for cell in row} == {200}
 
 
-def test_a_row_that_cannot_be_shown_is_a_dead_letter_but_a_bad_look_only_fails_the_call():
+def test_a_row_that_cannot_be_shown_is_a_dead_letter_but_a_bad_query_only_fails_the_call():
     def build(rows):
         rows.show_counter("Sum", first)
         rows.key_by(first).latest().show_line("Latest")
@@ -221,9 +221,9 @@ def test_a_row_that_cannot_be_shown_is_a_dead_letter_but_a_bad_look_only_fails_t
     assert driver.panel("sum") == {"value": 4}
     with pytest.raises(CallError, match=r"test_panels\.py:\d+.*needs a number here, not tuple"):
         driver.panel("latest")
-    assert [(each["step"], each["record"]) for each in driver.dead_letters] == [
-        ("panel.sum", ["two"])
-    ]
+    assert [
+        (dead_letter["step"], dead_letter["record"]) for dead_letter in driver.dead_letters
+    ] == [("panel.sum", ["two"])]
 
 
 def test_panels_come_and_go_without_disturbing_the_state(tmp_path):
@@ -269,11 +269,11 @@ def test_panels_come_and_go_without_disturbing_the_state(tmp_path):
 )
 def test_mistakes_are_explained(build, message):
     with pytest.raises(TopologyError, match=message):
-        shown(build, [], endless=True)
+        shown(build, [], unbounded=True)
 
 
 def test_titles_in_any_script_get_names_of_their_own():
     flow = Flow("test")
     for title in ("点击", "展示"):
         flow.read(read_values([1])).show_counter(title)
-    assert [each.title for each in Job(flow).monitor().panels] == ["点击", "展示"]
+    assert [panel.title for panel in Job(flow).monitor().panels] == ["点击", "展示"]

@@ -61,7 +61,7 @@ STEPS = {
     "filter": (lambda s: s.filter(lambda n: n % 5), lambda ns: [n for n in ns if n % 5]),
     "flat_map": (
         lambda s: s.flat_map(lambda n: range(n, n + n % 3)),
-        lambda ns: [each for n in ns for each in range(n, n + n % 3)],
+        lambda ns: [child for n in ns for child in range(n, n + n % 3)],
     ),
     "map_batch": (
         lambda s: s.map_batch(lambda ns: [n + 2 for n in ns]),
@@ -109,11 +109,11 @@ def sliding(stream):
 
 def looped_sessions(numbers):
     sessions = []
-    for each, own in grouped(numbers):
+    for key, own in grouped(numbers):
         end = None
         for time in sorted(map(time_of, own)):
             count = sessions.pop()[2] if end is not None and time < end else 0
-            sessions.append((end := time + 9, each, count + 1))
+            sessions.append((end := time + 9, key, count + 1))
     return sorted(sessions)
 
 

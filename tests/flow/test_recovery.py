@@ -144,7 +144,7 @@ def test_a_topology_has_no_state(rainband):
     assert "Only a Flow" in rainband("run", example, "--state=state", status=2).stderr
 
 
-def test_ctrl_c_on_finite_input_says_how_to_go_on(ledger):
+def test_ctrl_c_on_bounded_input_says_how_to_go_on(ledger):
     ledger.add(8000)
     with ledger.started(*SLOWLY, PAUSE_SECS="0.01") as process:
         ledger.await_rows()

@@ -13,15 +13,15 @@ SEEDS = range(200)
 
 
 class RepeatingStore(MemoryStore):
-    """Just before an attempt ends, all its writes arrive again, the oldest last."""
+    """Just before an epoch ends, all its writes arrive again, the oldest last."""
 
     def __init__(self):
         super().__init__()
         self._writes = []
 
-    def write(self, attempt, values, removed=()):
-        super().write(attempt, values, removed)
-        self._writes.append((attempt, values, removed))
+    def write(self, epoch, values, removed=()):
+        super().write(epoch, values, removed)
+        self._writes.append((epoch, values, removed))
 
     def next_epoch(self):
         while self._writes:
@@ -32,14 +32,14 @@ class RepeatingStore(MemoryStore):
 class KeepingStore(MemoryStore):
     """A commit removes no state, and neither does recovery unless the state is uncommitted."""
 
-    def write(self, attempt, values, removed=()):
+    def write(self, epoch, values, removed=()):
         commits = self.read(self.names("commit/")[-1:])
         committed = plain.load(commits[0])["batch"] if commits else 0
 
         def is_kept(name):
             return name.startswith("state/") and (values or number_in(name) <= committed)
 
-        super().write(attempt, values, [name for name in removed if not is_kept(name)])
+        super().write(epoch, values, [name for name in removed if not is_kept(name)])
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,7 @@ from rainband.connectors import (
     write_parquet,
 )
 from rainband.connectors.posts import read_posts
+from rainband.state.store import FORMAT
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +58,7 @@ def test_a_checkpoint_costs_what_changed():
     assert 0 < sum(after.values()) - sum(before.values()) < 100
 
 
-def test_the_log_of_changes_is_compacted():
+def test_the_changelog_is_compacted():
     def build(numbers):
         return numbers.key_by(lambda n: n % 4).stateful_map(
             lambda _, n: (bytes(50_000) + b"%d" % n, n)
@@ -138,8 +139,11 @@ def test_a_change_that_would_misread_the_state_is_refused_by_name(before, after,
         run(after, "aa")
 
 
-def test_a_new_python_does_not_make_unnamed_steps_strangers(monkeypatch):
-    run(lambda s: s.key_by(lambda it: it[0]).count().merge(s.key_by(lambda it: 1).count()), "a")
+def test_a_new_python_does_not_invalidate_fingerprints(monkeypatch):
+    run(
+        lambda s: s.key_by(lambda word: word[0]).count().merge(s.key_by(lambda word: 1).count()),
+        "a",
+    )
     monkeypatch.setattr("platform.python_version", lambda: "4.0.0")
     rows = run(lambda s: counts(s).merge(s.key_by(len).count()), "aa")
     assert sorted(map(tuple, rows), key=str) == [("a", 2), (1, 2)]
@@ -177,9 +181,9 @@ def test_another_flow_other_settings_and_a_newer_format_are_refused():
     with pytest.raises(UsageError, match="model = 1, and that is now 2"):
         run(counts, "a", settings={"model": 2})
     with closing(sqlite3.connect("state/state.db")) as database:
-        database.execute("PRAGMA user_version = 2")
-    (unknown := Path("state/of-format-2.value")).touch()
-    with pytest.raises(UsageError, match="format 2"):
+        database.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    (unknown := Path("state/of-a-newer-format.value")).touch()
+    with pytest.raises(UsageError, match=f"format {FORMAT + 1}"):
         run(counts, "a", settings={"model": 1})
     assert unknown.exists()
 

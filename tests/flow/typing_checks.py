@@ -26,7 +26,7 @@ assert_type(counts, Table[bytes, int])
 assert_type(counts.map(lambda entry: entry.value), DataStream[int])
 assert_type(counts.top(3), DataStream[list[Entry[bytes, int]]])
 assert_type(
-    keyed.aggregate(list[str], lambda held, word: [*held, word], finish=len), Table[bytes, int]
+    keyed.aggregate(list[str], lambda total, word: [*total, word], finish=len), Table[bytes, int]
 )
 assert_type(keyed.stateful_map(number).map(round), DataStream[int])
 assert_type(keyed.lookup(counts), DataStream[Pair[str, int | None]])

@@ -1,12 +1,12 @@
 """The fluent, exactly-once API. A flow compiles to spouts and bolts."""
 
 from rainband.flow.flow import Flow
-from rainband.flow.learning.stream import LearningStream
 from rainband.flow.model import Model
 from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 from rainband.flow.streams import (
     DataStream,
     KeyedStream,
+    LearningStream,
     StatefulStream,
     Table,
     WindowedStream,

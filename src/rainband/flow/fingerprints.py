@@ -1,4 +1,9 @@
-"""Tells steps of one kind apart by what feeds them, to notice when two have changed places."""
+"""Operator fingerprints, which reveal when two unnamed steps of one kind have been reordered.
+
+A fingerprint digests the values of an operator's attributes, in order. For a function that is its
+bytecode, the global and attribute names that it uses, and its constants, including its docstring.
+Fingerprints are stored, so all of this must stay the same for the built-in operators.
+"""
 
 from collections.abc import Collection, Sequence, Set
 from types import CodeType
@@ -13,35 +18,39 @@ Fingerprint = Collection[int]
 
 def fingerprints_of(steps: Sequence[Step]) -> list[Fingerprint]:
     inherited: list[set[int]] = []
-    found: list[Fingerprint] = []
+    fingerprints: list[Fingerprint] = []
     for step in steps:
-        # A panel may come or go without making its table another.
+        # Adding or removing a panel must not change its table's fingerprint.
         code = [
-            _stable_repr(each)
-            for name, each in vars(step.operator).items()
+            _stable_repr(value)
+            for name, value in vars(step.operator).items()
             if name != "panel_queries"
         ]
         kind = step.title.name if isinstance(step.operator, Read) else step.title.kind
-        inherited.append({_digest([kind, *code])}.union(*(inherited[it] for it in step.inputs)))
+        inherited.append(
+            {_digest([kind, *code])}.union(*(inherited[number] for number in step.inputs))
+        )
         match step.operator:
-            case Read(end) | Write(end):
-                # A source's name tells what follows it apart, but says nothing of the source.
-                own = {_digest(code)} if isinstance(step.operator, Read) else inherited[-1]
-                found.append(sorted(own.union(_digest(str(it)) for it in end.local_files())))
+            case Read(connector) | Write(connector):
+                # A source's name distinguishes the downstream steps, but not the source itself.
+                digests = {_digest(code)} if isinstance(step.operator, Read) else inherited[-1]
+                fingerprints.append(
+                    sorted(digests.union(_digest(str(path)) for path in connector.local_files()))
+                )
             case _:
-                found.append(sorted(inherited[-1]))
-    return found
+                fingerprints.append(sorted(inherited[-1]))
+    return fingerprints
 
 
 def continuity(
     before: tuple[Fingerprint, Fingerprint], now: tuple[Fingerprint, Fingerprint]
 ) -> int:
-    """Above 0 if two steps seem to have kept their places, and below 0 if they have swapped."""
+    """Return more than 0 if two steps seem to be in the same order, or less than 0 if swapped."""
     (first_then, second_then), (first, second) = _differences(*before), _differences(*now)
     if first == first_then or second == second_then:
         return 1
-    kept = len(first & first_then) + len(second & second_then)
-    return kept - len(first & second_then) - len(second & first_then)
+    unchanged = len(first & first_then) + len(second & second_then)
+    return unchanged - len(first & second_then) - len(second & first_then)
 
 
 def _differences(one: Fingerprint, other: Fingerprint) -> tuple[set[int], set[int]]:
@@ -53,7 +62,7 @@ def _digest(value: object) -> int:
 
 
 def _stable_repr(value: object) -> str:
-    """The same in every process."""
+    """Return a text for the value that is the same in every process."""
     code = getattr(value, "__code__", value)
     if isinstance(code, CodeType):
         return repr((code.co_code, code.co_names, *map(_stable_repr, code.co_consts)))

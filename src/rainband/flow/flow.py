@@ -1,4 +1,4 @@
-"""Where a flow begins."""
+"""`Flow`, the entry point of the fluent API."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -18,11 +18,11 @@ T = TypeVar("T")
 
 
 class Flow(Launchable):
-    """A graph of steps whose results count each record exactly once, whatever fails.
+    """A graph of steps whose results count each record exactly once, even after failures.
 
     Args:
-        name: It marks the flow's state, and is its topology's name on a cluster.
-        settings: Plain values that its state depends on. A state made with others is refused.
+        name: Identifies the flow's state, and is its topology's name on a cluster.
+        settings: Plain values that the state depends on. A state made with others is refused.
     """
 
     def __init__(self, name: str, *, settings: Mapping[str, Any] | None = None) -> None:
@@ -40,24 +40,24 @@ class Flow(Launchable):
         )
 
     def function(self, name: str, *, outlives_input: bool = True) -> DataStream[str]:
-        """A stream with the arguments of each `rainband call NAME ARGS`. End it with `reply`.
+        """Return a stream of the arguments of each `rainband call NAME ARGS`. End it with `reply`.
 
-        Each call runs by itself: its aggregates begin empty, and give their final rows at once.
-        If it `outlives_input`, the flow goes on answering when its input has ended.
+        Each call runs by itself: its aggregates begin empty, and emit their final rows at once.
+        With `outlives_input`, the flow goes on answering after its input has ended.
         """
         return add_function(self._graph, name, outlives_input=outlives_input)
 
     def panel(
         self, name: str, *, kind: str, title: str | None = None, every_secs: float = 1.0
     ) -> DataStream[str]:
-        """As `function`, with the dashboard's questions: "" `every_secs` while anyone looks.
+        """Like `function`, for the dashboard, which sends "" every `every_secs` while it is open.
 
-        The answer must have the form that its `kind` needs. It does not keep a finished flow alive.
+        The answer must have the form that `kind` needs. A panel keeps no finished flow running.
         """
         return DataStream(self._graph, add_panel(self._graph, name, kind, title, every_secs))
 
     def forget(self, *steps: str) -> None:
-        """Delete what the state has for these steps, which the flow no longer has."""
+        """Delete the saved state of these steps, which the flow no longer has."""
         self._graph.forgotten.update(steps)
 
     def run(

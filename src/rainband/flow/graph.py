@@ -1,4 +1,4 @@
-"""The steps of a flow, as its user declared them."""
+"""The logical graph: the steps of a flow, as its user declared them."""
 
 import re
 import sys
@@ -16,12 +16,12 @@ _PACKAGE_DIR = str(Path(__file__).parent)
 
 
 class StepTitle(NamedTuple):
-    """What a step is called in messages and in the store. Its helper steps share it."""
+    """Identifies a step in messages and in the store. The step's helper steps share it."""
 
     name: str
     kind: str
     is_user_named: bool
-    """Otherwise the name depends on how many steps of its kind came before it."""
+    """If false, the name depends on how many steps of its kind came before it."""
     declared_at: str
 
     def __str__(self) -> str:
@@ -35,14 +35,14 @@ class Step:
     operator: Operator
     inputs: tuple[int, ...]
     host: int | None = None
-    """The stateful step that it visits."""
-    # Known only once the flow is laid out.
+    """For a `StateQuery`, the stateful step whose state it reads."""
+    # The planner sets these.
     input_mode: ChangelogMode = ChangelogMode.APPEND
     output_mode: ChangelogMode = ChangelogMode.APPEND
 
     @property
     def is_transient(self) -> bool:
-        """Whether all its input comes in one batch, so that it has nothing to save."""
+        """Whether all the step's input comes in one batch, so that it has no state to save."""
         return self.input_mode in (ChangelogMode.FINAL, ChangelogMode.CALL)
 
 
@@ -56,6 +56,7 @@ class Graph:
         self._unnamed = Counter[str]()
 
     def title(self, kind: str, name: str | None = None) -> StepTitle:
+        """Reserve a step's name. An unnamed step is called `kind`, then `kind-2`, and so on."""
         if name is None:
             self._unnamed[kind] += 1
             given = f"{kind}-{self._unnamed[kind]}" if self._unnamed[kind] > 1 else kind
@@ -74,6 +75,7 @@ class Graph:
 
 
 def caller_location() -> str:
+    """Return "file:line" of the nearest caller outside this package."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_DIR):
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Any value as data that JSON can hold, for dead letters and answers to calls."""
+"""Converts any value to JSON data, for dead letters and the answers to calls."""
 
 import dataclasses
 import math
@@ -18,7 +18,7 @@ _MAX_INT_BITS = 14_000
 
 
 def as_json_data(value: Any, depth: int = 0) -> Any:
-    """It never fails: what JSON has no form for becomes text."""
+    """Convert the value. This never fails: whatever JSON cannot represent becomes text."""
     if isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
         return hex(value)
     if value is None or isinstance(value, str | int):
@@ -29,12 +29,12 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
         return "..."
     if (fields := _fields(value)) is not None:
         return {
-            _safe_text(name, str): as_json_data(each, depth + 1) for name, each in fields.items()
+            _safe_text(name, str): as_json_data(item, depth + 1) for name, item in fields.items()
         }
-    if isinstance(value, Set):  # Its own order differs between processes.
-        return sorted((as_json_data(each, depth + 1) for each in value), key=repr)
+    if isinstance(value, Set):  # A set's order differs between processes.
+        return sorted((as_json_data(item, depth + 1) for item in value), key=repr)
     if isinstance(value, list | tuple | deque):
-        return [as_json_data(each, depth + 1) for each in value]
+        return [as_json_data(item, depth + 1) for item in value]
     if hasattr(value, "tolist"):
         return as_json_data(value.tolist(), depth + 1)
     if isinstance(value, bytes):
@@ -45,7 +45,7 @@ def as_json_data(value: Any, depth: int = 0) -> Any:
 
 
 def exact_text(value: Any, data: Any) -> str | None:
-    """What `restored` needs, if the value is plain and its JSON `data` is not the same thing."""
+    """Encode the value for `restored`. Return None if it is not plain, or `data` is exact."""
     with suppress(Exception):
         if repr(data) != _safe_text(value, repr):  # Equal values may differ in type.
             return b64encode(plain.dump(value)).decode()
@@ -53,14 +53,14 @@ def exact_text(value: Any, data: Any) -> str | None:
 
 
 def restored(data: Any, exact: str | None) -> Any:
-    """The value that the data was made from, unless a person has since edited the data."""
+    """Return the value that the data was made from, or the data if it has since been edited."""
     value = data if exact is None else plain.load(b64decode(exact))
     return value if as_json_data(value) == data else data
 
 
-def _safe_text(value: Any, spell: Callable[[Any], str]) -> str:
+def _safe_text(value: Any, convert: Callable[[Any], str]) -> str:
     try:
-        return spell(value)
+        return convert(value)
     except Exception:
         return f"<{type(value).__name__}>"
 

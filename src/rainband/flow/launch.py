@@ -1,4 +1,4 @@
-"""Fits a flow to the place where it is to run."""
+"""Connects a flow to the engines: configures and checks a run, and outlines it for monitoring."""
 
 import secrets
 import shutil
@@ -34,8 +34,11 @@ from rainband.state import is_folder, open_store
 _RUN_KEY = "flow.run"
 
 
+_MAX_NAMES_IN_LABEL = 2
+
+
 class _RunConfig(NamedTuple):
-    """It travels to the workers in the config, so it holds only JSON values."""
+    """One run's options. They travel to the workers in the config, so they are JSON values."""
 
     id: str
     state: str
@@ -47,21 +50,23 @@ class _RunConfig(NamedTuple):
 
 
 class Launchable(OutlineProvider, Rescalable):
+    """Anything that can build a flow's graph from a config. Each worker builds it again."""
+
     @abstractmethod
     def graph(self, config: Mapping[str, Any]) -> Graph: ...
 
     def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
         settings = RuntimeSettings.read(config, f"Flow {self.name}")
-        name, state, local_file = (
-            secrets.token_hex(8),
-            placement.state,
-            parse_location(placement.dead_letter_file) if placement.dead_letter_file else None,
-        )
+        run_id, state = secrets.token_hex(8), placement.state
+        # Only the embedded engine has a local file of dead letters.
+        file = placement.dead_letter_file
+        local_file = parse_location(file) if file else None
         if state and is_folder(state):
             state = str(Path(state).expanduser().absolute())
+        temporary = Path(tempfile.gettempdir(), f"rainband-{run_id}")
         run = _RunConfig(
-            id=name,
-            state=str(Path(tempfile.gettempdir(), f"rainband-{name}")) if state is None else state,
+            id=run_id,
+            state=str(temporary) if state is None else state,
             is_durable=state is not None,
             workers=placement.workers,
             timeout_secs=settings.timeout_secs,
@@ -74,7 +79,7 @@ class Launchable(OutlineProvider, Rescalable):
             _RUN_KEY: run._asdict(),
         }
         context = self._context(config)
-        with closing(context.open_store()) as store:  # Making one checks its name and its extra.
+        with closing(context.open_store()) as store:  # Opening checks the URL and the extra.
             if context.plan.needs_pickle:
                 store.signer.check()
             if local_file is None:
@@ -97,19 +102,21 @@ class Launchable(OutlineProvider, Rescalable):
                 shutil.rmtree(run.state, ignore_errors=True)
 
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
-        """One with an absolute path is taken to be on a disk that the workers share."""
+        """Return the files to ship. An absolute path is assumed to be on a shared disk."""
         inputs = _inputs(self._context(config).plan)
         return [path for path in inputs if isinstance(path, Path) and not path.is_absolute()]
 
     def collect(self, config: Mapping[str, Any]) -> None:
+        """Publish to the local sinks the rows that a run on a cluster left in the store."""
         context = self._context(config)
         with closing(context.open_store()) as store:
             store.acquire(context.run)
             epoch = store.next_epoch()
-            state, committed = adopt_state(store, epoch, context), CheckpointLog(store).last.batch
+            state_id = adopt_state(store, epoch, context)
+            committed = CheckpointLog(store).last.batch
             for step, write in context.plan.of_type(Write):
                 if context.is_collected(write.sink):
-                    committer = SinkCommitter.of(step, write.sink, store, state, context)
+                    committer = SinkCommitter.of(step, write.sink, store, state_id, context)
                     committer.open(epoch)
                     with closing(committer):
                         committer.publish(epoch, committed)
@@ -137,11 +144,9 @@ class Launchable(OutlineProvider, Rescalable):
 
     def _context(self, config: Mapping[str, Any]) -> RuntimeContext:
         run = _RunConfig(**config[_RUN_KEY])
-        local_file, settings = (
-            run.dead_letter_file,
-            RuntimeSettings.read(config, f"Flow {self.name}"),
-        )
-        dead_letter_file = local_file or config.get(DEAD_LETTERS_URL)
+        settings = RuntimeSettings.read(config, f"Flow {self.name}")
+        is_on_cluster = not run.dead_letter_file
+        file = run.dead_letter_file or config.get(DEAD_LETTERS_URL)
         return RuntimeContext(
             self.name,
             FlowPlan(self.graph(config), settings.tasks or run.workers),
@@ -149,18 +154,16 @@ class Launchable(OutlineProvider, Rescalable):
             run.id,
             partial(open_store, run.state, self.name, waits_for_disk=run.is_durable),
             run.is_durable,
-            dead_letter_sink=DeadLetterFileSink(parse_location(dead_letter_file))
-            if dead_letter_file
-            else None,
-            is_on_cluster=not local_file,
-            loses_frames=not local_file,
+            dead_letter_sink=DeadLetterFileSink(parse_location(file)) if file else None,
+            is_on_cluster=is_on_cluster,
+            loses_frames=is_on_cluster,
             can_recover=run.is_durable or run.workers > 1 or run.is_rescaled,
             is_rescaled=run.is_rescaled,
         )
 
 
 def workers_in(config: Mapping[str, Any]) -> int:
-    """For `Launchable.graph`. It changes when the job is rescaled."""
+    """Return the number of workers, for `Launchable.graph`. A rescale changes it."""
     return _RunConfig(**config[_RUN_KEY]).workers
 
 
@@ -177,7 +180,7 @@ def _check_files(plan: FlowPlan, dead_letter_file: Location | None) -> None:
         outputs.append(dead_letter_file)
     uses: dict[Location, str] = dict.fromkeys((path.resolve() for path in inputs), "is an input")
     for path in outputs:
-        known = next((each for each in inputs if is_alias(each, path)), path)
+        known = next((input_path for input_path in inputs if is_alias(input_path, path)), path)
         if use := uses.get(known.resolve()):
             raise UsageError(f"{path} {use}, and would be destroyed: write to another name.")
         uses[path.resolve()] = "has another step's output"
@@ -192,42 +195,41 @@ def _check_for_cluster(plan: FlowPlan, placement: Placement) -> None:
             plan.is_unbounded or plan.outlives_input or not placement.is_awaited
         ):
             raise UsageError(
-                f"{step.title} writes on this machine, so its rows come back only when the flow "
-                "ends: submit a finite flow with --wait, or write to Kafka, Redis or HDFS."
+                f"{step.title} writes on this machine, so its rows are fetched only when the flow "
+                "ends: submit a bounded flow with --wait, or write to Kafka, Redis or HDFS."
             )
 
 
-_MAX_NAMES_IN_LABEL = 2
-
-
 def _outline_of(plan: FlowPlan) -> list[OutlineNode]:
-    """The steps of calls are left out, and so is a stage that has no others."""
+    """Name each stage after its steps. Calls' steps are omitted, as are stages of only those."""
     sources = _titles(step for step, _ in plan.of_type(Read))
-    outlined = [OutlineNode("coordinator", _joined(sources, "sources"), True, [], sources)]
+    nodes = [OutlineNode("coordinator", _joined(sources, "sources"), True, [], sources)]
     names: dict[Stage, str] = {}
     for stage in plan.stages:
         if not (steps := _steps_of(stage, plan)) and stage not in (plan.first, plan.last):
             continue
         if stage is plan.first:
-            chosen = {step.title.name for step in stage.steps if step.title.is_user_named}
-            name = min(steps, key=lambda each: each not in chosen, default="decode")
+            user_named = {step.title.name for step in stage.steps if step.title.is_user_named}
+            name = min(steps, key=lambda step_name: step_name not in user_named, default="decode")
         else:
             name = _joined(steps, "outputs") if stage is plan.last else steps[0]
-        while any(each.name == name for each in outlined):
+        while any(node.name == name for node in nodes):
             name += "′"
-        inputs = [names[each] for each in names if _feeds(each, stage, plan)]
-        inputs += [outlined[0].name] * (stage is plan.first)
+        inputs = [names[sender] for sender in names if _feeds(sender, stage, plan)]
+        inputs += [nodes[0].name] * (stage is plan.first)
         if steps or stage is plan.first:
             names[stage] = name
-            outlined.append(OutlineNode(stage.name, name, False, inputs, steps))
-    return outlined
+            nodes.append(OutlineNode(stage.name, name, False, inputs, steps))
+    return nodes
 
 
 def _steps_of(stage: Stage, plan: FlowPlan) -> list[str]:
-    """A helper has the title of the step that it serves, which is listed only where it runs."""
-    entered = {step.title for each in plan.stages for step in each.entries}
-    own = (step for step in stage.steps if step.title not in entered and step.title.kind != "merge")
-    return _titles([*(() if stage is plan.first else stage.entries), *own])
+    """List the stage's steps. A helper step is listed only where the step that it serves runs."""
+    entered = {step.title for other in plan.stages for step in other.entries}
+    chained = (
+        step for step in stage.steps if step.title not in entered and step.title.kind != "merge"
+    )
+    return _titles([*(() if stage is plan.first else stage.entries), *chained])
 
 
 def _titles(steps: Iterable[Step]) -> list[str]:
@@ -242,6 +244,6 @@ def _joined(names: list[str], otherwise: str) -> str:
 
 def _feeds(sender: Stage, receiver: Stage, plan: FlowPlan) -> bool:
     return any(
-        each.stage is receiver and plan.steps[each.target].input_mode is not ChangelogMode.CALL
-        for each in sender.edges
+        edge.stage is receiver and plan.steps[edge.target].input_mode is not ChangelogMode.CALL
+        for edge in sender.edges
     )

@@ -1,4 +1,10 @@
-"""Joins to their sources the sinks that keep the input as it came."""
+"""Divides a flow's steps into stages, each of which becomes one bolt.
+
+The first stage decodes what the sources read. Each stateful step begins a stage of its own, and the
+last stage has the sinks. A stateless step is chained into the stage that produces its input.
+"""
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,34 +30,11 @@ from rainband.flow.operators.endpoints import (
 Op = TypeVar("Op", bound=Operator)
 
 KEY_GROUPS = 128
-"""A key's shard never changes, and a task owns whole shards. So it is also the most tasks."""
-
-
-class StageEdge(NamedTuple):
-    """Where a step's rows leave their stage."""
-
-    source: int
-    target: int
-    input: int
-    stage: "Stage"
-
-
-@dataclass(eq=False)
-class Stage:
-    name: str
-    tasks: int
-    entries: list[Step] = field(default_factory=list)
-    """The steps that are sent rows. A stateful one comes before its visitors."""
-    steps: list[Step] = field(default_factory=list)
-    """The stateless steps that follow them, upstream first."""
-    edges: list[StageEdge] = field(default_factory=list)
-    receivers: list["Stage"] = field(default_factory=list)
-    senders: int = 0
-    """How many tasks send it a part of every batch."""
+"""A key's group never changes, and a task owns whole groups. So this is also the most tasks."""
 
 
 class FlowPlan:
-    """Raises `TopologyError` if the flow cannot run."""
+    """The physical plan of a flow. The constructor raises `TopologyError` if it cannot run."""
 
     def __init__(self, graph: Graph, tasks: int) -> None:
         graph = _with_taps(graph)
@@ -60,8 +43,8 @@ class FlowPlan:
         self._tasks = min(tasks, KEY_GROUPS)
         self._consumers: dict[int, list[int]] = defaultdict(list)
         for step in graph.steps:
-            for each in step.inputs:
-                self._consumers[each].append(step.number)
+            for source in step.inputs:
+                self._consumers[source].append(step.number)
         self.is_unbounded = any(
             isinstance(step.operator, Read) and step.operator.source.is_endless
             for step in graph.steps
@@ -75,11 +58,11 @@ class FlowPlan:
         sequenced_inputs = _inputs_needing_sequence(self.steps, self._tasks)
         self.sequenced_steps = set(sequenced_inputs)
         self.branch_numbers = {
-            turn: number
-            for own in sequenced_inputs.values()
-            for number, turn in enumerate(sorted(own) if len(own) > 1 else ())
+            consumer: number
+            for consumers in sequenced_inputs.values()
+            for number, consumer in enumerate(sorted(consumers) if len(consumers) > 1 else ())
         }
-        """By step and input, where rows that have places go more than one way."""
+        """By (step, input), its index among the consumers of rows that have sequence numbers."""
 
     def of_type(self, kind: type[Op]) -> Iterator[tuple[Step, Op]]:
         return ((step, step.operator) for step in self.steps if isinstance(step.operator, kind))
@@ -89,16 +72,23 @@ class FlowPlan:
         return {calls.function: step for step, calls in self.of_type(ReadCalls)}
 
     @property
+    def call_steps(self) -> set[str]:
+        """The names of the steps that process calls, not input."""
+        return {step.title.name for step in self.steps if step.input_mode is ChangelogMode.CALL}
+
+    @property
     def outlives_input(self) -> bool:
         return any(calls.outlives_input for _, calls in self.of_type(ReadCalls))
 
     @property
     def needs_pickle(self) -> bool:
         operators = (step.operator for step in self.steps)
-        return any(isinstance(each, Stateful) and each.needs_pickle for each in operators)
+        return any(
+            isinstance(operator, Stateful) and operator.needs_pickle for operator in operators
+        )
 
     def _specialize(self, step: Step, graph: Graph) -> Step:
-        modes = {self.steps[each].output_mode for each in step.inputs}
+        modes = {self.steps[source].output_mode for source in step.inputs}
         if ChangelogMode.CALL in modes and (len(modes) > 1 or isinstance(step.operator, Write)):
             raise TopologyError(
                 f"{step.title} has a function's stream, which only reply() can end."
@@ -107,8 +97,8 @@ class FlowPlan:
             ChangelogMode.UPDATES if ChangelogMode.UPDATES in modes else ChangelogMode.APPEND
         )
         input_mode = modes.pop() if len(modes) == 1 else input_mode
-        consumers = [graph.steps[each].operator for each in self._consumers[step.number]]
-        queries = [each.operator for each in graph.steps if each.host == step.number]
+        consumers = [graph.steps[consumer].operator for consumer in self._consumers[step.number]]
+        queries = [other.operator for other in graph.steps if other.host == step.number]
         is_call = input_mode is ChangelogMode.CALL
         operator = step.operator.specialize(
             PlanContext(self.is_unbounded and not is_call, consumers, queries, is_call)
@@ -119,7 +109,7 @@ class FlowPlan:
             and not operator.accepts_updates
         ):
             raise TopologyError(
-                f"{step.title} would take each update of an endless aggregate as a new record: "
+                f"{step.title} would take each update of an unbounded aggregate as a new record: "
                 "aggregate over windows first, or use top() or lookup()."
             )
         host = None if step.host is None else self.steps[step.host]
@@ -128,7 +118,8 @@ class FlowPlan:
             or (host.is_transient and input_mode is ChangelogMode.APPEND)
         ):
             raise TopologyError(
-                f"{step.title} looks into {host.title.name!r}, which is not filled yet."
+                f"{step.title} queries {host.title.name!r}, which is empty until its whole input "
+                "arrives: query a step that takes the source's records instead."
             )
         return replace(
             step,
@@ -145,25 +136,25 @@ class FlowPlan:
                 raise TopologyError(f"{step.title} needs one reply() at the end of its stream.")
 
     def _make_stages(self) -> list[Stage]:
-        """Upstream first."""
+        """Return the stages, upstream first."""
         stages_by_step: dict[int, list[Stage]] = {}
         upstream: dict[Stage, dict[Stage, None]] = {self.first: {}, self.last: {self.first: None}}
         for step in self.steps:
-            if (home := self._stage_entered_by(step, stages_by_step)) is None:
+            if (entered := self._stage_entered_by(step, stages_by_step)) is None:
                 stages_by_step[step.number] = list(
-                    {each: None for n in step.inputs for each in stages_by_step[n]}
+                    {stage: None for n in step.inputs for stage in stages_by_step[n]}
                 )
                 for stage in stages_by_step[step.number]:
                     stage.steps.append(step)
                 continue
-            stages_by_step[step.number] = [home]
-            home.entries.append(step)
-            if home is not self.last:
-                upstream[self.last][home] = None  # Any stage may have dead letters.
+            stages_by_step[step.number] = [entered]
+            entered.entries.append(step)
+            if entered is not self.last:
+                upstream[self.last][entered] = None  # Any stage may have dead letters.
             for number, source in enumerate(step.inputs):
                 for stage in stages_by_step[source]:
-                    stage.edges.append(StageEdge(source, step.number, number, home))
-                    upstream.setdefault(home, {})[stage] = None
+                    stage.edges.append(StageEdge(source, step.number, number, entered))
+                    upstream.setdefault(entered, {})[stage] = None
         for stage, senders in upstream.items():
             for sender in senders:
                 sender.receivers.append(stage)
@@ -190,51 +181,78 @@ class FlowPlan:
         return None if step.host is None else stages_by_step[step.host][0]
 
 
+@dataclass(eq=False)
+class Stage:
+    name: str
+    tasks: int
+    entries: list[Step] = field(default_factory=list)
+    """The steps that receive rows from other stages. A stateful step precedes its queries."""
+    steps: list[Step] = field(default_factory=list)
+    """The stateless steps that follow them, upstream first."""
+    edges: list[StageEdge] = field(default_factory=list)
+    receivers: list[Stage] = field(default_factory=list)
+    senders: int = 0
+    """How many upstream tasks send it a part of every batch."""
+
+
+class StageEdge(NamedTuple):
+    """Carries rows from the step `source` to an input of the step `target`, in another `stage`."""
+
+    source: int
+    target: int
+    input: int
+    stage: Stage
+
+
 def _inputs_needing_sequence(steps: Sequence[Step], tasks: int) -> dict[int, list[tuple[int, int]]]:
-    """By the step that makes the rows, each (step, input) that needs their places."""
-    arrive_in_order = _steps_with_ordered_input(steps, tasks)
-    matters: set[int] = set()
+    """Return, by producing step, each (step, input) that needs its rows' sequence numbers.
+
+    Sequence numbers cost time, and most flows need them nowhere.
+    """
+    has_ordered_input = _steps_with_ordered_input(steps, tasks)
+    order_matters: set[int] = set()
     sequenced_inputs: dict[int, list[tuple[int, int]]] = {}
     for step in reversed(steps):
         operator = step.operator
         if isinstance(operator, Stateful):
             needs_order = operator.needs_order
         else:
-            needs_order = isinstance(operator, OutputOperator) or step.number in matters
+            needs_order = isinstance(operator, OutputOperator) or step.number in order_matters
         if not needs_order:
             continue
-        matters.update(step.inputs)
+        order_matters.update(step.inputs)
         sorts = len(step.inputs) > 1 or not isinstance(operator, Stateless)
-        if step.number in sequenced_inputs or (sorts and step.number not in arrive_in_order):
+        if step.number in sequenced_inputs or (sorts and step.number not in has_ordered_input):
             for number, source in enumerate(step.inputs):
                 sequenced_inputs.setdefault(source, []).append((step.number, number))
     return sequenced_inputs
 
 
 def _steps_with_ordered_input(steps: Sequence[Step], tasks: int) -> set[int]:
-    """The steps whose input, in any one batch, is a single list from a single task."""
-    arrive_whole: set[int] = set()
-    leave_whole: set[int] = set()
-    sources: dict[int, list[int]] = {}  # For the steps that no stateful one comes before.
+    """Return the steps whose input, in any one batch, is a single list from a single task."""
+    ordered_input: set[int] = set()
+    ordered_output: set[int] = set()
+    sources: dict[int, list[int]] = {}  # Only for steps with no stateful step upstream.
     for step in steps:
         if isinstance(step.operator, InputOperator):
             sources[step.number] = [step.number]
         elif isinstance(step.operator, Stateless) and sources.keys() >= set(step.inputs):
-            own = [source for each in step.inputs for source in sources[each]]
-            if len(set(own)) == len(own):  # A batch has the records of only one source.
-                sources[step.number] = own
-        if step.number in sources or (len(step.inputs) == 1 and step.inputs[0] in leave_whole):
-            arrive_whole.add(step.number)
-        stateful_step = steps[step.number if step.host is None else step.host].operator
-        if isinstance(stateful_step, Stateful):
-            if stateful_step.is_single or tasks == 1:
-                leave_whole.add(step.number)
-        elif step.number in arrive_whole:
-            leave_whole.add(step.number)
-    return arrive_whole
+            upstream = [source for number in step.inputs for source in sources[number]]
+            if len(set(upstream)) == len(upstream):  # A batch has the records of only one source.
+                sources[step.number] = upstream
+        if step.number in sources or (len(step.inputs) == 1 and step.inputs[0] in ordered_output):
+            ordered_input.add(step.number)
+        owner = steps[step.number if step.host is None else step.host].operator
+        if isinstance(owner, Stateful):
+            if owner.is_single or tasks == 1:
+                ordered_output.add(step.number)
+        elif step.number in ordered_input:
+            ordered_output.add(step.number)
+    return ordered_input
 
 
 def _with_taps(graph: Graph) -> Graph:
+    """Connect each sink that archives raw input directly to its source. See `Sink.tapping`."""
     tapped = copy(graph)
     tapped.steps = steps = list(graph.steps)
     for write in graph.steps:
@@ -242,7 +260,7 @@ def _with_taps(graph: Graph) -> Graph:
             prepare = steps[write.inputs[0]]
             read = steps[prepare.inputs[0]]
             match read.operator, prepare.operator:
-                case Read(source), Prepare(plain) if sink := plain.tapping(source):
+                case Read(source), Prepare(original) if sink := original.tapping(source):
                     steps[prepare.number] = replace(
                         prepare, operator=SourceTap(read.number, sink), inputs=()
                     )

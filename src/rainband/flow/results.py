@@ -16,7 +16,7 @@ class Entry(NamedTuple, Generic[K_co, V_co]):
 
 
 class Window(NamedTuple, Generic[K_co, V_co]):
-    """It has the records from `start` up to, but not at, `end`. Both are in UTC."""
+    """An aggregate of the records from `start`, inclusive, to `end`, exclusive. Both are in UTC."""
 
     key: K_co
     start: datetime
@@ -30,19 +30,19 @@ class Pair(NamedTuple, Generic[K_co, V_co]):
 
 
 class Prediction(NamedTuple, Generic[V_co]):
-    """What a River model made of a record, before it had learned from it."""
+    """A River model's output for a record, from before the model learned from that record."""
 
     record: V_co
     value: Any
-    """None if the model cannot tell yet."""
+    """None if the model cannot predict yet."""
     probabilities: dict[Any, Any] | None = None
-    """A classifier's, by class."""
+    """A classifier's probability for each class."""
     score: float | None = None
-    """An anomaly detector's or filter's."""
+    """The score of an anomaly detector or filter."""
 
 
 class Sample(NamedTuple, Generic[V_co]):
     group: Any
     rows: list[V_co]
     estimate: int
-    """About how many rows it was drawn from. It is exact if it has all of them."""
+    """About how many rows the sample was drawn from. It is exact if the sample has them all."""

@@ -1,4 +1,4 @@
-"""What a flow asks of the place that its records come from."""
+"""The interface of a flow's sources."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,37 +11,37 @@ from rainband.fs import Location
 T_co = TypeVar("T_co", covariant=True)
 
 Reject = Callable[[object, str], None]
-"""Sends what could not be decoded to the dead letters, with the reason."""
+"""Sends input that could not be decoded to the dead letters, with the reason."""
 
 DEAD_LETTERS_KIND = "dead letters"
-"""The kind of source that may read the file to which its own flow adds."""
+"""The kind of source that may read the file to which its own flow appends dead letters."""
 
 
 class Chunk(NamedTuple):
-    """Some records, and the place that follows them."""
+    """A batch of records from a source, and the position (offset) that follows them."""
 
     records: Any
     """A list, or else anything that can be pickled and that the source's `decode` takes."""
     position: Any
-    """Plain data, not changed afterwards, from which a later `read` yields all that follows."""
+    """Plain data, never changed afterwards, from which a later `read` yields all that follows."""
     length: int | None = None
-    """About how many records it has, if that is not `len(records)`."""
+    """About how many records the chunk has, if that is not `len(records)`."""
     size_bytes: int | None = None
     on_saved: Callable[[], None] | None = None
     """For a source that `acknowledges`: called once this chunk and all before it are durable.
 
-    An empty chunk may be passed over for the next, whose call must then do for both.
+    An empty chunk may be skipped, so the next chunk's callback must acknowledge both.
     """
     originals: Any = None
-    """If `Reading.is_tapped`: the input as it came, where `records` has only a part of it."""
+    """If `Reading.is_tapped`: the raw input, where `records` has only a part of it."""
     is_history: bool = False
-    """Whether it comes back from the sink that taps this source, which must not get it again."""
+    """Whether it is replayed from the sink that taps this source, which must not get it again."""
     silence: int = 0
-    """For history: that of its `Passage`, which event time is to go through again first."""
+    """For history: the idle time of its `Passage`, which is replayed before the records."""
 
 
 class Passage(NamedTuple):
-    """A chunk, for a sink that taps its source. Each begins where the one before it ended."""
+    """A raw chunk, for a sink that taps a source. Each begins where the previous one ended."""
 
     before: Any
     after: Any
@@ -49,41 +49,41 @@ class Passage(NamedTuple):
     """Not yet decoded, or None if only the position has moved."""
     originals: Any
     silence: int
-    """For how many microseconds event time went on by itself, waiting for these records."""
+    """Idle time: microseconds for which the watermark advanced while these records were awaited."""
 
 
 @dataclass
 class Reading:
-    """What a source and its flow tell each other during one `read`."""
+    """The context that a source and its flow share during one `read`."""
 
     position: Any = None
-    """That of the last chunk that was checkpointed, or None for the beginning."""
+    """The position of the last chunk that was checkpointed, or None for the beginning."""
     length: int = 1
-    """How many records the flow wants at once. It changes: slow steps want few."""
+    """How many records the flow wants in a chunk. It shrinks while steps are slow."""
     is_tapped: bool = False
-    """Whether a sink keeps this source's input as it came."""
+    """Whether a sink archives this source's raw input."""
     is_behind: bool = False
-    """Set by the source while it may have more than is at hand, as when it starts. Windows wait."""
+    """Set by the source while it may have a backlog, as at the start. Windows stay open."""
     is_stalled: bool = False
-    """Set by the source while it has nothing only because of an outage. Windows then wait."""
+    """Set by the source during an outage. That is not idle time, so windows stay open."""
     failure: RainbandError | None = None
     """Set by a source that ends too soon. The job saves all that was read, and then fails."""
 
 
 class Source(ABC, Generic[T_co]):
-    """One task reads a source, and all tasks share the decoding.
+    """An origin of records. One task reads it, and all tasks share the decoding.
 
-    Making a source must not open anything, because every worker makes it again.
+    The constructor must not open anything, because every worker constructs the source again.
     """
 
     kind: str = "own"
-    """What its positions mean. A state that has those of another kind is refused."""
+    """Identifies the format of its positions. A state with positions of another kind is refused."""
     is_endless: bool = False
-    """Whether more may always come. Aggregates then give updates instead of final rows."""
+    """Whether the source is unbounded. Aggregates then emit updates instead of final rows."""
     can_rewind: bool = True
-    """If not, chunks are saved in the store before use, and `read` is called only once."""
+    """If false, chunks go through a write-ahead log, and `read` is called only once."""
     acknowledges: bool = False
-    """Whether it tells a sender that input is safe. It cannot rewind, and needs a lasting store."""
+    """Whether it acknowledges input to its senders. It cannot rewind, and needs durable state."""
     survives_restart: bool = False
     """Whether a restart loses nothing though it cannot rewind, as when senders try again."""
     may_block: bool = True
@@ -91,24 +91,24 @@ class Source(ABC, Generic[T_co]):
 
     @abstractmethod
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        """Yield what follows `reading.position`, and return if the input ends.
+        """Yield the chunks that follow `reading.position`, and return if the input ends.
 
-        While there is nothing, yield an empty chunk at least once a second, so that the generator
-        can be closed. After a failure it is closed, and `read` is called again, perhaps before the
-        closing. An exception stops the job: raise `RainbandError` to give a plain message.
+        While idle, yield an empty chunk at least once a second, so that the generator can be
+        closed. After a failure it is closed, and `read` is called again, perhaps before the close.
+        An exception stops the job: raise `RainbandError` to give a message with no traceback.
         """
 
     def decode(self, records: Any, reject: Reject) -> Any:
-        """Turn a chunk's `records` into a list of records, or into a Polars frame."""
+        """Turn a chunk's `records` into a list of records, or into a Polars DataFrame."""
         return records
 
     def metrics(self) -> Mapping[str, Any]:
-        """JSON values, for `rainband stats` and a job's report. Asked while `read` is at work."""
+        """Return JSON values for `rainband stats` and a job's report. Called while `read` runs."""
         return {}
 
     def local_files(self) -> Sequence[Location]:
-        """The files that it reads. No sink may write to them, and they travel to Storm."""
+        """Return the files that it reads. No sink may write to them, and they are sent to Storm."""
         return ()
 
     def check_for_cluster(self) -> None:
-        """Raise `UsageError` if it cannot work on another machine."""
+        """Raise `UsageError` if the source cannot work on another machine."""

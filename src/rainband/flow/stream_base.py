@@ -1,4 +1,4 @@
-"""What all kinds of stream share, and the checks of their arguments."""
+"""The base class of all streams, and the checks of their methods' arguments."""
 
 from inspect import iscoroutinefunction
 from typing import NoReturn, TypeVar
@@ -23,13 +23,14 @@ class BaseStream:
 
     def _step_of(self, other: "BaseStream") -> int:
         if other._graph is not self._graph:
-            raise TopologyError("These streams are of different flows: read both with one Flow.")
+            raise TopologyError("These streams belong to different flows: read both with one Flow.")
         return other._step
 
     def __iter__(self) -> NoReturn:
         raise TypeError("a stream has no rows until its flow runs: use write(write_list(rows))")
 
 
+# Fingerprinted: changing its code, or adding a docstring, changes the digests in saved states.
 def identity(value: T) -> T:
     return value
 

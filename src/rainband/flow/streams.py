@@ -1,4 +1,8 @@
-"""The plain streams of a flow. Every operator leaves its stream as it is, and returns a new one."""
+"""The stream classes of the fluent API. Every method returns a new stream, and changes none.
+
+They share one module because each kind of stream leads to the others. They only check arguments
+and add steps to the graph: the work is done in `operators`.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph, StepTitle, checked_name
-from rainband.flow.learning.steps import Learnable
+from rainband.flow.learning.steps import add_learning_steps
 from rainband.flow.model import Model
 from rainband.flow.operators.aggregates import (
     COUNT,
@@ -22,6 +26,7 @@ from rainband.flow.operators.aggregates import (
     sum_aggregation,
     top_aggregation,
 )
+from rainband.flow.operators.base import Operator
 from rainband.flow.operators.endpoints import Prepare, ReadCalls, Reply, Write
 from rainband.flow.operators.joins import LEFT, RIGHT, Join, JoinWatermarks, TagSide
 from rainband.flow.operators.keyed import Distinct, KeyQuery, Lookup, StatefulFlatMap, answer_query
@@ -48,8 +53,7 @@ from rainband.flow.operators.windows import (
     WindowAssigner,
 )
 from rainband.flow.panels.methods import PanelMethods, TablePanelMethods, WindowPanelMethods
-from rainband.flow.results import Entry, Pair, Window
-from rainband.flow.sampling.methods import Samplable
+from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 from rainband.flow.sink import Sink
 from rainband.flow.stream_base import (
     BaseStream,
@@ -67,56 +71,56 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class DataStream(PanelMethods[T_co], Samplable[T_co], Learnable[T_co]):
-    """Records in order. A step must not change a record, since other steps may share it.
+T = TypeVar("T")
+A = TypeVar("A")
+N = TypeVar("N")
+
+JoinTime = Callable[[T | U], Time] | tuple[Callable[[T], Time], Callable[[U], Time]]
+
+MAX_WINDOWS_PER_RECORD = 10_000
+
+
+class DataStream(PanelMethods[T_co]):
+    """An ordered stream of records. A step must not change a record, since others may share it.
 
     A function may be called more than once for a record. If it keeps raising, the record goes to
-    the dead letters. `name` is what a step is called there, in messages and in the state.
+    the dead letters. A step's `name` identifies it there, in messages and in the state.
     """
 
     def map(self, function: Callable[[T_co], U], *, name: str | None = None) -> DataStream[U]:
-        return DataStream(self._graph, self._add_step("map", name, Map(checked_function(function))))
+        return _chain(self, "map", name, Map(checked_function(function)))
 
     def filter(
         self, keep: Callable[[T_co], object], *, name: str | None = None
     ) -> DataStream[T_co]:
-        return DataStream(
-            self._graph, self._add_step("filter", name, Filter(checked_function(keep)))
-        )
+        return _chain(self, "filter", name, Filter(checked_function(keep)))
 
     def flat_map(
         self, function: Callable[[T_co], Iterable[U]], *, name: str | None = None
     ) -> DataStream[U]:
-        return DataStream(
-            self._graph, self._add_step("flat_map", name, FlatMap(checked_function(function)))
-        )
+        return _chain(self, "flat_map", name, FlatMap(checked_function(function)))
 
     def map_batch(
         self, function: Callable[[list[T_co]], Iterable[U]], *, name: str | None = None
     ) -> DataStream[U]:
-        """Replace a list of records by any records. Where one list ends is arbitrary."""
-        return DataStream(
-            self._graph, self._add_step("map_batch", name, MapBatch(checked_function(function)))
-        )
+        """Replace each list of records by any number of records. The lists' sizes are arbitrary."""
+        return _chain(self, "map_batch", name, MapBatch(checked_function(function)))
 
     def map_polars(
         self, function: Callable[[Any], Any], *, name: str | None = None
     ) -> DataStream[Any]:
-        """As `map_batch`, from a Polars frame to a frame, whose rows are dicts, or to records.
+        """Like `map_batch`, but from a Polars DataFrame to a DataFrame or to records.
 
         Dicts, named tuples and dataclasses give columns. Other records are the column `value`.
+        The rows of a returned DataFrame become dicts.
         """
-        return DataStream(
-            self._graph, self._add_step("map_polars", name, MapPolars(checked_function(function)))
-        )
+        return _chain(self, "map_polars", name, MapPolars(checked_function(function)))
 
     def map_arrow(
         self, function: Callable[[Any], Any], *, name: str | None = None
     ) -> DataStream[Any]:
-        """As `map_polars`, with a `pyarrow.Table`."""
-        return DataStream(
-            self._graph, self._add_step("map_arrow", name, MapArrow(checked_function(function)))
-        )
+        """Like `map_polars`, with a `pyarrow.Table`."""
+        return _chain(self, "map_arrow", name, MapArrow(checked_function(function)))
 
     def map_async(
         self,
@@ -131,34 +135,30 @@ class DataStream(PanelMethods[T_co], Samplable[T_co], Learnable[T_co]):
 
         secs = duration_micros(timeout, "timeout") / SECOND
         operator = MapAsync(function, checked_positive(concurrency, "concurrency"), secs)
-        return DataStream(self._graph, self._add_step("map_async", name, operator))
+        return _chain(self, "map_async", name, operator)
 
     def branch(self, test: Callable[[T_co], object]) -> tuple[DataStream[T_co], DataStream[T_co]]:
-        """The records that pass the test, and the others."""
-        title, picking, test = (
-            self._graph.title("branch"),
-            self._graph.title("side"),
-            checked_function(test),
-        )
-        tested = self._graph.add(
-            title, Map(lambda record: (bool(test(record)), record)), self._step
-        )
+        """Return two streams: the records that pass the test, and the others."""
+        graph = self._graph
+        title, side_title = graph.title("branch"), graph.title("side")
+        checked_function(test)
+        # These lambdas are fingerprinted, so changing them changes the digests in saved states.
+        tested = graph.add(title, Map(lambda record: (bool(test(record)), record)), self._step)
 
         def side(wanted: bool) -> DataStream[T_co]:
-            chosen = self._graph.add(picking, Filter(lambda each: each[0] is wanted), tested)
-            return DataStream(self._graph, self._graph.add(picking, Map(itemgetter(1)), chosen))
+            chosen = graph.add(side_title, Filter(lambda pair: pair[0] is wanted), tested)
+            return DataStream(graph, graph.add(side_title, Map(itemgetter(1)), chosen))
 
         return side(True), side(False)
 
     def merge(self, *others: DataStream[U]) -> DataStream[T_co | U]:
-        """All their records, in the order of the source records that they descend from."""
+        """Return the union of the streams. Records keep the order of their source records."""
         return DataStream(self._graph, self._add_step("merge", None, MergeStreams(), *others))
 
     def key_by(
         self, key_of: Callable[[T_co], K], *, name: str | None = None
     ) -> KeyedStream[K, T_co]:
         """A key is None, a number, a string, bytes, a date or datetime, or a tuple of those."""
-        # Its steps lead back here.
 
         return KeyedStream(
             self._graph, self._add_step("key_by", name, KeyBy(checked_function(key_of)))
@@ -167,7 +167,7 @@ class DataStream(PanelMethods[T_co], Samplable[T_co], Learnable[T_co]):
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
     ) -> StatefulStream[T_co, bool, T_co]:
-        """For keys, and dicts and lists of them. For other records, call `key_by` first."""
+        """Drop repeats of keys, or of dicts and lists of keys. For other records, use `key_by`."""
         return self.key_by(frozen).distinct(expire_after=expire_after, name=name)
 
     def through(
@@ -179,17 +179,84 @@ class DataStream(PanelMethods[T_co], Samplable[T_co], Learnable[T_co]):
     ) -> DataStream[U]:
         """Pass the records, in order, through the one large `Model` that `make` returns.
 
-        If it is `replicated`, each task absorbs all the records, and applies only its share.
+        If `replicated`, every task absorbs all the records, and applies only its share.
         """
         operator = RunModel(checked_function(make), is_single=not replicated)
-        return DataStream(self._graph, self._add_step("model", name, operator))
+        return _chain(self, "model", name, operator)
 
     def ask(self, model: DataStream[Any]) -> DataStream[Any]:
-        """The answers to these records from a step made by `through`, as of their batch's end."""
+        """Query a `through` step with each record. Answers are as of the end of its batch."""
         if not isinstance(self._graph.steps[host := self._step_of(model)].operator, RunModel):
             raise TopologyError("ask() takes the stream that through() returned.")
         step = self._graph.add(self._graph.title("ask"), AskModel(), self._step, host=host)
         return DataStream(self._graph, step)
+
+    def learn(
+        self,
+        model: object,
+        *,
+        features: Callable[[T_co], Any] | None = None,
+        label: Callable[[Any], Any] | None = None,
+        metric: object = None,
+        time: Callable[[Any], Time] | None = None,
+        delay: Duration | None = None,
+        labels: BaseStream | None = None,
+        id: Callable[[Any], Any] | None = None,
+        wait: Duration | None = None,
+        default: object = None,
+        name: str | None = None,
+    ) -> LearningStream[T_co]:
+        """Predict for each record with a copy of a River model, which then learns from it.
+
+        Args:
+            features: Returns the model's input. With no `label`, the default is the whole record.
+            label: Returns a record's label, or None. With `labels`, it is called on their rows.
+            metric: A River metric, for the dashboard. The default depends on the model.
+            time: Returns the event time of a record, and of a row of `labels`.
+            delay: How long after its record a label becomes known.
+            labels: A stream of labels, each for the record that has the same `id`.
+            wait: How long a record waits for its label. Then it gets the `default`, if any.
+        """
+        step = add_learning_steps(
+            self,
+            model,
+            features=features,
+            label=label,
+            metric=metric,
+            time=time,
+            delay=delay,
+            labels=labels,
+            id=id,
+            wait=wait,
+            default=default,
+            name=name,
+        )
+        return LearningStream(self._graph, step)
+
+    def sample(
+        self,
+        size: int,
+        *,
+        by: Callable[[T_co], Any] | None = None,
+        window: Duration | None = None,
+        time: Callable[[T_co], Time] | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> SampledStream[T_co]:
+        """Draw a uniform sample of `size` records, without replacement. They must be plain data.
+
+        Args:
+            by: Returns a record's group, as a key. Each group has a sample of its own.
+            window: Sample only the records within this duration of the latest time.
+            time: Returns a record's event time. Without it, processing time is used.
+            seed: By default a random seed is drawn, and kept in the state.
+        """
+        from rainband.flow.sampling.steps import add_sampling_steps  # NumPy is slow to import.
+
+        step = add_sampling_steps(
+            self._graph, self._step, size, by=by, window=window, time=time, seed=seed, name=name
+        )
+        return SampledStream(self._graph, step)
 
     def write(self, sink: Sink[T_co], *, name: str | None = None) -> None:
         if not isinstance(sink, Sink):
@@ -201,7 +268,7 @@ class DataStream(PanelMethods[T_co], Samplable[T_co], Learnable[T_co]):
         self._graph.add(title, Write(sink), self._graph.add(title, Prepare(sink), self._step))
 
     def reply(self, answer: Callable[[list[T_co]], object] = list) -> None:
-        """End a function's stream. The caller gets `answer` of all the rows that its call made."""
+        """End a function's stream. The caller gets `answer(rows)`, for all the call's rows."""
         self._reply(lambda _, rows: answer(rows))
 
     def _reply(self, answer: Callable[[str, list[Any]], object]) -> None:
@@ -213,38 +280,8 @@ class DataStream(PanelMethods[T_co], Samplable[T_co], Learnable[T_co]):
         self._add_step("reply", None, Reply(step.operator.function, answer))
 
 
-class StatefulStream(DataStream[T_co], Generic[K, V, T_co]):
-    """The output of a step that holds a `V` for each key `K`, which others may look up."""
-
-    def expose(self, function: str) -> None:
-        """Let `rainband call FUNCTION KEY` ask for a key's state, or with no key for all of it."""
-        calls = add_function(self._graph, function)
-        found = self._graph.add(
-            self._graph.title("query"), KeyQuery(), calls._step, host=self._step
-        )
-        DataStream[Any](self._graph, found)._reply(answer_query)
-
-
-def add_function(graph: Graph, function: str, *, outlives_input: bool = True) -> DataStream[str]:
-    checked_name(function, "a function")
-    operators = (step.operator for step in graph.steps)
-    if any(isinstance(each, ReadCalls) and each.function == function for each in operators):
-        raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
-    calls = ReadCalls(function, outlives_input)
-    return DataStream(graph, graph.add(graph.title("function"), calls))
-
-
-T = TypeVar("T")
-A = TypeVar("A")
-N = TypeVar("N")
-
-JoinTime = Callable[[T | U], Time] | tuple[Callable[[T], Time], Callable[[U], Time]]
-
-MAX_WINDOWS_PER_RECORD = 10_000
-
-
 class KeyedStream(BaseStream, Generic[K, T]):
-    """Records with keys. Its steps take each key's records in their order, and save their state."""
+    """Records with keys. Its steps process each key's records in order, and keep keyed state."""
 
     def count(self, *, name: str | None = None) -> Table[K, int]:
         return self._table(COUNT, name)
@@ -253,11 +290,11 @@ class KeyedStream(BaseStream, Generic[K, T]):
         return self._table(sum_aggregation(checked_function(amount_of)), name)
 
     def top(self, k: int, by: Callable[[T], Any], *, name: str | None = None) -> Table[K, list[T]]:
-        """Each key's `k` records of largest score, the largest first."""
+        """Keep each key's `k` records with the largest score, the largest first."""
         return self._table(top_aggregation(checked_positive(k, "k"), checked_function(by)), name)
 
     def latest(self, *, name: str | None = None) -> Table[K, T]:
-        """Each key's last record: a table to look things up in."""
+        """Keep each key's last record, as a table for `lookup`."""
         return self._table(LATEST, name)
 
     @overload
@@ -290,7 +327,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
     ) -> Table[K, Any]:
         """Fold each key's records into a total of plain data, which `finish` turns into its value.
 
-        With `merge`, each task adds up its own records before the shuffle, so the result must not
+        With `merge`, each task combines its own records before the shuffle, so the result must not
         depend on their order. `add` and `merge` may change their first argument, and return it.
         """
         return self._table(
@@ -300,7 +337,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
     ) -> StatefulStream[K, bool, T]:
-        """Each key's first record. A key is new again `expire_after` that one was processed."""
+        """Emit each key's first record. The key expires `expire_after` that record is processed."""
         distinct = Distinct(optional_duration(expire_after, "expire_after"))
         return StatefulStream(self._graph, self._add_step("distinct", name, distinct))
 
@@ -311,13 +348,14 @@ class KeyedStream(BaseStream, Generic[K, T]):
         expire_after: Duration | None = None,
         name: str | None = None,
     ) -> StatefulStream[K, A, U]:
-        """`function(state, record)` returns the key's new state and one output.
+        """Call `function(state, record)`, which returns the key's new state and one output.
 
-        The state is plain data, and None at first. Returning None for it forgets the key, and so
-        does having no record for `expire_after`.
+        The state is plain data, and None at first. The key is deleted when its new state is None,
+        or when it has had no record for `expire_after`.
         """
         checked_function(function)
 
+        # Fingerprinted: changing its code changes the digests in saved states.
         def with_one_output(state: A | None, record: T) -> tuple[A | None, tuple[U]]:
             state, output = function(state, record)
             return state, (output,)
@@ -331,14 +369,14 @@ class KeyedStream(BaseStream, Generic[K, T]):
         expire_after: Duration | None = None,
         name: str | None = None,
     ) -> StatefulStream[K, A, U]:
-        """As `stateful_map`, with any number of outputs."""
+        """Like `stateful_map`, with any number of outputs."""
         operator = StatefulFlatMap(
             optional_duration(expire_after, "expire_after"), checked_function(function)
         )
         return StatefulStream(self._graph, self._add_step("stateful", name, operator))
 
     def lookup(self, table: StatefulStream[K, V, Any]) -> DataStream[Pair[T, V | None]]:
-        """Pair each record with what `table` holds for its key, as of the end of its batch."""
+        """Pair each record with the table's value for its key, as of the end of its batch."""
         if not isinstance(table, StatefulStream) or isinstance(table, Windows):
             raise TopologyError(
                 "lookup() takes a step with a value for each key, such as key_by(...).latest()."
@@ -357,13 +395,13 @@ class KeyedStream(BaseStream, Generic[K, T]):
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U]]:
-        """Every pair of records with one key, or those `within` so long of each other.
+        """Emit every pair of records with equal keys, or only pairs at most `within` apart.
 
         Args:
-            time: Gives a record's event time, or is a function for each side. Without it, the
-                time of processing is used.
-            lateness: How far out of order records may be. By default 10 s on endless input, and on
-                finite input any amount.
+            time: Returns a record's event time, or is a pair of such functions, one for each side.
+                Without it, processing time is used.
+            lateness: How far out of order records may be. The default is 10 s on unbounded input,
+                and no limit on bounded input.
         """
         return self._join(right, False, within, time, lateness, name)
 
@@ -376,7 +414,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> StatefulStream[K, Pair[list[T], list[U]], Pair[T, U | None]]:
-        """As `join`. A record with no match is paired with None after `within`, or at the end."""
+        """Like `join`. An unmatched record is paired with None after `within`, or at the end."""
         return self._join(right, True, within, time, lateness, name)
 
     def tumbling(
@@ -387,12 +425,12 @@ class KeyedStream(BaseStream, Generic[K, T]):
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
-        """Windows that follow one another.
+        """Assign records to consecutive windows of equal size.
 
         Args:
-            time: Gives a record's event time. Without it, the time of processing is used.
-            lateness: How long a window stays open after event time has passed its end. By default
-                10 s on endless input, and on finite input to the end, so that nothing is late.
+            time: Returns a record's event time. Without it, processing time is used.
+            lateness: How far the watermark trails the latest event time. The default is 10 s on
+                unbounded input. On bounded input, by default windows stay open and nothing is late.
         """
         return self.sliding(size, size, time=time, lateness=lateness, name=name)
 
@@ -405,7 +443,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
-        """Windows that overlap: one begins `every` so often. See `tumbling`."""
+        """Assign records to overlapping windows that begin `every` apart. See `tumbling`."""
         assigner = SlidingAssigner(
             duration_micros(size, "A window's size"), duration_micros(every, "every")
         )
@@ -423,7 +461,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
-        """Windows that end when their key has had no record for `gap`. See `tumbling`."""
+        """Assign records to windows that end after a `gap` with no record. See `tumbling`."""
         assigner = SessionAssigner(duration_micros(gap, "gap"))
         return WindowedStream(self, assigner, time, lateness, self._graph.title("window", name))
 
@@ -443,9 +481,10 @@ class KeyedStream(BaseStream, Generic[K, T]):
             raise TopologyError(
                 "Both sides of a join need keys: call key_by() on the right one too."
             )
-        reach, allowed = optional_duration(within, "within"), checked_lateness(lateness, time)
-        if time and not reach:
-            raise TopologyError("A join has no use for time= without within=: give both.")
+        distance = optional_duration(within, "within")
+        max_lateness = checked_lateness(lateness, time)
+        if time and not distance:
+            raise TopologyError("In a join, time= needs within= too: give both.")
         graph, title = self._graph, self._graph.title("join", name)
         left_time, right_time = time if isinstance(time, tuple) else (time, time)
         inputs = [
@@ -454,9 +493,9 @@ class KeyedStream(BaseStream, Generic[K, T]):
                 title, TagSide(time and checked_function(right_time), RIGHT), self._step_of(right)
             ),
         ]
-        if time and reach:
-            inputs = [graph.add(title, JoinWatermarks(allowed, reach), *inputs)]
-        join = Join(keeps_unmatched, reach, bool(time), allowed is not None)
+        if time and distance:
+            inputs = [graph.add(title, JoinWatermarks(max_lateness, distance), *inputs)]
+        join = Join(keeps_unmatched, distance, bool(time), max_lateness is not None)
         return StatefulStream(graph, graph.add(title, join, *inputs))
 
 
@@ -464,7 +503,7 @@ class WindowedStream(BaseStream, Generic[K, T]):
     """Keyed records in windows. Its aggregates are those of `KeyedStream`."""
 
     late: DataStream[T]
-    """Records that came after their windows closed. If no step reads it, they are dead letters."""
+    """Records that came after their windows closed. They are dead letters if nothing reads this."""
 
     def __init__(
         self,
@@ -478,9 +517,9 @@ class WindowedStream(BaseStream, Generic[K, T]):
         step = graph.add(
             title, AssignTimestamps(time_of and checked_function(time_of)), keyed._step
         )
-        allowed = checked_lateness(lateness, time_of)
+        max_lateness = checked_lateness(lateness, time_of)
         if time_of:
-            step = graph.add(title, WindowWatermarks(allowed, assigner), step)
+            step = graph.add(title, WindowWatermarks(max_lateness, assigner), step)
         super().__init__(graph, step)
         self.late = DataStream(graph, graph.add(title, SelectLate(assigner), step))
         self._assigner, self._by_event_time = assigner, bool(time_of)
@@ -530,47 +569,56 @@ class WindowedStream(BaseStream, Generic[K, T]):
         )
 
     def _windows(self, aggregation: Aggregation, name: str | None) -> Windows[K, Any]:
-        graph, assigner, title = (
-            self._graph,
-            self._assigner,
-            self._graph.title(aggregation.kind, name),
-        )
+        graph, assigner = self._graph, self._assigner
+        title = graph.title(aggregation.kind, name)
         timing = assigner, self._by_event_time, self._closes
         if isinstance(assigner, SlidingAssigner):
             step = graph.add(title, AssignWindows(assigner, aggregation), self._step)
             return Windows(graph, graph.add(title, SlidingWindows(aggregation, *timing), step))
         if aggregation.merge is None:
             raise TopologyError(
-                "One record can unite two sessions, so aggregate() needs merge= here."
+                "One record can merge two sessions, so aggregate() needs merge= here."
             )
         step = graph.add(title, BeginSessions(assigner, aggregation), self._step)
         return Windows(graph, graph.add(title, SessionWindows(aggregation, *timing), step))
 
 
+class StatefulStream(DataStream[T_co], Generic[K, V, T_co]):
+    """The output of a step that holds a `V` for each key `K`, which other steps may look up."""
+
+    def expose(self, function: str) -> None:
+        """Let `rainband call FUNCTION KEY` query a key's state, or all of it if given no key."""
+        calls = add_function(self._graph, function)
+        entries = self._graph.add(
+            self._graph.title("query"), KeyQuery(), calls._step, host=self._step
+        )
+        DataStream[Any](self._graph, entries)._reply(answer_query)
+
+
 class Table(TablePanelMethods[K, V], StatefulStream[K, V, Entry[K, V]], Generic[K, V]):
     """An aggregate for each key.
 
-    On finite input, its rows are the final entries, in order of key. On endless input, and to keyed
-    sinks, they are updates: after each batch, the entries that changed.
+    On bounded input, its rows are the final entries, in order of key. On unbounded input, and to
+    keyed sinks, they are updates: after each batch, the entries that changed.
     """
 
     def top(
         self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
     ) -> DataStream[list[Entry[K, V]]]:
-        """The `k` entries of largest value as one row: at the end, or whenever they change."""
-        top = TopOfTable(checked_positive(k, "k"), by or identity)
-        return DataStream(self._graph, self._add_step("top", name, top))
+        """Emit the `k` largest entries as one row: at the end, or whenever they change."""
+        return _chain(self, "top", name, TopOfTable(checked_positive(k, "k"), by or identity))
 
 
 class Windows(WindowPanelMethods[K, V], StatefulStream[K, NoReturn, Window[K, V]], Generic[K, V]):
-    """An aggregate for each key and window, given once, when the window closes."""
+    """An aggregate for each key and window, emitted once, when the window closes."""
 
     def top(
         self, k: int, by: Callable[[V], Any] | None = None, *, name: str | None = None
     ) -> DataStream[Window[None, list[Entry[K, V]]]]:
-        """For each window, the `k` keys of largest value."""
+        """Emit each window's `k` keys with the largest values."""
         k = checked_positive(k, "k")
         score_of: Callable[[V], Any] = by or identity
+        # These lambdas are fingerprinted, so changing them changes the digests in saved states.
         return self.across_keys(
             lambda entries: nlargest(k, entries, lambda entry: score_of(entry.value)), name=name
         )
@@ -578,7 +626,63 @@ class Windows(WindowPanelMethods[K, V], StatefulStream[K, NoReturn, Window[K, V]
     def across_keys(
         self, function: Callable[[list[Entry[K, V]]], U], *, name: str | None = None
     ) -> DataStream[Window[None, U]]:
-        """One row for each window, whose value `function` makes of its entries, in order of key."""
-        return DataStream(
-            self._graph, self._add_step("across_keys", name, AcrossKeys(checked_function(function)))
-        )
+        """Emit one row per window, with `function` of the window's entries in order of key."""
+        return _chain(self, "across_keys", name, AcrossKeys(checked_function(function)))
+
+
+class LearningStream(DataStream[Prediction[T_co]]):
+    """The predictions of `DataStream.learn`."""
+
+    def expose(self, function: str, *, outlives_input: bool = True) -> None:
+        """Let `rainband call FUNCTION RECORD` get a prediction, or the metric if given no record.
+
+        With `outlives_input`, the flow goes on answering after its input has ended.
+        """
+        from rainband.flow.learning.operators import AskLearner  # It needs River.
+
+        graph = self._graph
+        calls = add_function(graph, function, outlives_input=outlives_input)
+        answers = graph.add(graph.title("ask"), AskLearner(), calls._step, host=self._step)
+        DataStream[Any](graph, answers).reply(itemgetter(0))
+
+
+class SampledStream(DataStream[T]):
+    """The sampled records, emitted when the input ends: by group, and in their original order."""
+
+    @property
+    def _sample(self) -> int:
+        """The step that holds the sample."""
+        return self._graph.steps[self._step].inputs[0]
+
+    def updates(self) -> DataStream[Sample[T]]:
+        """Emit each group's sample as one row: at the end, or on unbounded input as it changes."""
+        title = self._graph.steps[self._sample].title
+        return DataStream(self._graph, self._graph.add(title, MergeStreams(), self._sample))
+
+    def expose(self, function: str) -> None:
+        """Let `rainband call FUNCTION [GROUP]` get the sample and the stream's estimated size."""
+        from rainband.flow.sampling.steps import add_sample_reply
+
+        calls = add_function(self._graph, function)
+        add_sample_reply(self._graph, self._sample, calls._step, function)
+
+    def show(self, title: str = "Sample") -> None:
+        """Show the sample, and the stream's estimated size, on the dashboard."""
+        from rainband.flow.sampling.steps import add_sample_panels
+
+        add_sample_panels(self._graph, self._sample, title)
+
+
+def add_function(graph: Graph, function: str, *, outlives_input: bool = True) -> DataStream[str]:
+    checked_name(function, "a function")
+    operators = (step.operator for step in graph.steps)
+    if any(
+        isinstance(operator, ReadCalls) and operator.function == function for operator in operators
+    ):
+        raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
+    calls = ReadCalls(function, outlives_input)
+    return DataStream(graph, graph.add(graph.title("function"), calls))
+
+
+def _chain(stream: BaseStream, kind: str, name: str | None, operator: Operator) -> DataStream[Any]:
+    return DataStream(stream._graph, stream._add_step(kind, name, operator))

@@ -16,7 +16,7 @@ Time = float | datetime | date | str
 SECOND = 1_000_000
 DAY = 86400 * SECOND
 NEVER, END_OF_TIME = -(2**62), 2**62
-"""Before every time."""
+"""Before every time, and after every time."""
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -44,7 +44,7 @@ def duration_micros(duration: Duration, what: str, *, may_be_zero: bool = False)
 
 def timestamp_micros(time: Time) -> int:
     if isinstance(time, str):
-        # ISO 8601's reader would take some long numbers for dates.
+        # The ISO 8601 parser would read some long numbers as dates.
         time = float(time) if _LONG_NUMBER.fullmatch(time) else datetime.fromisoformat(time)
     if isinstance(time, datetime):
         return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _UNIX_EPOCH) // _MICROSECOND
@@ -53,7 +53,7 @@ def timestamp_micros(time: Time) -> int:
     if not isinstance(time, int | float | Real):
         raise TypeError(f"a time is a datetime, ISO 8601 text or seconds since 1970, not {time!r}")
     if not abs(time) < _MAX_TIMESTAMP_SECS:
-        raise ValueError(f"{time} is no time in seconds since 1970: is it in milliseconds?")
+        raise ValueError(f"{time} is too large for seconds since 1970: is it in milliseconds?")
     return round(time * SECOND)
 
 

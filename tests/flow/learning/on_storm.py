@@ -20,7 +20,7 @@ flow = Flow("NAME")
 predictions = flow.read(read_values(POINTS)).learn(
     new_model(), features=dict, label=lambda point: point["y"]
 )
-predictions.map(lambda each: {"value": each.value}).write(
+predictions.map(lambda prediction: {"value": prediction.value}).write(
     write_redis_stream("redis://REDIS", "NAME")
 )
 predictions.expose("NAME")

@@ -62,7 +62,7 @@ def values(rows):
 def test_a_bad_record_is_a_dead_letter_and_leaves_no_trace(bad, options, batch):
     records = [*GOOD[:10], bad | {"time": 10}, *GOOD[10:20], bad | {"time": 20}, *GOOD[20:]]
     driver = finished(flow_of(records, **options), batch)
-    assert [each["step"] for each in driver.dead_letters] == ["learn", "learn"]
+    assert [dead_letter["step"] for dead_letter in driver.dead_letters] == ["learn", "learn"]
     good = [row for row in driver.rows("write") if row.record in GOOD]
     assert values(good) == values(finished(flow_of(GOOD)).rows("write"))
 
@@ -89,7 +89,7 @@ class Draws(tuple):
 
 def test_what_a_model_half_learned_is_undone():
     driver = finished(flow_of([{"x": {}, "y": y} for y in (1, -1, 1, 1)], Fickle()))
-    assert [len(each) for each in values(driver.rows("write"))] == [0, 1, 2]
+    assert [len(value) for value in values(driver.rows("write"))] == [0, 1, 2]
     assert driver.dead_letters[0]["error"] == "ValueError: half learned"
 
 
@@ -125,10 +125,10 @@ def test_a_later_run_goes_on_and_the_store_stays_small(tmp_path):
 
 @pytest.mark.parametrize(("took", "next_at"), [(0.5, 1), (3, 15)])
 def test_a_model_that_is_slow_to_save_is_saved_less_often(took, next_at):
-    rules = ScheduleOptions(
-        5, 1, is_timed=False, idle_checkpoint_secs=math.inf, saves_whole_models=True
+    options = ScheduleOptions(
+        5, 1, has_timers=False, idle_checkpoint_secs=math.inf, saves_whole_models=True
     )
-    schedule = BatchSchedule(rules, BatchSizer(1, 10), 1, 1, CommitRecord(), now=0)
+    schedule = BatchSchedule(options, BatchSizer(1, 10), 1, 1, CommitRecord(), now=0)
     assert schedule.acked(schedule.begin(0, 0, records=1).number, took).is_checkpoint
     assert not schedule.begin(next_at - 0.1, 0, records=1).is_checkpoint
     assert schedule.begin(next_at, 0, records=1).is_checkpoint
@@ -185,14 +185,14 @@ class Trace:
 def test_a_changed_model_is_refused_before_it_is_unpickled(state, is_signed, tmp_path):
     with closing(open_store(state, "saving")) as store:
         store.acquire("test")
-        attempt, names = store.next_epoch(), store.names("state/learn/values/")
+        epoch, names = store.next_epoch(), store.names("state/learn/values/")
         for name, content in zip(names, store.read(names), strict=True):
-            keys, held, removed = plain.load(content)
+            keys, stored, removed = plain.load(content)
             if "model" in keys:
                 at = keys.index("model")
-                signature = held[at][1] if is_signed else b""
-                held[at] = pickle.dumps(Trace(tmp_path / "unpickled")), signature
-                store.write(attempt, {name: plain.dump((keys, held, removed))})
+                signature = stored[at][1] if is_signed else b""
+                stored[at] = pickle.dumps(Trace(tmp_path / "unpickled")), signature
+                store.write(epoch, {name: plain.dump((keys, stored, removed))})
     with pytest.raises(UsageError, match="not signed"):
         flow_of(GOOD).run(state=state)
     assert not (tmp_path / "unpickled").exists()

@@ -38,8 +38,8 @@ def run(model, pairs, **options):
 )
 def test_a_label_that_is_not_one_of_two_classes_is_a_dead_letter(model, label, options, cause):
     driver = run(model, [({"a": 1}, y) for y in (True, label, 0)], **options)
-    (letter,) = driver.dead_letters
-    assert cause in letter["error"]
+    (dead_letter,) = driver.dead_letters
+    assert cause in dead_letter["error"]
     assert json.loads(driver.call("model"))["learned"] == 2
 
 
@@ -65,8 +65,8 @@ def test_text_is_a_class_where_the_model_and_the_metric_allow_it(model, metric):
     ],
 )
 def test_text_in_place_of_a_number_is_named(model, good, bad, named):
-    (letter,) = run(model, [(good, 1), bad]).dead_letters
-    assert f"got text for {named}: if it needs a number, use float()" in letter["error"]
+    (dead_letter,) = run(model, [(good, 1), bad]).dead_letters
+    assert f"got text for {named}: if it needs a number, use float()" in dead_letter["error"]
 
 
 def test_a_call_names_it_too():
@@ -74,7 +74,7 @@ def test_a_call_names_it_too():
         run(logistic(), [({"km": 1}, True)]).call("model", '[{"km": "3"}]')
 
 
-def test_a_call_that_is_not_json_is_told_so():
+def test_a_call_that_is_not_json_is_explained():
     flow = Flow("asked")
     flow.read(read_values([{"km": 1}])).learn(drift.ADWIN(), features=itemgetter("km")).expose("km")
     (driver := FlowDriver(flow)).run()

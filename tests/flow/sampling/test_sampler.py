@@ -49,7 +49,10 @@ def sample_across(blocks, size, seed, delay=0, hashing=hashes_of):
         passing = site.screen(hashing(seed, source, positions))
         places = [(source, positions[at]) for at, *_ in passing]
         coordinator.admit(
-            [SampleCandidate(*it[1:], at, at) for it, at in zip(passing, places, strict=True)]
+            [
+                SampleCandidate(*screened[1:], at, at)
+                for screened, at in zip(passing, places, strict=True)
+            ]
         )
         sent += len(passing)
     (sample,) = coordinator.samples()
@@ -135,7 +138,7 @@ def test_messages_grow_with_the_logarithm_and_the_estimate_is_close():
 def test_the_estimates_of_many_small_samples_add_up(size):
     sampler = Sampler(size, seed=1)
     sampler.add(range(100_000), groups=[n % 2500 for n in range(100_000)])
-    assert sum(each.estimate for each in sampler.samples()) == pytest.approx(100_000, rel=0.04)
+    assert sum(sample.estimate for sample in sampler.samples()) == pytest.approx(100_000, rel=0.04)
 
 
 def test_the_hashes_never_change():
@@ -159,7 +162,7 @@ def test_each_group_has_its_smallest_hashes_in_the_window(rows, size, length, wi
         start = max(time for _, time in rows[: block.stop]) - (window or math.inf)
         recent = sorted((n for n in range(block.stop) if rows[n][1] > start), key=hashes.item)
         best = {key: sorted([n for n in recent if rows[n][0] == key][:size]) for key in "ab"}
-        assert {each.group: each.rows for each in sampler.samples()} == {
+        assert {sample.group: sample.rows for sample in sampler.samples()} == {
             key: own for key, own in best.items() if own
         }
 

@@ -1,4 +1,4 @@
-"""River's kinds of model, each with its own methods, behind one way to predict and to learn."""
+"""One interface for predicting and learning, over River's different kinds of model."""
 
 from typing import Any, NamedTuple
 
@@ -13,19 +13,21 @@ _MAX_HORIZON = 10_000
 
 
 class ModelOutput(NamedTuple):
+    """A prediction. It is saved as a plain tuple, so the order of the fields is fixed."""
+
     value: Any
     probabilities: dict[Any, Any] | None = None
     score: float | None = None
     wants_label: bool = True
-    """An active learner chooses what it learns from."""
+    """False if an active learner chose not to learn from this record."""
 
 
 class ModelAdapter:
-    """This one is for regressors. `x` is a record's features, and `y` its label."""
+    """The base adapter, which suits regressors. `x` is a record's features, and `y` its label."""
 
     needs_label_to_predict = False
     can_reuse_copy = True
-    """Whether a copy that has answered one call is fit for the next."""
+    """Whether a copy of the model that has answered one call can answer the next."""
 
     def __init__(self, model: Any) -> None:
         self.is_supervised: bool = getattr(model, "_supervised", False)
@@ -41,7 +43,7 @@ class ModelAdapter:
             model.learn_one(x)
 
     def check_label(self, y: Any, output: ModelOutput) -> None:
-        """Raise for one that the model would take without a word, and get wrong."""
+        """Raise for a label that the model would silently accept and misinterpret."""
 
     def default_metric(self, *, has_labels: bool) -> Any:
         return metrics.MAE()
@@ -54,7 +56,7 @@ class ModelAdapter:
             metric.update(y, output.value)
 
     def statistic_input(self, y: Any, output: ModelOutput) -> Any:
-        """What a running statistic is given, if that is the metric."""
+        """Return the value to feed to the metric, if that is a running statistic."""
         return output.value
 
 
@@ -78,7 +80,7 @@ class _Classifier(ModelAdapter):
         return ModelOutput(value, dict(probabilities), wants_label=bool(wants_label))
 
     def check_label(self, y: Any, output: ModelOutput) -> None:
-        # Some models of many classes do not say so, but they predict only labels they have seen.
+        # Some multiclass models are not marked as such, but they predict only labels they saw.
         if type(output.value) is bool and y not in (False, True) and not self._last._multiclass:
             raise ValueError(
                 f"the label is {y!r}, but {self._last} knows only True and False: have label= "
@@ -125,7 +127,7 @@ class _Clusterer(ModelAdapter):
     def predict(self, model: Any, x: Any, y: Any) -> ModelOutput:
         last = last_step(model)
         is_empty = isinstance(last, cluster.STREAMKMeans) and not last.centers
-        # ODAC groups features, and has nothing to say of a record.
+        # ODAC clusters features, not records.
         return ModelOutput(
             None if is_empty or isinstance(last, cluster.ODAC) else model.predict_one(x)
         )
@@ -181,7 +183,7 @@ class ForecasterAdapter(ModelAdapter):
 
 
 class _Drift(ModelAdapter):
-    """It can tell only once it has taken the value in."""
+    """A drift detector has a result only after it has been updated with the value."""
 
     can_reuse_copy = False
 

@@ -1,4 +1,6 @@
-"""A River model with its metric, which an exception leaves as it was."""
+"""A River model with its metric: checked when the flow is built, and rolled back after an error."""
+
+from __future__ import annotations
 
 import math
 import pickle
@@ -17,53 +19,16 @@ from rainband.flow.learning.pickling import ModelSerializer
 from rainband.flow.operators.error_handler import attribute_errors
 from rainband.flow.stream_base import identity
 
-
-class ModelSpec:
-    """The model and metric that the user gave. They are only ever copied."""
-
-    def __init__(self, model: Any, metric: Any, *, has_labels: bool) -> None:
-        self.adapter = adapter = adapter_for(model)
-        self._has_labels = has_labels
-        if adapter.is_supervised and not has_labels:
-            raise TopologyError(f"{model} learns from labels: give learn() a label= function.")
-        if metric is None:
-            metric = adapter.default_metric(has_labels=has_labels)
-        elif isinstance(metric, type):
-            raise TopologyError(f"metric= needs the brackets too: write {metric.__name__}().")
-        elif not _is_statistic(metric) and not (
-            hasattr(metric, "works_with") and adapter.accepts_metric(metric, model)
-        ):
-            raise TopologyError(
-                f"{_metric_name(metric)} cannot measure {model}: use another metric=."
-            )
-        try:
-            self.serializer = ModelSerializer((model, metric))
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
-            raise TopologyError(f"{model} cannot be saved ({error}): leave that out.") from None
-        parts = {} if metric is None else _metrics_by_name(metric)
-        self.metric_names = list(parts)
-        self.binary_metric = next((name for name in parts if _is_binary_metric(parts[name])), None)
-        self.settings = {"River": river_version}
-        self.settings |= [*_parameters_of(model, "model"), *_parameters_of(metric, "metric")]
-
-    def default_features(self) -> Callable[[Any], Any]:
-        if not self._has_labels:
-            return identity
-        if isinstance(self.adapter, ForecasterAdapter) or self.adapter.needs_label_to_predict:
-            return lambda _: {}
-        raise TopologyError("Give learn() a features= function, or the model might see the label.")
-
-
 T = TypeVar("T")
 
 _MAX_REDO_LOG = 10_000
 _MAX_NAMES_IN_HINT = 5
 _MAX_MAGNITUDE = 1e150
-"""The square of a number much larger is infinite."""
+"""The square of a much larger number overflows to infinity."""
 
 
 class Learner:
-    """River cannot undo half a change. So this keeps a pickle, and all that was done since."""
+    """Makes updates atomic. River cannot undo half of one, so it keeps a pickle and a redo log."""
 
     def __init__(self, spec: ModelSpec, saved: bytes | None) -> None:
         self._adapter, self._serializer = spec.adapter, spec.serializer
@@ -74,36 +39,36 @@ class Learner:
         self._copy: Any = None
 
     def predict(self, x: Any, y: Any) -> ModelOutput:
-        return self._do(self._predict, x, y)
+        return self._apply(self._predict, x, y)
 
     def learn(self, x: Any, y: Any, output: ModelOutput) -> None:
-        self._do(self._learn, x, y, output)
+        self._apply(self._learn, x, y, output)
 
     def predict_and_learn(self, x: Any, y: Any) -> ModelOutput:
-        return self._do(self._predict_and_learn, x, y)
+        return self._apply(self._predict_and_learn, x, y)
 
     def answer(self, x: Any, y: Any) -> ModelOutput:
         try:
-            return self._ask(lambda model: self._adapter.predict(model, x, y))
+            return self._query_copy(lambda model: self._adapter.predict(model, x, y))
         except TypeError as error:
             raise _with_text_hint(error, x, y) from None
 
     def forecast(self, steps: int | list[Any]) -> list[Any] | None:
         adapter = self._adapter
         assert isinstance(adapter, ForecasterAdapter)
-        return self._ask(lambda model: adapter.forecast(model, steps))
+        return self._query_copy(lambda model: adapter.forecast(model, steps))
 
     def metric_values(self) -> dict[str, float | None]:
-        """None where a metric has no value yet."""
+        """Return the metrics by name, with None for a metric that has no value yet."""
         parts = {} if self._metric is None else _metrics_by_name(self._metric)
-        return {name: _metric_value(each) for name, each in parts.items()}
+        return {name: _metric_value(metric) for name, metric in parts.items()}
 
     def save(self) -> bytes:
         if self._redo_log:
             self._saved, self._redo_log = self._serializer.dump((self._model, self._metric)), []
         return self._saved
 
-    def _do(self, action: Callable[..., T], x: Any, y: Any, *others: Any) -> T:
+    def _apply(self, action: Callable[..., T], x: Any, y: Any, *others: Any) -> T:
         try:
             result = action(x, y, *others)
         except Exception as error:
@@ -122,10 +87,10 @@ class Learner:
             self._model, self._metric = self._serializer.load(self._saved)
             for action, args in self._redo_log:
                 action(*args)
-            self.save()  # The next bad record need not redo as much.
+            self.save()  # Shortens the redo log for the next bad record.
 
-    def _ask(self, question: Callable[[Any], T]) -> T:
-        """A copy is asked, since predicting draws random numbers in some models, or adds keys."""
+    def _query_copy(self, question: Callable[[Any], T]) -> T:
+        """Query a copy, because predicting draws random numbers or adds keys in some models."""
         model = self._serializer.load(self.save())[0] if self._copy is None else self._copy
         self._copy = None
         answer = question(model)
@@ -156,12 +121,50 @@ class Learner:
         return output
 
 
+class ModelSpec:
+    """The model and metric that the user gave to `learn`. They are only ever copied."""
+
+    def __init__(self, model: Any, metric: Any, *, has_labels: bool) -> None:
+        self.adapter = adapter = adapter_for(model)
+        self._has_labels = has_labels
+        if adapter.is_supervised and not has_labels:
+            raise TopologyError(f"{model} learns from labels: give learn() a label= function.")
+        if metric is None:
+            metric = adapter.default_metric(has_labels=has_labels)
+        elif isinstance(metric, type):
+            raise TopologyError(f"metric= needs the brackets too: write {metric.__name__}().")
+        elif not _is_statistic(metric) and not (
+            hasattr(metric, "works_with") and adapter.accepts_metric(metric, model)
+        ):
+            raise TopologyError(
+                f"{_metric_name(metric)} cannot measure {model}: use another metric=."
+            )
+        try:
+            self.serializer = ModelSerializer((model, metric))
+        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            raise TopologyError(
+                f"{model} cannot be saved ({error}): remove the part that cannot be pickled."
+            ) from None
+        parts = {} if metric is None else _metrics_by_name(metric)
+        self.metric_names = list(parts)
+        self.binary_metric = next((name for name in parts if _is_binary_metric(parts[name])), None)
+        self.settings = {"River": river_version}
+        self.settings |= [*_parameters_of(model, "model"), *_parameters_of(metric, "metric")]
+
+    def default_features(self) -> Callable[[Any], Any]:
+        if not self._has_labels:
+            return identity
+        if isinstance(self.adapter, ForecasterAdapter) or self.adapter.needs_label_to_predict:
+            return lambda _: {}
+        raise TopologyError("Give learn() a features= function, or the model might see the label.")
+
+
 def _with_text_hint(error: TypeError, x: Any, y: Any) -> TypeError:
-    """A CSV's cells are all text, and River does not say which value it failed on."""
+    """Name the inputs that are text. CSV cells all are, and River's error does not say which."""
     given = {"the label": y, "the feature": x}
     if isinstance(x, dict):
-        given |= {f"the feature {name!r}": each for name, each in x.items()}
-    texts = [what for what, each in given.items() if isinstance(each, str)][:_MAX_NAMES_IN_HINT]
+        given |= {f"the feature {name!r}": value for name, value in x.items()}
+    texts = [what for what, value in given.items() if isinstance(value, str)][:_MAX_NAMES_IN_HINT]
     if not texts:
         return error
     hint = f"The model got text for {' and '.join(texts)}: if it needs a number, use float()"
@@ -169,13 +172,13 @@ def _with_text_hint(error: TypeError, x: Any, y: Any) -> TypeError:
 
 
 def check_finite(value: T, what: str) -> T:
-    """Most models would take a NaN without a word, and predict NaN for ever after."""
+    """Reject NaN and huge numbers, which most models accept, only to predict NaN from then on."""
     if isinstance(value, dict):
-        for name, each in value.items():
-            if not (type(each) in (int, float) and abs(each) < _MAX_MAGNITUDE):
-                check_finite(each, f"{what} {name!r}")
+        for name, item in value.items():
+            if not (type(item) in (int, float) and abs(item) < _MAX_MAGNITUDE):
+                check_finite(item, f"{what} {name!r}")
     elif isinstance(value, Real) and not abs(float(value)) < _MAX_MAGNITUDE:
-        raise ValueError(f"{what} is {value}, which would spoil the model")
+        raise ValueError(f"{what} is {value}, which would corrupt the model")
     return value
 
 
@@ -184,7 +187,7 @@ def _is_statistic(metric: Any) -> bool:
 
 
 def _is_binary_metric(metric: Any) -> bool:
-    """Whether it is for two classes, of which True is the one that it looks for."""
+    """Return whether the metric is for two classes, with True as the positive class."""
     metric = getattr(metric, "obj", metric)
     is_binary = isinstance(metric, metrics.base.BinaryMetric)
     return is_binary and getattr(metric, "pos_val", True) is True
@@ -193,9 +196,9 @@ def _is_binary_metric(metric: Any) -> bool:
 def _metrics_by_name(metric: Any) -> Mapping[str, Any]:
     parts = metric if isinstance(metric, metrics.base.Metrics) else [metric]
     named: dict[str, Any] = {}
-    for each in parts:
-        name = _metric_name(each)
-        named[f"{name} {len(named) + 1}" if name in named else name] = each
+    for part in parts:
+        name = _metric_name(part)
+        named[f"{name} {len(named) + 1}" if name in named else name] = part
     return named
 
 
@@ -212,7 +215,10 @@ def _metric_value(metric: Any) -> float | None:
 
 
 def _parameters_of(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    """Each with its dotted path. A function counts only as being one, so its code may change."""
+    """Yield (dotted path, text) for each parameter, the same in every process.
+
+    A function is described only as "function", so its code may change between runs.
+    """
     parts: Mapping[Any, Any] = {}
     match value:
         case None | str() | Number():

@@ -1,4 +1,4 @@
-"""The operator that predicts for each record, and then learns from it."""
+"""The operator that predicts for each record and then learns from it, and its learning curve."""
 
 import json
 import time
@@ -10,7 +10,7 @@ from rainband.core.errors import ComponentError
 from rainband.core.runtime.failure import Failure
 from rainband.flow.learning.adapters import ForecasterAdapter, ModelOutput
 from rainband.flow.learning.learner import Learner, ModelSpec, check_finite
-from rainband.flow.operators.base import BatchContext, KeyedState, Stateful
+from rainband.flow.operators.base import BatchContext, KeyedState, Stateful, StateQuery
 from rainband.flow.operators.error_handler import retry_delay_secs
 from rainband.flow.operators.rows import Rows
 from rainband.flow.panels.summarizers import MAX_POINTS, MAX_SERIES, chart
@@ -19,40 +19,15 @@ from rainband.flow.results import Prediction
 MetricValues = dict[str, float | None]
 
 
-@dataclass
-class LearningCurve:
-    predicted: int = 0
-    learned: int = 0
-    stride: int = 1
-    points: list[tuple[int, MetricValues]] = field(default_factory=list)
-    """One for every `stride` records learned."""
-
-    def count_example(self, metric_values: Callable[[], MetricValues]) -> None:
-        self.learned += 1
-        if self.learned % self.stride == 0:
-            self.points.append((self.learned, metric_values()))
-            if len(self.points) == MAX_POINTS:
-                self.points, self.stride = self.points[1::2], self.stride * 2
-
-    def draw(self, latest: MetricValues) -> dict[str, Any]:
-        points = dict([*self.points, (self.learned, latest)] if self.learned else [])
-        names = list(latest)[:MAX_SERIES]
-        lines = {
-            name: [(x, metric_values[name]) for x, metric_values in points.items()]
-            for name in names
-        }
-        return chart(lines, is_time=False)
-
-
 Function = Callable[[Any], Any]
 
 
 @dataclass
 class Learn(Stateful):
-    """It learns from each record at once.
+    """Learns from each record right after predicting for it.
 
-    Every checkpoint has the whole model. A log of records would be smaller, but replaying one
-    gives another model wherever chance, the clock or the order of a set has a say.
+    Every checkpoint has the whole model. A log of records would be smaller, but replaying it gives
+    a different model wherever randomness, the clock or the order of a set plays a part.
     """
 
     name: str
@@ -75,9 +50,11 @@ class Learn(Stateful):
         self._learner, self._saved = Learner(self.spec, content), content
         self._progress = LearningCurve(**self.state.values.get("progress", {}))
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         (rows,) = inputs
-        return rows.expand([self._try_record(self._take, record) for record in rows.values])
+        return rows.expand(
+            [self._try_record(self._process_record, record) for record in rows.values]
+        )
 
     def prepare_checkpoint(self) -> None:
         if (content := self._learner.save()) is not self._saved:
@@ -89,8 +66,8 @@ class Learn(Stateful):
         counts = {"predicted": self._progress.predicted, "learned": self._progress.learned}
         return {**counts, **self._learner.metric_values()}
 
-    def draw(self) -> dict[str, Any]:
-        return self._progress.draw(self._learner.metric_values())
+    def curve_chart(self) -> dict[str, Any]:
+        return self._progress.curve_chart(self._learner.metric_values())
 
     def answer(self, args: str) -> object:
         if not args.strip():
@@ -102,7 +79,7 @@ class Learn(Stateful):
         return self._answer_record(record)
 
     def _answer_text(self, text: str) -> object:
-        """A record may be plain text, but more often this is JSON with a slip in it."""
+        """Treat the text as the record. If that fails, it was probably JSON with a typing error."""
         try:
             return self._answer_record(text)
         except (TypeError, AttributeError) as error:
@@ -118,9 +95,9 @@ class Learn(Stateful):
             return self._learner.forecast(list(map(self._features, records)))
         y = self._label(record) if self.spec.adapter.needs_label_to_predict else None
         answer = self._prediction(record, self._learner.answer(self._features(record), y))
-        return {name: each for name, each in answer._asdict().items() if name != "record"}
+        return {name: value for name, value in answer._asdict().items() if name != "record"}
 
-    def _take(self, record: Any) -> list[Prediction[Any]]:
+    def _process_record(self, record: Any) -> list[Prediction[Any]]:
         x, y = self._features(record), self._label(record)
         if self._can_learn(y):
             output = self._learner.predict_and_learn(x, y)
@@ -131,7 +108,7 @@ class Learn(Stateful):
         return [self._prediction(record, output)]
 
     def _try_record(self, action: Callable[[Any], list[Any]], record: Any) -> list[Any]:
-        """The action's rows, or none if the record has gone to the dead letters."""
+        """Return the action's rows, or no rows if the record has become a dead letter."""
         tries = 0
         while True:
             try:
@@ -139,10 +116,10 @@ class Learn(Stateful):
             except ComponentError:  # It is meant to stop the job.
                 raise
             except Exception as error:
-                if not (pause := retry_delay_secs(error, tries := tries + 1)):
+                if not (delay := retry_delay_secs(error, tries := tries + 1)):
                     self.error_handler.failed(record, Failure.raised(error))
                     return []
-                time.sleep(pause)
+                time.sleep(delay)
             else:
                 self.error_handler.succeeded()
                 return rows
@@ -159,3 +136,41 @@ class Learn(Stateful):
     @staticmethod
     def _prediction(record: Any, output: ModelOutput) -> Prediction[Any]:
         return Prediction(record, output.value, output.probabilities, output.score)
+
+
+class AskLearner(StateQuery):
+    """Answers a call with a `Learn` step's prediction or metrics."""
+
+    is_broadcast = True
+
+    def query(self, rows: Rows, host: Stateful) -> Rows:
+        assert isinstance(host, Learn)
+        rows, answers = self.error_handler.apply(host.answer, rows)
+        return rows.with_values(answers)
+
+
+@dataclass
+class LearningCurve:
+    """Counts, and the metric's history in bounded space. The field names are stored."""
+
+    predicted: int = 0
+    learned: int = 0
+    stride: int = 1
+    points: list[tuple[int, MetricValues]] = field(default_factory=list)
+    """One point for every `stride` records learned."""
+
+    def count_example(self, metric_values: Callable[[], MetricValues]) -> None:
+        self.learned += 1
+        if self.learned % self.stride == 0:
+            self.points.append((self.learned, metric_values()))
+            if len(self.points) == MAX_POINTS:
+                self.points, self.stride = self.points[1::2], self.stride * 2
+
+    def curve_chart(self, latest: MetricValues) -> dict[str, Any]:
+        points = dict([*self.points, (self.learned, latest)] if self.learned else [])
+        names = list(latest)[:MAX_SERIES]
+        lines = {
+            name: [(x, metric_values[name]) for x, metric_values in points.items()]
+            for name in names
+        }
+        return chart(lines, is_time=False)

@@ -1,4 +1,4 @@
-"""Pickles of River models, also of those that pickle alone would fail on or would spoil."""
+"""Pickles River models, including those that plain pickling would fail on or corrupt."""
 
 import io
 import pickle
@@ -20,7 +20,7 @@ CodeName = tuple[str, int]
 
 
 class ModelSerializer:
-    """The user's functions and classes in the `template` are saved by their place in it.
+    """Saves the user's functions and classes by their position in the `template`.
 
     So they may be lambdas, and it does not matter whether their file is run or imported.
     """
@@ -71,7 +71,7 @@ class _ModelUnpickler(pickle.Unpickler):
 
 
 def _flattened(root: Any) -> list[tuple[dict[str, Any], list[str]]]:
-    """Each node's fields, and the sides where it has children, level by level."""
+    """Return each node's fields and the sides where it has children, in breadth-first order."""
     nodes, flat = [root], []
     for node in nodes:
         sides = [side for side in _SIDES if getattr(node, side) is not None]
@@ -94,7 +94,7 @@ def users_code(name: str, number: int, code: dict[CodeName, Any]) -> Any:
 
 
 def search_tree(kind: Any, flat: list[tuple[dict[str, Any], list[str]]]) -> Any:
-    """A feature that keeps rising makes such a tree too deep for pickle's recursion."""
+    """Rebuild a flattened tree. A feature that keeps rising makes one too deep for pickle."""
     nodes = [kind.__new__(kind) for _ in flat]
     children = iter(nodes[1:])
     for node, (fields, sides) in zip(nodes, flat, strict=True):
@@ -105,7 +105,7 @@ def search_tree(kind: Any, flat: list[tuple[dict[str, Any], list[str]]]) -> Any:
 
 
 def restore_embedding(embedding: Any, state: Any) -> None:
-    """It knows its leaves by their addresses, which are now others."""
+    """Restore the embedding, and rebuild its index of leaves, which is by memory address."""
     embedding.__setstate__(state)
     embedding._leaf_indices = [
         {id(leaf): number for number, leaf in enumerate(tree.iter_leaves())}

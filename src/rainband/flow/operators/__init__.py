@@ -1,1 +1,1 @@
-"""What each kind of step does with a batch. None of it knows of tasks, frames or the store."""
+"""What each kind of step does with a batch. Operators know nothing of frames or the store."""

@@ -1,4 +1,4 @@
-"""Aggregates, and their combining before the shuffle."""
+"""Aggregates by key, their combining before the shuffle, and aggregates across all keys."""
 
 from bisect import insort
 from collections import Counter, defaultdict
@@ -45,10 +45,12 @@ class Aggregation:
         return self.finish(plain.copy(total)) if self.finish else plain.copy(total)
 
     def peek(self, total: Any) -> Any:
-        """As `result`, for one who will neither change it nor keep it."""
+        """Like `result`, but without the copy, for a caller that neither changes nor keeps it."""
         return self.result(total) if self.finish else total
 
 
+# The lambdas and inner functions of these aggregations are fingerprinted. Changing their code,
+# messages or the names that they use changes the digests in saved states.
 COUNT = Aggregation("count", int, lambda count, _: count + 1, add)
 LATEST = Aggregation("latest", lambda: None, lambda _, record: record)
 
@@ -63,7 +65,7 @@ def sum_aggregation(amount_of: Callable[[Any], Any]) -> Aggregation:
 
 
 def top_aggregation(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
-    """Ties go by the records' text, because combining loses their order."""
+    """Keep the `k` best records. Ties are broken by `repr`, because combining loses the order."""
 
     merit = itemgetter(0, 1)
 
@@ -78,7 +80,9 @@ def top_aggregation(k: int, score_of: Callable[[Any], Any]) -> Aggregation:
             del best[:-k]
         return best
 
-    return Aggregation("top", list, add, merge, lambda best: [each[2] for each in best[::-1]], k)
+    return Aggregation(
+        "top", list, add, merge, lambda best: [scored[2] for scored in best[::-1]], k
+    )
 
 
 def custom_aggregation(
@@ -96,17 +100,14 @@ def custom_aggregation(
 
 
 class _Combiner(ShuffleBuffer):
-    """If nothing looks at the totals before the end, it combines from checkpoint to checkpoint."""
+    """Pre-aggregates before the shuffle. With `can_defer`, it sends totals only at checkpoints."""
 
     def __init__(
         self, aggregation: Aggregation, error_handler: ErrorHandler, *, can_defer: bool
     ) -> None:
         super().__init__()
-        self._aggregation, self._error_handler, self._can_defer = (
-            aggregation,
-            error_handler,
-            can_defer,
-        )
+        self._aggregation, self._error_handler = aggregation, error_handler
+        self._can_defer = can_defer
         self._totals = Counter[Any]()
 
     def add(self, rows: Rows) -> None:
@@ -126,10 +127,11 @@ class _Combiner(ShuffleBuffer):
 
 @dataclass
 class BaseAggregate(Stateful):
-    """Keeps a total for each key. With a `merge`, it is sent partial totals and not records."""
+    """Keeps a total for each key. With a `merge`, its input is partial totals, not records."""
 
     aggregation: Aggregation
     can_defer: bool = field(default=False, kw_only=True)
+    """Whether nothing reads the totals before the input ends."""
     accepts_updates = False
 
     @property
@@ -160,13 +162,15 @@ class BaseAggregate(Stateful):
             touched[key] = totals[key] = merge(totals[key], partial) if key in totals else partial
         return keys
 
-    def _emit(self, ranked: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:
-        rows, results = self.error_handler.apply(row_of, Rows.generated(self.number, ranked))
+    def _emit(self, keyed: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:
+        rows, results = self.error_handler.apply(row_of, Rows.generated(self.number, keyed))
         return rows.with_values(results)
 
 
 @dataclass
 class Aggregate(BaseAggregate):
+    """The operator behind a `Table`."""
+
     emits_updates: bool = False
     has_consumers: bool = True
     panel_queries: tuple[PanelQuery, ...] = ()
@@ -176,10 +180,10 @@ class Aggregate(BaseAggregate):
 
     def specialize(self, plan: PlanContext) -> Operator:
         feeds_keyed_sinks = all(
-            isinstance(each, Prepare) and each.sink.is_keyed for each in plan.consumers
+            isinstance(consumer, Prepare) and consumer.sink.is_keyed for consumer in plan.consumers
         )
         emits_updates = plan.is_unbounded or feeds_keyed_sinks
-        panel_queries = tuple(each for each in plan.queries if isinstance(each, PanelQuery))
+        panel_queries = tuple(query for query in plan.queries if isinstance(query, PanelQuery))
         is_queried = len(plan.queries) > len(panel_queries)
         return replace(
             self,
@@ -191,10 +195,12 @@ class Aggregate(BaseAggregate):
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
-        self.listeners = list(filter(None, (each.listener(restore) for each in self.panel_queries)))
+        self.listeners = list(
+            filter(None, (query.listener(restore) for query in self.panel_queries))
+        )
 
     def peek_entries(self) -> Iterator[Entry[Any, Any]]:
-        """As `entries`, without the copies."""
+        """Like `entries`, but without the copies."""
         totals = self.state.values
         return map(Entry, totals, map(self.aggregation.peek, totals.values()))
 
@@ -203,7 +209,7 @@ class Aggregate(BaseAggregate):
             return input_mode
         return ChangelogMode.UPDATES if self.emits_updates else ChangelogMode.FINAL
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         changed = self._absorb(inputs[0])
         for listener in self.listeners:
             listener.on_batch(self, batch, has_changed=bool(changed))
@@ -217,7 +223,7 @@ class Aggregate(BaseAggregate):
 
 @dataclass
 class TopOfTable(Stateful):
-    """It keeps (score, value) for every key, since a leader's value may fall."""
+    """Finds a table's top `k`. It keeps (score, value) for every key, since a score may fall."""
 
     k: int
     score_of: Callable[[Any], Any]
@@ -227,7 +233,7 @@ class TopOfTable(Stateful):
         super().open(restore)
         self._top = self._best(self.state.values)
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         scored, top_keys = self.state.values, {entry.key for entry in self._top}
         candidates, has_fallen = set(top_keys), False
         rows, scores = self.error_handler.apply(lambda entry: self.score_of(entry.value), inputs[0])
@@ -240,7 +246,7 @@ class TopOfTable(Stateful):
         return Rows.generated(self.number, ranked)
 
     def _best(self, keys: Collection[Any]) -> list[Entry[Any, Any]]:
-        """Of equal scores, the lower key wins."""
+        """Return the top entries among these keys. Of equal scores, the lower key wins."""
         scored = self.state.values
         best = nlargest(self.k, sorted(keys, key=sort_key), lambda key: scored[key][0])
         return [Entry(key, scored[key][1]) for key in best]
@@ -248,20 +254,21 @@ class TopOfTable(Stateful):
 
 @dataclass
 class AcrossKeys(Stateful):
-    """It keeps nothing, since all the rows of one window come in one batch."""
+    """Combines all the keys of a window. It needs no state, as they all come in one batch."""
 
     function: Callable[[list[Entry[Any, Any]]], Any]
     is_single = True
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         entries: dict[Any, list[Entry[Any, Any]]] = defaultdict(list)
         for key, start, end, value in inputs[0].values:
             entries[end, start].append(Entry(key, value))
-        ranked = (
-            ((end, start), Window(None, start, end, own)) for (end, start), own in entries.items()
+        keyed = (
+            ((end, start), Window(None, start, end, window_entries))
+            for (end, start), window_entries in entries.items()
         )
         rows, results = self.error_handler.apply(
             lambda window: window._replace(value=self.function(window.value)),
-            Rows.generated(self.number, ranked),
+            Rows.generated(self.number, keyed),
         )
         return rows.with_values(results)

@@ -37,20 +37,25 @@ class MapAsync(Stateless):
     async def _work(
         self, records: list[Any], results: list[Any], errors: dict[int, Failure]
     ) -> None:
-        waiting, in_a_row, limit = enumerate(records), 0, self.error_handler.limit
+        waiting, consecutive_failures, limit = enumerate(records), 0, self.error_handler.limit
 
-        async def take_turns() -> None:
-            nonlocal in_a_row
+        async def worker() -> None:
+            nonlocal consecutive_failures
             for position, record in waiting:
                 try:
-                    results[position], in_a_row = await self._call(record), 0
+                    results[position], consecutive_failures = await self._call(record), 0
                 except Exception as error:
-                    errors[position], in_a_row = Failure.raised(error), in_a_row + 1
-                    # By then some run of neighbours has failed too, so the guard will stop the job.
-                    if in_a_row >= limit and all(position - n in errors for n in range(int(limit))):
+                    errors[position], consecutive_failures = (
+                        Failure.raised(error),
+                        consecutive_failures + 1,
+                    )
+                    # Stop early only if adjacent records failed, as then the job is sure to stop.
+                    if consecutive_failures >= limit and all(
+                        position - n in errors for n in range(int(limit))
+                    ):
                         return
 
-        await asyncio.gather(*(take_turns() for _ in range(min(self.concurrency, len(records)))))
+        await asyncio.gather(*(worker() for _ in range(min(self.concurrency, len(records)))))
 
     async def _call(self, record: Any) -> Any:
         tries = 0
@@ -58,9 +63,9 @@ class MapAsync(Stateless):
             try:
                 return await self._call_once(record)
             except Exception as error:
-                if (pause := retry_delay_secs(error, tries := tries + 1)) is None:
+                if (delay := retry_delay_secs(error, tries := tries + 1)) is None:
                     raise
-                await asyncio.sleep(pause)
+                await asyncio.sleep(delay)
 
     async def _call_once(self, record: Any) -> Any:
         try:
@@ -68,13 +73,17 @@ class MapAsync(Stateless):
                 return await self.function(record)
         except TimeoutError as error:
             if deadline.expired():
-                raise TimeoutError(f"it took over timeout={self.timeout_secs:g} s") from error
+                raise TimeoutError(f"the call exceeded timeout={self.timeout_secs:g} s") from error
             raise
 
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """One for the process, so that clients outlive a batch; on a thread, as notebooks run one."""
+    """Return the process's event loop.
+
+    There is only one, so that clients outlive a batch. It has its own thread, because a notebook
+    already runs a loop on the main thread.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop

@@ -1,4 +1,4 @@
-"""The three kinds of operator: stateless ones, stateful ones, and visitors of others' state."""
+"""The three kinds of operator: stateless, stateful, and queries of another step's state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -14,38 +14,41 @@ from rainband.state.store import Signer
 
 
 class ChangelogMode(Enum):
-    """What a stream's rows are to one another."""
+    """How the rows of a stream relate to one another."""
 
     APPEND = auto()
-    """Each is a new fact."""
+    """Each row is a new fact."""
     UPDATES = auto()
-    """Each outdates an earlier one."""
+    """Each row replaces an earlier row."""
     FINAL = auto()
-    """They are a whole table, and come together when the input ends."""
+    """The rows are a whole table, and come in one batch when the input ends."""
     CALL = auto()
-    """They belong to one call of a function."""
+    """The rows belong to one call of a function."""
 
 
 class BatchContext(NamedTuple):
-    """A batch, as its operators see it. Times are in microseconds."""
+    """What an operator knows about the current batch. Times are in microseconds."""
 
     time: int
+    """The processing time."""
     idle_time: int = 0
-    """How long the sources waited for input since the batch before."""
+    """How long the sources waited for input since the previous batch."""
     is_last: bool = False
     watermark: int = NEVER
     """Windows that end by this event time are complete."""
     is_pause: bool = False
     watermark_hold: int = END_OF_TIME
-    """No row that a join further up still has to give, in this batch or later, is older."""
+    """A lower bound on the time of any row that an upstream join has yet to emit."""
 
 
 @dataclass
 class KeyedState:
+    """One part of an operator's state, with the changes since the last checkpoint."""
+
     values: dict[Any, Any] = field(default_factory=dict)
-    """Whoever sets a value here, or alters one in place, must `touch` its key."""
+    """Code that sets a value here, or changes one in place, must `touch` its key."""
     touched: dict[Any, Any] = field(default_factory=dict)
-    """With their values, which spares a save from searching a large state for them."""
+    """The changed keys with their values, so that a checkpoint need not search a large state."""
     removed: set[Any] = field(default_factory=set)
 
     def touch(self, keys: Collection[Any]) -> None:
@@ -61,30 +64,33 @@ class KeyedState:
 
 
 class PlanContext(NamedTuple):
-    """What an operator learns of the finished flow."""
+    """What the planner tells an operator about its place in the flow."""
 
     is_unbounded: bool
-    """Whether its input may never end."""
+    """Whether the operator's input may never end."""
     consumers: Collection["Operator"]
     queries: Collection["Operator"]
     is_call: bool
 
 
 class Operator:
-    """The flow holds one for each step, and every task works on a shallow copy of it."""
+    """The logic of one step. Every task works on its own shallow copy.
+
+    The attributes that an operator has once it is planned are fingerprinted: see `fingerprints`.
+    """
 
     accepts_dataframes = False
     needs_whole_batches = False
     is_broadcast = False
     """Whether every task gets each row."""
     min_batch_size, max_batch_size = 1, 10_000
-    """In records. A batch cannot be cut short, so a step that turns slow holds it all up."""
+    """In records. A batch cannot be cut short, so a step that slows down delays all of it."""
     error_handler: ErrorHandler
     number: int
-    """The step's."""
+    """The number of its step."""
 
     def specialize(self, plan: PlanContext) -> "Operator":
-        """The operator to use in this setting."""
+        """Return the operator to run at this place in the flow."""
         return self
 
     def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
@@ -92,14 +98,14 @@ class Operator:
 
 
 class Stateless(Operator, ABC):
-    """It runs in the task that has its input."""
+    """An operator that runs in whichever task produces its input."""
 
     @abstractmethod
     def apply(self, rows: Rows, batch: BatchContext) -> Rows: ...
 
 
 class ShuffleBuffer:
-    """Holds a batch's rows in the task that made them, until they leave for another."""
+    """Holds a batch's rows in the task that produced them, until they are sent to another."""
 
     def __init__(self) -> None:
         self._pieces: list[Rows] = []
@@ -108,35 +114,35 @@ class ShuffleBuffer:
         self._pieces.append(rows)
 
     def take(self, *, is_checkpoint: bool) -> Rows:
-        """Called after each batch. Only at a checkpoint must it give up all that it has."""
+        """Return the rows to send after a batch. At a checkpoint, nothing may be held back."""
         pieces, self._pieces = self._pieces, []
         return Rows.gather(pieces)
 
 
 class Stateful(Operator, ABC):
-    """It has tasks of its own, which divide the keys among them."""
+    """An operator that has tasks of its own, which divide the keys among them."""
 
     is_single = False
     """Whether one task takes all the keys."""
     accepts_updates = True
-    """Whether it makes sense on a stream of updates."""
+    """Whether the operator makes sense on a stream of updates."""
     watermark = NEVER
-    """For the stage that follows."""
+    """The watermark that is sent to the next stage."""
     watermark_hold = END_OF_TIME
-    """For all the stages that follow."""
+    """The limit on the watermarks of all downstream stages."""
     needs_pickle = False
-    """Whether some of its state is not plain data. It must then use the `signer`."""
+    """Whether some of the state is not plain data. The operator must then use the `signer`."""
     state: KeyedState
     signer: Signer
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that shape its state, and so may not change between runs."""
+        """The settings that shape the state, and so may not change between runs."""
         return {}
 
     @property
     def has_timers(self) -> bool:
-        """Whether it has work to do when time passes."""
+        """Whether the operator has work to do when time passes."""
         return False
 
     @property
@@ -147,34 +153,36 @@ class Stateful(Operator, ABC):
         return ShuffleBuffer()
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
-        """`restore` gives each part of its state, by name, as of the last checkpoint."""
+        """Load the state. `restore` returns each part by name, as of the last checkpoint."""
         self.state = restore("values")
 
     @abstractmethod
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
-        """Called for every batch, even one that brings it no rows."""
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        """Process one batch. Called for every batch, even one with no rows for this task."""
 
     def prepare_checkpoint(self) -> None:
-        """Put into its state what would cost too much to put there after every batch."""
+        """Put into the state whatever is too costly to put there after every batch."""
 
     def metrics(self) -> Mapping[str, Any]:
-        """JSON values, for `rainband stats` and a job's report."""
+        """Return JSON values for `rainband stats` and a job's report."""
         return {}
 
     def view(self, key: Any) -> Any:
-        """What it holds for the key, or None, as a copy that the user may keep."""
+        """Return the key's state as a copy that the user may keep, or None."""
         raise NotImplementedError
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
-        """What it holds for these keys, or for all."""
-        held = self.state.values
+        """Return the entries for these keys, or for all keys if `keys` is None."""
+        values = self.state.values
         return (
-            Entry(key, self.view(key)) for key in (held if keys is None else keys) if key in held
+            Entry(key, self.view(key))
+            for key in (values if keys is None else keys)
+            if key in values
         )
 
 
 class StateQuery(Operator, ABC):
-    """It runs in the tasks of a stateful step, after that step has had the batch."""
+    """Reads the state of its host, a stateful step, after the host has processed the batch."""
 
     @abstractmethod
     def query(self, rows: Rows, host: Stateful) -> Rows: ...
@@ -186,10 +194,10 @@ class TableListener(Protocol):
 
 
 class PanelQuery(StateQuery, ABC):
-    """It visits for the dashboard, so its host may be as much as a checkpoint behind."""
+    """A query for the dashboard. It accepts a host that is up to one checkpoint behind."""
 
     is_broadcast = True
 
     def listener(self, restore: Callable[[str], KeyedState]) -> TableListener | None:
-        """For a table's task to run, if the onlooker needs to know what came before its visit."""
+        """Return a listener for the host to call, if the query needs the table's history."""
         return None

@@ -1,4 +1,4 @@
-"""Where a flow's streams begin and end. The coordinator and the output stage do the rest."""
+"""The operators at which streams begin and end. The runtime does the reading and the writing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from rainband.flow.source import Passage, Source
 
 
 class InputOperator(Operator):
+    """An operator that the coordinator feeds."""
+
     def decode(self, records: Any) -> Any:
         return records
 
@@ -21,8 +23,9 @@ class Read(InputOperator):
 
     def decode(self, records: Any) -> Any:
         rejected: list[tuple[object, str]] = []
-        decoded = self.source.decode(records, lambda *each: rejected.append(each))
-        # Where the bad ones stood among the good is not known, so they make a run only alone.
+        decoded = self.source.decode(records, lambda *rejection: rejected.append(rejection))
+        # The order of good and bad records is unknown, so failures count as consecutive only if
+        # the chunk has no good record.
         for record, reason in rejected:
             self.error_handler.reject(record, reason)
             if len(decoded):
@@ -36,7 +39,7 @@ class Read(InputOperator):
 
 @dataclass
 class SourceTap(InputOperator):
-    """Stands for the `Prepare` of a sink that takes a source's chunks instead of its records."""
+    """Replaces the `Prepare` of a sink that takes a source's chunks instead of its records."""
 
     read: int
     sink: Sink[Passage]
@@ -47,6 +50,8 @@ class SourceTap(InputOperator):
 
 @dataclass
 class ReadCalls(InputOperator):
+    """The start of a function's stream, whose one record is the arguments of a call."""
+
     function: str
     outlives_input: bool = True
 
@@ -56,6 +61,8 @@ class ReadCalls(InputOperator):
 
 @dataclass
 class Prepare(Stateless):
+    """Calls a sink's `prepare` on each row, in parallel, before the rows go to the last stage."""
+
     sink: Sink[Any]
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
@@ -64,7 +71,7 @@ class Prepare(Stateless):
 
 
 class OutputOperator(Operator):
-    pass
+    """An operator that the last stage handles."""
 
 
 @dataclass
@@ -76,4 +83,4 @@ class Write(OutputOperator):
 class Reply(OutputOperator):
     function: str
     answer: Callable[[str, list[Any]], object]
-    """From the call's arguments and the rows that it led to."""
+    """Makes the answer from the call's arguments and the rows that the call produced."""

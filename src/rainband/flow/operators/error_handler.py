@@ -1,4 +1,4 @@
-"""Names the step whose code stopped the job."""
+"""Calls the user's functions with retries, and makes dead letters of records that keep failing."""
 
 import logging
 import math
@@ -24,19 +24,21 @@ log = logging.getLogger(__name__)
 FAILED: Any = object()
 """Stands for the result of a record that went to the dead letters."""
 _RETRY_DELAYS_SECS = (0.1, 0.4)
-"""Before each retry of an error that may pass. Other errors are retried at once."""
+"""The delay before each retry of an `OSError`, which may pass. Other errors are retried at once."""
 
 _short_repr = reprlib.Repr()
 _short_repr.maxstring = _short_repr.maxother = 200
 
 
 class StepDeadLetter(NamedTuple):
+    """A record that a step gave up on, as JSON data."""
+
     step: str
     record: Any
     error: str
     traceback: str = ""
     is_failure: bool = True
-    """A late row is not one."""
+    """False for a record that was only diverted, such as a late one."""
     exact: str | None = None
 
     @classmethod
@@ -54,12 +56,12 @@ class StepDeadLetter(NamedTuple):
 
 @dataclass
 class ErrorReport:
-    """What the steps of one task have to report of a batch."""
+    """The successes and failures of one task's steps in one batch."""
 
     dead_letters: list[StepDeadLetter] = field(default_factory=list)
     successful_steps: set[str] = field(default_factory=set)
     failing_steps: set[str] = field(default_factory=set)
-    """Those that failed on the last record that they took."""
+    """The steps that failed on their latest record."""
 
     def take(self) -> "ErrorReport":
         taken = ErrorReport(self.dead_letters, self.successful_steps, self.failing_steps)
@@ -68,14 +70,14 @@ class ErrorReport:
 
 
 def retry_delay_secs(error: Exception, tries: int) -> float | None:
-    """Seconds to wait, or None if the record has had its tries."""
+    """Return the seconds to wait before the next try, or None if no tries are left."""
     if tries > len(_RETRY_DELAYS_SECS):
         return None
     return _RETRY_DELAYS_SECS[tries - 1] if isinstance(error, OSError) else 0
 
 
 class ErrorHandler:
-    """For one step in one task. It raises `ComponentError` after `limit` failures in a row."""
+    """Serves one step in one task. Raises `ComponentError` after `limit` failures in a row."""
 
     def __init__(
         self, step: str, label: str, error_report: ErrorReport, limit: float = math.inf
@@ -90,7 +92,8 @@ class ErrorHandler:
         records, results, has_failed = rows.values, list[Any](), False
         remaining = iter(records)
         while (done := len(results)) < len(records):
-            with suppress(Exception):  # The results so far stay, and `remaining` goes on after it.
+            # After an error the earlier results stay, and `remaining` resumes at the next record.
+            with suppress(Exception):
                 results.extend(map(function, remaining))
             if len(results) > done:
                 self.succeeded()
@@ -106,10 +109,10 @@ class ErrorHandler:
         start: Callable[[], Any],
         add: Callable[[Any, int], Any],
     ) -> list[Any]:
-        """Add the record at each position to its key's state. Return the keys that took any.
+        """Add the record at each position to its key's state. Return the keys that changed.
 
-        `add` may have changed the state in place before it raised. So the key returns to a
-        snapshot, and takes its good records again.
+        `add` may have changed the state in place before it raised. So the key's state is then
+        restored from a snapshot, and its good records are added again.
         """
         positions_by_key = defaultdict(list)
         for position, key in enumerate(rows.keys or ()):
@@ -131,7 +134,7 @@ class ErrorHandler:
         return changed
 
     def record_outcomes(self, records: Sequence[Any], errors: dict[int, Failure]) -> None:
-        """Account, in their order, for records that were taken in another."""
+        """Count successes and failures in record order, for records processed in another order."""
         previous = -1
         for position in [*sorted(errors), len(records)]:
             if position > previous + 1:
@@ -146,17 +149,17 @@ class ErrorHandler:
         self._error_report.failing_steps.discard(self._step)
 
     def failed(self, record: object, failure: Failure) -> None:
-        self._write(record, failure.summary, failure.user_lines, failure.site)
-        self._count(record, failure.summary, failure.user_lines)
+        self._add_dead_letter(record, failure.summary, failure.user_lines, failure.site)
+        self._count_failure(record, failure.summary, failure.user_lines)
 
     def reject(self, record: object, reason: str) -> None:
-        """For what a source could not decode."""
-        self._write(record, reason, "", None)
-        self._count(record, reason, "")
+        """Make a dead letter of input that a source could not decode."""
+        self._add_dead_letter(record, reason, "", None)
+        self._count_failure(record, reason, "")
 
     def divert(self, record: object, reason: str) -> None:
-        """For a record that has nowhere to go, though nothing failed."""
-        self._write(record, reason, "", None, is_failure=False)
+        """Make a dead letter of a record that has nowhere to go, without counting a failure."""
+        self._add_dead_letter(record, reason, "", None, is_failure=False)
 
     def _retry(self, function: Callable[[Any], Any], record: Any) -> Any:
         tries = 1
@@ -164,11 +167,11 @@ class ErrorHandler:
             try:
                 result = function(record)
             except Exception as error:
-                if (pause := retry_delay_secs(error, tries := tries + 1)) is None:
+                if (delay := retry_delay_secs(error, tries := tries + 1)) is None:
                     self.failed(record, Failure.raised(error))
                     return FAILED
-                if pause:
-                    time.sleep(pause)
+                if delay:
+                    time.sleep(delay)
             else:
                 self.succeeded()
                 return result
@@ -190,20 +193,20 @@ class ErrorHandler:
                         state = add(state, position)
             except Exception as error:
                 tries[position] += 1
-                pause = retry_delay_secs(error, tries[position]) if len(errors) < self.limit else 0
-                if pause:
-                    time.sleep(pause)
+                delay = retry_delay_secs(error, tries[position]) if len(errors) < self.limit else 0
+                if delay:
+                    time.sleep(delay)
                 else:
                     errors[position] = Failure.raised(error)
                     error.__traceback__ = None  # Its frames hold the spoiled state.
-                state, end = restore(), index + 1  # Once it is past this one, take a snapshot.
+                state, end = restore(), index + 1  # Take a new snapshot after this record.
             else:
                 begin, end = end, len(positions)
                 if begin < end:
                     restore = plain.snapshot(state)
         return state
 
-    def _write(
+    def _add_dead_letter(
         self, record: object, error: str, lines: str, site: object, *, is_failure: bool = True
     ) -> None:
         dead_letter = StepDeadLetter.create(self._step, record, error, lines, is_failure=is_failure)
@@ -212,7 +215,7 @@ class ErrorHandler:
             self._reported_sites.add(site)
             log.warning("%s", self._describe(record, error, lines))
 
-    def _count(self, record: object, error: str, lines: str) -> None:
+    def _count_failure(self, record: object, error: str, lines: str) -> None:
         self._consecutive_failures += 1
         self._error_report.failing_steps.add(self._step)
         if self._consecutive_failures >= self.limit:
@@ -225,7 +228,7 @@ class ErrorHandler:
     def _describe(self, record: object, error: str, lines: str) -> str:
         try:
             shown = _short_repr.repr(record)
-        except ValueError:  # It has an integer that is too long.
+        except ValueError:  # The record has an integer that is too long to print.
             shown = _short_repr.repr(as_json_data(record))
         return f"{self._label}: {error}\n  on the record {shown}\n{lines}".rstrip()
 
@@ -237,6 +240,7 @@ def without_failed(rows: Rows, results: list[Any]) -> tuple[Rows, list[Any]]:
 
 @contextmanager
 def attribute_errors(step: object) -> Iterator[None]:
+    """Raise any error inside the block as a `RainbandError` that names the step."""
     try:
         yield
     except NotPlainError as error:

@@ -23,10 +23,10 @@ from rainband.flow.times import NEVER, as_datetime
 from rainband.state import plain
 
 LEFT, RIGHT = 0, 1
-_TIME, _RECORD, _HAS_ROW = range(3)
+_TIME, _RECORD, _WAS_EMITTED = range(3)
 _time_of = itemgetter(_TIME)
 _FIRST_TIME = "first"
-"""That of either side. One that stays silent goes on from it."""
+"""The state's key for the first timestamp of either side. An idle side advances from there."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class TagSide(AssignTimestamps):
 
 @dataclass
 class JoinWatermarks(WatermarkOperator):
-    """Event time has come as far as the slower side, so either may be read far ahead."""
+    """The join's watermark is that of the slower side, so either side may be read far ahead."""
 
     within: int
 
@@ -50,19 +50,17 @@ class JoinWatermarks(WatermarkOperator):
             WatermarkGenerator(**self.state.values.get(side, {})) for side in (LEFT, RIGHT)
         ]
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         rows, (left, right) = Rows.gather(inputs), self._generators
-        limits, are_on_time = (
-            WatermarkLimits.of(self.lateness or 0, self.within, batch.watermark_hold),
-            [],
-        )
+        limits = WatermarkLimits.of(self.lateness or 0, self.within, batch.watermark_hold)
+        are_on_time = []
         for time, side, record in rows.values:
-            found = min(left.watermark, right.watermark)
+            watermark = min(left.watermark, right.watermark)
             self._generators[side].observe(time, batch.time, limits)
-            are_on_time.append(time >= found)
-            if time < found:
-                reason = f"it is late: its time is {as_datetime(time)}, and the join has come to"
-                self.error_handler.divert(record, f"{reason} {as_datetime(found)}")
+            are_on_time.append(time >= watermark)
+            if time < watermark:
+                reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
+                self.error_handler.divert(record, f"{reason} {as_datetime(watermark)}")
         if rows and _FIRST_TIME not in self.state.values:
             self.state.put(_FIRST_TIME, rows.values[0][_TIME])
         for side, generator in enumerate(self._generators):
@@ -77,7 +75,7 @@ class JoinWatermarks(WatermarkOperator):
 
 @dataclass
 class Join(Stateful):
-    """A key's state is (lefts, rights): lists of [time, record, has_row], in order of time."""
+    """A key's state is (lefts, rights): lists of [time, record, was emitted], in order of time."""
 
     keeps_unmatched: bool
     within: int | None
@@ -106,20 +104,20 @@ class Join(Stateful):
 
     def view(self, key: Any) -> Any:
         buffers = self.state.values.get(key)
-        return buffers and plain.copy(Pair(*([each[_RECORD] for each in side] for side in buffers)))
+        return buffers and plain.copy(
+            Pair(*([entry[_RECORD] for entry in side] for side in buffers))
+        )
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         rows = Rows.gather(inputs)
         arrivals = zip(rows.keys or (), rows.values, strict=True)
         pairs = rows.expand([self._match(key, *value) for key, value in arrivals])
         self.state.touch(rows.keys or ())
         now = batch.watermark if self.by_event_time else batch.time
-        unmatched = [each for key in self._timers.take_due(now) for each in self._expire(key, now)]
+        unmatched = [row for key in self._timers.take_due(now) for row in self._expire(key, now)]
         if self.by_event_time:
-            self.watermark_hold, self._expired_to = (
-                self._expired_to,
-                max(now - self._max_distance, NEVER),
-            )
+            self.watermark_hold = self._expired_to
+            self._expired_to = max(now - self._max_distance, NEVER)
         if batch.is_last:
             for key, (lefts, _) in self.state.values.items():
                 unmatched += self._emit_unmatched(key, lefts)
@@ -127,17 +125,19 @@ class Join(Stateful):
 
     def _match(self, key: Any, time: int, side: int, record: Any) -> list[Pair[Any, Any]]:
         buffers = self.state.values.setdefault(key, ([], []))
-        own, others = buffers[side], buffers[1 - side]
-        first = bisect_left(others, time - self._max_distance, key=_time_of)
-        partners = others[first : bisect_right(others, time + self._max_distance, key=_time_of)]
-        is_oldest = all(time < each[0][_TIME] for each in buffers if each)
-        insort(own, [time, record, bool(partners)], key=_time_of)
+        own_side, other_side = buffers[side], buffers[1 - side]
+        first = bisect_left(other_side, time - self._max_distance, key=_time_of)
+        partners = other_side[
+            first : bisect_right(other_side, time + self._max_distance, key=_time_of)
+        ]
+        is_oldest = all(time < buffer[0][_TIME] for buffer in buffers if buffer)
+        insort(own_side, [time, record, bool(partners)], key=_time_of)
         if is_oldest:
             self._set_timer(key)
         if side == LEFT:
             return [Pair(record, right[_RECORD]) for right in partners]
         for left in partners:
-            left[_HAS_ROW] = True
+            left[_WAS_EMITTED] = True
         return [Pair(left[_RECORD], record) for left in partners]
 
     def _expire(self, key: Any, now: int) -> list[tuple[Any, Any]]:
@@ -155,10 +155,10 @@ class Join(Stateful):
         return unmatched
 
     def _emit_unmatched(self, key: Any, lefts: list[list[Any]]) -> Iterator[tuple[Any, Any]]:
-        """Yield, with their ranks, the rows of those that have had none."""
+        """Yield (sort key, row) for each left record that has not been emitted, in a left join."""
         for number, left in enumerate(lefts if self.keeps_unmatched else ()):
-            if not left[_HAS_ROW]:
-                left[_HAS_ROW] = True
+            if not left[_WAS_EMITTED]:
+                left[_WAS_EMITTED] = True
                 self.state.touch([key])
                 yield (left[_TIME], sort_key(key), number), Pair(left[_RECORD], None)
 

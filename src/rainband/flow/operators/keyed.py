@@ -1,4 +1,4 @@
-"""The operators that keep something for each key, and answer each record at once."""
+"""The operators that keep state for each key, and those that look that state up."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -17,6 +17,8 @@ from rainband.state import plain
 
 @dataclass
 class _ExpiringState(Stateful):
+    """Keyed state whose entries expire after `ttl` microseconds, if that is given."""
+
     ttl: int | None
 
     @property
@@ -26,28 +28,28 @@ class _ExpiringState(Stateful):
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
         renewals = restore("renewals")
-        self._expiry = StateTtl(renewals, self.ttl) if self.ttl else None
+        self._ttl = StateTtl(renewals, self.ttl) if self.ttl else None
         # An earlier run may have had `expire_after` where this has none, or the other way round.
-        self._untimed = self.state.values.keys() - renewals.values if self._expiry else set()
-        for key in () if self._expiry else list(renewals.values):
+        self._without_ttl = self.state.values.keys() - renewals.values if self._ttl else set()
+        for key in () if self._ttl else list(renewals.values):
             renewals.pop(key)
 
     def view(self, key: Any) -> Any:
         return plain.copy(self.state.values.get(key))
 
     def _remove_expired(self, now: int) -> None:
-        self._renew(self._untimed, now)
-        self._untimed.clear()
-        for key in self._expiry.take_expired(now) if self._expiry else ():
+        self._renew(self._without_ttl, now)
+        self._without_ttl.clear()
+        for key in self._ttl.take_expired(now) if self._ttl else ():
             self.state.pop(key)
 
     def _renew(self, keys: Iterable[Any], now: int) -> None:
-        if self._expiry:
-            self._expiry.renew(keys, now)
+        if self._ttl:
+            self._ttl.renew(keys, now)
 
 
 class Distinct(_ExpiringState):
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         self._remove_expired(batch.time)
         (rows,), seen = inputs, self.state.values
         firsts = rows.where(
@@ -62,7 +64,7 @@ class Distinct(_ExpiringState):
 class StatefulFlatMap(_ExpiringState):
     function: Callable[[Any, Any], tuple[Any, Iterable[Any]]]
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         self._remove_expired(batch.time)
         (rows,), states, function = inputs, self.state.values, self.function
         records = rows.values
@@ -70,8 +72,8 @@ class StatefulFlatMap(_ExpiringState):
 
         def add(state: Any, position: int) -> Any:
             outputs[position] = ()
-            state, made = function(state, records[position])
-            outputs[position] = made if type(made) is tuple else as_list(made)
+            state, results = function(state, records[position])
+            outputs[position] = results if type(results) is tuple else as_list(results)
             return state
 
         changed = self.error_handler.fold(states, rows, lambda: None, add)
@@ -88,29 +90,29 @@ class Lookup(StateQuery):
         keys = rows.keys or []
         found = {key: host.view(key) for key in set(keys)}
         return rows.with_values(
-            [Pair(*each) for each in zip(rows.values, map(found.get, keys), strict=True)]
+            [Pair(*pair) for pair in zip(rows.values, map(found.get, keys), strict=True)]
         )
 
 
 class KeyQuery(StateQuery):
-    """Each task answers a call's arguments with the entries that it has."""
+    """Answers a call: each task returns the entries that it has for the requested key."""
 
     is_broadcast = True
 
     def query(self, rows: Rows, host: Stateful) -> Rows:
-        entries = (each for args in rows.values for each in host.entries(parse_keys(args)))
+        entries = (entry for args in rows.values for entry in host.entries(parse_keys(args)))
         return Rows.generated(self.number, ((sort_key(entry.key), entry) for entry in entries))
 
 
 def answer_query(args: str, entries: list[Any]) -> object:
-    """One key's value alone, or else a list."""
-    if args and len(entries) <= 1 and all(isinstance(each, Entry) for each in entries):
+    """Return the value alone if one key was requested, or else the list of entries."""
+    if args and len(entries) <= 1 and all(isinstance(entry, Entry) for entry in entries):
         return entries[0].value if entries else None
     return entries
 
 
 def parse_keys(args: str) -> set[Any] | None:
-    """The text 7 may mean the key "7" or the key 7. No text means every key."""
+    """Return the keys that the text may mean, such as "7" and 7, or None if it is empty."""
     keys: set[Any] = {args}
     with suppress(ValueError, TypeError, RecursionError):
         stable_hash(key := _as_key(json.loads(args)))

@@ -1,4 +1,4 @@
-"""The operators that run a `Model`, and that ask it questions."""
+"""The operators that run a `Model`, and that query one."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class ModelRecorder(Protocol):
 
 @dataclass
 class RunModel(Stateful):
-    """Every task has a replica, which takes in all the records. They take turns to give outputs."""
+    """Each task has a replica that absorbs every record. The tasks take turns to emit outputs."""
 
     make: Callable[[], Model[Any, Any]]
     is_single: bool = True
@@ -30,16 +30,16 @@ class RunModel(Stateful):
         self.model, self.is_leader = model, task == 0
         self._log, self._tasks, self._until_turn = log, tasks, task
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         (rows,), model = inputs, self.model
-        own = range(self._until_turn, len(rows), self._tasks)
+        assigned = range(self._until_turn, len(rows), self._tasks)
         self._until_turn = (self._until_turn - len(rows)) % self._tasks
         outputs = []
         # Replicas absorb the records between their own, so they cannot look ahead.
         apply_each = model.apply_each if self._tasks == 1 else partial(map, model.apply)
-        applied = apply_each([rows.values[position] for position in own])
+        applied = apply_each([rows.values[position] for position in assigned])
         for position, record in enumerate(rows.values):
-            if position in own:
+            if position in assigned:
                 outputs.append(next(applied))
             else:
                 model.absorb(model.digest(record))
@@ -47,10 +47,10 @@ class RunModel(Stateful):
                 self._log.add(record)
         if self._log:
             self._log.end_batch(batch)
-        made = Rows(outputs, None, rows.at(own).sequence_numbers)
+        emitted = Rows(outputs, None, rows.at(assigned).sequence_numbers)
         if self.is_leader and (batch.is_last or batch.is_pause):
-            return Rows.gather([made, Rows.generated(self.number, enumerate(model.conclude()))])
-        return made
+            return Rows.gather([emitted, Rows.generated(self.number, enumerate(model.conclude()))])
+        return emitted
 
     def metrics(self) -> Mapping[str, Any]:
         return self.model.metrics()

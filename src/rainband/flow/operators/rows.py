@@ -1,8 +1,8 @@
-"""Records as they pass from step to step, and the order that they stand in.
+"""Records as they pass from step to step, and their order.
 
-Where tasks or branches could mix records up, each carries its *place*: the position of the source
-record that it descends from, and then each turn on the way down. Sorting by place restores the
-order that a plain loop would have had.
+Where tasks or branches could reorder records, each record carries a sequence number: a tuple of
+the position of the source record that it descends from, and then its index at each step that
+branched or expanded it. Sorting by sequence number restores the order of a plain loop.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,10 +18,10 @@ _AFTER_ALL_RECORDS = 2**62
 
 @dataclass(slots=True)
 class Rows:
-    """No step changes the lists of another's rows, so they are freely shared."""
+    """Parallel lists for one batch. No step changes the lists that it gets, so they are shared."""
 
     values: Any
-    """A list, or a Polars frame, whose rows become dicts when a step needs records."""
+    """A list, or a Polars DataFrame, whose rows become dicts when a step needs records."""
     keys: list[Any] | None = None
     sequence_numbers: list[SequenceNumber] | None = None
 
@@ -35,25 +35,27 @@ class Rows:
         return Rows(values, self.keys, self.sequence_numbers)
 
     def where(self, flags: Sequence[object]) -> "Rows":
-        return Rows(*(each and list(compress(each, flags)) for each in self._columns()))
+        return Rows(*(column and list(compress(column, flags)) for column in self._columns()))
 
     def at(self, positions: Sequence[int]) -> "Rows":
-        return Rows(*(each and list(map(each.__getitem__, positions)) for each in self._columns()))
+        return Rows(
+            *(column and list(map(column.__getitem__, positions)) for column in self._columns())
+        )
 
     def expand(self, children: Sequence[Sequence[Any]]) -> "Rows":
         """Replace each record by its children."""
         values: list[Any] = []
-        for each in children:
-            values += each
+        for siblings in children:
+            values += siblings
         sequence_numbers = self.sequence_numbers and [
             (*sequence, number)
-            for sequence, each in zip(self.sequence_numbers, children, strict=True)
-            for number in range(len(each))
+            for sequence, siblings in zip(self.sequence_numbers, children, strict=True)
+            for number in range(len(siblings))
         ]
         return Rows(values, None, sequence_numbers)
 
     def for_branch(self, number: int | None) -> "Rows":
-        """Where several steps read one stream, a record goes to the first of them first."""
+        """Extend the sequence numbers, so that a record reaches its consumers in their order."""
         if number is None or not self.sequence_numbers:
             return self
         return Rows(
@@ -62,31 +64,31 @@ class Rows:
 
     @staticmethod
     def gather(pieces: Iterable["Rows"]) -> "Rows":
-        """Join them up, in order of place if they have places."""
-        filled = list(filter(None, pieces))
-        if len(filled) <= 1:
-            return filled[0] if filled else Rows([], [])
-        columns = zip(*(each.as_records()._columns() for each in filled), strict=True)
-        rows = Rows(*(list(chain.from_iterable(each)) if all(each) else None for each in columns))
+        """Concatenate the pieces, and sort them if they have sequence numbers."""
+        nonempty = list(filter(None, pieces))
+        if len(nonempty) <= 1:
+            return nonempty[0] if nonempty else Rows([], [])
+        columns = zip(*(piece.as_records()._columns() for piece in nonempty), strict=True)
+        rows = Rows(
+            *(list(chain.from_iterable(parts)) if all(parts) else None for parts in columns)
+        )
         if rows.sequence_numbers:
             return rows.at(sorted(range(len(rows)), key=rows.sequence_numbers.__getitem__))
         return rows
 
     @staticmethod
-    def generated(step: int, ranked: Iterable[tuple[Any, Any]]) -> "Rows":
-        """Rows that no one record caused, such as totals. Each value comes with its rank."""
-        ranks, values = (
-            map(list, zip(*ranked, strict=True)) if (ranked := list(ranked)) else ([], [])
-        )
-        rows = Rows(values, None, [(_AFTER_ALL_RECORDS + step, each) for each in ranks])
-        return rows.at(sorted(range(len(ranks)), key=ranks.__getitem__))
+    def generated(step: int, keyed: Iterable[tuple[Any, Any]]) -> "Rows":
+        """Return rows that descend from no one record, such as totals, from (sort key, value)."""
+        keys, values = map(list, zip(*keyed, strict=True)) if (keyed := list(keyed)) else ([], [])
+        rows = Rows(values, None, [(_AFTER_ALL_RECORDS + step, key) for key in keys])
+        return rows.at(sorted(range(len(keys)), key=keys.__getitem__))
 
     def _columns(self) -> tuple[Any, Any, Any]:
         return self.values, self.keys, self.sequence_numbers
 
 
 def sort_key(key: Any) -> tuple[Any, ...]:
-    """Sorts keys of one type in their own order, and keys of mixed types in a fixed one."""
+    """Return a key that sorts keys of one type naturally, and mixed types in a fixed order."""
     if isinstance(key, str):
         return 2, key
     if isinstance(key, tuple):

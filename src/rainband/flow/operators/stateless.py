@@ -1,4 +1,4 @@
-"""The operators that take one record at a time, and remember nothing."""
+"""The stateless operators: map, filter and key_by, by record or by batch."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -42,9 +42,10 @@ class FlatMap(Stateless):
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         function = self.function
-        # A generator raises only when it is read, so it is read under the guard too.
+        # A generator raises only when it is read, so it too is read under the error handler.
         rows, children = self.error_handler.apply(
-            lambda record: each if type(each := function(record)) is list else as_list(each), rows
+            lambda record: result if type(result := function(record)) is list else as_list(result),
+            rows,
         )
         return rows.expand(children)
 
@@ -75,7 +76,7 @@ class KeyBy(Stateless):
 
 
 class MergeStreams(Stateless):
-    """There is nothing left to do, since every step is given its inputs gathered."""
+    """Does nothing, since the runtime has already gathered every step's inputs."""
 
     accepts_dataframes = True
 
@@ -89,6 +90,7 @@ def as_list(records: Iterable[Any]) -> list[Any]:
     return list(records)
 
 
+# Fingerprinted: changing its name, code or docstring changes the digests in saved states.
 def frozen(record: Any) -> Any:
     """The record as a key, even if it has dicts and lists in it."""
     if isinstance(record, dict):
@@ -97,7 +99,7 @@ def frozen(record: Any) -> Any:
 
 
 def _is_identity(function: object) -> bool:
-    """`lambda word: word` is the commonest key, and calling it is a fifth of a word count."""
+    """Detect `lambda word: word`, the commonest key. Calling it takes a fifth of a word count."""
     return isinstance(function, FunctionType) and _code_signature(function) == _code_signature(
         lambda value: value
     )
@@ -120,7 +122,7 @@ def _are_simple_keys(keys: list[Any]) -> bool:
 
 def checked_key(key: Any) -> Any:
     if type(key) not in _SIMPLE_KEY_TYPES:
-        stable_hash(key)  # It refuses the other types.
+        stable_hash(key)  # Raises for a type that cannot be a key.
         for part in key if isinstance(key, tuple) else ():
             checked_key(part)
         if key != key:
@@ -130,7 +132,7 @@ def checked_key(key: Any) -> Any:
 
 @dataclass
 class MapBatch(Stateless):
-    """When the function raises, the batch is halved until the bad record is alone."""
+    """Calls a function on a whole batch. If it raises, the batch is bisected to the bad record."""
 
     function: Callable[[Any], Any]
     needs_whole_batches = True
@@ -143,10 +145,10 @@ class MapBatch(Stateless):
             except Exception as error:
                 if len(rows) > 1:
                     break
-                if (pause := retry_delay_secs(error, tries := tries + 1)) is None:
+                if (delay := retry_delay_secs(error, tries := tries + 1)) is None:
                     self.error_handler.failed(rows.as_records().values[0], Failure.raised(error))
                     return Rows([])
-                time.sleep(pause)
+                time.sleep(delay)
             else:
                 self.error_handler.succeeded()
                 if not rows.sequence_numbers or len(results) == len(rows):
@@ -171,7 +173,8 @@ class MapPolars(MapBatch):
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__(function)
-        self._polars = import_module("polars")  # Not a statement, or it would always go to Storm.
+        # An import statement would make every flow ship Polars to Storm.
+        self._polars = import_module("polars")
 
     def _call(self, values: Any) -> Any:
         result = self._call_on_dataframe(self._as_dataframe(values))

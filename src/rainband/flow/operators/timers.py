@@ -1,4 +1,4 @@
-"""Keys that fall due at set times."""
+"""Timers for keys, and the expiry of keyed state."""
 
 from collections.abc import Iterable
 from heapq import heappop, heappush
@@ -8,7 +8,7 @@ from rainband.flow.operators.base import KeyedState
 
 
 class Timers:
-    """Not saved: an operator sets them again from its state."""
+    """A queue of keys by due time. It is not saved: an operator sets it again from its state."""
 
     def __init__(self) -> None:
         self._keys_by_time: dict[int, list[Any]] = {}
@@ -28,7 +28,7 @@ class Timers:
 
 
 class StateTtl:
-    """Keys that lapse when they have not been renewed for `ttl`."""
+    """Finds the keys that have not been renewed for `ttl` microseconds."""
 
     def __init__(self, renewals: KeyedState, ttl: int) -> None:
         self._renewals, self._ttl, self._timers = renewals, ttl, Timers()

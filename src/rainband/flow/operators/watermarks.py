@@ -1,7 +1,10 @@
-"""Gives each record its time, and decides which come too late.
+"""Assigns timestamps to records, generates watermarks, and selects the late records.
 
-After `AssignTimestamps`, a value is (time, watermark, record), with the watermark as the record found it.
+After `AssignTimestamps`, a value is (time, watermark, record), where the watermark is the one in
+force when the record arrived.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -26,30 +29,48 @@ _MIN_OUTLIER_GAP, _OUTLIER_GAP_STRIDES = 600 * SECOND, 3
 _FIRST_CONFIRMATIONS, _CONFIRMATIONS, _FUTURE_CONFIRMATIONS = 2, 3, 100
 
 
+DEFAULT_LATENESS = 10 * SECOND
+
+
 class WatermarkLimits(NamedTuple):
+    """What constrains a watermark, in microseconds."""
+
     lateness: int
     outlier_gap: int
+    """A timestamp further ahead than this is an outlier."""
     ceiling: int
-    """The watermark goes no further."""
+    """The watermark advances no further than this."""
 
     @classmethod
-    def of(cls, lateness: int, stride: int, ceiling: int) -> "WatermarkLimits":
+    def of(cls, lateness: int, stride: int, ceiling: int) -> WatermarkLimits:
         return cls(lateness, max(_OUTLIER_GAP_STRIDES * stride, _MIN_OUTLIER_GAP), ceiling)
 
 
 @dataclass
 class WatermarkGenerator:
+    """Tracks event time. A state machine: it does no I/O, and the real time is passed in.
+
+    An outlier is a timestamp far beyond the earlier ones, or in the real future. It advances the
+    watermark only when the following timestamps confirm it by being outliers too, so one wrong
+    timestamp cannot make all the others late. Equal timestamps count as one confirmation, since
+    they may descend from one record.
+
+    The field names are part of the state's format.
+    """
+
     latest: int = NEVER
-    """The latest time that is believed."""
+    """The latest timestamp that has been accepted."""
     watermark: int = NEVER
     quiet: int = 0
+    """The idle time since the last record."""
     leaps: tuple[int, ...] = ()
+    """The outliers that await confirmation."""
 
     def observe(self, time: int, now: int, limits: WatermarkLimits) -> int:
-        """Return the watermark that the record is judged by."""
+        """Take a record's timestamp, and return the watermark from before that record."""
         if self.latest == NEVER and self.leaps and time < self.leaps[0] - limits.outlier_gap:
-            self.watermark = NEVER  # Only the first time spoke for it, and that was a stray.
-        found, self.quiet = self.watermark, 0
+            self.watermark = NEVER  # It rested on the first timestamp alone, which was wrong.
+        previous, self.quiet = self.watermark, 0
         if not self._is_outlier(time, now, limits):
             self.latest, self.leaps = max(self.latest, time), ()
         elif time not in self.leaps:
@@ -57,11 +78,13 @@ class WatermarkGenerator:
             if len(self.leaps) >= self._confirmations_needed(now):
                 self._accept_outliers(now, limits)
         self._advance(self.latest, limits)
-        return found
+        return previous
 
-    def on_idle(self, length: int, now: int, limits: WatermarkLimits, origin: int = NEVER) -> None:
-        """With no records, event time goes on at the pace of real time, at first from `origin`."""
-        self.quiet += length
+    def on_idle(
+        self, idle_time: int, now: int, limits: WatermarkLimits, origin: int = NEVER
+    ) -> None:
+        """Advance at the pace of real time, from the latest timestamp or else from `origin`."""
+        self.quiet += idle_time
         latest = min(self.leaps, default=origin) if self.latest == NEVER else self.latest
         if self.quiet >= MIN_IDLE_TIME and latest != NEVER and not self._is_future(latest, now):
             self._advance(latest + self.quiet, limits)
@@ -86,11 +109,8 @@ class WatermarkGenerator:
         return time > expected + limits.outlier_gap or self._is_future(time, now)
 
     def _is_future(self, time: int, now: int) -> bool:
-        """A stream that is believed to be in the future, as a simulation is, has no such limit."""
+        """Return whether the time is in the real future, unless the stream is already there."""
         return time > now + _CLOCK_SKEW >= self.latest
-
-
-DEFAULT_LATENESS = 10 * SECOND
 
 
 @dataclass
@@ -111,7 +131,7 @@ class AssignTimestamps(Stateless):
 
 @dataclass
 class WatermarkOperator(Stateful):
-    """One task sees all the times in their order, so lateness does not depend on the tasks."""
+    """Sees all timestamps in order in one task, so lateness does not depend on parallelism."""
 
     lateness: int | None
     is_single = True
@@ -135,7 +155,7 @@ class WindowWatermarks(WatermarkOperator):
         super().open(restore)
         self._generator = WatermarkGenerator(**self.state.values.get(None, {}))
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         (rows,), generator = inputs, self._generator
         limits = WatermarkLimits.of(self.lateness or 0, self.assigner.stride, batch.watermark_hold)
         stamped = [
@@ -144,7 +164,7 @@ class WindowWatermarks(WatermarkOperator):
         ]
         if not rows:
             generator.on_idle(batch.idle_time, batch.time, limits)
-        if batch.is_last and generator.latest != NEVER:  # A later run must not open them again.
+        if batch.is_last and generator.latest != NEVER:  # A later run must not reopen windows.
             generator.watermark = max(generator.watermark, self.assigner.last_end(generator.latest))
         self.watermark = generator.watermark
         self.state.put(None, asdict(generator))
@@ -153,6 +173,8 @@ class WindowWatermarks(WatermarkOperator):
 
 @dataclass
 class SelectLate(Stateless):
+    """Emits the late records, or makes them dead letters if no step reads them."""
+
     assigner: WindowAssigner
     has_consumers: bool = True
 
@@ -163,6 +185,6 @@ class SelectLate(Stateless):
         is_late = self.assigner.is_late
         rows = rows.where([is_late(time, watermark) for time, watermark, _ in rows.values])
         for time, watermark, record in () if self.has_consumers else rows.values:
-            reason = f"it is late: its time is {as_datetime(time)}, and windows have closed up to"
+            reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
             self.error_handler.divert(record, f"{reason} {as_datetime(watermark)}")
         return rows.with_values([record for _, _, record in rows.values])

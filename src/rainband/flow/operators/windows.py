@@ -1,4 +1,4 @@
-"""Aggregates over windows."""
+"""Window assigners, and the aggregates over windows. Times are in microseconds."""
 
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
@@ -27,11 +27,15 @@ from rainband.flow.times import DAY, END_OF_TIME, SECOND, as_datetime
 _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
 
 
+WindowTotal = tuple[Any, int, int, Any]
+"""A window's key, start, end and total."""
+
+
 @dataclass(frozen=True)
 class SlidingAssigner:
-    """Windows begin at multiples of `every` since 1970, or weeks on Mondays.
+    """Windows begin at multiples of `every` since 1970, or on Mondays if that is whole weeks.
 
-    They tumble if `every` equals `size`.
+    They are tumbling windows if `every` equals `size`.
     """
 
     size: int
@@ -42,7 +46,7 @@ class SlidingAssigner:
         return self.every
 
     def last_end(self, time: int) -> int:
-        """When a record at this time has no window open any more."""
+        """Return the end of the last window that contains this time."""
         return self._last_start(time) + self.size
 
     def is_late(self, time: int, watermark: int) -> bool:
@@ -67,15 +71,11 @@ class SessionAssigner:
         return time + self.gap
 
     def is_late(self, time: int, watermark: int) -> bool:
-        """It might belong to a session that has closed."""
+        """Return whether the record might belong to a session that has closed."""
         return time < watermark
 
 
 WindowAssigner = SlidingAssigner | SessionAssigner
-
-
-WindowTotal = tuple[Any, int, int, Any]
-"""A window's key, start, end and total."""
 
 
 @dataclass
@@ -88,46 +88,51 @@ class AssignWindows(Stateless):
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if self.assigner.size > self.assigner.every and self.aggregation is not COUNT:
             # Otherwise a bad record would be a failure, and a dead letter, for each window.
-            rows = rows.where([not self.assigner.is_late(*each[:2]) for each in rows.values])
+            rows = rows.where([not self.assigner.is_late(*stamped[:2]) for stamped in rows.values])
             rows, _ = _single_record_totals(rows, self.aggregation, self.error_handler)
         starts = [self.assigner.open_starts(time, watermark) for time, watermark, _ in rows.values]
         copies = rows.expand(
-            [[each[2]] * len(own) for each, own in zip(rows.values, starts, strict=True)]
+            [
+                [stamped[2]] * len(record_starts)
+                for stamped, record_starts in zip(rows.values, starts, strict=True)
+            ]
         )
         copies.keys = [
-            (key, start) for key, own in zip(rows.keys or (), starts, strict=True) for start in own
+            (key, start)
+            for key, record_starts in zip(rows.keys or (), starts, strict=True)
+            for start in record_starts
         ]
         return copies
 
 
 @dataclass
 class BeginSessions(Stateless):
-    """Makes each record that is on time a session of its own: (time, total)."""
+    """Turns each record that is on time into a session of its own: (time, total)."""
 
     assigner: SessionAssigner
     aggregation: Aggregation
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        rows = rows.where([not self.assigner.is_late(*each[:2]) for each in rows.values])
+        rows = rows.where([not self.assigner.is_late(*stamped[:2]) for stamped in rows.values])
         rows, totals = _single_record_totals(rows, self.aggregation, self.error_handler)
         return rows.with_values(
-            [(each[0], total) for each, total in zip(rows.values, totals, strict=True)]
+            [(stamped[0], total) for stamped, total in zip(rows.values, totals, strict=True)]
         )
 
 
 def _single_record_totals(
     rows: Rows, aggregation: Aggregation, error_handler: ErrorHandler
 ) -> tuple[Rows, list[Any]]:
-    """The stamped rows that can be added to an empty total, and those totals."""
+    """Return the timestamped rows that can be added to an empty total, and those totals."""
     start, add = aggregation.start, aggregation.add
-    numbered = Rows([each[2] for each in rows.values], list(range(len(rows))))
+    numbered = Rows([stamped[2] for stamped in rows.values], list(range(len(rows))))
     good, totals = error_handler.apply(lambda record: add(start(), record), numbered)
     return rows if len(good) == len(rows) else rows.at(good.keys or ()), totals
 
 
 @dataclass
 class WindowAggregate(BaseAggregate):
-    """Unless they close, windows stay open to the end of the input, and are a final table."""
+    """Emits each window when the watermark passes it, or else, unless it `closes`, at the end."""
 
     assigner: WindowAssigner
     by_event_time: bool
@@ -158,24 +163,26 @@ class WindowAggregate(BaseAggregate):
         for key in self.state.values:
             self._set_timer(key)
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         self._add(inputs[0])
         if self.closes:
             now = batch.watermark if self.by_event_time else batch.time
             now = END_OF_TIME if batch.is_last else now
             complete = [
-                each for key in self._timers.take_due(now) for each in self._close(key, now)
+                window for key in self._timers.take_due(now) for window in self._close(key, now)
             ]
         else:
             complete = list(self.open_windows()) if batch.is_last else []
-        return self._emit((((each[2], sort_key(each[0])), each) for each in complete), self._row)
+        return self._emit(
+            (((window[2], sort_key(window[0])), window) for window in complete), self._row
+        )
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
-        open_windows = (each for each in self.open_windows() if keys is None or each[0] in keys)
-        return map(self._row, sorted(open_windows, key=itemgetter(1)))
+        selected = (window for window in self.open_windows() if keys is None or window[0] in keys)
+        return map(self._row, sorted(selected, key=itemgetter(1)))
 
     def peek_entries(self) -> Iterator[Window[Any, Any]]:
-        """As `entries`, without the order and the copies."""
+        """Like `entries`, but unsorted and without the copies."""
         time_of, peek = cache(as_datetime), self.aggregation.peek
         for key, start, end, total in self.open_windows():
             yield Window(key, time_of(start), time_of(end), peek(total))
@@ -246,7 +253,7 @@ class SessionWindows(WindowAggregate):
                 case [(start, _, earlier), (_, end, later)]:
                     total = merge(merge(earlier, total), later)
             sessions[first:last] = [(start, end, total)]
-            if last == 0:  # It is the new earliest. One that only grows keeps its timer.
+            if last == 0:  # A new earliest session. One that only grows keeps its timer.
                 self._set_timer(key)
         self.state.touch(rows.keys or ())
 
@@ -255,15 +262,17 @@ class SessionWindows(WindowAggregate):
 
     def _close(self, key: Any, now: int) -> Iterable[WindowTotal]:
         sessions = self.state.values.get(key, [])
-        over = sessions[: bisect_right(sessions, now, key=itemgetter(1))]
-        if over:
-            del sessions[: len(over)]
+        ended = sessions[: bisect_right(sessions, now, key=itemgetter(1))]
+        if ended:
+            del sessions[: len(ended)]
             self.state.touch([key])
         if sessions:
             self._set_timer(key)
-        elif over:
+        elif ended:
             self.state.pop(key)
-        return [(key, *session) for session in over]
+        return [(key, *session) for session in ended]
 
     def open_windows(self) -> Iterator[WindowTotal]:
-        return ((key, *each) for key, sessions in self.state.values.items() for each in sessions)
+        return (
+            (key, *session) for key, sessions in self.state.values.items() for session in sessions
+        )

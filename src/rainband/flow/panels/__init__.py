@@ -1,1 +1,1 @@
-"""What a flow shows on its dashboard."""
+"""The panels that a flow shows on its dashboard."""

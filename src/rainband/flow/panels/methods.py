@@ -30,7 +30,7 @@ _key, _start, _value = attrgetter("key"), attrgetter("start"), attrgetter("value
 
 
 class PanelMethods(BaseStream, Generic[T_co]):
-    """A panel's `name` is its name in the API and the state. By default it is made of its title."""
+    """A panel's `name` is its id in the API and the state. The default is made from the title."""
 
     def show_counter(
         self, title: str, amount_of: Callable[[T_co], Any] | None = None, *, name: str | None = None
@@ -47,10 +47,10 @@ class PanelMethods(BaseStream, Generic[T_co]):
         rows: int = 20,
         name: str | None = None,
     ) -> None:
-        """Show the newest rows, or those that are largest `by` some score.
+        """Show the newest rows, or the rows with the largest score `by`.
 
         Args:
-            columns: Gives what to show of a row, as a dict, a named tuple or a dataclass.
+            columns: Returns what to show of a row, as a dict, a named tuple or a dataclass.
         """
         if checked_positive(rows, "rows") > MAX_ROWS:
             raise TopologyError(f"A table shows at most {MAX_ROWS} rows: ask for fewer.")
@@ -58,8 +58,8 @@ class PanelMethods(BaseStream, Generic[T_co]):
         if isinstance(top := step.operator, TopOfTable):  # Each of its rows is a whole table.
             if by or columns:
                 raise TopologyError("For by= or columns=, call show_table() in place of top().")
-            leaders = TopRows(min(rows, top.k), lambda entry: top.score_of(entry.value), None)
-            builder.table(step.inputs[0], leaders)
+            top_rows = TopRows(min(rows, top.k), lambda entry: top.score_of(entry.value), None)
+            builder.table(step.inputs[0], top_rows)
         else:
             self._show(builder, TopRows(rows, _optional(by) or self._score(), _optional(columns)))
 
@@ -75,8 +75,8 @@ class PanelMethods(BaseStream, Generic[T_co]):
         """Chart the rows per second, or each row's `y`.
 
         Args:
-            x: Gives a number or a time. By default it is the second when the row was processed.
-            series: Gives the name of the row's line.
+            x: Returns a number or a time. The default is the second when the row was processed.
+            series: Returns the name of the row's line.
         """
         builder = PanelBuilder(self._graph, title, name)
         if y:
@@ -94,7 +94,7 @@ class PanelMethods(BaseStream, Generic[T_co]):
 
 
 class TablePanelMethods(PanelMethods[Entry[K, V]]):
-    """Its panels show the entries as they stand, and a table has the largest values first."""
+    """A table's panels show its current entries. `show_table` has the largest values first."""
 
     def show_line(
         self,
@@ -106,13 +106,13 @@ class TablePanelMethods(PanelMethods[Entry[K, V]]):
         by: Callable[[Entry[K, V]], Any] | None = None,
         name: str | None = None,
     ) -> None:
-        """Chart how the values have changed, for the keys that are largest `by` some score.
+        """Chart how the values have changed, for the keys with the largest score `by`.
 
         With `x`, each entry is a point instead.
         """
         y = _optional(y) or _value
         if (x and by) or (series and not x):
-            raise TopologyError("On a table, series= goes with x=, and by= goes without.")
+            raise TopologyError("On a table, series= needs x=, and by= cannot be used with x=.")
         if x:
             super().show_line(title, y, x=x, series=series, name=name)
         else:
@@ -126,7 +126,7 @@ class TablePanelMethods(PanelMethods[Entry[K, V]]):
 
 
 class WindowPanelMethods(PanelMethods[Window[K, V]]):
-    """Its panels include the windows that are still open, and a table has the newest first."""
+    """These panels include the windows that are still open. `show_table` has the newest first."""
 
     def show_line(
         self,
@@ -155,7 +155,7 @@ def show_with_open_windows(
     partial_of: Callable[[Iterable[WindowTotal]], Any],
     rows: Callable[[list[Any]], Iterable[Any]],
 ) -> None:
-    """For a stream that later steps have made of the `windows`. See `OpenWindowView`."""
+    """Show a stream that later steps derive from `windows`. See `OpenWindowView`."""
     source = OpenWindowView(windows._step, partial_of, rows)
     PanelBuilder(closed._graph, title, None).windows(closed._step, summarizer, source)
 

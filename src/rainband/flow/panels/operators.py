@@ -1,4 +1,4 @@
-"""The operators that keep a panel's summary, and that look into steps to answer for it."""
+"""The operators that keep a panel's summary or history, and that read state to answer a panel."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -35,13 +35,21 @@ from rainband.flow.times import NEVER, SECOND
 _SUMMARY = "summary"
 
 
+Line = tuple[tuple[int, float | None], ...]
+
+_MIN_GAP = SECOND // 2
+_GAP_PER_KEY = 100
+"""Microseconds between samples, per key. Finding the top keys takes about a hundredth of that."""
+_GAPS_PER_LINE = MAX_POINTS // 2
+
+
 @dataclass
 class KeepSummary(Stateful):
-    """Each sender boils its own rows down, so only summaries travel and are saved."""
+    """Each sender summarizes its own rows, so that only summaries are shuffled and saved."""
 
     summarizer: Summarizer
     form: str
-    """What its summary means. One that was saved in another form is dropped."""
+    """Identifies the summary's layout. A summary that was saved in another form is dropped."""
     is_single = True
 
     @property
@@ -61,7 +69,7 @@ class KeepSummary(Stateful):
             raise TopologyError("A function's stream cannot be shown: only reply() can end it.")
         if input_mode is ChangelogMode.UPDATES and isinstance(self.summarizer, Total):
             raise TopologyError(
-                "A counter would take each update of an endless aggregate as a new record: "
+                "A counter would take each update of an unbounded aggregate as a new record: "
                 "call show_counter() on the aggregate itself."
             )
         return input_mode
@@ -74,11 +82,11 @@ class KeepSummary(Stateful):
         self.state.values.setdefault(_SUMMARY, self.summarizer.summarize([]))
         self._has_ended = False
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         summarizer, parts = self.summarizer, inputs[0].values
         if parts or (isinstance(summarizer, Rate) and not self._has_ended):
-            news = summarizer.stamp(summarizer.merge_all(parts), batch.time)
-            self.state.values[_SUMMARY] = summarizer.merge(self.summary, news)
+            latest = summarizer.stamp(summarizer.merge_all(parts), batch.time)
+            self.state.values[_SUMMARY] = summarizer.merge(self.summary, latest)
         if parts:
             self.state.touch([_SUMMARY])
         self._has_ended |= batch.is_last
@@ -88,11 +96,8 @@ class KeepSummary(Stateful):
 class _SummaryBuffer(ShuffleBuffer):
     def __init__(self, summarizer: Summarizer, error_handler: ErrorHandler) -> None:
         super().__init__()
-        self._summarizer, self._error_handler, self._extractor = (
-            summarizer,
-            error_handler,
-            summarizer.extractor,
-        )
+        self._summarizer, self._error_handler = summarizer, error_handler
+        self._extractor = summarizer.extractor
         self._values: list[Any] = []
 
     def add(self, rows: Rows) -> None:
@@ -107,26 +112,18 @@ class _SummaryBuffer(ShuffleBuffer):
 
 @dataclass
 class InspectState(PanelQuery):
-    """Each task of the host gives one row, which `inspect` makes of what that task holds."""
+    """Each task of the host emits one row, which `inspect` makes from that task's operator."""
 
     inspect: Callable[[Any], Any]
 
     def query(self, rows: Rows, host: Stateful) -> Rows:
-        _, found = self.error_handler.apply(lambda _: self.inspect(host), rows)
-        return Rows(found)
-
-
-Line = tuple[tuple[int, float | None], ...]
-
-_MIN_GAP = SECOND // 2
-_GAP_PER_KEY = 100
-"""In microseconds. Finding the leaders takes about a hundredth of that."""
-_GAPS_PER_LINE = MAX_POINTS // 2
+        _, results = self.error_handler.apply(lambda _: self.inspect(host), rows)
+        return Rows(results)
 
 
 @dataclass
 class TopKeysHistory(PanelQuery):
-    """It gives (score, name, line) for the leaders of each task."""
+    """Emits (score, name, line) for each task's top keys, over the whole life of a table."""
 
     part: str
     y_of: RowFunction
@@ -138,23 +135,23 @@ class TopKeysHistory(PanelQuery):
     def query(self, rows: Rows, host: Stateful) -> Rows:
         assert isinstance(host, Aggregate)
         (history,) = (
-            each
-            for each in host.listeners
-            if isinstance(each, _HistoryRecorder) and each.history.part == self.part
+            listener
+            for listener in host.listeners
+            if isinstance(listener, _HistoryRecorder) and listener.history.part == self.part
         )
-        _, found = self.error_handler.apply(lambda _: history.lines(host), rows)
+        _, results = self.error_handler.apply(lambda _: history.lines(host), rows)
         return Rows(
-            [(score, series_name(key), line) for each in found for score, key, line in each]
+            [(score, series_name(key), line) for lines in results for score, key, line in lines]
         )
 
 
-def history_chart(leaders: Iterable[tuple[float, str, Line]]) -> dict[str, Any]:
-    best = nlargest(MAX_SERIES, leaders, itemgetter(0, 1))
+def history_chart(top_keys: Iterable[tuple[float, str, Line]]) -> dict[str, Any]:
+    best = nlargest(MAX_SERIES, top_keys, itemgetter(0, 1))
     return chart({name: line for _, name, line in best}, is_time=True)
 
 
 class _HistoryRecorder:
-    """A key's line is saved in that key's shard, so it follows the key to another task."""
+    """Samples the top keys. A key's line is saved under that key, so it survives a rescale."""
 
     def __init__(self, history: TopKeysHistory, state: KeyedState) -> None:
         self.history, self._state = history, state
@@ -166,7 +163,7 @@ class _HistoryRecorder:
         if has_changed or (self._changed_at == NEVER and table.state.values):
             self._changed_at, self._has_changed = batch.time, True
         if self._has_changed and (batch.time >= self._due_at or batch.is_last):
-            with suppress(Exception):  # Whoever looks at the panel is told of it.
+            with suppress(Exception):  # The panel's own query reports the error.
                 self._sample(table)
             began = min((line[0][0] for line in self._state.values.values()), default=batch.time)
             self._has_changed = False
@@ -177,12 +174,12 @@ class _HistoryRecorder:
             )
 
     def lines(self, table: Aggregate) -> list[tuple[float, Any, Line]]:
-        """Each ends with its value as it is now."""
+        """Return (score, key, line) for the top keys. Each line ends with the current value."""
         score_of, now = self.history.score_of, self._changed_at
         scored = ((as_number(score_of(entry)) or 0, entry) for entry in table.peek_entries())
         lines = []
         for score, entry in nlargest(MAX_SERIES, scored, itemgetter(0)):
-            before = (each for each in self._state.values.get(entry.key, ()) if each[0] < now)
+            before = (point for point in self._state.values.get(entry.key, ()) if point[0] < now)
             lines.append((score, entry.key, (*before, (now, as_number(self.history.y_of(entry))))))
         return lines
 

@@ -1,4 +1,6 @@
-"""The steps behind `show_counter`, `show_table` and `show_line`."""
+"""Adds a panel's steps to a flow. Each panel is a function that the dashboard calls."""
+
+from __future__ import annotations
 
 import math
 import re
@@ -23,8 +25,112 @@ from rainband.flow.panels.summarizers import RowFunction, Summarizer
 MAX_PANELS = 50
 
 
+_EVERY_SECS = 1.0
+
+
+@dataclass
+class PanelBuilder:
+    """Adds one panel's steps. All have explicit names, so they renumber no other step."""
+
+    graph: Graph
+    title: str
+    name: str | None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.title, str) and self.title):
+            raise TopologyError(f'A panel needs a title, such as "Clicks", not {self.title!r}.')
+        self._name = _name_from(self.title) if self.name is None else self.name
+
+    def stream(self, step: int, summarizer: Summarizer) -> None:
+        self._add_function(
+            summarizer.kind,
+            [self._add_summary(step, summarizer)],
+            lambda results: summarizer.answer(results[0]),
+        )
+
+    def table(self, step: int, summarizer: Summarizer) -> None:
+        def inspect(table: Aggregate) -> Any:
+            return summarizer.of_rows(table.peek_entries())
+
+        self._add_function(
+            summarizer.kind,
+            [(step, InspectState(inspect))],
+            lambda results: summarizer.answer(summarizer.merge_all(results)),
+        )
+
+    def history(self, step: int, y_of: RowFunction, score_of: RowFunction) -> None:
+        self._add_function(
+            "line", [(step, TopKeysHistory(f"panel.{self._name}", y_of, score_of))], history_chart
+        )
+
+    def windows(
+        self, step: int, summarizer: Summarizer, source: OpenWindowView | None = None
+    ) -> None:
+        """Show the closed windows that `step` emits, and the open ones of `source` or `step`."""
+
+        def inspect(host: WindowAggregate) -> _OpenWindowsReply:
+            results = (
+                source.partial_of(host.open_windows())
+                if source
+                else summarizer.of_rows(host.peek_entries())
+            )
+            return _OpenWindowsReply(results, is_complete=not host.closes)
+
+        def answer(rows: list[Any]) -> object:
+            opened = [row for row in rows if isinstance(row, _OpenWindowsReply)]
+            closed = [
+                row
+                for row in rows
+                if not (isinstance(row, _OpenWindowsReply) or opened[0].is_complete)
+            ]
+            results = [reply.results for reply in opened]
+            summaries = [summarizer.of_rows(source.rows(results))] if source else results
+            return summarizer.answer(summarizer.merge_all(closed + summaries))
+
+        queries = [
+            self._add_summary(step, summarizer),
+            (source.step if source else step, InspectState(inspect)),
+        ]
+        self._add_function(summarizer.kind, queries, answer)
+
+    def _add_summary(self, step: int, summarizer: Summarizer) -> tuple[int, PanelQuery]:
+        functions = (name for name, value in vars(summarizer).items() if callable(value))
+        operator = KeepSummary(summarizer, " ".join([type(summarizer).__name__, *functions]))
+        summary_step = self.graph.add(panel_step_title(self._name), operator, step)
+        return summary_step, InspectState(attrgetter("summary"))
+
+    def _add_function(
+        self,
+        kind: str,
+        queries: list[tuple[int, PanelQuery]],
+        answer: Callable[[list[Any]], object],
+    ) -> None:
+        graph = self.graph
+        requests = add_panel(graph, self._name, kind, self.title, _EVERY_SECS)
+        title = graph.steps[requests].title
+        results = [graph.add(title, query, requests, host=host) for host, query in queries]
+        reply = Reply(graph.panels[-1].function, lambda _, rows: answer(rows))
+        graph.add(title, reply, graph.add(title, MergeStreams(), *results))
+
+
+class OpenWindowView(NamedTuple):
+    """How a panel shows windows that have not closed yet."""
+
+    step: int
+    partial_of: Callable[[Iterable[WindowTotal]], Any]
+    """Makes a partial result from the open windows of one task."""
+    rows: Callable[[list[Any]], Iterable[Any]]
+    """Makes rows, like those of closed windows, from the partial results of all tasks."""
+
+
+class _OpenWindowsReply(NamedTuple):
+    results: Any
+    is_complete: bool
+    """True if windows stay open to the end, so these results also cover the emitted windows."""
+
+
 def add_panel(graph: Graph, name: str, kind: str, title: str | None, every_secs: float) -> int:
-    """Return the step that gives its questions."""
+    """Declare a panel, and return the number of the step that emits the dashboard's requests."""
     checked_name(name, "a panel")
     if kind not in PANEL_KINDS:
         raise TopologyError(
@@ -34,7 +140,7 @@ def add_panel(graph: Graph, name: str, kind: str, title: str | None, every_secs:
         raise TopologyError(f"A panel's title cannot be {title!r}: use text.")
     if not (isinstance(every_secs, int | float) and 0 < every_secs < math.inf):
         raise TopologyError(f"every_secs cannot be {every_secs!r}: use a number above zero.")
-    if any(each.name == name for each in graph.panels):
+    if any(panel.name == name for panel in graph.panels):
         raise TopologyError(f"The flow has two panels called {name!r}: give one another name=.")
     if len(graph.panels) == MAX_PANELS:
         raise TopologyError(f"A flow may have {MAX_PANELS} panels: leave some out.")
@@ -48,12 +154,12 @@ def panel_step_title(name: str) -> StepTitle:
 
 
 def with_panels_qualified(graph: Graph, flow: str, config: Mapping[str, Any]) -> Graph:
-    """A cluster's topologies share one set of function names, so a panel's takes its topology's."""
+    """Prefix the panels' functions with the topology's name: a cluster has one set of names."""
     topology = config.get("topology.name", flow)
-    names = {each.function: f"{topology}.{each.function}" for each in graph.panels}
+    names = {panel.function: f"{topology}.{panel.function}" for panel in graph.panels}
     outlives_input = bool(config.get(PANELS_OUTLIVE_INPUT))
 
-    def placed(step: Step) -> Step:
+    def qualified(step: Step) -> Step:
         match step.operator:
             case ReadCalls(function) if function in names:
                 return replace(step, operator=ReadCalls(names[function], outlives_input))
@@ -62,113 +168,9 @@ def with_panels_qualified(graph: Graph, flow: str, config: Mapping[str, Any]) ->
         return step
 
     graph = copy(graph)
-    graph.steps = list(map(placed, graph.steps))
-    graph.panels = [each._replace(function=names[each.function]) for each in graph.panels]
+    graph.steps = list(map(qualified, graph.steps))
+    graph.panels = [panel._replace(function=names[panel.function]) for panel in graph.panels]
     return graph
-
-
-_EVERY_SECS = 1.0
-
-
-class OpenWindowView(NamedTuple):
-    """How a panel shows windows that have not closed yet."""
-
-    step: int
-    partial_of: Callable[[Iterable[WindowTotal]], Any]
-    """Of the windows that one task holds."""
-    rows: Callable[[list[Any]], Iterable[Any]]
-    """From the tallies of all tasks, rows like those that closed windows give."""
-
-
-class _OpenWindowsReply(NamedTuple):
-    found: Any
-    is_all: bool
-    """Windows that stay open to the end of the input are still held after it."""
-
-
-@dataclass
-class PanelBuilder:
-    """Nothing that it adds is numbered, so it cannot rename the flow's own steps."""
-
-    graph: Graph
-    title: str
-    name: str | None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.title, str) and self.title):
-            raise TopologyError(f'A panel needs a title, such as "Clicks", not {self.title!r}.')
-        self._name = _name_from(self.title) if self.name is None else self.name
-
-    def stream(self, step: int, summarizer: Summarizer) -> None:
-        self._ask(
-            summarizer.kind,
-            [self._keep(step, summarizer)],
-            lambda found: summarizer.answer(found[0]),
-        )
-
-    def table(self, step: int, summarizer: Summarizer) -> None:
-        def inspect(table: Aggregate) -> Any:
-            return summarizer.of_rows(table.peek_entries())
-
-        self._ask(
-            summarizer.kind,
-            [(step, InspectState(inspect))],
-            lambda found: summarizer.answer(summarizer.merge_all(found)),
-        )
-
-    def history(self, step: int, y_of: RowFunction, score_of: RowFunction) -> None:
-        self._ask(
-            "line", [(step, TopKeysHistory(f"panel.{self._name}", y_of, score_of))], history_chart
-        )
-
-    def windows(
-        self, step: int, summarizer: Summarizer, source: OpenWindowView | None = None
-    ) -> None:
-        """`step` gives the rows of closed windows. Without a `source`, it holds the open ones."""
-
-        def inspect(host: WindowAggregate) -> _OpenWindowsReply:
-            found = (
-                source.partial_of(host.open_windows())
-                if source
-                else summarizer.of_rows(host.peek_entries())
-            )
-            return _OpenWindowsReply(found, is_all=not host.closes)
-
-        def answer(rows: list[Any]) -> object:
-            opened = [each for each in rows if isinstance(each, _OpenWindowsReply)]
-            closed = [
-                each
-                for each in rows
-                if not (isinstance(each, _OpenWindowsReply) or opened[0].is_all)
-            ]
-            found = [each.found for each in opened]
-            summaries = [summarizer.of_rows(source.rows(found))] if source else found
-            return summarizer.answer(summarizer.merge_all(closed + summaries))
-
-        queries = [
-            self._keep(step, summarizer),
-            (source.step if source else step, InspectState(inspect)),
-        ]
-        self._ask(summarizer.kind, queries, answer)
-
-    def _keep(self, step: int, summarizer: Summarizer) -> tuple[int, PanelQuery]:
-        given = (name for name, value in vars(summarizer).items() if callable(value))
-        stateful_step = KeepSummary(summarizer, " ".join([type(summarizer).__name__, *given]))
-        kept = self.graph.add(panel_step_title(self._name), stateful_step, step)
-        return kept, InspectState(attrgetter("summary"))
-
-    def _ask(
-        self,
-        kind: str,
-        queries: list[tuple[int, PanelQuery]],
-        answer: Callable[[list[Any]], object],
-    ) -> None:
-        graph = self.graph
-        requests = add_panel(graph, self._name, kind, self.title, _EVERY_SECS)
-        title = graph.steps[requests].title
-        found = [graph.add(title, query, requests, host=host) for host, query in queries]
-        reply = Reply(graph.panels[-1].function, lambda _, rows: answer(rows))
-        graph.add(title, reply, graph.add(title, MergeStreams(), *found))
 
 
 def _name_from(title: str) -> str:

@@ -1,4 +1,4 @@
-"""Any value as a row, a name or a number that a panel can show, of a bounded size."""
+"""Reduces any number of rows to a small summary, and that to a panel's answer of bounded size."""
 
 import json
 import math
@@ -29,14 +29,21 @@ RowFunction = Callable[[Any], Any]
 Weighted = tuple[float, float | None]
 
 
+MAX_COLUMNS = 20
+MAX_CELL_CHARACTERS = 200
+
+
 class Summarizer(ABC):
-    """A summary is plain data, and is never changed, so tasks and checkpoints may share it."""
+    """A summary is plain data, and is never changed, so tasks and checkpoints may share it.
+
+    The names of subclasses and of their fields are stored, as the `form` of a `KeepSummary`.
+    """
 
     kind: ClassVar[str]
 
     @property
     def extractor(self) -> RowFunction | None:
-        """What is needed of each row. It calls the user's functions, so it may raise."""
+        """The function that takes what is needed from a row. It calls user code, so may raise."""
         return None
 
     @abstractmethod
@@ -49,7 +56,7 @@ class Summarizer(ABC):
     def answer(self, summary: Any) -> dict[str, Any]: ...
 
     def stamp(self, summary: Any, time: int) -> Any:
-        """A batch's summary, now that the time of the batch is known."""
+        """Return a batch's summary with the batch's processing time filled in."""
         return summary
 
     def of_rows(self, rows: Iterable[Any]) -> Any:
@@ -83,7 +90,7 @@ class Total(Summarizer):
 
 @dataclass(frozen=True)
 class TopRows(Summarizer):
-    """A summary is (how many rows, [(rank, cells)]). Of rows that rank alike, the newer wins."""
+    """A summary is (row count, [(sort key, cells)]). Of rows with equal scores, the newer wins."""
 
     length: int
     score_of: RowFunction | None
@@ -98,7 +105,7 @@ class TopRows(Summarizer):
     def summarize(self, values: Sequence[Any]) -> Any:
         ranked = values if self.score_of else [((), row) for row in values[-self.length :]]
         best = nlargest(self.length, reversed(ranked), itemgetter(0))
-        return len(values), [(place, self._cells(row)) for place, row in best]
+        return len(values), [(key, self._cells(row)) for key, row in best]
 
     def merge(self, older: Any, newer: Any) -> Any:
         return older[0] + newer[0], nlargest(self.length, newer[1] + older[1], itemgetter(0))
@@ -114,7 +121,7 @@ class TopRows(Summarizer):
     def _cells(self, row: Any) -> dict[str, Any]:
         try:
             return cells_of(self.columns_of(row) if self.columns_of else row)
-        except Exception as error:  # Only the rows that are shown get here, so none is to blame.
+        except Exception as error:  # Only shown rows get here, so it makes no dead letter.
             return cells_of({"error": f"{type(error).__name__}: {error}"})
 
 
@@ -127,7 +134,7 @@ class Points(Summarizer):
     series_of: RowFunction | None
     title: str
     weight_of: RowFunction | None = None
-    """It chooses among too many series. By default it is y."""
+    """Chooses which series to keep if there are too many. The default weight is y."""
     kind = "line"
 
     @property
@@ -150,7 +157,7 @@ class Points(Summarizer):
         return {(True, time - time % SECOND): summary[None]} if None in summary else summary
 
     def merge(self, older: Any, newer: Any) -> Any:
-        points = older | {x: _heaviest(older.get(x, {}) | each) for x, each in newer.items()}
+        points = older | {x: _heaviest(older.get(x, {}) | column) for x, column in newer.items()}
         if len(points) > MAX_POINTS:
             return {x: points[x] for x in sorted(points)[-MAX_POINTS:]}
         return points
@@ -162,7 +169,7 @@ class Points(Summarizer):
         for _, column in columns:
             for name, (weight, _) in column.items():
                 weights[name] += weight
-        # Where others have crowded a series out, its line is broken.
+        # A line has a gap wherever heavier series displaced it.
         lines = {
             name: [
                 (x, at[name][1] if name in at else None)
@@ -176,7 +183,7 @@ class Points(Summarizer):
 
 @dataclass(frozen=True)
 class Rate(Summarizer):
-    """A summary is {second: rows}. A batch that has no rows still tells what time it is."""
+    """A summary is {second: rows}. An empty batch still adds its second."""
 
     title: str
     kind = "line"
@@ -188,7 +195,7 @@ class Rate(Summarizer):
         return {time // SECOND: summary.get(None, 0)}
 
     def merge(self, older: Any, newer: Any) -> Any:
-        counts = older | {second: older.get(second, 0) + each for second, each in newer.items()}
+        counts = older | {second: older.get(second, 0) + count for second, count in newer.items()}
         if len(counts) > 2 * MAX_POINTS:
             return {second: counts[second] for second in sorted(counts)[-MAX_POINTS - 1 :]}
         return counts
@@ -201,7 +208,7 @@ class Rate(Summarizer):
 
 
 def chart(lines: Mapping[str, Iterable[Any]], *, is_time: bool) -> dict[str, Any]:
-    """The series are in order of name, so that they keep their colours as they rise and fall."""
+    """Return a line panel's answer. Series are sorted by name, so that they keep their colours."""
     series = [
         {
             "name": name,
@@ -229,32 +236,28 @@ def _position(x: Any) -> tuple[bool, float]:
 def _heaviest(column: dict[str, Weighted]) -> dict[str, Weighted]:
     if len(column) <= MAX_SERIES:
         return column
-    return dict(nlargest(MAX_SERIES, column.items(), lambda each: (each[1][0], each[0])))
-
-
-MAX_COLUMNS = 20
-MAX_CELL_CHARACTERS = 200
+    return dict(nlargest(MAX_SERIES, column.items(), lambda item: (item[1][0], item[0])))
 
 
 def cells_of(row: Any) -> dict[str, Any]:
-    """By column. An aggregate's value gives a column for each of its fields, if it has any."""
+    """Return a row's cells by column. An aggregate's value has a column for each of its fields."""
     data = as_json_data(row)
     if isinstance(row, Entry | Window) and isinstance(value := data["value"], dict):
-        others = {name: each for name, each in data.items() if name != "value"}
+        others = {name: cell for name, cell in data.items() if name != "value"}
         data = data if others.keys() & value.keys() else others | value
     if isinstance(row, tuple) and isinstance(data, list):
-        data = {str(number): each for number, each in enumerate(data, 1)}
+        data = {str(number): cell for number, cell in enumerate(data, 1)}
     fields = data.items() if isinstance(data, dict) else [("value", data)]
-    return {_cell(name): _cell(each) for name, each in islice(fields, MAX_COLUMNS)}
+    return {_cell(name): _cell(cell) for name, cell in islice(fields, MAX_COLUMNS)}
 
 
 def series_name(key: Any) -> str:
     parts = key if isinstance(key, tuple) else [key]
-    return _shortened(", ".join(str(as_json_data(each)) for each in parts))
+    return _shortened(", ".join(str(as_json_data(part)) for part in parts))
 
 
 def as_number(value: Any) -> float | None:
-    """None where there is none that JSON can hold."""
+    """Return the value as a number, or None if it is None or not finite."""
     if value is None or isinstance(value, int):
         return value and int(value)
     if not isinstance(value, float | Number):

@@ -1,13 +1,19 @@
-"""Runs a laid-out flow as one spout, the coordinator, and one bolt for each stage.
+"""Runs a flow's plan as one spout, the coordinator, and one bolt for each stage.
 
-1. The coordinator reads a batch, and hands it to one task of the first stage. The others are told
-   only that it has begun.
-2. Every later task gets a part of every batch from each task that feeds it. When it
-   has them all, it processes the batch and sends on its own parts, anchored to those.
-3. On a batch that is a checkpoint, tasks also write what has changed, under the batch's number.
-4. The ack of that batch tells the coordinator that all have. It commits, with one write.
-5. It publishes the rows that the last stage wrote.
+A record passes through five modules on its way from source to sink:
 
-After any failure the coordinator begins a new attempt. That fences off the old one's writes, and
+1. `source_reader` takes chunks from the sources and fills a batch.
+2. `coordinator` sends the batch to one task of the first stage. The stage's other tasks get only
+   the batch's header.
+3. `stage` runs the operators. A task waits for its part of the batch from every upstream task,
+   processes the batch, and emits its own parts, anchored to those it received.
+4. `output`, the last stage, writes the sinks' rows to the store.
+5. `committer` gives those rows to the sink once their checkpoint is committed.
+
+Some batches are checkpoints: each task then also writes its changed state, under the batch's
+number. The ack of that batch tells the coordinator that every task has done so, and the
+coordinator commits the checkpoint with one write.
+
+After any failure the coordinator begins a new epoch. That fences off the old epoch's writes, and
 every task returns to the last commit.
 """

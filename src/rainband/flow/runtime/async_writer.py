@@ -1,4 +1,4 @@
-"""The rows that a lagging sink has not taken yet, each an entry `unsent/SINK/ROW` of the store."""
+"""Publishes to a sink that may lag: rows wait in the store, and a thread sends them."""
 
 import logging
 import sys
@@ -23,36 +23,38 @@ log = logging.getLogger(__name__)
 _MAX_DRAIN_SECS = 300
 _STOP_DRAIN_SECS = 5
 _LAST_WRITE_SECS = 12
-"""With `_STOP_DRAIN_SECS`, well within the time that a worker has to close."""
+"""Added to `_STOP_DRAIN_SECS`, this stays well within the time that a worker has to close."""
 _LOG_WAIT_AFTER_SECS = 2
 _MAX_DEAD_LETTERS_PER_WRITE = 128
 _POLL_SECS, _STORE_RETRY_SECS = 0.02, 0.2
 
 
 class AsyncSinkWriter(SinkCommitter):
+    """A committer for a sink with a `Lag`. The flow never waits for it, and it is at least once."""
+
     def __init__(
         self,
         step: Step,
         sink: Sink[Any],
         lag: Lag,
         store: Store,
-        state: str,
+        state_id: str,
         context: RuntimeContext,
     ) -> None:
         name = step.title.name
-        super().__init__(store, name, step.title, sink, writing_for(step, sink, state, context))
+        super().__init__(store, name, step.title, sink, writing_for(step, sink, state_id, context))
         self._lag, self._context = lag, context
-        self._backlog = UnsentRows(name, lag)
-        self._thread = Thread(target=self._run, name=f"courier-{name}", daemon=True)
+        self._unsent = UnsentRows(name, lag)
+        self._thread = Thread(target=self._run, name=f"sink-writer-{name}", daemon=True)
         self._wakeup, self._is_closing = Event(), Event()
         self._failure: BaseException | None = None
         self._reported_reasons: set[str] = set()
         self._is_recovering = True
-        self._has_input_ended = self._has_waited = self._is_handed_over = False
+        self._has_input_ended = self._has_drained = self._is_handed_over = False
 
     def open(self, epoch: int) -> None:
         self._epoch = epoch
-        self._backlog.restore(self._store, self.rows)
+        self._unsent.restore(self._store, self.rows)
         super().open(epoch)
         self._thread.start()
 
@@ -60,26 +62,26 @@ class AsyncSinkWriter(SinkCommitter):
         self._epoch = epoch
         self._raise_failure()
         super().publish(epoch, committed)
-        # An end that recovery finds is an earlier run's.
+        # An end-of-input marker that is found during recovery belongs to an earlier run.
         self._has_input_ended &= not self._is_recovering
         self._is_recovering = False
         self._wakeup.set()
 
     def wait_if_input_ended(self) -> None:
-        """Not left to `close`, which an engine may cut short."""
-        if self._has_input_ended and not (self._has_waited or self._context.plan.outlives_input):
-            self._wait(_MAX_DRAIN_SECS)
-            if not self._context.is_on_cluster:  # There the job stays until it is killed.
+        """Drain at the end of the input. `close` cannot do so, as an engine may cut it short."""
+        if self._has_input_ended and not (self._has_drained or self._context.plan.outlives_input):
+            self._drain(_MAX_DRAIN_SECS)
+            if not self._context.is_on_cluster:  # On a cluster the job runs until it is killed.
                 self.stop()
             self._raise_failure()
 
     def take_dead_letters(self) -> dict[str, StepDeadLetter]:
-        """For some of the rows that were given up on, by the name of the entry that has each."""
-        given_up, dead_letters = self._backlog.given_up, dict[str, StepDeadLetter]()
+        """Return dead letters for some of the rows that were given up on, by entry name."""
+        given_up, dead_letters = self._unsent.given_up, dict[str, StepDeadLetter]()
         while given_up and len(dead_letters) < _MAX_DEAD_LETTERS_PER_WRITE:
             name, reason = given_up.popleft()
             (content,) = self._store.read([name])
-            if content is not None:  # Otherwise it was under way, and has arrived after all.
+            if content is not None:  # Otherwise the row was in flight, and was delivered.
                 dead_letters[name] = StepDeadLetter.create(self.name, plain.load(content), reason)
                 if reason not in self._reported_reasons:
                     self._reported_reasons.add(reason)
@@ -90,28 +92,28 @@ class AsyncSinkWriter(SinkCommitter):
         self._is_handed_over = True
 
     def abandon(self) -> None:
-        """What was sent cannot be taken back."""
+        """Do nothing: rows that were sent cannot be taken back."""
 
     def stop(self) -> None:
-        """End the sending. Unless a later run can go on, what is unsent is given up."""
+        """Stop sending. Unsent rows are given up on, unless a later run can send them."""
         is_urgent = isinstance(sys.exception(), KeyboardInterrupt)
         is_last_chance = not (self._is_handed_over or self._context.is_durable)
-        if is_last_chance and not (is_urgent or self._has_waited):
-            self._wait(_STOP_DRAIN_SECS)
+        if is_last_chance and not (is_urgent or self._has_drained):
+            self._drain(_STOP_DRAIN_SECS)
         if not self._is_closing.is_set():
             self._is_closing.set()
             self._wakeup.set()
             self._thread.join(0 if is_urgent else _LAST_WRITE_SECS)
-        while is_last_chance and self._backlog:
-            self._backlog.give_up(self._backlog.oldest, "It was unsent when the job ended.")
+        while is_last_chance and self._unsent:
+            self._unsent.give_up(self._unsent.oldest, "It was unsent when the job ended.")
 
     def close(self) -> None:
         self.stop()
-        if self._backlog and not self._is_handed_over:
+        if self._unsent and not self._is_handed_over:
             log.warning(
                 "%s has %s unsent. The next run on this state will send what is left.",
                 self._label,
-                count_of(len(self._backlog), "row"),
+                count_of(len(self._unsent), "row"),
             )
         self._raise_failure()
 
@@ -119,22 +121,22 @@ class AsyncSinkWriter(SinkCommitter):
         if rows is None:
             self._has_input_ended = True
         else:
-            self._backlog.add(self._store, epoch, Parcel(rows, self.rows))
+            self._unsent.add(self._store, epoch, Parcel(rows, self.rows))
         return self._progress["position"]
 
-    def _wait(self, max_secs: float) -> None:
-        self._has_waited, is_announced = True, False
-        began = moved = time.monotonic()
-        left = len(self._backlog)
-        while self._backlog and self._thread.is_alive():
+    def _drain(self, max_secs: float) -> None:
+        self._has_drained, is_logged = True, False
+        began = progressed_at = time.monotonic()
+        remaining = len(self._unsent)
+        while self._unsent and self._thread.is_alive():
             now = time.monotonic()
-            if len(self._backlog) < left:
-                left, moved = len(self._backlog), now
-            if now >= min(began + max_secs, moved + self._lag.patience_secs):
+            if len(self._unsent) < remaining:
+                remaining, progressed_at = len(self._unsent), now
+            if now >= min(began + max_secs, progressed_at + self._lag.patience_secs):
                 return
-            if now - began > _LOG_WAIT_AFTER_SECS and not is_announced:
-                log.info("Waiting for %s to send %s.", self._label, count_of(left, "row"))
-                is_announced = True
+            if now - began > _LOG_WAIT_AFTER_SECS and not is_logged:
+                log.info("Waiting for %s to send %s.", self._label, count_of(remaining, "row"))
+                is_logged = True
             time.sleep(_POLL_SECS)
 
     def _raise_failure(self) -> None:
@@ -142,7 +144,7 @@ class AsyncSinkWriter(SinkCommitter):
         if failure:
             raise failure
 
-    # On its own thread.
+    # The methods below run on the writer's thread.
 
     def _run(self) -> None:
         try:
@@ -159,75 +161,80 @@ class AsyncSinkWriter(SinkCommitter):
             self._wakeup.clear()
             if self._is_closing.is_set():
                 return
-            row = self._backlog.oldest
-            # A row may leave only when its parcel is recorded, or recovery would add it again.
+            row = self._unsent.oldest
+            # A row is sent only once its parcel is recorded, or recovery would add it again.
             if row is None or row >= self.rows:
                 self._wakeup.wait()
                 continue
             try:
-                if row != written and (rows := self._backlog.read(store, row)):
+                if row != written and (rows := self._unsent.read(store, row)):
                     self._sink.write(Parcel(rows, row))
                 written = row
-                self._backlog.remove(store, self._epoch, row)
+                self._unsent.remove(store, self._epoch, row)
             except GiveUp as refusal:
-                self._backlog.give_up(row, str(refusal))
+                self._unsent.give_up(row, str(refusal))
             except TryAgain as pause:
                 self._is_closing.wait(pause.secs)
-            except StoreError:  # The coordinator meets it too, or else brings a new attempt.
+            except StoreError:  # The coordinator will fail too, or begin a new epoch.
                 self._is_closing.wait(_STORE_RETRY_SECS)
 
 
 class UnsentRows:
-    """One thread adds rows and another removes them, each with its own instance of the store."""
+    """The rows that a lagging sink has not taken yet, each a store entry `unsent/SINK/ROW`.
+
+    One thread adds rows and another removes them, each with its own connection to the store.
+    """
 
     def __init__(self, sink: str, lag: Lag) -> None:
         self._prefix, self._lag = f"unsent/{sink}/", lag
         self._lock = Lock()
-        self._sizes: OrderedDict[int, int] = OrderedDict()
+        self._sizes_by_row: OrderedDict[int, int] = OrderedDict()
         self._bytes = 0
         self.given_up = deque[tuple[str, str]]()
-        """The name of each such row's entry, and the reason."""
+        """The entry name and the reason, for each row that is to become a dead letter."""
 
     def __len__(self) -> int:
-        return len(self._sizes)
+        return len(self._sizes_by_row)
 
     @property
     def oldest(self) -> int | None:
         with self._lock:
-            return next(iter(self._sizes), None)
+            return next(iter(self._sizes_by_row), None)
 
     def restore(self, store: Store, added: int) -> None:
-        """Rows from the number `added` on are of a parcel that will be added again."""
+        """Load the rows numbered below `added`. Later ones are of a parcel that is added again."""
         names = [name for name in store.names(self._prefix) if number_in(name) < added]
         sizes = map(len, read_all(store, names))
-        self._sizes.update(zip(map(number_in, names), sizes, strict=True))
-        self._bytes = sum(self._sizes.values())
+        self._sizes_by_row.update(zip(map(number_in, names), sizes, strict=True))
+        self._bytes = sum(self._sizes_by_row.values())
 
     def add(self, store: Store, epoch: int, parcel: Parcel) -> None:
         contents = dict(enumerate(map(plain.dump, parcel.rows), parcel.first))
-        write_all(store, epoch, {self._name(row): each for row, each in contents.items()})
+        write_all(store, epoch, {self._name(row): content for row, content in contents.items()})
         with self._lock:
-            self._sizes.update((row, len(each)) for row, each in contents.items())
+            self._sizes_by_row.update((row, len(content)) for row, content in contents.items())
             self._bytes += sum(map(len, contents.values()))
-        most_rows, most_bytes = self._lag.most_rows, self._lag.most_bytes
-        limit = f"At most {count_of(most_rows, 'row')} or {most_bytes / (1 << 20):g} MiB can wait."
-        while len(self) > most_rows or self._bytes > most_bytes:
+        max_rows, max_bytes = self._lag.most_rows, self._lag.most_bytes
+        limit = f"At most {count_of(max_rows, 'row')} or {max_bytes / (1 << 20):g} MiB can wait."
+        while len(self) > max_rows or self._bytes > max_bytes:
             self.give_up(self.oldest, limit)
 
     def read(self, store: Store, row: int) -> list[Any]:
-        """A list of that row, or an empty one if it has become a dead letter."""
-        return [plain.load(each) for each in store.read([self._name(row)]) if each is not None]
+        """Return the row in a list, or an empty list if it has become a dead letter."""
+        return [
+            plain.load(content) for content in store.read([self._name(row)]) if content is not None
+        ]
 
     def remove(self, store: Store, epoch: int, row: int) -> None:
         store.write(epoch, {}, [self._name(row)])
         with self._lock:
-            self._bytes -= self._sizes.pop(row, 0)
+            self._bytes -= self._sizes_by_row.pop(row, 0)
 
     def give_up(self, row: int | None, reason: str) -> None:
-        """It stays in the store until it is a dead letter, so a crash only has it sent again."""
+        """Mark the row as a dead letter. Its entry stays until then, so a crash resends it."""
         with self._lock:
-            if row is not None and row in self._sizes:
-                self._bytes -= self._sizes.pop(row)
+            if row is not None and row in self._sizes_by_row:
+                self._bytes -= self._sizes_by_row.pop(row)
                 self.given_up.append((self._name(row), reason))
 
     def _name(self, row: int) -> str:

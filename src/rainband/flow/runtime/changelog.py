@@ -1,4 +1,4 @@
-"""A model in the store: its latest snapshot, and the digests of the records since."""
+"""Saves keyed state and models in the store, each as a snapshot and a log of later changes."""
 
 import math
 from collections import defaultdict
@@ -22,28 +22,36 @@ from rainband.state import plain
 from rainband.state.store import Content, Store
 
 _Changes = tuple[list[Any], list[Any], list[Any]]
-"""Keys, their values, and the keys that were removed."""
+"""Changed keys, their values, and the keys that were removed."""
 
 _ENTRY_OVERHEAD_BYTES = 200
 _MIN_WASTE_BYTES = 1 << 20
 
 
-def owners_of(keys: list[Any], tasks: int) -> list[int]:
-    owners = [key_group % tasks for key_group in range(KEY_GROUPS)]
-    return [owners[each % KEY_GROUPS] for each in stable_hashes(keys)]
+_PIECE_BYTES = 8 << 20
+_LOG_PER_SNAPSHOT = 3
+"""The log's size as a multiple of the snapshot's. More is cheaper, but slower to replay."""
+_MIN_LOG_BYTES = 1 << 20
+_ERASURE_TIME = 600 * SECOND
+"""The longest delay of the snapshot that purges erased data. A feed may erase every second."""
 
 
 class StateChangelog:
-    """One task's shards of one part of a step's state, as they were before the batch `first`."""
+    """One task's key groups of one part of a step's state, restored to before the batch `first`.
+
+    Each key group has its own log. The logs are compacted when half their bytes are outdated.
+    """
 
     def __init__(self, store: Store, name: str, task: int, tasks: int, first: int) -> None:
         self.state = KeyedState()
         self._name, self._prefix = name, f"state/{name}/"
-        own = (each for each in store.names(self._prefix) if _key_group_in(each) % tasks == task)
-        # Shard by shard, since the order of the keys can show in the output.
-        names = sorted(live_entries(own, first - 1), key=_key_group_in)
+        owned = (
+            entry for entry in store.names(self._prefix) if _key_group_in(entry) % tasks == task
+        )
+        # One key group after another, since the order of the keys can show in the output.
+        names = sorted(live_entries(owned, first - 1), key=_key_group_in)
         self._key_groups = set(map(_key_group_in, names))
-        """Those with entries. Each needs a snapshot at a compaction, even if it has no key left."""
+        """Those that have entries. A compaction snapshots each, even if it has no key left."""
         values, records, self._bytes = self.state.values, 0, 0
         for content in read_all(store, names):
             keys, changed, removed = plain.load(content)
@@ -69,7 +77,7 @@ class StateChangelog:
             outdated_share = 1 - max(keys - self._keys, 0) / records
             self._waste += outdated_share * sum(map(len, entries.values()))
             self._waste += _ENTRY_OVERHEAD_BYTES * len(entries)
-            if keys < self._keys:  # A removal is small, unlike what it removes.
+            if keys < self._keys:  # A removal is small, but the value that it outdates is not.
                 self._waste += max(self._bytes - self._waste, 0) * (1 - keys / self._keys)
         self._keys = keys
         self._key_groups.update(map(_key_group_in, entries))
@@ -77,37 +85,34 @@ class StateChangelog:
         return entries | request
 
     def _encode(
-        self, batch: int, held: dict[Any, Any], removed: Iterable[Any], also: Collection[int] = ()
+        self,
+        batch: int,
+        changed: dict[Any, Any],
+        removed: Iterable[Any],
+        extra_groups: Collection[int] = (),
     ) -> dict[str, bytes]:
         key_groups = defaultdict[int, _Changes](
-            lambda: ([], [], []), {n: ([], [], []) for n in also}
+            lambda: ([], [], []), {n: ([], [], []) for n in extra_groups}
         )
-        for (key, value), key_hash in zip(held.items(), stable_hashes(list(held)), strict=True):
+        for (key, value), key_hash in zip(
+            changed.items(), stable_hashes(list(changed)), strict=True
+        ):
             keys, values, _ = key_groups[key_hash % KEY_GROUPS]
             keys.append(key)
             values.append(value)
         for key in removed:
             key_groups[stable_hash(key) % KEY_GROUPS][2].append(key)
         return {
-            numbered(f"{self._prefix}{key_group:03}/", batch): plain.dump(segment)
-            for key_group, segment in key_groups.items()
+            numbered(f"{self._prefix}{key_group:03}/", batch): plain.dump(changes)
+            for key_group, changes in key_groups.items()
         }
 
 
-def _key_group_in(name: str) -> int:
-    return int(name.split("/")[-2])
-
-
-_PIECE_BYTES = 8 << 20
-_LOG_PER_SNAPSHOT = 3
-"""A longer log is cheaper to keep, but slower to replay."""
-_MIN_LOG_BYTES = 1 << 20
-_ERASURE_TIME = 600 * SECOND
-"""Only a new snapshot is rid of what was erased, and a feed may have deletions every second."""
-
-
 class ModelChangelog:
-    """Making it brings a new model to where it was before the batch `first`."""
+    """A model's latest snapshot, and the digests of the records since.
+
+    The constructor restores a new model to its state before the batch `first`.
+    """
 
     def __init__(self, store: Store, step: str, model: Model[Any, Any], first: int) -> None:
         self._model, self._step, self._prefix = model, step, f"state/{step}/{MODEL_PART}/"
@@ -124,7 +129,7 @@ class ModelChangelog:
             self._log_bytes += len(content) + _ENTRY_OVERHEAD_BYTES
             for digest in plain.load_each(content):
                 model.absorb(digest)
-        # How long an erasure in the log has waited is not known.
+        # An erasure that was replayed from the log is of unknown age, so it is due at once.
         self._erase_by = math.inf if model.erasures == self._saved_erasures else -math.inf
         self._is_erasure_due = False
 
@@ -161,9 +166,19 @@ class ModelChangelog:
 
     @property
     def _is_snapshot_due(self) -> bool:
-        """When the log is long, or one checkpoint would add more to it than a snapshot has."""
+        """True if the log is long, or one checkpoint would add more bytes than a snapshot has."""
         weight = self._log_bytes / _LOG_PER_SNAPSHOT + len(self._unsaved)
         return self._is_erasure_due or weight > max(self._snapshot_bytes, _MIN_LOG_BYTES)
 
     def _name(self, piece: int, batch: int) -> str:
         return numbered(f"{self._prefix}{piece:06}/", batch)
+
+
+def owners_of(keys: list[Any], tasks: int) -> list[int]:
+    """Return the index of the task that owns each key."""
+    owners = [key_group % tasks for key_group in range(KEY_GROUPS)]
+    return [owners[key_hash % KEY_GROUPS] for key_hash in stable_hashes(keys)]
+
+
+def _key_group_in(name: str) -> int:
+    return int(name.split("/")[-2])

@@ -1,12 +1,12 @@
-"""How a flow's entries in the store are named, and the record of its last commit.
+"""Commits and recovers checkpoints, and names a flow's entries in the store.
 
 docs/state-format.md lists the entries.
 
-What has a batch beyond the committed one counts for nothing, and recovery removes it. No entry is
-overwritten, since a write that was retried may yet arrive a second time: the highest number counts.
+Entries newer than the last committed checkpoint are ignored, and recovery removes them. No entry
+is overwritten, because a retried write may still arrive a second time: the highest number wins.
 
-Such a write can also bring back entries that were removed. So the names alone decide what is
-outdated, for reading and for removal alike: in a log, every entry before the latest snapshot.
+Such a late write can also bring back entries that were removed. So the names alone decide what is
+outdated, both for reading and for removal: in a changelog, every entry before the latest snapshot.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -31,24 +31,25 @@ def number_in(name: str) -> int:
 
 
 def decline_marker(batch: int) -> str:
+    """Return the name of the entry with which the last stage declines a checkpoint."""
     return numbered("out/.doubt/", batch)
 
 
 def cleanup_request(path: str, batch: int) -> dict[str, bytes]:
-    """An entry that has the batch's commit remove what is outdated under `state/PATH/`."""
-    # Format 1 has a list of names here, so an earlier release needs a list.
+    """Return an entry that makes the batch's commit remove outdated entries of `state/PATH/`."""
+    # Format 1 has a list of names here, so earlier releases expect a list.
     return {numbered(f"{_OUTDATED}{path}/", batch): plain.dump([])}
 
 
 def live_entries(names: Iterable[str], last: int) -> list[str]:
-    """Each log's latest snapshot and the changes since, as of the batch `last`, oldest first."""
+    """Return each log's latest snapshot and later changes up to the batch `last`, oldest first."""
     entries = sorted((batch, name) for name in names if (batch := number_in(name)) <= last)
     snapshots = {_log_of(name): batch for batch, name in entries if name.endswith(SNAPSHOT_SUFFIX)}
     return [name for batch, name in entries if batch >= snapshots.get(_log_of(name), 0)]
 
 
 def _log_of(name: str) -> str:
-    """Each shard of keyed state is a log, but all the pieces of a model belong to one."""
+    """Return the entry's log. Each key group has its own, but a model's pieces share one."""
     path, key_group, _ = name.rsplit("/", 2)
     return path if path.endswith(f"/{MODEL_PART}") else f"{path}/{key_group}"
 
@@ -61,26 +62,26 @@ def _outdated_entries(names: Iterable[str], last: int) -> set[str]:
 def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
     for begin in range(0, len(names), _MAX_NAMES_PER_READ):
         for content in store.read(names[begin : begin + _MAX_NAMES_PER_READ]):
-            if content is None:  # Only a later attempt could have removed it.
+            if content is None:  # Only a later epoch could have removed it.
                 raise FencedError
             yield content
 
 
 def write_all(store: Store, epoch: int, values: Mapping[str, Content]) -> int:
-    """For entries that count only once committed, and so may arrive apart. Return their size."""
-    some, size = dict[str, Content](), 0
+    """Write entries that count only once committed, in several writes. Return their size."""
+    pending, size = dict[str, Content](), 0
     for name, content in values.items():
-        some[name], size = content, size + len(content)
+        pending[name], size = content, size + len(content)
         if size >= _MAX_WRITE_BYTES:
-            store.write(epoch, some)
-            some, size = {}, 0
-    if some:
-        store.write(epoch, some)
+            store.write(epoch, pending)
+            pending, size = {}, 0
+    if pending:
+        store.write(epoch, pending)
     return sum(map(len, values.values()))
 
 
 class StoredValue:
-    """One value in the store, which only the coordinator changes."""
+    """One versioned value in the store, which only the coordinator changes."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._prefix = store, f"{name}/"
@@ -94,28 +95,32 @@ class StoredValue:
 
 
 class CommitRecord(NamedTuple):
+    """What a checkpoint's commit stores. The field names are part of the state's format."""
+
     batch: int = 0
     time: int = 0
     is_complete: bool = False
     """Whether the input had ended, and nothing has been read since."""
     positions: Mapping[str, Any] = {}
     spooled: Mapping[str, int] = {}
-    """By source, the number of the last chunk that was taken from its spool."""
+    """By source, the number of the last chunk that was taken from its write-ahead log."""
     records: int = 0
-    """About how many have been read, over all runs."""
+    """About how many records have been read, over all runs."""
     silence: int = 0
-    """For how many microseconds event time has gone on by itself since the last of them."""
+    """Idle time: microseconds for which the watermark has advanced since the last record."""
 
 
 class CheckpointLog:
+    """Commits checkpoints, and knows the `last` one."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._stored = store, StoredValue(store, "commit")
         self.last = CommitRecord(**self._stored.value or {})
 
     def recover(self, epoch: int) -> int:
-        """Remove the entries that are uncommitted or outdated.
+        """Remove the entries that are uncommitted or outdated, and return the next batch number.
 
-        Return a batch number beyond them all, since their removal too may arrive again.
+        That number is beyond all the removed entries, because their removal too may arrive again.
         """
         state, output = self._store.names("state/"), self._store.names("out/")
         uncommitted = [name for name in (*state, *output) if number_in(name) > self.last.batch]
@@ -124,6 +129,7 @@ class CheckpointLog:
         return max(map(number_in, uncommitted), default=self.last.batch) + 1
 
     def take_decline(self, epoch: int, batch: int) -> bool:
+        """Return whether the checkpoint was declined, and remove the marker."""
         if is_declined := self._store.read([decline_marker(batch)]) != [None]:
             self._store.write(epoch, {}, [decline_marker(batch)])
         return is_declined

@@ -1,4 +1,4 @@
-"""Hands committed rows from the store to their sink."""
+"""The second phase of a sink's two-phase commit: gives it the committed rows from the store."""
 
 from collections.abc import Collection
 from itertools import chain
@@ -17,20 +17,9 @@ from rainband.state.store import Store
 DEAD_LETTERS = ".dead-letters"
 
 
-def replaces(step: Step, sink: Sink[Any]) -> bool:
-    return sink.can_replace and step.input_mode is ChangelogMode.FINAL
-
-
-def writing_for(step: Step, sink: Sink[Any], state: str, context: RuntimeContext) -> Writing:
-    return Writing(
-        f"{state}-{crc32(step.title.name.encode()):08x}",
-        is_lasting=context.is_durable,
-        is_endless=context.plan.is_unbounded,
-        replaces=replaces(step, sink),
-    )
-
-
 class SinkCommitter:
+    """Publishes one sink's parcels in order, and records the sink's position after each."""
+
     def __init__(
         self, store: Store, name: str, label: object, sink: Sink[Any], writing: Writing
     ) -> None:
@@ -41,15 +30,15 @@ class SinkCommitter:
 
     @classmethod
     def of(
-        cls, step: Step, sink: Sink[Any], store: Store, state: str, context: RuntimeContext
+        cls, step: Step, sink: Sink[Any], store: Store, state_id: str, context: RuntimeContext
     ) -> "SinkCommitter":
         return cls(
-            store, step.title.name, step.title, sink, writing_for(step, sink, state, context)
+            store, step.title.name, step.title, sink, writing_for(step, sink, state_id, context)
         )
 
     @property
     def rows(self) -> int:
-        """How many the sink has had, over all runs."""
+        """How many rows the sink has been given, over all runs."""
         return int(self._progress["rows"])
 
     def open(self, epoch: int) -> None:
@@ -59,10 +48,11 @@ class SinkCommitter:
                 self._record(epoch, position=position)
 
     def publish(self, epoch: int, committed: int) -> None:
+        """Give the sink every waiting parcel up to the batch `committed`."""
         parcels = sorted((number_in(name), name) for name in self._store.names(f"out/{self.name}/"))
         for parcel in parcels:
             batch, name = parcel
-            if parcel <= self._progress["parcel"]:  # Its write arrived again, after its publishing.
+            if parcel <= self._progress["parcel"]:  # Already published: a late write restored it.
                 self._store.write(epoch, {}, [name])
             elif batch <= committed:
                 (rows,) = map(rows_in, read_all(self._store, [name]))
@@ -74,8 +64,8 @@ class SinkCommitter:
     def publish_more(
         self, epoch: int, committed: int, rows: list[Any], removed: Collection[str]
     ) -> None:
-        """Rows that no batch made. One write adds them, and removes the entries that had them."""
-        # Its name sorts after those of the batch's own parcels, and of earlier ones like it.
+        """Publish rows that belong to no batch. One write adds them and deletes `removed`."""
+        # This name sorts after the batch's own parcels, and after earlier extra parcels.
         name = numbered(f"out/{self.name}/more-{self.rows:012}/", committed)
         self._store.write(epoch, {name: plain.dump(rows)}, removed)
         self.publish(epoch, committed)
@@ -101,6 +91,21 @@ class SinkCommitter:
         self._progress = self._stored.value
 
 
+def replaces(step: Step, sink: Sink[Any]) -> bool:
+    """Return whether each run gives the sink a whole table, which replaces the one before."""
+    return sink.can_replace and step.input_mode is ChangelogMode.FINAL
+
+
+def writing_for(step: Step, sink: Sink[Any], state_id: str, context: RuntimeContext) -> Writing:
+    return Writing(
+        f"{state_id}-{crc32(step.title.name.encode()):08x}",
+        is_lasting=context.is_durable,
+        is_endless=context.plan.is_unbounded,
+        replaces=replaces(step, sink),
+    )
+
+
 def rows_in(entry: bytes) -> list[Any] | None:
+    """Return the rows of a parcel's entry, or None if it marks the end of the input."""
     lists = list(plain.load_each(entry))
     return None if lists == [None] else list(chain.from_iterable(lists))

@@ -1,4 +1,4 @@
-"""What every task of one run is told."""
+"""The runtime context: what every task of one run knows about that run."""
 
 import time
 from collections.abc import Callable
@@ -16,24 +16,25 @@ class RuntimeContext:
     plan: FlowPlan
     settings: RuntimeSettings
     run: str
-    """The same for a coordinator and those that replace it."""
+    """The run's id. A restarted coordinator has the same one."""
     open_store: Callable[..., Store]
-    """It takes `waits_for_disk`."""
+    """Opens a new connection to the store. Accepts the keyword `waits_for_disk`."""
     is_durable: bool
+    """Whether the state outlives the run."""
     dead_letter_sink: Sink[object] | None
     """None to leave dead letters to the engine."""
     is_on_cluster: bool = False
     loses_frames: bool = False
-    """Whether a frame can be lost with nobody noticing, so that silence must count as failure."""
+    """Whether a frame can be lost unnoticed, so that a missing ack must count as a failure."""
     can_recover: bool = True
-    """If not, all tasks are in one process, and the store ends with it. Models are not saved."""
+    """If false, all tasks share one process and a temporary store, so models are not saved."""
     is_rescaled: bool = False
-    """Whether it goes on from the hand-over of other workers."""
+    """Whether this run resumes from the handover checkpoint of other workers."""
     real_time: Callable[[], float] = time.time
 
     def is_immediate(self, sink: Sink[object]) -> bool:
         return sink.is_immediate and not self.is_collected(sink)
 
     def is_collected(self, sink: Sink[object]) -> bool:
-        """Whether its rows wait in the store for the user's machine."""
+        """Return whether the sink's rows wait in the store for the user's machine to fetch."""
         return sink.is_local and self.is_on_cluster

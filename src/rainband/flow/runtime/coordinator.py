@@ -1,4 +1,4 @@
-"""The spout of a flow: it emits the batches, commits the checkpoints, and recovers."""
+"""The spout of a flow: emits batches, commits checkpoints, and recovers from failures."""
 
 import logging
 import math
@@ -47,58 +47,52 @@ log = logging.getLogger(__name__)
 
 
 class FlowCoordinator(Spout):
-    """A tuple's id is (attempt, batch).
+    """Emits each batch as one tuple per task of the first stage, with the id (epoch, batch).
 
-    The ack of any one means that the whole batch is done, since later tasks wait for all its parts.
+    The ack of any of those tuples means that the whole batch is done, because downstream tasks wait
+    for all its parts.
     """
 
     outputs = (PARTS,)
 
-    def __init__(self, runtime_context: RuntimeContext) -> None:
-        self._context, self._plan = runtime_context, runtime_context.plan
-        self._sizer, self._options = (
-            make_batch_sizer(runtime_context),
-            schedule_options(runtime_context),
-        )
-        self.idle_secs = poll_interval_secs(runtime_context.plan)
+    def __init__(self, context: RuntimeContext) -> None:
+        self._context, self._plan = context, context.plan
+        self._sizer, self._options = make_batch_sizer(context), schedule_options(context)
+        self.idle_secs = poll_interval_secs(context.plan)
         self._timings = StepTimings()
         self._closers = ExitStack()
-        self._is_paused = self._is_at_rest = self._is_broken = self._is_leaving = False
+        self._is_paused = self._has_saved_pause = self._has_failed = self._is_handing_over = False
         self._is_stopping = False
-        self._is_in_transit = runtime_context.is_rescaled
-        """Whether other workers would go on from here, if it were closed now."""
-        self._turn = 0
-        self._restarts = RestartStrategy(runtime_context.settings.timeout_secs)
+        self._has_successor = context.is_rescaled
+        """Whether other workers would resume from here if the coordinator were closed now."""
+        self._next_task = 0
+        self._restarts = RestartStrategy(context.settings.timeout_secs)
         self._scrubbed_at = -math.inf
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        runtime_context = self._context
         self._first_stage_tasks = self.tasks_of(self._plan.first.name)
         self._meter = meter = self._runtime.meter
         self._counts = meter.records = meter.records or Counts()
         self._call_queue = CallQueue(self._plan, self._runtime.calls)
-        self._store = store = runtime_context.open_store()
+        self._store = store = self._context.open_store()
         with ExitStack() as closers, ExitStack() as on_failure:
             closers.callback(store.close)
-            store.acquire(runtime_context.run)
+            store.acquire(self._context.run)
             epoch = store.next_epoch()
-            state = adopt_state(store, epoch, runtime_context)
+            state_id = adopt_state(store, epoch, self._context)
             self._checkpoints = CheckpointLog(store)
-            self._sinks = sinks = SinkGroup(
-                runtime_context, store, state, self._runtime.dead_letter
-            )
-            if self._is_in_transit:
+            sinks = SinkGroup(self._context, store, state_id, self._runtime.dead_letter)
+            self._sinks = sinks
+            if self._has_successor:
                 on_failure.callback(sinks.hand_over)
             sinks.open(epoch, closers)
-            # A loss of power would take what is in a pipe anyway, so the spool need not wait.
-            wal = closers.enter_context(closing(runtime_context.open_store(waits_for_disk=False)))
-            max_bytes, durable_store = (
-                max_batch_bytes(runtime_context),
-                store if runtime_context.is_durable else None,
-            )
+            # A power cut would lose a pipe's contents anyway, so the write-ahead log is not synced.
+            wal = closers.enter_context(closing(self._context.open_store(waits_for_disk=False)))
+            durable_store = store if self._context.is_durable else None
+            max_bytes = max_batch_bytes(self._context)
             self._source_reader = SourceReader(self._plan, wal, self.wake, max_bytes, durable_store)
             closers.callback(self._source_reader.close)
-            self._begin(epoch)
+            self._begin_epoch(epoch)
             self._publish()
             closers.callback(lambda: sinks.mark_dead_letters_reported(self._schedule.epoch))
             on_failure.pop_all()
@@ -106,53 +100,53 @@ class FlowCoordinator(Spout):
 
     def close(self) -> None:
         with self._closers:
-            if self._is_in_transit:
+            if self._has_successor:
                 self._sinks.hand_over()
-            elif self._is_at_rest and not self._plan.is_unbounded:
-                self._stop_short()
+            elif self._has_saved_pause and not self._plan.is_unbounded:
+                self._stop_before_end()
 
     def activate(self) -> None:
-        self._is_paused = self._is_at_rest = False
-        self._is_in_transit = self._meter.has_handed_over
+        self._is_paused = self._has_saved_pause = False
+        self._has_successor = self._meter.has_handed_over
         self._schedule.resume(self._runtime.now())
 
     def deactivate(self) -> None:
         self._is_paused = True
-        with self._breaking_on_error():
-            self._save_if_paused()
+        with self._abandoning_on_error():
+            self._checkpoint_if_paused()
 
     def next_tuple(self) -> None:
         now, schedule = self._runtime.now(), self._schedule
         timeout_secs = self._restarts.batch_timeout_secs
-        self._note_sources()
-        with self._breaking_on_error():
+        self._update_source_metrics()
+        with self._abandoning_on_error():
             self._collect_dead_letters()
             if self._context.loses_frames and schedule.stalled_secs(now) > timeout_secs:
                 self._sizer.timed_out()
                 self._roll_back(f"No batch was finished for {timeout_secs:g} s")
-            elif self._is_leaving:
-                self._save_if_paused()
+            elif self._is_handing_over:
+                self._checkpoint_if_paused()
             elif now >= self._restarts.resume_at:
                 self._send_next(now)
 
-    def _stand_by(self, order: StandbyReason) -> None:
-        self._note_sources()
-        self._is_stopping = order is StandbyReason.STOP
-        if order is StandbyReason.HAND_OVER:
-            self._is_leaving |= not self._meter.has_input_ended
-        elif order is StandbyReason.STOP and self._is_in_transit and not self._is_leaving:
-            self._is_in_transit, self._is_paused = False, True  # It was never activated.
-        with self._breaking_on_error():
+    def _stand_by(self, reason: StandbyReason) -> None:
+        self._update_source_metrics()
+        self._is_stopping = reason is StandbyReason.STOP
+        if reason is StandbyReason.HAND_OVER:
+            self._is_handing_over |= not self._meter.has_input_ended
+        elif reason is StandbyReason.STOP and self._has_successor and not self._is_handing_over:
+            self._has_successor, self._is_paused = False, True  # It was never activated.
+        with self._abandoning_on_error():
             self._collect_dead_letters()
             if self._runtime.now() >= self._restarts.resume_at:
-                self._save_if_paused()
-                if order is StandbyReason.PAUSE and not self._is_leaving:
-                    self._send_request(is_frozen=True)
+                self._checkpoint_if_paused()
+                if reason is StandbyReason.PAUSE and not self._is_handing_over:
+                    self._send_call(is_frozen=True)
 
     def ack(self, tup_id: tuple[int, int]) -> None:
         epoch, number = tup_id
         if epoch == self._schedule.epoch:
-            with self._breaking_on_error():
+            with self._abandoning_on_error():
                 schedule, now = self._schedule, self._runtime.now()
                 if (latency := schedule.latency(number, now)) is not None:
                     self._meter.record_latency(latency)
@@ -160,43 +154,44 @@ class FlowCoordinator(Spout):
                 self._counts.acked += in_flight - schedule.records_in_flight
                 if checkpoint:
                     self._commit(checkpoint)
-                self._save_if_paused()
+                self._checkpoint_if_paused()
 
     def fail(self, tup_id: tuple[int, int]) -> None:
         if tup_id[0] == self._schedule.epoch:
-            with self._breaking_on_error():
-                self._roll_back("A task has lost its part in the work")
+            with self._abandoning_on_error():
+                self._roll_back("A task has failed or restarted")
 
     # Batches.
 
     def _send_next(self, now: float) -> None:
-        schedule, source_reader = self._schedule, self._source_reader
+        schedule, reader = self._schedule, self._source_reader
         is_calls_turn = self._call_queue.has_turn or not schedule.has_room
-        if (is_calls_turn and self._send_request()) or not schedule.has_room:
+        if (is_calls_turn and self._send_call()) or not schedule.has_room:
             return
         self._call_queue.end_turn()
-        if not source_reader.has_ended:
+        if not reader.has_ended:
             with self._timings.timing(READING):
-                result = source_reader.take(schedule.next_batch_size(now))
+                result = reader.poll(schedule.next_batch_size(now))
             step_inputs, records, is_caught_up, has_moved, idle_time = result
             schedule.has_changes |= has_moved
             self._records += records
             if (
                 step_inputs
                 or idle_time
-                or (not source_reader.has_ended and schedule.wants_empty_batch(now))
+                or (not reader.has_ended and schedule.wants_empty_batch(now))
             ):
                 self._send(
                     step_inputs, records=records, is_caught_up=is_caught_up, idle_time=idle_time
                 )
                 return
-        if source_reader.has_ended and not schedule.has_ended and not schedule.checkpoint:
-            self._send(is_last=not source_reader.failure, is_pause=bool(source_reader.failure))
+        if reader.has_ended and not schedule.has_ended and not schedule.checkpoint:
+            self._send(is_last=not reader.failure, is_pause=bool(reader.failure))
         elif not is_calls_turn:
-            self._send_request()
+            self._send_call()
 
-    def _send_request(self, *, is_frozen: bool = False) -> bool:
-        # Once all is read, a call waits for the end, so that it sees the final tables.
+    def _send_call(self, *, is_frozen: bool = False) -> bool:
+        """Send a waiting call as a batch of its own. Return whether one was sent."""
+        # Once all input is read, a call waits for the last batch, so that it sees the final tables.
         is_ending = self._source_reader.has_ended and not (self._schedule.has_ended or is_frozen)
         if is_ending or not (
             self._schedule.has_room_for_call and (taken := self._call_queue.take())
@@ -206,43 +201,44 @@ class FlowCoordinator(Spout):
         self._send([step_input], request=request, is_frozen=is_frozen)
         return True
 
-    def _save_if_paused(self) -> None:
+    def _checkpoint_if_paused(self) -> None:
+        """Begin the checkpoint that a pause or a handover needs, unless it has been taken."""
         schedule = self._schedule
-        if schedule.has_ended or schedule.checkpoint or self._is_broken:
+        if schedule.has_ended or schedule.checkpoint or self._has_failed:
             return
-        if self._is_leaving:
+        if self._is_handing_over:
             if not self._meter.has_handed_over:
                 self._send(is_handover=True)
-        elif self._is_paused and not self._is_at_rest:
+        elif self._is_paused and not self._has_saved_pause:
             self._send(is_pause=True)
-        elif self._is_stopping:  # Not left to `close`, which comes after the job's report.
+        elif self._is_stopping:  # `close` would be too late for the job's report.
             self._sinks.stop_sending()
             self._collect_dead_letters()
 
-    def _send(self, step_inputs: Sequence[StepInput] = (), records: int = 0, **facts: Any) -> None:
+    def _send(self, step_inputs: Sequence[StepInput] = (), records: int = 0, **flags: Any) -> None:
         times = self._runtime.now(), self._context.real_time()
-        batch = self._schedule.begin(*times, records=records, **facts)
+        batch = self._schedule.begin(*times, records=records, **flags)
         if not records:
             self._source_reader.add_idle_time(batch.idle_time)
         if batch.is_checkpoint:
-            source_reader, is_complete = self._source_reader, self._schedule.is_complete
-            progress = (
-                dict(source_reader.positions),
-                source_reader.spooled,
-                self._records,
-                source_reader.silence,
+            self._pending_commit = CommitRecord(
+                batch=batch.number,
+                time=batch.time,
+                is_complete=self._schedule.is_complete,
+                positions=dict(self._source_reader.positions),
+                spooled=self._source_reader.wal_offsets,
+                records=self._records,
+                silence=self._source_reader.idle_time,
             )
-            self._pending = CommitRecord(batch.number, batch.time, is_complete, *progress)
             self._pending_since = times[0]
         self._counts.emitted += records
-        self._turn = (self._turn + bool(records)) % len(self._first_stage_tasks)
-        for turn, reader in enumerate(self._first_stage_tasks):
-            payload = (
-                TaskPayload(step_inputs, records=records) if turn == self._turn else TaskPayload(())
-            )
+        self._next_task = (self._next_task + bool(records)) % len(self._first_stage_tasks)
+        for index, task in enumerate(self._first_stage_tasks):
+            has_input = index == self._next_task
+            payload = TaskPayload(step_inputs, records=records) if has_input else TaskPayload(())
             content = encode(payload) if self._context.is_on_cluster else payload
             part = BatchPart(batch, self.task_id, 0, 1, content)
-            self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=reader)
+            self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=task)
 
     # Checkpoints.
 
@@ -250,16 +246,16 @@ class FlowCoordinator(Spout):
         if self._checkpoints.take_decline(checkpoint.epoch, checkpoint.number):
             self._schedule.has_changes = True
             return
-        spooled = self._source_reader.release(self._pending)
-        if self._pending.records > self._checkpoints.last.records:
-            self._restarts.note_progress()
+        released = self._source_reader.release(self._pending_commit)
+        if self._pending_commit.records > self._checkpoints.last.records:
+            self._restarts.record_progress()
         with self._timings.timing(SAVING):
-            self._checkpoints.commit(checkpoint.epoch, self._pending, spooled)
-        self.report_metric(PROGRESS_METRIC, self._pending.records)
+            self._checkpoints.commit(checkpoint.epoch, self._pending_commit, released)
+        self.report_metric(PROGRESS_METRIC, self._pending_commit.records)
         secs = self._runtime.now() - self._pending_since
-        self._meter.record_checkpoint(checkpoint.number, secs, self._pending.records)
+        self._meter.record_checkpoint(checkpoint.number, secs, self._pending_commit.records)
         self._publish()
-        self._note_sources()
+        self._update_source_metrics()
         self.metrics.update(self._timings.metrics())
         now = self._runtime.now()
         is_overdue = now - self._scrubbed_at >= SCRUB_SECS
@@ -267,23 +263,26 @@ class FlowCoordinator(Spout):
             self._store.scrub()
             self._scrubbed_at = now
         if checkpoint.is_handover:
-            self._is_in_transit = self._meter.has_handed_over = True
+            self._has_successor = self._meter.has_handed_over = True
             self._runtime.abandon()
             self.done()
         elif checkpoint.is_pause:
             failure = self._source_reader.failure
-            self._is_at_rest = bool(self._is_paused or failure) and not self._schedule.has_changes
-            if failure and self._is_at_rest:
+            self._has_saved_pause = (
+                bool(self._is_paused or failure) and not self._schedule.has_changes
+            )
+            if failure and self._has_saved_pause:
                 raise failure
         elif checkpoint.is_last and not self._plan.outlives_input:
             self._runtime.abandon()  # Acks that were lost do not matter any more.
             self.done()
         elif checkpoint.is_last:
             self.report_metric(INPUT_ENDED_METRIC, True)
-            if not self.storm_conf.get(PANELS_OUTLIVE_INPUT):  # Whoever set that knows it stays.
+            # A caller that set this option already expects the flow to keep running.
+            if not self.storm_conf.get(PANELS_OUTLIVE_INPUT):
                 log.info("The input has ended. The flow answers calls until it is stopped.")
 
-    def _stop_short(self) -> None:
+    def _stop_before_end(self) -> None:
         is_durable = self._context.is_durable
         if not self._source_reader.failure:
             has_totals = any(step.output_mode is ChangelogMode.FINAL for step in self._plan.steps)
@@ -295,10 +294,12 @@ class FlowCoordinator(Spout):
         if not is_durable:
             self._sinks.abandon()
 
-    def _note_sources(self) -> None:
+    def _update_source_metrics(self) -> None:
         self.metrics.update(metrics := self._source_reader.metrics())
-        lags = (each.get("lag", {}) for each in metrics.values())
-        self._meter.lag = {name: dict(lag) for each in lags for name, lag in each.items()}
+        lags = (source_metrics.get("lag", {}) for source_metrics in metrics.values())
+        self._meter.lag = {
+            name: dict(lag) for source_lag in lags for name, lag in source_lag.items()
+        }
         self._meter.has_input_ended = self._schedule.has_ended or bool(self._source_reader.failure)
 
     def _publish(self) -> None:
@@ -311,9 +312,9 @@ class FlowCoordinator(Spout):
         self._sinks.collect_dead_letters()
         self._runtime.counts.dead_letters = self._sinks.dead_letters
 
-    # Attempts.
+    # Epochs.
 
-    def _begin(self, epoch: int) -> None:
+    def _begin_epoch(self, epoch: int) -> None:
         first = self._checkpoints.recover(epoch)
         last, self._began_at = self._checkpoints.last, self._runtime.now()
         self._source_reader.rewind(epoch, last)
@@ -322,7 +323,7 @@ class FlowCoordinator(Spout):
         self._schedule = BatchSchedule(
             self._options, self._sizer, epoch, first, last, self._began_at
         )
-        # With a first batch at once, models are made and restored while the sources get ready.
+        # Forces an immediate first batch, so that models are restored while the sources start.
         self._schedule.has_changes = any(self._plan.of_type(RunModel))
         self.report_metric("attempt", epoch)
 
@@ -330,7 +331,7 @@ class FlowCoordinator(Spout):
         if not self._context.can_recover:
             raise RainbandError(f"{cause}, and without --state there is no checkpoint.")
         now = self._runtime.now()
-        self._restarts.note_failure(
+        self._restarts.record_failure(
             cause, now, now - self._began_at - self._schedule.stalled_secs(now)
         )
         log.warning("%s", message := f"{cause}, so the flow returns to its last checkpoint.")
@@ -338,34 +339,34 @@ class FlowCoordinator(Spout):
         self._counts.failed += self._records - self._checkpoints.last.records
         self._runtime.abandon()
         self._call_queue.put_back(self._schedule.unanswered)
-        self._begin(self._store.next_epoch())
-        self._publish()  # A lagging sink goes on in the new attempt.
+        self._begin_epoch(self._store.next_epoch())
+        self._publish()  # Tells the async sink writers the new epoch.
 
     @contextmanager
-    def _breaking_on_error(self) -> Iterator[None]:
-        """On Storm, a spout that raised is replaced only once it has no tuple pending."""
+    def _abandoning_on_error(self) -> Iterator[None]:
+        """Drop pending tuples on an error: Storm replaces a failed spout only once it has none."""
         try:
             yield
         except BaseException:
-            self._is_broken = True
+            self._has_failed = True
             self._runtime.abandon()
             raise
 
 
 class CallQueue:
-    """Calls take turns with the input, so that neither can starve the other."""
+    """DRPC calls that wait for a batch. They take turns with the input, so neither is starved."""
 
     def __init__(self, plan: FlowPlan, calls: CallDispatcher) -> None:
         self._steps, self._calls = plan.functions, calls
         self._waiting: deque[FlowCall] = deque()
-        self._in_a_row = 0
+        self._consecutive_calls = 0
 
     @property
     def has_turn(self) -> bool:
-        return self._in_a_row < MAX_CALLS
+        return self._consecutive_calls < MAX_CALLS
 
     def end_turn(self) -> None:
-        self._in_a_row = 0
+        self._consecutive_calls = 0
 
     def take(self) -> tuple[FlowCall, StepInput] | None:
         for function in () if self._waiting else self._steps:
@@ -373,7 +374,7 @@ class CallQueue:
                 self._waiting.append(FlowCall(function, *call))
         if not self._waiting:
             return None
-        self._in_a_row += 1
+        self._consecutive_calls += 1
         request = self._waiting.popleft()
         return request, StepInput(self._steps[request.function].number, 0, Rows([request.args]))
 

@@ -1,4 +1,4 @@
-"""Makes sure that a state belongs to this flow, and means what the flow takes it to mean."""
+"""Checks that a state belongs to this flow, and that its steps are compatible with the flow's."""
 
 import platform
 import secrets
@@ -18,7 +18,7 @@ Steps = dict[str, dict[str, Any]]
 
 
 def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
-    """Record the flow's steps, and return the state's id, or raise `UsageError`."""
+    """Record the flow's steps and return the state's id. Raise `UsageError` if they conflict."""
     register, settings = StoredValue(store, "manifest"), context.plan.settings
     manifest: dict[str, Any] = register.value or {
         "id": secrets.token_hex(6),
@@ -38,7 +38,7 @@ def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
     _compare(stored, steps)
     python = platform.python_version()
-    if manifest.get("python") == python:  # To another, all bytecode may have changed.
+    if manifest.get("python") == python:  # Bytecode differs between Python versions.
         _check_not_swapped(stored, steps)
     if forgotten:
         _forget(store, epoch, forgotten)
@@ -49,9 +49,11 @@ def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
 
 
 def _describe(context: RuntimeContext) -> Steps:
-    """The steps that have anything in the store."""
+    """Describe the steps that have entries in the store."""
     steps: Steps = {}
-    for step, traits in zip(context.plan.steps, fingerprints_of(context.plan.steps), strict=True):
+    for step, fingerprint in zip(
+        context.plan.steps, fingerprints_of(context.plan.steps), strict=True
+    ):
         match step.operator:
             case Stateful(settings=settings) if not step.is_transient:
                 role = "panel" if isinstance(step.operator, KeepSummary) else "state"
@@ -63,13 +65,17 @@ def _describe(context: RuntimeContext) -> Steps:
                 continue
         name, kind, is_user_named, _ = step.title
         numbering = None if is_user_named else kind
-        steps[name] = {"role": role, "numbering": numbering, "traits": traits if numbering else []}
+        steps[name] = {
+            "role": role,
+            "numbering": numbering,
+            "traits": fingerprint if numbering else [],
+        }
         steps[name]["settings"] = {"kind": kind, **settings}
     return steps
 
 
 def _outdated_panels(stored: Steps, steps: Steps) -> set[str]:
-    """No result depends on a panel, so one that is gone or has changed just starts afresh."""
+    """Return the removed or changed panels. No result depends on them, so they start afresh."""
     return {
         name
         for name, before in stored.items()
@@ -96,18 +102,20 @@ def _compare(stored: Steps, steps: Steps) -> None:
 
 
 def _check_not_swapped(stored: Steps, steps: Steps) -> None:
-    """Two unnamed steps of one kind that have swapped would take each other's state."""
+    """Raise if two unnamed steps of one kind may have swapped names, and so states."""
     unnamed = [name for name, step in steps.items() if step["numbering"] and name in stored]
     for name, other in combinations(unnamed, 2):
         if steps[name]["numbering"] != steps[other]["numbering"]:
             continue
-        before, now = ((each[name]["traits"], each[other]["traits"]) for each in (stored, steps))
+        before, now = (
+            (version[name]["traits"], version[other]["traits"]) for version in (stored, steps)
+        )
         if (evidence := continuity(before, now)) < 0:
             raise UsageError(
                 f"The step {name!r} was {other!r} when the state was made: put the steps back "
                 f"in their order, or give it name={other!r} and name the others likewise."
             )
-        # It is routine for sources and sinks to be given other files.
+        # Sources and sinks are exempt, since they are often given other files.
         if evidence == 0 and steps[name]["role"] == "state":
             raise UsageError(
                 f"The steps {name!r} and {other!r} have both changed, so the state cannot tell "
@@ -125,9 +133,9 @@ def _compare_settings(before: dict[str, Any], now: dict[str, Any], where: str) -
 
 
 def _is_renumbered(step: dict[str, Any], others: Steps) -> bool:
-    """Whether adding or removing this step may have given another its name."""
+    """Return whether adding or removing this step may have given its name to another."""
     return bool(step["numbering"]) and any(
-        step["numbering"] == each["numbering"] for each in others.values()
+        step["numbering"] == other["numbering"] for other in others.values()
     )
 
 

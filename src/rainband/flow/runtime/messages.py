@@ -1,4 +1,4 @@
-"""What the tasks of a flow send one another."""
+"""The messages that the tasks of a flow send one another."""
 
 import pickle
 from collections import defaultdict
@@ -17,6 +17,8 @@ _PART_BYTES = 1 << 20
 
 
 class FlowCall(NamedTuple):
+    """A DRPC request to one of the flow's functions."""
+
     function: str
     args: str
     id: str
@@ -25,7 +27,7 @@ class FlowCall(NamedTuple):
 class BatchHeader(NamedTuple):
     epoch: int
     first: int
-    """The number of this attempt's first batch. All that the store has from before is committed."""
+    """The number of this epoch's first batch. All earlier entries in the store are committed."""
     number: int
     time: int
     idle_time: int = 0
@@ -33,11 +35,11 @@ class BatchHeader(NamedTuple):
     is_last: bool = False
     """Whether the input has ended. Only calls may follow."""
     is_repeat: bool = False
-    """Whether it is the last, and nothing was read since an earlier run's last."""
+    """Whether this is the last batch, and nothing was read since an earlier run's last batch."""
     is_pause: bool = False
-    """Whether it is the checkpoint with which the job comes to rest, before the input's end."""
+    """Whether this is the checkpoint at which the job pauses or stops before its input ends."""
     is_handover: bool = False
-    """Whether it is the checkpoint from which other workers go on."""
+    """Whether this is the checkpoint from which other workers resume after a rescale."""
     request: FlowCall | None = None
 
 
@@ -45,17 +47,17 @@ class StepInput(NamedTuple):
     step: int
     input: int
     rows: Rows
-    """For the first stage, their values are what the source read, not yet decoded."""
+    """For the first stage, their values are a source's chunk, not yet decoded."""
 
 
 class TaskPayload(NamedTuple):
-    """All that one task has for another in one batch."""
+    """Everything that one task sends another for one batch."""
 
     step_inputs: Sequence[StepInput]
     watermark: int = NEVER
     error_report: ErrorReport | None = None
     records: int = 0
-    """For the dashboard: how many the sender has for the whole stage, before any combining."""
+    """For metrics: the sender's records for the whole stage, before any combining."""
     watermark_hold: int = END_OF_TIME
 
 
@@ -65,13 +67,16 @@ class BatchPart(NamedTuple):
     sequence: int
     total: int
     content: Any
-    """A whole `TaskPayload`, or some of its bytes."""
+    """A whole `TaskPayload`, or a slice of its pickle."""
 
 
 def as_parts(
     batch: BatchHeader, sender: int, payload: TaskPayload, *, as_bytes: bool
 ) -> list[BatchPart]:
-    """Storm needs small tuples, and must never be left to drop one that it cannot encode."""
+    """Split a payload into parts, which are pickled if `as_bytes`.
+
+    Storm needs small tuples, and would drop a tuple that it cannot encode.
+    """
     if not as_bytes:
         return [BatchPart(batch, sender, 0, 1, payload)]
     content = encode(payload)
@@ -86,7 +91,9 @@ def encode(payload: TaskPayload) -> bytes:
     try:
         return pickle.dumps(payload, 5)
     except Exception as error:
-        raise ComponentError(f"A record cannot be pickled, so it cannot travel: {error}") from None
+        raise ComponentError(
+            f"A record cannot be pickled, so it cannot be sent to another task: {error}"
+        ) from None
 
 
 def as_payload(contents: list[Any]) -> TaskPayload:
@@ -97,14 +104,14 @@ def as_payload(contents: list[Any]) -> TaskPayload:
 
 
 OutboundPayload = tuple[Stage, int, TaskPayload]
-"""With the stage, and the task in it, that is to get the load."""
+"""A payload, after the stage and the index of the task that is to receive it."""
 
 
 def gather_inputs(payloads: Sequence[TaskPayload]) -> dict[tuple[int, int], Rows]:
-    """By step and input. It has empty rows for those that were sent nothing."""
+    """Return the rows by (step, input). An input that was sent nothing has empty rows."""
     pieces = defaultdict(list)
     for payload in payloads:
         for step, number, rows in payload.step_inputs:
             pieces[step, number].append(rows)
-    gathered = {target: Rows.gather(each) for target, each in pieces.items()}
+    gathered = {target: Rows.gather(parts) for target, parts in pieces.items()}
     return defaultdict(lambda: Rows([], []), gathered)

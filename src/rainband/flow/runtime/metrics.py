@@ -1,4 +1,4 @@
-"""Where a task's time goes. Steps share tasks, so a task's own busy share cannot tell."""
+"""A task's metrics: its record counts, and the time that each step takes."""
 
 import time
 from collections import defaultdict
@@ -9,37 +9,21 @@ from typing import Any
 
 from rainband.core.runtime.metrics import MAX_RECENT_ERRORS, Counts, Meter
 from rainband.flow.graph import StepTitle
-from rainband.flow.operators.base import ChangelogMode
 from rainband.flow.operators.error_handler import StepDeadLetter, attribute_errors
 from rainband.flow.planner import FlowPlan
 from rainband.flow.runtime.messages import BatchHeader, TaskPayload
 
-
-def count_records(values: Any) -> int:
-    """A record whose class has a method `__record_count__` counts as the number that it returns.
-
-    Unless the first has it, no others are asked, so that other flows pay nothing.
-    """
-    if isinstance(values, list) and values and _has_count(values[0].__class__):
-        return sum(getattr(each, "__record_count__", lambda: 1)() for each in values)
-    return len(values)
-
-
-@lru_cache
-def _has_count(kind: object) -> bool:
-    return hasattr(kind, "__record_count__")
+READING, SAVING = "(reading)", "(saving)"
 
 
 class StageMetrics:
-    """For one task. Calls do not count, and what is done again after a failure counts again."""
+    """Counts one task's records. Calls are not counted, and replayed records count again."""
 
     def __init__(self, meter: Meter, plan: FlowPlan) -> None:
         self._meter, self._written_bytes = meter, 0
         self.timings = StepTimings()
         self._counts = meter.records = meter.records or Counts()
-        self._call_steps = {
-            step.title.name for step in plan.steps if step.input_mode is ChangelogMode.CALL
-        }
+        self._call_steps = plan.call_steps
 
     @contextmanager
     def counting(self, batch: BatchHeader, payloads: Sequence[TaskPayload]) -> Iterator[None]:
@@ -53,26 +37,27 @@ class StageMetrics:
             self._meter.record_saved_bytes(batch.number, self._written_bytes)
             self._written_bytes = 0
 
-    def sent(self, records: int) -> None:
+    def record_emitted(self, records: int) -> None:
         self._counts.emitted += records
 
-    def wrote(self, size_bytes: int) -> None:
+    def record_written(self, size_bytes: int) -> None:
         self._written_bytes += size_bytes
 
     def count_dead_letters(self, dead_letters: Sequence[StepDeadLetter]) -> None:
-        dead_letters = [each for each in dead_letters if each.step not in self._call_steps]
+        dead_letters = [
+            dead_letter for dead_letter in dead_letters if dead_letter.step not in self._call_steps
+        ]
         self._counts.dead_letters += len(dead_letters)
-        self._counts.failed += sum(each.is_failure for each in dead_letters)
+        self._counts.failed += sum(dead_letter.is_failure for dead_letter in dead_letters)
         for dead_letter in dead_letters[-MAX_RECENT_ERRORS:]:
             self._meter.record_dead_letter(
                 f"{dead_letter.step}: {dead_letter.error}", dead_letter.record
             )
 
 
-READING, SAVING = "(reading)", "(saving)"
-
-
 class StepTimings:
+    """Time spent in each step. Steps share tasks, so a task's busy share cannot show that."""
+
     def __init__(self) -> None:
         self._secs: dict[str, float] = defaultdict(float)
 
@@ -84,11 +69,26 @@ class StepTimings:
 
     @contextmanager
     def running(self, step: StepTitle, work: str = "") -> Iterator[None]:
-        """Also blames the step for an error."""
+        """Time the step, and name it in any error that it raises."""
         with self.timing(work or step.name), attribute_errors(step):
             yield
 
     def metrics(self) -> dict[str, dict[str, float]]:
-        """The costliest first."""
-        costs = sorted(self._secs.items(), key=lambda each: -each[1])
+        """Return the seconds by step, the costliest first."""
+        costs = sorted(self._secs.items(), key=lambda item: -item[1])
         return {"secs by step": {work: round(secs, 2) for work, secs in costs}}
+
+
+def count_records(values: Any) -> int:
+    """Count the records. One with a method `__record_count__` counts as the number that returns.
+
+    Only the first record's class is checked for the method, so that other flows pay nothing.
+    """
+    if isinstance(values, list) and values and _has_count(values[0].__class__):
+        return sum(getattr(record, "__record_count__", lambda: 1)() for record in values)
+    return len(values)
+
+
+@lru_cache
+def _has_count(kind: object) -> bool:
+    return hasattr(kind, "__record_count__")

@@ -1,4 +1,4 @@
-"""The last stage: it stages the sinks' rows and the dead letters, and answers calls."""
+"""The last stage: pre-commits the sinks' rows and the dead letters, and answers calls."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ from rainband.core.drpc import CallDispatcher, as_call_text
 from rainband.core.errors import ComponentError
 from rainband.flow.graph import Step
 from rainband.flow.json_data import as_json_data
-from rainband.flow.operators.base import ChangelogMode
 from rainband.flow.operators.endpoints import Reply, Write
 from rainband.flow.operators.error_handler import StepDeadLetter, attribute_errors
 from rainband.flow.runtime.changelog import StateChangelog
@@ -28,35 +27,32 @@ from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.state import plain
 from rainband.state.store import Store
 
+_PARCEL_ROWS, _PARCEL_BYTES = 20_000, 4 << 20
+
 
 class OutputTask:
+    """The one task of the last stage, for one epoch. Only immediate sinks are written here."""
+
     def __init__(
         self,
         context: RuntimeContext,
         store: Store,
         calls: CallDispatcher,
         first: int,
-        task_metrics: StageMetrics,
+        metrics: StageMetrics,
     ) -> None:
-        self._context, self._store, self._calls, self._task_metrics = (
-            context,
-            store,
-            calls,
-            task_metrics,
-        )
+        self._context, self._store, self._calls, self._metrics = context, store, calls, metrics
         plan = context.plan
         self._writes = [(step, write.sink) for step, write in plan.of_type(Write)]
         self._replies = {reply.function: (step, reply) for step, reply in plan.of_type(Reply)}
         self._titles = {step.title.name: step.title for step in plan.steps}
-        self._call_steps = {
-            step.title.name for step in plan.steps if step.input_mode is ChangelogMode.CALL
-        }
+        self._call_steps = plan.call_steps
         staged = (step.title.name for step, sink in self._writes if not context.is_immediate(sink))
         self._parcels = {name: ParcelBuffer(name) for name in (DEAD_LETTERS, *staged)}
         self._written: dict[int, int] = defaultdict(int)
         self._log = StateChangelog(store, ".steps/failures", 0, 1, first)
         self._failures = self._log.state
-        """By step, how many records it failed on, or None once it has succeeded on any."""
+        """By step, the number of failed records, or None once the step has succeeded on any."""
         self._latest_dead_letters: dict[str, StepDeadLetter] = {}
         self._failing_steps: set[str] = set()
         self._closers = ExitStack()
@@ -67,40 +63,27 @@ class OutputTask:
                 self._closers.callback(sink.close)
 
     def process(self, batch: BatchHeader, payloads: Sequence[TaskPayload]) -> list[OutboundPayload]:
-        arrived, error_reports = (
-            gather_inputs(payloads),
-            [payload.error_report for payload in payloads if payload.error_report],
-        )
-        dead_letters = [
-            dead_letter
-            for error_report in error_reports
-            for dead_letter in error_report.dead_letters
-        ]
+        arrived = gather_inputs(payloads)
+        reports = [payload.error_report for payload in payloads if payload.error_report]
+        of_calls, of_input = list[StepDeadLetter](), list[StepDeadLetter]()
+        for report in reports:
+            for dead_letter in report.dead_letters:
+                (of_calls if dead_letter.step in self._call_steps else of_input).append(dead_letter)
         if batch.request:
             step, reply = self._replies[batch.request.function]
-            failed = [
-                dead_letter for dead_letter in dead_letters if dead_letter.step in self._call_steps
-            ]
-            self._answer(batch.request, reply, arrived[step.number, 0].values, failed)
+            self._answer(batch.request, reply, arrived[step.number, 0].values, of_calls)
         if not batch.is_repeat:
-            successes = {
-                step for error_report in error_reports for step in error_report.successful_steps
-            }
+            successes = {step for report in reports for step in report.successful_steps}
             self._failing_steps -= successes
-            self._failing_steps.update(
-                *(each.failing_steps - self._call_steps for each in error_reports)
-            )
-            self._keep(
-                batch,
-                [each for each in dead_letters if each.step not in self._call_steps],
-                successes,
-            )
+            for report in reports:
+                self._failing_steps |= report.failing_steps - self._call_steps
+            self._record_dead_letters(batch, of_input, successes)
         for step, sink in self._writes:
-            with self._task_metrics.timings.running(step.title):
+            with self._metrics.timings.running(step.title):
                 self._write(batch, step, sink, arrived[step.number, 0].values)
-        with self._task_metrics.timings.timing(SAVING):
-            self._stage(batch)
-        self._task_metrics.sent(sum(payload.records for payload in payloads))
+        with self._metrics.timings.timing(SAVING):
+            self._pre_commit(batch)
+        self._metrics.record_emitted(sum(payload.records for payload in payloads))
         return []
 
     def close(self) -> None:
@@ -119,9 +102,10 @@ class OutputTask:
         else:
             self._calls.answer(request.id, answer)
 
-    def _keep(
+    def _record_dead_letters(
         self, batch: BatchHeader, dead_letters: list[StepDeadLetter], successes: set[str]
     ) -> None:
+        """Buffer the dead letters. At the end of the input, raise if a step never succeeded."""
         failures = self._failures
         for step in successes:
             if failures.values.get(step, 0) is not None:
@@ -151,11 +135,12 @@ class OutputTask:
         elif not batch.is_repeat or replaces(step, sink) or sink.is_immediate:
             self._parcels[step.title.name].add(rows)
 
-    def _stage(self, batch: BatchHeader) -> None:
+    def _pre_commit(self, batch: BatchHeader) -> None:
         entries: dict[str, bytes] = {}
         if batch.is_checkpoint:
             entries = self._log.save(batch.number)
-            # While a run of failures grows, its records are not yet given up: the job may stop.
+            # Consecutive failures may be an outage that stops the job. Declining the checkpoint
+            # keeps their records out of the dead letters until that is known.
             if self._failing_steps and not batch.is_last:
                 entries[decline_marker(batch.number)] = b""
             self._failing_steps.clear()
@@ -164,13 +149,15 @@ class OutputTask:
             entries |= parcels.take(
                 batch.number, is_checkpoint=batch.is_checkpoint, is_last=is_last
             )
-        self._task_metrics.wrote(write_all(self._store, batch.epoch, entries))
-
-
-_PARCEL_ROWS, _PARCEL_BYTES = 20_000, 4 << 20
+        self._metrics.record_written(write_all(self._store, batch.epoch, entries))
 
 
 class ParcelBuffer:
+    """Packs one sink's rows into store entries.
+
+    An entry holds several lists of rows, or else None, which marks the end of the input.
+    """
+
     def __init__(self, sink: str) -> None:
         self._sink = sink
         self._full: list[bytes] = []
@@ -179,14 +166,14 @@ class ParcelBuffer:
 
     def add(self, rows: list[Any]) -> None:
         for begin in range(0, len(rows), _PARCEL_ROWS):
-            self._open.append(content := plain.dump(some := rows[begin : begin + _PARCEL_ROWS]))
-            self._open_rows += len(some)
+            self._open.append(content := plain.dump(piece := rows[begin : begin + _PARCEL_ROWS]))
+            self._open_rows += len(piece)
             self._open_bytes += len(content)
             if self._open_rows >= _PARCEL_ROWS or self._open_bytes >= _PARCEL_BYTES:
                 self._close()
 
     def take(self, batch: int, *, is_checkpoint: bool, is_last: bool) -> dict[str, bytes]:
-        """Full parcels need not wait for a checkpoint, though only a commit makes them count."""
+        """Return the entries to write. Full ones go early, but count only once committed."""
         if is_checkpoint and self._open:
             self._close()
         full, self._full = self._full + [plain.dump(None)] * is_last, []

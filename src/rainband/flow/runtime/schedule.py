@@ -1,7 +1,9 @@
-"""When batches leave, how large they are, and which are checkpoints.
+"""Decides when batches are sent, how large they are, which are checkpoints, and when to restart.
 
-State machines: no I/O, and time is passed in.
+The classes are state machines: they do no I/O, and the time is passed in.
 """
+
+from __future__ import annotations
 
 import math
 from typing import NamedTuple
@@ -18,76 +20,33 @@ from rainband.flow.runtime.messages import BatchHeader, FlowCall
 from rainband.flow.times import SECOND
 
 TICK_SECS = 0.2
-"""Between empty batches, for a flow that has timers."""
+"""The interval between empty batches, for a flow that has timers."""
 MAX_CALLS = 16
-"""In flight, and also in a row before the input has its turn."""
+"""The most calls in flight, and the most sent in a row before the input has its turn."""
 _INITIAL_BATCH_SIZE, _MAX_SHRINK_FOR_CALLS = 4, 8
 _RECENT_CALL_SECS = 10
 _SLOW_CHECKPOINT_PAUSE_FACTOR = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
 
 
-class BatchSizer:
-    """Quick steps get long batches, which are cheaper. Slow ones get short, to stay prompt."""
-
-    def __init__(self, min_size: int, max_size: int) -> None:
-        self._min_size, self._max_size = min_size, max_size
-        self.records = self._bounded(_INITIAL_BATCH_SIZE)
-        self._low_latency_records = self.records
-
-    @property
-    def while_called(self) -> int:
-        """A call waits behind every batch in flight, so together they should take about 1 s."""
-        return min(
-            max(self._low_latency_records, self.records // _MAX_SHRINK_FOR_CALLS), self.records
-        )
-
-    def took(self, records: int, secs: float, share: float) -> None:
-        """Only a `share` of the time was its own. It spent the rest in queues."""
-        self.records = self._fitted(self.records, records, secs * share)
-        self._low_latency_records = self._fitted(
-            self._low_latency_records, records, secs * max(share, 1 / 2)
-        )
-
-    def timed_out(self) -> None:
-        self.records = self._bounded(self.records // 4)
-
-    def _fitted(self, length: int, records: int, secs: float) -> int:
-        if secs < _QUICK_SECS:
-            length = max(length, records * (8 if secs < _VERY_QUICK_SECS else 2))
-        elif secs > _SLOW_SECS and records:
-            length = min(length, int(records * _QUICK_SECS * 2 / secs))
-        return self._bounded(length)
-
-    def _bounded(self, records: int) -> int:
-        return min(max(records, self._min_size), self._max_size)
+MAX_RESTARTS = 10
+_STABLE_SECS = 600
+_BACKOFF = Backoff(initial_secs=0.1, max_secs=5)
 
 
-class ScheduleOptions(NamedTuple):
-    max_in_flight: int
-    checkpoint_secs: float
-    has_timers: bool
-    idle_checkpoint_secs: float
-    """After so long there is a checkpoint even if nothing has changed."""
-    saves_whole_models: bool = False
-    """A large one is slow to save, so slow checkpoints are then spaced out."""
-
-
-class _InFlightBatch(NamedTuple):
-    sent_at: float
-    records: int
-    share: float
-    """Of the time until its ack, the part that is its own and not spent in a queue."""
-    request: FlowCall | None
+SCRUB_SECS = 60
+"""How often deleted entries are purged from the store's files."""
+_POLL_SECS = 0.04
+_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
 
 class BatchSchedule:
-    """For one attempt. One checkpoint is under way at a time."""
+    """Tracks the batches of one epoch. At most one checkpoint is in progress at a time."""
 
     def __init__(
         self,
         options: ScheduleOptions,
-        length: BatchSizer,
+        sizer: BatchSizer,
         epoch: int,
         first: int,
         committed: CommitRecord,
@@ -98,8 +57,8 @@ class BatchSchedule:
         self.has_changes = False
         """Whether a checkpoint would save anything."""
         self.checkpoint: BatchHeader | None = None
-        """The one under way."""
-        self._options, self._sizer = options, length
+        """The checkpoint in progress."""
+        self._options, self._sizer = options, sizer
         self._first = first
         self._latest = BatchHeader(epoch, first, first - 1, committed.time)
         self._has_new_input = not committed.is_complete
@@ -109,6 +68,7 @@ class BatchSchedule:
 
     @property
     def has_room(self) -> bool:
+        """Whether another batch may be sent. This limit is the flow's backpressure."""
         return self._queued < self._options.max_in_flight
 
     @property
@@ -117,28 +77,28 @@ class BatchSchedule:
 
     @property
     def records_in_flight(self) -> int:
-        return sum(in_flight.records for in_flight in self._in_flight.values())
+        return sum(batch.records for batch in self._in_flight.values())
 
     @property
     def is_complete(self) -> bool:
-        """Whether the results of all that was read are out."""
+        """Whether the final results of all the input so far have been emitted."""
         return not self._has_new_input
 
     @property
     def unanswered(self) -> list[FlowCall]:
-        return [in_flight.request for in_flight in self._in_flight.values() if in_flight.request]
+        return [batch.request for batch in self._in_flight.values() if batch.request]
 
     def next_batch_size(self, now: float) -> int:
         is_called = now - self._called_at < _RECENT_CALL_SECS
-        return self._sizer.while_called if is_called else self._sizer.records
+        return self._sizer.records_during_calls if is_called else self._sizer.records
 
     def latency(self, number: int, now: float) -> float | None:
-        """That of a batch which has records, at its first ack."""
-        in_flight = self._in_flight.get(number)
-        return now - in_flight.sent_at if in_flight and in_flight.records else None
+        """Return the batch's latency in seconds, or None if it is empty or was already acked."""
+        batch = self._in_flight.get(number)
+        return now - batch.sent_at if batch and batch.records else None
 
     def stalled_secs(self, now: float) -> float:
-        """For how long batches have been in flight with no ack."""
+        """Return how long batches have been in flight with no ack."""
         return now - self._progress_at if self._in_flight else 0
 
     def wants_empty_batch(self, now: float) -> bool:
@@ -146,7 +106,7 @@ class BatchSchedule:
         return not self.has_ended and (is_tick_due or self._is_checkpoint_due(now))
 
     def resume(self, now: float) -> None:
-        """A pause is not quiet input."""
+        """Restart the idle clock, because a pause does not count as idle input."""
         self._sent_at = now
 
     def begin(
@@ -163,7 +123,10 @@ class BatchSchedule:
         request: FlowCall | None = None,
         is_frozen: bool = False,
     ) -> BatchHeader:
-        """A batch that `is_frozen` is a call to a paused flow: no time passes, nothing changes."""
+        """Register the next batch, and return its header.
+
+        `is_frozen` marks a call to a paused flow: time does not advance, and nothing changes.
+        """
         is_tick = self._options.has_timers and not (self.has_ended or is_frozen)
         self.has_changes |= bool(records) or is_tick
         is_due = self._is_checkpoint_due(now) and not request
@@ -193,20 +156,20 @@ class BatchSchedule:
         )
         if request:
             self._called_at = now
-        else:  # Frequent calls must not keep the input from seeming quiet.
+        else:  # Frequent calls must not keep the input from counting as idle.
             self._sent_at = now
         return batch
 
     def acked(self, number: int, now: float) -> BatchHeader | None:
         """Return the checkpoint if it can now be committed."""
         if in_flight := self._in_flight.get(number):
-            self._sizer.took(in_flight.records, now - in_flight.sent_at, in_flight.share)
+            self._sizer.record_latency(in_flight.records, now - in_flight.sent_at, in_flight.share)
             if self.checkpoint and self.checkpoint.number == number:
                 self._pause_after_slow_checkpoint(now - self._progress_at, now)
             self._progress_at = now
             # Tasks take batches in order, so those before it are done too.
             self._in_flight = {
-                later: each for later, each in self._in_flight.items() if later > number
+                later: batch for later, batch in self._in_flight.items() if later > number
             }
         if self.checkpoint is None or self.checkpoint.number > number:
             return None
@@ -215,8 +178,8 @@ class BatchSchedule:
 
     @property
     def _queued(self) -> int:
-        """Calls are small, and take no room from the input."""
-        return sum(not in_flight.request for in_flight in self._in_flight.values())
+        """The number of batches in flight. Calls are small, so they are not counted."""
+        return sum(not batch.request for batch in self._in_flight.values())
 
     def _pause_after_slow_checkpoint(self, secs: float, now: float) -> None:
         if self._options.saves_whole_models and secs > _SLOW_SECS:
@@ -229,37 +192,83 @@ class BatchSchedule:
         return is_time and self.checkpoint is None and now >= self._next_checkpoint_at
 
 
-MAX_RESTARTS = 10
-_STEADY_SECS = 600
-_BACKOFF = Backoff(initial_secs=0.1, max_secs=5)
+class ScheduleOptions(NamedTuple):
+    max_in_flight: int
+    checkpoint_secs: float
+    has_timers: bool
+    idle_checkpoint_secs: float
+    """The interval after which a checkpoint is taken even if nothing has changed."""
+    saves_whole_models: bool = False
+    """If true, slow checkpoints are spaced out, because a large model is slow to save."""
+
+
+class _InFlightBatch(NamedTuple):
+    sent_at: float
+    records: int
+    share: float
+    """The estimated fraction of the time until its ack that is spent in processing, not queued."""
+    request: FlowCall | None
+
+
+class BatchSizer:
+    """Adapts the batch size. Fast steps get large, cheap batches, and slow steps small ones."""
+
+    def __init__(self, min_size: int, max_size: int) -> None:
+        self._min_size, self._max_size = min_size, max_size
+        self.records = self._clamped(_INITIAL_BATCH_SIZE)
+        self._low_latency_records = self.records
+
+    @property
+    def records_during_calls(self) -> int:
+        """A call waits behind every batch in flight, so together they should take about 1 s."""
+        return min(
+            max(self._low_latency_records, self.records // _MAX_SHRINK_FOR_CALLS), self.records
+        )
+
+    def record_latency(self, records: int, secs: float, share: float) -> None:
+        """Adapt to a batch that took `secs`: that `share` in processing, and the rest in queues."""
+        self.records = self._adjusted(self.records, records, secs * share)
+        self._low_latency_records = self._adjusted(
+            self._low_latency_records, records, secs * max(share, 1 / 2)
+        )
+
+    def timed_out(self) -> None:
+        self.records = self._clamped(self.records // 4)
+
+    def _adjusted(self, size: int, records: int, secs: float) -> int:
+        if secs < _QUICK_SECS:
+            size = max(size, records * (8 if secs < _VERY_QUICK_SECS else 2))
+        elif secs > _SLOW_SECS and records:
+            size = min(size, int(records * _QUICK_SECS * 2 / secs))
+        return self._clamped(size)
+
+    def _clamped(self, records: int) -> int:
+        return min(max(records, self._min_size), self._max_size)
 
 
 class RestartStrategy:
+    """Decides how long to wait before a new epoch, and when to give up."""
+
     def __init__(self, timeout_secs: float) -> None:
         self.resume_at = 0.0
         self._timeout_secs, self._restarts = timeout_secs, 0
 
     @property
     def batch_timeout_secs(self) -> float:
-        """For how long a batch may go unfinished."""
+        """How long a batch may stay unacked. Each restart without progress doubles this."""
         return self._timeout_secs * float(2**self._restarts)
 
-    def note_progress(self) -> None:
+    def record_progress(self) -> None:
         self._restarts = 0
 
-    def note_failure(self, cause: str, now: float, worked_secs: float) -> None:
-        """Raise `RainbandError` if there is no point in another attempt."""
-        self._restarts = 1 if worked_secs > _STEADY_SECS else self._restarts + 1
+    def record_failure(self, cause: str, now: float, worked_secs: float) -> None:
+        """Schedule the restart, or raise `RainbandError` after too many without progress."""
+        self._restarts = 1 if worked_secs > _STABLE_SECS else self._restarts + 1
         if self._restarts > MAX_RESTARTS:
             raise RainbandError(
                 f"{cause}. Stopped, after {MAX_RESTARTS} attempts with no checkpoint."
             )
         self.resume_at = now + _BACKOFF.delay_secs(self._restarts)
-
-
-SCRUB_SECS = 60
-_POLL_SECS = 0.04
-_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
 
 
 def make_batch_sizer(context: RuntimeContext) -> BatchSizer:
@@ -277,15 +286,15 @@ def schedule_options(context: RuntimeContext) -> ScheduleOptions:
     return ScheduleOptions(
         max_in_flight=4 * plan.first.tasks + 1,
         checkpoint_secs=context.settings.checkpoint_secs,
-        has_timers=any(each.has_timers for _, each in plan.of_type(Stateful)),  # type: ignore[type-abstract]
-        # What a model has erased leaves the store only at a checkpoint.
+        has_timers=any(operator.has_timers for _, operator in plan.of_type(Stateful)),  # type: ignore[type-abstract]
+        # Data that a model has erased leaves the store only at a checkpoint.
         idle_checkpoint_secs=SCRUB_SECS if any(plan.of_type(RunModel)) else math.inf,
         saves_whole_models=plan.needs_pickle,
     )
 
 
 def poll_interval_secs(plan: FlowPlan) -> float:
-    """A source with a thread of its own wakes the engine, and so does a call."""
-    sources = (each.source for _, each in plan.of_type(Read))
+    """Return the coordinator's idle sleep. Calls and threaded sources wake it early."""
+    sources = (read.source for _, read in plan.of_type(Read))
     is_polled = any(source.is_endless and not source.may_block for source in sources)
     return _POLL_SECS if is_polled else TICK_SECS / 2

@@ -1,4 +1,4 @@
-"""The sinks of a flow's dead letters."""
+"""The group of sinks that the coordinator publishes to, including the sink of dead letters."""
 
 import json
 from collections.abc import Callable
@@ -20,28 +20,37 @@ from rainband.state.store import Store, StoreError
 
 
 class SinkGroup:
+    """Holds a committer for each sink, and counts this run's dead letters."""
+
     def __init__(
-        self, context: RuntimeContext, store: Store, state: str, keep: Callable[[DeadLetter], None]
+        self,
+        context: RuntimeContext,
+        store: Store,
+        state_id: str,
+        on_dead_letter: Callable[[DeadLetter], None],
     ) -> None:
-        """`keep` takes dead letters if the run has no sink for them."""
-        sink, self._context = context.dead_letter_sink or EngineDeadLetterSink(keep), context
-        self._dead_letter_committer = SinkCommitter(
-            store, DEAD_LETTERS, "The dead letters", sink, Writing(state)
+        """`on_dead_letter` takes the dead letters if the run has no sink for them."""
+        self._context = context
+        sink = context.dead_letter_sink or EngineDeadLetterSink(on_dead_letter)
+        self._dead_letter_sink = SinkCommitter(
+            store, DEAD_LETTERS, "The dead letters", sink, Writing(state_id)
         )
         sinks = [
             (step, write.sink)
             for step, write in context.plan.of_type(Write)
             if not (context.is_immediate(write.sink) or context.is_collected(write.sink))
         ]
-        prompt = [
-            SinkCommitter.of(*each, store, state, context) for each in sinks if not each[1].lag
+        synchronous = [
+            SinkCommitter.of(step, sink, store, state_id, context)
+            for step, sink in sinks
+            if not sink.lag
         ]
         self._async_writers = [
-            AsyncSinkWriter(step, each, each.lag, store, state, context)
-            for step, each in sinks
-            if each.lag
+            AsyncSinkWriter(step, sink, sink.lag, store, state_id, context)
+            for step, sink in sinks
+            if sink.lag
         ]
-        self._committers = [self._dead_letter_committer, *prompt, *self._async_writers]
+        self._committers = [self._dead_letter_sink, *synchronous, *self._async_writers]
         self._epoch = self._committed = 0
         # A run that was killed never reported its dead letters, so the next one does.
         self._report = StoredValue(store, "report")
@@ -50,17 +59,17 @@ class SinkGroup:
 
     @property
     def dead_letters(self) -> int:
-        return self._dead_letter_committer.rows - self._reported_dead_letters
+        return self._dead_letter_sink.rows - self._reported_dead_letters
 
     def open(self, epoch: int, closers: ExitStack) -> None:
         for committer in self._committers:
             committer.open(epoch)
             closers.callback(committer.close)
-            if committer is self._dead_letter_committer and not self._context.is_durable:
-                closers.callback(self.collect_dead_letters)  # What a failed job leaves unsent.
+            if committer is self._dead_letter_sink and not self._context.is_durable:
+                closers.callback(self.collect_dead_letters)  # The rows a failed job left unsent.
 
     def publish(self, epoch: int, committed: int, timings: StepTimings) -> None:
-        self._dead_letter_committer.publish(epoch, committed)
+        self._dead_letter_sink.publish(epoch, committed)
         self._epoch, self._committed = epoch, committed
         for committer in self._committers[1:]:
             with timings.timing(committer.name):
@@ -70,12 +79,12 @@ class SinkGroup:
         self.collect_dead_letters()
 
     def collect_dead_letters(self) -> None:
-        """Make dead letters of the rows that lagging sinks have given up on."""
+        """Make dead letters of the rows that the async sink writers have given up on."""
         for writer in self._async_writers:
             while dead_letters := writer.take_dead_letters():
                 now = round(self._context.real_time() * SECOND)
-                rows = [each.as_row(now) for each in dead_letters.values()]
-                self._dead_letter_committer.publish_more(
+                rows = [dead_letter.as_row(now) for dead_letter in dead_letters.values()]
+                self._dead_letter_sink.publish_more(
                     self._epoch, self._committed, rows, dead_letters
                 )
 
@@ -97,24 +106,24 @@ class SinkGroup:
                 report = (
                     self._context.run,
                     self._reported_dead_letters,
-                    self._dead_letter_committer.rows,
+                    self._dead_letter_sink.rows,
                 )
                 self._report.set(epoch, report)
 
 
 class _DeadLetterSink(Sink[object]):
     def open(self, writing: Writing) -> None:
-        self._state = writing.id
+        self._state_id = writing.id
 
     def _with_ids(self, parcel: Parcel) -> list[dict[str, Any]]:
         numbered = enumerate(parcel.rows, parcel.first + 1)
         return [
-            {"id": f"{self._state}-{number}", **dead_letter} for number, dead_letter in numbered
+            {"id": f"{self._state_id}-{number}", **dead_letter} for number, dead_letter in numbered
         ]
 
 
 class DeadLetterFileSink(_DeadLetterSink):
-    """Other runs add to the file too, and its owner may empty it. So it keeps no position."""
+    """Appends to a file. It keeps no position, since others may append to the file or empty it."""
 
     def __init__(self, path: Location) -> None:
         self._path = path
@@ -141,17 +150,19 @@ class DeadLetterFileSink(_DeadLetterSink):
 
 
 class EngineDeadLetterSink(_DeadLetterSink):
-    def __init__(self, keep: Callable[[DeadLetter], None]) -> None:
-        self._keep = keep
+    """Hands dead letters to the engine, as a topology's bolts do."""
+
+    def __init__(self, on_dead_letter: Callable[[DeadLetter], None]) -> None:
+        self._on_dead_letter = on_dead_letter
 
     def write(self, parcel: Parcel) -> None:
         for dead_letter in self._with_ids(parcel):
             values = {
-                name: it for name, it in dead_letter.items() if name in ("id", "record", "exact")
+                name: value
+                for name, value in dead_letter.items()
+                if name in ("id", "record", "exact")
             }
-            step, error, traceback = (
-                dead_letter["step"],
-                dead_letter["error"],
-                dead_letter["traceback"],
+            step, error = dead_letter["step"], dead_letter["error"]
+            self._on_dead_letter(
+                DeadLetter(step, step, "default", values, error, dead_letter["traceback"], ())
             )
-            self._keep(DeadLetter(step, step, "default", values, error, traceback, ()))

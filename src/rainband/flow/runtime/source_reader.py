@@ -1,8 +1,10 @@
-"""Fills batches from a flow's sources.
+"""Fills batches from a flow's sources, without ever blocking on one.
 
-Finite sources are read one after another, as they were declared, so their order is always the
-same. Then the endless ones take turns.
+Bounded sources are read one after another, in the order of their declaration, so the order of
+records is always the same. Then the unbounded sources take turns.
 """
+
+from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
@@ -29,31 +31,214 @@ _DEFAULT_RECORD_BYTES = 200
 _IDLE_SECS = 0.001
 
 
-def chunk_length(chunk: Chunk) -> int:
-    return len(chunk.records) if chunk.length is None else chunk.length
+class SourceReader:
+    """Reads all the sources of a flow, and tracks their positions."""
+
+    def __init__(
+        self,
+        plan: FlowPlan,
+        store: Store,
+        wake: Callable[[], None],
+        max_bytes: int,
+        durable_store: Store | None = None,
+    ) -> None:
+        """`durable_store` is the same store with synced writes, or None if it is temporary."""
+        self.positions: dict[str, Any] = {}
+        self.idle_time = 0
+        """Microseconds for which the watermark has advanced since the last record."""
+        self.failure: RainbandError | None = None
+        self._store, self._wake, self._max_bytes = store, wake, max_bytes
+        sources = [(step, read.source) for step, read in plan.of_type(Read)]
+        if durable_store is None and any(source.acknowledges for _, source in sources):
+            raise UsageError(
+                "This flow acknowledges input to its senders, which needs a durable state: "
+                "add --state FOLDER."
+            )
+        self._durable_store = durable_store or store
+        self._sources = sorted(sources, key=lambda pair: pair[1].is_endless)
+        self._unfinished = deque(self._sources)
+        self._taps: dict[int, list[int]] = defaultdict(list)
+        for step, tap in plan.of_type(SourceTap):
+            self._taps[tap.read].append(step.number)
+        # Idle time is the whole flow's, so it is recorded only if there is a single source.
+        self._tracks_idle_time = len(sources) == 1 and any(plan.of_type(WindowWatermarks))
+        self._delayed: Chunk | None = None
+        """A chunk of history that waits until the idle time before it has been replayed."""
+        self._fetchers: dict[str, ChunkFetcher] = {}
+        self._wals: dict[str, WalFetcher] = {}
+        self._wal_offsets: dict[str, int] = {}
+        self._epoch = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._unfinished
+
+    @property
+    def wal_offsets(self) -> dict[str, int]:
+        """By source, how many chunks have been taken from its write-ahead log."""
+        return self._wal_offsets | {name: wal.taken for name, wal in self._wals.items()}
+
+    def metrics(self) -> dict[str, Any]:
+        """Return the metrics of each source that has any."""
+        by_source = ((step.title.name, source.metrics()) for step, source in self._sources)
+        return {name: dict(metrics) for name, metrics in by_source if metrics}
+
+    def rewind(self, epoch: int, commit: CommitRecord) -> None:
+        self._close_fetchers()
+        self._epoch, self._unfinished = epoch, deque(self._sources)
+        self.positions, self._wal_offsets = dict(commit.positions), dict(commit.spooled)
+        self.idle_time, self._delayed = commit.silence, None
+        for name in self._wals:
+            self._rewind_wal(name)
+
+    def poll(self, length: int) -> PollResult:
+        """Return up to about `length` records, all from one source."""
+        is_caught_up, has_moved = True, False
+        for _ in range(len(self._unfinished)):
+            step, source = self._unfinished[0]
+            with attribute_errors(step.title):
+                fetcher = self._fetcher(step, source, length)
+                result = self._fill(step, source, fetcher, length)
+            is_caught_up &= result.is_caught_up and not (
+                fetcher.reading.is_stalled or fetcher.reading.is_behind
+            )
+            has_moved |= result.has_moved
+            if fetcher.has_ended:
+                self.failure = self.failure or fetcher.reading.failure
+                self._unfinished.popleft()
+            elif source.is_endless:
+                self._unfinished.rotate(-1)
+            if (
+                result.step_inputs
+                or result.idle_time
+                or not (fetcher.has_ended or source.is_endless)
+            ):
+                return result._replace(is_caught_up=is_caught_up, has_moved=has_moved)
+        return PollResult([], 0, is_caught_up, has_moved)
+
+    def add_idle_time(self, idle_time: int) -> None:
+        """Count the idle time of a batch that had no records."""
+        if self._tracks_idle_time:
+            self.idle_time += idle_time
+
+    def release(self, commit: CommitRecord) -> list[str]:
+        """Return the write-ahead log entries that this commit can delete."""
+        wals = self._wals.items()
+        return [entry for name, wal in wals for entry in wal.release(commit.spooled.get(name, 0))]
+
+    def close(self) -> None:
+        self._close_fetchers()
+        for wal in self._wals.values():
+            wal.close()
+
+    def _close_fetchers(self) -> None:
+        while self._fetchers:
+            self._fetchers.popitem()[1].close()
+
+    def _fetcher(self, step: Step, source: Source[Any], length: int) -> ChunkFetcher:
+        name = step.title.name
+        if fetcher := self._fetchers.get(name) or self._wals.get(name):
+            return fetcher
+
+        def open_fetcher(position: Any) -> ChunkFetcher:
+            reading = Reading(position, length, is_tapped=bool(self._taps[step.number]))
+            if source.may_block:
+                return ThreadFetcher(source, reading, self._wake)
+            return DirectFetcher(source, reading)
+
+        # An earlier run on this state may have read from a pipe, and left chunks in the log.
+        store = self._durable_store if source.acknowledges else self._store
+        wal = WalFetcher(store, name, open_fetcher)
+        if source.can_rewind and wal.is_empty:
+            return self._fetchers.setdefault(name, open_fetcher(self.positions.get(name)))
+        self._wals[name] = wal
+        self._rewind_wal(name)
+        return wal
+
+    def _rewind_wal(self, name: str) -> None:
+        self._wals[name].rewind(
+            self._epoch, self._wal_offsets.get(name, 0), self.positions.get(name)
+        )
+
+    def _fill(
+        self, step: Step, source: Source[Any], fetcher: ChunkFetcher, length: int
+    ) -> PollResult:
+        name, contents, tapped = step.title.name, list[Any](), list[StepInput]()
+        before, records, size = self.positions.get(name), 0, 0
+        is_plain = type(source).decode is Source.decode
+        fetcher.reading.length = length
+        while has_room := records < length and size < self._max_bytes:
+            if not (chunk := self._next_chunk(fetcher)):
+                break
+            tapped += self._tap_inputs(step, chunk)
+            if chunk.position is not None:
+                self.positions[name] = chunk.position
+            if not chunk_length(chunk):
+                break
+            records, size = records + chunk_length(chunk), size + chunk_bytes(chunk)
+            self.idle_time = 0
+            if not (is_plain and isinstance(chunk.records, list)):
+                contents.append(chunk.records)
+            elif contents and isinstance(contents[-1], list):
+                contents[-1] += chunk.records
+            else:
+                contents.append(list(chunk.records))
+        step_inputs = [StepInput(step.number, 0, Rows(content)) for content in contents] + tapped
+        has_moved = bool(records) or self.positions.get(name) != before
+        if self._delayed:
+            idle_time = 0 if step_inputs else self._delayed.silence - self.idle_time
+            return PollResult(step_inputs, records, False, has_moved, idle_time)
+        return PollResult(step_inputs, records, has_room and not fetcher.has_ended, has_moved)
+
+    def _next_chunk(self, fetcher: ChunkFetcher) -> Chunk | None:
+        chunk, self._delayed = self._delayed or fetcher.take(), None
+        if chunk and self._tracks_idle_time and chunk.silence > self.idle_time:
+            chunk, self._delayed = None, chunk
+        return chunk
+
+    def _tap_inputs(self, step: Step, chunk: Chunk) -> list[StepInput]:
+        if not (taps := self._taps[step.number]) or chunk.is_history:
+            return []
+        before = self.positions.get(step.title.name)
+        after = before if chunk.position is None else chunk.position
+        if not chunk_length(chunk) and after == before:
+            return []
+        records = chunk.records if chunk_length(chunk) else None
+        was_idle = chunk_length(chunk) and self.idle_time >= MIN_IDLE_TIME
+        passage = Passage(
+            before, after, records, chunk.originals, self.idle_time if was_idle else 0
+        )
+        return [StepInput(tap, 0, Rows(passage)) for tap in taps]
 
 
-def chunk_bytes(chunk: Chunk) -> int:
-    return (
-        chunk_length(chunk) * _DEFAULT_RECORD_BYTES
-        if chunk.size_bytes is None
-        else chunk.size_bytes
-    )
+class PollResult(NamedTuple):
+    step_inputs: list[StepInput]
+    records: int
+    is_caught_up: bool
+    """Whether the sources have nothing more to give, and are neither stalled nor behind."""
+    has_moved: bool
+    """Whether any position changed, which can happen with no records."""
+    idle_time: int = 0
+    """Instead of records, an idle period replayed from a source's history, in microseconds."""
 
 
 class ChunkFetcher(ABC):
+    """Takes chunks from one source without blocking."""
+
     reading: Reading
     has_ended = False
 
     @abstractmethod
     def take(self) -> Chunk | None:
-        """The next chunk, unless there is none yet."""
+        """Return the next chunk, or None if there is none yet."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class DirectFetcher(ChunkFetcher):
+    """Reads a source that never blocks, on the caller's thread."""
+
     def __init__(self, source: Source[Any], reading: Reading) -> None:
         self.reading = reading
         self._chunks = iter(source.read(reading))
@@ -68,7 +253,7 @@ class DirectFetcher(ChunkFetcher):
 
 
 class ThreadFetcher(ChunkFetcher):
-    """It reads about one batch ahead."""
+    """Reads a source that may block, on a thread of its own, about one batch ahead."""
 
     def __init__(self, source: Source[Any], reading: Reading, wake: Callable[[], None]) -> None:
         self.reading, self._wake = reading, wake
@@ -116,11 +301,11 @@ class ThreadFetcher(ChunkFetcher):
             self._wake()
 
     def _enqueue(self, chunk: Chunk) -> bool:
-        """Return whether more is wanted."""
+        """Queue the chunk and wait for room. Return False if the fetcher was closed."""
         with self._changed:
             length = chunk_length(chunk)
             if not length and self._chunks and _is_skippable(self._chunks[-1]):
-                self._bytes -= chunk_bytes(self._chunks.pop())  # While paused, they would pile up.
+                self._bytes -= chunk_bytes(self._chunks.pop())  # Empty chunks would pile up.
             self._chunks.append(chunk)
             self._records += length
             self._bytes += chunk_bytes(chunk)
@@ -137,7 +322,10 @@ class ThreadFetcher(ChunkFetcher):
 
 
 class WalFetcher(ChunkFetcher):
-    """Lets a source that cannot rewind be read again. Its chunks are numbered from 1."""
+    """Makes a source that cannot rewind replayable, with a write-ahead log in the store.
+
+    The log's chunks are numbered from 1.
+    """
 
     def __init__(self, store: Store, step: str, open_live: Callable[[Any], ChunkFetcher]) -> None:
         self._store, self._prefix, self._open_live = store, f"spool/{step}/", open_live
@@ -151,7 +339,7 @@ class WalFetcher(ChunkFetcher):
         return not self._store.names(self._prefix)
 
     def rewind(self, epoch: int, taken: int, position: Any) -> None:
-        """To just after the chunk with the number `taken`."""
+        """Go back to just after the chunk with the number `taken`."""
         self._epoch, self.taken, self._latest, self.has_ended = epoch, taken, taken, False
         self._saved = deque(self._store.names(self._prefix))
         self._to_replay = deque(name for name in self._saved if number_in(name) > taken)
@@ -167,7 +355,7 @@ class WalFetcher(ChunkFetcher):
         return chunk
 
     def release(self, taken: int) -> list[str]:
-        """The entries that are needless once so many chunks are committed."""
+        """Return the entries that can be deleted once `taken` chunks are committed."""
         names = []
         while self._saved and number_in(self._saved[0]) <= taken:
             names.append(self._saved.popleft())
@@ -176,7 +364,8 @@ class WalFetcher(ChunkFetcher):
     def close(self) -> None:
         if self._live:
             self._live.close()
-        # What was read ahead is gone from the source. The job may be ending for want of a store.
+        # Chunks that were read ahead cannot be read again, so they are logged now. That may fail,
+        # since a broken store may be why the job is ending.
         with suppress(StoreError):
             while isinstance(self._live, ThreadFetcher) and self._live.has_chunks:
                 self._save_next()
@@ -201,6 +390,18 @@ class WalFetcher(ChunkFetcher):
         return chunk if chunk_length(chunk) else None
 
 
+def chunk_length(chunk: Chunk) -> int:
+    return len(chunk.records) if chunk.length is None else chunk.length
+
+
+def chunk_bytes(chunk: Chunk) -> int:
+    return (
+        chunk_length(chunk) * _DEFAULT_RECORD_BYTES
+        if chunk.size_bytes is None
+        else chunk.size_bytes
+    )
+
+
 def _is_skippable(chunk: Chunk) -> bool:
     return not (chunk_length(chunk) or chunk.originals or chunk.is_history)
 
@@ -208,192 +409,3 @@ def _is_skippable(chunk: Chunk) -> bool:
 def _close(chunks: Iterator[Chunk]) -> None:
     if close := getattr(chunks, "close", None):
         close()
-
-
-class PollResult(NamedTuple):
-    step_inputs: list[StepInput]
-    records: int
-    is_caught_up: bool
-    """Whether the sources have nothing more, for no fault of theirs."""
-    has_moved: bool
-    """Whether any position changed, as it can with no records."""
-    idle_time: int = 0
-    """Instead of records, a silence in a source's history, in microseconds."""
-
-
-class SourceReader:
-    def __init__(
-        self,
-        plan: FlowPlan,
-        store: Store,
-        wake: Callable[[], None],
-        max_bytes: int,
-        durable_store: Store | None = None,
-    ) -> None:
-        """`durable_store` is the same store if it outlives the run, but waits for the disk."""
-        self.positions: dict[str, Any] = {}
-        self.silence = 0
-        self.failure: RainbandError | None = None
-        self._store, self._wake, self._max_bytes = store, wake, max_bytes
-        sources = [(step, read.source) for step, read in plan.of_type(Read)]
-        if durable_store is None and any(source.acknowledges for _, source in sources):
-            raise UsageError(
-                "This flow tells its senders that their input is safe, which a temporary state "
-                "cannot make true: add --state FOLDER."
-            )
-        self._durable_store = durable_store or store
-        self._sources = sorted(sources, key=lambda each: each[1].is_endless)
-        self._unfinished = deque(self._sources)
-        self._taps: dict[int, list[int]] = defaultdict(list)
-        for step, tap in plan.of_type(SourceTap):
-            self._taps[tap.read].append(step.number)
-        # A silence is the whole flow's, so it has no place in the history of one among several.
-        self._tracks_idle_time = len(sources) == 1 and any(plan.of_type(WindowWatermarks))
-        self._held: Chunk | None = None
-        """One that waits for the silence before it to pass."""
-        self._fetchers: dict[str, ChunkFetcher] = {}
-        self._wals: dict[str, WalFetcher] = {}
-        self._wal_offsets: dict[str, int] = {}
-        self._epoch = 0
-
-    @property
-    def has_ended(self) -> bool:
-        return not self._unfinished
-
-    @property
-    def spooled(self) -> dict[str, int]:
-        """By source, how many chunks have been taken from its spool."""
-        return self._wal_offsets | {name: wal.taken for name, wal in self._wals.items()}
-
-    def metrics(self) -> dict[str, Any]:
-        """By source, for those that have any."""
-        found = ((step.title.name, source.metrics()) for step, source in self._sources)
-        return {name: dict(metrics) for name, metrics in found if metrics}
-
-    def rewind(self, epoch: int, commit: CommitRecord) -> None:
-        self._close_fetchers()
-        self._epoch, self._unfinished = epoch, deque(self._sources)
-        self.positions, self._wal_offsets = dict(commit.positions), dict(commit.spooled)
-        self.silence, self._held = commit.silence, None
-        for name in self._wals:
-            self._rewind_wal(name)
-
-    def take(self, length: int) -> PollResult:
-        """Up to about `length` records, from one source."""
-        is_caught_up, has_moved = True, False
-        for _ in range(len(self._unfinished)):
-            step, source = self._unfinished[0]
-            with attribute_errors(step.title):
-                fetcher = self._fetcher(step, source, length)
-                result = self._fill(step, source, fetcher, length)
-            is_caught_up &= result.is_caught_up and not (
-                fetcher.reading.is_stalled or fetcher.reading.is_behind
-            )
-            has_moved |= result.has_moved
-            if fetcher.has_ended:
-                self.failure = self.failure or fetcher.reading.failure
-                self._unfinished.popleft()
-            elif source.is_endless:
-                self._unfinished.rotate(-1)
-            if (
-                result.step_inputs
-                or result.idle_time
-                or not (fetcher.has_ended or source.is_endless)
-            ):
-                return result._replace(is_caught_up=is_caught_up, has_moved=has_moved)
-        return PollResult([], 0, is_caught_up, has_moved)
-
-    def add_idle_time(self, idle_time: int) -> None:
-        """That of a batch which had no records."""
-        if self._tracks_idle_time:
-            self.silence += idle_time
-
-    def release(self, commit: CommitRecord) -> list[str]:
-        """The spooled entries that this commit makes needless."""
-        wals = self._wals.items()
-        return [each for name, wal in wals for each in wal.release(commit.spooled.get(name, 0))]
-
-    def close(self) -> None:
-        self._close_fetchers()
-        for wal in self._wals.values():
-            wal.close()
-
-    def _close_fetchers(self) -> None:
-        while self._fetchers:
-            self._fetchers.popitem()[1].close()
-
-    def _fetcher(self, step: Step, source: Source[Any], length: int) -> ChunkFetcher:
-        name = step.title.name
-        if fetcher := self._fetchers.get(name) or self._wals.get(name):
-            return fetcher
-
-        def open_fetcher(position: Any) -> ChunkFetcher:
-            reading = Reading(position, length, is_tapped=bool(self._taps[step.number]))
-            if source.may_block:
-                return ThreadFetcher(source, reading, self._wake)
-            return DirectFetcher(source, reading)
-
-        # An earlier run on this state may have read from a pipe, and left chunks in the spool.
-        store = self._durable_store if source.acknowledges else self._store
-        wal = WalFetcher(store, name, open_fetcher)
-        if source.can_rewind and wal.is_empty:
-            return self._fetchers.setdefault(name, open_fetcher(self.positions.get(name)))
-        self._wals[name] = wal
-        self._rewind_wal(name)
-        return wal
-
-    def _rewind_wal(self, name: str) -> None:
-        self._wals[name].rewind(
-            self._epoch, self._wal_offsets.get(name, 0), self.positions.get(name)
-        )
-
-    def _fill(
-        self, step: Step, source: Source[Any], fetcher: ChunkFetcher, length: int
-    ) -> PollResult:
-        name, contents, tapped = step.title.name, list[Any](), list[StepInput]()
-        before, records, size = self.positions.get(name), 0, 0
-        is_plain = type(source).decode is Source.decode
-        fetcher.reading.length = length
-        while has_room := records < length and size < self._max_bytes:
-            if not (chunk := self._next_chunk(fetcher)):
-                break
-            tapped += self._for_taps(step, chunk)
-            if chunk.position is not None:
-                self.positions[name] = chunk.position
-            if not chunk_length(chunk):
-                break
-            records, size, self.silence = (
-                records + chunk_length(chunk),
-                size + chunk_bytes(chunk),
-                0,
-            )
-            if not (is_plain and isinstance(chunk.records, list)):
-                contents.append(chunk.records)
-            elif contents and isinstance(contents[-1], list):
-                contents[-1] += chunk.records
-            else:
-                contents.append(list(chunk.records))
-        step_inputs = [StepInput(step.number, 0, Rows(each)) for each in contents] + tapped
-        has_moved = bool(records) or self.positions.get(name) != before
-        if self._held:
-            idle_time = 0 if step_inputs else self._held.silence - self.silence
-            return PollResult(step_inputs, records, False, has_moved, idle_time)
-        return PollResult(step_inputs, records, has_room and not fetcher.has_ended, has_moved)
-
-    def _next_chunk(self, fetcher: ChunkFetcher) -> Chunk | None:
-        chunk, self._held = self._held or fetcher.take(), None
-        if chunk and self._tracks_idle_time and chunk.silence > self.silence:
-            chunk, self._held = None, chunk
-        return chunk
-
-    def _for_taps(self, step: Step, chunk: Chunk) -> list[StepInput]:
-        if not (taps := self._taps[step.number]) or chunk.is_history:
-            return []
-        before = self.positions.get(step.title.name)
-        after = before if chunk.position is None else chunk.position
-        if not chunk_length(chunk) and after == before:
-            return []
-        records = chunk.records if chunk_length(chunk) else None
-        silence = self.silence if chunk_length(chunk) and self.silence >= MIN_IDLE_TIME else 0
-        passage = Passage(before, after, records, chunk.originals, silence)
-        return [StepInput(tap, 0, Rows(passage)) for tap in taps]

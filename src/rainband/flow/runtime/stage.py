@@ -1,4 +1,4 @@
-"""One task's work on each batch of one attempt."""
+"""The bolt of a stage: aligns each batch's parts, runs the operators and shuffles the output."""
 
 from __future__ import annotations
 
@@ -46,171 +46,132 @@ from rainband.flow.runtime.output import OutputTask
 from rainband.flow.times import NEVER
 from rainband.state.store import FencedError, Store
 
+_SLICE_RECORDS = 400
+"""Records that pass through all steps together. They stay in cache, and trigger no GC."""
+
 
 class StageBolt(Bolt):
+    """Runs one task of a stage, and starts it again from the last commit in each new epoch."""
+
     outputs = (PARTS,)
     auto_anchor = auto_ack = False
     exit_on_exception = True
 
-    def __init__(self, runtime_context: RuntimeContext, stage: Stage) -> None:
-        self._context, self._stage = runtime_context, stage
+    def __init__(self, context: RuntimeContext, stage: Stage) -> None:
+        self._context, self._stage = context, stage
         self._epoch = 0
-        self._run: StageTask | OutputTask | None = None
-        self._held: dict[int, list[Tuple]] = defaultdict(list)
+        self._task: StageTask | OutputTask | None = None
+        self._unacked: dict[int, list[Tuple]] = defaultdict(list)
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._index = self.tasks_of(self._stage.name).index(self.task_id)
-        self._tasks = {stage: self.tasks_of(stage.name) for stage in self._stage.receivers}
+        self._receiver_tasks = {stage: self.tasks_of(stage.name) for stage in self._stage.receivers}
         self._store = self._context.open_store()
-        self._task_metrics = StageMetrics(self._runtime.meter, self._context.plan)
+        self._stage_metrics = StageMetrics(self._runtime.meter, self._context.plan)
 
     def close(self) -> None:
-        run, self._run = self._run, None  # The process may live on, and has no use for its state.
-        if run:
-            run.close()
+        task, self._task = self._task, None  # Frees the state, since the process may live on.
+        if task:
+            task.close()
         self._store.close()
 
     def process(self, tup: Tuple) -> None:
         part: BatchPart = tup.values[0]
         try:
             if part.batch.epoch > self._epoch:
-                self._join(part.batch)
-            if part.batch.epoch < self._epoch or not self._run:
+                self._join_epoch(part.batch)
+            if part.batch.epoch < self._epoch or not self._task:
                 self.fail(tup)
             elif self._aligner.add(part):
-                self._held[part.batch.number].append(tup)
-                self._work(self._run)
+                self._unacked[part.batch.number].append(tup)
+                self._process_complete(self._task)
             else:
                 self.ack(tup)
         except FencedError:
-            self._leave()
+            self._leave_epoch()
             self.fail(tup)
 
-    def _join(self, batch: BatchHeader) -> None:
-        """A task that has restarted cannot join an attempt again: it has lost its work in it."""
-        self._leave()
+    def _join_epoch(self, batch: BatchHeader) -> None:
+        """Restore the task. After a restart it cannot claim the same epoch, as its work is lost."""
+        self._leave_epoch()
         self._epoch, stage, plan = batch.epoch, self._stage, self._context.plan
         if not self._store.claim(batch.epoch, str(self.task_id), secrets.token_hex(8)):
             return
         self._aligner = BatchAligner(batch.first, stage.senders)
-        runtime_context, store, task_metrics = self._context, self._store, self._task_metrics
+        context, store, metrics = self._context, self._store, self._stage_metrics
         if stage is plan.last:
-            self._run = OutputTask(
-                runtime_context, store, self._runtime.calls, batch.first, task_metrics
-            )
+            self._task = OutputTask(context, store, self._runtime.calls, batch.first, metrics)
         else:
-            self._run = StageTask(
-                runtime_context, stage, self._index, store, batch.first, task_metrics
-            )
+            self._task = StageTask(context, stage, self._index, store, batch.first, metrics)
 
-    def _leave(self) -> None:
-        run, self._run = self._run, None
-        if run:
-            run.close()
-        while self._held:
-            for tup in self._held.popitem()[1]:
+    def _leave_epoch(self) -> None:
+        task, self._task = self._task, None
+        if task:
+            task.close()
+        while self._unacked:
+            for tup in self._unacked.popitem()[1]:
                 self.fail(tup)
 
-    def _work(self, run: StageTask | OutputTask) -> None:
+    def _process_complete(self, task: StageTask | OutputTask) -> None:
         for batch, contents in self._aligner.take_complete():
-            anchors, payloads = self._held[batch.number], list(map(as_payload, contents))
-            with self._task_metrics.counting(batch, payloads):
-                outbound = run.process(batch, payloads)
-            for stage, task, payload in outbound:
+            anchors, payloads = self._unacked[batch.number], list(map(as_payload, contents))
+            with self._stage_metrics.counting(batch, payloads):
+                outbound = task.process(batch, payloads)
+            for stage, index, payload in outbound:
                 for part in as_parts(
                     batch, self.task_id, payload, as_bytes=self._context.is_on_cluster
                 ):
-                    self.emit([part], anchors=anchors, direct_task=self._tasks[stage][task])
-            self.metrics.update(self._task_metrics.timings.metrics())
-            if isinstance(run, StageTask):
-                self.metrics.update(run.metrics())
-            for tup in self._held.pop(batch.number):
+                    self.emit(
+                        [part], anchors=anchors, direct_task=self._receiver_tasks[stage][index]
+                    )
+            self.metrics.update(self._stage_metrics.timings.metrics())
+            if isinstance(task, StageTask):
+                self.metrics.update(task.metrics())
+            for tup in self._unacked.pop(batch.number):
                 self.ack(tup)
 
 
-class BatchAligner:
-    """For one attempt. Parts may come late, in any order, and more than once."""
-
-    def __init__(self, first: int, senders: int) -> None:
-        self._next, self._senders = first, senders
-        self._parts: dict[int, dict[int, dict[int, BatchPart]]] = defaultdict(
-            lambda: defaultdict(dict)
-        )
-        self._complete_senders: dict[int, int] = defaultdict(int)
-
-    def add(self, part: BatchPart) -> bool:
-        """Return whether it is new."""
-        number = part.batch.number
-        if number < self._next or part.sequence in (held := self._parts[number][part.sender]):
-            return False
-        held[part.sequence] = part
-        self._complete_senders[number] += len(held) == part.total
-        return True
-
-    def take_complete(self) -> Iterator[tuple[BatchHeader, list[list[Any]]]]:
-        """The batches that are ready, in order, each with the contents from each sender."""
-        while self._complete_senders.get(self._next) == self._senders:
-            del self._complete_senders[self._next]
-            senders = [held for _, held in sorted(self._parts.pop(self._next).items())]
-            self._next += 1
-            yield (
-                senders[0][0].batch,
-                [[held[n].content for n in range(len(held))] for held in senders],
-            )
-
-
-_SLICE_RECORDS = 400
-"""So many pass through all the steps together: they stay in cache, and wake no collector."""
-
-
-class _SnapshotOnlyChangelog(ModelChangelog):
-    """For a model of which no log was kept, until it had to be handed over."""
-
-    _is_snapshot_due = True
-
-
 class StageTask:
+    """The operators and state of one task, for one epoch."""
+
     def __init__(
         self,
         context: RuntimeContext,
         stage: Stage,
-        task: int,
+        index: int,
         store: Store,
         first: int,
-        task_metrics: StageMetrics,
+        metrics: StageMetrics,
     ) -> None:
-        self._context, self._stage, self._task, self._store = context, stage, task, store
+        self._context, self._stage, self._index, self._store = context, stage, index, store
         self._plan, self._first = context.plan, first
-        self._error_report, self._task_metrics, self._running = (
-            ErrorReport(),
-            task_metrics,
-            task_metrics.timings.running,
-        )
-        self._leaving = Counter[StageEdge]()
+        self._error_report = ErrorReport()
+        self._stage_metrics, self._running = metrics, metrics.timings.running
+        self._emitted = Counter[StageEdge]()
         self._logs: list[StateChangelog | ModelChangelog] = []
         self._unsaved_model: tuple[str, Model[Any, Any]] | None = None
-        self._operators = {step.number: self._make(step) for step in (*stage.entries, *stage.steps)}
-        self._shuffle_buffers = [self._make_shuffle_buffer(each) for each in stage.edges]
+        self._operators = {
+            step.number: self._make_operator(step) for step in (*stage.entries, *stage.steps)
+        }
+        self._shuffle_buffers = [self._make_shuffle_buffer(edge) for edge in stage.edges]
         self._stateful_step = None if stage is self._plan.first else stage.entries[0]
         if self._stateful_step:
             self._open(self._stateful_step)
 
     def process(self, batch: BatchHeader, payloads: Sequence[TaskPayload]) -> list[OutboundPayload]:
         watermark = max(payload.watermark for payload in payloads)
-        held = min(payload.watermark_hold for payload in payloads)
+        hold = min(payload.watermark_hold for payload in payloads)
         batch_context = BatchContext(
-            batch.time, batch.idle_time, batch.is_last, watermark, batch.is_pause, held
+            batch.time, batch.idle_time, batch.is_last, watermark, batch.is_pause, hold
         )
         if self._stateful_step:
-            self._run_stateless(
-                self._run_stateful(self._stateful_step, batch, payloads, batch_context),
-                batch_context,
-            )
+            outputs = self._run_stateful(self._stateful_step, batch, payloads, batch_context)
+            self._run_stateless(outputs, batch_context)
         else:
             for decoded in self._decode(payloads[0]):
                 self._run_stateless(decoded, batch_context)
-        outbound = list(self._outbound(batch, held))
-        if batch.is_handover and self._unsaved_model and not self._task:
+        outbound = list(self._outbound(batch, hold))
+        if batch.is_handover and self._unsaved_model and not self._index:
             self._logs = [_SnapshotOnlyChangelog(self._store, *self._unsaved_model, self._first)]
             self._unsaved_model = None
         if batch.is_checkpoint:
@@ -220,7 +181,7 @@ class StageTask:
             for log in self._logs:
                 with self._running(self._stage.entries[0].title, SAVING):
                     entries = log.save(batch.number)
-                    self._task_metrics.wrote(write_all(self._store, batch.epoch, entries))
+                    self._stage_metrics.record_written(write_all(self._store, batch.epoch, entries))
         return outbound
 
     def metrics(self) -> Mapping[str, Any]:
@@ -229,65 +190,61 @@ class StageTask:
     def close(self) -> None:
         pass
 
-    def _make(self, step: Step) -> Any:
+    def _make_operator(self, step: Step) -> Any:
         operator = copy(step.operator)
-        operator.error_handler, operator.number = self._error_handler(step), step.number
+        operator.error_handler, operator.number = self._make_error_handler(step), step.number
         return operator
 
-    def _error_handler(self, step: Step) -> ErrorHandler:
-        # Callers' mistakes must not be able to stop the job.
-        limit = (
-            math.inf
-            if step.input_mode is ChangelogMode.CALL
-            else self._context.settings.max_failures_in_a_row
-        )
+    def _make_error_handler(self, step: Step) -> ErrorHandler:
+        is_call = step.input_mode is ChangelogMode.CALL  # A bad call must not stop the job.
+        limit = math.inf if is_call else self._context.settings.max_failures_in_a_row
         return ErrorHandler(step.title.name, str(step.title), self._error_report, limit)
 
     def _make_shuffle_buffer(self, edge: StageEdge) -> ShuffleBuffer:
         target = self._plan.steps[edge.target]
         if isinstance(target.operator, Stateful):
-            return target.operator.shuffle_buffer(self._error_handler(target))
+            return target.operator.shuffle_buffer(self._make_error_handler(target))
         return ShuffleBuffer()
 
-    def _open(self, stateful_step: Step) -> None:
-        with self._running(stateful_step.title):
-            if isinstance(operator := self._operators[stateful_step.number], RunModel):
+    def _open(self, step: Step) -> None:
+        with self._running(step.title):
+            if isinstance(operator := self._operators[step.number], RunModel):
                 model = operator.make()
-                operator.attach(
-                    model, self._task, self._stage.tasks, self._model_log(stateful_step, model)
-                )
+                log = self._model_log(step, model)
+                operator.attach(model, self._index, self._stage.tasks, log)
             else:
                 operator.signer = self._store.signer
-                operator.open(partial(self._restore, stateful_step))
+                operator.open(partial(self._restore, step))
 
-    def _model_log(self, stateful_step: Step, model: Model[Any, Any]) -> ModelChangelog | None:
-        """Every replica is restored from it, and only the first keeps it up."""
-        if stateful_step.is_transient:
+    def _model_log(self, step: Step, model: Model[Any, Any]) -> ModelChangelog | None:
+        """Restore the model. Return its changelog if this task writes it, as only task 0 does."""
+        if step.is_transient:
             return None
         if not self._context.can_recover:
-            self._unsaved_model = stateful_step.title.name, model
+            self._unsaved_model = step.title.name, model
             return None
-        log = ModelChangelog(self._store, stateful_step.title.name, model, self._first)
-        if self._task:
+        log = ModelChangelog(self._store, step.title.name, model, self._first)
+        if self._index:
             return None
         self._logs.append(log)
         return log
 
-    def _restore(self, stateful_step: Step, part: str) -> KeyedState:
-        if stateful_step.is_transient:
+    def _restore(self, step: Step, part: str) -> KeyedState:
+        if step.is_transient:
             return KeyedState()
-        name = f"{stateful_step.title.name}/{part}"
-        log = StateChangelog(self._store, name, self._task, self._stage.tasks, self._first)
+        name = f"{step.title.name}/{part}"
+        log = StateChangelog(self._store, name, self._index, self._stage.tasks, self._first)
         self._logs.append(log)
         return log.state
 
     def _decode(self, payload: TaskPayload) -> Iterator[dict[int, Rows]]:
-        in_slices = not any(each.needs_whole_batches for each in self._operators.values())
+        """Decode the sources' chunks, and yield the records in slices, by source step."""
+        in_slices = not any(operator.needs_whole_batches for operator in self._operators.values())
         position = 0
         for number, _, encoded in payload.step_inputs:
-            beginning: InputOperator = self._operators[number]
+            operator: InputOperator = self._operators[number]
             with self._running(self._plan.steps[number].title):
-                records = beginning.decode(encoded.values)
+                records = operator.decode(encoded.values)
             length = _SLICE_RECORDS if in_slices else max(len(records), 1)
             for start in range(0, len(records), length):
                 rows = Rows(records[start : start + length])
@@ -299,69 +256,71 @@ class StageTask:
 
     def _run_stateful(
         self,
-        stateful_step: Step,
+        step: Step,
         batch: BatchHeader,
         payloads: Sequence[TaskPayload],
         batch_context: BatchContext,
     ) -> dict[int, Rows]:
+        """Run the stateful step and then the queries of its state. Return their rows, by step."""
         arrived = gather_inputs(payloads)
-        host: Stateful = self._operators[stateful_step.number]
-        if (
-            batch.is_repeat and not stateful_step.is_transient
-        ):  # It has had these final rows before.
-            inputs = [Rows([], []) for _ in stateful_step.inputs]
+        host: Stateful = self._operators[step.number]
+        if batch.is_repeat and not step.is_transient:  # An earlier run sent these final rows.
+            inputs = [Rows([], []) for _ in step.inputs]
         else:
-            inputs = [
-                arrived[stateful_step.number, number] for number in range(len(stateful_step.inputs))
-            ]
-        is_call = stateful_step.input_mode is ChangelogMode.CALL
-        with self._running(stateful_step.title):
-            made = {
-                stateful_step.number: host.step(
-                    inputs, batch_context._replace(is_last=batch.is_last or is_call)
-                )
-            }
+            inputs = [arrived[step.number, number] for number in range(len(step.inputs))]
+        is_call = step.input_mode is ChangelogMode.CALL
+        with self._running(step.title):
+            is_last = batch.is_last or is_call
+            outputs = {step.number: host.process(inputs, batch_context._replace(is_last=is_last))}
         if is_call:
-            self._open(stateful_step)
-        for step in self._stage.entries[1:]:
-            query: StateQuery = self._operators[step.number]
-            if rows := arrived[step.number, 0]:
-                with self._running(step.title):
-                    made[step.number] = query.query(rows, host)
-        return {number: self._trim(number, rows) for number, rows in made.items()}
+            self._open(step)  # Each call begins with empty state.
+        for query_step in self._stage.entries[1:]:
+            operator: StateQuery = self._operators[query_step.number]
+            if rows := arrived[query_step.number, 0]:
+                with self._running(query_step.title):
+                    outputs[query_step.number] = operator.query(rows, host)
+        return {
+            number: self._drop_unused_sequence(number, rows) for number, rows in outputs.items()
+        }
 
-    def _run_stateless(self, made: dict[int, Rows], batch_context: BatchContext) -> None:
-        def taken_by(step: int, number: int, *, as_dataframe: bool = False) -> Rows:
+    def _run_stateless(self, outputs: dict[int, Rows], batch_context: BatchContext) -> None:
+        """Pass the rows through the stateless steps, and buffer those that leave the stage."""
+
+        def input_of(step: int, number: int, *, as_dataframe: bool = False) -> Rows:
             source = self._plan.steps[step].inputs[number]
             if not as_dataframe:
-                made[source] = made[source].as_records()
-            return made[source].for_branch(self._plan.branch_numbers.get((step, number)))
+                outputs[source] = outputs[source].as_records()
+            return outputs[source].for_branch(self._plan.branch_numbers.get((step, number)))
 
         for step in self._stage.steps:
-            if filled := [number for number, each in enumerate(step.inputs) if made.get(each)]:
+            if filled := [
+                number for number, source in enumerate(step.inputs) if outputs.get(source)
+            ]:
                 operator = self._operators[step.number]
                 with self._running(step.title):
                     rows = Rows.gather(
-                        taken_by(step.number, each, as_dataframe=operator.accepts_dataframes)
-                        for each in filled
+                        input_of(step.number, number, as_dataframe=operator.accepts_dataframes)
+                        for number in filled
                     )
-                    made[step.number] = self._trim(step.number, operator.apply(rows, batch_context))
+                    outputs[step.number] = self._drop_unused_sequence(
+                        step.number, operator.apply(rows, batch_context)
+                    )
         for edge, shuffle_buffer in zip(self._stage.edges, self._shuffle_buffers, strict=True):
-            if made.get(edge.source):
+            if outputs.get(edge.source):
                 with self._running(self._plan.steps[edge.target].title):
-                    shuffle_buffer.add(rows := taken_by(edge.target, edge.input))
+                    shuffle_buffer.add(rows := input_of(edge.target, edge.input))
                     if self._plan.steps[edge.target].input_mode is not ChangelogMode.CALL:
-                        self._leaving[edge] += count_records(rows.values)
+                        self._emitted[edge] += count_records(rows.values)
 
-    def _trim(self, step: int, rows: Rows) -> Rows:
+    def _drop_unused_sequence(self, step: int, rows: Rows) -> Rows:
         return (
             Rows(rows.values, rows.keys)
             if rows.sequence_numbers and step not in self._plan.sequenced_steps
             else rows
         )
 
-    def _outbound(self, batch: BatchHeader, held: int) -> Iterator[OutboundPayload]:
-        """Every receiving task gets a load, if only to learn that there is nothing for it."""
+    def _outbound(self, batch: BatchHeader, hold: int) -> Iterator[OutboundPayload]:
+        """Yield a payload, even if empty, for every downstream task, since each waits for all."""
         step_inputs: dict[tuple[Stage, int], list[StepInput]] = defaultdict(list)
         for edge, shuffle_buffer in zip(self._stage.edges, self._shuffle_buffers, strict=True):
             with self._running(self._plan.steps[edge.target].title):
@@ -372,18 +331,18 @@ class StageTask:
         watermark = NEVER
         if self._stateful_step:
             host: Stateful = self._operators[self._stateful_step.number]
-            watermark, held = host.watermark, min(held, host.watermark_hold)
-        error_report, leaving, self._leaving = self._error_report.take(), self._leaving, Counter()
-        self._task_metrics.sent(sum({edge.source: n for edge, n in leaving.items()}.values()))
-        self._task_metrics.count_dead_letters(error_report.dead_letters)
+            watermark, hold = host.watermark, min(hold, host.watermark_hold)
+        error_report, leaving, self._emitted = self._error_report.take(), self._emitted, Counter()
+        self._stage_metrics.record_emitted(
+            sum({edge.source: n for edge, n in leaving.items()}.values())
+        )
+        self._stage_metrics.count_dead_letters(error_report.dead_letters)
         for stage in self._stage.receivers:
             records = sum(n for edge, n in leaving.items() if edge.stage is stage)
-            own_report = error_report if stage is self._plan.last else None
+            report = error_report if stage is self._plan.last else None
             for task in range(stage.tasks):
                 counted = 0 if task else records
-                payload = TaskPayload(
-                    step_inputs[stage, task], watermark, own_report, counted, held
-                )
+                payload = TaskPayload(step_inputs[stage, task], watermark, report, counted, hold)
                 yield stage, task, payload
 
     def _partition(self, rows: Rows, edge: StageEdge) -> list[Rows]:
@@ -394,3 +353,40 @@ class StageTask:
         for position, owner in enumerate(owners_of(rows.keys or [], tasks)):
             positions[owner].append(position)
         return list(map(rows.at, positions))
+
+
+class BatchAligner:
+    """Gathers the parts of one epoch's batches. Parts may come late, out of order, or twice."""
+
+    def __init__(self, first: int, senders: int) -> None:
+        self._next, self._senders = first, senders
+        self._parts: dict[int, dict[int, dict[int, BatchPart]]] = defaultdict(
+            lambda: defaultdict(dict)
+        )
+        self._complete_senders: dict[int, int] = defaultdict(int)
+
+    def add(self, part: BatchPart) -> bool:
+        """Keep the part, and return False if it is a duplicate."""
+        number = part.batch.number
+        if number < self._next or part.sequence in (parts := self._parts[number][part.sender]):
+            return False
+        parts[part.sequence] = part
+        self._complete_senders[number] += len(parts) == part.total
+        return True
+
+    def take_complete(self) -> Iterator[tuple[BatchHeader, list[list[Any]]]]:
+        """Yield the complete batches in order, each with the contents from every sender."""
+        while self._complete_senders.get(self._next) == self._senders:
+            del self._complete_senders[self._next]
+            senders = [parts for _, parts in sorted(self._parts.pop(self._next).items())]
+            self._next += 1
+            yield (
+                senders[0][0].batch,
+                [[parts[n].content for n in range(len(parts))] for parts in senders],
+            )
+
+
+class _SnapshotOnlyChangelog(ModelChangelog):
+    """Saves a model that had no changelog until a rescale needed to hand it over."""
+
+    _is_snapshot_due = True

@@ -1,4 +1,4 @@
-"""A flow as the topology that the engines run."""
+"""Compiles a flow's plan into the topology that the engines run."""
 
 from rainband.core.component import Spec
 from rainband.core.settings import FRAME_SIZE, PANELS, TIMEOUT
@@ -8,7 +8,7 @@ from rainband.flow.runtime.coordinator import FlowCoordinator
 from rainband.flow.runtime.stage import StageBolt
 
 ENGINE_CONFIG = {FRAME_SIZE: 1, TIMEOUT: 6 * 3600}
-"""A part travels at once, and alone. The coordinator has its own, shorter, patience."""
+"""Each part is sent at once, in its own frame. The coordinator has its own, shorter, timeout."""
 
 
 def make_topology(context: RuntimeContext) -> type[Topology]:
@@ -18,7 +18,7 @@ def make_topology(context: RuntimeContext) -> type[Topology]:
     )
     specs: dict[str, Spec] = {"coordinator": spout.spec(args=[context])}
     for stage in plan.stages:
-        upstream = [specs[each.name] for each in plan.stages if stage in each.receivers]
+        upstream = [specs[sender.name] for sender in plan.stages if stage in sender.receivers]
         inputs = upstream or [specs["coordinator"]]
         specs[stage.name] = StageBolt.spec(inputs=inputs, par=stage.tasks, args=[context, stage])
     return type(context.name, (Topology,), {**specs, "config": {PANELS: plan.panels}})

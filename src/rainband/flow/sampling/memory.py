@@ -1,4 +1,4 @@
-"""Where the rounds and the candidates are kept. Coordinators change it, and sites only read it."""
+"""Stores a sampler's rounds and candidates. Coordinators change them, and sites only read them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
@@ -15,7 +15,7 @@ class SampleCandidate(NamedTuple):
     time: int
     """In microseconds, or 0 if there is no window."""
     place: Any
-    """The sample is in order of place. None if the row has been withdrawn."""
+    """The sequence number by which the sample is sorted, or None if the row was withdrawn."""
     row: Any
 
 
@@ -28,22 +28,22 @@ class RoundChange(NamedTuple):
 
 
 class Memory(ABC):
-    """Each method is one atomic step, and is safe to repeat."""
+    """A sampler's store. Each method is atomic and idempotent."""
 
     @abstractmethod
     def rounds(self, groups: Sequence[Any]) -> list[Round]: ...
 
     @abstractmethod
     def latest(self) -> int:
-        """The time at which the window ends."""
+        """Return the time at which the window ends."""
 
     @abstractmethod
     def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
-        """Keep those that it has not yet, and return how many each of their groups now has."""
+        """Add the candidates that are new, and return how many each of their groups now has."""
 
     @abstractmethod
     def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
-        """For each group, the hash and time of each of its candidates."""
+        """Return the (hash, time) of each candidate, for each group."""
 
     @abstractmethod
     def advance(self, advances: Sequence[RoundChange]) -> None:
@@ -51,15 +51,15 @@ class Memory(ABC):
 
     @abstractmethod
     def expire(self, time: int) -> None:
-        """Forget the candidates up to this time, and the groups that have no others."""
+        """Delete the candidates up to this time, and the groups that have no others."""
 
     @abstractmethod
     def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
-        """Those of these groups, or of all."""
+        """Return the candidates of these groups, or of all groups."""
 
 
 class LocalMemory(Memory):
-    """For one thread."""
+    """Keeps everything in dicts. Not thread-safe."""
 
     def __init__(self) -> None:
         self._candidates: dict[Hashable, dict[int, SampleCandidate]] = {}
@@ -74,12 +74,13 @@ class LocalMemory(Memory):
 
     def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
         self._latest = max(self._latest, latest)
-        held = {
-            it: self._candidates.setdefault(it, {}) for it in {each.group for each in candidates}
+        by_group = {
+            group: self._candidates.setdefault(group, {})
+            for group in {candidate.group for candidate in candidates}
         }
-        for each in candidates:
-            held[each.group].setdefault(each.hash, each)
-        return {group: len(own) for group, own in held.items()}
+        for candidate in candidates:
+            by_group[candidate.group].setdefault(candidate.hash, candidate)
+        return {group: len(by_hash) for group, by_hash in by_group.items()}
 
     def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
         stamp = attrgetter("hash", "time")
@@ -92,9 +93,11 @@ class LocalMemory(Memory):
                 self._drop(group, dropped)
 
     def expire(self, time: int) -> None:
-        for group, held in list(self._candidates.items()):
-            self._drop(group, [each.hash for each in held.values() if each.time <= time])
-            if not held:
+        for group, by_hash in list(self._candidates.items()):
+            self._drop(
+                group, [candidate.hash for candidate in by_hash.values() if candidate.time <= time]
+            )
+            if not by_hash:
                 del self._candidates[group]
                 self._rounds.pop(group, None)
 
@@ -103,6 +106,6 @@ class LocalMemory(Memory):
             yield from self._candidates.get(group, {}).values()
 
     def _drop(self, group: Hashable, hashes: list[int]) -> None:
-        held = self._candidates[group]
-        for each in hashes:
-            held.pop(each, None)
+        by_hash = self._candidates[group]
+        for hash_ in hashes:
+            by_hash.pop(hash_, None)

@@ -28,7 +28,7 @@ from rainband.flow.times import NEVER, SECOND, Time, timestamp_micros
 
 @dataclass
 class AssignGroupAndTime(Stateless):
-    """Gives (group, time, record). All tasks share this part, which runs the user's functions."""
+    """Emits (group, time, record). It is a separate step so that user code runs in parallel."""
 
     group_of: Callable[[Any], Any] | None
     time_of: Callable[[Any], Time] | None
@@ -43,30 +43,30 @@ class AssignGroupAndTime(Stateless):
 
 
 class _CheckpointedMemory(LocalMemory):
-    """Its candidates are checkpointed. The rounds follow from them."""
+    """Keeps the candidates in keyed state. The rounds are derived from them again."""
 
     def __init__(self, state: KeyedState, latest: int) -> None:
         super().__init__()
         self._state = state
         self.changed: set[Hashable] = set()
-        super().add([SampleCandidate(*each) for each in state.values.values()], latest)
+        super().add([SampleCandidate(*fields) for fields in state.values.values()], latest)
 
     def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
-        for each in candidates:
-            self._state.put(each.hash, tuple(each))
-            self.changed.add(each.group)
+        for candidate in candidates:
+            self._state.put(candidate.hash, tuple(candidate))
+            self.changed.add(candidate.group)
         return super().add(candidates, latest)
 
     def _drop(self, group: Hashable, hashes: list[int]) -> None:
-        for each in hashes:
-            self._state.pop(each)
+        for hash_ in hashes:
+            self._state.pop(hash_)
             self.changed.add(group)
         super()._drop(group, hashes)
 
 
 @dataclass
 class SampleOperator(Stateful):
-    """A record's position is its number in the stream, which takes one task to count."""
+    """Runs in one task, because a record's hash depends on its position in the whole stream."""
 
     size: int
     window: int | None
@@ -88,7 +88,7 @@ class SampleOperator(Stateful):
         return self.window is not None and not self.has_times
 
     def specialize(self, plan: PlanContext) -> Operator:
-        has_consumers = not all(isinstance(each, UnpackSamples) for each in plan.consumers)
+        has_consumers = not all(isinstance(consumer, UnpackSamples) for consumer in plan.consumers)
         is_unbounded = plan.is_unbounded
         return replace(
             self, is_unbounded=is_unbounded, emits_updates=is_unbounded and has_consumers
@@ -115,17 +115,19 @@ class SampleOperator(Stateful):
             fewest=min_retained(is_grouped=self.is_grouped),
         )
 
-    def step(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         if inputs[0] or self.has_timers:
             self._absorb(inputs[0].values, batch.time)
         changed, self._memory.changed = self._memory.changed, set()
         samples: dict[Any, Sample[Any]] = {}
         if self.emits_updates:
             samples = {group: Sample(group, [], 0) for group in changed}
-            samples |= {each.group: each for each in self.sampler.samples(list(changed))}
+            samples |= {sample.group: sample for sample in self.sampler.samples(list(changed))}
         elif batch.is_last and not self.is_unbounded:
-            samples = {each.group: each for each in self.sampler.samples()}
-        return Rows.generated(self.number, ((sort_key(key), each) for key, each in samples.items()))
+            samples = {sample.group: sample for sample in self.sampler.samples()}
+        return Rows.generated(
+            self.number, ((sort_key(key), sample) for key, sample in samples.items())
+        )
 
     def _absorb(self, values: list[Any], now: int) -> None:
         groups = times = None
@@ -134,7 +136,7 @@ class SampleOperator(Stateful):
         if not self.has_times:
             times = [now] * len(values) if self.window else None
         elif times and self.is_unbounded:  # One time far ahead must not empty the window.
-            times = [min(each, now) for each in times]
+            times = [min(time, now) for time in times]
         sampler, first = self.sampler, self._seen
         self._seen += len(values)
         hashes = hashes_of(sampler.seed, "0", range(first, self._seen))
@@ -148,26 +150,28 @@ class SampleOperator(Stateful):
 
 
 class UnpackSamples(Stateless):
+    """Emits the rows of each `Sample`."""
+
     def specialize(self, plan: PlanContext) -> Operator:
         if plan.is_unbounded and plan.consumers:
             raise TopologyError(
-                "The sample of an endless stream is never final: follow sample() with "
+                "The sample of an unbounded stream is never final: follow sample() with "
                 "updates(), expose() or show()."
             )
         return self
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        return rows.expand([each.rows for each in rows.values])
+        return rows.expand([sample.rows for sample in rows.values])
 
 
 @dataclass
 class SampleQuery(StateQuery):
-    """A call's arguments name a group, or none for all of them."""
+    """Answers a call, whose arguments name one group, or are empty for all groups."""
 
     view: Callable[[Samples], Any]
     is_broadcast = True
 
     def query(self, rows: Rows, host: Stateful) -> Rows:
         assert isinstance(host, SampleOperator)
-        asked = (keys and list(keys) for keys in map(parse_keys, rows.values))
-        return Rows([self.view(host.sampler.samples(groups or None)) for groups in asked])
+        requested = (keys and list(keys) for keys in map(parse_keys, rows.values))
+        return Rows([self.view(host.sampler.samples(groups or None)) for groups in requested])

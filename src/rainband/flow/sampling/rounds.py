@@ -1,7 +1,9 @@
-"""The rounds of binary Bernoulli sampling (Cormode, Muthukrishnan, Yi and Zhang, PODS 2010).
+"""Row hashes, and the rounds of binary Bernoulli sampling.
 
-A row can never be in the sample once `size` rows of higher level will last as long as it does. So
-in round j, when `size` rows have reached level j, the rows of all lower levels are dropped.
+The protocol is that of Cormode, Muthukrishnan, Yi and Zhang (PODS 2010). A row's level is the
+number of leading zeros in its hash. A row can never be in the sample once `size` rows of higher
+level will last as long as it does. So in round j, when `size` rows have reached level j, the rows
+of all lower levels are dropped.
 
 In a window, later rows outlast earlier ones, so each level is dropped only up to a time. Without a
 window all times are 0, and that is the protocol as it was published.
@@ -20,9 +22,13 @@ from rainband.flow.times import NEVER
 IntArray: TypeAlias = NDArray[np.int64]
 
 BITS = 63
-"""So that a hash fits the signed integers of SQLite."""
+"""The length of a hash, which must fit the signed integers of SQLite."""
 
 _POWERS = 1 << np.arange(BITS)
+
+
+Round = tuple[int, ...]
+"""For each level, the time up to which its rows are dropped. Its length is the round's number."""
 
 
 def random_seed() -> int:
@@ -34,7 +40,11 @@ def hash_text(text: str) -> int:
 
 
 def hashes_of(seed: int, source: str, positions: Sequence[int]) -> IntArray:
-    """The outputs at these positions of a SplitMix64 generator that is the source's own."""
+    """Return the outputs at these positions of a SplitMix64 generator seeded for the source.
+
+    A row's hash depends only on its position, so a replay draws the same one. Changing this
+    function would invalidate every saved sample.
+    """
     if isinstance(positions, range):
         bits = np.arange(positions.start, positions.stop, positions.step, dtype=np.uint64)
     else:
@@ -50,21 +60,17 @@ def hashes_of(seed: int, source: str, positions: Sequence[int]) -> IntArray:
 
 
 def levels_of(hashes: IntArray) -> IntArray:
-    """How many zeros each begins with. One row in 2**j has level j or more."""
+    """Return each hash's number of leading zeros. One row in 2**j has level j or more."""
     return BITS - np.searchsorted(_POWERS, hashes, side="right")
 
 
-Round = tuple[int, ...]
-"""For each level, the time up to which its rows are dropped. Its length is the round's number."""
-
-
 def rounds_of(hashes: IntArray, times: IntArray, groups: IntArray, size: int) -> list[Round]:
-    """The round that each group has reached. Dropping the rows that fail it does not change it.
+    """Return the round that each group has reached. Groups are numbered from 0.
 
-    Groups are numbered from 0.
+    Dropping the rows that fail a round does not change the result.
     """
     latest_first = np.lexsort((-times, groups))
-    levels, times, groups = (each[latest_first] for each in (levels_of(hashes), times, groups))
+    levels, times, groups = (column[latest_first] for column in (levels_of(hashes), times, groups))
     rounds: list[Round] = [()] * int(groups.max(initial=0) + 1)
     for level in range(BITS):
         is_upper = levels > level
@@ -81,13 +87,13 @@ def rounds_of(hashes: IntArray, times: IntArray, groups: IntArray, size: int) ->
 def passes(
     hashes: IntArray, times: IntArray, groups: IntArray, rounds: Sequence[Round]
 ) -> NDArray[np.bool]:
-    """Whether each row is still needed in its group's round."""
+    """Return whether each row is still needed in its group's round."""
     deepest = max(map(len, rounds))
-    cutoffs = np.array([each + (NEVER,) * (deepest + 1 - len(each)) for each in rounds])
+    cutoffs = np.array([round_ + (NEVER,) * (deepest + 1 - len(round_)) for round_ in rounds])
     is_later: NDArray[np.bool] = times > cutoffs[groups, np.minimum(levels_of(hashes), deepest)]
     return is_later
 
 
 def largest_hash(round_number: int) -> int:
-    """Of the rows whose level reaches that round."""
+    """Return the largest hash whose level reaches that round."""
     return (1 << BITS - round_number) - 1

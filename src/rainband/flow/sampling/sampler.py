@@ -28,19 +28,19 @@ _SWEEPS_PER_WINDOW = 8
 
 
 def min_retained(*, is_grouped: bool) -> int:
-    """Spare rows make a small sample's estimate closer. With groups, they would be too many."""
+    """Return the fewest rows to keep. Spare rows improve the estimate, but add up over groups."""
     return 4 if is_grouped else 100
 
 
 class Sampler:
-    """Keeps, of each group, the `size` rows whose hashes are smallest.
+    """Keeps the `size` rows with the smallest hashes in each group.
 
-    That depends on neither the order of the rows nor repeats, so any number of samplers may share
-    one `memory`: `screen` is a site's part of the work, and `admit` a coordinator's.
+    The result does not depend on the order of the rows or on duplicates, so any number of samplers
+    may share one `memory`: `screen` is a site's part of the work, and `admit` a coordinator's.
 
     Args:
-        window: Only the rows within so long of the latest time are sampled.
-        fewest: However small the size, each group keeps so many rows for the estimate.
+        window: Sample only the rows within this duration of the latest time.
+        fewest: The minimum number of rows that each group keeps for the estimate.
     """
 
     def __init__(
@@ -69,18 +69,16 @@ class Sampler:
         groups: Sequence[Any] | None = None,
         times: Iterable[Time] | None = None,
     ) -> None:
-        """Take in the next rows of a source, with the group and the time of each."""
+        """Add the next rows of a source, with the group and the time of each."""
         timestamps = None if times is None else list(map(timestamp_micros, times))
         if (timestamps is None) != (self._window is None):
             raise UsageError("Give the rows' times if the sampler has a window, and only then.")
-        if any(each is not None and len(each) != len(rows) for each in (groups, timestamps)):
+        if any(column is not None and len(column) != len(rows) for column in (groups, timestamps)):
             raise UsageError("Give one group, and one time, for each row.")
         positions = range(self._added[source], self._added[source] + len(rows))
         self._added[source] = positions.stop
-        hashes, source_index = (
-            hashes_of(self.seed, source, positions),
-            list(self._added).index(source),
-        )
+        hashes = hashes_of(self.seed, source, positions)
+        source_index = list(self._added).index(source)
         candidates = [
             SampleCandidate(hash_, group, time, (source_index, positions[at]), rows[at])
             for at, hash_, group, time in self.screen(hashes, groups, timestamps)
@@ -93,45 +91,51 @@ class Sampler:
         groups: Sequence[Any] | None = None,
         times: Sequence[int] | None = None,
     ) -> list[tuple[int, int, Any, int]]:
-        """The index, hash, group and time of each row that passes the round as it is now."""
+        """Return the index, hash, group and time of each row that passes the current round."""
         if not len(hashes):
             return []
         names, codes = ([None], _zeros(hashes)) if groups is None else _numbered(groups)
         rounds = self._memory.rounds(names)
         if times is None:
-            largest = np.array([largest_hash(len(each)) for each in rounds])
-            timestamps, is_needed = (
-                _zeros(hashes),
-                hashes <= largest[0 if groups is None else codes],
-            )
+            largest = np.array([largest_hash(len(round_)) for round_ in rounds])
+            timestamps = _zeros(hashes)
+            is_needed = hashes <= largest[0 if groups is None else codes]
         else:
             timestamps = np.array(times, np.int64)
             is_recent = timestamps > self._start(max(self._memory.latest(), int(timestamps.max())))
             is_needed = is_recent & passes(hashes, timestamps, codes, rounds)
-        at = np.flatnonzero(is_needed)
-        if len(at) > 2 * self._retained:  # So many may reach a later round by themselves.
-            own = hashes[at], timestamps[at], codes[at]
-            at = at[passes(*own, rounds_of(*own, self._retained))]
-        labels = map(names.__getitem__, codes[at].tolist())
+        indices = np.flatnonzero(is_needed)
+        if len(indices) > 2 * self._retained:  # These rows alone may reach a later round.
+            columns = hashes[indices], timestamps[indices], codes[indices]
+            indices = indices[passes(*columns, rounds_of(*columns, self._retained))]
+        labels = map(names.__getitem__, codes[indices].tolist())
         return list(
-            zip(at.tolist(), hashes[at].tolist(), labels, timestamps[at].tolist(), strict=True)
+            zip(
+                indices.tolist(),
+                hashes[indices].tolist(),
+                labels,
+                timestamps[indices].tolist(),
+                strict=True,
+            )
         )
 
     def admit(self, candidates: Sequence[SampleCandidate], now: int = NEVER) -> None:
-        """Keep those that still pass, and begin the next round wherever the upper set has filled.
+        """Store the candidates that still pass, and begin a new round for each full group.
 
         `now` moves the end of the window, even with no candidates.
         """
         memory, latest = self._memory, max([now, *map(attrgetter("time"), candidates)])
         rounds: dict[Any, Round] = {}
         if candidates:
-            names, codes = _numbered([each.group for each in candidates])
+            names, codes = _numbered([candidate.group for candidate in candidates])
             rounds = dict(zip(names, memory.rounds(names), strict=True))
             is_needed = passes(*_columns(candidates), codes, list(rounds.values()))
             candidates = list(compress(candidates, is_needed.tolist()))
         counts = memory.add(candidates, latest)
         if full := {
-            it: rounds[it] for it, count in counts.items() if count >= self._capacity(rounds[it])
+            group: rounds[group]
+            for group, count in counts.items()
+            if count >= self._capacity(rounds[group])
         }:
             self._advance(full)
         if self._window and latest > self._swept_at + self._window // _SWEEPS_PER_WINDOW:
@@ -139,22 +143,20 @@ class Sampler:
             self._swept_at = latest
 
     def samples(self, groups: Sequence[Any] | None = None) -> list[Sample[Any]]:
-        """Those of these groups, or of all that have rows, in order of group."""
-        start, candidates = (
-            self._start(self._memory.latest()),
-            defaultdict[Any, list[SampleCandidate]](list),
-        )
-        for each in self._memory.candidates(groups):
-            if each.time > start:
-                candidates[each.group].append(each)
+        """Return the samples of these groups, or of all that have rows, in order of group."""
+        start = self._start(self._memory.latest())
+        candidates = defaultdict[Any, list[SampleCandidate]](list)
+        for candidate in self._memory.candidates(groups):
+            if candidate.time > start:
+                candidates[candidate.group].append(candidate)
         samples = (self._draw(candidates[group]) for group in sorted(candidates, key=sort_key))
-        return [each for each in samples if each.rows]
+        return [sample for sample in samples if sample.rows]
 
     def _start(self, latest: int) -> int:
         return NEVER if self._window is None else latest - self._window
 
     def _capacity(self, current: Round) -> int:
-        """The upper and the lower set fill alike. A window also has a lower set for each level."""
+        """Return the count that ends a round. A window needs a lower set for each level."""
         return 2 * self._retained * (1 + len(current) if self._window else 1)
 
     def _advance(self, old: dict[Any, Round]) -> None:
@@ -164,41 +166,47 @@ class Sampler:
         hashes, times = flat.reshape(-1, 2).T
         new = rounds_of(hashes, times, codes, self._retained)
         advances = [
-            RoundChange(group, old[group], it, []) for group, it in zip(old, new, strict=False)
+            RoundChange(group, old[group], round_, [])
+            for group, round_ in zip(old, new, strict=False)
         ]
         fails = ~passes(hashes, times, codes, new)
         for code, hash_ in zip(codes[fails].tolist(), hashes[fails].tolist(), strict=True):
             advances[code].dropped.append(hash_)
-        self._memory.advance([each for each in advances if each.dropped or each.new != each.old])
+        self._memory.advance(
+            [change for change in advances if change.dropped or change.new != change.old]
+        )
 
     def _draw(self, candidates: list[SampleCandidate]) -> Sample[Any]:
-        """One hash tells what share of all rows have smaller ones."""
+        """Return a group's sample. A hash's size estimates the share of rows with smaller ones."""
         candidates.sort(key=attrgetter("hash"))
         if len(candidates) > self._retained:
-            # The memory's round may lag, so the true one is applied. Then timing cannot matter.
+            # The stored round may lag. Applying the true round makes this independent of timing.
             bits = candidates[self._retained - 1].hash.bit_length()
-            candidates = [each for each in candidates if each.hash.bit_length() <= bits]
-        present = [each for each in candidates if each.place is not None]
+            candidates = [
+                candidate for candidate in candidates if candidate.hash.bit_length() <= bits
+            ]
+        present = [candidate for candidate in candidates if candidate.place is not None]
         estimate = len(present)
         if len(candidates) >= self._retained:
             limit = candidates[self._retained - 1].hash
-            below = sum(each.hash < limit for each in present)
+            below = sum(candidate.hash < limit for candidate in present)
             estimate = max(round(below * 2**BITS / limit), min(estimate, self._retained))
         chosen = sorted(present[: self.size], key=attrgetter("place"))
-        return Sample(candidates[0].group, [each.row for each in chosen], estimate)
+        return Sample(candidates[0].group, [candidate.row for candidate in chosen], estimate)
 
 
 def _zeros(like: IntArray) -> IntArray:
-    """They take no memory."""
+    """Return an array of zeros that takes no memory."""
     return np.broadcast_to(np.int64(0), like.shape)
 
 
 def _numbered(groups: Sequence[Any]) -> tuple[list[Any], IntArray]:
-    """The distinct ones, and where each row's is among them."""
+    """Return the distinct groups, and the index of each row's group among them."""
     codes = {group: code for code, group in enumerate(dict.fromkeys(groups))}
     return list(codes), np.fromiter(map(codes.__getitem__, groups), np.int64, len(groups))
 
 
 def _columns(candidates: Sequence[SampleCandidate]) -> tuple[IntArray, IntArray]:
-    hashes, times = [each.hash for each in candidates], [each.time for each in candidates]
+    hashes = [candidate.hash for candidate in candidates]
+    times = [candidate.time for candidate in candidates]
     return np.array(hashes, np.int64), np.array(times, np.int64)

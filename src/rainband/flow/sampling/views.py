@@ -1,4 +1,4 @@
-"""Samples as a call's answer and as the dashboard's panels."""
+"""Formats samples as a call's answer and as the dashboard's panels."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,34 +16,38 @@ _MAX_ANSWER_ROWS = 100_000
 
 Samples = Sequence[Sample[Any]]
 RecordsOf = Callable[[Iterable[Any]], Iterator[Any]]
-"""Turns the rows, as they are kept, into values to show."""
+"""Turns the stored rows into the values to show."""
 
 
 def answer(samples: Samples, records_of: RecordsOf = iter) -> dict[str, Any]:
-    """The lists end where an answer has no more room. `sampled` counts all the rows."""
+    """Return a call's answer. Its lists are cut to fit, but `sampled` counts all the rows."""
     estimates = (
-        {"group": as_json_data(each.group), "sampled": len(each.rows), "estimate": each.estimate}
-        for each in samples
-        if each.group is not None
+        {
+            "group": as_json_data(sample.group),
+            "sampled": len(sample.rows),
+            "estimate": sample.estimate,
+        }
+        for sample in samples
+        if sample.group is not None
     )
     groups = _fitting(estimates, MAX_TEXT_BYTES // 10)
-    rows = islice((row for each in samples for row in each.rows), _MAX_ANSWER_ROWS)
+    rows = islice((row for sample in samples for row in sample.rows), _MAX_ANSWER_ROWS)
     return {
         "estimate": estimate(samples)["value"],
-        "sampled": sum(len(each.rows) for each in samples),
+        "sampled": sum(len(sample.rows) for sample in samples),
         **({"groups": groups} if groups else {}),
         "rows": _fitting(map(as_json_data, records_of(rows)), MAX_TEXT_BYTES * 8 // 10),
     }
 
 
 def estimate(samples: Samples) -> dict[str, Any]:
-    return {"value": sum(each.estimate for each in samples)}
+    return {"value": sum(sample.estimate for sample in samples)}
 
 
 def table(samples: Samples, records_of: RecordsOf = iter) -> dict[str, Any]:
-    """A long sample is thinned evenly, since its first rows would be the stream's oldest."""
-    total = sum(len(each.rows) for each in samples)
-    rows = ((each.group, row) for each in samples for row in each.rows)
+    """Return a table panel. A long sample is thinned evenly, as its first rows are the oldest."""
+    total = sum(len(sample.rows) for sample in samples)
+    rows = ((sample.group, row) for sample in samples for row in sample.rows)
     chosen = list(islice(rows, 0, None, -(-total // MAX_ROWS) or 1))
     records = records_of(row for _, row in chosen)
     shown = [

@@ -145,18 +145,22 @@ def test_without_a_default_a_record_is_dropped_when_its_wait_ends():
     assert (status(driver)["learned"], status(driver)["waiting"]) == (0, WAIT + 1)
 
 
-def test_labels_that_are_late_repeated_or_for_nobody_are_set_aside():
+def test_labels_that_are_late_repeated_or_for_nobody_are_dead_letters():
     labels = [label("twice", 1), label("twice", 2), label("nobody", 3), label("late", WAIT + 1)]
     driver = two_streams([click("twice", 0), click("late", 0), click("last", 100)], labels)
     driver.run()
-    assert [each["record"]["id"] for each in driver.dead_letters] == ["twice", "nobody", "late"]
+    assert [dead_letter["record"]["id"] for dead_letter in driver.dead_letters] == [
+        "twice",
+        "nobody",
+        "late",
+    ]
     assert status(driver)["learned"] == 2
 
 
 def test_an_id_that_is_missing_or_already_waits_is_a_dead_letter():
     driver = one_stream([click("a", 0), click("a", 1), click(None, 2), click("a", 50)])
     driver.run()
-    assert [each["record"]["time"] for each in driver.dead_letters] == [1, 2]
+    assert [dead_letter["record"]["time"] for dead_letter in driver.dead_letters] == [1, 2]
     assert [row.record["time"] for row in driver.rows("write")] == [0, 50]
 
 
@@ -198,7 +202,7 @@ def test_a_model_that_needs_no_labels_also_learns_from_records_that_get_none(way
     assert status(driver)["learned"] == 20 - status(driver)["waiting"] >= 19
 
 
-def test_finite_labels_that_would_be_read_after_their_records_are_refused():
+def test_bounded_labels_that_would_be_read_after_their_records_are_refused():
     flow = Flow("order")
     with pytest.raises(TopologyError, match="for the labels before"):
         joined(flow.read(read_values([])), flow.read(read_values([])))

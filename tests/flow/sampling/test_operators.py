@@ -15,7 +15,7 @@ def plain_samples(rows, size, window=None, **labels):
     return sampler.samples()
 
 
-def endless():
+def unbounded():
     flow = Flow("live")
     return flow, flow.read(read_lines("never.txt", follow=True))
 
@@ -34,7 +34,7 @@ def test_it_equals_the_plain_class_across_crashes(tasks):
     driver.run()
     expected = plain_samples(rows, 5, groups=[n % 3 for n in rows])
     assert driver.rows("samples") == expected
-    assert driver.rows("rows") == [row for each in expected for row in each.rows]
+    assert driver.rows("rows") == [row for sample in expected for row in sample.rows]
 
 
 def test_a_window_of_event_time_and_a_record_without_one():
@@ -63,8 +63,8 @@ def test_the_random_seed_is_kept_with_the_state(tmp_path):
         run("state", seed=1)
 
 
-def test_an_endless_sample_answers_calls_and_panels_and_forgets():
-    flow, lines = endless()
+def test_an_unbounded_sample_answers_calls_and_panels_and_forgets():
+    flow, lines = unbounded()
     sampled = lines.sample(3, by=len, window="10m", seed=7)
     sampled.expose("recent")
     sampled.show()
@@ -85,8 +85,8 @@ def test_an_endless_sample_answers_calls_and_panels_and_forgets():
     assert driver.rows("write")[-2:] == [(1, [], 0), (2, ["dd"], 1)]
 
 
-def test_an_endless_sample_has_no_final_rows():
-    flow, lines = endless()
+def test_an_unbounded_sample_has_no_final_rows():
+    flow, lines = unbounded()
     lines.sample(3).write(write_list([]))
     with pytest.raises(TopologyError, match=r"updates\(\)"):
         FlowDriver(flow, feed={"read": []})

@@ -46,15 +46,15 @@ def test_a_bad_record_is_a_dead_letter_once_and_its_neighbours_count_once(step, 
     driver.crash()
     driver.run()
     assert driver.rows("out") == INVERSES
-    assert [letter["record"] for letter in driver.dead_letters] == [0] * 10
+    assert [dead_letter["record"] for dead_letter in driver.dead_letters] == [0] * 10
 
 
 @pytest.mark.parametrize("merge", [None, lambda a, b: a + b])
 def test_what_a_failing_call_did_to_the_state_is_undone(merge):
-    def add(held, record):
-        held.append(record[1])
-        held.append(4 // record[1])
-        return held
+    def add(total, record):
+        total.append(record[1])
+        total.append(4 // record[1])
+        return total
 
     records = [("a", 1), ("b", 0), ("a", 0), ("a", 2), ("a", 0)] * 3
     driver = driven(lambda s: s.key_by(first).aggregate(list, add, merge), records)
@@ -66,14 +66,14 @@ def test_what_a_failing_call_did_to_the_state_is_undone(merge):
 def test_a_dead_letter_has_the_step_the_error_and_the_users_line():
     driver = driven(lambda s: s.map(lambda row: row["id"], name="ids"), [{"id": 1}, {"no": b"id"}])
     driver.run()
-    (letter,) = driver.dead_letters
-    assert (letter["step"], letter["record"], letter["error"]) == (
+    (dead_letter,) = driver.dead_letters
+    assert (dead_letter["step"], dead_letter["record"], dead_letter["error"]) == (
         "ids",
         {"no": "id"},
         "KeyError: 'id'",
     )
-    assert 'row["id"]' in letter["traceback"]
-    assert "guard.py" not in letter["traceback"]
+    assert 'row["id"]' in dead_letter["traceback"]
+    assert "error_handler.py" not in dead_letter["traceback"]
 
 
 def test_a_passing_error_is_retried():
@@ -117,7 +117,7 @@ def test_an_outage_gives_up_no_record():
 
 
 def test_a_bad_record_at_a_pause_in_the_input_holds_nothing_up():
-    driver = driven(lambda s: s.map(lambda n: 1 // n), [1, 0], endless=True)
+    driver = driven(lambda s: s.map(lambda n: 1 // n), [1, 0], unbounded=True)
     driver.settle()
     assert (driver.rows("out"), len(driver.dead_letters)) == ([1], 1)
 
@@ -136,23 +136,23 @@ def test_a_bad_record_in_many_windows_is_one_dead_letter():
     driver = driven(build, [1, "none", 2])
     driver.run()
     assert [window.value for window in driver.rows("out")] == [3] * 200
-    assert [letter["record"] for letter in driver.dead_letters] == ["none"]
+    assert [dead_letter["record"] for dead_letter in driver.dead_letters] == ["none"]
 
 
 def test_state_that_cannot_be_saved_is_named():
     driver = driven(lambda s: s.key_by(str).stateful_map(lambda *_: (object(), 1), name="odd"), "a")
-    with pytest.raises(UsageError, match=r"'odd' \(test_bad_records.py:\d+\): object is not plain"):
+    with pytest.raises(UsageError, match=r"'odd' \(test_error_handler.py:\d+\): object is not plain"):
         driver.run()
 
 
 def test_a_stateful_step_retries_an_error_that_may_pass():
     troubles = [ConnectionError()]
 
-    def add(held, number):
-        held.append(number)
+    def add(total, number):
+        total.append(number)
         if number == 2 and troubles:
             raise troubles.pop()
-        return held
+        return total
 
     assert result_of(lambda s: s.key_by(bool).aggregate(list, add), [1, 2, 3]) == [
         (True, [1, 2, 3])

@@ -27,7 +27,7 @@ def counted(times, *, size=10, lateness=0, **config):
     return driver
 
 
-def test_on_finite_input_nothing_is_late_by_default():
+def test_on_bounded_input_nothing_is_late_by_default():
     rows = result_of(lambda s: s.key_by(first).tumbling(10, time=second).count(), at(95, 90, 3, 10))
     assert in_seconds(rows) == [("k", 0, 10, 1), ("k", 10, 20, 1), ("k", 90, 100, 2)]
 
@@ -37,7 +37,7 @@ def test_sliding_windows_overlap():
     assert in_seconds(rows) == [("k", -5, 5, 1), ("k", 0, 10, 8), ("k", 5, 15, 7)]
 
 
-def test_a_record_can_unite_two_sessions():
+def test_a_record_can_merge_two_sessions():
     def build(stream):
         return stream.key_by(first).sessions(10, time=second, lateness=60).count()
 
@@ -90,7 +90,7 @@ def test_late_rows_that_no_step_reads_are_dead_letters():
     assert "it is late" in driver.dead_letters[0]["error"]
 
 
-def test_windows_close_when_the_input_goes_quiet():
+def test_windows_close_when_the_input_is_idle():
     driver = counted([3], lateness=5)
     driver.advance(11)
     assert driver.rows("out") == []
@@ -99,9 +99,9 @@ def test_windows_close_when_the_input_goes_quiet():
     assert in_seconds(driver.rows("out")) == [("k", 0, 10, 1)]
 
 
-def test_sessions_close_when_the_input_goes_quiet():
+def test_sessions_close_when_the_input_is_idle():
     driver = driven(
-        lambda s: s.key_by(first).sessions(30, time=second).count(), at(1, 5), endless=True
+        lambda s: s.key_by(first).sessions(30, time=second).count(), at(1, 5), unbounded=True
     )
     driver.advance(39)
     assert driver.rows("out") == []
@@ -118,14 +118,14 @@ def test_one_far_future_time_makes_nothing_late(place, base, ahead):
     assert in_seconds(driver.rows("out")) == [("k", base, base + 10, 5)]
 
 
-def test_a_real_jump_in_time_is_believed():
+def test_a_real_jump_in_time_is_accepted():
     driver = counted([1, 2, YEAR, YEAR + 1, YEAR + 2, 3])
     assert in_seconds(driver.rows("out")) == [("k", 0, 10, 2)]
     assert driver.rows("late") == [3]
 
 
 def test_processing_time_is_the_clocks():
-    driver = driven(lambda s: s.key_by(str).tumbling("1m").count(), ["a", "a"], endless=True)
+    driver = driven(lambda s: s.key_by(str).tumbling("1m").count(), ["a", "a"], unbounded=True)
     driver.advance(59)
     driver.feed("in", ["a"])
     driver.advance(2)
@@ -139,7 +139,7 @@ def test_processing_time_is_the_clocks():
 
 @pytest.mark.parametrize("strays", [[4e9] * 200, [4e9 + n for n in range(20)], [86400] * 200])
 @pytest.mark.parametrize("before", [[], [1, 2]])
-def test_copies_of_a_stray_time_and_a_pause_make_nothing_late(strays, before):
+def test_copies_of_an_outlier_and_a_pause_make_nothing_late(strays, before):
     driver = counted([*before, *strays])
     driver.advance(2)
     driver.feed("in", at(3, 4, 12))
@@ -148,7 +148,7 @@ def test_copies_of_a_stray_time_and_a_pause_make_nothing_late(strays, before):
     assert in_seconds(driver.rows("out")) == [("k", 0, 10, len(before) + 2)]
 
 
-def test_a_stream_that_really_is_in_the_future_is_believed():
+def test_a_stream_that_really_is_in_the_future_is_accepted():
     driver = counted([4e9 + n for n in range(125)])
     assert [window.value for window in driver.rows("out")] == [10] * 12
 
@@ -158,6 +158,6 @@ def test_windows_can_feed_longer_ones():
         minutes = stream.key_by(first).tumbling("1m", time=second).count()
         return minutes.key_by(first).tumbling("5m", time=lambda w: w.start).sum(lambda w: w.value)
 
-    driver = driven(build, at(1, 61, 200), endless=True)
+    driver = driven(build, at(1, 61, 200), unbounded=True)
     driver.advance(400)
     assert in_seconds(driver.rows("out")) == [("k", 0, 300, 3)]

@@ -79,7 +79,7 @@ def test_replicas_share_the_applying():
     flow = make_flow(records(90), rows := [], replicated=True)
     report = flow.run(config={"rainband.tasks": 3})
     assert rows == totals(90)
-    assert [each["applied"] for each in report.metrics["2-model"]] == [30] * 3
+    assert [metrics["applied"] for metrics in report.metrics["2-model"]] == [30] * 3
 
 
 def test_a_later_run_goes_on_and_the_store_stays_small(tmp_path):

@@ -19,17 +19,21 @@ def left_join(**options):
 
 def looped(lefts, rights, within):
     for left in lefts:
-        found = [it for it in rights if it[0] == left[0] and abs(it[1] - left[1]) <= within]
+        found = [
+            right for right in rights if right[0] == left[0] and abs(right[1] - left[1]) <= within
+        ]
         yield from ((left, right) for right in found or [None])
 
 
 @settings(max_examples=25)
 @example([("a", 90), ("a", 91)], [("a", 0), ("a", 1), ("a", 80)], True, 100, 0)
 @given(RECORDS, RECORDS, st.booleans(), st.sampled_from([1, 3, 100]), st.integers(0, 20))
-def test_a_backlog_is_joined_as_a_loop_would(lefts, rights, endless, batch_size, crash_after):
-    if endless:  # Out of order, by less than the usual lateness.
-        lefts, rights = (sorted(each, key=lambda it: it[1] // 10) for each in (lefts, rights))
-    driver = driven(left_join(within=20), lefts, rights, endless=endless, batch_size=batch_size)
+def test_a_backlog_is_joined_as_a_loop_would(lefts, rights, unbounded, batch_size, crash_after):
+    if unbounded:  # Out of order, by less than the usual lateness.
+        lefts, rights = (
+            sorted(side, key=lambda record: record[1] // 10) for side in (lefts, rights)
+        )
+    driver = driven(left_join(within=20), lefts, rights, unbounded=unbounded, batch_size=batch_size)
     for _ in range(crash_after):
         driver.step()
     driver.crash()
@@ -48,8 +52,8 @@ def test_a_window_waits_for_what_a_join_holds(lefts, rights, batch_size, crash_a
         times = left_join(within=50)(left, right).map(lambda pair: pair.left[1])
         return times.key_by(lambda _: "all").tumbling(5, time=lambda time: time).count()
 
-    lefts, rights = (sorted(each, key=second) for each in (lefts, rights))
-    driver = driven(build, lefts, rights, endless=True, batch_size=batch_size)
+    lefts, rights = (sorted(side, key=second) for side in (lefts, rights))
+    driver = driven(build, lefts, rights, unbounded=True, batch_size=batch_size)
     for _ in range(crash_after):
         driver.step()
     driver.crash()
@@ -65,19 +69,19 @@ def test_records_are_held_until_both_sides_are_past_them():
         (pairs := left_join(within=20, lateness=0)(left, right)).expose("held")
         return pairs
 
-    driver = driven(build, [("a", 0), ("b", 1), ("c", 90)], [("a", 20)], endless=True)
+    driver = driven(build, [("a", 0), ("b", 1), ("c", 90)], [("a", 20)], unbounded=True)
     driver.settle()
     assert driver.rows("out") == [(("a", 0), ("a", 20))]
     driver.feed("other", [("d", 50), ("b", 2)])
     driver.settle()
     assert driver.rows("out")[1:] == [(("b", 1), None)]
     assert [driver.call("held", key) for key in "ab"] == ["null", "null"]
-    (letter,) = driver.dead_letters
-    assert (letter["record"], letter["error"][:10]) == (["b", 2], "it is late")
+    (dead_letter,) = driver.dead_letters
+    assert (dead_letter["record"], dead_letter["error"][:10]) == (["b", 2], "it is late")
 
 
 def test_a_side_that_never_has_a_record_holds_nothing_up():
-    driver = driven(left_join(within="1m"), [("a", 0)], [], endless=True)
+    driver = driven(left_join(within="1m"), [("a", 0)], [], unbounded=True)
     driver.advance(60)
     assert driver.rows("out") == []
     driver.advance(15)

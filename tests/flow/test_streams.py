@@ -37,7 +37,7 @@ def test_a_merge_restores_the_order_of_the_source():
     assert result_of(build, [1, 2, 3]) == [1, "1", 2, 2, "2", 3, "3"]
 
 
-def test_finite_sources_are_read_in_the_order_declared():
+def test_bounded_sources_are_read_in_the_order_declared():
     assert result_of(lambda a, b: b.merge(a), [1, 2], [3], batch_size=1) == [1, 2, 3]
 
 
@@ -64,7 +64,7 @@ def test_finite_sources_are_read_in_the_order_declared():
     ],
 )
 @pytest.mark.parametrize("batch_size", [1, 100])
-def test_finite_input_gives_final_rows_in_order_of_key(aggregate, expected, batch_size):
+def test_bounded_input_gives_final_rows_in_order_of_key(aggregate, expected, batch_size):
     rows = result_of(lambda sales: aggregate(sales.key_by(first)), SALES, batch_size=batch_size)
     assert rows == expected
 
@@ -88,19 +88,19 @@ def test_records_are_combined_before_the_shuffle():
     assert 0 < len(merges) < 10
 
 
-def test_endless_input_gives_updates_that_later_ones_do_not_change():
+def test_unbounded_input_gives_updates_that_later_ones_do_not_change():
     def add(items, record):
         items.append(record[1])
         return items
 
-    driver = driven(lambda s: s.key_by(first).aggregate(list, add), [("a", 1)], endless=True)
+    driver = driven(lambda s: s.key_by(first).aggregate(list, add), [("a", 1)], unbounded=True)
     driver.settle()
     driver.feed("in", [("b", 2), ("a", 3)])
     driver.settle()
     assert driver.rows("out") == [("a", [1]), ("a", [1, 3]), ("b", [2])]
 
 
-def test_a_keyed_sink_gets_updates_before_finite_input_ends(tmp_path):
+def test_a_keyed_sink_gets_updates_before_bounded_input_ends(tmp_path):
     flow = Flow("test")
     counts = flow.read(read_values([])).key_by(str).count()
     counts.write(write_sqlite(tmp_path / "db", "counts", key=["key"]))
@@ -110,7 +110,7 @@ def test_a_keyed_sink_gets_updates_before_finite_input_ends(tmp_path):
 
 
 def test_the_top_of_a_live_table_follows_a_leader_that_falls():
-    driver = driven(lambda s: s.key_by(first).sum(second).top(1), [], endless=True)
+    driver = driven(lambda s: s.key_by(first).sum(second).top(1), [], unbounded=True)
     for sale in [("a", 5), ("b", 3), ("c", 1), ("a", -4)]:
         driver.feed("in", [sale])
         driver.settle()
@@ -119,7 +119,7 @@ def test_the_top_of_a_live_table_follows_a_leader_that_falls():
 
 
 def test_distinct_forgets_a_key_some_time_after_its_first_record():
-    driver = driven(lambda s: s.distinct(expire_after="1m"), ["a", "b", "a"], endless=True)
+    driver = driven(lambda s: s.distinct(expire_after="1m"), ["a", "b", "a"], unbounded=True)
     for wait in (40, 19, 2):
         driver.advance(wait)
         driver.crash()
@@ -128,11 +128,13 @@ def test_distinct_forgets_a_key_some_time_after_its_first_record():
         assert driver.rows("out") == (["a", "b", "a"] if wait == 2 else ["a", "b"])
 
 
-def test_state_lapses_only_when_its_key_is_idle():
+def test_state_expires_only_when_its_key_is_idle():
     def number(count, _):
         return (count := (count or 0) + 1), count
 
-    driver = driven(lambda s: s.key_by(str).stateful_map(number, expire_after=60), [], endless=True)
+    driver = driven(
+        lambda s: s.key_by(str).stateful_map(number, expire_after=60), [], unbounded=True
+    )
     for wait in (50, 50, 61, 0):
         driver.feed("in", ["a"])
         driver.advance(wait)
@@ -140,8 +142,8 @@ def test_state_lapses_only_when_its_key_is_idle():
 
 
 def test_returning_no_state_forgets_the_key():
-    def pair_up(held, record):
-        return (record[1], []) if held is None else (None, [(held, record[1])])
+    def pair_up(state, record):
+        return (record[1], []) if state is None else (None, [(state, record[1])])
 
     assert result_of(lambda s: s.key_by(first).stateful_flat_map(pair_up), SALES) == [
         (5, 2),
@@ -176,7 +178,7 @@ def test_a_left_join_gives_up_on_a_match_after_a_while():
     def build(left, right):
         return left.key_by(first).left_join(right.key_by(first), within="1m")
 
-    driver = driven(build, ["a1", "b1"], [], endless=True)
+    driver = driven(build, ["a1", "b1"], [], unbounded=True)
     driver.advance(30)
     driver.crash()
     driver.feed("other", ["aX"])
@@ -242,7 +244,7 @@ def test_any_state_answers_calls():
 def test_a_call_fans_out_and_is_joined():
     def table(name):
         pairs = flow.read(read_values([]), name=name).key_by(first)
-        return pairs.aggregate(list, lambda held, pair: [*held, pair[1]], name=f"by-{name}")
+        return pairs.aggregate(list, lambda state, pair: [*state, pair[1]], name=f"by-{name}")
 
     def found_in(stream, state):
         return stream.key_by(str).lookup(state).flat_map(lambda pair: pair.right or [])
@@ -284,7 +286,7 @@ async def _coroutine(record):
 )
 def test_a_mistake_is_named_before_the_flow_runs(build, complaint):
     with pytest.raises(TopologyError, match=complaint):
-        driven(build, [], endless=True)
+        driven(build, [], unbounded=True)
 
 
 def test_a_flow_with_no_sink_is_refused():

@@ -37,8 +37,8 @@ def in_a_model(names):
 
 
 def by_key(names):
-    def toggle(held, name):
-        return (None if held else name), not held
+    def toggle(state, name):
+        return (None if state else name), not state
 
     return names.key_by(str).stateful_map(toggle, name="names")
 
@@ -111,7 +111,7 @@ def test_a_compaction_at_the_last_checkpoint_removes_what_it_outdates(tmp_path, 
     assert not state.has_on_disk("secret")
 
 
-def test_keyed_state_is_restored_from_each_shards_latest_snapshot(tmp_path, monkeypatch):
+def test_keyed_state_is_restored_from_each_key_groups_latest_snapshot(tmp_path, monkeypatch):
     state = State(tmp_path, by_key)
     state.run("ana", "secret")
     stale = state.entries()
