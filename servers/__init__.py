@@ -1,1 +1,1 @@
-"""Real servers for development and tests."""
+"""Servers for development and tests: real daemons in a sandbox, and fakes of public services."""

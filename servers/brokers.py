@@ -73,7 +73,7 @@ def fetch() -> None:
 
 
 def prepare_daemons(folder: Path) -> list[Daemon]:
-    """Write their settings and format Kafka's storage."""
+    """Write the daemons' settings, and format Kafka's storage."""
     (folder / "redis.conf").write_text("".join(f"{k} {v}\n" for k, v in _REDIS_SETTINGS.items()))
     (folder / "kafka.conf").write_text("".join(f"{k}={v}\n" for k, v in _KAFKA_SETTINGS.items()))
     properties = ["-Dlog4j2.level=WARN", f"-Djava.io.tmpdir={folder}"]

@@ -48,9 +48,9 @@ def main(command: list[str]) -> int:
     sandbox.require(*brokers.TOOLS, "openssl")
     for server in (brokers, hdfs, storm):
         server.fetch()
-    # The timeline service is not run, but it settles a clash between versions of Jackson.
+    # The timeline service is not run, but it resolves a conflict between Jackson versions.
     servers = (
-        f"yarn-server-{each}" for each in ("resourcemanager", "nodemanager", "timelineservice")
+        f"yarn-server-{name}" for name in ("resourcemanager", "nodemanager", "timelineservice")
     )
     parts = ("common", "hdfs-client", "yarn-client", *servers)
     fetch_jars(JARS, *(f"org.apache.hadoop:hadoop-{part}:{hdfs.VERSION}" for part in parts))

@@ -66,7 +66,7 @@ def fetch() -> None:
 
 
 def prepare_daemons(folder: Path) -> list[Daemon]:
-    """Write their settings, in `folder`/hdfs-conf, and format the NameNode's storage."""
+    """Write the daemons' settings in `folder`/hdfs-conf, and format the NameNode's storage."""
     conf = folder / "hdfs-conf"
     for name in ("hdfs", "datanode", "static"):
         (conf / "webapps" / name).mkdir(parents=True)
@@ -95,7 +95,7 @@ def write_site(path: Path, settings: Mapping[str, object]) -> None:
 
 
 def _make_certificate(conf: Path) -> None:
-    """A self-signed one, for swebhdfs://. Clients can trust server.pem."""
+    """Create a self-signed certificate for swebhdfs://. Clients can trust server.pem."""
     for command in (
         "-genkeypair -keyalg RSA -dname CN=127.0.0.1 -ext san=ip:127.0.0.1",
         "-exportcert -rfc -file server.pem",

@@ -1,4 +1,4 @@
-"""Jars from Maven Central, kept in the user's cache folder."""
+"""Downloads jars from Maven Central into the user's cache folder."""
 
 import os
 import subprocess

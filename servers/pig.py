@@ -1,4 +1,4 @@
-"""Apache Pig in local mode, as an independent judge of results. It needs Java 17 and Maven.
+"""Apache Pig in local mode, as an independent check of results. It needs Java 17 and Maven.
 
 `python -m servers.pig` fetches it, which cannot be done from inside the servers' network.
 """

@@ -29,7 +29,7 @@ def require(*tools: str) -> None:
 
 
 def run_in_sandbox(command: Sequence[str]) -> int:
-    """The command becomes the sandbox's first process, and must call `enter`."""
+    """Run a command as the sandbox's first process. The command must call `enter`."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     namespaces = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc", *as_root]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
@@ -44,7 +44,7 @@ def is_inside() -> bool:
 
 
 def enter() -> Path:
-    """Return a folder that lasts as long as the sandbox."""
+    """Bring up the sandbox's network, and return a folder that lasts as long as the sandbox."""
     if os.getpid() != 1 or [name for _, name in socket.if_nameindex() if _has_route(name)]:
         sys.exit("Refusing to start servers outside a namespace of their own.")
     socket.sethostname("localhost")
@@ -59,13 +59,13 @@ def _has_route(interface: str) -> bool:
 
 @dataclass
 class Daemon:
-    """Its process id is in NAME.pid. If it dies it is restarted, once NAME.down is absent."""
+    """A server process, with its id in NAME.pid. It is restarted unless NAME.down exists."""
 
     name: str
     command: Sequence[str]
     port: int
     hidden: Sequence[Path] = ()
-    """Folders that look empty to it."""
+    """Folders that appear empty to the process."""
     process: subprocess.Popen[bytes] | None = field(default=None, repr=False)
 
     def start(self, folder: Path, environment: Mapping[str, str]) -> None:

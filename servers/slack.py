@@ -1,7 +1,7 @@
-"""A stand-in for Slack's incoming webhooks, on loopback, written from Slack's documentation.
+"""A fake of Slack's incoming webhooks, on loopback, written from Slack's documentation.
 
-It knows the blocks header, section, context and divider, and refuses others. It passes over
-unknown fields at the top of a message, on which the documentation is silent.
+It accepts header, section, context and divider blocks, and rejects others. It ignores unknown
+top-level fields, which the documentation does not cover.
 """
 
 import json
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 
 class Answer(NamedTuple):
     status: int
-    """0 closes the connection without a word."""
+    """0 closes the connection without a response."""
     body: str = ""
     headers: Mapping[str, str] = {}
     is_endless: bool = False
@@ -40,7 +40,7 @@ def rate_limited(secs: int = 1) -> Answer:
 class Request(NamedTuple):
     path: str
     key: str | None
-    """Its header Idempotency-Key, which Slack does not heed."""
+    """The Idempotency-Key header, which Slack ignores."""
     payload: Any
     status: int
     time: float
@@ -52,8 +52,8 @@ class Slack:
 
     Attributes:
         faults: Answers for the next requests, one each.
-        outage: While it is set, the answer to every other request.
-        answering: While it is clear, requests are taken and their answers held back.
+        outage: If set, the answer to every request for which `faults` has none.
+        answering: While this event is clear, requests are recorded but not yet answered.
     """
 
     def __init__(self) -> None:
@@ -80,11 +80,11 @@ class Slack:
 
     @property
     def messages(self) -> list[Any]:
-        """Those that reached the channel."""
+        """The payloads that reached the channel."""
         return [request.payload for request in self.requests if request.status == OK.status]
 
     def wait_until(self, condition: Callable[[], object], secs: float = 60) -> None:
-        """It is checked after each request."""
+        """Block until `condition` holds. It is checked after each request."""
         with self._changed:
             if not self._changed.wait_for(condition, secs):
                 raise TimeoutError(f"Still waiting after {len(self.requests)} requests.")
@@ -109,7 +109,7 @@ class Slack:
 
 
 def validate_message(payload: Any) -> Answer:
-    """What Slack says to this message."""
+    """Return Slack's answer to this message."""
     if not isinstance(payload, dict) or not isinstance(payload.get("text", ""), str):
         return INVALID_PAYLOAD
     blocks, attachments = payload.get("blocks", []), payload.get("attachments", [])
@@ -131,22 +131,22 @@ def _is_block(block: Any) -> bool:
         case {"type": "header", "text": {"type": "plain_text"} as text, **others}:
             is_valid = _is_text(text, 150)
         case {"type": "section", "fields": list(fields), **others}:
-            is_valid = 0 < len(fields) <= 10 and all(_is_text(each, 2000) for each in fields)
+            is_valid = 0 < len(fields) <= 10 and all(_is_text(item, 2000) for item in fields)
             is_valid &= "text" not in others or _is_text(others.pop("text"), 3000)
         case {"type": "section", "text": text, **others}:
             is_valid = _is_text(text, 3000)
         case {"type": "context", "elements": list(elements), **others}:
-            is_valid = 0 < len(elements) <= 10 and all(_is_text(each, 3000) for each in elements)
+            is_valid = 0 < len(elements) <= 10 and all(_is_text(item, 3000) for item in elements)
         case _:
             return False
     return is_valid and others.keys() <= {"block_id"}
 
 
-def _is_text(text: Any, longest: int) -> bool:
+def _is_text(text: Any, max_length: int) -> bool:
     match text:
         case {"type": "plain_text" | "mrkdwn" as kind, "text": str(content), **others}:
             option = "emoji" if kind == "plain_text" else "verbatim"
-            return 0 < len(content) <= longest and others.keys() <= {option}
+            return 0 < len(content) <= max_length and others.keys() <= {option}
     return False
 
 

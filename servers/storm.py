@@ -34,7 +34,7 @@ TUNING = {
     "topology.bolt.wait.progressive.level2.count": 0,
     "topology.bolt.wait.progressive.level3.sleep.millis": 5,
     "topology.spout.wait.progressive.level3.sleep.millis": 10,
-    # Quick to notice a death, and to forgive it.
+    # Detect a dead process quickly, and never blacklist its Supervisor.
     "nimbus.monitor.freq.secs": 2,
     "nimbus.task.timeout.secs": 15,
     "nimbus.task.launch.secs": 40,
@@ -76,7 +76,7 @@ def fetch() -> None:
 
 
 def node_environment(folder: Path) -> dict[str, str]:
-    """It gives workers a Python with no packages."""
+    """Return the daemons' environment, which gives workers a Python with no packages."""
     venv.create(folder / "python", symlinks=True)
     java_home = Path(shutil.which("java") or "").resolve().parents[1]
     return {
@@ -103,9 +103,9 @@ def _serve(command: list[str], folder: Path) -> int:
         "cluster": "${sys:storm.log.dir}",
         "worker": "${sys:workers.artifacts}/${sys:storm.id}/${sys:worker.port}",
     }
-    for name, place in logs.items():
+    for name, log_folder in logs.items():
         (folder / "log4j2" / f"{name}.xml").write_text(
-            _LOGGING.format(file=f"{place}/${{sys:logfile.name}}")
+            _LOGGING.format(file=f"{log_folder}/${{sys:logfile.name}}")
         )
 
     environment = node_environment(folder)
@@ -178,7 +178,7 @@ def _daemons(folder: Path, hidden: list[Path]) -> list[Daemon]:
 
 
 def _make_certificates(folder: Path) -> None:
-    """Self-signed ones: server.pem for Nimbus, and client.pem with client.key for its users."""
+    """Create self-signed server.pem for Nimbus, and client.pem with client.key for its users."""
     commands = [
         f"openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN={name} -out {name}.pem "
         f"-keyout {name}.key -addext subjectAltName=IP:127.0.0.1"

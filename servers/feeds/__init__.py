@@ -1,6 +1,6 @@
-"""Stand-ins for the services that feeds read, on loopback. Each is a context manager.
+"""Fakes of the services that feeds read, on loopback. Each is a context manager.
 
-They follow the services' documented behaviour and faults. None was compared with the real thing.
+They follow the services' documented behaviour and faults. None was compared with the real service.
 """
 
 from servers.feeds.jetstream import Jetstream

@@ -1,4 +1,4 @@
-"""What the stand-ins share: an HTTP server on threads, and the faults of any connection."""
+"""The base of the fake services: a threaded HTTP server with injectable connection faults."""
 
 import socket
 import threading
@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qs, urlsplit
 
-_PATIENCE_SECS = 60
+_TIMEOUT_SECS = 60
 
 
 class Request(BaseHTTPRequestHandler):
@@ -30,7 +30,7 @@ class Request(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.close_connection = True
         with suppress(OSError):  # The client has gone, or was dropped.
-            self.server.stand_in.receive(self)
+            self.server.fake.receive(self)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.send_response(status)
@@ -47,7 +47,7 @@ class Request(BaseHTTPRequestHandler):
 
 
 class _Server(ThreadingHTTPServer):
-    stand_in: "FakeServer"
+    fake: "FakeServer"
 
 
 @dataclass(eq=False)
@@ -57,13 +57,13 @@ class Client:
     request: Request
     is_dropped: bool = False
     is_stalled: bool = False
-    is_doomed: bool = False
+    cuts_next_event: bool = False
     """Whether to cut the connection in the middle of the next event."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def send(self, events: list[bytes]) -> None:
         with self.lock:
-            if self.is_doomed and events:
+            if self.cuts_next_event and events:
                 self.request.wfile.write(events[0][: len(events[0]) * 3 // 4])
                 self.drop()
             else:
@@ -76,18 +76,18 @@ class Client:
 
 
 class FakeServer(ABC):
-    """Any thread may call its methods."""
+    """An HTTP server on a loopback port. Its methods are thread-safe."""
 
     def __init__(self, port: int = 0) -> None:
         self.requests: deque[Request] = deque(maxlen=1000)
-        """The latest, each with its `route`, `query` and `headers`."""
+        """The latest requests, each with its `route`, `query` and `headers`."""
         self.clients: list[Client] = []
         self.connections = 0
-        """How many streams it has begun."""
+        """The number of streams started so far."""
         self._refusals: deque[tuple[int, Mapping[str, str]]] = deque()
         self._changed = threading.Condition()
         self._server = _Server(("127.0.0.1", port), Request)
-        self._server.stand_in = self
+        self._server.fake = self
         self.port = self._server.server_port
         self.host = f"127.0.0.1:{self.port}"
 
@@ -101,13 +101,16 @@ class FakeServer(ABC):
         self.drop_connections()
 
     def wait_for_connection(self, number: int = 1) -> None:
-        """Until it has begun so many streams. A client with no cursor gets only what follows."""
+        """Block until `number` streams have started.
+
+        Call it before publishing, since a client with no cursor gets only later events.
+        """
         self.wait_until(lambda: self.connections >= number)
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         with self._changed:
-            if not self._changed.wait_for(condition, _PATIENCE_SECS):
-                raise TimeoutError("The stand-in has waited in vain.")
+            if not self._changed.wait_for(condition, _TIMEOUT_SECS):
+                raise TimeoutError("The fake server timed out waiting for a condition.")
 
     # Faults.
 
@@ -122,16 +125,16 @@ class FakeServer(ABC):
             self._changed.notify_all()
 
     def stall(self) -> None:
-        """The present connections stay open, but get no more events."""
+        """Keep the current connections open, but send them no more events."""
         with self._changed:
             for client in self.clients:
                 client.is_stalled = True
 
     def cut_in_mid_event(self) -> None:
-        """The present connections get a part of their next event, and are dropped."""
+        """Send the current connections part of their next event, and then drop them."""
         with self._changed:
             for client in self.clients:
-                client.is_doomed = True
+                client.cuts_next_event = True
 
     # For subclasses.
 
@@ -161,7 +164,9 @@ class FakeServer(ABC):
                 self.clients.remove(client)
                 self._changed.notify_all()
 
-    def _await_news(self, client: Client, sent: int, end: Callable[[], int], secs: float) -> bool:
+    def _wait_for_events(
+        self, client: Client, sent: int, end: Callable[[], int], secs: float
+    ) -> bool:
         """Return whether there are events to send, from number `sent` on."""
 
         def is_due() -> bool:

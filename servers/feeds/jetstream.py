@@ -1,4 +1,4 @@
-"""Bluesky's Jetstream, in both protocols."""
+"""A fake of Bluesky's Jetstream, in both protocol versions."""
 
 import threading
 import time
@@ -18,16 +18,16 @@ from servers.feeds.fake_server import Client, FakeServer, Request
 V1_PATH, V2_PATH = "/subscribe", "/xrpc/network.bsky.jetstream.subscribeEvents"
 POSTS = "app.bsky.feed.post"
 _TYPE = b'{"$type":"message","payload":{"$type":"network.bsky.jetstream.subscribeEvents#'
-_LEAST_TIME_US = 10**15
+_MIN_TIME_US = 10**15
 _REVISION = "3lrevision222"
-_AT_ONCE = 2000
+_BATCH_EVENTS = 2000
 _TEXT, _CLOSE, _PING, _PONG = 0x81, 0x88, 0x89, 0x8A
 
 _keys = count(1)
 
 
 class Prepared(NamedTuple):
-    """An event, encoded but for its sequence number and time. It may be published many times."""
+    """An event, encoded except for its sequence number and time. It may be published repeatedly."""
 
     kind: bytes
     """One of "commit", "account" and "sync", or empty if the body is a whole message."""
@@ -69,7 +69,7 @@ def account(did: str, status: str = "deleted") -> Prepared:
 
 
 def repair(did: str) -> Prepared:
-    """The second protocol follows it with all the author's records, which have its revision."""
+    """Return a sync event. In protocol 2, all the author's records follow it, with its revision."""
     return Prepared(b"sync", did.encode(), encode({"did": did, "rev": _REVISION}))
 
 
@@ -78,17 +78,17 @@ def raw(message: bytes) -> Prepared:
 
 
 def uri(rkey: str, did: str = "did:plc:author") -> str:
-    """The id that such a post gets."""
+    """Return the id that a post with this key and author gets."""
     return f"at://{did}/{POSTS}/{rkey}"
 
 
 class Jetstream(FakeServer):
-    """It keeps its events in memory, and encodes them for each client as they leave.
+    """Holds events in memory, and encodes them for each client as it sends them.
 
     Args:
-        history: How many events it keeps, at least, for clients that have a cursor.
-        is_old: Like the first server, it has only /subscribe, and no sequence numbers.
-        ping_secs: Between pings. A client that leaves one unanswered for `pong_secs` is dropped.
+        history: The minimum number of events retained for clients that have a cursor.
+        is_old: Act as the first server did, with only /subscribe and no sequence numbers.
+        ping_secs: The ping interval. A client that does not answer within `pong_secs` is dropped.
     """
 
     def __init__(
@@ -106,7 +106,7 @@ class Jetstream(FakeServer):
         self.spec = f"bluesky:{self.v1_url if is_old else self.url}"
         self.pongs = 0
         self.repeats = 0
-        """Delivery is at least once: a client with a cursor begins so many events too early."""
+        """Delivery is at least once: a client with a cursor starts this many events early."""
         self._history, self._is_old = history, is_old
         self._ping_secs, self._pong_secs = ping_secs, pong_secs
         self._events: list[Prepared] = []
@@ -114,7 +114,7 @@ class Jetstream(FakeServer):
         self._oldest, self._latest_us = first_seq, 0
 
     def publish(self, events: Iterable[Prepared], secs: float | None = None) -> None:
-        """Their time is now, or `secs`, and each has a later microsecond than the last."""
+        """Add events, timestamped one microsecond apart from now, or from `secs`."""
         events = list(events)
         with self._changed:
             first_us = max(round((secs or time.time()) * 1e6), self._latest_us + 1)
@@ -126,7 +126,7 @@ class Jetstream(FakeServer):
             self._changed.notify_all()
 
     def forget(self, keep: int = 0) -> None:
-        """All but the latest events leave the history."""
+        """Drop all but the latest `keep` events from the history."""
         with self._changed:
             excess = max(len(self._events) - keep, 0)
             del self._events[:excess], self._times_us[:excess]
@@ -143,7 +143,7 @@ class Jetstream(FakeServer):
     def _serve(self, request: Request) -> None:
         query, is_v2 = request.query, request.route == V2_PATH and not self._is_old
         cursor = int(query["cursor"]) if "cursor" in query else None
-        is_seq = cursor is not None and cursor < _LEAST_TIME_US and not self._is_old
+        is_seq = cursor is not None and cursor < _MIN_TIME_US and not self._is_old
         if not (is_v2 or request.route == V1_PATH):
             return request.reply(404)
         if is_v2 and query.keys() & {"wantedCollections", "wantedDids"}:
@@ -173,7 +173,7 @@ class Jetstream(FakeServer):
     def _stream(self, client: Client, seq: int, is_v2: bool) -> None:
         query, answered = client.request.query, threading.Event()
         wanted = query.get("collections" if is_v2 else "wantedCollections")
-        most_bytes = int(query.get("maxMessageSizeBytes", 0)) or 1 << 40
+        max_bytes = int(query.get("maxMessageSizeBytes", 0)) or 1 << 40
         write = _write_v2 if is_v2 else _write_old if self._is_old else _write_v1
         threading.Thread(target=self._listen, args=[client, answered], daemon=True).start()
         answered.set()
@@ -186,23 +186,26 @@ class Jetstream(FakeServer):
                 with client.lock:
                     client.request.wfile.write(bytes([_PING, 0]))
                 pinged_at = time.monotonic()
-            if not self._await_news(client, seq, lambda: self._end, 0.05):
+            if not self._wait_for_events(client, seq, lambda: self._end, 0.05):
                 continue
             with self._changed:
                 if (at := seq - self._oldest) < 0:
                     break
-                events, times = self._events[at : at + _AT_ONCE], self._times_us[at : at + _AT_ONCE]
+                events, times = (
+                    self._events[at : at + _BATCH_EVENTS],
+                    self._times_us[at : at + _BATCH_EVENTS],
+                )
             messages = [
                 write(event, number, time_us) if event.kind else event.body
                 for number, event, time_us in zip(count(seq), events, times)
                 if wanted is None or event.collection in (None, wanted)
             ]
-            client.send([_frame(each) for each in messages if len(each) <= most_bytes])
+            client.send([_frame(message) for message in messages if len(message) <= max_bytes])
             seq += len(events)
         self._drop_as_too_slow(client)
 
     def _listen(self, client: Client, answered: threading.Event) -> None:
-        """Clients send only control frames, which are short. Anything but a pong ends it."""
+        """Read the client's control frames, which are short. Anything but a pong drops it."""
         with suppress(OSError, ValueError):
             read = client.request.rfile.read
             while len(head := read(2)) == 2 and head[0] == _PONG:

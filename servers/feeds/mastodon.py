@@ -1,4 +1,4 @@
-"""A Mastodon server, whose streams may be on a host of their own."""
+"""A fake Mastodon server, whose streaming API may be on a separate host."""
 
 import html
 import time
@@ -15,7 +15,7 @@ _PAGE_POSTS = 40
 
 
 def status(number: int, text: str, **fields: Any) -> dict[str, Any]:
-    """`number` is its id on one server. Its `uri`, the same on all, follows from its text."""
+    """Return a post. `number` is its id on one server, and its global `uri` derives from `text`."""
     uri = f"https://origin.example/statuses/{text.encode().hex()}"
     return {
         "id": str(number),
@@ -32,7 +32,7 @@ def status(number: int, text: str, **fields: Any) -> dict[str, Any]:
 
 
 class Mastodon(FakeServer):
-    """Its streams have no history. Only its timeline has, and that tells of no deletion."""
+    """Streams have no history. Only the timeline has, and it does not report deletions."""
 
     def __init__(self, port: int = 0, *, token: str = "secret-token") -> None:
         super().__init__(port)
@@ -47,9 +47,9 @@ class Mastodon(FakeServer):
 
     def publish(self, statuses: Iterable[dict[str, Any]]) -> None:
         with self._changed:
-            for each in statuses:
-                self._statuses[int(each["id"])] = each
-                self.send("update", encode(each))
+            for post in statuses:
+                self._statuses[int(post["id"])] = post
+                self.send("update", encode(post))
 
     def delete(self, number: int) -> None:
         with self._changed:
@@ -57,7 +57,7 @@ class Mastodon(FakeServer):
             self.send("delete", b"%d" % number)
 
     def send(self, kind: str, data: bytes) -> None:
-        """Any event, such as "status.update" for an edit."""
+        """Send an event of any kind, such as "status.update" for an edit."""
         with self._changed:
             self._events.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), data))
             self._changed.notify_all()
@@ -73,7 +73,7 @@ class Mastodon(FakeServer):
         elif request.route.startswith("/api/v1/timelines/") and self.has_timeline:
             after, limit = int(request.query["min_id"]), int(request.query.get("limit", 20))
             with self._changed:
-                later = [each for number, each in sorted(self._statuses.items()) if number > after]
+                later = [post for number, post in sorted(self._statuses.items()) if number > after]
             request.reply(200, encode(later[: min(limit, _PAGE_POSTS)][::-1]))
         else:
             request.reply(404, b'{"error":"Record not found"}')
@@ -84,7 +84,7 @@ class Mastodon(FakeServer):
         request.wfile.write(b":)\n")
         with self._streaming(request) as client:
             while not client.is_dropped:
-                if self._await_news(client, sent, self._events.__len__, self.heartbeat_secs):
+                if self._wait_for_events(client, sent, self._events.__len__, self.heartbeat_secs):
                     client.send(events := self._events[sent:])
                     sent += len(events)
                 elif not client.is_stalled:

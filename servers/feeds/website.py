@@ -1,4 +1,4 @@
-"""A website with RSS or Atom feeds."""
+"""A fake website with RSS or Atom feeds."""
 
 import gzip
 from collections.abc import Iterable, Mapping
@@ -29,9 +29,9 @@ class Website(FakeServer):
         self.url = f"http://{self.host}{PATH}"
         self.spec = f"rss:{self.url}"
         self.validators = {"ETag", "Last-Modified"}
-        """Those that it gives and heeds."""
+        """The cache validators that the site sends and honours."""
         self.unchanged = 0
-        """How often it has answered 304."""
+        """The number of 304 responses so far."""
         self._pages: dict[str, tuple[int, bytes, Mapping[str, str]]] = {}
         self._version = 0
 
@@ -55,8 +55,8 @@ class Website(FakeServer):
         if status != 200:
             return request.reply(status, body, headers)
         headers = {name: headers[name] for name in self.validators}
-        asked = {request.headers["If-None-Match"] or request.headers["If-Modified-Since"]}
-        if asked & set(headers.values()):
+        conditions = {request.headers["If-None-Match"] or request.headers["If-Modified-Since"]}
+        if conditions & set(headers.values()):
             self.unchanged += 1
             return request.reply(304, b"", headers)
         if "gzip" in request.headers.get("Accept-Encoding", ""):

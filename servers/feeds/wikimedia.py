@@ -1,4 +1,4 @@
-"""Wikimedia's EventStreams, with its stream of recent changes."""
+"""A fake of Wikimedia's EventStreams, with its stream of recent changes."""
 
 import re
 import time
@@ -36,9 +36,9 @@ def change(
         "uri": f"https://{domain}/wiki/{quote(title.replace(' ', '_'))}",
         "stream": "mediawiki.recentchange",
     }
-    usual = {"type": "edit", "namespace": 0, "bot": False, "comment": "", "timestamp": int(secs)}
+    defaults = {"type": "edit", "namespace": 0, "bot": False, "comment": "", "timestamp": int(secs)}
     wiki = f"{domain.partition('.')[0]}wiki"
-    return {"meta": meta, "title": title, "user": user, "wiki": wiki, **usual, **fields}
+    return {"meta": meta, "title": title, "user": user, "wiki": wiki, **defaults, **fields}
 
 
 class EventStreams(FakeServer):
@@ -50,21 +50,21 @@ class EventStreams(FakeServer):
         self._oldest = 0
 
     def publish(self, changes: Iterable[dict[str, Any] | bytes], secs: float | None = None) -> None:
-        """They all get the same millisecond: now, or `secs`. Bytes are sent as they are."""
+        """Add changes with one shared timestamp: now, or `secs`. Bytes are sent unchanged."""
         stamp = round((secs or time.time()) * 1000)
-        places = [
+        positions = [
             {"topic": _TOPIC, "partition": 0, "timestamp": stamp + 1},
             {"topic": "codfw.mediawiki.recentchange", "partition": 0, "offset": -1},
         ]
         with self._changed:
-            for each in changes:
-                data = each if isinstance(each, bytes) else encode(each)
-                event = b"event: message\nid: %b\ndata: %b\n\n" % (encode(places), data)
+            for item in changes:
+                data = item if isinstance(item, bytes) else encode(item)
+                event = b"event: message\nid: %b\ndata: %b\n\n" % (encode(positions), data)
                 self._events.append((stamp, event))
             self._changed.notify_all()
 
     def forget(self) -> None:
-        """The events so far leave the history."""
+        """Drop all events so far from the history."""
         with self._changed:
             self._oldest = len(self._events)
 
@@ -74,8 +74,8 @@ class EventStreams(FakeServer):
         if request.route != PATH:
             return request.reply(404)
         since = request.query.get("since")
-        for place in decode(request.headers.get("Last-Event-ID", "[]")):
-            since = place.get("timestamp") if place["topic"] == _TOPIC else since
+        for position in decode(request.headers.get("Last-Event-ID", "[]")):
+            since = position.get("timestamp") if position["topic"] == _TOPIC else since
         with self._changed:
             sent = len(self._events)
             if since is not None:
@@ -84,7 +84,7 @@ class EventStreams(FakeServer):
         request.wfile.write(b":ok\n\n")
         with self._streaming(request) as client:
             while not client.is_dropped:
-                if self._await_news(client, sent, self._events.__len__, 1):
+                if self._wait_for_events(client, sent, self._events.__len__, 1):
                     events = self._events[sent:]
                     client.send([event for _, event in events])
                     sent += len(events)

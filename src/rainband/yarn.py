@@ -1,4 +1,4 @@
-"""Storm in the containers of a YARN cluster. `container` runs on the nodes, and the rest here."""
+"""The public API of Storm on YARN, which `rainband.engines.yarn` implements."""
 
 from rainband.engines.yarn.cluster import YarnCluster
 from rainband.engines.yarn.plan import Plan

@@ -1,3 +1,5 @@
+"""Helpers for tests that start real jobs, commands and Storm topologies."""
+
 import io
 import json
 import os
@@ -20,63 +22,66 @@ service Drpc { string execute(1: string name, 2: string text) throws (1: Failed 
 
 
 class Probe(socketserver.ThreadingTCPServer):
-    """Hears what components tell, by topic, and answers what they ask."""
+    """Collects what `Probed` components report, by topic, and answers their queries."""
 
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, **answers):
-        super().__init__(("127.0.0.1", 0), _Hearing)
-        self.heard, self.answers = defaultdict(list), answers
-        self.option = f"--option=witness={self.server_address[1]}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        super().__init__(("127.0.0.1", 0), _ProbeHandler)
+        self.received, self.answers = defaultdict(list), answers
+        self.option = f"--option=probe={self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
 
     def latest(self, topic):
-        return max(self.heard[topic], default=[0])[0]
+        return max(self.received[topic], default=[0])[0]
 
-    def hear(self, topic, count=1):
-        """All that was told on a topic, once that is at least `count` things."""
-        wait_until(lambda: len(self.heard[topic]) >= count, f"{count} of {topic!r}")
-        return list(self.heard[topic])
+    def wait_for(self, topic, count=1):
+        """Return all reports on a topic, once there are at least `count`."""
+        wait_until(lambda: len(self.received[topic]) >= count, f"{count} of {topic!r}")
+        return list(self.received[topic])
 
 
-class _Hearing(socketserver.StreamRequestHandler):
+class _ProbeHandler(socketserver.StreamRequestHandler):
     def handle(self):
         with suppress(OSError, ValueError):  # A killed task may leave half a line.
-            for topic, facts in map(json.loads, self.rfile):
+            for topic, values in map(json.loads, self.rfile):
                 if topic == "?":
-                    self.wfile.write(json.dumps(self.server.answers[facts[0]]()).encode() + b"\n")
+                    self.wfile.write(json.dumps(self.server.answers[values[0]]()).encode() + b"\n")
                 else:
-                    self.server.heard[topic].append(facts)
+                    self.server.received[topic].append(values)
 
 
-def wait_until(find, what, secs=120):
-    deadline = time.monotonic() + secs
-    while not (found := find()):
+def wait_until(condition, what, secs=120):
+    deadline, pause = time.monotonic() + secs, 0.01
+    while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.1)
     return found
 
 
 @contextmanager
 def running(job):
-    """Yields the future of its report, once it has started. It is stopped on the way out."""
+    """Run a job on a thread, and yield the future of its report. Stop the job on exit."""
     with ThreadPoolExecutor(1) as pool:
         report = pool.submit(job.run)
         try:
-            overview_when(job.monitor(), lambda seen: seen.status != "starting")
+            overview_when(job.monitor(), lambda overview: overview.status != "starting")
             yield report
         finally:
             job.stop()
     report.result()
 
 
-def overview_when(monitor, holds):
-    return wait_until(lambda: holds(seen := monitor.overview()) and seen, "the overview")
+def overview_when(monitor, condition):
+    return wait_until(
+        lambda: condition(overview := monitor.overview()) and overview, "the overview"
+    )
 
 
 def command(*args, status=0, cwd=None):
@@ -95,7 +100,7 @@ def stats(name):
 
 @contextmanager
 def submitted(file, name, *args, cwd=None):
-    """On the cluster that RAINBAND_STORM names, with two workers."""
+    """Run a topology, with two workers, on the cluster that RAINBAND_STORM names."""
     done = command("submit", TOPOLOGIES / file, "--name", name, "--workers=2", *args, cwd=cwd)
     try:
         yield done
@@ -104,7 +109,7 @@ def submitted(file, name, *args, cwd=None):
 
 
 def call_with_stock_client(function, args, secs=60):
-    """With a stock Thrift client, and nothing from Nimbus."""
+    """Call a function with a stock Thrift client, using no information from Nimbus."""
     import thriftpy2.rpc
     from thriftpy2.transport import TFramedTransportFactory
 

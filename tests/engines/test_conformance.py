@@ -30,16 +30,16 @@ EVERY = list(range(200))
 
 @contextmanager
 def embedded(folder, workers, timeout_secs):
-    with Probe(go=lambda: True) as witness, pytest.MonkeyPatch.context() as patch:
+    with Probe(go=lambda: True) as probe, pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAINBAND_STORM", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        options = [witness.option, f"{TIMEOUT}{timeout_secs}", f"--workers={workers}"]
+        options = [probe.option, f"{TIMEOUT}{timeout_secs}", f"--workers={workers}"]
         run = [*RAINBAND, "run", TOPOLOGIES / "conformance.py", *options]
         with subprocess.Popen(run, cwd=folder, stderr=subprocess.DEVNULL) as process:
             try:
-                witness.hear("numbers acked")
+                probe.wait_for("numbers acked")
                 yield SimpleNamespace(
-                    hear=witness.hear,
+                    wait_for=probe.wait_for,
                     workers=workers,
                     storm=None,
                     dead_letter_files=lambda: list(folder.glob("*.dead-letters.jsonl")),
@@ -57,93 +57,97 @@ def job(request, tmp_path_factory):
         return
     go = threading.Event()
     with (
-        Probe(go=go.is_set) as witness,
-        submitted("conformance.py", "conformance", witness.option, f"{TIMEOUT}12"),
+        Probe(go=go.is_set) as probe,
+        submitted("conformance.py", "conformance", probe.option, f"{TIMEOUT}12"),
     ):
         go.set()
         yield SimpleNamespace(
-            hear=witness.hear,
+            wait_for=probe.wait_for,
             workers=2,
             storm=os.environ["RAINBAND_STORM"],
             dead_letter_files=lambda: worker_files("conformance", "dead-letters-*"),
         )
 
 
-def by_task(facts, stream="default"):
-    return [[n for task, on, n, *_ in facts if (task, on) == (index, stream)] for index in (0, 1)]
+def by_task(reports, stream="default"):
+    return [[n for task, on, n, *_ in reports if (task, on) == (index, stream)] for index in (0, 1)]
 
 
 def test_every_tuple_is_acked_once(job):
-    assert sorted(n for n, _ in job.hear("numbers acked", 200)) == EVERY
+    assert sorted(n for n, _ in job.wait_for("numbers acked", 200)) == EVERY
 
 
 @pytest.mark.parametrize("grouping", ["shuffle", "none"])
 def test_shuffles(job, grouping):
-    first, second = by_task(job.hear(grouping, 200))
+    first, second = by_task(job.wait_for(grouping, 200))
     assert (len(first), sorted(first + second)) == (100, EVERY)
 
 
 def test_fields(job):
-    first, second = ({n % 10 for n in share} for share in by_task(job.hear("fields", 200)))
+    first, second = ({n % 10 for n in share} for share in by_task(job.wait_for("fields", 200)))
     assert first
     assert second == set(range(10)) - first
 
 
 def test_all_keeps_order(job):
-    assert by_task(job.hear("all", 400)) == [EVERY, EVERY]
+    assert by_task(job.wait_for("all", 400)) == [EVERY, EVERY]
 
 
 def test_a_frame_of_megabytes_arrives_whole_and_in_order(job):
-    assert job.hear("bulky", 5)[:5] == [[n, 500_000] for n in range(5)]
+    assert job.wait_for("bulky", 5)[:5] == [[n, 500_000] for n in range(5)]
 
 
 def test_global_and_named_streams(job):
-    facts = job.hear("lowest", 300)
-    assert (by_task(facts), by_task(facts, "odd")) == ([EVERY, []], [EVERY[1::2], []])
+    reports = job.wait_for("lowest", 300)
+    assert (by_task(reports), by_task(reports, "odd")) == ([EVERY, []], [EVERY[1::2], []])
 
 
 def test_direct(job):
-    assert by_task(job.hear("direct", 200), "dealt") == [EVERY[::2], EVERY[1::2]]
+    assert by_task(job.wait_for("direct", 200), "dealt") == [EVERY[::2], EVERY[1::2]]
 
 
 def test_custom(job):
-    assert by_task(job.hear("custom", 200)) == [EVERY[:150], EVERY[150:]]
+    assert by_task(job.wait_for("custom", 200)) == [EVERY[:150], EVERY[150:]]
 
 
 def test_local_or_shuffle_stays_in_its_worker(job):
-    assert sorted(job.hear("local", 200)) == [[n, True] for n in EVERY]
+    assert sorted(job.wait_for("local", 200)) == [[n, True] for n in EVERY]
 
 
 def test_any_value_arrives_unchanged(job):
-    (first_worker, first), (second_worker, second) = (job.hear(f"values {n}")[0] for n in (0, 1))
+    (first_worker, first), (second_worker, second) = (
+        job.wait_for(f"values {n}")[0] for n in (0, 1)
+    )
     assert (first, second) == (True, True)
     assert len({first_worker, second_worker}) == job.workers
 
 
 def test_a_failure_replays_both_anchors(job):
     for spout in ("left", "right"):
-        assert len(job.hear(f"{spout} acked")) == len(job.hear(f"{spout} failed")) == 1
+        assert len(job.wait_for(f"{spout} acked")) == len(job.wait_for(f"{spout} failed")) == 1
 
 
 def test_a_timeout_replays_a_tuple_and_fails_a_call(job, tmp_path):
-    with nullcontext(job) if job.storm else embedded(tmp_path, job.workers, 0.5) as impatient:
+    with (
+        nullcontext(job) if job.storm else embedded(tmp_path, job.workers, 0.5) as short_timeout_job
+    ):
         assert "timed out in the topology" in command("call", "shout", "hang", status=1).stderr
-        assert len(impatient.hear("lost acked")) == 1
-        assert impatient.hear("lost failed")[0] == [0]
+        assert len(short_timeout_job.wait_for("lost acked")) == 1
+        assert short_timeout_job.wait_for("lost failed")[0] == [0]
 
 
 def test_a_bad_tuple_alone_becomes_a_dead_letter(job):
-    assert sorted(n for n, _ in job.hear("mixed acked", 50)) == EVERY[:50]
-    assert {n for (n,) in job.hear("picky", 49)} == set(range(50)) - {13}
-    assert job.hear("mixed failed") == [[13]] * 3
+    assert sorted(n for n, _ in job.wait_for("mixed acked", 50)) == EVERY[:50]
+    assert {n for (n,) in job.wait_for("picky", 49)} == set(range(50)) - {13}
+    assert job.wait_for("mixed failed") == [[13]] * 3
     (file,) = job.dead_letter_files()
-    letter = json.loads(file.read_text())
-    assert (letter["values"], letter["error"]) == ({"n": 13}, "ValueError: unlucky")
+    dead_letter = json.loads(file.read_text())
+    assert (dead_letter["values"], dead_letter["error"]) == ({"n": 13}, "ValueError: unlucky")
 
 
-def test_ticks_and_back_pressure(job):
-    assert max(pending for _, pending in job.hear("capped acked", 100)) == 20
-    sizes = [size for (size,) in job.hear("batch")]
+def test_ticks_and_backpressure(job):
+    assert max(pending for _, pending in job.wait_for("capped acked", 100)) == 20
+    sizes = [size for (size,) in job.wait_for("batch")]
     assert sum(sizes) == 100
     assert 1 < max(sizes) <= 20
 
@@ -168,7 +172,7 @@ def test_a_failed_call_gives_its_cause(job, args, cause):
     assert cause in command("call", "shout", *args, status=1).stderr
 
 
-def test_an_unknown_function_is_a_mistake(job):
+def test_an_unknown_function_is_a_usage_error(job):
     assert "use one of ['shout']" in command("call", "whisper", status=2).stderr
 
 
@@ -181,16 +185,18 @@ class TestOnStorm:
             call_with_stock_client("shout", "raise")
 
     def test_bolts_finish_when_their_spouts_are_done(self, job):
-        assert len(job.hear("finished", 14)) == 14
+        assert len(job.wait_for("finished", 14)) == 14
 
     def test_stats_count_tuples_and_nimbus_counts_frames(self, job):
-        job.hear("mixed acked", 50)
+        job.wait_for("mixed acked", 50)
         wait_until(lambda: stats("conformance")["picky"]["storm"]["failed"], "Nimbus's counters")
         components = stats("conformance")
         assert components["numbers"]["tuples"]["acked"] == 200
         assert 0 < components["numbers"]["storm"]["acked"] < 100
         assert components["picky"]["tuples"]["dead_letters"] == 1
-        assert any("ValueError: unlucky" in each["text"] for each in components["picky"]["errors"])
+        assert any(
+            "ValueError: unlucky" in error["text"] for error in components["picky"]["errors"]
+        )
         assert "unlucky" in command("stats", "conformance").stdout
 
     def test_names_and_functions_are_not_taken_twice(self, job):

@@ -7,28 +7,28 @@ from playwright.sync_api import expect, sync_playwright
 
 from rainband.web import Dashboard
 from servers.chromium import launch as launch_chromium
+from tests.web.fake_jobs import TOKEN
 from tests.web.monitors import running
-from tests.web.staging import TOKEN
 
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 60_000
 
 
 @pytest.fixture(scope="session")
 def chromium():
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         yield launch_chromium(playwright)
 
 
 @pytest.fixture(scope="session")
 def window_for(chromium):
-    """A window costs more than most tests, so those that want the same one take a tab in it."""
+    """Opening a window costs more than most tests, so tests with equal options share one."""
     windows = {}
 
     def find(*, has_fake_clock=False, **options):
         if (key := repr((has_fake_clock, options))) not in windows:
             window = windows[key] = chromium.new_context(**{"timezone_id": "UTC", **options})
-            window.set_default_timeout(PATIENCE_MS)
+            window.set_default_timeout(TIMEOUT_MS)
             if has_fake_clock:
                 window.clock.install()
             window.new_page()  # It would close with its last tab.
@@ -54,7 +54,9 @@ def visit(window_for):
         page.on("console", note_message)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
-        page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
+        page.on(
+            "request", lambda request: request.url.startswith(address) or faults.append(request)
+        )
         page.goto(address + fragment)
         return page
 
@@ -66,7 +68,7 @@ def visit(window_for):
 
 @pytest.fixture
 def servers(monkeypatch):
-    """Name it before `visit`, so that pages close first."""
+    """List this fixture before `visit`, so that pages close before their servers."""
     monkeypatch.setenv("RAINBAND_UI_TOKEN", TOKEN)
     with ExitStack() as stack:
         yield stack

@@ -1,4 +1,4 @@
-"""A monitor that a test steers, a real job, and a client of their dashboards."""
+"""A fake monitor, a real job, and HTTP clients of their dashboards."""
 
 import json
 import re
@@ -24,18 +24,18 @@ from rainband.web import Dashboard
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
 
 
-class SteeredMonitor:
-    """Each panel is answered by the function of its name in `answers`."""
+class FakeMonitor:
+    """Returns `current` as its overview. Each panel is answered by the function in `answers`."""
 
     def __init__(self, every_secs=0.02, **answers):
-        self.answers, self.asked = answers, Counter()
+        self.answers, self.call_counts = answers, Counter()
         self.panels = [Panel(n, n.title(), "counter", f"f.{n}", every_secs) for n in answers]
         self.failure = None
         split = ComponentSummary(
             "split", False, [], [], [TaskSummary(1, 0.5), TaskSummary(2, None)],
             10, 40, 9, 1, 0, 1.0, 4.0, 0.25,
         )  # fmt: skip
-        self.figures = Overview(
+        self.current = Overview(
             "words", "embedded", "running", 3.0, 1, True, [split], "split",
             [SourceLag("feed", 2.5, None, "live", 1)], [CheckpointSummary(NOON, 7, 0.1, 500, 10)],
             [], [], {},
@@ -44,24 +44,24 @@ class SteeredMonitor:
     def overview(self):
         if self.failure:
             raise self.failure
-        return self.figures
+        return self.current
 
     def call(self, function, args, timeout):
         name = function.removeprefix("f.")
-        self.asked[name] += 1
+        self.call_counts[name] += 1
         answer = self.answers[name](args)
         return answer if isinstance(answer, str) else json.dumps(answer)
 
     def pause(self):
-        self.figures.status = "paused"
+        self.current.status = "paused"
 
     def resume(self):
-        self.figures.status = "running"
+        self.current.status = "running"
 
     def rescale(self, workers):
         if workers < 1:
             raise UsageError("Use 1 to 256 workers.")
-        self.figures.workers = workers
+        self.current.workers = workers
 
 
 def client_of(address, token=None):
@@ -80,17 +80,17 @@ def served(monitor, *, with_token=False):
 
 @contextmanager
 def running(*args, folder):
-    """Starts the real command, and gives the address of its dashboard."""
+    """Start the real command, and yield the address of its dashboard."""
     command = [sys.executable, "-m", "rainband", *map(str, args), "--ui-address", "0"]
     job = subprocess.Popen(
         command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
     try:
-        said = ""
-        while not (address := re.search(r"dashboard is at (\S+)", said)):
+        stderr = ""
+        while not (address := re.search(r"dashboard is at (\S+)", stderr)):
             line = job.stderr.readline()
-            assert line, f"The command served no dashboard: {said}"
-            said += line
+            assert line, f"The command served no dashboard: {stderr}"
+            stderr += line
         yield address[1]
     finally:
         job.terminate()
@@ -98,8 +98,8 @@ def running(*args, folder):
 
 
 @contextmanager
-def watching(client, **params):
-    """Gives an iterator of (event, data)."""
+def subscribed(client, **params):
+    """Open the event stream, and yield an iterator of (event, data)."""
 
     def events(lines):
         for line in lines:

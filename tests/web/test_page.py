@@ -9,13 +9,13 @@ from playwright.sync_api import expect
 from rainband.core.errors import CallError
 from rainband.web import Dashboard
 from rainband.web.dashboard import Access
-from tests.web.staging import TOKEN, Newsroom, Staged
+from tests.web.fake_jobs import TOKEN, FakeStoriesJob, FakeJob
 
 pytestmark = pytest.mark.browser
 
 
 def test_tabs_work_by_keyboard_and_follow_only_their_own_panels(show):
-    page = show(Newsroom(), "#topology")
+    page = show(FakeStoriesJob(), "#topology")
     expect(page.get_by_role("tabpanel", name="Topology")).to_contain_text("split")
     page.keyboard.press("Tab")
     with page.expect_request(re.compile(r"/api/events\?panels=posts,stories$")):
@@ -28,7 +28,7 @@ def test_tabs_work_by_keyboard_and_follow_only_their_own_panels(show):
 
 
 def test_a_hidden_tab_drops_its_stream(show):
-    job = Staged()
+    job = FakeJob()
     page = show(job)
     expect(page.locator("#status")).to_have_text("Live")
     # A headless browser never hides a tab by itself.
@@ -38,13 +38,13 @@ def test_a_hidden_tab_drops_its_stream(show):
     }"""
     with page.expect_event("requestfailed", lambda request: "/api/events" in request.url):
         page.evaluate(set_hidden, True)
-    job.figures.status = "paused"
+    job.current.status = "paused"
     page.evaluate(set_hidden, False)
     expect(page.locator("#status")).to_have_text("Job paused")
 
 
 def test_a_silent_connection_is_replaced(show):
-    page = show(Staged(), has_fake_clock=True)
+    page = show(FakeJob(), has_fake_clock=True)
     expect(page.locator("#status")).to_have_text("Live")
     with page.expect_request("**/api/events*"):
         page.clock.fast_forward(16_000)
@@ -52,7 +52,7 @@ def test_a_silent_connection_is_replaced(show):
 
 
 def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
-    job = Staged()
+    job = FakeJob()
     with Dashboard(job, port=0) as dashboard:
         page = visit(dashboard.address, refusals=True)
         status, notice = page.locator("#status"), page.locator("#notice")
@@ -63,11 +63,11 @@ def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
         expect(notice).to_be_empty()
     expect(status).to_have_text("Unreachable")
 
-    job = Newsroom()
+    job = FakeStoriesJob()
     with Dashboard(job, port=urlsplit(dashboard.address).port):
         expect(page.locator(".card")).to_have_count(3)
         expect(status).to_have_text("Live")
-        job.figures.status = "ended"
+        job.current.status = "ended"
     page.wait_for_event("requestfailed", lambda request: request.url.endswith("/api/panels"))
     expect(notice).to_contain_text("The job has ended.")
     expect(page.locator(".card")).to_have_count(3)
@@ -75,7 +75,7 @@ def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
 
 def test_a_page_too_many_is_told_why(show, monkeypatch):
     monkeypatch.setattr("rainband.web.api.MAX_STREAMS", 0)
-    page = show(Staged(), refusals=True)
+    page = show(FakeJob(), refusals=True)
     expect(page.locator("#notice")).to_contain_text("pages are open already")
 
 
@@ -88,7 +88,7 @@ def beyond_loopback(monkeypatch):
 
 @pytest.mark.usefixtures("beyond_loopback")
 def test_the_token_leaves_the_address_and_outlasts_a_reload(show):
-    page = show(Newsroom(), f"#token={quote(TOKEN, safe='')}")
+    page = show(FakeStoriesJob(), f"#token={quote(TOKEN, safe='')}")
     expect(page.locator(".card")).to_have_count(3)
     assert "token" not in page.url
     page.reload()
@@ -98,7 +98,7 @@ def test_the_token_leaves_the_address_and_outlasts_a_reload(show):
 
 @pytest.mark.usefixtures("beyond_loopback")
 def test_without_the_token_it_only_asks_for_it(show):
-    page = show(Newsroom(), refusals=True)
+    page = show(FakeStoriesJob(), refusals=True)
     field = page.get_by_role("dialog").get_by_label("Token")
     expect(field).to_be_focused()
     page.keyboard.press("Escape")
@@ -115,7 +115,7 @@ def luminance(colour):
 
 
 def test_it_follows_the_system_s_colours_and_wish_for_stillness(show):
-    page = show(Newsroom())
+    page = show(FakeStoriesJob())
     expect(page.locator(".card")).to_have_count(3)
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)

@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.staging import TOKEN
+from tests.web.fake_jobs import TOKEN
 
 pytestmark = pytest.mark.browser
 

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rainband import CallError
-from tests.web.staging import MARKUP, PHONE, Staged, spills_sideways
+from tests.web.fake_jobs import MARKUP, PHONE, FakeJob, spills_sideways
 
 pytestmark = pytest.mark.browser
 
@@ -26,7 +26,7 @@ LINES = {
 def test_a_table_formats_and_sorts_its_columns(show):
     rows = [[10250, 9, 0.5, "b10"], [2**63 - 1, 12000, None, MARKUP], [7, 100, 0.01234, "b9"]]
     table = {"columns": ["campaign_id", "clicks", "share", "note"], "rows": rows, "total": 1200}
-    page = show(Staged(table=lambda _: table))
+    page = show(FakeJob(table=lambda _: table))
 
     def expect_column(number, cells):
         expect(page.locator(f".table-panel td:nth-child({number})")).to_have_text(cells)
@@ -51,7 +51,7 @@ def test_a_table_formats_and_sorts_its_columns(show):
 
 
 def test_a_chart_has_local_axes_and_reads_out_its_values(show):
-    page = show(Staged(line=lambda _: LINES), timezone_id="Europe/Berlin")
+    page = show(FakeJob(line=lambda _: LINES), timezone_id="Europe/Berlin")
     expect(page.locator(".line-panel .legend li")).to_have_text(["tea", MARKUP])
     expect(page.locator(".tick.row")).to_contain_text(["0", "1,000", "2,000"])
     expect(page.locator(".tick.column")).to_contain_text(["22:00", "23:00", "2 May", "01:00"])
@@ -69,7 +69,7 @@ def test_a_chart_has_local_axes_and_reads_out_its_values(show):
 
 def test_a_chart_draws_any_range(show):
     answer = {"x": "number", "series": []}
-    page = show(Staged(line=lambda _: answer))
+    page = show(FakeJob(line=lambda _: answer))
     expect(page.get_by_text("No points yet.")).to_be_visible()
     for x, points, tick in [
         ("number", [[5, 0]], "1"),
@@ -87,7 +87,7 @@ def test_a_chart_that_keeps_failing_gives_way_to_the_cause(show):
     def refuse(_):
         raise CallError(MARKUP)
 
-    job = Staged(line=lambda _: {"x": "number", "series": [{"name": "Line", "points": [[1, 2]]}]})
+    job = FakeJob(line=lambda _: {"x": "number", "series": [{"name": "Line", "points": [[1, 2]]}]})
     page, answers = show(job), dict(job.answers)
     expect(page.locator(".tick").first).to_be_visible()
     expect(page.locator(".line-panel .legend li")).to_have_count(0)
@@ -101,10 +101,10 @@ def test_a_chart_that_keeps_failing_gives_way_to_the_cause(show):
 
 def test_results_fit_a_phone(show):
     table = {"columns": [MARKUP] * 9, "rows": [["w" * 300, {"a": [1]}, *range(7)]], "total": 1}
-    job = Staged(
+    job = FakeJob(
         counter=lambda _: {"value": 123456789012}, line=lambda _: LINES, table=lambda _: table
     )
-    job.figures.name = "word-count"
+    job.current.name = "word-count"
     page = show(job, **PHONE)
     expect(page.get_by_role("tab")).to_have_text(["Word count", "Topology"])
     expect(page.get_by_role("region", name="Counter")).to_contain_text("123,456,789,012")

@@ -8,14 +8,14 @@ from playwright.sync_api import expect
 from rainband.apps.stories.views.panel_schema import Corroboration, PostsPanel, VerdictView
 from rainband.core.errors import CallError
 from tests.web.monitors import NOON
-from tests.web.staging import MARKUP, PHONE, Newsroom, judged, post, spills_sideways, story
+from tests.web.fake_jobs import MARKUP, PHONE, FakeStoriesJob, judged, post, spills_sideways, story
 
 pytestmark = pytest.mark.browser
 
 
 @pytest.fixture
 def room():
-    return Newsroom()
+    return FakeStoriesJob()
 
 
 def refuse(_):

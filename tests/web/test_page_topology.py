@@ -5,16 +5,16 @@ from playwright.sync_api import expect
 
 from rainband import UsageError
 from rainband.engines.overview import ErrorSummary
+from tests.web.fake_jobs import MARKUP, PHONE, TOKEN, FakeJob, component, spills_sideways
 from tests.web.monitors import NOON
-from tests.web.staging import MARKUP, PHONE, TOKEN, Staged, component, spills_sideways
 
 pytestmark = pytest.mark.browser
 
 
 @pytest.fixture
 def job():
-    job = Staged()
-    job.figures.components = [
+    job = FakeJob()
+    job.current.components = [
         component("lines"),
         component("split", ["lines"], busy=[0.2, 0.97]),
         component("tag", ["lines"], busy=[0.6]),
@@ -55,22 +55,22 @@ def test_the_busiest_task_gives_the_colour_the_words_and_the_verdict(show, job):
     expect(page.locator("#bottleneck")).to_contain_text(
         "split is the bottleneck: the busiest of its 2 tasks works 97% of the time."
     )
-    job.figures.components[1].steps = ["split", "geocode"]
-    job.figures.metrics = {"split": [{"secs by step": {"split": 1.0, "geocode": 9.0}}]}
+    job.current.components[1].steps = ["split", "geocode"]
+    job.current.metrics = {"split": [{"secs by step": {"split": 1.0, "geocode": 9.0}}]}
     expect(page.locator("#bottleneck")).to_contain_text(
         "geocode, in the stage split, is the bottleneck"
     )
-    job.figures.bottleneck = None
+    job.current.bottleneck = None
     expect(page.locator("#bottleneck")).to_contain_text("There is no bottleneck")
 
 
-def test_figures_and_troubles_are_listed_as_text(show, job):
-    job.figures.errors = [
+def test_metrics_and_errors_are_listed_as_text(show, job):
+    job.current.errors = [
         ErrorSummary(NOON, "tag", "older"),
         ErrorSummary(NOON, MARKUP, MARKUP * 9),
     ]
-    job.figures.dead_letters = [ErrorSummary(NOON, "split", "KeyError: 'x'", {"y": MARKUP})]
-    job.figures.metrics = {"split": [{"cached": 4}, {"cached": 5, "feed": {"lag": {}, "bad": 1}}]}
+    job.current.dead_letters = [ErrorSummary(NOON, "split", "KeyError: 'x'", {"y": MARKUP})]
+    job.current.metrics = {"split": [{"cached": 4}, {"cached": 5, "feed": {"lag": {}, "bad": 1}}]}
     page = show(job, **PHONE)
 
     rates, totals = ["120", "5,700", "", "12.3 ms"], ["1,200", "3,400", "1,100", "7", "0"]
@@ -97,7 +97,7 @@ def test_a_control_asks_for_the_token_until_it_is_right(show, job):
     form.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
     expect(form).to_contain_text("That token was not accepted.")
-    assert job.figures.status == "running"
+    assert job.current.status == "running"
 
     form.get_by_label("Token").fill(f"{TOKEN} ")
     page.keyboard.press("Enter")
@@ -105,7 +105,7 @@ def test_a_control_asks_for_the_token_until_it_is_right(show, job):
     expect(page.get_by_role("button", name="Resume job")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator("#notice")).to_be_empty()
-    assert job.figures.status == "running"
+    assert job.current.status == "running"
 
 
 def test_a_refused_rescaling_says_why(show, job):
@@ -116,11 +116,11 @@ def test_a_refused_rescaling_says_why(show, job):
     page = show(job, refusals=True)
     page.evaluate("token => { location.hash = `token=${encodeURIComponent(token)}` }", TOKEN)
     page.get_by_label("Workers").fill("999")
-    job.figures.uptime_secs = 50
+    job.current.uptime_secs = 50
     expect(page.locator("#uptime")).to_have_text("up 50 s")
     page.keyboard.press("Enter")
     expect(page.locator("#control-outcome")).to_have_text("999 workers are too many.")
 
-    job.figures.can_rescale = False
+    job.current.can_rescale = False
     expect(page.get_by_label("Workers")).to_be_hidden()
     expect(page.get_by_text("workers cannot be changed while it runs")).to_be_visible()

@@ -18,8 +18,13 @@ from rainband import CallError, ClusterError, UsageError
 from rainband.core.topology import INPUT_ENDED_METRIC
 from rainband.web import Dashboard, api, dashboard, metrics, poller
 from tests.engines.support import wait_until
-from tests.web.monitors import NOON, SteeredMonitor, client_of, served, watching
-from tests.web.staging import Newsroom
+from tests.web.fake_jobs import FakeStoriesJob
+from tests.web.monitors import NOON, FakeMonitor, client_of, served, subscribed
+
+
+@pytest.fixture(autouse=True)
+def _frequent_overviews(monkeypatch):
+    monkeypatch.setattr(poller, "_OVERVIEW_SECS", 0.1)
 
 
 def counting():
@@ -39,7 +44,7 @@ def raw(client, request=b""):
 
 
 def test_panels_are_listed_and_asked():
-    with served(SteeredMonitor(echo=lambda question: {"q": question})) as client:
+    with served(FakeMonitor(echo=lambda question: {"q": question})) as client:
         listed = [{"name": "echo", "title": "Echo", "kind": "counter"}]
         assert client.get("/api/panels").json() == listed
         assert client.get("/api/panels/echo").json() == {"q": ""}
@@ -47,8 +52,8 @@ def test_panels_are_listed_and_asked():
 
 
 def test_the_overview_is_json_whatever_the_metrics_hold():
-    monitor = SteeredMonitor()
-    monitor.figures.metrics = {"split": [{"mean": float("nan"), "word": "\ud800"}]}
+    monitor = FakeMonitor()
+    monitor.current.metrics = {"split": [{"mean": float("nan"), "word": "\ud800"}]}
     with served(monitor) as client:
         overview = json.loads(client.get("/api/overview").text, parse_constant=pytest.fail)
     assert overview["components"][0]["tasks"][0] == {"task": 1, "busy": 0.5}
@@ -75,28 +80,29 @@ def refuse(_):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_errors_are_sentences(path, status, words):
-    with served(SteeredMonitor(broken=refuse, text=lambda _: "1\n\nevent: panel")) as client:
+def test_errors_have_a_status_and_a_message(path, status, words):
+    with served(FakeMonitor(broken=refuse, text=lambda _: "1\n\nevent: panel")) as client:
         response = client.get(path)
     assert response.status_code == status
     assert words in response.json()["error"]
 
 
 def test_a_mistaken_question_about_stories_gets_advice_and_does_not_reach_the_job():
-    room = Newsroom()
+    room = FakeStoriesJob()
     with served(room) as client:
         for question in ("flood", '{"serch": "x"}', json.dumps({"search": "x" * 201}), "[" * 2000):
             response = client.get("/api/panels/stories", params={"q": question})
             assert response.status_code == 400
             assert '{"search": ' in response.json()["error"]
-    assert not room.asked
+    assert not room.call_counts
 
 
 def test_events_begin_with_the_latest_and_then_bring_only_changes():
-    monitor = SteeredMonitor(still=lambda _: '{\n"value": 0}', moving=counting())
-    with served(monitor) as client, watching(client) as events:
+    monitor = FakeMonitor(still=lambda _: '{\n"value": 0}', moving=counting())
+    with served(monitor) as client, subscribed(client) as events:
         seen = []
-        while [event for event, _ in seen].count("overview") < 2 or monitor.asked["moving"] < 5:
+        asked = monitor.call_counts
+        while [event for event, _ in seen].count("overview") < 2 or asked["moving"] < 5:
             seen.append(next(events))
     panels = list(panel_events(seen))
     assert [each for each in panels if each["name"] == "still"] == [
@@ -108,77 +114,77 @@ def test_events_begin_with_the_latest_and_then_bring_only_changes():
 
 
 def test_only_watched_panels_are_asked_for():
-    monitor = SteeredMonitor(a=counting(), b=counting(), c=counting())
+    monitor = FakeMonitor(a=counting(), b=counting(), c=counting())
     with served(monitor) as client:
-        with watching(client, panels="a") as events:
+        with subscribed(client, panels="a") as events:
             assert {each["name"] for each in islice(panel_events(events), 3)} == {"a"}
-        with watching(client, panels="b") as events:
+        with subscribed(client, panels="b") as events:
 
             def has_rested():
-                before = monitor.asked["a"]
+                before = monitor.call_counts["a"]
                 list(islice(panel_events(events), 5))
-                return monitor.asked["a"] == before
+                return monitor.call_counts["a"] == before
 
             wait_until(has_rested, "the panel that nobody watches to be left alone", 30)
-    assert "c" not in monitor.asked
+    assert "c" not in monitor.call_counts
 
 
 def test_browsers_share_one_answer():
-    monitor = SteeredMonitor(every_secs=3600, a=counting())
+    monitor = FakeMonitor(every_secs=3600, a=counting())
     with served(monitor) as client, ExitStack() as stack:
         for _ in range(5):
-            events = stack.enter_context(watching(client))
+            events = stack.enter_context(subscribed(client))
             assert next(panel_events(events))["data"] == {"value": 1}
         assert client.get("/api/panels/a").json() == {"value": 1}
-    assert monitor.asked["a"] == 1
+    assert monitor.call_counts["a"] == 1
 
 
 def test_costly_answers_are_asked_for_less_often():
-    moments = []
+    times = []
 
     def costly(_):
-        moments.append(time.monotonic())
+        times.append(time.monotonic())
         time.sleep(0.1)
-        return {"value": len(moments)}
+        return {"value": len(times)}
 
-    with served(SteeredMonitor(every_secs=0.001, a=costly)) as client, watching(client) as events:
+    with served(FakeMonitor(every_secs=0.001, a=costly)) as client, subscribed(client) as events:
         list(islice(panel_events(events), 3))
-    assert moments[2] - moments[1] >= 0.45
+    assert times[2] - times[1] >= 0.45
 
 
-def test_a_spell_of_waiting_does_not_make_a_cheap_answer_seem_costly():
-    moments = []
+def test_a_temporary_delay_does_not_make_a_cheap_answer_seem_costly():
+    times = []
 
     def held_up_lately(_):
-        moments.append(time.monotonic())
-        time.sleep(0.3 if 2 < len(moments) < 9 else 0)
-        return {"value": len(moments)}
+        times.append(time.monotonic())
+        time.sleep(0.3 if 2 < len(times) < 9 else 0)
+        return {"value": len(times)}
 
-    monitor = SteeredMonitor(every_secs=0.05, a=held_up_lately)
-    with served(monitor) as client, watching(client) as events:
-        next(each for each in panel_events(events) if len(moments) > 9)
-    assert max(later - earlier for earlier, later in pairwise(moments)) < 2
+    monitor = FakeMonitor(every_secs=0.05, a=held_up_lately)
+    with served(monitor) as client, subscribed(client) as events:
+        next(each for each in panel_events(events) if len(times) > 9)
+    assert max(later - earlier for earlier, later in pairwise(times)) < 2
 
 
 @pytest.mark.parametrize(("state", "is_slowed"), [("live", False), ("catching up", True)])
 def test_a_saturated_job_is_asked_less_often_only_if_input_waits(state, is_slowed):
-    moments = []
+    times = []
 
     def noting(_):
-        moments.append(time.monotonic())
-        return {"value": len(moments)}
+        times.append(time.monotonic())
+        return {"value": len(times)}
 
-    monitor = SteeredMonitor(every_secs=0.25, a=noting)
-    monitor.figures.components[0].tasks[0].busy = 1.0
-    monitor.figures.sources[0].state = state
-    with served(monitor) as client, watching(client) as events:
+    monitor = FakeMonitor(every_secs=0.25, a=noting)
+    monitor.current.components[0].tasks[0].busy = 1.0
+    monitor.current.sources[0].state = state
+    with served(monitor) as client, subscribed(client) as events:
         list(islice(panel_events(events), 4))
-    assert (min(later - earlier for earlier, later in pairwise(moments[1:])) > 0.7) == is_slowed
+    assert (min(later - earlier for earlier, later in pairwise(times[1:])) > 0.7) == is_slowed
 
 
 def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():
     numbers = count(1)
-    monitor = SteeredMonitor(
+    monitor = FakeMonitor(
         0.001, a=lambda _: f'{{"value": {next(numbers)}, "x": "{"x" * 900_000}"}}'
     )
     request = b"GET /api/events HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -186,7 +192,7 @@ def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():
         stalled = left_open.enter_context(raw(client, request)).makefile("rb")
         left_open.callback(stalled.close)
         left_open.enter_context(raw(client, request))
-        wait_until(lambda: monitor.asked["a"] > 60, "the poller to go on")
+        wait_until(lambda: monitor.call_counts["a"] > 60, "the poller to go on")
         values = []
         while not values or values[-1] < 60:
             values += map(int, re.findall(rb'"value":(\d+)', stalled.readline()[:100]))
@@ -194,48 +200,48 @@ def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():
 
 
 def test_browsers_are_told_how_the_job_ended():
-    monitor = SteeredMonitor()
+    monitor = FakeMonitor()
     with ExitStack() as stack:
         with Dashboard(monitor, port=0) as board:
             client = stack.enter_context(client_of(board.address))
-            events = stack.enter_context(watching(client))
+            events = stack.enter_context(subscribed(client))
             assert next(events)[1]["status"] == "running"
-            monitor.figures.status = "ended"
+            monitor.current.status = "ended"
         assert list(events)[-1][1]["status"] == "ended"
 
 
 @pytest.mark.parametrize("is_watched", [True, False])
 def test_the_final_answers_come_before_the_news_that_the_input_has_ended(is_watched):
-    monitor = SteeredMonitor(every_secs=3600, a=lambda _: "1", unwatched=counting())
+    monitor = FakeMonitor(every_secs=3600, a=lambda _: "1", unwatched=counting())
     with served(monitor) as client, ExitStack() as stack:
         assert client.get("/api/panels/a").json() == 1
         if is_watched:
-            events = stack.enter_context(watching(client, panels="a"))
+            events = stack.enter_context(subscribed(client, panels="a"))
             assert {next(events)[0], next(events)[0]} == {"overview", "panel"}
         monitor.answers["a"] = lambda _: time.sleep(0.1) or "2"
-        monitor.figures.metrics = {"coordinator": [{INPUT_ENDED_METRIC: True}]}
+        monitor.current.metrics = {"coordinator": [{INPUT_ENDED_METRIC: True}]}
         if not is_watched:
-            events = stack.enter_context(watching(client, panels="a"))
+            events = stack.enter_context(subscribed(client, panels="a"))
         before = takewhile(lambda event: not event[1].get("metrics"), events)
         assert list(panel_events(before))[-1]["data"] == 2
-    assert monitor.asked == {"a": 2}
+    assert monitor.call_counts == {"a": 2}
 
 
 def test_a_panel_that_keeps_failing_is_logged_once_and_recovers(caplog, monkeypatch):
     monkeypatch.setattr(poller, "log", logging.getLogger("test"))
-    monitor = SteeredMonitor(a=refuse)
-    with served(monitor) as client, watching(client) as events:
+    monitor = FakeMonitor(a=refuse)
+    with served(monitor) as client, subscribed(client) as events:
         next(events)
-        failures = monitor.asked["a"]
-        wait_until(lambda: monitor.asked["a"] > failures + 8, "more failures")
+        failures = monitor.call_counts["a"]
+        wait_until(lambda: monitor.call_counts["a"] > failures + 8, "more failures")
         monitor.answers["a"] = counting()
         assert next(panel_events(events))["name"] == "a"
     assert caplog.messages == ["The panel 'a' is not being updated. The call failed: it is broken"]
 
 
 def test_a_panel_that_keeps_failing_loses_its_answer_until_it_has_another():
-    monitor = SteeredMonitor(a=(answer := lambda _: {"value": 1}))
-    with served(monitor) as client, watching(client) as events:
+    monitor = FakeMonitor(a=(answer := lambda _: {"value": 1}))
+    with served(monitor) as client, subscribed(client) as events:
         news = (each for each in events if each[0] != "overview")
         assert next(news) == (first := ("panel", {"name": "a", "data": {"value": 1}}))
         monitor.answers["a"], cause = refuse, "The call failed: it is broken"
@@ -249,51 +255,49 @@ def test_a_panel_that_keeps_failing_loses_its_answer_until_it_has_another():
 
 def test_two_failures_in_a_row_are_no_outage():
     numbers = count()
-    monitor = SteeredMonitor(a=lambda _: refuse(_) if (n := next(numbers)) % 3 else n)
-    with served(monitor) as client, watching(client) as events:
+    monitor = FakeMonitor(a=lambda _: refuse(_) if (n := next(numbers)) % 3 else n)
+    with served(monitor) as client, subscribed(client) as events:
         kinds = (event for event, _ in events if event != "overview")
         assert list(islice(kinds, 4)) == ["panel"] * 4
 
 
-def test_silence_at_the_start_is_no_outage_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(poller, "ANSWER_SECS", 0.01)
-    monitor = SteeredMonitor(a=lambda _: refuse(time.sleep(0.01)))
-    with served(monitor) as client, watching(client) as events:
-        while monitor.asked["a"] < 8:
+def test_timeouts_are_no_outage_only_while_the_job_starts(monkeypatch):
+    monkeypatch.setattr(poller, "PANEL_TIMEOUT_SECS", 0.01)
+    monitor = FakeMonitor(a=lambda _: refuse(time.sleep(0.01)))
+    with served(monitor) as client, subscribed(client) as events:
+        while monitor.call_counts["a"] < 8:
             assert next(events)[0] == "overview"
-        monitor.figures.uptime_secs = 600
-        assert "outage" in (event for event, _ in islice(events, 60))
+        monitor.current.uptime_secs = 600
+        assert "outage" in (event for event, _ in islice(events, 600))
 
 
-def test_silence_after_answers_that_changed_is_an_outage(monkeypatch):
-    monkeypatch.setattr(poller, "ANSWER_SECS", 0.01)
+def test_timeouts_after_answers_that_changed_are_an_outage(monkeypatch):
+    monkeypatch.setattr(poller, "PANEL_TIMEOUT_SECS", 0.01)
     numbers = count()
-    monitor = SteeredMonitor(
-        a=lambda _: n if (n := next(numbers)) < 2 else refuse(time.sleep(0.01))
-    )
-    with served(monitor) as client, watching(client) as events:
-        assert "outage" in (event for event, _ in islice(events, 60))
+    monitor = FakeMonitor(a=lambda _: n if (n := next(numbers)) < 2 else refuse(time.sleep(0.01)))
+    with served(monitor) as client, subscribed(client) as events:
+        assert "outage" in (event for event, _ in islice(events, 600))
 
 
-def test_streams_are_capped_and_their_places_come_back(monkeypatch):
+def test_streams_are_capped_until_one_closes(monkeypatch):
     monkeypatch.setattr(api, "MAX_STREAMS", 2)
-    with served(SteeredMonitor()) as client:
+    with served(FakeMonitor()) as client:
 
         def status():
             with client.stream("GET", "/api/events") as response:
                 return response.status_code
 
-        with watching(client), watching(client):
+        with subscribed(client), subscribed(client):
             assert status() == 429
         wait_until(lambda: status() == 200, "a free place")
 
 
 def test_questions_are_capped():
     release = threading.Event()
-    monitor = SteeredMonitor(a=lambda _: release.wait(60))
+    monitor = FakeMonitor(a=lambda _: release.wait(60))
     with served(monitor) as client, ThreadPoolExecutor(api.MAX_QUESTIONS) as pool:
         asked = [pool.submit(client.get, "/api/panels/a?q=x") for _ in range(api.MAX_QUESTIONS)]
-        wait_until(lambda: monitor.asked["a"] == api.MAX_QUESTIONS, "all the questions")
+        wait_until(lambda: monitor.call_counts["a"] == api.MAX_QUESTIONS, "all the questions")
         assert client.get("/api/panels/a?q=x").status_code == 429
         release.set()
         assert [each.result().json() for each in asked] == [True] * api.MAX_QUESTIONS
@@ -302,12 +306,12 @@ def test_questions_are_capped():
 
 def test_connections_are_capped(monkeypatch):
     monkeypatch.setattr(dashboard, "MAX_CONNECTIONS", 1)
-    with served(SteeredMonitor()) as client, watching(client), pytest.raises(httpx.TransportError):
+    with served(FakeMonitor()) as client, subscribed(client), pytest.raises(httpx.TransportError):
         client.get("/health")
 
 
 def test_controls():
-    with served(SteeredMonitor(), with_token=True) as client:
+    with served(FakeMonitor(), with_token=True) as client:
 
         def control(**command):
             return client.post("/api/control", json=command)
@@ -325,7 +329,7 @@ def test_controls():
 
 
 def test_health_follows_the_job():
-    monitor = SteeredMonitor()
+    monitor = FakeMonitor()
     with served(monitor) as client:
 
         def health():
@@ -337,7 +341,7 @@ def test_health_follows_the_job():
 
 
 def test_metrics():
-    with served(SteeredMonitor()) as client:
+    with served(FakeMonitor()) as client:
         families = text_string_to_metric_families(client.get("/metrics").text)
     values = {
         (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
@@ -361,9 +365,9 @@ def test_the_docs_list_every_metric():
 
 
 def test_a_taken_port_is_refused_unless_it_is_only_the_default(monkeypatch):
-    with Dashboard(SteeredMonitor(), port=0) as first:
+    with Dashboard(FakeMonitor(), port=0) as first:
         monkeypatch.setattr(dashboard, "DEFAULT_PORT", port := urlsplit(first.url).port)
-        with Dashboard(SteeredMonitor()) as second:
+        with Dashboard(FakeMonitor()) as second:
             assert second.address != first.address
         with pytest.raises(UsageError, match="use another address"):
-            Dashboard(SteeredMonitor(), port=port).__enter__()
+            Dashboard(FakeMonitor(), port=port).__enter__()

@@ -4,7 +4,7 @@ import pytest
 
 from rainband import UsageError
 from rainband.web import Dashboard, dashboard
-from tests.web.monitors import SteeredMonitor, served
+from tests.web.monitors import FakeMonitor, served
 
 TOKEN = "a-secret/of&some=length"
 PAUSE = {"action": "pause"}
@@ -17,7 +17,7 @@ def _no_token(monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    with served(SteeredMonitor(), with_token=True) as client:
+    with served(FakeMonitor(), with_token=True) as client:
         yield client
 
 
@@ -72,7 +72,7 @@ def test_a_link_from_elsewhere_may_open_the_page(client):
 
 def test_each_dashboard_has_its_own_token_unless_one_is_given(monkeypatch):
     def token():
-        with Dashboard(SteeredMonitor(), port=0) as board:
+        with Dashboard(FakeMonitor(), port=0) as board:
             address, _, token = board.url.partition("#token=")
             assert address == board.address
             assert address.startswith("http://127.0.0.1:")
@@ -87,7 +87,7 @@ def test_each_dashboard_has_its_own_token_unless_one_is_given(monkeypatch):
 def test_another_address_needs_a_good_token(monkeypatch, token):
     monkeypatch.setenv("RAINBAND_UI_TOKEN", token)
     with pytest.raises(UsageError, match="set RAINBAND_UI_TOKEN") as refusal:
-        Dashboard(SteeredMonitor(), "0.0.0.0", 0).__enter__()
+        Dashboard(FakeMonitor(), "0.0.0.0", 0).__enter__()
     assert not token or token not in str(refusal.value)
 
 
@@ -95,7 +95,7 @@ def test_beyond_loopback_only_the_page_and_the_health_are_open(monkeypatch):
     """The rules of another address, on a server that in fact listens on loopback."""
     rules = dashboard.Access(TOKEN, is_token_given=True, is_loopback=False)
     monkeypatch.setattr(dashboard.Access, "of", lambda **_: rules)
-    with served(SteeredMonitor(a=lambda _: 1)) as client:
+    with served(FakeMonitor(a=lambda _: 1)) as client:
         client.headers["Host"] = "dashboard.example:7246"
         for path in ("/", "/static/index.html", "/health"):
             assert client.get(path).status_code == 200

@@ -1,4 +1,4 @@
-"""Calls a running topology's function, on either engine."""
+"""The DRPC client, which calls a function of a running job on either engine."""
 
 from typing import TYPE_CHECKING
 
@@ -15,9 +15,9 @@ def call(
     storm: "str | Cluster | None" = None,
     timeout: float = DEFAULT_TIMEOUT_SECS,
 ) -> str:
-    """Ask a job on this machine, or a topology on the cluster whose Nimbus is at `storm`.
+    """Call a function of a job on this machine, or on the cluster whose Nimbus is at `storm`.
 
-    Arguments that are not text are sent as JSON.
+    Returns the function's result as text. Arguments that are not text are sent as JSON.
 
     Raises:
         CallError: The topology failed or did not answer. The message has the cause.

@@ -1,4 +1,4 @@
-"""The file that keeps a topology's dead letters, as a line of JSON each."""
+"""Reads and writes a topology's dead-letter file, which has one JSON object per line."""
 
 import json
 from base64 import b64decode, b64encode
@@ -13,7 +13,10 @@ from rainband.state import plain
 
 
 def prepare_dead_letter_file(name: PathOrUrl) -> Location:
-    """Makes its folder now, since the first dead letter may be hours away."""
+    """Return the file's absolute path, after creating its folder.
+
+    A bad path should fail at startup, since the first dead letter may be hours away.
+    """
     path = locate(name).absolute()
     try:
         if not path.parent.is_dir():
@@ -25,35 +28,37 @@ def prepare_dead_letter_file(name: PathOrUrl) -> Location:
     return path
 
 
-def append_dead_letter(path: Location, letter: DeadLetter) -> None:
-    """Add it to an owner-only file, and return once it is on disk."""
-    values = _as_json(letter.values)
+def append_dead_letter(path: Location, dead_letter: DeadLetter) -> None:
+    """Append a dead letter to an owner-only file, and return once it is on disk."""
+    values = _as_json(dead_letter.values)
     record = {
         "time": datetime.now(UTC).isoformat(),
-        **letter._asdict(),
+        **dead_letter._asdict(),
         "values": values,
         "origins": [
             {**origin._asdict(), "id": as_plain(origin.id), "values": _as_json(origin.values)}
-            for origin in letter.origins
+            for origin in dead_letter.origins
         ],
         "exact": {
             field: _encode_exact(value)
-            for field, value in letter.values.items()
+            for field, value in dead_letter.values.items()
             if repr(value) != repr(values[field])
         },
     }
     try:
         append_line(path, json.dumps(record).encode())
     except RainbandError as error:
-        raise RainbandError(f"{error} It came from {letter.component!r}: {letter.error}") from None
+        raise RainbandError(
+            f"{error} It came from {dead_letter.component!r}: {dead_letter.error}"
+        ) from None
 
 
 def append_line(path: Location, line: bytes) -> None:
     try:
         with open_to_append(path) as file:
             size = file.stat().st_size
-            was_cut_short = size and file.read_at(size - 1, 1) != b"\n"
-            file.append(b"%s%s\n" % (b"\n" if was_cut_short else b"", line))
+            has_partial_line = size and file.read_at(size - 1, 1) != b"\n"
+            file.append(b"%s%s\n" % (b"\n" if has_partial_line else b"", line))
     except OSError as error:
         raise RainbandError(
             f"Stopped, because a dead letter could not be written to {path} ({error.strerror})."
@@ -61,7 +66,7 @@ def append_line(path: Location, line: bytes) -> None:
 
 
 def restore_values(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a line's tuple, as its bolt got them."""
+    """Return the tuple's values from a parsed line, exactly as the bolt received them."""
     values = dict(record["values"])
     for field, content in record.get("exact", {}).items():
         if content is None:
@@ -77,5 +82,5 @@ def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
 def _encode_exact(value: object) -> str | None:
     try:
         return b64encode(plain.dump(value)).decode()
-    except Exception:  # Whatever the value is, its letter must be written.
+    except Exception:  # No value may prevent the dead letter from being written.
         return None

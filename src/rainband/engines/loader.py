@@ -1,4 +1,4 @@
-"""Finds the topology in a user's file."""
+"""Imports a user's file and finds the topology or flow in it."""
 
 import re
 import sys
@@ -24,7 +24,7 @@ class LoadedTopology(NamedTuple):
 
 
 def load_topology(target: str) -> LoadedTopology:
-    """Import `FILE.py`, or `FILE.py:Name` if it defines several topologies."""
+    """Load the topology in `FILE.py`, or in `FILE.py:Name` if the file defines several."""
     file, colon, name = target.rpartition(".py:")
     file = f"{file}.py" if colon else target
     module = _import(local_path(file, "A topology's code"))
@@ -59,7 +59,7 @@ def import_topology_module(name: str) -> ModuleType:
 def refuse_while_loading() -> None:
     if _is_loading.get():
         raise UsageError(
-            'The file runs its topology itself: put that under if __name__ == "__main__".'
+            'The file runs its topology on import: put that call under if __name__ == "__main__".'
         )
 
 

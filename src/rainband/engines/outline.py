@@ -1,4 +1,4 @@
-"""A job's graph, as its user knows it."""
+"""A job's graph as the dashboard shows it, under the names that the user chose."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -9,18 +9,20 @@ from rainband.core.topology import Runnable, TopologyFactory
 
 
 class OutlineNode(NamedTuple):
-    """A job's outline is a list of these, each after its inputs."""
+    """One component of the graph. An outline lists its nodes in topological order."""
 
     component: str
     name: str
-    """What the user would call it."""
+    """The display name."""
     is_source: bool
     inputs: list[str]
-    """By `name`."""
+    """The display names of the upstream nodes."""
     steps: list[str]
 
 
 class OutlineProvider(TopologyFactory):
+    """A job that describes its own graph, as a flow does in terms of its steps."""
+
     @abstractmethod
     def outline(self, config: Mapping[str, Any]) -> list[OutlineNode]: ...
 
@@ -29,8 +31,8 @@ def outline_of(topology: Runnable, plan: TopologyPlan) -> list[OutlineNode]:
     if isinstance(topology, OutlineProvider):
         return topology.outline(plan.config)
     inputs: dict[str, dict[str, None]] = {name: {} for name in plan.nodes}
-    for each in plan.subscriptions:
-        inputs[each.bolt][each.source] = None
+    for subscription in plan.subscriptions:
+        inputs[subscription.bolt][subscription.source] = None
     return [
         OutlineNode(name, name, node.is_spout, list(inputs[name]), [])
         for name, node in plan.nodes.items()

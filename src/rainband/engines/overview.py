@@ -1,4 +1,8 @@
-"""How a running job is doing, in the same terms on both engines."""
+"""The status and metrics of a running job, in the same terms on both engines.
+
+A `Monitor` samples each task, and an `OverviewBuilder` turns the samples into an `Overview`.
+The structs' fields are also the JSON of the dashboard's /api/overview.
+"""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,15 +20,20 @@ from rainband.engines.outline import OutlineNode
 
 JobStatus = Literal["starting", "running", "paused", "rescaling", "ended", "unreachable"]
 
+_RATE_WINDOW_SECS = 5
+_MIN_SAMPLE_GAP_SECS = 0.25
+_MIN_BOTTLENECK_BUSY = 0.1
+_MAX_ERRORS = 20
+
 
 class TaskSummary(msgspec.Struct):
     task: int
     busy: float | None
-    """The share of the last few seconds that it spent on its own work. None if it is not known."""
+    """The fraction of the last 5 seconds spent on the task's own work, or None if unknown."""
 
 
 class ComponentSummary(msgspec.Struct):
-    """Totals are of records for a flow, and of tuples for a topology. Rates are per second."""
+    """Totals count records in a flow, and tuples in a topology. Rates are per second."""
 
     name: str
     is_source: bool
@@ -40,7 +49,7 @@ class ComponentSummary(msgspec.Struct):
     received_rate: float
     emitted_rate: float
     latency_secs: float | None
-    """Lately. For a source, from emit to ack. For others, of the work on one frame or batch."""
+    """The recent mean: from emit to ack for a source, and otherwise per frame or batch."""
 
 
 class SourceLag(msgspec.Struct):
@@ -50,7 +59,7 @@ class SourceLag(msgspec.Struct):
     state: str | None
     """Such as "live", "catching up" or "reconnecting"."""
     gaps: int
-    """How many times some of its input could not be recovered."""
+    """How many times part of the source's input could not be recovered."""
 
 
 class CheckpointSummary(msgspec.Struct):
@@ -59,15 +68,17 @@ class CheckpointSummary(msgspec.Struct):
     secs: float
     size_bytes: int
     records: int
-    """How many had been read by then, over all runs."""
+    """The number of records read up to this checkpoint, over all runs."""
 
 
 class ErrorSummary(msgspec.Struct):
+    """An error or a dead letter."""
+
     time: datetime
     component: str
     message: str
     record: Any = None
-    """For a dead letter, cut short if it is long."""
+    """A dead letter's record, truncated if it is long."""
 
 
 class Overview(msgspec.Struct):
@@ -78,12 +89,12 @@ class Overview(msgspec.Struct):
     workers: int
     can_rescale: bool
     components: list[ComponentSummary]
-    """Each comes after its inputs."""
+    """In topological order."""
     bottleneck: str | None
     """The component with the busiest task, unless all are nearly idle."""
     sources: list[SourceLag]
     checkpoints: list[CheckpointSummary]
-    """The latest, oldest first. So are the errors and the dead letters."""
+    """The most recent ones, oldest first. `errors` and `dead_letters` are listed likewise."""
     errors: list[ErrorSummary]
     dead_letters: list[ErrorSummary]
     metrics: dict[str, list[dict[str, Any]]]
@@ -91,7 +102,7 @@ class Overview(msgspec.Struct):
 
 
 class Monitor(Protocol):
-    """Any thread may call it. A method may wait, or raise `RainbandError`."""
+    """Observes and controls one job. Thread-safe. A method may block or raise `RainbandError`."""
 
     @property
     def panels(self) -> Sequence[Panel]: ...
@@ -102,13 +113,9 @@ class Monitor(Protocol):
     def rescale(self, workers: int) -> None: ...
 
 
-_RATE_WINDOW_SECS = 5
-_MIN_SAMPLE_GAP_SECS = 0.25
-_MIN_BOTTLENECK_BUSY = 0.1
-_MAX_ERRORS = 20
-
-
 class TaskSample(NamedTuple):
+    """One task's metrics at one instant."""
+
     component: str
     counts: Counts
     meter: Meter
@@ -127,115 +134,129 @@ class _Totals(NamedTuple):
 
 @dataclass
 class _TaskHistory:
-    """One task's latest reading, and its totals over the last few seconds."""
+    """One task's latest sample, and its running totals over the rate window."""
 
-    reading: TaskSample
-    history: deque[_Totals]
+    sample: TaskSample
+    totals: deque[_Totals]
     is_current: bool = True
 
     @property
     def counts(self) -> Counts:
-        return self.reading.meter.records or self.reading.counts
+        return self.sample.meter.records or self.sample.counts
 
-    def add(self, reading: TaskSample) -> None:
-        self.reading, self.is_current, history = reading, True, self.history
-        meter, counts = reading.meter, self.counts
-        if len(history) > 1 and history[-1].secs - history[-2].secs < _MIN_SAMPLE_GAP_SECS:
-            history.pop()
+    def add(self, sample: TaskSample) -> None:
+        self.sample, self.is_current, totals = sample, True, self.totals
+        meter, counts = sample.meter, self.counts
+        if len(totals) > 1 and totals[-1].secs - totals[-2].secs < _MIN_SAMPLE_GAP_SECS:
+            totals.pop()
         moved, timing = (counts.received, counts.emitted), (meter.timed, meter.timed_secs)
-        history.append(_Totals(meter.age_secs, meter.busy_secs, *moved, *timing))
-        while history[1].secs < meter.age_secs - _RATE_WINDOW_SECS:
-            history.popleft()
+        totals.append(_Totals(meter.age_secs, meter.busy_secs, *moved, *timing))
+        while totals[1].secs < meter.age_secs - _RATE_WINDOW_SECS:
+            totals.popleft()
 
     @property
     def rates(self) -> _Totals:
-        first, last = self.history[0], self.history[-1]
+        first, last = self.totals[0], self.totals[-1]
         if not self.is_current or (secs := last.secs - first.secs) <= 0:
             return _Totals()
         return _Totals(*(max(b - a, 0) / secs for a, b in zip(first, last, strict=True)))
 
     @property
     def busy(self) -> float | None:
-        is_known = self.is_current and self.reading.has_busy_time
+        is_known = self.is_current and self.sample.has_busy_time
         return min(self.rates.busy_secs, 1.0) if is_known else None
 
 
 class OverviewBuilder:
-    """Its totals and lists go on through the restart of a task, or of all of them."""
+    """Accumulates samples into overviews. It does no I/O and is not thread-safe.
+
+    Totals, errors and checkpoints survive the restart of any or all tasks.
+    """
 
     def __init__(self, outline: Sequence[OutlineNode]) -> None:
         self._outline = outline
-        self._names = {each.component: each.name for each in outline}
-        self._tracks: dict[int, _TaskHistory] = {}
-        self._earlier: dict[str, Counts] = defaultdict(Counts)
+        self._names = {node.component: node.name for node in outline}
+        self._histories: dict[int, _TaskHistory] = {}
+        self._retired_counts: dict[str, Counts] = defaultdict(Counts)
         self._checkpoints: dict[int, CheckpointSummary] = {}
         self._errors: list[ErrorSummary] = []
         self._dead_letters: list[ErrorSummary] = []
 
-    def take(self, readings: Mapping[int, TaskSample]) -> list[str]:
-        """Those of all the tasks that could be read. Return the components that had a restart."""
+    def update(self, samples: Mapping[int, TaskSample]) -> list[str]:
+        """Add samples of all reachable tasks. Return the components of those that restarted."""
         restarted = []
         self.mark_stale()
-        for task, reading in readings.items():
-            track = self._tracks.get(task)
-            if track and track.reading.meter.born != reading.meter.born:
+        for task, sample in samples.items():
+            history = self._histories.get(task)
+            if history and history.sample.meter.born != sample.meter.born:
                 self._retire(task)
-                restarted.append(reading.component)
-            self._tracks.setdefault(task, _TaskHistory(reading, deque([_Totals()]))).add(reading)
-            self.note_errors(reading.component, reading.meter.errors)
-            letters = self._troubles(reading.component, reading.meter.dead_letters)
-            self._dead_letters = _merge_errors(self._dead_letters, letters)
-        self._take_checkpoints([each.meter for each in readings.values()])
+                restarted.append(sample.component)
+            self._histories.setdefault(task, _TaskHistory(sample, deque([_Totals()]))).add(sample)
+            self.add_errors(sample.component, sample.meter.errors)
+            dead_letters = self._summarize_errors(sample.component, sample.meter.dead_letters)
+            self._dead_letters = _merge_errors(self._dead_letters, dead_letters)
+        self._update_checkpoints([sample.meter for sample in samples.values()])
         return restarted
 
-    def note_errors(self, component: str, errors: Iterable[ErrorEvent]) -> None:
-        self._errors = _merge_errors(self._errors, self._troubles(component, errors))
+    def add_errors(self, component: str, errors: Iterable[ErrorEvent]) -> None:
+        self._errors = _merge_errors(self._errors, self._summarize_errors(component, errors))
 
     def mark_stale(self) -> None:
-        """The totals stay, but there are no rates until the next readings."""
-        for track in self._tracks.values():
-            track.is_current = False
+        """Keep the totals, but report no rates until the next samples."""
+        for history in self._histories.values():
+            history.is_current = False
 
     def retire_all(self) -> None:
-        for task in list(self._tracks):
+        for task in list(self._histories):
             self._retire(task)
 
-    def overview(self, task_ids: Mapping[str, Sequence[int]], **facts: Any) -> Overview:
-        """`facts` are the fields that only the engine knows."""
+    def overview(self, task_ids: Mapping[str, Sequence[int]], **engine_fields: Any) -> Overview:
+        """Build the overview. `engine_fields` are the fields that only the engine knows."""
         components, metrics = [], {}
-        for each in self._outline:
-            tracks = {task: self._tracks.get(task) for task in task_ids.get(each.component, ())}
-            components.append(self._figures(each, tracks))
-            metrics[each.name] = [
-                {str(name): as_plain(value) for name, value in track.reading.metrics.items()}
-                for track in filter(None, tracks.values())
+        for node in self._outline:
+            histories = {
+                task: self._histories.get(task) for task in task_ids.get(node.component, ())
+            }
+            components.append(self._summarize_component(node, histories))
+            metrics[node.name] = [
+                {str(name): as_plain(value) for name, value in history.sample.metrics.items()}
+                for history in filter(None, histories.values())
             ]
-        shares = [(task.busy or 0, each.name) for each in components for task in each.tasks]
-        most, busiest = max(shares, default=(0, None))
-        lags = (lag for track in self._tracks.values() for lag in track.reading.meter.lag.items())
+        busy_ratios = [
+            (task.busy or 0, component.name) for component in components for task in component.tasks
+        ]
+        max_busy, busiest = max(busy_ratios, default=(0, None))
+        lags = (
+            lag for history in self._histories.values() for lag in history.sample.meter.lag.items()
+        )
         return Overview(
-            **facts,
+            **engine_fields,
             components=components,
-            bottleneck=busiest if most >= _MIN_BOTTLENECK_BUSY else None,
-            sources=[_source_lag(*each) for each in lags],
+            bottleneck=busiest if max_busy >= _MIN_BOTTLENECK_BUSY else None,
+            sources=[_source_lag(name, lag) for name, lag in lags],
             checkpoints=list(self._checkpoints.values()),
             errors=self._errors,
             dead_letters=self._dead_letters,
             metrics=metrics,
         )
 
-    def _figures(
-        self, outlined: OutlineNode, tracks: Mapping[int, _TaskHistory | None]
+    def _summarize_component(
+        self, node: OutlineNode, histories: Mapping[int, _TaskHistory | None]
     ) -> ComponentSummary:
-        known = list(filter(None, tracks.values()))
-        counts = sum((each.counts for each in known), self._earlier[outlined.component])
-        rates = _Totals(*map(sum, zip(*(each.rates for each in known), strict=True)))
+        reporting = list(filter(None, histories.values()))
+        counts = sum(
+            (history.counts for history in reporting), self._retired_counts[node.component]
+        )
+        rates = _Totals(*map(sum, zip(*(history.rates for history in reporting), strict=True)))
         return ComponentSummary(
-            name=outlined.name,
-            is_source=outlined.is_source,
-            inputs=outlined.inputs,
-            steps=outlined.steps,
-            tasks=[TaskSummary(task, each.busy if each else None) for task, each in tracks.items()],
+            name=node.name,
+            is_source=node.is_source,
+            inputs=node.inputs,
+            steps=node.steps,
+            tasks=[
+                TaskSummary(task, history.busy if history else None)
+                for task, history in histories.items()
+            ],
             received=counts.received,
             emitted=counts.emitted,
             acked=counts.acked,
@@ -247,14 +268,14 @@ class OverviewBuilder:
         )
 
     def _retire(self, task: int) -> None:
-        track = self._tracks.pop(task)
-        self._earlier[track.reading.component] += track.counts
+        history = self._histories.pop(task)
+        self._retired_counts[history.sample.component] += history.counts
 
-    def _take_checkpoints(self, meters: Sequence[Meter]) -> None:
+    def _update_checkpoints(self, meters: Sequence[Meter]) -> None:
         sizes = Counter[int]()
         for meter in meters:
             sizes.update(dict(meter.saved))
-        for at, batch, secs, records in (each for meter in meters for each in meter.checkpoints):
+        for at, batch, secs, records in (event for meter in meters for event in meter.checkpoints):
             known = self._checkpoints.get(batch)
             size = max(sizes[batch], known.size_bytes if known else 0)
             self._checkpoints[batch] = CheckpointSummary(
@@ -262,15 +283,15 @@ class OverviewBuilder:
             )
         self._checkpoints = dict(sorted(self._checkpoints.items())[-MAX_RECENT_CHECKPOINTS:])
 
-    def _troubles(self, component: str, mishaps: Iterable[ErrorEvent]) -> list[ErrorSummary]:
+    def _summarize_errors(self, component: str, events: Iterable[ErrorEvent]) -> list[ErrorSummary]:
         name = self._names.get(component, component)
         return [
-            ErrorSummary(_as_datetime(at), name, message, record) for at, message, record in mishaps
+            ErrorSummary(_as_datetime(at), name, message, record) for at, message, record in events
         ]
 
 
 def _merge_errors(known: list[ErrorSummary], found: list[ErrorSummary]) -> list[ErrorSummary]:
-    new = [each for each in found if each not in known]
+    new = [error for error in found if error not in known]
     return sorted(known + new, key=attrgetter("time"))[-_MAX_ERRORS:]
 
 

@@ -1,4 +1,4 @@
-"""The dashboard: a small server, and the page that it serves."""
+"""The dashboard: an HTTP server for a job's `Monitor`, and the page in `static`."""
 
 from rainband.web.dashboard import Dashboard, check_address
 

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The dashboard's HTTP routes."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ _FILE_TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
-_SENTENCES = {
+_ERROR_MESSAGES = {
     "Not Found": "There is nothing at that path.",
     "Method Not Allowed": "That path does not take this method.",
 }
@@ -55,8 +55,8 @@ class _Rescale(msgspec.Struct, tag_field="action", tag="rescale"):
 def make_app(monitor: Monitor, poller: Poller) -> ASGIApp:
     api = _Api(monitor, poller)
     routes = [
-        Route("/", _file),
-        Route("/static/{name:path}", _file),
+        Route("/", _serve_static),
+        Route("/static/{name:path}", _serve_static),
         Route("/api/panels", api.panels),
         Route("/api/panels/{name}", api.panel),
         Route("/api/overview", api.overview),
@@ -66,19 +66,21 @@ def make_app(monitor: Monitor, poller: Poller) -> ASGIApp:
         Route("/health", api.health),
     ]
     failures = (HTTPException, RainbandError, ClientDisconnect, Exception)
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, _explain))
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, _error_response))
     app.router.redirect_slashes = False
     return app
 
 
 class _ConcurrencyLimit:
-    def __init__(self, count: int, refusal: str) -> None:
-        self._free, self._refusal = count, refusal
+    """Limits concurrent requests of one kind. Any more get status 429 instead of waiting."""
+
+    def __init__(self, count: int, message: str) -> None:
+        self._free, self._message = count, message
 
     @contextmanager
-    def taking_one(self) -> Iterator[None]:
+    def acquire(self) -> Iterator[None]:
         if not self._free:
-            raise HTTPException(429, self._refusal, {"Retry-After": "1"})
+            raise HTTPException(429, self._message, {"Retry-After": "1"})
         self._free -= 1
         try:
             yield
@@ -89,32 +91,35 @@ class _ConcurrencyLimit:
 class _Api:
     def __init__(self, monitor: Monitor, poller: Poller) -> None:
         self._monitor, self._poller = monitor, poller
-        self._panels = {each.name: each for each in monitor.panels}
+        self._panels = {panel.name: panel for panel in monitor.panels}
         self._streams = _ConcurrencyLimit(
             MAX_STREAMS, f"{MAX_STREAMS} pages are open already: close one."
         )
         self._questions = _ConcurrencyLimit(
             MAX_QUESTIONS, "Too many questions are waiting: ask again soon."
         )
-        self._one_command = asyncio.Lock()
+        self._command_lock = asyncio.Lock()
 
     async def panels(self, _: Request) -> Response:
         return JSONResponse(
             [
-                {"name": each.name, "title": each.title, "kind": each.kind}
-                for each in self._panels.values()
+                {"name": panel.name, "title": panel.title, "kind": panel.kind}
+                for panel in self._panels.values()
             ]
         )
 
     async def panel(self, request: Request) -> Response:
-        panel, question = self._named(request.path_params["name"]), request.query_params.get("q")
+        panel, question = (
+            self._panel_named(request.path_params["name"]),
+            request.query_params.get("q"),
+        )
         if not question:
             return Response(await self._poller.panels[panel.name].latest(), media_type=_JSON)
         if len(question) > MAX_QUESTION_CHARACTERS:
             raise HTTPException(414, f"Keep a question to {MAX_QUESTION_CHARACTERS:,} characters.")
         if panel.kind == "stories":
-            _check_question_of_stories(question)
-        with self._questions.taking_one():
+            _check_stories_question(question)
+        with self._questions.acquire():
             answer = await in_thread(partial(query_panel, self._monitor, panel, question))
         return Response(answer, media_type=_JSON)
 
@@ -123,10 +128,10 @@ class _Api:
 
     async def events(self, request: Request) -> ASGIApp:
         wanted = request.query_params.get("panels", ",".join(self._panels))
-        names = [self._named(name).name for name in wanted.split(",") if name]
+        names = [self._panel_named(name).name for name in wanted.split(",") if name]
 
         async def stream(scope: Scope, receive: Receive, send: Send) -> None:
-            with self._streams.taking_one():
+            with self._streams.acquire():
                 async with aclosing(self._poller.events(names)) as events:
                     unbuffered = {"X-Accel-Buffering": "no"}  # For nginx.
                     response = StreamingResponse(events, 200, unbuffered, "text/event-stream")
@@ -136,7 +141,7 @@ class _Api:
 
     async def control(self, request: Request) -> Response:
         command = await _read_command(request)
-        async with self._one_command:
+        async with self._command_lock:
             match command:
                 case _Pause():
                     await in_thread(self._monitor.pause)
@@ -151,37 +156,39 @@ class _Api:
         from rainband.web import metrics  # Slow to import, and most jobs are never scraped.
 
         await self._poller.overview.latest()
-        assert self._poller.figures
-        return Response(metrics.exposition(self._poller.figures), media_type=metrics.CONTENT_TYPE)
+        assert self._poller.last_overview
+        return Response(
+            metrics.exposition(self._poller.last_overview), media_type=metrics.CONTENT_TYPE
+        )
 
     async def health(self, _: Request) -> Response:
         with suppress(RainbandError):
             await self._poller.overview.latest()
-        status = self._poller.figures.status if self._poller.figures else "unreachable"
+        status = self._poller.last_overview.status if self._poller.last_overview else "unreachable"
         return JSONResponse({"status": status}, 503 if status in ("ended", "unreachable") else 200)
 
-    def _named(self, name: str) -> Panel:
+    def _panel_named(self, name: str) -> Panel:
         if name not in self._panels:
             raise HTTPException(404, "There is no such panel: /api/panels lists them.")
         return self._panels[name]
 
 
-async def _file(request: Request) -> Response:
-    """Without the threads of Starlette's own, each of which would have to wait for a busy job."""
-    if not (path := _page_files().get(request.path_params.get("name", "index.html"))):
+async def _serve_static(request: Request) -> Response:
+    """Serve a file inline. Starlette's StaticFiles uses threads, which a busy job would delay."""
+    if not (path := _static_files().get(request.path_params.get("name", "index.html"))):
         raise HTTPException(404)
     return Response(path.read_bytes(), media_type=_FILE_TYPES[path.suffix])
 
 
 @cache
-def _page_files() -> dict[str, Path]:
+def _static_files() -> dict[str, Path]:
     folder = Path(__file__).with_name("static")
     paths = (path for path in folder.rglob("*") if path.suffix in _FILE_TYPES)
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
-def _check_question_of_stories(question: str) -> None:
-    """The job would take a mistake for a fault of its own."""
+def _check_stories_question(question: str) -> None:
+    """Reject a malformed question here, since the job would treat it as its own failure."""
     from rainband.apps.stories.views.panel_schema import StoryQuery  # Other jobs need not load it.
 
     try:
@@ -206,16 +213,16 @@ async def _read_command(request: Request) -> object:
         ) from None
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _error_response(_: Request, error: Exception) -> Response:
     match error:
         case HTTPException(status_code=status, detail=detail):
-            sentence = _SENTENCES.get(detail, detail)
+            message = _ERROR_MESSAGES.get(detail, detail)
         case RainbandError():
-            status, sentence = 400 if isinstance(error, UsageError) else 503, str(error)
+            status, message = 400 if isinstance(error, UsageError) else 503, str(error)
         case ClientDisconnect():
-            status, sentence = 400, "The request was cut short."
+            status, message = 400, "The request was cut short."
         case _:
             log.error("The dashboard failed to answer a request.", exc_info=error)
-            status, sentence = 500, "The dashboard has a fault: see the job's log."
+            status, message = 500, "The dashboard has a fault: see the job's log."
     headers = getattr(error, "headers", None)
-    return JSONResponse({"error": sentence.encode(errors="replace").decode()}, status, headers)
+    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)

@@ -1,4 +1,4 @@
-"""Serves a job's dashboard on a thread of its own."""
+"""The dashboard's HTTP server, which runs on its own thread, and its access control."""
 
 import asyncio
 import os
@@ -32,6 +32,10 @@ from rainband.engines.overview import Monitor
 from rainband.web.api import make_app
 from rainband.web.poller import Poller
 
+DEFAULT_PORT = 7246
+MAX_CONNECTIONS = 200
+_SHUTDOWN_SECS = 1
+_SERVER_NAME = "The dashboard"
 TOKEN_VARIABLE = "RAINBAND_UI_TOKEN"
 
 _HEADERS = {
@@ -49,6 +53,8 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
+    """The access policy: which requests are allowed, and which need the token."""
+
     token: str = field(repr=False)
     is_token_given: bool
     is_loopback: bool
@@ -59,19 +65,20 @@ class Access:
         if not given and is_loopback:
             return cls(secrets.token_urlsafe(24), False, is_loopback)
         if not (given and is_valid_token(given)):
-            cause = "That token will not do" if given else "Other machines can reach that address"
+            cause = "That token is not valid" if given else "Other machines can reach that address"
             raise UsageError(f"{cause}: set {TOKEN_VARIABLE} to {TOKEN_FORM}.")
         return cls(given, True, is_loopback)
 
-    def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
+    def rejection(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
+        """Return the status and message with which to reject a request, or None to allow it."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        # Elsewhere the token does this job: a site that points its own name here lacks it.
+        # Prevents DNS rebinding. On other addresses the token does, since the site lacks it.
         if self.is_loopback and not is_loopback_host_header(host):
-            return 403, "The dashboard does not go by that name: use localhost or 127.0.0.1."
+            return 403, "The dashboard does not accept that host name: use localhost or 127.0.0.1."
         is_public = path in ("/", "/health") or path.startswith("/static/")
-        is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        is_cross_site = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if origin not in (None, f"http://{host}", f"https://{host}") or (
-            is_foreign and not is_public
+            is_cross_site and not is_public
         ):
             return 403, "Other sites may not use the dashboard: open its own address."
         is_open = method in ("GET", "HEAD") and (is_public or self.is_loopback)
@@ -81,7 +88,7 @@ class Access:
 
 
 class AccessMiddleware:
-    """Stands before the whole application, so that no route or error can miss it."""
+    """Enforces `Access` and adds security headers, outermost so that no route or error skips it."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
@@ -93,31 +100,29 @@ class AccessMiddleware:
             await send(message)
 
         app = self._app
-        if refusal := self._access.refusal(scope["method"], scope["path"], Headers(scope=scope)):
-            status, sentence = refusal
+        if rejection := self._access.rejection(
+            scope["method"], scope["path"], Headers(scope=scope)
+        ):
+            status, message = rejection
             challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-            app = JSONResponse({"error": sentence}, status, challenge)
+            app = JSONResponse({"error": message}, status, challenge)
         await app(scope, receive, send_with_headers)
 
 
-DEFAULT_PORT = 7246
-MAX_CONNECTIONS = 200
-_FAREWELL_SECS = 1
-_SERVER_NAME = "The dashboard"
-
-
 class Dashboard:
-    """A context manager. Its token is RAINBAND_UI_TOKEN, or on loopback by default a new one.
+    """Serves a job's dashboard for the duration of a `with` block.
+
+    The token is the value of RAINBAND_UI_TOKEN. On loopback, a random token is the default.
 
     Args:
-        port: By default 7246, or any free one if that is taken. 0 is any free one.
+        port: By default 7246, or any free port if 7246 is taken. 0 selects any free port.
 
     Raises:
-        UsageError: It cannot listen there, or needs a token to.
+        UsageError: The address cannot be bound, or it is not loopback and no token is set.
     """
 
     address: str
-    """Where it is, without the token."""
+    """The dashboard's URL, without the token."""
     access: Access
 
     def __init__(self, monitor: Monitor, host: str = "127.0.0.1", port: int | None = None) -> None:
@@ -125,7 +130,7 @@ class Dashboard:
 
     @property
     def url(self) -> str:
-        """It has the token, so keep it out of logs."""
+        """The address with the token. Keep it out of logs."""
         return f"{self.address}#token={quote(self.access.token, safe='')}"
 
     def __enter__(self) -> Self:
@@ -142,7 +147,7 @@ class Dashboard:
             ws="none",
             lifespan="off",
             log_config=None,
-            log_level="critical",  # A visitor's mistakes do not belong in the job's log.
+            log_level="critical",  # A client's errors do not belong in the job's log.
             proxy_headers=False,
         )
         self._server = _DashboardServer(config, self._poller)
@@ -158,26 +163,26 @@ class Dashboard:
 
 
 def check_address(host: str, port: int | None) -> None:
-    """Raise what a `Dashboard` there would raise."""
+    """Raise the error, if any, that a `Dashboard` at this address would raise."""
     host = resolve_host(host, _SERVER_NAME)
     Access.of(is_loopback=ip_address(host).is_loopback)
     _listen(host, port).close()
 
 
 class _LimitedProtocol(H11Protocol):
-    """Connections must not use up the job's file descriptors, even if they never say anything."""
+    """Caps and times out connections, so that even silent ones cannot exhaust file descriptors."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         if len(self.connections) > MAX_CONNECTIONS:
             transport.abort()
         else:
-            patience = self.timeout_keep_alive
-            self.timeout_keep_alive_task = self.loop.call_later(patience, transport.close)
+            timeout_secs = self.timeout_keep_alive
+            self.timeout_keep_alive_task = self.loop.call_later(timeout_secs, transport.close)
 
 
 class _DashboardServer(uvicorn.Server):
-    """It stops without the sleeps of uvicorn's own, which would lengthen every job."""
+    """A uvicorn server that stops without uvicorn's sleeps, which would lengthen every job."""
 
     def __init__(self, config: uvicorn.Config, poller: Poller) -> None:
         super().__init__(config)
@@ -190,12 +195,12 @@ class _DashboardServer(uvicorn.Server):
         await asyncio.wrap_future(self._stopped)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Browsers are told how the job ended, but none can hold up the exit."""
+        """Send browsers the job's final status, but do not let any of them delay the exit."""
         for listener in self.servers:
             listener.close()
-        await self._poller.close(_FAREWELL_SECS)
-        if answers := self.server_state.tasks:
-            await asyncio.wait(answers, timeout=_FAREWELL_SECS)
+        await self._poller.close(_SHUTDOWN_SECS)
+        if responses := self.server_state.tasks:
+            await asyncio.wait(responses, timeout=_SHUTDOWN_SECS)
         for connection in list(self.server_state.connections):
             connection.transport.abort()
 

@@ -1,4 +1,4 @@
-"""An overview as Prometheus metrics."""
+"""Exports an `Overview` as Prometheus metrics."""
 
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
@@ -14,7 +14,10 @@ CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
 
 class MetricScope(NamedTuple):
-    """The things that a metric has a value for. Each comes after the values of its labels."""
+    """The objects that a metric has one value for, such as the tasks.
+
+    `members` returns a tuple per object: its label values, and then the object itself.
+    """
 
     labels: tuple[str, ...]
     members: Callable[[Overview], Iterable[tuple[Any, ...]]]
@@ -25,28 +28,36 @@ class MetricDefinition(NamedTuple):
     kind: Literal["counter", "gauge"]
     scope: MetricScope
     value_of: Callable[[Any], float | None]
-    meaning: str
+    help_text: str
 
 
 _JOB = MetricScope((), lambda job: [(job,)])
 _STATUS = MetricScope(
-    ("status",), lambda job: [(each, each == job.status) for each in get_args(JobStatus)]
+    ("status",), lambda job: [(status, status == job.status) for status in get_args(JobStatus)]
 )
-_COMPONENT = MetricScope(("component",), lambda job: [(each.name, each) for each in job.components])
+_COMPONENT = MetricScope(
+    ("component",), lambda job: [(component.name, component) for component in job.components]
+)
 _TASK = MetricScope(
     ("component", "task"),
-    lambda job: [(each.name, task.task, task) for each in job.components for task in each.tasks],
+    lambda job: [
+        (component.name, task.task, task)
+        for component in job.components
+        for task in component.tasks
+    ],
 )
-_SOURCE = MetricScope(("source",), lambda job: [(each.name, each) for each in job.sources])
-_CHECKPOINT = MetricScope((), lambda job: [(each,) for each in job.checkpoints[-1:]])
+_SOURCE = MetricScope(("source",), lambda job: [(source.name, source) for source in job.sources])
+_CHECKPOINT = MetricScope((), lambda job: [(checkpoint,) for checkpoint in job.checkpoints[-1:]])
 
 
-def _gauge(name: str, scope: MetricScope, field: str, meaning: str) -> MetricDefinition:
-    return MetricDefinition(f"rainband_{name}", "gauge", scope, attrgetter(field), meaning)
+def _gauge(name: str, scope: MetricScope, field: str, help_text: str) -> MetricDefinition:
+    return MetricDefinition(f"rainband_{name}", "gauge", scope, attrgetter(field), help_text)
 
 
-def _counter(name: str, scope: MetricScope, field: str, meaning: str) -> MetricDefinition:
-    return MetricDefinition(f"rainband_{name}_total", "counter", scope, attrgetter(field), meaning)
+def _counter(name: str, scope: MetricScope, field: str, help_text: str) -> MetricDefinition:
+    return MetricDefinition(
+        f"rainband_{name}_total", "counter", scope, attrgetter(field), help_text
+    )
 
 
 METRICS = (
@@ -87,9 +98,9 @@ class _OverviewCollector(Collector):
         self._overview = overview
 
     def collect(self) -> Iterator[Metric]:
-        for name, kind, scope, value_of, meaning in METRICS:
+        for name, kind, scope, value_of, help_text in METRICS:
             make = CounterMetricFamily if kind == "counter" else GaugeMetricFamily
-            family = make(name, meaning, labels=["topology", *scope.labels])
+            family = make(name, help_text, labels=["topology", *scope.labels])
             for *labels, member in scope.members(self._overview):
                 if (value := value_of(member)) is not None:
                     family.add_metric([self._overview.name, *map(str, labels)], value)

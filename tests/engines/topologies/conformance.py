@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 
-from witnessed import Witnessed
+from probed import Probed
 
 from rainband import BatchingBolt, Bolt, Function, Grouping, Spout, Stream, Topology
 
@@ -32,14 +32,14 @@ def worker(task):
     return os.getppid() if "storm.id" in task.storm_conf else os.getpid()
 
 
-class Numbers(Witnessed, Spout):
+class Numbers(Probed, Spout):
     outputs = ["n"]
 
     def __init__(self, count):
         self.left, self.going, self.pending = list(range(count))[::-1], False, 0
 
     def next_tuple(self):
-        self.going = self.going or self.ask("go")
+        self.going = self.going or self.query("go")
         if not self.left:
             self.done()
         elif self.going:
@@ -48,21 +48,21 @@ class Numbers(Witnessed, Spout):
             self.emit([n], tup_id=n)
 
     def ack(self, tup_id):
-        self.tell(f"{self.component_name} acked", tup_id, self.pending)
+        self.report(f"{self.component_name} acked", tup_id, self.pending)
         self.pending -= 1
 
     def fail(self, tup_id):
-        self.tell(f"{self.component_name} failed", tup_id)
+        self.report(f"{self.component_name} failed", tup_id)
         super().fail(tup_id)
 
 
-class Show(Witnessed, Bolt):
+class Show(Probed, Bolt):
     def process(self, tup):
         index = self.tasks_of(self.component_name).index(self.task_id)
-        self.tell(self.component_name, index, tup.stream, *tup.values)
+        self.report(self.component_name, index, tup.stream, *tup.values)
 
     def finish(self):
-        self.tell("finished", self.component_name)
+        self.report("finished", self.component_name)
 
 
 class Deal(Bolt):
@@ -76,9 +76,9 @@ class Deal(Bolt):
             self.emit([n], "odd")
 
 
-class Local(Witnessed, Bolt):
+class Local(Probed, Bolt):
     def process(self, tup):
-        self.tell("local", tup.values.n, tup.values.worker == worker(self))
+        self.report("local", tup.values.n, tup.values.worker == worker(self))
 
 
 class Pack(Bolt):
@@ -90,13 +90,13 @@ class Pack(Bolt):
         self.emit([awkward_values()])
 
 
-class Unpack(Witnessed, Bolt):
+class Unpack(Probed, Bolt):
     def process(self, tup):
         if tup.stream == "bulky":
-            self.tell("bulky", tup.values.n, len(tup.values.padding))
+            self.report("bulky", tup.values.n, len(tup.values.padding))
             return
         index = self.tasks_of(self.component_name).index(self.task_id)
-        self.tell(f"values {index}", worker(self), repr(tup.values[0]) == repr(awkward_values()))
+        self.report(f"values {index}", worker(self), repr(tup.values[0]) == repr(awkward_values()))
 
 
 class Relay(Bolt):
@@ -106,11 +106,11 @@ class Relay(Bolt):
         self.emit(tup.values)
 
 
-class Picky(Witnessed, Bolt):
+class Picky(Probed, Bolt):
     def process(self, tup):
         if tup.values.n == 13:
             raise ValueError("unlucky")
-        self.tell("picky", tup.values.n)
+        self.report("picky", tup.values.n)
 
 
 class Forgetful(Bolt):
@@ -145,11 +145,11 @@ class FailOnce(Bolt):
             self.fail(tup)
 
 
-class Batches(Witnessed, BatchingBolt):
+class Batches(Probed, BatchingBolt):
     config = {TICKS: 0.2}
 
     def process_batch(self, key, tups):
-        self.tell("batch", len(tups))
+        self.report("batch", len(tups))
 
 
 class Answer(Bolt):

@@ -1,6 +1,6 @@
 """A spout that raises in mid-stream, and a bolt that raises at the end."""
 
-from witnessed import Witnessed
+from probed import Probed
 
 from rainband import Bolt, Spout, Topology
 
@@ -19,15 +19,15 @@ class Flaky(Spout):
             self.emit([n], tup_id=n)
 
 
-class Total(Witnessed, Bolt):
+class Total(Probed, Bolt):
     count = 0
 
     def process(self, tup):
         self.count += 1
-        self.tell("seen", tup.values.n)
+        self.report("seen", tup.values.n)
 
     def finish(self):
-        self.tell("finishing", self.count)
+        self.report("finishing", self.count)
         raise ZeroDivisionError
 
 

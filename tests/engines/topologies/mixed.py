@@ -1,11 +1,11 @@
 """Python between Storm's own Java test components and a pystorm bolt."""
 
-from witnessed import Witnessed
+from probed import Probed
 
 from rainband import Bolt, Grouping, JavaBolt, JavaSpout, ShellBolt, Spout, Topology
 
 
-class Lines(Witnessed, Spout):
+class Lines(Probed, Spout):
     outputs = ["word", "extra"]
     sent = False
 
@@ -16,12 +16,12 @@ class Lines(Witnessed, Spout):
                 self.emit([word, {"list": [0.1 + 0.2, n]}], tup_id=n)
 
     def ack(self, tup_id):
-        self.tell("acked", tup_id)
+        self.report("acked", tup_id)
 
 
-class Show(Witnessed, Bolt):
+class Show(Probed, Bolt):
     def process(self, tup):
-        self.tell(tup.component, *tup.values)
+        self.report(tup.component, *tup.values)
 
 
 class Mixed(Topology):

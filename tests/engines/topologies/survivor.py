@@ -3,26 +3,26 @@
 import os
 import time
 
-from witnessed import Witnessed
+from probed import Probed
 
 from rainband import Bolt, Grouping, ReliableSpout, Topology
 
 
-class Queue(Witnessed, ReliableSpout):
+class Queue(Probed, ReliableSpout):
     outputs = ["n"]
 
     def initialize(self, storm_conf, context):
         super().initialize(storm_conf, context)
-        self.next = self.settled = self.ask("settled")
+        self.next = self.settled = self.query("settled")
         self.acked, self.due = set(), 0
 
     def next_tuple(self):
-        if time.monotonic() > self.due and not self.ask("stop"):
+        if time.monotonic() > self.due and not self.query("stop"):
             self.due = time.monotonic() + 0.05
             for n in range(self.next, self.next + 50):
                 self.emit([n], tup_id=n)
             self.next += 50
-            self.tell("emitted", self.next)
+            self.report("emitted", self.next)
 
     def ack(self, tup_id):
         self.acked.add(tup_id)
@@ -30,7 +30,7 @@ class Queue(Witnessed, ReliableSpout):
             self.acked.remove(self.settled)
             self.settled += 1
             if self.settled % 50 == 0:
-                self.tell("settled", self.settled)
+                self.report("settled", self.settled)
 
 
 class Relay(Bolt):
@@ -40,10 +40,10 @@ class Relay(Bolt):
         self.emit(tup.values)
 
 
-class Keep(Witnessed, Bolt):
+class Keep(Probed, Bolt):
     def process_frame(self, tups):
-        self.tell("pid", os.getpid())
-        self.tell("kept", *(tup.values.n for tup in tups))
+        self.report("pid", os.getpid())
+        self.report("kept", *(tup.values.n for tup in tups))
 
 
 class Survivor(Topology):

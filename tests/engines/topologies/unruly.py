@@ -6,14 +6,14 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from witnessed import Witnessed
+from probed import Probed
 
 from rainband import Bolt, Spout, Topology
 
 print('{"command": "sync"}\nend')
 
 
-class Few(Witnessed, Spout):
+class Few(Probed, Spout):
     outputs = ["n"]
     n = 0
 
@@ -24,7 +24,7 @@ class Few(Witnessed, Spout):
             self.emit([self.n], tup_id=self.n)
 
     def ack(self, tup_id):
-        self.tell(f"{self.component_name} acked", tup_id)
+        self.report(f"{self.component_name} acked", tup_id)
 
 
 class Noisy(Bolt):
@@ -41,13 +41,13 @@ class Noisy(Bolt):
         self.report_metric("latest", tup.values.n)
 
 
-class Quitter(Witnessed, Bolt):
+class Quitter(Probed, Bolt):
     def initialize(self, storm_conf, context):
         super().initialize(storm_conf, context)
-        self.tell("quitter started", os.getpid())
+        self.report("quitter started", os.getpid())
 
     def process(self, tup):
-        if self.ask("quitter started") < 2:
+        if self.query("quitter started") < 2:
             sys.exit(3)
 
 
@@ -72,11 +72,13 @@ class Trickle(Bolt):
         time.sleep(0.002)
 
 
-class Look(Witnessed, Bolt):
+class Look(Probed, Bolt):
     def initialize(self, storm_conf, context):
         super().initialize(storm_conf, context)
         sees_user = [Path(path).exists() for path in storm_conf["paths"]]
-        self.tell("look", sees_user, bool(find_spec("numpy")), Path("notes/today.txt").read_text())
+        self.report(
+            "look", sees_user, bool(find_spec("numpy")), Path("notes/today.txt").read_text()
+        )
 
     def process(self, tup):
         pass

@@ -105,3 +105,7 @@ class _Sums(Launchable):
 
 
 sums = _Sums()
+
+
+def sums_config(folder):
+    return {"folder": str(folder), "rainband.checkpoint.secs": 0.2}

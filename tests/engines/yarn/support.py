@@ -14,7 +14,7 @@ def make_authority(folder, name="ca"):
 
 
 def make_certificate(folder, name, *, ca="ca", kind=EC, host="localhost", usage=None):
-    """Returns the options that name it."""
+    """Create a signed certificate, and return the command-line options that name it."""
     extensions = [
         "basicConstraints=CA:FALSE",
         f"subjectAltName=DNS:{host}",
@@ -34,13 +34,13 @@ def tls_options(folder, name):
 
 
 def use_older_form(folder, name):
-    """Of its key: what OpenSSL 1 and cfssl write."""
+    """Convert a certificate's key to the format that OpenSSL 1 and cfssl write."""
     openssl(folder, f"pkey -in {name}.key -traditional -out converted.key")
     (folder / "converted.key").replace(folder / f"{name}.key")
 
 
 def make_empty_distribution(folder):
-    """It has the right names, and nothing in them."""
+    """Create a distribution whose jars have the right names but are empty."""
     for jar in ("lib/storm-server-2.8.3.jar", "lib-worker/storm-client-2.8.3.jar"):
         (folder / jar).parent.mkdir(parents=True)
         (folder / jar).write_bytes(b"PK\x05\x06" + bytes(18))

@@ -32,7 +32,7 @@ pytestmark = [pytest.mark.hadoop, pytest.mark.timeout(1800)]
 EXAMPLE = Path(__file__).parents[3] / "examples" / "running_count.py"
 JAVA = shutil.which("java")
 SECRET = 'it\'s $(not) "run" hush-hush'
-PATIENCE_SECS = 600
+TIMEOUT_SECS = 600
 # But not its short timeouts, which a busy machine would trip.
 SETTINGS = {
     key: value for key, value in TUNING.items() if not ("timeout" in key or "launch" in key)
@@ -90,11 +90,11 @@ def status(name, exit_status=0):
     )
 
 
-def status_when(name, holds):
-    return wait_until(lambda: holds(seen := status(name)) and seen, "the status", PATIENCE_SECS)
+def status_when(name, condition):
+    return wait_until(lambda: condition(seen := status(name)) and seen, "the status", TIMEOUT_SECS)
 
 
-def ask_yarn(path):
+def yarn_get(path):
     return httpx.get(f"{os.environ['RAINBAND_YARN']}/ws/v1/cluster/{path}", trust_env=False).json()
 
 
@@ -103,7 +103,7 @@ def staged():
 
 
 def processes():
-    """Of all that were started in a container: its id, its command, and its environment."""
+    """Return the id, command and environment of every process that runs in a container."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -131,10 +131,10 @@ def node_has_keys():
 
 def assert_nothing_is_left():
     wait_until(
-        lambda: not ask_yarn("metrics")["clusterMetrics"]["containersAllocated"], "containers"
+        lambda: not yarn_get("metrics")["clusterMetrics"]["containersAllocated"], "containers"
     )
     wait_until(lambda: not processes(), "the containers' processes to end")
-    assert not ask_yarn("apps?states=NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING")["apps"]
+    assert not yarn_get("apps?states=NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING")["apps"]
     assert all(path.name.startswith("storm-") for path in staged().glob("*"))
     wait_until(lambda: not node_has_keys(), "the keys to go")
 
@@ -146,8 +146,8 @@ def count_of_rain(storm):
     return int(done.stdout or 0)
 
 
-def refuses_strangers(port, pems):
-    """Whether a client that shows no certificate is told that it must."""
+def requires_certificate(port, pems):
+    """Return whether the port rejects a client that presents no certificate."""
     context = ssl.create_default_context(cafile=pems / "ca.pem")
     try:
         with (
@@ -186,8 +186,8 @@ class TestWithTls:
         assert f"--storm={seen['storm']}" == storm[0]
         assert seen["storm"] in command("yarn", "status", "--name=proof").stdout
         assert seen["application"] in zookeeper_roots()
-        twin = command(*launch_arguments("proof", "--insecure"), status=2)
-        assert "already running" in twin.stderr
+        duplicate = command(*launch_arguments("proof", "--insecure"), status=2)
+        assert "already running" in duplicate.stderr
         elsewhere = f"--staging={os.environ['RAINBAND_HDFS']}/homes/other"
         assert (
             "staged elsewhere"
@@ -211,14 +211,14 @@ class TestWithTls:
     @classmethod
     def counting(cls, storm):
         """A topology with a function. It is left running, for the shutdown to end."""
-        command("submit", EXAMPLE, "--workers=2", f"--timeout={PATIENCE_SECS}", *storm)
-        wait_until(lambda: count_of_rain(storm), "an answer", PATIENCE_SECS)
+        command("submit", EXAMPLE, "--workers=2", f"--timeout={TIMEOUT_SECS}", *storm)
+        wait_until(lambda: count_of_rain(storm), "an answer", TIMEOUT_SECS)
 
     @pytest.mark.usefixtures("counting")
-    def test_no_port_is_open_to_strangers(self, storm, pems):
+    def test_every_port_requires_a_certificate(self, storm, pems):
         ports = listening_ports()
         assert len(ports) == 6  # Nimbus, the DRPC server's two, the Supervisor and two workers.
-        assert all(refuses_strangers(port, pems) for port in ports)
+        assert all(requires_certificate(port, pems) for port in ports)
         for options in (
             [storm[0].replace("tls://", "")],
             storm[:2],
@@ -238,7 +238,7 @@ class TestWithTls:
             *cluster_folder().glob(f"nm-local-dir/**/{application}/container*/*.yaml"),
         ]
         public = [
-            json.dumps(ask_yarn(f"apps/{application}")),
+            json.dumps(yarn_get(f"apps/{application}")),
             *(line for _, line, _ in processes()),
             *(file.read_text(errors="replace") for file in files if file.is_file()),
         ]
@@ -247,10 +247,10 @@ class TestWithTls:
             assert not any(secret in text for text in public)
 
         assert node_has_keys()
-        (parcel,) = staged().glob("proof.*/parcel.tar")
-        assert b"PRIVATE KEY" in parcel.read_bytes()
-        strangers = locate(str(parcel).replace("://", "://bob@"))
-        for attempt in (strangers.read_bytes, strangers.with_name("wishes.json").unlink):
+        (archive,) = staged().glob("proof.*/parcel.tar")
+        assert b"PRIVATE KEY" in archive.read_bytes()
+        as_other_user = locate(str(archive).replace("://", "://bob@"))
+        for attempt in (as_other_user.read_bytes, as_other_user.with_name("wishes.json").unlink):
             with pytest.raises(PermissionError):
                 attempt()
 
@@ -275,12 +275,12 @@ class TestWithTls:
         kept, new = seen["supervisors"]
         assert (kept, new["ready"]) == (second, True)
         assert not any(first["container"] in env for _, _, env in processes())
-        wait_until(lambda: count_of_rain(storm), "the workers to move", PATIENCE_SECS)
+        wait_until(lambda: count_of_rain(storm), "the workers to move", TIMEOUT_SECS)
 
         command("yarn", "scale", 1, "--name=proof")
         assert status("proof")["supervisors"] == [second]
-        assert ask_yarn(f"apps/{seen['application']}")["app"]["runningContainers"] == 2
-        wait_until(lambda: count_of_rain(storm), "the workers to move", PATIENCE_SECS)
+        assert yarn_get(f"apps/{seen['application']}")["app"]["runningContainers"] == 2
+        wait_until(lambda: count_of_rain(storm), "the workers to move", TIMEOUT_SECS)
 
 
 def test_an_open_cluster_from_an_archive_and_its_end(tmp_path):
@@ -331,9 +331,9 @@ def test_a_bad_distribution_is_uploaded_once(tmp_path):
     hollow = make_empty_distribution(tmp_path)
     arguments = launch_arguments("hollow", "--insecure", distribution=hollow)
     for upload in ("Uploading Storm", "HDFS already has this Storm"):
-        said = command(*arguments, status=1).stderr
-        assert upload in said
-        assert "does not have the classes of Storm" in said
+        stderr = command(*arguments, status=1).stderr
+        assert upload in stderr
+        assert "does not have the classes of Storm" in stderr
     assert_nothing_is_left()
 
 
@@ -346,7 +346,7 @@ def test_a_certificate_that_does_not_name_the_node(pems):
 def test_an_interrupted_launch_leaves_nothing():
     arguments = [*RAINBAND, *launch_arguments("interrupted", "--insecure")]
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as launching:
-        wait_until(processes, "a container", PATIENCE_SECS)
+        wait_until(processes, "a container", TIMEOUT_SECS)
         launching.send_signal(signal.SIGINT)
     assert launching.returncode == 130
     assert_nothing_is_left()

@@ -1,6 +1,7 @@
-"""Lets the same user's other processes call an embedded job's functions.
+"""Lets other processes of the same user call an embedded job's functions.
 
-A job listens on a local socket, never the network, and lists it in a folder only its user can read.
+A job listens on a local socket, never on the network. It registers the socket's address and key
+in a folder that only its user can read.
 """
 
 import json
@@ -29,48 +30,50 @@ def _jobs_folder() -> Path:
 
 
 @contextmanager
-def serving_calls(switchboard: LocalDispatcher) -> Iterator[None]:
+def serving_calls(dispatcher: LocalDispatcher) -> Iterator[None]:
     key = secrets.token_hex()
-    listing = _jobs_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+    registration = _jobs_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
     with Listener(backlog=128, authkey=key.encode()) as listener:
-        entry = {"address": listener.address, "key": key, "functions": switchboard.functions}
+        entry = {"address": listener.address, "key": key, "functions": dispatcher.functions}
         entry["folder"] = str(Path.cwd())
         try:
-            listing.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            listing.touch(mode=0o600)
-            listing.write_text(json.dumps(entry))
+            registration.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            registration.touch(mode=0o600)
+            registration.write_text(json.dumps(entry))
         except OSError as error:
             log.warning(
                 "Callers find a job through %s, which cannot be written (%s): to call this one, "
                 "set XDG_CACHE_HOME to another folder.",
-                listing.parent,
+                registration.parent,
                 error.strerror,
             )
-        threading.Thread(target=_accept, args=[listener, switchboard, listing], daemon=True).start()
+        threading.Thread(
+            target=_accept, args=[listener, dispatcher, registration], daemon=True
+        ).start()
         try:
             yield
         finally:
             with suppress(OSError, EOFError):
-                listing.unlink(missing_ok=True)
-                Client(listener.address).close()  # Wakes the thread, which then ends.
+                registration.unlink(missing_ok=True)
+                Client(listener.address).close()  # Unblocks the accepting thread, which then ends.
 
 
 def call_local_job(function: str, args: str, timeout: float) -> str:
     jobs = list(_running_jobs())
-    offering = [job for job in jobs if function in job["functions"]]
-    offering = [job for job in offering if job["folder"] == str(Path.cwd())] or offering
-    if len(offering) > 1:
-        folders = ", ".join(sorted({job["folder"] for job in offering}))
+    candidates = [job for job in jobs if function in job["functions"]]
+    candidates = [job for job in candidates if job["folder"] == str(Path.cwd())] or candidates
+    if len(candidates) > 1:
+        folders = ", ".join(sorted({job["folder"] for job in candidates}))
         raise UsageError(
-            f"{len(offering)} running jobs have {function!r}, in {folders}: call from a folder "
+            f"{len(candidates)} running jobs have {function!r}, in {folders}: call from a folder "
             "that has only the one you mean, or stop all but one."
         )
-    if not offering:
+    if not candidates:
         known = sorted({name for job in jobs for name in job["functions"]})
         fix = f"use one of {known}" if known else "start one, or name a cluster with --storm"
         raise UsageError(f"No job on this machine has the function {function!r}: {fix}.")
     try:
-        with Client(offering[0]["address"], authkey=offering[0]["key"].encode()) as job:
+        with Client(candidates[0]["address"], authkey=candidates[0]["key"].encode()) as job:
             job.send_bytes(json.dumps([function, args, timeout]).encode())
             reply = json.loads(job.recv_bytes())
     except (OSError, EOFError):
@@ -81,29 +84,29 @@ def call_local_job(function: str, args: str, timeout: float) -> str:
 
 
 def _running_jobs() -> Iterator[dict[str, Any]]:
-    for listing in _jobs_folder().glob("*.json"):
+    for registration in _jobs_folder().glob("*.json"):
         try:
-            job = json.loads(listing.read_text())
+            job = json.loads(registration.read_text())
             Client(job["address"]).close()
-        except (ConnectionRefusedError, FileNotFoundError):  # It was killed.
-            listing.unlink(missing_ok=True)
-        except ValueError:  # It is only just starting.
+        except (ConnectionRefusedError, FileNotFoundError):  # The job was killed.
+            registration.unlink(missing_ok=True)
+        except ValueError:  # The job is still writing its registration.
             continue
         else:
             yield job
 
 
-def _accept(listener: Listener, switchboard: LocalDispatcher, listing: Path) -> None:
-    while listing.exists():
+def _accept(listener: Listener, dispatcher: LocalDispatcher, registration: Path) -> None:
+    while registration.exists():
         with suppress(OSError, EOFError, AuthenticationError):
             caller = listener.accept()
-            threading.Thread(target=_serve, args=[caller, switchboard], daemon=True).start()
+            threading.Thread(target=_serve, args=[caller, dispatcher], daemon=True).start()
 
 
-def _serve(caller: "Connection[Any, Any]", switchboard: LocalDispatcher) -> None:
+def _serve(caller: "Connection[Any, Any]", dispatcher: LocalDispatcher) -> None:
     with caller, suppress(OSError, EOFError):
         try:
-            reply = {"result": switchboard.call(*json.loads(caller.recv_bytes(_MAX_MESSAGE_BYTES)))}
+            reply = {"result": dispatcher.call(*json.loads(caller.recv_bytes(_MAX_MESSAGE_BYTES)))}
         except RainbandError as error:
             reply = {"error": str(error)}
         caller.send_bytes(json.dumps(reply).encode())

@@ -1,4 +1,4 @@
-"""The calls of an embedded topology's functions."""
+"""The embedded engine's DRPC dispatcher."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -11,33 +11,38 @@ from rainband.core.errors import CallError, UsageError
 
 
 class LocalDispatcher:
-    """Any thread may place a call."""
+    """Queues calls for a topology's functions, and returns each result to its caller.
+
+    Any thread may submit a call.
+    """
 
     def __init__(
         self, functions: Iterable[str], on_call: Callable[[], None] = lambda: None
     ) -> None:
         self._on_call = on_call
-        self._waiting: dict[str, deque[Call]] = {name: deque() for name in functions}
+        self._queues: dict[str, deque[Call]] = {name: deque() for name in functions}
         self._answers: dict[str, Future[str]] = {}
-        self._placed: dict[str, tuple[str, Call]] = {}
-        self._numbers = count(1)
+        self._unanswered: dict[str, tuple[str, Call]] = {}
+        self._request_ids = count(1)
         self._closed = False
 
     @property
     def functions(self) -> list[str]:
-        return list(self._waiting)
+        return list(self._queues)
 
     def call(self, function: str, args: str, timeout: float) -> str:
         return self.wait(self.submit(function, args), timeout)
 
     def submit(self, function: str, args: str) -> Future[str]:
-        if function not in self._waiting:
+        if function not in self._queues:
             raise UsageError(f"There is no function {function!r}: use one of {self.functions}.")
-        request = str(next(self._numbers))
+        request = str(next(self._request_ids))
         answer = self._answers[request] = Future()
-        self._placed[request] = function, (call := Call(args, request))
-        answer.add_done_callback(lambda _: (self._answers.pop(request), self._placed.pop(request)))
-        self._waiting[function].append(call)
+        self._unanswered[request] = function, (call := Call(args, request))
+        answer.add_done_callback(
+            lambda _: (self._answers.pop(request), self._unanswered.pop(request))
+        )
+        self._queues[function].append(call)
         self._on_call()
         if self._closed:
             self.close()
@@ -51,11 +56,11 @@ class LocalDispatcher:
             raise CallError(f"The call timed out: there was no answer in {timeout:g} s.") from None
 
     def requeue_unanswered(self) -> None:
-        """For when the tasks that had taken the unanswered calls are gone."""
-        for waiting in self._waiting.values():
-            waiting.clear()
-        for function, call in self._placed.copy().values():
-            self._waiting[function].append(call)
+        """Queue all unanswered calls again, after the tasks that took them have been replaced."""
+        for queue in self._queues.values():
+            queue.clear()
+        for function, call in self._unanswered.copy().values():
+            self._queues[function].append(call)
 
     def close(self) -> None:
         self._closed = True
@@ -63,9 +68,9 @@ class LocalDispatcher:
             self.refuse(request, "the job has ended")
 
     def take(self, function: str) -> Call | None:
-        waiting = self._waiting[function]
-        while waiting:
-            if (call := waiting.popleft()).request in self._answers:
+        queue = self._queues[function]
+        while queue:
+            if (call := queue.popleft()).request in self._answers:
                 return call
         return None
 

@@ -1,7 +1,7 @@
-"""Hosts every task of a topology on one thread.
+"""The single-threaded engine, which hosts every task of a topology.
 
-Sending a frame is a call to the task that receives it. So there is no queue to grow, and a slow
-bolt holds its spout back exactly as much as it must.
+Sending a frame is a direct call to the receiving task. So there are no queues, and backpressure
+is implicit: a slow bolt blocks its spout for exactly as long as it takes.
 """
 
 import math
@@ -34,31 +34,32 @@ class TaskStatus(NamedTuple):
     metrics: dict[str, Any]
     pending: int
     has_more: bool
-    """Whether it is a spout that is not done."""
+    """Whether the task is a spout that is not exhausted."""
     meter: Meter
 
 
 @dataclass(eq=False)
 class TupleTree:
-    """A frame and all that is anchored to it."""
+    """A spout's frame and all frames anchored to it, which succeed or fail together."""
 
     report: Callable[[bool], None]
-    """Told whether it succeeded."""
+    """Called with True when every frame is acked, and with False when a frame fails."""
     open_frames: int = 0
 
 
 Receipt = frozenset[TupleTree]
+"""The trees that a delivered frame belongs to. The bolt passes it back to ack or fail."""
 
 
 class _Halt(BaseException):
-    """Carries an error out through the tasks upstream, whose `except Exception` must not see it."""
+    """Carries a fatal error up through the sending tasks, past their `except Exception`."""
 
     def __init__(self, error: RainbandError) -> None:
         self.error = error
 
 
 class Engine:
-    """Does nothing by itself: its owner calls `step`, and owns the clock."""
+    """Runs tasks only when its owner calls `step`. The owner also supplies the clock."""
 
     has_queues = False
 
@@ -78,7 +79,9 @@ class Engine:
         self.stopwatch = Stopwatch(now)
         self._next_ticks: dict[int, float] = {}
         self._closers = ExitStack()
-        self._wakes: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
+        self._wakeups: SimpleQueue[None] = (
+            SimpleQueue()
+        )  # Unlike an Event, safe in a signal handler.
         self._idle_wait_secs = MIN_IDLE_WAIT_SECS
 
     def start(self, *, with_spouts: bool = True) -> None:
@@ -88,7 +91,7 @@ class Engine:
                 self.start_task(node, task_id)
 
     def start_task(self, node: Node, task_id: int) -> None:
-        """Start a task, in place of any that had this id."""
+        """Start a task, replacing any earlier task with this id."""
         task = self._make_task(node, task_id)
         first_start = task_id not in self.spouts and task_id not in self.bolts
         if isinstance(task, SpoutTask):
@@ -106,7 +109,7 @@ class Engine:
         return self.spouts.get(task_id) or self.bolts[task_id]
 
     def step(self) -> bool:
-        """Do one round of work. Return whether there may be more to do at once."""
+        """Send due ticks and poll each spout once. Return whether more work may be ready."""
         with unwrapping_halts():
             self._send_ticks()
             busy = self._poll_spouts()
@@ -120,35 +123,38 @@ class Engine:
 
     @property
     def drained(self) -> bool:
-        """Whether the job can finish. Ask after a `step` that found nothing to do."""
-        return self._input_over and not any(each.tracker.pending for each in self.spouts.values())
+        """Whether the job can finish. Valid only after a `step` that returned False."""
+        return self._input_over and not any(spout.tracker.pending for spout in self.spouts.values())
 
     def next_deadline(self) -> float:
-        """When the next tick, timeout or replay is due."""
+        """Return the time at which the next tick, timeout or replay is due."""
         deadlines = (spout.tracker.next_deadline() for spout in self.spouts.values())
-        times = [*self._next_ticks.values(), *(each for each in deadlines if each is not None)]
+        times = [*self._next_ticks.values(), *(at for at in deadlines if at is not None)]
         return min(times, default=math.inf)
 
     def wait_for_work(self) -> None:
+        """Block until `wake` is called or the idle wait has passed."""
         with suppress(Empty):
-            self._wakes.get(timeout=self.next_idle_wait_secs())
+            self._wakeups.get(timeout=self.next_idle_wait_secs())
             while True:
-                self._wakes.get_nowait()
+                self._wakeups.get_nowait()
 
     def next_idle_wait_secs(self) -> float:
-        """Each nap is longer than the last, until there is work."""
-        longest = (each.component.idle_secs for each in self.spouts.values() if not each.exhausted)
-        self._idle_wait_secs = min(2 * self._idle_wait_secs, MAX_IDLE_WAIT_SECS, *longest)
+        """Return how long to wait for work. The wait doubles each time, until there is work."""
+        poll_intervals = (
+            spout.component.idle_secs for spout in self.spouts.values() if not spout.exhausted
+        )
+        self._idle_wait_secs = min(2 * self._idle_wait_secs, MAX_IDLE_WAIT_SECS, *poll_intervals)
         return max(min(self._idle_wait_secs, self.next_deadline() - self.now()), 0)
 
     def statuses(self) -> dict[int, TaskStatus]:
-        statuses = {}
+        by_task = {}
         for task in map(self.task, [*self.spouts, *self.bolts]):
             spout = self.spouts.get(task.id)
             backlog = (spout.tracker.pending, not spout.exhausted) if spout else (0, False)
             metrics, meter = dict(task.component.metrics), self.stopwatch.read(task.meter)
-            statuses[task.id] = TaskStatus(task.node.name, task.counts, metrics, *backlog, meter)
-        return statuses
+            by_task[task.id] = TaskStatus(task.node.name, task.counts, metrics, *backlog, meter)
+        return by_task
 
     def finish(self, components: Collection[str] | None = None) -> None:
         with unwrapping_halts():
@@ -159,10 +165,10 @@ class Engine:
     def close(self) -> None:
         self._closers.close()
 
-    # What tasks ask of their host.
+    # The host interface, which tasks call.
 
     def wake(self) -> None:
-        self._wakes.put(None)
+        self._wakeups.put(None)
 
     def is_local(self, task: int) -> bool:
         return True
@@ -193,7 +199,7 @@ class Engine:
             tree.report(False)
 
     def abandon(self, receipt: Receipt) -> None:
-        """Nothing refers to a tree but its frames, so there is nothing to clean up."""
+        """Do nothing: only its frames refer to a tree, so there is nothing to clean up."""
 
     def halt(self, error: ComponentError) -> None:
         raise error
@@ -209,7 +215,7 @@ class Engine:
         return self.stopping or all(spout.exhausted for spout in self.spouts.values())
 
     @property
-    def _spouts_order(self) -> StandbyReason | None:
+    def _standby_reason(self) -> StandbyReason | None:
         if self.handing_over:
             return StandbyReason.HAND_OVER
         return StandbyReason.STOP if self.stopping else None if self.active else StandbyReason.PAUSE
@@ -222,11 +228,11 @@ class Engine:
         return self.spouts.values()
 
     def _poll_spouts(self) -> bool:
-        busy, order = False, self._spouts_order
+        busy, standby = False, self._standby_reason
         for spout in self._spouts_to_poll():
-            if order is not StandbyReason.HAND_OVER:
-                spout.set_active(order is None)
-            busy |= spout.poll(order)
+            if standby is not StandbyReason.HAND_OVER:
+                spout.set_active(standby is None)
+            busy |= spout.poll(standby)
         return busy
 
     def _send_ticks(self) -> None:
@@ -235,14 +241,18 @@ class Engine:
         for task in due:
             bolt = self.bolts[task]
             interval = bolt.node.settings.tick_secs or math.inf
-            # Ticks that were missed are skipped, so a slow bolt is not buried in them.
+            # Skip missed ticks, so that they do not pile up behind a slow bolt.
             missed = (now - self._next_ticks[task]) // interval
             self._next_ticks[task] += (missed + 1) * interval
             bolt.tick()
 
 
 def assign_task_ids(plan: TopologyPlan) -> dict[str, tuple[int, ...]]:
-    """As Storm does. Raises `TopologyError` if the topology cannot run without Storm."""
+    """Return each component's task ids, numbered as Storm numbers them.
+
+    Raises:
+        TopologyError: A component is not in Python, so the topology needs Storm.
+    """
     for node in plan.nodes.values():
         if node.is_foreign:
             raise TopologyError(f"{node} is not in Python, so it needs Storm: use rainband submit.")
@@ -252,6 +262,7 @@ def assign_task_ids(plan: TopologyPlan) -> dict[str, tuple[int, ...]]:
 
 @contextmanager
 def unwrapping_halts() -> Iterator[None]:
+    """Wrap every entry into task code in this, to turn a `_Halt` back into its error."""
     try:
         yield
     except _Halt as halt:

@@ -1,4 +1,4 @@
-"""Runs a topology on the embedded engine, in real time."""
+"""`Job` and `run`: the public API for running a topology or flow on the embedded engine."""
 
 import logging
 import signal
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from rainband.core.drpc import DEFAULT_TIMEOUT_SECS, as_arguments
+from rainband.core.drpc import DEFAULT_TIMEOUT_SECS
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.plan import make_plan
 from rainband.core.runtime.metrics import Counts
@@ -19,7 +19,7 @@ from rainband.core.topology import Placement, Runnable, TopologyFactory, refuse_
 from rainband.engines.dead_letter_file import prepare_dead_letter_file
 from rainband.engines.loader import refuse_while_loading
 from rainband.engines.local.engine import WORKER_NAME
-from rainband.engines.local.runner import JobRunner
+from rainband.engines.local.runner import JobRunner, check_worker_count
 from rainband.fs import Location, PathOrUrl
 
 if TYPE_CHECKING:
@@ -27,19 +27,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MAX_WORKERS = 256
-
 
 @dataclass(frozen=True)
 class Report:
-    """How a job went."""
+    """The outcome of a job, or its progress so far."""
 
     counts: Mapping[str, Counts]
     """Tuple counts by component."""
     metrics: Mapping[str, list[dict[str, Any]]]
     """By component, what each task last passed to `report_metric`."""
     stopped: bool
-    """Whether it was asked to stop before its spouts were done and their tuples settled."""
+    """Whether the job was stopped while a spout still had input or pending tuples."""
     dead_letter_file: Location
 
     @property
@@ -48,13 +46,13 @@ class Report:
 
 
 class Job:
-    """One run of a topology or flow. While `run` is at work, any thread may call the other methods.
+    """One run of a topology or flow. While `run` blocks, any thread may call the other methods.
 
     Args:
-        config: Settings on top of the topology's own.
-        dead_letters: A file, here or on HDFS. By default `<Topology>.dead-letters.jsonl`.
-        workers: How many processes share the tasks. With 1, they run in the caller's.
-        state: For a flow, the folder or Redis URL that it is checkpointed in and resumes from.
+        config: Settings that override the topology's own.
+        dead_letters: A local or HDFS file. By default `<Topology>.dead-letters.jsonl`.
+        workers: The number of worker processes. With 1, tasks run in the calling process.
+        state: For a flow, the folder or Redis URL that holds its checkpoints.
 
     Raises:
         TopologyError: The topology is declared wrongly.
@@ -69,17 +67,17 @@ class Job:
         workers: int = 1,
         state: str | PathLike[str] | None = None,
     ) -> None:
-        self._blueprint = topology if isinstance(topology, TopologyFactory) else None
-        name = self._blueprint.name if self._blueprint else make_plan(topology, config).name
+        self._factory = topology if isinstance(topology, TopologyFactory) else None
+        name = self._factory.name if self._factory else make_plan(topology, config).name
         self._dead_letter_file = prepare_dead_letter_file(
             dead_letters or f"{name}.dead-letters.jsonl"
         )
-        _check_workers(workers)
+        check_worker_count(workers)
         self._config = config = config or {}
-        if self._blueprint:
-            place = None if state is None else str(state)
-            placement = Placement(place, workers, str(self._dead_letter_file))
-            self._config = config = self._blueprint.configure(config, placement)
+        if self._factory:
+            state_location = None if state is None else str(state)
+            placement = Placement(state_location, workers, str(self._dead_letter_file))
+            self._config = config = self._factory.configure(config, placement)
         else:
             refuse_state(state)
         self._runner = JobRunner(topology, config, self._dead_letter_file, workers)
@@ -87,9 +85,9 @@ class Job:
         self._lock = threading.Lock()
 
     def run(self) -> Report:
-        """Run until every spout is done, or `stop` is called, and the last tuple has settled.
+        """Run until the spouts are done, or `stop` is called, and no tuple is pending.
 
-        On the main thread, Ctrl-C and SIGTERM call `stop`. A second one raises KeyboardInterrupt.
+        On the main thread, Ctrl-C and SIGTERM call `stop`, and a repeat raises KeyboardInterrupt.
 
         Raises:
             ComponentError: A spout or bolt stopped the job.
@@ -98,15 +96,15 @@ class Job:
         _refuse_in_starting_worker()
         runner = self._runner
         with (
-            self._blueprint.running(self._config) if self._blueprint else nullcontext(),
+            self._factory.running(self._config) if self._factory else nullcontext(),
             closing(runner),
             closing(runner.calls),
             self._stopping_on_signals(),
-            self._taking_calls(),
+            self._serving_calls(),
         ):
             runner.start()
             try:
-                runner.work()
+                runner.run_until_drained()
                 runner.execution.engine.finish()
             except RainbandError as error:
                 runner.meter.record_error(str(error))
@@ -114,23 +112,21 @@ class Job:
             finally:
                 report = self.report()
                 if report.dead_letters:
-                    tally = count_of(report.dead_letters, "record" if self._blueprint else "tuple")
-                    log.warning("%s went to the dead letters: %s", tally, report.dead_letter_file)
+                    summary = count_of(report.dead_letters, "record" if self._factory else "tuple")
+                    log.warning("%s went to the dead letters: %s", summary, report.dead_letter_file)
         return report
 
     def call(self, function: str, args: object = "", timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
-        """Ask one of the topology's functions, and wait for its answer or a `CallError`."""
-        return self._runner.calls.call(function, as_arguments(args), timeout)
+        """Call one of the topology's functions (DRPC). Return its result, or raise `CallError`."""
+        return self._runner.call(function, args, timeout)
 
     def deactivate(self) -> None:
-        """Pause the spouts. Tuples that are under way still settle, and a flow answers calls."""
-        self._runner.active = False
-        self._runner.wake()
+        """Pause the spouts. Tuples in flight still complete, and a flow still answers calls."""
+        self._runner.pause()
 
     def activate(self) -> None:
         """Resume the spouts."""
-        self._runner.active = True
-        self._runner.wake()
+        self._runner.resume()
 
     def stop(self) -> None:
         """Take no new input, and let `run` return once the topology has drained or timed out."""
@@ -138,36 +134,35 @@ class Job:
         self._runner.wake()
 
     def rescale(self, workers: int) -> None:
-        """Checkpoint a running flow, and return once so many workers have taken it over.
+        """Checkpoint a running flow, and return once it has resumed on `workers` processes.
 
         Raises:
-            UsageError: It cannot be done safely, so nothing has changed.
-            RainbandError: The workers could not start, and the job goes on with as many as before.
+            UsageError: Rescaling is not safe now. Nothing has changed.
+            RainbandError: The new workers could not start. The job continues with the old number.
         """
-        _check_workers(workers)
-        self.monitor()  # So that it has the figures of every leg.
+        self.monitor()  # It must exist before the rescale, to keep this execution's totals.
         self._runner.rescale(workers)
 
     def monitor(self) -> "Monitor":
-        """What a dashboard shows of the job, and its controls."""
+        """Return the job's metrics and controls, as a dashboard uses them."""
         from rainband.engines.local.monitor import JobMonitor  # Slow to import.
 
         with self._lock:
-            self._monitor = self._monitor or JobMonitor(self, self._runner)
+            self._monitor = self._monitor or JobMonitor(self._runner)
         return self._monitor
 
     def report(self) -> Report:
-        """How it has gone so far. With several workers, as of a second ago."""
+        """Return the progress so far. With several workers it may be a second old."""
         execution = self._runner.execution
-        statuses = [state for _, state in sorted(execution.engine.statuses().items())]
+        statuses = [status for _, status in sorted(execution.engine.statuses().items())]
         metrics = {
-            name: [state.metrics for state in statuses if state.component == name]
+            name: [status.metrics for status in statuses if status.component == name]
             for name in execution.engine.plan.nodes
         }
-        stopped = any(state.has_more or state.pending for state in statuses)
+        stopped = any(status.has_more or status.pending for status in statuses)
         return Report(execution.counts(), metrics, stopped, self._dead_letter_file)
 
-    def _taking_calls(self) -> AbstractContextManager[None]:
+    def _serving_calls(self) -> AbstractContextManager[None]:
         if not self._runner.calls.functions:
             return nullcontext()
         from rainband.engines.local.call_server import serving_calls  # Slow to import.
@@ -191,13 +186,8 @@ class Job:
                 signal.signal(number, handler)
 
 
-def _check_workers(workers: int) -> None:
-    if not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
-        raise UsageError(f"Use 1 to {MAX_WORKERS} workers.")
-
-
 def _refuse_in_starting_worker() -> None:
-    """Or a worker that a rescale starts would run the whole job again, as it imports the file."""
+    """Stop a new worker from running the whole job again while it imports the main module."""
     processes = sys.modules.get("multiprocessing")
     if (
         processes

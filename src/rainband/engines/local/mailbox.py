@@ -1,4 +1,4 @@
-"""A worker's connections: one to the foreman, and local sockets to and from its peers."""
+"""The messages between the supervisor and its workers, and a worker's connections for them."""
 
 import os
 import pickle
@@ -19,12 +19,17 @@ from rainband.engines.local.engine import TaskStatus
 WorkerAddress = str
 
 
+# From the supervisor to a worker.
+
+
 class PeerAddresses(NamedTuple):
     addresses: list[WorkerAddress | None]
-    """By worker, or None while it is down."""
+    """Each worker's address, or None while that worker is down."""
 
 
 class StatusRequest(NamedTuple):
+    """Sets the worker's control flags, and requests a `WorkerStatus`."""
+
     number: int
     active: bool
     stopping: bool
@@ -37,7 +42,7 @@ class FinishComponent(NamedTuple):
 
 
 class CloseWorker(NamedTuple):
-    pass
+    """Tells a worker to close. The worker sends it back once it has closed."""
 
 
 class CallRequest(NamedTuple):
@@ -45,7 +50,7 @@ class CallRequest(NamedTuple):
     call: Call
 
 
-# From a worker to the foreman, as are log records and errors.
+# From a worker to the supervisor. Workers also send log records and errors.
 
 
 class WorkerReady(NamedTuple):
@@ -53,22 +58,22 @@ class WorkerReady(NamedTuple):
 
 
 class SpoutExhausted(NamedTuple):
-    """A spout is done, so a `StatusRequest` is worth its while."""
+    """Prompts an early `StatusRequest`, since the job may now be able to finish."""
 
 
 class WorkerStatus(NamedTuple):
-    """The answer to a `StatusRequest`."""
+    """The reply to a `StatusRequest`."""
 
     tasks: Mapping[int, TaskStatus]
     is_idle: bool
     frames: int
-    """How many it has sent and received. If that holds still everywhere, none is on its way."""
+    """Frames sent plus frames received. If no worker's count changes, no frame is in transit."""
     poll: int
 
 
 class CallResult(NamedTuple):
-    given_at: float
-    """By `perf_counter`, since on Windows `monotonic` may stand still for 16 ms."""
+    answered_at: float
+    """From `perf_counter`, since on Windows `monotonic` may stand still for 16 ms."""
     request: str
     text: str
     succeeded: bool
@@ -82,54 +87,57 @@ class FrameTransfer(NamedTuple):
     frame: Frame
     sender: WorkerAddress
     number: int | None
-    """For `FrameSettled`, if a spout is tracking the frame."""
+    """The id to return in `FrameSettled`, or None if no spout tracks the frame."""
 
 
 class FrameProcessed(NamedTuple):
-    """The task has worked through one more of the sender's frames."""
+    """Returns one credit: the task has processed one more of the sender's frames."""
 
     task: int
-    by: WorkerAddress
+    worker: WorkerAddress
 
 
 class FrameSettled(NamedTuple):
-    """The outcome of a frame, and of all that was anchored to it."""
+    """The ack or failure of a frame, together with all frames anchored to it."""
 
     number: int
     succeeded: bool
 
 
 class Mailbox:
-    """Threads take in all that arrives, so no two workers can block on writing to each other."""
+    """A worker's pipe to the supervisor, and its local sockets to and from the other workers.
 
-    def __init__(self, foreman: "Connection[Any, Any]") -> None:
+    Threads read every connection, so two workers cannot deadlock by writing to each other.
+    """
+
+    def __init__(self, supervisor: "Connection[Any, Any]") -> None:
         self._key = current_process().authkey
         self._listener = Listener(backlog=128, authkey=self._key)
         self.address: WorkerAddress = str(self._listener.address)
-        self._foreman, self._foreman_lock = foreman, threading.Lock()
+        self._supervisor, self._supervisor_lock = supervisor, threading.Lock()
         self._peers: dict[WorkerAddress, Any] = {}
-        self._arrived: SimpleQueue[bytes] = SimpleQueue()
+        self._received: SimpleQueue[bytes] = SimpleQueue()
         threading.Thread(target=self._accept, daemon=True).start()
-        threading.Thread(target=self._follow_foreman, daemon=True).start()
+        threading.Thread(target=self._watch_supervisor, daemon=True).start()
 
     def receive(self, timeout: float) -> list[Any]:
         messages = []
         with suppress(Empty):
-            messages.append(pickle.loads(self._arrived.get(timeout=timeout)))
+            messages.append(pickle.loads(self._received.get(timeout=timeout)))
             while True:
-                messages.append(pickle.loads(self._arrived.get_nowait()))
+                messages.append(pickle.loads(self._received.get_nowait()))
         return messages
 
     def wake(self) -> None:
         """Make `receive` return, with a message of None."""
-        self._arrived.put(pickle.dumps(None))
+        self._received.put(pickle.dumps(None))
 
     def send_to_supervisor(self, message: object) -> None:
-        with self._foreman_lock, suppress(OSError):
-            self._foreman.send(message)
+        with self._supervisor_lock, suppress(OSError):
+            self._supervisor.send(message)
 
     def send(self, peer: WorkerAddress, content: bytes) -> None:
-        """If the peer is dead, the foreman is about to say so."""
+        """Send to another worker. Errors are ignored, since the supervisor reports a dead peer."""
         with suppress(OSError, EOFError):
             if peer not in self._peers:
                 self._peers[peer] = Client(peer, authkey=self._key)
@@ -139,15 +147,15 @@ class Mailbox:
         while True:
             with suppress(OSError, EOFError, AuthenticationError):
                 peer = self._listener.accept()
-                threading.Thread(target=self._take_in, args=[peer], daemon=True).start()
+                threading.Thread(target=self._read_until_closed, args=[peer], daemon=True).start()
 
-    def _take_in(self, connection: "Connection[Any, Any]") -> None:
+    def _read_until_closed(self, connection: "Connection[Any, Any]") -> None:
         with suppress(OSError, EOFError):
             while True:
-                self._arrived.put(connection.recv_bytes())
+                self._received.put(connection.recv_bytes())
 
-    def _follow_foreman(self) -> None:
-        self._take_in(self._foreman)
-        # The foreman is gone, perhaps by kill -9, and no worker may outlive it.
+    def _watch_supervisor(self) -> None:
+        self._read_until_closed(self._supervisor)
+        # The supervisor has died, perhaps by kill -9, and no worker may outlive it.
         shutil.rmtree(get_temp_dir(), ignore_errors=True)
         os._exit(1)

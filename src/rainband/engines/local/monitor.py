@@ -1,8 +1,7 @@
-"""An embedded job's monitor."""
+"""The `Monitor` of an embedded job."""
 
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rainband.core.settings import Panel
 from rainband.engines.local.engine import assign_task_ids
@@ -10,17 +9,14 @@ from rainband.engines.local.runner import JobRunner
 from rainband.engines.outline import outline_of
 from rainband.engines.overview import Overview, OverviewBuilder, TaskSample
 
-if TYPE_CHECKING:
-    from rainband.engines.local.job import Job
-
 
 class JobMonitor:
-    def __init__(self, job: "Job", runner: JobRunner) -> None:
-        self.call, self.rescale = job.call, job.rescale
-        self.pause, self.resume = job.deactivate, job.activate
+    def __init__(self, runner: JobRunner) -> None:
+        self.call, self.rescale = runner.call, runner.rescale
+        self.pause, self.resume = runner.pause, runner.resume
         self._runner, self._execution, self._lock = runner, runner.execution, threading.Lock()
-        self._observer = OverviewBuilder(outline_of(runner.topology, self._execution.engine.plan))
-        runner.on_new_execution = self._follow
+        self._builder = OverviewBuilder(outline_of(runner.topology, self._execution.engine.plan))
+        runner.on_new_execution = self._switch_execution
 
     @property
     def panels(self) -> Sequence[Panel]:
@@ -29,10 +25,10 @@ class JobMonitor:
     def overview(self) -> Overview:
         with self._lock:
             runner, status, plan = self._runner, self._runner.status, self._execution.engine.plan
-            self._take_readings()
+            self._sample_tasks()
             if status == "ended":
-                self._observer.mark_stale()
-            return self._observer.overview(
+                self._builder.mark_stale()
+            return self._builder.overview(
                 assign_task_ids(plan),
                 name=plan.name,
                 engine="embedded",
@@ -42,18 +38,18 @@ class JobMonitor:
                 can_rescale=runner.rescale_blocker() is None,
             )
 
-    def _follow(self) -> None:
+    def _switch_execution(self) -> None:
         with self._lock:
-            self._take_readings()
-            self._observer.retire_all()
+            self._sample_tasks()
+            self._builder.retire_all()
             self._execution = self._runner.execution
 
-    def _take_readings(self) -> None:
+    def _sample_tasks(self) -> None:
         engine = self._execution.engine
-        self._observer.take(
+        self._builder.update(
             {
-                task: TaskSample(state.component, state.counts, state.meter, state.metrics)
-                for task, state in engine.statuses().items()
+                task: TaskSample(status.component, status.counts, status.meter, status.metrics)
+                for task, status in engine.statuses().items()
             }
         )
-        self._observer.note_errors(engine.plan.name, self._runner.meter.errors)
+        self._builder.add_errors(engine.plan.name, self._runner.meter.errors)

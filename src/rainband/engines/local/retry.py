@@ -1,4 +1,4 @@
-"""Feeds a topology's dead letters back in, each to the bolt that failed on it."""
+"""Replays a topology's dead letters, each to the bolt that failed on it."""
 
 import codecs
 import json
@@ -35,55 +35,58 @@ log = logging.getLogger(__name__)
 class RetryResult(NamedTuple):
     fed: int
     dead_letters: int
-    """The new ones, and those that could not be fed in."""
+    """The tuples that failed again, plus the lines that could not be replayed."""
     dead_letter_file: Location
 
 
 def retry(
     topology: Runnable,
-    letters: PathOrUrl,
+    input_file: PathOrUrl,
     *,
     config: Mapping[str, Any] | None = None,
     dead_letters: PathOrUrl | None = None,
 ) -> RetryResult:
-    """Run only the bolts, on the tuples in the file `letters`, which is left as it is."""
+    """Run only the bolts, on the dead letters in `input_file`, which is not modified."""
     if isinstance(topology, TopologyFactory):
         raise UsageError("This is a Flow: to feed its dead letters in, use read_dead_letters.")
-    if not (source := locate(letters)).is_file():
+    if not (source := locate(input_file)).is_file():
         raise UsageError(f"There is no file {source}: name one of dead letters.")
     path = prepare_dead_letter_file(dead_letters or source.with_suffix(".again.jsonl"))
     if path.resolve() == source.resolve():
         raise UsageError(f"{source} is being read: name another file for the new dead letters.")
-    # Here a run of failures is no sign of an outage, and discards nothing.
+    # Consecutive failures are expected here, so they must not be taken for an outage.
     plan = make_plan(topology, {MAX_FAILURES_IN_A_ROW: sys.maxsize, **(config or {})})
     engine = Engine(plan, time.monotonic, partial(append_dead_letter, path), LocalDispatcher(()))
-    fed, passed_over = 0, Counter[str]()
+    fed, skipped = 0, Counter[str]()
     with closing(engine), source.open("rb") as file:
         engine.start(with_spouts=False)
-        for line in filter(None, (each.removeprefix(codecs.BOM_UTF8).strip() for each in file)):
+        for line in filter(None, (raw.removeprefix(codecs.BOM_UTF8).strip() for raw in file)):
             try:
                 frame, task = _route(json.loads(line), engine)
             except Exception as error:  # People edit these files, so a line may hold anything.
                 is_explained = isinstance(error, UsageError)
-                passed_over[str(error) if is_explained else "not a topology's dead letter"] += 1
+                skipped[str(error) if is_explained else "not a topology's dead letter"] += 1
                 append_line(path, line)
                 continue
             fed += 1
             with unwrapping_halts():
                 engine.send(task, frame, ())
-            engine.step()  # So it has a batch to itself, and cannot fail its neighbours.
+            engine.step()  # One tuple per batch, so that a failure affects no other tuple.
         engine.finish()
-    for reason, lines in passed_over.items():
+    for reason, lines in skipped.items():
         log.warning("Could not feed in %s: %s.", count_of(lines, "line"), reason)
-    new = sum(state.counts.dead_letters for state in engine.statuses().values())
-    return RetryResult(fed, new + passed_over.total(), path)
+    new = sum(status.counts.dead_letters for status in engine.statuses().values())
+    return RetryResult(fed, new + skipped.total(), path)
 
 
 def _route(record: Mapping[str, Any], engine: Engine) -> tuple[Frame, int]:
-    """The frame that brings a letter's tuple, and the task to give it to."""
-    source, stream, bolt = way = record["source"], record["stream"], record["component"]
-    ways = {(each.source, each.stream.name, each.bolt): each for each in engine.plan.subscriptions}
-    if not (subscription := ways.get(way)):
+    """Return a frame with a dead letter's tuple, and the task that should receive it."""
+    source, stream, bolt = edge = record["source"], record["stream"], record["component"]
+    edges = {
+        (subscription.source, subscription.stream.name, subscription.bolt): subscription
+        for subscription in engine.plan.subscriptions
+    }
+    if not (subscription := edges.get(edge)):
         raise UsageError(f"the topology has no bolt {bolt!r} that reads {stream!r} of {source!r}")
     values, fields = restore_values(record), subscription.stream.fields
     if values.keys() != set(fields):

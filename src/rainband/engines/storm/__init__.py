@@ -1,4 +1,4 @@
-"""The Storm engine. `worker` runs on the cluster, and the rest on the user's machine."""
+"""The Storm engine. The `worker` package runs on the cluster, and the rest on the client."""
 
 from rainband.engines.storm.cluster import Cluster
 from rainband.engines.storm.packing import Packing

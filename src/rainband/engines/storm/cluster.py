@@ -1,4 +1,4 @@
-"""A Storm cluster, as its user manages it."""
+"""`Cluster`: the public API for submitting and managing topologies on Storm."""
 
 import logging
 import time
@@ -34,11 +34,13 @@ _MAX_UNREACHABLE_SECS = 120
 
 
 class Cluster:
-    """Each method makes its own connection, and raises `ClusterError` if Nimbus does not answer.
+    """A Storm cluster, reached through its Nimbus.
+
+    Each method opens its own connection, and raises `ClusterError` if Nimbus does not answer.
 
     Args:
         address: Nimbus's HOST:PORT, or tls://HOST:PORT.
-        tls: The certificates for that.
+        tls: The PEM files for a TLS connection.
     """
 
     def __init__(self, address: str, tls: Tls | None = None) -> None:
@@ -64,8 +66,8 @@ class Cluster:
     ) -> str:
         """Start the topology or flow in `FILE.py[:NAME]`, and return its name once it runs.
 
-        One that cannot start, or is interrupted while it does, is removed again.
-        A flow needs the URL of a Redis as its `state`.
+        If the start fails or is interrupted, the topology is removed again.
+        A flow needs a Redis URL as its `state`.
         """
         return self._start(file, config, packing, timeout, state, is_awaited=False).name
 
@@ -79,9 +81,9 @@ class Cluster:
         state: str | None = None,
         meanwhile: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> TopologyStats:
-        """As `submit`; then wait for its end, remove it, and write a flow's local outputs.
+        """Submit a job, wait for it to finish, remove it, and write a flow's local outputs.
 
-        `meanwhile` is given the topology's name, and its context is open during the wait.
+        `meanwhile` is called with the topology's name, and its context stays open during the wait.
         """
         name, collect = self._start(file, config, packing, timeout, state, is_awaited=True)
         log.info("%s is running.", name)
@@ -100,26 +102,26 @@ class Cluster:
 
     def topologies(self) -> list[TopologySummary]:
         with self._nimbus() as nimbus:
-            return sorted(nimbus.topologies(), key=lambda each: each.name)
+            return sorted(nimbus.topologies(), key=lambda topology: topology.name)
 
     def stats(self, name: str) -> TopologyStats:
         with self._nimbus() as nimbus:
             inspector = TopologyInspector(nimbus, name)
             conf = {
-                key: each for key, each in inspector.conf.items() if key.startswith("rainband.")
+                key: value for key, value in inspector.conf.items() if key.startswith("rainband.")
             }
             return TopologyStats(
                 inspector.summary, info := inspector.info(), inspector.task_stats(info), conf
             )
 
     def monitor(self, name: str) -> "Monitor":
-        """What a dashboard shows of a running topology, and its controls."""
+        """Return a running topology's metrics and controls, as a dashboard uses them."""
         from rainband.engines.storm.monitor import StormMonitor  # Slow to import.
 
         return StormMonitor(self, name)
 
     def await_finish(self, name: str) -> TopologyStats:
-        """Wait until the spouts are done and every bolt has finished. It takes a DRPC server.
+        """Wait until the spouts are done and every bolt has finished. Needs a DRPC server.
 
         Raises:
             ComponentError: A task had an error that would have stopped an embedded job.
@@ -136,7 +138,7 @@ class Cluster:
                 if pids.get(task.task, task.pid) != task.pid:
                     log.warning("A task of %r has restarted.", task.component)
                 answered_at, pids[task.task] = time.monotonic(), task.pid
-            if tasks and all(each and each.state == "finished" for each in tasks):
+            if tasks and all(task and task.state == "finished" for task in tasks):
                 return stats
             if time.monotonic() - answered_at > _MAX_UNREACHABLE_SECS:
                 raise ClusterError(f"{name} is still there, but no DRPC server reaches its tasks.")
@@ -147,14 +149,14 @@ class Cluster:
             nimbus.activate(TopologyInspector(nimbus, name).summary.name)
 
     def deactivate(self, name: str) -> None:
-        """Pause the spouts. Tuples that are under way still settle."""
+        """Pause the spouts. Tuples in flight still complete."""
         with self._nimbus(leader=True) as nimbus:
             nimbus.deactivate(TopologyInspector(nimbus, name).summary.name)
 
     def kill(self, name: str, wait: float | None = None) -> None:
-        """Pause the spouts, give their tuples `wait` seconds to settle, and remove the topology.
+        """Pause the spouts, wait for their pending tuples, and remove the topology.
 
-        By default they get the message timeout.
+        `wait` is the longest wait in seconds. It defaults to the message timeout.
         """
         with self._nimbus(leader=True) as nimbus:
             inspector = TopologyInspector(nimbus, name)
@@ -166,10 +168,10 @@ class Cluster:
     def rebalance(
         self, name: str, workers: int | None = None, executors: Mapping[str, int] | None = None
     ) -> None:
-        """Spread the same tasks anew, and return when they run. Those that move restart."""
+        """Redistribute the same tasks, and return once they run. Tasks that move are restarted."""
         with self._nimbus(leader=True) as nimbus:
             inspector = TopologyInspector(nimbus, name)
-            components = sorted({each.component for each in inspector.info().executors})
+            components = sorted({executor.component for executor in inspector.info().executors})
             for unknown in set(executors or ()).difference(components):
                 raise UsageError(f"{name} has no component {unknown!r}: use one of {components}.")
             nimbus.rebalance(name, workers, executors or {})
@@ -182,9 +184,11 @@ class Cluster:
     def call(self, function: str, args: str, timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         with self._nimbus() as nimbus:
             servers = reachable_servers(nimbus, nimbus.conf(), "drpc.port")
-            ours = find_function(nimbus, function)
+            server_name = find_function(nimbus, function)
         try:
-            return execute(servers, ours or function, args, timeout, is_ours=bool(ours))
+            return execute(
+                servers, server_name or function, args, timeout, is_ours=bool(server_name)
+            )
         except TimeoutError:
             raise CallError(
                 f"The call timed out: there was no answer in {timeout:g} s. "
@@ -225,7 +229,7 @@ def _drain(inspector: TopologyInspector, secs: float | None) -> None:
         info = inspector.info()
         stats = inspector.task_stats(info).values()
         is_known = all(stats) and all(map(inspector.is_python, info.executors))
-        return is_known and not any(each and (each.pending or each.is_active) for each in stats)
+        return is_known and not any(task and (task.pending or task.is_active) for task in stats)
 
     if secs is None:
         secs = inspector.conf.get(protocol.TIMEOUT_KEY) or inspector.conf.get(TIMEOUT) or 0
@@ -235,19 +239,19 @@ def _drain(inspector: TopologyInspector, secs: float | None) -> None:
 def _remove(nimbus: Nimbus, name: str) -> None:
     nimbus.kill(name)
     _require_eventually(
-        lambda: name not in (each.name for each in nimbus.topologies()), f"remove {name}"
+        lambda: name not in (topology.name for topology in nimbus.topologies()), f"remove {name}"
     )
 
 
-def _require_eventually(holds: Callable[[], bool], task: str) -> None:
-    if not _wait_until(holds, START_SECS):
-        raise ClusterError(f"The cluster did not {task} within {START_SECS:g} s: see its logs.")
+def _require_eventually(condition: Callable[[], bool], action: str) -> None:
+    if not _wait_until(condition, START_SECS):
+        raise ClusterError(f"The cluster did not {action} within {START_SECS:g} s: see its logs.")
 
 
-def _wait_until(holds: Callable[[], bool], secs: float) -> bool:
+def _wait_until(condition: Callable[[], bool], secs: float) -> bool:
     deadline = time.monotonic() + secs
     while time.monotonic() < deadline:
-        if holds():
+        if condition():
             return True
         time.sleep(_POLL_SECS)
     return False

@@ -1,4 +1,4 @@
-"""The installed packages that travel with a topology, as one archive named by its content."""
+"""Finds the source files and installed packages that must be shipped with a topology."""
 
 import ast
 import gzip
@@ -18,16 +18,23 @@ from typing import IO
 from rainband.core.errors import UsageError
 from rainband.core.extras import is_in_use
 
-_MONITORING = tuple(
-    f"rainband.engines.{each}." for each in ("overview", "local.monitor", "storm.monitor")
+_CLIENT_ONLY_MODULES = tuple(
+    f"rainband.engines.{module}." for module in ("overview", "local.monitor", "storm.monitor")
 )
-"""No worker needs these, and their msgspec would tie a plain topology to one platform."""
+"""Never shipped: they import the compiled msgspec, which would tie a topology to one platform."""
+
+
+_REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?[^;]*(?:;(.*))?")
+_EXTRA = re.compile(r"""extra\s*==\s*["'](.*?)["']""")
+_COMPILED = (".so", ".pyd", ".dylib")
 
 
 @dataclass
 class ImportScanner:
+    """Follows import statements transitively, even inside functions, without running any code."""
+
     files: dict[str, Path] = field(default_factory=dict)
-    """By module name, the user's own code and Rainband's."""
+    """The user's and Rainband's source files, by module name."""
     installed: set[str] = field(default_factory=set)
     """The top-level names that belong to installed packages."""
     _seen: set[str] = field(default_factory=set)
@@ -54,10 +61,10 @@ class ImportScanner:
 
 
 def imported_names(file: Path, package: str = "") -> Iterator[str]:
-    """Some are not modules, but names inside one."""
+    """Yield every dotted name that a file imports. Some are attributes, not modules."""
     try:
         tree = ast.parse(file.read_bytes()) if file.suffix == ".py" else ast.Module([], [])
-    except SyntaxError:  # If it is ever imported, the worker says so.
+    except SyntaxError:  # The worker reports it, if the file is ever imported.
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -70,7 +77,7 @@ def imported_names(file: Path, package: str = "") -> Iterator[str]:
 
 
 def _is_needed(name: str) -> bool:
-    return is_in_use(name) and not name.startswith(_MONITORING)
+    return is_in_use(name) and not name.startswith(_CLIENT_ONLY_MODULES)
 
 
 def _find_spec(name: str) -> ModuleSpec | None:
@@ -89,24 +96,21 @@ def _find_spec(name: str) -> ModuleSpec | None:
     return spec
 
 
-_REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?[^;]*(?:;(.*))?")
-_EXTRA = re.compile(r"""extra\s*==\s*["'](.*?)["']""")
-_COMPILED = (".so", ".pyd", ".dylib")
-
-
 @dataclass(frozen=True)
 class Environment:
+    """Installed packages, shipped as one archive that is named by its content."""
+
     files: Mapping[str, Path]
-    """By their path in the archive."""
+    """Local files, by their path in the archive."""
 
     @classmethod
     def installed(cls, packages: Iterable[metadata.Distribution]) -> "Environment":
-        """As they are on this machine."""
+        """Collect the packages' files as they are installed on this machine."""
         files: dict[str, Path] = {}
         for package in packages:
             if package.files is None:
                 raise UsageError(
-                    f"{package.name} has no record of its files, so it cannot travel: "
+                    f"{package.name} has no record of its files, so it cannot be shipped: "
                     "install it with pip, or use the workers' own with --python."
                 )
             files |= {file.as_posix(): Path(str(file.locate())) for file in package.files}
@@ -118,7 +122,7 @@ class Environment:
     def downloaded(
         cls, packages: Iterable[metadata.Distribution], python: str, machine: str, folder: Path
     ) -> "Environment":
-        """The same versions, as wheels for a Linux machine that is not like this one."""
+        """Download the same versions as wheels for another Python version or architecture."""
         platforms = [f"manylinux_2_{glibc}_{machine}" for glibc in range(28, 16, -1)]
         command = [
             *(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"),
@@ -126,8 +130,8 @@ class Environment:
             *(f"--platform={name}" for name in [*platforms, f"manylinux2014_{machine}"]),
             *(f"{package.name}=={package.version}" for package in packages),
         ]
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            cause = re.sub(r"//[^/\s]*@", "//", done.stderr.strip().rpartition("\n")[2])
+        if (process := subprocess.run(command, capture_output=True, text=True)).returncode:
+            cause = re.sub(r"//[^/\s]*@", "//", process.stderr.strip().rpartition("\n")[2])
             raise UsageError(f"pip could not get the packages for the workers: {cause}")
         files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
         return cls(
@@ -142,7 +146,7 @@ class Environment:
         return any(name.endswith(_COMPILED) for name in self.files)
 
     def key(self) -> str:
-        """Its name in Storm's blob store, where the suffix chooses how it is unpacked."""
+        """Return the archive's key in Storm's blob store. The suffix tells Storm how to unpack."""
         digest = hashlib.sha256()
         for name, path in sorted(self.files.items()):
             digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
@@ -158,7 +162,7 @@ class Environment:
 
 
 def packages_needed(modules: Iterable[str], named: Iterable[str]) -> list[metadata.Distribution]:
-    """Those that provide these top-level modules, those named, and what they all require."""
+    """Return the packages that provide `modules` or are `named`, and all their requirements."""
     providers = metadata.packages_distributions()
     for requirement in named:
         if not _find_package(re.split(r"[^\w.-]", requirement)[0]):
@@ -169,7 +173,7 @@ def packages_needed(modules: Iterable[str], named: Iterable[str]) -> list[metada
     while pending:
         parts = _REQUIREMENT.match(pending.pop())
         package = _find_package(parts[1]) if parts else None
-        # Rainband travels as code, and what is required but absent is for other platforms.
+        # Rainband is shipped as source. A requirement that is not installed is for other platforms.
         if (
             not (parts and package)
             or package.name == "rainband"
@@ -180,7 +184,7 @@ def packages_needed(modules: Iterable[str], named: Iterable[str]) -> list[metada
         found[package.name] = package
         extras = {"", *(parts[2] or "").replace(" ", "").split(",")}
         pending += (
-            each for each in package.requires or () if extras & set(_EXTRA.findall(each) or [""])
+            line for line in package.requires or () if extras & set(_EXTRA.findall(line) or [""])
         )
     return list(found.values())
 

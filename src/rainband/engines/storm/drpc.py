@@ -1,7 +1,8 @@
-"""Both sides of Storm's DRPC servers: that of callers, and that of the tasks that answer.
+"""Clients of Storm's DRPC servers: `execute` for callers, and `DrpcDispatcher` for tasks.
 
-A server numbers its calls from 1 at each start, so a late answer can reach a later call. So our
-callers put a random tag before their arguments, and take only an outcome that repeats it.
+A server numbers its calls from 1 at each start, so after a restart a late result can reach a newer
+call. Rainband's callers therefore prefix their arguments with a random tag, and accept only a
+result or failure that repeats the tag.
 """
 
 import logging
@@ -21,10 +22,12 @@ from rainband.engines.storm.thrift import Address, Connection, RemoteError, Stru
 log = logging.getLogger(__name__)
 
 _FAILED_REQUEST = 3
-_ANSWER_SECS = 5
+_RESPONSE_TIMEOUT_SECS = 5
 _RECONNECT_SECS = 2
 _TAG = re.compile(r"\Arainband-call-[0-9a-f]{32}:")
-_MIXED_UP = "The call failed: the DRPC server has restarted, and mistook it for an earlier one."
+_WRONG_CALL_MESSAGE = (
+    "The call failed: the DRPC server has restarted, and mistook it for an earlier one."
+)
 
 
 class DrpcServer(NamedTuple):
@@ -33,7 +36,7 @@ class DrpcServer(NamedTuple):
 
 
 def drpc_servers(conf: Mapping[str, Any], port_key: str, tls: Tls | None) -> list[DrpcServer]:
-    """Only those of a cluster that `rainband yarn` has given keys speak TLS."""
+    """Return the configured servers. They use TLS only if `rainband yarn` gave them keys."""
     tls = tls if KEYS_FOLDER_KEY in conf else None
     return [
         DrpcServer(Address(host, conf[port_key]), tls) for host in conf.get("drpc.servers") or ()
@@ -49,15 +52,18 @@ def servers_for_tasks(conf: Mapping[str, Any]) -> list[DrpcServer]:
 def execute(
     servers: Sequence[DrpcServer], function: str, args: str, timeout: float, *, is_ours: bool = True
 ) -> str:
-    """Call through the first server that can be reached. Raises `TimeoutError` if it is slow.
+    """Call a function through the first reachable server, and return its result.
 
-    A function that is not Rainband's would not understand a tag, so it gets none.
+    A function outside Rainband (`is_ours=False`) would not understand a tag, so it gets none.
+
+    Raises:
+        TimeoutError: No result came within `timeout` seconds.
     """
     tag = f"rainband-call-{uuid.uuid4().hex}:" if is_ours else ""
 
     def untagged(outcome: str) -> str:
         if not outcome.startswith(tag):
-            raise CallError(_MIXED_UP) from None
+            raise CallError(_WRONG_CALL_MESSAGE) from None
         return outcome.removeprefix(tag)
 
     with closing(_connect(servers, timeout)) as connection:
@@ -82,9 +88,10 @@ def _connect(servers: Sequence[DrpcServer], timeout: float) -> Connection:
 
 
 class DrpcDispatcher:
-    """For one thread. A request is the server's address, its number for the call, and any tag.
+    """Fetches calls from the DRPC servers and returns their results. Not thread-safe.
 
-    `aliases` has the name on the servers of each function that goes by another there.
+    A request id has the form ADDRESS/NUMBER/TAG: the server, its number for the call, and any tag.
+    `aliases` maps a function to its name on the servers, where the two differ.
     """
 
     def __init__(
@@ -99,40 +106,40 @@ class DrpcDispatcher:
         function = self._aliases.get(function, function)
         for server in self._servers:
             is_due = self._retry_at.get(server, 0) <= time.monotonic()
-            if is_due and (found := self._ask(server, "fetchRequest", function)) and found[2]:
+            if is_due and (found := self._request(server, "fetchRequest", function)) and found[2]:
                 tag = "".join(_TAG.findall(found[1]))
                 return Call(found[1].removeprefix(tag), f"{server}/{found[2]}/{tag}")
         return None
 
     def answer(self, request: str, result: str) -> None:
-        server, number, tag = self._parts_of(request)
-        self._settle(server, "result", number, tag + result)
+        server, number, tag = self._parse_request(request)
+        self._send_outcome(server, "result", number, tag + result)
 
     def refuse(self, request: str, cause: str) -> None:
-        server, number, tag = self._parts_of(request)
+        server, number, tag = self._parse_request(request)
         failure = Struct.of(tag + cause[:10_000], _FAILED_REQUEST)
-        self._settle(server, "failRequestV2", number, failure)
+        self._send_outcome(server, "failRequestV2", number, failure)
 
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].close()
 
-    def _parts_of(self, request: str) -> list[str]:
+    def _parse_request(self, request: str) -> list[str]:
         if len(parts := request.split("/")) != 3 or parts[0] not in self._servers:
             raise ValueError(f"reply() needs the `request` of a Function's tuple, not {request!r}")
         return parts
 
-    def _settle(self, server: str, method: str, *args: object) -> None:
+    def _send_outcome(self, server: str, method: str, *args: object) -> None:
         was_connected = server in self._connections
-        self._ask(server, method, *args)
-        if was_connected and server not in self._connections:  # It may have closed long ago.
-            self._ask(server, method, *args)
+        self._request(server, method, *args)
+        if was_connected and server not in self._connections:  # The connection was stale.
+            self._request(server, method, *args)
 
-    def _ask(self, server: str, method: str, *args: object) -> Any:
+    def _request(self, server: str, method: str, *args: object) -> Any:
         try:
             if server not in self._connections:
                 address, tls = self._servers[server]
-                self._connections[server] = Connection(address, _ANSWER_SECS, tls)
+                self._connections[server] = Connection(address, _RESPONSE_TIMEOUT_SECS, tls)
             answer = self._connections[server].call(method, *args)
         except (OSError, RemoteError) as error:
             if connection := self._connections.pop(server, None):

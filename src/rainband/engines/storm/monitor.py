@@ -1,9 +1,9 @@
-"""The monitor of a topology on a cluster."""
+"""The `Monitor` of a topology on Storm."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from rainband.core.errors import ClusterError, UsageError
 from rainband.core.runtime.metrics import Counts, ErrorEvent, Meter
@@ -12,11 +12,7 @@ from rainband.engines.outline import OutlineNode
 from rainband.engines.overview import JobStatus, Overview, OverviewBuilder, TaskSample
 from rainband.engines.storm import protocol
 from rainband.engines.storm.nimbus import Executor, TopologySummary
-from rainband.engines.storm.status import error_text
-
-if TYPE_CHECKING:
-    from rainband.engines.storm.cluster import Cluster
-    from rainband.engines.storm.status import TopologyStats
+from rainband.engines.storm.status import TopologyStats, error_text
 
 _STATUSES: Mapping[str, JobStatus] = {
     "INACTIVE": "paused",
@@ -25,13 +21,22 @@ _STATUSES: Mapping[str, JobStatus] = {
 }
 
 
-class StormMonitor:
-    """It follows a name, so it starts afresh if the topology is submitted again."""
+class _ClusterClient(Protocol):
+    """The methods of `Cluster` that a monitor uses."""
 
-    def __init__(self, cluster: "Cluster", name: str) -> None:
+    def stats(self, name: str) -> TopologyStats: ...
+    def activate(self, name: str) -> None: ...
+    def deactivate(self, name: str) -> None: ...
+    def call(self, function: str, args: str, timeout: float) -> str: ...
+
+
+class StormMonitor:
+    """Tracks a topology by name, and resets its totals if the topology is submitted again."""
+
+    def __init__(self, cluster: _ClusterClient, name: str) -> None:
         self.call = cluster.call
         self._cluster, self._name, self._lock = cluster, name, threading.Lock()
-        self._meet(cluster.stats(name))
+        self._reset(cluster.stats(name))
 
     @property
     def panels(self) -> Sequence[Panel]:
@@ -40,11 +45,11 @@ class StormMonitor:
     def overview(self) -> Overview:
         with self._lock:
             try:
-                status = self._take(self._cluster.stats(self._name))
+                status = self._update(self._cluster.stats(self._name))
             except (ClusterError, UsageError) as error:
                 status = "unreachable" if isinstance(error, ClusterError) else "ended"
-                self._observer.mark_stale()
-            return self._observer.overview(
+                self._builder.mark_stale()
+            return self._builder.overview(
                 self._task_ids,
                 name=self._name,
                 engine="storm",
@@ -63,46 +68,46 @@ class StormMonitor:
     def rescale(self, workers: int) -> None:
         raise UsageError(
             "Storm cannot change a running topology's tasks: kill it and submit it again with "
-            "other --workers, and a flow goes on from its checkpoint."
+            "other --workers, and a flow resumes from its checkpoint."
         )
 
-    def _meet(self, stats: "TopologyStats") -> None:
+    def _reset(self, stats: TopologyStats) -> None:
         self._summary: TopologySummary = stats.summary
         self._task_ids: dict[str, list[int]] = {}
-        self._panels = tuple(Panel(*each) for each in stats.conf.get(protocol.PANELS_KEY, ()))
-        self._ours = stats.conf.get(protocol.PYTHON_COMPONENTS_KEY, ())
+        self._panels = tuple(Panel(*row) for row in stats.conf.get(protocol.PANELS_KEY, ()))
+        self._python_components = stats.conf.get(protocol.PYTHON_COMPONENTS_KEY, ())
         # A topology that Rainband did not submit has components, but no known graph.
-        names = dict.fromkeys(each.component for each in stats.info.executors)
-        unjoined: list[Any] = [(name, name, False, [], []) for name in names]
-        outline = stats.conf.get(protocol.OUTLINE_KEY, unjoined)
-        self._observer = OverviewBuilder([OutlineNode(*each) for each in outline])
+        names = dict.fromkeys(executor.component for executor in stats.info.executors)
+        unconnected: list[Any] = [(name, name, False, [], []) for name in names]
+        outline = stats.conf.get(protocol.OUTLINE_KEY, unconnected)
+        self._builder = OverviewBuilder([OutlineNode(*row) for row in outline])
 
-    def _take(self, stats: "TopologyStats") -> JobStatus:
+    def _update(self, stats: TopologyStats) -> JobStatus:
         if stats.summary.id != self._summary.id:
-            self._meet(stats)
+            self._reset(stats)
         self._summary, self._task_ids = stats.summary, defaultdict(list)
-        readings = {}
+        samples = {}
         for executor in stats.info.executors:
             self._task_ids[executor.component] += executor.tasks
-            if executor.component not in self._ours:
-                readings[executor.tasks.start] = _by_storms_counts(executor)
+            if executor.component not in self._python_components:
+                samples[executor.tasks.start] = _sample_from_nimbus(executor)
         for task in filter(None, stats.tasks.values()):
-            readings[task.task] = TaskSample(task.component, task.counts, task.meter, task.metrics)
-        for component in self._observer.take(readings):
-            self._observer.note_errors(component, [ErrorEvent.now("A task has restarted.")])
+            samples[task.task] = TaskSample(task.component, task.counts, task.meter, task.metrics)
+        for component in self._builder.update(samples):
+            self._builder.add_errors(component, [ErrorEvent.now("A task has restarted.")])
         for error in stats.info.errors:
-            mishap = ErrorEvent.now(error_text(error))._replace(time=error.time)
-            self._observer.note_errors(error.component, [mishap])
+            event = ErrorEvent.now(error_text(error))._replace(time=error.time)
+            self._builder.add_errors(error.component, [event])
         return _STATUSES.get(stats.summary.status) or _status_of_tasks(stats)
 
 
-def _by_storms_counts(executor: Executor) -> TaskSample:
+def _sample_from_nimbus(executor: Executor) -> TaskSample:
     counts = Counts(emitted=executor.tuples_out, acked=executor.acked, failed=executor.failed)
     meter = Meter(born=0, age_secs=executor.uptime_secs)
     return TaskSample(executor.component, counts, meter, {}, has_busy_time=False)
 
 
-def _status_of_tasks(stats: "TopologyStats") -> JobStatus:
+def _status_of_tasks(stats: TopologyStats) -> JobStatus:
     states = {task and task.state for task in stats.tasks.values()}
     if not stats.info.executors or states == {"starting"}:
         return "starting"

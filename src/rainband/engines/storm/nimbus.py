@@ -1,4 +1,4 @@
-"""Nimbus's Thrift service, with names in place of the field ids of storm.thrift."""
+"""A client of Nimbus's Thrift service. Numeric indexes here are field ids from storm.thrift."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,13 +10,13 @@ from rainband.core.errors import ClusterError
 from rainband.engines.storm.thrift import Address, Connection, RemoteError, Struct, ThriftMap, Tls
 
 _CHUNK_BYTES = 300_000
-_ANSWER_SECS = 90
+_RESPONSE_TIMEOUT_SECS = 90
 _ACTIVE = 1
 _ALL_TIME = ":all-time"
 
 
 class NimbusRejectedError(ClusterError):
-    """Nimbus was reached, and said no."""
+    """Nimbus was reached, but rejected the request."""
 
 
 class TopologySummary(NamedTuple):
@@ -36,7 +36,7 @@ class StormError(NamedTuple):
 
 @dataclass(frozen=True)
 class Executor:
-    """Its counts are of Storm's tuples, each of which is a frame between Python components."""
+    """A Storm executor. Its counts are of Storm tuples, which between Python tasks are frames."""
 
     component: str
     tasks: range
@@ -49,7 +49,7 @@ class Executor:
 
     @property
     def tuples_out(self) -> int:
-        """But for those on Storm's own streams."""
+        """The number emitted on all streams except Storm's system streams."""
         return sum(n for stream, n in self.emitted.items() if not stream.startswith("__"))
 
 
@@ -70,28 +70,35 @@ class Nimbus:
             self._connection = None
 
     def move_to_leader(self) -> None:
-        """Only the leader takes orders. A lone Nimbus may be behind a tunnel, so it is kept."""
+        """Switch to the leader, since only the leader accepts changes.
+
+        A single Nimbus keeps the address that was given, because it may be behind a tunnel.
+        """
         nimbuses = self._call("getClusterInfo")[4]
-        for each in nimbuses if len(nimbuses) > 1 else ():
-            host, port, is_leader = each[1], each.get(6, 0) if self.tls else each[2], each[4]
+        for nimbus in nimbuses if len(nimbuses) > 1 else ():
+            host, port, is_leader = (
+                nimbus[1],
+                nimbus.get(6, 0) if self.tls else nimbus[2],
+                nimbus[4],
+            )
             if is_leader:
                 with suppress(OSError), closing(Connection(Address(host, port), 5, self.tls)):
                     self.close()
                     self.address = Address(host, port)
 
     def conf(self) -> dict[str, Any]:
-        """It may hold passwords."""
+        """Return the cluster's configuration, which may contain passwords."""
         return dict(json.loads(self._call("getNimbusConf")))
 
     def free_slots(self) -> int:
-        return sum(each[3] - each[4] for each in self._call("getClusterInfo")[1])
+        return sum(supervisor[3] - supervisor[4] for supervisor in self._call("getClusterInfo")[1])
 
     def topologies(self) -> list[TopologySummary]:
         return [
             TopologySummary(
-                each[1], each[2], each[7], workers=each[5], tasks=each[3], uptime_secs=each[6]
+                entry[1], entry[2], entry[7], workers=entry[5], tasks=entry[3], uptime_secs=entry[6]
             )
-            for each in self._call("getTopologySummaries")
+            for entry in self._call("getTopologySummaries")
         ]
 
     def topology_conf(self, topology_id: str) -> dict[str, Any]:
@@ -99,22 +106,24 @@ class Nimbus:
 
     def component_confs(self, topology_id: str) -> list[dict[str, Any]]:
         graph = self._call("getUserTopology", topology_id)
-        return [json.loads(each[2].get(4, "{}")) for _, each in graph[1] + graph[2]]
+        return [json.loads(spec[2].get(4, "{}")) for _, spec in graph[1] + graph[2]]
 
     def topology_info(self, topology_id: str) -> TopologyInfo:
         info = self._call("getTopologyInfo", topology_id)
-        errors = [StormError(name, each[2], each[1]) for name, some in info[6] for each in some]
-        executors = [_executor(each) for each in info[4] if not each[2].startswith("__")]
+        errors = [
+            StormError(name, entry[2], entry[1]) for name, entries in info[6] for entry in entries
+        ]
+        executors = [_parse_executor(entry) for entry in info[4] if not entry[2].startswith("__")]
         return TopologyInfo(
-            sorted(executors, key=lambda each: each.tasks.start),
-            sorted(errors, key=lambda each: each.time),
+            sorted(executors, key=lambda executor: executor.tasks.start),
+            sorted(errors, key=lambda error: error.time),
         )
 
     def has_blob(self, key: str) -> bool:
         try:
             if self._call("getBlobMeta", key)[2]:
                 return True
-            self._call("deleteBlob", key)  # It has no version, so its upload was cut short.
+            self._call("deleteBlob", key)  # No version means an interrupted upload.
         except NimbusRejectedError:
             pass
         return False
@@ -148,7 +157,9 @@ class Nimbus:
 
     def _call(self, method: str, *args: Any) -> Any:
         try:
-            self._connection = self._connection or Connection(self.address, _ANSWER_SECS, self.tls)
+            self._connection = self._connection or Connection(
+                self.address, _RESPONSE_TIMEOUT_SECS, self.tls
+            )
             return self._connection.call(method, *args)
         except RemoteError as error:
             if str(error).startswith("Invalid method name"):
@@ -167,12 +178,12 @@ class Nimbus:
             ) from None
 
 
-def _executor(summary: Struct) -> Executor:
+def _parse_executor(summary: Struct) -> Executor:
     stats = summary.get(7)
     emitted = dict(dict(stats[1]).get(_ALL_TIME, ())) if stats else {}
-    of_its_kind = next(iter(stats[3].values())) if stats else {}
+    specific_stats = next(iter(stats[3].values())) if stats else {}
     acked, failed = (
-        sum(count for _, count in dict(of_its_kind.get(field, ())).get(_ALL_TIME, ()))
+        sum(count for _, count in dict(specific_stats.get(field, ())).get(_ALL_TIME, ()))
         for field in (1, 2)
     )
     tasks = range(summary[1][1], summary[1][2] + 1)

@@ -1,4 +1,4 @@
-"""Gathers what workers need: the imported code, the named files, and a way to start."""
+"""Packages a topology for the workers: its code, its named files and a launcher script."""
 
 import glob
 import io
@@ -41,6 +41,8 @@ exit 1
 
 @dataclass(frozen=True)
 class Packing:
+    """What to ship with a topology's code, and the platform that the workers run on."""
+
     files: Sequence[str | os.PathLike[str]] = ()
     """Files and folders to send along with the imported code."""
     packages: Sequence[str] = ()
@@ -49,7 +51,7 @@ class Packing:
     """An interpreter on the workers that has the packages, so that none are sent."""
     python_version: str = f"{sys.version_info[0]}.{sys.version_info[1]}"
     machine: str = platform.machine() if sys.platform == "linux" else "x86_64"
-    """The workers', which matter only to compiled packages."""
+    """The workers' architecture. Like `python_version`, it matters to compiled packages."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", self.python_version):
@@ -65,9 +67,9 @@ class TopologyBundle(NamedTuple):
     """A zip, which Storm calls the topology's jar."""
     environment: Environment
     scripts: dict[str, str]
-    """Where each shell component's script is on the workers."""
+    """The path on the workers of each shell component's script."""
     shell_import_path: str
-    """For those of them that are in Python."""
+    """The PYTHONPATH for shell components that are written in Python."""
 
 
 def pack(
@@ -78,7 +80,7 @@ def pack(
     packing: Packing,
     scratch: Path,
 ) -> TopologyBundle:
-    """`modules` are those that loading the topology imported."""
+    """Build the bundle. `modules` names the modules that loading the topology imported."""
     scripts = dict(_local_scripts(plan, Path(loaded.module.__file__ or "").parent))
     imports = ImportScanner()
     imports.follow([f"{_WORKER}.__main__", loaded.module.__name__, *modules])
@@ -92,7 +94,7 @@ def pack(
     files = {*code.values(), *scripts.values(), *_named_files(packing.files)}
     base = Path(os.path.commonpath([Path.cwd(), *roots, *(file.parent for file in files)]))
 
-    def place(path: Path) -> str:
+    def path_on_worker(path: Path) -> str:
         return (protocol.PROJECT_FOLDER / path.relative_to(base)).as_posix()
 
     in_order = [Path(entry).absolute() for entry in sys.path]
@@ -100,24 +102,28 @@ def pack(
         module=loaded.module.__name__,
         attribute=loaded.attribute,
         config=dict(config),
-        import_paths=[place(root) for root in dict.fromkeys([*in_order, *roots]) if root in roots],
-        working_folder=place(Path.cwd()),
+        import_paths=[
+            path_on_worker(root) for root in dict.fromkeys([*in_order, *roots]) if root in roots
+        ],
+        working_folder=path_on_worker(Path.cwd()),
         built_for=packing.runtime if environment.is_compiled else None,
     )
-    entries = {place(each): each.read_bytes() for file in files for each in _with_kernels(file)}
+    entries = {
+        path_on_worker(path): path.read_bytes() for file in files for path in _with_kernels(file)
+    }
     for name, file in library.items():
-        for each in _with_kernels(file):
-            inside = protocol.LIBRARY_FOLDER / each.relative_to(_import_root(name, file))
-            entries[inside.as_posix()] = each.read_bytes()
+        for path in _with_kernels(file):
+            inside = protocol.LIBRARY_FOLDER / path.relative_to(_import_root(name, file))
+            entries[inside.as_posix()] = path.read_bytes()
     entries[protocol.MANIFEST] = json.dumps(manifest._asdict()).encode()
     entries[protocol.LAUNCHER] = _launcher(packing, plan).encode()
     import_path = ":".join([*manifest.import_paths, f"../{protocol.ENVIRONMENT}"])
-    placed = {name: place(path) for name, path in scripts.items()}
-    return TopologyBundle(_zip(entries), environment, placed, import_path)
+    script_paths = {name: path_on_worker(path) for name, path in scripts.items()}
+    return TopologyBundle(_zip(entries), environment, script_paths, import_path)
 
 
 def _with_kernels(file: Path) -> list[Path]:
-    """Add what Numba has compiled from a module. A worker that it does not suit compiles anew."""
+    """Return a module's file and its Numba cache. A worker on another platform recompiles."""
     pattern = f"__pycache__/{glob.escape(file.stem)}.*.nb[ic]"
     return [file, *(file.parent.glob(pattern) if file.suffix == ".py" else ())]
 
@@ -126,8 +132,8 @@ def _local_scripts(plan: TopologyPlan, folder: Path) -> Iterator[tuple[str, Path
     for node in plan.nodes.values():
         program = getattr(node.spec.component_class, "program", None)
         if isinstance(program, ShellCommand) and not Path(program.script).is_absolute():
-            places = ((each / program.script).resolve() for each in (folder, Path.cwd()))
-            if path := next(filter(Path.is_file, places), None):
+            candidates = ((base / program.script).resolve() for base in (folder, Path.cwd()))
+            if path := next(filter(Path.is_file, candidates), None):
                 yield program.script, path
 
 
@@ -154,8 +160,8 @@ def _environment(modules: Iterable[str], packing: Packing, scratch: Path) -> Env
     packages = [] if packing.python else packages_needed(modules, packing.packages)
     if packing.runtime == protocol.runtime():
         return Environment.installed(packages)
-    compiled = [each for each in packages if Environment.installed([each]).is_compiled]
-    portable = Environment.installed(each for each in packages if each not in compiled)
+    compiled = [package for package in packages if Environment.installed([package]).is_compiled]
+    portable = Environment.installed(package for package in packages if package not in compiled)
     if not compiled:
         return portable
     return portable | Environment.downloaded(
@@ -164,13 +170,13 @@ def _environment(modules: Iterable[str], packing: Packing, scratch: Path) -> Env
 
 
 def _launcher(packing: Packing, plan: TopologyPlan) -> str:
-    usual = [f"python{packing.python_version}", "python3"]
+    default_pythons = [f"python{packing.python_version}", "python3"]
     # Storm points this at the system's libraries, which could shadow the interpreter's own.
-    is_users_own = "LD_LIBRARY_PATH" in (plan.config.get("topology.environment") or {})
+    is_set_by_user = "LD_LIBRARY_PATH" in (plan.config.get("topology.environment") or {})
     return _LAUNCHER.format(
-        library_path="" if is_users_own else "unset LD_LIBRARY_PATH\n",
+        library_path="" if is_set_by_user else "unset LD_LIBRARY_PATH\n",
         library=protocol.LIBRARY_FOLDER,
-        candidates=shlex.join([packing.python] if packing.python else usual),
+        candidates=shlex.join([packing.python] if packing.python else default_pythons),
         worker=_WORKER,
         cannot_start=protocol.CANNOT_START,
     )

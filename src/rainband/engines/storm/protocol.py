@@ -1,4 +1,4 @@
-"""What the user's machine and the workers agree on."""
+"""The stream names, file names and configuration keys that the client and the workers share."""
 
 import platform
 import sys
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 FRAME_STREAM = "rainband-frames"
 """A direct stream on which each Storm tuple is one encoded frame."""
 READY_STREAM = "rainband-ready"
-"""Each task emits once on this when it has started, for Nimbus to count."""
+"""Each task emits one tuple on this stream once it has started, which Nimbus counts."""
 
 MANIFEST = "rainband.json"
 LAUNCHER = "rainband.sh"
@@ -22,9 +22,9 @@ PYTHON_COMPONENTS_KEY = "rainband.components"
 OUTLINE_KEY = "rainband.outline"
 PANELS_KEY = "rainband.panels"
 SECRET_KEY = "rainband.secret"
-"""In each Python component's own configuration, which Nimbus gives out and the UI does not show."""
+"""Set in each Python component's own configuration, which Nimbus returns but the UI hides."""
 KEYS_FOLDER_KEY = "rainband.keys.folder"
-"""In the configuration of a cluster on YARN that has TLS."""
+"""Set only in the configuration of a YARN cluster that uses TLS."""
 CANNOT_START = "could not start:"
 
 
@@ -37,7 +37,7 @@ class Manifest(NamedTuple):
     import_paths: list[str]
     working_folder: str
     built_for: str | None
-    """What `runtime()` must be, if compiled packages came along."""
+    """The value that `runtime()` must return, or None if no compiled package was shipped."""
 
 
 def runtime() -> str:
@@ -47,8 +47,9 @@ def runtime() -> str:
 
 
 def private_function(secret: str, name: str | int) -> str:
-    """For a panel's function, or a task's statistics, both of which hold the user's data.
+    """Return the DRPC name of a panel's function or a task's statistics, which hold user data.
 
-    A DRPC server may be open to all, but it lists no names, so only Nimbus's clients can call this.
+    A DRPC server may be open to everyone, but it does not list names. So only a client that can get
+    the secret from Nimbus can call this function.
     """
     return f"rainband/{secret}/{name}"

@@ -1,4 +1,4 @@
-"""How a topology on a cluster is doing, by Nimbus's counters and by its tasks' own."""
+"""Collects a running topology's statistics from Nimbus and, over DRPC, from its Python tasks."""
 
 import json
 import re
@@ -24,14 +24,14 @@ from rainband.engines.storm.nimbus import (
 if TYPE_CHECKING:
     pass
 
-_ASKED_AT_ONCE = 16
-_ANSWER_SECS = 3
-_SETTLING_SECS = 3
+_MAX_CONCURRENT_REQUESTS = 16
+_RESPONSE_TIMEOUT_SECS = 3
+_MIN_FOREIGN_UPTIME_SECS = 3
 
 
 @dataclass(frozen=True)
 class TaskStats:
-    """Counts are of tuples, since the task's process started."""
+    """A Python task's own statistics. Counts are of tuples, since the task's process started."""
 
     task: int
     component: str
@@ -40,17 +40,29 @@ class TaskStats:
     counts: Counts
     pending: int
     is_active: bool
-    """Whether it is a spout that may emit more."""
+    """Whether the task is a spout that may emit more."""
     metrics: dict[str, Any]
     fault: str | None
-    """Its latest error of the kind that stops an embedded job."""
+    """The task's latest error of a kind that would stop an embedded job."""
     pid: int
     meter: Meter
 
 
+class TopologyStats(NamedTuple):
+    summary: TopologySummary
+    info: TopologyInfo
+    """Nimbus's counters and errors, as Storm's UI shows them."""
+    tasks: dict[int, TaskStats | None]
+    """Each Python task's own statistics, or None if the task did not answer."""
+    conf: Mapping[str, Any]
+    """Rainband's own keys in the topology's configuration."""
+
+
 class TopologyInspector:
+    """Queries one running topology. Raises `UsageError` if no topology has the name."""
+
     def __init__(self, nimbus: Nimbus, name: str) -> None:
-        running = {each.name: each for each in nimbus.topologies()}
+        running = {topology.name: topology for topology in nimbus.topologies()}
         if name not in running:
             fix = f"use one of {sorted(running)}" if running else "none is running"
             raise UsageError(f"The cluster has no topology {name!r}: {fix}.")
@@ -58,8 +70,8 @@ class TopologyInspector:
         self._nimbus = nimbus
         self.conf = nimbus.topology_conf(self.summary.id)
         conf = nimbus.conf() | self.conf
-        self._callers_side = reachable_servers(nimbus, conf, "drpc.port")
-        self._workers_side = reachable_servers(nimbus, conf, "drpc.invocations.port")
+        self._client_servers = reachable_servers(nimbus, conf, "drpc.port")
+        self._invocation_servers = reachable_servers(nimbus, conf, "drpc.invocations.port")
         self._secret = _secret_of(nimbus, self.summary.id)
 
     def info(self) -> TopologyInfo:
@@ -69,35 +81,42 @@ class TopologyInspector:
         return executor.component in self.conf.get(protocol.PYTHON_COMPONENTS_KEY, ())
 
     def task_stats(self, info: TopologyInfo) -> dict[int, TaskStats | None]:
-        """For each Python task, or None if it did not answer. It takes a DRPC server to ask."""
-        tasks = [task for each in filter(self.is_python, info.executors) for task in each.tasks]
-        with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
-            return dict(zip(tasks, pool.map(self._ask, tasks), strict=True))
+        """Return each Python task's statistics, or None if it did not answer over DRPC."""
+        tasks = [
+            task for executor in filter(self.is_python, info.executors) for task in executor.tasks
+        ]
+        with ThreadPoolExecutor(_MAX_CONCURRENT_REQUESTS) as pool:
+            return dict(zip(tasks, pool.map(self._fetch_task_stats, tasks), strict=True))
 
     def has_started(self, info: TopologyInfo) -> bool:
         ours = list(filter(self.is_python, info.executors))
-        others = (each for each in info.executors if not self.is_python(each))
-        if not info.executors or any(each.uptime_secs < _SETTLING_SECS for each in others):
+        others = (executor for executor in info.executors if not self.is_python(executor))
+        if not info.executors or any(
+            executor.uptime_secs < _MIN_FOREIGN_UPTIME_SECS for executor in others
+        ):
             return False
-        if all(each.emitted.get(protocol.READY_STREAM, 0) >= len(each.tasks) for each in ours):
+        if all(
+            executor.emitted.get(protocol.READY_STREAM, 0) >= len(executor.tasks)
+            for executor in ours
+        ):
             return True
-        # Nimbus may hear from workers only once a minute, and tasks answer sooner.
-        is_up = all(each.uptime_secs or each.emitted for each in ours) or self._ask(
-            ours[0].tasks[0]
-        )
+        # Workers may report to Nimbus only once a minute, so also query the tasks directly.
+        is_up = all(
+            executor.uptime_secs or executor.emitted for executor in ours
+        ) or self._fetch_task_stats(ours[0].tasks[0])
         return bool(is_up) and all(
-            each and each.state != "starting" for each in self.task_stats(info).values()
+            task and task.state != "starting" for task in self.task_stats(info).values()
         )
 
-    def _ask(self, task: int) -> TaskStats | None:
+    def _fetch_task_stats(self, task: int) -> TaskStats | None:
         function = protocol.private_function(self._secret, task)
         try:
-            fields = json.loads(execute(self._callers_side, function, "", _ANSWER_SECS))
+            fields = json.loads(execute(self._client_servers, function, "", _RESPONSE_TIMEOUT_SECS))
         except RainbandError:
             return None
         except TimeoutError:
-            # Take the question back, or it would hold one of the server's threads for minutes.
-            with closing(DrpcDispatcher(self._workers_side)) as calls:
+            # Cancel the request, or it would occupy one of the server's threads for minutes.
+            with closing(DrpcDispatcher(self._invocation_servers)) as calls:
                 if call := calls.take(function):
                     calls.refuse(call.request, "the task did not answer")
             return None
@@ -106,21 +125,26 @@ class TopologyInspector:
 
 
 def reachable_servers(nimbus: Nimbus, conf: Mapping[str, Any], port_key: str) -> list[DrpcServer]:
-    """What the cluster calls its own machine is, from here, the one that Nimbus is on."""
-    own = ("localhost", "127.0.0.1", "::1")
+    """Return the DRPC servers, with loopback addresses replaced by Nimbus's host."""
+    loopback = ("localhost", "127.0.0.1", "::1")
     return [
-        DrpcServer(each._replace(host=nimbus.address.host) if each.host in own else each, tls)
-        for each, tls in drpc_servers(conf, port_key, nimbus.tls)
+        DrpcServer(
+            address._replace(host=nimbus.address.host) if address.host in loopback else address, tls
+        )
+        for address, tls in drpc_servers(conf, port_key, nimbus.tls)
     ]
 
 
 def find_function(nimbus: Nimbus, function: str) -> str | None:
-    """Its name on the DRPC servers, or None if it can only be in a topology that is not ours."""
+    """Return a function's name on the DRPC servers.
+
+    Returns None if no Rainband topology has the function, but another topology might.
+    """
     known: list[str] = []
     are_all_ours = True
     for topology in nimbus.topologies():
         conf = nimbus.topology_conf(topology.id)
-        if any(Panel(*each).function == function for each in conf.get(protocol.PANELS_KEY, ())):
+        if any(Panel(*row).function == function for row in conf.get(protocol.PANELS_KEY, ())):
             return protocol.private_function(_secret_of(nimbus, topology.id), function)
         known += conf.get(protocol.FUNCTIONS_KEY, ())
         are_all_ours &= protocol.FUNCTIONS_KEY in conf
@@ -138,20 +162,10 @@ def _secret_of(nimbus: Nimbus, topology_id: str) -> str:
 
 
 def error_text(error: StormError) -> str:
-    """Without the Java stack that Storm adds."""
+    """Return an error's text without the Java stack trace that Storm adds."""
     lines = [line for line in error.text.splitlines() if not re.match(r"\s+(at |\.\.\. \d)", line)]
     text = "\n".join(filter(str.strip, lines))
     for marker in (protocol.CANNOT_START, "Shell Process Exception:"):
         if marker in text:
             return text.partition(marker)[2].strip()
     return text
-
-
-class TopologyStats(NamedTuple):
-    summary: TopologySummary
-    info: TopologyInfo
-    """What Nimbus knows, and Storm's UI shows."""
-    tasks: dict[int, TaskStats | None]
-    """What each Python task says, or None if it did not answer."""
-    conf: Mapping[str, Any]
-    """Rainband's own keys in the topology's configuration."""

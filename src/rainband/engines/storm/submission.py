@@ -1,4 +1,4 @@
-"""Sends a topology to Nimbus, and sees that it starts."""
+"""Translates a plan into Storm's topology and configuration, submits it, and awaits its start."""
 
 import json
 import logging
@@ -37,10 +37,20 @@ log = logging.getLogger(__name__)
 _POLL_SECS = 0.5
 
 
+_GROUPING_FIELDS = {"SHUFFLE": 2, "ALL": 3, "NONE": 4, "DIRECT": 5, "LOCAL_OR_SHUFFLE": 8}
+_JAVA_ARGUMENT_FIELDS = {int: 1, Long: 2, str: 3, bool: 4, bytes: 5, float: 6}
+_JSON_CLASSES = [
+    "java.math.BigDecimal",
+    "org.apache.storm.shade.net.minidev.json.JSONArray",
+    "org.apache.storm.shade.net.minidev.json.JSONObject",
+]
+_STORM_KEY_PREFIXES = ("topology.", "storm.", "drpc.")
+
+
 class SubmittedTopology(NamedTuple):
     name: str
     collect: Callable[[], None]
-    """Fetches its results, once it has finished and been removed."""
+    """Fetches the results. Call it after the topology has finished and been removed."""
 
 
 def submit(
@@ -52,15 +62,15 @@ def submit(
     *,
     is_awaited: bool,
 ) -> SubmittedTopology:
-    """Return once Nimbus has the topology."""
+    """Upload and submit the job in `target`. Return once Nimbus has accepted it."""
     known_modules = set(sys.modules)
     loaded = load_topology(target)
     collect: Callable[[], None] = lambda: None  # noqa: E731
-    if isinstance(blueprint := loaded.topology, TopologyFactory):
+    if isinstance(factory := loaded.topology, TopologyFactory):
         workers = config.get("topology.workers") or 1
-        config = blueprint.configure(config, Placement(state, workers, None, is_awaited))
-        packing = replace(packing, files=[*packing.files, *blueprint.input_files(config)])
-        collect = partial(blueprint.collect, config)
+        config = factory.configure(config, Placement(state, workers, None, is_awaited))
+        packing = replace(packing, files=[*packing.files, *factory.input_files(config)])
+        collect = partial(factory.collect, config)
     else:
         refuse_state(state)
     plan = make_plan(loaded.topology, config)
@@ -69,14 +79,16 @@ def submit(
     name, conf = str(plan.config["topology.name"]), storm_conf(plan)
     conf[protocol.OUTLINE_KEY] = outline_of(loaded.topology, plan)
     nimbus.move_to_leader()
-    _check_room(nimbus, name, plan)
+    _check_submittable(nimbus, name, plan)
     with tempfile.TemporaryDirectory() as scratch:
         bundle = pack(loaded, plan, modules, config, packing, Path(scratch))
         if bundle.environment.files:
             blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
-            _add(conf, "topology.blobstore.map", {_upload_once(nimbus, bundle.environment): blob})
-    _add(conf, "topology.environment", {"PYTHONPATH": bundle.shell_import_path})
-    _add(conf, "topology.environment", {USER_VARIABLE: default_user()})
+            _add_defaults(
+                conf, "topology.blobstore.map", {_upload_once(nimbus, bundle.environment): blob}
+            )
+    _add_defaults(conf, "topology.environment", {"PYTHONPATH": bundle.shell_import_path})
+    _add_defaults(conf, "topology.environment", {USER_VARIABLE: default_user()})
     if (
         (wanted := conf.get("topology.workers"))
         and isinstance(wanted, int)
@@ -88,7 +100,7 @@ def submit(
 
 
 def await_start(inspector: TopologyInspector, timeout: float) -> None:
-    """Return when every task is running, or raise `ClusterError` with the reason why not."""
+    """Return when every task is running, or raise `ClusterError` with the cause."""
     deadline = time.monotonic() + timeout
     while True:
         info = inspector.info()
@@ -114,10 +126,10 @@ def _hint(error: str) -> str:
     return "\nFiles are sent only if --file names them." if "FileNotFoundError" in error else ""
 
 
-def _check_room(nimbus: Nimbus, name: str, plan: TopologyPlan) -> None:
+def _check_submittable(nimbus: Nimbus, name: str, plan: TopologyPlan) -> None:
     if not re.fullmatch(r"[\w-]+", name, re.ASCII):
         raise UsageError(f"Storm cannot use the name {name!r}: give --name letters, digits or -.")
-    if name in (each.name for each in nimbus.topologies()):
+    if name in (topology.name for topology in nimbus.topologies()):
         raise UsageError(f"{name} is already running: kill it first, or choose another --name.")
     needs_drpc = set(plan.functions) - {panel.function for panel in plan.panels}
     if needs_drpc and not (plan.config.get("drpc.servers") or nimbus.conf().get("drpc.servers")):
@@ -140,22 +152,12 @@ def _upload_once(nimbus: Nimbus, environment: Environment) -> str:
     return key
 
 
-def _add(conf: dict[str, Any], key: str, entries: Mapping[str, Any]) -> None:
+def _add_defaults(conf: dict[str, Any], key: str, entries: Mapping[str, Any]) -> None:
     conf[key] = {**entries, **(conf.get(key) or {})}
 
 
-_GROUPING_FIELDS = {"SHUFFLE": 2, "ALL": 3, "NONE": 4, "DIRECT": 5, "LOCAL_OR_SHUFFLE": 8}
-_JAVA_ARGUMENT_FIELDS = {int: 1, Long: 2, str: 3, bool: 4, bytes: 5, float: 6}
-_JSON_CLASSES = [
-    "java.math.BigDecimal",
-    "org.apache.storm.shade.net.minidev.json.JSONArray",
-    "org.apache.storm.shade.net.minidev.json.JSONObject",
-]
-_STORMS_OWN_KEYS = ("topology.", "storm.", "drpc.")
-
-
 def storm_topology(plan: TopologyPlan, scripts: Mapping[str, str]) -> Struct:
-    """`scripts` has the path on the workers of each shell script that travels."""
+    """Return the Thrift StormTopology. `scripts` maps shipped scripts to their worker paths."""
     spouts, bolts = ThriftMap(), ThriftMap()
     python_conf = {protocol.SECRET_KEY: secrets.token_hex(16)}
     for name, node in plan.nodes.items():
@@ -168,33 +170,40 @@ def storm_topology(plan: TopologyPlan, scripts: Mapping[str, str]) -> Struct:
 
 
 def storm_conf(plan: TopologyPlan) -> dict[str, Any]:
-    """Only Storm's own keys: its UI shows all of them, and the user's may hold secrets."""
+    """Return the topology's configuration for Nimbus.
+
+    The user's own keys are left out, since they may hold secrets and Storm's UI shows every key.
+    """
     nodes = plan.nodes.values()
-    ours = [node.name for node in nodes if not node.is_foreign]
-    # A Python spout keeps its own time, and takes late acks for as long as Storm passes them on.
-    patience = 1 if any(node.is_foreign and node.is_spout for node in nodes) else LATE_ACK_TIMEOUTS
-    # Storm counts its queues in its own tuples, and ours are a thousand times the usual size.
-    frames = 64 if len(ours) == len(nodes) else 1024
+    python_components = [node.name for node in nodes if not node.is_foreign]
+    # A Python spout runs its own timeouts, and accepts late acks while Storm still forwards them.
+    timeout_factor = (
+        1 if any(node.is_foreign and node.is_spout for node in nodes) else LATE_ACK_TIMEOUTS
+    )
+    # Storm sizes its queues in tuples, and a frame is a thousand times larger than a usual tuple.
+    queue_size = 64 if len(python_components) == len(nodes) else 1024
     small_queues = {
-        "topology.executor.receive.buffer.size": frames,
-        "topology.transfer.buffer.size": frames,
+        "topology.executor.receive.buffer.size": queue_size,
+        "topology.transfer.buffer.size": queue_size,
         "topology.shellbolt.max.pending": 16,
         # Storm would take slow user code for a hung process. It notices a dead one regardless.
         "topology.subprocess.timeout.secs": 2_000_000,
     }
-    given = {key: value for key, value in plan.config.items() if key.startswith(_STORMS_OWN_KEYS)}
+    given = {
+        key: value for key, value in plan.config.items() if key.startswith(_STORM_KEY_PREFIXES)
+    }
     given.pop("topology.name")
     return {
-        **(small_queues if ours else {}),
+        **(small_queues if python_components else {}),
         **given,
-        TIMEOUT: math.ceil(plan.timeout_secs * patience),
+        TIMEOUT: math.ceil(plan.timeout_secs * timeout_factor),
         TICK_INTERVAL: None,
         MAX_PENDING: None,
         "topology.stats.sample.rate": 1.0,
         "topology.kryo.register": [*_JSON_CLASSES, *(given.get("topology.kryo.register") or ())],
         protocol.FUNCTIONS_KEY: list(plan.functions),
         protocol.TIMEOUT_KEY: plan.drain_secs,
-        protocol.PYTHON_COMPONENTS_KEY: ours,
+        protocol.PYTHON_COMPONENTS_KEY: python_components,
         protocol.PANELS_KEY: plan.panels,
     }
 
@@ -224,7 +233,7 @@ def _java_argument(node: Node, value: Any) -> Struct:
 def _streams(node: Node) -> ThriftMap:
     if reserved := node.streams.keys() & {FRAME_STREAM, READY_STREAM}:
         raise TopologyError(f"{node} has a stream named {reserved.pop()!r}: rename it.")
-    streams = {name: (list(each.fields), each.direct) for name, each in node.streams.items()}
+    streams = {name: (list(stream.fields), stream.direct) for name, stream in node.streams.items()}
     if not node.is_foreign:
         streams |= {FRAME_STREAM: (["frame"], True), READY_STREAM: (["task"], False)}
     return ThriftMap((name, Struct.of(*info)) for name, info in streams.items())
@@ -232,15 +241,17 @@ def _streams(node: Node) -> ThriftMap:
 
 def _inputs(plan: TopologyPlan, node: Node) -> ThriftMap:
     inputs, hashed_by = {}, set()
-    for each in (each for each in plan.subscriptions if each.bolt == node.name):
-        is_plain = node.is_foreign or plan.nodes[each.source].is_foreign
+    for subscription in (
+        subscription for subscription in plan.subscriptions if subscription.bolt == node.name
+    ):
+        is_plain = node.is_foreign or plan.nodes[subscription.source].is_foreign
         if is_plain:
-            inputs[each.source, each.stream.name] = _grouping(node, each)
+            inputs[subscription.source, subscription.stream.name] = _grouping(node, subscription)
         else:
-            inputs[each.source, FRAME_STREAM] = _grouping(
-                node, each._replace(grouping=Grouping.DIRECT)
+            inputs[subscription.source, FRAME_STREAM] = _grouping(
+                node, subscription._replace(grouping=Grouping.DIRECT)
             )
-        if isinstance(each.grouping, FieldsGrouping):
+        if isinstance(subscription.grouping, FieldsGrouping):
             hashed_by.add("Storm" if is_plain else "Rainband")
     if len(hashed_by) > 1:
         raise TopologyError(

@@ -1,6 +1,6 @@
-"""As much of Thrift's binary protocol as Storm needs.
+"""The subset of Thrift's binary protocol that Storm needs.
 
-It is here, and not a dependency, because workers speak it too, and may have only a bare Python.
+It is not a dependency, because workers also use it and may have only a bare Python.
 """
 
 import io
@@ -24,20 +24,20 @@ _CONNECT_SECS = 10
 
 
 class Struct(dict[int, Any]):
-    """Values by field id."""
+    """A Thrift struct, as values by field id."""
 
     @classmethod
     def of(cls, *values: Any) -> "Struct":
-        """Fields 1, 2, 3 and so on. None leaves one out."""
+        """Number the values as fields 1, 2, 3 and so on. None omits a field."""
         return cls({id_: value for id_, value in enumerate(values, 1) if value is not None})
 
 
 class ThriftMap(list[tuple[Any, Any]]):
-    """Pairs, because a key may be a struct."""
+    """A Thrift map, as a list of pairs because a key may be a struct."""
 
 
 class Long(int):
-    """Other integers are sent in 32 bits."""
+    """An integer that is sent as an i64. A plain `int` is sent as an i32."""
 
 
 _TYPES: list[tuple[Any, int]] = [
@@ -47,7 +47,7 @@ _TYPES: list[tuple[Any, int]] = [
 
 
 class RemoteError(Exception):
-    """The server answered with an exception. Some of Storm's have a number for their `kind`."""
+    """The server replied with an exception. Some of Storm's have a numeric `kind`."""
 
     def __init__(self, exception: Struct) -> None:
         super().__init__(exception.get(1, ""))
@@ -72,7 +72,7 @@ class Address(NamedTuple):
 
 
 class Connection:
-    """Its calls raise `OSError` if the server cannot be reached, or does not speak Thrift."""
+    """A Thrift client. Calls raise `OSError` if the server is unreachable or is not Thrift."""
 
     def __init__(self, address: Address, timeout: float, tls: Tls | None = None) -> None:
         self._socket = socket.create_connection(address, min(timeout, _CONNECT_SECS))
@@ -119,9 +119,9 @@ def encode(value: Any) -> bytes:
         fields = (struct.pack(">bh", _type_of(v), id_) + encode(v) for id_, v in value.items())
         return b"".join(fields) + bytes([_STOP])
     items = value if kind == _MAP else [(item,) for item in value]
-    model = items[0] if items else ("", "") if kind == _MAP else ("",)
+    first_item = items[0] if items else ("", "") if kind == _MAP else ("",)
     content = b"".join(encode(part) for item in items for part in item)
-    return bytes(map(_type_of, model)) + struct.pack(">i", len(items)) + content
+    return bytes(map(_type_of, first_item)) + struct.pack(">i", len(items)) + content
 
 
 def decode_struct(content: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""A Storm cluster on YARN, as its owner manages it."""
+"""`YarnCluster`: launches, scales and shuts down a Storm cluster on YARN."""
 
 import logging
 import re
@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rainband.connectors.hdfs import HdfsPath, locate
 from rainband.core.errors import ClusterError, UsageError
 from rainband.engines.storm import Cluster
 from rainband.engines.yarn.plan import Plan, check_supervisor_count, pem_files
@@ -25,6 +24,8 @@ from rainband.engines.yarn.staging import (
     pack_archive,
 )
 from rainband.engines.yarn.status import Status
+from rainband.fs import locate
+from rainband.fs.hdfs.path import HdfsPath
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _POLL_SECS = 1
 
 
 @contextmanager
-def _explaining_files() -> Iterator[None]:
+def _translating_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -42,12 +43,12 @@ def _explaining_files() -> Iterator[None]:
 
 
 class YarnCluster:
-    """It acts as the user that HDFS takes it for.
+    """A Storm cluster on YARN. Requests are made as the same user as HDFS requests.
 
     Args:
         yarn: The ResourceManager's web address.
-        staging: The URL of a folder of the user's on HDFS.
-        name: What tells the user's clusters apart.
+        staging: The URL of a folder on HDFS that the user owns.
+        name: Distinguishes this cluster from the user's others.
     """
 
     def __init__(self, yarn: str, staging: str, name: str = "storm") -> None:
@@ -59,79 +60,82 @@ class YarnCluster:
             raise UsageError("Keep --staging to ASCII: YARN's nodes may garble other letters.")
         if not (user := given.namenode.credentials().get("user.name")):
             raise UsageError("YARN with Kerberos is not supported: unset RAINBAND_HDFS_TOKEN.")
-        self.name, self._staging, self._manager = (
-            name,
-            StagingArea(given),
-            ResourceManager(yarn, user),
-        )
+        self.name, self._staging = name, StagingArea(given)
+        self._manager = ResourceManager(yarn, user)
 
-    @_explaining_files()
+    @_translating_os_errors()
     def launch(self, plan: Plan, timeout: float = WAIT_SECS) -> Status:
-        """Return once it takes topologies. If it cannot, or is interrupted, nothing is left."""
+        """Start the cluster, and return once it accepts topologies.
+
+        If the launch fails or is interrupted, its application and its folder are removed.
+        """
         keys = pem_files(plan.tls) if plan.tls else {}
         distribution = Distribution(plan.distribution)
         earlier = self._manager.applications(self.name)
-        self._refuse_twin(earlier)
+        self._refuse_duplicate(earlier)
         id_, largest = self._manager.new_application()
         master_size = ContainerSize(plan.nimbus_memory, 1)
         _check_size(master_size, largest, "--nimbus-memory")
         supervisor_size = ContainerSize(plan.supervisor_memory, plan.supervisor_cores)
         _check_size(supervisor_size, largest, "--supervisor-memory or --supervisor-cores")
         self._staging.prepare()
-        for leftover in {each.id for each in earlier} & self._staging.applications(self.name):
+        for leftover in {app.id for app in earlier} & self._staging.application_ids(self.name):
             self._folder(leftover).path.rmtree()
         storm, folder = distribution.stage(self._staging.root), self._folder(id_)
         urls = {"storm": hadoop_url(storm), "folder": hadoop_url(folder.path)}
-        archives = {"storm": (storm, "PRIVATE"), "parcel": (folder.parcel, "APPLICATION")}
+        archives = {"storm": (storm, "PRIVATE"), "parcel": (folder.archive, "APPLICATION")}
         master = ApplicationSubmission(
             self.name, plan.queue, master_size, container_command("master"), archives
         )
         try:
             folder.create(pack_archive(plan, distribution, keys, id_, urls))
-            folder.wish(supervisors=plan.supervisors)
+            folder.set_desired_state(supervisors=plan.supervisors)
             self._manager.submit(id_, master)
-            self._refuse_twin(self._manager.applications(self.name), own=id_)
+            self._refuse_duplicate(self._manager.applications(self.name), own=id_)
             log.info("Waiting for YARN to start %s.", id_)
-            status = self._await(id_, plan.supervisors, timeout)
-            _try_nimbus(status, plan)
+            status = self._await_supervisors(id_, plan.supervisors, timeout)
+            _check_nimbus(status, plan)
         except BaseException:
-            self._withdraw(id_)
+            self._stop_and_clean_up(id_)
             raise
         return status
 
-    @_explaining_files()
+    @_translating_os_errors()
     def status(self) -> Status:
-        """Of the cluster that runs, or else of the last one that did."""
+        """Return the status of the running cluster, or else of the last one that ran."""
         return self._status(self._find().id)
 
-    @_explaining_files()
+    @_translating_os_errors()
     def scale(self, supervisors: int, timeout: float = WAIT_SECS) -> Status:
-        """Return when it has that many. After a timeout, the master still asks for them."""
+        """Set the number of Supervisors, and return once the cluster has that many.
+
+        After a timeout, the application master keeps requesting them.
+        """
         check_supervisor_count(supervisors)
         if (application := self._find()).has_ended:
             raise UsageError(f"{self.name} is not running: launch it first.")
-        self._folder(application.id).wish(supervisors=supervisors)
-        return self._await(application.id, supervisors, timeout)
+        self._folder(application.id).set_desired_state(supervisors=supervisors)
+        return self._await_supervisors(application.id, supervisors, timeout)
 
-    @_explaining_files()
+    @_translating_os_errors()
     def shutdown(self) -> None:
-        """End it and its topologies. Of one that has ended already, remove what is left."""
-        if not (leftovers := self._staging.applications(self.name)):
+        """Stop the cluster and its topologies. If it has already ended, remove its leftovers."""
+        if not (leftovers := self._staging.application_ids(self.name)):
             self._find()
         for id_ in leftovers:
-            self._withdraw(id_)
+            self._stop_and_clean_up(id_)
 
     def _find(self) -> Application:
         if not (applications := self._manager.applications(self.name)):
             raise UsageError(f"You have no cluster named {self.name}: check --name, or launch it.")
-        found = next((each for each in applications if not each.has_ended), applications[-1])
+        found = next((app for app in applications if not app.has_ended), applications[-1])
         if not found.has_ended and not self._folder(found.id).path.exists():
             raise UsageError(f"{self.name} is staged elsewhere: give the --staging of its launch.")
         return found
 
-    def _refuse_twin(self, applications: list[Application], own: str | None = None) -> None:
-        """Of two that are launched at once, the first stays."""
-        first = next((each for each in applications if not each.has_ended or each.id == own), None)
+    def _refuse_duplicate(self, applications: list[Application], own: str | None = None) -> None:
+        """Raise if another cluster has this name. Of two concurrent launches, the first wins."""
+        first = next((app for app in applications if not app.has_ended or app.id == own), None)
         if first and first.id != own:
             raise UsageError(
                 f"{self.name} is already running: shut it down, or use another --name."
@@ -143,32 +147,32 @@ class YarnCluster:
     def _status(self, id_: str) -> Status:
         return Status.of(self._manager.application(id_), self._folder(id_).report())
 
-    def _await(self, id_: str, supervisors: int, timeout: float) -> Status:
+    def _await_supervisors(self, id_: str, supervisors: int, timeout: float) -> Status:
         deadline = time.monotonic() + timeout
         while (status := self._status(id_)).state != "running" or status.wanted != supervisors:
             if status.has_ended:
                 raise ClusterError(f"{self.name} has {status.state}. {status.note}")
             if time.monotonic() > deadline:
-                ready = sum(each.ready for each in status.supervisors)
-                lack = f"{ready} of {supervisors} Supervisors" if status.storm else "no Nimbus"
+                ready = sum(supervisor.ready for supervisor in status.supervisors)
+                found = f"{ready} of {supervisors} Supervisors" if status.storm else "no Nimbus"
                 raise ClusterError(
-                    f"After {timeout:g} s, {self.name} had {lack}: see whether the queue has room, "
-                    f"or allow longer with --timeout. {status.note or ''}".strip()
+                    f"After {timeout:g} s, {self.name} had {found}: see whether the queue has "
+                    f"room, or allow longer with --timeout. {status.note or ''}".strip()
                 )
             time.sleep(_POLL_SECS)
         return status
 
-    def _withdraw(self, id_: str) -> None:
-        """A kill is the last resort, since a master that is asked to stop tidies ZooKeeper."""
+    def _stop_and_clean_up(self, id_: str) -> None:
+        """Request a stop, which lets the master clean up ZooKeeper. Kill as a last resort."""
 
         def state() -> str | None:
-            alive = (each for each in self._manager.applications(self.name) if not each.has_ended)
-            return next((each.state for each in alive if each.id == id_), None)
+            alive = (app for app in self._manager.applications(self.name) if not app.has_ended)
+            return next((app.state for app in alive if app.id == id_), None)
 
         folder = self._folder(id_)
         try:
             if state() == "RUNNING":
-                folder.wish(stop=True)
+                folder.set_desired_state(stop=True)
                 _wait_until(lambda: not state(), _STOP_SECS)
         finally:
             if state():
@@ -184,7 +188,7 @@ def _check_size(size: ContainerSize, largest: ContainerSize, options: str) -> No
         raise UsageError(f"YARN's largest container has {largest}: lower {options}.")
 
 
-def _try_nimbus(status: Status, plan: Plan) -> None:
+def _check_nimbus(status: Status, plan: Plan) -> None:
     try:
         Cluster(str(status.storm), plan.tls).topologies()
     except ClusterError as error:
@@ -192,8 +196,8 @@ def _try_nimbus(status: Status, plan: Plan) -> None:
         raise ClusterError(f"{error}{hint}") from None
 
 
-def _wait_until(holds: Callable[[], bool], secs: float) -> bool:
+def _wait_until(condition: Callable[[], bool], secs: float) -> bool:
     deadline = time.monotonic() + secs
-    while not (held := holds()) and time.monotonic() < deadline:
+    while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(_POLL_SECS)
-    return held
+    return is_met

@@ -1,4 +1,4 @@
-"""What a cluster is to be, and what follows from that for Storm."""
+"""The options of a launch: their validation, and the Storm settings that they imply."""
 
 import re
 import ssl
@@ -12,24 +12,29 @@ from rainband.core.errors import UsageError
 from rainband.engines.storm import Tls
 
 MAX_SLOTS = 40
-"""What fits a container's block of ports."""
+"""The number of worker ports in a container's block of ports."""
 MAX_SUPERVISORS = 10_000
 
 _ZOOKEEPER = re.compile(r"(?P<host>[\w.-]+)(:(?P<port>\d{1,5}))?", re.ASCII)
 _ZOOKEEPER_PATH = re.compile(r"(/[\w-][\w.-]*)*", re.ASCII)
-_OUR_SETTINGS = re.compile(
+_RESERVED_SETTINGS = re.compile(
     r"storm\.(zookeeper\.(servers|port|root)|local\..*|log4j2\..*)|nimbus\.seeds|drpc\.servers"
     r"|.*\.(ports?|transport|tls)|.*\.tls\..*|ui\.https\..*|rainband\..*"
 )
-_OWN_MB, _LEAST_SLOT_MB, _LEAST_NIMBUS_MB = 512, 512, 1024
+_SUPERVISOR_DAEMON_MB, _MIN_SLOT_MB, _MIN_NIMBUS_MB = 512, 512, 1024
 # The rest of a slot is for Python, whose processes count against the container too.
-_HEAP_SHARE_OF_SLOT, _LEAST_HEAP_MB = 0.25, 256
+_HEAP_SHARE_OF_SLOT, _MIN_HEAP_MB = 0.25, 256
 _HEAP_SHARES = {"nimbus": 0.3, "drpc": 0.1, "ui": 0.15}
+
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_KEY = re.compile(rb"-----BEGIN ((?:RSA |EC )?PRIVATE KEY)-----[^-]+-----END \1-----")
+_HANDSHAKE_ROUNDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Its fields are the options of `rainband yarn launch`."""
+    """The options of `rainband yarn launch`, one per field. Memory is in MB."""
 
     distribution: Path
     zookeeper: str
@@ -55,11 +60,11 @@ class Plan:
         check_supervisor_count(self.supervisors)
         if not 1 <= self.slots <= MAX_SLOTS:
             raise UsageError(f"Give --slots from 1 to {MAX_SLOTS}.")
-        if self.supervisor_memory < (least := _OWN_MB + self.slots * _LEAST_SLOT_MB):
-            raise UsageError(f"Give --supervisor-memory {least} or more, or fewer --slots.")
-        if self.nimbus_memory < _LEAST_NIMBUS_MB:
-            raise UsageError(f"Give --nimbus-memory {_LEAST_NIMBUS_MB} or more.")
-        for key in filter(_OUR_SETTINGS.fullmatch, self.settings):
+        if self.supervisor_memory < (min_mb := _SUPERVISOR_DAEMON_MB + self.slots * _MIN_SLOT_MB):
+            raise UsageError(f"Give --supervisor-memory {min_mb} or more, or fewer --slots.")
+        if self.nimbus_memory < _MIN_NIMBUS_MB:
+            raise UsageError(f"Give --nimbus-memory {_MIN_NIMBUS_MB} or more.")
+        for key in filter(_RESERVED_SETTINGS.fullmatch, self.settings):
             raise UsageError(f"Addresses, folders and TLS are set by launch: leave out {key}.")
         if not isinstance(self.settings.get("worker.childopts", ""), str):
             raise UsageError("Give worker.childopts as text, with spaces between the options.")
@@ -69,14 +74,14 @@ class Plan:
         self._parse_zookeeper()
 
     def storm_settings(self, application: str) -> dict[str, Any]:
-        """But for those that are known only on a node."""
+        """Return Storm's settings, except those that are known only on a node."""
         hosts, port, parent = self._parse_zookeeper()
-        slot_mb = (self.supervisor_memory - _OWN_MB) / self.slots
+        slot_mb = (self.supervisor_memory - _SUPERVISOR_DAEMON_MB) / self.slots
         return {
-            "worker.heap.memory.mb": max(_LEAST_HEAP_MB, int(slot_mb * _HEAP_SHARE_OF_SLOT)),
+            "worker.heap.memory.mb": max(_MIN_HEAP_MB, int(slot_mb * _HEAP_SHARE_OF_SLOT)),
             # Storm's default would also dump the heap, and so the key, among the logs.
             "worker.childopts": "-Xmx%HEAP-MEM%m",
-            "supervisor.memory.capacity.mb": self.supervisor_memory - _OWN_MB,
+            "supervisor.memory.capacity.mb": self.supervisor_memory - _SUPERVISOR_DAEMON_MB,
             "supervisor.cpu.capacity": 100 * self.supervisor_cores,
             **self.settings,
             "storm.zookeeper.servers": hosts,
@@ -86,20 +91,20 @@ class Plan:
         }
 
     def heaps_mb(self, *, has_ui: bool) -> dict[str, int]:
-        """Of the daemons in the master's container."""
+        """Return the heap size of each daemon in the application master's container."""
         shares = {role: share for role, share in _HEAP_SHARES.items() if has_ui or role != "ui"}
         return {role: int(share * self.nimbus_memory) for role, share in shares.items()}
 
     def _parse_zookeeper(self) -> tuple[list[str], int, str]:
         listed, slash, path = self.zookeeper.partition("/")
-        servers = [_ZOOKEEPER.fullmatch(each.strip()) for each in listed.split(",")]
+        servers = [_ZOOKEEPER.fullmatch(server.strip()) for server in listed.split(",")]
         parent = (slash + path).rstrip("/")
-        ports = {int(each["port"] or 2181) for each in servers if each}
+        ports = {int(server["port"] or 2181) for server in servers if server}
         if not (all(servers) and _ZOOKEEPER_PATH.fullmatch(parent) and 0 < max(ports) < 1 << 16):
             raise UsageError("Give --zookeeper as HOST:PORT,HOST:PORT, perhaps with a /PATH after.")
         if len(ports) > 1:
             raise UsageError("Storm has one port for all of ZooKeeper's servers: give the same.")
-        return [each["host"] for each in servers if each], ports.pop(), parent
+        return [server["host"] for server in servers if server], ports.pop(), parent
 
 
 def check_supervisor_count(supervisors: int) -> None:
@@ -107,20 +112,18 @@ def check_supervisor_count(supervisors: int) -> None:
         raise UsageError(f"Ask for 0 to {MAX_SUPERVISORS:,} Supervisors.")
 
 
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
-_KEY = re.compile(rb"-----BEGIN ((?:RSA |EC )?PRIVATE KEY)-----[^-]+-----END \1-----")
-_HANDSHAKE_TURNS = 3
-
-
 def pem_files(tls: Tls) -> dict[str, bytes]:
-    """What the nodes get, by name. Whatever else a file holds, such as a CA's key, stays here."""
+    """Validate the TLS files, and return what the nodes receive, by file name.
+
+    Anything else that a file contains, such as a CA's key, stays on this machine.
+    """
     if not (tls.ca and tls.certificate and tls.key):
         raise UsageError("TLS takes all three of --tls-ca, --tls-cert and --tls-key.")
-    ca, certificate, key = (Path(each) for each in (tls.ca, tls.certificate, tls.key))
+    ca, certificate, key = (Path(path) for path in (tls.ca, tls.certificate, tls.key))
     files = {"ca.pem": _certificates(ca), "certificate.pem": _certificates(certificate)}
     if not (found := _KEY.search(key.read_bytes())):
         _refuse_key(key)
-    _shake_hands(ca, certificate, key)
+    _check_handshake(ca, certificate, key)
     return files | {"key.pem": found[0]}
 
 
@@ -134,14 +137,14 @@ def _refuse_key(key: Path) -> NoReturn:
     raise UsageError(f"{key} holds no unencrypted PEM key: make one with openssl pkey.")
 
 
-def _shake_hands(ca: Path, certificate: Path, key: Path) -> None:
-    """As the daemons will: each is both a server and a client."""
-    one_way, other_way = ssl.MemoryBIO(), ssl.MemoryBIO()
+def _check_handshake(ca: Path, certificate: Path, key: Path) -> None:
+    """Try a mutual TLS handshake in memory, since each daemon is both a server and a client."""
+    to_client, to_server = ssl.MemoryBIO(), ssl.MemoryBIO()
     try:
         client = _context(ssl.Purpose.SERVER_AUTH, ca, certificate, key)
         server = _context(ssl.Purpose.CLIENT_AUTH, ca, certificate, key)
-        ends = [client.wrap_bio(one_way, other_way), server.wrap_bio(other_way, one_way, True)]
-        for end in ends * _HANDSHAKE_TURNS:
+        ends = [client.wrap_bio(to_client, to_server), server.wrap_bio(to_server, to_client, True)]
+        for end in ends * _HANDSHAKE_ROUNDS:
             with suppress(ssl.SSLWantReadError):
                 end.do_handshake()
     except ssl.SSLCertVerificationError as error:

@@ -1,4 +1,4 @@
-"""The ResourceManager's REST interface."""
+"""A client of the YARN ResourceManager's REST API."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,15 +7,15 @@ from urllib.parse import quote, urlsplit
 import httpx
 import msgspec
 
-from rainband.connectors.hdfs import HdfsPath
 from rainband.core.errors import ClusterError, UsageError
+from rainband.fs.hdfs.path import HdfsPath
 
 _APPLICATION_TYPE = "rainband-storm"
-_ANSWER_SECS = 60
+_RESPONSE_TIMEOUT_SECS = 60
 # YARN gives up on a cluster whose master has died twice within this time.
-_FAILURES_FORGOTTEN_MS = 10 * 60 * 1000
+_FAILURE_VALIDITY_MS = 10 * 60 * 1000
 # YARN's own default, for a cluster that does not set yarn.application.classpath.
-_USUAL_JARS = [
+_DEFAULT_CLASS_PATH = [
     "$HADOOP_CONF_DIR",
     *(
         f"$HADOOP_{part.upper()}_HOME/share/hadoop/{part}/{jars}"
@@ -49,14 +49,14 @@ class ContainerSize(NamedTuple):
 
 
 class ApplicationSubmission(NamedTuple):
-    """What starts an application's master."""
+    """What YARN needs in order to start an application master."""
 
     name: str
     queue: str
     size: ContainerSize
     command: str
     archives: Mapping[str, tuple[HdfsPath, str]]
-    """By the name of its folder in the container, each with its visibility."""
+    """Each archive and its YARN visibility, by the name of its folder in the container."""
 
 
 class ResourceManager:
@@ -74,26 +74,26 @@ class ResourceManager:
         self._user = user
 
     def applications(self, name: str) -> list[Application]:
-        """The user's clusters of that name that YARN remembers, oldest first."""
-        answer = self._ask("GET", "apps", user=self._user, applicationTypes=_APPLICATION_TYPE)
+        """Return the user's clusters of this name that YARN remembers, oldest first."""
+        data = self._request("GET", "apps", user=self._user, applicationTypes=_APPLICATION_TYPE)
         found = msgspec.convert(
-            (answer["apps"] or {}).get("app", []), list[Application], strict=False
+            (data["apps"] or {}).get("app", []), list[Application], strict=False
         )
-        return sorted((each for each in found if each.name == name), key=lambda a: a.started_time)
+        return sorted((app for app in found if app.name == name), key=lambda a: a.started_time)
 
     def application(self, id_: str) -> Application:
-        return msgspec.convert(self._ask("GET", f"apps/{id_}")["app"], Application, strict=False)
-
-    def new_application(self) -> tuple[str, ContainerSize]:
-        """An id, and the largest container."""
-        answer = self._ask("POST", "apps/new-application")
-        largest = answer["maximum-resource-capability"]
-        return answer["application-id"], ContainerSize(
-            int(largest["memory"]), int(largest["vCores"])
+        return msgspec.convert(
+            self._request("GET", f"apps/{id_}")["app"], Application, strict=False
         )
 
+    def new_application(self) -> tuple[str, ContainerSize]:
+        """Return a new application id, and the largest container size that YARN allows."""
+        data = self._request("POST", "apps/new-application")
+        largest = data["maximum-resource-capability"]
+        return data["application-id"], ContainerSize(int(largest["memory"]), int(largest["vCores"]))
+
     def submit(self, id_: str, submission: ApplicationSubmission) -> None:
-        archives = {name: _archive(*each) for name, each in submission.archives.items()}
+        archives = {name: _archive(*entry) for name, entry in submission.archives.items()}
         body = {
             "application-id": id_,
             "application-name": submission.name,
@@ -101,24 +101,24 @@ class ResourceManager:
             "queue": submission.queue,
             "resource": {"memory": submission.size.memory_mb, "vCores": submission.size.cores},
             "max-app-attempts": 2,
-            "attempt-failures-validity-interval": _FAILURES_FORGOTTEN_MS,
+            "attempt-failures-validity-interval": _FAILURE_VALIDITY_MS,
             "am-container-spec": {
                 "commands": {"command": submission.command},
                 "local-resources": _entries(archives),
                 "environment": _entries({"HADOOP_JARS": self._class_path()}),
             },
         }
-        self._ask("POST", "apps", body)
+        self._request("POST", "apps", body)
 
     def kill(self, id_: str) -> None:
-        self._ask("PUT", f"apps/{id_}/state", {"state": "KILLED"})
+        self._request("PUT", f"apps/{id_}/state", {"state": "KILLED"})
 
     def _class_path(self) -> str:
         response = self._send("GET", "/conf", None, name="yarn.application.classpath")
         setting = self._decode(response)["property"]["value"] if response.is_success else ""
-        return ":".join(setting.replace(",", " ").split() or _USUAL_JARS)
+        return ":".join(setting.replace(",", " ").split() or _DEFAULT_CLASS_PATH)
 
-    def _ask(self, method: str, path: str, body: object = None, **query: str) -> Any:
+    def _request(self, method: str, path: str, body: object = None, **query: str) -> Any:
         return self._decode(self._send(method, f"/ws/v1/cluster/{path}", body, **query))
 
     def _send(self, method: str, path: str, body: object, **query: str) -> httpx.Response:
@@ -129,7 +129,7 @@ class ResourceManager:
                 params={"user.name": self._user, **query},
                 json=body,
                 headers={"Accept": "application/json", "X-XSRF-Header": "rainband"},
-                timeout=_ANSWER_SECS,
+                timeout=_RESPONSE_TIMEOUT_SECS,
                 follow_redirects=True,  # A standby points to the active one.
                 trust_env=False,
             )
@@ -142,21 +142,21 @@ class ResourceManager:
         if response.status_code == httpx.codes.UNAUTHORIZED:
             raise ClusterError(f"{self._origin} asks for Kerberos, which is not supported.")
         try:
-            answer = msgspec.json.decode(response.content or b"{}", type=dict)
+            data = msgspec.json.decode(response.content or b"{}", type=dict)
         except msgspec.DecodeError:
-            answer = {}
-        if "RemoteException" in answer:
-            raise ClusterError(f"YARN refused: {answer['RemoteException'].get('message')}")
-        if not response.is_success or (response.content and not answer):
+            data = {}
+        if "RemoteException" in data:
+            raise ClusterError(f"YARN refused: {data['RemoteException'].get('message')}")
+        if not response.is_success or (response.content and not data):
             raise ClusterError(
                 f"The answer from {self._origin} (HTTP status {response.status_code}) is not a "
                 "ResourceManager's: give the address of its web page."
             )
-        return answer
+        return data
 
 
 def hadoop_url(path: HdfsPath) -> str:
-    """As the nodes are told it: over WebHDFS too, since no other port of HDFS is known here."""
+    """Return the URL that nodes use for a path. It is WebHDFS, the only HDFS port known here."""
     namenode = path.namenode.resolve()
     return f"{namenode.scheme}://{namenode.host}:{namenode.port}{quote(str(path.path))}"
 

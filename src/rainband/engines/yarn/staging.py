@@ -1,4 +1,8 @@
-"""The archive that each container gets: our sources, the settings and the keys."""
+"""The files that are staged on HDFS: Storm's distribution, and one folder per cluster.
+
+The client and the application master communicate only through the cluster's folder. The client
+writes the desired state to wishes.json, and the master writes its report to status.json.
+"""
 
 import hashlib
 import io
@@ -18,54 +22,63 @@ from stat import S_ISVTX, S_IWGRP, S_IWOTH
 
 import msgspec
 
-from rainband.connectors.hdfs import HdfsPath
 from rainband.core.errors import UsageError
 from rainband.engines.yarn.plan import Plan
 from rainband.engines.yarn.status import MasterReport
+from rainband.fs.hdfs.path import HdfsPath
 
 _OWNER_ONLY = 0o700
-_READ_TRIES, _REWRITE_SECS = 20, 0.25
+_READ_TRIES, _READ_RETRY_SECS = 20, 0.25
+
+
+# Not conf, logs or storm-local, where an installation that has been used keeps its secrets.
+_PARTS = ("lib", "lib-worker", "lib-webapp", "extlib", "extlib-daemon", "public")
+_SERVER_JAR = re.compile(r"(?P<home>([^/]+/)?)lib/storm-server-[^/]+\.jar")
+_ADVICE = "give Storm's binary .tar.gz, or the folder that it unpacks to"
+_SOURCES = Path(__file__).with_name("container")
 
 
 class StagingArea:
-    def __init__(self, given: HdfsPath) -> None:
-        self._given, self.root = given, given / "rainband-yarn"
+    """The owner-only folder that holds the staged files of all of a user's clusters."""
+
+    def __init__(self, parent: HdfsPath) -> None:
+        self._parent, self.root = parent, parent / "rainband-yarn"
 
     def prepare(self) -> None:
-        """Whoever could write here could run code as the user."""
-        self._given.mkdir(parents=True, exist_ok=True)
-        mode = self._given.stat().st_mode
+        """Create the folder. Others must not write to it, or they could run code as the user."""
+        self._parent.mkdir(parents=True, exist_ok=True)
+        mode = self._parent.stat().st_mode
         if mode & (S_IWGRP | S_IWOTH) and not mode & S_ISVTX:
-            raise UsageError(f"Others can write to {self._given}: stage in a folder of your own.")
+            raise UsageError(f"Others can write to {self._parent}: stage in a folder of your own.")
         self.root.mkdir(_OWNER_ONLY, exist_ok=True)
-        self.root.chmod(_OWNER_ONLY)  # It fails on a folder that someone else has made.
+        self.root.chmod(_OWNER_ONLY)  # Fails if another user created the folder.
 
     def folder(self, name: str, application: str) -> "ClusterFolder":
         return ClusterFolder(self.root / f"{name}.{application}")
 
-    def applications(self, name: str) -> set[str]:
-        """The ids of those of that name that have a folder."""
+    def application_ids(self, name: str) -> set[str]:
+        """Return the application ids of the clusters of this name that have a folder."""
         return {path.suffix[1:] for path in self.root.glob(f"{name}.application_*")}
 
 
 class ClusterFolder:
-    """One cluster's. It is there from the launch to the shutdown."""
+    """One cluster's folder, which exists from its launch to its shutdown."""
 
     def __init__(self, path: HdfsPath) -> None:
-        self.path, self.parcel = path, path / "parcel.tar"
+        self.path, self.archive = path, path / "parcel.tar"
 
-    def create(self, parcel: bytes) -> None:
+    def create(self, archive: bytes) -> None:
         self.path.mkdir(_OWNER_ONLY)
-        self.parcel.write_bytes(parcel)
-        self.parcel.chmod(0o600)
+        self.archive.write_bytes(archive)
+        self.archive.chmod(0o600)
 
-    def wish(self, **wishes: object) -> None:
-        draft = self.path / f"{uuid.uuid4()}.partial"
-        draft.write_text(json.dumps(wishes))
-        draft.replace(self.path / "wishes.json")
+    def set_desired_state(self, **desired_state: object) -> None:
+        partial = self.path / f"{uuid.uuid4()}.partial"
+        partial.write_text(json.dumps(desired_state))
+        partial.replace(self.path / "wishes.json")
 
     def report(self) -> MasterReport | None:
-        """None before the master has written one."""
+        """Return the master's latest report, or None if it has not written one yet."""
         file = self.path / "status.json"
         for _ in range(_READ_TRIES):
             try:
@@ -73,34 +86,29 @@ class ClusterFolder:
             except (FileNotFoundError, msgspec.DecodeError):
                 if not file.exists():
                     break
-                time.sleep(_REWRITE_SECS)  # The master is replacing it.
+                time.sleep(_READ_RETRY_SECS)  # The master is replacing it.
         return None
 
 
 log = logging.getLogger(__name__)
 
-# Not conf, logs or storm-local, where an installation that has been used keeps its secrets.
-_PARTS = ("lib", "lib-worker", "lib-webapp", "extlib", "extlib-daemon", "public")
-_SERVER_JAR = re.compile(r"(?P<home>([^/]+/)?)lib/storm-server-[^/]+\.jar")
-_ADVICE = "give Storm's binary .tar.gz, or the folder that it unpacks to"
-
 
 class Distribution:
-    """An official .tar.gz, or a folder like the one inside it."""
+    """A Storm distribution: an official .tar.gz, or the folder that it unpacks to."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._is_folder = path, path.is_dir()
         self._names = _list_folder(path) if self._is_folder else _list_archive(path)
         server = next(filter(None, map(_SERVER_JAR.fullmatch, self._names)), None)
         self.home = server["home"] if server else ""
-        """The way from the top of the archive to `lib`."""
+        """The path from the archive's root to the folder that contains `lib`."""
         for jar in ("lib/storm-server", "lib-worker/storm-client"):
             if not self._has(jar):
                 raise UsageError(f"{path} has no {jar}-VERSION.jar: {_ADVICE}.")
         self.has_ui = self._has("lib-webapp/storm-webapp")
 
     def stage(self, folder: HdfsPath) -> HdfsPath:
-        """Upload it, unless the same content is there already."""
+        """Upload the distribution, unless `folder` has the same content. Return its path."""
         staged = folder / f"storm-{self._digest()}.{'tar' if self._is_folder else 'tar.gz'}"
         if staged.exists():
             log.info("HDFS already has this Storm.")
@@ -147,11 +155,11 @@ def _list_archive(path: Path) -> list[str]:
         raise UsageError(f"{path} is not a whole .tar.gz: {_ADVICE}.") from None
 
 
-_SOURCES = Path(__file__).with_name("container")
-
-
 def container_command(role: str) -> str:
-    """YARN shows it, and gives it to a shell unquoted. So all that a user says is in the parcel."""
+    """Return the command that starts a container.
+
+    YARN displays it and passes it to a shell unquoted, so all user input goes in the archive.
+    """
     return f"sh parcel/start.sh {role} 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr"
 
 
@@ -162,7 +170,10 @@ def pack_archive(
     application: str,
     urls: Mapping[str, str],
 ) -> bytes:
-    """`urls` are those of the staged "storm", and of the cluster's "folder"."""
+    """Return parcel.tar, which each container gets: the Java sources, settings and TLS keys.
+
+    `urls` has the URLs of the staged distribution ("storm") and of the cluster's "folder".
+    """
     storm = plan.storm_settings(application)
     port = storm["storm.zookeeper.port"]
     master = {

@@ -1,4 +1,4 @@
-"""What is known of a cluster."""
+"""A cluster's status, combined from YARN's application report and the master's own."""
 
 import re
 from typing import Self
@@ -16,13 +16,16 @@ class SupervisorStatus(msgspec.Struct):
     container: str
     host: str
     ready: bool
-    """Whether it has joined Storm."""
+    """Whether the Supervisor has joined the Storm cluster."""
 
 
 class MasterReport(msgspec.Struct):
+    """The content of status.json, which Master.java writes."""
+
     container: str
     attempt: int
     whole: bool
+    """Whether every required daemon and exactly the wanted Supervisors are running."""
     wanted: int
     supervisors: list[SupervisorStatus]
     storm: str
@@ -44,20 +47,20 @@ class Status(msgspec.Struct):
     restarts: int = 0
     """How often the master's container was replaced, and the topologies lost."""
     note: str | None = None
-    """Why it waits or has ended, or what it last lost."""
+    """Why the cluster is waiting or has ended, or else its last loss of a daemon or container."""
 
     @classmethod
     def of(cls, application: Application, report: MasterReport | None) -> Self:
-        known = (application.name, application.id, application.queue)
+        identity = (application.name, application.id, application.queue)
         note = condense_diagnostics(application.diagnostics)
         if application.has_ended:
             state = "failed" if application.final_status == "FAILED" else "stopped"
-            return cls(*known, state, note=note)
+            return cls(*identity, state, note=note)
         is_current = report and f"/{report.container}/" in application.am_container_logs
         if not (report and is_current and application.state == "RUNNING"):
-            return cls(*known, "starting", note=note)
+            return cls(*identity, "starting", note=note)
         return cls(
-            *known,
+            *identity,
             "running" if report.whole else "changing",
             report.storm,
             report.ui,
@@ -73,7 +76,7 @@ class Status(msgspec.Struct):
 
 
 def condense_diagnostics(diagnostics: str) -> str | None:
-    """YARN buries a container's own error, and says it twice."""
+    """Extract a container's own error from YARN's diagnostics, which bury and repeat it."""
     if found := _UNKNOWN_QUEUE.search(diagnostics):
         return f"YARN refused the {found[0]}. Check --queue."
     if (found := _STANDARD_ERROR.search(diagnostics)) and found[1].strip():

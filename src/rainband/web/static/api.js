@@ -4,10 +4,10 @@ import { askForToken, token } from "./token.js";
 
 const LONG_INTEGER = /[[,:]-?\d{16,}[,\]}]/;
 
-/** The server was reached, and said why not. */
-export class Refusal extends Error {}
+/** The server was reached, but rejected the request. */
+export class ApiError extends Error {}
 
-/** The response, if it is a success. Otherwise it throws an error with a sentence for the reader. */
+/** Resolves to a successful response, or throws an error whose message can be shown to the user. */
 export async function request(path, { headers = {}, ...options } = {}) {
   for (;;) {
     const sent = token();
@@ -22,13 +22,13 @@ export async function request(path, { headers = {}, ...options } = {}) {
     const { error } = await response.json().catch(() => ({}));
     const canCancel = options.method === "POST";
     if (response.status !== 401)
-      throw new Refusal(error ?? `The job answered with status ${response.status}.`);
+      throw new ApiError(error ?? `The job answered with status ${response.status}.`);
     if (token() === sent && !(await askForToken({ canCancel })))
-      throw new Refusal("Nothing was done: that needs the token.");
+      throw new ApiError("Nothing was done: that needs the token.");
   }
 }
 
-/** Keeps as text the integers that a number would round, such as 64-bit ids. */
+/** Parses JSON. Integers that a Number would round, such as 64-bit ids, are kept as strings. */
 export function parse(json) {
   if (!LONG_INTEGER.test(json)) return JSON.parse(json);
   return JSON.parse(json, (_, value, context) =>
@@ -40,11 +40,11 @@ export async function get(path, signal) {
   return parse(await (await request(path, { signal })).text());
 }
 
-/** Resolves to the overview as it is afterwards. */
-export async function control(order) {
+/** Sends a pause, resume or rescale command, and resolves to the overview that follows it. */
+export async function control(command) {
   const headers = { "Content-Type": "application/json" };
   return (
-    await request("control", { method: "POST", headers, body: JSON.stringify(order) })
+    await request("control", { method: "POST", headers, body: JSON.stringify(command) })
   ).json();
 }
 

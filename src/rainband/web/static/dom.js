@@ -40,7 +40,7 @@ export function setShown(element, isShown) {
 }
 
 /** For an element of the class "why", which has a heading and a sentence. */
-export function explain(element, ...texts) {
+export function setExplanation(element, ...texts) {
   texts.forEach((text, at) => setText(element.children[at], text));
 }
 
@@ -50,7 +50,7 @@ export function outsideLink(attributes, ...children) {
   return html("a", { ...attributes, ...guards }, ...children);
 }
 
-/** Takes only an http(s) address, and returns whether this was one. */
+/** Shows the link only if the address is http(s), and returns whether it is. */
 export function setLink(link, address) {
   const isWeb = /^https?:\/\//i.test(address ?? "");
   setAttributes(link, { href: isWeb ? address : null });
@@ -65,7 +65,7 @@ export function setLink(link, address) {
  * @property {boolean} [isReusable] Whether it may take another key when its own has gone.
  */
 
-/** Keeps a parent's children in step with a list, with one lasting element for each key. */
+/** Keeps a parent's children in step with a list, with one persistent element for each key. */
 export class KeyedList {
   #parent;
   #create;
@@ -75,7 +75,7 @@ export class KeyedList {
   /**
    * @param {Element} parent
    * @param {(item: any) => Row} create
-   * @param {(item: any, index: number) => unknown} keyOf By default, an item's place.
+   * @param {(item: any, index: number) => unknown} keyOf By default, an item's index.
    */
   constructor(parent, create, keyOf = (_, index) => index) {
     this.#parent = parent;

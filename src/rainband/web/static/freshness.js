@@ -1,7 +1,7 @@
-// Whether the panels on show are being updated, which a running job does not prove.
+// Tracks whether the visible panels are being updated, which can fail even while the job runs.
 
 // Any job needs a moment for its first answers.
-const PATIENCE_MS = 1500;
+const GRACE_MS = 1500;
 const STARTING_SECS = 300;
 
 const names = new Intl.ListFormat("en-GB");
@@ -22,15 +22,15 @@ export class Freshness {
     this.#wantedSince = performance.now();
   }
 
-  /** Returns whether that is news. */
-  note(panel, type) {
-    const isNews = this.#lastEvents.get(panel) !== type;
+  /** Records the type of a panel's latest event, and returns whether the type has changed. */
+  record(panel, type) {
+    const hasChanged = this.#lastEvents.get(panel) !== type;
     this.#lastEvents.set(panel, type);
-    return isNews;
+    return hasChanged;
   }
 
   /** The status and notice to show in place of a running job's. Null if all is well. */
-  caveat(uptimeSecs) {
+  statusOverride(uptimeSecs) {
     const stalled = this.#wanted.filter((name) => this.#lastEvents.get(name) === "outage");
     if (stalled.length) {
       const titles = names.format(stalled.map((name) => this.#titles.get(name)));
@@ -38,7 +38,7 @@ export class Freshness {
       return ["stalled", `${titles} ${verb} not being updated. Trying again…`];
     }
     if (this.#wanted.every((name) => this.#lastEvents.get(name) === "panel")) return null;
-    if (performance.now() - this.#wantedSince < PATIENCE_MS) return ["connecting"];
+    if (performance.now() - this.#wantedSince < GRACE_MS) return ["connecting"];
     return [uptimeSecs < STARTING_SECS ? "starting" : "waiting"];
   }
 }

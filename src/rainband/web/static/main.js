@@ -3,7 +3,7 @@
 import { get, sleep } from "./api.js";
 import { Freshness } from "./freshness.js";
 import { ResultsView } from "./results/view.js";
-import { showLoss, showOverview } from "./status.js";
+import { showDisconnected, showOverview } from "./status.js";
 import { StoriesView } from "./stories/view.js";
 import { follow } from "./stream.js";
 import { createTabs, selectTab } from "./tabs.js";
@@ -14,7 +14,7 @@ import { TopologyView } from "./topology/view.js";
  * @typedef {object} View
  * @property {string} id Its fragment, and the start of its elements' ids.
  * @property {string} label
- * @property {string[]} panels The names of those that it needs while it is visible.
+ * @property {string[]} panels The names of the panels that it needs while it is visible.
  * @property {(detail: string) => void} [enter] Given what follows "/" in the fragment.
  * @property {() => void} [leave]
  * @property {(overview: object, isVisible: boolean) => void} [onOverview]
@@ -52,7 +52,7 @@ async function firstPanels() {
     try {
       return await get("panels");
     } catch {
-      showLoss();
+      showDisconnected();
       await sleep(RETRY_MS);
     }
   }
@@ -75,7 +75,7 @@ function subscribe() {
   stopFollowing?.();
   if (document.hidden) return;
   freshness.expect(visible.panels);
-  stopFollowing = follow(visible.panels, { onEvent, onLoss: showLoss, beforeRetry });
+  stopFollowing = follow(visible.panels, { onEvent, onDisconnect: showDisconnected, beforeRetry });
 }
 
 function onEvent(type, data) {
@@ -85,7 +85,7 @@ function onEvent(type, data) {
     for (const view of views) view.onOverview?.(data, view === visible);
     return;
   }
-  if (freshness.note(data.name, type) && overview) showOverview(overview, freshness);
+  if (freshness.record(data.name, type) && overview) showOverview(overview, freshness);
   if (type === "panel") visible.onPanel(data.name, data.data);
   else if (type === "outage") visible.onOutage(data.name, ["Not being updated", data.error]);
   else visible.onOutage(data.name, ["Starting", "This fills in once the job is ready."]);

@@ -1,4 +1,4 @@
-// How the job is doing: in the masthead, and in a notice whenever the page is not live.
+// Shows the job's status: in the masthead, and in a notice whenever the page is not live.
 
 import { byId, setAttributes, setText } from "./dom.js";
 import { clock, span } from "./format.js";
@@ -23,27 +23,27 @@ const NOTICES = {
   ended: "The job has ended. This is the last that it showed.",
 };
 
-let lastHeard = null;
+let lastContactAt = null;
 let lastStatus = null;
 
 /** @param {import("./freshness.js").Freshness} freshness */
 export function showOverview({ name, engine, status, uptime_secs, metrics }, freshness) {
-  if (status !== "unreachable") lastHeard = Date.now();
+  if (status !== "unreachable") lastContactAt = Date.now();
   lastStatus = status;
   setText(byId("job-name"), engine === "storm" ? `${name} on Storm` : name);
   setText(byId("uptime"), `up ${span(uptime_secs)}`);
   const title = `${name} · Rainband`;
   if (document.title !== title) document.title = title;
-  if (status === "unreachable") return showLoss();
+  if (status === "unreachable") return showDisconnected();
   if (status !== "running") return show(status);
   const tasks = Object.values(metrics).flat();
   const isComplete = tasks.some((task) => task["input ended"]);
-  show(...(freshness.caveat(uptime_secs) ?? [isComplete ? "complete" : status]));
+  show(...(freshness.statusOverride(uptime_secs) ?? [isComplete ? "complete" : status]));
 }
 
-export function showLoss(reason = "The job cannot be reached.") {
+export function showDisconnected(reason = "The job cannot be reached.") {
   if (lastStatus === "ended") return show("ended");
-  const since = lastHeard ? ` This is how it stood at ${clock(lastHeard)}.` : "";
+  const since = lastContactAt ? ` This is how it stood at ${clock(lastContactAt)}.` : "";
   show("unreachable", `${reason}${since} Trying again…`);
 }
 

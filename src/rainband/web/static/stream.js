@@ -1,19 +1,19 @@
 // The job's server-sent events. They are read with fetch, as EventSource cannot send the token.
 
-import { Refusal, parse, request, sleep } from "./api.js";
+import { ApiError, parse, request, sleep } from "./api.js";
 
 const FIRST_RETRY_MS = 500;
-const LAST_RETRY_MS = 10_000;
+const MAX_RETRY_MS = 10_000;
 // An overview comes every second, so a connection that is quiet for this long is dead.
-const SILENCE_MS = 15_000;
+const IDLE_TIMEOUT_MS = 15_000;
 
 /**
  * Follows these panels, reconnecting for ever. Returns a function that stops it.
  * @param {string[]} panels
- * @param {{onEvent: (type: string, data: any) => void, onLoss: (refusal?: string) => void,
+ * @param {{onEvent: (type: string, data: any) => void, onDisconnect: (reason?: string) => void,
  *          beforeRetry: (signal: AbortSignal) => Promise<void>}} listener
  */
-export function follow(panels, { onEvent, onLoss, beforeRetry }) {
+export function follow(panels, { onEvent, onDisconnect, beforeRetry }) {
   const path = `events?panels=${panels.map(encodeURIComponent).join(",")}`;
   let isStopped = false;
   let connection;
@@ -23,32 +23,32 @@ export function follow(panels, { onEvent, onLoss, beforeRetry }) {
     while (!isStopped) {
       connection = new AbortController();
       const { signal } = connection;
-      let watchdog, refusal;
-      const expectMore = () => {
+      let watchdog, reason;
+      const resetWatchdog = () => {
         clearTimeout(watchdog);
-        watchdog = setTimeout(() => connection.abort(), SILENCE_MS);
+        watchdog = setTimeout(() => connection.abort(), IDLE_TIMEOUT_MS);
       };
       try {
-        expectMore();
+        resetWatchdog();
         if (failures) await beforeRetry(signal);
         for await (const { type, data } of events(await request(path, { signal }))) {
           if (isStopped) break;
-          expectMore();
+          resetWatchdog();
           failures = 0;
           deliver(type, data);
         }
       } catch (error) {
-        // However the connection ended, the remedy is another.
-        if (error instanceof Refusal) refusal = error.message;
+        // Reconnect, whatever ended the connection.
+        if (error instanceof ApiError) reason = error.message;
       }
       clearTimeout(watchdog);
       if (isStopped) return;
-      onLoss(refusal);
-      await sleep(Math.min(FIRST_RETRY_MS * 2 ** failures++, LAST_RETRY_MS));
+      onDisconnect(reason);
+      await sleep(Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RETRY_MS));
     }
   }
 
-  // A fault in drawing one answer must not pass for a lost connection.
+  // An error in drawing one event must not be mistaken for a lost connection.
   function deliver(type, data) {
     try {
       onEvent(type, parse(data));

@@ -5,11 +5,11 @@ import { byId, setShown, setText } from "./dom.js";
 const KEY = "rainband-token";
 const IN_FRAGMENT = /[#&]token=([!-%'-~]*)/;
 
-let asking = null;
+let pendingPrompt = null;
 
 export const token = () => sessionStorage.getItem(KEY);
 
-/** Moves it out of the address bar, where it could be seen, shared or bookmarked. */
+/** Moves the token out of the address bar, where it could be seen, shared or bookmarked. */
 export function takeTokenFromAddress() {
   const found = location.hash.match(IN_FRAGMENT);
   if (!found) return;
@@ -19,9 +19,9 @@ export function takeTokenFromAddress() {
   if (/^[!-~]+$/.test(given)) sessionStorage.setItem(KEY, given);
 }
 
-/** Resolves to whether one was given. Requests that are refused together share one form. */
+/** Resolves to whether the user entered a token. Concurrent rejected requests share one form. */
 export function askForToken({ canCancel }) {
-  asking ??= new Promise((resolve) => {
+  pendingPrompt ??= new Promise((resolve) => {
     const dialog = byId("token-dialog");
     const input = byId("token");
     setText(byId("token-refusal"), token() ? "That token was not accepted." : "");
@@ -33,10 +33,10 @@ export function askForToken({ canCancel }) {
       if (!isGiven && !canCancel) return dialog.showModal();
       if (isGiven) sessionStorage.setItem(KEY, input.value.trim());
       input.value = "";
-      asking = null;
+      pendingPrompt = null;
       resolve(isGiven);
     };
     dialog.showModal();
   });
-  return asking;
+  return pendingPrompt;
 }

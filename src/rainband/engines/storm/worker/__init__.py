@@ -1,1 +1,1 @@
-"""One task of a topology, as a shell component of a Storm worker."""
+"""The Python process that runs one task, as a shell component of a Storm worker."""

@@ -1,4 +1,4 @@
-"""What the launcher starts: shakes hands with Storm, rebuilds the topology, and runs one task."""
+"""The entry point: does the multilang handshake, rebuilds the topology, and runs one task."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ from rainband.engines.storm import protocol
 from rainband.engines.storm.worker.multilang import LogHandler, MultilangPipe, StormClosed
 from rainband.engines.storm.worker.runner import BoltRunner, SpoutRunner
 
-_TIME_TO_REPORT_SECS = 20
+_ERROR_REPORT_DELAY_SECS = 20
 
 
 def main() -> None:
@@ -36,7 +36,8 @@ def main() -> None:
         runner = (SpoutRunner if is_spout else BoltRunner)(pipe, plan, handshake)
     except (Exception, SystemExit) as error:
         pipe.report_error(f"{protocol.CANNOT_START} {_explain(error)}")
-        time.sleep(_TIME_TO_REPORT_SECS)  # Exiting at once could bury this under Storm's own error.
+        # Exiting at once could hide this report behind Storm's own error.
+        time.sleep(_ERROR_REPORT_DELAY_SECS)
     else:
         runner.run()
 
@@ -51,7 +52,7 @@ def _rebuild_plan() -> TopologyPlan:
     environment = Path("..", protocol.ENVIRONMENT).resolve()
     shipped = [*(str(Path(path).absolute()) for path in manifest.import_paths), str(environment)]
     sys.path[:0] = shipped
-    # For a Python that the task starts, as the reader of workbooks does.
+    # For Python subprocesses of the task, such as the workbook reader.
     os.environ["PYTHONPATH"] = os.pathsep.join([*shipped, os.environ["PYTHONPATH"]])
     site.addsitedir(str(environment))
     Path(manifest.working_folder).mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Storm, as a task's runtime sees it."""
+"""The task runtime's host on Storm, which turns sends, acks and failures into multilang."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ _FRAME_BYTES = 1 << 20
 
 
 class StormHost:
-    """A receipt is Storm's id for the tuple that brought a frame."""
+    """One task's host. A receipt is the id of the Storm tuple that carried a frame."""
 
     has_queues = True
 
@@ -45,12 +45,14 @@ class StormHost:
     ) -> None:
         context = handshake["context"]
         owners = sorted((int(task), name) for task, name in context["task->component"].items())
-        self.task_ids = {name: [task for task, of in owners if of == name] for name in plan.nodes}
+        self.task_ids = {
+            name: [task for task, component in owners if component == name] for name in plan.nodes
+        }
         self.task_id: int = context["taskid"]
         self.node: Node = plan.nodes[context["componentid"]]
         secret = handshake["conf"].pop(SECRET_KEY)  # The user's code may print the rest.
         self.stats_function = private_function(secret, self.task_id)
-        panels = {each.function: private_function(secret, each.function) for each in plan.panels}
+        panels = {panel.function: private_function(secret, panel.function) for panel in plan.panels}
         self.calls = DrpcDispatcher(servers_for_tasks(handshake["conf"]), panels)
         self.stopwatch = Stopwatch(self.now)
         self.unsettled: set[str] = set()
@@ -66,7 +68,7 @@ class StormHost:
     now = staticmethod(time.monotonic)
 
     def wake(self) -> None:
-        """Storm alone decides when a spout is polled."""
+        """Do nothing, since only Storm decides when a spout is polled."""
 
     def is_local(self, task: int) -> bool:
         return task in self._local_tasks
@@ -75,12 +77,14 @@ class StormHost:
         return self._emit(task, frame, {"id": f"{self.generation}-{root}"})
 
     def root_of(self, tuple_id: str) -> int | None:
-        """The root that Storm is reporting on, unless an earlier instance of the spout sent it."""
+        """Return a tuple id's root, or None if an earlier instance of the spout sent the tuple."""
         generation, root = map(int, tuple_id.split("-"))
         return root if generation == self.generation else None
 
     def send(self, task: int, frame: Frame, anchors: Collection[str]) -> None:
-        self._emit(task, frame, {"anchors": [each for each in anchors if each in self.unsettled]})
+        self._emit(
+            task, frame, {"anchors": [receipt for receipt in anchors if receipt in self.unsettled]}
+        )
 
     def ack(self, receipt: str) -> None:
         self._settle("ack", receipt)
@@ -89,12 +93,16 @@ class StormHost:
         self._settle("fail", receipt)
 
     abandon = fail
-    """Storm keeps a tuple until it is settled. Its spout knows that this one had timed out."""
+    """Storm holds a tuple until it is acked or failed. The spout already knows of the timeout."""
 
-    def dead_letter(self, letter: DeadLetter) -> None:
-        own = (self._worker_folder / "artifacts").resolve() / f"dead-letters-{self.task_id}.jsonl"
-        append_dead_letter(path := locate(self._plan.config.get(DEAD_LETTERS_URL, own)), letter)
-        log.error("A tuple went to the dead letters in %s: %s", path, letter.error)
+    def dead_letter(self, dead_letter: DeadLetter) -> None:
+        default_file = (
+            self._worker_folder / "artifacts"
+        ).resolve() / f"dead-letters-{self.task_id}.jsonl"
+        append_dead_letter(
+            path := locate(self._plan.config.get(DEAD_LETTERS_URL, default_file)), dead_letter
+        )
+        log.error("A tuple went to the dead letters in %s: %s", path, dead_letter.error)
 
     def halt(self, error: ComponentError) -> None:
         self.fault = str(error)
@@ -106,24 +114,28 @@ class StormHost:
         self._send_emit({"stream": READY_STREAM}, b"[%d]" % self.task_id)
 
     def announce_finished(self) -> None:
-        readers = {each.bolt for each in self._plan.subscriptions if each.source == self.node.name}
+        consumers = {
+            subscription.bolt
+            for subscription in self._plan.subscriptions
+            if subscription.source == self.node.name
+        }
         for task in {
-            task for name in readers for task in self.task_ids[name]
+            task for name in consumers for task in self.task_ids[name]
         } - self._foreign_tasks:
             fields = {"stream": FRAME_STREAM, "task": task + _AS_LONG}
             self._send_emit(fields, json.dumps([END_OF_INPUT]).encode())
 
     def _settle(self, command: str, receipt: str) -> None:
-        if receipt in self.unsettled:  # Settling twice would end the worker.
+        if receipt in self.unsettled:  # A second ack or fail would crash the worker.
             self.unsettled.remove(receipt)
             self._pipe.send({"command": command, "id": receipt})
 
     def _emit(self, task: int, frame: Frame, fields: dict[str, Any]) -> int:
-        """Return how many of Storm's tuples that took."""
+        """Emit a frame, and return the number of Storm tuples that carry it."""
         if task != ANY_FOREIGN_TASK:
             fields["task"] = task + _AS_LONG
         if task in self._foreign_tasks:
-            plain = list(self._encodable(frame, _as_plain))
+            plain = list(self._encodable(frame, _encode_as_json))
             for stream, _, values in plain:
                 self._send_emit(fields | {"stream": stream}, values)
             return len(plain)
@@ -133,14 +145,16 @@ class StormHost:
             runs = [(stream, [row]) for stream, row, _ in self._encodable(frame, pickle.dumps)]
             if not runs:
                 return 0
-            content = _pickled(frame := Frame(frame.sender, runs, _without_details(frame.lineage)))
+            content = _pickled(
+                frame := Frame(frame.sender, runs, _without_origin_values(frame.lineage))
+            )
         parts = frame.split(math.ceil(len(content) / _FRAME_BYTES))
-        for each in [content] if len(parts) == 1 else map(_pickled, parts):
-            self._send_emit(fields | {"stream": FRAME_STREAM}, b'["%s"]' % b64encode(each))
+        for part in [content] if len(parts) == 1 else map(_pickled, parts):
+            self._send_emit(fields | {"stream": FRAME_STREAM}, b'["%s"]' % b64encode(part))
         return len(parts)
 
     def _encodable(self, frame: Frame, encode: Any) -> Iterator[tuple[str, Row, bytes]]:
-        """The rest become dead letters, since no replay would help."""
+        """Yield the rows that can be encoded. Others become dead letters, as replay cannot help."""
         for stream, rows in frame.runs:
             for row in rows:
                 try:
@@ -159,7 +173,7 @@ class StormHost:
 
 
 def decode_frame(message: Mapping[str, Any], plan: TopologyPlan) -> Frame:
-    """Only the topology's own Python tasks are trusted with pickles."""
+    """Return the frame in a Storm tuple. Only the topology's own Python tasks may send pickles."""
     if not plan.nodes[message["comp"]].is_foreign:
         frame: Frame = pickle.loads(b64decode(message["tuple"][0]))
         return frame
@@ -171,20 +185,20 @@ def _pickled(frame: Frame) -> bytes:
     return pickle.dumps(frame, 5)
 
 
-def _as_plain(row: Row) -> bytes:
+def _encode_as_json(row: Row) -> bytes:
     return json.dumps(row, allow_nan=False, ensure_ascii=False).encode()
 
 
-def _without_details(lineage: Lineage) -> Lineage:
-    origins = (each._replace(id=str(each.id), values={}) for each in lineage.origins)
+def _without_origin_values(lineage: Lineage) -> Lineage:
+    origins = (origin._replace(id=str(origin.id), values={}) for origin in lineage.origins)
     return lineage._replace(origins=tuple(origins))
 
 
 def _tasks_of_worker(folder: Path) -> set[int]:
-    """Multilang does not say which tasks share a worker, but the worker's heartbeat file does."""
+    """Return this worker's task ids from its heartbeat file, since multilang omits them."""
     for version in sorted(folder.glob("heartbeats/*.version"), reverse=True):
         with suppress(OSError, LookupError):
             (_, entry), *_ = decode_struct(version.with_suffix("").read_bytes())[1]
             executors = decode_struct(entry[2].encode(errors="surrogateescape"))[3]
-            return {task for each in executors for task in range(each[1], each[2] + 1)}
+            return {task for executor in executors for task in range(executor[1], executor[2] + 1)}
     return set()

@@ -15,7 +15,7 @@ _LEVELS = {logging.DEBUG: 1, logging.INFO: 2, logging.WARNING: 3}
 
 
 class StormClosed(BaseException):
-    """Storm has gone, or wants this process to."""
+    """Storm has closed the pipe, or has told this process to terminate."""
 
 
 class MessageSplitter:
@@ -23,7 +23,7 @@ class MessageSplitter:
         self._unfinished = bytearray()
 
     def add(self, block: bytes) -> list[tuple[Any, int]]:
-        """The messages that this block completes, with their sizes."""
+        """Return the messages that this block completes, each with its size in bytes."""
         searched = max(len(self._unfinished) - len(_END), 0)
         self._unfinished += block
         if self._unfinished.find(_END, searched) < 0:
@@ -33,7 +33,7 @@ class MessageSplitter:
 
 
 class MultilangPipe:
-    """Takes standard input and output for itself. Whatever else is printed goes to Storm's log."""
+    """Takes over standard input and output. Anything else that is printed goes to Storm's log."""
 
     def __init__(self) -> None:
         self._input, self._output = os.dup(0), os.fdopen(os.dup(1), "wb", _READ_BYTES)
@@ -47,13 +47,13 @@ class MultilangPipe:
         self._forwarder = threading.Thread(target=self._forward, args=[printed], daemon=True)
 
     def finish_handshake(self) -> None:
-        """Finish the handshake. Nothing else may be sent before this."""
+        """Send the process id. No other message may be sent before this one."""
         self.send({"pid": os.getpid()})
         self.flush()
         self._forwarder.start()
 
     def receive(self, timeout: float | None = None) -> list[tuple[Any, int]]:
-        """The messages that have arrived. There may be none."""
+        """Return the messages that arrive within `timeout`, with their sizes. There may be none."""
         if not select.select([self._input], [], [], timeout)[0]:
             return []
         if not (block := os.read(self._input, _READ_BYTES)):
@@ -65,7 +65,7 @@ class MultilangPipe:
 
     def send_json(self, message: bytes) -> None:
         try:
-            self._output.write(message + _END)  # One write, so other threads cannot cut in.
+            self._output.write(message + _END)  # One write, so threads cannot interleave.
         except BrokenPipeError:
             raise StormClosed from None
 
@@ -82,7 +82,7 @@ class MultilangPipe:
         self.flush()
 
     def report_error(self, text: str) -> None:
-        """Nimbus keeps each component's latest errors."""
+        """Send an error to Nimbus, which keeps each component's latest errors."""
         self.send({"command": "error", "msg": text[:_MAX_LOG_CHARACTERS]})
         self.flush()
 
@@ -93,7 +93,7 @@ class MultilangPipe:
 
 
 class LogHandler(logging.Handler):
-    """Errors, and the runtime's warnings about user code, also go to Nimbus."""
+    """Logs through Storm. Errors, and the runtime's warnings, are reported to Nimbus instead."""
 
     def __init__(self, pipe: MultilangPipe) -> None:
         super().__init__()
@@ -105,12 +105,12 @@ class LogHandler(logging.Handler):
         except Exception:
             self.handleError(record)
             return
-        least = (
+        min_reported_level = (
             logging.WARNING
             if record.name.startswith(("rainband.core", "rainband.fs"))
             else logging.ERROR
         )
-        if record.levelno >= least:
+        if record.levelno >= min_reported_level:
             self._pipe.report_error(text)
         else:
             self._pipe.log(text, record.levelno)

@@ -1,4 +1,4 @@
-"""Keeps one task going, whatever its code does."""
+"""The main loops of a spout task and a bolt task on Storm."""
 
 import json
 import logging
@@ -30,14 +30,19 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", SpoutTask, BoltTask)
 
 MAX_RESTART_SECS = 30
-_REMINDER_SECS = 3
+_REANNOUNCE_SECS = 3
 _STATS_POLL_SECS = 0.25
 
 
-class TaskRunner(ABC, Generic[T]):
-    """An error that would stop an embedded job replaces the component with a fresh instance.
+MAX_BACKLOG_BYTES = 16 << 20
+"""Beyond this a bolt stops reading, so that Storm's queues fill and apply backpressure."""
+_MESSAGE_OVERHEAD_BYTES = 1000
 
-    Leaving the process would take the whole worker down, with every other task in it.
+
+class TaskRunner(ABC, Generic[T]):
+    """Runs one task. An error that would stop an embedded job restarts only the component.
+
+    Exiting the process would take down the whole Storm worker, with all its other tasks.
     """
 
     task_class: type[T]
@@ -52,12 +57,12 @@ class TaskRunner(ABC, Generic[T]):
         self._conf = handshake["conf"]
         self._counts, self._meter = Counts(), Meter()
         self._has_started = False
-        self._restart_secs, self._start_at, self._remind_at = 0.5, 0.0, 0.0
+        self._restart_secs, self._start_at, self._reannounce_at = 0.5, 0.0, 0.0
 
     def run(self) -> None:
         threading.Thread(target=self._serve_stats, daemon=True).start()
         try:
-            self._keep_up()  # A paused topology sends its spouts no command.
+            self._maintain()  # A paused topology sends its spouts no command.
             while True:
                 self._step()
                 self.pipe.flush()
@@ -69,13 +74,15 @@ class TaskRunner(ABC, Generic[T]):
 
     @abstractmethod
     def _recover(self) -> None:
-        """Deal with the task after an error, and discard it now or later."""
+        """Clean up after an error, and discard the task now or later."""
 
-    def _keep_up(self) -> None:
-        """Start the task if it is time to, and keep saying so if it has finished."""
+    def _maintain(self) -> None:
+        """Start the task if a start is due. If the task has finished, announce that again."""
         now = time.monotonic()
         if self.task is None and now >= self._start_at:
-            with self._guard("" if self._has_started else f"{protocol.CANNOT_START} "):
+            with self._restarting_on_error(
+                "" if self._has_started else f"{protocol.CANNOT_START} "
+            ):
                 task = self.task_class(self.plan, self.host.node, self.host.task_id, self.host)
                 task.counts, task.meter = self._counts, self._meter
                 task.component.storm_conf = {**self._conf, **task.component.storm_conf}
@@ -84,19 +91,23 @@ class TaskRunner(ABC, Generic[T]):
                 if not self._has_started:
                     self._has_started = True
                     self.host.announce_ready()
-        # Again and again, because Storm loses what is sent to a worker that is restarting.
-        if self.finished and now >= self._remind_at:
-            self._remind_at = now + _REMINDER_SECS
+        # Repeated, because Storm loses tuples that are sent to a restarting worker.
+        if self.finished and now >= self._reannounce_at:
+            self._reannounce_at = now + _REANNOUNCE_SECS
             self.host.announce_finished()
 
     @property
-    def _next_upkeep(self) -> float:
+    def _next_maintenance_at(self) -> float:
         return (
-            self._start_at if self.task is None else self._remind_at if self.finished else math.inf
+            self._start_at
+            if self.task is None
+            else self._reannounce_at
+            if self.finished
+            else math.inf
         )
 
     @contextmanager
-    def _guard(self, prefix: str = "") -> Iterator[None]:
+    def _restarting_on_error(self, prefix: str = "") -> Iterator[None]:
         try:
             yield
         except StormClosed:
@@ -106,8 +117,8 @@ class TaskRunner(ABC, Generic[T]):
             text = error if is_explained else Failure.raised(error).describe(str(self.host.node))
             log.error("%s%s", prefix, text)
             now = time.monotonic()
-            was_steady = self.task is not None and now - self._start_at > MAX_RESTART_SECS
-            self._restart_secs = 1 if was_steady else min(2 * self._restart_secs, MAX_RESTART_SECS)
+            was_stable = self.task is not None and now - self._start_at > MAX_RESTART_SECS
+            self._restart_secs = 1 if was_stable else min(2 * self._restart_secs, MAX_RESTART_SECS)
             self._start_at = now + self._restart_secs
             self.host.fault = str(text)
             self._recover()
@@ -144,49 +155,52 @@ class TaskRunner(ABC, Generic[T]):
 
 
 class SpoutRunner(TaskRunner[SpoutTask]):
+    """Runs a spout in lock-step with Storm: one command, any emits, and then `sync`."""
+
     task_class = SpoutTask
-    _active = _is_retiring = False
+    _active = _is_draining = False
 
     def _step(self) -> None:
         for message, _ in self.pipe.receive():
-            self._obey(message["command"], message.get("id"))
+            self._handle_command(message["command"], message.get("id"))
             self.pipe.send({"command": "sync"})
 
-    def _obey(self, command: str, tuple_id: Any) -> None:
+    def _handle_command(self, command: str, tuple_id: Any) -> None:
         if command in ("activate", "deactivate"):
             self._active = command == "activate"
-        self._keep_up()
+        self._maintain()
         if task := self.task:
-            with self._guard():
+            with self._restarting_on_error():
                 if command in ("ack", "fail") and (root := self.host.root_of(tuple_id)) is not None:
                     task.report(root, succeeded=command == "ack")
-                task.set_active(self._active and not self._is_retiring)
+                task.set_active(self._active and not self._is_draining)
                 task.poll()
-                if self._is_retiring and not task.tracker.pending:
+                if self._is_draining and not task.tracker.pending:
                     self._discard_task()
-                    self._is_retiring = False
+                    self._is_draining = False
                     self.host.generation += 1
                 else:
                     self.finished = task.exhausted and not task.tracker.pending
 
     def _recover(self) -> None:
-        """It is asked for no more tuples, but stays until those that it emitted have settled."""
-        self._is_retiring = self.task is not None
-
-
-MAX_BACKLOG_BYTES = 16 << 20
-"""Beyond this the bolt stops reading, and Storm's queues fill and hold the spouts back."""
-_MESSAGE_OVERHEAD_BYTES = 1000
+        """Stop requesting tuples, but keep the spout until none of its tuples is pending."""
+        self._is_draining = self.task is not None
 
 
 class BoltRunner(TaskRunner[BoltTask]):
+    """Runs a bolt. It reads ahead from Storm into a backlog, and generates its own ticks."""
+
     task_class = BoltTask
 
     def __init__(
         self, pipe: MultilangPipe, plan: TopologyPlan, handshake: Mapping[str, Any]
     ) -> None:
         super().__init__(pipe, plan, handshake)
-        sources = {each.source for each in plan.subscriptions if each.bolt == self.host.node.name}
+        sources = {
+            subscription.source
+            for subscription in plan.subscriptions
+            if subscription.bolt == self.host.node.name
+        }
         self._senders = {task for name in sources for task in self.host.task_ids[name]}
         self._finished_senders: set[int] = set()
         self._backlog: deque[tuple[dict[str, Any], int, float]] = deque()
@@ -197,11 +211,11 @@ class BoltRunner(TaskRunner[BoltTask]):
         self._tick_at = time.monotonic() + self._tick_secs
 
     def _step(self) -> None:
-        self._keep_up()
+        self._maintain()
         self.pipe.flush()
         self._read()
         if task := self.task:
-            with self._guard():
+            with self._restarting_on_error():
                 if (now := time.monotonic()) >= self._tick_at:
                     self._tick_at += (
                         (now - self._tick_at) // self._tick_secs + 1
@@ -211,7 +225,7 @@ class BoltRunner(TaskRunner[BoltTask]):
                     self._process_next(task)
 
     def _read(self) -> None:
-        wake_at = min(self._next_upkeep, self._tick_at if self.task else math.inf)
+        wake_at = min(self._next_maintenance_at, self._tick_at if self.task else math.inf)
         wait = 0 if self._backlog and self.task else min(max(wake_at - time.monotonic(), 0), 60)
         if self._backlog_bytes >= MAX_BACKLOG_BYTES:
             time.sleep(wait)
@@ -238,18 +252,19 @@ class BoltRunner(TaskRunner[BoltTask]):
             self.host.ack(receipt)
             self._finished_senders.add(sender)
             if self._finished_senders == self._senders and not self._has_tried_to_finish:
-                # If this raises, a fresh instance must not go on to finish with nothing in hand.
+                # If `finish` raises, the new instance must not then finish with empty state.
                 self._has_tried_to_finish = True
                 task.finish()
                 self.finished = True
             return
-        if sender in self._finished_senders:  # It has restarted.
+        if sender in self._finished_senders:  # The sender has restarted.
             self._finished_senders.remove(sender)
             self.finished = self._has_tried_to_finish = False
         frame = decode_frame(message, self.plan)
         is_stale = time.monotonic() - arrived_at > self.host.node.settings.timeout_secs
         if is_stale and is_from_python and frame.lineage.attempt is not Attempt.ONLY:
-            self.host.abandon(receipt)  # Its replay is on the way, so spare a bolt that is behind.
+            # A replay is already coming, so do not add to the work of a bolt that is behind.
+            self.host.abandon(receipt)
         else:
             task.receive(frame, receipt)
 

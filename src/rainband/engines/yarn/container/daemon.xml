@@ -5,13 +5,13 @@
       <PatternLayout pattern="%d %p %c{1} %m%n"/>
       <SizeBasedTriggeringPolicy size="50 MB"/>
     </RollingFile>
-    <!-- The end of standard error is what is reported of a daemon that dies. -->
+    <!-- When a daemon dies, the tail of its standard error is reported as the cause. -->
     <Console name="stderr" target="SYSTEM_ERR">
       <PatternLayout pattern="%m %ex{short.message}%n"/>
     </Console>
   </Appenders>
   <Loggers>
-    <!-- A client that was turned away is not why. -->
+    <!-- A rejected client is never that cause, so keep it out of standard error. -->
     <Logger name="org.apache.storm.thrift.server" additivity="false">
       <AppenderRef ref="file"/>
     </Logger>

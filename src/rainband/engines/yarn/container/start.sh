@@ -13,21 +13,21 @@ fail() {
     exit 1
 }
 
-# Given the class path, the folder for the result, and a class. It finds the rest that it needs.
+# Arguments: the class path, the output folder, and a class. Its dependencies are compiled too.
 compile() {
     "${java}c" -J-Xmx256m -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -proc:none -Xmaxerrs 1 \
         -sourcepath parcel -cp "$1" -d "$2" "parcel/rainband/$3.java"
 }
 
-# YARN can leave the children of a process that was killed. It makes JVM_PID the id of their group.
-end_the_rest_after_us() {
+# YARN can leave a killed process's children running. It sets JVM_PID to their process group's id.
+kill_group_on_exit() {
     while kill -0 $$; do sleep 1; done
     sleep 1  # For YARN to get the exit status.
     kill -s KILL -- "-$JVM_PID"
 }
 
 if [ "$role" = master ] || [ "$role" = supervisor ]; then
-    end_the_rest_after_us >/dev/null 2>&1 &
+    kill_group_on_exit >/dev/null 2>&1 &
     "${java}c" -version 2>&1 | grep -Eq '^javac (1[7-9]|[2-9][0-9])' ||
         fail "$NM_HOST has no JDK 17 or later at ${java}c: name one with --env JAVA_HOME=PATH."
     compile "$storm/lib/*" classes Daemon ||

@@ -8,7 +8,7 @@ export class Cursor {
   #plot;
   #chart = null;
   #xs = [];
-  /** A value rather than a place, so that it stays on its point as the chart moves. */
+  /** An x value rather than a pixel, so that it stays on its point as the chart moves. */
   #x = null;
   #rule = svg("path", { class: "rule" });
   #layer = svg("g", { hidden: "" });
@@ -70,7 +70,7 @@ export class Cursor {
     const { isTime, series, xAt, yAt, width, bottom } = this.#chart;
     const left = xAt(x);
     const found = series
-      .map((each) => ({ ...each, y: each.points.findLast(([at]) => at === x)?.[1] ?? null }))
+      .map((line) => ({ ...line, y: line.points.findLast(([at]) => at === x)?.[1] ?? null }))
       .filter(({ y }) => y !== null)
       .sort((a, b) => b.y - a.y)
       .map(({ name, style, y }) => ({ name, style, value: number(y), place: [left, yAt(y)] }));

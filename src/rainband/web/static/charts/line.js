@@ -86,7 +86,7 @@ export class LineChart {
         return { text, x: fitting, y: bottom + 19, rule: `M${x},${bottom}v5` };
       }),
     );
-    this.#lists.lines.show(series.map((each) => ({ ...each, ...trace(each.points, xAt, yAt) })));
+    this.#lists.lines.show(series.map((line) => ({ ...line, ...trace(line.points, xAt, yAt) })));
     const repeatsTitle = series.length === 1 && series[0].name === this.#label;
     this.#lists.legend.show(repeatsTitle ? [] : series);
     this.#cursor.follow({ isTime, series, xAt, yAt, width: this.#size.width, bottom });

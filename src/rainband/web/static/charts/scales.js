@@ -23,9 +23,9 @@ function labelFor(step) {
   return step >= 1000 ? inShort : withDecimals[Math.max(0, Math.ceil(-Math.log10(step) - 1e-9))];
 }
 
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 2, 5, 10].find((times) => times * power >= least);
+function roundStep(minStep) {
+  const power = 10 ** Math.floor(Math.log10(minStep));
+  return power * [1, 2, 5, 10].find((times) => times * power >= minStep);
 }
 
 function multiples(step, low, high) {
@@ -35,20 +35,20 @@ function multiples(step, low, high) {
 }
 
 /** @returns {Axis} With `widen`, its ends are ticks too. */
-export function numberAxis(low, high, mostTicks, { areWhole, widen = false }) {
+export function numberAxis(low, high, maxTicks, { areWhole, widen = false }) {
   // Ends that differ only by rounding are equal.
   if (high - low <= Math.abs(high) * 1e-12) high += Math.abs(high) || 1;
-  const step = Math.max(roundStep((high - low) / mostTicks), areWhole ? 1 : 0);
+  const step = Math.max(roundStep((high - low) / maxTicks), areWhole ? 1 : 0);
   if (widen) [low, high] = [Math.floor(low / step) * step, Math.ceil(high / step) * step];
   return { low, high, ticks: multiples(step, low, high), label: labelFor(step) };
 }
 
 /** @returns {Axis} Its ticks fall on round times of the reader's clock and calendar. */
-export function timeAxis(low, high, mostTicks) {
+export function timeAxis(low, high, maxTicks) {
   if (high - low < SECOND) [low, high] = [low - SECOND, high + SECOND];
-  const least = (high - low) / mostTicks;
-  const step = TIME_STEPS.find((each) => each >= least);
-  if (!step) return { low, high, ticks: months(low, high, least), label: month };
+  const minStep = (high - low) / maxTicks;
+  const step = TIME_STEPS.find((size) => size >= minStep);
+  if (!step) return { low, high, ticks: months(low, high, minStep), label: month };
   const offset = new Date(high).getTimezoneOffset() * MINUTE;
   const ticks = multiples(step, low - offset, high - offset).map((local) => local + offset);
   const label = (time) => {
@@ -59,9 +59,10 @@ export function timeAxis(low, high, mostTicks) {
   return { low, high, ticks, label };
 }
 
-function months(low, high, leastMs) {
-  const least = leastMs / (30 * DAY);
-  const step = [1, 2, 3, 6].find((each) => each >= least) ?? 12 * Math.ceil(roundStep(least / 12));
+function months(low, high, minStepMs) {
+  const minStep = minStepMs / (30 * DAY);
+  const step =
+    [1, 2, 3, 6].find((size) => size >= minStep) ?? 12 * Math.ceil(roundStep(minStep / 12));
   const [first, last] = [new Date(low), new Date(high)].map(
     (date) => date.getFullYear() * 12 + date.getMonth(),
   );
@@ -70,7 +71,7 @@ function months(low, high, leastMs) {
     .filter((time) => time >= low);
 }
 
-/** The least and the greatest. `Math.min(...values)` would overflow the stack on a long list. */
+/** The minimum and the maximum. `Math.min(...values)` would overflow the stack on a long list. */
 export function extent(values) {
   return values.reduce(
     ([low, high], value) => [Math.min(low, value), Math.max(high, value)],

@@ -1,4 +1,4 @@
-// What tells one series from another: a colour and a pattern of dashes.
+// The style that distinguishes each series: a colour and a pattern of dashes.
 
 import { html, setAttributes, setText, svg } from "../dom.js";
 

@@ -3,8 +3,8 @@
 import { setAttributes, svg } from "../dom.js";
 import { extent } from "./scales.js";
 
-/** @param {number} leastTop Its scale reaches this, so that small amounts look small. */
-export function createSparkline(leastTop = 1) {
+/** @param {number} minTop The y axis reaches at least this, so that small amounts look small. */
+export function createSparkline(minTop = 1) {
   const area = svg("path", { class: "area" });
   const line = svg("path", { class: "line" });
   const tip = svg("path", { class: "tip" });
@@ -14,7 +14,7 @@ export function createSparkline(leastTop = 1) {
   function draw(points) {
     const left = points[0]?.[0];
     const width = points.at(-1)?.[0] - left;
-    const height = Math.max(leastTop, extent(points.map(([, y]) => y))[1]);
+    const height = Math.max(minTop, extent(points.map(([, y]) => y))[1]);
     const places = points.map(([x, y]) => [
       (width ? (100 * (x - left)) / width : 100).toFixed(1),
       (100 - (100 * y) / height).toFixed(1),

@@ -1,14 +1,14 @@
 // The view of a job's own counters, line charts and tables.
 
 import { LineChart } from "../charts/line.js";
-import { byId, explain, html, setShown, setText } from "../dom.js";
+import { byId, html, setExplanation, setShown, setText } from "../dom.js";
 import { UNKNOWN, number } from "../format.js";
 import { SortableTable } from "./table.js";
 
 export class ResultsView {
   id = "results";
   label = "Results";
-  #exhibits = new Map();
+  #widgets = new Map();
 
   constructor(panels) {
     this.panels = panels.map(({ name }) => name);
@@ -20,7 +20,7 @@ export class ResultsView {
       const outage = html("div", { class: "empty why", hidden: "" }, html("strong"), html("span"));
       const section = html("section", attributes, header, content.element, outage);
       byId(kind === "counter" ? "counters" : "exhibits").append(section);
-      this.#exhibits.set(name, { content, note, outage });
+      this.#widgets.set(name, { content, note, outage });
     }
   }
 
@@ -36,15 +36,15 @@ export class ResultsView {
   }
 
   onOutage(name, why) {
-    explain(this.#setAnswering(name, false).outage, ...why);
+    setExplanation(this.#setAnswering(name, false).outage, ...why);
   }
 
   #setAnswering(name, isAnswering) {
-    const exhibit = this.#exhibits.get(name);
-    setShown(exhibit.content.element, isAnswering);
-    setShown(exhibit.note, isAnswering);
-    setShown(exhibit.outage, !isAnswering);
-    return exhibit;
+    const widget = this.#widgets.get(name);
+    setShown(widget.content.element, isAnswering);
+    setShown(widget.note, isAnswering);
+    setShown(widget.outage, !isAnswering);
+    return widget;
   }
 }
 

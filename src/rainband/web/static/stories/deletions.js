@@ -1,21 +1,21 @@
-// Which posts have been deleted, so that nothing the page holds, or has yet to receive, shows them.
+// Tracks deleted posts, to remove them from what the page holds and from answers still in transit.
 
 // Longer than any answer that was made before a deletion takes to arrive.
 const REMEMBER_MS = 30_000;
 
 export class Deletions {
   #count = null;
-  /** By post or author, oldest first: when it was heard, and which posts it came before. */
+  /** By post or author, oldest first: when the notice arrived, and the post number it precedes. */
   #notices = new Map();
 
   /**
    * Takes an answer of the posts panel.
    * @returns {"none" | "listed" | "missed"} What deletions there were since the last answer.
    */
-  note({ deletions, deleted }) {
+  record({ deletions, deleted }) {
     const now = performance.now();
-    for (const [key, { heardAt }] of this.#notices) {
-      if (now - heardAt <= REMEMBER_MS) break;
+    for (const [key, { receivedAt }] of this.#notices) {
+      if (now - receivedAt <= REMEMBER_MS) break;
       this.#notices.delete(key);
     }
     const fresh = deletions - (this.#count ?? deletions - deleted.length);
@@ -25,32 +25,32 @@ export class Deletions {
     for (const { id, author, before } of hasMissed ? deleted : deleted.slice(-fresh)) {
       const key = author === null ? `post ${id}` : `author ${author}`;
       this.#notices.delete(key);
-      this.#notices.set(key, { heardAt: now, before });
+      this.#notices.set(key, { receivedAt: now, before });
     }
     return hasMissed ? "missed" : "listed";
   }
 
-  /** A deletion does not touch the posts that follow it. */
+  /** Whether a post is deleted. A deletion does not affect the posts that follow it. */
   #has({ id, author, number }) {
     const covers = (key) => number < this.#notices.get(key)?.before;
     return covers(`post ${id}`) || (author !== null && covers(`author ${author}`));
   }
 
   /** For the entries of the feed or of a timeline. */
-  siftPosts = (entries) => entries.filter(({ post }) => !this.#has(post));
+  filterPosts = (entries) => entries.filter(({ post }) => !this.#has(post));
 
   /** A story stays for as long as it has a post to show. */
-  siftCards = (cards) =>
+  filterCards = (cards) =>
     cards.flatMap((card) => {
       const [first, typical] = [card.first_post, card.typical_post].map((post) =>
         post && !this.#has(post) ? post : null,
       );
-      const timeline = this.siftPosts(card.timeline);
-      const isWhole =
+      const timeline = this.filterPosts(card.timeline);
+      const isUnchanged =
         first === card.first_post &&
         typical === card.typical_post &&
         timeline.length === card.timeline.length;
-      if (isWhole) return card;
+      if (isUnchanged) return card;
       return first || typical
         ? withSafeTitle({ ...card, first_post: first, typical_post: typical, timeline })
         : [];

@@ -1,9 +1,17 @@
 // The latest posts, and how many there have been.
 
-import { KeyedList, byId, explain, html, setAttributes, setShown, setText } from "../dom.js";
+import {
+  KeyedList,
+  byId,
+  html,
+  setAttributes,
+  setExplanation,
+  setShown,
+  setText,
+} from "../dom.js";
 import { UNKNOWN, rate } from "../format.js";
 import { createPost, showFigure, storyAddress } from "./parts.js";
-import { SteadyList } from "./steady.js";
+import { StableList } from "./stable-list.js";
 
 const RATE_WINDOW_SECS = 5;
 const SHORTEST_ENTRY_REMS = 3.25;
@@ -21,17 +29,17 @@ export class Feed {
     const keyOf = ({ post }) => post.id;
     const entries = new KeyedList(byId("feed"), () => createEntry(hasStories), keyOf);
     const frame = byId("feed-frame");
-    this.list = new SteadyList({
+    this.list = new StableList({
       list: frame,
       note: byId("feed-note"),
       keyOf,
-      sift: deletions.siftPosts,
+      dropDeleted: deletions.filterPosts,
       draw: (posts) => {
         // Most are replaced within moments, so those beyond the frame wait for somebody to scroll.
         entries.show(posts?.slice(0, this.#isScrolled ? Infinity : this.#fitting + 1) ?? []);
         setShown(byId("no-posts"), !posts?.length);
         const why = this.#outage ?? (this.#count ? NONE_KEPT : NONE_YET);
-        if (!posts?.length) explain(byId("no-posts"), ...why);
+        if (!posts?.length) setExplanation(byId("no-posts"), ...why);
       },
     });
     frame.onscroll = () => {
@@ -70,9 +78,9 @@ export class Feed {
     this.list.replace(null);
   }
 
-  #showRate(leastSecs) {
+  #showRate(minIntervalSecs) {
     const now = { secs: performance.now() / 1000, count: this.#count };
-    if (now.secs - this.#samples.at(-1)?.secs < leastSecs) return;
+    if (now.secs - this.#samples.at(-1)?.secs < minIntervalSecs) return;
     const isRecent = (then) => now.secs - then.secs <= RATE_WINDOW_SECS && then.count <= now.count;
     this.#samples = [...this.#samples.filter(isRecent), now];
     const [then] = this.#samples;
@@ -93,7 +101,7 @@ function createEntry(hasStories) {
   const element = html("li", {}, gauge, text, byline);
 
   function update({ post, novelty, first, event }) {
-    if (element.dataset.post === post.id) return; // A post is judged once.
+    if (element.dataset.post === post.id) return; // A post's novelty never changes.
     setAttributes(element, { "data-post": post.id, "data-first": first ? "" : null });
     showPost(post);
     setText(gauge, novelty.toFixed(2));

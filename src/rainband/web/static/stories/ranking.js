@@ -1,10 +1,10 @@
 // The list of stories: the best ones, or those that match a search or are of one kind.
 
-import { KeyedList, byId, explain, setShown, setText } from "../dom.js";
+import { KeyedList, byId, setExplanation, setShown, setText } from "../dom.js";
 import { counted, dateAndMinute, instant } from "../format.js";
 import { createCard } from "./card.js";
-import { Inquiry, cardsOf } from "./inquiry.js";
-import { SteadyList } from "./steady.js";
+import { PolledQuery, cardsOf } from "./query.js";
+import { StableList } from "./stable-list.js";
 
 const TYPING_MS = 200;
 const NONE_YET = [
@@ -15,7 +15,7 @@ const NONE_OF_KIND = ["No stories of this kind", "Choose another kind to see the
 const NO_MATCH = ["No story matches", "Try fewer words. The search keeps looking."];
 
 export class Ranking {
-  #inquiry;
+  #query;
   #cards = new KeyedList(byId("cards"), createCard, ({ id }) => id);
   /** Null for the ranking that the stream brings. */
   #question = null;
@@ -24,36 +24,36 @@ export class Ranking {
   #problem = null;
 
   constructor(panel, deletions) {
-    this.list = new SteadyList({
+    this.list = new StableList({
       list: byId("cards"),
       note: byId("cards-note"),
       keyOf: ({ id }) => id,
-      sift: deletions.siftCards,
+      dropDeleted: deletions.filterCards,
       revise: deletions.reviseTitle,
       draw: (cards) => this.#draw(cards),
     });
-    this.#inquiry = new Inquiry(
+    this.#query = new PolledQuery(
       panel,
-      (answer) => this.#take(answer),
-      (sentence, isOutage) =>
-        isOutage ? this.onOutage(["Not being updated", sentence]) : this.#fail(sentence),
+      (answer) => this.#onAnswer(answer),
+      (message, isOutage) =>
+        isOutage ? this.onOutage(["Not being updated", message]) : this.#fail(message),
     );
     let typing;
     byId("search").oninput = () => {
       clearTimeout(typing);
-      typing = setTimeout(() => this.#ask(), TYPING_MS);
+      typing = setTimeout(() => this.#updateQuestion(), TYPING_MS);
     };
     byId("search-form").onsubmit = (event) => {
       event.preventDefault();
-      this.#ask();
+      this.#updateQuestion();
     };
-    byId("kind").onchange = () => this.#ask();
+    byId("kind").onchange = () => this.#updateQuestion();
     this.list.refresh();
   }
 
   onStreamed(answer) {
     setText(byId("stream-time"), answer.now ? dateAndMinute(instant(answer.now)) : "");
-    if (!this.#question) this.#take(answer);
+    if (!this.#question) this.#onAnswer(answer);
   }
 
   onOutage(why) {
@@ -62,28 +62,28 @@ export class Ranking {
   }
 
   fetchAgain() {
-    this.#inquiry.hurry(this.#question);
+    this.#query.refresh(this.#question);
   }
 
   clear() {
-    this.#inquiry.stop();
+    this.#query.stop();
     byId("search").value = byId("kind").value = "";
     this.#question = this.#problem = null;
     this.list.replace(null);
   }
 
-  #ask() {
+  #updateQuestion() {
     const [search, kind] = [byId("search").value.trim(), byId("kind").value];
     const question = search || kind ? { ...(search && { search }), ...(kind && { kind }) } : null;
     if (JSON.stringify(question) === JSON.stringify(this.#question)) return;
     this.#question = question;
     this.#isNewQuestion = true;
-    this.#inquiry.ask(question);
+    this.#query.start(question);
   }
 
-  #take(answer) {
+  #onAnswer(answer) {
     // The stream keeps the ranking fresh. Any other question has to be asked again and again.
-    if (!this.#question) this.#inquiry.stop();
+    if (!this.#question) this.#query.stop();
     this.#problem = null;
     this.#note = answer.note;
     const cards = cardsOf(answer);
@@ -96,10 +96,10 @@ export class Ranking {
   }
 
   /** An earlier answer to the same question is better than none. */
-  #fail(sentence) {
+  #fail(message) {
     if (!this.#isNewQuestion) return;
-    this.#problem = ["No answer yet", sentence];
-    setText(byId("search-outcome"), sentence);
+    this.#problem = ["No answer yet", message];
+    setText(byId("search-outcome"), message);
     this.list.replace(null);
   }
 
@@ -111,7 +111,7 @@ export class Ranking {
     setShown(byId("ranking-note"), note !== "");
     const empty = byId("no-cards");
     setShown(empty, !cards?.length);
-    explain(empty, ...this.#whyEmpty(cards));
+    setExplanation(empty, ...this.#whyEmpty(cards));
   }
 
   #whyEmpty(cards) {

@@ -3,38 +3,38 @@
 import { LineChart } from "../charts/line.js";
 import { KeyedList, byId, html, setShown, setText } from "../dom.js";
 import { count, secsBetween, span } from "../format.js";
-import { Inquiry, cardsOf } from "./inquiry.js";
+import { PolledQuery, cardsOf } from "./query.js";
 import { createMarks, createPost, growthOf, showFigure, startOf, titleOf } from "./parts.js";
-import { SteadyList } from "./steady.js";
+import { StableList } from "./stable-list.js";
 
 const GONE = "This story is gone, or is still too small to have a timeline.";
 
 export class Timeline {
   #dialog = byId("story");
   #chart = new LineChart("The story's posts over time");
-  #moments = new KeyedList(byId("timeline"), createMoment, ({ post }) => post.id);
+  #entries = new KeyedList(byId("timeline"), createEntry, ({ post }) => post.id);
   #showMarks = createMarks(byId("story-marks"));
-  #inquiry;
+  #query;
   #id = null;
   #shown;
   #problem = null;
 
   constructor(panel, deletions) {
     byId("story-chart").append(this.#chart.element);
-    // The story as a list of one, so that it is held and sifted as the others are.
-    this.list = new SteadyList({
+    // The story as a list of one, so that it is held and filtered as the others are.
+    this.list = new StableList({
       note: byId("timeline-note"),
       keyOf: ({ id }) => id,
-      sift: deletions.siftCards,
+      dropDeleted: deletions.filterCards,
       revise: deletions.reviseTitle,
       draw: (cards) => this.#draw(cards),
     });
-    const fail = (sentence, isOutage) => {
-      if (isOutage) return this.onOutage(["Not being updated", sentence]);
-      this.#problem = sentence;
+    const fail = (message, isOutage) => {
+      if (isOutage) return this.onOutage(["Not being updated", message]);
+      this.#problem = message;
       this.list.refresh();
     };
-    this.#inquiry = new Inquiry(panel, (answer) => this.list.offer(cardsOf(answer)), fail);
+    this.#query = new PolledQuery(panel, (answer) => this.list.offer(cardsOf(answer)), fail);
     this.#dialog.onclick = ({ target }) => target === this.#dialog && this.#dialog.close();
     this.#dialog.onclose = () =>
       this.#id === null || this.#dialog.open || location.replace("#stories");
@@ -45,11 +45,11 @@ export class Timeline {
     if (id === this.#id) return;
     this.#id = id;
     this.#problem = null;
-    this.#inquiry.stop();
+    this.#query.stop();
     this.list.replace(null);
     if (id === null) return this.#dialog.close();
     this.#dialog.showModal();
-    this.#inquiry.ask({ story: id });
+    this.#query.start({ story: id });
   }
 
   onOutage(why) {
@@ -58,7 +58,7 @@ export class Timeline {
   }
 
   fetchAgain() {
-    if (this.#id !== null) this.#inquiry.hurry({ story: this.#id });
+    if (this.#id !== null) this.#query.refresh({ story: this.#id });
   }
 
   #draw(cards) {
@@ -68,7 +68,7 @@ export class Timeline {
     setText(byId("story-title"), card ? titleOf(card) : "Story");
     setText(byId("no-story"), card ? "" : cards ? GONE : (this.#problem ?? "Fetching the story…"));
     setShown(byId("story-body"), Boolean(card));
-    this.#moments.show(momentsOf(card));
+    this.#entries.show(entriesOf(card));
     if (!card) return;
     this.#showMarks(card);
     setText(byId("story-reason"), card.reason);
@@ -82,18 +82,18 @@ export class Timeline {
   }
 }
 
-const momentsOf = (card) =>
+const entriesOf = (card) =>
   card?.timeline.map(({ post, size }) => ({
     post,
     label: post.id === card.first_post?.id ? "First post" : `Post ${count(size)}`,
   })) ?? [];
 
-function createMoment() {
+function createEntry() {
   const post = createPost();
   const place = html("span", { class: "place" });
-  const update = (moment) => {
-    setText(place, moment.label);
-    post.update(moment.post);
+  const update = (entry) => {
+    setText(place, entry.label);
+    post.update(entry.post);
   };
   return { element: html("li", {}, place, html("div", {}, post.text, post.byline)), update };
 }

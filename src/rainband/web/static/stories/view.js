@@ -1,4 +1,4 @@
-// The Stories view: the ranking, a story's timeline and the feed, which pause and forget together.
+// The Stories view: the ranking, a story's timeline and the feed. They share pause and deletions.
 
 import { byId, setShown, setText } from "../dom.js";
 import { Deletions } from "./deletions.js";
@@ -44,7 +44,7 @@ export class StoriesView {
     this.#timeline?.open(new URLSearchParams(`id=${story}`).get("id") || null);
   }
 
-  /** Deletions go unheard from here on, so no post is kept. */
+  /** No deletions arrive while another view is shown, so every post is dropped. */
   leave() {
     document.removeEventListener("keydown", onKey);
     this.#setPaused(false);
@@ -59,13 +59,13 @@ export class StoriesView {
 
   onPanel(name, data) {
     if (name === this.#storiesPanel) return this.#ranking.onStreamed(data);
-    const noted = this.#deletions.note(data);
-    const deletions = this.#missesDeletions ? "missed" : noted;
+    const recorded = this.#deletions.record(data);
+    const deletions = this.#missesDeletions ? "missed" : recorded;
     this.#missesDeletions = false;
     if (deletions === "missed") this.#feed.list.replace(null);
     this.#feed.onStreamed(data);
-    if (deletions !== "none") for (const { list } of this.#storyParts) list.sift();
-    if (deletions === "missed") this.#doubtStories();
+    if (deletions !== "none") for (const { list } of this.#storyParts) list.dropDeleted();
+    if (deletions === "missed") this.#invalidateStories();
   }
 
   onOutage(name, why) {
@@ -76,16 +76,16 @@ export class StoriesView {
     this.#feed.onOutage(why);
     // Deletions come with the posts, so until those are back no story may be held.
     this.#missesDeletions = true;
-    this.#doubtStories(Infinity);
+    this.#invalidateStories(Infinity);
   }
 
   get #storyParts() {
     return this.#ranking ? [this.#ranking, this.#timeline] : [];
   }
 
-  #doubtStories(ms) {
+  #invalidateStories(ms) {
     for (const part of this.#storyParts) {
-      part.list.doubt(ms);
+      part.list.invalidate(ms);
       part.fetchAgain();
     }
   }

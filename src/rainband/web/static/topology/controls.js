@@ -47,23 +47,23 @@ export class Controls {
     }
   }
 
-  async #send(order, meanwhile, done) {
+  async #send(command, pendingMessage, doneMessage) {
     if (!this.#isAvailable) return;
     this.#isWaiting = true;
     this.#showAvailability();
-    say(meanwhile);
+    showOutcome(pendingMessage);
     try {
-      this.show(await control(order));
-      say(done);
+      this.show(await control(command));
+      showOutcome(doneMessage);
     } catch (error) {
-      say(error.message, "alarming");
+      showOutcome(error.message, "alarming");
     }
     this.#isWaiting = false;
     this.#showAvailability();
   }
 }
 
-function say(sentence, kind = null) {
-  setText(byId("control-outcome"), sentence);
+function showOutcome(message, kind = null) {
+  setText(byId("control-outcome"), message);
   setAttributes(byId("control-outcome"), { class: kind });
 }

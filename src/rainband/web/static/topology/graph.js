@@ -5,7 +5,7 @@ import { counted, percent, rate } from "../format.js";
 import { layOut } from "./layout.js";
 import { LOADS, busiest, loadOf } from "./load.js";
 
-const MOST_TASK_BARS = 12;
+const MAX_TASK_BARS = 12;
 
 export class Graph {
   #nodes = new KeyedList(byId("nodes"), createNode, ({ name }) => name);
@@ -14,14 +14,14 @@ export class Graph {
     return { element, update: (d) => setAttributes(element, { d }) };
   });
   #overview = null;
-  #room = 0;
+  #availableWidth = 0;
 
   constructor() {
     const key = ({ name, range }) => html("li", { "data-load": name }, html("b", {}, name), range);
     byId("load-legend").append(...LOADS.map(key));
     new ResizeObserver(([{ contentRect }]) => {
-      if (contentRect.width === this.#room) return;
-      this.#room = contentRect.width;
+      if (contentRect.width === this.#availableWidth) return;
+      this.#availableWidth = contentRect.width;
       // Drawing changes the frame's height, which an observer of the frame may not do.
       requestAnimationFrame(() => this.#overview && this.show(this.#overview));
     }).observe(byId("graph-frame"));
@@ -29,16 +29,16 @@ export class Graph {
 
   show(overview) {
     this.#overview = overview;
-    if (!this.#room) return;
+    if (!this.#availableWidth) return;
     const { components, bottleneck } = overview;
-    const { width, height, boxes, edges } = layOut(components, this.#room);
+    const { width, height, boxes, edges } = layOut(components, this.#availableWidth);
     place(byId("graph"), { width, height });
     this.#edges.show(edges);
     this.#nodes.show(
-      components.map((each) => ({
-        ...each,
-        box: boxes.get(each.name),
-        isBottleneck: each.name === bottleneck,
+      components.map((component) => ({
+        ...component,
+        box: boxes.get(component.name),
+        isBottleneck: component.name === bottleneck,
       })),
     );
   }
@@ -75,7 +75,7 @@ function createNode({ name }) {
 
   function update(component) {
     const { tasks, steps, inputs } = component;
-    const most = busiest(component);
+    const maxBusy = busiest(component);
     const description = [
       counted(tasks.length, "task"),
       steps.filter((step) => !name.split(" + ").includes(step)).join(", "),
@@ -83,17 +83,17 @@ function createNode({ name }) {
       .filter(Boolean)
       .join(" · ");
     place(element, component.box);
-    setAttributes(element, { "data-load": loadOf(most) });
+    setAttributes(element, { "data-load": loadOf(maxBusy) });
     setText(flag, component.isBottleneck ? "Bottleneck" : "");
     setText(detail, description);
     setAttributes(detail, { title: description });
-    setText(share, percent(most));
-    setText(level, loadOf(most));
+    setText(share, percent(maxBusy));
+    setText(level, loadOf(maxBusy));
     taskBars.show(
       tasks
         .map(({ busy }) => busy ?? 0)
         .sort((a, b) => b - a)
-        .slice(0, MOST_TASK_BARS),
+        .slice(0, MAX_TASK_BARS),
     );
     setText(received, component.is_source ? "source" : `in ${rate(component.received_rate)}/s`);
     setText(emitted, `out ${rate(component.emitted_rate)}/s`);

@@ -1,7 +1,7 @@
 // Places components in layers, each after its inputs: left to right, or downwards on a phone.
 
 const NODE = { narrowest: 144, widest: 210, height: 92 };
-const LAYER_GAP = { least: 30, most: 90, downwards: 30 };
+const LAYER_GAP = { min: 30, max: 90, downwards: 30 };
 const NEIGHBOUR_GAP = 14;
 // On a screen this wide, a long graph scrolls sideways rather than turn.
 const WIDE = 640;
@@ -10,16 +10,16 @@ const LANE = 6;
 
 /**
  * @param {{name: string, inputs: string[]}[]} components
- * @param {number} room The width to fit in.
+ * @param {number} availableWidth The width to fit in.
  * @returns {{width: number, height: number, boxes: Map<string, object>, edges: string[]}}
  */
-export function layOut(components, room) {
+export function layOut(components, availableWidth) {
   const { layers, routes } = arrange(components);
   const count = layers.length;
-  const isSideways = room >= WIDE;
+  const isSideways = availableWidth >= WIDE;
   const { length, breadth, gap } = isSideways
-    ? sidewaysSizes(count, room)
-    : downwardSizes(layers, room);
+    ? sidewaysSizes(count, availableWidth)
+    : downwardSizes(layers, availableWidth);
 
   const breadthOf = (slot) => (slot.name === undefined ? LANE : breadth);
   layers.forEach((layer, depth) => {
@@ -86,22 +86,24 @@ function arrange(components) {
   return { layers, routes };
 }
 
-const clamp = (least, value, most) => Math.floor(Math.max(least, Math.min(value, most)));
+const clamp = (min, value, max) => Math.floor(Math.max(min, Math.min(value, max)));
 
-function sidewaysSizes(count, room) {
-  const length = clamp(NODE.narrowest, (room - (count - 1) * LAYER_GAP.least) / count, NODE.widest);
+function sidewaysSizes(count, availableWidth) {
+  const fitting = (availableWidth - (count - 1) * LAYER_GAP.min) / count;
+  const length = clamp(NODE.narrowest, fitting, NODE.widest);
   const gap = clamp(
-    LAYER_GAP.least,
-    (room - count * length) / Math.max(1, count - 1),
-    LAYER_GAP.most,
+    LAYER_GAP.min,
+    (availableWidth - count * length) / Math.max(1, count - 1),
+    LAYER_GAP.max,
   );
   return { length, breadth: NODE.height, gap };
 }
 
-function downwardSizes(layers, room) {
+function downwardSizes(layers, availableWidth) {
   const fitting = layers.map((layer) => {
     const lanes = layer.filter(({ name }) => name === undefined).length;
-    return (room - lanes * LANE - (layer.length - 1) * NEIGHBOUR_GAP) / (layer.length - lanes);
+    const spare = availableWidth - lanes * LANE - (layer.length - 1) * NEIGHBOUR_GAP;
+    return spare / (layer.length - lanes);
   });
   const breadth = clamp(NODE.narrowest, Math.min(...fitting), NODE.widest);
   return { length: NODE.height, breadth, gap: LAYER_GAP.downwards };

@@ -29,7 +29,7 @@ function costliestStep(tasks = []) {
 }
 
 /** A sentence in two parts: the bottleneck's name, and the rest. */
-export function verdict({ bottleneck, components, metrics, status }) {
+export function describeBottleneck({ bottleneck, components, metrics, status }) {
   const component = components.find(({ name }) => name === bottleneck);
   if (status === "starting") return ["", "The job is starting."];
   if (!component) return ["", "There is no bottleneck: every component is nearly idle."];

@@ -96,11 +96,11 @@ export function createTables() {
   const metrics = add("metrics", "Reported metrics", METRICS, "");
 
   return (overview, trends) => {
-    const extend = (each) => ({
-      ...each,
-      taskCount: each.tasks.length,
-      busy: busiest(each),
-      trend: trends.get(each.name),
+    const extend = (component) => ({
+      ...component,
+      taskCount: component.tasks.length,
+      busy: busiest(component),
+      trend: trends.get(component.name),
     });
     components.show(overview.components.map(extend));
     sources.show(overview.sources);
@@ -118,9 +118,9 @@ function metricRows([component, reports]) {
   });
 }
 
-/** A group of metrics gets a row for each, but for a source's lag, which has its own table. */
+/** Flattens a group of metrics into one row each. A source's lag has its own table instead. */
 function spread([name, value]) {
   if (value?.constructor !== Object) return [[name, value]];
   const parts = Object.entries(value).filter(([part]) => part !== "lag");
-  return parts.map(([part, each]) => [`${name}: ${part}`, each]);
+  return parts.map(([part, inner]) => [`${name}: ${part}`, inner]);
 }

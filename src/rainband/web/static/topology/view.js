@@ -3,9 +3,9 @@
 import { byId, setText } from "../dom.js";
 import { Controls } from "./controls.js";
 import { Graph } from "./graph.js";
-import { verdict } from "./load.js";
+import { describeBottleneck } from "./load.js";
 import { createTables } from "./tables.js";
-import { createTroubles } from "./troubles.js";
+import { createErrorList } from "./errors.js";
 
 const TREND_SECS = 60;
 
@@ -16,8 +16,8 @@ export class TopologyView {
   #graph = new Graph();
   #controls = new Controls();
   #showTables = createTables();
-  #showErrors = createTroubles(byId("errors"), "Errors, newest first", "No errors.");
-  #showLetters = createTroubles(
+  #showErrors = createErrorList(byId("errors"), "Errors, newest first", "No errors.");
+  #showDeadLetters = createErrorList(
     byId("dead-letters"),
     "Dead letters, newest first",
     "No dead letters.",
@@ -43,10 +43,12 @@ export class TopologyView {
 
   #draw(overview) {
     this.#graph.show(overview);
-    verdict(overview).forEach((text, at) => setText(byId("bottleneck").children[at], text));
+    describeBottleneck(overview).forEach((text, at) =>
+      setText(byId("bottleneck").children[at], text),
+    );
     this.#controls.show(overview);
     this.#showTables(overview, this.#trends);
     this.#showErrors(overview.errors);
-    this.#showLetters(overview.dead_letters);
+    this.#showDeadLetters(overview.dead_letters);
   }
 }

@@ -13,21 +13,21 @@ import org.apache.storm.daemon.supervisor.Supervisor;
 import org.apache.storm.utils.LocalState;
 import org.apache.storm.utils.ServerConfigUtils;
 
-/** Adds to Storm's settings what is known only on the node, and becomes one of Storm's daemons. */
+/** Completes Storm's settings with what only the node knows, and runs one of Storm's daemons. */
 public class Daemon {
     static final String KEYS_FOLDER = "rainband.keys.folder";
 
     private static final String WORKER_TLS = "storm.messaging.netty.tls";
-    private static final Path PARCEL = Path.of("parcel").toAbsolutePath();
+    private static final Path ARCHIVE = Path.of("parcel").toAbsolutePath();
 
     public static void main(String[] args) throws Exception {
         String role = args[0];
         ObjectMapper json = new ObjectMapper();
         Map<String, Object> conf =
-            json.readValue(PARCEL.resolve("storm.json").toFile(), new TypeReference<>() {});
-        place(conf, role);
-        if (Files.exists(PARCEL.resolve("key.pem"))) {
-            secure(conf, role);
+            json.readValue(ARCHIVE.resolve("storm.json").toFile(), new TypeReference<>() {});
+        configureNode(conf, role);
+        if (Files.exists(ARCHIVE.resolve("key.pem"))) {
+            configureTls(conf, role);
         }
         json.writeValue(new File(System.getProperty("storm.conf.file")), conf);
 
@@ -47,14 +47,14 @@ public class Daemon {
         }
     }
 
-    private static void place(Map<String, Object> conf, String role) throws Exception {
+    private static void configureNode(Map<String, Object> conf, String role) throws Exception {
         List<String> masterHost = List.of(System.getenv("MASTER_HOST"));
-        Ports master = new Ports(Integer.parseInt(System.getenv("MASTER_PORTS")));
+        PortBlock master = new PortBlock(Integer.parseInt(System.getenv("MASTER_PORTS")));
         Path local = Path.of(role).toAbsolutePath();
         conf.put("storm.local.hostname", System.getenv("NM_HOST"));
         conf.put("storm.local.dir", local.toString());
         conf.put("storm.metricstore.rocksdb.location", local + "-metrics");
-        conf.put("storm.log4j2.conf.dir", PARCEL.toString());
+        conf.put("storm.log4j2.conf.dir", ARCHIVE.toString());
         conf.put("nimbus.seeds", masterHost);
         conf.put("nimbus.thrift.port", master.thrift());
         conf.put("drpc.servers", masterHost);
@@ -62,39 +62,40 @@ public class Daemon {
         conf.put("drpc.invocations.port", master.drpcInvocations());
         conf.put("ui.port", master.ui());
         if (role.equals("supervisor")) {
-            Ports own = Ports.reserve();
+            PortBlock own = PortBlock.reserve();
             conf.put("supervisor.thrift.port", own.thrift());
             conf.put("supervisor.slots.ports", own.slots((int) conf.get("rainband.slots")));
         }
     }
 
-    private static void secure(Map<String, Object> conf, String role) throws Exception {
-        conf.put(KEYS_FOLDER, PARCEL.toString());
+    private static void configureTls(Map<String, Object> conf, String role) throws Exception {
+        conf.put(KEYS_FOLDER, ARCHIVE.toString());
         for (String service : List.of("nimbus", "supervisor", "drpc", "drpc.invocations")) {
             conf.put(service + ".thrift.transport", MutualTls.class.getName());
         }
         if (role.equals("supervisor")) {
-            secureWorkers(conf, Keys.read(PARCEL));
+            configureWorkerTls(conf, TlsKeys.read(ARCHIVE));
         } else if (role.equals("ui")) {
-            Keys keys = Keys.read(PARCEL);
+            TlsKeys keys = TlsKeys.read(ARCHIVE);
             conf.put("ui.https.port", conf.get("ui.port"));
             conf.put("ui.disable.http.binding", true);
             conf.put("ui.https.need.client.auth", true);
-            conf.put("ui.https.key.password", Keys.PASSWORD);
+            conf.put("ui.https.key.password", TlsKeys.PASSWORD);
             addStore(conf, "ui.https.keystore", keys.own());
             addStore(conf, "ui.https.truststore", keys.trusted());
         }
     }
 
-    /** Tuples are pickles, so a worker's port would run a stranger's code as Nimbus's would. */
-    private static void secureWorkers(Map<String, Object> conf, Keys keys) throws Exception {
+    /** Tuples are pickles, so an open worker port would run anyone's code, as Nimbus's would. */
+    private static void configureWorkerTls(Map<String, Object> conf, TlsKeys keys)
+            throws Exception {
         conf.put(WORKER_TLS + ".enable", true);
         addStore(conf, WORKER_TLS + ".keystore", keys.own());
         addStore(conf, WORKER_TLS + ".truststore", keys.trusted());
         addStore(conf, WORKER_TLS + ".client.keystore", keys.own());
         // Netty checks a server's name, which Storm never tells it. Trusting no certificate but
         // the cluster's own takes the place of that.
-        addStore(conf, WORKER_TLS + ".client.truststore", keys.onlyOurselves());
+        addStore(conf, WORKER_TLS + ".client.truststore", keys.ownCertificateOnly());
         String netty = "org.apache.storm.shade.io.netty.handler.ssl";
         String unchecked = " -D" + netty + ".defaultEndpointVerificationAlgorithm=NONE";
         conf.put("worker.childopts", conf.get("worker.childopts") + unchecked);
@@ -102,8 +103,8 @@ public class Daemon {
 
     private static void addStore(Map<String, Object> conf, String key, KeyStore store)
             throws Exception {
-        conf.put(key + ".path", Keys.save(store));
+        conf.put(key + ".path", TlsKeys.save(store));
         conf.put(key + ".type", "PKCS12");
-        conf.put(key + ".password", Keys.PASSWORD);
+        conf.put(key + ".password", TlsKeys.PASSWORD);
     }
 }

@@ -19,23 +19,23 @@ import org.apache.hadoop.yarn.client.api.AMRMClient.ContainerRequest;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 
 /**
- * The application master. Until the cluster has first been whole, any loss ends it, since the
- * cause is likely to be in how it was launched. After that, what is lost is replaced.
+ * The application master. Until the cluster has first been healthy, the loss of a daemon or
+ * container ends it, since the launch options are the likely cause. Later losses are replaced.
  */
 public class Master {
     private static final String HOST = System.getenv("NM_HOST");
     private static final ContainerId CONTAINER =
         ContainerId.fromString(System.getenv("CONTAINER_ID"));
-    private static final int TURN_MILLIS = 1000, SUPERVISOR_HEAP_MB = 256;
+    private static final int LOOP_MILLIS = 1000, SUPERVISOR_HEAP_MB = 256;
 
     private final JsonNode plan = new ObjectMapper().readTree(new File("parcel/master.json"));
     private final AMRMClient<ContainerRequest> manager = AMRMClient.createAMRMClient();
-    private final Root root = new Root(text("zookeeper"), text("root"));
-    private final Ports ports = Ports.reserve();
-    private final List<Child> children = new ArrayList<>();
-    private final Folder folder;
-    private Supervisors supervisors;
-    private boolean wasWhole;
+    private final ZooKeeperRoot root = new ZooKeeperRoot(text("zookeeper"), text("root"));
+    private final PortBlock ports = PortBlock.reserve();
+    private final List<ChildDaemon> children = new ArrayList<>();
+    private final ClusterFolder folder;
+    private SupervisorPool supervisors;
+    private boolean wasHealthy;
     private String lastLoss;
 
     public static void main(String[] args) {
@@ -52,7 +52,7 @@ public class Master {
         YarnConfiguration conf = new YarnConfiguration();
         // By default it would wait for minutes on a node that is gone.
         conf.setLong(YarnConfiguration.CLIENT_NM_CONNECT_MAX_WAIT_MS, 15_000);
-        folder = new Folder(text("folder"), conf);
+        folder = new ClusterFolder(text("folder"), conf);
         manager.init(conf);
         manager.start();
     }
@@ -64,7 +64,7 @@ public class Master {
             start(largest);
             serve();
         } catch (Exception error) {
-            if (wasWhole) {
+            if (wasHealthy) {
                 throw error;  // YARN starts another master.
             }
             error.printStackTrace();
@@ -87,31 +87,31 @@ public class Master {
         environment.put("MASTER_PORTS", String.valueOf(ports.first()));
         Map<String, Integer> listeners =
             Map.of("nimbus", ports.thrift(), "drpc", ports.drpc(), "ui", ports.ui());
-        plan.get("heaps").fieldNames().forEachRemaining(role -> children.add(new Child(
+        plan.get("heaps").fieldNames().forEachRemaining(role -> children.add(new ChildDaemon(
             role, new InetSocketAddress(HOST, listeners.get(role)),
             plan.get("heaps").get(role).asInt(), environment)));
 
         environment.put("HEAP_MB", String.valueOf(SUPERVISOR_HEAP_MB));
-        supervisors = new Supervisors(manager, size, ContainerLaunchContext.newInstance(
+        supervisors = new SupervisorPool(manager, size, ContainerLaunchContext.newInstance(
             folder.archives(text("storm")), environment, List.of(text("command")),
             null, null, null));
     }
 
     private void serve() throws Exception {
-        for (JsonNode wishes; !(wishes = folder.wishes()).path("stop").asBoolean(); ) {
-            int wanted = wishes.get("supervisors").asInt();
-            for (Child child : children) {
-                note(child.tend(), isVital(child));
+        for (JsonNode desired; !(desired = folder.desiredState()).path("stop").asBoolean(); ) {
+            int wanted = desired.get("supervisors").asInt();
+            for (ChildDaemon child : children) {
+                recordLoss(child.supervise(), isRequired(child));
             }
-            note(supervisors.tend(wanted), true);
+            recordLoss(supervisors.reconcile(wanted), true);
             report(wanted);
-            Thread.sleep(TURN_MILLIS);
+            Thread.sleep(LOOP_MILLIS);
         }
     }
 
-    private void note(String loss, boolean isVital) throws IOException {
+    private void recordLoss(String loss, boolean isRequired) throws IOException {
         if (loss != null) {
-            if (isVital && !wasWhole) {
+            if (isRequired && !wasHealthy) {
                 throw new IOException(loss);
             }
             System.out.println(Instant.now() + " " + loss);
@@ -122,34 +122,35 @@ public class Master {
     private void report(int wanted) throws Exception {
         List<String> joined = root.supervisors();
         List<Map<String, Object>> containers = supervisors.running().stream()
-            .map(each -> Map.<String, Object>of(
-                "container", each.getId().toString(),
-                "host", each.getNodeId().getHost(),
-                "ready", joined.contains(each.getId().toString())))
+            .map(container -> Map.<String, Object>of(
+                "container", container.getId().toString(),
+                "host", container.getNodeId().getHost(),
+                "ready", joined.contains(container.getId().toString())))
             .toList();
-        boolean isWhole = children.stream().allMatch(each -> each.isReady() || !isVital(each))
-            && containers.stream().filter(each -> (boolean) each.get("ready")).count() == wanted
-            && supervisors.leaving() == 0;
-        wasWhole |= isWhole;
+        boolean isHealthy =
+            children.stream().allMatch(child -> child.isReady() || !isRequired(child))
+            && containers.stream().filter(entry -> (boolean) entry.get("ready")).count() == wanted
+            && supervisors.stopping() == 0;
+        wasHealthy |= isHealthy;
 
         Map<String, Object> status = new HashMap<>();
         status.put("container", CONTAINER.toString());
         status.put("attempt", CONTAINER.getApplicationAttemptId().getAttemptId());
-        status.put("whole", isWhole);
+        status.put("whole", isHealthy);
         status.put("wanted", wanted);
         status.put("supervisors", containers);
         status.put("loss", lastLoss);
         boolean hasTls = plan.get("tls").asBoolean();
         status.put("storm", (hasTls ? "tls://" : "") + HOST + ":" + ports.thrift());
-        if (children.stream().anyMatch(each -> each.role.equals("ui") && each.isReady())) {
+        if (children.stream().anyMatch(child -> child.role.equals("ui") && child.isReady())) {
             status.put("ui", (hasTls ? "https://" : "http://") + HOST + ":" + ports.ui());
         }
         folder.publish(status);
     }
 
-    /** Storm's processes go first, or they would write to ZooKeeper again. */
+    /** Stops Storm's processes first, or they would write to ZooKeeper again. */
     private void end(FinalApplicationStatus outcome, String reason) throws Exception {
-        for (Child child : children) {
+        for (ChildDaemon child : children) {
             child.stop();
         }
         try {
@@ -163,7 +164,7 @@ public class Master {
         }
     }
 
-    private static boolean isVital(Child child) {
+    private static boolean isRequired(ChildDaemon child) {
         return !child.role.equals("ui");
     }
 

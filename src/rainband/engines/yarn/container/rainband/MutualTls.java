@@ -24,14 +24,14 @@ import org.apache.storm.thrift.transport.TTransportException;
  * Thrift over TLS, for clients with a certificate only. It replaces the plain transport on the
  * ordinary ports of Nimbus, a Supervisor or the DRPC server, so no other way in remains.
  *
- * <p>Before 2.8.7, Storm's own TlsTransportPlugin will not do. It follows setNeedClientAuth with
+ * <p>Before 2.8.7, Storm's own TlsTransportPlugin is unusable. It follows setNeedClientAuth with
  * setWantClientAuth, which admits clients that show no certificate, and it fails on Java 17.
  */
 public class MutualTls implements ITransportPlugin {
     /** For the DRPC server, for which Storm has no such setting. */
     private static final int IDLE_MILLIS = 600_000;
 
-    private static Keys keys;
+    private static TlsKeys keys;
     private static SSLContext context;
 
     private ThriftConnectionType type;
@@ -67,7 +67,7 @@ public class MutualTls implements ITransportPlugin {
         Socket socket = ((TSocket) plain).getSocket();
         var secure = (SSLSocket)
             context().getSocketFactory().createSocket(socket, host, socket.getPort(), true);
-        // All of a cluster's daemons share one certificate, which says more than a host name does.
+        // All of a cluster's daemons share one certificate, a stricter check than a host name.
         if (!secure.getSession().getPeerCertificates()[0].equals(keys.certificate())) {
             throw new SSLPeerUnverifiedException(host + " is not part of this cluster");
         }
@@ -78,7 +78,7 @@ public class MutualTls implements ITransportPlugin {
         synchronized (MutualTls.class) {
             try {
                 if (context == null) {
-                    keys = Keys.read(Path.of((String) conf.get(Daemon.KEYS_FOLDER)));
+                    keys = TlsKeys.read(Path.of((String) conf.get(Daemon.KEYS_FOLDER)));
                     context = keys.context();
                 }
             } catch (GeneralSecurityException error) {

@@ -21,9 +21,9 @@ import org.apache.hadoop.yarn.client.api.AMRMClient.ContainerRequest;
 import org.apache.hadoop.yarn.client.api.NMClient;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 
-/** Keeps a wanted number of Supervisors' containers. */
-class Supervisors {
-    private static final int PAUSE_SECS = 3, STOP_SECS = 30, POLL_MILLIS = 200;
+/** Keeps the wanted number of Supervisor containers running. */
+class SupervisorPool {
+    private static final int RETRY_DELAY_SECS = 3, STOP_SECS = 30, POLL_MILLIS = 200;
 
     private final AMRMClient<ContainerRequest> manager;
     private final NMClient nodes;
@@ -32,10 +32,10 @@ class Supervisors {
     private final List<ContainerRequest> requests = new ArrayList<>();
     /** Oldest first. */
     private final Map<ContainerId, Container> running = new LinkedHashMap<>();
-    private final Set<ContainerId> leaving = new HashSet<>();
-    private Instant mayAskAt = Instant.MIN;
+    private final Set<ContainerId> stopping = new HashSet<>();
+    private Instant nextRequestAt = Instant.MIN;
 
-    Supervisors(
+    SupervisorPool(
             AMRMClient<ContainerRequest> manager, Resource size, ContainerLaunchContext launch) {
         this.manager = manager;
         this.size = size;
@@ -49,17 +49,17 @@ class Supervisors {
         return running.values();
     }
 
-    /** How many were let go, and have not ended yet. */
-    int leaving() {
-        return leaving.size();
+    /** Returns the number of containers that were told to stop and have not ended yet. */
+    int stopping() {
+        return stopping.size();
     }
 
     /** Also the master's heartbeat. Returns why a container has just been lost, or else null. */
-    String tend(int wanted) throws IOException, YarnException {
-        aimAt(wanted);
-        AllocateResponse news = manager.allocate(0);
+    String reconcile(int wanted) throws IOException, YarnException {
+        scaleTo(wanted);
+        AllocateResponse response = manager.allocate(0);
         String loss = null;
-        for (Container container : news.getAllocatedContainers()) {
+        for (Container container : response.getAllocatedContainers()) {
             if (requests.isEmpty()) {
                 manager.releaseAssignedContainer(container.getId());
                 continue;
@@ -73,15 +73,15 @@ class Supervisors {
                 loss = container.getNodeId() + " did not start a Supervisor. " + error.getMessage();
             }
         }
-        for (ContainerStatus ended : news.getCompletedContainersStatuses()) {
-            leaving.remove(ended.getContainerId());
+        for (ContainerStatus ended : response.getCompletedContainersStatuses()) {
+            stopping.remove(ended.getContainerId());
             if (running.remove(ended.getContainerId()) != null) {
                 loss = "The Supervisor in " + ended.getContainerId() + " ended with status "
                     + ended.getExitStatus() + ". " + ended.getDiagnostics();
             }
         }
         if (loss != null) {
-            mayAskAt = Instant.now().plusSeconds(PAUSE_SECS);
+            nextRequestAt = Instant.now().plusSeconds(RETRY_DELAY_SECS);
         }
         return loss;
     }
@@ -89,13 +89,13 @@ class Supervisors {
     void stop() throws IOException, YarnException, InterruptedException {
         Instant deadline = Instant.now().plusSeconds(STOP_SECS);
         do {
-            tend(0);
+            reconcile(0);
             Thread.sleep(POLL_MILLIS);
-        } while (!leaving.isEmpty() && Instant.now().isBefore(deadline));
+        } while (!stopping.isEmpty() && Instant.now().isBefore(deadline));
     }
 
-    private void aimAt(int wanted) {
-        while (running.size() + requests.size() < wanted && Instant.now().isAfter(mayAskAt)) {
+    private void scaleTo(int wanted) {
+        while (running.size() + requests.size() < wanted && Instant.now().isAfter(nextRequestAt)) {
             var request = new ContainerRequest(size, null, null, Priority.newInstance(1));
             requests.add(request);
             manager.addContainerRequest(request);
@@ -105,7 +105,7 @@ class Supervisors {
         }
         for (Container surplus : running.values().stream().skip(wanted).toList()) {
             running.remove(surplus.getId());
-            leaving.add(surplus.getId());
+            stopping.add(surplus.getId());
             try {
                 nodes.stopContainer(surplus.getId(), surplus.getNodeId());
             } catch (IOException | YarnException unreachable) {

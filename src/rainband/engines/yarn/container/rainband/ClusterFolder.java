@@ -17,37 +17,37 @@ import org.apache.hadoop.yarn.api.records.LocalResourceVisibility;
 import org.apache.hadoop.yarn.api.records.URL;
 
 /**
- * The cluster's owner-only folder on HDFS, through which its owner and the master talk. So the
- * master listens on no port. While HDFS is away the cluster goes on as it was.
+ * The cluster's owner-only folder on HDFS, through which the client and the master communicate, so
+ * that the master listens on no port. While HDFS is unreachable, the cluster stays as it is.
  */
-class Folder {
+class ClusterFolder {
     private final ObjectMapper json = new ObjectMapper();
     private final Path folder, parcel;
     private final FileSystem files;
-    private JsonNode wishes;
+    private JsonNode desiredState;
     private Object published;
 
-    Folder(String url, Configuration conf) throws IOException {
+    ClusterFolder(String url, Configuration conf) throws IOException {
         folder = new Path(URI.create(url));
         parcel = new Path(folder, "parcel.tar");
         files = folder.getFileSystem(conf);
-        wishes = readWishes();
+        desiredState = readDesiredState();
     }
 
-    /** What a container needs. Nodes keep Storm for later, but the keys only while we run. */
+    /** A container's local resources. Nodes cache Storm, but keep the keys only while we run. */
     Map<String, LocalResource> archives(String stormUrl) throws IOException {
         return Map.of(
             "storm", archive(new Path(URI.create(stormUrl)), LocalResourceVisibility.PRIVATE),
             "parcel", archive(parcel, LocalResourceVisibility.APPLICATION));
     }
 
-    JsonNode wishes() {
+    JsonNode desiredState() {
         try {
-            wishes = readWishes();
+            desiredState = readDesiredState();
         } catch (IOException error) {
-            System.out.println("Could not read the wishes: " + error);
+            System.out.println("Could not read the desired state: " + error);
         }
-        return wishes;
+        return desiredState;
     }
 
     void publish(Object status) {
@@ -68,7 +68,7 @@ class Folder {
         files.delete(folder, true);
     }
 
-    private JsonNode readWishes() throws IOException {
+    private JsonNode readDesiredState() throws IOException {
         try (InputStream input = files.open(new Path(folder, "wishes.json"))) {
             return json.readValue(input, JsonNode.class);
         }

@@ -12,12 +12,12 @@ import java.util.stream.IntStream;
  * A container's block of ports. YARN allots none, and a worker's port looks free while its slot is
  * idle. So a container holds the first port of its block, unused, to keep other containers away.
  */
-record Ports(int first) {
+record PortBlock(int first) {
     // Below the ports that Linux gives to outgoing connections.
     private static final int LOWEST = 20_000, HIGHEST = 29_999, BLOCK = 50;
     private static Socket held;
 
-    static Ports reserve() throws IOException {
+    static PortBlock reserve() throws IOException {
         for (int first = LOWEST; first < HIGHEST; first += BLOCK) {
             held = new Socket();
             try {
@@ -25,7 +25,7 @@ record Ports(int first) {
                 for (int port = first + 1; port < first + BLOCK; port++) {
                     new ServerSocket(port).close();
                 }
-                return new Ports(first);
+                return new PortBlock(first);
             } catch (BindException taken) {
                 held.close();
             }
@@ -33,7 +33,7 @@ record Ports(int first) {
         throw new BindException("The node has no free ports from " + LOWEST + " to " + HIGHEST);
     }
 
-    /** Nimbus's, or a Supervisor's. */
+    /** The Thrift port of Nimbus or of a Supervisor. */
     int thrift() {
         return first + 1;
     }

@@ -8,15 +8,15 @@ import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.retry.RetryOneTime;
 import org.apache.zookeeper.KeeperException;
 
-/** The cluster's own part of ZooKeeper. */
-class Root {
+/** The cluster's own subtree in ZooKeeper. */
+class ZooKeeperRoot {
     private static final int CONNECT_SECS = 20;
 
     private final CuratorFramework client;
     private final String servers, path;
     private List<String> supervisors = List.of();
 
-    Root(String servers, String path) {
+    ZooKeeperRoot(String servers, String path) {
         this.servers = servers;
         this.path = path;
         client = CuratorFrameworkFactory.builder()
@@ -27,7 +27,7 @@ class Root {
         client.start();
     }
 
-    /** What an earlier master left would make Nimbus wait for code that it cannot get. */
+    /** State left by an earlier master would make Nimbus wait for code that no longer exists. */
     void makeEmpty() throws Exception {
         if (!client.blockUntilConnected(CONNECT_SECS, TimeUnit.SECONDS)) {
             String node = System.getenv("NM_HOST");
@@ -37,7 +37,7 @@ class Root {
         client.create().creatingParentsIfNeeded().forPath(path);
     }
 
-    /** The ids of those that have joined, as last heard. */
+    /** Returns the ids of the Supervisors that have joined, as of the last successful read. */
     List<String> supervisors() throws Exception {
         try {
             if (isConnected()) {

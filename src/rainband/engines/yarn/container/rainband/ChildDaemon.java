@@ -12,18 +12,19 @@ import java.util.Map;
  * Nimbus, the DRPC server or the UI. They run in the master's container, so that one that dies
  * comes back at the same address, and Nimbus still has the topologies' code.
  */
-class Child {
-    private static final int PAUSE_SECS = 5, ERROR_LENGTH = 2000, PROBE_MILLIS = 1000;
+class ChildDaemon {
+    private static final int RESTART_DELAY_SECS = 5, ERROR_LENGTH = 2000, PROBE_MILLIS = 1000;
 
     final String role;
     private final InetSocketAddress address;
     private final ProcessBuilder builder;
     private final File errors;
     private Process process;
-    private Instant due = Instant.MIN;
+    private Instant restartAt = Instant.MIN;
     private boolean isReady;
 
-    Child(String role, InetSocketAddress address, int heapMb, Map<String, String> environment) {
+    ChildDaemon(
+            String role, InetSocketAddress address, int heapMb, Map<String, String> environment) {
         this.role = role;
         this.address = address;
         errors = new File(System.getenv("LOGS"), role + ".err");
@@ -34,9 +35,9 @@ class Child {
         builder.environment().put("HEAP_MB", String.valueOf(heapMb));
     }
 
-    /** Keeps it running. Returns why it has just died, or else null. */
-    String tend() throws IOException {
-        if (process == null && Instant.now().isAfter(due)) {
+    /** Starts or restarts the process as needed. Returns why it has just died, or else null. */
+    String supervise() throws IOException {
+        if (process == null && Instant.now().isAfter(restartAt)) {
             process = builder.start();
         } else if (process != null && !process.isAlive()) {
             String output = new String(Files.readAllBytes(errors.toPath()));
@@ -44,7 +45,7 @@ class Child {
                 + output.substring(Math.max(0, output.length() - ERROR_LENGTH));
             process = null;
             isReady = false;
-            due = Instant.now().plusSeconds(PAUSE_SECS);
+            restartAt = Instant.now().plusSeconds(RESTART_DELAY_SECS);
             return cause;
         }
         isReady = isReady || process != null && isListening();

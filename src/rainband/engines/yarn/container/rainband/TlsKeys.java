@@ -23,15 +23,15 @@ import javax.net.ssl.SSLContext;
 import javax.net.ssl.TrustManagerFactory;
 
 /** The cluster's PEM files, in the forms that Java wants. */
-record Keys(KeyStore own, KeyStore trusted, Certificate certificate) {
-    /** Java's stores must have one. What guards them is that only their owner can read them. */
+record TlsKeys(KeyStore own, KeyStore trusted, Certificate certificate) {
+    /** Java's key stores require a password. They are really protected by file permissions. */
     static final String PASSWORD = "not-a-secret";
 
     private static final Pattern KEY =
         Pattern.compile("-----BEGIN (RSA |EC )?PRIVATE KEY-----([^-]+)");
     private static final int INTEGER = 2, OCTETS = 4, SEQUENCE = 0x30;
 
-    static Keys read(Path folder) throws IOException, GeneralSecurityException {
+    static TlsKeys read(Path folder) throws IOException, GeneralSecurityException {
         Certificate[] chain = certificates(folder.resolve("certificate.pem"));
         PrivateKey key = privateKey(folder.resolve("key.pem"), chain[0].getPublicKey());
         KeyStore own = emptyStore(), trusted = emptyStore();
@@ -39,10 +39,10 @@ record Keys(KeyStore own, KeyStore trusted, Certificate certificate) {
         for (Certificate authority : certificates(folder.resolve("ca.pem"))) {
             trusted.setCertificateEntry("authority" + trusted.size(), authority);
         }
-        return new Keys(own, trusted, chain[0]);
+        return new TlsKeys(own, trusted, chain[0]);
     }
 
-    KeyStore onlyOurselves() throws IOException, GeneralSecurityException {
+    KeyStore ownCertificateOnly() throws IOException, GeneralSecurityException {
         KeyStore store = emptyStore();
         store.setCertificateEntry("cluster", certificate);
         return store;
@@ -81,25 +81,26 @@ record Keys(KeyStore own, KeyStore trusted, Certificate certificate) {
         }
     }
 
-    private static PrivateKey privateKey(Path file, PublicKey partner)
+    private static PrivateKey privateKey(Path file, PublicKey publicKey)
             throws IOException, GeneralSecurityException {
         Matcher pem = KEY.matcher(Files.readString(file));
         pem.find();
         byte[] key = Base64.getMimeDecoder().decode(pem.group(2));
         if (pem.group(1) != null) {
             // Java reads only PKCS #8, which is OpenSSL's older form after the algorithm's name.
-            byte[] algorithm = der(SEQUENCE, contentOf(contentOf(partner.getEncoded())));
+            byte[] algorithm = der(SEQUENCE, contentOf(contentOf(publicKey.getEncoded())));
             key = der(SEQUENCE, der(INTEGER, new byte[] {0}), algorithm, der(OCTETS, key));
         }
-        KeyFactory factory = KeyFactory.getInstance(partner.getAlgorithm());
+        KeyFactory factory = KeyFactory.getInstance(publicKey.getAlgorithm());
         return factory.generatePrivate(new PKCS8EncodedKeySpec(key));
     }
 
-    /** What is inside the first DER value. */
+    /** Returns the content of the first DER value. */
     private static byte[] contentOf(byte[] values) {
         ByteBuffer input = ByteBuffer.wrap(values).position(1);
-        int mark = input.get() & 0xff;
-        int length = mark == 0x82 ? input.getShort() : mark == 0x81 ? input.get() & 0xff : mark;
+        int prefix = input.get() & 0xff;
+        int length =
+            prefix == 0x82 ? input.getShort() : prefix == 0x81 ? input.get() & 0xff : prefix;
         byte[] content = new byte[length];
         input.get(content);
         return content;

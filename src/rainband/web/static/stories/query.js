@@ -1,52 +1,52 @@
-// Keeps the answer to one question about stories fresh.
+// Polls the stories panel with one question, so that its answer stays fresh.
 
-import { Refusal, get, sleep } from "../api.js";
+import { ApiError, get, sleep } from "../api.js";
 
 const EVERY_MS = 2000;
-const REFUSALS_FOR_OUTAGE = 3;
+const FAILURES_FOR_OUTAGE = 3;
 
-export class Inquiry {
+export class PolledQuery {
   #path;
   #onAnswer;
   #onError;
-  #asking = null;
+  #controller = null;
   #isWaiting = false;
 
-  /** `onError` gets a sentence, and whether the last answer is now too old to show. */
+  /** `onError` gets a message, and whether the last answer is now too old to show. */
   constructor(panel, onAnswer, onError) {
     this.#path = `panels/${encodeURIComponent(panel)}?q=`;
     this.#onAnswer = onAnswer;
     this.#onError = onError;
   }
 
-  /** Asks until it is stopped or given another question. Null asks for the ranking. */
-  async ask(question) {
+  /** Polls until it is stopped or given another question. Null requests the ranking. */
+  async start(question) {
     this.stop();
-    const { signal } = (this.#asking = new AbortController());
+    const { signal } = (this.#controller = new AbortController());
     const path = this.#path + (question ? encodeURIComponent(JSON.stringify(question)) : "");
-    let refusals = 0;
+    let failures = 0;
     while (!signal.aborted) {
       if (!document.hidden) {
         this.#isWaiting = true;
         const answer = await get(path, signal).catch((error) => error);
         if (signal.aborted) return;
         this.#isWaiting = false;
-        refusals = answer instanceof Refusal ? refusals + 1 : 0;
-        if (answer instanceof Error) this.#onError(answer.message, refusals >= REFUSALS_FOR_OUTAGE);
+        failures = answer instanceof ApiError ? failures + 1 : 0;
+        if (answer instanceof Error) this.#onError(answer.message, failures >= FAILURES_FOR_OUTAGE);
         else this.#onAnswer(answer);
       }
       await sleep(EVERY_MS);
     }
   }
 
-  /** Asks now, unless an answer is on its way: frequent calls must not starve it. */
-  hurry(question) {
-    if (!this.#isWaiting) this.ask(question);
+  /** Polls now, unless a request is in flight, which frequent calls must not keep aborting. */
+  refresh(question) {
+    if (!this.#isWaiting) this.start(question);
   }
 
   stop() {
     this.#isWaiting = false;
-    this.#asking?.abort();
+    this.#controller?.abort();
   }
 }
 

@@ -1,4 +1,4 @@
-"""What `rainband yarn` refuses with no YARN to ask."""
+"""What `rainband yarn` rejects before it reaches YARN."""
 
 import shutil
 import socket

@@ -1,4 +1,4 @@
-"""What only a cluster has: shipping, management, other languages, and things to kill."""
+"""What only Storm has: shipping code, management, other languages, and daemons to kill."""
 
 import json
 import os
@@ -65,10 +65,10 @@ def write_job(folder, code="pass"):
 
 
 def names():
-    return {each["name"]: each for each in json.loads(command("list", "--json").stdout)}
+    return {topology["name"]: topology for topology in json.loads(command("list", "--json").stdout)}
 
 
-def test_the_cluster_is_cut_off_and_its_python_is_bare():
+def test_the_cluster_is_isolated_and_its_python_has_no_packages():
     assert "\neth" not in Path("/proc/net/route").read_text()
     assert ("lo", 1) in [(name, index) for index, name in socket.if_nameindex()]
     bare_python = cluster_folder() / "python" / "bin" / "python3"
@@ -82,18 +82,18 @@ def test_unruly_code_takes_no_worker_down(tmp_path):
     (tmp_path / "notes" / "today.txt").write_text("rain")
     for unsent in ("notes/.env", ".env", "unused.py"):
         (tmp_path / unsent).write_text("hunter2 = 1")
-    witness = Probe(**{"quitter started": lambda: len(witness.heard["quitter started"])})
+    probe = Probe(**{"quitter started": lambda: len(probe.received["quitter started"])})
     paths = json.dumps([str(tmp_path), __file__])
     options = [f"-oslow={SLOW_SECS}", f"-opaths={paths}", "-opassword=swordfish", "--file=notes"]
-    with witness, submitted("unruly.py", "unruly", witness.option, *options, cwd=tmp_path):
+    with probe, submitted("unruly.py", "unruly", probe.option, *options, cwd=tmp_path):
         before = stats("unruly")
-        assert witness.hear("look") == [[[False, False], False, "rain"]]
-        (first_pid,), (second_pid,) = witness.hear("quitter started", 2)
+        assert probe.wait_for("look") == [[[False, False], False, "rain"]]
+        (first_pid,), (second_pid,) = probe.wait_for("quitter started", 2)
         assert first_pid == second_pid
-        assert sorted(witness.hear("few acked", 3)) == [[1], [2], [3]]
+        assert sorted(probe.wait_for("few acked", 3)) == [[1], [2], [3]]
         time.sleep(SLOW_SECS / 2)
         midway = stats("unruly")
-        wait_until(lambda: len(witness.heard["patient acked"]) == 3, "a slow ack", 60 + SLOW_SECS)
+        wait_until(lambda: len(probe.received["patient acked"]) == 3, "a slow ack", 60 + SLOW_SECS)
 
         after = stats("unruly")
         for name in before:
@@ -103,34 +103,34 @@ def test_unruly_code_takes_no_worker_down(tmp_path):
         assert "SystemExit: 3" in after["quitter"]["errors"][0]["text"]
         assert any("xxxx" in log.read_text() for log in worker_files("unruly", "worker.log"))
         flooded = after["flood"]["tuples"]["emitted"] - midway["flood"]["tuples"]["emitted"]
-        assert flooded < after["trickle"]["tuples"]["received"] + 100_000, "no back-pressure"
+        assert flooded < after["trickle"]["tuples"]["received"] + 100_000, "no backpressure"
 
         (jar,) = cluster_folder().glob("nimbus/blobs/*/data_unruly-*-stormjar.jar/data")
         with zipfile.ZipFile(jar) as code:
             assert not any(b"hunter2" in code.read(name) for name in code.namelist())
         with closing(Nimbus(Address("127.0.0.1", 6627), None)) as nimbus:
             shown = json.dumps(nimbus.topology_conf(topology := names()["unruly"]["id"]))
-            (secret,) = {each["rainband.secret"] for each in nimbus.component_confs(topology)}
+            (secret,) = {conf["rainband.secret"] for conf in nimbus.component_confs(topology)}
         for text in (shown, *(log.read_text() for log in worker_files("unruly", "*.log"))):
             assert "swordfish" not in text
             assert secret not in text
 
 
 def test_java_and_shell_components():
-    with Probe() as witness, submitted("mixed.py", "mixed", witness.option):
-        assert sorted(witness.hear("acked", 3)) == [[0], [1], [2]]
-        assert [2] in witness.hear("counts", 3)
+    with Probe() as probe, submitted("mixed.py", "mixed", probe.option):
+        assert sorted(probe.wait_for("acked", 3)) == [[0], [1], [2]]
+        assert [2] in probe.wait_for("counts", 3)
         for n in (0, 2):
-            assert ["RAIN", {"list": [0.1 + 0.2, n]}] in witness.hear("shell", 2)
-        assert witness.hear("names")[0][0].isalpha()
+            assert ["RAIN", {"list": [0.1 + 0.2, n]}] in probe.wait_for("shell", 2)
+        assert probe.wait_for("names")[0][0].isalpha()
         (file,) = worker_files("mixed", "dead-letters-*")
         assert json.loads(file.read_text())["values"]["word"] == "bad"
         assert "shell *" in command("stats", "mixed").stdout
-        seen = Cluster(os.environ["RAINBAND_STORM"]).monitor("mixed").overview()
-        shell = next(each for each in seen.components if each.name == "shell")
+        overview = Cluster(os.environ["RAINBAND_STORM"]).monitor("mixed").overview()
+        shell = next(component for component in overview.components if component.name == "shell")
         assert shell.inputs
         assert {task.busy for task in shell.tasks} == {None}
-        assert seen.dead_letters[0].record["word"] == "bad"
+        assert overview.dead_letters[0].record["word"] == "bad"
 
 
 @pytest.mark.parametrize("settle", [DrpcDispatcher.answer, DrpcDispatcher.refuse])
@@ -154,11 +154,11 @@ def test_a_caller_never_takes_the_outcome_of_an_earlier_call_with_its_number(set
 
 def test_every_tuple_survives_every_death():
     stop = threading.Event()
-    witness = Probe(stop=stop.is_set, settled=lambda: witness.latest("settled"))
+    probe = Probe(stop=stop.is_set, settled=lambda: probe.latest("settled"))
 
     def await_progress(after):
-        mark = witness.latest("emitted") + 500
-        wait_until(lambda: witness.latest("settled") > mark, f"progress after {after}")
+        target = probe.latest("emitted") + 500
+        wait_until(lambda: probe.latest("settled") > target, f"progress after {after}")
 
     def pid_of(component):
         return wait_until(lambda: stats("survivor")[component]["tasks"][0].get("pid"), "a pid")
@@ -167,7 +167,7 @@ def test_every_tuple_survives_every_death():
         (cluster_folder() / f"{name}.down").touch()
         os.kill(int((cluster_folder() / f"{name}.pid").read_text()), signal.SIGKILL)
 
-    with witness, submitted("survivor.py", "survivor", witness.option):
+    with probe, submitted("survivor.py", "survivor", probe.option):
         await_progress("the start")
         os.kill(pid_of("relay"), signal.SIGKILL)
         await_progress("a task's death")
@@ -206,9 +206,9 @@ def test_every_tuple_survives_every_death():
 
         stop.set()
         time.sleep(1)
-        wait_until(lambda: witness.latest("settled") == witness.latest("emitted"), "the last ack")
-        kept = {n for frame in witness.hear("kept") for n in frame}
-        assert kept == set(range(witness.latest("emitted")))
+        wait_until(lambda: probe.latest("settled") == probe.latest("emitted"), "the last ack")
+        kept = {n for frame in probe.wait_for("kept") for n in frame}
+        assert kept == set(range(probe.latest("emitted")))
     assert "survivor" not in names()
 
 
@@ -239,11 +239,11 @@ def test_slow_bolts_do_not_drown_in_timeouts():
 
 
 def test_errors_lose_no_tuple_and_finish_nothing_falsely():
-    with Probe() as witness, submitted("faulty.py", "faulty", witness.option):
+    with Probe() as probe, submitted("faulty.py", "faulty", probe.option):
         wait_until(lambda: stats("faulty")["total"]["errors"], "the error in finish")
         time.sleep(6)  # Long enough for a fresh instance to hear that its input is over.
-        assert {n for (n,) in witness.heard["seen"]} == set(range(20))
-        assert witness.heard["finishing"] == [[20]]
+        assert {n for (n,) in probe.received["seen"]} == set(range(20))
+        assert probe.received["finishing"] == [[20]]
         with pytest.raises(ComponentError, match=r"ConnectionError|ZeroDivisionError"):
             Cluster(os.environ["RAINBAND_STORM"]).await_finish("faulty")
 
@@ -257,22 +257,22 @@ def test_an_interpreter_on_the_workers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("code", "options", "complaint"),
+    ("code", "options", "message"),
     [
         ("open('missing.txt')", [], "Bolt 'check' raised FileNotFoundError"),
         ("pass", ["--python=python3"], "No module named 'six'"),
         ("pass", ["--python=/no/python"], "no Python 3.11 or later as /no/python"),
     ],
 )
-def test_a_topology_that_cannot_start_shows_why_and_is_removed(tmp_path, code, options, complaint):
+def test_a_topology_that_cannot_start_shows_why_and_is_removed(tmp_path, code, options, message):
     stderr = command("submit", write_job(tmp_path, code), *options, status=1).stderr
-    assert complaint in stderr
+    assert message in stderr
     assert "\tat org.apache" not in stderr
     assert not names()
 
 
 @pytest.mark.parametrize("verb", ["stats", "kill", "activate", "deactivate", "rebalance"])
-def test_an_unknown_topology_is_a_mistake(verb):
+def test_an_unknown_topology_is_a_usage_error(verb):
     assert "no topology 'nothing'" in command(verb, "nothing", status=2).stderr
 
 

@@ -28,7 +28,7 @@ class Unlucky(Bolt):
             raise KeyError("thirteen")
 
 
-class Impatient(Numbers):
+class NoRetries(Numbers):
     max_fails = 0
 
 
@@ -45,7 +45,7 @@ def test_dead_letters_are_added_to_a_private_file(tmp_path):
 
     path = tmp_path / "dead.jsonl"
     for _ in range(2):
-        assert run(chain(20, Widen, Unlucky, spout=Impatient), dead_letters=path).dead_letters == 1
+        assert run(chain(20, Widen, Unlucky, spout=NoRetries), dead_letters=path).dead_letters == 1
     first, _ = map(json.loads, path.read_text().splitlines())
     assert (first["component"], first["error"]) == ("unlucky", "KeyError: 'thirteen'")
     assert first["values"] == {"n": [13] * 2000}
@@ -53,12 +53,12 @@ def test_dead_letters_are_added_to_a_private_file(tmp_path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
-def test_a_dead_letter_that_cannot_be_kept_stops_the_job(tmp_path):
+def test_a_dead_letter_that_cannot_be_written_stops_the_job(tmp_path):
     (path := tmp_path / "dead.jsonl").symlink_to(tmp_path / "gone" / "dead.jsonl")
     with pytest.raises(RainbandError, match="could not be written"):
-        run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=path)
+        run(chain(20, Relay, Unlucky, spout=NoRetries), dead_letters=path)
     with pytest.raises(RainbandError, match="is a folder"):
-        run(chain(20, Relay, Unlucky, spout=Impatient), dead_letters=tmp_path)
+        run(chain(20, Relay, Unlucky, spout=NoRetries), dead_letters=tmp_path)
 
 
 def test_sys_exit_in_a_bolt_is_not_success():
@@ -81,7 +81,7 @@ def test_stopping_gives_up_on_tuples_that_are_never_acked():
     assert job.run().stopped
 
 
-def test_another_thread_can_stop_an_endless_job_which_then_drains():
+def test_another_thread_can_stop_an_unbounded_job_which_then_drains():
     flowing = threading.Event()
 
     class Signal(Bolt):
@@ -118,13 +118,13 @@ def test_a_job_answers_calls_until_it_ends(tmp_path, monkeypatch):
         running = pool.submit(job.run)
         try:
             assert job.call("count", "snow") == call("count", "snow") == "0"
-            (listing,) = tmp_path.glob("rainband/jobs/*")
-            assert stat.S_IMODE(listing.stat().st_mode) == 0o600
+            (registration,) = tmp_path.glob("rainband/jobs/*")
+            assert stat.S_IMODE(registration.stat().st_mode) == 0o600
             with pytest.raises(CallError, match="name a word to count"):
                 call("count")
-            for ask in (job.call, call):
+            for call_function in (job.call, call):
                 with pytest.raises(UsageError, match="may each have 1,000,000 bytes"):
-                    ask("count", "é" * 500_001)
+                    call_function("count", "é" * 500_001)
         finally:
             job.stop()
     assert running.result().dead_letters == 0

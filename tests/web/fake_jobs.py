@@ -1,4 +1,4 @@
-"""Made-up jobs, for the states of the page that are hard to bring about in a real one."""
+"""Fake jobs, for the states of the page that are hard to bring about in a real job."""
 
 import json
 from datetime import timedelta
@@ -16,14 +16,14 @@ from rainband.apps.stories.views.panel_schema import (
 )
 from rainband.core.settings import Panel
 from rainband.engines.overview import ComponentSummary, TaskSummary
-from tests.web.monitors import NOON, SteeredMonitor
+from tests.web.monitors import NOON, FakeMonitor
 
 TOKEN = "a+token/for=tests&only#1"
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
 
 
-class Staged(SteeredMonitor):
+class FakeJob(FakeMonitor):
     """Each panel is named after its kind, and is given as a function of the question."""
 
     def __init__(self, **answers):
@@ -31,7 +31,7 @@ class Staged(SteeredMonitor):
         self.panels = [Panel(kind, kind.title(), kind, f"f.{kind}", 0.1) for kind in answers]
 
 
-class Newsroom(Staged):
+class FakeStoriesJob(FakeJob):
     """Three stories of three posts each. A test may change `cards` and `latest`."""
 
     def __init__(self):
@@ -107,7 +107,7 @@ def component(name, inputs=(), busy=(0.1,)):
 
 def spills_sideways(page):
     """Whether the page, or a part that is meant to scroll only downwards, is too wide."""
-    return page.locator("html, main, .scroller, .troubles, dialog").evaluate_all(
+    return page.locator("html, main, .scroller, .error-list, dialog").evaluate_all(
         "all => all.some(each => each.scrollWidth > each.clientWidth) || innerWidth > screen.width"
     )
 

@@ -9,7 +9,7 @@ from rainband import UsageError
 from rainband.engines.storm.dependencies import Environment, packages_needed
 
 
-def test_requirements_come_along_but_not_extras():
+def test_requirements_are_shipped_but_not_extras():
     names = {package.name for package in packages_needed(["dateutil", "numba"], named=["click"])}
     assert {"python-dateutil", "numba", "llvmlite", "numpy", "click"} <= names
     assert "pytest" not in names
@@ -17,26 +17,26 @@ def test_requirements_come_along_but_not_extras():
         packages_needed([], named=["no-such-package"])
 
 
-def test_redis_takes_along_what_an_earlier_python_3_11_needs():
+def test_redis_ships_what_an_earlier_python_3_11_needs():
     names = {package.name for package in packages_needed(["redis"], named=[])}
     assert ("async-timeout" in names) == (sys.version_info < (3, 12))
 
 
-def test_a_plain_topology_takes_no_package_along():
+def test_a_plain_topology_ships_no_package():
     assert packages_after("pass") == "set()"
 
 
-def test_a_flow_that_samples_takes_numpy_along():
+def test_a_flow_that_samples_ships_numpy():
     assert packages_after("rainband.Flow('f').function('some').sample(3)") == "{'numpy'}"
 
 
 def packages_after(statement):
-    """In a process of its own, since what travels depends on what has been used."""
+    """Return what would be shipped. It needs a new process, as it depends on loaded modules."""
     code = f"""
 import rainband
-from rainband.engines.storm.dependencies import Imports
+from rainband.engines.storm.dependencies import ImportScanner
 {statement}
-(imports := Imports()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
+(imports := ImportScanner()).follow(["rainband", "rainband.engines.storm.worker.__main__"])
 assert "rainband.core.runtime.metrics" in imports.files
 print(imports.installed)
 """

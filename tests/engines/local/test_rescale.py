@@ -11,7 +11,9 @@ import pytest
 from rainband import Flow, Job, UsageError
 from rainband.connectors import call_each, read_live, read_values, write_list
 from tests.engines.support import overview_when, running
-from tests.engines.topologies.watched import BAD_EVERY, KEYS, Chain, Checksum, sums
+from tests.engines.topologies.watched import BAD_EVERY, KEYS, Chain, Checksum, sums, sums_config
+
+pytestmark = pytest.mark.usefixtures("fast_status_polls")
 
 
 @pytest.fixture(autouse=True)
@@ -32,12 +34,14 @@ def plain_rows(numbers):
 
 def await_more_input(monitor):
     before = monitor.overview().components[0].acked
-    return overview_when(monitor, lambda seen: seen.components[0].acked > before + 2 * BAD_EVERY)
+    return overview_when(
+        monitor, lambda overview: overview.components[0].acked > before + 2 * BAD_EVERY
+    )
 
 
 @pytest.mark.parametrize("state", [None, "state"])
 def test_from_one_worker_to_two_and_back_loses_and_repeats_nothing(tmp_path, state):
-    monitor = (job := Job(sums, config={"folder": str(tmp_path)}, state=state)).monitor()
+    monitor = (job := Job(sums, config=sums_config(tmp_path), state=state)).monitor()
     answers = []
 
     def keep_calling():
@@ -50,9 +54,9 @@ def test_from_one_worker_to_two_and_back_loses_and_repeats_nothing(tmp_path, sta
             for workers in (2, 1):
                 assert await_more_input(monitor).can_rescale
                 job.rescale(workers)
-                seen = await_more_input(monitor)
-                assert (seen.status, seen.workers) == ("running", workers)
-                assert len(seen.components[1].tasks) == workers
+                overview = await_more_input(monitor)
+                assert (overview.status, overview.workers) == ("running", workers)
+                assert len(overview.components[1].tasks) == workers
         finally:
             (tmp_path / "hush").touch()
         calls.result()
@@ -65,15 +69,15 @@ def test_from_one_worker_to_two_and_back_loses_and_repeats_nothing(tmp_path, sta
     assert rows == [*plain_rows(good), "concluded"]
     counts = {each["key"]: each["value"] for each in lines_of(tmp_path / "counts.jsonl")}
     assert counts == Counter(number % KEYS for number in good)
-    letters = [each["record"] for each in lines_of(report.dead_letter_file)]
-    assert letters == list(range(0, read, BAD_EVERY))
-    assert (report.dead_letters, report.stopped) == (len(letters), False)
+    dead_letters = [each["record"] for each in lines_of(report.dead_letter_file)]
+    assert dead_letters == list(range(0, read, BAD_EVERY))
+    assert (report.dead_letters, report.stopped) == (len(dead_letters), False)
     assert answers == sorted(answers)
     assert answers[-1] > answers[0]
 
 
 def test_a_paused_flow_stays_paused_and_can_be_stopped(tmp_path):
-    monitor = (job := Job(sums, config={"folder": str(tmp_path)}, workers=2)).monitor()
+    monitor = (job := Job(sums, config=sums_config(tmp_path), workers=2)).monitor()
     with running(job) as run:
         await_more_input(monitor)
         job.deactivate()
@@ -147,7 +151,7 @@ finished = flow_of(read_values([1]), call_each(str))
 def test_a_rescale_that_is_not_safe_is_refused(make, reason):
     monitor = (job := Job(make())).monitor()
     with running(job):
-        overview_when(monitor, lambda seen: not seen.can_rescale)
+        overview_when(monitor, lambda overview: not overview.can_rescale)
         with pytest.raises(UsageError, match=reason):
             job.rescale(2)
         assert monitor.overview().status == "running"

@@ -49,11 +49,11 @@ def test_thrift_gives_back_what_it_was_given(value):
 @given(VALUES, st.data())
 def test_a_damaged_reply_is_a_broken_connection(value, data):
     content = REPLY + encode(Struct({0: value}))
-    place = data.draw(st.integers(0, len(content) - 1))
+    index = data.draw(st.integers(0, len(content) - 1))
     with pytest.raises(ConnectionError):
-        reply(content[:place])
+        reply(content[:index])
     with suppress(ConnectionError, RemoteError):
-        reply(content[:place] + data.draw(st.binary(max_size=3)) + content[place + 1 :])
+        reply(content[:index] + data.draw(st.binary(max_size=3)) + content[index + 1 :])
 
 
 @pytest.mark.parametrize(

@@ -15,16 +15,16 @@ from tests.engines.support import RAINBAND, TOPOLOGIES, Probe, command, wait_unt
 from tests.parts import Numbers, Relay, Sink, chain
 
 
-class Mishap(Bolt):
+class Faulty(Bolt):
     exit_on_exception = True
 
     def process(self, tup):
         exec(self.storm_conf["code"])
 
 
-class Mishaps(Topology):
+class FaultyTopology(Topology):
     numbers = Numbers.spec(args=[1])
-    mishap = Mishap.spec(inputs=[numbers])
+    faulty = Faulty.spec(inputs=[numbers])
 
 
 class Flood(Spout):
@@ -65,12 +65,12 @@ def is_alive(pid):
 @contextmanager
 def survivor(folder):
     stop = threading.Event()
-    witness = Probe(stop=stop.is_set, settled=lambda: witness.latest("settled"))
-    job = [*RAINBAND, "run", TOPOLOGIES / "survivor.py", "--workers=2", witness.option]
-    with witness, subprocess.Popen(job, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+    probe = Probe(stop=stop.is_set, settled=lambda: probe.latest("settled"))
+    job = [*RAINBAND, "run", TOPOLOGIES / "survivor.py", "--workers=2", probe.option]
+    with probe, subprocess.Popen(job, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:
-            wait_until(lambda: len({pid for (pid,) in witness.heard["pid"]}) == 2, "both workers")
-            yield witness, process, stop
+            wait_until(lambda: len({pid for (pid,) in probe.received["pid"]}) == 2, "both workers")
+            yield probe, process, stop
         finally:
             process.kill()
 
@@ -84,42 +84,42 @@ def test_word_count_is_the_same_on_three_workers(tmp_path):
     assert run(WordCount, workers=2).counts == run(WordCount).counts
 
 
-def test_a_slow_bolt_holds_back_a_spout_without_ids_across_processes():
+def test_backpressure_crosses_processes_to_a_spout_without_ids():
     report = run(Zigzag, workers=2)
     assert report.counts["trickle"].received == 30_000
     assert report.metrics["flood"][0]["last"] > report.metrics["trickle"][0]["early"]
 
 
 def test_killed_workers_are_replaced_and_nothing_is_lost(tmp_path):
-    with survivor(tmp_path) as (witness, process, stop):
-        for pid in {pid for (pid,) in witness.heard["pid"]}:
+    with survivor(tmp_path) as (probe, process, stop):
+        for pid in {pid for (pid,) in probe.received["pid"]}:
             os.kill(pid, signal.SIGKILL)
-            mark = witness.latest("emitted") + 200
-            wait_until(lambda: witness.latest("settled") > mark, "progress")  # noqa: B023
+            target = probe.latest("emitted") + 200
+            wait_until(lambda: probe.latest("settled") > target, "progress")  # noqa: B023
         stop.set()
         process.send_signal(signal.SIGINT)
         assert process.communicate()[1].count("got signal 9") == 2
-        kept = lambda: {n for frame in witness.heard["kept"] for n in frame}  # noqa: E731
-        wait_until(lambda: kept() == set(range(witness.latest("emitted"))), "every tuple", secs=5)
+        kept = lambda: {n for frame in probe.received["kept"] for n in frame}  # noqa: E731
+        wait_until(lambda: kept() == set(range(probe.latest("emitted"))), "every tuple", secs=5)
     assert process.returncode == 130
 
 
 def test_no_worker_outlives_a_killed_parent(tmp_path):
-    with survivor(tmp_path) as (witness, process, _):
-        pids = {pid for (pid,) in witness.heard["pid"]}
+    with survivor(tmp_path) as (probe, process, _):
+        pids = {pid for (pid,) in probe.received["pid"]}
         assert all(map(is_alive, pids))
         process.kill()
         wait_until(lambda: not any(map(is_alive, pids)), "the workers to end", secs=20)
 
 
 def test_an_error_in_a_worker_stops_the_job():
-    with pytest.raises(ComponentError, match="Bolt 'mishap' raised ZeroDivisionError"):
-        run(Mishaps, config={"code": "1 / 0"}, workers=2)
+    with pytest.raises(ComponentError, match="Bolt 'faulty' raised ZeroDivisionError"):
+        run(FaultyTopology, config={"code": "1 / 0"}, workers=2)
 
 
 def test_a_worker_that_keeps_dying_stops_the_job():
     with pytest.raises(RainbandError, match=r"exited with 7\. Stopped"):
-        run(Mishaps, config={"code": "import os; os._exit(7)"}, workers=2)
+        run(FaultyTopology, config={"code": "import os; os._exit(7)"}, workers=2)
 
 
 def test_workers_need_a_topology_that_they_can_import():

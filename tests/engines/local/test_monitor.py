@@ -12,8 +12,10 @@ from rainband.connectors import read_lines, read_values, write_list
 from rainband.core.runtime.metrics import MAX_RECENT_ERRORS
 from rainband.testing import FlowDriver
 from tests.engines.support import overview_when, running, wait_until
-from tests.engines.topologies.watched import BAD_EVERY, KEYS, Chain, sums
+from tests.engines.topologies.watched import BAD_EVERY, KEYS, Chain, sums, sums_config
 from tests.parts import Sink, chain
+
+pytestmark = pytest.mark.usefixtures("fast_status_polls")
 
 
 @pytest.fixture(autouse=True)
@@ -25,36 +27,40 @@ def by_name(overview):
     return {each.name: each for each in overview.components}
 
 
-def watched_to_its_end(topology):
+def final_overview(topology):
     job = Job(topology)
     job.run()
     return job.monitor().overview()
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_the_slow_bolt_is_the_bottleneck_and_not_those_that_send_to_it(workers):
+def test_the_slow_bolt_is_the_bottleneck_and_its_senders_are_not(workers):
     monitor = (job := Job(Chain, workers=workers)).monitor()
     before = monitor.overview()
     assert (before.status, before.workers, before.bottleneck) == ("starting", workers, None)
     assert [each.inputs for each in before.components] == [[], ["counting"], ["quick"]]
     with running(job) as report:
-        seen = overview_when(monitor, lambda seen: seen.dead_letters and seen.bottleneck == "slow")
-        counting, quick, slow = seen.components
+        overview = overview_when(
+            monitor, lambda overview: overview.dead_letters and overview.bottleneck == "slow"
+        )
+        counting, quick, slow = overview.components
         assert slow.tasks[0].busy > quick.tasks[0].busy
         assert slow.tasks[0].busy > counting.tasks[0].busy
         assert min(counting.emitted_rate, slow.received_rate, slow.latency_secs) > 0
         assert counting.latency_secs >= 0.002
-        assert [(each.component, each.record) for each in seen.dead_letters] == [("slow", {"n": 3})]
-        assert "three" in seen.errors[-1].message
-        assert list(seen.metrics["quick"][0]) == ["pid"]
-        assert not seen.can_rescale
+        assert [(each.component, each.record) for each in overview.dead_letters] == [
+            ("slow", {"n": 3})
+        ]
+        assert "three" in overview.errors[-1].message
+        assert list(overview.metrics["quick"][0]) == ["pid"]
+        assert not overview.can_rescale
     after = monitor.overview()
     assert (after.status, after.bottleneck) == ("ended", None)
     assert by_name(after)["slow"].received == report.result().counts["slow"].received
     assert after.uptime_secs == monitor.overview().uptime_secs > 0
 
 
-def test_a_spout_that_waits_in_vain_is_not_busy():
+def test_a_spout_that_emits_nothing_is_not_busy():
     class Waiting(Spout):
         outputs = ["n"]
         polls = 0
@@ -68,19 +74,19 @@ def test_a_spout_that_waits_in_vain_is_not_busy():
 
     monitor = (job := Job(chain(0, Sink, spout=Waiting))).monitor()
     with running(job):
-        overview_when(monitor, lambda seen: seen.metrics["numbers"][0].get("polls", 0) > 10)
+        overview_when(monitor, lambda overview: overview.metrics["numbers"][0].get("polls", 0) > 10)
         monitor.pause()
-        overview_when(monitor, lambda seen: seen.components[0].tasks[0].busy == 0)
+        overview_when(monitor, lambda overview: overview.components[0].tasks[0].busy == 0)
 
 
 def test_a_dead_worker_and_the_rollback_are_errors_and_the_counts_stay(tmp_path):
-    monitor = (job := Job(sums, config={"folder": str(tmp_path)}, workers=2)).monitor()
+    monitor = (job := Job(sums, config=sums_config(tmp_path), workers=2)).monitor()
     with running(job):
-        before = overview_when(monitor, lambda seen: seen.components[0].acked)
+        before = overview_when(monitor, lambda overview: overview.components[0].acked)
         coordinator = before.metrics["numbers"][0]["numbers"]["pid"]
         (other,) = (each for each in multiprocessing.active_children() if each.pid != coordinator)
         other.kill()
-        after = overview_when(monitor, lambda seen: len(seen.errors) >= 2)
+        after = overview_when(monitor, lambda overview: len(overview.errors) >= 2)
         assert "Worker 2 got signal 9" in after.errors[0].message
         assert after.errors[1].component == "numbers"
         assert "returns to its last checkpoint" in after.errors[1].message
@@ -101,15 +107,15 @@ def test_the_error_that_ended_a_job_is_shown():
 
 
 def test_a_flow_is_shown_by_its_steps_and_counted_in_records(tmp_path):
-    monitor = (job := Job(sums, config={"folder": str(tmp_path)})).monitor()
+    monitor = (job := Job(sums, config=sums_config(tmp_path))).monitor()
     assert [panel.name for panel in monitor.panels] == ["count"]
     with running(job) as report:
-        overview_when(monitor, lambda seen: seen.components[0].acked > 2 * BAD_EVERY)
+        overview_when(monitor, lambda overview: overview.components[0].acked > 2 * BAD_EVERY)
         assert int(monitor.call(monitor.panels[0].function, "1", 60)) > 0
         (tmp_path / "end").touch()
         bad = report.result().dead_letters
-    seen = monitor.overview()
-    assert {each.name: (each.inputs, each.steps) for each in seen.components} == {
+    overview = monitor.overview()
+    assert {each.name: (each.inputs, each.steps) for each in overview.components} == {
         "numbers": ([], ["numbers"]),
         "check": (["numbers"], ["check", "key_by"]),
         "add": (["check"], ["add"]),
@@ -117,13 +123,13 @@ def test_a_flow_is_shown_by_its_steps_and_counted_in_records(tmp_path):
         "sum": (["add"], ["sum", "map"]),
         "rows + counts": (["count", "sum"], ["rows", "counts"]),
     }
-    parts, read = by_name(seen), seen.checkpoints[-1].records
+    parts, read = by_name(overview), overview.checkpoints[-1].records
     assert parts["numbers"].emitted == parts["numbers"].acked == parts["check"].received == read
     assert parts["check"].emitted == parts["count"].received == parts["sum"].received == read - bad
     assert parts["check"].dead_letters == parts["check"].failed == bad
-    assert [each.record for each in seen.dead_letters][-1] == (bad - 1) * BAD_EVERY
-    assert all(each.size_bytes > 0 and each.secs > 0 for each in seen.checkpoints)
-    assert msgspec.structs.astuple(*seen.sources) == ("counter", 2.5, None, "live", 1)
+    assert [each.record for each in overview.dead_letters][-1] == (bad - 1) * BAD_EVERY
+    assert all(each.size_bytes > 0 and each.secs > 0 for each in overview.checkpoints)
+    assert msgspec.structs.astuple(*overview.sources) == ("counter", 2.5, None, "live", 1)
 
 
 def test_a_record_may_stand_for_several():
@@ -133,36 +139,38 @@ def test_a_record_may_stand_for_several():
     flow = Flow("pages")
     pages = flow.read(read_values([3, 40])).map(lambda n: Page([0] * n))
     pages.key_by(len).count().write(write_list([]))
-    assert by_name(watched_to_its_end(flow))["count"].received == 43
+    assert by_name(final_overview(flow))["count"].received == 43
 
 
 def test_dead_letters_are_few_and_short_and_can_be_sent():
     records = [each for n in range(40) for each in (n, "\ud800" + "x" * 100_000)]
     flow = Flow("long")
     flow.read(read_values(records)).map(float).write(write_list([]))
-    seen = watched_to_its_end(flow)
-    assert by_name(seen)["map"].dead_letters == 40
-    assert len(seen.dead_letters) == MAX_RECENT_ERRORS
-    assert len(msgspec.json.encode(seen)) < 30_000
+    overview = final_overview(flow)
+    assert by_name(overview)["map"].dead_letters == 40
+    assert len(overview.dead_letters) == MAX_RECENT_ERRORS
+    assert len(msgspec.json.encode(overview)) < 30_000
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_paused_flow_answers_calls_and_changes_nothing(tmp_path, workers):
-    monitor = (job := Job(sums, config={"folder": str(tmp_path)}, workers=workers)).monitor()
+    monitor = (job := Job(sums, config=sums_config(tmp_path), workers=workers)).monitor()
 
-    def ask(key):
+    def count_for(key):
         return int(monitor.call(monitor.panels[0].function, str(key), 60))
 
     with running(job), ThreadPoolExecutor(20) as callers:
-        wait_until(lambda: ask(1), "a count")
+        wait_until(lambda: count_for(1), "a count")
         monitor.pause()
         wait_until(lambda: "concluded" in next(tmp_path.glob(".rows*")).read_text(), "the pause")
-        counts = list(callers.map(ask, range(KEYS)))
-        assert list(callers.map(ask, range(KEYS))) == counts
-        seen = overview_when(monitor, lambda seen: by_name(seen)["count"].received == sum(counts))
-        assert seen.status == "paused"
+        counts = list(callers.map(count_for, range(KEYS)))
+        assert list(callers.map(count_for, range(KEYS))) == counts
+        overview = overview_when(
+            monitor, lambda overview: by_name(overview)["count"].received == sum(counts)
+        )
+        assert overview.status == "paused"
         monitor.resume()
-        wait_until(lambda: ask(1) > counts[1], "more input")
+        wait_until(lambda: count_for(1) > counts[1], "more input")
 
 
 def test_frequent_calls_do_not_keep_a_quiet_window_open():
