@@ -158,7 +158,7 @@ def test_several_topics_are_merged_and_one_may_join_leave_and_return():
     assert texts_of(read(second, 1, without_second)) == ["e"]
 
 
-def test_reading_once_stops_at_the_end_as_it_stood():
+def test_a_bounded_read_stops_at_the_initial_end_offsets():
     topic = Topic(partitions=2, follow=False)
     assert topic.everything() == []
     topic.add(numbered(0, 4))
@@ -267,7 +267,7 @@ def test_added_partitions_are_read_from_their_beginning():
     assert texts_of(read(topic, 9, position)) == numbered(0, 9)
 
 
-def test_a_topic_that_was_deleted_or_made_again():
+def test_a_topic_that_was_deleted_or_recreated():
     topic = Topic()
     topic.add(numbered(0, 3))
     with closing(topic.source().read(Reading(length=9))) as chunks:
@@ -277,13 +277,13 @@ def test_a_topic_that_was_deleted_or_made_again():
             take(topic, chunks, 1)
     topic.create()
     topic.add(numbered(0, 9))
-    with pytest.raises(RainbandError, match="was deleted and made again"):
+    with pytest.raises(RainbandError, match="was deleted and recreated"):
         read(topic, 1, position)
     topic.options["if_lost"] = "skip"
     assert texts_of(read(topic, 9, position)) == numbered(0, 9)
 
 
-def test_a_topic_that_is_made_again_during_a_reading():
+def test_a_topic_that_is_recreated_while_it_is_read():
     topic = Topic(if_lost="skip")
     topic.add(numbered(0, 3))
     with closing(topic.source().read(Reading(length=9))) as chunks:

@@ -133,7 +133,7 @@ class TestReading(SourceContract):
         assert texts_of(read(harness, count, position)) == numbered(0, count)
 
 
-def test_reading_once_stops_at_the_end_as_it_stood(stream):
+def test_a_bounded_read_stops_at_the_initial_last_entry(stream):
     stream.options["follow"] = False
     stream.add(numbered(0, 4))
     with closing(stream.source().read(Reading(length=3))) as chunks:
@@ -269,6 +269,6 @@ class TestWritingAHash(SinkContract):
         assert harness.client.hgetall(harness.name) == {b"a": b"2", b'["b",2]': b'{"n":1}'}
 
     @pytest.mark.parametrize("row", ["ab", {"a": 1, "b": 2}, (1, 2, 3)])
-    def test_what_is_no_pair_is_a_dead_letter(self, harness, row):
+    def test_a_row_that_is_not_a_pair_is_a_dead_letter(self, harness, row):
         with pytest.raises(TypeError, match="pairs"):
             harness.sink().prepare(row)

@@ -33,7 +33,7 @@ from rainband.state.store import FencedError
 from servers import slack as answers
 from servers.slack import Answer, Slack
 
-LETTERS = Path("hook.dead-letters.jsonl")
+DEAD_LETTER_FILE = Path("hook.dead-letters.jsonl")
 PROGRAM = """
 import sys
 from rainband import Flow
@@ -79,13 +79,13 @@ def stored():
         return b"".join(filter(None, store.read(store.names(""))))
 
 
-def letters():
-    lines = LETTERS.read_text().splitlines() if LETTERS.exists() else []
+def dead_letters():
+    lines = DEAD_LETTER_FILE.read_text().splitlines() if DEAD_LETTER_FILE.exists() else []
     return [json.loads(line) for line in lines]
 
 
 def given_up():
-    return [letter["record"] for letter in letters()]
+    return [dead_letter["record"] for dead_letter in dead_letters()]
 
 
 def eventually(condition):
@@ -150,7 +150,7 @@ def test_failures_are_retried_with_the_same_id_and_longer_pauses(slack, caplog):
     assert third.time - second.time >= 0.5
     assert texts(slack.messages) == texts(rows(2))
     assert "127.0.0.1 answered 500 rollup_error" in caplog.text
-    assert "takes rows again" in caplog.text
+    assert "accepts rows again" in caplog.text
 
 
 def test_a_silent_endpoint_is_tried_again(slack, caplog):
@@ -163,7 +163,7 @@ def test_a_silent_endpoint_is_tried_again(slack, caplog):
     assert "did not answer within 0.1 s" in caplog.text
 
 
-def test_after_429_it_waits_as_told_and_then_sends_one_a_second(slack):
+def test_after_429_it_honours_retry_after_and_then_sends_one_row_a_second(slack):
     slack.faults.append(answers.rate_limited(2))
     send(rows(2), write_webhook(slack.url))
     refused, first, second = (each.time for each in slack.requests)
@@ -179,10 +179,10 @@ def test_a_refused_row_is_a_dead_letter_that_can_be_fed_back(slack, status):
     assert send(values, write_webhook(slack.url), state="state").dead_letters == 2
     assert texts(slack.messages) == ["a", "c"]
     assert given_up() == [values[3], values[1]]
-    assert letters()[1]["error"] == f"The webhook at 127.0.0.1 answered {status} bad_row."
-    assert len({letter["id"] for letter in letters()}) == 2
+    assert dead_letters()[1]["error"] == f"The webhook at 127.0.0.1 answered {status} bad_row."
+    assert len({dead_letter["id"] for dead_letter in dead_letters()}) == 2
     flow = Flow("again")
-    flow.read(read_dead_letters(LETTERS, "hook")).write(write_webhook(slack.url))
+    flow.read(read_dead_letters(DEAD_LETTER_FILE, "hook")).write(write_webhook(slack.url))
     flow.run()
     assert [(each["text"], each["row_id"]) for each in slack.messages[2:]] == [("b", 7)]
 
@@ -259,7 +259,7 @@ def test_past_the_limit_the_oldest_rows_are_dead_letters(slack):
     assert texts(slack.messages) == texts(rows(10)[7:])
 
 
-def test_a_finite_job_gives_up_on_a_dead_endpoint_and_without_a_state_makes_letters(slack):
+def test_a_bounded_job_without_a_state_makes_dead_letters_if_the_endpoint_is_down(slack):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}/{slack.secret}"
@@ -267,16 +267,16 @@ def test_a_finite_job_gives_up_on_a_dead_endpoint_and_without_a_state_makes_lett
     assert given_up() == rows(300)
 
 
-def test_a_job_that_is_stopped_without_a_state_makes_letters_of_what_is_unsent(slack, caplog):
+def test_a_job_that_is_stopped_without_a_state_makes_dead_letters_of_unsent_rows(slack, caplog):
     slack.outage = answers.ROLLUP_ERROR
     with live(write_webhook(slack.url, patience_secs=0), state=None) as feed:
         feed(rows(2))
     assert given_up() == rows(2)
     assert "2 records went to the dead letters" in caplog.text
-    assert abs(datetime.fromisoformat(letters()[0]["time"]).timestamp() - time.time()) < 600
+    assert abs(datetime.fromisoformat(dead_letters()[0]["time"]).timestamp() - time.time()) < 600
 
 
-def test_a_return_to_the_checkpoint_during_a_request_repeats_no_row(slack, caplog):
+def test_a_rollback_during_a_request_repeats_no_row(slack, caplog):
     class Stumbling(Sink):
         is_immediate, has_stumbled = True, False
 

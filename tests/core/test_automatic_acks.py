@@ -1,4 +1,4 @@
-"""Automatic acks are paid in bulk, and must act as if each came when `process` returned."""
+"""Automatic acks are made in bulk, but must act as if each came when `process` returned."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +18,7 @@ class Untracked(Numbers):
 def dead_numbers(count, bolt, config=None):
     driver = TopologyDriver(chain(count, bolt, spout=Untracked, config=config))
     driver.run()
-    return [letter.values["n"] for letter in driver.dead_letters]
+    return [dead_letter.values["n"] for dead_letter in driver.dead_letters]
 
 
 @given(st.lists(st.sampled_from(["return", "ack", "fail", "raise", "fail earlier"]), max_size=40))

@@ -55,7 +55,7 @@ def test_a_bad_tuple_does_not_take_its_batch_to_the_dead_letters():
 
     driver = TopologyDriver(chain(40, Inverses))
     driver.run()
-    assert [letter.values for letter in driver.dead_letters] == [{"n": 7}]
+    assert [dead_letter.values for dead_letter in driver.dead_letters] == [{"n": 7}]
     assert set(firsts(driver.emitted("inverses"))) == set(range(40)) - {7}
 
 
@@ -83,11 +83,11 @@ def test_a_bolt_may_take_bare_rows():
     driver = TopologyDriver(chain(50, Totals))
     driver.run()
     assert sum(total for (total,) in driver.emitted("totals")) == sum(range(50))
-    assert [letter.values for letter in driver.dead_letters] == [{"n": 0}]
+    assert [dead_letter.values for dead_letter in driver.dead_letters] == [{"n": 0}]
 
 
 def test_deactivate_pauses_spouts():
-    class Noting(Numbers):
+    class Recording(Numbers):
         calls = ()
 
         def activate(self):
@@ -96,7 +96,7 @@ def test_deactivate_pauses_spouts():
         def deactivate(self):
             self.calls += ("off",)
 
-    driver = TopologyDriver(chain(500, Sink, spout=Noting))
+    driver = TopologyDriver(chain(500, Sink, spout=Recording))
     driver.step()
     driver.deactivate()
     before = len(driver.emitted("numbers"))
@@ -164,7 +164,7 @@ def test_an_error_shows_the_component_the_tuple_and_the_line():
 
 
 @pytest.mark.parametrize(
-    ("emit", "complaint"),
+    ("emit", "message"),
     [
         (lambda spout: spout.emit("ab"), "takes a list of values, not a str"),
         (lambda spout: spout.emit([1, 2]), r"2 values for the fields \['n'\]"),
@@ -173,7 +173,7 @@ def test_an_error_shows_the_component_the_tuple_and_the_line():
         (lambda spout: spout.emit([lambda: 0]), "cannot be pickled"),
     ],
 )
-def test_a_wrong_emit_is_explained(emit, complaint):
+def test_a_wrong_emit_is_explained(emit, message):
     wrong = type("Wrong", (Spout,), {"outputs": ["n"], "next_tuple": emit})
-    with pytest.raises(ComponentError, match=complaint):
+    with pytest.raises(ComponentError, match=message):
         TopologyDriver(topology(wrong=wrong.spec())).run()

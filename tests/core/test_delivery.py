@@ -42,12 +42,12 @@ def test_every_tuple_is_acked_once():
 def test_a_bad_tuple_is_retried_alone_and_then_becomes_a_dead_letter():
     driver, spout = started(chain(100, Relay, Picky))
     driver.run()
-    (letter,) = driver.dead_letters
-    assert (letter.component, letter.values) == ("picky", {"n": 13})
-    assert letter.error == "ValueError: cannot take 13"
-    assert 'raise ValueError(f"cannot take' in letter.traceback
-    assert "bolt_task" not in letter.traceback
-    assert [(origin.spout, origin.id) for origin in letter.origins] == [("numbers", 13)]
+    (dead_letter,) = driver.dead_letters
+    assert (dead_letter.component, dead_letter.values) == ("picky", {"n": 13})
+    assert dead_letter.error == "ValueError: cannot take 13"
+    assert 'raise ValueError(f"cannot take' in dead_letter.traceback
+    assert "bolt_task" not in dead_letter.traceback
+    assert [(origin.spout, origin.id) for origin in dead_letter.origins] == [("numbers", 13)]
     assert spout.failed == [13] * Numbers.max_fails
     assert sorted(spout.acked) == list(range(100))
     assert set(firsts(driver.emitted("picky"))) == set(range(100)) - {13}
@@ -59,7 +59,7 @@ def test_a_tuple_without_an_id_is_not_retried():
             super().emit(tup)
 
     driver, _ = started(chain(20, Picky, spout=Untracked))
-    assert [letter.values for letter in driver.dead_letters] == [{"n": 13}]
+    assert [dead_letter.values for dead_letter in driver.dead_letters] == [{"n": 13}]
     assert firsts(driver.received("picky")[0]) == list(range(20))
 
 
@@ -138,8 +138,8 @@ def test_manual_fail_ends_in_the_dead_letters():
 
     driver, _ = started(chain(1, Refuser))
     driver.run()
-    (letter,) = driver.dead_letters
-    assert "self.fail(tup)" in letter.traceback
+    (dead_letter,) = driver.dead_letters
+    assert "self.fail(tup)" in dead_letter.traceback
 
 
 def test_pending_tuples_are_capped():
@@ -165,7 +165,7 @@ def test_a_spout_that_replays_by_hand_still_runs_out_of_retries():
 
     driver, _ = started(chain(20, Picky, spout=Insistent))
     driver.run()
-    assert [letter.values for letter in driver.dead_letters] == [{"n": 13}]
+    assert [dead_letter.values for dead_letter in driver.dead_letters] == [{"n": 13}]
 
 
 def test_an_outage_stops_the_job_instead_of_discarding_the_stream():
@@ -184,7 +184,7 @@ def test_scattered_bad_tuples_do_not_stop_the_job():
 
     driver = TopologyDriver(chain(3000, Tenth))
     driver.run()
-    assert sorted(letter.values["n"] for letter in driver.dead_letters) == list(Tenth.bad)
+    assert sorted(dead_letter.values["n"] for dead_letter in driver.dead_letters) == list(Tenth.bad)
 
 
 def test_reliable_spout_needs_ids():
@@ -226,7 +226,7 @@ def test_nothing_is_lost_whatever_goes_wrong(count, frame_size, faults):
     assert driver.dead_letters == []
 
 
-def test_a_late_ack_calls_the_replay_off():
+def test_a_late_ack_cancels_the_replay():
     class Tardy(Holder):
         config = {"topology.tick.tuple.freq.secs": 45}
 
@@ -262,9 +262,9 @@ def test_a_key_that_cannot_be_grouped_fails_only_its_own_tuple():
     sink = Sink.spec(inputs={wrap: Grouping.fields("n")}, par=2)
     driver, _ = started(topology(numbers=numbers, wrap=wrap, sink=sink))
     driver.run()
-    (letter,) = driver.dead_letters
-    assert letter.values == {"n": 3}
-    assert "cannot group by a list" in letter.error
+    (dead_letter,) = driver.dead_letters
+    assert dead_letter.values == {"n": 3}
+    assert "cannot group by a list" in dead_letter.error
 
 
 @given(st.lists(st.sampled_from(["a", "é", "\ud83d", 1, 1.0, None, ("a", 1)]), max_size=30))

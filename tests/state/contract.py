@@ -1,4 +1,4 @@
-"""What every `Store` must do."""
+"""The tests that every `Store` must pass."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -65,7 +65,7 @@ class StoreContract:
         store.write(store.next_epoch(), {"large": value, "view": memoryview(value)[1:9]})
         assert store.read(["large", "view"]) == [value, value[1:9]]
 
-    def test_only_the_latest_attempt_changes_anything(self, store, new_store):
+    def test_only_the_latest_epoch_can_write(self, store, new_store):
         old = store.next_epoch()
         store.write(old, {"a": b"1", "b": b"2"})
         latest = store.next_epoch()
@@ -77,7 +77,7 @@ class StoreContract:
                 store.write(epoch, {})
         assert store.read(["a", "b", "c"]) == [b"1", b"2", None]
 
-    def test_the_first_claim_of_an_attempt_wins(self, store, new_store):
+    def test_the_first_claim_of_an_epoch_wins(self, store, new_store):
         epoch, other = store.next_epoch(), new_store()
         assert store.claim(epoch, "task", "first")
         assert not other.claim(epoch, "task", "second")
@@ -85,7 +85,7 @@ class StoreContract:
         assert other.claim(epoch, "another task", "second")
         assert store.names("") == []
 
-    def test_a_new_attempt_forgets_claims_and_refuses_late_ones(self, store):
+    def test_a_new_epoch_drops_claims_and_refuses_late_ones(self, store):
         old = store.next_epoch()
         assert store.claim(old, "task", "first")
         latest = store.next_epoch()

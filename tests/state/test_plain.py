@@ -120,10 +120,10 @@ def test_a_class_may_reorder_its_fields_and_gain_one_with_a_default(monkeypatch,
 
 @pytest.mark.parametrize("make", [namedtuple, make_dataclass, msgspec.defstruct])
 @pytest.mark.parametrize(
-    ("names", "complaint"), [("x", "has the field 'y'"), ("xyz", r"lacks the fields \['z'\]")]
+    ("names", "message"), [("x", "has the field 'y'"), ("xyz", r"lacks the fields \['z'\]")]
 )
-def test_another_change_of_fields_is_named(monkeypatch, make, names, complaint):
-    with pytest.raises(UsageError, match=f"a Point that {complaint}"):
+def test_another_change_of_fields_is_named(monkeypatch, make, names, message):
+    with pytest.raises(UsageError, match=f"a Point that {message}"):
         reloaded(monkeypatch, Point(1, 2), make("Point", list(names)))
 
 

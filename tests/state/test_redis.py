@@ -12,7 +12,7 @@ import redis
 from rainband.core.errors import UsageError
 from rainband.state import redis_connection
 from rainband.state.redis import RedisStore
-from rainband.state.store import FencedError, StateInUseError, StoreError
+from rainband.state.store import FORMAT, FencedError, StateInUseError, StoreError
 from tests.brokers import free_port, killed, own_redis, unique_name, wait_until
 from tests.state.contract import StoreContract
 
@@ -37,8 +37,8 @@ class TestRedisStore(StoreContract):
 
     def test_a_later_format_is_refused(self, store, url, new_store):
         with redis.from_url(os.environ["RAINBAND_REDIS"]) as client:
-            assert client.incr(f"rainband:{{{url.rpartition('=')[2]}}}:format") == 2
-        with pytest.raises(UsageError, match="format 2"):
+            assert client.incr(f"rainband:{{{url.rpartition('=')[2]}}}:format") == FORMAT + 1
+        with pytest.raises(UsageError, match=f"format {FORMAT + 1}"):
             new_store().acquire("first run")
 
     def test_a_flipped_bit_is_refused(self, store, url):
@@ -87,12 +87,12 @@ class TestRedisStore(StoreContract):
         assert store.next_epoch() > epoch
 
     def test_a_long_outage_is_an_error(self, store, monkeypatch):
-        monkeypatch.setattr(redis_connection, "PATIENCE_SECS", 0.5)
+        monkeypatch.setattr(redis_connection, "MAX_OUTAGE_SECS", 0.5)
         with killed("redis"), pytest.raises(StoreError, match=r"Cannot reach Redis.*run again"):
             store.read(["a"])
 
 
-def first_attempt(url):
+def first_epoch(url):
     with closing(RedisStore(url)) as store:
         store.acquire("run")
         return store.next_epoch()
@@ -101,7 +101,7 @@ def first_attempt(url):
 @on_servers
 def test_no_redis_at_the_start_is_an_error_with_no_retry(caplog):
     with pytest.raises(StoreError, match="Check the address"):
-        first_attempt(f"redis://127.0.0.1:{free_port()}")
+        first_epoch(f"redis://127.0.0.1:{free_port()}")
     assert not caplog.messages
 
 
@@ -118,18 +118,18 @@ def test_no_redis_at_the_start_is_an_error_with_no_retry(caplog):
 )
 def test_a_redis_that_could_lose_a_commit_is_refused(tmp_path, setting, advice):
     with own_redis(tmp_path, setting) as address, pytest.raises(UsageError, match=advice):
-        first_attempt(f"redis://{address}?durable=assumed")
+        first_epoch(f"redis://{address}?durable=assumed")
 
 
 @on_servers
 @pytest.mark.parametrize(
     "setting", ['rename-command CONFIG ""', "user default on nopass ~* +@all -config"]
 )
-def test_hidden_settings_need_the_users_word(tmp_path, setting):
+def test_hidden_settings_need_durable_assumed(tmp_path, setting):
     with own_redis(tmp_path, setting, "maxmemory-policy volatile-lru") as address:
         with pytest.raises(UsageError, match="durable=assumed"):
-            first_attempt(f"redis://{address}")
-        assert first_attempt(f"redis://{address}?durable=assumed") == 1
+            first_epoch(f"redis://{address}")
+        assert first_epoch(f"redis://{address}?durable=assumed") == 1
 
 
 @on_servers
@@ -141,10 +141,10 @@ def test_a_write_that_arrives_again_does_not_bring_back_what_was_removed(tmp_pat
     ):
         coordinator.acquire("run")
         epoch = coordinator.next_epoch()
-        with patch.object(writer._server, "run", wraps=writer._server.run) as run:
+        with patch.object(writer._connection, "run", wraps=writer._connection.run) as run:
             writer.write(epoch, {"old": b"1"})
         coordinator.write(epoch, {"new": b"2"}, removed=["old"])
-        assert writer._server.run(*run.call_args.args)
+        assert writer._connection.run(*run.call_args.args)
         assert coordinator.names("") == ["new"]
 
 
@@ -172,7 +172,7 @@ def test_a_disk_that_redis_cannot_write_is_named(tmp_path):
         client.bgsave()
         wait_until(lambda: client.info()["rdb_last_bgsave_status"] == "err")
         with pytest.raises(StoreError, match="cannot write to its disk"):
-            first_attempt(f"redis://{address}")
+            first_epoch(f"redis://{address}")
 
 
 @on_servers
@@ -180,13 +180,13 @@ def test_passwords(tmp_path, monkeypatch):
     with own_redis(tmp_path, "requirepass open/sesame") as address:
         for url in (f"redis://{address}", f"redis://:sesame@{address}"):
             with pytest.raises(StoreError, match="RAINBAND_REDIS_PASSWORD") as caught:
-                first_attempt(url)
+                first_epoch(url)
             assert "sesame" not in "".join(traceback.format_exception(caught.value))
-        assert first_attempt(f"redis://:open%2Fsesame@{address}") == 1
+        assert first_epoch(f"redis://:open%2Fsesame@{address}") == 1
         monkeypatch.setenv("OTHER", "open/sesame")
-        assert first_attempt(f"redis://{address}?password_env=OTHER") == 2
+        assert first_epoch(f"redis://{address}?password_env=OTHER") == 2
         monkeypatch.setenv("RAINBAND_REDIS_PASSWORD", "open/sesame")
-        assert first_attempt(f"redis://{address}") == 3
+        assert first_epoch(f"redis://{address}") == 3
 
 
 @on_servers
@@ -199,8 +199,8 @@ def test_tls_checks_the_certificate(tmp_path):
     settings = "tls-cert-file redis.pem", "tls-key-file redis.key", "tls-auth-clients no"
     with own_redis(tmp_path, *settings, tls=True) as address:
         with pytest.raises(StoreError, match="certificate verify failed"):
-            first_attempt(f"rediss://{address}")
-        assert first_attempt(f"rediss://{address}?ssl_ca_certs={tmp_path}/redis.pem") == 1
+            first_epoch(f"rediss://{address}")
+        assert first_epoch(f"rediss://{address}?ssl_ca_certs={tmp_path}/redis.pem") == 1
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from tests.state.contract import StoreContract
 
 class TestSqlite(StoreContract):
     @pytest.fixture
-    def make_store(self, tmp_path):
+    def make_store(self, tmp_path, monkeypatch):
+        monkeypatch.setattr("rainband.state.sqlite._LOCK_TIMEOUT_SECS", 0.1)
         return lambda: open_store(str(tmp_path / "state"), "flow")
 
     def test_only_its_owner_can_read_it(self, store, tmp_path):

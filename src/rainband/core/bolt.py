@@ -1,4 +1,4 @@
-"""Bolts process tuples."""
+"""`Bolt` and its batching subclasses: the components that process tuples."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
@@ -9,14 +9,27 @@ from rainband.core.drpc import CallDispatcher, as_call_text
 from rainband.core.streams import TICK, Tuple
 
 if TYPE_CHECKING:
-    from rainband.core.runtime.bolt_task import Emitter
     from rainband.core.runtime.metrics import Meter
 
 
+class BoltEmitter(Protocol):
+    def emit(
+        self,
+        values: Sequence[Any],
+        stream: str | None,
+        anchors: Iterable[Tuple | int] | None,
+        direct_task: int | None,
+    ) -> Sequence[int]: ...
+
+
 class BoltRuntime(Protocol):
+    """The interface between a bolt and the task that runs it, like Storm's `OutputCollector`."""
+
     calls: CallDispatcher
     meter: "Meter"
-    emitter: "Emitter"
+
+    @property
+    def emitter(self) -> BoltEmitter: ...
 
     def ack(self, tup: Tuple | int) -> None: ...
     def fail(self, tup: Tuple | int) -> None: ...
@@ -25,14 +38,14 @@ class BoltRuntime(Protocol):
 
 
 class Bolt(Component):
-    """A processing step. Override `process`, or for many at once `process_frame` or `process_rows`.
+    """A processing step. Override `process`, or `process_frame` or `process_rows` for batches.
 
-    An exception from these fails its tuples, which are then replayed. An exception from any
-    other method stops the job.
+    An exception from one of these three fails its tuples, which are then replayed. An exception
+    from any other method stops the job.
     """
 
     auto_anchor: ClassVar[bool] = True
-    """Anchor what is emitted to the input in hand, so that a later failure replays that input."""
+    """Anchor emitted tuples to the current input, so that a later failure replays that input."""
     auto_ack: ClassVar[bool] = True
     """Ack an input when processing it returns."""
     auto_fail: ClassVar[bool] = True
@@ -47,12 +60,12 @@ class Bolt(Component):
         raise NotImplementedError
 
     def process_frame(self, tups: list[Tuple]) -> None:
-        """Handle the tuples that arrived together. They succeed or fail as one."""
+        """Handle a frame: the tuples that arrived together. They all succeed or all fail."""
         for tup in tups:
             self.process(tup)
 
     def process_rows(self, rows: list[tuple[Any, ...]]) -> None:
-        """As `process_frame`, but quicker: it gets only the values, as plain tuples."""
+        """Like `process_frame`, but faster: receives only the values, as plain tuples."""
         raise NotImplementedError
 
     def process_tick(self, tup: Tuple) -> None:
@@ -69,19 +82,20 @@ class Bolt(Component):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> list[int] | None:
-        """Send one value for each of the stream's fields. Do not change the values afterwards.
+        """Emit a tuple, with a value for each of the stream's fields.
 
-        `anchors` are the inputs to replay if this tuple fails; `[]` means none.
+        Do not change the values afterwards. `anchors` are the inputs to replay if this tuple
+        fails; `[]` means none.
         """
         tasks = self._runtime.emitter.emit(tup, stream, anchors, direct_task)
         return list(tasks) if need_task_ids else None
 
     def ack(self, tup: Tuple | int) -> None:
-        """Declare an input processed. Only the first `ack` or `fail` of a tuple counts."""
+        """Mark an input as processed. Only the first `ack` or `fail` of a tuple counts."""
         self._runtime.ack(tup)
 
     def fail(self, tup: Tuple | int) -> None:
-        """Declare an input failed, so that it is replayed without waiting for the timeout."""
+        """Mark an input as failed, so that it is replayed without waiting for the timeout."""
         self._runtime.fail(tup)
 
     def reply(self, request: str, result: object) -> None:
@@ -105,14 +119,14 @@ class BatchingBolt(Bolt):
     _ticks_waited = 0
 
     def group_key(self, tup: Tuple) -> Hashable:
-        """Tuples with equal keys share a batch. By default they all do."""
+        """Return the key of the tuple's batch. By default all tuples share one batch."""
         return None
 
     def process_batch(self, key: Any, tups: list[Tuple]) -> None:
         raise NotImplementedError
 
     def process(self, tup: Tuple) -> None:
-        # Each replayed frame is batched apart, or a bad tuple would keep failing its neighbours.
+        # Each replayed frame gets its own batch, or a bad tuple would keep failing the others.
         group = (self.group_key(tup), self._runtime.replay_of(tup))
         self._batches.setdefault(group, []).append(tup)
 
@@ -122,7 +136,7 @@ class BatchingBolt(Bolt):
             self.process_batches()
 
     def process_batches(self) -> None:
-        """Process all that has been gathered, now."""
+        """Process all the buffered batches now."""
         batches, self._batches = self._batches, {}
         self._ticks_waited = 0
         for (key, _), tups in batches.items():

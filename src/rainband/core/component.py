@@ -1,4 +1,4 @@
-"""What spouts and bolts have in common."""
+"""`Component`, the base of spouts and bolts, and `Spec`, which adds one to a topology."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from rainband.core.streams import Stream
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """A component's place in a topology. `spec["name"]` selects one of its streams."""
+    """A component as declared in a topology. `spec["name"]` selects one of its streams."""
 
     component_class: type["Component"]
     name: str | None
@@ -20,7 +20,7 @@ class Spec:
     config: Mapping[str, Any]
     args: Sequence[Any]
 
-    __iter__ = None  # Or Python would iterate by calling __getitem__ for ever.
+    __iter__ = None  # Otherwise Python would iterate by calling __getitem__ endlessly.
 
     def __getitem__(self, stream: str) -> "StreamRef":
         return StreamRef(self, stream)
@@ -40,7 +40,7 @@ _LOG_LEVELS = {"trace": logging.DEBUG} | {
 
 
 class Component:
-    """A step of a topology. Each of its tasks has an instance of its own.
+    """A spout or a bolt. Each of the component's tasks has its own instance.
 
     A task calls its instance from one thread, and expects `emit`, `ack` and `fail` on that thread.
     """
@@ -70,13 +70,13 @@ class Component:
         config: Mapping[str, Any] | None = None,
         args: Sequence[Any] = (),
     ) -> Spec:
-        """Place this component in a topology.
+        """Return a declaration of this component, to assign to an attribute of a `Topology`.
 
         Args:
             name: Defaults to the name of the topology's attribute.
             inputs: For a bolt, a list of specs, or a dict from spec to grouping.
             par: The number of tasks, or the key of the setting that holds it.
-            config: Settings for this component, on top of its class's and the topology's.
+            config: Settings for this component, which override its class's and the topology's.
             args: Passed to the constructor of each task's instance.
         """
         settings = {**(cls.config or {}), **(config or {})}
@@ -89,7 +89,7 @@ class Component:
         """Called once when the job ends, even by an error, if `initialize` succeeded."""
 
     def tasks_of(self, component: str) -> list[int]:
-        """The ids of a component's tasks, lowest first."""
+        """Return the ids of a component's tasks, lowest first."""
         owners = self.context["task->component"]
         if component not in owners.values():
             raise ValueError(f"the topology has no component {component!r}")
@@ -105,5 +105,5 @@ class Component:
         self.logger.error("%s%s", type(exception).__name__, on_tuple, exc_info=exception)
 
     def report_metric(self, name: str, value: object) -> None:
-        """Set a figure of this task's, for `rainband stats` and a job's report."""
+        """Set one of this task's metrics, for `rainband stats` and the job's report."""
         self.metrics[name] = value

@@ -1,4 +1,4 @@
-"""What passes between the caller of a function and the topology that has it."""
+"""Function calls (Storm's DRPC): the request, the dispatcher interface and the text encoding."""
 
 import json
 from typing import NamedTuple, Protocol
@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from rainband.core.errors import UsageError
 
 MAX_TEXT_BYTES = 1_000_000
-"""For the arguments and for the result. Storm's DRPC server takes little more."""
+"""The limit for a call's arguments, and for its result. Storm's DRPC server accepts little more."""
 DEFAULT_TIMEOUT_SECS = 60.0
 
 
@@ -16,7 +16,7 @@ class Call(NamedTuple):
 
 
 class CallDispatcher(Protocol):
-    """Where an engine keeps the calls that await an answer. Only the first answer counts."""
+    """An engine's queue of calls that await an answer. Only a call's first answer counts."""
 
     def take(self, function: str) -> Call | None: ...
     def answer(self, request: str, result: str) -> None: ...
@@ -24,7 +24,7 @@ class CallDispatcher(Protocol):
 
 
 def as_call_text(value: object) -> str:
-    """Text stays as it is, and any other value becomes JSON."""
+    """Return a string unchanged, and any other value as JSON."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if len(text.encode()) > MAX_TEXT_BYTES:
         raise ValueError(f"a call's arguments and result may each have {MAX_TEXT_BYTES:,} bytes")

@@ -1,10 +1,10 @@
-"""The exceptions that Rainband raises. Each says which side is at fault."""
+"""Rainband's exceptions. The class says which side is at fault."""
 
 from typing import Any
 
 
 class RainbandError(Exception):
-    """Anything that Rainband can explain in its message alone."""
+    """The base of Rainband's errors. The message explains the error without a traceback."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers pickle their errors, and a subclass's constructor may not take the message.
@@ -24,15 +24,15 @@ class TopologyError(UsageError):
 
 
 class OutputClosedError(RainbandError):
-    """The program that was reading standard output has had enough."""
+    """The program that was reading standard output has closed the pipe."""
 
 
 class CallError(RainbandError):
-    """A call of a topology's function failed or timed out."""
+    """A call to a topology's function failed or timed out."""
 
 
 class ClusterError(RainbandError):
-    """A cluster could not be reached, or could not do what was asked."""
+    """A cluster could not be reached, or could not carry out a request."""
 
 
 class ComponentError(RainbandError):

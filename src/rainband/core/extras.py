@@ -1,4 +1,4 @@
-"""Packages that only some features need."""
+"""Optional dependencies, which are imported only by the features that need them."""
 
 import sys
 from collections.abc import Iterator
@@ -15,16 +15,16 @@ _ON_DEMAND = (
     "redis",
     "river",
     "tokenizers",
-    # These bring NumPy.
+    # These import NumPy.
     "rainband.flow.sampling.operators",
     "rainband.flow.sampling.streams",
 )
-"""Each is imported as soon as a flow that needs it is made, and not before."""
+"""Modules that are imported when a flow that needs them is built, and not before."""
 
 
 @contextmanager
 def requires_extra(extra: str) -> Iterator[None]:
-    """Put this around the first import of a package that the extra installs."""
+    """Wrap the first import of an optional package, to name the extra to install if it fails."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -34,5 +34,6 @@ def requires_extra(extra: str) -> Iterator[None]:
 
 
 def is_in_use(name: str) -> bool:
-    """False for a module that is loaded on demand and has not been, and for all inside it."""
-    return all(each in sys.modules for each in _ON_DEMAND if f"{name}.".startswith(f"{each}."))
+    """Return False for an on-demand module that has not been imported, and for its submodules."""
+    parents = (module for module in _ON_DEMAND if f"{name}.".startswith(f"{module}."))
+    return all(module in sys.modules for module in parents)

@@ -1,6 +1,6 @@
-"""Components that Storm runs by itself: Java classes, and programs that speak multilang.
+"""Java and shell (multilang) components, which Storm runs without Rainband's runtime.
 
-They exchange plain tuples of JSON values with the rest, and run only on Storm.
+They exchange plain tuples of JSON values with the other components, and run only on Storm.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,10 +26,12 @@ class ShellCommand:
 
 
 class Foreign(Component):
+    """The base of the Java and shell components."""
+
     program: ClassVar[JavaClass | ShellCommand]
 
     @classmethod
-    def _running(
+    def _with_program(
         cls, program: JavaClass | ShellCommand, outputs: Sequence[str | Stream] | None
     ) -> type[Component]:
         return type(cls.__name__, (cls,), {"program": program, "outputs": outputs or cls.outputs})
@@ -48,8 +50,8 @@ class _Java(Foreign):
         config: Mapping[str, Any] | None = None,
         outputs: Sequence[str | Stream] | None = None,
     ) -> Spec:
-        """The class must be on the workers' class path. Its constructor gets `args_list`."""
-        component = cls._running(JavaClass(full_class_name, args_list or ()), outputs)
+        """Declare a Java class from the workers' class path. Its constructor gets `args_list`."""
+        component = cls._with_program(JavaClass(full_class_name, args_list or ()), outputs)
         return Spec(component, name, inputs, par, config or {}, ())
 
 
@@ -66,8 +68,11 @@ class _Shell(Foreign):
         config: Mapping[str, Any] | None = None,
         outputs: Sequence[str | Stream] | None = None,
     ) -> Spec:
-        """Workers run `command script`. A script beside the topology's file travels with it."""
-        component = cls._running(ShellCommand(command, script), outputs)
+        """Declare a program, run as `command script`.
+
+        A script next to the topology's file is shipped with the topology.
+        """
+        component = cls._with_program(ShellCommand(command, script), outputs)
         return Spec(component, name, inputs, par, config or {}, ())
 
 

@@ -17,13 +17,13 @@ Chooser = Callable[[Any, Sequence[int]], int | Iterable[int]]
 
 @dataclass(frozen=True)
 class Route:
-    """One sending task's view of a bolt that subscribes to it."""
+    """What a grouping needs to know to route from one sending task to one subscribing bolt."""
 
     sender: int
     fields: Sequence[str]
     tasks: Sequence[int]
     local_tasks: Sequence[int]
-    """Those of `tasks` that run in the sender's process."""
+    """The subset of `tasks` that runs in the sender's process."""
 
 
 class Grouping(ABC):
@@ -32,7 +32,7 @@ class Grouping(ABC):
     SHUFFLE: ClassVar["Grouping"]
     """Each task gets an equal share."""
     LOCAL_OR_SHUFFLE: ClassVar["Grouping"]
-    """A shuffle over the tasks in the sender's process, or over all if it has none."""
+    """A shuffle over the tasks in the sender's process, or over all tasks if none is local."""
     NONE: ClassVar["Grouping"]
     """Any task will do. As in Storm, this is a shuffle."""
     ALL: ClassVar["Grouping"]
@@ -40,20 +40,20 @@ class Grouping(ABC):
     GLOBAL: ClassVar["Grouping"]
     """The task with the lowest id gets every tuple."""
     DIRECT: ClassVar["Grouping"]
-    """The sender names the task. For direct streams, and only for them."""
+    """The sender names the task. Required for direct streams, and allowed only for them."""
 
     kind: ClassVar[str] = "CUSTOM"
 
     @abstractmethod
     def router(self, route: Route) -> Router:
-        """Return a function from a tuple's values to the ids, among `route.tasks`, that get it.
+        """Return a function from a tuple's values to its receivers' ids, out of `route.tasks`.
 
-        Each sending task asks once, so the function may keep state.
+        Each sending task calls this once, so the function may keep state.
         """
 
     @staticmethod
     def fields(*names: str | Sequence[str]) -> "Grouping":
-        """Tuples that are equal in these fields reach the same task."""
+        """Return a grouping that sends tuples with equal values in these fields to one task."""
         groups = ([name] if isinstance(name, str) else name for name in names)
         flat = tuple(name for group in groups for name in group)
         if not flat:
@@ -62,7 +62,7 @@ class Grouping(ABC):
 
     @staticmethod
     def custom(choose: Chooser) -> "Grouping":
-        """`choose(values, tasks)` returns the id, or ids, out of `tasks` that get the tuple."""
+        """Return a grouping in which `choose(values, tasks)` picks one or more of `tasks`."""
         return _Custom(choose)
 
 

@@ -1,4 +1,4 @@
-"""The one hash that routes keys. Changing it would move keys between tasks."""
+"""The hash that assigns keys to tasks and key groups. Changing it would move keys."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +11,10 @@ from zlib import crc32
 
 
 def stable_hash(key: object) -> int:
-    """Hash a key to 32 bits, alike in every process. Equal keys, such as 1 and 1.0, agree."""
+    """Hash a key to 32 bits, identically in every process.
+
+    Equal keys, such as 1 and 1.0, have equal hashes.
+    """
     if isinstance(key, str):
         return crc32(key.encode("utf-8", "surrogatepass"))
     if isinstance(key, bytes):
@@ -32,16 +35,16 @@ def stable_hash(key: object) -> int:
 
 
 def stable_hashes(keys: Sequence[Any]) -> list[int]:
-    """`stable_hash` of each key: much faster if all are text, bytes, ints or tuples of those."""
+    """Return each key's `stable_hash`. Fast if all are text, bytes, ints or tuples of those."""
     with suppress(TypeError, UnicodeError):
         return list(map(crc32, map(str.encode, keys)))
-    kinds = set(map(type, keys))
-    if kinds == {bytes}:
+    types = set(map(type, keys))
+    if types == {bytes}:
         return list(map(crc32, keys))
-    if kinds == {int}:
+    if types == {int}:
         return list(map(crc32, map(b"%x".__mod__, keys)))
-    if kinds == {tuple} and (width := len(keys[0])) and set(map(len, keys)) == {width}:
-        columns = (stable_hashes(list(map(itemgetter(place), keys))) for place in range(width))
+    if types == {tuple} and (width := len(keys[0])) and set(map(len, keys)) == {width}:
+        columns = (stable_hashes(list(map(itemgetter(index), keys))) for index in range(width))
         return list(map(crc32, map(Struct(f">{width}I").pack, *columns)))
     return list(map(stable_hash, keys))
 

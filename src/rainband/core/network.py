@@ -1,4 +1,4 @@
-"""Addresses and listening sockets for Rainband's servers."""
+"""What Rainband's HTTP servers share: binding a port, and checking a request's token and host."""
 
 import errno
 import re
@@ -7,6 +7,11 @@ import socket
 from ipaddress import ip_address
 
 from rainband.core.errors import UsageError
+
+TOKEN_FORM = "a secret of 16 to 1,000 ASCII characters, without spaces"
+
+_TOKEN = re.compile(r"[!-~]{16,1000}")
+_HOST_HEADER = re.compile(r"(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d+)?")
 
 
 class PortInUseError(UsageError):
@@ -53,12 +58,6 @@ def http_origin(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-TOKEN_FORM = "a secret of 16 to 1,000 ASCII characters, without spaces"
-
-_TOKEN = re.compile(r"[!-~]{16,1000}")
-_HOST_HEADER = re.compile(r"(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d+)?")
-
-
 def is_valid_token(token: str) -> bool:
     return bool(_TOKEN.fullmatch(token))
 
@@ -69,6 +68,6 @@ def has_bearer_token(authorization_header: str, token: str) -> bool:
 
 
 def is_loopback_host_header(host_header: str) -> bool:
-    """With any port, since a tunnel may have another."""
+    """Return whether a Host header names loopback, with any port: a tunnel may change the port."""
     found = _HOST_HEADER.fullmatch(host_header.lower())
     return found is not None and is_loopback(found[1] or found[2])

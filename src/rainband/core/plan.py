@@ -1,4 +1,6 @@
-"""Checks a declared topology, and turns it into the plan that an engine runs."""
+"""Validates a declared topology, and turns it into the plan that an engine runs."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,11 +19,41 @@ from rainband.core.streams import DEFAULT_STREAM, Stream
 from rainband.core.topology import Runnable, Topology, TopologyFactory
 
 MAX_PAR = 1000
+MAX_BOLTS_IN_A_ROW = 100
+"""Within a process each bolt calls the next, so a much longer chain would overflow the stack."""
+
+
+@dataclass(frozen=True)
+class TopologyPlan:
+    name: str
+    nodes: Mapping[str, Node]
+    """In topological order: each component comes after its inputs."""
+    subscriptions: Sequence[Subscription]
+    config: Mapping[str, Any]
+
+    @property
+    def timeout_secs(self) -> float:
+        return next(iter(self.nodes.values())).settings.timeout_secs
+
+    @property
+    def drain_secs(self) -> float:
+        """How long pending tuples get to complete when the job is stopped."""
+        return next(iter(self.nodes.values())).settings.drain_secs or self.timeout_secs
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The name of the spout that serves each function."""
+        return {function: name for name, node in self.nodes.items() for function in node.functions}
+
+    @property
+    def panels(self) -> tuple[Panel, ...]:
+        """The dashboard panels. Each panel's function is in `functions`."""
+        return tuple(Panel(*fields) for fields in self.config.get(PANELS, ()))
 
 
 @dataclass(frozen=True)
 class Node:
-    """A checked component."""
+    """A validated component, with its parallelism and its effective config."""
 
     name: str
     spec: Spec
@@ -53,7 +85,94 @@ class Node:
         return _label(self.name, self.spec)
 
 
-def make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
+class Subscription(NamedTuple):
+    """An edge of the topology: `bolt` reads `stream` of the component `source`."""
+
+    source: str
+    stream: Stream
+    grouping: Grouping
+    bolt: str
+
+
+def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> TopologyPlan:
+    """Validate `topology`, with `config` overriding its own. Raises `TopologyError`."""
+    if isinstance(topology, TopologyFactory):
+        topology = topology.topology(config or {})
+    if not (isinstance(topology, type) and issubclass(topology, Topology)):
+        raise TopologyError(f"Expected a subclass of rainband.Topology, not {topology!r}.")
+    title = topology.__name__
+    if not isinstance(topology.config, Mapping):
+        raise TopologyError(f"Topology {title} needs a dict as its config.")
+    shared = {"topology.name": title, **topology.config, **(config or {})}
+    RuntimeSettings.read(shared, f"Topology {title}")
+
+    specs, names = _find_specs(topology)
+    nodes = {name: _make_node(name, spec, shared) for name, spec in specs.items()}
+    if not any(node.is_spout for node in nodes.values()):
+        raise TopologyError(f"Topology {title} has no spout: add one, as in lines = Lines.spec().")
+    subscriptions = [
+        subscription
+        for node in nodes.values()
+        for subscription in _subscriptions_of(node, nodes, names)
+    ]
+    ordered = {name: nodes[name] for name in _topological_order(nodes, subscriptions)}
+    return TopologyPlan(title, ordered, subscriptions, shared)
+
+
+def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, str]]:
+    """Return the specs by name, and the current name of each spec, even an overridden one."""
+    declared = [item for base in reversed(topology.__mro__) for item in vars(base).items()]
+    specs: dict[str, Spec] = {}
+    name_by_attribute = {}
+    seen: set[Spec] = set()
+    for attribute, value in dict(declared).items():
+        kind = value if isinstance(value, type) else type(value)
+        if issubclass(kind, Component) and attribute != kind.__name__:
+            raise TopologyError(
+                f"{attribute!r} is not a spec: write {attribute} = {kind.__name__}.spec(...)."
+            )
+        if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], Spec):
+            raise TopologyError(f"{attribute!r} is a tuple: remove the comma after its spec.")
+        if isinstance(value, Spec):
+            name = name_by_attribute[attribute] = value.name or attribute
+            if not isinstance(name, str):
+                raise TopologyError(
+                    f"{attribute!r} passes its inputs where spec() takes a name: use inputs=[...]."
+                )
+            if name in specs or value in seen:
+                raise TopologyError(f"{name!r} is declared twice: give each its own spec and name.")
+            specs[name] = value
+            seen.add(value)
+    names = {
+        value: name_by_attribute[attribute]
+        for attribute, value in declared
+        if isinstance(value, Spec) and attribute in name_by_attribute
+    }
+    return specs, names
+
+
+def _topological_order(
+    nodes: Mapping[str, Node], subscriptions: Sequence[Subscription]
+) -> list[str]:
+    upstream: dict[str, list[str]] = {name: [] for name in nodes}
+    for subscription in subscriptions:
+        upstream[subscription.bolt].append(subscription.source)
+    try:
+        ordered = list(TopologicalSorter(upstream).static_order())
+    except CycleError as error:
+        loop = " -> ".join(error.args[1])
+        raise TopologyError(f"The bolts form a loop, {loop}: remove one of its inputs.") from None
+    depths: dict[str, int] = {}
+    for name in ordered:
+        depths[name] = max((depths[source] + 1 for source in upstream[name]), default=0)
+        if depths[name] > MAX_BOLTS_IN_A_ROW:
+            raise TopologyError(
+                f"{nodes[name]} comes after {MAX_BOLTS_IN_A_ROW} bolts in a row: merge some."
+            )
+    return ordered
+
+
+def _make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
     label, component = _label(name, spec), spec.component_class
     if name.startswith("__"):
         raise TopologyError(f"{label} needs another name: Storm reserves those that begin '__'.")
@@ -78,14 +197,14 @@ def make_node(name: str, spec: Spec, shared: Mapping[str, Any]) -> Node:
     streams = _read_outputs(label, component.outputs)
     if issubclass(component, Spout) and not streams:
         raise TopologyError(f'{label} has no outputs: name its fields, as in outputs = ["line"].')
-    return Node(name, spec, _count_tasks(label, spec.par, config), streams, config, settings)
+    return Node(name, spec, _parallelism(label, spec.par, config), streams, config, settings)
 
 
 def _label(name: str, spec: Spec) -> str:
     return f"{'Spout' if issubclass(spec.component_class, Spout) else 'Bolt'} {name!r}"
 
 
-def _count_tasks(label: str, par: int | str, config: Mapping[str, Any]) -> int:
+def _parallelism(label: str, par: int | str, config: Mapping[str, Any]) -> int:
     key, count = (par, config.get(par)) if isinstance(par, str) else ("par", par)
     if type(count) is not int or not 1 <= count <= MAX_PAR:
         raise TopologyError(
@@ -109,7 +228,7 @@ def _check_methods(label: str, component: type[Component]) -> None:
         )
     for name in (*required[base], "initialize", "process_tick", "finish"):
         method = getattr(component, name, None)
-        # Calling either kind would return at once, and the tuple would be acked unprocessed.
+        # A generator or coroutine would return at once, and the tuple be acked unprocessed.
         if isgeneratorfunction(method) or iscoroutinefunction(method) or isasyncgenfunction(method):
             raise TopologyError(
                 f"{label} has yield or async in {name}(): write a plain method that calls "
@@ -119,7 +238,7 @@ def _check_methods(label: str, component: type[Component]) -> None:
 
 def _read_outputs(label: str, outputs: Any) -> dict[str, Stream]:
     outputs = outputs or ()
-    if not is_list_of(outputs, str, Stream):
+    if not _is_list_of(outputs, str, Stream):
         raise TopologyError(
             f"{label} has outputs = {outputs!r}: use a list of field names or Stream objects."
         )
@@ -128,7 +247,7 @@ def _read_outputs(label: str, outputs: Any) -> dict[str, Stream]:
         declared.insert(0, Stream(fields))
     streams: dict[str, Stream] = {}
     for stream in declared:
-        if not is_list_of(stream.fields, str) or len(set(stream.fields)) < len(stream.fields):
+        if not _is_list_of(stream.fields, str) or len(set(stream.fields)) < len(stream.fields):
             raise TopologyError(
                 f"{label} has the fields {stream.fields!r}: use a list of distinct names."
             )
@@ -141,18 +260,11 @@ def _read_outputs(label: str, outputs: Any) -> dict[str, Stream]:
     return streams
 
 
-def is_list_of(value: object, *types: type) -> bool:
+def _is_list_of(value: object, *types: type) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, types) for item in value)
 
 
-class Subscription(NamedTuple):
-    source: str
-    stream: Stream
-    grouping: Grouping
-    bolt: str
-
-
-def subscriptions_of(
+def _subscriptions_of(
     node: Node, nodes: Mapping[str, Node], names: Mapping[Spec, str]
 ) -> Iterator[Subscription]:
     inputs = _list_inputs(node)
@@ -187,7 +299,7 @@ def _list_inputs(node: Node) -> list[tuple[StreamRef, Any]]:
     if isinstance(inputs, Spec | StreamRef):
         inputs = [inputs]
     sources = list(inputs) if isinstance(inputs, Mapping) else inputs
-    if not is_list_of(sources, Spec, StreamRef):
+    if not _is_list_of(sources, Spec, StreamRef):
         raise TopologyError(
             f"{node} has inputs that are not specs: use the topology's own attributes, "
             'as in inputs=[lines] or inputs={words: Grouping.fields("word")}.'
@@ -220,109 +332,3 @@ def _check_grouping(node: Node, source: Node, stream: Stream, grouping: object) 
                 f"{node} groups by {field!r}, which is not a field of {origin}: "
                 f"use one of {list(stream.fields)}."
             )
-
-
-MAX_BOLTS_IN_A_ROW = 100
-"""In one process each calls the next, and many more would use up Python's stack."""
-
-
-@dataclass(frozen=True)
-class TopologyPlan:
-    name: str
-    nodes: Mapping[str, Node]
-    """Each component comes after those that feed it."""
-    subscriptions: Sequence[Subscription]
-    config: Mapping[str, Any]
-
-    @property
-    def timeout_secs(self) -> float:
-        return next(iter(self.nodes.values())).settings.timeout_secs
-
-    @property
-    def drain_secs(self) -> float:
-        """How long tuples get to settle when the job is stopped."""
-        return next(iter(self.nodes.values())).settings.drain_secs or self.timeout_secs
-
-    @property
-    def functions(self) -> dict[str, str]:
-        """The spout that takes the calls of each."""
-        return {each: name for name, node in self.nodes.items() for each in node.functions}
-
-    @property
-    def panels(self) -> tuple[Panel, ...]:
-        """Their functions are among the `functions`."""
-        return tuple(Panel(*each) for each in self.config.get(PANELS, ()))
-
-
-def make_plan(topology: Runnable, config: Mapping[str, Any] | None = None) -> TopologyPlan:
-    """Check `topology`, with `config` on top of its own, or raise `TopologyError`."""
-    if isinstance(topology, TopologyFactory):
-        topology = topology.topology(config or {})
-    if not (isinstance(topology, type) and issubclass(topology, Topology)):
-        raise TopologyError(f"Expected a subclass of rainband.Topology, not {topology!r}.")
-    title = topology.__name__
-    if not isinstance(topology.config, Mapping):
-        raise TopologyError(f"Topology {title} needs a dict as its config.")
-    shared = {"topology.name": title, **topology.config, **(config or {})}
-    RuntimeSettings.read(shared, f"Topology {title}")
-
-    specs, names = _find_specs(topology)
-    nodes = {name: make_node(name, spec, shared) for name, spec in specs.items()}
-    if not any(node.is_spout for node in nodes.values()):
-        raise TopologyError(f"Topology {title} has no spout: add one, as in lines = Lines.spec().")
-    subscriptions = [
-        each for node in nodes.values() for each in subscriptions_of(node, nodes, names)
-    ]
-    ordered = {name: nodes[name] for name in _upstream_first(nodes, subscriptions)}
-    return TopologyPlan(title, ordered, subscriptions, shared)
-
-
-def _find_specs(topology: type[Topology]) -> tuple[dict[str, Spec], dict[Spec, str]]:
-    """Return the specs by name, and the name now behind each spec, replaced ones included."""
-    declared = [item for base in reversed(topology.__mro__) for item in vars(base).items()]
-    specs: dict[str, Spec] = {}
-    name_by_attribute = {}
-    seen: set[Spec] = set()
-    for attribute, value in dict(declared).items():
-        kind = value if isinstance(value, type) else type(value)
-        if issubclass(kind, Component) and attribute != kind.__name__:
-            raise TopologyError(
-                f"{attribute!r} is not a spec: write {attribute} = {kind.__name__}.spec(...)."
-            )
-        if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], Spec):
-            raise TopologyError(f"{attribute!r} is a tuple: remove the comma after its spec.")
-        if isinstance(value, Spec):
-            name = name_by_attribute[attribute] = value.name or attribute
-            if not isinstance(name, str):
-                raise TopologyError(
-                    f"{attribute!r} passes its inputs where spec() takes a name: use inputs=[...]."
-                )
-            if name in specs or value in seen:
-                raise TopologyError(f"{name!r} is declared twice: give each its own spec and name.")
-            specs[name] = value
-            seen.add(value)
-    names = {
-        value: name_by_attribute[attribute]
-        for attribute, value in declared
-        if isinstance(value, Spec) and attribute in name_by_attribute
-    }
-    return specs, names
-
-
-def _upstream_first(nodes: Mapping[str, Node], subscriptions: Sequence[Subscription]) -> list[str]:
-    feeders: dict[str, list[str]] = {name: [] for name in nodes}
-    for each in subscriptions:
-        feeders[each.bolt].append(each.source)
-    try:
-        ordered = list(TopologicalSorter(feeders).static_order())
-    except CycleError as error:
-        loop = " -> ".join(error.args[1])
-        raise TopologyError(f"The bolts form a loop, {loop}: remove one of its inputs.") from None
-    depths: dict[str, int] = {}
-    for name in ordered:
-        depths[name] = max((depths[feeder] + 1 for feeder in feeders[name]), default=0)
-        if depths[name] > MAX_BOLTS_IN_A_ROW:
-            raise TopologyError(
-                f"{nodes[name]} comes after {MAX_BOLTS_IN_A_ROW} bolts in a row: merge some."
-            )
-    return ordered

@@ -1,4 +1,4 @@
-"""The configuration keys that the runtime acts on."""
+"""The configuration keys that the runtime acts on, and their validation."""
 
 import json
 import math
@@ -19,9 +19,9 @@ CHECKPOINT_INTERVAL = "rainband.checkpoint.secs"
 BATCH_SIZE = "rainband.batch.size"
 TASKS = "rainband.tasks"
 PANELS = "dashboard.panels"
-"""A flow lists its panels there."""
+"""The key under which a job lists its `Panel`s."""
 PANELS_OUTLIVE_INPUT = "dashboard.outlives.input"
-"""If true, a flow that has panels goes on answering them when its input has ended."""
+"""If true, a flow that has panels keeps serving them after its input has ended."""
 
 _DURATIONS = {
     TIMEOUT: "timeout_secs",
@@ -53,21 +53,21 @@ class RuntimeSettings:
 
     @classmethod
     def read(cls, config: Mapping[str, Any], owner: str) -> "RuntimeSettings":
-        """Pick the runtime's settings out of a configuration. `owner` is named in errors."""
-        chosen: dict[str, Any] = {}
+        """Validate a config and return the runtime's settings. Errors name `owner`."""
+        fields: dict[str, Any] = {}
         for key, value in config.items():
             _check_json(key, value, owner)
             if field := _DURATIONS.get(key) or _COUNTS.get(key):
                 if value is not None:
-                    chosen[field] = _positive(key, value, owner)
-            elif meant := get_close_matches(key, [*_DURATIONS, *_COUNTS], n=1, cutoff=0.93):
-                raise TopologyError(f"{owner} sets the unknown key {key!r}: write {meant[0]!r}.")
+                    fields[field] = _positive(key, value, owner)
+            elif similar := get_close_matches(key, [*_DURATIONS, *_COUNTS], n=1, cutoff=0.93):
+                raise TopologyError(f"{owner} sets the unknown key {key!r}: write {similar[0]!r}.")
             elif key.startswith("rainband."):
                 known = ", ".join(
                     key for key in _COUNTS | _DURATIONS if key.startswith("rainband.")
                 )
                 raise TopologyError(f"{owner} sets the unknown key {key!r}: use one of {known}.")
-        return cls(**chosen)
+        return cls(**fields)
 
 
 def _check_json(key: object, value: object, owner: str) -> None:
@@ -83,9 +83,9 @@ def _check_json(key: object, value: object, owner: str) -> None:
 
 
 def _positive(key: str, value: Any, owner: str) -> float:
-    types, wanted = ((int,), "whole number") if key in _COUNTS else ((int, float), "number")
+    types, expected = ((int,), "whole number") if key in _COUNTS else ((int, float), "number")
     if type(value) not in types or not 0 < value < math.inf:
-        raise TopologyError(f"{owner} sets {key!r} to {value!r}: use a {wanted} above zero.")
+        raise TopologyError(f"{owner} sets {key!r} to {value!r}: use a {expected} above zero.")
     number: float = value
     return number
 
@@ -94,12 +94,12 @@ PANEL_KINDS = ("table", "line", "counter", "stories", "posts")
 
 
 class Panel(NamedTuple):
-    """The dashboard fills it by calling a function: with "" for what it shows by default."""
+    """A job's dashboard panel. The dashboard calls `function`, with "" for the default view."""
 
     name: str
     title: str
     kind: str
-    """How the page draws it: one of `PANEL_KINDS`."""
+    """How the page draws the panel: one of `PANEL_KINDS`."""
     function: str
     every_secs: float
-    """How often it is asked for, while anyone is looking."""
+    """How often the function is called while the panel has viewers."""

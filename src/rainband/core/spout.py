@@ -1,4 +1,4 @@
-"""Spouts bring tuples into a topology."""
+"""`Spout` and its subclasses: the components that bring tuples into a topology."""
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
@@ -14,15 +14,17 @@ if TYPE_CHECKING:
 
 
 class StandbyReason(Enum):
-    """Why the embedded engine wants no tuples."""
+    """Why the embedded engine has stopped calling `next_tuple`."""
 
     PAUSE = auto()
     STOP = auto()
     HAND_OVER = auto()
-    """Other workers are to go on from here."""
+    """The job is being rescaled, and new workers will resume from here."""
 
 
 class SpoutRuntime(Protocol):
+    """The interface between a spout and the task that runs it."""
+
     calls: CallDispatcher
     counts: "Counts"
     meter: "Meter"
@@ -36,23 +38,23 @@ class SpoutRuntime(Protocol):
     def wake(self) -> None: ...
     def abandon(self) -> None: ...
     def now(self) -> float: ...
-    def dead_letter(self, letter: "DeadLetter") -> None: ...
+    def dead_letter(self, dead_letter: "DeadLetter", /) -> None: ...
 
 
 class Spout(Component):
     """A source of tuples. An exception from any of its methods stops the job."""
 
     max_fails: ClassVar[int] = 3
-    """How often a tuple that fails alone is retried before it becomes a dead letter."""
+    """How many times a tuple that fails alone is retried before it becomes a dead letter."""
     idle_secs: float = 0.01
     """The longest pause between calls of an idle `next_tuple`, on the embedded engine."""
     functions: ClassVar[Sequence[str]] = ()
-    """Those whose calls it takes. A `Function` takes those of its own name."""
+    """The functions whose calls this spout serves. A `Function` serves the one with its name."""
 
     _runtime: SpoutRuntime
 
     def next_tuple(self) -> None:
-        """Emit what is ready, if anything, and return. Blocking here holds up the topology."""
+        """Emit what is ready, if anything, and return. Blocking here stalls the topology."""
         raise NotImplementedError
 
     def emit(
@@ -63,7 +65,7 @@ class Spout(Component):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> list[int] | None:
-        """Send one value for each of the stream's fields.
+        """Emit a tuple, with a value for each of the stream's fields.
 
         With a `tup_id`, the tuple is delivered at least once and ends in `ack` or `fail`.
         Without one it is sent once, and a failure goes straight to the dead letters.
@@ -76,7 +78,7 @@ class Spout(Component):
         self._runtime.reject(record, reason)
 
     def done(self) -> None:
-        """Say that there is no more input. `next_tuple` is not called again."""
+        """Signal that there is no more input. `next_tuple` is not called again."""
         self._runtime.done()
 
     def wake(self) -> None:
@@ -89,8 +91,8 @@ class Spout(Component):
     def fail(self, tup_id: Any) -> None:
         """Called when the tuple timed out or failed alone. By default it is replayed.
 
-        An override takes that decision over: it replays the tuple by calling `super().fail` or
-        by emitting the same id again, and drops it by doing neither.
+        An override decides for itself. To replay the tuple, call `super().fail` or emit the same
+        id again. To drop the tuple, do neither.
         """
         self._runtime.replay()
 
@@ -100,12 +102,12 @@ class Spout(Component):
     def deactivate(self) -> None:
         """Called when the job is paused or asked to stop. Acks and failures still arrive."""
 
-    def _stand_by(self, order: StandbyReason) -> None:
-        """Called in place of `next_tuple`, for the sake of a flow's coordinator."""
+    def _stand_by(self, reason: StandbyReason, /) -> None:
+        """Called instead of `next_tuple` while no input is wanted. A flow's coordinator uses it."""
 
 
 class ReliableSpout(Spout):
-    """A spout that refuses to emit a tuple which it could not replay."""
+    """A spout that requires an id for every tuple, so that every tuple can be replayed."""
 
     def emit(
         self,
@@ -121,7 +123,7 @@ class ReliableSpout(Spout):
 
 
 class Function(Spout):
-    """A spout that emits a tuple for each call of the function that has its name.
+    """A DRPC spout: emits a tuple for each call to the function that has the spout's name.
 
     Some bolt downstream must call `reply` with the tuple's `request` before the tuple's tree is
     complete. Calls are never replayed: an error or a timeout goes to the caller.

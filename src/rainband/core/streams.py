@@ -1,4 +1,4 @@
-"""Streams, and the tuples that flow along them."""
+"""`Stream` and `Tuple`, and fast constructors for tuples and their values."""
 
 from collections import namedtuple
 from collections.abc import Callable, Sequence
@@ -36,25 +36,30 @@ class Tuple(NamedTuple):
 TICK = Tuple(id=-1, component="__system", stream="__tick", task=-1, values=())
 
 
-class _Plain(tuple[Any, ...]):
-    """As a named tuple's first base, it lets a subclass be made as a tuple is: from one iterable.
+class _FromIterable(tuple[Any, ...]):
+    """As the first base of a named tuple's subclass, lets it be built from one iterable.
 
-    That runs no Python code, and every tuple that a bolt gets is made so.
+    That constructor runs no Python code. Every tuple that a bolt receives is built this way.
     """
 
     __slots__ = ()
 
 
-def _quick_to_make(named: Any, name: str, reduce: Callable[[Any], object]) -> Any:
+def _with_fast_constructor(named: Any, name: str, reduce: Callable[[Any], object]) -> Any:
     members = {"__slots__": (), "__new__": tuple.__new__, "__reduce__": reduce}
-    return type(name, (_Plain, named), members)
+    return type(name, (_FromIterable, named), members)
 
 
-tuple_from: Callable[[Row], Tuple] = _quick_to_make(Tuple, "Tuple", lambda tup: (Tuple, (*tup,)))
+tuple_from: Callable[[Row], Tuple] = _with_fast_constructor(
+    Tuple, "Tuple", lambda tup: (Tuple, (*tup,))
+)
 
 
 def values_class(stream: Stream) -> Any:
-    """Makes named tuples of a stream's values. A field that is no identifier has only its index."""
+    """Return the named tuple class for a stream's values.
+
+    A field whose name is not an identifier can be read only by index.
+    """
     return _values_class(tuple(stream.fields))
 
 
@@ -62,7 +67,9 @@ def values_class(stream: Stream) -> Any:
 def _values_class(fields: tuple[str, ...]) -> Any:
     # Pickle cannot import a class made at run time, and bolts do pass `tup.values` on.
     named = namedtuple("named", fields, rename=True)  # type: ignore[misc]
-    return _quick_to_make(named, "Values", lambda values: (_rebuild_values, (fields, (*values,))))
+    return _with_fast_constructor(
+        named, "Values", lambda values: (_rebuild_values, (fields, (*values,)))
+    )
 
 
 def _rebuild_values(fields: tuple[str, ...], row: Row) -> Any:

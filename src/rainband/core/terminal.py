@@ -1,4 +1,4 @@
-"""Text for a terminal."""
+"""Formats text for a terminal: truncation, escaping, counts and tables."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 # Controls other than tab and newline, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-# They can reorder a line. Their author saw nothing in their place, so they leave no trace.
+# Bidirectional controls can reorder a line. They are invisible, so they are dropped, not replaced.
 _DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
@@ -16,7 +16,7 @@ def shortened(text: str, characters: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that can only be read: it cannot move the cursor or talk to the terminal."""
+    """Return the text without characters that could move the cursor or control the terminal."""
     return _UNSAFE.sub("\ufffd", _DIRECTION_MARKS.sub("", text))
 
 
@@ -25,7 +25,7 @@ def count_of(number: int, noun: str) -> str:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column is flush left, and the others flush right."""
+    """Print a table, with the first column aligned left and the others aligned right."""
     lines = [titles, *([f"{c:,}" if type(c) is int else str(c) for c in row] for row in rows)]
     first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
     for name, *cells in lines:
@@ -33,5 +33,5 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def discard_output() -> None:
-    """For when its reader has gone. Otherwise Python would complain again on its way out."""
+    """Redirect stdout to the null device after a broken pipe, so Python doesn't fail at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""Blocking work for an event loop."""
+"""Runs blocking work for an event loop, in a daemon thread."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""How a topology is declared. `plan` checks the declaration."""
+"""What an engine can run: a `Topology`, or a `TopologyFactory` such as a flow."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -7,12 +7,9 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from pickle import PicklingError
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from rainband.core.errors import UsageError
-
-if TYPE_CHECKING:
-    pass
 
 
 class Topology:
@@ -25,45 +22,49 @@ class Topology:
 
 
 PROGRESS_METRIC = "records committed"
-"""A metric. While it grows, restarts are doing some good."""
+"""While this metric grows, a job that keeps restarting is still making progress."""
 INPUT_ENDED_METRIC = "input ended"
-"""A metric of a flow that outlives its input. It is true once the last results are written."""
+"""Reported by a flow that outlives its input: true once the last results are written."""
 
 
 class Placement(NamedTuple):
+    """Where and how a job is about to run."""
+
     state: str | None
     workers: int
     dead_letter_file: str | None
-    """None on a cluster, where each worker has its own."""
+    """A path or URL. None on a cluster, where each worker has its own file."""
     is_awaited: bool = True
-    """Whether the user's machine waits for the end, and so can collect results."""
+    """Whether the submitting machine waits for the job to end, and so can collect results."""
 
 
 class TopologyFactory(ABC):
+    """The engines' view of a flow: builds a topology once its placement is known."""
+
     name: str
 
     @abstractmethod
     def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
-        """Check that it can run there, and return the config of this one run."""
+        """Check that the job can run with this placement, and return the config for this run."""
 
     @abstractmethod
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
-        """Every worker calls this, with what `configure` returned."""
+        """Build the topology. Every worker calls this, with the result of `configure`."""
 
     @abstractmethod
     def running(self, config: Mapping[str, Any]) -> AbstractContextManager[None]:
-        """Entered around an embedded run."""
+        """Return a context manager that the embedded engine enters for the whole run."""
 
     @abstractmethod
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
-        """Those that must travel to a cluster."""
+        """Return the input files that must be shipped to a cluster."""
 
     @abstractmethod
     def collect(self, config: Mapping[str, Any]) -> None:
-        """Fetch the results of a run on a cluster, which has finished and been removed."""
+        """Fetch the results of a cluster run, after the topology has finished and been removed."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By name, as a class is: workers import it, so its functions need not be pickled."""
+        """Pickle by name. Workers import the flow, so its functions need not be picklable."""
         for name, module in reversed(list(sys.modules.items())):
             for attribute, value in list(getattr(module, "__dict__", {}).items()):
                 if value is self:
@@ -76,13 +77,13 @@ Runnable = type[Topology] | TopologyFactory
 
 def refuse_state(state: object) -> None:
     if state is not None:
-        raise UsageError("Only a Flow keeps state, and this is a Topology: leave the state out.")
+        raise UsageError("Only a Flow keeps state, and this is a Topology: omit the state option.")
 
 
 def _import_factory(module: str, attribute: str) -> Any:
-    if (blueprint := getattr(import_module(module), attribute, None)) is None:
+    if (factory := getattr(import_module(module), attribute, None)) is None:
         raise UsageError(
             f"Workers import the flow, but found no {attribute!r}: define it outside "
             'if __name__ == "__main__".'
         )
-    return blueprint
+    return factory

@@ -1,4 +1,8 @@
-"""TODO: say what this package holds."""
+"""One interface to local files and files on HDFS.
+
+A `Location` has the common methods of `Path`, and an open file has those of `LocalFile`. The
+functions here cover the remaining differences, so that callers need not check which they have.
+"""
 
 import glob
 import os
@@ -21,48 +25,54 @@ Stat: TypeAlias = os.stat_result | FileStatus
 
 
 def locate(name: PathOrUrl) -> Location:
-    """A path or URL, as a user gives it. In a URL nothing is escaped, as for `hdfs dfs`."""
-    place = name if isinstance(name, HdfsPath) else parse_location(os.fspath(name))
-    return place.expanduser() if isinstance(place, Path) else place
+    """Return the location for a user's path or URL. As in `hdfs dfs`, URLs have no escapes."""
+    location = name if isinstance(name, HdfsPath) else parse_location(os.fspath(name))
+    return location.expanduser() if isinstance(location, Path) else location
 
 
 def parse_location(name: str) -> Location:
-    """For a name that was found or stored, where "~" is just a letter."""
+    """Like `locate`, but for a name that was listed or stored: "~" is not expanded."""
     return HdfsPath(*parse_url(name)) if is_url(name) else Path(name)
 
 
 def local_path(name: PathOrUrl, what: str) -> Path:
+    """Return a local path, or raise if `name` is a URL. `what` is the error's subject."""
     if isinstance(name, HdfsPath) or is_url(os.fspath(name)):
         raise UsageError(f"{what} cannot be at a URL: give a local path.")
     return Path(name).expanduser()
 
 
-def path_for_cluster(place: Location) -> str:
-    """Only a file with a relative path travels there. Workers read HDFS for themselves."""
-    return Path(os.path.relpath(place)).as_posix() if isinstance(place, Path) else str(place)
+def path_for_cluster(location: Location) -> str:
+    """Return the name that workers should use.
+
+    A local path becomes relative, since only such files are shipped. Workers read HDFS directly.
+    """
+    return (
+        Path(os.path.relpath(location)).as_posix() if isinstance(location, Path) else str(location)
+    )
 
 
-def open_to_read(place: Location) -> ReadableFile:
-    return open_local(place) if isinstance(place, Path) else place.open_raw()
+def open_to_read(location: Location) -> ReadableFile:
+    return open_local(location) if isinstance(location, Path) else location.open_raw()
 
 
-def open_to_write(place: Location) -> WritableFile:
-    """For `write_at`. The file must exist."""
-    return open_local(place, "r+") if isinstance(place, Path) else place.open_to_extend()
+def open_to_write(location: Location) -> WritableFile:
+    """Open an existing file for `write_at`."""
+    return open_local(location, "r+") if isinstance(location, Path) else location.open_to_extend()
 
 
-def open_to_append(place: Location) -> WritableFile:
-    """For `append`. A new file is its owner's alone."""
-    if isinstance(place, Path):
-        return open_local(place, "a+")
-    place.touch(0o600)
-    return place.open_to_extend()
+def open_to_append(location: Location) -> WritableFile:
+    """Open a file for `append`. A new file is accessible only to its owner."""
+    if isinstance(location, Path):
+        return open_local(location, "a+")
+    location.touch(0o600)
+    return location.open_to_extend()
 
 
-def sync(place: Location) -> None:
-    """Wait until a file, or a folder's list of names, is safe. On HDFS it always is."""
-    if isinstance(place, Path):
-        sync_path(place)
+def sync(location: Location) -> None:
+    """Make a file, or a folder's entries, durable. On HDFS they always are."""
+    if isinstance(location, Path):
+        sync_path(location)
 
 
 def is_same_file(one: Stat, other: Stat) -> bool:
@@ -70,13 +80,13 @@ def is_same_file(one: Stat, other: Stat) -> bool:
 
 
 def is_alias(one: Location, other: Location) -> bool:
-    """Whether both lead to one file, as when a NameNode is called by two names."""
+    """Return whether both locations are one file, as when a NameNode has two host names."""
     with suppress(OSError):
         return one.name == other.name and is_same_file(one.stat(), other.stat())
     return False
 
 
-# The rest take text, since followed folders are looked through often and `Path` is slow.
+# The next functions use strings, since followed folders are scanned often and `Path` is slow.
 
 
 def real_path(name: str) -> str:
@@ -84,7 +94,7 @@ def real_path(name: str) -> str:
 
 
 def stat_or_none(name: str) -> Stat | None:
-    """None if nothing is to be found there."""
+    """Return the file's status, or None if the file cannot be found."""
     if is_url(name):
         with suppress(FileNotFoundError, NotADirectoryError):
             return parse_location(name).stat()
@@ -95,12 +105,15 @@ def stat_or_none(name: str) -> Stat | None:
 
 
 def glob_stats(pattern: str) -> dict[str, Stat | None]:
-    """Wildcards pass over hidden names, and on HDFS over Hadoop's own, such as _SUCCESS."""
+    """Return the status of each file that matches the pattern, by name.
+
+    Wildcards skip hidden names, and on HDFS also Hadoop's own files, such as _SUCCESS.
+    """
     if not is_url(pattern):
         return {name: stat_or_none(name) for name in glob.iglob(pattern, recursive=True)}  # noqa: PTH207
     namenode, path = parse_url(pattern)
-    found = (HdfsPath(namenode, path) / "/").search(str(path).lstrip("/"), _is_data)
-    return {str(each): status for each, status in found}
+    found = (HdfsPath(namenode, path) / "/").search(str(path).lstrip("/"), _is_data_file)
+    return {str(match): status for match, status in found}
 
 
 def inodes_in(folder: Location) -> dict[str, int]:
@@ -110,5 +123,5 @@ def inodes_in(folder: Location) -> dict[str, int]:
         return {entry.path: entry.inode() for entry in entries}
 
 
-def _is_data(name: str) -> bool:
+def _is_data_file(name: str) -> bool:
     return not (name.startswith((".", "_")) or name.endswith("._COPYING_"))

@@ -1,4 +1,4 @@
-"""What local files need, and `open` does not do."""
+"""Local files: positional reads and writes, owner-only permissions, and fsync."""
 
 import io
 import os
@@ -8,7 +8,7 @@ from typing import IO, Literal
 
 
 class LocalFile(io.FileIO):
-    """It has the methods of a file on HDFS, so that readers and writers need not know which."""
+    """A local file with the same methods as `HdfsFile`, so that callers can use either."""
 
     def stat(self) -> os.stat_result:
         return os.fstat(self.fileno())
@@ -16,10 +16,10 @@ class LocalFile(io.FileIO):
     poll = stat
 
     def read_at(self, offset: int, size: int) -> bytes:
-        """It leaves the file's position where it was."""
+        """Read at an offset, without moving the file's position."""
         if sys.platform != "win32":
             return os.pread(self.fileno(), size, offset)
-        position = self.tell()  # Windows has no such call.
+        position = self.tell()  # Windows has no pread.
         try:
             self.seek(offset)
             return self.read(size)
@@ -31,7 +31,7 @@ class LocalFile(io.FileIO):
         self._write_all(data)
 
     def append(self, data: bytes) -> None:
-        """It must have been opened for appending."""
+        """Append and fsync. The file must have been opened for appending."""
         self._write_all(data)
         self.sync()
 
@@ -39,7 +39,10 @@ class LocalFile(io.FileIO):
         os.fsync(self.fileno())
 
     def on_disk(self) -> IO[bytes]:
-        """Polars uses the descriptor only of Python's own kinds of file, and loads others whole."""
+        """Return a built-in file object for the same descriptor.
+
+        Polars uses the descriptor only of Python's own file types, and loads other files whole.
+        """
         self.seek(0)
         return open(self.fileno(), "rb", closefd=False)
 
@@ -50,7 +53,7 @@ class LocalFile(io.FileIO):
 
 
 def open_local(path: Path, mode: Literal["r", "r+", "a+"] = "r") -> LocalFile:
-    """A file that this makes is its owner's alone. On Windows it has its folder's rights."""
+    """Open a file. A new one is owner-only, except on Windows, where it inherits permissions."""
     if sys.platform == "win32":
         from rainband.fs.windows import open_shared
 
@@ -59,13 +62,14 @@ def open_local(path: Path, mode: Literal["r", "r+", "a+"] = "r") -> LocalFile:
 
 
 def owner_only(path: str, flags: int) -> int:
-    """An opener for a file that holds users' data."""
+    """An `opener` that creates files with mode 0600, for users' data."""
     return os.open(path, flags, 0o600)
 
 
 def sync_path(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    is_windows = sys.platform == "win32"  # It syncs only what is open for writing, so no folder.
+    """Fsync a file or a folder."""
+    # Windows syncs only what is open for writing, which a folder cannot be.
+    is_windows = sys.platform == "win32"
     if is_windows and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)

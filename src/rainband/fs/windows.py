@@ -1,4 +1,4 @@
-"""Opens a file on Windows so that it behaves as it does elsewhere."""
+"""Opens a file on Windows with POSIX sharing semantics."""
 
 import ctypes
 import os
@@ -22,7 +22,7 @@ _create_file.argtypes = [
 
 
 def open_shared(path: str, flags: int) -> int:
-    """An opener. The file can be renamed while it is open, and many can append to it at once."""
+    """An `opener` for a file that can be renamed while open, and appended to concurrently."""
     access = _READ | (_APPEND if flags & os.O_APPEND else _WRITE if flags & os.O_RDWR else 0)
     if_missing = _OPEN_ALWAYS if flags & os.O_CREAT else _OPEN_EXISTING
     name = os.fspath(path)

@@ -1,4 +1,4 @@
-"""Where flows keep their state."""
+"""State stores, which hold a flow's checkpoints, and the codec for their values."""
 
 import re
 from pathlib import Path
@@ -7,19 +7,19 @@ from rainband.core.errors import UsageError
 from rainband.state.store import Store
 
 
-def is_folder(place: str) -> bool:
-    """A URL is not one, even if it is mistyped, and neither is HOST:PORT."""
-    return bool(place) and not re.match(r"[\w+]{2,}:/|[\w.-]+:\d+(/|$)", place)
+def is_folder(location: str) -> bool:
+    """Return whether the location is a folder, and not HOST:PORT or a URL, even a mistyped one."""
+    return bool(location) and not re.match(r"[\w+]{2,}:/|[\w.-]+:\d+(/|$)", location)
 
 
-def open_store(place: str, flow: str, *, waits_for_disk: bool = True) -> Store:
-    """`place` is a folder or a Redis URL. Nothing is touched until the store is used."""
-    if place.startswith(("redis://", "rediss://")):
+def open_store(location: str, flow: str, *, waits_for_disk: bool = True) -> Store:
+    """Return the store for a folder or a Redis URL. No I/O happens until the store is used."""
+    if location.startswith(("redis://", "rediss://")):
         from rainband.state.redis import RedisStore
 
-        return RedisStore(place, flow)
-    if not is_folder(place):
+        return RedisStore(location, flow)
+    if not is_folder(location):
         raise UsageError("Give the state as a folder, or as redis://HOST:PORT.")
     from rainband.state.sqlite import SqliteStore
 
-    return SqliteStore(Path(place), waits_for_disk=waits_for_disk)
+    return SqliteStore(Path(location), waits_for_disk=waits_for_disk)

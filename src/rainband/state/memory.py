@@ -1,4 +1,4 @@
-"""A store that lasts as long as its object, for tests."""
+"""An in-memory store, for tests."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from rainband.state.store import Content, FencedError, Store
 
 
 class MemoryStore(Store):
-    """All tasks share the one instance, so it has no other run to keep out."""
+    """All tasks share one instance, so `acquire` has no other run to lock out."""
 
     def __init__(self) -> None:
         self.epoch = 0

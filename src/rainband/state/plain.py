@@ -1,7 +1,7 @@
-"""Plain data as bytes.
+"""The codec for state: serializes plain data with a restricted pickle.
 
-The notation is pickle's protocol 5, which keeps a tuple from a list and is quick. But it may name
-only the types listed here, so loading imports none of the user's modules and calls no other code.
+The encoding is pickle's protocol 5, which is fast and distinguishes tuples from lists. Only the
+types listed here are allowed, so loading imports none of the user's modules and runs no other code.
 """
 
 import io
@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from rainband.core.errors import UsageError
-from rainband.state.records import fields_of, module_of, record, stray_attribute
+from rainband.state.records import fields_of, module_of, record, undeclared_attribute
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ _ADVICE = (
     "a module"
 )
 _ARRAY_KINDS = "biufcmMSU"
-_UNCHANGING = {type(None), bool, int, float, str, bytes}
+_IMMUTABLE = {type(None), bool, int, float, str, bytes}
 
 
 class NotPlainError(UsageError):
@@ -52,40 +52,40 @@ def load(content: bytes) -> Any:
 
 
 def load_each(content: bytes) -> Iterator[Any]:
-    """For several results of `dump`, one after another."""
+    """Yield the values from several concatenated results of `dump`."""
     file = io.BytesIO(content)
     while file.tell() < len(content):
         yield _load_next(file)
 
 
 def snapshot(value: T) -> Callable[[], T]:
-    """A function that returns the value as it is now, whatever is done to it later."""
-    if type(value) in _UNCHANGING:
+    """Return a function that returns the value as it is now, even if it is mutated later."""
+    if type(value) in _IMMUTABLE:
         return lambda: value
     content = dump(value)
     return lambda: load(content)
 
 
 def copy(value: T) -> T:
-    if type(value) in _UNCHANGING:
+    if type(value) in _IMMUTABLE:
         return value
     return shallow_copy(value) if _is_flat_dict(value) else snapshot(value)()
 
 
 def _is_flat_dict(value: Any) -> bool:
-    return type(value) is dict and _UNCHANGING.issuperset(map(type, (*value, *value.values())))
+    return type(value) is dict and _IMMUTABLE.issuperset(map(type, (*value, *value.values())))
 
 
 def array(dtype: str, shape: tuple[int, ...], content: bytes) -> Any:
-    """Saved data names this function, so it must keep its name and its module."""
-    numpy = import_module("numpy")  # Not a statement, or it would always go to Storm.
+    """Rebuild a NumPy array. Saved data refers to this function: do not rename or move it."""
+    numpy = import_module("numpy")  # An import statement would ship NumPy with every Storm job.
     if not numpy.dtype(dtype).itemsize:  # Empty text, which `frombuffer` refuses.
         return numpy.zeros(shape, dtype)[()]
     return numpy.frombuffer(content, dtype).reshape(shape).copy()[()]
 
 
-def _content_of(array: Any) -> Any:
-    """A buffer is saved as bytes are, and spares a copy."""
+def _array_buffer(array: Any) -> Any:
+    """Return the array's bytes, as a buffer if possible: that pickles alike, without a copy."""
     if array.ndim and array.flags.c_contiguous and array.dtype.kind in "biuf":
         return pickle.PickleBuffer(array)
     return array.tobytes()
@@ -107,11 +107,11 @@ class _PlainPickler(pickle.Pickler):
         if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
             if value.dtype.kind not in _ARRAY_KINDS:
                 raise NotPlainError(kind, f"its dtype is {value.dtype}, so call tolist()")
-            return array, (value.dtype.str, value.shape, _content_of(value))
+            return array, (value.dtype.str, value.shape, _array_buffer(value))
         if (fields := fields_of(value)) is None or "<locals>" in kind.__qualname__:
             raise NotPlainError(kind)
-        if stray := stray_attribute(value, fields):
-            raise NotPlainError(kind, f"declare its attribute {stray!r} as a field")
+        if extra := undeclared_attribute(value, fields):
+            raise NotPlainError(kind, f"declare its attribute {extra!r} as a field")
         return record, (module_of(kind), kind.__qualname__, fields)
 
 
@@ -125,7 +125,7 @@ class _PlainUnpickler(pickle.Unpickler):
 def _load_next(file: io.BytesIO) -> Any:
     try:
         return _PlainUnpickler(file).load()
-    except (UsageError, ImportError, MemoryError):  # No fault of the bytes.
+    except (UsageError, ImportError, MemoryError):  # These do not mean that the data is bad.
         raise
     except Exception as error:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Named tuples, dataclasses, msgspec structs and enums, as a class's name and its fields."""
+"""Saves named tuples, dataclasses, msgspec structs and enums as a class name and fields."""
 
 import dataclasses
 import sys
@@ -11,7 +11,7 @@ from rainband.core.errors import UsageError
 
 
 def record(module: str, name: str, fields: dict[str, Any]) -> Any:
-    """Saved data names this function, so it must keep its name and its module."""
+    """Rebuild a record. Saved data refers to this function: do not rename or move it."""
     # A file has one name when it is run, and another when it is imported.
     kind: Any = sys.modules.get(module) or sys.modules["__main__"]
     for part in name.split("."):
@@ -24,18 +24,22 @@ def record(module: str, name: str, fields: dict[str, Any]) -> Any:
             "longer defines: import the class there under that name, or use a new state."
         )
     if tuple(fields) != names:
-        for gone in fields.keys() - names:  # It may only have been renamed.
-            raise _changed(kind, f"has the field {gone!r}, which the class lacks", "put it back")
+        for removed in fields.keys() - names:  # It may only have been renamed.
+            raise _class_changed_error(
+                kind, f"has the field {removed!r}, which the class lacks", "put it back"
+            )
     try:
         return _instance(kind, names, fields)
     except (KeyError, TypeError):
         if not (added := [name for name in names if name not in fields]):
             raise
-        raise _changed(kind, f"lacks the fields {added}", "give them defaults") from None
+        raise _class_changed_error(
+            kind, f"lacks the fields {added}", "give them defaults"
+        ) from None
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """None if it is no record."""
+    """Return a record's fields by name, or None if the value is not a record."""
     if isinstance(value, Enum):
         # A new member changes the values that `auto` gives. Only a mix of flags has no name.
         is_named = value.name in type(value).__members__
@@ -44,10 +48,10 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return None if names is None else {name: getattr(value, name) for name in names}
 
 
-def stray_attribute(value: Any, fields: dict[str, Any]) -> str | None:
-    """One that the fields would not bring back."""
-    held: dict[str, Any] = {} if isinstance(value, Enum) else getattr(value, "__dict__", {})
-    for name in held.keys() - fields:
+def undeclared_attribute(value: Any, fields: dict[str, Any]) -> str | None:
+    """Return the name of an attribute that is not a field and so would be lost, or None."""
+    attributes: dict[str, Any] = {} if isinstance(value, Enum) else getattr(value, "__dict__", {})
+    for name in attributes.keys() - fields:
         is_cached = isinstance(getattr(type(value), name, None), cached_property)
         if not (is_cached or name.endswith("__")):
             return name
@@ -71,11 +75,13 @@ def _member(kind: type[Enum], name: str | None = None, value: object = None) -> 
     try:
         return kind(value) if name is None else kind[name]
     except (KeyError, ValueError):
-        raise _changed(kind, f"is {name or value}, which the class lacks", "put it back") from None
+        raise _class_changed_error(
+            kind, f"is {name or value}, which the class lacks", "put it back"
+        ) from None
 
 
 def _instance(kind: Any, names: tuple[str, ...], fields: dict[str, Any]) -> Any:
-    """Fields that were added since get their defaults. Only a struct's constructor is run."""
+    """Build an instance, with defaults for new fields. Only a struct's constructor is run."""
     if hasattr(kind, "_field_defaults"):
         return kind._make(map((kind._field_defaults | fields).__getitem__, names))
     if not hasattr(kind, "__dataclass_fields__"):
@@ -95,7 +101,7 @@ def _default(field: dataclasses.Field[Any]) -> Any:
     return field.default
 
 
-def _changed(kind: type, difference: str, remedy: str) -> UsageError:
+def _class_changed_error(kind: type, difference: str, remedy: str) -> UsageError:
     return UsageError(
         f"The state has a {kind.__qualname__} that {difference}: {remedy}, or use a new state."
     )

@@ -1,4 +1,4 @@
-"""How the store and the connectors reach a Redis: its URL, its password and its outages."""
+"""The Redis connection of the store and the connectors: URL, password, errors and retries."""
 
 import logging
 import os
@@ -17,27 +17,27 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PASSWORD_VARIABLE = "RAINBAND_REDIS_PASSWORD"
-PATIENCE_SECS = 60.0
+MAX_OUTAGE_SECS = 60.0
 RETRY_SECS = 0.2
-_CONNECT_SECS, _REPLY_SECS = 3, 15
+_CONNECT_TIMEOUT_SECS, _REPLY_TIMEOUT_SECS = 3, 15
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 class RedisUnavailableError(RainbandError):
-    """Redis did not answer, and may do so later. The request may have had its effect."""
+    """Redis did not respond, but may later. The request may have taken effect."""
 
 
 class RedisConnection:
-    """It connects at its first request, and again after `close`.
+    """Connects on the first request, and again after `close`.
 
     Args:
         url: redis://[USER:PASSWORD@]HOST[:PORT][/DB][?OPTION=VALUE], or rediss:// for TLS.
-        failure: What to raise when Redis refuses a request, or stays away.
-        own_options: Those that the URL may have for the caller, who finds them in `options`.
+        error_class: The exception to raise when Redis refuses a request or stays down.
+        own_options: Further URL options to accept. The caller reads them from `options`.
     """
 
     def __init__(
-        self, url: str, failure: type[RainbandError], own_options: Sequence[str] = ()
+        self, url: str, error_class: type[RainbandError], own_options: Sequence[str] = ()
     ) -> None:
         with requires_extra("redis"):
             import redis  # noqa: F401
@@ -60,9 +60,9 @@ class RedisConnection:
         if not self.options.keys() <= set(known):
             raise UsageError(f"This Redis URL can have only the options {', '.join(known)}.")
 
-        self.place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/{database}"
-        """For messages: it has no password."""
-        self._failure = failure
+        self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/{database}"
+        """The URL without its password, for messages."""
+        self._error_class = error_class
         self._password = unquote(parts.password or "")
         self._password_variable = self.options.get("password_env", PASSWORD_VARIABLE)
         self._settings: dict[str, Any] = {
@@ -75,54 +75,56 @@ class RedisConnection:
         }
         self._client: Redis | None = None
         self.has_answered = False
-        """Until it has, a Redis that cannot be reached is taken for a wrong address."""
+        """Until Redis has responded once, a connection error means a wrong address."""
 
     def check_for_cluster(self) -> None:
         if self._password:
             raise UsageError(
-                f"The password of {self.place} would travel to Storm: take it out of the URL, "
+                f"The password of {self.address} would travel to Storm: take it out of the URL, "
                 f"and set {self._password_variable} here and for each Supervisor."
             )
 
     def run(self, script: str, keys: Sequence[str], *arguments: bytes | str | int) -> Any:
-        """Run a Lua script that is safe to repeat, as `execute` does."""
+        """Run an idempotent Lua script, with the retries of `execute`."""
         return self.execute(lambda client: client.eval(script, len(keys), *keys, *arguments))
 
     def execute(self, request: Callable[["Redis"], T]) -> T:
-        """Make a request that is safe to repeat, and wait out an outage."""
+        """Make an idempotent request, and retry it during an outage."""
         deadline = None
         while True:
             try:
                 return self.execute_once(request)
             except RedisUnavailableError as error:
                 if deadline is None:
-                    deadline = time.monotonic() + PATIENCE_SECS
-                    log.warning("%s Trying again for up to %.0f s.", error, PATIENCE_SECS)
+                    deadline = time.monotonic() + MAX_OUTAGE_SECS
+                    log.warning("%s Trying again for up to %.0f s.", error, MAX_OUTAGE_SECS)
                 elif time.monotonic() > deadline:
-                    raise self._failure(
-                        f"{error} It has been away for {PATIENCE_SECS:.0f} s: see that it is "
+                    raise self._error_class(
+                        f"{error} It has been down for {MAX_OUTAGE_SECS:.0f} s: check that it is "
                         "running and that its disk is not full, and run again."
                     ) from None
             time.sleep(RETRY_SECS)
 
     def execute_once(self, request: Callable[["Redis"], T]) -> T:
-        """Raises `RedisUnavailableError` in an outage."""
+        """Make a request. Raises `RedisUnavailableError` during an outage."""
         from redis import exceptions
 
         try:
             answer = request(self._connect())
         except exceptions.AuthenticationError:
-            raise self._failure(
-                f"Redis at {self.place} did not accept the password, or the lack of one: "
+            raise self._error_class(
+                f"Redis at {self.address} refused the password, or requires one: "
                 f"check the URL and {self._password_variable}."
             ) from None
         except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
-            problem = f"Cannot reach Redis at {self.place} ({self._quote(error)})."
+            problem = f"Cannot reach Redis at {self.address} ({self._redact(error)})."
             if self.has_answered or isinstance(error, exceptions.BusyLoadingError):
                 raise RedisUnavailableError(problem) from None
-            raise self._failure(f"{problem} Check the address, and that it is running.") from None
+            raise self._error_class(
+                f"{problem} Check the address, and that it is running."
+            ) from None
         except exceptions.RedisError as error:
-            raise self._explain(error) from None
+            raise self._translate(error) from None
         self.has_answered = True
         return answer
 
@@ -142,28 +144,30 @@ class RedisConnection:
                 password=self._find_password(),
                 protocol=2,
                 retry=Retry(NoBackoff(), 0),
-                socket_connect_timeout=_CONNECT_SECS,
-                socket_timeout=_REPLY_SECS,
+                socket_connect_timeout=_CONNECT_TIMEOUT_SECS,
+                socket_timeout=_REPLY_TIMEOUT_SECS,
             )
         return self._client
 
     def _find_password(self) -> str | None:
         return self._password or os.environ.get(self._password_variable) or None
 
-    def _quote(self, error: Exception) -> str:
-        """Redis repeats the arguments of a command that it does not know, even AUTH's."""
+    def _redact(self, error: Exception) -> str:
+        """Return the error's text without the password, which Redis echoes if AUTH is unknown."""
         text = str(error).partition(" script: ")[0].rstrip(". ")
         password = self._find_password()
         return text.replace(password, "***") if password else text
 
-    def _explain(self, error: Exception) -> RainbandError:
-        text, subject = self._quote(error), f"Redis at {self.place}"
+    def _translate(self, error: Exception) -> RainbandError:
+        text, subject = self._redact(error), f"Redis at {self.address}"
         if text.startswith("BUSY "):
             return RedisUnavailableError(f"{subject} is busy with a script.")
         if "used memory > 'maxmemory'" in text:
-            return self._failure(f"{subject} is out of memory: raise its maxmemory, and run again.")
-        if "MISCONF" in text:
-            return self._failure(
-                f"{subject} cannot write to its disk, which may be full: mend that, and run again."
+            return self._error_class(
+                f"{subject} is out of memory: raise its maxmemory, and run again."
             )
-        return self._failure(f"{subject} refused a request: {text}.")
+        if "MISCONF" in text:
+            return self._error_class(
+                f"{subject} cannot write to its disk, which may be full: fix that, and run again."
+            )
+        return self._error_class(f"{subject} refused a request: {text}.")

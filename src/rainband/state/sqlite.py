@@ -1,6 +1,6 @@
-"""The store for one machine: a SQLite database in a folder.
+"""The store for one machine: a SQLite database in a folder, with a file for each large value.
 
-A value that is text is the name of the file that has its bytes.
+In the table `entries`, a value of type text is the name of the file that holds the bytes.
 """
 
 import os
@@ -25,22 +25,141 @@ from rainband.state.store import (
     verify_checksum,
 )
 
-_BUSY_SECS = 120
+_BUSY_TIMEOUT_SECS = 120
+_LOCK_TIMEOUT_SECS = 1.5
+"""The workers of a run that was killed a moment ago may still be exiting."""
+_LARGE_BYTES = 256 << 10
+# The table `attempt` holds the current epoch.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, checksum BLOB, value BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS claims (name TEXT PRIMARY KEY, token TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS attempt AS SELECT 0 AS number;
+"""
+_SELECT_FILES = "SELECT value FROM entries WHERE typeof(value) = 'text'"
+
+
+class SqliteStore(Store):
+    """With `waits_for_disk=False`, a write survives a process crash but not a power loss."""
+
+    def __init__(self, folder: Path, *, waits_for_disk: bool = True) -> None:
+        self._folder = folder
+        self._database = Database(folder / "state.db", "FULL" if waits_for_disk else "NORMAL")
+        self._large = _LargeValues(folder, waits_for_disk=waits_for_disk)
+        self._lock: sqlite3.Connection | None = None
+
+    def acquire(self, run: str) -> None:
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"{self._folder} cannot be a folder for the state: {error.strerror}."
+            ) from None
+        # The OS releases this lock when the process ends, so it needs no expiry.
+        with self._database.translating_errors():
+            self._lock = _connect(self._folder / "lock", _LOCK_TIMEOUT_SECS)
+            try:
+                self._lock.execute("PRAGMA journal_mode = OFF")
+                self._lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                raise StateInUseError(str(self._folder)) from None
+        self._database.prepare(_SCHEMA)
+
+    def next_epoch(self) -> int:
+        with self._database.transaction() as connection:
+            connection.execute("DELETE FROM claims")
+            connection.execute("UPDATE attempt SET number = number + 1")
+            # The writers of unreferenced files are dead, or now fenced off.
+            self._large.remove_all_except(name for (name,) in connection.execute(_SELECT_FILES))
+            return self._epoch()
+
+    def claim(self, epoch: int, name: str, token: str) -> bool:
+        with self._database.transaction() as connection:
+            if epoch != self._epoch():
+                return False
+            connection.execute("INSERT OR IGNORE INTO claims VALUES (?, ?)", (name, token))
+            query = "SELECT * FROM claims WHERE name = ? AND token = ?"
+            return bool(connection.execute(query, (name, token)).fetchall())
+
+    def write(
+        self, epoch: int, values: Mapping[str, Content], removed: Collection[str] = ()
+    ) -> None:
+        with self._database.translating_errors():
+            large = (name for name, value in values.items() if len(value) >= _LARGE_BYTES)
+            files = {name: self._large.add(values[name]) for name in large}
+            entries = {
+                name: (name, checksum_of(name, value), files.get(name, value))
+                for name, value in values.items()
+            }
+            try:
+                self._large.remove(self._change(epoch, entries, removed))
+            except FencedError:
+                self._large.remove(files.values())
+                raise
+
+    def read(self, names: Sequence[str]) -> list[bytes | None]:
+        with self._database.transaction("DEFERRED"), suppress(FileNotFoundError):
+            return list(map(self._read, names))
+        # A writer has just removed a file. Keep writers out this time.
+        with self._database.transaction():
+            return list(map(self._read, names))
+
+    def names(self, prefix: str) -> list[str]:
+        query = "SELECT name FROM entries WHERE name >= ? AND name < CAST(? AS TEXT) ORDER BY name"
+        upper_bound = prefix.encode() + b"\xff"  # This byte never occurs in UTF-8.
+        return [name for (name,) in self._database.select(query, prefix, upper_bound)]
+
+    def scrub(self) -> None:
+        self._database.scrub()
+
+    def close(self) -> None:
+        self._database.close()
+        if self._lock:
+            self._lock.close()
+
+    def _read(self, name: str) -> bytes | None:
+        query = "SELECT checksum, value FROM entries WHERE name = ?"
+        for checksum, value in self._database.select(query, name):
+            content = self._large.read(value) if isinstance(value, str) else value
+            return verify_checksum(name, content, checksum)
+        return None
+
+    def _change(
+        self, epoch: int, entries: Mapping[str, tuple[object, ...]], removed: Collection[str]
+    ) -> list[str]:
+        """Apply the changes, and return the files that are no longer referenced."""
+        with self._database.transaction() as connection:
+            if epoch != self._epoch():
+                raise FencedError
+            query, names = f"{_SELECT_FILES} AND name = ?", (*removed, *entries)
+            unused = [file for name in names for (file,) in connection.execute(query, (name,))]
+            connection.executemany("DELETE FROM entries WHERE name = ?", zip(removed))
+            connection.executemany(
+                "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", entries.values()
+            )
+        return unused
+
+    def _epoch(self) -> int:
+        return int(self._database.select("SELECT number FROM attempt")[0][0])
 
 
 class Database:
-    """It connects at its first use, and again after `close`. Its errors are `StoreError`s."""
+    """A connection to a SQLite database in a state's folder. Raises `StoreError`.
+
+    Connects on first use, and again after `close`.
+    """
 
     def __init__(self, path: Path, synchronous: Literal["FULL", "NORMAL", "OFF"]) -> None:
         self._path, self._synchronous = path, synchronous
         self._open: sqlite3.Connection | None = None
 
     def prepare(self, schema: str) -> None:
-        """Make the file and its tables if they are new. A later format is refused, untouched.
+        """Create the file and its tables if they are new. Refuse a later format, unchanged.
 
-        An earlier one gets the present number, since what is written from now on has that format.
+        An earlier format gets the current number, since new writes use the current format.
         """
-        with self.explaining_errors():
+        with self.translating_errors():
             if not self._path.exists():
                 self._path.touch(mode=0o600)
             [(found,)] = self.select("PRAGMA user_version")
@@ -54,17 +173,17 @@ class Database:
                 self._connection.execute(f"PRAGMA user_version = {FORMAT}")
 
     def select(self, query: str, *values: object) -> list[Any]:
-        with self.explaining_errors():
+        with self.translating_errors():
             return self._connection.execute(query, values).fetchall()
 
     @contextmanager
     def transaction(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-        with self.explaining_errors(), self._connection as connection:
+        with self.translating_errors(), self._connection as connection:
             connection.execute(f"BEGIN {kind}")
             yield connection
 
     def scrub(self) -> None:
-        """Empty the log, which still has what was removed."""
+        """Truncate SQLite's write-ahead log, which still holds removed values."""
         self.select("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
@@ -73,7 +192,7 @@ class Database:
             connection.close()
 
     @contextmanager
-    def explaining_errors(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:
@@ -88,7 +207,7 @@ class Database:
     @property
     def _connection(self) -> sqlite3.Connection:
         if self._open is None:
-            self._open = _connect(self._path, _BUSY_SECS)
+            self._open = _connect(self._path, _BUSY_TIMEOUT_SECS)
             self._open.execute(f"PRAGMA synchronous = {self._synchronous}")
             self._open.execute("PRAGMA secure_delete = ON")
         return self._open
@@ -98,15 +217,11 @@ class Database:
         return StoreError(f"The state in {self._path.parent} could not be used: {cause}.{advice}")
 
 
-def _connect(path: Path, timeout: float) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
-
-
-_LARGE_BYTES = 256 << 10
-
-
 class _LargeValues:
-    """A file is written before the database names it, and removed after it has ceased to."""
+    """Stores each large value in a file. SQLite would write it twice, and twice more to erase it.
+
+    A file is written before the database refers to it, and removed after the reference is gone.
+    """
 
     def __init__(self, folder: Path, *, waits_for_disk: bool) -> None:
         self._folder, self._waits_for_disk = folder, waits_for_disk
@@ -132,119 +247,9 @@ class _LargeValues:
         for name in names:
             (self._folder / name).unlink(missing_ok=True)
 
-    def keep_only(self, names: Iterable[str]) -> None:
+    def remove_all_except(self, names: Iterable[str]) -> None:
         self.remove({path.name for path in self._folder.glob("*.value")}.difference(names))
 
 
-_LOCK_SECS = 1.5
-"""The workers of a run that was killed a moment ago may still be on their way out."""
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, checksum BLOB, value BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS claims (name TEXT PRIMARY KEY, token TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS attempt AS SELECT 0 AS number;
-"""
-_FILES = "SELECT value FROM entries WHERE typeof(value) = 'text'"
-
-
-class SqliteStore(Store):
-    """Unless it `waits_for_disk`, a write survives its process, but not a loss of power."""
-
-    def __init__(self, folder: Path, *, waits_for_disk: bool = True) -> None:
-        self._folder = folder
-        self._database = Database(folder / "state.db", "FULL" if waits_for_disk else "NORMAL")
-        self._large = _LargeValues(folder, waits_for_disk=waits_for_disk)
-        self._lock: sqlite3.Connection | None = None
-
-    def acquire(self, run: str) -> None:
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(
-                f"{self._folder} cannot be a folder for the state: {error.strerror}."
-            ) from None
-        # The system ends this lock with its process, so it needs no expiry.
-        with self._database.explaining_errors():
-            self._lock = _connect(self._folder / "lock", _LOCK_SECS)
-            try:
-                self._lock.execute("PRAGMA journal_mode = OFF")
-                self._lock.execute("BEGIN EXCLUSIVE")
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                    raise
-                raise StateInUseError(str(self._folder)) from None
-        self._database.prepare(_SCHEMA)
-
-    def next_epoch(self) -> int:
-        with self._database.transaction() as changes:
-            changes.execute("DELETE FROM claims")
-            changes.execute("UPDATE attempt SET number = number + 1")
-            # Those who wrote the others are dead, or fenced off now.
-            self._large.keep_only(name for (name,) in changes.execute(_FILES))
-            return self._attempt()
-
-    def claim(self, epoch: int, name: str, token: str) -> bool:
-        with self._database.transaction() as changes:
-            if epoch != self._attempt():
-                return False
-            changes.execute("INSERT OR IGNORE INTO claims VALUES (?, ?)", (name, token))
-            query = "SELECT * FROM claims WHERE name = ? AND token = ?"
-            return bool(changes.execute(query, (name, token)).fetchall())
-
-    def write(
-        self, epoch: int, values: Mapping[str, Content], removed: Collection[str] = ()
-    ) -> None:
-        with self._database.explaining_errors():
-            large = (name for name, value in values.items() if len(value) >= _LARGE_BYTES)
-            files = {name: self._large.add(values[name]) for name in large}
-            entries = {
-                name: (name, checksum_of(name, value), files.get(name, value))
-                for name, value in values.items()
-            }
-            try:
-                self._large.remove(self._change(epoch, entries, removed))
-            except FencedError:
-                self._large.remove(files.values())
-                raise
-
-    def read(self, names: Sequence[str]) -> list[bytes | None]:
-        with self._database.transaction("DEFERRED"), suppress(FileNotFoundError):
-            return list(map(self._read, names))
-        # A writer has just removed a file. Keep writers out this time.
-        with self._database.transaction():
-            return list(map(self._read, names))
-
-    def names(self, prefix: str) -> list[str]:
-        query = "SELECT name FROM entries WHERE name >= ? AND name < CAST(? AS TEXT) ORDER BY name"
-        beyond = prefix.encode() + b"\xff"  # No UTF-8 has that byte.
-        return [name for (name,) in self._database.select(query, prefix, beyond)]
-
-    def scrub(self) -> None:
-        self._database.scrub()
-
-    def close(self) -> None:
-        self._database.close()
-        if self._lock:
-            self._lock.close()
-
-    def _read(self, name: str) -> bytes | None:
-        query = "SELECT checksum, value FROM entries WHERE name = ?"
-        for checksum, value in self._database.select(query, name):
-            content = self._large.read(value) if isinstance(value, str) else value
-            return verify_checksum(name, content, checksum)
-        return None
-
-    def _change(
-        self, epoch: int, entries: Mapping[str, tuple[object, ...]], removed: Collection[str]
-    ) -> list[str]:
-        """Return the files that it has ceased to name."""
-        with self._database.transaction() as changes:
-            if epoch != self._attempt():
-                raise FencedError
-            query, names = f"{_FILES} AND name = ?", (*removed, *entries)
-            unused = [file for name in names for (file,) in changes.execute(query, (name,))]
-            changes.executemany("DELETE FROM entries WHERE name = ?", zip(removed))
-            changes.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", entries.values())
-        return unused
-
-    def _attempt(self) -> int:
-        return int(self._database.select("SELECT number FROM attempt")[0][0])
+def _connect(path: Path, timeout: float) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)

@@ -1,4 +1,4 @@
-"""A durable map from names to bytes, which only the latest attempt may change."""
+"""`Store`, a durable map from names to bytes, fenced by epoch; and its checksums and signatures."""
 
 import hmac
 import os
@@ -9,15 +9,24 @@ from zlib import crc32
 
 from rainband.core.errors import RainbandError, UsageError
 
+Content = bytes | memoryview
+
+FORMAT = 2
+"""The version of the state format. docs/state-format.md says when it must be raised."""
 KEY_VARIABLE = "RAINBAND_STATE_KEY"
-_SHORTEST_KEY = 16
+
+_MIN_KEY_LENGTH = 16
+_CHECKSUM_BYTES = 4
 
 
 class Signer:
-    """For a store that only its owner can write, where a signature would add nothing."""
+    """Signs pickles, since loading one runs code.
+
+    This base class does nothing. It is for a store that only its owner can write.
+    """
 
     def check(self) -> None:
-        """Raise `UsageError` if it could not sign."""
+        """Raise `UsageError` if signing is not possible."""
 
     def sign(self, step: str, content: bytes) -> bytes:
         return b""
@@ -26,13 +35,80 @@ class Signer:
         """Raise `UsageError` unless `sign` gave this signature for this step's content."""
 
 
+class Store(ABC):
+    """A durable map from names to bytes, which only the latest epoch may change.
+
+    Each task has its own instance, and uses it from one thread. Every method but `next_epoch` is
+    idempotent. Any method may raise `StoreError`.
+    """
+
+    signer = Signer()
+    """Signs the state of steps that need pickle."""
+
+    @abstractmethod
+    def acquire(self, run: str) -> None:
+        """Lock out other runs until `close`, or until this process dies.
+
+        Raises:
+            StateInUseError: A live run holds the store.
+            UsageError: The store has a later format.
+        """
+
+    @abstractmethod
+    def next_epoch(self) -> int:
+        """Fence off all earlier epochs, drop their claims, and return the new epoch.
+
+        Only the instance that acquired the store may call this.
+
+        Raises:
+            FencedError: This instance has lost the store.
+        """
+
+    @abstractmethod
+    def claim(self, epoch: int, name: str, token: str) -> bool:
+        """Return whether `epoch` is the latest, and `token` is its first claim to `name`."""
+
+    @abstractmethod
+    def write(
+        self, epoch: int, values: Mapping[str, Content], removed: Collection[str] = ()
+    ) -> None:
+        """Apply all the changes atomically, and return once they are durable.
+
+        Raises:
+            FencedError: `epoch` is not the latest. The check is atomic with the changes.
+        """
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> list[bytes | None]:
+        """Return each name's value, or None if missing. A damaged value raises `UsageError`."""
+
+    @abstractmethod
+    def names(self, prefix: str) -> list[str]:
+        """Return the names that begin with `prefix`, sorted."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def scrub(self) -> None:  # noqa: B027
+        """Erase the remaining traces of removed values, as far as the store can."""
+
+    def check_for_cluster(self) -> None:
+        """Raise `UsageError` if workers on other machines cannot use this store."""
+        raise UsageError(
+            "On a cluster, all tasks must reach the state: add --state redis://HOST:PORT."
+        )
+
+
 @dataclass
 class KeySigner(Signer):
-    """It holds only the name of the key, which each process finds in its own environment."""
+    """Signs with an HMAC, for a store that others could write.
+
+    Holds only the name of an environment variable. Each process reads the key for itself.
+    """
 
     variable: str
     owner: str
-    """The state's name. It is signed too, so that one flow's pickle cannot pass for another's."""
+    """The state's name. Signed too, so that one flow's pickle cannot be used in another flow."""
 
     def check(self) -> None:
         self._key()
@@ -51,34 +127,28 @@ class KeySigner(Signer):
             )
 
     def _key(self) -> bytes:
-        if len(key := os.environ.get(self.variable, "")) < _SHORTEST_KEY:
+        if len(key := os.environ.get(self.variable, "")) < _MIN_KEY_LENGTH:
             raise UsageError(
-                f"A model in Redis is signed: set {self.variable} to a secret of {_SHORTEST_KEY} "
+                f"A model in Redis is signed: set {self.variable} to a secret of {_MIN_KEY_LENGTH} "
                 "characters or more, the same for every run, and on Storm for each Supervisor too."
             )
         return os.fsencode(key)
 
 
-Content = bytes | memoryview
-
-FORMAT = 2
-"""The version of all that a state holds. docs/state-format.md says when it must be raised."""
-
-
 class StoreError(RainbandError):
-    """The store could not be read or written. What it had committed is still there."""
+    """The store could not be read or written. Committed data is not lost."""
 
 
 class FencedError(StoreError):
-    """A later attempt has begun, so this one's work is no longer wanted."""
+    """A later epoch has begun, so writes from this epoch are rejected."""
 
     def __init__(self) -> None:
         super().__init__("Another run has taken over this state, so this one has stopped.")
 
 
 class StateInUseError(UsageError):
-    def __init__(self, place: str) -> None:
-        super().__init__(f"Another run is using the state in {place}: stop that run first.")
+    def __init__(self, location: str) -> None:
+        super().__init__(f"Another run is using the state in {location}: stop that run first.")
 
 
 def check_format(found: int) -> None:
@@ -88,70 +158,8 @@ def check_format(found: int) -> None:
         )
 
 
-class Store(ABC):
-    """Each task has its own instance, and uses it from one thread.
-
-    Every method but `next_epoch` is safe to repeat. Any may raise `StoreError`.
-    """
-
-    signer = Signer()
-    """For the steps that need pickle."""
-
-    @abstractmethod
-    def acquire(self, run: str) -> None:
-        """Keep other runs out until `close`, or until this process dies.
-
-        Raises:
-            StateInUseError: A run that is alive has it.
-            UsageError: It has a later format.
-        """
-
-    @abstractmethod
-    def next_epoch(self) -> int:
-        """Fence off every earlier attempt, forget their claims, and return a higher number.
-
-        Only for the instance that has acquired the store. `FencedError` says that it has lost it.
-        """
-
-    @abstractmethod
-    def claim(self, epoch: int, name: str, token: str) -> bool:
-        """Whether this is the latest attempt, and `token` the first to claim `name` in it."""
-
-    @abstractmethod
-    def write(
-        self, epoch: int, values: Mapping[str, Content], removed: Collection[str] = ()
-    ) -> None:
-        """Make all the changes or none, and return once they are durable.
-
-        Raises:
-            FencedError: This is not the latest attempt. The check and the changes are one step.
-        """
-
-    @abstractmethod
-    def read(self, names: Sequence[str]) -> list[bytes | None]:
-        """None for a name that it lacks. A value that was damaged raises `UsageError`."""
-
-    @abstractmethod
-    def names(self, prefix: str) -> list[str]:
-        """Those that begin with `prefix`, sorted."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def scrub(self) -> None:  # noqa: B027
-        """Leave no trace of removed values, as far as that is in the store's power."""
-
-    def check_for_cluster(self) -> None:
-        """Raise `UsageError` if it cannot serve other machines."""
-        raise UsageError(
-            "On a cluster, all tasks must reach the state: add --state redis://HOST:PORT."
-        )
-
-
-_CHECKSUM_BYTES = 4
-
-
 def checksum_of(name: str, content: Content) -> bytes:
+    """Return an entry's checksum. Without one, a flipped bit could go unnoticed."""
     return crc32(content, crc32(name.encode())).to_bytes(_CHECKSUM_BYTES)
 
 

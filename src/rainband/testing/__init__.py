@@ -1,4 +1,4 @@
-"""Test topologies and flows without waiting: a manual clock, injected faults, and a look inside."""
+"""Test drivers for topologies and flows: a manual clock, fault injection and inspection."""
 
 from rainband.core.runtime.dead_letters import DeadLetter
 from rainband.testing.flows import FlowDriver

@@ -32,7 +32,7 @@ from rainband.flow.source import Chunk, Reading, Source
 from rainband.state.memory import MemoryStore
 from rainband.testing.topologies import TopologyDriver
 
-_MOST_STEPS = 64
+_MAX_CLOCK_STEPS = 64
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
@@ -40,10 +40,10 @@ class FlowDriver:
     """Runs every task of a flow, with its state in memory. Sinks only record their rows.
 
     Args:
-        feed: Records by source name. These sources are replaced by ones that give the records.
-        tasks: How many tasks share each step.
-        config: Settings. Unless they say otherwise, every batch is a checkpoint.
-        start: The time on the manual clock at first.
+        feed: Records by source name. Each named source is replaced by one that reads the records.
+        tasks: The parallelism of each step.
+        config: Settings. Unless they set a checkpoint interval, every batch is a checkpoint.
+        start: The initial time on the manual clock.
     """
 
     def __init__(
@@ -58,27 +58,27 @@ class FlowDriver:
         self._fed = {name: list(records) for name, records in (feed or {}).items()}
         self._feeds: dict[str, _FedSource] = {}
         self._recorders: dict[str, _RecordingSink] = {}
-        self._letters = _RecordingSink(None)
+        self._dead_letter_sink = _RecordingSink(None)
         graph = copy(flow.graph({PANELS_OUTLIVE_INPUT: True}))
         sources = [step.title.name for step in graph.steps if isinstance(step.operator, Read)]
         for unknown in self._fed.keys() - sources:
             raise UsageError(f"There is no source {unknown!r} to feed: use one of {sources}.")
-        graph.steps = list(map(self._with_stand_in, graph.steps))
+        graph.steps = list(map(self._with_test_connector, graph.steps))
         settings = RuntimeSettings.read(config or {}, "The driver")
         if CHECKPOINT_INTERVAL not in (config or {}):
             settings = replace(settings, checkpoint_secs=0)
-        self._layout, store = FlowPlan(graph, tasks), MemoryStore()
-        around = RuntimeContext(
+        self._plan, store = FlowPlan(graph, tasks), MemoryStore()
+        context = RuntimeContext(
             flow.name,
-            self._layout,
+            self._plan,
             settings,
             "test",
             lambda **_: store,
             is_durable=True,
-            dead_letter_sink=self._letters,
+            dead_letter_sink=self._dead_letter_sink,
             real_time=lambda: start.timestamp() + self._driver.now,
         )
-        self._driver: TopologyDriver = TopologyDriver(make_topology(around), config=ENGINE_CONFIG)
+        self._driver: TopologyDriver = TopologyDriver(make_topology(context), config=ENGINE_CONFIG)
 
     def feed(self, source: str, records: Iterable[Any]) -> None:
         """Give more records to a source that was named in the constructor's `feed`."""
@@ -87,7 +87,7 @@ class FlowDriver:
         self._fed[source].extend(records)
 
     def end(self, source: str) -> None:
-        """End one fed source. Those that come after a finite one are read only then."""
+        """End one fed source. A source that follows a bounded source is read only after that."""
         self.feed(source, [])
         self._feeds[source].is_closed = True
 
@@ -96,12 +96,12 @@ class FlowDriver:
         self._driver.step()
 
     def settle(self) -> None:
-        """Do all that can be done without time passing."""
+        """Do all the work that is possible without advancing the clock."""
         self._driver.settle()
 
     def advance(self, secs: float) -> None:
-        """Process what has been fed, and then let this long go by with no input."""
-        steps = min(max(int(secs), 1), _MOST_STEPS)  # What one timer emits may set another.
+        """Process the fed records, and then advance the clock by `secs` with no input."""
+        steps = min(max(int(secs), 1), _MAX_CLOCK_STEPS)  # A timer's output may set a timer.
         for _ in range(steps):
             self._driver.advance(secs / steps)
 
@@ -115,19 +115,19 @@ class FlowDriver:
         return self._driver.call(function, args)
 
     def panel(self, name: str, question: str = "") -> Any:
-        """The answer that the dashboard would get."""
-        functions = {each.name: each.function for each in self._layout.panels}
+        """Return the data that the dashboard would get for a panel."""
+        functions = {panel.name: panel.function for panel in self._plan.panels}
         if name not in functions:
             raise UsageError(f"There is no panel {name!r}: use one of {list(functions)}.")
         return json.loads(self.call(functions[name], question))
 
     def crash(self) -> None:
         """Lose all that is in memory, as `kill -9` would, and resume from the last checkpoint."""
-        for component in (*(stage.name for stage in self._layout.stages), "coordinator"):
+        for component in (*(stage.name for stage in self._plan.stages), "coordinator"):
             self._driver.crash(component)
 
     def rows(self, sink: str) -> list[Any]:
-        """All that the sink of this name has been given."""
+        """Return all the rows written to the named sink."""
         if sink not in self._recorders:
             raise UsageError(f"There is no sink {sink!r}: use one of {list(self._recorders)}.")
         recorder = self._recorders[sink]
@@ -135,10 +135,10 @@ class FlowDriver:
 
     @property
     def dead_letters(self) -> list[dict[str, Any]]:
-        """Each has "step", "record", "error" and "traceback"."""
-        return list(self._letters.written)
+        """The dead letters, as dicts with "step", "record", "error" and "traceback"."""
+        return list(self._dead_letter_sink.written)
 
-    def _with_stand_in(self, step: Step) -> Step:
+    def _with_test_connector(self, step: Step) -> Step:
         name = step.title.name
         match step.operator:
             case Read(source) if name in self._fed:
@@ -162,13 +162,15 @@ class _FedSource(Source[Any]):
         self._records = records
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        at = reading.position or 0
-        while (records := self._records[at : at + reading.length]) or not self.is_closed:
-            yield Chunk(records, at := at + len(records))
+        position = reading.position or 0
+        while (
+            records := self._records[position : position + reading.length]
+        ) or not self.is_closed:
+            yield Chunk(records, position := position + len(records))
 
 
 class _RecordingSink(Sink[Any]):
-    """Only a row's number passes through the store, so the row can be any object."""
+    """Records rows. Only a row's index passes through the store, so a row can be any object."""
 
     def __init__(self, real: Sink[Any] | None) -> None:
         self.prepared: list[Any] = []

@@ -42,7 +42,7 @@ from rainband.engines.local.dispatcher import LocalDispatcher
 from rainband.engines.local.engine import Engine, Receipt
 
 MAX_BUSY_TUPLES = 1_000_000
-"""A spout that emits this many tuples without a pause is taken to be endless."""
+"""A spout that emits this many tuples without a pause is assumed to be unbounded."""
 _POLL_SECS = 0.1
 
 
@@ -50,8 +50,8 @@ class TopologyDriver:
     """Runs every task of a topology, with values pickled between them as on a cluster.
 
     Args:
-        feed: Rows by spout name. These spouts are replaced by ones that emit the rows, with ids.
-        config: Settings on top of the topology's own.
+        feed: Rows by spout name. Each named spout is replaced by one that emits the rows, with ids.
+        config: Settings that override the topology's own.
     """
 
     def __init__(
@@ -92,13 +92,13 @@ class TopologyDriver:
             self._feeds[spout].rows.append((row, stream))
 
     def settle(self) -> None:
-        """Do all that can be done without time passing."""
+        """Do all the work that is possible without advancing the clock."""
         limit = self._spout_emits() + MAX_BUSY_TUPLES
         while self._engine.step():
             if self._spout_emits() > limit:
                 raise UsageError(
                     f"The spouts emitted {MAX_BUSY_TUPLES:,} tuples without a pause: "
-                    "replace an endless spout with feed={...}, or use step()."
+                    "replace an unbounded spout with feed={...}, or use step()."
                 )
 
     def step(self) -> None:
@@ -106,7 +106,7 @@ class TopologyDriver:
         self._engine.step()
 
     def advance(self, secs: float) -> None:
-        """Move the clock on, through every tick, timeout and replay that falls due."""
+        """Advance the clock, running every tick, timeout and replay that becomes due."""
         end = self.now + secs
         self.settle()
         while self.now < end:
@@ -131,7 +131,7 @@ class TopologyDriver:
             self._engine.finish()
 
     def call(self, function: str, args: object = "") -> str:
-        """Ask a function, moving the clock until there is an answer or a `CallError`."""
+        """Call a function, advancing the clock until there is an answer or a `CallError`."""
         answer = self._calls.submit(function, as_arguments(args))
         self.settle()
         end = self.now + DEFAULT_TIMEOUT_SECS
@@ -167,21 +167,21 @@ class TopologyDriver:
         for task_id in ids if index is None else [ids[index]]:
             self._engine.start_task(self._engine.plan.nodes[component], task_id)
 
-    # Looking inside.
+    # Inspection.
 
     def emitted(self, component: str, stream: str = DEFAULT_STREAM) -> list[Row]:
-        """All that a component has emitted on a stream, replays included."""
+        """Return the rows that a component has emitted on a stream, replays included."""
         self._task_ids(component)
         if stream not in (streams := self._engine.plan.nodes[component].streams):
             raise UsageError(f"{component!r} has no stream {stream!r}: use one of {list(streams)}.")
         return list(self._engine.emitted[component, stream])
 
     def received(self, component: str) -> list[list[Row]]:
-        """All that each of a bolt's tasks has been given."""
+        """Return the rows that a bolt has received, in one list for each task."""
         return [list(self._engine.received[task]) for task in self._task_ids(component)]
 
     def instances(self, component: str) -> list[Any]:
-        """The spout or bolt object of each task."""
+        """Return the spout or bolt object of each task."""
         return [self._engine.task(task).component for task in self._task_ids(component)]
 
     def _task_ids(self, component: str) -> Sequence[int]:
@@ -266,8 +266,8 @@ def _with_feeds(plan: TopologyPlan, feeds: Mapping[str, _SpoutFeed]) -> Topology
             raise UsageError(f"There is no spout {name!r} to feed: use one of {spouts}.")
         spec = nodes[name].spec
         max_fails = getattr(spec.component_class, "max_fails", Spout.max_fails)
-        stand_in = type("FedSpout", (_FedSpout,), {"max_fails": max_fails})
+        fed_spout = type("FedSpout", (_FedSpout,), {"max_fails": max_fails})
         nodes[name] = replace(
-            nodes[name], spec=replace(spec, component_class=stand_in, args=[feed])
+            nodes[name], spec=replace(spec, component_class=fed_spout, args=[feed])
         )
     return replace(plan, nodes=nodes)

@@ -1,4 +1,4 @@
-"""Kafka topics in and out."""
+"""The Kafka source and sink."""
 
 from rainband.connectors.kafka.fetcher import KafkaMessage
 from rainband.connectors.kafka.sink import write_kafka

@@ -1,4 +1,4 @@
-"""Asks the brokers about topics, without waiting for the answers."""
+"""What the Kafka source and sink share: client config, the admin client and kafka:// URLs."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -9,7 +9,155 @@ from rainband.connectors.environment import FromEnvironment
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import requires_extra
 
+T = TypeVar("T")
+Partition = tuple[str, int]
+AdminRequest = Mapping[Any, Future[Any]]
+
 SCHEME = "kafka://"
+
+_TIMEOUT_SECS = 8
+_SECRET_SUFFIXES = ("password", "secret", "passphrase", "key.pem", "oauthbearer.config")
+_CLIENT_DEFAULTS = {
+    "client.id": "rainband",
+    "log_level": 0,  # Otherwise librdkafka logs every retry of an outage to standard error.
+    "reconnect.backoff.max.ms": 1000,
+}
+
+
+class KafkaConfig:
+    """The user's librdkafka settings. Refuses the `reserved` keys, which the guarantees need."""
+
+    def __init__(
+        self, brokers: str, config: Mapping[str, Any] | None, reserved: Collection[str]
+    ) -> None:
+        with requires_extra("kafka"):
+            import confluent_kafka  # noqa: F401
+
+        if not brokers or "@" in brokers:
+            raise UsageError("Write Kafka's brokers as HOST:PORT, with commas between several.")
+        self.brokers, self.config = brokers, dict(config or {})
+        if conflicts := sorted(self.config.keys() & {"bootstrap.servers", *reserved}):
+            raise UsageError(
+                f"Rainband sets {', '.join(conflicts)} itself: take that out of config."
+            )
+
+    def make_client(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
+        from confluent_kafka import KafkaException
+
+        config = {
+            name: value.read() if isinstance(value, FromEnvironment) else value
+            for name, value in self.config.items()
+        }
+        try:
+            return kind(
+                {**_CLIENT_DEFAULTS, **defaults, **config, "bootstrap.servers": self.brokers}
+            )
+        except KafkaException as error:
+            problem = self.redact(error.args[0])
+        raise UsageError(f"Kafka's client does not accept its config: {problem}.")
+
+    def redact(self, error: Any) -> str:
+        """Return the text of a `KafkaError`, with any secret masked."""
+        text: str = error.str()
+        for name, value in self.config.items():
+            if isinstance(value, FromEnvironment):
+                value = value.read()
+            elif not name.endswith(_SECRET_SUFFIXES):
+                continue
+            text = text.replace(str(value), "***") if value else text
+        return text.rstrip(". ")
+
+    def check_for_cluster(self) -> None:
+        for name, value in self.config.items():
+            if name.endswith(_SECRET_SUFFIXES) and not isinstance(value, FromEnvironment):
+                raise UsageError(
+                    f'Kafka\'s {name} would travel to Storm: write FromEnvironment("NAME") in '
+                    "its place, and set that variable for each Supervisor."
+                )
+
+
+class KafkaUnavailableError(RainbandError):
+    """The brokers did not respond, but may later."""
+
+
+class TopicMetadata(NamedTuple):
+    id: str
+    """Changes if the topic is deleted and recreated."""
+    partitions: int
+
+
+class KafkaAdmin:
+    """Fetches topic metadata. `request_` methods return futures, and the others wait for them."""
+
+    def __init__(self, config: KafkaConfig) -> None:
+        from confluent_kafka.admin import AdminClient
+
+        self._config = config
+        self._connection_errors: dict[int, Any] = {}
+        connection_errors = self._connection_errors
+        defaults = {"error_cb": lambda error: connection_errors.update({error.code(): error})}
+        self._client = config.make_client(AdminClient, defaults)
+
+    def request_topics(self, names: Sequence[str]) -> AdminRequest:
+        from confluent_kafka import TopicCollection
+
+        topics = TopicCollection(list(names))
+        return self._client.describe_topics(topics, request_timeout=_TIMEOUT_SECS)
+
+    def topics(self, request: AdminRequest) -> dict[str, TopicMetadata]:
+        results = {name: self._result(name, future) for name, future in request.items()}
+        return {
+            name: TopicMetadata(str(topic.topic_id), len(topic.partitions))
+            for name, topic in results.items()
+        }
+
+    def request_offsets(self, partitions: Iterable[Partition], *, of_end: bool) -> AdminRequest:
+        """Request the start offsets, or with `of_end` the last stable offsets."""
+        from confluent_kafka import IsolationLevel, TopicPartition
+        from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+
+        offset_spec = OffsetSpec.latest() if of_end else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        return self._client.list_offsets(
+            {TopicPartition(*partition): offset_spec for partition in partitions},
+            isolation_level=IsolationLevel.READ_COMMITTED,
+            request_timeout=_TIMEOUT_SECS,
+        )
+
+    def offsets(self, request: AdminRequest) -> dict[Partition, int]:
+        return {
+            (partition.topic, partition.partition): self._result(partition.topic, future).offset
+            for partition, future in request.items()
+        }
+
+    def max_message_bytes(self, topic: str) -> int | None:
+        """Return the topic's max.message.bytes, or None if the brokers do not reveal it."""
+        from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
+
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        future = self._client.describe_configs([resource], request_timeout=_TIMEOUT_SECS)[resource]
+        limit = None if future.exception() else future.result().get("max.message.bytes")
+        return int(limit.value) if limit else None
+
+    def _result(self, topic: str, future: Future[Any]) -> Any:
+        from confluent_kafka import KafkaError
+
+        failure = future.exception()
+        self._client.poll(0)  # Runs the error callback.
+        connection_errors = dict(self._connection_errors)
+        self._connection_errors.clear()
+        if failure is None:
+            return future.result()
+
+        error, subject = failure.args[0], f"Kafka at {self._config.brokers}"
+        if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_EXCEPTION):
+            raise UsageError(f"{subject} has no topic {topic}: check its name, or create it.")
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise UsageError(f"{subject} denies this user access to {topic}: grant access.")
+        # The request itself only times out. The connection's errors say why.
+        causes = KafkaError._AUTHENTICATION, KafkaError._SSL, KafkaError._RESOLVE
+        for cause in (KafkaError._TRANSPORT, *causes):
+            error = connection_errors.get(cause, error)
+        raise KafkaUnavailableError(f"Cannot reach {subject} ({self._config.redact(error)}).")
 
 
 def is_topic(name: str) -> bool:
@@ -21,151 +169,3 @@ def brokers_and_topic(url: str) -> tuple[str, str]:
     if not (brokers and re.fullmatch(r"[\w.-]+", topic, re.ASCII)) or "@" in brokers:
         raise UsageError("Name a topic as kafka://HOST:PORT/TOPIC. Logins go in --kafka-option.")
     return brokers, topic
-
-
-T = TypeVar("T")
-
-_SECRET_ENDINGS = ("password", "secret", "passphrase", "key.pem", "oauthbearer.config")
-_CLIENT_DEFAULTS = {
-    "client.id": "rainband",
-    "log_level": 0,  # It would write a line to standard error for each try in an outage.
-    "reconnect.backoff.max.ms": 1000,
-}
-
-
-class KafkaConfig:
-    """The user's `config`, which may not have those that are `reserved` for the guarantees."""
-
-    def __init__(
-        self, brokers: str, config: Mapping[str, Any] | None, reserved: Collection[str]
-    ) -> None:
-        with requires_extra("kafka"):
-            import confluent_kafka  # noqa: F401
-
-        if not brokers or "@" in brokers:
-            raise UsageError("Write Kafka's brokers as HOST:PORT, with commas between several.")
-        self.brokers, self.config = brokers, dict(config or {})
-        if taken := sorted(self.config.keys() & {"bootstrap.servers", *reserved}):
-            raise UsageError(f"Rainband sets {', '.join(taken)} itself: take that out of config.")
-
-    def make_client(self, kind: Callable[[dict[str, Any]], T], own: Mapping[str, Any]) -> T:
-        from confluent_kafka import KafkaException
-
-        config = {
-            name: value.read() if isinstance(value, FromEnvironment) else value
-            for name, value in self.config.items()
-        }
-        try:
-            return kind({**_CLIENT_DEFAULTS, **own, **config, "bootstrap.servers": self.brokers})
-        except KafkaException as error:
-            problem = self.quote(error.args[0])
-        raise UsageError(f"Kafka's client does not accept its config: {problem}.")
-
-    def quote(self, error: Any) -> str:
-        """The text of a `KafkaError`, less any secret."""
-        text: str = error.str()
-        for name, value in self.config.items():
-            if isinstance(value, FromEnvironment):
-                value = value.read()
-            elif not name.endswith(_SECRET_ENDINGS):
-                continue
-            text = text.replace(str(value), "***") if value else text
-        return text.rstrip(". ")
-
-    def check_for_cluster(self) -> None:
-        for name, value in self.config.items():
-            if name.endswith(_SECRET_ENDINGS) and not isinstance(value, FromEnvironment):
-                raise UsageError(
-                    f'Kafka\'s {name} would travel to Storm: write FromEnvironment("NAME") in '
-                    "its place, and set that variable for each Supervisor."
-                )
-
-
-Partition = tuple[str, int]
-AdminRequest = Mapping[Any, Future[Any]]
-
-_TIMEOUT_SECS = 8
-
-
-class KafkaUnavailableError(RainbandError):
-    """The brokers did not answer, and may do so later."""
-
-
-class TopicMetadata(NamedTuple):
-    id: str
-    """Another topic of the same name has another."""
-    partitions: int
-
-
-class KafkaAdmin:
-    """Each `ask_` method returns futures. The other methods wait for them."""
-
-    def __init__(self, settings: KafkaConfig) -> None:
-        from confluent_kafka.admin import AdminClient
-
-        self._settings = settings
-        self._complaints: dict[int, Any] = {}
-        complaints = self._complaints
-        own = {"error_cb": lambda error: complaints.update({error.code(): error})}
-        self._client = settings.make_client(AdminClient, own)
-
-    def ask_topics(self, names: Sequence[str]) -> AdminRequest:
-        from confluent_kafka import TopicCollection
-
-        topics = TopicCollection(list(names))
-        return self._client.describe_topics(topics, request_timeout=_TIMEOUT_SECS)
-
-    def topics(self, question: AdminRequest) -> dict[str, TopicMetadata]:
-        answers = {name: self._answer(name, future) for name, future in question.items()}
-        return {
-            name: TopicMetadata(str(it.topic_id), len(it.partitions))
-            for name, it in answers.items()
-        }
-
-    def ask_offsets(self, partitions: Iterable[Partition], *, of_end: bool) -> AdminRequest:
-        """The end is where the committed messages end."""
-        from confluent_kafka import IsolationLevel, TopicPartition
-        from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
-
-        which = OffsetSpec.latest() if of_end else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
-        return self._client.list_offsets(
-            {TopicPartition(*partition): which for partition in partitions},
-            isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=_TIMEOUT_SECS,
-        )
-
-    def offsets(self, question: AdminRequest) -> dict[Partition, int]:
-        return {
-            (asked.topic, asked.partition): self._answer(asked.topic, future).offset
-            for asked, future in question.items()
-        }
-
-    def max_message_bytes(self, topic: str) -> int | None:
-        """None if the brokers will not say."""
-        from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
-
-        resource = ConfigResource(ResourceType.TOPIC, topic)
-        future = self._client.describe_configs([resource], request_timeout=_TIMEOUT_SECS)[resource]
-        limit = None if future.exception() else future.result().get("max.message.bytes")
-        return int(limit.value) if limit else None
-
-    def _answer(self, topic: str, future: Future[Any]) -> Any:
-        from confluent_kafka import KafkaError
-
-        failure = future.exception()
-        self._client.poll(0)  # Delivers the complaints.
-        complaints = dict(self._complaints)
-        self._complaints.clear()
-        if failure is None:
-            return future.result()
-
-        error, subject = failure.args[0], f"Kafka at {self._settings.brokers}"
-        if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_EXCEPTION):
-            raise UsageError(f"{subject} has no topic {topic}: check its name, or create it.")
-        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise UsageError(f"{subject} does not let this user at {topic}: grant it access.")
-        # The request itself only times out. What the connection met says more.
-        causes = KafkaError._AUTHENTICATION, KafkaError._SSL, KafkaError._RESOLVE
-        for cause in (KafkaError._TRANSPORT, *causes):
-            error = complaints.get(cause, error)
-        raise KafkaUnavailableError(f"Cannot reach {subject} ({self._settings.quote(error)}).")

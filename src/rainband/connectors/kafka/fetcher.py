@@ -1,4 +1,4 @@
-"""Moves messages from Kafka's consumer into the lanes of a merge."""
+"""Fetches messages into a buffer for each partition, and merges the buffers by timestamp."""
 
 import heapq
 from collections import deque
@@ -12,112 +12,6 @@ from rainband.core.errors import RainbandError
 if TYPE_CHECKING:
     from confluent_kafka import TopicPartition
 
-_BUDGET_BYTES = 32 << 20
-_CHUNK_BYTES = 4 << 20
-
-
-@dataclass(slots=True)
-class PartitionBuffer:
-    """One partition's messages between the client and the flow."""
-
-    fetched: int
-    """The offset that follows all that the client has delivered."""
-    end: int | None = None
-    """The offset at which reading stops, if it does."""
-    waiting: deque[tuple[int, int, int, Any]] = field(default_factory=deque)
-    """Each message's timestamp, offset, size in bytes and record."""
-    size_bytes: int = 0
-    has_more: bool = True
-    """Whether the broker may have more, which could be earlier than the other lanes' messages."""
-    is_paused: bool = False
-    high: int = 0
-    """The offset that follows all that the broker was last known to have."""
-
-    @property
-    def position(self) -> int:
-        return self.waiting[0][1] if self.waiting else self.fetched
-
-    @property
-    def is_complete(self) -> bool:
-        return self.end is not None and self.fetched >= self.end
-
-    @property
-    def is_awaited(self) -> bool:
-        return self.has_more and not self.waiting and not self.is_complete
-
-    def next_time(self) -> int:
-        """The earlier of two, so that one timestamp in the far future holds nothing back."""
-        waiting = self.waiting
-        return min(waiting[0][0], waiting[1][0]) if len(waiting) > 1 else waiting[0][0]
-
-
-class PartitionMerger:
-    def __init__(self) -> None:
-        self.lanes: dict[Partition, PartitionBuffer] = {}
-        self.taken_ms: int | None = None
-        """The timestamp of the last message that was taken."""
-
-    @property
-    def is_blocked(self) -> bool:
-        return any(lane.is_awaited for lane in self.lanes.values())
-
-    @property
-    def is_full(self) -> bool:
-        return sum(lane.size_bytes for lane in self.lanes.values()) >= _BUDGET_BYTES
-
-    @property
-    def is_ready(self) -> bool:
-        return not self.is_blocked and any(lane.waiting for lane in self.lanes.values())
-
-    @property
-    def is_finished(self) -> bool:
-        return all(lane.is_complete and not lane.waiting for lane in self.lanes.values())
-
-    @property
-    def backlog(self) -> int:
-        """About how many messages are yet to be taken. Offsets have gaps, so it may be fewer."""
-        return sum(max(lane.high - lane.position, 0) for lane in self.lanes.values())
-
-    def to_pause(self) -> list[Partition]:
-        """Pausing wastes what was fetched ahead, so it is done only to let an awaited lane in."""
-        is_crowded, share = self.is_full and self.is_blocked, _BUDGET_BYTES / len(self.lanes)
-        return [
-            partition
-            for partition, lane in self.lanes.items()
-            if not lane.is_paused and (lane.is_complete or (is_crowded and lane.size_bytes > share))
-        ]
-
-    def to_resume(self) -> list[Partition]:
-        half_share = _BUDGET_BYTES / len(self.lanes) / 2
-        return [
-            partition
-            for partition, lane in self.lanes.items()
-            if lane.is_paused and not lane.is_complete and lane.size_bytes < half_share
-        ]
-
-    def take(self, length: int) -> tuple[list[Any], int]:
-        """Return the earliest records that nothing still to come could precede, and their size."""
-        if self.is_blocked:
-            return [], 0
-        lanes = [lane for lane in self.lanes.values() if lane.waiting]
-        heap = [(lane.next_time(), number, lane) for number, lane in enumerate(lanes)]
-        heapq.heapify(heap)
-        records: list[Any] = []
-        total_bytes = 0
-        while heap and len(records) < length and total_bytes < _CHUNK_BYTES:
-            _, number, lane = heap[0]
-            self.taken_ms, _, size_bytes, record = lane.waiting.popleft()
-            records.append(record)
-            lane.size_bytes -= size_bytes
-            total_bytes += size_bytes
-            if not lane.waiting:
-                if lane.is_awaited:
-                    break
-                heapq.heappop(heap)
-            elif len(heap) > 1:
-                heapq.heapreplace(heap, (lane.next_time(), number, lane))
-        return records, total_bytes
-
 
 RESERVED = {
     "enable.auto.commit": False,
@@ -127,15 +21,17 @@ RESERVED = {
     "isolation.level": "read_committed",
 }
 _DEFAULTS = {
-    "group.id": "rainband",  # The client insists on one, but never joins it or commits to it.
-    "check.crcs": True,  # As Java's client does. Otherwise a damaged message passes for a good one.
+    "group.id": "rainband",  # The client requires a group, but never joins it or commits to it.
+    "check.crcs": True,  # As in Java's client. Otherwise a corrupt message goes unnoticed.
     "queued.max.messages.kbytes": 16 << 10,
     "fetch.max.bytes": 16 << 20,
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 100,
 }
-_AT_ONCE = 2000
-_OVERHEAD_BYTES = 200  # About what Python takes to hold a message, besides its value.
+_MAX_POLL_RECORDS = 2000
+_OVERHEAD_BYTES = 200  # Roughly the memory that Python needs for a message, besides its value.
+_BUDGET_BYTES = 32 << 20
+_CHUNK_BYTES = 4 << 20
 
 
 class KafkaMessage(NamedTuple):
@@ -143,7 +39,7 @@ class KafkaMessage(NamedTuple):
     partition: int
     offset: int
     time: float | None
-    """Its timestamp, in seconds since 1970."""
+    """The message's timestamp, in seconds since 1970."""
     key: bytes | None
     value: bytes | None
     """None in a tombstone."""
@@ -151,89 +47,201 @@ class KafkaMessage(NamedTuple):
 
 
 class OutOfRangeError(Exception):
-    """The broker does not have the offset, or the partition, that a lane asked for."""
+    """The broker does not have the requested offset or partition."""
+
+
+@dataclass(slots=True)
+class PartitionBuffer:
+    """One partition's messages that have been fetched but not yet passed to the flow."""
+
+    fetched: int
+    """The next offset to fetch."""
+    end: int | None = None
+    """The offset at which a bounded read stops."""
+    messages: deque[tuple[int, int, int, Any]] = field(default_factory=deque)
+    """Each message's timestamp, offset, size in bytes and record."""
+    size_bytes: int = 0
+    has_more: bool = True
+    """Whether the broker may have more messages, which could precede those in other buffers."""
+    is_paused: bool = False
+    high_watermark: int = 0
+    """The partition's end offset on the broker, as last known."""
+
+    @property
+    def position(self) -> int:
+        return self.messages[0][1] if self.messages else self.fetched
+
+    @property
+    def is_complete(self) -> bool:
+        return self.end is not None and self.fetched >= self.end
+
+    @property
+    def blocks_merge(self) -> bool:
+        return self.has_more and not self.messages and not self.is_complete
+
+    def next_time(self) -> int:
+        """Return the earlier of the next two timestamps, so that an outlier blocks nothing."""
+        messages = self.messages
+        return min(messages[0][0], messages[1][0]) if len(messages) > 1 else messages[0][0]
+
+
+class PartitionMerger:
+    """Merges the partitions' messages by timestamp, in bounded memory. Does no I/O."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Partition, PartitionBuffer] = {}
+        self.last_timestamp_ms: int | None = None
+        """The timestamp of the last message that was taken."""
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(buffer.blocks_merge for buffer in self.buffers.values())
+
+    @property
+    def is_full(self) -> bool:
+        return sum(buffer.size_bytes for buffer in self.buffers.values()) >= _BUDGET_BYTES
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.is_blocked and any(buffer.messages for buffer in self.buffers.values())
+
+    @property
+    def is_finished(self) -> bool:
+        return all(buffer.is_complete and not buffer.messages for buffer in self.buffers.values())
+
+    @property
+    def backlog(self) -> int:
+        """The consumer lag in messages. May be an overestimate, since offsets can have gaps."""
+        return sum(
+            max(buffer.high_watermark - buffer.position, 0) for buffer in self.buffers.values()
+        )
+
+    def to_pause(self) -> list[Partition]:
+        """Return the partitions to pause.
+
+        Pausing discards prefetched data, so a partition that is not complete is paused only to
+        make room for one that blocks the merge.
+        """
+        is_crowded, share = self.is_full and self.is_blocked, _BUDGET_BYTES / len(self.buffers)
+        return [
+            partition
+            for partition, buffer in self.buffers.items()
+            if not buffer.is_paused
+            and (buffer.is_complete or (is_crowded and buffer.size_bytes > share))
+        ]
+
+    def to_resume(self) -> list[Partition]:
+        half_share = _BUDGET_BYTES / len(self.buffers) / 2
+        return [
+            partition
+            for partition, buffer in self.buffers.items()
+            if buffer.is_paused and not buffer.is_complete and buffer.size_bytes < half_share
+        ]
+
+    def take(self, length: int) -> tuple[list[Any], int]:
+        """Remove and return the records that no future message can precede, and their size."""
+        if self.is_blocked:
+            return [], 0
+        buffers = [buffer for buffer in self.buffers.values() if buffer.messages]
+        heap = [(buffer.next_time(), number, buffer) for number, buffer in enumerate(buffers)]
+        heapq.heapify(heap)
+        records: list[Any] = []
+        total_bytes = 0
+        while heap and len(records) < length and total_bytes < _CHUNK_BYTES:
+            _, number, buffer = heap[0]
+            self.last_timestamp_ms, _, size_bytes, record = buffer.messages.popleft()
+            records.append(record)
+            buffer.size_bytes -= size_bytes
+            total_bytes += size_bytes
+            if not buffer.messages:
+                if buffer.blocks_merge:
+                    break
+                heapq.heappop(heap)
+            elif len(heap) > 1:
+                heapq.heapreplace(heap, (buffer.next_time(), number, buffer))
+        return records, total_bytes
 
 
 class Fetcher:
-    """It fetches each lane from where it has got to, and learns afresh which have more.
+    """Wraps a consumer that fills each partition's buffer, starting from its `fetched` offset.
 
-    A lane's records are whole messages, or else values, without the tombstones.
+    The buffered records are whole messages, or else only values, without tombstones.
     """
 
-    def __init__(self, settings: KafkaConfig, merge: PartitionMerger, is_whole: bool) -> None:
+    def __init__(self, config: KafkaConfig, merger: PartitionMerger, whole_messages: bool) -> None:
         from confluent_kafka import Consumer
 
-        self._settings, self._merge, self._is_whole = settings, merge, is_whole
-        self._consumer = settings.make_client(Consumer, _DEFAULTS | RESERVED)
-        for lane in merge.lanes.values():
-            lane.has_more, lane.is_paused = True, False
-        self._consumer.assign(self._at_offsets(merge.lanes))
+        self._config, self._merger, self._whole_messages = config, merger, whole_messages
+        self._consumer = config.make_client(Consumer, _DEFAULTS | RESERVED)
+        for buffer in merger.buffers.values():
+            buffer.has_more, buffer.is_paused = True, False
+        self._consumer.assign(self._at_offsets(merger.buffers))
 
     def fill(self, wait_secs: float) -> None:
-        """Take what the client has, as far as there is room. Wait only if the flow would idle."""
-        merge = self._merge
-        self._steer()
-        if merge.is_ready:
-            if merge.is_full:
+        """Buffer the consumer's messages while there is room. Wait only if no record is ready."""
+        merger = self._merger
+        self._pause_and_resume()
+        if merger.is_ready:
+            if merger.is_full:
                 return
         elif (first := self._consumer.poll(wait_secs)) is not None:  # `consume` waits for many.
             self._add([first])
         while True:
-            messages = self._consumer.consume(_AT_ONCE, 0)
+            messages = self._consumer.consume(_MAX_POLL_RECORDS, 0)
             self._add(messages)
-            if len(messages) < _AT_ONCE or (merge.is_full and not merge.is_blocked):
+            if len(messages) < _MAX_POLL_RECORDS or (merger.is_full and not merger.is_blocked):
                 return
-            self._steer()
+            self._pause_and_resume()
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _steer(self) -> None:
-        lanes = self._merge.lanes
-        if pausing := self._merge.to_pause():
+    def _pause_and_resume(self) -> None:
+        buffers = self._merger.buffers
+        if pausing := self._merger.to_pause():
             self._consumer.pause(self._at_offsets(pausing))
-        if resuming := self._merge.to_resume():
+        if resuming := self._merger.to_resume():
             self._consumer.resume(self._at_offsets(resuming))
         for partition in (*pausing, *resuming):
-            lanes[partition].is_paused, lanes[partition].has_more = partition in pausing, True
+            buffers[partition].is_paused, buffers[partition].has_more = partition in pausing, True
 
     def _add(self, messages: list[Any]) -> None:
-        lanes, is_whole = self._merge.lanes, self._is_whole
+        buffers, whole_messages = self._merger.buffers, self._whole_messages
         advanced = set()
         for message in messages:
             if message.error() is not None:
-                self._note(message)
+                self._handle_event(message)
                 continue
             partition, offset = (message.topic(), message.partition()), message.offset()
-            lane = lanes[partition]
-            if lane.end is not None and offset >= lane.end:
-                lane.fetched = max(lane.fetched, lane.end)
-            elif offset >= lane.fetched:
-                lane.fetched, lane.has_more = offset + 1, True
+            buffer = buffers[partition]
+            if buffer.end is not None and offset >= buffer.end:
+                buffer.fetched = max(buffer.fetched, buffer.end)
+            elif offset >= buffer.fetched:
+                buffer.fetched, buffer.has_more = offset + 1, True
                 advanced.add(partition)
                 value, time_ms = message.value(), message.timestamp()[1]
-                if is_whole or value is not None:
-                    record = _whole(message) if is_whole else value
-                    size_bytes = _OVERHEAD_BYTES + (_size(record) if is_whole else len(value))
-                    lane.waiting.append((time_ms, offset, size_bytes, record))
-                    lane.size_bytes += size_bytes
-        # The client reports an end only after one more fetch, which would delay the other lanes.
-        for each in self._at_offsets(advanced):
-            _, high = self._consumer.get_watermark_offsets(each, cached=True)
-            lane = lanes[each.topic, each.partition]
-            lane.high = max(lane.high, high)
-            if 0 <= high <= each.offset:
-                lane.has_more = False
+                if whole_messages or value is not None:
+                    record = _to_message(message) if whole_messages else value
+                    size_bytes = _OVERHEAD_BYTES + (_size(record) if whole_messages else len(value))
+                    buffer.messages.append((time_ms, offset, size_bytes, record))
+                    buffer.size_bytes += size_bytes
+        # The client reports an end only after one more fetch, which would delay the other buffers.
+        for position in self._at_offsets(advanced):
+            _, high_watermark = self._consumer.get_watermark_offsets(position, cached=True)
+            buffer = buffers[position.topic, position.partition]
+            buffer.high_watermark = max(buffer.high_watermark, high_watermark)
+            if 0 <= high_watermark <= position.offset:
+                buffer.has_more = False
 
-    def _note(self, event: Any) -> None:
+    def _handle_event(self, event: Any) -> None:
         from confluent_kafka import KafkaError
 
         error = event.error()
         if error.code() == KafkaError._PARTITION_EOF:
-            # This passes the gaps that transactions and compaction leave at the end.
-            lane = self._merge.lanes[event.topic(), event.partition()]
-            reached = event.offset() if lane.end is None else min(event.offset(), lane.end)
-            lane.fetched, lane.has_more = max(lane.fetched, reached), False
+            # This skips the gaps that transactions and compaction leave at the end.
+            buffer = self._merger.buffers[event.topic(), event.partition()]
+            reached = event.offset() if buffer.end is None else min(event.offset(), buffer.end)
+            buffer.fetched, buffer.has_more = max(buffer.fetched, reached), False
         elif error.code() in (
             KafkaError._AUTO_OFFSET_RESET,
             KafkaError._LOG_TRUNCATION,
@@ -244,16 +252,19 @@ class Fetcher:
         ):
             raise OutOfRangeError
         elif event.topic() is not None or error.fatal():
-            problem = self._settings.quote(error)
-            raise RainbandError(f"Cannot read from Kafka at {self._settings.brokers}: {problem}.")
+            problem = self._config.redact(error)
+            raise RainbandError(f"Cannot read from Kafka at {self._config.brokers}: {problem}.")
 
     def _at_offsets(self, partitions: Iterable[Partition]) -> list["TopicPartition"]:
         from confluent_kafka import TopicPartition
 
-        return [TopicPartition(*each, self._merge.lanes[each].fetched) for each in partitions]
+        return [
+            TopicPartition(*partition, self._merger.buffers[partition].fetched)
+            for partition in partitions
+        ]
 
 
-def _whole(message: Any) -> KafkaMessage:
+def _to_message(message: Any) -> KafkaMessage:
     time_ms = message.timestamp()[1]
     return KafkaMessage(
         message.topic(),

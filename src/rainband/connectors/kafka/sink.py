@@ -1,4 +1,4 @@
-"""Writes rows to a Kafka topic, at least once and with stable ids."""
+"""The Kafka sink: at least once, with a stable id on each message."""
 
 import logging
 import time
@@ -38,21 +38,21 @@ def write_kafka(
     encode: Callable[[T], bytes | None] = as_json,
     config: Mapping[str, Any] | None = None,
 ) -> Sink[T]:
-    """Send a message for each row, at least once. A repeat has the same "rainband-id" header.
+    """Send a message for each row, at least once. Duplicates share a "rainband-id" header.
 
     Args:
         brokers: HOST:PORT, with commas between several.
-        topic: Its name. It must exist.
-        key: Gives a row's key, which chooses its partition as Java's client would. Text and bytes
+        topic: The name of an existing topic.
+        key: Returns a row's key, which selects the partition as in Java's client. Text and bytes
             are sent as they are, None as no key, and anything else as JSON.
-        encode: Gives a row's value, or None for a tombstone.
+        encode: Returns a row's value, or None for a tombstone.
         config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
     for name, function in {"key": key, "encode": encode}.items():
         if function is not None and not callable(function):
             raise UsageError(f"write_kafka's {name} must be a function of a row, not {function!r}.")
-    settings = KafkaConfig(brokers, config, [*_RESERVED, "transactional.id"])
-    return _KafkaSink(settings, topic, key, encode)
+    client_config = KafkaConfig(brokers, config, [*_RESERVED, "transactional.id"])
+    return _KafkaSink(client_config, topic, key, encode)
 
 
 class _KafkaSink(Sink[T]):
@@ -60,14 +60,14 @@ class _KafkaSink(Sink[T]):
 
     def __init__(
         self,
-        settings: KafkaConfig,
+        config: KafkaConfig,
         topic: str,
         key: Callable[[T], object] | None,
         encode: Callable[[T], bytes | None],
     ) -> None:
-        self._settings, self._topic, self._key, self._encode = settings, topic, key, encode
-        self._max_bytes = int((_DEFAULTS | settings.config)["message.max.bytes"])
-        self._subject = f"{topic} in Kafka at {settings.brokers}"
+        self._config, self._topic, self._key, self._encode = config, topic, key, encode
+        self._max_bytes = int((_DEFAULTS | config.config)["message.max.bytes"])
+        self._subject = f"{topic} in Kafka at {config.brokers}"
         self._is_checked = False
         self._producer: Producer | None = None
 
@@ -87,11 +87,11 @@ class _KafkaSink(Sink[T]):
     def open(self, writing: Writing) -> None:
         from confluent_kafka import Producer
 
-        if not self._is_checked:  # An outage after a rollback is for `write` to wait out.
+        if not self._is_checked:  # After a rollback, `write` waits out any outage.
             self._check_topic()
             self._is_checked = True
         self._writer = writing.id
-        self._producer = self._settings.make_client(Producer, _DEFAULTS | _RESERVED)
+        self._producer = self._config.make_client(Producer, _DEFAULTS | _RESERVED)
 
     def write(self, parcel: Parcel) -> None:
         from confluent_kafka import KafkaException
@@ -103,8 +103,8 @@ class _KafkaSink(Sink[T]):
             errors.append(error.args[0])
         if errors:
             raise RainbandError(
-                f"Cannot write to {self._subject} ({self._settings.quote(errors[0])}). "
-                "Mend that, and run again."
+                f"Cannot write to {self._subject} ({self._config.redact(errors[0])}). "
+                "Fix that, and run again."
             )
 
     def close(self) -> None:
@@ -113,12 +113,12 @@ class _KafkaSink(Sink[T]):
         self._producer = None
 
     def check_for_cluster(self) -> None:
-        self._settings.check_for_cluster()
+        self._config.check_for_cluster()
 
     def _check_topic(self) -> None:
-        admin = KafkaAdmin(self._settings)
+        admin = KafkaAdmin(self._config)
         try:
-            admin.topics(admin.ask_topics([self._topic]))
+            admin.topics(admin.request_topics([self._topic]))
         except KafkaUnavailableError as error:
             raise UsageError(f"{error} Check the address and config.") from None
         # A row between the two limits would be committed, and then never be accepted.
@@ -130,19 +130,19 @@ class _KafkaSink(Sink[T]):
             )
 
     def _send(self, parcel: Parcel, errors: list[Any]) -> None:
-        """Return when all are acknowledged, or at the first error."""
+        """Produce the rows. Return when all are acknowledged, or at the first error."""
         producer = self._producer
         assert producer is not None
-        left, waiting_since, has_warned = len(producer), time.monotonic(), False
+        unacked, waiting_since, has_warned = len(producer), time.monotonic(), False
 
-        def note(error: Any, _: Any) -> None:
+        def on_delivery(error: Any, _: Any) -> None:
             if error is not None:
                 errors.append(error)
 
         def wait() -> None:
-            nonlocal left, waiting_since, has_warned
-            left, before = producer.flush(_POLL_SECS), left
-            if left != before:
+            nonlocal unacked, waiting_since, has_warned
+            unacked, before = producer.flush(_POLL_SECS), unacked
+            if unacked != before:
                 waiting_since = time.monotonic()
             elif not has_warned and time.monotonic() > waiting_since + _OVERDUE_SECS:
                 has_warned = True
@@ -152,7 +152,9 @@ class _KafkaSink(Sink[T]):
             headers: Any = [(_ID_HEADER, f"{self._writer}-{number}".encode())]
             while not errors:
                 try:
-                    producer.produce(self._topic, value, key, headers=headers, on_delivery=note)
+                    producer.produce(
+                        self._topic, value, key, headers=headers, on_delivery=on_delivery
+                    )
                     break
                 except BufferError:
                     wait()

@@ -1,4 +1,6 @@
-"""Reads Kafka topics from a position that the flow keeps."""
+"""The Kafka source: resumes from checkpointed offsets, and handles data loss and outages."""
+
+from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -36,263 +38,20 @@ from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading, Reject, Source
 from rainband.formats.serialization import decode_json
 
-R = TypeVar("R")
-Waiting = Generator[Chunk, None, R]
-"""Yields empty chunks until it has its result."""
+T = TypeVar("T")
+Waiting = Generator[Chunk, None, T]
+"""A generator that yields chunks until it can return its result."""
 
 Position = dict[str, tuple[str, list[int]]]
 """For each topic, its id and the next offset of each partition."""
 
 _WAIT_SECS, _CHECK_SECS, _OVERDUE_SECS, _BLOCKED_SECS = 0.25, 1.0, 1.5, 3.0
-
-
-@dataclass
-class KafkaSubscription:
-    """What to read, and what one reading leaves for the next."""
-
-    settings: KafkaConfig
-    topics: Sequence[str]
-    start: Start
-    follow: bool
-    if_lost: IfLost
-    is_whole: bool
-    has_answered: bool = False
-    """Until they have, brokers that cannot be reached are taken for a wrong address."""
-    latest: Position | None = None
-    """Where "latest" was, for a rollback that comes before the first checkpoint."""
-    gaps: int = 0
-    """How often it has gone on after a loss."""
-
-    def records_of(self, messages: list[KafkaMessage]) -> list[Any]:
-        """What a chunk would have of these."""
-        wanted = [each for each in messages if each.topic in self.topics]
-        return wanted if self.is_whole else [it.value for it in wanted if it.value is not None]
-
-
-class KafkaReader:
-    def __init__(self, subscription: KafkaSubscription, reading: Reading) -> None:
-        self._subscription, self._reading, self._outage = (
-            subscription,
-            reading,
-            OutageReporter(reading),
-        )
-        self._subject = f"Kafka at {subscription.settings.brokers}"
-        self._merge = PartitionMerger()
-        self._ids: dict[str, str] = {}
-        self._backlog: int | None = None
-        known: Position = {**(subscription.latest or {}), **(reading.position or {})}
-        self._left_out = {name: at for name, at in known.items() if name not in subscription.topics}
-        """Kept for a later run that reads those topics again."""
-        for topic, (topic_id, offsets) in known.items():
-            if topic in subscription.topics:
-                self._ids[topic] = topic_id
-                self._merge.lanes |= {
-                    (topic, n): PartitionBuffer(at) for n, at in enumerate(offsets)
-                }
-
-    def lag(self) -> dict[str, Any]:
-        """Any thread may ask."""
-        backlog, taken_ms = self._backlog, self._merge.taken_ms or 0
-        secs = 0 if backlog == 0 else time.time() - taken_ms / 1000 if taken_ms > 0 else None
-        return lag_metric(secs, backlog, self._subscription.gaps, is_down=self._reading.is_stalled)
-
-    def chunks(self) -> Iterator[Chunk]:
-        settings = self._subscription.settings
-        is_whole = self._subscription.is_whole or self._reading.is_tapped
-        while True:
-            self._reading.is_behind = True
-            # Each round has new clients, because old ones remember partitions as they were.
-            admin = KafkaAdmin(settings)
-            try:
-                yield from self._survey(admin)
-                yield Chunk([], self._position())
-                with closing(Fetcher(settings, self._merge, is_whole)) as fetcher:
-                    if (yield from self._stream(admin, fetcher)):
-                        return
-            except KafkaUnavailableError as error:
-                if not self._subscription.has_answered:
-                    raise UsageError(f"{error} Check the address and config.") from None
-                self._outage.begin(str(error))
-                time.sleep(_WAIT_SECS)
-                yield Chunk([], self._position())
-            except OutOfRangeError:  # The survey finds out why.
-                time.sleep(_WAIT_SECS)
-
-    def _stream(self, admin: KafkaAdmin, fetcher: Fetcher) -> Waiting[bool]:
-        """Return whether the input has ended. If not, it needs another survey."""
-        merge = self._merge
-        question: AdminRequest | None = None
-        asked_at, blocked_secs = time.monotonic(), 0.0
-        while not merge.is_finished:
-            if question is None:
-                if time.monotonic() > asked_at + _CHECK_SECS:
-                    question = admin.ask_topics(self._subscription.topics)
-                    asked_at = time.monotonic()
-            elif all(future.done() for future in question.values()):
-                if self._has_changed(admin.topics(question)):
-                    return False
-                question = None
-            elif time.monotonic() > asked_at + _OVERDUE_SECS and not merge.is_ready:
-                self._outage.begin(f"{self._subject} is not answering.")
-                return False
-
-            began_at = time.monotonic()  # Time that the flow takes is not Kafka's fault.
-            fetcher.fill(_WAIT_SECS)
-            blocked_secs += time.monotonic() - began_at
-            if not merge.is_blocked:
-                blocked_secs, self._reading.is_behind = 0.0, False
-                self._outage.end()
-            elif blocked_secs > _BLOCKED_SECS:
-                self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
-            records, size_bytes = merge.take(self._reading.length)
-            self._backlog = merge.backlog
-            chunk = Chunk(records, self._position(), size_bytes=size_bytes)
-            if self._reading.is_tapped:
-                chunk = chunk._replace(
-                    records=self._subscription.records_of(records), originals=records
-                )
-            yield chunk
-        return True
-
-    def _has_changed(self, topics: dict[str, TopicMetadata]) -> bool:
-        return any(
-            topic.id != self._ids[name]
-            or (self._subscription.follow and (name, topic.partitions - 1) not in self._merge.lanes)
-            for name, topic in topics.items()
-        )
-
-    def _survey(self, admin: KafkaAdmin) -> Waiting[None]:
-        """Bring the lanes into line with what the brokers have."""
-        subscription = self._subscription
-        topics = admin.topics((yield from self._await(admin.ask_topics(subscription.topics))))
-        subscription.has_answered = True
-        every = [(name, n) for name, topic in topics.items() for n in range(topic.partitions)]
-        lows = admin.offsets((yield from self._await(admin.ask_offsets(every, of_end=False))))
-        ends = admin.offsets((yield from self._await(admin.ask_offsets(every, of_end=True))))
-
-        for name, topic in topics.items():
-            if name not in self._ids:
-                self._begin(name, topic, lows if subscription.start == "earliest" else ends)
-            elif topic.id != self._ids[name]:
-                loss = f"The topic {name} in {self._subject} was deleted and made again"
-                self._lose(loss)
-                self._begin(name, topic, lows)
-        for partition in every:
-            # A partition that was added is read from its beginning, whatever `start` is.
-            lane = self._merge.lanes.setdefault(partition, PartitionBuffer(0))
-            self._keep_in_range(partition, lane, lows[partition], ends[partition])
-            self._merge.lanes[partition].high = ends[partition]
-            if not subscription.follow:
-                lane.end = ends[partition] if lane.end is None else min(lane.end, ends[partition])
-        if subscription.start == "latest" and subscription.latest is None:
-            subscription.latest = self._position()
-
-    def _begin(self, name: str, topic: TopicMetadata, offsets: dict[Partition, int]) -> None:
-        self._ids[name] = topic.id
-        self._merge.lanes = {
-            **{each: lane for each, lane in self._merge.lanes.items() if each[0] != name},
-            **{(name, n): PartitionBuffer(offsets[name, n]) for n in range(topic.partitions)},
-        }
-
-    def _keep_in_range(
-        self, partition: Partition, lane: PartitionBuffer, low: int, end: int
-    ) -> None:
-        subject = f"Partition {partition[1]} of {partition[0]} in {self._subject}"
-        if lane.fetched < low and not lane.is_complete:
-            loss = f"{subject} deleted offsets {lane.fetched} to {low - 1} before they were read"
-            self._lose(loss)
-            lane.fetched = low
-        elif lane.fetched > end:
-            loss = f"{subject} has lost offsets {end} to {lane.fetched - 1}, which it once had"
-            self._lose(loss)
-            self._merge.lanes[partition] = PartitionBuffer(min(lane.position, end), lane.end)
-
-    def _lose(self, loss: str) -> None:
-        report_loss(loss, self._subscription.if_lost)
-        self._subscription.gaps += 1
-
-    def _await(self, question: AdminRequest) -> Waiting[AdminRequest]:
-        overdue_at = time.monotonic() + _OVERDUE_SECS
-        while wait(question.values(), _WAIT_SECS).not_done:
-            if self._subscription.has_answered and time.monotonic() > overdue_at:
-                self._outage.begin(f"{self._subject} is not answering.")
-            yield Chunk([], self._position())
-        return question
-
-    def _position(self) -> Position:
-        position: Position = {name: (topic_id, []) for name, topic_id in self._ids.items()}
-        for (name, _), lane in self._merge.lanes.items():
-            position[name][1].append(lane.position)
-        return self._left_out | position
-
-
-T = TypeVar("T")
-
 _DECODERS: dict[str, Callable[[bytes], Any] | None] = {
     "json": decode_json,
     "text": bytes.decode,
     "bytes": None,
     "message": None,
 }
-
-
-class KafkaSource(Source[T]):
-    """What `read_kafka` makes, with the same arguments.
-
-    A chunk's `records` is a list of the messages' values as bytes, or of `KafkaMessage` if that was
-    asked for. To parse values in bulk, override `decode`.
-    """
-
-    kind = "Kafka"
-
-    def __init__(
-        self,
-        brokers: str,
-        *topics: str,
-        decode: str | Callable[[bytes], T] = "json",
-        start: Start = "earliest",
-        follow: bool = True,
-        if_lost: IfLost = "stop",
-        config: Mapping[str, Any] | None = None,
-    ) -> None:
-        if not topics or not all(topic and isinstance(topic, str) for topic in topics):
-            raise UsageError('Name each topic to read: read_kafka("HOST:PORT", "clicks", "views").')
-        if not callable(decode):
-            check_choice("decode", decode, _DECODERS)
-        check_choice("start", start, ("earliest", "latest"))
-        check_choice("if_lost", if_lost, ("stop", "skip"))
-        self.is_endless = follow
-        self._decode_value = decode if callable(decode) else _DECODERS[decode]
-        settings = KafkaConfig(brokers, config, RESERVED)
-        self.subscription = KafkaSubscription(
-            settings, sorted(set(topics)), start, follow, if_lost, is_whole=decode == "message"
-        )
-        self._reader: KafkaReader | None = None
-
-    def __repr__(self) -> str:
-        return f"read_kafka({self.subscription.topics})"
-
-    def read(self, reading: Reading) -> Generator[Chunk]:
-        self._reader = reader = KafkaReader(self.subscription, reading)
-        yield from reader.chunks()
-
-    def metrics(self) -> Mapping[str, Any]:
-        if not (self._reader and self.is_endless):
-            return {}
-        return {"lag": {f"kafka:{','.join(self.subscription.topics)}": self._reader.lag()}}
-
-    def decode(self, records: Any, reject: Reject) -> Any:
-        return decode_each(records, self._decode_value, reject) if self._decode_value else records
-
-    def check_for_cluster(self) -> None:
-        self.subscription.settings.check_for_cluster()
-
-
-class _KafkaOptions(TypedDict, total=False):
-    start: Start
-    follow: bool
-    if_lost: IfLost
-    config: Mapping[str, Any] | None
 
 
 @overload
@@ -328,14 +87,271 @@ def read_kafka(
 
     Args:
         brokers: HOST:PORT, with commas between several.
-        topics: Their names. They must exist.
-        decode: "json", "text", "bytes" or a function, for the value. One that cannot be decoded is
-            a dead letter, and tombstones are skipped. "message" gives each whole `KafkaMessage`.
+        topics: The names of existing topics.
+        decode: "json", "text", "bytes" or a function, for the value. A value that cannot be decoded
+            is a dead letter, and tombstones are skipped. "message" gives whole `KafkaMessage`s.
         start: Where to begin a topic for which the state has no position.
-        follow: Whether to wait for more, or else to finish at the end as it stood.
+        follow: Whether to wait for new messages, or to stop at the end offsets found at the start.
         if_lost: What to do if messages were deleted before they were read.
         config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
     return KafkaSource(
         brokers, *topics, decode=decode, start=start, follow=follow, if_lost=if_lost, config=config
     )
+
+
+class KafkaSource(Source[T]):
+    """The source that `read_kafka` returns. The constructor takes the same arguments.
+
+    A chunk's `records` is a list of the messages' values as bytes, or of `KafkaMessage` with
+    `decode="message"`. To parse values in bulk, override `decode`.
+    """
+
+    kind = "Kafka"
+
+    def __init__(
+        self,
+        brokers: str,
+        *topics: str,
+        decode: str | Callable[[bytes], T] = "json",
+        start: Start = "earliest",
+        follow: bool = True,
+        if_lost: IfLost = "stop",
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not topics or not all(topic and isinstance(topic, str) for topic in topics):
+            raise UsageError('Name each topic to read: read_kafka("HOST:PORT", "clicks", "views").')
+        if not callable(decode):
+            check_choice("decode", decode, _DECODERS)
+        check_choice("start", start, ("earliest", "latest"))
+        check_choice("if_lost", if_lost, ("stop", "skip"))
+        self.is_endless = follow
+        self._decode_value = decode if callable(decode) else _DECODERS[decode]
+        self.subscription = KafkaSubscription(
+            KafkaConfig(brokers, config, RESERVED),
+            sorted(set(topics)),
+            start,
+            follow,
+            if_lost,
+            whole_messages=decode == "message",
+        )
+        self._reader: KafkaReader | None = None
+
+    def __repr__(self) -> str:
+        return f"read_kafka({self.subscription.topics})"
+
+    def read(self, reading: Reading) -> Generator[Chunk]:
+        self._reader = reader = KafkaReader(self.subscription, reading)
+        yield from reader.chunks()
+
+    def metrics(self) -> Mapping[str, Any]:
+        if not (self._reader and self.is_endless):
+            return {}
+        return {"lag": {f"kafka:{','.join(self.subscription.topics)}": self._reader.lag()}}
+
+    def decode(self, records: Any, reject: Reject) -> Any:
+        return decode_each(records, self._decode_value, reject) if self._decode_value else records
+
+    def check_for_cluster(self) -> None:
+        self.subscription.config.check_for_cluster()
+
+
+class _KafkaOptions(TypedDict, total=False):
+    start: Start
+    follow: bool
+    if_lost: IfLost
+    config: Mapping[str, Any] | None
+
+
+@dataclass
+class KafkaSubscription:
+    """What to read, and the information that outlives a reader when the flow rolls back."""
+
+    config: KafkaConfig
+    topics: Sequence[str]
+    start: Start
+    follow: bool
+    if_lost: IfLost
+    whole_messages: bool
+    has_answered: bool = False
+    """Until the brokers have responded once, a connection error means a wrong address."""
+    latest: Position | None = None
+    """The offsets that "latest" resolved to, for a rollback before the first checkpoint."""
+    gaps: int = 0
+    """How many times reading has skipped lost messages."""
+
+    def records_of(self, messages: list[KafkaMessage]) -> list[Any]:
+        """Return the records that a chunk would hold for these messages."""
+        subscribed = [message for message in messages if message.topic in self.topics]
+        if self.whole_messages:
+            return subscribed
+        return [message.value for message in subscribed if message.value is not None]
+
+
+class KafkaReader:
+    """Reads the subscribed topics from one position, until the end or a rollback."""
+
+    def __init__(self, subscription: KafkaSubscription, reading: Reading) -> None:
+        self._subscription, self._reading = subscription, reading
+        self._outage = OutageReporter(reading)
+        self._subject = f"Kafka at {subscription.config.brokers}"
+        self._merger = PartitionMerger()
+        self._ids: dict[str, str] = {}
+        self._backlog: int | None = None
+        known: Position = {**(subscription.latest or {}), **(reading.position or {})}
+        self._other_topics = {
+            name: position for name, position in known.items() if name not in subscription.topics
+        }
+        """The positions of unsubscribed topics, retained for a later run that reads them again."""
+        for topic, (topic_id, offsets) in known.items():
+            if topic in subscription.topics:
+                self._ids[topic] = topic_id
+                self._merger.buffers |= {
+                    (topic, n): PartitionBuffer(offset) for n, offset in enumerate(offsets)
+                }
+
+    def lag(self) -> dict[str, Any]:
+        """Return the consumer lag. Any thread may call this."""
+        backlog, last_ms = self._backlog, self._merger.last_timestamp_ms or 0
+        secs = 0 if backlog == 0 else time.time() - last_ms / 1000 if last_ms > 0 else None
+        return lag_metric(secs, backlog, self._subscription.gaps, is_down=self._reading.is_stalled)
+
+    def chunks(self) -> Iterator[Chunk]:
+        config = self._subscription.config
+        whole_messages = self._subscription.whole_messages or self._reading.is_tapped
+        while True:
+            self._reading.is_behind = True
+            # Each round uses new clients, because old ones cache stale partition metadata.
+            admin = KafkaAdmin(config)
+            try:
+                yield from self._refresh_metadata(admin)
+                yield Chunk([], self._position())
+                with closing(Fetcher(config, self._merger, whole_messages)) as fetcher:
+                    if (yield from self._consume(admin, fetcher)):
+                        return
+            except KafkaUnavailableError as error:
+                if not self._subscription.has_answered:
+                    raise UsageError(f"{error} Check the address and config.") from None
+                self._outage.begin(str(error))
+                time.sleep(_WAIT_SECS)
+                yield Chunk([], self._position())
+            except OutOfRangeError:  # The next metadata refresh finds the cause.
+                time.sleep(_WAIT_SECS)
+
+    def _consume(self, admin: KafkaAdmin, fetcher: Fetcher) -> Waiting[bool]:
+        """Yield chunks. Return True at the end of the input, or False to refresh the metadata."""
+        merger = self._merger
+        request: AdminRequest | None = None
+        requested_at, blocked_secs = time.monotonic(), 0.0
+        while not merger.is_finished:
+            if request is None:
+                if time.monotonic() > requested_at + _CHECK_SECS:
+                    request = admin.request_topics(self._subscription.topics)
+                    requested_at = time.monotonic()
+            elif all(future.done() for future in request.values()):
+                if self._has_changed(admin.topics(request)):
+                    return False
+                request = None
+            elif time.monotonic() > requested_at + _OVERDUE_SECS and not merger.is_ready:
+                self._outage.begin(f"{self._subject} is not answering.")
+                return False
+
+            began_at = time.monotonic()  # Time spent in the flow does not count as blocked.
+            fetcher.fill(_WAIT_SECS)
+            blocked_secs += time.monotonic() - began_at
+            if not merger.is_blocked:
+                blocked_secs, self._reading.is_behind = 0.0, False
+                self._outage.end()
+            elif blocked_secs > _BLOCKED_SECS:
+                self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
+            records, size_bytes = merger.take(self._reading.length)
+            self._backlog = merger.backlog
+            chunk = Chunk(records, self._position(), size_bytes=size_bytes)
+            if self._reading.is_tapped:
+                chunk = chunk._replace(
+                    records=self._subscription.records_of(records), originals=records
+                )
+            yield chunk
+        return True
+
+    def _has_changed(self, topics: dict[str, TopicMetadata]) -> bool:
+        return any(
+            topic.id != self._ids[name]
+            or (
+                self._subscription.follow
+                and (name, topic.partitions - 1) not in self._merger.buffers
+            )
+            for name, topic in topics.items()
+        )
+
+    def _refresh_metadata(self, admin: KafkaAdmin) -> Waiting[None]:
+        """Reconcile the buffers with the brokers' topics, partitions and offset ranges."""
+        subscription = self._subscription
+        topics = admin.topics((yield from self._await(admin.request_topics(subscription.topics))))
+        subscription.has_answered = True
+        partitions = [(name, n) for name, topic in topics.items() for n in range(topic.partitions)]
+        starts = admin.offsets(
+            (yield from self._await(admin.request_offsets(partitions, of_end=False)))
+        )
+        ends = admin.offsets(
+            (yield from self._await(admin.request_offsets(partitions, of_end=True)))
+        )
+
+        for name, topic in topics.items():
+            if name not in self._ids:
+                self._reset_topic(name, topic, starts if subscription.start == "earliest" else ends)
+            elif topic.id != self._ids[name]:
+                loss = f"The topic {name} in {self._subject} was deleted and recreated"
+                self._report_loss(loss)
+                self._reset_topic(name, topic, starts)
+        for partition in partitions:
+            # A partition that was added is read from its beginning, whatever `start` is.
+            buffer = self._merger.buffers.setdefault(partition, PartitionBuffer(0))
+            self._keep_in_range(partition, buffer, starts[partition], ends[partition])
+            self._merger.buffers[partition].high_watermark = ends[partition]
+            if not subscription.follow:
+                buffer.end = (
+                    ends[partition] if buffer.end is None else min(buffer.end, ends[partition])
+                )
+        if subscription.start == "latest" and subscription.latest is None:
+            subscription.latest = self._position()
+
+    def _reset_topic(self, name: str, topic: TopicMetadata, offsets: dict[Partition, int]) -> None:
+        self._ids[name] = topic.id
+        self._merger.buffers = {
+            **{key: buffer for key, buffer in self._merger.buffers.items() if key[0] != name},
+            **{(name, n): PartitionBuffer(offsets[name, n]) for n in range(topic.partitions)},
+        }
+
+    def _keep_in_range(
+        self, partition: Partition, buffer: PartitionBuffer, start: int, end: int
+    ) -> None:
+        subject = f"Partition {partition[1]} of {partition[0]} in {self._subject}"
+        if buffer.fetched < start and not buffer.is_complete:
+            loss = (
+                f"{subject} deleted offsets {buffer.fetched} to {start - 1} before they were read"
+            )
+            self._report_loss(loss)
+            buffer.fetched = start
+        elif buffer.fetched > end:
+            loss = f"{subject} has lost offsets {end} to {buffer.fetched - 1}, which it once had"
+            self._report_loss(loss)
+            self._merger.buffers[partition] = PartitionBuffer(min(buffer.position, end), buffer.end)
+
+    def _report_loss(self, loss: str) -> None:
+        report_loss(loss, self._subscription.if_lost)
+        self._subscription.gaps += 1
+
+    def _await(self, request: AdminRequest) -> Waiting[AdminRequest]:
+        overdue_at = time.monotonic() + _OVERDUE_SECS
+        while wait(request.values(), _WAIT_SECS).not_done:
+            if self._subscription.has_answered and time.monotonic() > overdue_at:
+                self._outage.begin(f"{self._subject} is not answering.")
+            yield Chunk([], self._position())
+        return request
+
+    def _position(self) -> Position:
+        position: Position = {name: (topic_id, []) for name, topic_id in self._ids.items()}
+        for (name, _), buffer in self._merger.buffers.items():
+            position[name][1].append(buffer.position)
+        return self._other_topics | position

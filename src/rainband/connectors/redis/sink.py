@@ -1,4 +1,4 @@
-"""Writes rows to a Redis stream or hash, each once."""
+"""The Redis stream and hash sinks, which write each row exactly once."""
 
 import logging
 from abc import abstractmethod
@@ -12,11 +12,11 @@ from rainband.state.redis_connection import RedisConnection
 
 log = logging.getLogger(__name__)
 
-_ROWS_AT_ONCE = 2000  # Redis serves nobody else during a script.
+_MAX_ROWS_PER_SCRIPT = 2000  # A script blocks all other clients.
 _MAX_FIELDS = 3900  # Lua passes at most 8,000 arguments to a command.
 
 # Each row comes as the number of its parts, then the parts. The count of rows written never goes
-# down and never expires, so that a repeat does nothing however late it comes.
+# down and never expires, so that a retry has no effect, however late it arrives.
 _WRITE = """
 local target, progress = unpack(KEYS)
 local writer, row, command = ARGV[1], tonumber(ARGV[2]), ARGV[3]
@@ -54,41 +54,41 @@ class _RedisSink(Sink[Any]):
     _type: str
 
     def __init__(self, url: str, key: str) -> None:
-        self._server = RedisConnection(url, RainbandError)
+        self._connection = RedisConnection(url, RainbandError)
         self._key = key
 
     @abstractmethod
     def prepare(self, row: Any) -> list[bytes]:
-        """The command's arguments after the key."""
+        """Return the command's arguments after the key."""
 
     def open(self, writing: Writing) -> None:
         self._writer = writing.id
-        found: Any = self._server.execute(lambda client: client.type(self._key))
+        found: Any = self._connection.execute(lambda client: client.type(self._key))
         if found.decode() not in ("none", self._type):
             raise UsageError(
-                f"{self._key} in Redis at {self._server.place} is a {found.decode()}, "
+                f"{self._key} in Redis at {self._connection.address} is a {found.decode()}, "
                 f"not a {self._type}: choose another name."
             )
 
     def write(self, parcel: Parcel) -> None:
         keys = [self._key, f"rainband:written:{self._key}"]
-        for begin in range(0, len(parcel.rows), _ROWS_AT_ONCE):
-            rows, first = parcel.rows[begin : begin + _ROWS_AT_ONCE], parcel.first + begin
+        for begin in range(0, len(parcel.rows), _MAX_ROWS_PER_SCRIPT):
+            rows, first = parcel.rows[begin : begin + _MAX_ROWS_PER_SCRIPT], parcel.first + begin
             parts = [part for row in rows for part in (len(row), *row)]
-            written = self._server.run(_WRITE, keys, self._writer, first, self._command, *parts)
+            written = self._connection.run(_WRITE, keys, self._writer, first, self._command, *parts)
             if written < first:
                 log.warning(
                     "Redis at %s has no record of %d rows that this flow wrote to %s before.",
-                    self._server.place,
+                    self._connection.address,
                     first - written,
                     self._key,
                 )
 
     def close(self) -> None:
-        self._server.close()
+        self._connection.close()
 
     def check_for_cluster(self) -> None:
-        self._server.check_for_cluster()
+        self._connection.check_for_cluster()
 
 
 class _StreamSink(_RedisSink):

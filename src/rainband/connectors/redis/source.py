@@ -1,4 +1,4 @@
-"""Reads a Redis stream from a position that the flow keeps."""
+"""The Redis stream source: resumes from a checkpointed entry id, and detects lost entries."""
 
 import logging
 import time
@@ -21,11 +21,11 @@ from rainband.state.redis_connection import RETRY_SECS, RedisConnection, RedisUn
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_MAX_LENGTH = 5000  # Redis serves nobody else during a script.
+_MAX_ENTRIES_PER_SCRIPT = 5000  # A script blocks all other clients.
 _WAIT_MS = 400
 
 # One script, so that nothing is trimmed between the counts and the entries.
-_LOOK = """
+_READ = """
 local stream, after, last, count = KEYS[1], unpack(ARGV)
 if redis.call('EXISTS', stream) == 0 then return false end
 local pairs, info = redis.call('XINFO', 'STREAM', stream), {}
@@ -90,11 +90,11 @@ def read_redis_stream(
 
     Args:
         url: redis://HOST:PORT/DB, or rediss:// for TLS.
-        stream: Its key.
+        stream: The stream's key.
         decode: "text" or "bytes" for a dict of fields, "entry" for a `RedisEntry`, or a function
             of that. An entry that cannot be decoded is a dead letter.
         start: Where to begin, if the state has no position.
-        follow: Whether to wait for more, or else to finish at the end as it stood.
+        follow: Whether to wait for new entries, or to stop at the last entry found at the start.
         if_lost: What to do if entries were trimmed before they were read.
     """
     if not callable(decode):
@@ -106,7 +106,7 @@ def read_redis_stream(
 
 
 _Position = tuple[str, int]
-"""An id, and how many entries had ever been added up to it. Ids alone would not show a loss."""
+"""An entry's id, and the number of entries ever added up to it. Ids alone cannot reveal a loss."""
 
 
 class _StreamInfo(NamedTuple):
@@ -124,7 +124,7 @@ class _StreamInfo(NamedTuple):
 _NO_STREAM = _StreamInfo(0, 0, "", "0-0", [])
 
 
-def _order(entry_id: str) -> list[int]:
+def _parse_id(entry_id: str) -> list[int]:
     return [int(part) for part in entry_id.split("-")]
 
 
@@ -142,31 +142,37 @@ class _StreamSource(Source[Any]):
     ) -> None:
         self._url, self._stream, self._decode = url, stream, decode
         self._start, self.is_endless, self._if_lost = start, follow, if_lost
-        self._subject = f"The stream {stream} at {self._new_server().place}"
+        self._subject = f"The stream {stream} at {self._new_connection().address}"
         self._has_answered = False
         self._latest: _Position | None = None
-        """Kept for a rollback that comes before the first checkpoint."""
+        """The position that "latest" resolved to, for a rollback before the first checkpoint."""
 
     def __repr__(self) -> str:
         return f"read_redis_stream({self._stream!r})"
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        """A position is by stream, so that one stream's is never taken for another's."""
+        """Yield chunks. Positions are keyed by stream, so two streams' are never confused."""
         known: Any = reading.position or {}
         position, outage = known.get(self._stream), OutageReporter(reading)
         end: _Position | None = None
-        with closing(self._new_server()) as server:
-            server.has_answered = self._has_answered
-            while self.is_endless or end is None or _order(position[0]) < _order(end[0]):
+        with closing(self._new_connection()) as connection:
+            connection.has_answered = self._has_answered
+            while self.is_endless or end is None or _parse_id(position[0]) < _parse_id(end[0]):
                 try:
                     if end is None:
-                        position, end = self._begin(server, position)
+                        position, end = self._start_and_end(connection, position)
                         chunk = Chunk([], position)
                     else:
                         last = None if self.is_endless else end
-                        chunk = self._next(server, position, last, reading.length)
-                        if self.is_endless and not chunk.records and self._wait(server, chunk):
-                            chunk = self._next(server, chunk.position, last, reading.length)
+                        chunk = self._next_chunk(connection, position, last, reading.length)
+                        if (
+                            self.is_endless
+                            and not chunk.records
+                            and self._wait_for_entry(connection, chunk)
+                        ):
+                            chunk = self._next_chunk(
+                                connection, chunk.position, last, reading.length
+                            )
                     outage.end()
                 except RedisUnavailableError as error:
                     outage.begin(str(error))
@@ -184,68 +190,72 @@ class _StreamSource(Source[Any]):
         return decode_each(records, decode_entry, reject)
 
     def check_for_cluster(self) -> None:
-        self._new_server().check_for_cluster()
+        self._new_connection().check_for_cluster()
 
-    def _new_server(self) -> RedisConnection:
+    def _new_connection(self) -> RedisConnection:
         return RedisConnection(self._url, RainbandError)
 
-    def _begin(self, server: RedisConnection, position: Any) -> tuple[_Position, _Position]:
-        """Return where to begin, and where the stream ends now."""
-        look = self._look(server, "0-0", "+", 0)
+    def _start_and_end(
+        self, connection: RedisConnection, position: Any
+    ) -> tuple[_Position, _Position]:
+        """Return the position to start from, and the stream's current end."""
+        info = self._read_range(connection, "0-0", "+", 0)
         self._has_answered = True
         if position:
-            return self._check(position, look), look.end
-        if look is _NO_STREAM:
+            return self._check_for_loss(position, info), info.end
+        if info is _NO_STREAM:
             if not self.is_endless:
                 raise UsageError(f"{self._subject} does not exist: check its name.")
             log.warning("%s does not exist yet. Waiting for it.", self._subject)
         if self._start == "earliest":
-            return ("0-0", look.removed), look.end
-        self._latest = self._latest or look.end
-        return self._latest, look.end
+            return ("0-0", info.removed), info.end
+        self._latest = self._latest or info.end
+        return self._latest, info.end
 
-    def _next(
-        self, server: RedisConnection, position: _Position, end: _Position | None, length: int
+    def _next_chunk(
+        self, connection: RedisConnection, position: _Position, end: _Position | None, length: int
     ) -> Chunk:
-        length = min(length, _MAX_LENGTH)
-        look = self._look(server, position[0], end[0] if end else "+", length)
-        if (checked := self._check(position, look)) != position:
+        length = min(length, _MAX_ENTRIES_PER_SCRIPT)
+        info = self._read_range(connection, position[0], end[0] if end else "+", length)
+        if (checked := self._check_for_loss(position, info)) != position:
             return Chunk([], checked)
-        if len(look.entries) < length:
-            position = end or look.end
+        if len(info.entries) < length:
+            position = end or info.end
         else:
-            position = look.entries[-1][0].decode(), position[1] + length
-        size_bytes = sum(len(part) for _, parts in look.entries for part in parts)
-        return Chunk(look.entries, position, size_bytes=size_bytes)
+            position = info.entries[-1][0].decode(), position[1] + length
+        size_bytes = sum(len(part) for _, parts in info.entries for part in parts)
+        return Chunk(info.entries, position, size_bytes=size_bytes)
 
-    def _wait(self, server: RedisConnection, idle: Chunk) -> bool:
+    def _wait_for_entry(self, connection: RedisConnection, idle: Chunk) -> bool:
         after: Any = {self._stream: idle.position[0]}
         return bool(
-            server.execute_once(lambda client: client.xread(after, count=1, block=_WAIT_MS))
+            connection.execute_once(lambda client: client.xread(after, count=1, block=_WAIT_MS))
         )
 
-    def _look(self, server: RedisConnection, after: str, last: str, length: int) -> _StreamInfo:
-        answer: Any = server.execute_once(
-            lambda client: client.eval(_LOOK, 1, self._stream, after, last, length)
+    def _read_range(
+        self, connection: RedisConnection, after: str, last: str, length: int
+    ) -> _StreamInfo:
+        reply: Any = connection.execute_once(
+            lambda client: client.eval(_READ, 1, self._stream, after, last, length)
         )
-        if not answer:
+        if not reply:
             return _NO_STREAM
-        added, removed, first_id, last_id, entries = answer
+        added, removed, first_id, last_id, entries = reply
         return _StreamInfo(added, removed, first_id.decode(), last_id.decode(), entries)
 
-    def _check(self, position: _Position, look: _StreamInfo) -> _Position:
-        """Return where to go on, which differs only after a loss that the user accepts."""
+    def _check_for_loss(self, position: _Position, info: _StreamInfo) -> _Position:
+        """Return the position to continue from, which differs only if lost entries are skipped."""
         after, count = position
-        # Trimming takes the oldest first, so it has taken nothing unread while a read one is left.
-        all_read_are_gone = not look.first_id or _order(look.first_id) > _order(after)
-        if _order(look.last_id) < _order(after) or count > (
-            look.removed if all_read_are_gone else look.added
+        # Trimming removes the oldest first, so no unread entry is lost while a read one remains.
+        all_read_are_gone = not info.first_id or _parse_id(info.first_id) > _parse_id(after)
+        if _parse_id(info.last_id) < _parse_id(after) or count > (
+            info.removed if all_read_are_gone else info.added
         ):
             loss = f"{self._subject} was deleted or replaced after entry {after} was read"
             report_loss(loss, self._if_lost)
-            return "0-0", look.removed
-        if all_read_are_gone and look.removed > count:
-            loss = f"{self._subject} lost {look.removed - count:,} unread entries after {after}"
+            return "0-0", info.removed
+        if all_read_are_gone and info.removed > count:
+            loss = f"{self._subject} lost {info.removed - count:,} unread entries after {after}"
             report_loss(loss, self._if_lost)
-            return after, look.removed
+            return after, info.removed
         return position

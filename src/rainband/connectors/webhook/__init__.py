@@ -1,4 +1,4 @@
-"""Rows as JSON to a URL."""
+"""The webhook sink, which POSTs rows as JSON."""
 
 from rainband.connectors.webhook.sink import write_webhook
 

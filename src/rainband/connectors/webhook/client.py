@@ -1,4 +1,4 @@
-"""POSTs to a URL that is a secret. Nothing that leaves this module has more of it than its host."""
+"""The webhook's HTTP client. The URL is a secret: only its host appears in logs and results."""
 
 import logging
 import re
@@ -12,22 +12,22 @@ import httpx
 from rainband.connectors.retry_after import parse_retry_after
 from rainband.core.errors import UsageError
 
-_REPLY_BYTES = 4096
+_MAX_BODY_BYTES = 4096
 _ERROR_NAME = re.compile(rb"[a-z]+(?:_[a-z]+){1,6}")
 _is_posting = ContextVar("is_posting", default=False)
 
-# The one logs the URL, and the other the reply's headers, which may repeat it.
+# httpx logs the URL, and httpcore logs the response's headers, which may repeat it.
 for _library in ("httpx", "httpcore.http11"):
     logging.getLogger(_library).addFilter(lambda _: not _is_posting.get())
 
 
 class WebhookResponse(NamedTuple):
     status: int
-    """0 if there was no answer."""
+    """0 if there was no response."""
     summary: str
-    """It is safe to show, and follows the host in a sentence."""
+    """Safe to log. Completes the sentence "The webhook at HOST ..."."""
     error: str = ""
-    """Slack's name for what was wrong."""
+    """Slack's error code, such as "invalid_token"."""
     retry_after_secs: float = 0
 
 
@@ -51,23 +51,23 @@ class WebhookClient:
         token, headers = _is_posting.set(True), {"Idempotency-Key": key}
         try:
             with self._client.stream("POST", self._url, content=body, headers=headers) as response:
-                return self._reply(response)
+                return self._summarize(response)
         except httpx.TimeoutException:
             return WebhookResponse(0, f"did not answer within {self._timeout_secs:g} s")
-        except httpx.ConnectError as error:  # It comes before the path is used.
+        except httpx.ConnectError as error:  # Safe to quote: the path was not sent yet.
             return WebhookResponse(0, f"cannot be reached ({error})")
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            # Its text may quote the server. The last two come from a redirect's bad address.
-            return WebhookResponse(0, f"gave no proper answer ({type(error).__name__})")
+            # The text may quote the server. The last two types come from a malformed redirect.
+            return WebhookResponse(0, f"sent an invalid response ({type(error).__name__})")
         finally:
             _is_posting.reset(token)
 
     def close(self) -> None:
         self._client.close()
 
-    def _reply(self, response: httpx.Response) -> WebhookResponse:
-        status, body = response.status_code, self._beginning(response).strip()
-        # Any other body may repeat the URL, as many a page for 404 does.
+    def _summarize(self, response: httpx.Response) -> WebhookResponse:
+        status, body = response.status_code, self._read_body_prefix(response).strip()
+        # Any other body may repeat the URL, as many 404 pages do.
         is_name = _ERROR_NAME.fullmatch(body) and body.decode() not in str(self._url)
         error = body.decode() if is_name else ""
         summary = f"answered {status} {error or httpx.codes.get_reason_phrase(status)}".rstrip()
@@ -75,11 +75,11 @@ class WebhookClient:
             status, summary, error, parse_retry_after(response.headers.get("Retry-After", ""))
         )
 
-    def _beginning(self, response: httpx.Response) -> bytes:
+    def _read_body_prefix(self, response: httpx.Response) -> bytes:
         body, deadline = b"", time.monotonic() + self._timeout_secs
-        with suppress(httpx.HTTPError):  # The status has said enough.
+        with suppress(httpx.HTTPError):  # The status code is enough.
             for piece in response.iter_raw():
                 body += piece
-                if len(body) >= _REPLY_BYTES or time.monotonic() > deadline:
+                if len(body) >= _MAX_BODY_BYTES or time.monotonic() > deadline:
                     break
-        return body[:_REPLY_BYTES]
+        return body[:_MAX_BODY_BYTES]

@@ -1,4 +1,6 @@
-"""Runs a bolt: feeds it tuples, and settles them."""
+"""Runs a bolt: feeds it tuples, anchors and sends its output, and acks or fails its input."""
+
+from __future__ import annotations
 
 import logging
 import sys
@@ -17,16 +19,210 @@ from rainband.core.runtime.outbox import SAFE_KEY_TYPES, Emit
 from rainband.core.runtime.task import Task
 from rainband.core.streams import DEFAULT_STREAM, TICK, Row, Tuple
 
-Anchors = frozenset[FrameDelivery]
-UNANCHORED: Anchors = frozenset()
+log = logging.getLogger(__name__)
+
+_Anchors = frozenset[FrameDelivery]
+_UNANCHORED: _Anchors = frozenset()
 
 
-class Emitter:
+class BoltTask(Task[Bolt]):
+    def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
+        super().__init__(plan, node, task_id, host)
+        bolt = self.component
+        bolt._runtime = self
+        self._inbox = BoltInbox(plan, node, host)
+        self.emitter = _Emitter(self, self._inbox)
+        self._failures = _FailureHandler(self)
+        self._takes_frames = type(bolt).process_frame is not Bolt.process_frame
+        self._takes_rows = type(bolt).process_rows is not Bolt.process_rows
+        self._settled: list[FrameDelivery] = []
+        self._deferred: _DeferredAcks | None = None
+        if type(bolt).emit is Bolt.emit and (shape := self.outbox.bulk_shape()):
+            bolt.emit = self.emitter.fast_emit(bolt.emit, *shape)  # type: ignore[method-assign]
+
+    # Called by the engine.
+
+    def start(self) -> None:
+        super().start()
+        self._flush_and_settle()
+
+    def receive(self, frame: Frame, receipt: Any) -> None:
+        meter = self.meter
+        sender, before = self._switch_meter(meter), meter.busy_secs
+        try:
+            delivery = self._inbox.open(frame, receipt, self.host.now())
+            self.counts.received += len(delivery.ids)
+            with self._user_code:
+                if self._takes_frames or self._takes_rows:
+                    self._process_frame(frame, delivery)
+                else:
+                    self._process_each(delivery)
+            self._flush_and_settle()
+        finally:
+            self._switch_meter(sender)
+        if meter.records is None:
+            meter.record_latency(meter.busy_secs - before)
+
+    def tick(self) -> None:
+        self._call(self.component.process_tick, TICK)
+
+    def release(self) -> None:
+        """Process a batching bolt's partial batches now, since no more input is expected."""
+        if isinstance(self.component, BatchingBolt):
+            self._call(self.component.process_batches)
+
+    def finish(self) -> None:
+        self.release()
+        self._call(self.component.finish)
+
+    # Called by the bolt.
+
+    def ack(self, tup: Tuple | int) -> None:
+        if self._settle(id_of(tup)):
+            self.counts.acked += 1
+            self._failures.consecutive = 0
+
+    def fail(self, tup: Tuple | int) -> None:
+        tup_id = id_of(tup)
+        if deferred := self._deferred:
+            self._ack_deferred(deferred, until=deferred.current.id)
+        if delivery := self._settle(tup_id):
+            failure = Failure.declared(sys._getframe(2))  # The caller of `Bolt.fail`.
+            self._failures.handle(delivery, delivery.tuple_with(tup_id), failure)
+
+    def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None:
+        outer_anchors = self.emitter.default_anchors
+        if self.component.auto_anchor:
+            self.emitter.set_default_anchors(self._inbox.deliveries_of(tups))
+        try:
+            process()
+        except Exception as error:
+            self._handle_error(tups, error)
+        else:
+            for tup in tups if self.component.auto_ack else ():
+                self.ack(tup)
+        self.emitter.set_default_anchors(outer_anchors)
+
+    def replay_of(self, tup: Tuple) -> int | None:
+        """Return an id shared by the tuples of one replayed frame, or None on a first attempt."""
+        delivery = self._inbox.find(tup.id)
+        return delivery.number if delivery and delivery.lineage.is_replay else None
+
+    def _call(self, method: Callable[..., None], *args: object) -> None:
+        previous = self._switch_meter(self.meter)
+        try:
+            with self._user_code:
+                method(*args)
+            self._flush_and_settle()
+        finally:
+            self._switch_meter(previous)
+
+    def _process_each(self, delivery: FrameDelivery) -> None:
+        bolt, deferred = self.component, _DeferredAcks(delivery, delivery.ids.start)
+        process = bolt.process
+        acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
+        self._deferred = deferred if acks else None
+        if bolt.auto_anchor:
+            self.emitter.set_default_anchors(frozenset([delivery]))
+        for tup in delivery.make_tuples():
+            deferred.current = tup
+            try:
+                process(tup)
+            except Exception as error:
+                if acks:
+                    self._ack_deferred(deferred, until=tup.id)
+                    deferred.first_id += 1  # This tuple is not acked.
+                self._handle_error([tup], error)
+        if acks:
+            self._ack_deferred(deferred, until=delivery.ids.stop)
+        self._deferred = None
+        self.emitter.set_default_anchors(_UNANCHORED)
+
+    def _process_frame(self, frame: Frame, delivery: FrameDelivery) -> None:
+        """Like `process_together`, but with no per-tuple work."""
+        bolt = self.component
+        if bolt.auto_anchor:
+            self.emitter.set_default_anchors(frozenset([delivery]))
+        try:
+            if self._takes_rows:
+                bolt.process_rows(frame.rows())
+            else:
+                bolt.process_frame(list(delivery.make_tuples()))
+        except Exception as error:
+            self._handle_error(delivery.tuples, error)
+        else:
+            if bolt.auto_ack:
+                self._ack_all(delivery, delivery.ids)
+        self.emitter.set_default_anchors(_UNANCHORED)
+
+    def _ack_deferred(self, deferred: _DeferredAcks, until: int) -> None:
+        self._ack_all(deferred.delivery, range(deferred.first_id, until))
+        deferred.first_id = until
+
+    def _ack_all(self, delivery: FrameDelivery, ids: range) -> None:
+        if acked := delivery.settle_all(ids):
+            self.counts.acked += acked
+            self._failures.consecutive = 0
+        if not delivery.unsettled:
+            self._settled.append(delivery)
+
+    def _settle(self, tup_id: int) -> FrameDelivery | None:
+        """Mark a tuple as settled. Return its delivery, or None if it was already settled."""
+        delivery = self._inbox.find(tup_id)
+        if delivery is None or not delivery.settle(tup_id):
+            return None
+        if not delivery.unsettled:
+            self._settled.append(delivery)
+        return delivery
+
+    def _handle_error(self, tups: Sequence[Tuple], error: Exception) -> None:
+        if isinstance(error, RainbandError) and not isinstance(error, CallError):
+            raise error
+        failure = Failure.raised(error)
+        if self.component.exit_on_exception:
+            raise ComponentError(failure.describe(self.label, tups)) from error
+        self._failures.report_once(failure, tups)
+        self.meter.record_error(failure.summary)
+        for tup in tups:
+            delivery = self._inbox.find(tup.id)
+            if delivery is None or not (self.component.auto_fail or delivery.lineage.is_final):
+                continue
+            if self._settle(tup.id):
+                self._failures.handle(delivery, tup, failure)
+
+    def _flush_and_settle(self) -> None:
+        """Send the output before settling the input, since a settled frame cannot be an anchor."""
+        self.emitter.send_all()
+        settled, self._settled = self._settled, []
+        for delivery in settled:
+            if not delivery.left_to_time_out and self._inbox.close(delivery):
+                (self.host.fail if delivery.failed else self.host.ack)(delivery.receipt)
+        for delivery in self._inbox.expired(self.host.now()):
+            self._inbox.close(delivery)
+            self.host.abandon(delivery.receipt)
+
+
+@dataclass(slots=True)
+class _DeferredAcks:
+    """The automatic acks not yet made for a frame's tuples, from `first_id` up to `current`.
+
+    Acking in bulk is far cheaper than one by one. The acks are made at the end of the frame, and
+    before any failure, to keep the order of outcomes.
+    """
+
+    delivery: FrameDelivery
+    first_id: int
+    current: Tuple = TICK
+
+
+class _Emitter:
+    """Anchors the tuples that a bolt emits, and sends them in frames."""
+
     def __init__(self, task: Task[Bolt], inbox: BoltInbox) -> None:
-        self.default_anchors = UNANCHORED
+        self.default_anchors = _UNANCHORED
         self._task, self._inbox, self._outbox = task, inbox, task.outbox
         self._frame_size = task.settings.frame_size
-        self._outbox_anchors = UNANCHORED
+        self._outbox_anchors = _UNANCHORED
         self._unrouted: list[Row] = []
         """Rows for the default stream, with the default anchors."""
 
@@ -49,8 +245,8 @@ class Emitter:
             self._flush()
         return tasks
 
-    def quick_emit(self, usual_emit: Emit, width: int, key: int | None) -> Emit:
-        """`Bolt.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
+    def fast_emit(self, slow_emit: Emit, width: int, key: int | None) -> Emit:
+        """Return a faster `Bolt.emit`, which buffers ordinary tuples and routes them in bulk."""
         rows, frame_size = self._unrouted, self._frame_size
 
         def emit(
@@ -69,18 +265,18 @@ class Emitter:
                         if len(rows) >= frame_size:
                             self._route()
                         return None
-            return usual_emit(tup, stream, anchors, direct_task, need_task_ids)
+            return slow_emit(tup, stream, anchors, direct_task, need_task_ids)
 
         return emit
 
-    def anchor_by_default(self, anchors: Anchors) -> None:
+    def set_default_anchors(self, anchors: _Anchors) -> None:
         self._route()
         self.default_anchors = anchors
 
     def send_all(self) -> None:
         self._route()
         self._flush()
-        self._outbox_anchors = UNANCHORED
+        self._outbox_anchors = _UNANCHORED
 
     def _route(self) -> None:
         if self._unrouted:
@@ -93,7 +289,7 @@ class Emitter:
             if self._outbox.size >= self._frame_size:
                 self._flush()
 
-    def _anchor_to(self, anchors: Anchors) -> None:
+    def _anchor_to(self, anchors: _Anchors) -> None:
         # A frame has one set of anchors, so that its failure replays no unrelated input.
         if anchors != self._outbox_anchors:
             self._flush()
@@ -109,12 +305,11 @@ class Emitter:
             self._task.host.send(task, frame, receipts)
 
 
-log = logging.getLogger(__name__)
-
-
 class _FailureHandler:
+    """Decides whether a tuple's failure leads to a replay, a dead letter or the job's end."""
+
     def __init__(self, task: Task[Bolt]) -> None:
-        self.in_a_row = 0
+        self.consecutive = 0
         self._task = task
         self._reported_sites: set[object] = set()
 
@@ -123,33 +318,34 @@ class _FailureHandler:
             self._reported_sites.add(failure.site)
             log.warning("%s", failure.describe(self._task.label, tups))
 
-    def note(self, delivery: FrameDelivery, tup: Tuple, failure: Failure) -> None:
+    def handle(self, delivery: FrameDelivery, tup: Tuple, failure: Failure) -> None:
         task, lineage = self._task, delivery.lineage
         task.counts.failed += 1
-        # Replays are not counted: once their neighbours are through, only bad tuples are left.
-        self.in_a_row += not lineage.is_replay
+        # Replays are not counted: once the good tuples have passed, only bad ones are replayed.
+        self.consecutive += not lineage.is_replay
         if not lineage.is_final:
             delivery.failed = True
             return
-        if calls := [each for each in lineage.origins if task.plan.nodes[each.spout].is_function]:
+        nodes = task.plan.nodes
+        if calls := [origin for origin in lineage.origins if nodes[origin.spout].is_function]:
             for call in calls:
                 task.calls.refuse(str(call.id), failure.headline(str(task.node)))
             return
-        is_outage = self.in_a_row >= task.settings.max_failures_in_a_row
+        is_outage = self.consecutive >= task.settings.max_failures_in_a_row
         if is_outage and lineage.attempt is Attempt.LAST:
-            delivery.left_to_time_out = True  # So it is replayed for free.
+            delivery.left_to_time_out = True  # A timeout replays it without using up a retry.
         else:
             self.report_once(failure, [tup])
-            task.dead_letter(self._letter(tup, failure, lineage))
+            task.dead_letter(self._make_dead_letter(tup, failure, lineage))
         if is_outage:
             error = ComponentError(
-                f"{self.in_a_row:,} failures in a row: this looks like an outage, and "
+                f"{self.consecutive:,} failures in a row: this looks like an outage, and "
                 f"not like bad tuples.\n{failure.describe(task.label, [tup])}"
             )
             error.__cause__ = failure.error
             task.host.halt(error)
 
-    def _letter(self, tup: Tuple, failure: Failure, lineage: Lineage) -> DeadLetter:
+    def _make_dead_letter(self, tup: Tuple, failure: Failure, lineage: Lineage) -> DeadLetter:
         task = self._task
         fields = task.plan.nodes[tup.component].streams[tup.stream].fields
         return DeadLetter(
@@ -162,193 +358,3 @@ class _FailureHandler:
             origins=lineage.origins,
             task_index=task.host.task_ids[task.node.name].index(task.id),
         )
-
-
-@dataclass(slots=True)
-class _OwedAcks:
-    """The automatic acks of a frame's tuples, from `first_id` up to the one in hand.
-
-    They are paid together, which is far cheaper than one by one: when the frame is through, and
-    before any failure, which must come after them.
-    """
-
-    delivery: FrameDelivery
-    first_id: int
-    in_hand: Tuple = TICK
-
-
-class BoltTask(Task[Bolt]):
-    def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
-        super().__init__(plan, node, task_id, host)
-        bolt = self.component
-        bolt._runtime = self
-        self._inbox = BoltInbox(plan, node, host)
-        self.emitter = Emitter(self, self._inbox)
-        self._failures = _FailureHandler(self)
-        self._takes_frames = type(bolt).process_frame is not Bolt.process_frame
-        self._takes_rows = type(bolt).process_rows is not Bolt.process_rows
-        self._settled: list[FrameDelivery] = []
-        self._owed: _OwedAcks | None = None
-        if type(bolt).emit is Bolt.emit and (shape := self.outbox.bulk_shape()):
-            bolt.emit = self.emitter.quick_emit(bolt.emit, *shape)  # type: ignore[method-assign]
-
-    # Called by the engine.
-
-    def start(self) -> None:
-        super().start()
-        self._conclude()
-
-    def receive(self, frame: Frame, receipt: Any) -> None:
-        meter = self.meter
-        sender, before = self._switch(meter), meter.busy_secs
-        try:
-            delivery = self._inbox.open(frame, receipt, self.host.now())
-            self.counts.received += len(delivery.ids)
-            with self._user_code:
-                if self._takes_frames or self._takes_rows:
-                    self._process_frame(frame, delivery)
-                else:
-                    self._process_each(delivery)
-            self._conclude()
-        finally:
-            self._switch(sender)
-        if meter.records is None:
-            meter.record_latency(meter.busy_secs - before)
-
-    def tick(self) -> None:
-        self._work(self.component.process_tick, TICK)
-
-    def release(self) -> None:
-        """No more input is expected, so there is no point in waiting for a fuller batch."""
-        if isinstance(self.component, BatchingBolt):
-            self._work(self.component.process_batches)
-
-    def finish(self) -> None:
-        self.release()
-        self._work(self.component.finish)
-
-    # Called by the bolt.
-
-    def ack(self, tup: Tuple | int) -> None:
-        if self._settle(id_of(tup)):
-            self.counts.acked += 1
-            self._failures.in_a_row = 0
-
-    def fail(self, tup: Tuple | int) -> None:
-        tup_id = id_of(tup)
-        if owed := self._owed:
-            self._pay(owed, until=owed.in_hand.id)
-        if delivery := self._settle(tup_id):
-            failure = Failure.declared(sys._getframe(2))  # The caller of `Bolt.fail`.
-            self._failures.note(delivery, delivery.tuple_with(tup_id), failure)
-
-    def process_together(self, tups: Sequence[Tuple], process: Callable[[], None]) -> None:
-        outer_anchors = self.emitter.default_anchors
-        if self.component.auto_anchor:
-            self.emitter.anchor_by_default(self._inbox.deliveries_of(tups))
-        try:
-            process()
-        except Exception as error:
-            self._raised(tups, error)
-        else:
-            for tup in tups if self.component.auto_ack else ():
-                self.ack(tup)
-        self.emitter.anchor_by_default(outer_anchors)
-
-    def replay_of(self, tup: Tuple) -> int | None:
-        """A number shared by the tuples of one replayed frame, or None on a first attempt."""
-        delivery = self._inbox.find(tup.id)
-        return delivery.number if delivery and delivery.lineage.is_replay else None
-
-    def _work(self, method: Callable[..., None], *args: object) -> None:
-        earlier = self._switch(self.meter)
-        try:
-            with self._user_code:
-                method(*args)
-            self._conclude()
-        finally:
-            self._switch(earlier)
-
-    def _process_each(self, delivery: FrameDelivery) -> None:
-        bolt, owed = self.component, _OwedAcks(delivery, delivery.ids.start)
-        process = bolt.process
-        acks = bolt.auto_ack and not isinstance(bolt, BatchingBolt)
-        self._owed = owed if acks else None
-        if bolt.auto_anchor:
-            self.emitter.anchor_by_default(frozenset([delivery]))
-        for tup in delivery.make_tuples():
-            owed.in_hand = tup
-            try:
-                process(tup)
-            except Exception as error:
-                if acks:
-                    self._pay(owed, until=tup.id)
-                    owed.first_id += 1  # None is owed for this tuple.
-                self._raised([tup], error)
-        if acks:
-            self._pay(owed, until=delivery.ids.stop)
-        self._owed = None
-        self.emitter.anchor_by_default(UNANCHORED)
-
-    def _process_frame(self, frame: Frame, delivery: FrameDelivery) -> None:
-        """As `process_together`, but with no work for each tuple."""
-        bolt = self.component
-        if bolt.auto_anchor:
-            self.emitter.anchor_by_default(frozenset([delivery]))
-        try:
-            if self._takes_rows:
-                bolt.process_rows(frame.rows())
-            else:
-                bolt.process_frame(list(delivery.make_tuples()))
-        except Exception as error:
-            self._raised(delivery.tuples, error)
-        else:
-            if bolt.auto_ack:
-                self._ack_all(delivery, delivery.ids)
-        self.emitter.anchor_by_default(UNANCHORED)
-
-    def _pay(self, owed: _OwedAcks, until: int) -> None:
-        self._ack_all(owed.delivery, range(owed.first_id, until))
-        owed.first_id = until
-
-    def _ack_all(self, delivery: FrameDelivery, ids: range) -> None:
-        if acked := delivery.settle_all(ids):
-            self.counts.acked += acked
-            self._failures.in_a_row = 0
-        if not delivery.unsettled:
-            self._settled.append(delivery)
-
-    def _settle(self, tup_id: int) -> FrameDelivery | None:
-        """Mark a tuple as settled, and return its delivery, unless it was settled before."""
-        delivery = self._inbox.find(tup_id)
-        if delivery is None or not delivery.settle(tup_id):
-            return None
-        if not delivery.unsettled:
-            self._settled.append(delivery)
-        return delivery
-
-    def _raised(self, tups: Sequence[Tuple], error: Exception) -> None:
-        if isinstance(error, RainbandError) and not isinstance(error, CallError):
-            raise error
-        failure = Failure.raised(error)
-        if self.component.exit_on_exception:
-            raise ComponentError(failure.describe(self.label, tups)) from error
-        self._failures.report_once(failure, tups)
-        self.meter.record_error(failure.summary)
-        for tup in tups:
-            delivery = self._inbox.find(tup.id)
-            if delivery is None or not (self.component.auto_fail or delivery.lineage.is_final):
-                continue
-            if self._settle(tup.id):
-                self._failures.note(delivery, tup, failure)
-
-    def _conclude(self) -> None:
-        """Send the output, then settle the input: a settled frame can anchor nothing."""
-        self.emitter.send_all()
-        settled, self._settled = self._settled, []
-        for delivery in settled:
-            if not delivery.left_to_time_out and self._inbox.close(delivery):
-                (self.host.fail if delivery.failed else self.host.ack)(delivery.receipt)
-        for delivery in self._inbox.overdue(self.host.now()):
-            self._inbox.close(delivery)
-            self.host.abandon(delivery.receipt)

@@ -1,11 +1,11 @@
-"""Tuples that could not be processed."""
+"""The record of a tuple that could not be processed, and the conversion of values to JSON."""
 
 import json
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 DEAD_LETTERS_URL = "dead.letters.url"
-"""A config key. On a cluster, all workers add their dead letters to this file on HDFS."""
+"""The config key for a file on HDFS to which all of a cluster's workers append dead letters."""
 
 
 class Origin(NamedTuple):
@@ -27,17 +27,18 @@ class DeadLetter(NamedTuple):
     traceback: str
     origins: tuple[Origin, ...]
     task_index: int = 0
-    """Which of the bolt's tasks, counting from 0."""
+    """The index of the failed task among the bolt's tasks, counting from 0."""
 
 
 def as_plain(value: object) -> object:
+    """Return the value as JSON-compatible data, or its repr if that is not possible."""
     try:
-        return json.loads(json.dumps(value, default=_spell_out, allow_nan=False))
+        return json.loads(json.dumps(value, default=_json_default, allow_nan=False))
     except (TypeError, ValueError, RuntimeError):
         return repr(value)
 
 
-def _spell_out(value: Any) -> object:
+def _json_default(value: Any) -> object:
     # The repr of a large array or table leaves most of it out.
     for method in ("tolist", "to_pylist", "to_dicts", "to_list"):
         if hasattr(value, method):

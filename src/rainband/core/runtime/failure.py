@@ -1,4 +1,4 @@
-"""Describes a failure in the user's terms: their tuple and their lines, not ours."""
+"""Describes a failure in the user's terms: their tuple and their code, without our frames."""
 
 import contextlib
 import importlib
@@ -12,7 +12,7 @@ from types import FrameType
 from rainband.core.streams import Tuple
 
 _PACKAGE = Path(__file__).parents[2]
-_PLUMBING = (
+_INTERNAL_PATHS = (
     str(_PACKAGE / "core"),
     str(_PACKAGE / "engines"),
     str(_PACKAGE / "flow"),
@@ -22,30 +22,30 @@ _PLUMBING = (
     "<frozen importlib",
 )
 
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 200
+_short_repr = reprlib.Repr()
+_short_repr.maxstring = _short_repr.maxother = 200
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An exception, or a call of `fail`. Cheap to make, since an outage makes thousands."""
+    """An exception, or a call to `fail`. Cheap to create, since an outage causes thousands."""
 
     error: BaseException | None
-    places: tuple[tuple[str, int, str], ...]
+    stack: tuple[tuple[str, int, str], ...]
     """File, line and function of each call, outermost first."""
 
     @classmethod
     def raised(cls, error: BaseException) -> "Failure":
-        return cls(error, tuple(_place(*step) for step in walk_tb(error.__traceback__)))
+        return cls(error, tuple(_stack_entry(*step) for step in walk_tb(error.__traceback__)))
 
     @classmethod
     def declared(cls, caller: FrameType) -> "Failure":
-        return cls(None, (_place(caller, caller.f_lineno),))
+        return cls(None, (_stack_entry(caller, caller.f_lineno),))
 
     @property
     def site(self) -> object:
-        """Equal for failures that are one fault."""
-        return type(self.error), self.places[-1:]
+        """A key that is equal for failures with the same exception type and line."""
+        return type(self.error), self.stack[-1:]
 
     @property
     def summary(self) -> str:
@@ -55,8 +55,10 @@ class Failure:
 
     @property
     def user_lines(self) -> str:
-        own = [(*place, None) for place in self.places if not place[0].startswith(_PLUMBING)]
-        return "".join(StackSummary.from_list(own).format()).rstrip()
+        user_stack = [
+            (*entry, None) for entry in self.stack if not entry[0].startswith(_INTERNAL_PATHS)
+        ]
+        return "".join(StackSummary.from_list(user_stack).format()).rstrip()
 
     def headline(self, component: str) -> str:
         return f"{component} " + (f"raised {self.summary}" if self.error else "called fail()")
@@ -64,11 +66,11 @@ class Failure:
     def describe(self, component: str, tups: Sequence[Tuple] = ()) -> str:
         lines = [self.headline(component)]
         if tups:
-            values = ", ".join(map(_brief.repr, tups[0].values))
+            values = ", ".join(map(_short_repr.repr, tups[0].values))
             others = f" and {len(tups) - 1:,} more" if len(tups) > 1 else ""
             lines.append(f"  on the tuple ({values}) from {tups[0].component!r}{others}")
         return "\n".join([*lines, self.user_lines]).rstrip()
 
 
-def _place(frame: FrameType, line: int) -> tuple[str, int, str]:
+def _stack_entry(frame: FrameType, line: int) -> tuple[str, int, str]:
     return frame.f_code.co_filename, line, frame.f_code.co_name

@@ -1,4 +1,4 @@
-"""Frames, the unit of transport and acking, and what a task asks of its engine."""
+"""Frames, the batches in which tuples are sent and acked, and `Host`, the engine's interface."""
 
 from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
@@ -17,14 +17,14 @@ ANY_FOREIGN_TASK = 0
 
 
 class Attempt(IntEnum):
-    """What a failure of a frame's tuples leads to."""
+    """Which delivery attempt a frame is, which decides what a failure of its tuples leads to."""
 
     FIRST = 0
     REPLAY = 1
     LAST = 2
-    """Its spout tuple is alone and out of retries: a failure is a dead letter."""
+    """The spout tuple was sent alone and has no retries left: a failure is a dead letter."""
     ONLY = 3
-    """No spout tracks it, so nothing can replay it: a failure is a dead letter."""
+    """No spout tracks the frame, so it cannot be replayed: a failure is a dead letter."""
 
 
 class Lineage(NamedTuple):
@@ -47,28 +47,28 @@ class Lineage(NamedTuple):
 
     @staticmethod
     def merge(lineages: Sequence["Lineage"]) -> "Lineage":
-        """A frame with several anchors can be replayed as long as any of them can."""
+        """Combine several anchors' lineages. The frame can be replayed if any anchor can."""
         if len(lineages) == 1:
             return lineages[0]
         attempt = min((lineage.attempt for lineage in lineages), default=Attempt.ONLY)
         if attempt is not Attempt.LAST:
             return Lineage(attempt)
-        return Lineage(attempt, tuple(each for lineage in lineages for each in lineage.origins))
+        return Lineage(attempt, tuple(origin for lineage in lineages for origin in lineage.origins))
 
 
 class Frame(NamedTuple):
-    """Tuples from one task to another, in the order emitted, as runs of (stream, rows)."""
+    """A batch of tuples from one task to another, in emit order, as runs of (stream, rows)."""
 
     sender: int
     runs: list[tuple[str, list[Row]]]
     lineage: Lineage
 
     def rows(self) -> list[Row]:
-        """In a list of the caller's own."""
+        """Return all the rows, in a new list."""
         return reduce(iadd, (rows for _, rows in self.runs), [])
 
     def split(self, parts: int) -> list["Frame"]:
-        """Into about so many, with the tuples in the same order."""
+        """Split into about `parts` frames, keeping the order of the tuples."""
         if parts <= 1:
             return [self]
         size = max(sum(len(rows) for _, rows in self.runs) // parts, 1)
@@ -96,7 +96,7 @@ class Host(Protocol):
     def stopwatch(self) -> Stopwatch: ...
 
     def now(self) -> float:
-        """Seconds on a clock that never goes back."""
+        """Return the time in seconds on a monotonic clock."""
 
     def wake(self) -> None:
         """Cut short any pause before the spouts are next polled. Any thread may call this."""
@@ -107,17 +107,17 @@ class Host(Protocol):
         """Send a spout's frame. Return how many trees will later be reported under `root`."""
 
     def send(self, task: int, frame: Frame, anchors: Collection[Any]) -> None:
-        """Send a frame that joins the trees of these receipts."""
+        """Send a frame that joins the tuple trees of the receipts in `anchors`."""
 
     def ack(self, receipt: Any) -> None: ...
 
     def fail(self, receipt: Any) -> None: ...
 
     def abandon(self, receipt: Any) -> None:
-        """Let go of a frame that was held past its timeout."""
+        """Release a frame that was held past its timeout, without acking or failing it."""
 
-    def dead_letter(self, letter: DeadLetter) -> None:
-        """Keep the letter. It must be safe when this returns, because its tuple is then acked."""
+    def dead_letter(self, dead_letter: DeadLetter, /) -> None:
+        """Store a dead letter durably before returning, because its tuple is acked next."""
 
     def halt(self, error: ComponentError) -> None:
-        """Stop the job, by raising. An engine that cannot reports the error, and returns."""
+        """Stop the job by raising. An engine that cannot stop reports the error and returns."""

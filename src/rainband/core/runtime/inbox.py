@@ -1,4 +1,4 @@
-"""A bolt's account of the frames that it has received and not yet settled."""
+"""Tracks the frames that a bolt has received, until all their tuples are acked or failed."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -17,14 +17,14 @@ _POSITION_BITS = 32
 
 @dataclass(eq=False)
 class FrameDelivery:
-    """One received frame. It settles when all its tuples have, and fails if any of them did."""
+    """One received frame. Settles when all its tuples are acked or failed; fails if any failed."""
 
     number: int
     ids: range
     receipt: Any
     lineage: Lineage
     make_tuples: Callable[[], Iterator[Tuple]]
-    """One at a time, which spares the garbage collector."""
+    """Creates the tuples lazily, which reduces the garbage collector's work."""
     expires_at: float
     failed: bool = False
     left_to_time_out: bool = False
@@ -42,7 +42,7 @@ class FrameDelivery:
         return self.tuples[tup_id - self.ids.start]
 
     def settle(self, tup_id: int) -> bool:
-        """Mark a tuple as settled. Return whether it was not before."""
+        """Mark a tuple as settled. Return whether it was unsettled."""
         position = tup_id - self.ids.start
         if tup_id not in self.ids or self._settled_flags[position]:
             return False
@@ -51,7 +51,7 @@ class FrameDelivery:
         return True
 
     def settle_all(self, ids: range) -> int:
-        """As `settle` for each of these neighbours, at once. Return how many were unsettled."""
+        """Mark a range of tuples as settled. Return how many were unsettled."""
         positions = slice(ids.start - self.ids.start, ids.stop - self.ids.start)
         newly_settled = self._settled_flags[positions].count(False)
         self._settled_flags[positions] = b"\1" * len(ids)
@@ -88,12 +88,12 @@ class BoltInbox:
         for stream, rows in frame.runs:
             source, values = self._sources[frame.sender, stream]
             constants = map(repeat, (source, stream, frame.sender))
-            fields = zip(count(next_id), *constants, _each(values, rows))
-            yield _each(tuple_from, fields)
+            fields = zip(count(next_id), *constants, _fast_map(values, rows))
+            yield _fast_map(tuple_from, fields)
             next_id += len(rows)
 
     def find(self, tup_id: int) -> FrameDelivery | None:
-        """The open delivery that brought this tuple."""
+        """Return the open delivery that holds this tuple, or None."""
         return self._open.get(tup_id >> _POSITION_BITS)
 
     def deliveries_of(self, tups: Iterable[Tuple | int]) -> frozenset[FrameDelivery]:
@@ -103,7 +103,7 @@ class BoltInbox:
         """Forget a delivery. Return whether it was still open."""
         return self._open.pop(delivery.number, None) is not None
 
-    def overdue(self, now: float) -> list[FrameDelivery]:
+    def expired(self, now: float) -> list[FrameDelivery]:
         deliveries = []
         for delivery in self._open.values():
             if delivery.expires_at > now:
@@ -116,6 +116,6 @@ def id_of(tup: Tuple | int) -> int:
     return tup.id if isinstance(tup, Tuple) else tup
 
 
-def _each(make: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """As `map`, but quicker for a class, since `zip` reuses one tuple for all the calls."""
+def _fast_map(make: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """Like `map`, but faster for a class, since `zip` reuses one argument tuple for all calls."""
     return starmap(make, zip(items))  # noqa: RUF058

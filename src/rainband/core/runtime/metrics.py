@@ -1,4 +1,4 @@
-"""What a task measures of itself for the dashboard: by frame or batch, and never by tuple."""
+"""A task's metrics for the dashboard, measured per frame or batch and never per tuple."""
 
 import json
 import time
@@ -10,12 +10,12 @@ from rainband.core.runtime.dead_letters import as_plain
 from rainband.core.terminal import shortened
 
 MAX_RECENT_ERRORS, MAX_RECENT_CHECKPOINTS = 10, 60
-_MESSAGE_CHARACTERS, _RECORD_CHARACTERS = 1000, 1000
+_MAX_MESSAGE_CHARS, _MAX_RECORD_CHARS = 1000, 1000
 
 
 @dataclass
 class Counts:
-    """Tuples, not frames. A replayed tuple counts each time."""
+    """Counts of tuples, not frames. A replayed tuple counts each time."""
 
     received: int = 0
     emitted: int = 0
@@ -35,10 +35,10 @@ class ErrorEvent(NamedTuple):
 
     @classmethod
     def now(cls, message: str, record: object = None) -> "ErrorEvent":
-        """Cut to size, and fit to be sent as JSON."""
+        """Return an event with the current time, truncated and safe to send as JSON."""
         text = _encodable(json.dumps(as_plain(record), ensure_ascii=False))
-        short = shortened(text, _RECORD_CHARACTERS)
-        message = shortened(_encodable(message), _MESSAGE_CHARACTERS)
+        short = shortened(text, _MAX_RECORD_CHARS)
+        message = shortened(_encodable(message), _MAX_MESSAGE_CHARS)
         return cls(time.time(), message, json.loads(text) if short == text else short)
 
 
@@ -51,19 +51,22 @@ class CheckpointEvent(NamedTuple):
 
 @dataclass
 class Meter:
-    """Its collections are replaced, never changed, so any thread may take a copy."""
+    """One task's timings and recent events. Storm workers send these fields as JSON.
+
+    The collections are replaced, never mutated, so any thread may take a copy.
+    """
 
     born: float = field(default_factory=time.time)
-    """It tells a task from the one that it replaces."""
+    """The task's start time, which distinguishes a restarted task from its predecessor."""
     age_secs: float = 0
-    """Only a copy has it."""
+    """Set only in the copy that `Stopwatch.read` returns."""
     busy_secs: float = 0
     timed: int = 0
-    """How many latencies `timed_secs` is the sum of."""
+    """The number of latency samples. `timed_secs` is their sum."""
     timed_secs: float = 0
     errors: tuple[ErrorEvent, ...] = ()
     dead_letters: tuple[ErrorEvent, ...] = ()
-    # Only for flows, which also take their own latencies.
+    # Only for flows, which also record their own latencies.
     records: Counts | None = None
     checkpoints: tuple[CheckpointEvent, ...] = ()
     saved: tuple[tuple[int, int], ...] = ()
@@ -74,7 +77,7 @@ class Meter:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Meter":
-        """Undoes `asdict`, but leaves lists in place of tuples."""
+        """Reverse `asdict`, but leave lists in place of tuples."""
         return cls(**{**fields, "records": fields["records"] and Counts(**fields["records"])})
 
     def record_latency(self, secs: float) -> None:
@@ -82,9 +85,9 @@ class Meter:
         self.timed_secs += secs
 
     def record_error(self, message: str) -> None:
-        """Replays repeat an error many times, so only its latest time is kept."""
+        """Record an error. Replays repeat errors, so only a message's latest time is retained."""
         error = ErrorEvent.now(message)
-        others = (each for each in self.errors if each.message != error.message)
+        others = (event for event in self.errors if event.message != error.message)
         self.errors = (*others, error)[-MAX_RECENT_ERRORS:]
 
     def record_dead_letter(self, message: str, record: object) -> None:
@@ -101,20 +104,20 @@ class Meter:
 
 
 class Stopwatch:
-    """Charges one thread's time to one task at a time, though a send may be a nested call."""
+    """Attributes a thread's time to one task at a time, even when a send is a nested call."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now, self._running, self._since = now, Meter(), now()
 
     def switch(self, meter: Meter) -> Meter:
-        """Return the meter that was running, to switch back to."""
-        earlier, since, self._since = self._running, self._since, self._now()
+        """Start timing `meter`. Return the meter that was running, to switch back to."""
+        previous, since, self._since = self._running, self._since, self._now()
         self._running = meter
-        earlier.busy_secs += self._since - since
-        return earlier
+        previous.busy_secs += self._since - since
+        return previous
 
     def read(self, meter: Meter) -> Meter:
-        """A copy that includes the work in hand. Any thread may ask."""
+        """Return a copy of `meter` that includes the work in progress. Any thread may call this."""
         busy_secs = meter.busy_secs + (self._now() - self._since) * (self._running is meter)
         records = meter.records and replace(meter.records)
         age_secs = time.time() - meter.born

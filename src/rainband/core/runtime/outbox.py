@@ -1,4 +1,4 @@
-"""Checks and routes what a task emits, and gathers it into frames."""
+"""Validates and routes the tuples that a task emits, and batches them into frames."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from rainband.core.streams import DEFAULT_STREAM, Row, Stream, values_class
 
 Emit = Callable[..., list[int] | None]
 SAFE_KEY_TYPES = frozenset([str, int, bytes])
-"""Hashing one of these cannot fail, so it can wait until a whole frame is routed."""
+"""Hashing a key of these types cannot fail, so it can wait until a whole frame is routed."""
 
 
 class _OutputStream(NamedTuple):
@@ -24,7 +24,7 @@ class _OutputStream(NamedTuple):
 
 
 class Outbox:
-    """Mistakes are raised from `add`, inside the user's `emit`, so they point at the right line."""
+    """One task's output buffer. Raises inside the user's `emit`, so errors show the right line."""
 
     def __init__(self, plan: TopologyPlan, node: Node, task_id: int, host: Host) -> None:
         self.size = 0
@@ -32,26 +32,26 @@ class Outbox:
         self._task_id = task_id
         self._task_ids = host.task_ids
         self._runs_by_task: dict[int, list[tuple[str, list[Row]]]] = {}
-        self._outlets: dict[str, _OutputStream] = {}
+        self._outputs: dict[str, _OutputStream] = {}
         for stream in node.streams.values():
             readers = [
-                each
-                for each in plan.subscriptions
-                if each.source == node.name and each.stream is stream
+                reader
+                for reader in plan.subscriptions
+                if reader.source == node.name and reader.stream is stream
             ]
-            ours = [each for each in readers if not plan.nodes[each.bolt].is_foreign]
-            routers = [make_router(each, task_id, host) for each in ours]
+            native = [reader for reader in readers if not plan.nodes[reader.bolt].is_foreign]
+            routers = [make_router(reader, task_id, host) for reader in native]
             router = _combine(
-                routers if ours == readers else [*routers, lambda _: (ANY_FOREIGN_TASK,)]
+                routers if native == readers else [*routers, lambda _: (ANY_FOREIGN_TASK,)]
             )
-            tasks = frozenset(task for each in readers for task in host.task_ids[each.bolt])
-            self._outlets[stream.name] = _OutputStream(
+            tasks = frozenset(task for reader in readers for task in host.task_ids[reader.bolt])
+            self._outputs[stream.name] = _OutputStream(
                 stream, len(stream.fields), router, tasks, readers
             )
         # The two commonest shapes of the default stream, which `add_all` has shortcuts for.
         self._sole_task: int | None = None
         self._keyed: tuple[Callable[[Row], Any], Sequence[int]] | None = None
-        match self._outlets.get(DEFAULT_STREAM):
+        match self._outputs.get(DEFAULT_STREAM):
             case _OutputStream(readers=[reader]) if not plan.nodes[reader.bolt].is_foreign:
                 bolts = host.task_ids[reader.bolt]
                 if len(bolts) == 1:
@@ -61,32 +61,32 @@ class Outbox:
 
     def check(self, values: Sequence[Any], stream: str | None, direct_task: int | None) -> Row:
         """Return the values as a row, or raise if they do not suit the stream."""
-        outlet = self._outlets.get(stream or DEFAULT_STREAM)
-        if outlet is None:
+        output = self._outputs.get(stream or DEFAULT_STREAM)
+        if output is None:
             raise ValueError(
                 f"emit() on the stream {stream or DEFAULT_STREAM!r}, which is not among the "
-                f"component's outputs {list(self._outlets)}"
+                f"component's outputs {list(self._outputs)}"
             )
         match values:
             case [*_]:  # Any sequence but text and bytes.
                 pass
             case _:
                 raise TypeError(f"emit() takes a list of values, not a {type(values).__name__}")
-        if len(values) != outlet.width:
+        if len(values) != output.width:
             raise ValueError(
-                f"emit() got {len(values)} values for the fields {list(outlet.stream.fields)}"
+                f"emit() got {len(values)} values for the fields {list(output.stream.fields)}"
             )
-        if direct_task is not None or outlet.stream.direct:
-            _check_direct(outlet, direct_task)
+        if direct_task is not None or output.stream.direct:
+            _check_direct(output, direct_task)
         return tuple(values)
 
     def add(self, row: Row, stream: str, direct_task: int | None) -> Sequence[int]:
         """Queue a checked row, and return the tasks that will get it."""
-        outlet = self._outlets[stream]
+        output = self._outputs[stream]
         if direct_task is None:
-            tasks = outlet.router(row)
+            tasks = output.router(row)
         else:
-            tasks = (direct_task,) if outlet.subscribers else ()
+            tasks = (direct_task,) if output.subscribers else ()
         for task in tasks:
             self._run(task, stream).append(row)
         self.size += 1
@@ -95,37 +95,38 @@ class Outbox:
         return tasks
 
     def bulk_shape(self) -> tuple[int, int | None] | None:
-        """The default stream's width and the place of the one field that is hashed, if any is.
+        """Return the default stream's width and the index of its one hashed field, if any.
 
-        None if routing its rows could fail for another reason than their key.
+        Return None if routing cannot be deferred, since more than the key could make it fail.
         """
-        outlet = self._outlets.get(DEFAULT_STREAM)
-        if not outlet or outlet.stream.direct:
+        output = self._outputs.get(DEFAULT_STREAM)
+        if not output or output.stream.direct:
             return None
         keys = {
             name
-            for each in outlet.readers
-            if isinstance(each.grouping, FieldsGrouping) and len(self._task_ids[each.bolt]) > 1
-            for name in each.grouping.names
+            for reader in output.readers
+            if isinstance(reader.grouping, FieldsGrouping) and len(self._task_ids[reader.bolt]) > 1
+            for name in reader.grouping.names
         }
-        if len(keys) > 1 or any(each.grouping.kind == "CUSTOM" for each in outlet.readers):
+        if len(keys) > 1 or any(reader.grouping.kind == "CUSTOM" for reader in output.readers):
             return None
-        return outlet.width, outlet.stream.fields.index(keys.pop()) if keys else None
+        return output.width, output.stream.fields.index(keys.pop()) if keys else None
 
     def add_all(self, rows: list[Row]) -> None:
-        """As `add` for each of these checked rows of the default stream, but faster."""
+        """Like `add` for each of these checked rows of the default stream, but faster."""
         shares: dict[int, list[Row]] = defaultdict(list)
         if self._sole_task is not None:
             shares[self._sole_task] = rows
-        elif self._keyed and len(rows) >= len(self._keyed[1]):  # Else its set-up costs more.
+        elif self._keyed and len(rows) >= len(self._keyed[1]):
+            # With fewer rows than tasks, this set-up would cost more than it saves.
             key_of, tasks = self._keyed
             appends = [shares[task].append for task in tasks]
             count = len(tasks)
             for row, key_hash in zip(rows, stable_hashes(list(map(key_of, rows))), strict=True):
                 appends[key_hash % count](row)
-        elif (outlet := self._outlets[DEFAULT_STREAM]).subscribers:
+        elif (output := self._outputs[DEFAULT_STREAM]).subscribers:
             for row in rows:
-                for task in outlet.router(row):
+                for task in output.router(row):
                     shares[task].append(row)
         for task, share in shares.items():
             if share:
@@ -147,14 +148,14 @@ class Outbox:
         return {task: Frame(self._task_id, runs, lineage) for task, runs in runs_by_task.items()}
 
 
-def _check_direct(outlet: _OutputStream, direct_task: int | None) -> None:
-    name = outlet.stream.name
-    if not outlet.stream.direct:
+def _check_direct(output: _OutputStream, direct_task: int | None) -> None:
+    name = output.stream.name
+    if not output.stream.direct:
         raise ValueError(f"direct_task needs the stream {name!r} to be Stream(..., direct=True)")
-    if direct_task is None or (outlet.subscribers and direct_task not in outlet.subscribers):
+    if direct_task is None or (output.subscribers and direct_task not in output.subscribers):
         raise ValueError(
             f"emit() on the direct stream {name!r} needs a direct_task out of "
-            f"{sorted(outlet.subscribers)}, not {direct_task!r}"
+            f"{sorted(output.subscribers)}, not {direct_task!r}"
         )
 
 

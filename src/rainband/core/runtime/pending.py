@@ -1,4 +1,4 @@
-"""A spout's account of its unsettled tuples. A state machine: no I/O, and time is passed in.
+"""Tracks a spout's pending tuples. A state machine: no I/O, and the time is passed in.
 
     emitted ──► in flight ──ack──► settled
                  │  ▲
@@ -6,8 +6,8 @@
        timeout   ▼  │
                 waiting
 
-A failed shipment of several tuples waits as two halves, and at no cost to their retries.
-An ack that comes after the timeout still settles a shipment, and calls off its replay.
+A failed group of several tuples is replayed as two halves, without using up their retries.
+An ack that comes after the timeout still settles a group, and cancels its replay.
 """
 
 from collections import OrderedDict
@@ -23,8 +23,8 @@ from rainband.core.streams import Row
 
 _BACKOFF = Backoff(initial_secs=0.1, max_secs=30)
 LATE_ACK_TIMEOUTS = 20
-"""An ack counts until this many timeouts have passed."""
-TIMEOUTS_BEFORE_SPLITTING = 3
+"""A late ack is accepted until this many timeout periods have passed."""
+_TIMEOUTS_BEFORE_SPLITTING = 3
 
 
 class Emission(NamedTuple):
@@ -41,10 +41,10 @@ class TupleGroup:
     emissions: list[Emission]
     replayed: bool = False
     fails: int = 0
-    """Failures of a lone tuple."""
+    """How many times the tuple has failed alone."""
     timeouts: int = 0
     overdue_roots: tuple[int, ...] = ()
-    """Its latest attempts that timed out."""
+    """The roots of the group's latest attempts that timed out."""
 
     def attempt(self, max_fails: int) -> Attempt:
         if len(self.emissions) == 1 and self.fails >= max_fails:
@@ -54,7 +54,7 @@ class TupleGroup:
 
 @dataclass
 class _InFlightGroup:
-    shipment: TupleGroup
+    group: TupleGroup
     trees: int
     sent_at: float
 
@@ -63,63 +63,64 @@ class PendingTupleTracker:
     def __init__(self, timeout_secs: float) -> None:
         self.pending = 0
         """Tuples that are in flight or waiting."""
-        self._in_flight = 0
+        self._tuples_in_flight = 0
         self._timeout_secs = timeout_secs
-        self._flights: OrderedDict[int, _InFlightGroup] = OrderedDict()  # Oldest first.
+        self._in_flight: OrderedDict[int, _InFlightGroup] = OrderedDict()  # Oldest first.
         self._overdue: OrderedDict[int, _InFlightGroup] = OrderedDict()
         self._waiting: list[tuple[float, int, TupleGroup]] = []
-        self._arrivals = count()
+        self._sequence = count()
 
-    def sent(self, root: int, shipment: TupleGroup, trees: int, now: float) -> None:
-        self._flights[root] = _InFlightGroup(shipment, trees, now)
-        self.pending += len(shipment.emissions)
-        self._in_flight += len(shipment.emissions)
+    def sent(self, root: int, group: TupleGroup, trees: int, now: float) -> None:
+        self._in_flight[root] = _InFlightGroup(group, trees, now)
+        self.pending += len(group.emissions)
+        self._tuples_in_flight += len(group.emissions)
 
     def ack(self, root: int) -> tuple[list[Emission], float] | None:
-        """Count one tree as complete. After the last, return the tuples and when they left."""
-        if flight := self._flights.get(root) or self._overdue.get(root):
-            flight.trees -= 1
-            if flight.trees <= 0:
+        """Count one tree as complete. After the last, return the tuples and their send time."""
+        if sent := self._in_flight.get(root) or self._overdue.get(root):
+            sent.trees -= 1
+            if sent.trees <= 0:
                 is_late = self._overdue.pop(root, None)
-                return self._recall(root) if is_late else self._land(root).emissions, flight.sent_at
+                emissions = self._cancel_replays(root) if is_late else self._remove(root).emissions
+                return emissions, sent.sent_at
         return None
 
     def fail(self, root: int, now: float) -> TupleGroup | None:
-        """Split a failed shipment for replay, or return it if its tuple failed alone."""
+        """Split a failed group for replay, or return the group if it has only one tuple."""
         self._overdue.pop(root, None)
         # Storm reports its own timeouts as failures, and those are for `expire`.
-        if root not in self._flights or self._deadline(self._flights[root]) <= now:
+        if root not in self._in_flight or self._deadline(self._in_flight[root]) <= now:
             return None
-        shipment = self._land(root)
-        if len(shipment.emissions) == 1:
-            return replace(shipment, fails=shipment.fails + 1)
-        self._wait_in_halves(shipment, until=now)
+        group = self._remove(root)
+        if len(group.emissions) == 1:
+            return replace(group, fails=group.fails + 1)
+        self._wait_in_halves(group, until=now)
         return None
 
     def expire(self, now: float) -> TupleGroup | None:
-        """Give up on one shipment whose time has run out, if there is one, and return it."""
+        """Remove and return one group that has timed out, or None."""
         too_late = now - LATE_ACK_TIMEOUTS * self._timeout_secs
         while self._overdue and next(iter(self._overdue.values())).sent_at < too_late:
             self._overdue.popitem(last=False)
-        root, flight = next(iter(self._flights.items()), (0, None))
-        if flight is None or self._deadline(flight) > now:
+        root, sent = next(iter(self._in_flight.items()), (0, None))
+        if sent is None or self._deadline(sent) > now:
             return None
-        self._overdue[root] = replace(flight, shipment=TupleGroup([]))
-        shipment = self._land(root)
-        roots = (*shipment.overdue_roots[-LATE_ACK_TIMEOUTS:], root)
-        return replace(shipment, timeouts=shipment.timeouts + 1, overdue_roots=roots)
+        self._overdue[root] = replace(sent, group=TupleGroup([]))
+        group = self._remove(root)
+        roots = (*group.overdue_roots[-LATE_ACK_TIMEOUTS:], root)
+        return replace(group, timeouts=group.timeouts + 1, overdue_roots=roots)
 
-    def retry(self, shipment: TupleGroup, now: float) -> None:
-        """Replay a shipment that failed alone or timed out, after a back-off."""
-        until = now + _BACKOFF.delay_secs(shipment.fails + shipment.timeouts)
-        if shipment.timeouts >= TIMEOUTS_BEFORE_SPLITTING and len(shipment.emissions) > 1:
-            self._wait_in_halves(shipment, until)  # It may be too large ever to finish in time.
+    def retry(self, group: TupleGroup, now: float) -> None:
+        """Replay a group that failed alone or timed out, after a back-off."""
+        until = now + _BACKOFF.delay_secs(group.fails + group.timeouts)
+        if group.timeouts >= _TIMEOUTS_BEFORE_SPLITTING and len(group.emissions) > 1:
+            self._wait_in_halves(group, until)  # It may be too large ever to finish in time.
         else:
-            self._wait(shipment, until)
+            self._wait(group, until)
 
     def take_due(self, now: float, limit: int) -> list[TupleGroup]:
-        """Remove and return shipments to be sent again, until `limit` tuples would be in flight."""
-        due, room = [], limit - self._in_flight
+        """Remove and return groups to be sent again, until `limit` tuples would be in flight."""
+        due, room = [], limit - self._tuples_in_flight
         while room > 0 and self._waiting and self._waiting[0][0] <= now:
             due.append(heappop(self._waiting)[2])
             self.pending -= len(due[-1].emissions)
@@ -127,37 +128,36 @@ class PendingTupleTracker:
         return due
 
     def next_deadline(self) -> float | None:
-        """When a shipment will next time out or fall due."""
+        """Return when a group will next time out or be due for replay, or None."""
         times = [self._waiting[0][0]] if self._waiting else []
-        if self._flights:
-            times.append(self._deadline(next(iter(self._flights.values()))))
+        if self._in_flight:
+            times.append(self._deadline(next(iter(self._in_flight.values()))))
         return min(times, default=None)
 
-    def _deadline(self, flight: _InFlightGroup) -> float:
-        return flight.sent_at + self._timeout_secs
+    def _deadline(self, sent: _InFlightGroup) -> float:
+        return sent.sent_at + self._timeout_secs
 
-    def _land(self, root: int) -> TupleGroup:
-        shipment = self._flights.pop(root).shipment
-        self.pending -= len(shipment.emissions)
-        self._in_flight -= len(shipment.emissions)
-        return shipment
+    def _remove(self, root: int) -> TupleGroup:
+        group = self._in_flight.pop(root).group
+        self.pending -= len(group.emissions)
+        self._tuples_in_flight -= len(group.emissions)
+        return group
 
-    def _recall(self, root: int) -> list[Emission]:
-        """Call off the replays of an attempt that turned out to succeed."""
-        waiting = [each[2] for each in self._waiting if root in each[2].overdue_roots]
-        self._waiting = [each for each in self._waiting if root not in each[2].overdue_roots]
+    def _cancel_replays(self, root: int) -> list[Emission]:
+        """Cancel the replays of an attempt that was acked late, and return their tuples."""
+        waiting = [entry[2] for entry in self._waiting if root in entry[2].overdue_roots]
+        self._waiting = [entry for entry in self._waiting if root not in entry[2].overdue_roots]
         heapify(self._waiting)
-        self.pending -= sum(len(shipment.emissions) for shipment in waiting)
-        flying = [key for key, each in self._flights.items() if root in each.shipment.overdue_roots]
-        return [
-            each for shipment in (*waiting, *map(self._land, flying)) for each in shipment.emissions
-        ]
+        self.pending -= sum(len(group.emissions) for group in waiting)
+        resent = [key for key, sent in self._in_flight.items() if root in sent.group.overdue_roots]
+        groups = (*waiting, *map(self._remove, resent))
+        return [emission for group in groups for emission in group.emissions]
 
-    def _wait_in_halves(self, shipment: TupleGroup, until: float) -> None:
-        middle = len(shipment.emissions) // 2
-        for half in (shipment.emissions[:middle], shipment.emissions[middle:]):
-            self._wait(replace(shipment, emissions=half), until)
+    def _wait_in_halves(self, group: TupleGroup, until: float) -> None:
+        middle = len(group.emissions) // 2
+        for half in (group.emissions[:middle], group.emissions[middle:]):
+            self._wait(replace(group, emissions=half), until)
 
-    def _wait(self, shipment: TupleGroup, until: float) -> None:
-        heappush(self._waiting, (until, next(self._arrivals), replace(shipment, replayed=True)))
-        self.pending += len(shipment.emissions)
+    def _wait(self, group: TupleGroup, until: float) -> None:
+        heappush(self._waiting, (until, next(self._sequence), replace(group, replayed=True)))
+        self.pending += len(group.emissions)

@@ -1,4 +1,4 @@
-"""Runs a spout: fills frames from it, and replays what fails."""
+"""Runs a spout: batches its tuples into frames, tracks them, and replays those that fail."""
 
 import logging
 from collections import OrderedDict, deque
@@ -30,10 +30,10 @@ class SpoutTask(Task[Spout]):
         self.exhausted = False
         self.tracker = PendingTupleTracker(self.settings.timeout_secs)
         self._roots = count()
-        self._pace = (QueuedSpoutThrottle if host.has_queues else SpoutThrottle)(self.settings)
+        self._throttle = (QueuedSpoutThrottle if host.has_queues else SpoutThrottle)(self.settings)
         # A Java or shell bolt cannot write a dead letter, so the spout must.
         foreign_bolts = (
-            each for each in plan.nodes.values() if each.is_foreign and not each.is_spout
+            other for other in plan.nodes.values() if other.is_foreign and not other.is_spout
         )
         self._has_foreign_bolts = any(foreign_bolts) and not node.is_function
         self._filling: list[Emission] = []  # Empty while the outbox holds untracked tuples.
@@ -41,12 +41,12 @@ class SpoutTask(Task[Spout]):
         # The tuple whose `fail` is running, and what the spout wants sent in its place.
         self._failing: Emission | None = None
         self._replacement: Emission | None = None
-        # Failed tuples that the spout kept, so that retries still count if it emits them later.
-        self._kept: OrderedDict[Hashable, TupleGroup] = OrderedDict()
+        # Failed tuples that the spout did not replay. Their retries still count if it does later.
+        self._not_replayed: OrderedDict[Hashable, TupleGroup] = OrderedDict()
         self._unrouted: list[Row] = []  # For the default stream, after all that is in the outbox.
         spout, shape = self.component, self.outbox.bulk_shape()
         if shape and type(spout).emit in (Spout.emit, ReliableSpout.emit):
-            spout.emit = self._quick_emit(spout.emit, *shape)  # type: ignore[method-assign]
+            spout.emit = self._fast_emit(spout.emit, *shape)  # type: ignore[method-assign]
 
     # Called by the engine.
 
@@ -57,27 +57,27 @@ class SpoutTask(Task[Spout]):
                 self.component.activate() if active else self.component.deactivate()
 
     def report(self, root: int, succeeded: bool) -> None:
-        """Note the outcome of a frame's tree. The spout hears of it in the next `poll`."""
+        """Record the outcome of a frame's tree. The next `poll` notifies the spout."""
         self._outcomes.append((root, succeeded))
 
-    def poll(self, order: StandbyReason | None = None) -> bool:
-        """Settle, replay, and ask for new tuples. Return whether anything happened."""
+    def poll(self, standby: StandbyReason | None = None) -> bool:
+        """Settle, replay, and request new tuples. Return whether anything happened."""
         busy, emitted = bool(self._outcomes), self.counts.emitted
-        earlier, before = self._switch(self.meter), self.meter.busy_secs
+        previous, before = self._switch_meter(self.meter), self.meter.busy_secs
         try:
             with self._user_code:
                 self._settle()
-                for shipment in self.tracker.take_due(self.host.now(), self._pace.limit):
-                    self._resend(shipment)
-                if order:
-                    self.component._stand_by(order)
+                for group in self.tracker.take_due(self.host.now(), self._throttle.limit):
+                    self._resend(group)
+                if standby:
+                    self.component._stand_by(standby)
                 elif self.active:
                     self._fill()
                 self._flush()
         finally:
-            self._switch(earlier)
+            self._switch_meter(previous)
         if not (busy := busy or self.counts.emitted > emitted):
-            self.meter.busy_secs = before  # Looking for work is not work.
+            self.meter.busy_secs = before  # An idle poll does not count as busy time.
         return busy
 
     # Called by the spout.
@@ -90,8 +90,8 @@ class SpoutTask(Task[Spout]):
         if self._failing and tup_id == self._failing.id:
             self._replacement = emission
             return ()
-        if self._kept and tup_id in self._kept:
-            retried = replace(self._kept.pop(tup_id), emissions=[emission])
+        if self._not_replayed and tup_id in self._not_replayed:
+            retried = replace(self._not_replayed.pop(tup_id), emissions=[emission])
             self.tracker.retry(retried, self.host.now())
             return ()
         self._route()
@@ -102,7 +102,7 @@ class SpoutTask(Task[Spout]):
         self.counts.emitted += 1
         if tracked:
             self._filling.append(emission)
-        if self.outbox.size >= self._pace.frame_size:
+        if self.outbox.size >= self._throttle.frame_size:
             self._flush()
         return tasks
 
@@ -120,15 +120,20 @@ class SpoutTask(Task[Spout]):
         self.host.wake()
 
     def abandon(self) -> None:
-        """Forget every unsettled tuple. The spout hears no more of them."""
+        """Drop all pending tuples, without calling the spout's `ack` or `fail`."""
         self.tracker = PendingTupleTracker(self.settings.timeout_secs)
 
     def now(self) -> float:
         return self.host.now()
 
-    def _quick_emit(self, usual_emit: Emit, width: int, key: int | None) -> Emit:
-        """`Spout.emit`, but it leaves the usual kind of tuple to be routed later, in bulk."""
-        outbox, unrouted, kept, pace = self.outbox, self._unrouted, self._kept, self._pace
+    def _fast_emit(self, slow_emit: Emit, width: int, key: int | None) -> Emit:
+        """Return a faster `Spout.emit`, which buffers ordinary tuples and routes them in bulk."""
+        outbox, unrouted, not_replayed, throttle = (
+            self.outbox,
+            self._unrouted,
+            self._not_replayed,
+            self._throttle,
+        )
 
         def emit(
             tup: Sequence[Any],
@@ -140,9 +145,9 @@ class SpoutTask(Task[Spout]):
             filling = self._filling
             if (
                 (stream is None and direct_task is None and not need_task_ids)
-                # It joins a frame of its own kind, tracked or not, and is no replay.
+                # The tuple matches the open frame, tracked or untracked, and is not a replay.
                 and (outbox.size and (tup_id is None) == (not filling))
-                and not (self._failing or kept)
+                and not (self._failing or not_replayed)
             ):
                 match tup:
                     case [*_] if len(tup) == width and (
@@ -152,10 +157,10 @@ class SpoutTask(Task[Spout]):
                         if filling:
                             filling.append(_new(Emission, (tup_id, row, DEFAULT_STREAM, None)))
                         self.counts.emitted += 1
-                        if outbox.size + len(unrouted) >= pace.frame_size:
+                        if outbox.size + len(unrouted) >= throttle.frame_size:
                             self._flush()
                         return None
-            return usual_emit(tup, tup_id, stream, direct_task, need_task_ids)
+            return slow_emit(tup, tup_id, stream, direct_task, need_task_ids)
 
         return emit
 
@@ -166,8 +171,11 @@ class SpoutTask(Task[Spout]):
 
     def _fill(self) -> None:
         now, next_tuple, counts = self.host.now, self.component.next_tuple, self.counts
-        room = self._pace.room(self.tracker.pending, now())
-        deadline, limit = now() + self._pace.fill_secs, counts.emitted + room - len(self._filling)
+        capacity_left = self._throttle.capacity_left(self.tracker.pending, now())
+        deadline, limit = (
+            now() + self._throttle.fill_secs,
+            counts.emitted + capacity_left - len(self._filling),
+        )
         while not self.exhausted and (before := counts.emitted) < limit:
             next_tuple()
             if counts.emitted == before or now() >= deadline:
@@ -179,27 +187,27 @@ class SpoutTask(Task[Spout]):
             return
         size, tracked, began = self.outbox.size, bool(self._filling), self.host.now()
         if tracked:
-            shipment, self._filling = TupleGroup(self._filling), []
-            self._ship(shipment)
+            group, self._filling = TupleGroup(self._filling), []
+            self._send_tracked(group)
         else:
             for task, frame in self.outbox.take(Lineage(Attempt.ONLY)).items():
                 self.host.send(task, frame, ())
-        self._pace.sent(size, self.host.now() - began, tracked)
+        self._throttle.sent(size, self.host.now() - began, tracked)
 
-    def _resend(self, shipment: TupleGroup) -> None:
+    def _resend(self, group: TupleGroup) -> None:
         self._flush()
-        for _, row, stream, direct_task in shipment.emissions:
+        for _, row, stream, direct_task in group.emissions:
             self.outbox.add(row, stream, direct_task)
-        self.counts.emitted += len(shipment.emissions)
-        self._ship(shipment)
+        self.counts.emitted += len(group.emissions)
+        self._send_tracked(group)
 
-    def _ship(self, shipment: TupleGroup) -> None:
-        attempt = shipment.attempt(self.component.max_fails)
-        origins = tuple(map(self._origin, shipment.emissions)) if attempt is Attempt.LAST else ()
+    def _send_tracked(self, group: TupleGroup) -> None:
+        attempt = group.attempt(self.component.max_fails)
+        origins = tuple(map(self._origin, group.emissions)) if attempt is Attempt.LAST else ()
         frames = self.outbox.take(Lineage(attempt, origins))
         root = next(self._roots)
         trees = sum(self.host.send_tracked(task, frame, root) for task, frame in frames.items())
-        self.tracker.sent(root, shipment, trees, self.host.now())
+        self.tracker.sent(root, group, trees, self.host.now())
         if not trees:
             self.report(root, succeeded=True)
 
@@ -213,17 +221,17 @@ class SpoutTask(Task[Spout]):
             now = self.host.now()
             if succeeded and (settled := self.tracker.ack(root)):
                 emissions, sent_at = settled
-                self._pace.acked(len(emissions), now - sent_at, now)
+                self._throttle.acked(len(emissions), now - sent_at, now)
                 if self.meter.records is None:
                     self.meter.record_latency(now - sent_at)
                 self._acknowledge(emissions)
-            elif not succeeded and (shipment := self.tracker.fail(root, now)):
+            elif not succeeded and (group := self.tracker.fail(root, now)):
                 self.counts.failed += 1
-                if self._has_foreign_bolts and shipment.fails > self.component.max_fails:
-                    self._give_up(shipment.emissions[0])
+                if self._has_foreign_bolts and group.fails > self.component.max_fails:
+                    self._dead_letter_and_ack(group.emissions[0])
                 else:
-                    self._hand_back(shipment)
-        while shipment := self.tracker.expire(self.host.now()):
+                    self._notify_failure(group)
+        while group := self.tracker.expire(self.host.now()):
             if not self.counts.timed_out:
                 log.warning(
                     "%s had tuples time out, and will replay them: a bolt took over %g s, or has "
@@ -231,39 +239,39 @@ class SpoutTask(Task[Spout]):
                     self.label,
                     self.settings.timeout_secs,
                 )
-            self.counts.timed_out += len(shipment.emissions)
+            self.counts.timed_out += len(group.emissions)
             self.meter.record_error(f"Tuples were not acked in {self.settings.timeout_secs:g} s.")
-            self._pace.timed_out(self.host.now())
-            self._hand_back(shipment)
+            self._throttle.timed_out(self.host.now())
+            self._notify_failure(group)
 
     def _acknowledge(self, emissions: list[Emission]) -> None:
         self.counts.acked += len(emissions)
         for emission in emissions:
             self.component.ack(emission.id)
 
-    def _give_up(self, emission: Emission) -> None:
+    def _dead_letter_and_ack(self, emission: Emission) -> None:
         origin, name = self._origin(emission), self.node.name
         error = "a bolt failed it without giving a reason"
         self.dead_letter(DeadLetter(name, name, origin.stream, origin.values, error, "", (origin,)))
         self._acknowledge([emission])
 
-    def _hand_back(self, shipment: TupleGroup) -> None:
-        """Tell the spout that these tuples failed, and replay those that it wants replayed."""
-        wanted: list[Emission] = []
-        for emission in shipment.emissions:
+    def _notify_failure(self, group: TupleGroup) -> None:
+        """Call the spout's `fail` for each tuple, and schedule the replays that it requests."""
+        replays: list[Emission] = []
+        for emission in group.emissions:
             self._failing, self._replacement = emission, None
             try:
                 self.component.fail(emission.id)
             except BaseException:
-                self.tracker.retry(shipment, self.host.now())  # On Storm, the task goes on.
+                self.tracker.retry(group, self.host.now())  # On Storm, the task goes on.
                 raise
             finally:
                 self._failing = None
             if self._replacement:
-                wanted.append(self._replacement)
-            elif shipment.fails:
-                self._kept[emission.id] = shipment
-                if len(self._kept) > self.settings.max_pending:
-                    self._kept.popitem(last=False)
-        if wanted:
-            self.tracker.retry(replace(shipment, emissions=wanted), self.host.now())
+                replays.append(self._replacement)
+            elif group.fails:
+                self._not_replayed[emission.id] = group
+                if len(self._not_replayed) > self.settings.max_pending:
+                    self._not_replayed.popitem(last=False)
+        if replays:
+            self.tracker.retry(replace(group, emissions=replays), self.host.now())

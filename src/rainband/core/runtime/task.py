@@ -1,4 +1,4 @@
-"""What spout tasks and bolt tasks have in common."""
+"""`Task`, the base of spout tasks and bolt tasks, and the Storm context that it builds."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ from rainband.core.settings import FRAME_SIZE
 C = TypeVar("C", bound=Component)
 
 _CACHED_FRAME_SIZE = 600
-"""Where sending is a mere call, a frame is best small enough to stay in the processor's cache."""
+"""The default frame size on an engine without queues: small enough to stay in the CPU's cache."""
 
 
 class Task(Generic[C]):
@@ -31,12 +31,12 @@ class Task(Generic[C]):
         self.plan, self.node, self.id = plan, node, task_id
         self.counts, self.meter = Counts(), Meter()
         self.calls = host.calls
-        self.host, self._switch = host, host.stopwatch.switch
+        self.host, self._switch_meter = host, host.stopwatch.switch
         self.settings = node.settings
         if not host.has_queues and node.config.get(FRAME_SIZE) is None:
             self.settings = replace(node.settings, frame_size=_CACHED_FRAME_SIZE)
         self.label = f"{node} (task {task_id})" if node.par > 1 else str(node)
-        self._user_code = _UserCode(self.label)
+        self._user_code = _UserCodeBoundary(self.label)
         with self._user_code:
             self.outbox = Outbox(plan, node, task_id, host)
             self.component = component = cast(C, node.spec.component_class(*node.spec.args))
@@ -57,15 +57,18 @@ class Task(Generic[C]):
         with self._user_code:
             self.component.close()
 
-    def dead_letter(self, letter: DeadLetter) -> None:
-        self.host.dead_letter(letter)
+    def dead_letter(self, dead_letter: DeadLetter) -> None:
+        self.host.dead_letter(dead_letter)
         self.counts.dead_letters += 1
-        if self.meter.records is None:  # A flow's stages note their own.
-            self.meter.record_dead_letter(letter.error, dict(letter.values))
+        if self.meter.records is None:  # A flow's stages record their own.
+            self.meter.record_dead_letter(dead_letter.error, dict(dead_letter.values))
 
 
-class _UserCode:
-    """Guards a call that has no tuple to retry. It is entered for every frame, so it is a class."""
+class _UserCodeBoundary:
+    """Turns an exception from user code into a `ComponentError`, where no tuple can be retried.
+
+    This is entered for every frame, and a class is faster than `contextmanager`.
+    """
 
     def __init__(self, label: str) -> None:
         self._label = label
@@ -79,7 +82,7 @@ class _UserCode:
 
 
 def _context(plan: TopologyPlan, node: Node, task_id: int, host: Host) -> dict[str, Any]:
-    """The topology as Storm describes it to a shell component."""
+    """Return the topology context, in the form that Storm gives to a shell component."""
     targets: dict[str, dict[str, Any]] = {}
     source_groupings: dict[str, dict[str, Any]] = {}
     source_fields: dict[str, dict[str, Any]] = {}
@@ -92,9 +95,13 @@ def _context(plan: TopologyPlan, node: Node, task_id: int, host: Host) -> dict[s
     return {
         "taskid": task_id,
         "componentid": node.name,
-        "task->component": _owners(tuple((name, *ids) for name, ids in host.task_ids.items())),
+        "task->component": _task_components(
+            tuple((name, *ids) for name, ids in host.task_ids.items())
+        ),
         "streams": list(node.streams),
-        "stream->outputfields": {name: list(each.fields) for name, each in node.streams.items()},
+        "stream->outputfields": {
+            name: list(stream.fields) for name, stream in node.streams.items()
+        },
         "stream->target->grouping": targets,
         "source->stream->grouping": source_groupings,
         "source->stream->fields": source_fields,
@@ -102,8 +109,8 @@ def _context(plan: TopologyPlan, node: Node, task_id: int, host: Host) -> dict[s
 
 
 @lru_cache(maxsize=1)
-def _owners(components: tuple[tuple[Any, ...], ...]) -> dict[str, str]:
-    """Shared by a process's tasks, whose memory would otherwise grow as their number squared."""
+def _task_components(components: tuple[tuple[Any, ...], ...]) -> dict[str, str]:
+    """Map task ids to components. Cached, since a copy per task would take quadratic memory."""
     return {str(task): name for name, *tasks in components for task in tasks}
 
 

@@ -1,1 +1,1 @@
-"""A client of WebHDFS. It uses only the standard library, so it adds nothing to a submission."""
+"""A WebHDFS client. It uses only the standard library, so it adds nothing to a submission."""

@@ -1,4 +1,6 @@
-"""A file on HDFS that is open for reading."""
+"""Open files on HDFS, for reading and for appending. HDFS cannot write at an offset."""
+
+from __future__ import annotations
 
 import errno
 import io
@@ -13,41 +15,16 @@ from typing import IO, Any, NamedTuple, Self, cast
 
 from rainband.fs.hdfs.client import Resource, TransientError, os_error, with_retries
 
-
-class FileStatus(NamedTuple):
-    """Its fields are those of `os.stat_result`."""
-
-    st_mode: int
-    st_ino: int
-    st_size: int
-    st_mtime_ns: int
-    st_dev: int = -1
-
-    @classmethod
-    def of(cls, answer: dict[str, Any]) -> Self:
-        kind = S_IFDIR if answer["type"] == "DIRECTORY" else S_IFREG
-        mode, changed_ns = kind | int(answer["permission"], 8), answer["modificationTime"] * 10**6
-        return cls(mode, answer["fileId"], answer["length"], changed_ns)
-
-    @property
-    def st_mtime(self) -> float:
-        return self.st_mtime_ns / 1e9
-
-    @property
-    def st_ctime(self) -> float:
-        """HDFS keeps no time of its own for this."""
-        return self.st_mtime
-
-
-_LEAST_FETCH_BYTES, _MOST_FETCH_BYTES = 1 << 17, 8 << 20
-_KEPT_FETCHES = 3
+_MIN_FETCH_BYTES, _MAX_FETCH_BYTES = 1 << 17, 8 << 20
+_CACHED_FETCHES = 3
 _POLL_SECS = 0.5
+_UPLOAD_BLOCK_BYTES = 1 << 20
 
 
 class HdfsFile(io.RawIOBase):
-    """Like a descriptor, it stays with its file through a rename, and never reads a successor.
+    """A file open for reading. Like a descriptor, it follows the inode and not the name.
 
-    The file ends where it did at the last `stat`.
+    Reads stop at the size that the last `stat` found.
     """
 
     def __init__(self, resource: Resource) -> None:
@@ -56,35 +33,35 @@ class HdfsFile(io.RawIOBase):
         if S_ISDIR(self.status.st_mode):
             raise os_error(errno.EISDIR, self.name)
         self._resource = resource._replace(path=f"/.reserved/.inodes/{self.status.st_ino}")
-        self._position, self._asked_at = 0, time.monotonic()
-        self._fetched: dict[int, bytes] = {}  # By offset. The latest to be used is last.
+        self._position, self._stat_at = 0, time.monotonic()
+        self._fetched: dict[int, bytes] = {}  # By offset, least recently used first.
 
     def stat(self) -> FileStatus:
-        """A file that has been removed stays as it was last seen."""
+        """Refresh and return the status. A deleted file keeps its last known status."""
         with suppress(FileNotFoundError):
             with_retries(self.name, lambda _: self._stat_once())
-        self._asked_at = time.monotonic()
+        self._stat_at = time.monotonic()
         return self.status
 
     def poll(self) -> FileStatus:
-        """As `stat`, for a caller that asks over and over."""
-        return self.stat() if time.monotonic() - self._asked_at > _POLL_SECS else self.status
+        """Like `stat`, but rate-limited, for a caller that polls."""
+        return self.stat() if time.monotonic() - self._stat_at > _POLL_SECS else self.status
 
     def read_at(self, offset: int, size: int) -> bytes:
-        """It gives less only at the end."""
+        """Read `size` bytes at an offset, or fewer only at the end of the file."""
         pieces, end = [], offset + size
         while offset < min(end, self.status.st_size):
-            start, data = self._around(offset, end - offset)
+            start, data = self._fetch_around(offset, end - offset)
             pieces.append(data[offset - start : end - start])
             offset += len(pieces[-1])
         return b"".join(pieces)
 
     @contextmanager
     def on_disk(self) -> Iterator[IO[bytes]]:
-        """A copy, for a library that needs a descriptor."""
+        """Yield a temporary local copy, for a library that needs a descriptor."""
         with tempfile.TemporaryFile() as copy:
-            for offset in range(0, self.status.st_size, _MOST_FETCH_BYTES):
-                copy.write(self.read_at(offset, _MOST_FETCH_BYTES))
+            for offset in range(0, self.status.st_size, _MAX_FETCH_BYTES):
+                copy.write(self.read_at(offset, _MAX_FETCH_BYTES))
             copy.seek(0)
             yield copy
 
@@ -125,40 +102,40 @@ class HdfsFile(io.RawIOBase):
             self.status, self._fetched = status, {}
         return status
 
-    def _around(self, offset: int, size: int) -> tuple[int, bytes]:
-        """Some bytes that include this offset, and where they start."""
+    def _fetch_around(self, offset: int, size: int) -> tuple[int, bytes]:
+        """Return the start and the bytes of a cached or fetched range that includes `offset`."""
         for start, data in self._fetched.items():
             if start <= offset < start + len(data):
                 self._fetched[start] = self._fetched.pop(start)
                 return start, data
             if offset == start + len(data):
-                size = max(size, 4 * len(data))  # It is being read in order.
-        size = min(max(size, _LEAST_FETCH_BYTES), _MOST_FETCH_BYTES)
+                size = max(size, 4 * len(data))  # Sequential reads fetch further ahead.
+        size = min(max(size, _MIN_FETCH_BYTES), _MAX_FETCH_BYTES)
         data = with_retries(self.name, partial(self._fetch_once, offset, size))
         self._fetched[offset] = data
-        if len(self._fetched) > _KEPT_FETCHES:
+        if len(self._fetched) > _CACHED_FETCHES:
             del self._fetched[next(iter(self._fetched))]
         return offset, data
 
-    def _fetch_once(self, offset: int, size: int, is_repeat: bool) -> bytes:
-        status = self._stat_once() if is_repeat else self.status  # It may have been truncated.
+    def _fetch_once(self, offset: int, size: int, is_retry: bool) -> bytes:
+        status = self._stat_once() if is_retry else self.status  # It may have been truncated.
         if (size := min(size, status.st_size - offset)) <= 0:
             return b""
         data = self._resource.transfer_once("OPEN", offset=offset, length=size)
         if len(data) != size:
-            raise TransientError("a DataNode gave only a part")
+            raise TransientError("a DataNode returned incomplete data")
         return data
 
 
-_PIECE_BYTES = 1 << 20
-
-
 class AppendableHdfsFile(HdfsFile):
-    """Opening it waits for any other writer, even a dead one. What it writes is safe at once."""
+    """A file open for appending. Each write is durable when it returns.
+
+    Opening waits for the lease of any other writer, even a dead one.
+    """
 
     def __init__(self, resource: Resource) -> None:
         super().__init__(resource)
-        with_retries(self.name, lambda _: self._settle_once())
+        with_retries(self.name, lambda _: self._refresh_size_once())
 
     def read_at(self, offset: int, size: int) -> bytes:
         if offset + size > self.status.st_size:
@@ -166,7 +143,7 @@ class AppendableHdfsFile(HdfsFile):
         return super().read_at(offset, size)
 
     def write_at(self, offset: int, data: bytes) -> None:
-        """Add what the file lacks of `data`. So a repeat is harmless, from whichever process."""
+        """Append the part of `data` that the file lacks. Any process may safely repeat this."""
         found = offset
 
         def missing() -> Iterator[bytes]:
@@ -176,23 +153,23 @@ class AppendableHdfsFile(HdfsFile):
             if (found := self.stat().st_size) >= offset:
                 yield data[found - offset :]
 
-        def attempt(is_repeat: bool) -> None:
-            if is_repeat:
-                self._settle_once()
+        def attempt(is_retry: bool) -> None:
+            if is_retry:
+                self._refresh_size_once()
             self._resource.transfer_once("APPEND", missing())
 
         with_retries(self.name, attempt)
         if self.stat().st_size != max(found, offset + len(data)):
-            raise OSError(errno.EBUSY, "something else is changing it", self.name)
+            raise OSError(errno.EBUSY, "another process is changing the file", self.name)
 
     def append(self, data: bytes) -> None:
-        """Add it once, after whatever others have added."""
+        """Append `data` exactly once, after whatever other writers have appended."""
         start = self.stat().st_size
 
-        def attempt(is_repeat: bool) -> None:
+        def attempt(is_retry: bool) -> None:
             added = b""
-            if is_repeat:
-                self._settle_once()
+            if is_retry:
+                self._refresh_size_once()
                 added = self.read_at(start, self.status.st_size - start)
             if data not in added:
                 self._resource.transfer_once("APPEND", [data.removeprefix(added)])
@@ -202,17 +179,45 @@ class AppendableHdfsFile(HdfsFile):
     def sync(self) -> None:
         pass
 
-    def _settle_once(self) -> None:
-        """The NameNode knows a file's size only once it is closed. Adding nothing sees to that."""
+    def _refresh_size_once(self) -> None:
+        """Refresh the size. An empty append closes the file, so that the NameNode learns it."""
         self._resource.transfer_once("APPEND")
         self._stat_once()
 
 
+class FileStatus(NamedTuple):
+    """The NameNode's metadata for a file, with the field names of `os.stat_result`."""
+
+    st_mode: int
+    st_ino: int
+    st_size: int
+    st_mtime_ns: int
+    st_dev: int = -1
+
+    @classmethod
+    def of(cls, response: dict[str, Any]) -> Self:
+        kind = S_IFDIR if response["type"] == "DIRECTORY" else S_IFREG
+        mode, modified_ns = (
+            kind | int(response["permission"], 8),
+            response["modificationTime"] * 10**6,
+        )
+        return cls(mode, response["fileId"], response["length"], modified_ns)
+
+    @property
+    def st_mtime(self) -> float:
+        return self.st_mtime_ns / 1e9
+
+    @property
+    def st_ctime(self) -> float:
+        """The modification time, since HDFS has no change time."""
+        return self.st_mtime
+
+
 class BufferedUpload(io.BufferedRandom):
-    """Gathers what is written in a temporary file, and sends it when it is closed."""
+    """Buffers writes in a temporary file, and uploads the file on `close`."""
 
     def __init__(self, send: Callable[[IO[bytes]], None]) -> None:
-        # On Windows it is a wrapper that passes for a raw file.
+        # On Windows, TemporaryFile returns a wrapper that behaves like a raw file.
         super().__init__(cast(io.RawIOBase, tempfile.TemporaryFile(buffering=0)))  # noqa: SIM115
         self._send = send
 
@@ -232,5 +237,5 @@ class BufferedUpload(io.BufferedRandom):
 
 def read_blocks(content: IO[bytes]) -> Iterator[bytes]:
     content.seek(0)
-    while piece := content.read(_PIECE_BYTES):
-        yield piece
+    while block := content.read(_UPLOAD_BLOCK_BYTES):
+        yield block

@@ -1,4 +1,4 @@
-"""A path on HDFS that behaves like one of pathlib's."""
+"""`HdfsPath`, a path on HDFS with the interface of `pathlib.Path`."""
 
 import errno
 import io
@@ -29,9 +29,9 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 @total_ordering
 @dataclass(frozen=True, repr=False)
 class HdfsPath:
-    """Made by `locate`. It is no `os.PathLike`, so nothing can take it for a local path.
+    """A path on HDFS, made by `locate`. Not an `os.PathLike`, so never mistaken for a local one.
 
-    As is usual on HDFS, writing a file makes the folders above it.
+    As is usual on HDFS, writing a file creates its parent folders.
     """
 
     namenode: NameNode
@@ -47,7 +47,7 @@ class HdfsPath:
         return self.path < other.path
 
     def __truediv__(self, name: str | PurePosixPath) -> "HdfsPath":
-        return self._at(PurePosixPath(normpath(self.path / name)))
+        return self._with_path(PurePosixPath(normpath(self.path / name)))
 
     @property
     def name(self) -> str:
@@ -67,19 +67,19 @@ class HdfsPath:
 
     @property
     def parent(self) -> "HdfsPath":
-        return self._at(self.path.parent)
+        return self._with_path(self.path.parent)
 
     def with_name(self, name: str) -> "HdfsPath":
-        return self._at(self.path.with_name(name))
+        return self._with_path(self.path.with_name(name))
 
     def with_stem(self, stem: str) -> "HdfsPath":
-        return self._at(self.path.with_stem(stem))
+        return self._with_path(self.path.with_stem(stem))
 
     def with_suffix(self, suffix: str) -> "HdfsPath":
-        return self._at(self.path.with_suffix(suffix))
+        return self._with_path(self.path.with_suffix(suffix))
 
     def resolve(self) -> "HdfsPath":
-        """The one spelling that all URLs with this host and path share."""
+        """Return the canonical form that all URLs with this host and path share."""
         return HdfsPath(self.namenode.resolve(), self.path)
 
     def absolute(self) -> "HdfsPath":
@@ -104,7 +104,7 @@ class HdfsPath:
         return False
 
     def scan(self) -> "dict[HdfsPath, FileStatus]":
-        """What is in this folder, from one request."""
+        """Return the folder's entries with their statuses, using one request."""
         entries = self._resource.request("LISTSTATUS")["FileStatus"]
         if not all(entry["pathSuffix"] for entry in entries):
             raise self._error(errno.ENOTDIR)
@@ -119,7 +119,7 @@ class HdfsPath:
     def search(
         self, pattern: str, is_visible: Callable[[str], bool] = bool
     ) -> "Iterator[tuple[HdfsPath, FileStatus]]":
-        """As `glob`, with each status. Wildcards match only names that are visible."""
+        """Like `glob`, but also yields each status. Wildcards match only visible names."""
         first, _, rest = pattern.partition("/")
         if not has_magic(first):
             if rest:
@@ -127,13 +127,13 @@ class HdfsPath:
             elif status := (self / first)._status():
                 yield self / first, status
             return
-        inside = {}
+        children = {}
         with suppress(*_ABSENT):
-            inside = self.scan()
+            children = self.scan()
         if first == "**":
             yield from self.search(rest or "*", is_visible)
             rest = pattern
-        for path, status in inside.items():
+        for path, status in children.items():
             if fnmatchcase(path.name, first) and (is_visible(path.name) or not is_visible(first)):
                 if not rest:
                     yield path, status
@@ -151,7 +151,7 @@ class HdfsPath:
         self._resource.request("SETPERMISSION", permission=f"{mode & 0o1777:o}")
 
     def touch(self, mode: int = 0o666) -> None:
-        """Make an empty file if there is none. The mode is masked as by HDFS's usual umask."""
+        """Create an empty file if none exists. HDFS's usual umask, 022, applies to the mode."""
         if not self.exists():
             with suppress(FileExistsError):
                 self._create(None, mode & 0o755, overwrite="false")
@@ -167,7 +167,7 @@ class HdfsPath:
     @overload
     def open(self, mode: Literal["wb"]) -> IO[bytes]: ...
     def open(self, mode: str) -> IO[Any]:
-        """What is written reaches HDFS when the file is closed."""
+        """Open the file. Written data reaches HDFS when the file is closed."""
         if mode not in ("rb", "wb"):
             raise ValueError(f'A file on HDFS opens as "rb" or "wb", not as {mode!r}.')
         return (
@@ -190,17 +190,17 @@ class HdfsPath:
         self.write_bytes(text.encode(encoding))
 
     def append_bytes(self, data: bytes) -> None:
-        """Others may append too. The file is made if need be."""
+        """Append to the file, creating it if needed. Other writers may append concurrently."""
         self.touch()
         with self.open_to_extend() as file:
             file.append(data)
 
     def rename(self, target: "HdfsPath") -> "HdfsPath":
-        """In one step. It raises `FileExistsError` if the target exists."""
+        """Rename atomically. Raises `FileExistsError` if the target exists."""
         return self._move(target, "NONE")
 
     def replace(self, target: "HdfsPath") -> "HdfsPath":
-        """In one step."""
+        """Rename atomically, overwriting the target if it exists."""
         return self._move(target, "OVERWRITE")
 
     def unlink(self, missing_ok: bool = False) -> None:
@@ -212,14 +212,14 @@ class HdfsPath:
             raise self._error(errno.ENOENT)
 
     def rmtree(self) -> None:
-        """Remove it and all that is in it, if it exists."""
+        """Remove the folder and its contents, if it exists."""
         self._resource.request("DELETE", recursive="true")
 
     @property
     def _resource(self) -> Resource:
         return Resource(self.namenode, str(self.path), str(self))
 
-    def _at(self, path: PurePosixPath) -> "HdfsPath":
+    def _with_path(self, path: PurePosixPath) -> "HdfsPath":
         return HdfsPath(self.namenode, path)
 
     def _error(self, code: int) -> OSError:
@@ -232,8 +232,8 @@ class HdfsPath:
 
     def _create(self, content: IO[bytes] | None, mode: int, **options: str) -> None:
         def attempt(_: bool) -> None:
-            pieces = read_blocks(content) if content else None
-            self._resource.transfer_once("CREATE", pieces, permission=f"{mode:o}", **options)
+            blocks = read_blocks(content) if content else None
+            self._resource.transfer_once("CREATE", blocks, permission=f"{mode:o}", **options)
 
         with_retries(str(self), attempt)
 
@@ -246,9 +246,9 @@ class HdfsPath:
             raise self._error(errno.EXDEV)
         inode = self.stat().st_ino
 
-        def attempt(is_repeat: bool) -> None:
-            # Only the answer may have been lost.
-            if not (is_repeat and (there := target._status()) and there.st_ino == inode):
+        def attempt(is_retry: bool) -> None:
+            # An earlier attempt may have succeeded, with only its response lost.
+            if not (is_retry and (moved := target._status()) and moved.st_ino == inode):
                 self._resource.request_once("RENAME", destination=target.path, renameoptions=option)
 
         with_retries(str(self), attempt)

@@ -1,4 +1,4 @@
-"""What an HDFS URL means: which cluster, which user and which path."""
+"""Parses an HDFS URL into its NameNode, user and path."""
 
 import getpass
 import os
@@ -17,9 +17,9 @@ USER_VARIABLE, TOKEN_VARIABLE = "HADOOP_USER_NAME", "RAINBAND_HDFS_TOKEN"
 
 _SCHEMES = ("hdfs", "webhdfs", "swebhdfs")
 _HTTP_PORT, _HTTPS_PORT = 9870, 9871
-_USUAL_RPC_PORTS = (8020, 9000, 9820)
+_DEFAULT_RPC_PORTS = (8020, 9000, 9820)
 # `Path` turns the two slashes of a URL into one.
-_START = re.compile(rf"[a-z][a-z0-9+]+://|({'|'.join(_SCHEMES)}):/", re.IGNORECASE)
+_URL_PREFIX = re.compile(rf"[a-z][a-z0-9+]+://|({'|'.join(_SCHEMES)}):/", re.IGNORECASE)
 _QUERY = re.compile(r"[?&](delegation|user\.name|op)=", re.IGNORECASE)
 _AUTHORITY = re.compile(
     r"(?:(?P<user>[^:]+)@)?(?P<host>[\w.-]+|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?",
@@ -29,7 +29,7 @@ _AUTHORITY = re.compile(
 
 @dataclass(frozen=True)
 class NameNode:
-    """As a URL names it."""
+    """A NameNode's address and the user, as written in a URL."""
 
     scheme: str
     host: str
@@ -41,15 +41,15 @@ class NameNode:
         return f"{self.scheme}://{user}{self.host}{port}"
 
     def resolve(self) -> Self:
-        """With the scheme and the port that are really used."""
-        port = None if self.port in _USUAL_RPC_PORTS else self.port
+        """Return the address with the scheme and port that requests really use."""
+        port = None if self.port in _DEFAULT_RPC_PORTS else self.port
         if self.scheme == "swebhdfs":
             return replace(self, port=port or _HTTPS_PORT)
         return replace(self, scheme="webhdfs", port=port or _HTTP_PORT)
 
     @property
     def origin(self) -> str:
-        """Where its WebHDFS is."""
+        """The HTTP origin of the WebHDFS API."""
         scheme = "https" if self.scheme == "swebhdfs" else "http"
         return f"{scheme}://{self.host}:{self.resolve().port}"
 
@@ -74,12 +74,12 @@ def delegation_token() -> str:
 
 
 def is_url(name: str) -> bool:
-    """Whether it is meant as one, even if wrongly."""
-    return bool(_START.match(name))
+    """Return whether the name is meant as a URL, even a malformed one."""
+    return bool(_URL_PREFIX.match(name))
 
 
 def parse_url(url: str) -> tuple[NameNode, PurePosixPath]:
-    """No message repeats the URL, which may hold a secret."""
+    """Return the NameNode and the path. Errors never quote the URL, which may hold a secret."""
     scheme, _, rest = url.partition(":")
     if (scheme := scheme.lower()) not in _SCHEMES:
         raise UsageError(
@@ -104,7 +104,7 @@ def _namenode(scheme: str, authority: str) -> NameNode:
     if not (found and authority.isprintable() and _is_address(found["host"], found["port"] or "")):
         raise UsageError(f"Name the NameNode in the URL, as in {scheme}://namenode/path.")
     host, port = found["host"].lower(), int(found["port"] or 0) or None
-    if scheme == "hdfs" and port not in (None, _HTTP_PORT, *_USUAL_RPC_PORTS):
+    if scheme == "hdfs" and port not in (None, _HTTP_PORT, *_DEFAULT_RPC_PORTS):
         # The usual HTTP port of that host may well be another cluster's.
         raise UsageError(
             f"The HTTP port that goes with hdfs://{host}:{port} is not known: "

@@ -1,4 +1,4 @@
-"""What URLs mean, and the mistakes that need no HDFS to be told."""
+"""How HDFS URLs are parsed, and the mistakes that are detected without an HDFS."""
 
 import os
 import pickle
@@ -9,6 +9,7 @@ import pytest
 from rainband import UsageError
 from rainband.connectors import read_lines, write_file, write_sqlite
 from rainband.connectors.hdfs import locate
+from rainband.fs import parse_location
 from servers.feeds import Website
 from tests.brokers import free_port
 
@@ -25,6 +26,21 @@ from tests.brokers import free_port
 )
 def test_each_spelling_has_its_address(url, used):
     assert str(pickle.loads(pickle.dumps(locate(url))).resolve()) == used
+
+
+@pytest.mark.parametrize("token", ["", "secret"])
+@pytest.mark.parametrize(
+    "url",
+    ["hdfs://name:8020/a", "webhdfs://ann@name:50070/100% ?#é", "swebhdfs://ann@corp@[::1]/~/a"],
+)
+def test_a_location_survives_being_passed_as_text(monkeypatch, url, token):
+    """That is how a flow and its workers get the dead-letter file."""
+    monkeypatch.setenv("RAINBAND_HDFS_TOKEN", token)
+    before = locate(url)
+    after = parse_location(str(before))
+    assert str(before) == url
+    assert (vars(after.namenode), after.path) == (vars(before.namenode), before.path)
+    assert after.namenode.credentials() == before.namenode.credentials()
 
 
 @pytest.mark.parametrize("name", ["a/b.csv", "hdfs", "hdfs:notes", "./hdfs://a", "~/a", "c:/a"])

@@ -16,7 +16,7 @@ def generator(self, tup):
 
 
 @pytest.mark.parametrize(
-    ("spec", "complaint"),
+    ("spec", "message"),
     [
         (Sink, r"write part = Sink.spec"),
         ((Sink.spec(inputs=[numbers]),), "remove the comma"),
@@ -54,8 +54,8 @@ def generator(self, tup):
         ),
     ],
 )
-def test_a_wrong_component_is_refused_with_its_fix(spec, complaint):
-    with pytest.raises(TopologyError, match=complaint):
+def test_a_wrong_component_is_refused_with_its_fix(spec, message):
+    with pytest.raises(TopologyError, match=message):
         Job(topology(numbers=numbers, part=spec))
 
 

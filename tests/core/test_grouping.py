@@ -61,7 +61,7 @@ def test_equal_keys_of_different_types_meet(equals):
 def test_fields_routes_alike_in_every_process():
     script = (
         "from rainband import Grouping\n"
-        "from tests.core.test_groupings import spread\n"
+        "from tests.core.test_grouping import spread\n"
         "print(spread(Grouping.fields('n'), ['a', b'b', None, ('c', 2.5), 7, 'd', 'e'], par=5))"
     )
     outputs = {
