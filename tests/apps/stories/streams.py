@@ -1,7 +1,7 @@
 """Made-up streams of posts."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import product
+from itertools import accumulate, product
 from random import Random
 
 from msgspec.structs import replace
@@ -19,9 +19,10 @@ def at(minutes):
 def chatter(count, seed=0, words=600):
     """Posts of Zipf-distributed words. About half rework an earlier one."""
     random, texts = Random(seed), []
-    weights = [1 / rank for rank in range(1, words + 1)]
+    vocabulary = WORDS[:words]
+    cumulative = list(accumulate(1 / rank for rank in range(1, words + 1)))
     for _ in range(count):
-        fresh = random.choices(WORDS[:words], weights, k=random.randint(0, 18))
+        fresh = random.choices(vocabulary, cum_weights=cumulative, k=random.randint(0, 18))
         if texts and random.random() < 0.5:
             fresh = random.choice(texts[-700:]).split()[: random.randint(4, 20)] + fresh[:2]
         texts.append(" ".join(fresh))

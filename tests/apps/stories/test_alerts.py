@@ -1,5 +1,6 @@
 import pickle
 from datetime import timedelta
+from functools import cache
 from random import Random
 
 import pytest
@@ -189,6 +190,13 @@ def busy_day():
 BUSY_DAY = busy_day()
 
 
+@cache
+def alerts_from_one_call(window):
+    detector = StoryDetector(window=window, threads=1)
+    detector.process(BUSY_DAY)
+    return detector.alerts
+
+
 @settings(max_examples=6)
 @given(
     window=st.sampled_from([1500, 200_000]),
@@ -196,8 +204,6 @@ BUSY_DAY = busy_day()
     size=st.sampled_from([7, 333, 4500]),
 )
 def test_batches_threads_and_pickling_never_change_an_alert(window, threads, size):
-    whole = StoryDetector(window=window, threads=1)
-    whole.process(BUSY_DAY)
     parts, alerts = StoryDetector(window=window, threads=threads), []
     for begin in range(0, len(BUSY_DAY), size):
         parts.process(BUSY_DAY[begin : begin + size])
@@ -206,4 +212,4 @@ def test_batches_threads_and_pickling_never_change_an_alert(window, threads, siz
             parts.top(1)
             parts = pickle.loads(pickle.dumps(parts))
     assert len(alerts) >= len(EVENTS)
-    assert alerts == whole.alerts
+    assert alerts == alerts_from_one_call(window)

@@ -150,7 +150,7 @@ def test_an_empty_input_empties_the_output():
 
 
 @pytest.mark.parametrize(
-    ("config", "complaint"),
+    ("config", "message"),
     [
         ({"block": 0}, "Set block"),
         ({"tasks.tables": 0}, "tasks.tables=0"),
