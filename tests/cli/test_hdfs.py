@@ -92,10 +92,10 @@ def test_kills_and_a_datanodes_restart_change_nothing(rainband, hdfs, tmp_path):
     for folder in (tmp_path, hdfs):
         (folder / "posts.jsonl").write_text(as_lines([*POSTS, *eventful(20_000)]))
     rainband("stories", "posts.jsonl", "--window=3000", "--out=rows.jsonl", "--alerts=alerts.jsonl")
-    chance, rows, midway = Random(3), hdfs / "rows.jsonl", 0
+    rng, rows, midway = Random(3), hdfs / "rows.jsonl", 0
     command = [str(hdfs / "posts.jsonl"), "--window=3000", "--state=state", f"--out={rows}"]
     command += [f"--alerts={hdfs}/alerts.jsonl"]
-    hurried = ["-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=150"]
+    fast_checkpoints = ["-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=150"]
 
     def wait_for_rows(process):
         before = size_of(rows)
@@ -103,11 +103,11 @@ def test_kills_and_a_datanodes_restart_change_nothing(rainband, hdfs, tmp_path):
             time.sleep(0.02)
 
     for kill in range(8):
-        with started(tmp_path, *command, *hurried, f"--workers={kill % 2 + 1}") as process:
+        with started(tmp_path, *command, *fast_checkpoints, f"--workers={kill % 2 + 1}") as process:
             wait_for_rows(process)
             with restarting("datanode") if kill == 1 else nullcontext():
                 wait_for_rows(process)
-            time.sleep(chance.uniform(0, 0.1))
+            time.sleep(rng.uniform(0, 0.1))
             process.kill()
             assert "Error" not in process.communicate()[1]
         midway += size_of(rows) < size_of(tmp_path / "rows.jsonl")
@@ -143,8 +143,8 @@ def test_campaigns_with_dead_letters(rainband, hdfs, tmp_path):
     for _ in range(2):
         assert f"{hdfs}/bad" in rainband("campaigns", hdfs / "*.csv", *files, status=1).stderr
     assert (hdfs / "new" / "out.csv").read_text() == TABLE
-    letters = list(map(json.loads, (hdfs / "bad.jsonl").read_text().splitlines()))
-    assert ["perhaps" in str(letter["record"]) for letter in letters] == [True, True]
+    dead_letters = list(map(json.loads, (hdfs / "bad.jsonl").read_text().splitlines()))
+    assert ["perhaps" in str(dead_letter["record"]) for dead_letter in dead_letters] == [True, True]
     assert (hdfs / "bad.jsonl").stat().st_mode & 0o777 == 0o600
     assert not list(tmp_path.iterdir())
 
@@ -152,8 +152,8 @@ def test_campaigns_with_dead_letters(rainband, hdfs, tmp_path):
 def test_the_workers_of_a_topology_share_a_file_of_dead_letters(rainband, hdfs, tmp_path):
     (tmp_path / "failing.py").write_text(FAILING)
     rainband("run", "failing.py", "--workers=2", "--dead-letters", hdfs / "bad.jsonl", status=1)
-    letters = map(json.loads, (hdfs / "bad.jsonl").read_text().splitlines())
-    assert sorted(letter["values"]["number"] for letter in letters) == list(range(6))
+    dead_letters = map(json.loads, (hdfs / "bad.jsonl").read_text().splitlines())
+    assert sorted(dead_letter["values"]["number"] for dead_letter in dead_letters) == list(range(6))
 
 
 @pytest.mark.parametrize(
@@ -176,9 +176,9 @@ def test_a_mistake_gets_one_sentence(rainband, hdfs, command, advice):
     (hdfs / "in.csv").write_text(CLICKS)
     (hdfs / "private").mkdir(0o700)
     names = {"guest": f"hdfs://guest@127.0.0.1{hdfs.path}", "local": f"hdfs://localhost{hdfs.path}"}
-    said = rainband(*command.format(hdfs, hdfs, **names).split(), status=2).stderr
-    assert advice in said
-    assert said.count("\n") == 1
+    stderr = rainband(*command.format(hdfs, hdfs, **names).split(), status=2).stderr
+    assert advice in stderr
+    assert stderr.count("\n") == 1
     assert (hdfs / "in.csv").read_text() == CLICKS
 
 
@@ -192,7 +192,7 @@ def test_tls_needs_a_certificate_that_is_trusted(rainband, hdfs, monkeypatch):
     assert (hdfs / "out.csv").read_text() == TABLE
 
 
-def test_who_asks(rainband, hdfs, monkeypatch):
+def test_the_hdfs_user_comes_from_the_url_or_the_environment(rainband, hdfs, monkeypatch):
     def refusal(host):
         out = f"--out=hdfs://{host}{hdfs.path}/out.csv"
         return rainband("campaigns", hdfs / "in.csv", out, status=2).stderr
@@ -204,6 +204,6 @@ def test_who_asks(rainband, hdfs, monkeypatch):
         assert "user=bob" in refusal("bob@127.0.0.1")
         # Without Kerberos, HDFS takes the bearer of a token for nobody.
         patch.setenv("RAINBAND_HDFS_TOKEN", "secret")
-        said = refusal("127.0.0.1")
-    assert "user=dr.who" in said
-    assert "secret" not in said
+        stderr = refusal("127.0.0.1")
+    assert "user=dr.who" in stderr
+    assert "secret" not in stderr

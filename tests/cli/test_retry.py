@@ -1,4 +1,4 @@
-"""Dead letters are fed back in as they were, and none is lost on the way."""
+"""Dead letters are replayed with their original values, and none is lost."""
 
 import json
 from datetime import date
@@ -56,12 +56,12 @@ def feeding(bolt, grouping=Grouping.SHUFFLE, spout=Untracked):
     return topology(numbers=numbers, sink=bolt.spec(inputs={numbers: grouping}, par=3))
 
 
-def noting(seen):
-    class Noting(Bolt):
+def recording(seen):
+    class Recording(Bolt):
         def process(self, tup):
             seen.append((self.task_id, tup.values.n))
 
-    return Noting
+    return Recording
 
 
 class Broken(Bolt):
@@ -72,9 +72,9 @@ class Broken(Bolt):
 @pytest.mark.parametrize("grouping", [Grouping.ALL, Grouping.SHUFFLE, Grouping.fields("n")])
 def test_each_task_gets_what_it_missed(tmp_path, grouping):
     wanted, seen, file = [], [], tmp_path / "bad.jsonl"
-    run(feeding(noting(wanted), grouping), dead_letters=file)
+    run(feeding(recording(wanted), grouping), dead_letters=file)
     run(feeding(Broken, grouping), dead_letters=file)
-    assert retry(feeding(noting(seen), grouping), file).dead_letters == 0
+    assert retry(feeding(recording(seen), grouping), file).dead_letters == 0
     assert sorted(seen) == sorted(wanted)
 
 
@@ -108,7 +108,7 @@ def test_lines_that_cannot_be_fed_in_are_kept(tmp_path, caplog):
     *unusable, usable = file.read_text().splitlines()
     corrected = json.loads(usable) | {"values": {"n": 7}, "exact": {}}
     file.write_text("\r\n".join([json.dumps(corrected), "", *unusable]), "utf-8-sig")
-    outcome = retry(feeding(noting(seen := [])), file)
+    outcome = retry(feeding(recording(seen := [])), file)
     assert [n for _, n in seen] == [7]
     assert outcome.dead_letter_file.read_text().splitlines() == unusable
     assert outcome.dead_letters == 3

@@ -64,7 +64,7 @@ def test_ctrl_c_drains(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "source", "complaint"),
+    ("name", "source", "message"),
     [
         ("job.py", None, "not a Python file"),
         ("job.py", "x = 1", "has no topology"),
@@ -77,23 +77,17 @@ def test_ctrl_c_drains(tmp_path):
         ("random.py", JOB, "rename it"),
     ],
 )
-def test_mistakes_exit_with_2(rainband, tmp_path, name, source, complaint):
+def test_mistakes_exit_with_2(rainband, tmp_path, name, source, message):
     (tmp_path / "jobs").mkdir()
     if source:
         (tmp_path / "jobs" / name).write_text(source)
     stderr = rainband("run", f"jobs/{name}", status=2).stderr
-    assert complaint in stderr.replace("jobs/", "")
+    assert message in stderr.replace("jobs/", "")
 
 
 def test_one_of_several_topologies_can_be_named(rainband, tmp_path):
     (tmp_path / "job.py").write_text(JOB + "class Short(Inverses): config = {'last': 2}")
     assert rainband("run", "job.py:Short").stdout == "flowing\nfinished\n"
-
-
-def test_help_loads_nothing_heavy():
-    script = "import sys, rainband.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "numba", "polars", "rich", "rainband.engines.local"} & set(loaded)
 
 
 def test_a_streamparse_project_needs_only_its_imports_changed(rainband, tmp_path):

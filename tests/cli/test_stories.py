@@ -114,7 +114,7 @@ def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
 
 
 @pytest.mark.parametrize(
-    ("args", "complaint"),
+    ("args", "message"),
     [
         ([], "or --demo"),
         (["missing.csv"], "no file missing.csv"),
@@ -138,8 +138,8 @@ def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
         (["posts.jsonl", "--report", "none/page.html"], "cannot be written"),
     ],
 )
-def test_a_mistake_is_explained_and_leaves_nothing_behind(rainband, tmp_path, args, complaint):
-    assert complaint in rainband("stories", *args, status=2).stderr.splitlines()[-1]
+def test_a_mistake_is_explained_and_leaves_nothing_behind(rainband, tmp_path, args, message):
+    assert message in rainband("stories", *args, status=2).stderr.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["posts.jsonl"]
 
 

@@ -24,17 +24,17 @@ IDS = [jetstream.uri(post.id, f"did:plc:{post.author}") for post in POSTS]
 TOKEN = "a-token-for-these-tests"
 
 
-class Running:
+class RunningStories:
     def __init__(self, process, log):
         self.process, self._log = process, log
 
     @property
-    def said(self):
+    def stderr(self):
         return self._log.read_text()
 
     def api(self, path, **body):
-        wait_until(lambda: re.search(r"dashboard is at \S+\n", self.said), "the dashboard")
-        url = re.search(r"dashboard is at (\S+)", self.said)[1].rstrip("/") + path
+        wait_until(lambda: re.search(r"dashboard is at \S+\n", self.stderr), "the dashboard")
+        url = re.search(r"dashboard is at (\S+)", self.stderr)[1].rstrip("/") + path
         options = {"headers": {"Authorization": f"Bearer {TOKEN}"}, "timeout": 60}
         return (httpx.post(url, json=body, **options) if body else httpx.get(url, **options)).json()
 
@@ -43,7 +43,7 @@ class Running:
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)
-        assert self.process.wait(60) == 130, self.said
+        assert self.process.wait(60) == 130, self.stderr
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def stories(tmp_path):
             ) as process,
         ):
             try:
-                yield Running(process, log)
+                yield RunningStories(process, log)
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -103,7 +103,7 @@ def test_a_feed_goes_on_through_a_kill_a_cut_and_a_rescale_and_its_recording_rep
             job.await_posts(len(EVENTS))
             assert job.api("/api/overview")["workers"] == 2
             job.stop()
-            assert "On bluesky" in job.said
+            assert "On bluesky" in job.stderr
     assert ids_in(rows) == IDS
     rainband("stories", "feed.jsonl", "--out=read.jsonl")
     rainband("stories", "feed.jsonl", "--out=played.jsonl", "--replay-speed=100")
@@ -123,10 +123,10 @@ def test_an_alert_and_its_corroboration_reach_slack_after_an_outage(stories, tmp
             wait_until(lambda: ids_in(tmp_path / "rows.jsonl") == IDS, "rows, despite the outage")
             wiki.publish(wikimedia.change("Orrin Bridge", user) for user in "abcde")
             slack.outage = None
-            slack.wait_until(lambda: any("corroboration" in each for each in slack.messages))
+            slack.wait_until(lambda: any("corroboration" in message for message in slack.messages))
             job.stop()
-        assert slack.secret not in job.said
-        assert 'Wikipedia: 5 edits by 5 editors to "Orrin Bridge"' in job.said
+        assert slack.secret not in job.stderr
+        assert 'Wikipedia: 5 edits by 5 editors to "Orrin Bridge"' in job.stderr
         alert = next(
             m for m in slack.messages if "barge" in m.get("alert", {}).get("key_words", "")
         )
@@ -151,7 +151,7 @@ def test_acknowledged_posts_outlive_a_kill_and_a_deleted_one_leaves_the_disk(sto
     first = next(post for post in POSTS if "barge" in post.text)
     with stories(f"listen:{port}") as job:
         wait_until(lambda: send(list(map(record_row, POSTS))), "the endpoint")
-    assert str(tmp_path / "home" / "rainband") in job.said
+    assert str(tmp_path / "home" / "rainband") in job.stderr
     with stories(f"listen:{port}", "--ui-address=0") as job:
         job.await_posts(len(POSTS))
         assert first.text in json.dumps(job.api("/api/panels/stories"))
@@ -199,6 +199,6 @@ def test_a_language_is_chosen_in_a_file_too(rainband, tmp_path):
     ],
 )
 def test_a_mistake_gets_advice(rainband, args, advice):
-    said = rainband("stories", *args, status=2).stderr
-    assert advice in said
-    assert "SECRET" not in said
+    stderr = rainband("stories", *args, status=2).stderr
+    assert advice in stderr
+    assert "SECRET" not in stderr

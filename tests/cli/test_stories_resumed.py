@@ -22,16 +22,16 @@ from tests.engines.support import RAINBAND, wait_until
 from tests.flow.ledger import workers_of
 
 POSTS = demo_posts()
-KEPT = ["--state", "state", "--out", "rows.jsonl", "--alerts", "alerts.jsonl"]
+STATE_ARGS = ["--state", "state", "--out", "rows.jsonl", "--alerts", "alerts.jsonl"]
 
 
 def as_lines(events):
     records = (
-        {"id_str": each.id, "full_text": each.text, "user": {"screen_name": each.author}}
-        | {"created_at": each.time and each.time.isoformat()}
-        if isinstance(each, Post)
-        else {"delete": {"status": {"id_str": each.id}}}
-        for each in events
+        {"id_str": item.id, "full_text": item.text, "user": {"screen_name": item.author}}
+        | {"created_at": item.time and item.time.isoformat()}
+        if isinstance(item, Post)
+        else {"delete": {"status": {"id_str": item.id}}}
+        for item in events
     )
     return "".join(f"{json.dumps(record)}\n" for record in records)
 
@@ -62,7 +62,7 @@ def started(folder, *args, **options):
 
 @pytest.fixture
 def long_input(rainband, tmp_path):
-    """Write it, and return what an unbroken run on one thread gives."""
+    """Write the input, and return the outputs of an uninterrupted run on one thread."""
     (tmp_path / "posts.jsonl").write_text(as_lines([*POSTS, *eventful(20_000)]))
     files = "--out", "one.jsonl", "--alerts", "one-alerts.jsonl"
     done = rainband("stories", "posts.jsonl", "--window=3000", "--threads=1", *files)
@@ -70,16 +70,16 @@ def long_input(rainband, tmp_path):
 
 
 def test_kills_at_any_moment_with_any_workers_change_nothing(rainband, tmp_path, long_input):
-    chance, rows, midway = Random(3), tmp_path / "rows.jsonl", 0
-    command = ["posts.jsonl", "--window=3000", *KEPT]
-    hurried = ["-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=150"]
+    rng, rows, midway = Random(3), tmp_path / "rows.jsonl", 0
+    command = ["posts.jsonl", "--window=3000", *STATE_ARGS]
+    fast_checkpoints = ["-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=150"]
     for kill in range(int(os.environ.get("RAINBAND_STORY_KILLS", "6"))):
         before, workers = size_of(rows), f"--workers={kill % 3 + 1}"
-        with started(tmp_path, *command, *hurried, workers) as process:
+        with started(tmp_path, *command, *fast_checkpoints, workers) as process:
             # Most kills wait for some progress. The others fall in the start or the recovery.
-            while chance.random() < 0.999 and process.poll() is None and size_of(rows) == before:
+            while rng.random() < 0.999 and process.poll() is None and size_of(rows) == before:
                 time.sleep(0.01)
-            time.sleep(chance.uniform(0, 0.1))
+            time.sleep(rng.uniform(0, 0.1))
             process.kill()
             assert "Error" not in process.communicate()[1]
         midway += before < size_of(rows) < len(long_input[1])
@@ -90,8 +90,8 @@ def test_kills_at_any_moment_with_any_workers_change_nothing(rainband, tmp_path,
 
 def test_a_worker_that_dies_changes_nothing_even_without_a_state(tmp_path, long_input):
     command = "posts.jsonl", "--window=3000", "--workers=2", "--out", "rows.jsonl"
-    hurried = "-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=100"
-    with started(tmp_path, *command, *hurried) as process:
+    fast_checkpoints = "-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=100"
+    with started(tmp_path, *command, *fast_checkpoints) as process:
         while not any(map(size_of, tmp_path.glob(".rows.jsonl.*"))):
             assert process.poll() is None
             time.sleep(0.01)
@@ -106,8 +106,8 @@ def test_files_that_each_count_their_rows_lose_no_post_and_repeat_none(rainband,
     for day, texts in days.items():
         rows = (f"{number},{text},{len(day)}\n" for number, text in enumerate(texts, 1))
         (tmp_path / f"{day}.csv").write_text("id,text,likes\n" + "".join(rows))
-    rainband("stories", "mon.csv", "tue.csv", *KEPT)
-    rainband("stories", "tue-again.csv", "wed.csv", *KEPT)
+    rainband("stories", "mon.csv", "tue.csv", *STATE_ARGS)
+    rainband("stories", "tue-again.csv", "wed.csv", *STATE_ARGS)
     later = ["tue.csv#1", "tue.csv#2", "tue.csv#3", "wed.csv#1"]
     assert ids_in(tmp_path / "rows.jsonl") == ["1", "2", *later]
 
@@ -116,20 +116,20 @@ def test_tomorrows_posts_continue_todays_stories(rainband, tmp_path):
     whole, days = StoryDetector(), [POSTS[:420], POSTS[420:900], POSTS[900:2470], POSTS[2470:]]
     expected = as_rows(whole.process(POSTS))
     (tmp_path / "day-1.jsonl").write_text(as_lines(days[0]))
-    rainband("stories", "day-1.jsonl", *KEPT)
+    rainband("stories", "day-1.jsonl", *STATE_ARGS)
     with (tmp_path / "day-1.jsonl").open("a") as file:
         file.write(as_lines(days[1]))
-    rainband("stories", "day-1.jsonl", *KEPT, "--workers=2")
+    rainband("stories", "day-1.jsonl", *STATE_ARGS, "--workers=2")
     (tmp_path / "day-1.jsonl").rename(tmp_path / "day-0.jsonl")
     (tmp_path / "day-2.jsonl.gz").write_bytes(gzip.compress(as_lines(days[2]).encode()))
-    rainband("stories", "day-*", *KEPT)
-    last = rainband("stories", "-", *KEPT, stdin=as_lines(days[3]))
+    rainband("stories", "day-*", *STATE_ARGS)
+    last = rainband("stories", "-", *STATE_ARGS, stdin=as_lines(days[3]))
     assert "repeated" not in last.stderr
     assert all(event.first in last.stdout for event in EVENTS)
-    assert rainband("stories", "day-*", *KEPT).stdout == last.stdout
+    assert rainband("stories", "day-*", *STATE_ARGS).stdout == last.stdout
     assert (tmp_path / "rows.jsonl").read_bytes() == expected
     alerts = map(json.loads, (tmp_path / "alerts.jsonl").read_text().splitlines())
-    assert [each["raised_by"] for each in alerts] == [each.raised_by for each in whole.alerts]
+    assert [item["raised_by"] for item in alerts] == [item.raised_by for item in whole.alerts]
 
 
 def test_files_that_were_read_are_not_passed_off_as_read_with_other_columns(rainband, tmp_path):
@@ -152,8 +152,8 @@ def test_an_earlier_days_output_is_never_lost_by_naming_it_again(rainband, tmp_p
 def test_later_posts_without_ids_are_not_taken_for_repeats(rainband, tmp_path):
     for name in ("a.txt", "b.txt"):
         (tmp_path / name).write_text(f"harbour fire {name}\n")
-        rainband("stories", name, *KEPT)
-        rainband("stories", "-", *KEPT, stdin="harbour fire\n")
+        rainband("stories", name, *STATE_ARGS)
+        rainband("stories", "-", *STATE_ARGS, stdin="harbour fire\n")
     ids = ["#1", "standard input#1", "b.txt#1", "standard input(2)#1"]
     assert ids_in(tmp_path / "rows.jsonl") == ids
 
@@ -170,21 +170,23 @@ def test_csv_and_parquet_are_extended_too(rainband, tmp_path):
 
 def test_what_would_spoil_a_state_is_refused(rainband, tmp_path):
     (tmp_path / "posts.jsonl").write_text(as_lines(POSTS[:10]))
-    rainband("stories", "posts.jsonl", *KEPT)
-    assert "--window" in rainband("stories", "posts.jsonl", *KEPT, "--window=9", status=2).stderr
-    assert "use a new state" in rainband("stories", "--demo", *KEPT, status=2).stderr
+    rainband("stories", "posts.jsonl", *STATE_ARGS)
+    assert (
+        "--window" in rainband("stories", "posts.jsonl", *STATE_ARGS, "--window=9", status=2).stderr
+    )
+    assert "use a new state" in rainband("stories", "--demo", *STATE_ARGS, status=2).stderr
     (tmp_path / "posts.jsonl").write_text(as_lines(POSTS[10:20]))
-    assert "was replaced" in rainband("stories", "posts.jsonl", *KEPT, status=2).stderr
+    assert "was replaced" in rainband("stories", "posts.jsonl", *STATE_ARGS, status=2).stderr
     assert len(ids_in(tmp_path / "rows.jsonl")) == 10
 
 
 def test_an_archive_that_was_cut_short_goes_on_once_it_is_whole(rainband, tmp_path):
     archive = gzip.compress(as_lines(POSTS).encode())
     (tmp_path / "posts.gz").write_bytes(archive[: len(archive) // 2])
-    assert "cut short" in rainband("stories", "posts.gz", *KEPT, status=1).stderr
+    assert "cut short" in rainband("stories", "posts.gz", *STATE_ARGS, status=1).stderr
     assert 0 < len(ids_in(tmp_path / "rows.jsonl")) < len(POSTS)
     (tmp_path / "posts.gz").write_bytes(archive)
-    rainband("stories", "posts.gz", *KEPT)
+    rainband("stories", "posts.gz", *STATE_ARGS)
     assert (tmp_path / "rows.jsonl").read_bytes() == as_rows(StoryDetector().process(POSTS))
 
 
@@ -251,11 +253,14 @@ def test_on_storm_every_row_is_the_same_and_the_detector_answers(rainband, tmp_p
     expected, text = as_rows(whole.process(POSTS)), EVENTS[0].first
     (tmp_path / "day-1.jsonl").write_text(as_lines(POSTS[:420]))
     (tmp_path / "day-2.jsonl").write_text(as_lines(POSTS[420:]) + "{oops\n")
-    kept, storm = ["--state", state, *KEPT[2:]], ["--storm", os.environ["RAINBAND_STORM"]]
-    rainband("stories", "day-1.jsonl", *kept)
-    assert "cannot read standard" in rainband("stories", "-", *kept, *storm, status=2).stderr
+    state_args, storm = (
+        ["--state", state, *STATE_ARGS[2:]],
+        ["--storm", os.environ["RAINBAND_STORM"]],
+    )
+    rainband("stories", "day-1.jsonl", *state_args)
+    assert "cannot read standard" in rainband("stories", "-", *state_args, *storm, status=2).stderr
     small = "-o", "rainband.batch.size=300"
-    done = rainband("stories", "day-*.jsonl", *kept, *storm, *small, "--workers=2")
+    done = rainband("stories", "day-*.jsonl", *state_args, *storm, *small, "--workers=2")
     assert (tmp_path / "rows.jsonl").read_bytes() == expected
     assert (tmp_path / "alerts.jsonl").read_text().count("\n") == len(whole.alerts)
     assert all(event.first in done.stdout for event in EVENTS)

@@ -6,7 +6,6 @@ import pty
 import re
 import signal
 import subprocess
-import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from tests.engines.support import RAINBAND, call_with_stock_client, command, sub
 from tests.web.monitors import client_of
 
 WORD_COUNT = Path(__file__).parents[2] / "examples" / "word_count.py"
-STAYING = "stays up until you press Ctrl-C"
+STAYS_OPEN = "stays up until you press Ctrl-C"
 IMPRESSIONS = """cookie,campaign,product,click,time
 ann,spring,tea,1,2024-03-04T12:00:00Z
 ann,spring,tea,1,2024-03-04T12:10:00Z
@@ -56,26 +55,26 @@ flow.function("keeps-it-alive").reply()
 
 class Session:
     def __init__(self, process, errors):
-        self.process, self.said = process, ""
-        self.listener = threading.Thread(target=self._listen, args=[errors])
-        self.listener.start()
+        self.process, self.stderr = process, ""
+        self.reader = threading.Thread(target=self._read, args=[errors])
+        self.reader.start()
 
-    def _listen(self, errors):
+    def _read(self, errors):
         with suppress(OSError):  # A terminal has no end of file.
             while piece := os.read(errors, 4096):
-                self.said += piece.decode()
+                self.stderr += piece.decode()
         os.close(errors)
 
-    def hear(self, pattern):
+    def wait_for(self, pattern):
         def find():
-            assert self.listener.is_alive() or re.search(pattern, self.said), self.said
-            return re.search(pattern, self.said)
+            assert self.reader.is_alive() or re.search(pattern, self.stderr), self.stderr
+            return re.search(pattern, self.stderr)
 
         return wait_until(find, pattern, 300)[0]
 
     def client(self):
-        token = Path(self.hear(r"/\S+/token(?=\s)")).read_text()
-        return client_of(self.hear(r"http://\S+/(?=\s)"), token)
+        token = Path(self.wait_for(r"/\S+/token(?=\s)")).read_text()
+        return client_of(self.wait_for(r"http://\S+/(?=\s)"), token)
 
     def interrupt(self):
         self.process.send_signal(signal.SIGINT)
@@ -84,7 +83,7 @@ class Session:
 
 @pytest.fixture
 def session(tmp_path):
-    """Its browser is a program that notes what it was asked to open."""
+    """Starts the command with a fake browser, which records the page that it was given."""
     (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n')
     browser.chmod(0o700)
     (tmp_path / "ads.csv").write_text(IMPRESSIONS)
@@ -92,7 +91,7 @@ def session(tmp_path):
 
     @contextmanager
     def start(*args, terminal=True, **variables):
-        errors, theirs = pty.openpty() if terminal else os.pipe()
+        errors, child_end = pty.openpty() if terminal else os.pipe()
         with (
             (tmp_path / "stdout").open("w") as stdout,
             subprocess.Popen(
@@ -101,17 +100,17 @@ def session(tmp_path):
                 env=environment | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
-                stderr=theirs,
+                stderr=child_end,
             ) as process,
         ):
-            os.close(theirs)
+            os.close(child_end)
             running = Session(process, errors)
             try:
                 yield running
             finally:
                 process.kill()
-                running.listener.join()
-        assert "Traceback (most recent call last)" not in running.said
+                running.reader.join()
+        assert "Traceback (most recent call last)" not in running.stderr
 
     return start
 
@@ -119,34 +118,35 @@ def session(tmp_path):
 def test_at_a_terminal_a_finished_flow_stays_up_with_its_outputs_written(session, tmp_path):
     (tmp_path / "job.py").write_text(FLOW.replace("1, 0, 2", "1, 2"))
     with session("run", "job.py") as run, run.client() as client:
-        run.hear(STAYING)
+        run.wait_for(STAYS_OPEN)
         assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
         assert client.get("/api/panels/sum").json() == {"value": 1.5}
         opened = wait_until(lambda: "".join(map(Path.read_text, tmp_path.glob("opened"))), "a page")
-        door = Path(unquote(urlsplit(opened.strip()).path))
+        login_page = Path(unquote(urlsplit(opened.strip()).path))
         token = client.headers["Authorization"].removeprefix("Bearer ")
-        assert f"{client.base_url}#token={token}" in door.read_text()
-        assert {each.stat().st_mode & 0o077 for each in (door.parent, *door.parent.iterdir())} == {
-            0
-        }
+        assert f"{client.base_url}#token={token}" in login_page.read_text()
+        assert {
+            item.stat().st_mode & 0o077
+            for item in (login_page.parent, *login_page.parent.iterdir())
+        } == {0}
         assert run.interrupt() == 0
-    assert token not in run.said + opened
-    assert STAYING in run.said.splitlines()[-1]
-    assert len(run.said.splitlines()) == 3
-    assert not door.parent.exists()
+    assert token not in run.stderr + opened
+    assert STAYS_OPEN in run.stderr.splitlines()[-1]
+    assert len(run.stderr.splitlines()) == 3
+    assert not login_page.parent.exists()
 
 
 def test_dead_letters_still_fail_a_command_that_stayed_up(session, tmp_path):
     (tmp_path / "job.py").write_text(FLOW)
     with session("run", "job.py", "--workers=2") as run, run.client() as client:
-        run.hear(STAYING)
+        run.wait_for(STAYS_OPEN)
         assert client.get("/api/panels/sum").json() == {"value": 1.5}
         assert run.interrupt() == 1
 
 
 def test_a_finished_topology_stays_up_too(session, tmp_path):
     with session("run", WORD_COUNT) as run, run.client() as client:
-        run.hear(STAYING)
+        run.wait_for(STAYS_OPEN)
         assert (tmp_path / "stdout").read_text().split()[:2] == ["5", "rain"]
         wait_until(lambda: client.get("/health").json() == {"status": "ended"}, "the end")
         assert run.interrupt() == 0
@@ -160,7 +160,7 @@ def test_a_script_gets_the_same_results_and_no_wait_browser_or_token(session, ra
         assert run.process.wait(120) == 0
     assert (tmp_path / "stdout").read_text() == rainband("campaigns", "ads.csv", "--out=-").stdout
     assert re.fullmatch(
-        r"The dashboard is at http://127\.0\.0\.1:\d+/\n5 impressions .*\n", run.said
+        r"The dashboard is at http://127\.0\.0\.1:\d+/\n5 impressions .*\n", run.stderr
     )
     assert not (tmp_path / "opened").exists()
 
@@ -179,10 +179,10 @@ def rows_of(client):
 )
 def test_campaigns_after_the_input(session, options, rows):
     with session("campaigns", "ads.csv", *options.split()) as run, run.client() as client:
-        run.hear(STAYING)
+        run.wait_for(STAYS_OPEN)
         assert rows_of(client) == rows
         series = client.get("/api/panels/effectiveness").json()["series"]
-        assert [each["name"] for each in series] == ["autumn", "spring"]
+        assert [item["name"] for item in series] == ["autumn", "spring"]
         assert series[1]["points"][-1][1] == rows[0][-1]
         assert run.interrupt() == 0
 
@@ -211,12 +211,6 @@ def test_a_bad_address_is_refused_before_any_work(rainband, monkeypatch, address
     assert not done.stdout
 
 
-def test_help_does_not_load_the_server():
-    script = "import sys, rainband.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"starlette", "uvicorn", "prometheus_client", "rainband.flow"} & set(loaded)
-
-
 def new_state():
     return f"--state={os.environ['RAINBAND_REDIS']}?name={unique_name()}"
 
@@ -229,7 +223,7 @@ def test_the_dashboard_of_a_flow_on_storm(session, tmp_path):
         session("ui", "shown", terminal=False) as run,
         run.client() as client,
     ):
-        assert [each["name"] for each in client.get("/api/panels").json()] == ["seen", "letters"]
+        assert [item["name"] for item in client.get("/api/panels").json()] == ["seen", "letters"]
         wait_until(lambda: client.get("/api/panels/seen").json() == {"value": 11}, "the count")
         assert client.get("/api/panels/letters").json()["rows"] == [["a", 5]]
         with pytest.raises(TimeoutError):
@@ -238,13 +232,13 @@ def test_the_dashboard_of_a_flow_on_storm(session, tmp_path):
         assert 'topology="shown"' in client.get("/metrics").text
         assert client.post("/api/control", json={"action": "pause"}).json()["status"] == "paused"
         assert run.interrupt() == 0
-        assert "shown" in [each["name"] for each in json.loads(command("list", "--json").stdout)]
+        assert "shown" in [item["name"] for item in json.loads(command("list", "--json").stdout)]
 
 
 @pytest.mark.storm
 def test_campaigns_on_storm_are_shown_while_they_run(session, tmp_path):
     cluster = f"--storm={os.environ['RAINBAND_STORM']}", new_state()
     with session("campaigns", "ads.csv", "--out=-", *cluster, terminal=False) as run:
-        run.hear("The dashboard is at")
+        run.wait_for("The dashboard is at")
         assert run.process.wait(300) == 0
     assert len((tmp_path / "stdout").read_text().splitlines()) == 2

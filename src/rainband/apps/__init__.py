@@ -1,1 +1,1 @@
-"""Finished applications: an algorithm and a short topology each."""
+"""The built-in applications. Each is an algorithm and a short flow or topology."""

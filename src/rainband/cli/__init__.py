@@ -1,4 +1,8 @@
-"""The `rainband` command. Commands import what they need when they run, so help is quick."""
+"""The `rainband` command: its table of subcommands, and the exit status of each kind of error.
+
+Each command has a module of its own name, except those in `storm.py`. To keep `--help` fast,
+a command imports the engines, connectors and applications only when it runs.
+"""
 
 import io
 import sys
@@ -13,28 +17,35 @@ from rainband.cli.retry import retry
 from rainband.cli.run import run
 from rainband.cli.sample import sample
 from rainband.cli.stories import stories
-from rainband.cli.storm import STORM_COMMANDS, submit, ui
+from rainband.cli.storm import activate, deactivate, kill, list_, rebalance, stats, submit, ui
 from rainband.cli.terminal import ExitStatus, log_to_stderr, print_stderr
 from rainband.cli.yarn import yarn
 from rainband.core.errors import OutputClosedError, RainbandError, UsageError
 from rainband.core.terminal import discard_output
 
+_COMMANDS_BY_SECTION: dict[str, list[click.Command]] = {
+    "Applications": [stories, evaluate, campaigns, sample],
+    "Your own topologies and flows": [run, retry, call],
+    "Clusters": [submit, list_, stats, ui, deactivate, activate, rebalance, kill, yarn],
+}
+
+
+class _SectionedGroup(click.Group):
+    """Lists the commands by section in `--help`, instead of alphabetically."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _COMMANDS_BY_SECTION.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(str(command.name), command.get_short_help_str(80)) for command in commands]
+                )
+
 
 @click.group(
-    commands=[
-        stories,
-        evaluate,
-        campaigns,
-        sample,
-        run,
-        retry,
-        submit,
-        ui,
-        call,
-        *STORM_COMMANDS,
-        yarn,
-    ],
+    cls=_SectionedGroup,
+    commands=[command for section in _COMMANDS_BY_SECTION.values() for command in section],
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Run 'rainband COMMAND --help' for a command's options.",
 )
 @click.version_option(package_name="rainband")
 def rainband() -> None:
@@ -44,7 +55,8 @@ def rainband() -> None:
 def main() -> NoReturn:
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the code page is.
+        # Output is UTF-8 even where the system's code page is not.
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     sys.exit(_dispatch())
 
 

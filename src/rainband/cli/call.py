@@ -1,4 +1,4 @@
-"""`rainband call`."""
+"""`rainband call`: a DRPC client."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     type=click.FloatRange(0, 86400, min_open=True),
     default=DEFAULT_TIMEOUT_SECS,
     metavar="SECS",
-    help="How long to wait for the answer.  [default: 60]",
+    help="How long to wait for the result.  [default: 60]",
 )
 @storm_options(required=False)
 def call(function: str, args: str, timeout: float, cluster: "Cluster | None") -> None:
-    """Ask a running topology's function, on this machine or on Storm.
+    """Call a function (DRPC) of a running topology or flow.
 
-    Put -- before ARGS that begin with a dash.
+    The job may run on this machine or, with --storm, on a cluster. ARGS is passed to FUNCTION as
+    one string, and the result is printed. Put -- before ARGS that begin with a dash.
     """
     result = rainband.call(function, args, storm=cluster, timeout=timeout)
     print(printable(result) if sys.stdout.isatty() else result)

@@ -1,4 +1,4 @@
-"""`rainband campaigns`."""
+"""`rainband campaigns`: the command line of `apps.campaigns`."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -35,16 +35,26 @@ _ROLES = ("cookie", "campaign", "product", "click", "time")
 @click.option(
     "--out",
     metavar="FILE",
-    help="Also write rows: .jsonl, .csv, .parquet, kafka://HOST:PORT/TOPIC, or - for JSON lines.",
+    help="Also write the scores to a .jsonl, .csv or .parquet file, or to kafka://HOST:PORT/TOPIC. "
+    "With -, print JSON lines instead of the table.",
 )
-@click.option("--follow", is_flag=True, help="Keep reading files and topics, until stopped.")
-@click.option("--window", metavar="TIME", help="Report for each window of this length, as in 1h.")
+@click.option(
+    "--follow", is_flag=True, help="Keep reading new data from files and topics until stopped."
+)
+@click.option(
+    "--window", metavar="TIME", help="Report per tumbling window of this length, such as 1h."
+)
 @click.option(
     "--lateness",
     metavar="TIME",
-    help="How long a window waits for stragglers.  [default: to the end; up to 1m with --follow]",
+    help="How long a window waits for late records.  "
+    "[default: until the input ends; at most 1m with --follow]",
 )
-@click.option("--approximate", is_flag=True, help="Estimate clicks, in 16 KiB for each campaign.")
+@click.option(
+    "--approximate",
+    is_flag=True,
+    help="Estimate distinct clicks with HyperLogLog, in 16 KiB per campaign.",
+)
 @column_options(*_ROLES)
 @encoding_option
 @day_first_option
@@ -52,41 +62,44 @@ _ROLES = ("cookie", "campaign", "product", "click", "time")
 @dead_letters_option
 @deployment_options
 def campaigns(
-    inputs: tuple[str, ...], day_first: bool | None, deployment: DeploymentOptions, **given: Any
+    inputs: tuple[str, ...], day_first: bool | None, deployment: DeploymentOptions, **values: Any
 ) -> ExitStatus:
-    """Clicks, impressions and effectiveness for each campaign.
+    """Count clicks, impressions and effectiveness per ad campaign.
 
-    An INPUT is a file, a pattern, - for standard input, or kafka://HOST:PORT/TOPIC. Any file may
-    be at hdfs://NAMENODE/PATH.
+    Each input row is one impression: a cookie, a campaign, a product, and whether it was clicked.
+    Effectiveness is distinct clicks divided by impressions.
+
+    An INPUT is a file, a glob pattern, - for standard input, or kafka://HOST:PORT/TOPIC. Files may
+    also be on HDFS: hdfs://NAMENODE/PATH.
     """
-    if given["lateness"] and not given["window"]:
+    if values["lateness"] and not values["window"]:
         raise click.UsageError("--lateness needs --window.")
     with fast_imports():
         from rainband.apps.campaigns import job
         from rainband.apps.campaigns.options import CampaignOptions, CommandColumns
 
-    names = {role: given.pop(f"{role}_column") for role in _ROLES}
+    names = {role: values.pop(f"{role}_column") for role in _ROLES}
     options = CampaignOptions(
-        inputs=list(map(_relative if deployment.cluster else path_for_workers, inputs)),
-        columns=CommandColumns(**names, is_timed=given["window"] is not None, day_first=day_first),
+        inputs=list(map(_cluster_path if deployment.cluster else path_for_workers, inputs)),
+        columns=CommandColumns(**names, is_timed=values["window"] is not None, day_first=day_first),
         is_embedded=not deployment.cluster,
-        prints=given["out"] != "-" and not (deployment.cluster and given["follow"]),
-        shows=bool(deployment.ui),
-        **given,
+        prints_table=values["out"] != "-" and not (deployment.cluster and values["follow"]),
+        shows_panels=bool(deployment.ui),
+        **values,
     )
     _check_output(options)
     if options.approximate:
-        _warn_of_estimates()
-    conclude = partial(_conclude, options, is_resumable=deployment.state is not None)
-    return deployment.run(job.campaigns, options.as_config(), conclude, is_endless=options.follow)
+        _print_error_bound()
+    on_end = partial(_print_summary, options, is_resumable=deployment.state is not None)
+    return deployment.run(job.campaigns, options.as_config(), on_end, is_endless=options.follow)
 
 
-def _relative(name: str) -> str:
+def _cluster_path(name: str) -> str:
     return name if is_url(name) else path_for_cluster(locate(name))
 
 
 def _check_output(options: "CampaignOptions") -> None:
-    """The flow knows its files, but not the one behind standard input."""
+    """Refuse to overwrite the file behind standard input. The flow checks its other inputs."""
     from rainband.cli.outputs import check_output
     from rainband.formats.inputs import InputFile
 
@@ -94,21 +107,20 @@ def _check_output(options: "CampaignOptions") -> None:
         check_output(locate(options.out_file), [InputFile(None)])
 
 
-def _warn_of_estimates() -> None:
+def _print_error_bound() -> None:
     from rainband.apps.campaigns.sketch import MAX_EXACT, STANDARD_ERROR
 
     print_stderr(
-        f"Clicks above {MAX_EXACT} are estimates, with a standard error of "
+        f"Click counts above {MAX_EXACT} are estimates, with a standard error of "
         f"{STANDARD_ERROR:.1%}: 19 in 20 are within {2 * STANDARD_ERROR:.1%}."
     )
 
 
-def _conclude(options: "CampaignOptions", outcome: JobSummary, *, is_resumable: bool) -> None:
+def _print_summary(options: "CampaignOptions", summary: JobSummary, *, is_resumable: bool) -> None:
     from rainband.apps.campaigns.job import IMPRESSIONS
 
-    impressions = count_of(outcome.metrics.get(IMPRESSIONS, 0), "impression")
-    print_stderr(
-        f"{impressions} {'so far, after a run of' if is_resumable else 'in'} {outcome.secs:.1f} s."
-    )
-    if options.out_file and (outcome.is_whole or options.follow):
+    impressions = count_of(summary.metrics.get(IMPRESSIONS, 0), "impression")
+    connective = "so far, after a run of" if is_resumable else "in"
+    print_stderr(f"{impressions} {connective} {summary.elapsed_secs:.1f} s.")
+    if options.out_file and (summary.is_complete or options.follow):
         print_stderr(f"Wrote {options.out_file}.")

@@ -1,4 +1,4 @@
-"""Where an application's job runs: the options that say so, and the running itself."""
+"""Deployment options of the built-in applications: run embedded, or on a Storm cluster."""
 
 import gc
 import inspect
@@ -18,7 +18,6 @@ from rainband.cli.options import (
     ui_options,
     workers_option,
 )
-from rainband.cli.runner import report_dead_letters
 from rainband.cli.terminal import ExitStatus
 from rainband.core.topology import INPUT_ENDED_METRIC, TopologyFactory
 
@@ -27,134 +26,149 @@ if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
 
 ProgressDisplay = Callable[[Callable[[], Mapping[str, Any]]], AbstractContextManager[object]]
-"""Shows how far an embedded job is, given a function that reads its metrics."""
+"""Displays an embedded job's progress, given a function that returns the job's metrics."""
 
 
 class JobSummary(NamedTuple):
     metrics: Mapping[str, Any]
-    """Those of all the tasks."""
-    is_whole: bool
-    """Whether it reached the end of its input."""
-    secs: float
+    """The metrics of all tasks, merged."""
+    is_complete: bool
+    """Whether the job reached the end of its input."""
+    elapsed_secs: float
 
 
 @dataclass
 class DeploymentOptions:
+    """Where and how an application's job runs."""
+
     workers: int
     state: str | None
     config: Mapping[str, Any]
     dead_letters: str | None
     ui: UiAddress | None
     cluster: "Cluster | None"
-    began: float = field(default_factory=time.perf_counter)
+    started_at: float = field(default_factory=time.perf_counter)
 
     @property
-    def secs(self) -> float:
-        """Since the command began."""
-        return time.perf_counter() - self.began
+    def elapsed_secs(self) -> float:
+        """The time since the command started."""
+        return time.perf_counter() - self.started_at
 
     def run(
         self,
         job: TopologyFactory,
         config: Mapping[str, Any],
-        conclude: Callable[[JobSummary], None],
+        on_end: Callable[[JobSummary], None],
         *,
         is_endless: bool,
         progress: ProgressDisplay = nullcontext,
     ) -> ExitStatus:
-        """A job that `is_endless` is left running on a cluster, and so is not concluded."""
+        """Run the job, and call `on_end` with its summary.
+
+        An unbounded job on a cluster is left running, and `on_end` is not called.
+        """
         config = {**config, **self.config}
         if self.cluster:
-            return self._on(self.cluster, inspect.getfile(type(job)), config, conclude, is_endless)
-        return self._here(job, config, conclude, progress)
+            return self._run_on_storm(
+                self.cluster, inspect.getfile(type(job)), config, on_end, is_endless
+            )
+        return self._run_embedded(job, config, on_end, progress)
 
-    def _here(
+    def _run_embedded(
         self,
         job: TopologyFactory,
         config: dict[str, Any],
-        conclude: Callable[[JobSummary], None],
+        on_end: Callable[[JobSummary], None],
         progress: ProgressDisplay,
     ) -> ExitStatus:
         from rainband import Job
         from rainband.cli.runner import dashboard_config, run_embedded
 
-        def outcome_of(report: "Report") -> JobSummary:
+        def summarize(report: "Report") -> JobSummary:
             metrics = (task for tasks in report.metrics.values() for task in tasks)
-            return self._outcome(metrics, is_stopped=report.stopped)
+            return self._summarize(metrics, is_stopped=report.stopped)
 
-        def on_end(report: "Report") -> None:
-            showing.close()
-            conclude(outcome_of(report))
+        def finish(report: "Report") -> None:
+            display.close()
+            on_end(summarize(report))
 
-        running = Job(
+        embedded = Job(
             job,
             config=config | dashboard_config(self.ui),
             workers=self.workers,
             state=self.state,
             dead_letters=self.dead_letters,
         )
-        with ExitStack() as showing:
-            showing.enter_context(progress(lambda: outcome_of(running.report()).metrics))
-            status = run_embedded(running, self.ui, on_end)
-        gc.freeze()  # Or Python would search all of it for cycles on the way out.
+        with ExitStack() as display:
+            display.enter_context(progress(lambda: summarize(embedded.report()).metrics))
+            status = run_embedded(embedded, self.ui, finish)
+        gc.freeze()  # Skip the search for reference cycles when the interpreter exits.
         return status
 
-    def _on(
+    def _run_on_storm(
         self,
         cluster: "Cluster",
         file: str,
         config: dict[str, Any],
-        conclude: Callable[[JobSummary], None],
+        on_end: Callable[[JobSummary], None],
         is_endless: bool,
     ) -> ExitStatus:
-        from rainband.cli.runner import dead_letter_config, leave_running, run_on_storm
-
-        config = {"topology.workers": self.workers, **config} | dead_letter_config(
-            self.dead_letters
+        from rainband.cli.runner import (
+            dead_letter_config,
+            leave_running,
+            report_dead_letters,
+            run_on_storm,
         )
+
+        config = {"topology.workers": self.workers, **config}
+        config |= dead_letter_config(self.dead_letters)
         if is_endless:
             leave_running(cluster, cluster.submit(file, config=config, state=self.state), self.ui)
             return ExitStatus.OK
         stats = run_on_storm(cluster, self.ui, file, config=config, state=self.state)
-        conclude(self._outcome(task.metrics for task in stats.tasks.values() if task))
+        on_end(self._summarize(task.metrics for task in stats.tasks.values() if task))
         return report_dead_letters(stats, self.dead_letters)
 
-    def _outcome(
+    def _summarize(
         self, tasks: Iterable[Mapping[str, Any]], *, is_stopped: bool = False
     ) -> JobSummary:
         metrics = {name: value for task in tasks for name, value in dict(task).items()}
-        # A job that stays for its dashboard is never done, but its sources are.
-        is_whole = not is_stopped or bool(metrics.get(INPUT_ENDED_METRIC))
-        return JobSummary(metrics, is_whole, self.secs)
+        # A job that stays open for its dashboard ends by being stopped, even after all input.
+        is_complete = not is_stopped or bool(metrics.get(INPUT_ENDED_METRIC))
+        return JobSummary(metrics, is_complete, self.elapsed_secs)
 
 
 def deployment_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command receives their values as `deployment`, with that of `--dead-letters` if it has it."""
+    """Add the options, passed as `deployment`. That includes the command's own `--dead-letters`."""
 
     @workers_option
     @state_option
     @config_option
     @ui_options
-    @storm_options(required=False, variable=None)
+    @storm_options(required=False, envvar=None)
     @wraps(command)
-    def with_venue(**options: Any) -> Any:
+    def with_deployment(**options: Any) -> Any:
         options.setdefault("dead_letters", None)
-        own = ("workers", "state", "config", "dead_letters", "ui", "cluster")
-        return command(deployment=DeploymentOptions(*map(options.pop, own)), **options)
+        names = ("workers", "state", "config", "dead_letters", "ui", "cluster")
+        return command(deployment=DeploymentOptions(*map(options.pop, names)), **options)
 
-    return with_venue
+    return with_deployment
 
 
 def path_for_workers(name: str) -> str:
-    """An input's name. To a worker, the /dev/fd/63 or /proc/self/fd/11 of `<(...)` is another."""
+    """Return a name for an input that worker processes can open.
+
+    A shell's `<(...)` gives a path like /dev/fd/63 or /proc/self/fd/11, which would mean a
+    different file in another process.
+    """
     path = Path(name)
-    is_own = any(map(path.is_relative_to, ("/dev/fd", "/proc/self")))
-    return str(path.parent.resolve() / path.name) if is_own else name
+    is_descriptor = any(map(path.is_relative_to, ("/dev/fd", "/proc/self")))
+    return str(path.parent.resolve() / path.name) if is_descriptor else name
 
 
 @contextmanager
 def fast_imports() -> Iterator[None]:
-    """Modules are never garbage, so looking for it among them only slows the start."""
+    """Pause the garbage collector, which finds no garbage in imports and only slows startup."""
     gc.disable()
     yield
     gc.freeze()

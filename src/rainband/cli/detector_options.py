@@ -1,4 +1,4 @@
-"""The options that `stories` and `evaluate` share: how to read posts, and how to judge them."""
+"""Options that `stories` and `evaluate` share: how to read posts, and the detector's settings."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -29,45 +29,48 @@ _OPTIONS = [
     click.option(
         "--method",
         type=click.Choice(["index", "semantic", "lsh"]),
-        help="How to find a post's neighbours.  [default: index]",
+        help="How to search for a post's nearest neighbour.  [default: index]",
     ),
     click.option(
         "--model",
         metavar="NAME|FOLDER",
-        help="For --method semantic.  [default: Xenova/all-MiniLM-L6-v2]",
+        help="Embedding model for --method semantic.  [default: Xenova/all-MiniLM-L6-v2]",
     ),
     click.option(
         "--window",
         type=int,
         metavar="POSTS",
-        help="Compare a post with this many of the latest.  [default: 200000]",
+        help="Compare each post with this many of the latest posts.  [default: 200000]",
     ),
     click.option(
         "--horizon",
         metavar="TIME",
         callback=_parse_duration,
-        help="Do not compare posts that are further apart.  [default: 14d]",
+        help="Do not compare posts that are further apart than this.  [default: 14d]",
     ),
     click.option(
-        "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For --method lsh."
+        "--seed",
+        type=click.IntRange(0, 2**32 - 1),
+        metavar="N",
+        help="Random seed for --method lsh.",
     ),
     click.option(
         "--threads",
         type=click.IntRange(1, 64),
         metavar="N",
-        help="In each worker. It never changes a result.  [default: enough for all cores]",
+        help="Threads per worker. Does not affect results.  [default: enough for all cores]",
     ),
     click.option(
         "--spellings",
         type=locate,
         metavar="FILE",
-        help="Lines of 'word meaning' to respell a word, or 'word' to ignore it.",
+        help="Word list: the line 'word replacement' respells a word, and 'word' alone ignores it.",
     ),
     column_options("text", "id", "time", "author"),
     click.option(
         "--format",
         type=click.Choice(["json", "csv", "parquet", "feed", "lines"]),
-        help="By default the content tells.",
+        help="Format of the input files.  [default: detected from the content]",
     ),
     encoding_option,
     day_first_option,
@@ -75,7 +78,7 @@ _OPTIONS = [
 
 
 def detector_options(command: F) -> F:
-    """Add the options. The command gathers them with `**options`, for `DetectorOptions`."""
+    """Add the options. The command collects their values and builds `DetectorOptions`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -83,14 +86,16 @@ def detector_options(command: F) -> F:
 
 @dataclass(frozen=True)
 class DetectorOptions:
-    given: dict[str, Any]
+    """The values of the options, by parameter name."""
 
-    def reading(self) -> "ReadOptions":
+    values: dict[str, Any]
+
+    def read_options(self) -> "ReadOptions":
         from rainband.connectors.posts import ReadOptions
 
         columns = {
             key.removesuffix("_column"): name
-            for key, name in self.given.items()
+            for key, name in self.values.items()
             if key.endswith("_column") and name is not None
         }
         return ReadOptions(columns, **self._pick("format", "encoding", "day_first"))
@@ -99,15 +104,15 @@ class DetectorOptions:
         from rainband.apps.stories.settings import DetectorSettings
         from rainband.apps.stories.text.spellings import read_spellings
 
-        spellings = read_spellings(path) if (path := self.given["spellings"]) else None
-        local_path(self.given["model"] or "", "A model")
-        chosen = self._pick("method", "model", "window", "horizon", "seed", "sensitivity")
-        return DetectorSettings(spellings=spellings, **chosen)
+        spellings = read_spellings(path) if (path := self.values["spellings"]) else None
+        local_path(self.values["model"] or "", "A model")
+        overrides = self._pick("method", "model", "window", "horizon", "seed", "sensitivity")
+        return DetectorSettings(spellings=spellings, **overrides)
 
     @property
     def threads(self) -> int | None:
-        threads: int | None = self.given["threads"]
+        threads: int | None = self.values["threads"]
         return threads
 
     def _pick(self, *keys: str) -> dict[str, Any]:
-        return {key: self.given[key] for key in keys if self.given.get(key) is not None}
+        return {key: self.values[key] for key in keys if self.values.get(key) is not None}

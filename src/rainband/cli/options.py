@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Options that several commands share: for inputs, jobs, the dashboard and Storm."""
 
 import codecs
 import json
@@ -22,14 +22,15 @@ def _check_encoding(_: object, __: object, name: str) -> str:
     try:
         "".encode(name)
     except LookupError:
-        raise click.BadParameter("use one that Python knows, such as cp1252 or utf-16.") from None
+        raise click.BadParameter("use a Python codec name, such as cp1252 or utf-16.") from None
     return codecs.lookup(name).name
 
 
-def parse_settings(_: object, __: object, options: tuple[str, ...]) -> dict[str, Any]:
+def parse_settings(_: object, __: object, values: tuple[str, ...]) -> dict[str, Any]:
+    """Parse KEY=VALUE options. A value is JSON, a Python constant, or else a string."""
     config = {}
-    for option in options:
-        key, equals, value = option.partition("=")
+    for setting in values:
+        key, equals, value = setting.partition("=")
         if not equals:
             raise click.BadParameter("write it as KEY=VALUE.")
         try:
@@ -46,17 +47,18 @@ def check_jsonl_name(_: object, __: object, name: str | None) -> str | None:
 
 
 def split_lists(_: object, __: object, lists: tuple[str, ...]) -> list[str]:
-    return [each.strip() for listed in lists for each in listed.split(",") if each.strip()]
+    """Flatten repeated, comma-separated values into one list."""
+    return [item.strip() for text in lists for item in text.split(",") if item.strip()]
 
 
 def option_group(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
-    """The command receives their values as one dict, under this name."""
+    """Return a decorator that adds the options and passes their values as one dict, `name`."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(command)
-        def with_group(**given: Any) -> Any:
-            group = {key: given.pop(key) for key in options}
-            return command(**{name: group}, **given)
+        def with_group(**kwargs: Any) -> Any:
+            group = {key: kwargs.pop(key) for key in options}
+            return command(**{name: group}, **kwargs)
 
         for option in reversed(list(options.values())):
             with_group = option(with_group)
@@ -66,11 +68,11 @@ def option_group(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
 
 
 def column_options(*roles: str) -> Callable[[F], F]:
-    """The command receives each as `ROLE_column`."""
+    """Return a decorator that adds `--ROLE-column` for each role, passed as `ROLE_column`."""
 
     def decorate(command: F) -> F:
         for role in reversed(roles):
-            help_ = f"The column or a.b path of the {role}."
+            help_ = f"Column (or JSON path a.b) that holds the {role}."
             click.option(f"--{role}-column", metavar="NAME", help=help_)(command)
         return command
 
@@ -84,7 +86,7 @@ config_option = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     callback=parse_settings,
-    help="A setting on top of the topology's config. VALUE is JSON, or else text.",
+    help="Override a config setting. VALUE is JSON or plain text. Repeatable.",
 )
 kafka_option = click.option(
     "--kafka-option",
@@ -92,41 +94,52 @@ kafka_option = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     callback=parse_settings,
-    help="A setting of librdkafka's. The value env:NAME is read from that variable.",
+    help="Set a librdkafka property. The value env:NAME reads an environment variable. Repeatable.",
 )
 workers_option = click.option(
-    "--workers", default=1, metavar="N", help="How many processes share the work.  [default: 1]"
+    "--workers", default=1, metavar="N", help="Number of worker processes.  [default: 1]"
 )
 state_option = click.option(
     "--state",
     metavar="DIR|URL",
-    help="A folder or redis://HOST:PORT. A flow is checkpointed there, and resumes from it.",
+    help="Save a flow's or application's state in this folder or at redis://HOST:PORT, and resume "
+    "from it.",
 )
 dead_letters_option = click.option(
     "--dead-letters",
     metavar="FILE",
-    help="Where records that keep failing are added.  [default: NAME.dead-letters.jsonl]",
+    help="Append records that keep failing to this file.  [default: NAME.dead-letters.jsonl]",
 )
 encoding_option = click.option(
-    "--encoding", default="utf-8", metavar="NAME", callback=_check_encoding, show_default=True
+    "--encoding",
+    default="utf-8",
+    metavar="NAME",
+    callback=_check_encoding,
+    show_default=True,
+    help="Text encoding of the input files.",
 )
 day_first_option = click.option(
     "--day-first/--month-first",
     default=None,
-    help="How to read 03/04/2024, if the file's other dates do not tell.",
+    help="How to read a date like 03/04/2024.  [default: inferred from the file's other dates]",
 )
 
 
-json_option = click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "wants_json", is_flag=True, help="Print the result as JSON.")
 
 
 class UiAddress(NamedTuple):
+    """Where the dashboard listens."""
+
     host: str = "127.0.0.1"
     port: int | None = None
 
     @property
-    def stays(self) -> bool:
-        """Whether a person can end it, with no program waiting for the end of its output."""
+    def stays_open(self) -> bool:
+        """Whether the dashboard outlives the job.
+
+        It does if a user can press Ctrl-C and no pipe is waiting for the output to end.
+        """
         return sys.stderr.isatty() and not stat.S_ISFIFO(os.fstat(1).st_mode)
 
 
@@ -142,13 +155,13 @@ ui_address_option = click.option(
     "--ui-address",
     metavar="[HOST:]PORT",
     callback=_parse_ui_address,
-    help="Where the dashboard listens. Beyond loopback it needs RAINBAND_UI_TOKEN.  "
+    help="Address of the dashboard. A host other than loopback needs RAINBAND_UI_TOKEN.  "
     "[default: 127.0.0.1:7246]",
 )
 
 
 def ui_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command receives `ui`, which is None unless the dashboard is wanted."""
+    """Add `--ui` and `--ui-address`, passed as `ui`: an address, or None for no dashboard."""
 
     @click.option("--ui", "is_wanted", is_flag=True, help="Serve a live dashboard.")
     @ui_address_option
@@ -157,7 +170,7 @@ def ui_options(command: Callable[..., Any]) -> Callable[..., Any]:
         if ui := ui_address or (UiAddress() if is_wanted else None):
             from rainband.web import check_address
 
-            check_address(*ui)  # Before any work is begun, or sent to a cluster.
+            check_address(*ui)  # Fail before the job starts or is submitted.
         return command(ui=ui, **options)
 
     return with_ui
@@ -165,16 +178,19 @@ def ui_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 PEM_FILE = click.Path(exists=True, dir_okay=False)
 _TLS_FILES = {
-    "ca": "The authority that signed Nimbus's certificate.",
-    "cert": "Your certificate, for Nimbus.",
-    "key": "That certificate's private key.",
+    "ca": "Certificate of the CA that signed Nimbus's certificate.",
+    "cert": "Your client certificate for Nimbus.",
+    "key": "Private key of --tls-cert.",
 }
 
 
 def storm_options(
-    *, required: bool = True, variable: str | None = "RAINBAND_STORM"
+    *, required: bool = True, envvar: str | None = "RAINBAND_STORM"
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The command receives `cluster`, which is None if it is optional and not named."""
+    """Return a decorator that adds `--storm` and its TLS options, passed as `cluster`.
+
+    `cluster` is None if `--storm` is optional and absent.
+    """
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(command)
@@ -188,15 +204,17 @@ def storm_options(
             return command(cluster=Cluster(storm or "", tls), **options)
 
         for name, help_ in reversed(_TLS_FILES.items()):
-            own = f"RAINBAND_TLS_{name.upper()}"
-            click.option(f"--tls-{name}", type=PEM_FILE, envvar=own, help=help_)(with_cluster)
+            tls_envvar = f"RAINBAND_TLS_{name.upper()}"
+            click.option(f"--tls-{name}", type=PEM_FILE, envvar=tls_envvar, help=help_)(
+                with_cluster
+            )
         return click.option(
             "--storm",
             metavar="HOST:PORT",
-            envvar=variable,
+            envvar=envvar,
             show_envvar=True,
             required=required,
-            help="Nimbus's Thrift address, perhaps after tls://.",
+            help="The Storm cluster: Nimbus's Thrift address. Prefix it with tls:// for TLS.",
         )(with_cluster)
 
     return decorate

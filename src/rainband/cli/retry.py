@@ -1,4 +1,4 @@
-"""`rainband retry`."""
+"""`rainband retry`: replays a topology's dead letters."""
 
 from typing import Any
 
@@ -11,20 +11,25 @@ from rainband.core.terminal import count_of
 
 @click.command()
 @click.argument("file", metavar="FILE.py[:NAME]")
-@click.argument("letters")
+@click.argument("dead_letter_file", metavar="DEAD_LETTERS")
 @config_option
 @click.option(
     "--dead-letters",
     metavar="FILE",
-    help="Where those that still fail are added.  [default: LETTERS, ending .again.jsonl]",
+    help="Append the tuples that still fail to this file.  "
+    "[default: DEAD_LETTERS, with the suffix .again.jsonl]",
 )
-def retry(file: str, letters: str, **options: Any) -> ExitStatus:
-    """Feed a topology's dead letters to the bolts that failed on them."""
+def retry(file: str, dead_letter_file: str, **options: Any) -> ExitStatus:
+    """Replay dead letters to the bolts that failed on them.
+
+    FILE.py defines the topology, and DEAD_LETTERS is the file that an earlier run wrote. That file
+    is not changed. The exit status is 1 if any tuple still fails.
+    """
     from rainband.engines.loader import load_topology
     from rainband.engines.local.retry import retry
 
-    outcome = retry(load_topology(file).topology, letters, **options)
-    print_stderr(f"Fed in {count_of(outcome.fed, 'tuple')}.")
+    outcome = retry(load_topology(file).topology, dead_letter_file, **options)
+    print_stderr(f"Replayed {count_of(outcome.fed, 'tuple')}.")
     if not outcome.dead_letters:
         return ExitStatus.OK
     print_stderr(f"{count_of(outcome.dead_letters, 'dead letter')} in {outcome.dead_letter_file}")

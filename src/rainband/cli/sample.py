@@ -1,4 +1,4 @@
-"""`rainband sample`."""
+"""`rainband sample`: the command line of `apps.sampling`."""
 
 import gc
 import os
@@ -30,30 +30,55 @@ from rainband.fs import locate
 if TYPE_CHECKING:
     from rainband.apps.sampling.run import SampleRun
 
-_TASKS = click.IntRange(1, 256)
+_TASK_COUNT = click.IntRange(1, 256)
 
 
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
-@click.option("-n", "--size", type=click.IntRange(1, 10**12), metavar="N", help="How many rows.")
+@click.option(
+    "-n", "--size", type=click.IntRange(1, 10**12), metavar="N", help="Number of rows to sample."
+)
 @click.option(
     "--out",
     metavar="FILE",
-    help="Write the rows there: .jsonl, .csv, .parquet, .txt, or - for JSON lines.",
+    help="Write the sample to a .jsonl, .csv, .parquet or .txt file, or with - print JSON lines.  "
+    "[default: print the rows as they were read]",
 )
-@click.option("--follow", is_flag=True, help="Keep reading files and topics, until stopped.")
-@click.option("--window", metavar="TIME", help="Sample only the recent past, as in 10m.")
-@click.option("--by", metavar="FIELD", help="Sample N rows for each value of this column or path.")
-@click.option("--seed", type=int, metavar="N", help="[default: random, and kept with the state]")
-@click.option("--sites", type=_TASKS, metavar="N", help="Site bolts.  [default: one a worker]")
 @click.option(
-    "--coordinators", type=_TASKS, default=1, metavar="N", help="Coordinator bolts.  [default: 1]"
+    "--follow", is_flag=True, help="Keep reading new data from files and topics until stopped."
+)
+@click.option(
+    "--window",
+    metavar="TIME",
+    help="Sample only from a sliding window of this length, such as 10m.",
+)
+@click.option(
+    "--by", metavar="FIELD", help="Sample N rows for each value of this column (or JSON path a.b)."
+)
+@click.option(
+    "--seed",
+    type=int,
+    metavar="N",
+    help="Seed, for a repeatable sample.  [default: random, and saved in the state]",
+)
+@click.option(
+    "--sites",
+    type=_TASK_COUNT,
+    metavar="N",
+    help="Number of site tasks, which filter the rows.  [default: one per worker]",
+)
+@click.option(
+    "--coordinators",
+    type=_TASK_COUNT,
+    default=1,
+    metavar="N",
+    help="Number of coordinator tasks, which update the sample.  [default: 1]",
 )
 @column_options("time")
 @click.option(
     "--format",
     type=click.Choice(["lines", "csv", "jsonl"]),
-    help="By default the name or the content tells.",
+    help="Format of the input files.  [default: detected from the name or the content]",
 )
 @encoding_option
 @day_first_option
@@ -61,46 +86,47 @@ _TASKS = click.IntRange(1, 256)
 @dead_letters_option
 @deployment_options
 def sample(
-    inputs: tuple[str, ...], sites: int | None, deployment: DeploymentOptions, **given: Any
+    inputs: tuple[str, ...], sites: int | None, deployment: DeploymentOptions, **values: Any
 ) -> ExitStatus:
-    """A uniform sample of N rows across all inputs.
+    """Draw a uniform random sample of N rows from all inputs.
 
-    An INPUT is a file, a pattern, - for standard input, kafka://HOST:PORT/TOPIC, or a feed such as
-    bluesky. Any file may be at hdfs://NAMENODE/PATH. With --state and no INPUT, it gives the sample
-    that the state has.
+    An INPUT is a file, a glob pattern, - for standard input, kafka://HOST:PORT/TOPIC, or a feed
+    such as bluesky. Files may also be on HDFS: hdfs://NAMENODE/PATH.
+
+    With --state and no INPUT, output the sample that is saved in the state.
     """
-    if not (given["size"] if inputs else deployment.state):
+    if not (values["size"] if inputs else deployment.state):
         raise click.UsageError("Name the inputs and a size, as in: rainband sample a.csv --size 10")
-    if inputs and given["time_column"] and not given["window"]:
+    if inputs and values["time_column"] and not values["window"]:
         raise click.UsageError("--time-column needs --window.")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads in vain.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Sampling never uses NumPy's threads.
     with fast_imports():
         from rainband.apps.sampling import job
-        from rainband.apps.sampling import run as launch
         from rainband.apps.sampling.options import SampleOptions
+        from rainband.apps.sampling.run import load_saved_run, prepare_run
 
     if deployment.state and not inputs:
-        _check_output(run := launch.load_saved_run(deployment.state, **given))
-        _write(run, deployment.secs)
+        _check_output(run := load_saved_run(deployment.state, **values))
+        _write(run, deployment.elapsed_secs)
         return ExitStatus.OK
     names = list(map(path_for_workers, inputs))
-    options = SampleOptions(inputs=names, sites=sites or max(deployment.workers, 1), **given)
+    options = SampleOptions(inputs=names, sites=sites or max(deployment.workers, 1), **values)
     is_on_cluster = bool(deployment.cluster)
-    with launch.prepare_run(
+    with prepare_run(
         options, deployment.state, workers=deployment.workers, is_on_cluster=is_on_cluster
     ) as run:
-        stays = is_on_cluster and run.is_endless
-        if stays and options.out:
+        stays_on_cluster = is_on_cluster and run.is_endless
+        if stays_on_cluster and options.out:
             raise click.UsageError(
-                "This job stays on the cluster: leave --out off, and fetch the sample at any time "
-                "with rainband sample --state URL --out FILE."
+                "This job keeps running on the cluster, so it cannot write --out. Remove --out, "
+                "and fetch the sample at any time with: rainband sample --state URL --out FILE"
             )
         _check_output(run)
-        run.options.shows = bool(deployment.ui) or stays
+        run.options.shows_panels = bool(deployment.ui) or stays_on_cluster
         if not (run.is_live or deployment.ui):
-            gc.disable()  # It would search millions of candidates for cycles, again and again.
-        conclude = partial(_conclude, run)
-        return deployment.run(job.sampling, run.as_config(), conclude, is_endless=run.is_endless)
+            gc.disable()  # The collector would repeatedly scan millions of candidates for cycles.
+        on_end = partial(_finish, run)
+        return deployment.run(job.sampling, run.as_config(), on_end, is_endless=run.is_endless)
 
 
 def _check_output(run: "SampleRun") -> None:
@@ -116,20 +142,19 @@ def _check_output(run: "SampleRun") -> None:
             check_output(locate(out), chain(piped, map(InputFile, files_read(memory))))
 
 
-def _conclude(run: "SampleRun", outcome: JobSummary) -> None:
-    if outcome.is_whole or run.is_live:
-        _write(run, outcome.secs)
+def _finish(run: "SampleRun", summary: JobSummary) -> None:
+    if summary.is_complete or run.is_live:
+        _write(run, summary.elapsed_secs)
     else:
-        print_stderr("Stopped before the end of the input, and so before any sample.")
+        print_stderr("Stopped before the end of the input, so no sample was written.")
 
 
-def _write(run: "SampleRun", secs: float) -> None:
+def _write(run: "SampleRun", elapsed_secs: float) -> None:
     from rainband.apps.sampling.output import write_sample
 
     rows, estimate = write_sample(run)
-    drawn = "all of them" if estimate == rows else f"of about {estimate:,}"
-    print_stderr(
-        f"Sampled {count_of(rows, 'row')}, {drawn}, in {secs:.1f} s, with seed {run.options.seed}."
-    )
+    population = "all of them" if estimate == rows else f"of about {estimate:,}"
+    sampled, seed = count_of(rows, "row"), run.options.seed
+    print_stderr(f"Sampled {sampled}, {population}, in {elapsed_secs:.1f} s, with seed {seed}.")
     if run.options.out not in (None, "-"):
         print_stderr(f"Wrote {run.options.out}.")

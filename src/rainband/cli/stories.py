@@ -1,4 +1,4 @@
-"""`rainband stories`."""
+"""`rainband stories`: its options, and their validation. `stories_runner` runs the job."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -13,6 +13,9 @@ from rainband.cli.detector_options import DetectorOptions, detector_options
 from rainband.cli.options import check_jsonl_name, kafka_option, option_group, split_lists
 from rainband.cli.terminal import ExitStatus
 from rainband.fs import locate
+
+_TOP, _TOP_PER_PERIOD, _TOP_OF_DEMO = 10, 3, 5
+_STANDARD_OUTPUT = "-"
 
 
 def _parse_time(_: object, __: object, text: str | None) -> datetime | None:
@@ -34,33 +37,38 @@ _SELECTION_OPTIONS = {
     "kind": click.option(
         "--kind",
         type=click.Choice(["news", "calendar", "chatter", "automated", "all"]),
-        help="The kind of stories to show.  [default: news]",
+        help="Kind of stories to show.  [default: news]",
     ),
     "since": click.option(
         "--since",
         metavar="TIME",
         callback=_parse_time,
-        help="Show only what began at this time or later, such as 2024-03-14 (UTC).",
+        help="Show only stories that began at or after this time, such as 2024-03-14 (UTC).",
     ),
     "until": click.option(
-        "--until", metavar="TIME", callback=_parse_time, help="Show only what began before this."
+        "--until",
+        metavar="TIME",
+        callback=_parse_time,
+        help="Show only stories that began before this time.",
     ),
     "per": click.option(
-        "--per", type=click.Choice(["day", "week"]), help="Show the top stories of each period."
+        "--per",
+        type=click.Choice(["day", "week"]),
+        help="Show the top stories of each day or week.",
     ),
     "watch": _word_list_option(
-        "--watch", "Show only stories and alerts about these words, or by these."
+        "--watch", "Show only stories and alerts about these words, or by these accounts."
     ),
     "mute": _word_list_option(
-        "--mute", "Show none about these words, or mostly by these accounts."
+        "--mute", "Hide stories and alerts about these words, or mostly by these accounts."
     ),
 }
-selection_options = option_group("selection", _SELECTION_OPTIONS)
+_selection_options = option_group("selection", _SELECTION_OPTIONS)
 
 
 def _check_corroboration(_: object, __: object, spec: str | None) -> str | None:
     if spec is not None and spec.partition(":")[0] != "wikipedia":
-        raise click.BadParameter("use wikipedia, or wikipedia:URL for another stream of its edits.")
+        raise click.BadParameter("use wikipedia, or wikipedia:URL for another edit stream.")
     return spec
 
 
@@ -71,77 +79,80 @@ _LIVE_OPTIONS = {
         multiple=True,
         metavar="CODE,...",
         callback=split_lists,
-        help="Drop the posts that declare only other languages.",
+        help="Keep only posts in these languages, and posts that declare no language.",
     ),
     "record": click.option(
         "--record",
         metavar="FILE.jsonl",
         callback=check_jsonl_name,
-        help="Add all that the feeds bring to a file, which can be an input later.",
+        help="Append everything from the live feeds to this file, for use as a later INPUT.",
     ),
     "replay_speed": click.option(
         "--replay-speed",
         type=click.FloatRange(0, 1e9, min_open=True),
         metavar="N",
-        help="Play the files as a feed, at N times their own pace.",
+        help="Replay the files like a live feed, at N times their original speed.",
     ),
     "corroborate": click.option(
         "--corroborate",
         metavar="wikipedia",
         callback=_check_corroboration,
-        help="Mark and promote a story when edits burst on a page about it.",
+        help="Mark a story and rank it higher when a related Wikipedia page gets a burst of edits.",
     ),
     "webhook": click.option(
         "--webhook",
         metavar="URL|env:NAME",
-        help="Also send each alert to Slack, or to a receiver of its form.",
+        help="Also post each alert to a Slack-compatible webhook. env:NAME reads the URL from an "
+        "environment variable.",
     ),
     "kafka_options": kafka_option,
 }
-live_options = option_group("live", _LIVE_OPTIONS)
-
-
-_TOP, _TOP_PER_PERIOD, _TOP_OF_DEMO = 10, 3, 5
-_STANDARD_OUTPUT = "-"
+_live_options = option_group("live", _LIVE_OPTIONS)
 
 
 @click.command()
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
-@click.option("--demo", is_flag=True, help="Use a day of fictional posts instead of an input.")
+@click.option("--demo", is_flag=True, help="Use one day of fictional posts instead of an INPUT.")
 @click.option(
     "--out",
     metavar="FILE",
-    help="Also write a row for each post: .jsonl, .csv, .parquet, .xlsx, or - for standard output.",
+    help="Also write one row per post to a .jsonl, .csv, .parquet or .xlsx file, or with - to "
+    "standard output.",
 )
 @click.option(
     "--stories",
     "stories_file",
     metavar="FILE",
-    help="Also write a row for each story, in the same formats: all that are kept, or the --top.",
+    help="Also write one row per story, in any format of --out. It has all retained stories, or "
+    "with --top or --per only those shown.",
 )
 @click.option(
-    "--alerts", metavar="FILE", help="Also write each alert as it is raised, in the same formats."
+    "--alerts",
+    metavar="FILE",
+    help="Also write each alert as it is raised, in any format of --out.",
 )
 @click.option(
-    "--report", metavar="FILE.html", help="Also write a web page of the stories' timelines."
+    "--report", metavar="FILE.html", help="Also write a web page with each story's timeline."
 )
 @click.option(
     "--top",
     type=click.IntRange(0, 1000),
     metavar="N",
-    help="How many stories to show.  [default: 10, or 3 with --per]",
+    help="Number of stories to show.  [default: 10, or 3 with --per]",
 )
-@selection_options
+@_selection_options
 @click.option(
     "--sensitivity",
     type=float,
     metavar="N",
-    help="From 0.25, for few and sure alerts, to 4, for many and early ones.  [default: 1]",
+    help="Alert sensitivity, from 0.25 (fewer, surer) to 4 (more, earlier).  [default: 1]",
 )
 @click.option(
-    "--serve", is_flag=True, help="After the input, answer `rainband call novelty` until stopped."
+    "--serve",
+    is_flag=True,
+    help="After the input ends, keep answering 'rainband call novelty' until stopped.",
 )
-@live_options
+@_live_options
 @detector_options
 @deployment_options
 def stories(
@@ -156,17 +167,21 @@ def stories(
     serve: bool,
     live: dict[str, Any],
     deployment: DeploymentOptions,
-    **given: Any,
+    **values: Any,
 ) -> ExitStatus:
-    """Find the news in posts, and the first post about each event.
+    """Find news stories in posts, and the first post of each.
 
-    An INPUT is a file of posts, a pattern such as 'day-*.jsonl.gz', - for standard input, or a
-    feed: bluesky, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT.
-    Any file may be at hdfs://NAMENODE/PATH. When an event takes off, an alert goes to standard
-    error. With --state and no INPUT, it shows the stories that the state has.
+    An INPUT is a file of posts, a glob pattern such as 'day-*.jsonl.gz', - for standard input, or a
+    live feed: bluesky, mastodon:HOST, wikimedia, rss:URL, kafka://HOST:PORT/TOPIC or listen:PORT.
+    Files may also be on HDFS: hdfs://NAMENODE/PATH.
+
+    When an event starts to grow fast, an alert is printed to standard error. With --state and no
+    INPUT, show the stories that are saved in the state.
+
+    To see an example, run: rainband stories --demo
     """
     if report is not None and not report.lower().endswith((".html", ".htm")):
-        raise click.UsageError("End the name after --report in .html.")
+        raise click.UsageError("--report needs a file name that ends in .html.")
     with fast_imports():
         from rainband.apps.stories.options import FeedOptions, StoriesOptions
         from rainband.apps.stories.selection import Selection
@@ -177,7 +192,9 @@ def stories(
 
     _check_inputs(inputs, has_ui=bool(deployment.ui))
     if (demo and inputs) or not (demo or inputs or deployment.state):
-        raise click.UsageError("Give files of posts, feeds such as bluesky, or --demo.")
+        raise click.UsageError(
+            "Give either inputs (files of posts, or feeds such as bluesky) or --demo."
+        )
     if not (
         demo
         or inputs
@@ -187,30 +204,34 @@ def stories(
         raise click.UsageError(f"There is no state in {deployment.state}: give files of posts.")
     if not (demo or inputs) and (out or alerts):
         raise click.UsageError(
-            "--out and --alerts get only what new posts bring: give an input, or leave them out."
+            "--out and --alerts write rows only for new posts: give an input, or remove them."
         )
     feeds = [name for name in inputs if is_feed(name)]
-    chosen, sources = DetectorOptions(given), find_inputs(n for n in inputs if n not in feeds)
-    settings = chosen.settings()
+    detector_args, sources = (
+        DetectorOptions(values),
+        find_inputs(n for n in inputs if n not in feeds),
+    )
+    settings = detector_args.settings()
     outputs = [name for name in (out, stories_file, alerts, report, live["record"]) if name]
     if len({locate(name).resolve() for name in outputs}) < len(outputs):
         raise click.UsageError(
-            "Give --out, --stories, --alerts and --record different places to write to."
+            "Two outputs have the same destination: give --out, --stories, --alerts, --report "
+            "and --record different places to write to."
         )
     files = [name for name in outputs if name != _STANDARD_OUTPUT]
     for name in files:
         check_output(locate(name), sources)
-    usual_top = _TOP_PER_PERIOD if selection["per"] else _TOP_OF_DEMO if demo else _TOP
+    default_top = _TOP_PER_PERIOD if selection["per"] else _TOP_OF_DEMO if demo else _TOP
     options = StoriesOptions(
         is_demo=demo,
         live=FeedOptions(feeds=feeds, **live),
-        reading=chosen.reading(),
+        reading=detector_args.read_options(),
         settings=settings,
-        model_digest=_digest_of(model) if (model := settings.sentence_model) else None,
-        threads=chosen.threads,
+        model_digest=_model_digest(model) if (model := settings.sentence_model) else None,
+        threads=detector_args.threads,
         workers=deployment.workers,
         serves=serve,
-        top=usual_top if top is None else top,
+        top=default_top if top is None else top,
         selection=Selection(**selection),
         lists_all=bool(stories_file) and top is None and not selection["per"],
         stories=stories_file,
@@ -218,25 +239,31 @@ def stories(
         alerts=alerts,
         report=report,
     )
+    # With a state, each run adds a Parquet or Excel file, so the summary shows a pattern.
     for name in {out, alerts}.intersection(files) if deployment.state else ():
-        if (path := locate(str(name))).suffix.lower() in (".parquet", ".xlsx"):  # They gain parts.
+        if (path := locate(str(name))).suffix.lower() in (".parquet", ".xlsx"):
             files[files.index(str(name))] = str(path.with_stem(f"{path.stem}*"))
     return StoriesRunner(options, sources, deployment, files).run()
 
 
 def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
-    """An address is not repeated, since it may hold a key."""
+    """Reject mistyped inputs. The error never repeats a URL, which may contain a secret."""
     from rainband.connectors.feeds.specs import FORMS, is_feed, resembles_feed
 
-    for name in (each for each in inputs if not (is_feed(each) or any(iglob(each)))):  # noqa: PTH207
+    for name in inputs:
+        if is_feed(name) or any(iglob(name)):  # noqa: PTH207
+            continue
         if has_ui and name.isdecimal():
             raise click.UsageError(f"There is no file {name}. For a port, use --ui-address {name}.")
         if resembles_feed(name):
             raise click.UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
 
 
-def _digest_of(model: str) -> str:
-    """Loading it here downloads it once, and tells of a mistake before any work is done."""
+def _model_digest(model: str) -> str:
+    """Load the model and return its digest.
+
+    Loading it before the workers start downloads it only once, and reports a bad name early.
+    """
     from rainband.apps.stories.text.embedder import Embedder
 
     return Embedder(model).digest

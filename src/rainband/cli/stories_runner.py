@@ -1,4 +1,4 @@
-"""A progress bar, for when standard error is a terminal."""
+"""Runs the job of `rainband stories`, with a progress bar and a closing summary."""
 
 import os
 import sys
@@ -29,13 +29,15 @@ _SOURCES = ("files", "pipes", "feeds")
 
 @dataclass
 class StoriesRunner:
+    """Checks that the options fit together, then runs the stories flow."""
+
     options: StoriesOptions
     inputs: Sequence[InputFile]
     deployment: DeploymentOptions
     outputs: Sequence[str]
 
     def __post_init__(self) -> None:
-        live, has_pipe = self.options.live, any(each.is_pipe for each in self.inputs)
+        live, has_pipe = self.options.live, any(source.is_pipe for source in self.inputs)
         for option, value in {"--record": live.record, "--corroborate": live.corroborate}.items():
             if value and not live.feeds:
                 raise UsageError(f"{option} needs a live feed among the inputs, such as bluesky.")
@@ -50,20 +52,23 @@ class StoriesRunner:
 
     def run(self) -> ExitStatus:
         options, deployment = self.options, self.deployment
-        stays = options.serves or bool(options.live.feeds)
+        is_unbounded = options.serves or bool(options.live.feeds)
         with ExitStack() as stack:
             if deployment.cluster:
-                options.inputs, options.prints = _paths(self.inputs, path_for_cluster), not stays
+                options.inputs, options.prints = (
+                    _paths(self.inputs, path_for_cluster),
+                    not is_unbounded,
+                )
             else:
-                self._prepare_here(stack)
+                self._prepare_embedded(stack)
             options.is_resumable = deployment.state is not None
-            config = options.as_config(has_pipe=any(each.is_pipe for each in self.inputs))
+            config = options.as_config(has_pipe=any(source.is_pipe for source in self.inputs))
             progress = partial(_progress_bar, [] if options.live.replay_speed else self.inputs)
             return deployment.run(
-                stories, config, self._conclude, is_endless=stays, progress=progress
+                stories, config, self._print_summary, is_endless=is_unbounded, progress=progress
             )
 
-    def _prepare_here(self, stack: ExitStack) -> None:
+    def _prepare_embedded(self, stack: ExitStack) -> None:
         options, deployment = self.options, self.deployment
         if options.is_demo and options.live.replay_speed:
             options.is_demo, self.inputs = False, stack.enter_context(_demo_file())
@@ -71,12 +76,12 @@ class StoriesRunner:
         if deployment.state is None and feed_source(options).acknowledges:
             deployment.state = _default_state_folder(options.live.feeds)
             print_stderr(
-                f"Posts that are acknowledged are kept in {deployment.state}, for want of --state."
+                f"No --state was given, so acknowledged posts are saved in {deployment.state}."
             )
 
-    def _conclude(self, outcome: JobSummary) -> None:
-        print_stderr(_summary_line(outcome.metrics, self.options, outcome.secs))
-        if self.outputs and (outcome.is_whole or self.options.is_live):
+    def _print_summary(self, summary: JobSummary) -> None:
+        print_stderr(_summary_line(summary.metrics, self.options, summary.elapsed_secs))
+        if self.outputs and (summary.is_complete or self.options.is_live):
             print_stderr(f"Wrote {', '.join(self.outputs)}.")
 
 
@@ -91,49 +96,56 @@ def _demo_file() -> Iterator[Sequence[InputFile]]:
 
 
 def _default_state_folder(feeds: Sequence[str]) -> str:
-    """The same command finds it again."""
+    """Return a state folder that depends only on the `listen` feeds, so a rerun finds it."""
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     listening = sorted(spec for spec in feeds if spec.startswith("listen"))
     return str(home / "rainband" / f"{NAME}-{crc32(' '.join(listening).encode()):08x}")
 
 
 def _paths(
-    inputs: Iterable[InputFile], spell: Callable[[Location], object]
+    inputs: Iterable[InputFile], format_path: Callable[[Location], object]
 ) -> dict[str, str | None]:
-    return {each.name: str(spell(each.path)) if each.path else None for each in inputs}
+    return {
+        source.name: str(format_path(source.path)) if source.path else None for source in inputs
+    }
 
 
-def _summary_line(metrics: Mapping[str, Any], options: StoriesOptions, secs: float) -> str:
-    def of_sources(name: str) -> int:
+def _summary_line(metrics: Mapping[str, Any], options: StoriesOptions, elapsed_secs: float) -> str:
+    def source_total(name: str) -> int:
         return sum(metrics.get(source, {}).get(name, 0) for source in _SOURCES)
 
     posts, repeats = metrics.get("posts", 0), metrics.get("repeated ids", 0)
-    line = describe_input_problems(of_sources("bad records"), repeats, of_sources("unusable times"))
+    line = describe_input_problems(
+        source_total("bad records"), repeats, source_total("unusable times")
+    )
     may_overlap = len(options.inputs) > 1 or (options.inputs and options.is_resumable)
     if may_overlap and 10 * repeats > posts:
-        line += ". That is right if the files overlap"
-        line += ". If each numbers its own rows, pass --id-column=''"
+        line += ". That is expected if the files overlap"
+        line += ". If each file numbers its own rows, pass --id-column=''"
     if options.is_resumable:
-        return f"{count_of(posts, 'post')} so far, after a run of {secs:.1f} s{line}."
-    return f"{count_of(posts, 'post')} in {secs:.1f} s{line}."
+        return f"{count_of(posts, 'post')} so far, after a run of {elapsed_secs:.1f} s{line}."
+    return f"{count_of(posts, 'post')} in {elapsed_secs:.1f} s{line}."
 
 
 def describe_input_problems(bad_records: int, repeats: int, unusable_times: int) -> str:
-    mishaps = [
+    """Return a clause such as "; 2 bad records skipped" for each count that is not zero."""
+    problems = [
         (bad_records, "bad record", "skipped"),
         (repeats, "repeated id", "dropped"),
         (unusable_times, "unusable time", "ignored"),
     ]
-    return "".join(f"; {count_of(number, what)} {fate}" for number, what, fate in mishaps if number)
+    return "".join(
+        f"; {count_of(number, noun)} {action}" for number, noun, action in problems if number
+    )
 
 
 @contextmanager
 def _progress_bar(
     inputs: Sequence[InputFile], metrics: Callable[[], Mapping[str, Any]]
 ) -> Iterator[None]:
-    """`metrics` gives those of the stories flow."""
+    """Show a progress bar, fed by the flow's `metrics`, if standard error is a terminal."""
     files = [source for source in inputs if not source.is_pipe]
-    # Rows that stream to the same terminal would tear the bar.
+    # Rows streamed to the same terminal would garble the bar.
     if not sys.stderr.isatty() or (sys.stdout.isatty() and not files):
         yield
         return
@@ -144,16 +156,16 @@ def _progress_bar(
 
     total_bytes = sum(source.size for source in files)
 
-    def line() -> Table:
-        reading = (known := metrics()).get("files", {})
-        done, total = reading.get("events read", 0), reading.get("events")
-        label = f"{known.get('posts', 0):,} posts"
+    def render() -> Table:
+        file_metrics = (current := metrics()).get("files", {})
+        done, total = file_metrics.get("events read", 0), file_metrics.get("events")
+        label = f"{current.get('posts', 0):,} posts"
         if total is None and files:
-            done, total, label = reading.get("bytes read", 0), total_bytes, "Reading"
+            done, total, label = file_metrics.get("bytes read", 0), total_bytes, "Reading"
         row = Table.grid(padding=(0, 2))
         row.add_row(ProgressBar(total or None, done, width=40), label)
         return row
 
     console = Console(stderr=True)
-    with Live(console=console, get_renderable=line, transient=True, redirect_stdout=False):
+    with Live(console=console, get_renderable=render, transient=True, redirect_stdout=False):
         yield

@@ -1,4 +1,7 @@
-"""A topology's statistics on Storm, for people and for programs."""
+"""The commands that manage topologies on a Storm cluster.
+
+They are `submit`, `ui`, `list`, `stats`, `kill`, `activate`, `deactivate` and `rebalance`.
+"""
 
 import json
 import textwrap
@@ -17,7 +20,6 @@ from rainband.cli.options import (
     ui_address_option,
     ui_options,
 )
-from rainband.cli.runner import report_dead_letters
 from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.core.errors import UsageError
 from rainband.core.terminal import count_of, print_table, printable
@@ -26,35 +28,61 @@ if TYPE_CHECKING:
     from rainband.engines.storm import Cluster
     from rainband.engines.storm.status import TopologyStats
 
+_STATS_COLUMNS = ("received", "emitted", "acked", "failed", "timed_out", "dead_letters", "pending")
+
 
 @click.command()
 @click.argument("file", metavar="FILE.py[:NAME]")
-@click.option("--name", help="Its name on the cluster.  [default: its own]")
-@click.option("--workers", type=click.IntRange(1), metavar="N", help="How many worker JVMs.")
-@click.option("--state", metavar="URL", help="For a flow, the Redis that keeps its state.")
-@click.option("--dead-letters", metavar="URL", help="A file on HDFS.  [default: in Storm's logs]")
+@click.option("--name", help="Name on the cluster.  [default: the topology's or flow's name]")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="Number of worker JVMs.")
+@click.option(
+    "--state", metavar="URL", help="For a flow: the redis://HOST:PORT that stores its state."
+)
+@click.option(
+    "--dead-letters",
+    metavar="URL",
+    help="Append dead letters to this file on HDFS.  [default: files in Storm's worker logs]",
+)
 @config_option
 @click.option(
-    "--file", "files", multiple=True, metavar="PATH", help="A file or folder to send along."
+    "--file",
+    "files",
+    multiple=True,
+    metavar="PATH",
+    help="Also upload this file or folder. Repeatable.",
 )
 @click.option(
     "--package",
     "packages",
     multiple=True,
     metavar="NAME",
-    help="An installed package to send that the code does not import by name.",
+    help="Also upload this installed package, if the code loads it indirectly. Repeatable.",
 )
-@click.option("--python", metavar="PATH", help="Send no packages: this, on the workers, has them.")
-@click.option("--python-version", metavar="3.X", help="The workers', if it differs from yours.")
-@click.option("--machine", type=click.Choice(["x86_64", "aarch64"]), help="Likewise.")
+@click.option(
+    "--python",
+    metavar="PATH",
+    help="Use this interpreter on the workers, with its own packages, and upload none.",
+)
+@click.option(
+    "--python-version",
+    metavar="3.X",
+    help="Python version of the workers, if it differs from yours.",
+)
+@click.option(
+    "--machine",
+    type=click.Choice(["x86_64", "aarch64"]),
+    help="CPU architecture of the workers, if it differs from yours.",
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(1),
     default=300.0,
     metavar="SECS",
-    help="How long it may take to start.  [default: 300]",
+    help="How long to wait for the topology to start.  [default: 300]",
 )
-@click.option("--wait", is_flag=True, help="Stay until it has finished, and then remove it.")
+@click.option(
+    "--wait", is_flag=True, help="Wait for the topology to finish, print its counts, and remove it."
+)
 @ui_options
 @storm_options()
 def submit(
@@ -70,8 +98,17 @@ def submit(
     cluster: "Cluster",
     **packing: Any,
 ) -> ExitStatus:
-    """Start a topology or flow on a Storm cluster."""
-    from rainband.cli.runner import dead_letter_config, leave_running, run_on_storm
+    """Submit a topology or flow to a Storm cluster.
+
+    FILE.py defines the topology or flow. If it defines several, choose one with :NAME. The code and
+    the packages that it imports are uploaded with it.
+    """
+    from rainband.cli.runner import (
+        dead_letter_config,
+        leave_running,
+        report_dead_letters,
+        run_on_storm,
+    )
     from rainband.engines.storm import Packing
 
     config |= _without_none({"topology.name": name, "topology.workers": workers})
@@ -98,13 +135,13 @@ def _without_none(options: dict[str, Any]) -> dict[str, Any]:
 @ui_address_option
 @storm_options()
 def ui(name: str | None, ui_address: UiAddress | None, cluster: "Cluster") -> None:
-    """Serve the dashboard of a topology on Storm, until stopped.
+    """Serve the dashboard of a topology on Storm, until Ctrl-C.
 
-    NAME may be left out if the cluster has only one.
+    NAME may be omitted if the cluster runs only one topology.
     """
     from rainband.cli.runner import serve_until_ctrl_c
 
-    names = [name] if name else [each.name for each in cluster.topologies()]
+    names = [name] if name else [topology.name for topology in cluster.topologies()]
     if not names:
         raise UsageError("No topology is running: start one with rainband submit.")
     if len(names) > 1:
@@ -116,14 +153,19 @@ def ui(name: str | None, ui_address: UiAddress | None, cluster: "Cluster") -> No
 @json_option
 @storm_options()
 def list_(wants_json: bool, cluster: "Cluster") -> None:
-    """List a Storm cluster's topologies."""
+    """List the topologies on a Storm cluster."""
     topologies = cluster.topologies()
     if wants_json:
-        print(json.dumps([each._asdict() for each in topologies]))
+        print(json.dumps([topology._asdict() for topology in topologies]))
     elif topologies:
         rows = [
-            (each.name, each.status.lower(), each.workers, timedelta(seconds=each.uptime_secs))
-            for each in topologies
+            (
+                topology.name,
+                topology.status.lower(),
+                topology.workers,
+                timedelta(seconds=topology.uptime_secs),
+            )
+            for topology in topologies
         ]
         print_table(["Name", "Status", "Workers", "Uptime"], rows)
     else:
@@ -135,7 +177,7 @@ def list_(wants_json: bool, cluster: "Cluster") -> None:
 @json_option
 @storm_options()
 def stats(name: str, wants_json: bool, cluster: "Cluster") -> None:
-    """Show a topology's tuple counts and latest errors on Storm."""
+    """Show a Storm topology's tuple counts and latest errors."""
     if wants_json:
         print(json.dumps(_stats_as_json(cluster.stats(name))))
     else:
@@ -148,7 +190,7 @@ def stats(name: str, wants_json: bool, cluster: "Cluster") -> None:
     "--wait",
     type=click.FloatRange(0),
     metavar="SECS",
-    help="The longest that its tuples get to settle.  [default: the message timeout]",
+    help="How long to wait for pending tuples.  [default: the message timeout]",
 )
 @storm_options()
 def kill(name: str, wait: float | None, cluster: "Cluster") -> None:
@@ -161,7 +203,7 @@ def kill(name: str, wait: float | None, cluster: "Cluster") -> None:
 @click.argument("name")
 @storm_options()
 def activate(name: str, cluster: "Cluster") -> None:
-    """Resume a topology's spouts on Storm."""
+    """Resume the spouts of a paused Storm topology."""
     cluster.activate(name)
     print_stderr(f"{name} is active.")
 
@@ -170,7 +212,7 @@ def activate(name: str, cluster: "Cluster") -> None:
 @click.argument("name")
 @storm_options()
 def deactivate(name: str, cluster: "Cluster") -> None:
-    """Pause a topology's spouts on Storm."""
+    """Pause the spouts of a Storm topology."""
     cluster.deactivate(name)
     print_stderr(f"{name} is paused. Its workers may take some seconds to notice.")
 
@@ -178,33 +220,27 @@ def deactivate(name: str, cluster: "Cluster") -> None:
 def _parse_executors(_: object, __: object, options: tuple[str, ...]) -> dict[str, int]:
     pairs = [option.rpartition("=")[::2] for option in options]
     if not all(name and count.isdecimal() and int(count) for name, count in pairs):
-        raise click.BadParameter("write a component and a number, as in words=2.")
+        raise click.BadParameter("write it as COMPONENT=N, as in words=2.")
     return {name: int(count) for name, count in pairs}
 
 
 @click.command()
 @click.argument("name")
-@click.option("--workers", type=click.IntRange(1), metavar="N", help="How many worker JVMs.")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="New number of worker JVMs.")
 @click.option(
     "--executors",
     multiple=True,
     metavar="COMPONENT=N",
     callback=_parse_executors,
-    help="How many of Storm's threads serve a component's tasks.",
+    help="Number of executors (Storm's threads) for a component's tasks. Repeatable.",
 )
 @storm_options()
 def rebalance(
     name: str, workers: int | None, executors: dict[str, int], cluster: "Cluster"
 ) -> None:
-    """Spread a topology's tasks over Storm's workers anew."""
+    """Redistribute a topology's tasks over Storm's workers."""
     cluster.rebalance(name, workers, executors)
     print_stderr(f"{name} is rebalanced.")
-
-
-STORM_COMMANDS = [list_, stats, kill, activate, deactivate, rebalance]
-
-
-_STATS_COLUMNS = ("received", "emitted", "acked", "failed", "timed_out", "dead_letters", "pending")
 
 
 def _stats_as_json(stats: "TopologyStats") -> dict[str, Any]:
@@ -212,15 +248,17 @@ def _stats_as_json(stats: "TopologyStats") -> dict[str, Any]:
 
     components: dict[str, Any] = {}
     for executor in stats.info.executors:
-        blank: dict[str, Any] = {"tasks": [], "tuples": Counter(), "storm": Counter(), "errors": []}
-        component = components.setdefault(executor.component, blank)
+        empty: dict[str, Any] = {"tasks": [], "tuples": Counter(), "storm": Counter(), "errors": []}
+        component = components.setdefault(executor.component, empty)
         component["storm"].update(
             emitted=executor.tuples_out, acked=executor.acked, failed=executor.failed
         )
         for task_id in executor.tasks:
             task = stats.tasks.get(task_id)
-            own = {"state": task.state, "pid": task.pid, "metrics": task.metrics} if task else {}
-            component["tasks"].append({"id": task_id, "worker": str(executor.worker), **own})
+            details = (
+                {"state": task.state, "pid": task.pid, "metrics": task.metrics} if task else {}
+            )
+            component["tasks"].append({"id": task_id, "worker": str(executor.worker), **details})
             if task:
                 component["tuples"].update(asdict(task.counts), pending=task.pending)
     for error in stats.info.errors:
@@ -247,8 +285,9 @@ def _print_stats(stats: "TopologyStats") -> None:
     titles = (column.replace("_", " ").capitalize() for column in _STATS_COLUMNS)
     print_table(["Component", "Tasks", *titles], rows)
     if not all(component["tuples"] for component in components.values()):
-        print("* Storm's own counts, which for a Python component are of frames.")
-    if silent := [task for task, answer in stats.tasks.items() if answer is None]:
-        print(f"{count_of(len(silent), 'task')} did not answer through the cluster's DRPC server.")
+        print("* Storm's own counts. For a Python component they count frames (batches of tuples).")
+    if unreachable := [task for task, reply in stats.tasks.items() if reply is None]:
+        silent_tasks = count_of(len(unreachable), "task")
+        print(f"{silent_tasks} did not answer through the cluster's DRPC server.")
     for note in notes:
         print(printable(note))

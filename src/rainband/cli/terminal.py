@@ -1,4 +1,4 @@
-"""What every command owes its terminal: harmless text, diagnostics on stderr, an exit status."""
+"""Exit statuses, and messages and logs on standard error."""
 
 import logging
 import re
@@ -28,6 +28,7 @@ class ExitStatus(IntEnum):
 
 
 def print_stderr(message: str) -> None:
+    """Print a message, with passwords in URLs masked and control characters made harmless."""
     print(printable(_PASSWORD_IN_URL.sub(r"\1***@", message)), file=sys.stderr, flush=True)
 
 
@@ -39,12 +40,9 @@ def log_to_stderr() -> None:
 
 
 class _StderrHandler(logging.Handler):
-    """Looks `sys.stderr` up each time, because a progress bar replaces it."""
+    """Looks up `sys.stderr` for every record, because the progress bar replaces that stream."""
 
     def emit(self, record: logging.LogRecord) -> None:
         component = record.name.removeprefix("rainband.components.")
-        print_stderr(
-            self.format(record)
-            if component == record.name
-            else f"{component}: {self.format(record)}"
-        )
+        prefix = "" if component == record.name else f"{component}: "
+        print_stderr(prefix + self.format(record))

@@ -1,4 +1,4 @@
-"""`rainband yarn launch`, `status`, `scale` and `shutdown`."""
+"""`rainband yarn`: the commands `launch`, `status`, `scale` and `shutdown`."""
 
 import os
 from collections.abc import Callable
@@ -8,31 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.options import json_option, parse_settings
+from rainband.cli.options import PEM_FILE, json_option, parse_settings
 from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.core.terminal import printable
 
 if TYPE_CHECKING:
     from rainband.yarn import Status, YarnCluster
 
-_PEM = click.Path(exists=True, dir_okay=False)
 
-timeout_option = click.option(
+_timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     default=600,
     metavar="SECS",
-    help="How long to wait for the containers.",
+    help="How long to wait for YARN's containers.",
 )
 
 
 @click.group(context_settings={"show_default": True})
 def yarn() -> None:
-    """Run Storm on a YARN cluster."""
+    """Launch and manage a Storm cluster on Hadoop YARN."""
 
 
 def _cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command receives `cluster`."""
+    """Add the options that identify a cluster, passed as `cluster`."""
 
     @click.option(
         "--yarn",
@@ -41,7 +40,7 @@ def _cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
         envvar="RAINBAND_YARN",
         show_envvar=True,
         required=True,
-        help="The ResourceManager's web address.",
+        help="Web address of the ResourceManager.",
     )
     @click.option(
         "--staging",
@@ -49,9 +48,9 @@ def _cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
         envvar="RAINBAND_STAGING",
         show_envvar=True,
         required=True,
-        help="A folder of yours on HDFS.",
+        help="An HDFS folder that you own, for the cluster's files.",
     )
-    @click.option("--name", default="storm", help="Which of your clusters.")
+    @click.option("--name", default="storm", help="Name of the cluster, if you run several.")
     @wraps(command)
     def with_cluster(address: str, staging: str, name: str, **options: Any) -> Any:
         from rainband.yarn import YarnCluster
@@ -73,19 +72,51 @@ def _parse_variables(_: object, __: object, options: tuple[str, ...]) -> dict[st
 @yarn.command()
 @click.argument("distribution", type=click.Path(exists=True, path_type=Path))
 @_cluster_options
-@click.option("--zookeeper", metavar="HOST:PORT,...", required=True, help="An existing ZooKeeper.")
-@click.option("--tls-ca", type=_PEM, help="The authority that signs all who may use the cluster.")
-@click.option("--tls-cert", type=_PEM, help="The cluster's certificate. It must name the nodes.")
-@click.option("--tls-key", type=_PEM, help="That certificate's private key. It goes to the nodes.")
-@click.option("--insecure", is_flag=True, help="No TLS: anyone who reaches Nimbus can run code.")
-@click.option("--queue", default="default", help="YARN's queue.")
-@click.option("--supervisors", default=2, metavar="N", help="How many, each in a container.")
-@click.option("--slots", default=2, metavar="N", help="Workers for each Supervisor.")
-@click.option("--supervisor-memory", default=4096, metavar="MB", help="For it and its workers.")
 @click.option(
-    "--supervisor-cores", type=click.IntRange(1), default=2, metavar="N", help="Likewise."
+    "--zookeeper", metavar="HOST:PORT,...", required=True, help="Address of a running ZooKeeper."
 )
-@click.option("--nimbus-memory", default=2048, metavar="MB", help="For Nimbus, DRPC and the UI.")
+@click.option(
+    "--tls-ca",
+    type=PEM_FILE,
+    help="Certificate of the CA. Anyone with a certificate signed by it may use the cluster.",
+)
+@click.option(
+    "--tls-cert",
+    type=PEM_FILE,
+    help="The cluster's certificate. It must list the nodes' host names.",
+)
+@click.option(
+    "--tls-key", type=PEM_FILE, help="Private key of --tls-cert. It is copied to the nodes."
+)
+@click.option(
+    "--insecure",
+    is_flag=True,
+    help="Run without TLS. Anyone who can reach Nimbus can then run code.",
+)
+@click.option("--queue", default="default", help="YARN queue to submit to.")
+@click.option(
+    "--supervisors", default=2, metavar="N", help="Number of Supervisors, one per container."
+)
+@click.option("--slots", default=2, metavar="N", help="Worker slots per Supervisor.")
+@click.option(
+    "--supervisor-memory",
+    default=4096,
+    metavar="MB",
+    help="Memory for each Supervisor and its workers.",
+)
+@click.option(
+    "--supervisor-cores",
+    type=click.IntRange(1),
+    default=2,
+    metavar="N",
+    help="Cores for each Supervisor and its workers.",
+)
+@click.option(
+    "--nimbus-memory",
+    default=2048,
+    metavar="MB",
+    help="Memory for Nimbus, the DRPC server and Storm's UI.",
+)
 @click.option(
     "-o",
     "--option",
@@ -93,7 +124,7 @@ def _parse_variables(_: object, __: object, options: tuple[str, ...]) -> dict[st
     multiple=True,
     metavar="KEY=VALUE",
     callback=parse_settings,
-    help="A setting for storm.yaml. VALUE is JSON, or else text.",
+    help="Add a setting to storm.yaml. VALUE is JSON or plain text. Repeatable.",
 )
 @click.option(
     "--env",
@@ -101,11 +132,12 @@ def _parse_variables(_: object, __: object, options: tuple[str, ...]) -> dict[st
     multiple=True,
     metavar="NAME[=VALUE]",
     callback=_parse_variables,
-    help="A variable for the containers. With no VALUE it has yours, which suits a secret.",
+    help="Set an environment variable in the containers. NAME alone copies your value, which "
+    "keeps a secret off the command line. Repeatable.",
 )
-@timeout_option
+@_timeout_option
 def launch(cluster: "YarnCluster", timeout: float, **options: Any) -> None:
-    """Start a Storm cluster, and print the address to give to --storm.
+    """Start a Storm cluster and print its --storm address.
 
     DISTRIBUTION is Storm's binary .tar.gz, or the folder that it unpacks to.
     """
@@ -122,20 +154,23 @@ def launch(cluster: "YarnCluster", timeout: float, **options: Any) -> None:
 @_cluster_options
 @json_option
 def status(cluster: "YarnCluster", wants_json: bool) -> ExitStatus:
-    """Show a cluster's address and Supervisors. The exit status is 1 if it has ended."""
+    """Show a cluster's state, address and Supervisors.
+
+    The exit status is 1 if the cluster has ended.
+    """
     import msgspec
 
-    found = cluster.status()
-    print(msgspec.json.encode(found).decode() if wants_json else printable(_describe(found)))
-    return ExitStatus.FAILED if found.has_ended else ExitStatus.OK
+    current = cluster.status()
+    print(msgspec.json.encode(current).decode() if wants_json else printable(_describe(current)))
+    return ExitStatus.FAILED if current.has_ended else ExitStatus.OK
 
 
 @yarn.command()
 @click.argument("supervisors", type=int)
 @_cluster_options
-@timeout_option
+@_timeout_option
 def scale(cluster: "YarnCluster", supervisors: int, timeout: float) -> None:
-    """Change how many Supervisors a cluster has."""
+    """Change the number of Supervisors in a cluster."""
     cluster.scale(supervisors, timeout)
     print_stderr(f"{cluster.name} has {supervisors} Supervisor{'s' * (supervisors != 1)}.")
 
@@ -143,13 +178,13 @@ def scale(cluster: "YarnCluster", supervisors: int, timeout: float) -> None:
 @yarn.command()
 @_cluster_options
 def shutdown(cluster: "YarnCluster") -> None:
-    """End a cluster and its topologies, and remove its keys."""
+    """Stop a cluster and its topologies, and delete its keys."""
     cluster.shutdown()
     print_stderr(f"{cluster.name} is gone.")
 
 
 def _describe(status: "Status") -> str:
-    ready = sum(each.ready for each in status.supervisors)
+    ready = sum(supervisor.ready for supervisor in status.supervisors)
     lines = [
         ("State", status.state),
         ("Application", f"{status.application} in {status.queue}"),
@@ -157,8 +192,8 @@ def _describe(status: "Status") -> str:
         ("Storm's UI", status.ui),
         ("Supervisors", status.storm and f"{ready} of {status.wanted}"),
         *(
-            ("", f"{each.container} on {each.host}{'' if each.ready else ', starting'}")
-            for each in status.supervisors
+            ("", f"{node.container} on {node.host}{'' if node.ready else ', starting'}")
+            for node in status.supervisors
         ),
         ("Restarts", status.restarts and f"{status.restarts}: earlier topologies were lost"),
         ("Last loss" if status.storm else "Reason", status.note),

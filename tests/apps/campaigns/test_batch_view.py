@@ -17,7 +17,7 @@ from rainband.apps.campaigns import (
 )
 from rainband.connectors import read_values, write_archive, write_list
 from rainband.core.errors import UsageError
-from tests.connectors.archive.history import archive
+from tests.connectors.archive.support import archive
 from tests.connectors.test_kafka import Topic
 
 
@@ -31,11 +31,11 @@ def live_scores(source, path, keep=bool, **options):
 
 
 def test_it_agrees_with_the_live_view_and_shows_where_it_does_not(tmp_path):
-    chance, path, state = random.Random(1), tmp_path / "it's [a] *; --", tmp_path / "state"
+    rng, path, state = random.Random(1), tmp_path / "it's [a] *; --", tmp_path / "state"
     for day in range(3):
         rows = (
-            f"c{chance.randrange(30)} k{chance.randrange(5)} p{chance.randrange(3)} "
-            f"{chance.choice(['true', 'false', 'false', 'perhaps'])}\n"
+            f"c{rng.randrange(30)} k{rng.randrange(5)} p{rng.randrange(3)} "
+            f"{rng.choice(['true', 'false', 'false', 'perhaps'])}\n"
             for _ in range(300)
         )
         (tmp_path / f"{day}.txt").write_text("ann never tea false\n" + "".join(rows))
@@ -69,7 +69,7 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(UsageError, match="no archive"):
         score_archive(tmp_path)
     archive(read_values([{"user": 1, "channel": "tv", "item": 7, "clicked": 1}]), tmp_path)
-    with pytest.raises(UsageError, match="no condition in SQL"):
+    with pytest.raises(UsageError, match="not a valid SQL condition"):
         score_archive(tmp_path, columns=Columns(campaign="channel"), where="cooky = 1")
     with pytest.raises(UsageError, match="no impressions"):
         score_archive(tmp_path)
@@ -81,8 +81,8 @@ def test_it_reads_odd_messages_as_the_flow_does(tmp_path):
         return json.dumps({"cookie": "a", "campaign": "c", "product": "p", "click": True} | fields)
 
     odd = [7, 7.0, "7", " 7\xa0", 10**30, 10**30 + 1, -1, None, "", [1], {"a": 1}, True, "\x1f7"]
-    values = [message(**{role: each}) for role in ("cookie", "campaign", "click") for each in odd]
-    values += [message(click=each) for each in ("YES", "0", 0, 1, 1.0, False, "Wahr")]
+    values = [message(**{role: value}) for role in ("cookie", "campaign", "click") for value in odd]
+    values += [message(click=value) for value in ("YES", "0", 0, 1, 1.0, False, "Wahr")]
     values += [message(extra=float("nan")), message()[:-1] + ",}", message()[:-1], f" {message()}"]
     values += [message()[:-1] + f', "{role}": "again"}}' for role in ("campaign", "cookie")]
     values += [message()[:-1] + f', "deep": {"[" * n}{"]" * n}}}' for n in (900, 100_000)]

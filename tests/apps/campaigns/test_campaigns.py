@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rainband import Flow, UsageError
+from rainband import Flow, UsageError, call
 from rainband.apps.campaigns import Columns, read_impressions, score_campaigns, score_windows
 from rainband.connectors import Reading, write_list
-from tests.engines.support import RAINBAND, command, wait_until
+from tests.engines.support import RAINBAND, wait_until
 
 ROWS = [
     ("ann", "spring10", "tea", True),
@@ -96,12 +96,12 @@ def test_parquet_and_named_columns(tmp_path):
 
 
 def test_an_id_is_one_id_however_json_spells_it(tmp_path):
-    rows = [dict(zip(NAMES, [each, each, None, 1], strict=True)) for each in (7, 7.0, "7")]
+    rows = [dict(zip(NAMES, [item, item, None, 1], strict=True)) for item in (7, 7.0, "7")]
     assert scores_of(tmp_path / "clicks", json.dumps(rows)) == [("7", 1, 3, 1 / 3)]
 
 
 @pytest.mark.parametrize(
-    ("content", "columns", "complaint"),
+    ("content", "columns", "message"),
     [
         (lines(",", header=["ip", *NAMES[1:]]), None, "no cookie column among .'ip'"),
         (lines(",", header=list("abcd")), None, "no cookie column"),
@@ -114,10 +114,10 @@ def test_an_id_is_one_id_however_json_spells_it(tmp_path):
         (lines(",", header=NAMES), Columns(is_timed=True), "no time column"),
     ],
 )
-def test_a_missing_column_is_never_guessed(tmp_path, content, columns, complaint):
-    with pytest.raises(UsageError, match=complaint) as refusal:
+def test_a_missing_column_is_never_guessed(tmp_path, content, columns, message):
+    with pytest.raises(UsageError, match=message) as error:
         scores_of(tmp_path / "clicks", content, columns=columns)
-    assert " --" not in str(refusal.value)  # There is no command line here.
+    assert " --" not in str(error.value)  # There is no command line here.
 
 
 def test_bad_rows_are_dead_letters(tmp_path):
@@ -130,8 +130,8 @@ def test_rows_are_read_alike_in_blocks_of_any_length(tmp_path_factory, separator
     def rows(length):
         source = read_impressions(path)
         chunks = source.read(Reading(None, length))
-        frames = [source.decode(each.records, lambda *_: None) for each in chunks if each.length]
-        return [row for frame in frames for row in frame.rows()]
+        dfs = [source.decode(item.records, lambda *_: None) for item in chunks if item.length]
+        return [row for df in dfs for row in df.rows()]
 
     body, path = lines(separator), tmp_path_factory.mktemp("fuzz") / "clicks"
     for at, oddity in insertions:
@@ -191,25 +191,27 @@ def test_a_date_and_a_time_of_day_make_one_time(tmp_path, name):
     options = {"quote_style": "always"} if "quoted" in name else {}
     getattr(table, f"write_{name.partition('.')[2]}")(tmp_path / name, **options)
     rows = scores_of(
-        tmp_path / name, columns=Columns(is_timed=True), score=lambda it: score_windows(it, "1h")
+        tmp_path / name,
+        columns=Columns(is_timed=True),
+        score=lambda stream: score_windows(stream, "1h"),
     )
     assert [row.start for row in rows] == times
 
 
-def test_a_state_keeps_the_columns_that_it_has_counted_by(tmp_path, rainband):
+def test_a_state_refuses_other_columns(tmp_path, rainband):
     (tmp_path / "clicks.csv").write_text(lines(",", header=NAMES))
     command = "campaigns", "clicks.csv", "--state=state"
     assert "'nope'" in rainband(*command, "--campaign-column=nope", status=2).stderr
     rainband(*command)
-    refusal = rainband(*command, "--campaign-column=product", status=2).stderr
-    assert "made with --campaign-column" in refusal
+    error = rainband(*command, "--campaign-column=product", status=2).stderr
+    assert "made with --campaign-column" in error
 
 
 def test_estimates_keep_to_their_stated_error_at_any_batch_size(tmp_path):
-    chance = random.Random(3)
+    rng = random.Random(3)
     sizes = {f"c{number}": round(200 * 1.18**number) for number in range(36)}
     rows = [f"u{n} {name} p true\n" for name, size in sizes.items() for n in range(size)]
-    rows += chance.sample(rows, 20_000)
+    rows += rng.sample(rows, 20_000)
     path, sketched = tmp_path / "clicks", lambda stream: score_campaigns(stream, approximate=True)
     scores = scores_of(path, "".join(rows), score=sketched)
     errors = [score.clicks / sizes[score.campaign] - 1 for score in scores]
@@ -242,8 +244,8 @@ def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
         header, *rows = csv.reader((tmp_path / "scores.csv").read_text().splitlines())
         assert header == ["campaign", "clicks", "impressions", "effectiveness"]
         assert rows == [list(map(str, score)) for score in SCORES]
-    refusal = rainband("campaigns", "tuesday.txt", "--state=state", "--approximate", status=2)
-    assert "--approximate = False" in refusal.stderr
+    error = rainband("campaigns", "tuesday.txt", "--state=state", "--approximate", status=2)
+    assert "--approximate = False" in error.stderr
 
 
 def test_ids_are_exact_and_are_printed_in_utf8(rainband, monkeypatch):
@@ -278,11 +280,12 @@ def test_standard_input_is_not_written_over(tmp_path):
     assert (done.returncode, path.read_text()) == (2, lines(","))
 
 
-def test_a_campaigns_name_cannot_talk_to_the_terminal(rainband):
+def test_control_characters_in_a_campaign_name_are_not_printed(rainband):
     assert "\x1b" not in rainband("campaigns", "-", stdin="a \x1b[2J b true\n").stdout
 
 
-def test_following_a_file(tmp_path):
+def test_following_a_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # Calls find only this test's job.
     (log := tmp_path / "clicks.txt").write_text(lines(rows=ROWS[:1]))
     with subprocess.Popen(
         [*RAINBAND, "campaigns", log, "--follow"], stdout=subprocess.PIPE, text=True
@@ -291,8 +294,9 @@ def test_following_a_file(tmp_path):
             assert job.stdout.readline().startswith("campaign")
             with log.open("a") as file:
                 file.write(lines(rows=ROWS[1:]))
-            ask = "call", "campaigns", "spring10"
-            wait_until(lambda: json.loads(command(*ask).stdout)["clicks"] == 3, "the clicks")
+            wait_until(
+                lambda: json.loads(call("campaigns", "spring10"))["clicks"] == 3, "the clicks"
+            )
         finally:
             job.send_signal(signal.SIGINT)
         assert job.communicate()[0].splitlines()[-1].split() == ["spring10", "3", "4", "0.750000"]
@@ -314,7 +318,7 @@ def test_quoted_and_short_rows(tmp_path):
     assert scores_of(tmp_path / "b", lines(",", header=NAMES) + "c,c\n", dead_letters=1) == SCORES
 
 
-def test_a_reader_that_leaves_does_not_cost_the_file(tmp_path):
+def test_a_closed_stdout_does_not_stop_the_output_file(tmp_path):
     (tmp_path / "clicks.txt").write_text(lines())
     with subprocess.Popen(
         [*RAINBAND, "campaigns", "clicks.txt", "--out=a.parquet"], stdout=subprocess.PIPE

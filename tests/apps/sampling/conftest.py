@@ -2,8 +2,8 @@ import pytest
 
 from rainband import Job
 from rainband.apps.sampling import job, output
-from rainband.apps.sampling import run as launch
 from rainband.apps.sampling.options import SampleOptions
+from rainband.apps.sampling.run import prepare_run
 
 
 @pytest.fixture
@@ -12,8 +12,8 @@ def sample(tmp_path, monkeypatch, capsysbinary):
     monkeypatch.chdir(tmp_path)
 
     def run(*inputs, size=1000, seed=7, state=None, block=None, **options):
-        asked = SampleOptions(inputs=list(inputs), size=size, seed=seed, **options)
-        with launch.prepare_run(asked, state) as prepared:
+        run_options = SampleOptions(inputs=list(inputs), size=size, seed=seed, **options)
+        with prepare_run(run_options, state) as prepared:
             Job(job.sampling, config=prepared.as_config() | {"rainband.batch.size": block}).run()
             output.write_sample(prepared)
         return capsysbinary.readouterr().out

@@ -1,9 +1,15 @@
+"""Helpers for the tests of `rainband sample`."""
+
 import json
+import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from unittest import mock
 
+from rainband import call
 from rainband.apps.sampling import Sampler
+from rainband.core.errors import RainbandError
 from tests.engines.support import RAINBAND, wait_until
 
 
@@ -17,27 +23,29 @@ def write(path, lines, mode="w"):
 
 
 def expected(sources, size, seed=7):
-    """What the plain class draws from inputs that are numbered in this order."""
+    """Return the sample that a plain `Sampler` draws from inputs numbered in this order."""
     sampler = Sampler(size, seed=seed)
     for number, rows in enumerate(sources):
         sampler.add(rows, source=str(number))
     return sampler.samples()[0].rows
 
 
-class Running:
-    """The real command, on input that does not end."""
+class RunningSample:
+    """The real command, on an unbounded input."""
 
-    def __init__(self, process, folder):
-        self.process, self._folder = process, folder
+    def __init__(self, process):
+        self.process = process
 
-    def answer_when(self, holds, *args):
-        def ask():
+    def answer_when(self, condition, group=""):
+        def query():
             assert self.process.poll() is None, self.process.stderr.read()
-            call = [*RAINBAND, "call", "--storm=", "sample", *args]
-            done = subprocess.run(call, cwd=self._folder, capture_output=True)
-            return not done.returncode and holds(answer := json.loads(done.stdout)) and answer
+            try:
+                answer = json.loads(call("sample", group))
+            except RainbandError:  # The job is starting or restarting.
+                return None
+            return condition(answer) and answer
 
-        return wait_until(ask, "the sample", secs=60)
+        return wait_until(query, "the sample", secs=60)
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)
@@ -49,8 +57,12 @@ class Running:
 def running(folder, *args):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     command = [*RAINBAND, "sample", *map(str, args)]
-    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
+    with (
+        # Jobs are found through this folder, so calls cannot reach another test's job.
+        mock.patch.dict(os.environ, XDG_CACHE_HOME=str(folder / ".cache")),
+        subprocess.Popen(command, cwd=folder, text=True, **pipes) as process,
+    ):
         try:
-            yield Running(process, folder)
+            yield RunningSample(process)
         finally:
             process.kill()

@@ -1,4 +1,4 @@
-"""One seed gives one sample, whatever the topology and whatever befalls it."""
+"""One seed gives one sample, whatever the parallelism and the failures."""
 
 import json
 import os
@@ -11,8 +11,8 @@ import httpx
 import pytest
 
 from rainband.apps.sampling import Sampler, job, output
-from rainband.apps.sampling import run as launch
 from rainband.apps.sampling.options import SampleOptions
+from rainband.apps.sampling.run import prepare_run
 from rainband.core.errors import UsageError
 from rainband.testing import TopologyDriver
 from servers.feeds import Jetstream
@@ -55,18 +55,18 @@ def test_more_files_than_spouts(sample):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_lost_frames_lost_acks_and_crashes_do_not_matter(files, tmp_path, capsys, seed):
-    chance = random.Random(seed)
-    inputs = [str(tmp_path / it) for it in files]
+    rng = random.Random(seed)
+    inputs = [str(tmp_path / item) for item in files]
     options = SampleOptions(inputs=inputs, size=100, seed=7, sites=2, coordinators=2)
-    with launch.prepare_run(options, None) as run:
+    with prepare_run(options, None) as run:
         config = run.as_config() | {"rainband.batch.size": 200}
         driver = TopologyDriver(job.sampling.topology(config), config=config)
         for _ in range(12):
-            bolt = chance.choice(["sites", "coordinators"])
-            driver.lose_frames(to=bolt) if chance.random() < 0.5 else driver.lose_acks(of=bolt)
+            bolt = rng.choice(["sites", "coordinators"])
+            driver.lose_frames(to=bolt) if rng.random() < 0.5 else driver.lose_acks(of=bolt)
             driver.step()
             driver.step()
-            driver.crash(chance.choice(["sources", bolt]))
+            driver.crash(rng.choice(["sources", bolt]))
         driver.advance(600)
         assert sum(len(block.positions) for (block,) in driver.emitted("sources")) > 20_301
         with driver:
@@ -122,17 +122,21 @@ def test_no_input_is_written_over(rainband, files, tmp_path):
 
 
 def test_the_command(rainband, files, tmp_path):
-    shape = "--size=100", "--seed=7"
-    done = rainband("sample", *files, *shape, "--workers=2", "--coordinators=3", "--out=out.txt")
+    sample_args = "--size=100", "--seed=7"
+    done = rainband(
+        "sample", *files, *sample_args, "--workers=2", "--coordinators=3", "--out=out.txt"
+    )
     assert (tmp_path / "out.txt").read_text().splitlines() == SAMPLE
     assert "Sampled 100 rows, of about" in done.stderr
-    assert "is an input" in rainband("sample", "c.txt", *shape, "--out=c.txt", status=2).stderr
+    assert (
+        "is an input" in rainband("sample", "c.txt", *sample_args, "--out=c.txt", status=2).stderr
+    )
     assert "--size" in rainband("sample", "c.txt", status=2).stderr
 
-    with running(tmp_path, "-", *shape, "--state=state") as killed:
+    with running(tmp_path, "-", *sample_args, "--state=state") as killed:
         print("id,kind\n1,a", file=killed.process.stdin, flush=True)
         killed.answer_when(lambda answer: answer["sampled"])
-    rainband("sample", "-", *shape, "--state=state", stdin="id,kind\n2,b\n")  # These are new.
+    rainband("sample", "-", *sample_args, "--state=state", stdin="id,kind\n2,b\n")  # These are new.
     assert rainband("sample", "--state=state").stdout == "id,kind\n1,a\n2,b\n"
     assert "no --by" in rainband("sample", "--state=state", "--by=kind", status=2).stderr
 
@@ -141,8 +145,8 @@ def test_a_row_without_its_time_is_a_dead_letter(rainband, tmp_path):
     write(tmp_path / "in.csv", ["id,time", "1,2024-03-04", "2,soon"])
     done = rainband("sample", "in.csv", "--size=5", "--window=1h", status=1)
     assert done.stdout == "id,time\n1,2024-03-04\n"
-    letter = json.loads((tmp_path / "sample.dead-letters.jsonl").read_text())
-    assert letter["values"] == {"record": {"id": "2", "time": "soon"}}
+    dead_letter = json.loads((tmp_path / "sample.dead-letters.jsonl").read_text())
+    assert dead_letter["values"] == {"record": {"id": "2", "time": "soon"}}
 
 
 def test_a_date_and_a_time_of_day_make_one_time(sample, tmp_path):
@@ -165,8 +169,8 @@ def test_kills_of_the_command_and_of_a_worker_do_not_matter(tmp_path):
     with running(tmp_path, *args, "--seed=7") as run:
         run.answer_when(lambda answer: answer["estimate"])
         write(log, rows[30_000:60_000], "a")
-    patience = "-o", "topology.message.timeout.secs=2"
-    with running(tmp_path, *args, *patience, "--workers=2", "--coordinators=2") as run:
+    short_timeout = "-o", "topology.message.timeout.secs=2"
+    with running(tmp_path, *args, *short_timeout, "--workers=2", "--coordinators=2") as run:
         run.answer_when(lambda answer: answer["rows"] == expected([rows[:60_000]], 50))
         write(log, rows[60_000:], "a")
         pid = run.process.pid
@@ -193,7 +197,7 @@ def test_a_followed_pattern_takes_new_files_and_keeps_namesakes_apart(files, tmp
     [
         (["*/part.txt", "a/*"], "two patterns"),
         (["*/part.txt", "a/part.txt"], "read twice"),
-        (["kafka://127.0.0.1:1/clicks", "kafka://127.0.0.1:2/clicks"], "one name"),
+        (["kafka://127.0.0.1:1/clicks", "kafka://127.0.0.1:2/clicks"], "the same name"),
         (["blusky"], "neither a file nor a feed"),
         (["127.0.0.1/stream?key=secret"], "^(?!.*secret)"),
     ],
@@ -222,12 +226,14 @@ def test_a_feed_loses_its_deleted_posts_even_from_the_disk(tmp_path):
             run.answer_when(lambda answer: answer["sampled"] == 3, "en")
             server.publish([deletion("k3"), account("did:plc:gone")])
             run.answer_when(lambda answer: answer["sampled"] == 2)
-            assert not any(b"secret" in it.read_bytes() for it in (tmp_path / "state").iterdir())
+            assert not any(
+                b"secret" in item.read_bytes() for item in (tmp_path / "state").iterdir()
+            )
         with running(tmp_path, *args) as run:
             server.wait_for_connection(2)
             server.publish([post("later", "k4")])
             run.answer_when(lambda answer: answer["sampled"] == 3)
-            assert [json.loads(it)["text"] for it in run.stop()] == ["bleibt", "stays", "later"]
+            assert [json.loads(item)["text"] for item in run.stop()] == ["bleibt", "stays", "later"]
 
 
 def test_a_sender_is_answered_once_its_posts_are_safe(rainband, tmp_path):

@@ -10,7 +10,7 @@ from rainband.connectors import erase_deleted, read_values
 from rainband.connectors.archive.erasure import Eraser
 from rainband.connectors.posts import Deletion, Post
 from tests.brokers import unique_name, wait_until
-from tests.connectors.archive.history import Folder, archive, in_sql, replayed
+from tests.connectors.archive.support import Folder, archive, in_sql, replayed
 from tests.connectors.contract import Run
 
 KEPT = [Post("1", "kept", author="bo"), {"id": "2"}]
@@ -40,11 +40,11 @@ def secrets_in(path):
 
 @pytest.fixture
 def unerased(monkeypatch):
-    """Makes an archive as a job leaves it that is killed before it can erase."""
+    """Return a function that makes an archive whose job was killed before erasing."""
 
     def make(path):
         with monkeypatch.context() as patch:
-            patch.setattr(Eraser, "notice", lambda *_: None)
+            patch.setattr(Eraser, "start_if_due", lambda *_: None)
             write(path, KEPT, DELETED[:1], DELETED[1:], LATER, file_every=1e-6)
         return path
 
@@ -119,9 +119,9 @@ def test_an_eraser_that_hung_puts_no_post_back(tmp_path, monkeypatch):
             monkeypatch.undo()
             run.write([Deletion("7")])
             erase_deleted(tmp_path)
-        return proper(path, content)
+        return original(path, content)
 
-    proper = Path.write_bytes
+    original = Path.write_bytes
     with closing(Run(Events(tmp_path), is_endless=True)) as run:
         run.open()
         run.write([Post("6", "secret"), Post("7", "secret"), Deletion("6")])

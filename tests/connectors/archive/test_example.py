@@ -18,7 +18,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 from river import linear_model
 
-from tests.connectors.archive.history import replayed
+from tests.connectors.archive.support import replayed
 from tests.connectors.test_kafka import results
 from tests.engines.support import wait_until
 
@@ -50,7 +50,7 @@ class Shell:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def ask_dashboard(path):
+def query_dashboard(path):
     with suppress(httpx.HTTPError):
         url, headers = f"http://127.0.0.1:7246/api/{path}", {"Authorization": f"Bearer {TOKEN}"}
         return httpx.get(url, headers=headers, trust_env=False).raise_for_status().json()
@@ -68,7 +68,7 @@ def by_plain_loop(impressions):
             clicks[campaign] |= {(row["cookie"], row["product"])} if row["click"] else set()
             chances[advert] = model.predict_proba_one({advert: 1})[True]
             model.learn_one({advert: 1}, row["click"])
-    return {each: (len(clicks[each]), count) for each, count in shown.items()}, chances
+    return {item: (len(clicks[item]), count) for item, count in shown.items()}, chances
 
 
 def test_the_example_survives_a_kill_and_is_rebuilt_from_hdfs(tmp_path):
@@ -104,11 +104,11 @@ def test_the_example_survives_a_kill_and_is_rebuilt_from_hdfs(tmp_path):
         _, chances = by_plain_loop(archived)
         wait_until(lambda: in_redis(settings.PREDICTIONS) == chances, "the predictions")
         panels = {
-            each["title"]: each["name"]
-            for each in wait_until(lambda: ask_dashboard("panels"), "panels")
+            item["title"]: item["name"]
+            for item in wait_until(lambda: query_dashboard("panels"), "panels")
         }
         assert any(title.startswith("click-model") for title in panels)
-        table = wait_until(lambda: ask_dashboard(f"panels/{panels['Campaigns']}"), "the table")
+        table = wait_until(lambda: query_dashboard(f"panels/{panels['Campaigns']}"), "the table")
         assert {row[0]: tuple(row[1:3]) for row in table["rows"]} == expected
 
     wrong = in_redis(settings.SCORES)["spring"] | {"clicks": 1}

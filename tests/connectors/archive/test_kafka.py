@@ -11,7 +11,7 @@ from confluent_kafka import Producer, TopicPartition
 from rainband.connectors import Reading, read_archive, read_kafka
 from rainband.core.errors import RainbandError, UsageError
 from tests.brokers import unique_name
-from tests.connectors.archive.history import (
+from tests.connectors.archive.support import (
     archive,
     by_the_manual,
     count_in,
@@ -50,7 +50,7 @@ def test_whole_messages_are_kept_and_can_be_decoded_in_another_way(tmp_path):
     drop_all(topic)
     assert replayed(path) == messages
     assert in_sql(path, "value, bytes")[1:3] == [("{oops", None), (None, b"\xff\x00")]
-    with pytest.raises(UsageError, match=f"nothing of mistyped, only of {topic.name}"):
+    with pytest.raises(UsageError, match=f"no messages from mistyped, only from {topic.name}"):
         replayed(path, then=read_kafka(topic.brokers, "mistyped"))
     assert sum(row[-1] for row in by_the_manual(path)) == 3
     kept = results_of(read_archive(path, then=once(topic, decode="bytes")))
@@ -117,20 +117,20 @@ def test_windows_wait_until_the_first_messages_are_fetched():
 
 @contextmanager
 def trickling(topic, texts):
-    """Adds more to the list, and sends them."""
+    """Keep sending new texts to the topic, and append them to `texts`."""
 
     def send():
         producer = Producer(topic.client_config)
-        while not enough.wait(0.03):
+        while not stopped.wait(0.03):
             topic.add(new := numbered(len(texts), len(texts) + 3), producer)
             texts.extend(new)
 
-    enough = threading.Event()
+    stopped = threading.Event()
     (thread := threading.Thread(target=send)).start()
     try:
         yield
     finally:
-        enough.set()
+        stopped.set()
         thread.join()
 
 
@@ -157,8 +157,8 @@ def test_a_second_job_replays_through_kills_and_takes_over_from_the_first(tmp_pa
             "topic.py", folder, "--state=state", *options, TOPIC=topic.name, ARCHIVE=path, **more
         )
 
-    def await_output(folder, least):
-        wait_until(lambda: len(output_of(folder)) >= least, f"{least} rows")
+    def await_output(folder, min_rows):
+        wait_until(lambda: len(output_of(folder)) >= min_rows, f"{min_rows} rows")
 
     topic.add(texts)
     with job(old) as first:
@@ -183,6 +183,6 @@ def test_a_second_job_replays_through_kills_and_takes_over_from_the_first(tmp_pa
     messages = replayed(path)
     assert in_order(output_of(new)) == in_order(json.loads(m.value) for m in messages) == texts
     for partition in range(3):
-        offsets = [each.offset for each in messages if each.partition == partition]
+        offsets = [message.offset for message in messages if message.partition == partition]
         assert offsets == list(range(len(offsets)))
     assert output_of(new)[:3000] == output_of(old)[:3000]

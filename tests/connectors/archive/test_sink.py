@@ -22,7 +22,7 @@ from rainband.connectors import read_jsonl, read_live, read_values, write_archiv
 from rainband.core.errors import RainbandError, UsageError
 from rainband.testing import FlowDriver
 from tests.brokers import unique_name, wait_until
-from tests.connectors.archive.history import (
+from tests.connectors.archive.support import (
     Folder,
     archive,
     files_of,
@@ -68,7 +68,9 @@ def test_records_come_back_exactly(tmp_path):
     st.lists(
         st.recursive(
             st.none() | st.integers() | st.floats() | st.text() | st.binary() | st.datetimes(),
-            lambda each: st.lists(each) | st.tuples(each) | st.dictionaries(st.text(), each),
+            lambda children: (
+                st.lists(children) | st.tuples(children) | st.dictionaries(st.text(), children)
+            ),
             max_leaves=6,
         ),
         min_size=5,
@@ -225,13 +227,13 @@ def test_input_that_was_read_without_the_archive_is_a_gap(tmp_path):
 
     run([1], True)
     run([1, 2], False)
-    with pytest.raises(RainbandError, match="does not end where this job has got to"):
+    with pytest.raises(RainbandError, match="does not end at this job's position"):
         run([1, 2, 3], True)
 
 
 def test_a_folder_with_other_records_is_left_alone(tmp_path):
     (tmp_path / "records" / "theirs").mkdir(parents=True)
-    with pytest.raises(UsageError, match="not of an archive"):
+    with pytest.raises(UsageError, match="not part of an archive"):
         archive(read_values([1]), tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""Campaign effectiveness: distinct clicks for each impression."""
+"""`rainband campaigns`: the effectiveness of ad campaigns, as distinct clicks per impression."""
 
 from rainband.apps.campaigns.batch_view import Difference, compare_scores, score_archive
 from rainband.apps.campaigns.columns import Columns

@@ -1,7 +1,7 @@
-"""The campaign table, computed again from an archive by DuckDB, to check the live one against.
+"""The batch view: recomputes the campaign scores from an archive with DuckDB, to check a flow.
 
-It shares no counting with the flow. SQL reads the usual JSON objects, and only other messages go
-through the flow's parser. Paths and the names of fields reach the queries as parameters.
+No counting code is shared with the flow. SQL parses ordinary JSON objects, and only other
+messages go through the flow's parser. Paths and field names reach the queries as parameters.
 """
 
 import tempfile
@@ -23,7 +23,7 @@ from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import requires_extra
 from rainband.fs import PathOrUrl
 
-_SIMPLE_TYPES = ("VARCHAR", "BIGINT", "UBIGINT", "BOOLEAN", "NULL")
+_SCALAR_TYPES = ("VARCHAR", "BIGINT", "UBIGINT", "BOOLEAN", "NULL")
 
 _SET_UP = r"""
 CREATE TABLE tallies (campaign TEXT, cookie TEXT, product TEXT, click BOOLEAN, impressions BIGINT);
@@ -32,8 +32,9 @@ CREATE MACRO field(fields, number) AS
     regexp_replace(coalesce(fields[number], ''), '^[\s\v\x85\pZ]+|[\s\v\x85\pZ]+$', '', 'g');
 """
 
-# A message has no shape if DuckDB might not read it as the flow does: it takes trailing commas and
-# NaN for JSON, has no limit on nesting, and of two fields with one name takes the first.
+# A message's shape is its JSON structure. It is NULL wherever DuckDB might disagree with the
+# flow's parser: DuckDB accepts trailing commas, NaN and any nesting depth, and takes the first of
+# two fields with the same name.
 _LOAD = r"""
 CREATE OR REPLACE TABLE messages AS
 SELECT value, if(count_names(value) = count_names(shape), shape, NULL) AS shape FROM (
@@ -46,7 +47,7 @@ SELECT value, if(count_names(value) = count_names(shape), shape, NULL) AS shape 
 )
 """
 
-_TALLY = """
+_COUNT = """
 INSERT INTO tallies
 WITH shapes AS (SELECT unnest($shapes::TEXT[]) AS shape, unnest($paths::TEXT[][]) AS paths),
 parsed AS (
@@ -86,15 +87,15 @@ def score_archive(
     where: str = "true",
     since: date | None = None,
 ) -> list[Score]:
-    """The scores of all that an archive has now, in order of campaign.
+    """Return the scores of everything in an archive, sorted by campaign.
 
     Args:
-        path: An archive of impressions, or of Kafka's messages, on this machine or on HDFS.
-        columns: The names of the fields in the archive. `read_impressions` has already given its
-            records the usual ones, so those need none.
-        where: A condition in SQL on `cookie`, `campaign`, `product` and `click`, to match a filter
-            in the flow. It is code, so never build it from anyone's input.
-        since: Leave out what was archived before this day, in UTC.
+        path: An archive of impressions or of Kafka messages, on this machine or on HDFS.
+        columns: The field names in the archive. Records from `read_impressions` already have the
+            standard names, and need no `columns`.
+        where: An SQL condition on `cookie`, `campaign`, `product` and `click`, to match a filter in
+            the flow. It is executed as code, so never build it from untrusted input.
+        since: Skip rows that were archived before this day, in UTC.
     """
     check_since(since)
     with requires_extra("duckdb"):
@@ -108,43 +109,46 @@ def score_archive(
             database.create_function("parse", partial(_parse, columns), ["TEXT"], "TEXT[]")
             first, head = archive.first_row(since), archive.head()
             load = _LOAD.format(is_good="true" if head.has_messages else "error IS NULL")
-            for run in archive.runs(first, head):
-                # A copy, since DuckDB cannot reach HDFS or the journal, and takes * for a pattern.
-                (file := Path(folder, f"{run.first}.parquet")).write_bytes(run.parquet)
+            for rows in archive.ranges(first, head):
+                # Copy the rows: DuckDB cannot read HDFS or the journal, and expands * in paths.
+                (file := Path(folder, f"{rows.first}.parquet")).write_bytes(rows.parquet)
                 try:
                     database.execute(load, {"file": str(file)})
                 except duckdb.Error:
-                    raise RainbandError(f"{run.where} is damaged: restore it.") from None
+                    raise RainbandError(
+                        f"{rows.where} is damaged: restore it from a backup."
+                    ) from None
                 file.unlink()
                 try:
-                    database.execute(_TALLY.format(where=where), _parameters(database, columns))
+                    database.execute(_COUNT.format(where=where), _parameters(database, columns))
                 except (duckdb.ProgrammingError, duckdb.DataError) as error:
                     problem = str(error).partition("\n")[0]
-                    raise UsageError(f"where= is no condition in SQL ({problem}).") from None
+                    raise UsageError(f"where= is not a valid SQL condition ({problem}).") from None
             scores = [Score(*row) for row in database.execute(_SCORES).fetchall()]
     if head.total > first and not scores:
-        raise UsageError(f"{archive} has no impressions that count: check columns= and where=.")
+        raise UsageError(f"{archive} has no impressions that match: check columns= and where=.")
     return scores
 
 
 def compare_scores(batch: Iterable[Score], live: Iterable[Score]) -> list[Difference]:
-    """The campaigns on which two tables disagree. A campaign's last row is the one that counts."""
-    one, other = ({score.campaign: score for score in table} for table in (batch, live))
+    """Return the campaigns on which two tables disagree, using each campaign's last row."""
+    in_batch, in_live = ({score.campaign: score for score in table} for table in (batch, live))
     return [
-        Difference(campaign, one.get(campaign), other.get(campaign))
-        for campaign in sorted(one.keys() | other.keys())
-        if one.get(campaign) != other.get(campaign)
+        Difference(campaign, in_batch.get(campaign), in_live.get(campaign))
+        for campaign in sorted(in_batch.keys() | in_live.keys())
+        if in_batch.get(campaign) != in_live.get(campaign)
     ]
 
 
 def _parameters(database: Any, columns: Columns) -> dict[str, Any]:
+    """Return the parameters of `_COUNT`: each shape's JSON pointers, and the click spellings."""
     shapes = database.execute("SELECT DISTINCT shape FROM messages WHERE shape LIKE '{%'")
     paths = {}
     for (shape,) in shapes.fetchall():
         with suppress(UsageError, RecursionError):
-            found = fields_of(_pointers(msgspec.json.decode(shape), ""), columns, "A message")
-            if all(each.startswith("/") for each in found):
-                paths[shape] = found
+            pointers = fields_of(_pointers(msgspec.json.decode(shape), ""), columns, "A message")
+            if all(pointer.startswith("/") for pointer in pointers):
+                paths[shape] = pointers
     return {
         "shapes": list(paths),
         "paths": list(paths.values()),
@@ -154,12 +158,12 @@ def _parameters(database: Any, columns: Columns) -> dict[str, Any]:
 
 
 def _pointers(shape: Any, path: str) -> Any:
-    """The shape with a JSON pointer in place of each simple value."""
+    """Return the shape with each scalar replaced by its JSON pointer."""
     if not isinstance(shape, dict):
-        return path if shape in _SIMPLE_TYPES else None
+        return path if shape in _SCALAR_TYPES else None
     return {
-        name: _pointers(each, f"{path}/{name.replace('~', '~0').replace('/', '~1')}")
-        for name, each in shape.items()
+        name: _pointers(child, f"{path}/{name.replace('~', '~0').replace('/', '~1')}")
+        for name, child in shape.items()
     }
 
 

@@ -1,4 +1,4 @@
-"""Which of an input's columns hold the cookie, campaign, product, click and time."""
+"""Maps the roles (cookie, campaign, product, click and time) to an input's columns."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -12,9 +12,9 @@ from rainband.formats.times import day_column
 POSITIONAL = ("cookie", "campaign", "product", "click")
 """The columns of an input that has no header."""
 DAY = "day"
-"""The role of a column of dates, where the time may be only that of the day."""
+"""The role of a separate date column, for inputs whose time column may hold only a time of day."""
 
-# Only names that can mean nothing else. Letter case and punctuation do not matter.
+# Only unambiguous names belong here. Matching ignores case and punctuation.
 _USUAL_NAMES = {
     "cookie": {"cookie", "cookieid", "user", "userid", "uid", "visitor", "visitorid"},
     "campaign": {"campaign", "campaignid", "campaignname", "utmcampaign"},
@@ -26,7 +26,10 @@ _USUAL_NAMES = {
 
 @dataclass(frozen=True)
 class Columns:
-    """The name of each that has no usual one. In JSON, a.b is the field b of the object a."""
+    """Column names for the roles that are not found automatically.
+
+    In JSON, a.b is the field b of the object a.
+    """
 
     cookie: str | None = None
     campaign: str | None = None
@@ -34,9 +37,9 @@ class Columns:
     click: str | None = None
     time: str | None = None
     is_timed: bool = False
-    """Whether the time is needed."""
+    """Whether each impression must have a time."""
     day_first: bool | None = None
-    """How to read 03/04/2024. By default the dates at the start of the file tell."""
+    """How to read 03/04/2024. By default it is inferred from the first dates in the file."""
 
     order_options: ClassVar[str] = "Columns(day_first=True) or Columns(day_first=False)"
 
@@ -45,20 +48,21 @@ class Columns:
         return (*POSITIONAL, "time") if self.is_timed else POSITIONAL
 
     def option_for(self, role: str) -> str:
-        """How the user names that role's column."""
+        """Return the option that sets the role's column, for error messages."""
         return f"Columns({role}=...)"
 
     def is_day_first(self, where: str, date: str) -> bool:
-        """For a date that could be read either way."""
+        """Return how to read an ambiguous date, or raise `UsageError` if that is not known."""
         if self.day_first is None:
-            raise UsageError(f"{where} has the date {date!r}: pass {self.order_options}.")
+            raise UsageError(f"{where} has the ambiguous date {date!r}: pass {self.order_options}.")
         return self.day_first
 
     def count_known(self, names: Collection[str]) -> int:
+        """Return how many roles have a matching column among the names."""
         return sum(bool(self._candidates(role, names)) for role in self.roles)
 
     def find(self, names: Collection[str], where: str) -> dict[str, str]:
-        """The name of each role's column, and of any that has the `DAY`. Or a `UsageError`."""
+        """Return the column of each role, and of `DAY` if there is one, or raise `UsageError`."""
         found = {}
         for role in self.roles:
             candidates, chosen = self._candidates(role, names), getattr(self, role)
@@ -71,7 +75,7 @@ class Columns:
                 wanted = f"{role} column" if chosen is None else f"column {chosen!r}"
                 raise UsageError(
                     f"{where} has no {wanted} among {shortened(str([*names]), 500)}: "
-                    f"name one of those with {self.option_for(role)}."
+                    f"choose a column with {self.option_for(role)}."
                 )
             found[role] = candidates[0]
         if self.is_timed and (day := day_column(found["time"], names)):
@@ -82,9 +86,9 @@ class Columns:
         chosen = getattr(self, role)
         if chosen is not None and chosen in names:
             return [chosen]
-        # A column that is named for the role wins over those with other usual names.
+        # A column named exactly like the role takes precedence over its synonyms.
         choices = [{role}, _USUAL_NAMES[role]] if chosen is None else [{_normalize(chosen)}]
-        matches = ([name for name in names if _normalize(name) in each] for each in choices)
+        matches = ([name for name in names if _normalize(name) in choice] for choice in choices)
         return next(filter(None, matches), [])
 
 

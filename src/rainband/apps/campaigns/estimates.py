@@ -1,4 +1,8 @@
-"""Approximate scores, for which each campaign's clicks are kept as a sketch."""
+"""Approximate scores: each campaign's distinct clicks are counted with a HyperLogLog sketch.
+
+The functions given to operators here are part of stored operator fingerprints. Changing their
+constants, docstrings or the global names that they use changes the fingerprints.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -15,7 +19,7 @@ from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.times import Duration
 
 _Total = tuple[sketch.Sketch, int]
-"""The clicks, and the number of impressions."""
+"""A sketch of the distinct clicks, and the number of impressions."""
 
 
 def totals(impressions: DataStream[Impression]) -> Table[str, dict[str, Any]]:
@@ -29,9 +33,11 @@ def windows(
     keyed = impressions.map_polars(partial(groups_of, by_time=True)).key_by(attrgetter("campaign"))
     groups = keyed.tumbling(size, time=attrgetter("time"), lateness=lateness, name="window")
     sketches = groups.aggregate(_empty, _add, _unite, finish=_figures, name="sketches")
-    scores = sketches.map(lambda each: WindowScore(each.start, each.end, each.key, **each.value))
+    scores = sketches.map(
+        lambda window: WindowScore(window.start, window.end, window.key, **window.value)
+    )
     if shows:
-        show_windows(scores, sketches, _tally_held)
+        show_windows(scores, sketches, _count_open_windows)
     return scores
 
 
@@ -43,16 +49,16 @@ def _add(total: _Total, group: Group) -> _Total:
     return _unite(total, (sketch.sketch_of(group.clicks), group.impressions))
 
 
-def _unite(one: _Total, other: _Total) -> _Total:
-    return sketch.union(one[0], other[0]), one[1] + other[1]
+def _unite(left: _Total, right: _Total) -> _Total:
+    return sketch.union(left[0], right[0]), left[1] + right[1]
 
 
 def _figures(total: _Total) -> dict[str, Any]:
     return figures(min(sketch.estimate(total[0]), total[1]), total[1])
 
 
-def _tally_held(held: Iterable[WindowTotal]) -> WindowCounts:
+def _count_open_windows(open_windows: Iterable[WindowTotal]) -> WindowCounts:
     return {
         (start, end, campaign): [_figures(total)["clicks"], total[1]]
-        for campaign, start, end, total in held
+        for campaign, start, end, total in open_windows
     }

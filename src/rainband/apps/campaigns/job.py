@@ -1,4 +1,4 @@
-"""The flow of `rainband campaigns`. Each worker builds it again, from the command's options."""
+"""The flow of `rainband campaigns`, with its sources and sinks. Each worker builds its own copy."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -36,17 +36,14 @@ from rainband.formats.inputs import STANDARD_INPUT, natural_order
 from rainband.fs import locate
 
 IMPRESSIONS = "impressions"
-"""A metric: how many have been read, over all runs."""
+"""The name of the metric that counts the impressions read, over all runs."""
 
 
 def make_flow(options: CampaignOptions, workers: int) -> Flow:
-    flow, approximate, shows = (
-        Flow(NAME, settings=options.shape),
-        options.approximate,
-        options.shows,
-    )
+    flow = Flow(NAME, settings=options.state_settings)
+    approximate, shows = options.approximate, options.shows_panels
     impressions = _read_inputs(flow, options, is_one_process=options.is_embedded and workers == 1)
-    impressions.map_polars(lambda frame: [len(frame)]).through(_Count, name="count")
+    impressions.map_polars(lambda df: [len(df)]).through(_Count, name="count")
     scores: DataStream[Any]
     if window := options.window:
         lateness = options.window_lateness
@@ -82,12 +79,9 @@ class _CampaignsJob(Launchable):
     name = NAME
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
-        options = CampaignOptions.of(config)
+        options = CampaignOptions.from_config(config)
         tune_process(is_live=options.follow)
         return make_flow(options, workers_in(config)).graph(config)
-
-
-campaigns = _CampaignsJob()
 
 
 def _read_inputs(
@@ -96,21 +90,21 @@ def _read_inputs(
     topics = list(filter(is_topic, options.inputs))
     pipes = [name for name in options.inputs if name not in topics and is_pipe(str(locate(name)))]
     files = [name for name in options.inputs if name not in topics and name not in pipes]
-    kind = _PredecodingFileSource if is_one_process and not options.follow else FileSource
-    # Every source is always there, so that one state can have files today and Kafka tomorrow.
-    return flow.read(_file_source(kind, files, options), name="files").merge(
+    source_class = _PredecodingFileSource if is_one_process and not options.follow else FileSource
+    # All three sources always exist, so a state can read files in one run and Kafka in the next.
+    return flow.read(_file_source(source_class, files, options), name="files").merge(
         flow.read(_file_source(FileSource, pipes, options), name="pipes"),
         flow.read(_kafka_source(topics, options), name="kafka"),
     )
 
 
 def _file_source(
-    kind: type[FileSource[Any]], paths: list[str], options: CampaignOptions
+    source_class: type[FileSource[Any]], paths: list[str], options: CampaignOptions
 ) -> Source[Impression]:
     format = ImpressionFormat(options.columns)
     if not paths:
-        return _PlaceholderSource(kind.kind, FileSource([STANDARD_INPUT], format))
-    return kind(paths, format, follow=options.follow, encoding=options.encoding)
+        return _PlaceholderSource(source_class.kind, FileSource([STANDARD_INPUT], format))
+    return source_class(paths, format, follow=options.follow, encoding=options.encoding)
 
 
 def _kafka_source(urls: list[str], options: CampaignOptions) -> Source[Impression]:
@@ -129,7 +123,7 @@ def _kafka_source(urls: list[str], options: CampaignOptions) -> Source[Impressio
 
 
 class _PredecodingFileSource(FileSource[Impression]):
-    """Polars parses the next block on the reading thread, while the steps work on this one."""
+    """Decodes on the reader thread, so Polars parses the next block while this one is processed."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -140,20 +134,20 @@ class _PredecodingFileSource(FileSource[Impression]):
             yield chunk._replace(records=self._decoded(chunk.records))
 
     def decode(self, records: Any, reject: Reject) -> Any:
-        frame, rejected = records
+        df, rejected = records
         for record, reason in rejected:
             reject(record, reason)
-        return frame
+        return df
 
     def _decoded(self, records: Any) -> Any:
         rejected: list[tuple[object, str]] = []
-        return super().decode(records, lambda *each: rejected.append(each)), rejected
+        return super().decode(records, lambda *rejection: rejected.append(rejection)), rejected
 
 
 class _PlaceholderSource(Source[Impression]):
-    """It leaves the position as it is, for a later run that has such inputs again.
+    """Stands in for a kind of input that this run lacks, and preserves its saved position.
 
-    The `decoder` is for what a killed run took from a pipe, and left in the state.
+    `decoder` decodes the chunks that a killed run read from a pipe and left in the write-ahead log.
     """
 
     may_block = False
@@ -169,7 +163,7 @@ class _PlaceholderSource(Source[Impression]):
 
 
 def _write_scores(scores: DataStream[Score | WindowScore], options: CampaignOptions) -> None:
-    if options.prints:
+    if options.prints_table:
         scores.write(ScoreTable(is_live=options.follow), name="table")
     if (out := options.out) and is_topic(out):
         config = parse_secrets(options.kafka_options)
@@ -180,7 +174,7 @@ def _write_scores(scores: DataStream[Score | WindowScore], options: CampaignOpti
 
 
 class ScoreTable(Sink[Score | WindowScore]):
-    """For a live flow, it prints a table at each checkpoint, of the scores that have changed."""
+    """Prints the scores as a table. With `is_live`, each checkpoint prints those that changed."""
 
     is_local = True
 
@@ -201,7 +195,7 @@ class ScoreTable(Sink[Score | WindowScore]):
         except BrokenPipeError:
             if not self.is_immediate:
                 raise OutputClosedError from None
-            discard_output()  # All the work is done, and a file may still be waiting for its rows.
+            discard_output()  # Do not fail: the work is done, and --out may not be written yet.
 
 
 def _sort_key(campaign: str) -> tuple[str, str]:
@@ -214,3 +208,6 @@ def _format_cell(value: object) -> object:
     if isinstance(value, str):
         return " ".join(value.split())
     return f"{value:.6f}" if isinstance(value, float) else value
+
+
+campaigns = _CampaignsJob()

@@ -1,4 +1,4 @@
-"""What one run of `rainband campaigns` is asked to do."""
+"""The options of one `rainband campaigns` run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,11 +13,11 @@ from rainband.flow.times import SECOND, duration_micros
 NAME = "campaigns"
 _MAX_DEFAULT_LATENESS_SECS = 60
 _BOUNDED_CHECKPOINT_SECS = 5
-"""Where no result comes before the end."""
+"""The checkpoint interval of a job that outputs nothing until its input ends."""
 
 
 class CommandColumns(Columns):
-    """Their complaints name the command's options."""
+    """`Columns` whose error messages name command-line options."""
 
     order_options = "--day-first or --month-first"
 
@@ -26,7 +26,7 @@ class CommandColumns(Columns):
 
 
 class CampaignOptions(msgspec.Struct, kw_only=True):
-    """They travel in the config, as JSON."""
+    """The options, which reach the workers as JSON in the job's config."""
 
     inputs: list[str]
     columns: CommandColumns = CommandColumns()
@@ -37,17 +37,17 @@ class CampaignOptions(msgspec.Struct, kw_only=True):
     lateness: str | None = None
     approximate: bool = False
     is_embedded: bool = True
-    prints: bool = True
-    shows: bool = False
+    prints_table: bool = True
+    shows_panels: bool = False
     out: str | None = None
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "CampaignOptions":
+    def from_config(cls, config: Mapping[str, Any]) -> "CampaignOptions":
         return msgspec.convert(config[NAME], cls)
 
     @property
-    def shape(self) -> dict[str, Any]:
-        """The options that a state depends on."""
+    def state_settings(self) -> dict[str, Any]:
+        """The options that must not change between runs on one state."""
         columns = self.columns
         return {
             **{columns.option_for(role): getattr(columns, role) for role in columns.roles},
@@ -58,7 +58,7 @@ class CampaignOptions(msgspec.Struct, kw_only=True):
 
     @property
     def window_lateness(self) -> str | float | None:
-        """None if windows stay open to the end of the input."""
+        """The allowed lateness, or None if windows stay open until the input ends."""
         if self.lateness or not (self.window and self.follow):
             return self.lateness
         return min(duration_micros(self.window, "--window") / SECOND, _MAX_DEFAULT_LATENESS_SECS)

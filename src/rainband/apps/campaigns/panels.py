@@ -1,4 +1,4 @@
-"""The scores on the dashboard: a table, and a chart of the largest campaigns' effectiveness."""
+"""Dashboard panels: a table of scores, and a chart of the largest campaigns' effectiveness."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -13,10 +13,10 @@ from rainband.flow.panels.summarizers import Points, TopRows
 from rainband.flow.times import as_datetime
 
 WindowCounts = dict[tuple[int, int, str], list[int]]
-"""By start, end and campaign, the clicks and the impressions."""
+"""[clicks, impressions] by (window start, window end, campaign)."""
 
 _TABLE, _CHART = "Campaigns", "Effectiveness"
-_ROWS = 100
+_MAX_ROWS = 100
 
 
 def show_totals(table: Table[str, dict[str, Any]]) -> None:
@@ -24,7 +24,10 @@ def show_totals(table: Table[str, dict[str, Any]]) -> None:
         return entry.value["impressions"]
 
     table.show_table(
-        _TABLE, by=impressions, columns=lambda entry: Score(entry.key, **entry.value), rows=_ROWS
+        _TABLE,
+        by=impressions,
+        columns=lambda entry: Score(entry.key, **entry.value),
+        rows=_MAX_ROWS,
     )
     table.show_line(_CHART, lambda entry: entry.value["effectiveness"], by=impressions)
 
@@ -32,11 +35,15 @@ def show_totals(table: Table[str, dict[str, Any]]) -> None:
 def show_windows(
     scores: DataStream[WindowScore],
     windows: Windows[Any, Any],
-    tally: Callable[[Iterable[WindowTotal]], WindowCounts],
+    count_open: Callable[[Iterable[WindowTotal]], WindowCounts],
 ) -> None:
-    """A campaign's open window may be spread over all tasks, so each gives only its `tally`."""
+    """Show closed and open windows.
+
+    An open window may be spread over all tasks, so each task reports partial counts with
+    `count_open`, and the panel adds them up.
+    """
     digests = {
-        _TABLE: TopRows(_ROWS, attrgetter("start", "impressions"), _without_end),
+        _TABLE: TopRows(_MAX_ROWS, attrgetter("start", "impressions"), _without_end),
         _CHART: Points(
             y_of=attrgetter("effectiveness"),
             x_of=attrgetter("start"),
@@ -46,16 +53,16 @@ def show_windows(
         ),
     }
     for title, digest in digests.items():
-        show_with_open_windows(title, digest, scores, windows, tally, _scores_of)
+        show_with_open_windows(title, digest, scores, windows, count_open, _scores_of)
 
 
-def _scores_of(tallies: list[WindowCounts]) -> Iterator[WindowScore]:
+def _scores_of(task_counts: list[WindowCounts]) -> Iterator[WindowScore]:
     parts = defaultdict(list)
-    for each in tallies:
-        for key, tally in each.items():
-            parts[key].append(tally)
-    for (start, end, campaign), own in parts.items():
-        totals = figures(*map(sum, zip(*own, strict=True)))
+    for counts in task_counts:
+        for key, pair in counts.items():
+            parts[key].append(pair)
+    for (start, end, campaign), pairs in parts.items():
+        totals = figures(*map(sum, zip(*pairs, strict=True)))
         yield WindowScore(as_datetime(start), as_datetime(end), campaign, **totals)
 
 

@@ -1,4 +1,8 @@
-"""Impressions that are not in a table: JSON objects, and lines of four fields."""
+"""Parses JSON objects, lines of four fields and raw columns into impressions.
+
+An impression has the strings `cookie`, `campaign` and `product`, a boolean `click` and, if
+required, a `time` in UTC.
+"""
 
 import csv
 import re
@@ -19,32 +23,34 @@ from rainband.formats.times import TimeReader, combine_day_and_time
 _TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "vero", "waar")
 _FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso", "onwaar", "")
 CLICK_SPELLINGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
-
 _TIME = pl.Datetime("us", "UTC")
+_MAX_DEPTH = 8
+_SPACES = re.compile(r"[ \t]+")
 
 
-def as_impressions(
-    saved: pl.DataFrame, columns: Columns, where: str, reject: Reject
-) -> pl.DataFrame:
-    """`saved` has a column for each role, with no spaces around its text."""
-    texts = (_column_as_text(saved[role]) for role in ("cookie", "campaign", "product"))
-    frame = pl.DataFrame([*texts, _as_clicks(saved["click"])])
+def as_impressions(raw: pl.DataFrame, columns: Columns, where: str, reject: Reject) -> pl.DataFrame:
+    """Convert raw columns to impressions, and reject the invalid rows.
+
+    `raw` has one column per role, with whitespace already stripped.
+    """
+    texts = (_column_as_text(raw[role]) for role in ("cookie", "campaign", "product"))
+    df = pl.DataFrame([*texts, _as_clicks(raw["click"])])
     faults = {
-        "it has no campaign": frame["campaign"] == "",
-        "its click is neither true nor false": frame["click"].is_null(),
+        "the row has no campaign": df["campaign"] == "",
+        "the click is neither true nor false": df["click"].is_null(),
     }
-    if "time" in saved.columns:
+    if "time" in raw.columns:
         reader = TimeReader(partial(columns.is_day_first, where))
-        frame = frame.with_columns(_as_times(_with_days(saved), reader))
-        advice = f"if another column has that, name it with {columns.option_for('time')}"
-        faults[f"its time is no date: {advice}"] = frame["time"].is_null()
+        df = df.with_columns(_as_times(_with_days(raw), reader))
+        advice = f"if it is in another column, name that with {columns.option_for('time')}"
+        faults[f"the time cannot be parsed: {advice}"] = df["time"].is_null()
     if not any(flags.any() for flags in faults.values()):
-        return frame
+        return df
     is_bad = pl.DataFrame(faults).select(pl.any_horizontal(pl.all())).to_series()
     for row in is_bad.arg_true():
         reason = next(reason for reason, flags in faults.items() if flags[row])
-        reject(saved.row(row, named=True), f"{where}: {reason}")
-    return frame.filter(~is_bad)
+        reject(raw.row(row, named=True), f"{where}: {reason}")
+    return df.filter(~is_bad)
 
 
 def _column_as_text(column: pl.Series) -> pl.Series:
@@ -64,10 +70,10 @@ def _as_clicks(column: pl.Series) -> pl.Series:
     return text.replace_strict(spellings, meanings, return_dtype=pl.Boolean)
 
 
-def _with_days(saved: pl.DataFrame) -> pl.Series:
-    times = saved["time"]
-    if DAY in saved.columns and (text := _column_as_text(times)).str.contains(r"^\d\d?:").any():
-        return pl.Series("time", list(map(combine_day_and_time, saved[DAY], text)), pl.String)
+def _with_days(raw: pl.DataFrame) -> pl.Series:
+    times = raw["time"]
+    if DAY in raw.columns and (text := _column_as_text(times)).str.contains(r"^\d\d?:").any():
+        return pl.Series("time", list(map(combine_day_and_time, raw[DAY], text)), pl.String)
     return times
 
 
@@ -76,14 +82,12 @@ def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:
         return column.cast(_TIME)
     text = _column_as_text(column)
     times = text.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False)
-    if not (others := text.filter(times.is_null()).unique(maintain_order=True)).len():
+    if not (unparsed := text.filter(times.is_null()).unique(maintain_order=True)).len():
         return times
-    read: list[datetime | None] = list(map(reader.read, others))
-    return times.fill_null(text.replace_strict(others, pl.Series(read, dtype=_TIME), default=None))
-
-
-_MAX_DEPTH = 8
-_SPACES = re.compile(r"[ \t]+")
+    read: list[datetime | None] = list(map(reader.read, unparsed))
+    return times.fill_null(
+        text.replace_strict(unparsed, pl.Series(read, dtype=_TIME), default=None)
+    )
 
 
 def df_from_objects(
@@ -100,12 +104,12 @@ def df_from_objects(
 
 def df_from_rows(rows: list[list[str]], roles: tuple[str, ...]) -> pl.DataFrame:
     cells = zip(*rows, strict=True) if rows else [()] * len(roles)
-    frame = pl.DataFrame(dict(zip(roles, cells, strict=True)), dict.fromkeys(roles, pl.String))
-    return frame.select(pl.all().str.strip_chars())
+    df = pl.DataFrame(dict(zip(roles, cells, strict=True)), dict.fromkeys(roles, pl.String))
+    return df.select(pl.all().str.strip_chars())
 
 
 def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
-    """The text of each role in a JSON object, or a `UsageError`."""
+    """Return each role's value in a JSON object as text, or raise `UsageError`."""
     if not isinstance(value, dict):
         raise UsageError(f"{where} has a record that is not a JSON object.")
     if dict in map(type, value.values()):
@@ -119,6 +123,7 @@ def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
 
 
 def fields_of_message(columns: Columns, value: bytes) -> list[str]:
+    """Return the fields of a Kafka message: a JSON object, or a line of four fields."""
     if value.lstrip().startswith(b"{"):
         return fields_of(msgspec.json.decode(value), columns, "A message")
     line = value.decode()
@@ -130,7 +135,10 @@ def fields_of_message(columns: Columns, value: bytes) -> list[str]:
 
 
 def split_fields(line: str, separator: str) -> list[str] | None:
-    """The four fields of a line, if it has four. Any run of spaces and tabs is one space."""
+    """Return a line's fields, or None unless there are four.
+
+    If the separator is a space, any run of spaces and tabs separates two fields.
+    """
     if '"' in line:
         with suppress(csv.Error):
             fields = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
@@ -148,15 +156,15 @@ def _find_columns(columns: Columns, names: tuple[str, ...], where: str) -> dict[
 
 
 def _flattened(value: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    for name, each in value.items():
-        if isinstance(each, dict) and depth:
-            yield from _flattened(each, f"{prefix}{name}.", depth - 1)
+    for name, child in value.items():
+        if isinstance(child, dict) and depth:
+            yield from _flattened(child, f"{prefix}{name}.", depth - 1)
         else:
-            yield prefix + name, each
+            yield prefix + name, child
 
 
 def _value_as_text(value: Any) -> str:
-    """So that the id 7 is one id, whether it was saved as 7, 7.0 or "7"."""
+    """Return a JSON value as text, so that 7, 7.0 and "7" are the same id."""
     if isinstance(value, str):
         return value
     return "" if value is None else msgspec.json.encode(value).decode().removesuffix(".0")

@@ -1,4 +1,4 @@
-"""The rows of the results."""
+"""The result rows. Saved states refer to these classes by module, name and field."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ class WindowScore(NamedTuple):
 
 
 def figures(clicks: int, impressions: int) -> dict[str, Any]:
+    """Return the numeric fields of a score."""
     return {
         "clicks": clicks,
         "impressions": impressions,

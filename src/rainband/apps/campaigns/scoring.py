@@ -1,6 +1,6 @@
-"""The steps that turn impressions into scores.
+"""The flow steps that turn impressions into scores.
 
-Every row is an impression. A click counts once for each cookie and product in a campaign.
+Every row is an impression. Within a campaign, a click counts once per cookie and product.
 """
 
 import math
@@ -22,9 +22,12 @@ def score_campaigns(
     function: str | None = None,
     shows: bool = False,
 ) -> DataStream[Score]:
-    """With `function`, `rainband call FUNCTION [CAMPAIGN]` asks for the scores so far.
+    """Return each campaign's score over the whole stream.
 
-    If it `shows`, they are on the dashboard.
+    Args:
+        approximate: Estimate the distinct clicks with HyperLogLog.
+        function: Expose the current scores to `rainband call FUNCTION [CAMPAIGN]`.
+        shows: Show the scores on the dashboard.
     """
     if approximate:
         from rainband.apps.campaigns import estimates  # NumPy is slow to import.
@@ -45,16 +48,20 @@ def score_windows(
     lateness: Duration | None = None,
     shows: bool = False,
 ) -> DataStream[WindowScore]:
-    """The impressions need times. A window's scores come when it closes: see `tumbling`."""
+    """Return each campaign's score per tumbling window, when the window closes.
+
+    The impressions must have times. See `tumbling` for `size` and `lateness`.
+    """
     if approximate:
         from rainband.apps.campaigns import estimates
 
-    # Rows are grouped first, but where they can be late, only within a second of one another.
+    # Times are rounded down so that rows can be pre-aggregated. If rows can be late, the rounding
+    # is at most one second.
     tick = math.gcd(duration_micros(size, "A window's size"), DAY if lateness is None else SECOND)
-    timed = impressions.map_polars(lambda frame: _in_ticks(frame, tick))
+    timed = impressions.map_polars(lambda df: _in_ticks(df, tick))
     return (estimates.windows if approximate else exact.windows)(timed, size, lateness, shows)
 
 
-def _in_ticks(frame: pl.DataFrame, tick: int) -> pl.DataFrame:
+def _in_ticks(df: pl.DataFrame, tick: int) -> pl.DataFrame:
     instant = pl.col("time").dt.epoch("us")
-    return frame.with_columns((instant - instant % tick).cast(frame["time"].dtype))
+    return df.with_columns((instant - instant % tick).cast(df["time"].dtype))

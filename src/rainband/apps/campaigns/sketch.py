@@ -1,7 +1,7 @@
 """Counts distinct keys in fixed memory: HyperLogLog, with Ertl's estimator (arXiv:1702.01284).
 
-A sketch is plain data: a set of 64-bit hashes while there are few, and then 16 KiB of registers.
-Either way it depends only on which keys it has seen, not on their order.
+A sketch is plain data: a set of 64-bit hashes up to `MAX_EXACT` keys, and 16 KiB of registers
+beyond that. It depends only on the set of keys, not on their order.
 """
 
 import math
@@ -24,11 +24,11 @@ def sketch_of(keys: Iterable[bytes]) -> Sketch:
     return union(EMPTY, frozenset(np.frombuffer(digests, "<u8").tolist()))
 
 
-def union(one: Sketch, other: Sketch) -> Sketch:
-    if isinstance(one, frozenset) and isinstance(other, frozenset):
-        both = one | other
+def union(left: Sketch, right: Sketch) -> Sketch:
+    if isinstance(left, frozenset) and isinstance(right, frozenset):
+        both = left | right
         return both if len(both) <= MAX_EXACT else _registers(both).tobytes()
-    return bytes(np.maximum(_registers(one), _registers(other)))
+    return bytes(np.maximum(_registers(left), _registers(right)))
 
 
 def estimate(sketch: Sketch) -> int:

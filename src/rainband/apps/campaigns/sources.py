@@ -1,4 +1,4 @@
-"""Sources of impressions. Their records are dicts of cookie, campaign, product, click and time."""
+"""Sources of impressions: Kafka topics, and files of CSV, JSON, Parquet or four fields a line."""
 
 import re
 from collections.abc import Mapping
@@ -44,6 +44,9 @@ from rainband.formats.times import infer_day_first
 from rainband.fs import PathOrUrl
 
 Impression = dict[str, Any]
+_FIELDS = "fields"
+_LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(filler=None), JsonFormat(), ParquetFormat()
+_FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
 
 
 def read_impressions(
@@ -52,7 +55,10 @@ def read_impressions(
     follow: bool = False,
     encoding: str = "utf-8",
 ) -> Source[Impression]:
-    """Each file's content tells its format."""
+    """Return a source of impressions from files, whose format is detected from the content.
+
+    Each record is a dict of cookie, campaign, product, click and, if required, time.
+    """
     return FileSource(
         paths, ImpressionFormat(columns or Columns()), follow=follow, encoding=encoding
     )
@@ -65,7 +71,10 @@ def read_kafka_impressions(
     follow: bool = True,
     config: Mapping[str, Any] | None = None,
 ) -> Source[Impression]:
-    """Each message is a JSON object, or four fields with spaces or commas between them."""
+    """Return a source of impressions from Kafka.
+
+    Each message is a JSON object, or four fields separated by spaces or commas.
+    """
     source = _KafkaImpressionSource(brokers, *topics, decode="bytes", follow=follow, config=config)
     source.columns = columns or Columns()
     return source
@@ -76,17 +85,15 @@ class _KafkaImpressionSource(KafkaSource[Impression]):
 
     def decode(self, records: Any, reject: Reject) -> pl.DataFrame:
         rows = decode_each(records, partial(fields_of_message, self.columns), reject)
-        saved = df_from_rows(rows, self.columns.roles)
-        return as_impressions(saved, self.columns, "Kafka", reject)
-
-
-_FIELDS = "fields"
-_LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(filler=None), JsonFormat(), ParquetFormat()
-_FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
+        raw = df_from_rows(rows, self.columns.roles)
+        return as_impressions(raw, self.columns, "Kafka", reject)
 
 
 class ImpressionFormat(Format[dict[str, Any]]):
-    """A layout's `details` says whether the day comes first in the file's dates, if it shows."""
+    """Detects a file's format, and decodes its blocks into DataFrames of impressions.
+
+    `Layout.details` is whether the file's dates are day-first, or None if they do not show it.
+    """
 
     max_chunk_bytes = 4 << 20
 
@@ -103,7 +110,7 @@ class ImpressionFormat(Format[dict[str, Any]]):
         is_json = looks_like_json("\n".join(lines))
         layout = self._inspect_json(head) if is_json else self._inspect_table(head, lines)
         if layout and self._columns.is_timed:
-            orders = (each for each in map(infer_day_first, lines) if each is not None)
+            orders = (order for order in map(infer_day_first, lines) if order is not None)
             return layout._replace(details=next(orders, None))
         return layout
 
@@ -113,68 +120,73 @@ class ImpressionFormat(Format[dict[str, Any]]):
     def decode(self, block: Block, reject: Reject) -> pl.DataFrame:
         columns, kind = self._columns, block.layout.kind
         if kind == PARQUET:
-            saved = self._pick(_PARQUET.decode(block, reject), block.name)
+            raw = self._select_columns(_PARQUET.decode(block, reject), block.name)
         elif kind not in _FORMATS:
-            saved = df_from_objects(_JSON.decode(block, reject), columns, block.name, reject)
-        elif (whole := _read_regular(block)) is not None:
+            raw = df_from_objects(_JSON.decode(block, reject), columns, block.name, reject)
+        elif (whole := _read_fast(block)) is not None:
             has_spaces = block.layout.separator != " " and b" " in block.content
-            saved = self._pick(
-                whole, block.name, is_bare=block.content.isascii() and not has_spaces
+            raw = self._select_columns(
+                whole, block.name, is_stripped=block.content.isascii() and not has_spaces
             )
         elif kind == _FIELDS:
-            saved = _read_fields(block, reject)
+            raw = _read_fields(block, reject)
         else:
-            saved = _read_table(block, columns, reject)
+            raw = _read_table(block, columns, reject)
         if columns.day_first is None:
             columns = replace(columns, day_first=block.layout.details)
-        return as_impressions(saved, columns, block.name, reject)
+        return as_impressions(raw, columns, block.name, reject)
 
     def _inspect_json(self, head: Head) -> Layout:
         layout = _JSON.inspect(head)
         values = _JSON.decode(Block(head.content, layout, head.name, 0, 1), lambda *_: None)
-        complaints = []
+        errors = []
         for value in values[:MAX_TITLE_LINES]:
             try:
                 fields_of(value, self._columns, head.name)
             except UsageError as error:
-                complaints.append(error)
+                errors.append(error)
             else:
                 return layout
-        if complaints:
-            raise complaints[0]
+        if errors:
+            raise errors[0]
         return layout
 
     def _inspect_table(self, head: Head, lines: list[str]) -> Layout | None:
         columns = self._columns
         header = find_header("\n".join(lines), columns.count_known, f"{SEPARATORS} ")
         has_all = header is not None and columns.count_known(header.names) == len(columns.roles)
-        if not has_all and (separator := _separator_of_fields(lines)):
+        if not has_all and (separator := _headerless_separator(lines)):
             if columns.is_timed or any(getattr(columns, role) for role in POSITIONAL):
                 raise UsageError(
                     f"{head.name} has only the fields {' '.join(POSITIONAL)}, and no header: "
-                    "add one, or ask for neither windows of time nor columns by name."
+                    "add a header, or use neither time windows nor named columns."
                 )
             return Layout(_FIELDS, 0, separator, POSITIONAL)
         if not has_all and head.is_growing and len(lines) < 3:
-            return None  # So far it may be only a title.
+            return None  # The lines so far may be only a title above the header.
         assert header
         layout = _CSV.layout(head, header)
         columns.find(layout.names, head.name)
         return layout
 
-    def _pick(self, table: pl.DataFrame, where: str, *, is_bare: bool = False) -> pl.DataFrame:
+    def _select_columns(
+        self, table: pl.DataFrame, where: str, *, is_stripped: bool = False
+    ) -> pl.DataFrame:
         names = self._columns.find(table.columns, where)
-        saved = pl.DataFrame({role: table[name] for role, name in names.items()})
-        return saved if is_bare else saved.with_columns(pl.col(pl.String).str.strip_chars())
+        raw = pl.DataFrame({role: table[name] for role, name in names.items()})
+        return raw if is_stripped else raw.with_columns(pl.col(pl.String).str.strip_chars())
 
 
-def _separator_of_fields(lines: list[str]) -> str | None:
-    """The one by which the first line, or else most, has four fields that end in a click."""
+def _headerless_separator(lines: list[str]) -> str | None:
+    """Return the separator of a headerless file, or None if the file is not one.
+
+    The first line, or else most lines, must split into four fields that end in a click.
+    """
     sample = [line for line in lines[: 2 * MAX_TITLE_LINES] if line.strip(f"{SEPARATORS} ")]
     for separator in f" {SEPARATORS}":
         rows = [split_fields(line, separator) for line in sample]
         fits = [bool(row and row[3] and row[3].casefold() in CLICK_SPELLINGS) for row in rows]
-        # Four fields that end in something else are a header, which must be understood.
+        # An earlier line of four fields that does not end in a click is a header.
         if (
             any(fits)
             and not any(rows[: fits.index(True)])
@@ -184,14 +196,14 @@ def _separator_of_fields(lines: list[str]) -> str | None:
     return None
 
 
-def _read_regular(block: Block) -> pl.DataFrame | None:
-    """All at once, unless any line needs a closer look."""
+def _read_fast(block: Block) -> pl.DataFrame | None:
+    """Parse the whole block with Polars, or return None if a line needs the slower parser."""
     content, layout = block.content, block.layout
     is_spaced = layout.separator == " "
     if b'"' in content or (layout.separator != "\t" and b"\t" in content):
         return None
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
-        return None  # Alone, it ends a line too.
+        return None  # A lone carriage return also ends a line.
     with suppress(pl.exceptions.PolarsError):
         table = pl.read_csv(
             content,
@@ -215,7 +227,7 @@ def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
             if fields := split_fields(line, separator):
                 rows.append(fields)
             else:
-                reject(line, f"{block.name}: it has not the four fields {' '.join(POSITIONAL)}")
+                reject(line, f"{block.name}: expected the four fields {' '.join(POSITIONAL)}")
     return df_from_rows(rows, POSITIONAL)
 
 
@@ -226,7 +238,7 @@ def _read_table(block: Block, columns: Columns, reject: Reject) -> pl.DataFrame:
     for row in _CSV.decode(block, reject):
         cells: list[Any] = [row[name] for name in names.values()]
         if None in cells:
-            reject(row, f"{block.name}: it has too few cells")
+            reject(row, f"{block.name}: the row has too few cells")
         else:
             rows.append(cells)
     return df_from_rows(rows, tuple(names))

@@ -1,4 +1,7 @@
-"""The sites and the coordinators. They keep nothing, so any task can take any tuple."""
+"""The site and coordinator bolts, and the components that answer queries.
+
+All state is in the shared memory, so any task can process any tuple.
+"""
 
 import time
 from functools import partial
@@ -18,14 +21,16 @@ from rainband.flow.sampling.memory import SampleCandidate
 from rainband.flow.sampling.rounds import hashes_of
 
 CANDIDATES = "candidates"
-"""A site's metric: the rows that it has sent."""
+"""The name of the metric that counts the rows which a site has emitted."""
+SOURCES = "sources"
+_POLL_SECS, _UNBOUNDED_POLL_SECS = 0.01, 1
 
 
-class SamplingBolt(Bolt):
-    exit_on_exception = True  # A block in the dead letters would bias the sample.
+class _SamplingBolt(Bolt):
+    exit_on_exception = True  # Skipping a batch as a dead letter would bias the sample.
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._run = SampleRun.of(storm_conf)
+        self._run = SampleRun.from_config(storm_conf)
         self._memory = self._run.open_memory()
         self._sampler = self._run.sampler(self._memory)
 
@@ -33,28 +38,30 @@ class SamplingBolt(Bolt):
         self._memory.close()
 
 
-class SiteBolt(SamplingBolt):
-    """Sends on only the rows that reach the round, which it reads from the memory."""
+class SiteBolt(_SamplingBolt):
+    """Emits the rows whose hash passes the current round's threshold, read from the memory."""
 
     outputs = ["candidates"]
 
     def process(self, tup: Tuple) -> None:
-        block: RowBatch = tup.values[0]
-        hashes = hashes_of(self._sampler.seed, block.source, block.positions)
-        if not (passing := self._sampler.screen(hashes, block.groups, block.times)):
+        batch: RowBatch = tup.values[0]
+        hashes = hashes_of(self._sampler.seed, batch.source, batch.positions)
+        if not (passing := self._sampler.screen(hashes, batch.groups, batch.times)):
             return
-        contents, ranks = block.rows.take([each[0] for each in passing]), block.ranks
-        ranks = ranks or block.positions
+        contents, ranks = batch.rows.take([row[0] for row in passing]), batch.ranks
+        ranks = ranks or batch.positions
         candidates = [
-            SampleCandidate(hash_, group, time, (*block.lane, ranks[at]), (block.shape, content))
-            for (at, hash_, group, time), content in zip(passing, contents, strict=True)
+            SampleCandidate(
+                hash_, group, time, (*batch.partition, ranks[index]), (batch.schema_id, content)
+            )
+            for (index, hash_, group, time), content in zip(passing, contents, strict=True)
         ]
         self.emit([candidates])
         self.report_metric(CANDIDATES, self.metrics.get(CANDIDATES, 0) + len(candidates))
 
 
-class CoordinatorBolt(SamplingBolt):
-    """Adds candidates to the memory, and raises the round. It never answers a site."""
+class CoordinatorBolt(_SamplingBolt):
+    """Adds candidates to the memory and advances the round. It sends nothing back to sites."""
 
     def process(self, tup: Tuple) -> None:
         match tup.stream:
@@ -65,36 +72,35 @@ class CoordinatorBolt(SamplingBolt):
             case _:
                 self._sampler.admit(tup.values[0])
 
-    def _withdraw(self, withdrawal: DeletedPosts) -> None:
-        hashes = hashes_of(self._sampler.seed, POSTS, withdrawal.positions).tolist()
-        if withdrawal.authors:
-            feeds = {each.number for each in self._run.inputs if each.kind == "feeds"}
+    def _withdraw(self, deleted: DeletedPosts) -> None:
+        hashes = hashes_of(self._sampler.seed, POSTS, deleted.positions).tolist()
+        if deleted.authors:
+            feeds = {input_.number for input_ in self._run.inputs if input_.kind == "feeds"}
             hashes += [
-                each.hash
-                for each in self._memory.candidates()
-                if each.place and each.place[0] in feeds
-                if msgspec.json.decode(each.row[1])["author"] in withdrawal.authors
+                candidate.hash
+                for candidate in self._memory.candidates()
+                if candidate.place and candidate.place[0] in feeds
+                if msgspec.json.decode(candidate.row[1])["author"] in deleted.authors
             ]
         self._memory.withdraw(hashes)
 
 
-SOURCES = "sources"
-_POLL_SECS, _UNBOUNDED_POLL_SECS = 0.01, 1
-
-
 class QuerySpout(Function):
-    """It is done when the sources are, so that a finite job ends."""
+    """Receives `rainband call` and dashboard requests.
+
+    It finishes when all source spouts have, so that a bounded job can end.
+    """
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._run = SampleRun.of(storm_conf)
-        self._memory, self._looked_at = self._run.open_memory(), 0.0
-        self._look_secs = _UNBOUNDED_POLL_SECS if self._run.is_endless else _POLL_SECS
+        self._run = SampleRun.from_config(storm_conf)
+        self._memory, self._polled_at = self._run.open_memory(), 0.0
+        self._poll_secs = _UNBOUNDED_POLL_SECS if self._run.is_endless else _POLL_SECS
         self._sources = len(self.tasks_of(SOURCES))
 
     def next_tuple(self) -> None:
         super().next_tuple()
-        if time.monotonic() > self._looked_at + self._look_secs:
-            self._looked_at = time.monotonic()
+        if time.monotonic() > self._polled_at + self._poll_secs:
+            self._polled_at = time.monotonic()
             if list(self._memory.get_metadata(ENDED).values()).count(self._run.id) == self._sources:
                 self.report_metric(INPUT_ENDED_METRIC, True)
                 if not self.storm_conf.get(PANELS_OUTLIVE_INPUT):
@@ -104,15 +110,15 @@ class QuerySpout(Function):
         self._memory.close()
 
 
-class QueryBolt(SamplingBolt):
-    """A call's arguments name a group, or none for all of them."""
+class QueryBolt(_SamplingBolt):
+    """Answers from the memory's current content. The argument is a group, or empty for all."""
 
     exit_on_exception = False
 
     def process(self, tup: Tuple) -> None:
         group, request = tup.values
         samples = self._sampler.samples([group] if group else None)
-        records_of = partial(as_records, shapes=load_schemas(self._memory))
+        records_of = partial(as_records, schemas=load_schemas(self._memory))
         if tup.component.endswith(".panel.estimate"):
             self.reply(request, views.estimate(samples))
         elif tup.component.endswith(".panel.rows"):

@@ -1,4 +1,4 @@
-"""Reads a field of each row."""
+"""Extracts one field from every row of a block, for `--by` and `--time-column`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,39 +14,41 @@ from rainband.core.errors import UsageError
 from rainband.core.terminal import shortened
 
 UNPARSABLE = object()
-"""In place of a field of a row that could not be parsed."""
+"""Stands in for the field of a row that could not be parsed."""
 
 
-def groups_of(piece: DecodedBlock, name: str) -> list[Any]:
-    """Each is text, so that 7 and "7" are one group, or else `UNPARSABLE`."""
-    return list(map(_as_text, column_of(piece, name, "--by")))
+def groups_of(block: DecodedBlock, name: str) -> list[Any]:
+    """Return each row's group as text, so that 7 and "7" are one group, or `UNPARSABLE`."""
+    return list(map(_as_text, column_of(block, name, "--by")))
 
 
-def column_of(piece: DecodedBlock, name: str, option: str) -> Iterable[Any]:
-    shape, fields = piece.shape, piece.fields
-    if shape.kind == JSON:
-        return map(partial(_field, name), piece.rows.take(range(len(piece.rows))))
-    if shape.kind == LINES:
+def column_of(block: DecodedBlock, name: str, option: str) -> Iterable[Any]:
+    """Return the named field of each row. `option` is for error messages."""
+    schema, fields = block.schema, block.fields
+    if schema.kind == JSON:
+        return map(partial(_field, name), block.rows.take(range(len(block.rows))))
+    if schema.kind == LINES:
         raise UsageError(
-            f"{piece.name} has plain lines, with no field for {option}: "
-            "give it a header, or name its kind with --format."
+            f"{block.name} has plain lines, with no field for {option}: "
+            "add a header, or set its format with --format."
         )
-    if (found := find_name(name, shape.names)) is None:
+    if (column := find_name(name, schema.names)) is None:
         raise UsageError(
-            f"{piece.name} has no column {name!r} among {shortened(str([*shape.names]), 500)}: "
-            f"name one of those with {option}."
+            f"{block.name} has no column {name!r} among {shortened(str([*schema.names]), 500)}: "
+            f"choose a column with {option}."
         )
-    if shape.kind == PARQUET:
-        return list(fields[found])
-    assert shape.kind == CSV
-    at = shape.names.index(found)
+    if schema.kind == PARQUET:
+        return list(fields[column])
+    assert schema.kind == CSV
+    index = schema.names.index(column)
     return [
-        UNPARSABLE if row is None else row[at].strip() if at < len(row) else "" for row in fields
+        UNPARSABLE if row is None else row[index].strip() if index < len(row) else ""
+        for row in fields
     ]
 
 
 def _field(name: str, row: bytes) -> Any:
-    """a.b is the field b of the object a, unless a field has that very name."""
+    """Return a field of a JSON row. Unless a field is named "a.b", that is a nested path."""
     if not isinstance(value := json_value(row), dict):
         return UNPARSABLE
     if name in value:
@@ -58,10 +60,10 @@ def _field(name: str, row: bytes) -> Any:
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:
-    """Letter case and punctuation matter only if they must."""
+    """Return the exact match, else one that ignores case and punctuation, else None."""
     if name in names:
         return name
-    return next((each for each in names if _normalize(each) == _normalize(name)), None)
+    return next((other for other in names if _normalize(other) == _normalize(name)), None)
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
-"""Finds the inputs, and gives each the number that names it in its rows' hashes.
+"""Finds the inputs, and assigns each a number that goes into the hashes of its rows.
 
-New inputs are numbered in the order of their full addresses. So the sample depends on neither the
-working folder nor the order of the arguments, and no two inputs share hashes.
+New inputs are numbered in the order of their full addresses. The sample therefore depends on
+neither the working folder nor the order of the arguments, and no two inputs share hashes.
 """
 
 import glob
@@ -22,7 +22,7 @@ from rainband.core.errors import UsageError
 from rainband.formats.inputs import expand_pattern, natural_order, wrap_read_errors
 from rainband.fs import Location, locate, parse_location
 
-_NUMBERS = "inputs"
+_INPUTS = "inputs"
 _HEAD_BYTES = 1024
 
 Kind = Literal["file", "pattern", "pipe", "topic", "feeds"]
@@ -31,70 +31,71 @@ Kind = Literal["file", "pattern", "pipe", "topic", "feeds"]
 class SampleInput(NamedTuple):
     kind: Kind
     names: list[str]
-    """As the user gave them. Only feeds have several."""
+    """The names that the user gave. All feeds share one input, and other inputs have one name."""
     address: str
-    """What a later run knows it by."""
+    """Identifies the input across runs."""
     number: int = 0
 
 
 def find_inputs(names: Sequence[str], *, follow: bool) -> list[SampleInput]:
-    """In the order in which they are named, and each only once."""
-    feeds, run = [name for name in names if _is_feed(name)], secrets.token_hex(8)
+    """Return the inputs in argument order, without duplicates."""
+    feeds, run_id = [name for name in names if _is_feed(name)], secrets.token_hex(8)
     found: dict[str, SampleInput] = {}
     for name in names:
-        own = (
-            [SampleInput("feeds", feeds, "feeds")]
-            if name in feeds
-            else _expand_input(name, follow, run)
-        )
-        for each in own:
-            if found.setdefault(each.address, each) != each and each.kind == "topic":
-                raise UsageError("Two topics have one name: sample each cluster's by itself.")
-    patterns = (each.names for each in found.values() if each.kind == "pattern")
-    for path, times in Counter(
-        path for each in patterns for path in FileFinder(each).named()
-    ).items():
-        if times > 1:
+        if name in feeds:
+            expanded = [SampleInput("feeds", feeds, "feeds")]
+        else:
+            expanded = list(_expand_input(name, follow, run_id))
+        for input_ in expanded:
+            if found.setdefault(input_.address, input_) != input_ and input_.kind == "topic":
+                raise UsageError(
+                    "Two topics have the same name: sample each Kafka cluster separately."
+                )
+    patterns = (input_.names for input_ in found.values() if input_.kind == "pattern")
+    paths = Counter(path for pattern in patterns for path in FileFinder(pattern).named())
+    for path, matches in paths.items():
+        if matches > 1:
             raise UsageError(f"{path} matches two patterns, and would be read twice: change one.")
     return list(found.values())
 
 
 class _SavedInput(NamedTuple):
-    """What the memory keeps under an input's number."""
+    """The memory's record of an input, stored as a plain tuple under the input's number."""
 
     kind: Kind
     address: str
     checksum: int | None
-    """Of a file's first bytes."""
+    """The CRC-32 of a file's first `length` bytes."""
     length: int = _HEAD_BYTES
 
-    def begins(self, head: bytes | None) -> bool:
+    def matches(self, head: bytes | None) -> bool:
         return head is not None and crc32(head[: self.length]) == self.checksum
 
     def may_have_grown(self) -> bool:
-        """Whether it was short, and still begins as it did."""
-        return self.length < _HEAD_BYTES and self.begins(_read_head(self.address))
+        """Whether the file was shorter than `_HEAD_BYTES`, and still starts with the same bytes."""
+        return self.length < _HEAD_BYTES and self.matches(_read_head(self.address))
 
 
 def assign_numbers(inputs: Sequence[SampleInput], memory: SharedMemory) -> list[SampleInput]:
-    known = _load_saved_inputs(memory)
-    kinds = {entry.kind for entry in known.values()} | {each.kind for each in inputs}
+    """Return the inputs with their numbers, reusing saved numbers and saving new ones."""
+    saved = _load_saved_inputs(memory)
+    kinds = {entry.kind for entry in saved.values()} | {input_.kind for input_ in inputs}
     if kinds >= {"file", "pattern"}:
-        _refuse_overlap([*known.values(), *inputs])
-    in_order = sorted(inputs, key=lambda each: (natural_order(each.address), each.address))
-    if {each.address for each in inputs} - {entry.address for entry in known.values()}:
-        known |= _find_moved_files(known, in_order)
-    numbers = {entry.address: number for number, entry in known.items()}
-    for each in in_order:
-        number = numbers.setdefault(each.address, len(known))
-        if number not in known or known[number].may_have_grown():
-            known[number] = _entry_for(each)
-    memory.put_metadata(_NUMBERS, {str(number): tuple(entry) for number, entry in known.items()})
-    return [each._replace(number=numbers[each.address]) for each in inputs]
+        _refuse_overlap([*saved.values(), *inputs])
+    in_order = sorted(inputs, key=lambda input_: (natural_order(input_.address), input_.address))
+    if {input_.address for input_ in inputs} - {entry.address for entry in saved.values()}:
+        saved |= _find_moved_files(saved, in_order)
+    numbers = {entry.address: number for number, entry in saved.items()}
+    for input_ in in_order:
+        number = numbers.setdefault(input_.address, len(saved))
+        if number not in saved or saved[number].may_have_grown():
+            saved[number] = _entry_for(input_)
+    memory.put_metadata(_INPUTS, {str(number): tuple(entry) for number, entry in saved.items()})
+    return [input_._replace(number=numbers[input_.address]) for input_ in inputs]
 
 
 def files_read(memory: SharedMemory) -> Iterator[Location]:
-    """Those of this run and of earlier ones that are still there."""
+    """Yield the input files of this run and earlier runs that still exist."""
     for kind, address, *_ in _load_saved_inputs(memory).values():
         if kind == "pattern":
             yield from map(parse_location, FileFinder([address]).named())
@@ -104,7 +105,7 @@ def files_read(memory: SharedMemory) -> Iterator[Location]:
 
 def _load_saved_inputs(memory: SharedMemory) -> dict[int, _SavedInput]:
     return {
-        int(number): _SavedInput(*entry) for number, entry in memory.get_metadata(_NUMBERS).items()
+        int(number): _SavedInput(*entry) for number, entry in memory.get_metadata(_INPUTS).items()
     }
 
 
@@ -124,21 +125,20 @@ def _is_mistaken_feed(name: str) -> bool:
     return resembles_feed(name)
 
 
-def _expand_input(name: str, follow: bool, run: str) -> Iterator[SampleInput]:
+def _expand_input(name: str, follow: bool, run_id: str) -> Iterator[SampleInput]:
     if is_topic(name):
         yield SampleInput("topic", [name], SCHEME + brokers_and_topic(name)[1])
     elif is_pipe(name):
-        # What comes through a pipe is new in every run.
-        yield SampleInput("pipe", [name], f"pipe {name} {run}")
+        # A pipe delivers new rows in every run, so it gets a new address.
+        yield SampleInput("pipe", [name], f"pipe {name} {run_id}")
     elif _is_mistaken_feed(name):
         from rainband.connectors.feeds.specs import FORMS
 
-        # It is not repeated, since it may hold a key.
+        # Do not repeat the name: a URL may contain a secret.
         raise UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
     elif follow and not _exists(path := locate(name)):
-        yield SampleInput(
-            "pattern" if glob.has_magic(name) else "file", [str(path)], str(path.resolve())
-        )
+        kind: Kind = "pattern" if glob.has_magic(name) else "file"
+        yield SampleInput(kind, [str(path)], str(path.resolve()))
     else:
         yield from (
             SampleInput("file", [str(path)], str(path.resolve())) for path in expand_pattern(name)
@@ -146,22 +146,35 @@ def _expand_input(name: str, follow: bool, run: str) -> Iterator[SampleInput]:
 
 
 def _find_moved_files(
-    known: dict[int, _SavedInput], inputs: Sequence[SampleInput]
+    saved: dict[int, _SavedInput], inputs: Sequence[SampleInput]
 ) -> dict[int, _SavedInput]:
-    """A file keeps its number, and so its position, even if another has taken its old name."""
-    files = {number: entry for number, entry in sorted(known.items()) if entry.kind == "file"}
-    gone = {number: it for number, it in files.items() if not it.begins(_read_head(it.address))}
+    """Return updated records for renamed files.
+
+    A file keeps its number, and so its offset, even if another file has taken its old name.
+    """
+    files = {number: entry for number, entry in sorted(saved.items()) if entry.kind == "file"}
+    gone = {
+        number: entry
+        for number, entry in files.items()
+        if not entry.matches(_read_head(entry.address))
+    }
     in_place = {entry.address for number, entry in files.items() if number not in gone}
     moved: dict[int, _SavedInput] = {}
-    for each in inputs:
-        if gone and each.kind == "file" and each.address not in in_place:
-            head = _read_head(each.address)
-            if numbers := [number for number, it in gone.items() if it.length and it.begins(head)]:
-                moved[numbers[0]] = _entry_for(each)
+    for input_ in inputs:
+        if gone and input_.kind == "file" and input_.address not in in_place:
+            head = _read_head(input_.address)
+            if numbers := [
+                number for number, entry in gone.items() if entry.length and entry.matches(head)
+            ]:
+                moved[numbers[0]] = _entry_for(input_)
                 del gone[numbers[0]]
     taken = {entry.address for entry in moved.values()}
-    # The file that had such a name before may yet turn up under another.
-    lost = {number: it._replace(address="") for number, it in gone.items() if it.address in taken}
+    # Keep the record of a file whose name was taken: it may reappear under another name.
+    lost = {
+        number: entry._replace(address="")
+        for number, entry in gone.items()
+        if entry.address in taken
+    }
     return moved | lost
 
 
@@ -170,10 +183,10 @@ def _exists(path: Location) -> bool:
         return path.exists()
 
 
-def _entry_for(found: SampleInput) -> _SavedInput:
-    if found.kind == "file" and (head := _read_head(found.address)) is not None:
-        return _SavedInput(found.kind, found.address, crc32(head), len(head))
-    return _SavedInput(found.kind, found.address, None)
+def _entry_for(input_: SampleInput) -> _SavedInput:
+    if input_.kind == "file" and (head := _read_head(input_.address)) is not None:
+        return _SavedInput(input_.kind, input_.address, crc32(head), len(head))
+    return _SavedInput(input_.kind, input_.address, None)
 
 
 def _read_head(address: str) -> bytes | None:
@@ -184,10 +197,10 @@ def _read_head(address: str) -> bytes | None:
 
 
 def _refuse_overlap(entries: Sequence[_SavedInput | SampleInput]) -> None:
-    patterns = {each.address for each in entries if each.kind == "pattern"}
-    for address in (each.address for each in entries if each.kind == "file"):
+    patterns = {entry.address for entry in entries if entry.kind == "pattern"}
+    for address in (entry.address for entry in entries if entry.kind == "file"):
         if any(fnmatchcase(address, pattern) for pattern in patterns):
             raise UsageError(
                 f"{address} would be read twice, by its name and by a followed pattern: "
-                "name it in one way only, with --follow in every run on a state or in none."
+                "name it in one way only, and use --follow in all runs on a state or in none."
             )

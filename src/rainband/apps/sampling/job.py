@@ -1,4 +1,4 @@
-"""The topology of `rainband sample`. Each worker builds it again, from the command's options."""
+"""The topology of `rainband sample`. Each worker builds its own copy from the config."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -20,28 +20,28 @@ _MAX_SPOUTS = 8
 
 
 class SampleJob(TopologyFactory):
-    """Its config is that of a `SampleRun`."""
+    """Builds the topology from the config that `SampleRun.as_config` returns."""
 
     name = NAME
 
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
-        run, name = SampleRun.of(config), config.get("topology.name", NAME)
+        run, name = SampleRun.from_config(config), config.get("topology.name", NAME)
         tune_process(is_live=run.is_endless)
         panels = [
             Panel("estimate", ESTIMATE_TITLE, "counter", f"{name}.panel.estimate", EVERY_SECS),
             Panel("rows", "Sample", "table", f"{name}.panel.rows", EVERY_SECS),
-        ][: None if run.options.shows else 0]
-        functions = [name, *(each.function for each in panels)]
+        ][: None if run.options.shows_panels else 0]
+        functions = [name, *(panel.function for panel in panels)]
 
         sources = SourceSpout.spec(SOURCES, par=min(len(run.inputs), _MAX_SPOUTS))
         sites = SiteBolt.spec("sites", [sources], par=run.options.sites)
-        orders = [sources["withdrawals"], sources["clock"]]
+        control_streams = [sources["withdrawals"], sources["clock"]]
         coordinators = CoordinatorBolt.spec(
-            "coordinators", [sites, *orders], run.options.coordinators
+            "coordinators", [sites, *control_streams], run.options.coordinators
         )
-        questions = [QuerySpout.spec(function) for function in functions]
-        specs = [sources, sites, coordinators, *questions, QueryBolt.spec("answers", questions)]
-        members = {str(each.name): each for each in specs}
+        queries = [QuerySpout.spec(function) for function in functions]
+        specs = [sources, sites, coordinators, *queries, QueryBolt.spec("answers", queries)]
+        members = {str(spec.name): spec for spec in specs}
         return type(NAME, (Topology,), {"config": {PANELS: panels}, **members})
 
     def configure(self, config: Mapping[str, Any], placement: Placement) -> dict[str, Any]:
@@ -51,13 +51,13 @@ class SampleJob(TopologyFactory):
         return nullcontext()
 
     def input_files(self, config: Mapping[str, Any]) -> Sequence[Path]:
-        run = SampleRun.of(config)
-        sources = (create_reader(each, run.options).source for each in run.inputs)
-        files = (path for each in sources for path in each.local_files())
+        run = SampleRun.from_config(config)
+        sources = (create_reader(input_, run.options).source for input_ in run.inputs)
+        files = (path for source in sources for path in source.local_files())
         return [path for path in files if isinstance(path, Path) and not path.is_absolute()]
 
     def collect(self, config: Mapping[str, Any]) -> None:
-        """The command reads the sample from the memory, whichever engine has filled it."""
+        """Do nothing: the command reads the sample from the memory, on either engine."""
 
 
 sampling = SampleJob()

@@ -1,4 +1,4 @@
-"""What one run of `rainband sample` is asked to do."""
+"""The options of one `rainband sample` run."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ NAME = "sample"
 
 
 class SampleOptions(msgspec.Struct, kw_only=True):
-    """They travel in the config, as part of a `Run`."""
+    """The options, which reach the workers in the job's config, inside a `SampleRun`."""
 
     inputs: list[str]
     size: int
@@ -23,11 +23,11 @@ class SampleOptions(msgspec.Struct, kw_only=True):
     kafka_options: dict[str, Any] = {}
     sites: int = 1
     coordinators: int = 1
-    shows: bool = False
+    shows_panels: bool = False
     out: str | None = None
 
     @property
-    def shape(self) -> dict[str, Any]:
-        """The options that a state depends on."""
+    def state_settings(self) -> dict[str, Any]:
+        """The options that must not change between runs on one state."""
         names = ("size", "by", "window", "time_column", "seed")
         return {name: getattr(self, name) for name in names}

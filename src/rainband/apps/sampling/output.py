@@ -1,4 +1,4 @@
-"""Writes the sample: as its rows went in, unless another format is asked for."""
+"""Writes the sample. Rows keep their original bytes unless the output needs another format."""
 
 import csv
 import io
@@ -40,77 +40,87 @@ _RAW_SUFFIXES = (".txt", ".log")
 
 def check_output_name(out: str) -> None:
     if out != STANDARD_OUTPUT and _suffix(out) not in (*_KINDS, *_SEPARATORS, *_RAW_SUFFIXES):
-        raise UsageError(f"End {out} in .jsonl, .csv, .parquet or .txt, or use - for JSON lines.")
+        raise UsageError(
+            f"The format of {out} is unknown: end the name in .jsonl, .csv, .parquet or .txt, "
+            "or use - for JSON lines."
+        )
 
 
 def write_sample(run: SampleRun) -> tuple[int, int]:
-    """As it is now. Return how many rows it has, and about how many they were drawn from."""
+    """Write the current sample. Return its size, and the estimated number of input rows."""
     with closing(run.open_memory()) as memory:
-        samples, shapes = run.sampler(memory).samples(), load_schemas(memory)
-    if [each.group for each in samples] == [""]:
+        samples, schemas = run.sampler(memory).samples(), load_schemas(memory)
+    if [sample.group for sample in samples] == [""]:
         raise UsageError(
             f"No row has a value for {run.options.by!r}: name another field with --by."
         )
-    rows = [row for each in samples for row in each.rows]
-    _write(rows, shapes, run.options.out)
-    return len(rows), sum(each.estimate for each in samples)
+    rows = [row for sample in samples for row in sample.rows]
+    _write(rows, schemas, run.options.out)
+    return len(rows), sum(sample.estimate for sample in samples)
 
 
-def _write(rows: Sequence[Row], shapes: SchemasById, out: str | None) -> None:
-    if rows:  # Otherwise a header may still be known.
-        shapes = {key: shapes[key] for key in dict.fromkeys(map(itemgetter(0), rows))}
-    kinds = {each.kind for each in shapes.values()}
+def _write(rows: Sequence[Row], schemas: SchemasById, out: str | None) -> None:
+    if rows:  # An empty sample keeps all schemas, so that a header can still be written.
+        schemas = {key: schemas[key] for key in dict.fromkeys(map(itemgetter(0), rows))}
+    kinds = {schema.kind for schema in schemas.values()}
     if out in (None, STANDARD_OUTPUT):
         wanted = JSON if out else None
     else:
-        is_like_input = {each.suffix for each in shapes.values()} == {_suffix(out)}
+        is_like_input = {schema.suffix for schema in schemas.values()} == {_suffix(out)}
         wanted = None if is_like_input else _KINDS.get(_suffix(out))
     if wanted == PARQUET and kinds != {PARQUET}:
-        _send(write_file(out or ""), _records(rows, shapes))
+        _write_to_sink(write_file(out or ""), _records(rows, schemas))
     elif out is None or out == STANDARD_OUTPUT:
-        _print(_encode(rows, shapes, wanted))
-    elif (separator := _SEPARATORS.get(_suffix(out))) and not _all_have(separator, shapes):
-        write_atomically(locate(out), _as_table(_records(rows, shapes), separator))
+        _print(_encode(rows, schemas, wanted))
+    elif (separator := _SEPARATORS.get(_suffix(out))) and not _all_have(separator, schemas):
+        write_atomically(locate(out), _as_table(_records(rows, schemas), separator))
     else:
-        write_atomically(locate(out), _encode(rows, shapes, wanted))
+        write_atomically(locate(out), _encode(rows, schemas, wanted))
 
 
-def _all_have(separator: str, shapes: SchemasById) -> bool:
-    """Whether they make one such table as they are. Lines count as one that has no header."""
-    tables = {(each.separator, each.names) for each in shapes.values() if each.kind != LINES}
-    return len(tables) <= 1 and all(own == separator for own, _ in tables)
+def _all_have(separator: str, schemas: SchemasById) -> bool:
+    """Return whether the rows already form one table with this separator.
+
+    Plain lines count as a table without a header.
+    """
+    tables = {
+        (schema.separator, schema.names) for schema in schemas.values() if schema.kind != LINES
+    }
+    return len(tables) <= 1 and all(table_separator == separator for table_separator, _ in tables)
 
 
-def _encode(rows: Sequence[Row], shapes: SchemasById, wanted: str | None) -> bytes:
-    kinds, runs = {each.kind for each in shapes.values()}, list(group_by_schema(rows, shapes))
+def _encode(rows: Sequence[Row], schemas: SchemasById, wanted: str | None) -> bytes:
+    kinds, runs = {schema.kind for schema in schemas.values()}, list(group_by_schema(rows, schemas))
     if wanted == PARQUET:
         from rainband.apps.sampling.parquet import as_parquet, decode_rows  # Slow to import.
 
-        return as_parquet([decode_rows(shape.header, contents) for shape, contents in runs])
+        return as_parquet([decode_rows(schema.header, contents) for schema, contents in runs])
     if wanted is None and kinds <= {LINES, JSON}:
-        return b"".join(line for shape, contents in runs for line in shape.as_written(contents))
+        return b"".join(line for schema, contents in runs for line in schema.as_written(contents))
     if kinds == {CSV} and wanted != JSON:
-        first = next(iter(shapes.values()))
-        tables = {(each.separator, each.names) for each in shapes.values()}
+        first = next(iter(schemas.values()))
+        tables = {(schema.separator, schema.names) for schema in schemas.values()}
         if len(tables) == 1 and not (wanted and first.separator == "\t"):
             return b"".join(first.as_written([first.header, *map(itemgetter(1), rows)]))
         wanted = CSV
     if wanted == CSV:
-        return _as_table(_records(rows, shapes))
-    _check_tables_are_text(rows, shapes)
-    return b"".join(line + b"\n" for shape, contents in runs for line in _as_json(shape, contents))
+        return _as_table(_records(rows, schemas))
+    _check_tables_are_text(rows, schemas)
+    return b"".join(
+        line + b"\n" for schema, contents in runs for line in _as_json(schema, contents)
+    )
 
 
-def _records(rows: Sequence[Row], shapes: SchemasById) -> list[Any]:
-    _check_tables_are_text(rows, shapes)
-    return list(as_records(rows, shapes))
+def _records(rows: Sequence[Row], schemas: SchemasById) -> list[Any]:
+    _check_tables_are_text(rows, schemas)
+    return list(as_records(rows, schemas))
 
 
-def _check_tables_are_text(rows: Sequence[Row], shapes: SchemasById) -> None:
-    """Rows that keep their form need not be, but others would lose their accents."""
-    content = b"\n".join(row for shape, row in rows if shapes[shape].kind == CSV)
+def _check_tables_are_text(rows: Sequence[Row], schemas: SchemasById) -> None:
+    """Refuse to convert CSV rows that are not valid text, because characters would be lost."""
+    content = b"\n".join(row for schema, row in rows if schemas[schema].kind == CSV)
     if not is_decoded(content.decode(errors="surrogateescape")):
-        raise UsageError(f"The rows cannot change their format, because {UNDECODABLE.reason}.")
+        raise UsageError(f"The rows cannot be converted, because {UNDECODABLE.reason}.")
 
 
 def _as_table(records: list[Any], separator: str = ",") -> bytes:
@@ -121,10 +131,10 @@ def _as_table(records: list[Any], separator: str = ",") -> bytes:
     return text.getvalue().encode() if cells else b""
 
 
-def _as_json(shape: RowSchema, contents: list[bytes]) -> Iterator[bytes]:
-    """A line of JSON stays as it is."""
-    for content, record in zip(contents, shape.records(contents), strict=True):
-        is_json = shape.kind == JSON and not isinstance(record, str)
+def _as_json(schema: RowSchema, contents: list[bytes]) -> Iterator[bytes]:
+    """Yield each row as a line of JSON. A row that already is JSON keeps its text."""
+    for content, record in zip(contents, schema.records(contents), strict=True):
+        is_json = schema.kind == JSON and not isinstance(record, str)
         yield re.sub(rb"[\r\n]\s*", b"", content) if is_json else as_json(record)
 
 
@@ -138,7 +148,7 @@ def _print(content: bytes) -> None:
     print_lines(content)
 
 
-def _send(sink: Sink[Any], records: list[Any]) -> None:
+def _write_to_sink(sink: Sink[Any], records: list[Any]) -> None:
     with closing(sink):
         position = sink.open(Writing(secrets.token_hex(8), replaces=True))
         if records:

@@ -1,4 +1,4 @@
-"""Rows of Parquet as bytes, and back, with their exact types."""
+"""Encodes Parquet rows as bytes and decodes them again, preserving their types."""
 
 import io
 from collections.abc import Sequence
@@ -11,19 +11,19 @@ from rainband.core.errors import UsageError
 
 
 class DataFrameRows:
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self._frame = frame
+    def __init__(self, df: pl.DataFrame) -> None:
+        self._df = df
 
     def __len__(self) -> int:
-        return len(self._frame)
+        return len(self._df)
 
     def take(self, indices: Sequence[int]) -> list[bytes]:
-        chosen = self._frame[list(indices)].cast(_plain_schema(self._frame.schema))
+        chosen = self._df[list(indices)].cast(_plain_schema(self._df.schema))
         return list(map(msgspec.msgpack.encode, chosen.iter_rows()))
 
 
-def encode_schema(frame: pl.DataFrame) -> bytes:
-    pl.DataFrame(schema=frame.schema).write_ipc_stream(packed := io.BytesIO())
+def encode_schema(df: pl.DataFrame) -> bytes:
+    pl.DataFrame(schema=df.schema).write_ipc_stream(packed := io.BytesIO())
     return packed.getvalue()
 
 
@@ -33,30 +33,33 @@ def decode_rows(schema: bytes, rows: Sequence[bytes]) -> pl.DataFrame:
     return pl.DataFrame(values, _plain_schema(types), orient="row").cast(types)
 
 
-def as_parquet(frames: Sequence[pl.DataFrame]) -> bytes:
+def as_parquet(dfs: Sequence[pl.DataFrame]) -> bytes:
     try:
-        joined = pl.concat(frames, how="diagonal_relaxed")
+        joined = pl.concat(dfs, how="diagonal_relaxed")
     except pl.exceptions.PolarsError:
         raise UsageError(
-            "The inputs have columns of one name whose types do not mix: write to .jsonl instead."
+            "A column has incompatible types in different inputs: write to .jsonl instead."
         ) from None
     joined.write_parquet(packed := io.BytesIO())
     return packed.getvalue()
 
 
 def _plain_schema(schema: pl.Schema) -> pl.Schema:
-    return pl.Schema({name: _plain(kind) for name, kind in schema.items()})
+    return pl.Schema({name: _plain_type(dtype) for name, dtype in schema.items()})
 
 
-def _plain(kind: Any) -> Any:
-    """Python's own times have no nanoseconds, and MessagePack has no decimals."""
-    match kind:
+def _plain_type(dtype: Any) -> Any:
+    """Return a type that survives a round trip through Python values and MessagePack.
+
+    Python's times have no nanoseconds, and MessagePack has no decimals.
+    """
+    match dtype:
         case pl.Struct():
-            return pl.Struct({field.name: _plain(field.dtype) for field in kind.fields})
+            return pl.Struct({field.name: _plain_type(field.dtype) for field in dtype.fields})
         case pl.Array():
-            return pl.Array(_plain(kind.inner), kind.size)
+            return pl.Array(_plain_type(dtype.inner), dtype.size)
         case pl.List():
-            return pl.List(_plain(kind.inner))
+            return pl.List(_plain_type(dtype.inner))
         case pl.Decimal() | pl.Categorical() | pl.Enum() | pl.Int128():
             return pl.String
-    return pl.Int64 if kind.is_temporal() else kind
+    return pl.Int64 if dtype.is_temporal() else dtype

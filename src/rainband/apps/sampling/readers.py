@@ -1,4 +1,4 @@
-"""Feeds of posts. A post's position is made of its id, which a replay and a deletion both have."""
+"""Readers that turn the chunks of files, Kafka topics and feeds into batches of rows."""
 
 import time
 from abc import ABC, abstractmethod
@@ -18,38 +18,36 @@ from rainband.apps.sampling.options import SampleOptions
 from rainband.apps.sampling.schemas import JSON, RowSchema
 from rainband.connectors import KafkaMessage, Source, read_kafka
 from rainband.connectors.environment import parse_secrets
-from rainband.connectors.feeds import read_feeds, record_row
 from rainband.connectors.files.formats import Head
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.kafka.client import brokers_and_topic
-from rainband.connectors.posts.post import Deletion, Post
 from rainband.core.errors import UsageError
 from rainband.flow.sampling.rounds import hash_text
 from rainband.flow.source import Reject
 from rainband.flow.times import SECOND, timestamp_micros
 
 POSTS = "posts"
-"""The source of all posts, whichever feed brings them."""
+"""The `RowBatch.source` of all posts, whichever feed they come from."""
 
 
 class RowBatch(NamedTuple):
-    """Rows of one lane: a file, or a partition. It travels from a spout to a site as one tuple."""
+    """Rows from one file or Kafka partition, sent from a spout to a site as one tuple."""
 
     source: str
-    """With a row's position and the seed, it gives the row's hash."""
-    lane: tuple[int, str]
-    """The input's number, and the lane's name in it."""
-    shape: int
+    """A row's hash is computed from this name, the row's position and the seed."""
+    partition: tuple[int, str]
+    """The input's number, and the name of the file or Kafka partition within that input."""
+    schema_id: int
     rows: RowSequence
     positions: Sequence[int]
     groups: Sequence[str] | None = None
     times: Sequence[int] | None = None
     ranks: Sequence[int] | None = None
-    """What puts the rows in order, if their positions do not."""
+    """Sort keys for the output, if the positions are not in order."""
 
 
 class DeletedPosts(NamedTuple):
-    """Posts that their authors have deleted."""
+    """Posts to remove from the sample: by position, or all posts of a deleted account."""
 
     positions: list[int]
     authors: set[str]
@@ -60,169 +58,180 @@ def now_micros() -> int:
 
 
 class InputReader(ABC):
-    """Making one opens nothing."""
+    """Reads one input. The constructor opens nothing."""
 
     source: Source[Any]
-    length = 100_000
-    """The most rows in a chunk."""
+    max_chunk_rows = 100_000
     follows_clock = False
-    """Whether the window moves on while no rows come."""
+    """Whether the window advances with the wall clock while the input is idle."""
 
-    def __init__(self, found: SampleInput, options: SampleOptions) -> None:
-        self.input, self._options, self._times = found, options, None
+    def __init__(self, input_: SampleInput, options: SampleOptions) -> None:
+        self.input, self._options, self._timestamps = input_, options, None
         if options.window:
             from rainband.apps.sampling.timestamps import TimestampExtractor  # Slow to import.
 
-            self._times = TimestampExtractor(options)
+            self._timestamps = TimestampExtractor(options)
         self.counts = Counter[str]()
-        """The rows so far in each lane, where those are the positions."""
-        self.shapes: set[RowSchema] = set()
+        """The number of rows read from each partition, for inputs that number their rows."""
+        self.schemas: set[RowSchema] = set()
 
     @property
     def is_live(self) -> bool:
         return self.source.is_endless or not self.source.can_rewind
 
     @abstractmethod
-    def blocks(self, records: Any, reject: Reject) -> Iterator[RowBatch | DeletedPosts]:
-        """Those of a chunk that has records."""
+    def batches(self, records: Any, reject: Reject) -> Iterator[RowBatch | DeletedPosts]:
+        """Yield the batches of a non-empty chunk."""
 
-    def _block(
+    def _batch(
         self,
-        piece: DecodedBlock,
-        lane: str,
+        block: DecodedBlock,
+        partition: str,
         positions: Sequence[int],
         times: Sequence[int | None] | None,
         reject: Reject,
     ) -> RowBatch:
-        """A row without the group or the time that it needs is rejected."""
-        self.shapes = self.shapes | {piece.shape}
-        if times and self.is_live:  # One time far ahead must not empty the window.
+        """Return a batch of the block's rows, rejecting any that lack a required group or time."""
+        self.schemas = self.schemas | {block.schema}
+        if times and self.is_live:  # A timestamp outlier must not empty the window.
             present = now_micros()
-            times = [each and min(each, present) for each in times]
-        rows, by = piece.rows, self._options.by
-        groups = None if by is None else groups_of(piece, by)
+            times = [instant and min(instant, present) for instant in times]
+        rows, by = block.rows, self._options.by
+        groups = None if by is None else groups_of(block, by)
         columns: list[Any] = [positions, groups, times]
         if UNPARSABLE in (groups or ()) or None in (times or ()):
             contents = rows.take(range(len(rows)))
-            are_good = list(_validate_rows(piece, contents, groups, times, reject))
-            rows = RowList(compress(contents, are_good))
-            columns = [each and list(compress(each, are_good)) for each in columns]
+            is_usable = list(_validate_rows(block, contents, groups, times, reject))
+            rows = RowList(compress(contents, is_usable))
+            columns = [column and list(compress(column, is_usable)) for column in columns]
         number = self.input.number
-        return RowBatch(f"{number} {lane}".strip(), (number, lane), piece.shape.id, rows, *columns)
+        return RowBatch(
+            f"{number} {partition}".strip(), (number, partition), block.schema.id, rows, *columns
+        )
 
 
 def _validate_rows(
-    piece: DecodedBlock, contents: list[bytes], groups: Any, times: Any, reject: Reject
+    block: DecodedBlock, contents: list[bytes], groups: Any, times: Any, reject: Reject
 ) -> Iterator[bool]:
-    for at, content in enumerate(contents):
-        is_broken, is_untimed = groups and groups[at] is UNPARSABLE, times and times[at] is None
+    """Yield whether each row is usable, and reject the rows that are not."""
+    for index, content in enumerate(contents):
+        is_broken = groups and groups[index] is UNPARSABLE
+        is_untimed = times and times[index] is None
         if is_broken or is_untimed:
             problem = "cannot be parsed" if is_broken else "has no usable time"
-            reject(piece.shape.records([content])[0], f"{piece.name}: a row {problem}")
+            reject(block.schema.records([content])[0], f"{block.name}: a row {problem}")
         yield not (is_broken or is_untimed)
 
 
 class FileInputReader(InputReader):
-    """A row's position is its number in its file."""
+    """Reads files or a pipe. A row's position is its row number in the file."""
 
-    length = RowFormat.max_chunk_bytes
+    max_chunk_rows = RowFormat.max_chunk_bytes
 
-    def __init__(self, found: SampleInput, options: SampleOptions) -> None:
-        super().__init__(found, options)
+    def __init__(self, input_: SampleInput, options: SampleOptions) -> None:
+        super().__init__(input_, options)
         needs_fields = options.by is not None or options.window is not None
         self.source = FileSource(
-            found.names,
+            input_.names,
             RowFormat(options.format, needs_fields, self._inspect),
-            follow=options.follow and found.kind != "pipe",
+            follow=options.follow and input_.kind != "pipe",
             encoding=options.encoding,
         )
 
-    def blocks(self, records: Any, reject: Reject) -> Iterator[RowBatch]:
-        if piece := self.source.decode(records, reject):
-            lane = self._lane_of(piece.name)
-            positions = range(self.counts[lane], self.counts[lane] + len(piece.rows))
-            self.counts[lane] = positions.stop
-            yield self._block(piece, lane, positions, self._times_of(piece), reject)
+    def batches(self, records: Any, reject: Reject) -> Iterator[RowBatch]:
+        if block := self.source.decode(records, reject):
+            partition = self._partition_of(block.name)
+            positions = range(self.counts[partition], self.counts[partition] + len(block.rows))
+            self.counts[partition] = positions.stop
+            yield self._batch(block, partition, positions, self._times_of(block), reject)
 
-    def _lane_of(self, name: str) -> str:
-        """For a pattern, the part of the file's path from the first wildcard on."""
+    def _partition_of(self, name: str) -> str:
+        """Return a file's path from the pattern's first wildcard on, or "" without a pattern."""
         if self.input.kind != "pattern":
             return ""
         parts = PurePath(self.input.names[0]).parts
         return "/".join(PurePath(name).parts[list(map(has_magic, parts)).index(True) :])
 
-    def _inspect(self, head: Head, shape: RowSchema) -> None:
-        # A pipe's thread calls this, so the set is replaced and not changed.
-        self.shapes = self.shapes | {shape}
-        if self._times:
-            self._times.inspect(head, shape)
+    def _inspect(self, head: Head, schema: RowSchema) -> None:
+        # A pipe's reader thread calls this, so replace the set instead of mutating it.
+        self.schemas = self.schemas | {schema}
+        if self._timestamps:
+            self._timestamps.inspect(head, schema)
 
-    def _times_of(self, piece: DecodedBlock) -> Sequence[int | None] | None:
-        if not self._times:
+    def _times_of(self, block: DecodedBlock) -> Sequence[int | None] | None:
+        if not self._timestamps:
             return None
-        if (times := self._times.of(piece)) is not None:
+        if (times := self._timestamps.extract(block)) is not None:
             return times
         if not self.is_live:
             raise UsageError(
-                f"--window needs to know when each row of {piece.name} happened: "
-                "name that column with --time-column."
+                f"--window needs a time for each row of {block.name}: "
+                "name the time column with --time-column."
             )
         self.follows_clock = True
-        return [now_micros()] * len(piece.rows)
+        return [now_micros()] * len(block.rows)
 
 
 class KafkaInputReader(InputReader):
-    """A message's position is its offset in its partition."""
+    """Reads a Kafka topic. A message's position is its offset in its partition."""
 
-    def __init__(self, found: SampleInput, options: SampleOptions) -> None:
-        super().__init__(found, options)
-        brokers, topic = brokers_and_topic(found.names[0])
+    def __init__(self, input_: SampleInput, options: SampleOptions) -> None:
+        super().__init__(input_, options)
+        brokers, topic = brokers_and_topic(input_.names[0])
         config = parse_secrets(options.kafka_options)
         self.source = read_kafka(
             brokers, topic, decode="message", follow=options.follow, config=config
         )
         self.follows_clock = options.follow and options.time_column is None
 
-    def blocks(self, records: Any, reject: Reject) -> Iterator[RowBatch]:
+    def batches(self, records: Any, reject: Reject) -> Iterator[RowBatch]:
         partitions: dict[int, list[KafkaMessage]] = defaultdict(list)
         for message in self.source.decode(records, reject):
             if message.value is not None:
                 partitions[message.partition].append(message)
         for partition, messages in partitions.items():
-            rows = RowList((each.value or b"").rstrip(b"\r\n") for each in messages)
-            piece, times = DecodedBlock(RowSchema(JSON), rows, self.input.address), None
-            if self._times:
-                times = self._times.of(piece) or [
-                    None if each.time is None else round(each.time * SECOND) for each in messages
+            rows = RowList((message.value or b"").rstrip(b"\r\n") for message in messages)
+            block, times = DecodedBlock(RowSchema(JSON), rows, self.input.address), None
+            if self._timestamps:
+                times = self._timestamps.extract(block) or [
+                    None if message.time is None else round(message.time * SECOND)
+                    for message in messages
                 ]
-            offsets = [each.offset for each in messages]
-            yield self._block(piece, f"{partition:06}", offsets, times, reject)
-
-
-def create_reader(found: SampleInput, options: SampleOptions) -> InputReader:
-    if found.kind == "feeds":
-        return FeedInputReader(found, options)
-    return (KafkaInputReader if found.kind == "topic" else FileInputReader)(found, options)
+            offsets = [message.offset for message in messages]
+            yield self._batch(block, f"{partition:06}", offsets, times, reject)
 
 
 class FeedInputReader(InputReader):
+    """Reads feeds. A post's position is a hash of its id, so replays and deletions match it."""
+
     follows_clock = True
 
-    def __init__(self, found: SampleInput, options: SampleOptions) -> None:
-        super().__init__(found, options)
-        self.source = read_feeds(found.names)
+    def __init__(self, input_: SampleInput, options: SampleOptions) -> None:
+        super().__init__(input_, options)
+        from rainband.connectors.feeds import read_feeds  # Slow to import.
 
-    def blocks(self, records: Any, reject: Reject) -> Iterator[RowBatch | DeletedPosts]:
+        self.source = read_feeds(input_.names)
+
+    def batches(self, records: Any, reject: Reject) -> Iterator[RowBatch | DeletedPosts]:
+        from rainband.connectors.feeds import record_row
+        from rainband.connectors.posts.post import Deletion, Post
+
         events = self.source.decode(records, reject)
-        if posts := [each for each in events if isinstance(each, Post)]:
-            rows = RowList(msgspec.json.encode(record_row(each)) for each in posts)
-            times = [timestamp_micros(each.time) if each.time else now_micros() for each in posts]
-            positions = [hash_text(each.id) for each in posts]
-            piece = DecodedBlock(RowSchema(JSON), rows, "a feed")
-            block = self._block(
-                piece, "", positions, times if self._options.window else None, reject
+        if posts := [event for event in events if isinstance(event, Post)]:
+            rows = RowList(msgspec.json.encode(record_row(post)) for post in posts)
+            times = [timestamp_micros(post.time) if post.time else now_micros() for post in posts]
+            positions = [hash_text(post.id) for post in posts]
+            block = DecodedBlock(RowSchema(JSON), rows, "a feed")
+            batch = self._batch(
+                block, "", positions, times if self._options.window else None, reject
             )
-            yield block._replace(source=POSTS, ranks=times)
-        if deletions := [each for each in events if isinstance(each, Deletion)]:
-            ids = [hash_text(each.id) for each in deletions if not each.author]
-            yield DeletedPosts(ids, {each.author for each in deletions if each.author})
+            yield batch._replace(source=POSTS, ranks=times)
+        if deletions := [event for event in events if isinstance(event, Deletion)]:
+            ids = [hash_text(deletion.id) for deletion in deletions if not deletion.author]
+            yield DeletedPosts(ids, {deletion.author for deletion in deletions if deletion.author})
+
+
+def create_reader(input_: SampleInput, options: SampleOptions) -> InputReader:
+    if input_.kind == "feeds":
+        return FeedInputReader(input_, options)
+    return (KafkaInputReader if input_.kind == "topic" else FileInputReader)(input_, options)

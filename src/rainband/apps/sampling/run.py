@@ -1,4 +1,4 @@
-"""What every task knows of the run that it belongs to."""
+"""One run of `rainband sample`: what its tasks share, and its checks against a saved state."""
 
 import secrets
 import tempfile
@@ -25,35 +25,38 @@ from rainband.state import is_folder, open_store
 from rainband.state.store import FORMAT
 
 SCHEMAS, POSITIONS, ENDED = "shapes", "positions", "ended"
-"""Subjects of the notes that spouts leave in the memory."""
+"""The sections of the memory's metadata that the spouts write."""
+_SETTINGS = "settings"
 
 
 class SampleRun(msgspec.Struct):
+    """The description of a run, which every task reads from the config."""
+
     id: str
     state: str
-    is_lasting: bool
+    is_durable: bool
     options: SampleOptions
-    """With the seed that the state has."""
+    """The user's options, with the state's seed filled in."""
     inputs: list[SampleInput]
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "SampleRun":
+    def from_config(cls, config: Mapping[str, Any]) -> "SampleRun":
         return msgspec.convert(config[NAME], cls)
 
     @property
     def is_live(self) -> bool:
-        """Whether its input may never end."""
-        return self.is_endless or any(each.kind == "pipe" for each in self.inputs)
+        """Whether an input may never end. Unlike `is_endless`, this includes pipes."""
+        return self.is_endless or any(input_.kind == "pipe" for input_ in self.inputs)
 
     @property
     def is_endless(self) -> bool:
-        return self.options.follow or any(each.kind == "feeds" for each in self.inputs)
+        return self.options.follow or any(input_.kind == "feeds" for input_ in self.inputs)
 
     def as_config(self) -> dict[str, Any]:
         return {NAME: msgspec.to_builtins(self)}
 
     def open_memory(self) -> SharedMemory:
-        return open_memory(self.state, NAME, waits_for_disk=self.is_lasting)
+        return open_memory(self.state, NAME, durable=self.is_durable)
 
     def sampler(self, memory: SharedMemory) -> Sampler:
         options, fewest = self.options, min_retained(is_grouped=self.options.by is not None)
@@ -66,24 +69,26 @@ def load_schemas(memory: SharedMemory) -> SchemasById:
     return {int(key): RowSchema(*fields) for key, fields in memory.get_metadata(SCHEMAS).items()}
 
 
-_SETTINGS = "settings"
-
-
 @contextmanager
 def prepare_run(
     options: SampleOptions, state: str | None, *, workers: int = 1, is_on_cluster: bool = False
 ) -> Iterator[SampleRun]:
-    """Other runs are kept away from the state until the end. Without one, it is temporary."""
-    run_id, is_lasting = secrets.token_hex(8), state is not None
+    """Validate the options, and yield a run that holds the state's lock.
+
+    Without `state`, the run gets a temporary memory.
+    """
+    run_id, is_durable = secrets.token_hex(8), state is not None
     inputs = find_inputs(options.inputs, follow=options.follow)
-    sources = [create_reader(each, options).source for each in inputs]
+    sources = [create_reader(input_, options).source for input_ in inputs]
     if is_on_cluster:
         open_store(state or ".", NAME).check_for_cluster()
         for source in sources:
             source.check_for_cluster()
         inputs = list(map(_with_cluster_path, inputs))
-    if not is_lasting and any(each.acknowledges for each in sources):
-        raise UsageError("Senders are told that their posts are safe, so add --state DIR.")
+    if not is_durable and any(source.acknowledges for source in sources):
+        raise UsageError(
+            "This feed acknowledges posts as saved, so it needs a state: add --state DIR."
+        )
     with ExitStack() as stack:
         if state is not None:
             state = _absolute(state)
@@ -92,34 +97,34 @@ def prepare_run(
             state = stack.enter_context(process_memory(run_id))
         else:
             state = stack.enter_context(tempfile.TemporaryDirectory(prefix="rainband-"))
-        # While one connection stays open, the others need not tidy up as they close.
-        memory = stack.enter_context(closing(open_memory(state, NAME, waits_for_disk=is_lasting)))
+        # While this connection is open, SQLite does no cleanup when the tasks close theirs.
+        memory = stack.enter_context(closing(open_memory(state, NAME, durable=is_durable)))
         yield SampleRun(
             run_id,
             state,
-            is_lasting,
+            is_durable,
             _reconcile_settings(options, memory),
             assign_numbers(inputs, memory),
         )
 
 
-def load_saved_run(state: str, out: str | None, **asked: Any) -> SampleRun:
-    """One that only reads the sample, perhaps while another run adds to it."""
+def load_saved_run(state: str, out: str | None, **requested: Any) -> SampleRun:
+    """Return a run that only reads the saved sample. Another run may be adding to it."""
     if not is_folder(state := _absolute(state)) or Path(state, FILE_NAME).exists():
         with closing(open_memory(state, NAME)) as memory:
             if saved := _saved_settings(memory):
-                given = {name: it for name, it in asked.items() if it is not None}
+                given = {name: value for name, value in requested.items() if value is not None}
                 _refuse_changes(saved, saved | given)
                 return SampleRun("", state, True, SampleOptions(inputs=[], out=out, **saved), [])
     raise UsageError("That state has no sample: check --state, or name an INPUT.")
 
 
-def _with_cluster_path(found: SampleInput) -> SampleInput:
-    is_file = found.kind in ("file", "pattern")
+def _with_cluster_path(input_: SampleInput) -> SampleInput:
+    is_file = input_.kind in ("file", "pattern")
     return (
-        found._replace(names=[path_for_cluster(parse_location(found.names[0]))])
+        input_._replace(names=[path_for_cluster(parse_location(input_.names[0]))])
         if is_file
-        else found
+        else input_
     )
 
 
@@ -130,32 +135,32 @@ def _absolute(state: str) -> str:
 def _saved_settings(memory: SharedMemory) -> dict[str, Any]:
     saved = memory.get_metadata(_SETTINGS)
     if saved.pop("format", FORMAT) > FORMAT:
-        raise UsageError("The state was made by a later Rainband: upgrade, or use a new state.")
+        raise UsageError("The state was made by a newer Rainband: upgrade, or use a new state.")
     return saved
 
 
 def _reconcile_settings(options: SampleOptions, memory: SharedMemory) -> SampleOptions:
-    """Return the options with the state's seed."""
+    """Check the options against the state, save them, and return them with the state's seed."""
     if options.window is not None:
         duration_micros(options.window, "--window")
     saved = _saved_settings(memory)
     if not (memory.get_metadata(POSITIONS) or any(memory.candidates())):
-        saved = {}  # A run that failed at once binds nobody.
+        saved = {}  # The earlier run saved no progress, so its settings may change.
     if options.seed is None:
         options = replace(options, seed=saved.get("seed", random_seed()))
-    _refuse_changes(saved, options.shape)
-    memory.put_metadata(_SETTINGS, {"format": FORMAT, **options.shape})
+    _refuse_changes(saved, options.state_settings)
+    memory.put_metadata(_SETTINGS, {"format": FORMAT, **options.state_settings})
     return options
 
 
-def _refuse_changes(saved: dict[str, Any], asked: dict[str, Any]) -> None:
+def _refuse_changes(saved: dict[str, Any], requested: dict[str, Any]) -> None:
     for name, before in saved.items():
-        if before != (now := asked[name]):
+        if before != (now := requested[name]):
             option = f"--{name.replace('_', '-')}"
-            was, is_now = (
-                f"no {option}" if it is None else f"{option} {it}" for it in (before, now)
+            old, new = (
+                f"no {option}" if value is None else f"{option} {value}" for value in (before, now)
             )
             raise UsageError(
-                f"The state was made with {was}, and this run has {is_now}: "
-                "change that back, or use a new state."
+                f"The state was made with {old}, and this run has {new}: "
+                "restore the earlier option, or use a new state."
             )

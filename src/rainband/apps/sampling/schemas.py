@@ -1,4 +1,4 @@
-"""What must be known of an input to write its rows again, or to read their fields."""
+"""Row schemas: what is needed to parse an input's rows, or to write them back out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,11 +18,11 @@ LINES, CSV, JSON = "lines", "csv", "jsonl"
 
 
 class RowSchema(NamedTuple):
-    """The memory keeps each only once, under its `id`."""
+    """The format of an input's rows. The memory stores it once, as a tuple, under its `id`."""
 
     kind: str
     header: bytes = b""
-    """A CSV's, as it was written and without its end. For Parquet, the schema."""
+    """For CSV, the original header without its line end. For Parquet, the Arrow schema."""
     line_end: bytes = b"\n"
     separator: str = ""
     names: tuple[str, ...] = ()
@@ -33,13 +33,13 @@ class RowSchema(NamedTuple):
         return hash_text(repr(tuple(self))) >> 16
 
     def as_written(self, rows: Sequence[bytes]) -> list[bytes]:
-        """Each with a line end."""
+        """Return the rows, each with a line end."""
         if self.kind != LINES:
             return [row + self.line_end for row in rows]
         return [row if row.endswith(self.line_end[-1:]) else row + self.line_end for row in rows]
 
     def records(self, rows: Sequence[bytes]) -> list[Any]:
-        """As Python's values. A row that is not what its format promises is given as text."""
+        """Parse the rows into Python values. A row that cannot be parsed is returned as text."""
         if self.kind == PARQUET:
             from rainband.apps.sampling.parquet import decode_rows  # Slow to import.
 
@@ -57,24 +57,25 @@ class RowSchema(NamedTuple):
 
 
 Row = tuple[int, bytes]
-"""The id of its shape, and its bytes."""
+"""The id of a row's schema, and the row's bytes."""
 SchemasById = dict[int, RowSchema]
 
 
 def group_by_schema(
-    rows: Iterable[Row], shapes: SchemasById
+    rows: Iterable[Row], schemas: SchemasById
 ) -> Iterator[tuple[RowSchema, list[bytes]]]:
+    """Yield each run of consecutive rows that share a schema."""
     for key, run in groupby(rows, itemgetter(0)):
-        yield shapes[key], list(map(itemgetter(1), run))
+        yield schemas[key], list(map(itemgetter(1), run))
 
 
-def as_records(rows: Iterable[Row], shapes: SchemasById) -> Iterator[Any]:
-    for shape, contents in group_by_schema(rows, shapes):
-        yield from shape.records(contents)
+def as_records(rows: Iterable[Row], schemas: SchemasById) -> Iterator[Any]:
+    for schema, contents in group_by_schema(rows, schemas):
+        yield from schema.records(contents)
 
 
 def json_value(row: bytes) -> Any:
-    """As leniently as other files of JSON are read. What is not JSON is given as text."""
+    """Parse a row as leniently as JSON files are parsed. Return it as text if that fails."""
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(row)
     values = [value for _, value in JsonLines(0, row).values()]

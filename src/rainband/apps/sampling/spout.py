@@ -1,4 +1,4 @@
-"""The source spouts."""
+"""The source spout, which reads the inputs and saves their positions once rows are acked."""
 
 import time
 from collections import deque
@@ -27,55 +27,58 @@ from rainband.flow.runtime.source_reader import (
 )
 from rainband.flow.source import Reading
 
-_BEGUN = "begun"
+_STARTED_PIPES = "begun"
 _SAVE_SECS = 1
 
 
 @dataclass
 class _PendingChunk:
-    """A chunk's. Its `place` is the source's position after it, and the rows by then."""
+    """A chunk whose batches are not all acked."""
 
     unacked: int
-    place: Any
+    resume_point: Any
+    """The source's position after this chunk, and the row count of each partition by then."""
     on_saved: Callable[[], None] | None
 
 
 class _OpenInput:
-    """One input that is being read."""
+    """An input that is being read, with its unsent batches and unacked chunks."""
 
     def __init__(self, reader: InputReader, feed: ChunkFetcher) -> None:
         self.reader, self.feed = reader, feed
         self.unsent: deque[tuple[RowBatch | DeletedPosts, _PendingChunk]] = deque()
-        self.unsettled: deque[_PendingChunk] = deque()
+        self.pending: deque[_PendingChunk] = deque()
         self.in_flight = 0
 
     def has_more(self, reject: Callable[[object, str], None]) -> bool:
-        """Whether there is something to send, after a look for the next chunk."""
+        """Poll for the next chunk if necessary, and return whether a batch is ready to send."""
         while not (self.unsent or self.feed.has_ended) and (chunk := self.feed.take()):
-            made = list(self.reader.blocks(chunk.records, reject)) if chunk_length(chunk) else []
-            progress = _PendingChunk(
-                len(made), (chunk.position, {**self.reader.counts}), chunk.on_saved
+            batches = (
+                list(self.reader.batches(chunk.records, reject)) if chunk_length(chunk) else []
             )
-            if not made and self.unsettled and not self.unsettled[-1].unacked:
-                self.unsettled.pop()
-            self.unsettled.append(progress)
-            self.unsent.extend((each, progress) for each in made)
+            pending_chunk = _PendingChunk(
+                len(batches), (chunk.position, {**self.reader.counts}), chunk.on_saved
+            )
+            if not batches and self.pending and not self.pending[-1].unacked:
+                self.pending.pop()
+            self.pending.append(pending_chunk)
+            self.unsent.extend((batch, pending_chunk) for batch in batches)
             if not chunk_length(chunk) and self.reader.is_live:
                 break
         # A deletion must not overtake its post.
-        is_held = self.unsent and isinstance(self.unsent[0][0], DeletedPosts) and self.in_flight
-        return bool(self.unsent) and not is_held
+        must_wait = self.unsent and isinstance(self.unsent[0][0], DeletedPosts) and self.in_flight
+        return bool(self.unsent) and not must_wait
 
-    def settled(self) -> Iterator[_PendingChunk]:
-        while self.unsettled and not self.unsettled[0].unacked:
-            yield self.unsettled.popleft()
+    def pop_acked(self) -> Iterator[_PendingChunk]:
+        while self.pending and not self.pending[0].unacked:
+            yield self.pending.popleft()
 
 
 class SourceSpout(Spout):
-    """Each task reads its share of the inputs: the live ones side by side, and the others in turn.
+    """Each task reads its share of the inputs: live ones concurrently, the others one at a time.
 
-    A position is saved only when all before it is acked, and so is safe in the memory. After a
-    restart the rest comes again with the same hashes, which changes nothing.
+    A position is saved only when every row before it is acked, and therefore in the memory. After a
+    restart, later rows are replayed with the same hashes, which leaves the sample unchanged.
     """
 
     outputs = ["block", Stream(["withdrawal"], "withdrawals"), Stream(["now"], "clock")]
@@ -83,89 +86,96 @@ class SourceSpout(Spout):
     idle_secs = 0.02
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._run = run = SampleRun.of(storm_conf)
+        self._run = run = SampleRun.from_config(storm_conf)
         self._memory, tasks = run.open_memory(), self.tasks_of(self.component_name)
         self._index = tasks.index(self.task_id)
-        readers = [
-            create_reader(each, run.options) for each in run.inputs[self._index :: len(tasks)]
-        ]
+        own_inputs = run.inputs[self._index :: len(tasks)]
+        readers = [create_reader(input_, run.options) for input_ in own_inputs]
         self._saved, self._unsaved = self._memory.get_metadata(POSITIONS), dict[str, Any]()
-        self._waiting = deque(each for each in readers if not each.is_live)
-        self._taps = deque(self._open(each) for each in readers if each.is_live)
+        self._waiting = deque(reader for reader in readers if not reader.is_live)
+        self._open_inputs = deque(self._open(reader) for reader in readers if reader.is_live)
         self._sent: dict[int, tuple[_OpenInput, _PendingChunk]] = {}
         self._ids, self._saved_at = count(), 0.0
-        self._noted_shapes: set[RowSchema] = set()
+        self._saved_schemas: set[RowSchema] = set()
 
     def next_tuple(self) -> None:
-        if self._waiting and all(tap.reader.is_live or tap.feed.has_ended for tap in self._taps):
-            self._taps.append(self._open(self._waiting.popleft()))
-        self._taps.rotate()
-        for tap in list(self._taps):
-            has_more = tap.has_more(self.reject)
-            self._note_shapes(tap.reader.shapes)
+        is_reading_bounded_input = any(
+            not (input_.reader.is_live or input_.feed.has_ended) for input_ in self._open_inputs
+        )
+        if self._waiting and not is_reading_bounded_input:
+            self._open_inputs.append(self._open(self._waiting.popleft()))
+        self._open_inputs.rotate()
+        for input_ in list(self._open_inputs):
+            has_more = input_.has_more(self.reject)
+            self._save_schemas(input_.reader.schemas)
             if has_more:
-                self._send(tap)
+                self._send(input_)
                 break
-            self._settle(tap)
+            self._advance(input_)
         if time.monotonic() > self._saved_at + _SAVE_SECS:
             self._save()
             self._report()
-        if not (self._taps or self._waiting):
+        if not (self._open_inputs or self._waiting):
             self._save()
             self._memory.put_metadata(ENDED, {str(self._index): self._run.id})
             self.done()
 
     def ack(self, tup_id: int) -> None:
         if sent := self._sent.pop(tup_id, None):
-            tap, progress = sent
-            tap.in_flight -= 1
-            progress.unacked -= 1
-            self._settle(tap)
+            input_, pending_chunk = sent
+            input_.in_flight -= 1
+            pending_chunk.unacked -= 1
+            self._advance(input_)
 
     def close(self) -> None:
-        for tap in self._taps:
-            tap.feed.close()
+        for input_ in self._open_inputs:
+            input_.feed.close()
         self._save()
         self._memory.close()
 
     def _open(self, reader: InputReader) -> _OpenInput:
         key = str(reader.input.number)
         if reader.input.kind == "pipe":
-            if key in self._memory.get_metadata(_BEGUN):
-                raise RainbandError("A worker died with rows from a pipe in hand: run again.")
-            self._memory.put_metadata(_BEGUN, {key: True})
+            if key in self._memory.get_metadata(_STARTED_PIPES):
+                raise RainbandError(
+                    "A worker died, and a pipe's rows cannot be read twice: run again."
+                )
+            self._memory.put_metadata(_STARTED_PIPES, {key: True})
         position, counts = self._saved.get(key, (None, {}))
         reader.counts.update(counts)
-        reading = Reading(position, self.storm_conf.get(BATCH_SIZE) or reader.length)
+        reading = Reading(position, self.storm_conf.get(BATCH_SIZE) or reader.max_chunk_rows)
         if reader.source.may_block:
             return _OpenInput(reader, ThreadFetcher(reader.source, reading, self.wake))
         return _OpenInput(reader, DirectFetcher(reader.source, reading))
 
-    def _send(self, tap: _OpenInput) -> None:
-        (item, progress), tup_id = tap.unsent.popleft(), next(self._ids)
-        self._sent[tup_id] = tap, progress
-        tap.in_flight += 1
+    def _send(self, input_: _OpenInput) -> None:
+        (item, pending_chunk), tup_id = input_.unsent.popleft(), next(self._ids)
+        self._sent[tup_id] = input_, pending_chunk
+        input_.in_flight += 1
         self.emit([item], tup_id, stream="withdrawals" if isinstance(item, DeletedPosts) else None)
         if isinstance(item, RowBatch):
             self.report_metric("rows", self.metrics.get("rows", 0) + len(item.positions))
 
-    def _settle(self, tap: _OpenInput) -> None:
-        for progress in tap.settled():
-            if self._saved.get(key := str(tap.reader.input.number)) != progress.place:
-                self._saved[key] = self._unsaved[key] = progress.place
-            if progress.on_saved:
-                progress.on_saved()
-        if tap.feed.has_ended and not tap.unsettled and tap in self._taps:
-            self._taps.remove(tap)
-            tap.feed.close()
+    def _advance(self, input_: _OpenInput) -> None:
+        for pending_chunk in input_.pop_acked():
+            if (
+                self._saved.get(key := str(input_.reader.input.number))
+                != pending_chunk.resume_point
+            ):
+                self._saved[key] = self._unsaved[key] = pending_chunk.resume_point
+            if pending_chunk.on_saved:
+                pending_chunk.on_saved()
+        if input_.feed.has_ended and not input_.pending and input_ in self._open_inputs:
+            self._open_inputs.remove(input_)
+            input_.feed.close()
             self.wake()
-            if tap.feed.reading.failure:
-                raise tap.feed.reading.failure
+            if input_.feed.reading.failure:
+                raise input_.feed.reading.failure
 
-    def _note_shapes(self, shapes: set[RowSchema]) -> None:
-        if new := shapes - self._noted_shapes:
-            self._memory.put_metadata(SCHEMAS, {str(each.id): tuple(each) for each in new})
-            self._noted_shapes |= new
+    def _save_schemas(self, schemas: set[RowSchema]) -> None:
+        if new := schemas - self._saved_schemas:
+            self._memory.put_metadata(SCHEMAS, {str(schema.id): tuple(schema) for schema in new})
+            self._saved_schemas |= new
 
     def _save(self) -> None:
         if self._unsaved:
@@ -173,8 +183,9 @@ class SourceSpout(Spout):
         self._unsaved, self._saved_at = {}, time.monotonic()
 
     def _report(self) -> None:
-        lags = (tap.reader.source.metrics().get("lag", {}) for tap in self._taps)
-        if lag := {name: each for own in lags for name, each in own.items()}:
+        lags = (input_.reader.source.metrics().get("lag", {}) for input_ in self._open_inputs)
+        if lag := {name: value for input_lag in lags for name, value in input_lag.items()}:
             self.report_metric("lag", lag)
-        if self._run.options.window and any(tap.reader.follows_clock for tap in self._taps):
+        readers = (input_.reader for input_ in self._open_inputs)
+        if self._run.options.window and any(reader.follows_clock for reader in readers):
             self.emit([now_micros()], next(self._ids), stream="clock")

@@ -1,4 +1,4 @@
-"""Reads each row's time, for a window."""
+"""Extracts each row's timestamp, for `--window`."""
 
 import re
 from functools import cache
@@ -18,35 +18,38 @@ _HEAD_ROWS = 30
 
 
 class TimestampExtractor:
-    """For one input."""
+    """Finds and parses the time column of one input."""
 
     def __init__(self, options: SampleOptions) -> None:
         self._column, self._day_first = options.time_column, options.day_first
         self._reader = TimeReader(self._is_day_first)
         self._json_names: list[str] = []
 
-    def inspect(self, head: Head, shape: RowSchema) -> None:
-        """Learn from a file's beginning, which is the same in every run."""
+    def inspect(self, head: Head, schema: RowSchema) -> None:
+        """Learn the date order and field names from the file's head, which every run sees alike."""
         lines = split_lines(head.content)
         if self._day_first is None:
-            orders = (each for each in map(infer_day_first, lines) if each is not None)
+            orders = (order for order in map(infer_day_first, lines) if order is not None)
             self._day_first = next(orders, None)
-        if shape.kind == JSON:
-            values = shape.records(head.content.splitlines()[:_HEAD_ROWS])
-            names = [name for each in values if isinstance(each, dict) for name in each]
-            # The objects of an array do not have a line each.
+        if schema.kind == JSON:
+            values = schema.records(head.content.splitlines()[:_HEAD_ROWS])
+            names = [name for value in values if isinstance(value, dict) for name in value]
+            # The objects of a JSON array are not one per line, so fall back to a regex.
             self._json_names = names or re.findall(r'"([^"\\]+)"\s*:', "".join(lines))
 
-    def of(self, piece: DecodedBlock) -> list[int | None] | None:
-        """In microseconds, with None for a row that has none. None if there is no time column."""
-        names = self._json_names if piece.shape.kind == JSON else piece.shape.names
-        usual = filter(None, (find_name(each, names) for each in _USUAL_NAMES))
+    def extract(self, block: DecodedBlock) -> list[int | None] | None:
+        """Return each row's time in microseconds, or None if there is no time column.
+
+        A row without a usable time gives None.
+        """
+        names = self._json_names if block.schema.kind == JSON else block.schema.names
+        usual = filter(None, (find_name(name, names) for name in _USUAL_NAMES))
         if (name := self._column or next(usual, None)) is None:
             return None
-        instant, values = cache(self._instant), column_of(piece, name, "--time-column")
+        instant, values = cache(self._instant), column_of(block, name, "--time-column")
         if day := day_column(name, names):
-            values = map(combine_day_and_time, column_of(piece, day, "--time-column"), values)
-        return [None if isinstance(each, dict | list) else instant(each) for each in values]
+            values = map(combine_day_and_time, column_of(block, day, "--time-column"), values)
+        return [None if isinstance(value, dict | list) else instant(value) for value in values]
 
     def _instant(self, value: object) -> int | None:
         time = None if value is UNPARSABLE else self._reader.read(value)
@@ -54,5 +57,7 @@ class TimestampExtractor:
 
     def _is_day_first(self, date: str) -> bool:
         if self._day_first is None:
-            raise UsageError(f"The input has the date {date!r}: pass --day-first or --month-first.")
+            raise UsageError(
+                f"The input has the ambiguous date {date!r}: pass --day-first or --month-first."
+            )
         return self._day_first

@@ -1,7 +1,7 @@
-"""Takes deleted posts out of an archive's files.
+"""Erases deleted posts from an archive's Parquet files.
 
-The journal tells which rows have deletions that the files do not obey yet. Readers apply those for
-themselves, so a pass through the files may be slow, and may be cut short at any point.
+The journal records which rows hold deletions that are not yet applied to the files. Readers
+apply those deletions themselves, so erasure may be slow and may be interrupted at any point.
 """
 
 import logging
@@ -23,30 +23,31 @@ log = logging.getLogger(__name__)
 
 _SLEEP_TO_WORK_RATIO = 9
 _RETRY_SECS = 600
-_CLOSING_SECS = 5
+_CLOSE_TIMEOUT_SECS = 5
 
 
 def erase_deleted(path: PathOrUrl) -> None:
-    """Take every deleted post out of an archive's files now. Jobs may be using it meanwhile."""
+    """Erase every deleted post from an archive's files now. Jobs may be using the archive."""
     archive = Archive(path)
     with wrap_write_errors(archive.path):
         while True:
             with suppress(CommitConflictError):
-                archive.file(archive.head())
+                archive.flush(archive.head())
                 for _ in _erase_files(archive):
                     pass
                 return
 
 
 class Eraser:
-    """Erases beside a running job, for a tenth of the time at most."""
+    """Erases on a background thread of a running job, working at most a tenth of the time."""
 
     def __init__(self, path: Location) -> None:
         self._archive = Archive(path)
         self._thread: threading.Thread | None = None
         self._closed, self._is_due = threading.Event(), False
 
-    def notice(self, head: JournalEntry) -> None:
+    def start_if_due(self, head: JournalEntry) -> None:
+        """Start the background thread if the head has deletions to apply."""
         self._is_due = head.is_erasure_due
         is_running = self._thread and self._thread.is_alive()
         if self._is_due and not (is_running or self._closed.is_set()):
@@ -57,57 +58,61 @@ class Eraser:
         self._closed.set()
         if self._thread:
             self._thread.join()
-        deadline = time.monotonic() + _CLOSING_SECS
-        with self._warning():
+        deadline = time.monotonic() + _CLOSE_TIMEOUT_SECS
+        with self._log_failure():
             if self._is_due and any(
                 time.monotonic() > deadline for _ in _erase_files(self._archive)
             ):
-                raise RainbandError("There was no time to erase in all files.")
+                raise RainbandError("Erasure did not finish before the job closed.")
 
     def _run(self) -> None:
-        with self._warning():
-            began = time.monotonic()
+        with self._log_failure():
+            started = time.monotonic()
             for _ in _erase_files(self._archive):
-                if self._closed.wait(_SLEEP_TO_WORK_RATIO * (time.monotonic() - began)):
+                if self._closed.wait(_SLEEP_TO_WORK_RATIO * (time.monotonic() - started)):
                     break
-                began = time.monotonic()
+                started = time.monotonic()
             return
         self._closed.wait(_RETRY_SECS)
 
     @contextmanager
-    def _warning(self) -> Iterator[None]:
+    def _log_failure(self) -> Iterator[None]:
         try:
             with suppress(CommitConflictError), wrap_write_errors(self._archive.path):
                 yield
         except RainbandError as error:
             log.warning(
-                "%s Deleted posts stay in %s for now: erase_deleted(path) takes them out.",
+                "%s Deleted posts stay in %s for now: call erase_deleted(path) to remove them.",
                 error,
                 self._archive,
             )
 
 
 def _erase_files(archive: Archive) -> Iterator[None]:
-    """Yields between files. `CommitConflictError` says that another eraser has taken over."""
+    """Apply pending deletions, yielding after each file.
+
+    Raises `CommitConflictError` if another eraser takes over.
+    """
     while archive.head().is_erasure_due:
-        head, scratch = _take_over(archive)
+        head, temp_path = _take_over(archive)
         first, end = head.deletions
         files = [file for file in archive.files() if file.first < min(end, head.filed)]
         deletions = []
-        for file in reversed(files):  # A deletion comes after its post, and mostly soon after.
-            frame = archive.frame_of(file.read())
+        for file in reversed(files):  # A deletion follows its post, usually closely.
+            df = archive.read_df(file.read())
             if file.end > first:
-                deletions.append(deletions_in(frame))
-            if (erased := without_deleted(frame, deletions)) is not frame:
-                _replace(archive, file, erased, scratch)
+                deletions.append(deletions_in(df))
+            if (erased := without_deleted(df, deletions)) is not df:
+                _replace(archive, file, erased, temp_path)
             yield
         _commit_erased(archive, head.filed)
 
 
 def _take_over(archive: Archive) -> tuple[JournalEntry, Location]:
-    """An eraser that hung must not put back a post which a later one has erased.
+    """Fence off earlier erasers, and return the head and this eraser's temporary path.
 
-    Either it sees the new name in the head, or the file that it would put in place is gone.
+    A stalled eraser must not restore a post that a later one has erased. It either sees the new
+    token in the head, or finds that its temporary file is gone.
     """
     head = archive.journal.amend(lambda _: {"eraser": f"erasing-{secrets.token_hex(6)}"})
     for stale in archive.journal.folder.glob("erasing-*"):
@@ -115,18 +120,20 @@ def _take_over(archive: Archive) -> tuple[JournalEntry, Location]:
     return head, archive.journal.folder / head.eraser
 
 
-def _replace(archive: Archive, file: ArchiveFile, frame: Any, scratch: Location) -> None:
+def _replace(archive: Archive, file: ArchiveFile, df: Any, temp_path: Location) -> None:
     try:
-        scratch.write_bytes(as_parquet(frame))
-        if archive.head().eraser != scratch.name:
+        temp_path.write_bytes(as_parquet(df))
+        if archive.head().eraser != temp_path.name:
             raise CommitConflictError
-        commit_file(scratch, file.path)
+        commit_file(temp_path, file.path)
         sync(file.path.parent)
     except FileNotFoundError:
         raise CommitConflictError from None
     finally:
-        scratch.unlink(missing_ok=True)
+        temp_path.unlink(missing_ok=True)
 
 
 def _commit_erased(archive: Archive, end: int) -> None:
-    archive.journal.amend(lambda it: {"deletions": (max(it.deletions[0], end), it.deletions[1])})
+    archive.journal.amend(
+        lambda head: {"deletions": (max(head.deletions[0], end), head.deletions[1])}
+    )

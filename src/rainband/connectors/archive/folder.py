@@ -1,6 +1,6 @@
-"""An archive's folder: Parquet files, and a journal with the latest rows.
+"""An archive's folder: checksummed Parquet files, and a journal with the latest rows.
 
-Rows are numbered from 0. Each file has a run of them, which its name tells.
+Rows are numbered from 0. Each file holds a consecutive range of rows, given in its name.
 """
 
 import io
@@ -19,11 +19,12 @@ from rainband.core.errors import RainbandError, UsageError
 from rainband.fs import Location, PathOrUrl, locate, sync
 
 _FILE = re.compile(r"date=(\d{4}-\d\d-\d\d)/rows-(\d+)-(\d+)\.parquet")
-_MIN_ENTRY_BYTES = 16 << 10  # So that a limit on the journal's size is one on its files too.
+_MIN_ENTRY_BYTES = 16 << 10  # So the journal's size limit also bounds its number of entries.
+_CHECKSUM_PREFIX, _CHECKSUM_DIGITS = "crc32:", 8
 
 
 class RowRange(NamedTuple):
-    """Consecutive rows."""
+    """The rows from `first` up to `end`, as Parquet. `where` names them in error messages."""
 
     first: int
     end: int
@@ -48,7 +49,8 @@ class Archive:
         self.path = locate(path)
         self._records = self.path / "records"
         self.journal = ArchiveJournal(self.path / "_journal")
-        self._polars = import_module("polars")  # Not a statement, or it would always go to Storm.
+        # An import statement would make every job that uses a connector upload Polars to Storm.
+        self._polars = import_module("polars")
 
     def __str__(self) -> str:
         return str(self.path)
@@ -67,7 +69,7 @@ class Archive:
         return self.journal.head()
 
     def first_row(self, since: date | None) -> int:
-        """The number of the first that was archived on this day or later."""
+        """Return the number of the first row that was archived on or after this day."""
         if since is None:
             return 0
         head, day = self.head(), f"{since:%Y-%m-%d}"
@@ -81,70 +83,76 @@ class Archive:
             if (found := _FILE.fullmatch(f"{path.parent.name}/{path.name}"))
         )
 
-    def runs(self, first: int, head: JournalEntry) -> Iterator[RowRange]:
-        """Those that have the rows from `first` to `head.total`, and perhaps some others."""
+    def ranges(self, first: int, head: JournalEntry) -> Iterator[RowRange]:
+        """Yield ranges that cover the rows from `first` to `head.total`, and possibly more."""
         end = head.total
         while first < end:
             try:
-                is_filed = first < head.filed
-                for run in self._filed(first, head) if is_filed else [self._unfiled(first, head)]:
-                    yield run
-                    first = run.end
+                is_flushed = first < head.filed
+                for rows in (
+                    self._read_files(first, head)
+                    if is_flushed
+                    else [self._read_journal(first, head)]
+                ):
+                    yield rows
+                    first = rows.end
             except CommitConflictError:
                 head = self.head()
 
-    def runs_backward(self, head: JournalEntry) -> Iterator[RowRange]:
-        """As far as there is no gap."""
-        yield from reversed(list(self.runs(first := head.filed, head)))
+    def ranges_backward(self, head: JournalEntry) -> Iterator[RowRange]:
+        """Yield ranges from newest to oldest, stopping at the first missing file."""
+        yield from reversed(list(self.ranges(first := head.filed, head)))
         for file in reversed(self.files()):
             if file.end == first:
                 yield file.read()
                 first = file.first
 
-    def frame_of(self, run: RowRange) -> Any:
+    def read_df(self, rows: RowRange) -> Any:
         errors = self._polars.exceptions
         with suppress(errors.PolarsError, errors.PanicException):
-            frame = self._polars.read_parquet(io.BytesIO(run.parquet))
-            if len(frame) == run.end - run.first:
-                return frame
-        raise _corruption_error(run.where)
+            df = self._polars.read_parquet(io.BytesIO(rows.parquet))
+            if len(df) == rows.end - rows.first:
+                return df
+        raise _corruption_error(rows.where)
 
     def create(self, source: str | None, *, has_messages: bool) -> None:
-        """Unless it exists."""
+        """Create the archive, unless it exists."""
         if not self.journal.exists():
             self._check_is_not_records()
-            # Asked again, since the files may be those of a job that has just made the journal.
+            # Check again: another job may have just created the journal and these files.
             if any(self._records.glob("*")) and not self.journal.exists():
-                raise UsageError(f"{self._records} is not of an archive: write to another folder.")
+                raise UsageError(
+                    f"{self._records} is not part of an archive: write to another folder."
+                )
             self.journal.create(JournalEntry(secrets.token_hex(6), source, has_messages))
 
-    def add(self, head: JournalEntry, frame: Any, now: float, **changes: Any) -> JournalEntry:
-        """Commit the rows together with the changes to the head, or raise `CommitConflictError`."""
-        pl, total = self._polars, head.total + len(frame)
-        numbered = frame.select(
+    def append(self, head: JournalEntry, df: Any, now: float, **changes: Any) -> JournalEntry:
+        """Commit the rows and the changes to the head together, or raise `CommitConflictError`."""
+        pl, total = self._polars, head.total + len(df)
+        numbered = df.select(
             pl.int_range(head.total, total, dtype=pl.Int64).alias("number"),
-            pl.repeat(round(now * 1000), len(frame), dtype=pl.Int64)
+            pl.repeat(round(now * 1000), len(df), dtype=pl.Int64)
             .cast(pl.Datetime("ms", "UTC"))
             .alias("archived_at"),
             pl.all(),
         )
-        if not head.has_messages and frame["is_deletion"].any():
+        if not head.has_messages and df["is_deletion"].any():
             first, end = head.deletions
             changes["deletions"] = first if first < end else head.total, total
-        following = head._replace(
+        successor = head._replace(
             total=total,
             parent=head.name,
-            rows=as_parquet(numbered) if len(frame) else b"",
+            rows=as_parquet(numbered) if len(df) else b"",
             opened_at=head.opened_at or now,
             size_bytes=head.size_bytes + max(numbered.estimated_size(), _MIN_ENTRY_BYTES),
             **changes,
         )
-        return self.journal.commit(head, following)
+        return self.journal.commit(head, successor)
 
-    def file(self, head: JournalEntry) -> JournalEntry:
-        """Move the journal's rows to a file, or raise `CommitConflictError`.
+    def flush(self, head: JournalEntry) -> JournalEntry:
+        """Move the journal's rows to a Parquet file, or raise `CommitConflictError`.
 
-        The seal fixes the file's name and content, so anyone may finish the work, or repeat it.
+        Sealing the head fixes the file's name and content, so any writer may finish or redo this.
         """
         if head.opened_at is None:
             return head
@@ -154,52 +162,52 @@ class Archive:
             head = self.journal.commit(head, sealed)
         path = self._records / f"date={day}" / f"rows-{head.filed:012}-{head.total - 1:012}.parquet"
         if head.total > head.filed and not path.exists():
-            self._publish(head, path)
+            self._write_file(head, path)
         fresh = head._replace(
             filed=head.total, parent=None, opened_at=None, size_bytes=0, is_sealed=False
         )
-        self.journal.sweep(head := self.journal.commit(head, fresh))
+        self.journal.prune(head := self.journal.commit(head, fresh))
         return head
 
     def _check_is_not_records(self) -> None:
-        """Other tools are given that folder, so it is easily taken for the archive."""
+        """Refuse an archive's `records` subfolder, which is the path that other tools are given."""
         if self.path.name == "records" and ArchiveJournal(self.path.parent / "_journal").exists():
             raise UsageError(f"{self} is only a part of an archive: give {self.path.parent}.")
 
-    def _publish(self, head: JournalEntry, path: Location) -> None:
-        run, scratch = self._unfiled(head.filed, head), self.journal.scratch(head)
+    def _write_file(self, head: JournalEntry, path: Location) -> None:
+        rows, temp_path = self._read_journal(head.filed, head), self.journal.temp_path(head)
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            scratch.write_bytes(run.parquet)
-            sync(scratch)
-            if not path.exists():  # Another's may have had posts erased from it since.
-                scratch.rename(path)  # type: ignore[arg-type]
+            temp_path.write_bytes(rows.parquet)
+            sync(temp_path)
+            if not path.exists():  # Another writer's copy may already have had posts erased.
+                temp_path.rename(path)  # type: ignore[arg-type]
         except (FileExistsError, FileNotFoundError):
             if not path.exists():
                 raise
         for folder in (path.parent, self._records, self.path):
             sync(folder)
 
-    def _filed(self, first: int, head: JournalEntry) -> Iterator[RowRange]:
-        """A missing file is noticed before any is read."""
+    def _read_files(self, first: int, head: JournalEntry) -> Iterator[RowRange]:
+        """Read the flushed ranges, after checking that no file is missing."""
         files = [file for file in self.files() if first < file.end <= head.filed]
         for begin, end in [*(file[:2] for file in files), (head.filed, head.filed)]:
             if begin > first:
                 raise RainbandError(
-                    f"The archive {self} lacks its rows {first} to {begin - 1}: restore their "
+                    f"The archive {self} is missing rows {first} to {begin - 1}: restore their "
                     "files, or leave out their days with since=."
                 )
             first = end
         return map(ArchiveFile.read, files)
 
-    def _unfiled(self, first: int, head: JournalEntry) -> RowRange:
-        where, begin, frames = f"The journal of {self}", head.filed, []
-        for entry in self.journal.unfiled(head):
+    def _read_journal(self, first: int, head: JournalEntry) -> RowRange:
+        where, begin, dfs = f"The journal of {self}", head.filed, []
+        for entry in self.journal.unflushed(head):
             if entry.total > first:
-                frames.append(self.frame_of(RowRange(begin, entry.total, entry.rows, where)))
+                dfs.append(self.read_df(RowRange(begin, entry.total, entry.rows, where)))
             begin = entry.total
-        frame = self._polars.concat(frames, rechunk=True)
-        return RowRange(head.total - len(frame), head.total, as_parquet(frame), where)
+        df = self._polars.concat(dfs, rechunk=True)
+        return RowRange(head.total - len(df), head.total, as_parquet(df), where)
 
 
 @contextmanager
@@ -216,6 +224,7 @@ def check_since(since: object) -> None:
 
 
 def day_of(time: float) -> str:
+    """Return the UTC date of a Unix time."""
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
 
 
@@ -223,12 +232,13 @@ def _corruption_error(where: object) -> RainbandError:
     return RainbandError(f"{where} is damaged: restore it from a backup.")
 
 
-_CHECKSUM_PREFIX, _CHECKSUM_DIGITS = "crc32:", 8
+def as_parquet(df: Any) -> bytes:
+    """Return Parquet with a CRC-32 in its metadata.
 
-
-def as_parquet(frame: Any) -> bytes:
+    Polars writes no checksum of its own, and would read wrong values from a damaged file.
+    """
     metadata = {"rainband.checksum": _CHECKSUM_PREFIX + "0" * _CHECKSUM_DIGITS}
-    frame.write_parquet(content := io.BytesIO(), metadata=metadata)
+    df.write_parquet(content := io.BytesIO(), metadata=metadata)
     return _with_checksum(content.getvalue())
 
 
@@ -237,7 +247,7 @@ def _has_valid_checksum(content: bytes) -> bool:
 
 
 def _with_checksum(content: bytes) -> bytes:
-    """The metadata comes after all values, so the last mark is the one."""
-    before, mark, rest = content.rpartition(_CHECKSUM_PREFIX.encode())
+    """Fill in the checksum. The metadata follows all values, so the last prefix is the real one."""
+    before, prefix, rest = content.rpartition(_CHECKSUM_PREFIX.encode())
     after = rest[_CHECKSUM_DIGITS:]
-    return b"%b%b%08x%b" % (before, mark, crc32(after, crc32(before)), after)
+    return b"%b%b%08x%b" % (before, prefix, crc32(after, crc32(before)), after)

@@ -1,9 +1,9 @@
-"""The one record of what an archive has, which several jobs may try to extend at once.
+"""An archive's journal: its commit log, which several jobs may try to extend at once.
 
-Each *entry* is a file that never changes, with some rows and the state of the archive after them.
-The folder `head` has one empty file, named after the latest entry. To commit is to rename that
-file, which works only for a writer that knew its name. So nothing is ever locked, and a process
-that hung can do no harm.
+Each entry is an immutable file with some rows and the archive's metadata after those rows. The
+folder `head` holds one empty file, named after the latest entry. A commit renames that file,
+which is a compare-and-swap: it succeeds only if the writer knew the current name. No lock is
+needed, and a writer that stalled can do no harm.
 """
 
 import secrets
@@ -22,33 +22,35 @@ _HEAD_RETRIES, _HEAD_RETRY_SECS = 20, 0.05
 
 
 class JournalEntry(NamedTuple):
+    """One commit. The field names are part of the stored format."""
+
     archive: str
-    """An id. Another archive in the same place has another."""
+    """The archive's random id, which distinguishes it from another archive at the same path."""
     source: str | None
-    """The kind of source that `position` belongs to, if the archive keeps one."""
+    """The kind of source that `position` belongs to, or None if no position is stored."""
     has_messages: bool
-    """Whether its rows are Kafka's messages, or else records."""
+    """Whether the rows are whole Kafka messages, as opposed to records."""
     position: Any = None
     writer: tuple[str, int] = ("", 0)
-    """The id of the sink that last added anything, and how many rows it had been given by then."""
+    """The id of the sink that last appended, and how many rows that sink had received by then."""
     total: int = 0
-    """How many rows the archive has."""
+    """The number of rows in the archive."""
     filed: int = 0
-    """How many of them are in Parquet files. The others are in this entry and its ancestors."""
+    """The number of rows flushed to Parquet files. The rest are in this entry and its ancestors."""
     name: str = ""
     parent: str | None = None
     rows: bytes = b""
-    """As Parquet."""
+    """The rows that this commit adds, as Parquet."""
     opened_at: float | None = None
-    """When the first of its ancestors was made, or None if there is nothing to put in a file."""
+    """When the first append since the last flush was made, or None if there is nothing to flush."""
     size_bytes: int = 0
-    """That of the rows which are not filed, in memory."""
+    """The in-memory size of the unflushed rows."""
     is_sealed: bool = False
-    """Whether those rows are to be the next file, so that no more may join them."""
+    """Whether a flush has begun, so that no rows may be appended until it ends."""
     deletions: tuple[int, int] = (0, 0)
-    """The first and the end of the rows that have all deletions which the files do not obey yet."""
+    """The half-open range of rows that holds every deletion not yet applied to the files."""
     eraser: str = ""
-    """The only one that may replace files."""
+    """The fencing token of the only eraser that may replace files."""
 
     @property
     def is_erasure_due(self) -> bool:
@@ -57,19 +59,19 @@ class JournalEntry(NamedTuple):
 
 
 class CommitConflictError(Exception):
-    """Another writer has been at work since the head was read."""
+    """Another writer has changed the archive since the head was read."""
 
 
 class ArchiveJournal:
     def __init__(self, folder: Location) -> None:
         self.folder, self._heads = folder, folder / "head"
-        self._known: dict[str, JournalEntry] = {}
+        self._cached: dict[str, JournalEntry] = {}
 
     def exists(self) -> bool:
         return self._heads.exists()
 
     def create(self, first: JournalEntry) -> None:
-        """Unless another job is quicker."""
+        """Create the journal, unless another job creates it first."""
         name = _entry_name(0)
         staged = self.folder / f"head-{name}"
         staged.mkdir(parents=True)
@@ -85,49 +87,51 @@ class ArchiveJournal:
             sync(folder)
 
     def head(self) -> JournalEntry:
-        for _ in range(_HEAD_RETRIES):  # It may move on while we look.
+        """Return the latest entry."""
+        for _ in range(_HEAD_RETRIES):  # A commit may rename the head during the listing.
             with suppress(FileNotFoundError):
                 if names := self._head_names():
                     return self._load(max(names))
             time.sleep(_HEAD_RETRY_SECS)
-        raise self._damage("its latest entry is missing")
+        raise self._corruption_error("its latest entry is missing")
 
-    def unfiled(self, head: JournalEntry) -> list[JournalEntry]:
-        """The entries whose rows are in no file yet, oldest first."""
+    def unflushed(self, head: JournalEntry) -> list[JournalEntry]:
+        """Return the entries whose rows are not yet in a file, oldest first."""
         entries = [head]
         try:
             while parent := entries[-1].parent:
                 entries.append(self._load(parent))
         except FileNotFoundError:
             if self.head().filed == head.filed:
-                raise self._damage(f"its entry {parent} is missing") from None
+                raise self._corruption_error(f"its entry {parent} is missing") from None
             raise CommitConflictError from None
         return [entry for entry in reversed(entries) if entry.rows]
 
-    def commit(self, head: JournalEntry, following: JournalEntry) -> JournalEntry:
-        following = following._replace(name=_entry_name(int(head.name.partition("-")[0]) + 1))
+    def commit(self, head: JournalEntry, successor: JournalEntry) -> JournalEntry:
+        """Make `successor` the head and return it, or raise `CommitConflictError`."""
+        successor = successor._replace(name=_entry_name(int(head.name.partition("-")[0]) + 1))
         try:
-            self._save(following)
-            (self._heads / head.name).rename(self._heads / following.name)  # type: ignore[arg-type]
+            self._save(successor)
+            (self._heads / head.name).rename(self._heads / successor.name)  # type: ignore[arg-type]
         except FileNotFoundError:
             raise CommitConflictError from None
         sync(self._heads)
-        self._remember(following)
-        return following
+        self._cache(successor)
+        return successor
 
     def amend(self, changes: Callable[[JournalEntry], dict[str, Any]]) -> JournalEntry:
-        """Commit changes to whatever entry is the latest, with no rows."""
+        """Commit metadata changes on top of the latest entry, retrying on conflict."""
         while True:
             head = self.head()
             with suppress(CommitConflictError):
                 return self.commit(head, head._replace(parent=head.name, rows=b"", **changes(head)))
 
-    def scratch(self, head: JournalEntry) -> Location:
-        """A name for a file in the making, which is swept away with this entry."""
+    def temp_path(self, head: JournalEntry) -> Location:
+        """Return a path for a temporary file, which `prune` removes along with this entry."""
         return self.folder / f"{head.name}.{secrets.token_hex(4)}"
 
-    def sweep(self, head: JournalEntry) -> None:
-        """Remove all that came before an entry which has no parent."""
+    def prune(self, head: JournalEntry) -> None:
+        """Remove all entries older than `head`, which must have no parent."""
         for path in self.folder.glob("[0-9]*"):
             if path.name.partition("-")[0] < head.name.partition("-")[0]:
                 path.unlink(missing_ok=True)
@@ -138,30 +142,32 @@ class ArchiveJournal:
     def _save(self, entry: JournalEntry) -> None:
         path = self.folder / entry.name
         content = plain.dump((FORMAT, entry._asdict()))
-        path.write_bytes(zlib.compress(content, level=0))  # For its checksum.
+        path.write_bytes(zlib.compress(content, level=0))  # Level 0 adds only a checksum.
         sync(path)
         sync(self.folder)
 
     def _load(self, name: str) -> JournalEntry:
-        if entry := self._known.get(name):
+        if entry := self._cached.get(name):
             return entry
         content = (self.folder / name).read_bytes()
         try:
             format, fields = plain.load(zlib.decompress(content))
         except Exception:
-            raise self._damage(f"its entry {name} cannot be read") from None
+            raise self._corruption_error(f"its entry {name} cannot be read") from None
         if format > FORMAT:
-            raise UsageError(f"{self.folder.parent} was written by a later Rainband: upgrade this.")
-        self._remember(entry := JournalEntry(**fields))
+            raise UsageError(
+                f"{self.folder.parent} was written by a newer Rainband: upgrade to read it."
+            )
+        self._cache(entry := JournalEntry(**fields))
         return entry
 
-    def _remember(self, entry: JournalEntry) -> None:
-        """Only what the next file needs is kept."""
-        if self._known and next(iter(self._known.values())).filed != entry.filed:
-            self._known.clear()
-        self._known[entry.name] = entry
+    def _cache(self, entry: JournalEntry) -> None:
+        """Cache the entry. The cache holds only entries since the last flush."""
+        if self._cached and next(iter(self._cached.values())).filed != entry.filed:
+            self._cached.clear()
+        self._cached[entry.name] = entry
 
-    def _damage(self, problem: str) -> RainbandError:
+    def _corruption_error(self, problem: str) -> RainbandError:
         return RainbandError(f"{self.folder} is damaged: {problem}. Restore it from a backup.")
 
 

@@ -1,6 +1,6 @@
-"""Kafka's messages as rows, and which of them an archive lacks.
+"""Converts Kafka messages to and from archive rows, and deduplicates them by offset.
 
-Offsets tell each message apart, so any number of jobs can feed one archive from the same topics.
+Offsets identify messages, so any number of jobs can archive the same topics to one folder.
 """
 
 from importlib import import_module
@@ -10,13 +10,13 @@ from rainband.connectors.kafka import KafkaMessage
 from rainband.connectors.kafka.source import Position
 
 Row = tuple[Any, ...]
-"""It begins with the topic, the partition and the offset, and ends with the silence."""
+"""Starts with the topic, partition and offset. The last column, `silence`, is the idle time."""
 
 _MAX_TIME_MS = 2**63 - 1
 
 
 class OffsetGapError(Exception):
-    """The messages do not follow on from the archive's."""
+    """The new messages do not continue from the archive's last offsets."""
 
 
 def as_row(message: KafkaMessage) -> Row:
@@ -43,15 +43,15 @@ def as_df(rows: list[Row]) -> Any:
         "headers": pl.List(pl.Struct({"name": pl.String, "value": pl.Binary})),
         "silence": pl.Int64,
     }
-    frame = pl.DataFrame(rows, schema, orient="row")
-    return frame.with_columns(pl.col("time").cast(pl.Datetime("ms", "UTC")))
+    df = pl.DataFrame(rows, schema, orient="row")
+    return df.with_columns(pl.col("time").cast(pl.Datetime("ms", "UTC")))
 
 
-def messages_in(frame: Any) -> list[KafkaMessage]:
+def messages_in(df: Any) -> list[KafkaMessage]:
     pl = import_module("polars")
     value = pl.coalesce("bytes", pl.col("value").cast(pl.Binary))
     time_ms = pl.col("time").cast(pl.Int64)
-    rows = frame.select("topic", "partition", "offset", time_ms, "key", value, "headers").rows()
+    rows = df.select("topic", "partition", "offset", time_ms, "key", value, "headers").rows()
     return [
         KafkaMessage(
             topic,
@@ -60,40 +60,43 @@ def messages_in(frame: Any) -> list[KafkaMessage]:
             None if time_ms is None else time_ms / 1000,
             key,
             value,
-            [(each["name"], each["value"]) for each in headers or ()],
+            [(header["name"], header["value"]) for header in headers or ()],
         )
         for topic, partition, offset, time_ms, key, value, headers in rows
     ]
 
 
 def deduplicate(
-    held: Position, before: Position, after: Position, rows: list[Row], *, may_skip: bool
+    archived: Position, before: Position, after: Position, rows: list[Row], *, may_skip: bool
 ) -> tuple[list[Row], Position]:
-    """Which of the rows between two positions an archive lacks, and its position with them."""
+    """Return the rows that the archive does not have yet, and its position once they are added.
+
+    `rows` are the messages from `before` to `after`, and `archived` is the archive's position.
+    """
     floors: dict[tuple[str, int], int] = {}
-    position = dict(held)
+    position = dict(archived)
     for topic, (topic_id, ends) in after.items():
-        held_id, offsets = held.get(topic, (topic_id, []))
+        archived_id, offsets = archived.get(topic, (topic_id, []))
         before_id, starts = before.get(topic, (None, []))
-        if held_id != topic_id:
-            if before_id != held_id:  # Otherwise the job saw it happen, and was told to go on.
-                raise OffsetGapError(f"its topic {topic} is another of the same name")
+        if archived_id != topic_id:
+            if before_id != archived_id:  # Otherwise the source saw and allowed the change.
+                raise OffsetGapError(f"the topic {topic} was replaced by another of the same name")
             offsets = []
         merged = []
-        for number, end in enumerate(ends):
-            if before_id == topic_id and number < len(starts):
-                start = starts[number]
+        for partition, end in enumerate(ends):
+            if before_id == topic_id and partition < len(starts):
+                start = starts[partition]
             else:
-                start = next((row[2] for row in rows if row[:2] == (topic, number)), end)
-            floor = offsets[number] if number < len(offsets) else start
-            if end < start:  # Kafka has lost its latest messages, and uses their offsets again.
+                start = next((row[2] for row in rows if row[:2] == (topic, partition)), end)
+            floor = offsets[partition] if partition < len(offsets) else start
+            if end < start:  # Kafka truncated the partition, and is reusing offsets.
                 floor = end
             elif start > floor and not may_skip:
                 raise OffsetGapError(
-                    f"offsets {floor} to {start - 1} of partition {number} of {topic} "
+                    f"offsets {floor} to {start - 1} of partition {partition} of {topic} "
                     "would be missing"
                 )
-            floors[topic, number] = floor
+            floors[topic, partition] = floor
             merged.append(max(floor, end))
         position[topic] = topic_id, merged + offsets[len(ends) :]
     return [row for row in rows if row[2] >= floors[row[:2]]], position

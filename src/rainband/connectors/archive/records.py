@@ -1,4 +1,8 @@
-"""Any plain records as rows: JSON for SQL to read, and more if that would not give them back."""
+"""Converts records to and from archive rows, and applies deletions of posts.
+
+`value` holds a record as JSON, for SQL. If JSON would change the record, `exact` also holds it
+in the state's codec.
+"""
 
 from contextlib import suppress
 from importlib import import_module
@@ -12,16 +16,16 @@ from rainband.formats.serialization import as_json
 from rainband.state import plain
 
 Row = tuple[Any, ...]
-"""`value`, `exact`, `error`, four columns that are for posts, and `silence`."""
+"""`value`, `exact`, `error`, the four `_post_columns`, and `silence` (the idle time)."""
 
-_POSTS = "rainband.connectors.posts.post"
-_EVENT_MODULES = (_POSTS, "rainband.connectors.feeds.edit")
+_POST_MODULE = "rainband.connectors.posts.post"
+_EVENT_MODULES = (_POST_MODULE, "rainband.connectors.feeds.edit")
 _DELETION_KEYS = {"post_id": "post_id", "author": "author", "repost_of": "post_id"}
-"""Each column by which a deletion may name a post, with the column of the deletion."""
+"""Maps each column of a post to the column of a deletion that it is matched against."""
 
 
 def as_row(record: object, error: str | None = None) -> Row:
-    """With an `error`, it is what a source could not decode."""
+    """Return a record's row. With `error`, the record is input that the source failed to decode."""
     value = None
     with suppress(TypeError, ValueError, OverflowError, msgspec.MsgspecError):
         value = as_json(record).decode()
@@ -40,12 +44,12 @@ def as_df(rows: list[Row]) -> Any:
     return pl.DataFrame(rows, schema, orient="row")
 
 
-def records_in(frame: Any, reject: Reject) -> list[Any]:
-    for module in _EVENT_MODULES:  # A program that reads only an archive has not imported them.
-        if frame["exact"].bin.contains(module.encode()).any():
+def records_in(df: Any, reject: Reject) -> list[Any]:
+    for module in _EVENT_MODULES:  # The program may not have imported these classes.
+        if df["exact"].bin.contains(module.encode()).any():
             import_module(module)
     records = []
-    for value, exact, error in frame.select("value", "exact", "error").iter_rows():
+    for value, exact, error in df.select("value", "exact", "error").iter_rows():
         if value is None and exact is None:  # A post that was erased.
             continue
         record = msgspec.json.decode(value) if exact is None else _load_exact(exact)
@@ -56,44 +60,51 @@ def records_in(frame: Any, reject: Reject) -> list[Any]:
     return records
 
 
-def deletions_in(frame: Any) -> Any:
-    return frame.filter("is_deletion").select("number", "post_id", "author")
+def deletions_in(df: Any) -> Any:
+    return df.filter("is_deletion").select("number", "post_id", "author")
 
 
-def without_deleted(frame: Any, deletions: list[Any]) -> Any:
-    """Empties the rows of posts that a later row deletes. With none, it is the same frame."""
+def without_deleted(df: Any, deletions: list[Any]) -> Any:
+    """Blank the posts that a later row deletes. Return `df` itself if there are none."""
     if not deletions:
-        return frame
+        return df
     pl = import_module("polars")
-    posts, notices = frame.filter(~frame["is_deletion"]), pl.concat(deletions)
+    posts, deleters = df.filter(~df["is_deletion"]), pl.concat(deletions)
     matches = pl.concat(
-        posts.select("number", name=own).join(notices.select(later="number", name=theirs), "name")
-        for own, theirs in _DELETION_KEYS.items()
+        posts.select("number", name=post_column).join(
+            deleters.select(later="number", name=deletion_column), "name"
+        )
+        for post_column, deletion_column in _DELETION_KEYS.items()
     )
     deleted = matches.filter(matches["number"] < matches["later"])["number"]
     if deleted.is_empty():
-        return frame
-    is_kept = ~frame["number"].is_in(deleted.implode())
-    return frame.with_columns(
+        return df
+    is_kept = ~df["number"].is_in(deleted.implode())
+    return df.with_columns(
         pl.when(is_kept).then(name).alias(name) for name in ("value", "exact", *_DELETION_KEYS)
     )
 
 
 def _post_columns(record: Any) -> tuple[Any, ...]:
-    """`post_id`, `author`, `repost_of` and `is_deletion`. Other flows need not import posts."""
-    if type(record).__module__ != _POSTS:
+    """Return `post_id`, `author`, `repost_of` and `is_deletion`.
+
+    Types are compared by name, so that flows without posts need not import them.
+    """
+    if type(record).__module__ != _POST_MODULE:
         return None, None, None, None
     if is_deletion := type(record).__name__ == "Deletion":
         names = None if record.author else record.id, record.author, None
     else:
         names = record.id, record.author, record.repost_of
-    texts = (str(it).encode(errors="backslashreplace").decode() if it else None for it in names)
+    texts = (
+        str(name).encode(errors="backslashreplace").decode() if name else None for name in names
+    )
     return *texts, is_deletion
 
 
 def _load_exact(exact: bytes) -> Any:
     try:
         return plain.load(exact)
-    except UsageError as error:  # It speaks of a state, and a new one would not help.
+    except UsageError as error:  # The message advises a new state, which would not help here.
         problem = str(error).replace("The state", "The archive").partition(": ")[0].rstrip(".")
         raise UsageError(f"{problem}: import or define that class as it was then.") from None

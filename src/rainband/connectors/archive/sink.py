@@ -1,4 +1,8 @@
-"""Three ways to tell what an archive lacks: by number, by position, and by Kafka's offsets."""
+"""The archive sinks, which commit rows to the journal and flush it to files.
+
+They differ in how they detect rows that are already archived: by the sink's row count, by the
+source's position, or by Kafka offsets.
+"""
 
 import logging
 import threading
@@ -21,19 +25,31 @@ from rainband.flow.times import SECOND, Duration, duration_micros
 from rainband.fs import Location, PathOrUrl
 
 log = logging.getLogger(__name__)
-
-_FILE_BYTES = 64 << 20
+_FLUSH_BYTES = 64 << 20
 _IDLE_CHECK_SECS = 1.0
 
 
+def write_archive(path: PathOrUrl, *, file_every: Duration = "10m") -> Sink[Any]:
+    """Return a sink that stores each record once and in order, as Parquet in daily folders.
+
+    If the stream comes directly from a source, the archive also stores undecodable input and the
+    source's position, so that `read_archive(path, then=source)` can continue from its end.
+
+    Args:
+        path: A folder, on this machine or on HDFS.
+        file_every: How long rows stay in the archive's journal before they are flushed to a file.
+    """
+    return _RecordArchiveSink(Archive(path), duration_micros(file_every, "file_every") / SECOND)
+
+
 class _ArchiveSink(Sink[Any]):
-    """Its position is the archive's id."""
+    """The commit and flush logic of all archive sinks. The position is the archive's id."""
 
     _source_kind: str | None = None
     _has_messages = False
 
-    def __init__(self, archive: Archive, file_secs: float) -> None:
-        self._archive, self._file_secs = archive, file_secs
+    def __init__(self, archive: Archive, flush_secs: float) -> None:
+        self._archive, self._flush_secs = archive, flush_secs
 
     def open(self, writing: Writing) -> Any:
         archive, self._writer = self._archive, writing.id
@@ -44,27 +60,29 @@ class _ArchiveSink(Sink[Any]):
         self._id = writing.position or head.archive
         self._check_identity(head)
         if (head.source, head.has_messages) != (self._source_kind, self._has_messages):
-            raise UsageError(f"{archive} has another kind of stream: write to another folder.")
+            raise UsageError(
+                f"{archive} holds a different kind of stream: write to another folder."
+            )
         if writing.position is None and head.total and head.writer[0] != self._writer:
-            self._check_joining()
+            self._check_new_writer()
         self._eraser = Eraser(archive.path)
-        self._notice(head)
+        self._on_new_head(head)
         self._lock, self._closed = threading.Lock(), threading.Event()
-        threading.Thread(target=self._file_when_idle, args=[self._closed], daemon=True).start()
+        threading.Thread(target=self._flush_when_idle, args=[self._closed], daemon=True).start()
         return head.archive
 
     def write(self, parcel: Parcel) -> Any:
-        return self._change(lambda head: self._add(head, parcel)).archive
+        return self._commit(lambda head: self._append(head, parcel)).archive
 
     def finish(self, position: Any) -> Any:
-        if self._change(self._archive.file).is_erasure_due:
+        if self._commit(self._archive.flush).is_erasure_due:
             erase_deleted(self._archive.path)
         return position
 
     def close(self) -> None:
         self._closed.set()
         if self._opened_at is not None:
-            self._try_to(self._archive.file)
+            self._try_commit(self._archive.flush)
         with self._lock:
             self._eraser.close()
 
@@ -77,53 +95,54 @@ class _ArchiveSink(Sink[Any]):
     def _check_identity(self, head: JournalEntry) -> None:
         if head.archive != self._id:
             raise UsageError(
-                f"{self._archive} is not the archive that this state has been writing: put that "
-                "one back, or give the step another name=."
+                f"{self._archive} is not the archive that this state has been writing: restore "
+                "that archive, or give the step another name=."
             )
 
     @abstractmethod
-    def _check_joining(self) -> None:
-        """Raise unless a new state can go on with what another has archived."""
+    def _check_new_writer(self) -> None:
+        """Raise unless a new state may continue an archive that another state wrote."""
 
     @abstractmethod
-    def _news(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
-        """A frame of what the archive lacks, and its position with that."""
+    def _new_rows(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
+        """Return a DataFrame of the rows that are not archived yet, and the position after them."""
 
-    def _add(self, head: JournalEntry, parcel: Parcel) -> JournalEntry:
-        head = self._file_if_due(head)
-        writer, given = head.writer
-        if writer == self._writer and parcel.first < given:
+    def _append(self, head: JournalEntry, parcel: Parcel) -> JournalEntry:
+        head = self._flush_if_due(head)
+        writer, received = head.writer
+        if writer == self._writer and parcel.first < received:
             return head
-        frame, position = self._news(head, parcel.rows)
-        if not len(frame) and position == head.position:
+        df, position = self._new_rows(head, parcel.rows)
+        if not len(df) and position == head.position:
             return head
         progress = self._writer, parcel.first + len(parcel.rows)
-        return self._archive.add(head, frame, time.time(), position=position, writer=progress)
+        return self._archive.append(head, df, time.time(), position=position, writer=progress)
 
-    def _file_if_due(self, head: JournalEntry) -> JournalEntry:
-        is_due = head.is_sealed or head.size_bytes >= _FILE_BYTES or self._is_old(head.opened_at)
-        return self._archive.file(head) if is_due else head
+    def _flush_if_due(self, head: JournalEntry) -> JournalEntry:
+        is_due = head.is_sealed or head.size_bytes >= _FLUSH_BYTES or self._is_old(head.opened_at)
+        return self._archive.flush(head) if is_due else head
 
     def _is_old(self, opened_at: float | None) -> bool:
         now = time.time()
         return opened_at is not None and (
-            now >= opened_at + self._file_secs or day_of(now) != day_of(opened_at)
+            now >= opened_at + self._flush_secs or day_of(now) != day_of(opened_at)
         )
 
-    def _file_when_idle(self, closed: threading.Event) -> None:
-        while not closed.wait(min(self._file_secs, _IDLE_CHECK_SECS)):
-            if self._is_old(self._opened_at) and not self._try_to(self._file_if_due):
-                closed.wait(self._file_secs)
+    def _flush_when_idle(self, closed: threading.Event) -> None:
+        while not closed.wait(min(self._flush_secs, _IDLE_CHECK_SECS)):
+            if self._is_old(self._opened_at) and not self._try_commit(self._flush_if_due):
+                closed.wait(self._flush_secs)
 
-    def _try_to(self, change: Callable[[JournalEntry], JournalEntry]) -> bool:
+    def _try_commit(self, change: Callable[[JournalEntry], JournalEntry]) -> bool:
         try:
-            self._change(change)
+            self._commit(change)
         except RainbandError as error:
             log.warning("%s The latest rows stay in the archive's journal.", error)
             return False
         return True
 
-    def _change(self, change: Callable[[JournalEntry], JournalEntry]) -> JournalEntry:
+    def _commit(self, change: Callable[[JournalEntry], JournalEntry]) -> JournalEntry:
+        """Apply a change to the latest head, retrying on conflict."""
         with self._lock, wrap_write_errors(self._archive.path):
             while True:
                 self._check_identity(head := self._archive.head())
@@ -131,29 +150,16 @@ class _ArchiveSink(Sink[Any]):
                     head = change(head)
                 except CommitConflictError:
                     continue
-                self._notice(head)
+                self._on_new_head(head)
                 return head
 
-    def _notice(self, head: JournalEntry) -> None:
+    def _on_new_head(self, head: JournalEntry) -> None:
         self._opened_at = head.opened_at
-        self._eraser.notice(head)
-
-
-def write_archive(path: PathOrUrl, *, file_every: Duration = "10m") -> Sink[Any]:
-    """Keep each record once and in order, as Parquet files in a folder for each day.
-
-    Given a source's own stream, it also keeps what could not be decoded, and the source's
-    position, so that `read_archive(path, then=source)` can go on from its end.
-
-    Args:
-        path: A folder, on this machine or on HDFS.
-        file_every: How long rows wait in the archive's journal before they become a file.
-    """
-    return _RecordArchiveSink(Archive(path), duration_micros(file_every, "file_every") / SECOND)
+        self._eraser.start_if_due(head)
 
 
 class _RecordArchiveSink(_ArchiveSink):
-    """It knows a repeat only by its rows' numbers, so the archive belongs to one state."""
+    """Deduplicates by the sink's row count, so only one state may write to the archive."""
 
     kind = "archive"
 
@@ -165,41 +171,41 @@ class _RecordArchiveSink(_ArchiveSink):
             source, is_replayed = source.live, True
         if isinstance(source, KafkaSource):
             return _KafkaArchiveSink(
-                self._archive, self._file_secs, source, is_replayed=is_replayed
+                self._archive, self._flush_secs, source, is_replayed=is_replayed
             )
         if source.can_rewind:
             return _SourceArchiveSink(
-                self._archive, self._file_secs, source, is_replayed=is_replayed
+                self._archive, self._flush_secs, source, is_replayed=is_replayed
             )
         return None
 
     def prepare(self, row: Any) -> Any:
         return records.as_row(row)
 
-    def _check_joining(self) -> None:
-        raise self._foreign()
+    def _check_new_writer(self) -> None:
+        raise self._other_state_error()
 
-    def _news(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
+    def _new_rows(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
         if head.total and head.writer[0] != self._writer:
-            raise self._foreign()
+            raise self._other_state_error()
         return records.as_df(rows), None
 
-    def _foreign(self) -> RainbandError:
+    def _other_state_error(self) -> RainbandError:
         return UsageError(
-            f"{self._archive} was written from another state, so records could be doubled: "
+            f"{self._archive} was written from another state, so records could be duplicated: "
             "use that state, or write to another folder."
         )
 
 
 class _SourceArchiveSink(_ArchiveSink):
-    """Positions mean nothing to it, so a passage must begin just where the archive ends."""
+    """Archives a source's chunks. Positions are opaque, so each must start at the archive's end."""
 
     kind = "archive of a source"
 
     def __init__(
-        self, archive: Archive, file_secs: float, source: Source[Any], *, is_replayed: bool
+        self, archive: Archive, flush_secs: float, source: Source[Any], *, is_replayed: bool
     ) -> None:
-        super().__init__(archive, file_secs)
+        super().__init__(archive, flush_secs)
         self._source, self._is_replayed = source, is_replayed
         self._source_kind = source_kind(source)
 
@@ -212,26 +218,28 @@ class _SourceArchiveSink(_ArchiveSink):
             rows += map(
                 records.as_row, decoded.to_dicts() if hasattr(decoded, "to_dicts") else decoded
             )
-        return row.before, row.after, _with_silence(rows, row.silence)
+        return row.before, row.after, _with_idle_time(rows, row.silence)
 
-    def _check_joining(self) -> None:
+    def _check_new_writer(self) -> None:
         if not self._is_replayed:
             raise UsageError(
-                f"{self._archive} was written from another state, so records could be doubled: "
+                f"{self._archive} was written from another state, so records could be duplicated: "
                 "read it first, with read_archive(path, then=source), or write to another folder."
             )
 
-    def _news(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
+    def _new_rows(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
         before, after = rows[0][0], rows[-1][1]
         if head.total and before != head.position:
             raise RainbandError(
-                f"{self._archive} does not end where this job has got to, as when another job "
-                "writes to it too: let only one do so, or write to another folder."
+                f"{self._archive} does not end at this job's position. Another job may be writing "
+                "to it too: run only one writer, or write to another folder."
             )
-        return records.as_df([row for *_, own in rows for row in own]), after
+        return records.as_df([row for *_, chunk_rows in rows for row in chunk_rows]), after
 
 
 class _KafkaArchiveSink(_SourceArchiveSink):
+    """Archives whole Kafka messages, and deduplicates them by offset."""
+
     _has_messages = True
     _source: KafkaSource[Any]
 
@@ -239,25 +247,25 @@ class _KafkaArchiveSink(_SourceArchiveSink):
         if row.records and not row.originals:
             raise UsageError("To be archived, a KafkaSource's chunks must keep their `originals`.")
         rows = list(map(messages.as_row, row.originals or ()))
-        return row.before or {}, row.after, _with_silence(rows, row.silence)
+        return row.before or {}, row.after, _with_idle_time(rows, row.silence)
 
-    def _check_joining(self) -> None:
+    def _check_new_writer(self) -> None:
         pass
 
-    def _news(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
-        news, position = [], head.position or {}
+    def _new_rows(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
+        new_rows, position = [], head.position or {}
         may_skip = self._source.subscription.if_lost == "skip"
         for passage in rows:
             try:
                 unseen, position = messages.deduplicate(position, *passage, may_skip=may_skip)
             except messages.OffsetGapError as gap:
                 raise RainbandError(
-                    f"{self._archive} cannot go on from here, since {gap}: write to another folder."
+                    f"{self._archive} cannot be continued, because {gap}: write to another folder."
                 ) from None
-            news += unseen
-        return messages.as_df(news), position
+            new_rows += unseen
+        return messages.as_df(new_rows), position
 
 
-def _with_silence(rows: list[Any], silence: int) -> list[Any]:
-    """It is the last column of the row that ended it."""
+def _with_idle_time(rows: list[Any], silence: int) -> list[Any]:
+    """Store the idle time in the last column of the first row that followed it."""
     return [(*rows[0][:-1], silence), *rows[1:]] if silence and rows else rows

@@ -1,4 +1,4 @@
-"""Reads an archive, and then perhaps the source that it came from."""
+"""The archive source: replays an archive, then optionally switches to the live source."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
@@ -31,12 +31,12 @@ def read_archive(path: PathOrUrl, *, since: date | None = None) -> Source[Any]: 
 def read_archive(
     path: PathOrUrl, *, then: Source[Any] | None = None, since: date | None = None
 ) -> Source[Any]:
-    """The records that `write_archive` has kept, in their order, less the posts that were deleted.
+    """Return a source that replays what `write_archive` stored, in order, without deleted posts.
 
     Args:
-        then: The source that was archived. It is read from where the archive ends. Without it, the
-            input ends there, and Kafka's messages come whole.
-        since: Leave out what was archived before this day, in UTC.
+        then: The source that was archived, to be read from where the archive ends. Without it, the
+            input ends with the archive, and Kafka messages are returned whole.
+        since: Skip rows that were archived before this day, in UTC.
     """
     if then is not None and not (isinstance(then, Source) and then.can_rewind):
         raise UsageError(
@@ -47,19 +47,19 @@ def read_archive(
 
 
 def source_kind(source: Source[Any]) -> str:
-    """Sources that agree in this have the same kind of position, and of record."""
+    """Return a name that is equal for sources with the same kind of position and record."""
     return f"files, {source.format.name}" if isinstance(source, FileSource) else source.kind
 
 
 class _ArchivedRows(NamedTuple):
-    frame: Any
+    df: Any
     has_messages: bool
 
 
 class ArchiveSource(Source[Any]):
-    """Its position is (_IN_ARCHIVE, archive's id, next row), and later the live source's own.
+    """The position is (_IN_ARCHIVE, archive id, next row), and later the live source's own.
 
-    So a state that has read the live source by itself goes on as it was.
+    A state that has already read the live source directly therefore resumes without a replay.
     """
 
     kind = "archive"
@@ -72,7 +72,7 @@ class ArchiveSource(Source[Any]):
             self.kind, self.is_endless, self.may_block = live.kind, live.is_endless, live.may_block
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        archive = Archive(self.archive.path)  # An earlier reading may still be using its own.
+        archive = Archive(self.archive.path)  # A previous `read` may still be using its instance.
         if reading.position is None or _is_in_archive(reading.position):
             yield from _as_history(self._replay(archive, reading), archive, reading)
         while self.live:
@@ -88,8 +88,8 @@ class ArchiveSource(Source[Any]):
         if not isinstance(records, _ArchivedRows):
             return self.live.decode(records, reject) if self.live else records
         if not records.has_messages:
-            return records_in(records.frame, reject)
-        messages = messages_in(records.frame)
+            return records_in(records.df, reject)
+        messages = messages_in(records.df)
         if isinstance(self.live, KafkaSource):
             return self.live.decode(self.live.subscription.records_of(messages), reject)
         return messages
@@ -113,13 +113,13 @@ class ArchiveSource(Source[Any]):
         number = reading.position[2] if reading.position else archive.first_row(self._since)
         while number < head.total:
             deletions = list(_unerased_deletions(archive, number, head))
-            for run in archive.runs(number, head):
-                frame = without_deleted(archive.frame_of(run), deletions)
-                for rows in _slices(frame.slice(number - run.first), reading):
+            for row_range in archive.ranges(number, head):
+                df = without_deleted(archive.read_df(row_range), deletions)
+                for rows in _slices(df.slice(number - row_range.first), reading):
                     number += len(rows)
                     self._rows_left = max(head.total - number, 0)
                     yield _chunk(rows, head.has_messages, (_IN_ARCHIVE, head.archive, number))
-            if self.live:  # It may by now have dropped what was archived meanwhile.
+            if self.live:  # The source may already have dropped what was archived meanwhile.
                 head = archive.head()
         if self.live:
             yield Chunk([], head.position)
@@ -127,47 +127,48 @@ class ArchiveSource(Source[Any]):
     def _check(self, head: JournalEntry, position: Any) -> None:
         if position and position[1] != head.archive:
             raise UsageError(
-                f"{self.archive} is not the archive that this state has been reading: put that "
-                "one back, or use a new state."
+                f"{self.archive} is not the archive that this state has been reading: restore "
+                "that archive, or use a new state."
             )
         if self.live is None:
             return
         if head.source is None:
             raise UsageError(
-                f"{self.archive} was not written straight from a source that can rewind, so it "
-                "cannot tell where to go on: leave out then=."
+                f"{self.archive} was not written directly from a source that can rewind, so it "
+                "has no position to continue from: remove then=."
             )
         is_kafka = isinstance(self.live, KafkaSource)
         if (head.source, head.has_messages) != (source_kind(self.live), is_kafka):
             raise UsageError(
-                f"{self.archive} came from another kind of source ({head.source}): give that one "
-                "as then=."
+                f"{self.archive} came from another kind of source ({head.source}): pass that "
+                "source as then=."
             )
         if isinstance(self.live, KafkaSource) and head.total:
             topics = self.live.subscription.topics
             if head.position.keys().isdisjoint(topics):
                 raise UsageError(
-                    f"{self.archive} has nothing of {', '.join(topics)}, only of "
+                    f"{self.archive} has no messages from {', '.join(topics)}, only from "
                     f"{', '.join(sorted(head.position))}: check the topic, or use another folder."
                 )
 
 
 def _unerased_deletions(archive: Archive, number: int, head: JournalEntry) -> Iterator[Any]:
     first, end = max(head.deletions[0], number), head.deletions[1]
-    for run in archive.runs(first, head) if first < end else ():
-        yield deletions_in(archive.frame_of(run))
-        if run.end >= end:
+    for row_range in archive.ranges(first, head) if first < end else ():
+        yield deletions_in(archive.read_df(row_range))
+        if row_range.end >= end:
             return
 
 
 def _backfill(archive: Archive, reading: Reading, loss: LossError) -> Iterator[Chunk]:
-    rescue = _KafkaBackfill(archive, reading.position or {})
-    if (first_row := rescue.first_row()) is None:
+    """Read from the archive what Kafka has lost, or raise `loss` if the archive lacks it too."""
+    backfill = _KafkaBackfill(archive, reading.position or {})
+    if (first_row := backfill.first_row()) is None:
         raise loss
-    for frame in rescue.frames(first_row):
-        for rows in _slices(frame, reading):
-            yield _chunk(rows, True, rescue.move_past(rows))
-    yield Chunk([], rescue.move_to_end())
+    for df in backfill.missed_rows(first_row):
+        for rows in _slices(df, reading):
+            yield _chunk(rows, True, backfill.move_past(rows))
+    yield Chunk([], backfill.move_to_end())
 
 
 def _as_history(chunks: Iterator[Chunk], archive: Archive, reading: Reading) -> Iterator[Chunk]:
@@ -179,7 +180,7 @@ def _as_history(chunks: Iterator[Chunk], archive: Archive, reading: Reading) -> 
 
 
 def _track_position(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk]:
-    """Leaves `reading.position` where the chunks stop, for whatever reads next."""
+    """Yield the chunks, then set `reading.position` to where they ended, for the next reader."""
     position = reading.position
     try:
         for chunk in chunks:
@@ -189,13 +190,13 @@ def _track_position(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk
         reading.position = position
 
 
-def _slices(frame: Any, reading: Reading) -> Iterator[Any]:
-    """Only the first row of each may follow a silence."""
-    most_rows, at = _CHUNK_BYTES * len(frame) // (frame.estimated_size() + 1) + 1, 0
-    for end in (*frame["silence"].is_not_null().arg_true(), len(frame)):
-        while at < end:
-            yield (rows := frame.slice(at, min(reading.length, most_rows, end - at)))
-            at += len(rows)
+def _slices(df: Any, reading: Reading) -> Iterator[Any]:
+    """Split rows into chunks, starting a new chunk at every row that follows an idle period."""
+    max_rows, start = _CHUNK_BYTES * len(df) // (df.estimated_size() + 1) + 1, 0
+    for end in (*df["silence"].is_not_null().arg_true(), len(df)):
+        while start < end:
+            yield (rows := df.slice(start, min(reading.length, max_rows, end - start)))
+            start += len(rows)
 
 
 def _chunk(rows: Any, has_messages: bool, position: Any) -> Chunk:
@@ -208,53 +209,60 @@ def _is_in_archive(position: Any) -> bool:
 
 
 class _KafkaBackfill:
-    """It takes a job from its position to the archive's, in the partitions where it is behind."""
+    """Finds archived messages that Kafka deleted before the job had read them.
+
+    In each partition where the job is behind the archive, it advances the job to the archive's end.
+    """
 
     def __init__(self, archive: Archive, position: Position) -> None:
         self._archive, self._head, self.position = archive, archive.head(), position
         self._starts: dict[Partition, int] = {}
         self._ends: dict[Partition, int] = {}
-        held: Position = (self._head.has_messages and self._head.position) or {}
-        for topic in held.keys() & position.keys():
-            (topic_id, starts), (held_id, ends) = position[topic], held[topic]
-            for number, end in enumerate(ends if topic_id == held_id else ()):
-                if end > (start := starts[number] if number < len(starts) else 0):
-                    self._starts[topic, number], self._ends[topic, number] = start, end
+        archived: Position = (self._head.has_messages and self._head.position) or {}
+        for topic in archived.keys() & position.keys():
+            (topic_id, starts), (archived_id, ends) = position[topic], archived[topic]
+            for partition, end in enumerate(ends if topic_id == archived_id else ()):
+                if end > (start := starts[partition] if partition < len(starts) else 0):
+                    self._starts[topic, partition], self._ends[topic, partition] = start, end
 
     def first_row(self) -> int | None:
-        """One from which the archive has all that the job lacks. None if it cannot help."""
-        unproved = set(self._starts)
-        for run in self._archive.runs_backward(self._head) if unproved else ():
-            rows = self._with_starts(self._archive.frame_of(run))
+        """Return a row from which the archive has every message that the job missed, or None."""
+        uncovered = set(self._starts)
+        for row_range in self._archive.ranges_backward(self._head) if uncovered else ():
+            rows = self._with_starts(self._archive.read_df(row_range))
             early = rows.filter(rows["offset"] <= rows["start"])
-            unproved -= set(early.select("topic", "partition").unique().rows())
-            if not unproved:
-                return run.first
+            uncovered -= set(early.select("topic", "partition").unique().rows())
+            if not uncovered:
+                return row_range.first
         return None
 
-    def frames(self, first_row: int) -> Iterator[Any]:
-        """The rows that the job lacks."""
-        for run in self._archive.runs(first_row, self._head):
-            rows = self._with_starts(self._archive.frame_of(run))
+    def missed_rows(self, first_row: int) -> Iterator[Any]:
+        """Yield the rows that the job missed."""
+        for row_range in self._archive.ranges(first_row, self._head):
+            rows = self._with_starts(self._archive.read_df(row_range))
             yield rows.filter(rows["offset"] >= rows["start"])
 
     def move_past(self, rows: Any) -> Position:
-        places = rows.select("topic", "partition", "offset").rows()
-        return self._move({(topic, number): offset + 1 for topic, number, offset in places})
+        offsets = rows.select("topic", "partition", "offset").rows()
+        return self._move({(topic, partition): offset + 1 for topic, partition, offset in offsets})
 
     def move_to_end(self) -> Position:
         return self._move(self._ends)
 
-    def _with_starts(self, frame: Any) -> Any:
+    def _with_starts(self, df: Any) -> Any:
         pl = import_module("polars")
         schema = {"topic": pl.String, "partition": pl.Int32, "start": pl.Int64}
-        starts = pl.DataFrame([(*it, at) for it, at in self._starts.items()], schema, orient="row")
-        return frame.join(starts, ["topic", "partition"], maintain_order="left")
+        starts = pl.DataFrame(
+            [(*key, start) for key, start in self._starts.items()], schema, orient="row"
+        )
+        return df.join(starts, ["topic", "partition"], maintain_order="left")
 
     def _move(self, offsets: dict[Partition, int]) -> Position:
-        self.position = {name: (it, list(at)) for name, (it, at) in self.position.items()}
-        for (topic, number), offset in offsets.items():
-            own = self.position[topic][1]
-            own += [0] * (number + 1 - len(own))
-            own[number] = max(own[number], offset)
+        self.position = {
+            topic: (topic_id, list(ends)) for topic, (topic_id, ends) in self.position.items()
+        }
+        for (topic, partition), offset in offsets.items():
+            ends = self.position[topic][1]
+            ends += [0] * (partition + 1 - len(ends))
+            ends[partition] = max(ends[partition], offset)
         return self.position

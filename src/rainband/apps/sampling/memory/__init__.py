@@ -1,4 +1,4 @@
-"""The memory that all the tasks of a sample share."""
+"""The store that all tasks of a sample share: in the process, in SQLite, or in Redis."""
 
 from pathlib import Path
 
@@ -8,14 +8,14 @@ from rainband.state import is_folder
 __all__ = ["SharedMemory", "open_memory", "process_memory"]
 
 
-def open_memory(place: str, name: str, *, waits_for_disk: bool = True) -> SharedMemory:
-    """`place` is a folder that exists, a Redis URL, or what `process_memory` gave."""
-    if place in process_memories:
-        return process_memories[place]
-    if is_folder(place):
+def open_memory(location: str, name: str, *, durable: bool = True) -> SharedMemory:
+    """Open the memory in an existing folder, at a Redis URL, or from `process_memory`."""
+    if location in process_memories:
+        return process_memories[location]
+    if is_folder(location):
         from rainband.apps.sampling.memory.sqlite import SqliteMemory
 
-        return SqliteMemory(Path(place), waits_for_disk=waits_for_disk)
+        return SqliteMemory(Path(location), durable=durable)
     from rainband.apps.sampling.memory.redis import RedisMemory
 
-    return RedisMemory(place, name)
+    return RedisMemory(location, name)

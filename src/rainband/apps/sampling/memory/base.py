@@ -1,4 +1,4 @@
-"""The memory for a job that has one process, and no state to keep."""
+"""The interface of a shared memory, its serialization, and the in-process implementation."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -20,21 +20,24 @@ _unpack_content = msgspec.msgpack.Decoder(tuple[tuple[int, str, int], tuple[int,
 
 
 class SharedMemory(Memory):
-    """Each task has its own instance. A change is durable when its method returns.
+    """The sampler's `Memory`, plus deletion and metadata for the topology.
 
-    A group is text or None, a place is (input, lane, position), and a row is (shape, bytes).
+    Each task opens its own instance. A change is durable when the method returns.
+
+    A candidate's group is a string or None, its sort key is (input number, partition, position),
+    and its row is (schema id, bytes).
     """
 
     @abstractmethod
     def withdraw(self, hashes: Sequence[int]) -> None:
-        """Erase these rows. Their hashes stay, so that a replay cannot bring them back."""
+        """Erase these rows, but keep their hashes so that a replay cannot add them again."""
 
     @abstractmethod
-    def put_metadata(self, subject: str, values: Mapping[str, Any]) -> None:
-        """Keep plain data under these names."""
+    def put_metadata(self, section: str, values: Mapping[str, Any]) -> None:
+        """Store plain data under these names in a section, leaving its other names as they are."""
 
     @abstractmethod
-    def get_metadata(self, subject: str) -> dict[str, Any]: ...
+    def get_metadata(self, section: str) -> dict[str, Any]: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -57,29 +60,29 @@ def pack_candidate(candidate: SampleCandidate) -> bytes:
 
 
 def unpack_candidate(hash_: int, group: bytes, time: int, content: bytes) -> SampleCandidate:
-    """A row that was withdrawn has no content."""
+    """Rebuild a stored candidate. A withdrawn row has empty content."""
     place, row = _unpack_content(strip_checksum(str(hash_), content)) if content else (None, None)
     return SampleCandidate(hash_, _unpack_group(group), time, place, row)
 
 
 class ProcessMemory(LocalMemory, SharedMemory):
-    """All the tasks have the same instance, and run on one thread."""
+    """The memory of a single-process job without a state. All tasks share it, on one thread."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._notes: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._metadata: dict[str, dict[str, Any]] = defaultdict(dict)
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         wanted = set(hashes)
         for held in self._candidates.values():
-            for each in held.keys() & wanted:
-                held[each] = held[each]._replace(place=None, row=None)
+            for hash_ in held.keys() & wanted:
+                held[hash_] = held[hash_]._replace(place=None, row=None)
 
-    def put_metadata(self, subject: str, values: Mapping[str, Any]) -> None:
-        self._notes[subject].update(values)
+    def put_metadata(self, section: str, values: Mapping[str, Any]) -> None:
+        self._metadata[section].update(values)
 
-    def get_metadata(self, subject: str) -> dict[str, Any]:
-        return dict(self._notes[subject])
+    def get_metadata(self, section: str) -> dict[str, Any]:
+        return dict(self._metadata[section])
 
     def close(self) -> None:
         pass
@@ -90,9 +93,9 @@ process_memories: dict[str, ProcessMemory] = {}
 
 @contextmanager
 def process_memory(name: str) -> Iterator[str]:
-    """Yield the place at which `open_memory` finds a new one."""
-    process_memories[place := f"process://{name}"] = ProcessMemory()
+    """Create a `ProcessMemory`, and yield the location to pass to `open_memory`."""
+    process_memories[location := f"process://{name}"] = ProcessMemory()
     try:
-        yield place
+        yield location
     finally:
-        del process_memories[place]
+        del process_memories[location]

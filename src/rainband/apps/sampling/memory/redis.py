@@ -1,4 +1,4 @@
-"""The memory for a cluster. Each step is one command or one Lua script, which Redis runs whole."""
+"""The shared memory in Redis, for a cluster. Each operation is one atomic command or script."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -19,9 +19,9 @@ from rainband.flow.times import NEVER
 from rainband.state.redis_connection import RedisConnection
 from rainband.state.store import StoreError
 
-# `rounds` has each group's round, and `contents` each candidate's row. A group's hashes are in a
-# sorted set of its own, by time. They stay text, since Lua's numbers have too few digits.
-_NAMES = """
+# `rounds` maps each group to its round, and `contents` each hash to its row. Each group also has a
+# sorted set of hashes, scored by time. Hashes stay strings, because Lua numbers would round them.
+_PRELUDE = """
 local rounds, contents, clock = unpack(KEYS)
 local function set_of(group) return rounds .. ':' .. group end
 local function drop(group, hash)
@@ -29,7 +29,7 @@ local function drop(group, hash)
     redis.call('HDEL', contents, hash)
 end
 """
-_ADD = f"""{_NAMES}
+_ADD = f"""{_PRELUDE}
 redis.call('ZADD', clock, 'GT', ARGV[1], 'latest')
 local counts = {{}}
 for i = 3, #ARGV, 4 do
@@ -42,14 +42,14 @@ for i = 3, #ARGV, 4 do
 end
 return counts
 """
-_STAMPS = f"""{_NAMES}
+_STAMPS = f"""{_PRELUDE}
 local found = {{}}
 for n, group in ipairs(ARGV) do
     found[n] = redis.call('ZRANGE', set_of(group), 0, -1, 'WITHSCORES')
 end
 return found
 """
-_ADVANCE = f"""{_NAMES}
+_ADVANCE = f"""{_PRELUDE}
 for i = 1, #ARGV, 4 do
     local group, old, new, dropped = unpack(ARGV, i, i + 3)
     if redis.call('HGET', rounds, group) == old then
@@ -58,7 +58,7 @@ for i = 1, #ARGV, 4 do
     end
 end
 """
-_EXPIRE = f"""{_NAMES}
+_EXPIRE = f"""{_PRELUDE}
 for _, group in ipairs(redis.call('HKEYS', rounds)) do
     for _, hash in ipairs(redis.call('ZRANGEBYSCORE', set_of(group), '-inf', ARGV[1])) do
         drop(group, hash)
@@ -66,7 +66,7 @@ for _, group in ipairs(redis.call('HKEYS', rounds)) do
     if redis.call('EXISTS', set_of(group)) == 0 then redis.call('HDEL', rounds, group) end
 end
 """
-_CANDIDATES = f"""{_NAMES}
+_CANDIDATES = f"""{_PRELUDE}
 local found = {{}}
 for _, group in ipairs(#ARGV > 0 and ARGV or redis.call('HKEYS', rounds)) do
     local stamps = redis.call('ZRANGE', set_of(group), 0, -1, 'WITHSCORES')
@@ -77,7 +77,7 @@ for _, group in ipairs(#ARGV > 0 and ARGV or redis.call('HKEYS', rounds)) do
 end
 return found
 """
-_WITHDRAW = f"""{_NAMES}
+_WITHDRAW = f"""{_PRELUDE}
 for _, hash in ipairs(ARGV) do
     if redis.call('HEXISTS', contents, hash) == 1 then redis.call('HSET', contents, hash, '') end
 end
@@ -85,7 +85,7 @@ end
 
 
 class RedisMemory(SharedMemory):
-    """Its keys begin with "rainband:{NAME}:sample:", where NAME is as for a flow's state."""
+    """Keys start with "rainband:{NAME}:sample:", where NAME is chosen as for a flow's state."""
 
     def __init__(self, url: str, default_name: str) -> None:
         self._server = RedisConnection(url, StoreError, own_options=["name", "durable"])
@@ -93,17 +93,19 @@ class RedisMemory(SharedMemory):
         self._keys = [self._prefix + name for name in ("rounds", "contents", "clock")]
 
     def rounds(self, groups: Sequence[Any]) -> list[Round]:
-        packed = self._ask("HMGET", "rounds", *map(pack, groups)) if groups else []
+        packed = self._command("HMGET", "rounds", *map(pack, groups)) if groups else []
         return list(map(unpack_round, packed))
 
     def latest(self) -> int:
-        latest = self._ask("ZSCORE", "clock", "latest")
+        latest = self._command("ZSCORE", "clock", "latest")
         return NEVER if latest is None else int(latest)
 
     def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
-        sent = ((it.hash, pack(it.group), it.time, pack_candidate(it)) for it in candidates)
-        counts = self._run(_ADD, latest, pack(()), *chain.from_iterable(sent))
-        return {each.group: count for each, count in zip(candidates, counts, strict=True)}
+        arguments = (
+            (row.hash, pack(row.group), row.time, pack_candidate(row)) for row in candidates
+        )
+        counts = self._run(_ADD, latest, pack(()), *chain.from_iterable(arguments))
+        return {row.group: count for row, count in zip(candidates, counts, strict=True)}
 
     def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
         return [
@@ -112,8 +114,10 @@ class RedisMemory(SharedMemory):
         ]
 
     def advance(self, advances: Sequence[RoundChange]) -> None:
-        sent = ((*map(pack, each[:3]), " ".join(map(str, each.dropped))) for each in advances)
-        self._run(_ADVANCE, *chain.from_iterable(sent))
+        arguments = (
+            (*map(pack, advance[:3]), " ".join(map(str, advance.dropped))) for advance in advances
+        )
+        self._run(_ADVANCE, *chain.from_iterable(arguments))
 
     def expire(self, time: int) -> None:
         self._run(_EXPIRE, time)
@@ -121,20 +125,21 @@ class RedisMemory(SharedMemory):
     def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
         found = self._run(_CANDIDATES, *map(pack, groups or ())) if groups != [] else ()
         return (
-            unpack_candidate(int(hash_), group, _time(at), row) for hash_, group, at, row in found
+            unpack_candidate(int(hash_), group, _time(score), row)
+            for hash_, group, score, row in found
         )
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         self._run(_WITHDRAW, *hashes)
 
-    def put_metadata(self, subject: str, values: Mapping[str, Any]) -> None:
+    def put_metadata(self, section: str, values: Mapping[str, Any]) -> None:
         if pairs := [
-            it for name, value in values.items() for it in (name, pack_metadata(name, value))
+            item for name, value in values.items() for item in (name, pack_metadata(name, value))
         ]:
-            self._ask("HSET", f"notes:{subject}", *pairs)
+            self._command("HSET", f"notes:{section}", *pairs)
 
-    def get_metadata(self, subject: str) -> dict[str, Any]:
-        found = self._ask("HGETALL", f"notes:{subject}")
+    def get_metadata(self, section: str) -> dict[str, Any]:
+        found = self._command("HGETALL", f"notes:{section}")
         return {
             name.decode(): unpack_metadata(name.decode(), value) for name, value in found.items()
         }
@@ -145,7 +150,7 @@ class RedisMemory(SharedMemory):
     def _run(self, script: str, *arguments: Any) -> Any:
         return self._server.run(script, self._keys, *arguments)
 
-    def _ask(self, command: str, key: str, *arguments: object) -> Any:
+    def _command(self, command: str, key: str, *arguments: object) -> Any:
         def request(client: Any) -> Any:
             return client.execute_command(command, self._prefix + key, *arguments)
 

@@ -1,4 +1,4 @@
-"""The memory for the processes of one machine. Each step is a transaction."""
+"""The shared memory in SQLite, for the processes of one machine. Each operation is atomic."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
@@ -37,30 +37,32 @@ END;
 
 
 class SqliteMemory(SharedMemory):
-    def __init__(self, folder: Path, *, waits_for_disk: bool = True) -> None:
-        self._database = Database(folder / FILE_NAME, "FULL" if waits_for_disk else "OFF")
+    def __init__(self, folder: Path, *, durable: bool = True) -> None:
+        self._database = Database(folder / FILE_NAME, "FULL" if durable else "OFF")
         self._database.prepare(_SCHEMA)
 
     def rounds(self, groups: Sequence[Any]) -> list[Round]:
-        found = self._for_each(groups, "SELECT round FROM groups WHERE name = ?")
+        found = self._select_per_group(groups, "SELECT round FROM groups WHERE name = ?")
         return [unpack_round(rows[0][0]) if rows else () for rows in found]
 
     def latest(self) -> int:
         return int(self._database.select("SELECT latest FROM clock")[0][0])
 
     def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
-        rows = sorted((it.hash, pack(it.group), it.time, pack_candidate(it)) for it in candidates)
+        rows = sorted(
+            (row.hash, pack(row.group), row.time, pack_candidate(row)) for row in candidates
+        )
         query = "SELECT max(held) FROM groups WHERE name = ?"
         with self._database.transaction() as changes:
             changes.executemany("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?)", rows)
             changes.execute("UPDATE clock SET latest = ? WHERE latest < ?", (latest, latest))
             return {
                 group: changes.execute(query, [pack(group)]).fetchall()[0][0] or 0
-                for group in {each.group for each in candidates}
+                for group in {row.group for row in candidates}
             }
 
     def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
-        return self._for_each(groups, "SELECT hash, time FROM candidates WHERE grouped = ?")
+        return self._select_per_group(groups, "SELECT hash, time FROM candidates WHERE grouped = ?")
 
     def advance(self, advances: Sequence[RoundChange]) -> None:
         swap = "UPDATE groups SET round = ? WHERE name = ? AND round = ?"
@@ -77,7 +79,7 @@ class SqliteMemory(SharedMemory):
     def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
         if groups is None:
             return starmap(unpack_candidate, self._database.select("SELECT * FROM candidates"))
-        found = self._for_each(groups, "SELECT * FROM candidates WHERE grouped = ?")
+        found = self._select_per_group(groups, "SELECT * FROM candidates WHERE grouped = ?")
         return (unpack_candidate(*row) for rows in found for row in rows)
 
     def withdraw(self, hashes: Sequence[int]) -> None:
@@ -87,18 +89,18 @@ class SqliteMemory(SharedMemory):
         if has_erased:
             self._database.scrub()
 
-    def put_metadata(self, subject: str, values: Mapping[str, Any]) -> None:
-        rows = [(subject, name, pack_metadata(name, value)) for name, value in values.items()]
+    def put_metadata(self, section: str, values: Mapping[str, Any]) -> None:
+        rows = [(section, name, pack_metadata(name, value)) for name, value in values.items()]
         with self._database.transaction() as changes:
             changes.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", rows)
 
-    def get_metadata(self, subject: str) -> dict[str, Any]:
-        rows = self._database.select("SELECT name, value FROM notes WHERE subject = ?", subject)
+    def get_metadata(self, section: str) -> dict[str, Any]:
+        rows = self._database.select("SELECT name, value FROM notes WHERE subject = ?", section)
         return {name: unpack_metadata(name, value) for name, value in rows}
 
     def close(self) -> None:
         self._database.close()
 
-    def _for_each(self, groups: Sequence[Any], query: str) -> list[list[Any]]:
+    def _select_per_group(self, groups: Sequence[Any], query: str) -> list[list[Any]]:
         with self._database.transaction("DEFERRED") as database:
             return [database.execute(query, [pack(group)]).fetchall() for group in groups]

@@ -1,4 +1,4 @@
-"""The command on real logs and real servers, judged by DuckDB and Apache Pig."""
+"""The command on real logs and real servers, compared with DuckDB and Apache Pig."""
 
 import json
 import os

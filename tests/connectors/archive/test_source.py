@@ -25,7 +25,7 @@ from rainband.connectors.feeds import Edit
 from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import RainbandError, UsageError
 from rainband.testing import FlowDriver
-from tests.connectors.archive.history import (
+from tests.connectors.archive.support import (
     archive,
     count_in,
     files_of,
@@ -70,8 +70,8 @@ def kappa(path, live, **options):
 def test_the_same_flow_replays_goes_on_and_archives_only_what_is_new(tmp_path, tasks):
     config = {"rainband.tasks": tasks, "rainband.batch.size": 7}
     assert kappa(tmp_path, read_values(range(50)), config=config) == list(range(50))
-    forgetful = read_values([None] * 50 + list(range(50, 80)))
-    assert kappa(tmp_path, forgetful, config=config) == list(range(80))
+    truncated = read_values([None] * 50 + list(range(50, 80)))
+    assert kappa(tmp_path, truncated, config=config) == list(range(80))
     assert kappa(tmp_path, read_values([None] * 80), config=config) == list(range(80))
     assert in_sql(tmp_path, "value") == [(str(n),) for n in range(80)]
 
@@ -84,9 +84,9 @@ def test_a_state_that_read_the_source_itself_does_not_replay(tmp_path):
 
 
 def test_a_later_run_without_a_live_source_reads_what_was_added(tmp_path):
-    for values, news in ([1, 2], [1, 2]), ([1, 2, 3], [3]):
+    for values, new_values in ([1, 2], [1, 2]), ([1, 2, 3], [3]):
         archive(read_values(values), path := tmp_path / "archive", state=tmp_path / "writer")
-        assert results_of(read_archive(path), state=tmp_path / "reader") == news
+        assert results_of(read_archive(path), state=tmp_path / "reader") == new_values
 
 
 def test_what_could_not_be_decoded_is_a_dead_letter_again(tmp_path):
@@ -101,7 +101,7 @@ def test_what_could_not_be_decoded_is_a_dead_letter_again(tmp_path):
 
 
 class Sensor(Source):
-    """It has nothing for a while at first, as a broker that is being asked for its topics."""
+    """A source that is slow to start, like a broker that is being asked for its topics."""
 
     is_endless = True
 
@@ -128,8 +128,8 @@ def test_windows_and_late_records_are_the_same_in_a_replay(tmp_path):
             wait_until(lambda: count_in(tmp_path / path) == count, "the archive")
         return rows, late
 
-    chance = random.Random(3)
-    times = [n / 100 - chance.choice([0, 0, 0.05, 0.5]) for n in range(100, 700)]
+    rng = random.Random(3)
+    times = [n / 100 - rng.choice([0, 0, 0.05, 0.5]) for n in range(100, 700)]
     rows, late = expected = windows("whole", Sensor(times), 600)
     assert len(rows) > 20 < len(late)
     windows("half", Sensor(times[:300]), 300)
@@ -145,10 +145,10 @@ class Growing(Source):
     def read(self, reading):
         at = reading.position or 0
         while True:
-            yield Chunk(news := self.times[at:], at := at + len(news))
+            yield Chunk(new_values := self.times[at:], at := at + len(new_values))
 
 
-def test_a_silence_closes_the_same_windows_in_a_replay(tmp_path):
+def test_an_idle_period_closes_the_same_windows_in_a_replay(tmp_path):
     def windows(source, *, archives):
         flow, rows, late = Flow("windows"), [], []
         stream = flow.read(source)
@@ -161,7 +161,7 @@ def test_a_silence_closes_the_same_windows_in_a_replay(tmp_path):
 
     flow, rows, late = windows(Growing(times := [10.1, 10.2]), archives=True)
     with running(Job(flow, config={"rainband.checkpoint.secs": 0.05})):
-        wait_until(lambda: rows, "the silence")
+        wait_until(lambda: rows, "the idle timeout")
         times += [10.3, 99.1, 99.2, 100.1]
         wait_until(lambda: count_in(tmp_path) == 6, "the archive")
     assert late == [10.3]
@@ -176,15 +176,15 @@ def test_a_silence_closes_the_same_windows_in_a_replay(tmp_path):
 
 
 def test_kills_lose_and_repeat_nothing(tmp_path):
-    chance, output, rows = random.Random(5), tmp_path / "output.jsonl", []
+    rng, output, rows = random.Random(5), tmp_path / "output.jsonl", []
 
     def lines():
         return output.read_text().splitlines() if output.exists() else []
 
-    def kill_after(least):
+    def kill_after(min_rows):
         with started("lines.py", tmp_path, *options):
-            wait_until(lambda: len(lines()) > least, "rows")
-            time.sleep(chance.uniform(0, 0.05))
+            wait_until(lambda: len(lines()) > min_rows, "rows")
+            time.sleep(rng.uniform(0, 0.05))
 
     for turn in range(2):  # The second has a new state, and so replays the first.
         rows += (new := [{"n": len(rows) + n} for n in range(2400)])
@@ -210,7 +210,7 @@ def three_files(tmp_path):
 @pytest.mark.parametrize("number", [0, 1, 2])
 def test_a_missing_file_is_refused(three_files, number):
     files_of(three_files)[number].unlink()
-    with pytest.raises(RainbandError, match=f"lacks its rows {number * 2} to {number * 2 + 1}"):
+    with pytest.raises(RainbandError, match=f"is missing rows {number * 2} to {number * 2 + 1}"):
         replayed(three_files)
 
 
@@ -251,7 +251,7 @@ def test_a_hand_over_that_cannot_be_exact_is_refused(tmp_path, three_files):
     flow = Flow("filtered")
     flow.read(read_values([1, 2])).filter(bool).write(write_archive(tmp_path / "filtered"))
     flow.run()
-    with pytest.raises(UsageError, match="cannot tell where to go on"):
+    with pytest.raises(UsageError, match="no position to continue from"):
         replayed(tmp_path / "filtered", then=read_values([1, 2]))
 
 

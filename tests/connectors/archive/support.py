@@ -1,4 +1,4 @@
-"""Ways to fill an archive, and to see what it has."""
+"""Helpers that write archives and read them back."""
 
 import os
 import re
@@ -45,7 +45,9 @@ def results_of(source, **options):
 def replayed(path, **options):
     source = read_archive(path, **options)
     return [
-        each for chunk in source.read(Reading(length=5000)) for each in records_of(source, chunk)
+        record
+        for chunk in source.read(Reading(length=5000))
+        for record in records_of(source, chunk)
     ]
 
 
@@ -66,7 +68,7 @@ def in_sql(path, columns):
 
 
 def by_the_manual(path):
-    """The result of its query."""
+    """Run the SQL query in docs/history.md against the archive."""
     page = (Path(__file__).parents[3] / "docs" / "history.md").read_text()
     (query,) = re.findall(r"```sql\n(.*?)```", page, re.S)
     with duckdb.connect() as database:
@@ -75,7 +77,7 @@ def by_the_manual(path):
 
 @contextmanager
 def started(program, folder, *options, **environment):
-    """It is killed on the way out."""
+    """Run a program from `programs`, and kill it when the block ends."""
     command = [
         *RAINBAND,
         "run",

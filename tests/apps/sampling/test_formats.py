@@ -28,7 +28,9 @@ def text_of(lines, end="\n"):
     return "".join(line + end for line in lines).encode()
 
 
-@given(st.lists(st.binary(max_size=150).map(lambda it: it.replace(b"\n", b"") + b"\n"), min_size=1))
+@given(
+    st.lists(st.binary(max_size=150).map(lambda line: line.replace(b"\n", b"") + b"\n"), min_size=1)
+)
 def test_any_line_can_be_cut_out_of_its_block(lines):
     lines[-1] = lines[-1].rstrip(b"\n") or lines[-1]
     block = LineIndex(b"".join(lines), b"\n")
@@ -61,7 +63,7 @@ def test_fewer_rows_than_the_size_gives_the_file_back(sample, name, content):
         ("packed.csv.gz", gzip.compress(text_of([HEADER, *ROWS]))),
         ("untidy.csv", text_of(["\ufeffReport", "", HEADER, *ROWS[:9], ",,", "", *ROWS[9:]])[:-1]),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda item: item if isinstance(item, str) else "",
 )
 def test_a_table_keeps_its_header_and_its_cells(sample, name, content, block):
     Path(name).write_bytes(content)
@@ -74,7 +76,7 @@ def test_a_table_keeps_its_header_and_its_cells(sample, name, content, block):
 )
 def test_empty_rows_are_no_rows(sample, name, header, row, fillers):
     rows = [row.format(n) for n in range(300)]
-    untidy = [each for n, it in enumerate(rows, 1) for each in [it, *fillers[n % 50 :][:1]]]
+    untidy = [item for n, line in enumerate(rows, 1) for item in [line, *fillers[n % 50 :][:1]]]
     write(Path(name), header + untidy)
     wanted = text_of(header + expected([rows], 20))
     assert sample(name, size=20) == sample(name, size=20, block=2) == wanted
@@ -116,13 +118,13 @@ def test_an_account_archive_has_a_row_for_each_tweet(sample):
 def test_parquet_columns_that_do_not_mix_are_explained(sample):
     pl.DataFrame({"x": [[1]]}).write_parquet("a.parquet")
     pl.DataFrame({"x": [{"y": 1}]}).write_parquet("b.parquet")
-    with pytest.raises(UsageError, match="do not mix"):
+    with pytest.raises(UsageError, match="incompatible types"):
         sample("a.parquet", "b.parquet", out="out.parquet")
     assert sample("a.parquet", "b.parquet") == b'{"x":[1]}\n{"x":{"y":1}}\n'
 
 
 def test_parquet_keeps_its_types(sample):
-    frame = pl.DataFrame(
+    df = pl.DataFrame(
         {
             "price": [Decimal("1.10"), None],
             "day": [date(2024, 3, 4), None],
@@ -135,20 +137,20 @@ def test_parquet_keeps_its_types(sample):
             "instant": pl.Series([1_700_000_000_123_456_789, None]).cast(pl.Datetime("ns", "CET")),
         }
     )
-    frame = pl.concat([frame] * 50).with_row_index()
-    frame.write_parquet("in.parquet")
+    df = pl.concat([df] * 50).with_row_index()
+    df.write_parquet("in.parquet")
     sample("in.parquet", size=10, out="out.parquet")
     chosen, written = expected([range(100)], 10), pl.read_parquet("out.parquet")
-    assert written.schema == frame.schema
-    assert written.equals(frame[chosen])
+    assert written.schema == df.schema
+    assert written.equals(df[chosen])
     assert [
         json.loads(line)["index"] for line in sample("in.parquet", size=10).splitlines()
     ] == chosen
 
 
 def save_events(name, events):
-    frame = pl.DataFrame(events)
-    {"csv": frame.write_csv, "jsonl": frame.write_ndjson, "parquet": frame.write_parquet}[
+    df = pl.DataFrame(events)
+    {"csv": df.write_csv, "jsonl": df.write_ndjson, "parquet": df.write_parquet}[
         name.partition(".")[2]
     ](name)
 
@@ -163,7 +165,7 @@ def test_groups_and_windows_are_alike_in_every_format(sample, name):
     plain.add(range(2000), groups=kinds, times=times)
     printed = sample(name, size=4, by="kind", window="10m", out="-", block=100, coordinators=2)
     numbers = [int(json.loads(line)["n"]) for line in printed.splitlines()]
-    assert numbers == [row for each in plain.samples() for row in each.rows]
+    assert numbers == [row for item in plain.samples() for row in item.rows]
     assert min(numbers) >= 1400
     assert numbers[4:] == [1500, 1800]
 

@@ -19,12 +19,12 @@ LATE = 1_700_000_000_123_457
 @pytest.fixture(params=["process", "sqlite", REDIS])
 def connect(request, tmp_path):
     with ExitStack() as stack:
-        place, name = str(tmp_path), unique_name()
+        location, name = str(tmp_path), unique_name()
         if request.param == "process":
-            place = stack.enter_context(process_memory(name))
+            location = stack.enter_context(process_memory(name))
         elif request.param == "redis":
-            place = os.environ["RAINBAND_REDIS"]
-        yield lambda: stack.enter_context(closing(open_memory(place, name, waits_for_disk=False)))
+            location = os.environ["RAINBAND_REDIS"]
+        yield lambda: stack.enter_context(closing(open_memory(location, name, durable=False)))
 
 
 def candidate(hash_, group=None, time=0):
@@ -63,7 +63,7 @@ def test_racing_coordinators_reach_the_sample_of_one(connect, window):
             block = range(start, start + 200)
             groups, times = [str(n % 3) for n in block], window and [LATE + n for n in block]
             passing = sampler.screen(hashes_of(1, "0", block), groups, times)
-            sampler.admit([candidate(*each[1:]) for each in passing])
+            sampler.admit([candidate(*row[1:]) for row in passing])
         return sampler
 
     starts, memories = range(0, 30_000, 200), [connect() for _ in range(4)]
