@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from rainband.core.errors import CallError
 from rainband.web import Dashboard
 from rainband.web.dashboard import Access
-from tests.web.fake_jobs import TOKEN, FakeStoriesJob, FakeJob
+from tests.web.fake_jobs import TOKEN, FakeJob, FakeStoriesJob
 
 pytestmark = pytest.mark.browser
 

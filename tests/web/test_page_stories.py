@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from rainband.apps.stories.views.panel_schema import Corroboration, PostsPanel, VerdictView
 from rainband.core.errors import CallError
-from tests.web.monitors import NOON
 from tests.web.fake_jobs import MARKUP, PHONE, FakeStoriesJob, judged, post, spills_sideways, story
+from tests.web.monitors import NOON
 
 pytestmark = pytest.mark.browser
 

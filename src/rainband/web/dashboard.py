@@ -72,7 +72,7 @@ class Access:
     def rejection(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
         """Return the status and message with which to reject a request, or None to allow it."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        # Prevents DNS rebinding. On other addresses the token does, since the site lacks it.
+        # Prevents DNS rebinding. On other addresses the token prevents it.
         if self.is_loopback and not is_loopback_host_header(host):
             return 403, "The dashboard does not accept that host name: use localhost or 127.0.0.1."
         is_public = path in ("/", "/health") or path.startswith("/static/")
@@ -100,9 +100,8 @@ class AccessMiddleware:
             await send(message)
 
         app = self._app
-        if rejection := self._access.rejection(
-            scope["method"], scope["path"], Headers(scope=scope)
-        ):
+        headers = Headers(scope=scope)
+        if rejection := self._access.rejection(scope["method"], scope["path"], headers):
             status, message = rejection
             challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
             app = JSONResponse({"error": message}, status, challenge)

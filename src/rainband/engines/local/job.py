@@ -140,7 +140,7 @@ class Job:
             UsageError: Rescaling is not safe now. Nothing has changed.
             RainbandError: The new workers could not start. The job continues with the old number.
         """
-        self.monitor()  # It must exist before the rescale, to keep this execution's totals.
+        self.monitor()  # The monitor must exist before the rescale, to keep the totals so far.
         self._runner.rescale(workers)
 
     def monitor(self) -> "Monitor":

@@ -110,9 +110,8 @@ class Cluster:
             conf = {
                 key: value for key, value in inspector.conf.items() if key.startswith("rainband.")
             }
-            return TopologyStats(
-                inspector.summary, info := inspector.info(), inspector.task_stats(info), conf
-            )
+            info = inspector.info()
+            return TopologyStats(inspector.summary, info, inspector.task_stats(info), conf)
 
     def monitor(self, name: str) -> "Monitor":
         """Return a running topology's metrics and controls, as a dashboard uses them."""
@@ -184,11 +183,9 @@ class Cluster:
     def call(self, function: str, args: str, timeout: float = DEFAULT_TIMEOUT_SECS) -> str:
         with self._nimbus() as nimbus:
             servers = reachable_servers(nimbus, nimbus.conf(), "drpc.port")
-            server_name = find_function(nimbus, function)
+            drpc_name = find_function(nimbus, function)
         try:
-            return execute(
-                servers, server_name or function, args, timeout, is_ours=bool(server_name)
-            )
+            return execute(servers, drpc_name or function, args, timeout, is_ours=bool(drpc_name))
         except TimeoutError:
             raise CallError(
                 f"The call timed out: there was no answer in {timeout:g} s. "

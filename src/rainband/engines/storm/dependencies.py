@@ -22,8 +22,6 @@ _CLIENT_ONLY_MODULES = tuple(
     f"rainband.engines.{module}." for module in ("overview", "local.monitor", "storm.monitor")
 )
 """Never shipped: they import the compiled msgspec, which would tie a topology to one platform."""
-
-
 _REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?[^;]*(?:;(.*))?")
 _EXTRA = re.compile(r"""extra\s*==\s*["'](.*?)["']""")
 _COMPILED = (".so", ".pyd", ".dylib")
@@ -66,12 +64,11 @@ def imported_names(file: Path, package: str = "") -> Iterator[str]:
         tree = ast.parse(file.read_bytes()) if file.suffix == ".py" else ast.Module([], [])
     except SyntaxError:  # The worker reports it, if the file is ever imported.
         return
+    max_level = len(package.split(".")) if package else 0
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(
-            package
-        ):
+        elif isinstance(node, ast.ImportFrom) and node.level <= max_level:
             base = resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{base}.{alias.name}" for alias in node.names)
 

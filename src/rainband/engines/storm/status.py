@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.runtime.metrics import Counts, Meter
@@ -20,9 +20,6 @@ from rainband.engines.storm.nimbus import (
     TopologyInfo,
     TopologySummary,
 )
-
-if TYPE_CHECKING:
-    pass
 
 _MAX_CONCURRENT_REQUESTS = 16
 _RESPONSE_TIMEOUT_SECS = 3
@@ -89,24 +86,17 @@ class TopologyInspector:
             return dict(zip(tasks, pool.map(self._fetch_task_stats, tasks), strict=True))
 
     def has_started(self, info: TopologyInfo) -> bool:
-        ours = list(filter(self.is_python, info.executors))
-        others = (executor for executor in info.executors if not self.is_python(executor))
-        if not info.executors or any(
-            executor.uptime_secs < _MIN_FOREIGN_UPTIME_SECS for executor in others
-        ):
+        python = list(filter(self.is_python, info.executors))
+        foreign_uptimes = (ex.uptime_secs for ex in info.executors if not self.is_python(ex))
+        if not info.executors or any(secs < _MIN_FOREIGN_UPTIME_SECS for secs in foreign_uptimes):
             return False
-        if all(
-            executor.emitted.get(protocol.READY_STREAM, 0) >= len(executor.tasks)
-            for executor in ours
-        ):
+        if all(ex.emitted.get(protocol.READY_STREAM, 0) >= len(ex.tasks) for ex in python):
             return True
         # Workers may report to Nimbus only once a minute, so also query the tasks directly.
-        is_up = all(
-            executor.uptime_secs or executor.emitted for executor in ours
-        ) or self._fetch_task_stats(ours[0].tasks[0])
-        return bool(is_up) and all(
-            task and task.state != "starting" for task in self.task_stats(info).values()
-        )
+        have_reported = all(ex.uptime_secs or ex.emitted for ex in python)
+        if not (have_reported or self._fetch_task_stats(python[0].tasks[0])):
+            return False
+        return all(task and task.state != "starting" for task in self.task_stats(info).values())
 
     def _fetch_task_stats(self, task: int) -> TaskStats | None:
         function = protocol.private_function(self._secret, task)

@@ -35,8 +35,6 @@ from rainband.fs.hdfs.urls import USER_VARIABLE, default_user
 log = logging.getLogger(__name__)
 
 _POLL_SECS = 0.5
-
-
 _GROUPING_FIELDS = {"SHUFFLE": 2, "ALL": 3, "NONE": 4, "DIRECT": 5, "LOCAL_OR_SHUFFLE": 8}
 _JAVA_ARGUMENT_FIELDS = {int: 1, Long: 2, str: 3, bool: 4, bytes: 5, float: 6}
 _JSON_CLASSES = [

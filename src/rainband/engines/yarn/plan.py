@@ -25,8 +25,6 @@ _SUPERVISOR_DAEMON_MB, _MIN_SLOT_MB, _MIN_NIMBUS_MB = 512, 512, 1024
 # The rest of a slot is for Python, whose processes count against the container too.
 _HEAP_SHARE_OF_SLOT, _MIN_HEAP_MB = 0.25, 256
 _HEAP_SHARES = {"nimbus": 0.3, "drpc": 0.1, "ui": 0.15}
-
-
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _KEY = re.compile(rb"-----BEGIN ((?:RSA |EC )?PRIVATE KEY)-----[^-]+-----END \1-----")
 _HANDSHAKE_ROUNDS = 3

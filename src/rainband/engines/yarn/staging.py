@@ -27,10 +27,10 @@ from rainband.engines.yarn.plan import Plan
 from rainband.engines.yarn.status import MasterReport
 from rainband.fs.hdfs.path import HdfsPath
 
+log = logging.getLogger(__name__)
+
 _OWNER_ONLY = 0o700
 _READ_TRIES, _READ_RETRY_SECS = 20, 0.25
-
-
 # Not conf, logs or storm-local, where an installation that has been used keeps its secrets.
 _PARTS = ("lib", "lib-worker", "lib-webapp", "extlib", "extlib-daemon", "public")
 _SERVER_JAR = re.compile(r"(?P<home>([^/]+/)?)lib/storm-server-[^/]+\.jar")
@@ -88,9 +88,6 @@ class ClusterFolder:
                     break
                 time.sleep(_READ_RETRY_SECS)  # The master is replacing it.
         return None
-
-
-log = logging.getLogger(__name__)
 
 
 class Distribution:

@@ -32,8 +32,6 @@ T = TypeVar("T", SpoutTask, BoltTask)
 MAX_RESTART_SECS = 30
 _REANNOUNCE_SECS = 3
 _STATS_POLL_SECS = 0.25
-
-
 MAX_BACKLOG_BYTES = 16 << 20
 """Beyond this a bolt stops reading, so that Storm's queues fill and apply backpressure."""
 _MESSAGE_OVERHEAD_BYTES = 1000
