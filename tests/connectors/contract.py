@@ -1,4 +1,4 @@
-"""What every source and every sink must do.
+"""The contract tests that every source and every sink must pass.
 
 Subclass `SourceContract` or `SinkContract` as `TestSomething`, and give it a fixture `harness`.
 """
@@ -21,7 +21,7 @@ class SourceHarness(ABC):
 
     @abstractmethod
     def add(self, texts):
-        """Put one record for each text after those that are there."""
+        """Append one record for each text."""
 
     @abstractmethod
     def source(self):
@@ -43,10 +43,10 @@ class SinkHarness(ABC):
 
     @abstractmethod
     def names(self):
-        """The name of each row at the destination, repeats included."""
+        """Return the name of each row at the destination, including duplicates."""
 
     def ids(self):
-        """For a sink that is at least once: the id of each of `names`."""
+        """For an at-least-once sink, return the id of each row in `names`."""
         raise NotImplementedError
 
     def row(self, name):
@@ -60,7 +60,7 @@ class _BuiltinsOnly(pickle.Unpickler):
 
 
 def stored(value):
-    """The value as it comes back from a store, which takes only plain data."""
+    """Return the value after a round trip through a store, which accepts only plain data."""
     return _BuiltinsOnly(io.BytesIO(pickle.dumps(value))).load()
 
 
@@ -78,7 +78,7 @@ def records_of(source, chunk, reject=lambda record, reason: pytest.fail(reason))
 
 
 def take(harness, chunks, count):
-    """Each chunk with its texts, until an endless source has given `count` or another ends."""
+    """Return each chunk with its texts, until the end or `count` records of an unbounded source."""
     decoder, taken, empty = harness.source(), [], 0
     for chunk in chunks:
         texts = [harness.text_of(record) for record in records_of(decoder, chunk)]
@@ -105,7 +105,7 @@ class SourceContract:
         harness.add(numbered(0, 60))
         assert texts_of(read(harness, 60, length=length)) == numbered(0, 60)
 
-    def test_it_resumes_from_every_chunk(self, harness):
+    def test_a_source_resumes_from_every_chunk(self, harness):
         harness.add(numbered(0, 12))
         seen = 0
         for chunk, texts in read(harness, 12, length=3):
@@ -152,7 +152,7 @@ class SourceContract:
             with closing(source.read(Reading(length=100))) as second:
                 assert texts_of(take(harness, second, 9)) == numbered(0, 9)
 
-    def test_it_ends_or_else_idles_and_takes_more(self, harness):
+    def test_a_source_ends_if_bounded_or_else_idles_and_reads_more(self, harness):
         harness.add(numbered(0, 3))
         source = harness.source()
         with closing(source.read(Reading(length=100))) as chunks:
@@ -170,7 +170,7 @@ class SourceContract:
 
 
 class Run:
-    """Drives sinks as a flow does, and keeps what its store would."""
+    """Drives sinks as a flow does, and holds what the flow's store would."""
 
     def __init__(self, harness, **options):
         self.harness = harness
@@ -178,7 +178,7 @@ class Run:
         self.position, self.rows, self.opened = None, 0, []
 
     def open(self):
-        """The sink before is left as it is, as after a crash."""
+        """Open a new sink. The previous one is not closed, as after a crash."""
         self.sink = self.harness.sink()
         self.opened.append(self.sink)
         self.position = stored(self.sink.open(self.writing._replace(position=self.position)))
@@ -229,13 +229,13 @@ class SinkContract:
             run.finish()
         assert_holds(harness, numbered(0, 40))
 
-    def test_rows_of_an_endless_flow_arrive_without_a_finish(self, harness):
+    def test_rows_of_an_unbounded_flow_arrive_without_a_finish(self, harness):
         with closing(Run(harness, is_endless=True)) as run:
             run.open()
             run.write(numbered(0, 3))
             assert_holds(harness, numbered(0, 3))
 
-    def test_it_reopens_at_every_recorded_position(self, harness, run):
+    def test_a_sink_reopens_at_every_recorded_position(self, harness, run):
         for begin in (0, 3, 6):
             run.open()
             run.write(numbered(begin, begin + 3))
@@ -289,7 +289,7 @@ class SinkContract:
         stale.finish(position)
         assert_holds(harness, numbered(0, 6))
 
-    def test_later_runs_extend_it(self, harness, run):
+    def test_later_runs_extend_the_output(self, harness, run):
         for names in (numbered(0, 3), [], numbered(3, 6)):
             if names:
                 run.write(names)

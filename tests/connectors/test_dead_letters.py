@@ -47,7 +47,7 @@ def test_a_record_with_an_integer_too_long_to_print_comes_back(monkeypatch):
     assert run(lambda sale: sale == huge) == [True]
 
 
-def test_letters_can_be_edited_and_taken_in_any_order():
+def test_dead_letters_can_be_edited_and_taken_in_any_order():
     run(lambda sale: float(sale.price))
     earlier, later = LETTERS.read_text().splitlines()
     LETTERS.write_text(later.replace('"four"', '"4"'))
@@ -56,7 +56,7 @@ def test_letters_can_be_edited_and_taken_in_any_order():
     assert run(lambda sale: sale) == [SALES[1]]
 
 
-def test_only_the_steps_letters_are_read_also_as_storm_writes_them():
+def test_only_the_steps_dead_letters_are_read_also_as_storm_writes_them():
     letters = [
         {"component": step, "values": {"id": f"a-{number}", "record": number}}
         for number, step in enumerate(["other", "parse"], 1)
@@ -66,7 +66,7 @@ def test_only_the_steps_letters_are_read_also_as_storm_writes_them():
 
 
 @pytest.mark.parametrize("line", ["{", "7", '{"id": "a-9999999999", "step": "x", "record": 1}'])
-def test_what_is_no_letter_is_named(line):
+def test_an_invalid_line_is_named(line):
     LETTERS.write_text(f"\n{line}")
     with pytest.raises(UsageError, match=r"jsonl:2 is not a flow's dead letter"):
         run(str)

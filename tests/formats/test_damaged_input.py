@@ -1,4 +1,4 @@
-"""Sound inputs, damaged at random, give a result or an explanation, and never a crash."""
+"""Valid inputs, corrupted at random, give a result or a clear error, and never a crash."""
 
 import io
 from contextlib import suppress
@@ -71,7 +71,7 @@ def test_unbalanced_quotes_cost_only_their_own_lines(tmp_path):
     assert (len(result.records), len(result.rejected)) == (61, 20_000)
 
 
-def test_a_url_that_is_accepted_is_spelt_back_as_the_same_place():
+def test_a_url_that_is_accepted_round_trips():
     for url in damaged("hdfs://ann@name.org:8020/a/b", 300):
         with suppress(UsageError):
             assert locate(str(place := locate(url))) == place

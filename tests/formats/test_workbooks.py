@@ -91,6 +91,6 @@ def test_text_stays_text_in_a_workbook_and_a_repeated_finish_is_harmless(tmp_pat
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_workbook_is_refused_for_endless_input(tmp_path):
+def test_a_workbook_is_refused_for_unbounded_input(tmp_path):
     with pytest.raises(UsageError, match="cannot grow"):
         write_structs(str(tmp_path / "rows.xlsx"), Row).open(Writing("run", is_endless=True))

@@ -1,4 +1,4 @@
-"""Where data comes from and goes to."""
+"""Sources and sinks: files, Kafka, Redis, SQLite, webhooks and Python collections."""
 
 from rainband.connectors.archive import erase_deleted, read_archive, write_archive
 from rainband.connectors.dead_letters import read_dead_letters

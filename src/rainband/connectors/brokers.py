@@ -1,4 +1,4 @@
-"""What the connectors of Kafka and Redis have in common."""
+"""Shared by the sources and sinks of message brokers: options, decoding, outages and lag."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable
@@ -14,9 +14,11 @@ T = TypeVar("T")
 Start = Literal["earliest", "latest"]
 IfLost = Literal["stop", "skip"]
 
+_MAX_LIVE_LAG_SECS, _MAX_LIVE_LAG_RECORDS = 10, 10_000
+
 
 class LossError(RainbandError):
-    """A broker no longer has what was to be read next."""
+    """A broker has deleted records that were not read yet."""
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:
@@ -25,13 +27,14 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
 
 
 def report_loss(loss: str, if_lost: IfLost) -> None:
-    """Return only if the user has chosen to go on."""
+    """Raise `LossError`, or only log a warning if the user chose to skip lost records."""
     if if_lost == "stop":
         raise LossError(f'{loss}. To go on with what is there, pass if_lost="skip".')
     log.warning("%s. Going on with what is there.", loss)
 
 
 def decode_each(records: Iterable[Any], decode: Callable[[Any], T], reject: Reject) -> list[T]:
+    """Decode each record, and reject those for which `decode` raises."""
     decoded = []
     for record in records:
         try:
@@ -42,14 +45,14 @@ def decode_each(records: Iterable[Any], decode: Callable[[Any], T], reject: Reje
 
 
 def as_bytes(value: object) -> bytes:
-    """Bytes as they are, text as UTF-8, and anything else as JSON."""
+    """Return bytes unchanged, text as UTF-8, and anything else as JSON."""
     if isinstance(value, bytes):
         return value
     return value.encode() if isinstance(value, str) else as_json(value)
 
 
 class OutageReporter:
-    """Tells the flow of an outage, and warns the user once for each."""
+    """Marks the source as stalled during an outage, and logs one warning per outage."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
@@ -63,13 +66,10 @@ class OutageReporter:
         self._reading.is_stalled = False
 
 
-_MAX_LIVE_LAG_SECS, _MAX_LIVE_LAG_RECORDS = 10, 10_000
-
-
 def lag_metric(
     secs: float | None, records: int | None, gaps: int, *, is_down: bool
 ) -> dict[str, Any]:
-    """None stands for what cannot be known."""
+    """Return one input's entry in a live source's "lag" metric. None means unknown."""
     is_behind = (secs or 0) > _MAX_LIVE_LAG_SECS or (records or 0) > _MAX_LIVE_LAG_RECORDS
     return {
         "behind_secs": None if secs is None else round(max(secs, 0.0), 3),

@@ -1,4 +1,4 @@
-"""A flow's dead letters, as a source."""
+"""A source that reads a flow's dead letter file, to process the records again."""
 
 import json
 import logging
@@ -16,15 +16,16 @@ _MAX_DEAD_LETTERS = 10**8
 
 
 def read_dead_letters(path: PathOrUrl, step: str) -> Source[Any]:
-    """The records that one step failed on, as it got them. A state takes each letter once.
+    """Read the records that one step failed on, as the step received them.
 
-    The file may be edited or emptied. Letters that are added during a run wait for the next.
+    Each dead letter is read once per state. The file may be edited or emptied. Dead letters that
+    are added during a run are read by the next run.
     """
     return _DeadLetterSource(locate(path), step)
 
 
 class _DeadLetterSource(Source[Any]):
-    """An id is STATE-NUMBER. A position has, by state, a bit for each number that was taken."""
+    """Ids are STATE-NUMBER. The position maps each state to a bitmap of the numbers read."""
 
     kind = DEAD_LETTERS_KIND
     may_block = False
@@ -33,34 +34,34 @@ class _DeadLetterSource(Source[Any]):
         self._path, self._step = path, step
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        taken, records = dict(reading.position or {}), []
-        for state, number, record in self._letters():
-            if not (bits := taken.get(state, 0)) >> number & 1:
-                taken[state] = bits | 1 << number
+        consumed, records = dict(reading.position or {}), []
+        for state, number, record in self._dead_letters():
+            if not (bits := consumed.get(state, 0)) >> number & 1:
+                consumed[state] = bits | 1 << number
                 records.append(record)
             if len(records) >= reading.length:
-                yield Chunk(records, dict(taken))
+                yield Chunk(records, dict(consumed))
                 records = []
-        yield Chunk(records, taken)
+        yield Chunk(records, consumed)
 
     def local_files(self) -> Sequence[Location]:
         return [self._path] if self._path.exists() else []
 
-    def _letters(self) -> Iterator[tuple[str, int, Any]]:
-        if not self._path.exists():  # As before any step has failed.
+    def _dead_letters(self) -> Iterator[tuple[str, int, Any]]:
+        if not self._path.exists():  # Normal if no step has failed yet.
             log.warning("There is no file %s, so no dead letters are fed back in.", self._path)
             return
         has_any = False
         for number, line in enumerate(self._path.read_bytes().splitlines(), 1):
             try:
-                letter = _parse_dead_letter(line, self._step)
+                dead_letter = _parse_dead_letter(line, self._step)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise UsageError(
-                    f"{self._path}:{number} is not a flow's dead letter: mend or delete that line."
+                    f"{self._path}:{number} is not a flow's dead letter: fix or delete that line."
                 ) from None
-            if letter:
+            if dead_letter:
                 has_any = True
-                yield letter
+                yield dead_letter
         if not has_any:
             log.warning("%s has no dead letters of the step %r.", self._path, self._step)
 
@@ -68,11 +69,11 @@ class _DeadLetterSource(Source[Any]):
 def _parse_dead_letter(line: bytes, step: str) -> tuple[str, int, Any] | None:
     if not line.strip():
         return None
-    if "component" in (letter := json.loads(line)):  # As a worker on Storm writes it.
-        letter = letter["values"] | {"step": letter["component"]}
-    state, number = letter["id"].split("-")
+    if "component" in (dead_letter := json.loads(line)):  # The format of Storm workers.
+        dead_letter = dead_letter["values"] | {"step": dead_letter["component"]}
+    state, number = dead_letter["id"].split("-")
     if not 0 < int(number) < _MAX_DEAD_LETTERS:
         raise ValueError
-    if letter["step"] != step:
+    if dead_letter["step"] != step:
         return None
-    return state, int(number), restored(letter["record"], letter.get("exact"))
+    return state, int(number), restored(dead_letter["record"], dead_letter.get("exact"))

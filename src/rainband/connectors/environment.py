@@ -1,4 +1,4 @@
-"""Secrets that stay out of a flow's code and config."""
+"""Secrets that are read from environment variables, to keep them out of code and config."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _PREFIX = "env:"
 
 @dataclass(frozen=True)
 class FromEnvironment:
-    """Stands for a secret. The process that connects reads the variable."""
+    """A placeholder for a secret. Only the process that connects reads the variable."""
 
     variable: str
 
@@ -25,7 +25,7 @@ class FromEnvironment:
 
 
 def parse_secret(value: T) -> T | FromEnvironment:
-    """On a command line, a secret is written env:NAME."""
+    """Return a `FromEnvironment` for the command-line form env:NAME, or else the value itself."""
     is_secret = isinstance(value, str) and value.startswith(_PREFIX)
     return FromEnvironment(str(value).removeprefix(_PREFIX)) if is_secret else value
 

@@ -1,4 +1,4 @@
-"""Files on HDFS, reached through WebHDFS, so that no Java is needed."""
+"""The public names for files on HDFS. Access is through WebHDFS, so no Java is needed."""
 
 from rainband.fs import Location, locate
 from rainband.fs.hdfs.path import HdfsPath

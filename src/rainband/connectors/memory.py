@@ -1,4 +1,4 @@
-"""Python's own collections and functions, as sources and sinks."""
+"""Sources and sinks for Python collections, iterators and functions."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def read_values(values: Iterable[T]) -> Source[T]:
-    """A list or other collection. A run that resumes must be given the same, or a longer one."""
+    """Read a collection. A resumed run must be given the same values, and may add more."""
     if isinstance(values, Iterator):
         raise UsageError(
             "An iterator cannot be read again after a failure: make it a list, or use read_live()."
@@ -22,20 +22,20 @@ def read_values(values: Iterable[T]) -> Source[T]:
 
 
 def read_live(values: Iterable[T]) -> Source[T]:
-    """An endless source of values that come only once, such as a generator that waits for them.
+    """Read an unbounded iterable that cannot be replayed, such as a generator that blocks.
 
-    They are saved before use, so they must be plain data.
+    The values are saved to the write-ahead log before use, so they must be plain data.
     """
     return _IteratorSource(values)
 
 
 def write_list(rows: list[T]) -> Sink[T]:
-    """Add each row to a list of this process, once. Rows must be plain data."""
+    """Append each row exactly once to a list in this process. Rows must be plain data."""
     return _ListSink(rows)
 
 
 def call_each(function: Callable[[T], object]) -> Sink[T]:
-    """Call a function on each row at once. After a failure, rows may come again."""
+    """Call a function on each row, without waiting for a checkpoint. Delivery is at least once."""
     return _CallbackSink(function)
 
 
@@ -69,7 +69,7 @@ class _ListSink(Sink[T]):
 
     def __init__(self, rows: list[T]) -> None:
         self._rows = rows
-        self._offered: set[tuple[str, int]] = set()
+        self._written: set[tuple[str, int]] = set()
 
     def open(self, writing: Writing) -> None:
         if parent_process():
@@ -77,8 +77,8 @@ class _ListSink(Sink[T]):
         self._id = writing.id
 
     def write(self, parcel: Parcel) -> None:
-        if (self._id, parcel.first) not in self._offered:
-            self._offered.add((self._id, parcel.first))
+        if (self._id, parcel.first) not in self._written:
+            self._written.add((self._id, parcel.first))
             self._rows += parcel.rows
 
 

@@ -1,4 +1,4 @@
-"""How long an HTTP server asks to be left alone."""
+"""Parses the HTTP Retry-After header."""
 
 import time
 from contextlib import suppress
@@ -8,7 +8,7 @@ _MAX_WAIT_SECS = 3600
 
 
 def parse_retry_after(retry_after_header: str) -> float:
-    """The header has a number of seconds or a date."""
+    """Return the seconds to wait, or 0 if the header is invalid. It holds seconds or a date."""
     with suppress(ValueError, OverflowError):
         date = parsedate_tz(retry_after_header)
         secs = mktime_tz(date) - time.time() if date else float(retry_after_header)

@@ -1,4 +1,4 @@
-"""A table in a SQLite database, as a sink."""
+"""An exactly-once sink for a SQLite table."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,17 +31,20 @@ Row = dict[str, Any]
 
 
 def write_sqlite(path: str | PathLike[str], table: str, key: str | Sequence[str] = ()) -> Sink[Any]:
-    """Add each row to a table exactly once. The table and its columns are made as needed.
+    """Insert each row into a table exactly once. The table and columns are created as needed.
 
     Args:
-        key: The columns that identify a row. A row then updates the one that has its key.
+        key: The columns that identify a row. If given, rows are upserted.
     """
     file = local_path(path, "An SQLite database")
     return SqliteSink(file, table, [key] if isinstance(key, str) else list(key))
 
 
 class SqliteSink(Sink[Any]):
-    """Rows and the count of them are written in one transaction. Its position counts finishes."""
+    """Commits rows and their count in one transaction, so a repeated write does nothing.
+
+    The position is the number of completed `finish` calls.
+    """
 
     kind = "SQLite"
     can_replace = True
@@ -60,7 +63,7 @@ class SqliteSink(Sink[Any]):
             columns
         ):
             raise ValueError(f"SQLite cannot have the columns {list(columns)}.")
-        as_json(columns)  # Half of a surrogate pair must fail now, while it can be a dead letter.
+        as_json(columns)  # Fail on a lone surrogate now, while it can be a dead letter.
         return {name: _to_sql_value(value) for name, value in columns.items()}
 
     def open(self, writing: Writing) -> int:
@@ -94,7 +97,7 @@ class SqliteSink(Sink[Any]):
                 pending = [(self._id, msgspec.msgpack.encode(row)) for row in parcel.rows]
                 database.executemany("INSERT INTO _rainband_pending VALUES (?, ?)", pending)
             elif is_new:
-                self._put(database, parcel.rows)
+                self._upsert(database, parcel.rows)
         return self._finishes
 
     def finish(self, position: int) -> int:
@@ -119,27 +122,28 @@ class SqliteSink(Sink[Any]):
             "SELECT row FROM _rainband_pending WHERE sink = ? ORDER BY rowid", [self._id]
         )
         while packed := pending.fetchmany(10_000):
-            self._put(database, [msgspec.msgpack.decode(row) for (row,) in packed])
+            self._upsert(database, [msgspec.msgpack.decode(row) for (row,) in packed])
         database.execute("DELETE FROM _rainband_pending WHERE sink = ?", [self._id])
 
-    def _put(self, database: sqlite3.Connection, rows: list[Row]) -> None:
+    def _upsert(self, database: sqlite3.Connection, rows: list[Row]) -> None:
         table = _quote(self._table)
-        for names, alike in groupby(rows, key=tuple):
-            self._make_room(database, names)
-            insert = f"INSERT INTO {table} ({_column_list(names)}) VALUES ({', '.join('?' * len(names))})"
+        for names, group in groupby(rows, key=tuple):
+            self._ensure_columns(database, names)
+            placeholders = ", ".join("?" * len(names))
+            insert = f"INSERT INTO {table} ({_column_list(names)}) VALUES ({placeholders})"
             if not self._key:
-                database.executemany(insert, (tuple(row.values()) for row in alike))
+                database.executemany(insert, (tuple(row.values()) for row in group))
                 continue
-            # Not ON CONFLICT, which needs a unique index, and to which null keys all differ.
+            # ON CONFLICT would need a unique index, and treats null keys as all different.
             is_same = " AND ".join(f"{_quote(name)} IS ?" for name in self._key)
             update = f"UPDATE {table} SET {_column_list(names, ' = ?')} WHERE {is_same}"
-            for row in alike:
+            for row in group:
                 values = list(row.values())
                 if not database.execute(update, [*values, *map(row.get, self._key)]).rowcount:
                     database.execute(insert, values)
 
-    def _make_room(self, database: sqlite3.Connection, names: Sequence[str]) -> None:
-        """Columns have no declared type, so that SQLite converts no value."""
+    def _ensure_columns(self, database: sqlite3.Connection, names: Sequence[str]) -> None:
+        """Create the table, columns and index. Columns are untyped, so SQLite converts nothing."""
         table = _quote(self._table)
         if known := self._columns(database):
             for name in (name for name in names if _fold_case(name) not in known):
@@ -176,7 +180,7 @@ def _to_sql_value(value: Any) -> Any:
 
 
 def _fold_case(name: str) -> bytes:
-    """SQLite ignores the case of ASCII letters only."""
+    """Fold case as SQLite does: for ASCII letters only."""
     return name.encode().lower()
 
 
@@ -184,5 +188,5 @@ def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _column_list(names: Iterable[str], after_each: str = "") -> str:
-    return ", ".join(_quote(name) + after_each for name in names)
+def _column_list(names: Iterable[str], suffix: str = "") -> str:
+    return ", ".join(_quote(name) + suffix for name in names)

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""File formats: detection, compression, parsing and serialization. Independent of flows."""

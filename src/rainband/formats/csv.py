@@ -1,4 +1,8 @@
-"""Finds a table's header by its shape, when nothing is known of its names."""
+"""CSV: header detection, lenient parsing and writing.
+
+The parser accepts tables as people save them: any common separator, a title above the header,
+empty rows and stray quotes.
+"""
 
 import csv
 import io
@@ -22,46 +26,31 @@ MAX_CELL_CHARACTERS = 1 << 20
 SEPARATORS = ",\t;|"
 MAX_TITLE_LINES = 30
 MAX_REREADS = 4
-"""On average, of what follows a stray quote. Then lines stand alone, or time would be squared."""
+"""How often, on average, the lines after a stray quote may be parsed again. Beyond that, each line
+is parsed alone, to avoid quadratic time."""
 _SPARE_REREAD_LINES = 10_000
 _MISSING = {"NA", "#N/A", "NULL", "\\N"}
 _FAILED_FORMULAS = {"#NAME?", "#NOM?", "#NOME?", "#NAAM?", "#¿NOMBRE?", "#VALUE!", "#ERROR!"}
-"""What a spreadsheet leaves of a post that began with a sign."""
+"""What a spreadsheet saves for text that began with a sign, and so was run as a formula."""
 _ESCAPED_FORMULAS = ("'=", "'+", "'-", "'@")
+
+_SAMPLE_LINES = 2 * MAX_TITLE_LINES
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+
+_FORMULA = re.compile(r"\s*[=+\-@](?![\d.,]+([eE][+-]?\d+)?%?$)|[\t\r]")
 
 
 class Header(NamedTuple):
     line: int
+    """The number of the header's last line, counting from 1."""
     separator: str
     names: list[str]
-
-
-def allow_long_cells() -> None:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-
-
-def find_header(
-    head: str, count_known: Callable[[Sequence[str]], int], separators: str = SEPARATORS
-) -> Header | None:
-    """The early line with most of the expected column names, or else with most columns."""
-    allow_long_cells()
-    candidates = [
-        Header(number, separator, _split_names(line, separator))
-        for number, line in enumerate(head.split("\n")[:MAX_TITLE_LINES], 1)
-        for separator in separators
-        if line.strip()
-    ]
-
-    def merit(header: Header) -> tuple[int, bool]:
-        return count_known(header.names), sum(map(bool, header.names)) > 1
-
-    return max(candidates, key=merit, default=None)
 
 
 def iter_csv_records(
     text: TextStream, header: Header
 ) -> Iterator[tuple[int, dict[str, str] | BadRecord]]:
-    """Yield each row under the header's names, with the line on which it begins."""
+    """Yield the first line number of each row, and the row as a dict by column name."""
     names, undecodable, has_utf8 = header.names, 0, False
     for line, cells in split_rows(islice(text.lines(), header.line, None), header):
         if isinstance(cells, BadRecord):
@@ -79,16 +68,8 @@ def iter_csv_records(
             )
 
 
-def _clean_value(cell: str) -> str:
-    if cell in _MISSING or cell in _FAILED_FORMULAS:
-        return ""
-    if cell.startswith('="') and cell.endswith('"'):  # As exporters keep an id from being rounded.
-        return cell[2:-1]
-    return cell[1:] if cell.startswith(_ESCAPED_FORMULAS) else cell
-
-
 def split_rows(below: Iterator[str], header: Header) -> Iterator[tuple[int, list[str] | BadRecord]]:
-    """Yield the cells of each row below the header, with the line on which it begins."""
+    """Yield the first line number and the cells of each row below the header."""
     lines = _RewindableLines(below)
     width, number = len(header.names), header.line + 1
     rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
@@ -103,10 +84,109 @@ def split_rows(below: Iterator[str], header: Header) -> Iterator[tuple[int, list
         if cells is not None and not any(cells[width:]):
             yield number, cells[:width]
         else:
-            # A stray quote swallows the lines after it. They get another chance.
+            # A stray quote swallows the lines after it, so parse those again.
             lines.put_back_all_but_first()
             yield number, _split_unquoted(lines.taken[0], header)
         number += len(lines.taken)
+
+
+def find_header(
+    head: str, count_known: Callable[[Sequence[str]], int], separators: str = SEPARATORS
+) -> Header | None:
+    """Find the header by its names: return the early line with the most known column names.
+
+    Among equals, a line with several columns wins.
+    """
+    allow_long_cells()
+    candidates = [
+        Header(number, separator, _split_names(line, separator))
+        for number, line in enumerate(head.split("\n")[:MAX_TITLE_LINES], 1)
+        for separator in separators
+        if line.strip()
+    ]
+
+    def score(header: Header) -> tuple[int, bool]:
+        return count_known(header.names), sum(map(bool, header.names)) > 1
+
+    return max(candidates, key=score, default=None)
+
+
+def guess_header(lines: Sequence[str], separator: str | None, is_growing: bool) -> Header | None:
+    """Find the header by its shape, when no column names are known.
+
+    The header is the first row of the median width, under the separator that most rows agree on.
+    Return None if there is no row, or if a growing file does not yet have enough rows to decide.
+    """
+    allow_long_cells()
+    tables = {
+        candidate: _sample_rows(lines[:_SAMPLE_LINES], candidate)
+        for candidate in separator or SEPARATORS
+    }
+    if guesses := [
+        guess for candidate, rows in tables.items() if (guess := _score_header(rows, candidate))
+    ]:
+        return max(guesses, key=lambda guess: guess[0])[1]
+    separator = separator or ","
+    rows = tables[separator]
+    # A lone cell may yet prove to be a title, and the line after it the header.
+    is_doubtful = len(rows) < 2 or any(table and table[-1].width > 1 for table in tables.values())
+    if not rows or (is_growing and is_doubtful):
+        return None
+    return Header(
+        rows[0].last_line, separator, [clean_name(c) for c in rows[0].cells[: rows[0].width]]
+    )
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Return the names with blanks and duplicates renamed, so that no column hides another."""
+    distinct: dict[str, None] = {}
+    for number, name in enumerate(names, 1):
+        chosen = name or f"column_{number}"
+        while chosen in distinct or (chosen != name and chosen in names):
+            chosen = f"{chosen}_{number}"
+        distinct[chosen] = None
+    return tuple(distinct)
+
+
+def clean_name(cell: str) -> str:
+    return re.sub(r"\s+", " ", cell).strip()
+
+
+def allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """Encode rows as CSV. Their values must already have been converted by `as_cell`."""
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def as_cell(value: object) -> object:
+    """Convert a value for CSV. Text that a spreadsheet would run as a formula gets a leading '."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, (dict, list)):
+        return msgspec.json.encode(value).decode()
+    return msgspec.to_builtins(value)
+
+
+class _SampleRow(NamedTuple):
+    last_line: int
+    cells: list[str]
+    width: int
+    """The number of cells up to the last non-empty one."""
+
+
+def _clean_value(cell: str) -> str:
+    if cell in _MISSING or cell in _FAILED_FORMULAS:
+        return ""
+    if cell.startswith('="') and cell.endswith('"'):  # Exporters do this to keep ids exact.
+        return cell[2:-1]
+    return cell[1:] if cell.startswith(_ESCAPED_FORMULAS) else cell
 
 
 def _split_unquoted(line: str, header: Header) -> list[str] | BadRecord:
@@ -122,11 +202,9 @@ def _split_names(line: str, separator: str) -> list[str]:
     return list(map(clean_name, cells))
 
 
-def clean_name(cell: str) -> str:
-    return re.sub(r"\s+", " ", cell).strip()
-
-
 class _RewindableLines:
+    """An iterator of lines that can put back the lines that the current row has consumed."""
+
     def __init__(self, lines: Iterator[str]) -> None:
         self.taken: list[str] = []
         self._lines = lines
@@ -152,45 +230,6 @@ class _RewindableLines:
         del self.taken[1:]
 
 
-_SAMPLE_LINES = 2 * MAX_TITLE_LINES
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
-
-
-class _SampleRow(NamedTuple):
-    last_line: int
-    cells: list[str]
-    width: int
-    """Up to the last cell that is not empty."""
-
-
-def guess_header(lines: Sequence[str], separator: str | None, is_growing: bool) -> Header | None:
-    """The first row as wide as most, by the separator that most rows agree on."""
-    allow_long_cells()
-    tables = {each: _sample_rows(lines[:_SAMPLE_LINES], each) for each in separator or SEPARATORS}
-    if guesses := [guess for each, rows in tables.items() if (guess := _score_header(rows, each))]:
-        return max(guesses, key=lambda guess: guess[0])[1]
-    separator = separator or ","
-    rows = tables[separator]
-    # A lone cell may yet prove to be a title, and the line after it the header.
-    is_doubtful = len(rows) < 2 or any(table and table[-1].width > 1 for table in tables.values())
-    if not rows or (is_growing and is_doubtful):
-        return None
-    return Header(
-        rows[0].last_line, separator, [clean_name(c) for c in rows[0].cells[: rows[0].width]]
-    )
-
-
-def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
-    """So that no column hides another."""
-    distinct: dict[str, None] = {}
-    for number, name in enumerate(names, 1):
-        chosen = name or f"column_{number}"
-        while chosen in distinct or (chosen != name and chosen in names):
-            chosen = f"{chosen}_{number}"
-        distinct[chosen] = None
-    return tuple(distinct)
-
-
 def _sample_rows(lines: Sequence[str], separator: str) -> list[_SampleRow]:
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows = []
@@ -202,44 +241,23 @@ def _sample_rows(lines: Sequence[str], separator: str) -> list[_SampleRow]:
 
 
 def _score_header(rows: list[_SampleRow], separator: str) -> tuple[tuple[int, ...], Header] | None:
-    """The header for this separator, after its merit."""
+    """Return a score and the header for this separator, or None if the separator does not fit."""
     wide = [row for row in rows if row.width > 1]
     if not wide:
         return None
-    usual = median_low(row.width for row in wide)
-    header = next(row for row in wide if row.width >= usual)
+    median_width = median_low(row.width for row in wide)
+    header = next(row for row in wide if row.width >= median_width)
     if _has_numbers(header) and not _has_numbers(wide[0]):
-        header = wide[0]  # It is the rows that are too wide.
+        header = wide[0]  # The header is right, and the data rows are too wide.
     below = [row for row in rows if row.last_line > header.last_line]
     agreeing = sum(row.width <= len(header.cells) <= len(row.cells) for row in below)
     if header is not rows[0] and 2 * sum(len(row.cells) > 1 for row in below) <= len(below):
-        return None  # One column, in which a few values have this character.
+        return None  # A single column, in which a few values contain the separator.
     width = max(row.width for row in (header, *below) if row.width <= len(header.cells))
     names = list(map(clean_name, header.cells[:width]))
-    merit = (agreeing, -header.last_line, width)
-    return merit, Header(header.last_line, separator, names)
+    score = (agreeing, -header.last_line, width)
+    return score, Header(header.last_line, separator, names)
 
 
 def _has_numbers(row: _SampleRow) -> bool:
     return any(map(_NUMBER.fullmatch, row.cells))
-
-
-_FORMULA = re.compile(r"\s*[=+\-@](?![\d.,]+([eE][+-]?\d+)?%?$)|[\t\r]")
-
-
-def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
-    """The rows' values must have been through `as_cell`."""
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
-
-
-def as_cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula is given a leading apostrophe."""
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, (dict, list)):
-        return msgspec.json.encode(value).decode()
-    return msgspec.to_builtins(value)

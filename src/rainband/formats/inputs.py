@@ -1,4 +1,4 @@
-"""Finds input files, and opens them whether or not they are compressed."""
+"""Finds input files and opens them, decompressing if necessary."""
 
 import bz2
 import glob
@@ -40,17 +40,19 @@ READ_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 class DamagedInputError(RainbandError):
-    """An input ends early or is corrupt. What came before the damage was read."""
+    """An input is truncated or corrupt. Everything before the damage was read."""
 
 
 @dataclass
 class InputFile:
+    """A local file, an HDFS file, a pipe or standard input."""
+
     path: Location | None
     """None for standard input."""
     label: str | None = None
-    """What to call it, if not by its path."""
+    """The name to show in messages, if not the path."""
     max_bytes: int | None = None
-    """What a file has beyond these is not read, so that it may grow meanwhile."""
+    """Bytes beyond this size are not read, so the file may grow while it is being read."""
     _file: io.RawIOBase | None = None
 
     @property
@@ -59,14 +61,16 @@ class InputFile:
 
     @property
     def is_pipe(self) -> bool:
-        """Whether it can be read only once, and may never end."""
+        """Whether the input can be read only once, and may never end."""
         return self.path is None or not self.path.is_file()
 
     @property
     def suffix(self) -> str:
-        """That of the content: ".csv" for "Posts.CSV.gz", and for a workbook."""
+        """The suffix of the content: ".csv" for "Posts.CSV.gz", and also for a workbook."""
         suffixes = [suffix.lower() for suffix in self.path.suffixes] if self.path else []
-        last = next((each for each in reversed(suffixes) if each not in COMPRESSED_SUFFIXES), "")
+        last = next(
+            (suffix for suffix in reversed(suffixes) if suffix not in COMPRESSED_SUFFIXES), ""
+        )
         return ".csv" if last in workbooks.SUFFIXES else last
 
     @property
@@ -75,7 +79,7 @@ class InputFile:
 
     @property
     def bytes_read(self) -> int:
-        """Of a file as it is on disk. Any thread may ask."""
+        """How many bytes were read, before decompression. Safe to call from any thread."""
         try:
             return self._file.tell() if self._file else 0
         except (OSError, ValueError):
@@ -85,7 +89,7 @@ class InputFile:
         return self.path.stat() if self.path else os.stat(0)
 
     def open_raw(self) -> ReadableFile:
-        """All of it, whatever `max_bytes` is."""
+        """Open the whole file, without decompressing it and ignoring `max_bytes`."""
         try:
             # Not sys.stdin: workers replace it, and Python cannot exit while a thread waits on it.
             return open_to_read(self.path) if self.path else LocalFile(0, closefd=False)
@@ -94,7 +98,7 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
-        """Open the content. If that is unsound, `DamagedInputError` is raised."""
+        """Open the decompressed content. Reading raises `DamagedInputError` if it is corrupt."""
         with self.open_raw() as raw:
             self._file = raw
             part: Any = raw if self.max_bytes is None else _LimitedReader(raw, self.max_bytes)
@@ -108,7 +112,7 @@ class InputFile:
 
 
 class _LimitedReader(io.RawIOBase):
-    """A file that ends after `size` bytes."""
+    """A view of the first `size` bytes of a file."""
 
     def __init__(self, file: ReadableFile, size: int) -> None:
         self._file, self._size = file, size
@@ -121,7 +125,7 @@ class _LimitedReader(io.RawIOBase):
 
 
 def is_damage(error: Exception) -> bool:
-    """Whether one of `READ_ERRORS` is the content's fault, so that reading again is no use."""
+    """Return whether one of `READ_ERRORS` means corrupt content, so that a retry is useless."""
     return getattr(error, "errno", None) is None
 
 
@@ -131,6 +135,7 @@ def read_error(name: str, error: Exception) -> UsageError:
 
 @contextmanager
 def wrap_read_errors(name: str) -> Iterator[None]:
+    """Turn an `OSError` into a `UsageError` that names the file."""
     try:
         yield
     except OSError as error:
@@ -138,7 +143,7 @@ def wrap_read_errors(name: str) -> Iterator[None]:
 
 
 def find_inputs(inputs: Iterable[PathOrUrl]) -> list[InputFile]:
-    """One source for each file that these paths, patterns or "-" name."""
+    """Return one `InputFile` for each distinct file that these paths, patterns or "-" name."""
     found: dict[Location | None, Location | None] = {}
     for name in map(str, inputs):
         if name == STANDARD_INPUT:
@@ -150,7 +155,7 @@ def find_inputs(inputs: Iterable[PathOrUrl]) -> list[InputFile]:
 
 
 def expand_pattern(name: str) -> list[Location]:
-    """The files that a path, URL or pattern names. It is a mistake if there are none."""
+    """Return the files that a path, URL or pattern names, or raise `UsageError` if none."""
     path = locate(name)
     with wrap_read_errors(name):
         if path.is_dir():
@@ -158,18 +163,21 @@ def expand_pattern(name: str) -> list[Location]:
         if path.exists():
             return [path]
         found = glob_stats(str(path)).items()
-    if files := [each for each, status in found if not (status and S_ISDIR(status.st_mode))]:
+    if files := [match for match, status in found if not (status and S_ISDIR(status.st_mode))]:
         return sorted(map(parse_location, files), key=natural_order)
     raise UsageError(f"There is no file {'like ' * glob.has_magic(name)}{name}: check the path.")
 
 
 def natural_order(path: Location | str) -> str:
-    """So that part-2 comes before part-10."""
+    """Return a sort key that puts part-2 before part-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def decompressed(file: io.BufferedReader) -> Any:
-    """The file itself, unless its first bytes show that it is compressed, or a workbook."""
+    """Return a reader of the content, by the file's magic bytes. A plain file is returned as is.
+
+    A workbook is converted to CSV.
+    """
     start = file.peek(10)
     if start.startswith(workbooks.MAGIC):
         return workbooks.workbook_to_csv(file)

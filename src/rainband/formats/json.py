@@ -1,4 +1,4 @@
-"""JSON as lines, as an array, or as one value after another."""
+"""Lenient parsing of JSON lines, JSON arrays and concatenated JSON values."""
 
 import json
 import re
@@ -27,12 +27,13 @@ def looks_like_json(head: str) -> bool:
 
 
 class JsonLines(NamedTuple):
-    """Some lines that are not parsed yet, in case the reader has a faster way."""
+    """A block of unparsed lines, so that the caller can use a faster decoder if it has one."""
 
     first_line: int
     content: bytes
 
     def values(self) -> Iterator[tuple[int, Any]]:
+        """Yield the line number and the value, or a `BadRecord`, of each non-blank line."""
         for number, line in enumerate(self.content.splitlines(), self.first_line):
             try:
                 value = _decode(line)
@@ -44,7 +45,7 @@ class JsonLines(NamedTuple):
 
 
 def iter_json_records(text: TextStream) -> Iterator[tuple[int, Any]]:
-    """Yield each value, `BadRecord` or `JsonLines`, with the line on which it begins."""
+    """Yield each value, `BadRecord` or `JsonLines`, after the number of its first line."""
     import numpy as np  # Slow to import, and flows do not need it.
 
     first_line = text.head.lstrip().partition("\n")[0].rstrip()
@@ -61,7 +62,10 @@ def iter_json_records(text: TextStream) -> Iterator[tuple[int, Any]]:
 
 
 def parse_leniently(value: str) -> Any:
-    """Accept what real exports hold: NaN, raw tabs, and half of an emoji."""
+    """Parse JSON as real exports write it, with NaN, raw tabs or lone surrogates.
+
+    Return a `BadRecord` if that fails.
+    """
     if not is_decoded(value):
         return UNDECODABLE
     try:
@@ -73,37 +77,39 @@ def parse_leniently(value: str) -> Any:
 
 def _iter_values(text: TextStream) -> Iterator[tuple[int, Any]]:
     """Yield the items of arrays one at a time, and other values whole."""
-    cursor = _JsonScanner(text)
+    scanner = _JsonScanner(text)
     in_array = False
-    while cursor.skip(_BETWEEN_VALUES):
-        if not in_array and (opening := _ARRAY_START.match(cursor.buffer, cursor.at)):
-            cursor.advance(opening.end())
+    while scanner.skip(_BETWEEN_VALUES):
+        if not in_array and (opening := _ARRAY_START.match(scanner.buffer, scanner.index)):
+            scanner.advance(opening.end())
             in_array = True
-        elif in_array and cursor.buffer[cursor.at] == "]":
-            cursor.advance(cursor.at + 1)
+        elif in_array and scanner.buffer[scanner.index] == "]":
+            scanner.advance(scanner.index + 1)
             in_array = False
         else:
-            line = cursor.line
-            yield line, parse_leniently(cursor.take_value())
+            line = scanner.line
+            yield line, parse_leniently(scanner.take_value())
     if in_array:
-        raise cursor.damage()
+        raise scanner.damage_error()
 
 
 class _JsonScanner:
+    """Finds the boundaries of JSON values in a stream, holding only the unread text."""
+
     def __init__(self, text: TextStream) -> None:
-        self.buffer, self.at, self.line = "", 0, 1
+        self.buffer, self.index, self.line = "", 0, 1
         self._text, self._pieces = text, text.pieces()
 
     def advance(self, to: int) -> None:
-        self.line += self.buffer.count("\n", self.at, to)
-        self.at = to
+        self.line += self.buffer.count("\n", self.index, to)
+        self.index = to
 
     def skip(self, pattern: re.Pattern[str]) -> bool:
-        """Return whether anything follows."""
+        """Skip what the pattern matches, and return whether any text follows."""
         while True:
-            if skipped := pattern.match(self.buffer, self.at):
+            if skipped := pattern.match(self.buffer, self.index):
                 self.advance(skipped.end())
-            if self.at < len(self.buffer):
+            if self.index < len(self.buffer):
                 return True
             if not self._read_more():
                 return False
@@ -111,29 +117,31 @@ class _JsonScanner:
     def take_value(self) -> str:
         while True:
             try:
-                begin, end = self.at, _decode_start(self.buffer, self.at)[1]
+                begin, end = self.index, _decode_start(self.buffer, self.index)[1]
             except json.JSONDecodeError as error:
-                cut = error.pos > len(self.buffer) - 16 or error.msg.startswith("Unterminated")
-                if not (cut and self._read_more()):
-                    raise self.damage() from None
+                is_truncated = error.pos > len(self.buffer) - 16 or error.msg.startswith(
+                    "Unterminated"
+                )
+                if not (is_truncated and self._read_more()):
+                    raise self.damage_error() from None
             except RecursionError:
-                raise self.damage() from None
+                raise self.damage_error() from None
             else:
                 self.advance(end)
                 return self.buffer[begin:end]
 
-    def damage(self) -> DamagedInputError:
+    def damage_error(self) -> DamagedInputError:
         return DamagedInputError(
             f"{self._text.name}:{self.line}: the JSON is cut short or damaged."
         )
 
     def _read_more(self) -> bool:
-        """Double what is unread, so that a long value is not parsed over and over."""
-        pieces = [self.buffer[self.at :]]
-        had = length = len(pieces[0])
-        self._text.check_record_length(had)
-        while length <= 2 * had and (chunk := next(self._pieces, None)) is not None:
+        """Double the unread text, to parse a long value only a few times. False at the end."""
+        pieces = [self.buffer[self.index :]]
+        unread = length = len(pieces[0])
+        self._text.check_record_length(unread)
+        while length <= 2 * unread and (chunk := next(self._pieces, None)) is not None:
             pieces.append(chunk)
             length += len(chunk)
-        self.buffer, self.at = "".join(pieces), 0
-        return length > had
+        self.buffer, self.index = "".join(pieces), 0
+        return length > unread

@@ -1,4 +1,4 @@
-"""The text of a fragment of HTML, and of a post that a service has escaped."""
+"""Converts HTML fragments and HTML-escaped text to plain text."""
 
 import html
 import re
@@ -13,10 +13,10 @@ _ENTITY = re.compile(rf"&(\w+;)|{_REFERENCES.pattern}", re.IGNORECASE | re.ASCII
 
 
 def unescape(text: str) -> str:
-    """Decodes complete entities, once. `html.unescape` would spoil a link's "?a=1&copy=2"."""
+    """Decode complete entities only, once. `html.unescape` would corrupt "?a=1&copy=2"."""
     if "&" not in text:
         return text
-    if len(parts := text.split("&amp;")) == text.count("&") + 1:  # The usual case, made quick.
+    if len(parts := text.split("&amp;")) == text.count("&") + 1:  # Fast path: only &amp;.
         return "&".join(parts)
     return _ENTITY.sub(_decode_entity, text)
 
@@ -29,7 +29,7 @@ def html_to_text(markup: str) -> str:
 
 
 def repair_references(markup: str) -> str:
-    """Joins the halves of an emoji, as in &#55357;&#56832;, and replaces what is no character."""
+    """Join surrogate pairs, such as &#55357;&#56832;, and replace invalid character references."""
     return _REFERENCES.sub(_repair_match, _OVERLONG_REFERENCE.sub("&#65533;", markup))
 
 

@@ -1,4 +1,4 @@
-"""Rows as CSV and as Parquet."""
+"""Reads Parquet in batches of rows, and converts JSON lines to Parquet."""
 
 import io
 from collections import defaultdict
@@ -18,31 +18,31 @@ MAGIC = b"PAR1"
 
 
 def is_parquet(head: bytes) -> bool:
-    """Text may begin with the magic word too, but not with a control character after it."""
+    """Check the magic bytes and the control byte after them, since text may begin "PAR1" too."""
     return head.startswith(MAGIC) and b"\x15" in head[:64]
 
 
 def iter_parquet_records(
-    source: InputFile, file: io.BufferedReader
+    input_file: InputFile, file: io.BufferedReader
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each row with its number."""
-    # Parquet is read from its end, so a pipe or an archive must be loaded whole.
-    if isinstance(file, io.BufferedReader) and not source.is_pipe:
-        with source.open_raw() as raw, raw.on_disk() as content:
-            yield from _numbered_rows(source.name, content)
+    """Yield the number of each row, and the row as a dict."""
+    # Parquet's metadata is at the end, so a pipe or compressed file must be loaded whole.
+    if isinstance(file, io.BufferedReader) and not input_file.is_pipe:
+        with input_file.open_raw() as raw, raw.on_disk() as content:
+            yield from _numbered_rows(input_file.name, content)
     else:
-        yield from _numbered_rows(source.name, file.read())
+        yield from _numbered_rows(input_file.name, file.read())
 
 
 def _numbered_rows(name: str, content: bytes | IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
-    frames = iter_dataframes(name, content, 10_000)
-    return enumerate((row for frame in frames for row in frame.iter_rows(named=True)), 1)
+    dfs = iter_dataframes(name, content, 10_000)
+    return enumerate((row for df in dfs for row in df.iter_rows(named=True)), 1)
 
 
 def iter_dataframes(
     name: str, content: bytes | IO[bytes], length: int, skip: int = 0
 ) -> "Iterator[pl.DataFrame]":
-    """Yield the rows after the first `skip`, in frames of `length`."""
+    """Yield the rows after the first `skip`, in DataFrames of `length` rows."""
     import polars as pl  # Slow to import, and most runs never need it.
 
     try:
@@ -60,11 +60,11 @@ def convert_to_parquet(
     types: Mapping[str, type] | None,
     metadata: dict[str, str],
 ) -> None:
-    """Write a file of JSON lines again as Parquet. Without `types`, all its rows decide them.
+    """Convert a file of JSON lines to Parquet. Without `types`, infer them from all the rows.
 
     Args:
         times: The columns that hold an "instant", a "local" time or a "date", as ISO 8601 text.
-            One that also holds anything else stays text.
+            A column that also holds anything else stays text.
     """
     import polars as pl  # Slow to import, and most runs never need it.
 
@@ -86,14 +86,14 @@ def convert_to_parquet(
         try:
             convert(schema)
         except pl.exceptions.PolarsError:
-            # The rows are final by now, so types that clash must not cost the whole result.
+            # The rows are already checkpointed, so conflicting types must not fail the output.
             convert(schema or _flat_schema(lines))
     except pl.exceptions.PolarsError as error:
         raise OSError(str(error).partition("\n")[0]) from None
 
 
 def _flat_schema(lines: IO[bytes]) -> dict[str, Any]:
-    """Columns that are nested or mixed are text."""
+    """Infer a schema in which nested columns and columns of mixed types are text."""
     import polars as pl
 
     kinds: dict[str, set[type]] = defaultdict(set)
@@ -107,12 +107,13 @@ def _flat_schema(lines: IO[bytes]) -> dict[str, Any]:
         ({int, float}, pl.Float64),
     ]
     return {
-        name: next((kind for some, kind in simple if seen - {type(None)} <= some), pl.String)
+        name: next((kind for allowed, kind in simple if seen - {type(None)} <= allowed), pl.String)
         for name, seen in kinds.items()
     }
 
 
 def _as_times(rows: "pl.LazyFrame", times: Mapping[str, str]) -> "list[pl.Expr]":
+    """Return expressions that parse the time columns, omitting those with any unparsable value."""
     import polars as pl
 
     columns = []

@@ -1,4 +1,4 @@
-"""RSS and Atom entries, as records with the usual column names."""
+"""Parses RSS and Atom entries into records with the usual column names."""
 
 import io
 import re
@@ -29,15 +29,15 @@ FeedEntry = dict[str, Any] | BadRecord
 
 
 def iter_feed_entries(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int, FeedEntry]]:
-    """Yield each entry with its number."""
+    """Yield the number of each entry, and the entry as a dict or a `BadRecord`."""
     document = file.read(MAX_FEED_BYTES + 1)
     if len(document) > MAX_FEED_BYTES:
         raise UsageError(f"{name} is over {MAX_FEED_BYTES >> 20} MiB: split the feed.")
-    mended = _repair_document(document.lstrip())
-    if parsed := _parse(mended):
+    repaired = _repair_document(document.lstrip())
+    if parsed := _parse(repaired):
         entries = parsed.entries
-    else:  # One by one, so that the entry at fault costs no others.
-        head, *pieces = _ENTRY.split(mended)
+    else:  # Parse the entries separately, so that a malformed one loses no others.
+        head, *pieces = _ENTRY.split(repaired)
         if len(head) * len(pieces) > MAX_FEED_BYTES or not (parsed := _parse(head)):
             raise UsageError(f"{name} is too malformed to be read as RSS or Atom.")
         entries = []
@@ -46,21 +46,21 @@ def iter_feed_entries(name: str, file: io.BufferedIOBase) -> Iterator[tuple[int,
     if not parsed.version:
         raise UsageError(f"{name} is XML but not RSS or Atom: convert it to JSON lines or CSV.")
     yield from enumerate(entries, 1)
-    if parsed.is_flawed and not _END.search(mended):
+    if parsed.is_malformed and not _END.search(repaired):
         raise DamagedInputError(f"{name} is cut short: the feed has no closing tag.")
 
 
 class _ParsedFeed(NamedTuple):
     version: str | None
     entries: list[FeedEntry]
-    is_flawed: bool
+    is_malformed: bool
 
 
 def _parse(document: bytes) -> _ParsedFeed | None:
     import feedparser  # Slow to import, and most runs never need it.
 
-    with suppress(Exception):  # It raises all sorts.
-        # Given bytes or text, it would try them as a path or a URL.
+    with suppress(Exception):  # feedparser raises many types.
+        # Given bytes or text, feedparser would try them as a path or a URL.
         file = io.BytesIO(document)
         parsed = feedparser.parse(file, sanitize_html=False, resolve_relative_uris=False)
         entries = [_as_record(entry, parsed.feed) for entry in parsed.entries]
@@ -82,9 +82,10 @@ def _as_record(entry: Any, feed: Any) -> FeedEntry:
 
 
 def _repair_document(document: bytes) -> bytes:
-    """feedparser fails on flawed references and places, and reads "AT&T" as "AT&T;".
+    """Work around faults in feedparser.
 
-    It also expands an entity however long it is, and however often it is used.
+    It fails on invalid character references and geographic tags, and reads "AT&T" as "AT&T;". It
+    also expands an entity however long it is and however often it is used.
     """
     from feedparser.encodings import convert_to_utf8
 
@@ -98,12 +99,12 @@ def _repair_document(document: bytes) -> bytes:
 
 
 def _time(entry: Any, key: str) -> datetime | str | None:
-    """Text if it names a zone, since feedparser takes all but America's for UTC."""
-    if ends_in_zone_name(spelled := dict.get(entry, key) or ""):
-        return _WEEKDAY.sub("", spelled)
+    """Return an entry's time, as text if it names a zone: feedparser knows only American zones."""
+    if ends_in_zone_name(text := dict.get(entry, key) or ""):
+        return _WEEKDAY.sub("", text)
     parts = dict.get(entry, f"{key}_parsed")
     try:
-        if day := _ISO_DATE.match(spelled):
+        if day := _ISO_DATE.match(text):
             date.fromisoformat(day[0])  # feedparser would carry a 13th month into the next year.
         return datetime.fromtimestamp(timegm(parts), UTC) if parts else None
     except (ValueError, OverflowError):
@@ -111,9 +112,9 @@ def _time(entry: Any, key: str) -> datetime | str | None:
 
 
 def _link(entry: Any) -> str | None:
-    """feedparser offers the guid if there is no link, even one such as "1"."""
+    """Return an entry's link. Without one, feedparser substitutes the guid, even one like "1"."""
     link: str = entry.get("link") or ""
-    is_given = any(each.get("href") == link for each in entry.get("links", []))
+    is_given = any(item.get("href") == link for item in entry.get("links", []))
     is_guid = link == entry.get("id") and not is_given
     return None if is_guid and not link.startswith(("http://", "https://")) else link or None
 

@@ -1,4 +1,4 @@
-"""Any row that a flow makes, as JSON or as named columns, and JSON as a record."""
+"""Converts arbitrary rows to JSON or to named columns, and decodes JSON with a depth limit."""
 
 import dataclasses
 from collections import deque
@@ -22,17 +22,22 @@ def decode_json(content: bytes) -> Any:
 
 
 def is_too_deep(value: Any, content: bytes) -> bool:
-    """Such a value could not be saved, or sent to a task, and would stop the job."""
+    """Return whether a decoded value is nested too deeply to be saved or sent to a task.
+
+    Such a value would stop the job.
+    """
     level = [value] if content.count(b"[") + content.count(b"{") > _MAX_DEPTH else []
     for _ in range(_MAX_DEPTH):
-        if not (level := [each for each in level if isinstance(each, list | dict)]):
+        if not (level := [item for item in level if isinstance(item, list | dict)]):
             return False
-        level = list(chain.from_iterable(it.values() if type(it) is dict else it for it in level))
-    return any(isinstance(each, list | dict) for each in level)
+        level = list(
+            chain.from_iterable(item.values() if type(item) is dict else item for item in level)
+        )
+    return any(isinstance(item, list | dict) for item in level)
 
 
 def as_json(row: object) -> bytes:
-    """One line of JSON, without its end. A row that has no such form raises.
+    """Encode a row as one line of JSON, with no line ending. Raise if it has no JSON form.
 
     Times are ISO 8601, decimals are text, bytes are base64, and NaN and the infinities are null.
 
@@ -43,7 +48,7 @@ def as_json(row: object) -> bytes:
 
 
 def as_columns(row: object, keep: tuple[type, ...] = ()) -> dict[str, Any]:
-    """The row's fields by name. Values are JSON's builtins, or else of a type in `keep`.
+    """Return the row's fields by name. Values are JSON types, or else of a type in `keep`.
 
     >>> as_columns(("a", 2)), as_columns("a")
     ({'column_1': 'a', 'column_2': 2}, {'value': 'a'})
@@ -57,7 +62,7 @@ def as_columns(row: object, keep: tuple[type, ...] = ()) -> dict[str, Any]:
 
 
 def _to_builtins(value: Any) -> Any:
-    """With dicts and lists for containers, since msgspec would drop a NamedTuple's names."""
+    """Convert containers to dicts and lists, since msgspec would drop a NamedTuple's names."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict):
@@ -65,7 +70,7 @@ def _to_builtins(value: Any) -> Any:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return _fields_to_builtins(dict(zip(value._fields, value, strict=True)))
     if isinstance(value, list | tuple | deque):
-        return [each if type(each) in _SCALARS else _to_builtins(each) for each in value]
+        return [item if type(item) in _SCALARS else _to_builtins(item) for item in value]
     if isinstance(value, msgspec.Struct):
         values = msgspec.structs.astuple(value)
         return _fields_to_builtins(dict(zip(value.__struct_encode_fields__, values, strict=True)))
@@ -92,7 +97,7 @@ def _fields_to_builtins(fields: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _key_to_builtin(name: Any) -> Any:
-    """msgspec refuses True, False and None as keys, and a classifier's probabilities have them."""
+    """Convert True, False and None to text: msgspec rejects them, but classifiers use them."""
     name = _to_builtins(name)
     return str(name) if name is None or type(name) is bool else name
 
@@ -107,7 +112,7 @@ def _numpy_to_builtins(value: Any) -> Any:
 
 
 def _sorted_members(members: Set[Any]) -> list[Any]:
-    """A set's own order differs between processes."""
+    """Sort a set, because its iteration order differs between processes."""
     try:
         return sorted(members)
     except TypeError:

@@ -1,4 +1,4 @@
-"""A stream of text that can be looked at before it is read, and that never waits for more."""
+"""Text input whose head can be inspected before it is read."""
 
 import codecs
 import io
@@ -16,7 +16,7 @@ _LONG_LINE_BYTES = 1 << 10
 
 
 class BadRecord(NamedTuple):
-    """Stands in for a record that could not be read."""
+    """A placeholder for a record that could not be read."""
 
     reason: str
 
@@ -25,7 +25,11 @@ UNDECODABLE = BadRecord("the text is not UTF-8 (for Excel's plain CSV, pass --en
 
 
 class TextStream:
-    """Read it in one of three ways. Bytes that do not decode become lone surrogates."""
+    """Text that is read once, through `pieces`, `line_blocks` or `lines`.
+
+    Data is yielded as it arrives, without waiting to fill a buffer. Bytes that do not decode
+    become lone surrogates.
+    """
 
     def __init__(self, name: str, file: io.BufferedReader, encoding: str) -> None:
         self.name = name
@@ -36,19 +40,19 @@ class TextStream:
         while _ends_in_long_line(first) and (more := next(blocks, b"")):
             first += more
         self.head = "\n".join(split_lines(first[:_HEAD_BYTES] + b"\n"))
-        """The beginning: as much as one read brought, unless that would cut a wide header."""
+        """The data of the first read, extended if that would cut a wide header line."""
         self._blocks = chain([first], blocks)
 
     def pieces(self) -> Iterator[str]:
-        """Cut anywhere."""
+        """Yield the text in pieces that may end anywhere."""
         return codecs.iterdecode(self._blocks, "utf-8", "surrogateescape")
 
     def line_blocks(self) -> Iterator[bytes]:
-        """Whole lines in UTF-8, with their ends."""
+        """Yield blocks of whole lines in UTF-8, with their line endings."""
         unfinished: list[bytes] = []
         length = 0
         for block in self._blocks:
-            # A return at the very end may be half of a Windows line end.
+            # A carriage return at the very end may be half of a CRLF.
             if end := (block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1):
                 yield b"".join([*unfinished, block[:end]])
                 unfinished, length = [], 0
@@ -58,7 +62,7 @@ class TextStream:
             yield b"".join(unfinished)
 
     def lines(self) -> Iterable[str]:
-        """Without their ends."""
+        """Yield each line without its line ending."""
         return chain.from_iterable(map(split_lines, self.line_blocks()))
 
     def check_record_length(self, length: int) -> None:
@@ -78,6 +82,7 @@ def split_lines(block: bytes) -> list[str]:
 
 
 def is_decoded(text: str) -> bool:
+    """Return whether the text has no lone surrogates, which stand for undecodable bytes."""
     try:
         return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:

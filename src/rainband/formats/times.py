@@ -1,4 +1,4 @@
-"""Finds when each record was made, in columns that nobody has named."""
+"""Parses times in the many forms that files use, and detects which columns hold them."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ _YEARS = range(1900, 2100)
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e\+?\d+)?", re.IGNORECASE)
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?e\+\d{2,3}", re.IGNORECASE)
-"""As a spreadsheet saves a Unix time. It is hours out."""
+"""A Unix time that a spreadsheet has rounded, so that it is wrong by hours."""
 _COMPACT = re.compile(r"(19|20)\d{6}(\d{4}(\d\d)?)?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?\d\d(\d\d)?(?![\d:])")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d/\d\d?/\d\d|\d[.-]\d\d,? \d\d?:\d\d")
@@ -47,137 +47,6 @@ _LOCALE_REWRITES = [
     }.items()
 ]
 
-
-class TimeReader:
-    """Reads the times of one file. A time with no zone is taken to be in UTC.
-
-    Args:
-        is_day_first: Asked once, with a date such as 03/04/2024, if the file has one.
-    """
-
-    def __init__(self, is_day_first: Callable[[str], bool]) -> None:
-        self.unusable = 0
-        """Times that were given, but could not be read or could not be true."""
-        self.last_unusable: object = None
-        self._is_day_first = is_day_first
-        self._day_first: bool | None = None
-        # Small numbers are seconds, unless the first one looks like a date or a year.
-        self._counts_days: bool | None = None
-        self._counts_years: bool | None = None
-
-    def read(self, value: object) -> datetime | None:
-        if value is None or value == "":
-            return None
-        try:
-            time = self._from_text(value) if isinstance(value, str) else self._from_value(value)
-            if time.tzinfo is not UTC:
-                time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-            if time.year in _YEARS and time != _EPOCH:
-                return time
-        except (ValueError, ArithmeticError):
-            pass
-        self.unusable, self.last_unusable = self.unusable + 1, value
-        return None
-
-    def _from_value(self, value: object) -> datetime:
-        if isinstance(value, datetime):
-            return value
-        if isinstance(value, date):
-            return datetime(value.year, value.month, value.day, tzinfo=UTC)
-        if self._counts_days is None and _COMPACT.fullmatch(str(value)):
-            return self._from_text(str(value))
-        return self._from_number(float(str(value)))
-
-    def _from_number(self, number: float) -> datetime:
-        self._counts_years = False
-        if self._counts_days is None and number > 0:
-            self._counts_days = int(number) in _SPREADSHEET_DAYS
-        if self._counts_days and int(number) in _SPREADSHEET_DAYS:
-            return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86400, 3))
-        if number <= 0:
-            raise ValueError
-        # Seconds, milliseconds, microseconds or nanoseconds: only one gives a likely year.
-        per_second = next((unit for unit in (1, 1e3, 1e6) if number < 1e11 * unit), 1e9)
-        return _EPOCH + timedelta(microseconds=number * (1e6 / per_second))
-
-    def _from_text(self, text: str) -> datetime:
-        if (text[4:5] == "-" and text[13:14] != ".") or len(text) == len("20240304"):
-            try:
-                return datetime.fromisoformat(text)
-            except ValueError:
-                pass
-        if _ROUNDED.fullmatch(text := text.strip()):
-            raise ValueError
-        if _NUMBER.fullmatch(text):
-            if len(text) == len("2024") and self._counts_years is not False:
-                self._counts_years = int(float(text)) in _YEARS
-            if self._counts_years:
-                return datetime(int(text), 1, 1, tzinfo=UTC)
-            if len(text) > len("20240304") and _COMPACT.fullmatch(text):
-                return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
-            return self._from_number(float(text.replace(",", ".")))
-        if twitter := _TWITTER.fullmatch(text):
-            name, day, clock, zone, year = twitter.groups()
-            month = _MONTHS.index(name.title()) // 3 + 1
-            return datetime.fromisoformat(f"{year}-{month:02}-{day}T{clock}{zone}")
-        text = _normalize(text[:100])
-        return _parse_free_form(text, self._order_of(text))
-
-    def _order_of(self, text: str) -> bool:
-        if not (numbers := _NUMERIC_DATE.search(text)) or int(numbers[1]) == int(numbers[3]):
-            return False
-        if (evident := infer_day_first(text)) is not None:
-            return evident
-        if self._day_first is None:
-            self._day_first = self._is_day_first(text)
-        return self._day_first
-
-
-def are_usable(times: Sequence[datetime]) -> bool:
-    """Whether a `TimeReader` would return all of these as they are."""
-    in_utc = set(map(attrgetter("tzinfo"), times)) == {UTC}
-    return in_utc and min(times) > _EPOCH and max(times).year in _YEARS
-
-
-def is_clearly_a_date(text: str) -> bool:
-    """Whether it has a day, a month and a year, and so is no count, version or mere word."""
-    is_likely = len(text) < 60 and _YEAR.search(text) and len(_PART.findall(text)) >= 3
-    return bool(is_likely and TimeReader(lambda _: True).read(text))
-
-
-def ends_in_zone_name(text: str) -> bool:
-    """Whether it ends in an abbreviation, such as CET, that a `TimeReader` knows."""
-    return text.rpartition(" ")[2] in _ZONE_HOURS
-
-
-def infer_day_first(text: str) -> bool | None:
-    """Whether this date shows that the day comes before the month, or None if it cannot tell."""
-    if numbers := _NUMERIC_DATE.search(text):
-        first, second = int(numbers[1]), int(numbers[3])
-        if max(first, second) > 12 or numbers[2] == ".":
-            return second <= 12
-    return None
-
-
-@lru_cache(maxsize=1024)
-def _normalize(text: str) -> str:
-    for habit, plain in _LOCALE_REWRITES:
-        text = habit.sub(plain, text)
-    return text
-
-
-@lru_cache(maxsize=1024)
-def _parse_free_form(text: str, day_first: bool) -> datetime:
-    no_date = datetime(1, 1, 1)  # noqa: DTZ001
-    return parser.parse(text, default=no_date, dayfirst=day_first, tzinfos=_offset_secs)
-
-
-def _offset_secs(zone: str | None, offset: int | None) -> int:
-    if offset is None and zone and zone not in _ZONE_HOURS:
-        raise ValueError
-    return int(_ZONE_HOURS.get(zone or "", 0) * 3600) if offset is None else offset
-
-
 Getter = Callable[[Mapping[str, Any]], Any]
 
 _OTHER_EVENT = re.compile(
@@ -199,8 +68,125 @@ _CLOCK = re.compile(r"\s*\d\d?:\d\d")
 _MIDNIGHT = re.compile(r"[ T]00:00(:00)?$")
 
 
+class TimeReader:
+    """Parses the times of one file. A time with no zone is taken to be in UTC.
+
+    Args:
+        is_day_first: Called at most once, with the first ambiguous date, such as 03/04/2024.
+    """
+
+    def __init__(self, is_day_first: Callable[[str], bool]) -> None:
+        self.unusable = 0
+        """How many times were present but unparsable or implausible."""
+        self.last_unusable: object = None
+        self._is_day_first = is_day_first
+        self._day_first: bool | None = None
+        # Small numbers are seconds, unless the first one looks like a date or a year.
+        self._numbers_are_days: bool | None = None
+        self._numbers_are_years: bool | None = None
+
+    def read(self, value: object) -> datetime | None:
+        """Return the time in UTC, or None if it is missing or unusable."""
+        if value is None or value == "":
+            return None
+        try:
+            time = self._from_text(value) if isinstance(value, str) else self._from_value(value)
+            if time.tzinfo is not UTC:
+                time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+            if time.year in _YEARS and time != _EPOCH:
+                return time
+        except (ValueError, ArithmeticError):
+            pass
+        self.unusable, self.last_unusable = self.unusable + 1, value
+        return None
+
+    def _from_value(self, value: object) -> datetime:
+        if isinstance(value, datetime):
+            return value
+        if isinstance(value, date):
+            return datetime(value.year, value.month, value.day, tzinfo=UTC)
+        if self._numbers_are_days is None and _COMPACT.fullmatch(str(value)):
+            return self._from_text(str(value))
+        return self._from_number(float(str(value)))
+
+    def _from_number(self, number: float) -> datetime:
+        self._numbers_are_years = False
+        if self._numbers_are_days is None and number > 0:
+            self._numbers_are_days = int(number) in _SPREADSHEET_DAYS
+        if self._numbers_are_days and int(number) in _SPREADSHEET_DAYS:
+            return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86400, 3))
+        if number <= 0:
+            raise ValueError
+        # Seconds, milliseconds, microseconds or nanoseconds: only one gives a likely year.
+        per_second = next((unit for unit in (1, 1e3, 1e6) if number < 1e11 * unit), 1e9)
+        return _EPOCH + timedelta(microseconds=number * (1e6 / per_second))
+
+    def _from_text(self, text: str) -> datetime:
+        if (text[4:5] == "-" and text[13:14] != ".") or len(text) == len("20240304"):
+            try:
+                return datetime.fromisoformat(text)
+            except ValueError:
+                pass
+        if _ROUNDED.fullmatch(text := text.strip()):
+            raise ValueError
+        if _NUMBER.fullmatch(text):
+            if len(text) == len("2024") and self._numbers_are_years is not False:
+                self._numbers_are_years = int(float(text)) in _YEARS
+            if self._numbers_are_years:
+                return datetime(int(text), 1, 1, tzinfo=UTC)
+            if len(text) > len("20240304") and _COMPACT.fullmatch(text):
+                return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
+            return self._from_number(float(text.replace(",", ".")))
+        if twitter := _TWITTER.fullmatch(text):
+            name, day, clock, zone, year = twitter.groups()
+            month = _MONTHS.index(name.title()) // 3 + 1
+            return datetime.fromisoformat(f"{year}-{month:02}-{day}T{clock}{zone}")
+        text = _normalize(text[:100])
+        return _parse_free_form(text, self._day_comes_first(text))
+
+    def _day_comes_first(self, text: str) -> bool:
+        if not (numbers := _NUMERIC_DATE.search(text)) or int(numbers[1]) == int(numbers[3]):
+            return False
+        if (inferred := infer_day_first(text)) is not None:
+            return inferred
+        if self._day_first is None:
+            self._day_first = self._is_day_first(text)
+        return self._day_first
+
+
+def are_usable(times: Sequence[datetime]) -> bool:
+    """Return whether a `TimeReader` would return all these times unchanged."""
+    in_utc = set(map(attrgetter("tzinfo"), times)) == {UTC}
+    return in_utc and min(times) > _EPOCH and max(times).year in _YEARS
+
+
+def is_clearly_a_date(text: str) -> bool:
+    """Return whether the text has a day, a month and a year, unlike a count, version or word."""
+    is_likely = len(text) < 60 and _YEAR.search(text) and len(_PART.findall(text)) >= 3
+    return bool(is_likely and TimeReader(lambda _: True).read(text))
+
+
+def ends_in_zone_name(text: str) -> bool:
+    """Return whether the text ends in a zone abbreviation, such as CET, that `TimeReader` knows."""
+    return text.rpartition(" ")[2] in _ZONE_HOURS
+
+
+def infer_day_first(text: str) -> bool | None:
+    """Return whether the day comes before the month in this date, or None if it is ambiguous."""
+    if numbers := _NUMERIC_DATE.search(text):
+        first, second = int(numbers[1]), int(numbers[3])
+        if max(first, second) > 12 or numbers[2] == ".":
+            return second <= 12
+    return None
+
+
 def time_getter(usual: Sequence[str], others: Sequence[str]) -> Getter:
-    """`usual` are the columns with a time's usual names, best first. `others` have no role."""
+    """Return a function that gets a record's time, joining date and time columns if necessary.
+
+    Args:
+        usual: The columns that have a usual name for a time, best first.
+        others: The columns that have no other role.
+    """
     others = [name for name in others if not _OTHER_EVENT.search(name)]
     clock = next((name for name in (*usual, *others) if _CLOCK_NAME.fullmatch(name.strip())), None)
     dates = [name for name in usual if name != clock]
@@ -218,26 +204,48 @@ def time_getter(usual: Sequence[str], others: Sequence[str]) -> Getter:
 
 
 def date_columns(record: Mapping[str, Any]) -> list[str]:
-    """Those that may say when the record was made."""
+    """Return the columns whose values may be the record's creation time."""
     names = (name for name in record if not _OTHER_EVENT.search(name))
     return [name for name in names if _is_date(name, str(record[name]))]
 
 
 def day_column(time_column: str, names: Iterable[str]) -> str | None:
-    """The one that would have the date, if the other has only the time of day."""
+    """Return the column that holds the date if `time_column` has only the time of day, or None."""
     return next((name for name in names if name != time_column and _DAY_NAME.fullmatch(name)), None)
 
 
 def combine_day_and_time(day: object, time: Any) -> Any:
-    """The whole time, where `time` may be only the time of day."""
+    """Prefix `time` with the date if it is only a time of day. Otherwise return it unchanged."""
     if not _CLOCK.match(str(time)):
         return time
     date = _MIDNIGHT.sub("", str(day or ""))
     return date if ":" in date or _UNIX_TIME.fullmatch(date) else f"{date} {time}".strip()
 
 
+@lru_cache(maxsize=1024)
+def _normalize(text: str) -> str:
+    for pattern, plain in _LOCALE_REWRITES:
+        text = pattern.sub(plain, text)
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _parse_free_form(text: str, day_first: bool) -> datetime:
+    no_date = datetime(1, 1, 1)  # noqa: DTZ001
+    return parser.parse(text, default=no_date, dayfirst=day_first, tzinfos=_offset_secs)
+
+
+def _offset_secs(zone: str | None, offset: int | None) -> int:
+    if offset is None and zone and zone not in _ZONE_HOURS:
+        raise ValueError
+    return int(_ZONE_HOURS.get(zone or "", 0) * 3600) if offset is None else offset
+
+
 def _only_date_getter(names: Sequence[str]) -> Getter:
-    """The first record that has any date decides. If it has several, there is no telling."""
+    """Return a getter for the only column of dates, which the first record with a date decides.
+
+    If that record has several dates, the getter returns None.
+    """
     undecided, dated = list(names), list[str]()
 
     def get(record: Mapping[str, Any]) -> Any:
@@ -250,6 +258,6 @@ def _only_date_getter(names: Sequence[str]) -> Getter:
 
 
 def _is_date(name: str, text: str) -> bool:
-    """Without a telling name, a Unix time may as well be an id."""
+    """Return whether a value is a date. A Unix time needs a suitable name: it could be an id."""
     is_unix = _UNIX_NAME.search(name) and _UNIX_TIME.fullmatch(text)
     return bool(is_unix or _SERIAL_TIME.fullmatch(text)) or is_clearly_a_date(text)

@@ -1,7 +1,7 @@
-"""A spreadsheet's workbook as CSV, so that whatever reads the one reads the other.
+"""Converts a spreadsheet workbook to CSV, so that every CSV reader also reads workbooks.
 
-This file is also the program that converts it. The library ends its process if it cannot have
-the memory that it asks for, and one stray cell or damaged byte can make that vast.
+The conversion runs this file as a subprocess, because the library aborts its process when an
+allocation fails, and one stray cell or damaged byte can make it allocate a vast amount.
 """
 
 import csv
@@ -19,24 +19,24 @@ SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _MAX_BYTES = 1 << 30
 _EXACT_DIGITS = 15
 _REFUSED_STATUS = 2
-"""The program's exit status when it has printed why."""
+"""The exit status of the subprocess when it has printed the reason."""
 _TOO_LARGE = f"it unpacks to over {_MAX_BYTES >> 30} GiB: unpack it, or save it as CSV"
 _DAMAGED = "it is damaged, or has a stray cell far from the others: save its table as CSV"
 
 
 class SheetCsv(io.BufferedReader):
-    """It is UTF-8, whatever encoding was named for the other inputs."""
+    """A converted sheet. It is UTF-8, whatever encoding was given for the other inputs."""
 
 
 def workbook_to_csv(file: io.BufferedReader) -> SheetCsv:
-    """Raises an `OSError` that says what to do, unless just one visible sheet has cells."""
+    """Convert the only visible sheet that has cells, or raise an `OSError` with the remedy."""
     content = bytearray()
     while piece := file.read1():
         content += piece
         if len(content) > _MAX_BYTES:
             raise OSError(errno.EINVAL, _TOO_LARGE)
     command = [sys.executable, "-P", __file__]
-    # In a session of its own, Ctrl-C cannot make a sound workbook look damaged.
+    # A new session, so that Ctrl-C cannot make a valid workbook look damaged.
     done = subprocess.run(command, input=content, capture_output=True, start_new_session=True)
     if done.returncode:
         problem = (
@@ -63,13 +63,13 @@ def _limit_resources(megabytes: int) -> None:
     if sys.platform == "linux":
         import resource
 
-        for kind, most in (
+        for kind, limit in (
             (resource.RLIMIT_DATA, (512 + 200 * megabytes) << 20),
             (resource.RLIMIT_CPU, 30 + 30 * megabytes),
             (resource.RLIMIT_CORE, 0),
         ):
-            if not 0 <= resource.getrlimit(kind)[0] <= most:
-                resource.setrlimit(kind, (most, most))
+            if not 0 <= resource.getrlimit(kind)[0] <= limit:
+                resource.setrlimit(kind, (limit, limit))
 
 
 def _rows(content: bytes) -> Iterable[list[Any]]:
@@ -81,21 +81,21 @@ def _rows(content: bytes) -> Iterable[list[Any]]:
                 if sum(part.file_size for part in packed.infolist()) > _MAX_BYTES:
                     _refuse(_TOO_LARGE)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        shown = [
-            book.get_sheet_by_name(each.name, load_merged_cells=False)
-            for each in book.sheets_metadata
-            if (each.typ, each.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+        visible = [
+            book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+            for sheet in book.sheets_metadata
+            if (sheet.typ, sheet.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
         ]
     except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError):
         _refuse("it opens as no workbook: unpack it, or save it as CSV")
-    if len(filled := [sheet for sheet in shown if sheet.height]) > 1:
+    if len(filled := [sheet for sheet in visible if sheet.height]) > 1:
         names = [sheet.name for sheet in filled]
         _refuse(f"it has the sheets {names!r:.200}: hide or delete all but one")
     return filled[0].iter_rows() if filled else ()
 
 
 def _as_text(cell: object) -> str:
-    """A long number has an exponent, which shows that the spreadsheet has rounded it."""
+    """Format a cell. A long number keeps an exponent, to show that the spreadsheet rounded it."""
     return f"{cell:.{_EXACT_DIGITS}G}" if isinstance(cell, float) else str(cell)
 
 

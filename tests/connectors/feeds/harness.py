@@ -1,4 +1,4 @@
-"""Reads a feed as a flow would, and waits for what should come."""
+"""Reads a feed as a flow would, and waits for expected events."""
 
 import time
 from contextlib import closing
@@ -8,7 +8,7 @@ from tests.connectors.contract import records_of, stored
 
 
 class Follower(closing):
-    """Once entered it has begun to connect. It acknowledges nothing unless it `saves`."""
+    """Entering starts the connection. Chunks are acknowledged only if `saves` is true."""
 
     def __init__(self, source, position=None, *, saves=True):
         self.source, self.position, self.events, self.saves = source, position, [], saves
@@ -30,11 +30,11 @@ class Follower(closing):
     def until(self, condition, secs=60):
         deadline = time.monotonic() + secs
         while not condition():
-            assert time.monotonic() < deadline, f"It never happened. Last: {self.events[-5:]}"
+            assert time.monotonic() < deadline, f"Timed out. Last events: {self.events[-5:]}"
             self.step()
 
     def through(self, text):
-        """The texts of all posts, once one has had this text."""
+        """Wait for a post with this text, and return the texts of all posts."""
         self.until(lambda: text in self.texts)
         return self.texts
 

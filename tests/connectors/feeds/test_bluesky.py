@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rainband.connectors.feeds import read_bluesky, read_feeds
+from rainband.connectors.feeds import read_bluesky, read_feeds, websocket
 from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import UsageError
 from servers.feeds import Jetstream
@@ -118,7 +118,7 @@ def test_another_server_at_the_same_address_loses_and_repeats_nothing(first_seq)
     assert (feed.texts, feed.lag["gaps"]) == (numbered(20, 50), 0)
 
 
-def test_the_old_posts_of_a_repaired_repository_are_not_news(v2):
+def test_the_old_posts_of_a_resynced_repository_are_dropped(v2):
     later = post("later", did="did:plc:a")
     later = later._replace(body=later.body.replace(b"3lrevision", b"3mrevision"))
     v2.publish([repair("did:plc:a"), post("old", did="did:plc:a"), post("other"), later])
@@ -148,7 +148,7 @@ def test_a_rollback_before_any_checkpoint_begins_where_the_run_did(v2):
         assert feed.through("post 4") == numbered(0, 5)
 
 
-def test_bad_messages_are_counted_and_passed_over(server):
+def test_bad_messages_are_counted_and_skipped(server):
     deep = b'{"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
     bad = [raw(b"{"), raw(b"\xff"), raw(b"[]"), raw(b""), raw(deep)]
     bad.append(commit("create", "k", "did:plc:a", {"text": 5}))
@@ -190,7 +190,8 @@ def test_languages_match_by_primary_subtag_and_spare_deletions_and_undeclared_po
     assert feed.events[-2].id == uri("german")
 
 
-def test_while_nothing_is_taken_it_answers_pings_and_then_lets_go():
+def test_under_backpressure_it_answers_pings_and_then_disconnects(monkeypatch):
+    monkeypatch.setattr(websocket, "_MAX_BACKPRESSURE_SECS", 0.3)
     with (
         Jetstream(ping_secs=0.02, pong_secs=60) as server,
         Follower(read_feeds([server.spec])) as feed,
@@ -204,7 +205,7 @@ def test_while_nothing_is_taken_it_answers_pings_and_then_lets_go():
     assert [int(text.split()[0]) for text in feed.texts] == list(range(12_000))
 
 
-def test_it_waits_out_refusals_and_says_so(v2, caplog):
+def test_refusals_are_retried_and_logged(v2, caplog):
     v2.publish(posts(0, 1))
     with Follower(read_bluesky(v2.address)) as feed:
         feed.through("post 0")

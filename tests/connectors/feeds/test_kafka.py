@@ -24,7 +24,7 @@ def read_through(topic, text, position=None):
     return feed
 
 
-def test_messages_become_events_and_bad_ones_are_passed_over():
+def test_messages_become_events_and_bad_ones_are_skipped():
     topic, noon = Topic(), datetime(2026, 5, 28, 12, tzinfo=UTC)
     values = [{"text": "bare"}, {"id": 1, "text": "retracted", "deleted": True}]
     values += [{"text": "nein", "lang": "de"}, {}, 5, {"id": "x" * 2001, "text": "long"}]
@@ -60,7 +60,7 @@ def test_messages_that_expired_unread_are_a_gap():
     assert (feed.texts, feed.lag["gaps"]) == (numbered(8, 10), 1)
 
 
-def test_a_plain_source_tells_how_far_behind_it_is():
+def test_a_plain_source_reports_its_lag():
     topic = Topic(partitions=2)
     topic.add(range(100))
     with Follower(read_kafka(topic.brokers, topic.name)) as feed:

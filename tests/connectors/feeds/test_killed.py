@@ -56,7 +56,7 @@ def send_until_taken(client, port, texts, is_over):
     return []
 
 
-@pytest.mark.parametrize("listens", [False, True], ids=["cursors", "spooled"])
+@pytest.mark.parametrize("listens", [False, True], ids=["cursors", "wal"])
 def test_nothing_is_lost_or_repeated(tmp_path, listens):
     recorder, port, sent = Recorder(tmp_path), free_port(), []
     is_enough, is_over, chance = threading.Event(), threading.Event(), random.Random(1)

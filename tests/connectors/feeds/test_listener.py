@@ -12,7 +12,7 @@ import pytest
 
 from rainband import Flow, Job
 from rainband.connectors import write_list
-from rainband.connectors.feeds import read_http_posts
+from rainband.connectors.feeds import http_server, read_http_posts
 from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import UsageError
 from rainband.state import sqlite
@@ -155,7 +155,8 @@ def test_another_address_needs_a_token(monkeypatch):
             feed.through("never")
 
 
-def test_a_port_in_use_is_one_sentence():
+def test_a_port_in_use_is_one_sentence(monkeypatch):
+    monkeypatch.setattr(http_server, "_BIND_RETRY_SECS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as holder:
         source = read_http_posts(holder.getsockname()[1])
         with pytest.raises(UsageError, match="already in use"), Follower(source) as feed:
@@ -201,7 +202,7 @@ def test_a_record_marked_deleted_is_a_deletion_whatever_else_it_has():
     assert withdrawn == [("0", None), ("1", None), ("2", None), ("3", None), ("", "ann")]
 
 
-def test_a_future_time_half_an_emoji_and_a_long_link_are_mended():
+def test_a_future_time_half_an_emoji_and_a_long_link_are_repaired():
     record = {"id": "i" * 2000, "text": "cut \ud83d", "time": "2099-01-01", "link": "l" * 2001}
     began = datetime.now(UTC)
     with listening() as feed:

@@ -72,7 +72,7 @@ def test_a_broken_connection_loses_no_post(server, fault):
         assert feed.through("post 9") == numbered(0, 10)
 
 
-def test_without_a_timeline_the_gap_is_told_and_the_stream_goes_on(server, caplog):
+def test_without_a_timeline_the_gap_is_reported_and_the_stream_goes_on(server, caplog):
     position = position_after_five(server)
     server.publish(statuses(5, 8))
     server.has_timeline = False

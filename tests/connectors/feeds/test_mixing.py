@@ -72,7 +72,7 @@ def test_a_language_must_be_a_code():
         read_feeds([], languages=["english"])
 
 
-def test_with_no_feeds_it_is_finite_and_moves_no_position():
+def test_with_no_feeds_the_source_is_bounded_and_moves_no_position():
     source = read_feeds([])
     assert not source.is_endless
     assert list(source.read(Reading({"bluesky": "kept"}))) == []
@@ -100,7 +100,7 @@ def test_later_runs_may_add_drop_and_reorder_feeds():
     assert {post.feed for post in feed.events} == feed.source.metrics()["lag"].keys() == names
 
 
-def test_a_backlog_comes_in_chunks_of_up_to_a_page():
+def test_a_backlog_comes_in_chunks_of_up_to_a_record_batch():
     with Jetstream() as server, Follower(read_feeds([server.spec])) as feed:
         server.wait_for_connection()
         server.publish([post("again", "same")] * 9 + [post(str(n)) for n in range(10_000)])

@@ -90,7 +90,7 @@ def test_a_pipe_or_a_senseless_speed_is_refused(file, speed):
         replay_posts(file, speed)
 
 
-def test_a_deleted_column_withdraws_a_post_only_in_a_table_of_a_recording(tmp_path):
+def test_a_deleted_column_deletes_a_post_only_in_a_table_of_a_recording(tmp_path):
     path = tmp_path / "rows.jsonl"
     path.write_text(json.dumps({"id": "1", "text": "kept", "deleted": True}))
     assert list(PostReader(path)) == [Post("1", "kept", feed=path.name)]

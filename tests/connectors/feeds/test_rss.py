@@ -126,7 +126,7 @@ def test_the_feeds_language_is_that_of_its_entries(site):
         assert feed.through("two") == ["two"]
 
 
-def test_flawed_entries_are_mended_and_block_no_others(site):
+def test_flawed_entries_are_repaired_and_block_no_others(site):
     began = datetime.now(UTC)
     entries = [
         "<title>undated</title><pubDate>0000-00-00 00:00:00</pubDate>",

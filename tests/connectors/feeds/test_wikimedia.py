@@ -43,7 +43,7 @@ def test_changes_become_posts_but_for_canaries_and_bad_ones(server):
     assert feed.source.metrics()["bad records"] == len(bad)
 
 
-def test_it_introduces_itself_as_the_service_demands(server, monkeypatch):
+def test_the_user_agent_is_what_the_service_requires(server, monkeypatch):
     assert httpx.get(server.url).status_code == 403
     monkeypatch.setenv("RAINBAND_CONTACT", "me@example.org")
     server.publish(changes(0, 1))

@@ -1,4 +1,4 @@
-"""Reads a source as a flow would, and keeps what came."""
+"""Reads a source as a flow would, and collects its records."""
 
 from contextlib import closing
 
@@ -12,14 +12,14 @@ class Reader:
         self.chunks = source.read(Reading(stored(position), length))
 
     def step(self):
-        """The next chunk's records."""
+        """Return the next chunk's records."""
         return self._records(next(self.chunks))
 
     def rest(self):
         return [record for chunk in self.chunks for record in self._records(chunk)]
 
     def poll(self, times=300):
-        """All that an endless source has, however seldom it looks."""
+        """Return all that an unbounded source has, polling often enough to trigger a scan."""
         return [record for _ in range(times) for record in self.step()]
 
     def close(self):
@@ -27,11 +27,11 @@ class Reader:
 
     def _records(self, chunk):
         self.position = chunk.position
-        return records_of(self.source, chunk, lambda *letter: self.rejected.append(letter))
+        return records_of(self.source, chunk, lambda *rejection: self.rejected.append(rejection))
 
 
 def read(source, position=None, length=1000):
-    """A finished `Reader`, with its `records`."""
+    """Return a closed `Reader`, with its `records`."""
     with closing(Reader(source, position, length)) as reader:
         reader.records = reader.poll() if source.is_endless else reader.rest()
     return reader

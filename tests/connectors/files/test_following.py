@@ -73,7 +73,7 @@ def test_a_header_and_a_quoted_cell_may_come_in_pieces(tmp_path):
 
 
 @pytest.mark.parametrize("reader", [read_lines, read_parquet])
-def test_a_packed_file_may_come_in_pieces(tmp_path, reader):
+def test_a_compressed_file_may_come_in_pieces(tmp_path, reader):
     pl.DataFrame({"n": [1]}).write_parquet(table := io.BytesIO())
     content = table.getvalue() if reader is read_parquet else gzip.compress(b"1")
     records = []
@@ -114,7 +114,7 @@ def test_rotation_while_the_job_is_down(log, rotate, pattern, was_empty):
 
 
 @ROTATIONS
-def test_a_file_that_was_empty_is_filled_and_rotated_between_two_looks(log, rotate):
+def test_a_file_that_was_empty_is_filled_and_rotated_between_two_scans(log, rotate):
     log.write_text("")
     age(log, 60)
     with following(log) as reader:
@@ -125,7 +125,7 @@ def test_a_file_that_was_empty_is_filled_and_rotated_between_two_looks(log, rota
         assert reader.poll() == ["1", "2"]
 
 
-def test_generations_that_were_never_seen_are_read_but_older_ones_are_not(log):
+def test_unseen_rotations_are_read_but_older_ones_are_not(log):
     (older := log.with_name("app.log.3")).write_text("0\n")
     age(older, 90)
     first = read(read_lines(log, follow=True))
@@ -170,7 +170,7 @@ def test_a_removed_file_is_finished(log):
         assert reader.poll() == ["1"]
 
 
-def test_it_says_so_if_data_may_be_gone(log, caplog):
+def test_possible_data_loss_is_logged(log, caplog):
     first = read(read_lines(log, follow=True))
     log.write_text("new\n")
     assert read(first.source, first.position).records == ["new"]

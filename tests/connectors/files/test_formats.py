@@ -55,14 +55,14 @@ def test_another_encoding_can_be_named(parse, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_an_undecodable_line_is_rejected_with_its_place(parse, encoding):
+def test_an_undecodable_line_is_rejected_with_its_location(parse, encoding):
     result = parse(read_lines, b"a\r\nb\x81\r\nc\r\n", encoding=encoding)
     assert result.records == ["a", "c"]
     [(_, reason)] = result.rejected
     assert "input:2: it is not text" in reason
 
 
-def test_what_is_left_of_a_cut_archive_is_read_and_the_damage_rejected_once(tmp_path):
+def test_a_truncated_compressed_file_is_read_and_the_damage_rejected_once(tmp_path):
     lines = [str(number) for number in range(200_000)]
     whole = gzip.compress("\n".join(lines).encode())
     (path := tmp_path / "cut.gz").write_bytes(whole[: len(whole) // 2])
@@ -198,7 +198,7 @@ def test_chunks_are_bounded_in_bytes_unless_one_record_is_larger(tmp_path):
     assert max(sizes[:-1]) <= 256 << 10
 
 
-def test_a_format_of_ones_own_can_take_large_blocks(tmp_path):
+def test_a_custom_format_can_take_large_blocks(tmp_path):
     class Pairs(Format):
         max_chunk_bytes = 1 << 20
 

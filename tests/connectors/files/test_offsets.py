@@ -48,7 +48,7 @@ def test_files_with_equal_content_are_all_read():
 
 
 @pytest.mark.parametrize("other", ["symlink", "link", "renamed", "moved-by-copy", "compressed"])
-def test_a_file_is_known_under_another_path(other):
+def test_a_file_is_recognized_under_another_path(other):
     path = write("a", "1\n")
     position = read(read_lines(path)).position
     append(path, "2\n")
@@ -107,7 +107,7 @@ def test_a_line_end_that_comes_late_makes_no_empty_line(first, more):
     assert earlier.records + read(read_lines(path), earlier.position).records == ["a", "b"]
 
 
-def test_it_says_so_if_a_last_line_turns_out_to_have_been_half(caplog):
+def test_a_half_written_last_line_is_logged(caplog):
     position = read(read_lines(path := write("a", "one\ntw"))).position
     assert not caplog.records
     append(path, "o\n")

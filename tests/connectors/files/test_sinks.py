@@ -113,7 +113,7 @@ def test_each_table_replaces_the_one_before(tmp_path, name):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_endless_flow_writes_after_what_is_there(tmp_path):
+def test_an_unbounded_flow_appends_to_an_existing_file(tmp_path):
     (path := tmp_path / "out.csv").write_text("b,a\n1,2")
     with running(path, is_endless=True) as run:
         run.write([{"a": 4, "b": 3}, {"b": 5}])
@@ -304,7 +304,7 @@ def test_standard_output_is_exact_unless_it_is_a_terminal(capsys, monkeypatch):
     assert capsys.readouterr().out == "a\\u001b\\u009b\n"
 
 
-def test_a_reader_that_has_had_enough(monkeypatch):
+def test_a_closed_standard_output(monkeypatch):
     reading, writing = os.pipe()
     os.close(reading)
     with io.TextIOWrapper(io.FileIO(writing, "w")) as stdout:

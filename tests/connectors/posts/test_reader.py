@@ -150,7 +150,7 @@ def test_another_encoding_can_be_named(reader):
         b"[" * 10**5,
     ],
 )
-def test_a_bad_line_is_skipped_counted_and_placed(reader, caplog, bad):
+def test_a_bad_line_is_skipped_counted_and_located(reader, caplog, bad):
     first, second = JSONL.encode().splitlines()
     posts = reader(b"\n".join([first, b"", bad, second]), "day.jsonl")
     assert (fields(posts), posts.bad_records) == (EXPECTED, 1)
@@ -212,7 +212,7 @@ def test_date_and_time_in_two_columns(reader):
     assert next(iter(reader("date,time,text\n2030-04-03,12:00:00,hi"))).time == NOON
 
 
-def test_day_and_month_are_settled_by_the_file_or_the_user(reader):
+def test_day_and_month_are_decided_by_the_file_or_the_user(reader):
     lone = "text,time\na,03/04/2030 12:00\n"
     assert next(iter(reader(lone + "b,13/04/2030 12:00"))).time == NOON
     assert next(iter(reader(lone + "b,04/13/2030 12:00"))).time.month == 3
@@ -300,7 +300,7 @@ def test_no_damage_gives_anything_but_posts_or_an_explanation(tmp_path_factory, 
         assert all(post.id and post.text.encode() is not None for post in posts)
 
 
-def test_missing_values_and_guarded_formulas_in_csv(reader):
+def test_missing_values_and_escaped_formulas_in_csv(reader):
     posts = reader("id,title,summary,author\nNA,'@ana hi,,NA\nNA,NA,rain,ben\n", "r.csv")
     assert fields(posts) == [("#1", "@ana hi", None, None), ("#2", "rain", None, "ben")]
 
@@ -310,7 +310,7 @@ def test_a_spreadsheets_formulas_are_not_taken_for_text(reader):
     assert fields(posts) == [("901656910939770881", "", None, "ana")]
 
 
-def test_a_csv_in_another_encoding_is_refused_rather_than_thinned(reader):
+def test_a_csv_in_another_encoding_is_refused_rather_than_partly_read(reader):
     with pytest.raises(UsageError, match="--encoding cp1252"):
         list(reader("id,text\n1,café\n2,tea\n3,olé\n".encode("cp1252")))
 

@@ -19,9 +19,9 @@ def lines(numbers):
     return "".join(f"{json.dumps(post)}\n" for post in posts)
 
 
-def read(paths, position=None, memory=1000, **options):
+def read(paths, position=None, dedup_events=1000, **options):
     """Each chunk's ids and position."""
-    source = PostFileSource(find_inputs(paths), ReadOptions(**options), memory)
+    source = PostFileSource(find_inputs(paths), ReadOptions(**options), dedup_events)
     return [
         ([event.id for page in chunk.records for event in page.events], plain.copy(chunk.position))
         for chunk in source.read(Reading(position, length=7))
@@ -81,7 +81,7 @@ def test_half_a_line_is_read_once_it_is_whole(tmp_path):
     assert ids(chunks) + ids(read([path], chunks[-1][1])) == ["0", "1", "2", "3"]
 
 
-def test_a_file_is_still_known_once_it_is_compressed(tmp_path):
+def test_a_file_is_still_recognized_once_it_is_compressed(tmp_path):
     (path := tmp_path / "posts.jsonl").write_text(lines(range(3)))
     *_, (_, position) = read([path])
     path.unlink()
@@ -91,11 +91,11 @@ def test_a_file_is_still_known_once_it_is_compressed(tmp_path):
     assert read([tmp_path / "posts*"], later[-1][1]) == []
 
 
-def test_an_overlap_is_refused_only_if_it_goes_back_beyond_the_memory(tmp_path):
+def test_an_overlap_is_refused_only_if_it_predates_the_dedup_window(tmp_path):
     position = None
     for day in range(8):  # A rolling export.
         (path := tmp_path / f"{day}.jsonl").write_text(lines(range(5 * day, 5 * day + 20)))
-        *_, (_, position) = read([path], position, memory=20)
+        *_, (_, position) = read([path], position, dedup_events=20)
     (path := tmp_path / "long.jsonl").write_text(lines(range(1, 60)))
     with pytest.raises(UsageError, match="before 2030-01-01 00:"):
-        read([path], position, memory=20)
+        read([path], position, dedup_events=20)

@@ -1,4 +1,4 @@
-"""Live feeds of posts."""
+"""Sources for live feeds of posts: Bluesky, Mastodon, RSS, Wikimedia, Kafka, HTTP and replays."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -33,7 +33,7 @@ else:
     }
 
     def __getattr__(name):
-        """Every feed needs asyncio, which is slow to import, and a run on files needs no feed."""
+        """Import lazily: feeds need asyncio, which is slow to import, and file runs do not."""
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

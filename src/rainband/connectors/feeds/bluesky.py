@@ -1,4 +1,4 @@
-"""Bluesky's posts, from Jetstream."""
+"""Bluesky's posts, from either protocol version of Jetstream."""
 
 import time
 from collections.abc import Iterable
@@ -21,9 +21,223 @@ from rainband.flow.source import Source
 _YEARS = range(1971, 5000)
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
-_Number = Annotated[int, msgspec.Meta(ge=0, lt=10**15)]  # As a cursor, more would be a time.
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=10**15)]  # A larger cursor would mean a time.
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
-_Key = Annotated[str, msgspec.Meta(max_length=MAX_URL_LENGTH // 2)]  # An id has a name too.
+_Key = Annotated[str, msgspec.Meta(max_length=MAX_URL_LENGTH // 2)]  # An id also holds a name.
+
+
+_V2_PATH = "/xrpc/network.bsky.jetstream.subscribeEvents"
+JETSTREAM = f"wss://jetstream.us-east.bsky.network{_V2_PATH}"
+
+_REWIND_SECS = 10
+"""How far to rewind a time cursor, since servers receive an event at slightly different times."""
+_MAX_NORMAL_GAP_SECS = 2
+
+
+def read_bluesky(
+    url: str = JETSTREAM, *, languages: Iterable[str] = (), silence_secs: float = 30
+) -> Source[Event]:
+    """Read every new post on Bluesky, and the deletions of posts and accounts.
+
+    Args:
+        url: A Jetstream server. A path that ends in /subscribe selects protocol version 1.
+        languages: Codes such as "en". Posts that declare only others are dropped.
+        silence_secs: The idle timeout: reconnect after this long without a message.
+    """
+    return FeedSource([BlueskyFeed(url, silence_secs)], languages)
+
+
+class _JetstreamOffset(NamedTuple):
+    """A message's offset in a server's stream. The old server has no sequence numbers."""
+
+    seq: int | None
+    time: datetime
+
+
+class _BlueskyCursor(NamedTuple):
+    host: str
+    seq: int | None
+    """Valid only on that host."""
+    secs: float
+
+    @property
+    def offset(self) -> _JetstreamOffset:
+        return _JetstreamOffset(self.seq, datetime.fromtimestamp(self.secs, UTC))
+
+
+class BlueskyFeed(Feed):
+    name = "bluesky"
+    dedup_window = (30_000, 3 * _REWIND_SECS)
+
+    def __init__(self, url: str = JETSTREAM, silence_secs: float = 30) -> None:
+        parts = parse_url(url, "Jetstream", ("wss", "ws"), JETSTREAM)
+        self._url = parts if parts.path.strip("/") else parts._replace(path=_V2_PATH)
+        self._is_v2 = not self._url.path.rstrip("/").endswith("/subscribe")
+        self._idle_timeout_secs = silence_secs
+        self._origin: _JetstreamOffset | None = None
+        """The offset of the first event, for a rollback before the first checkpoint."""
+
+    async def follow(self, context: FeedContext) -> None:
+        while True:
+            await self._read_connection(context)
+            await context.wait_for_capacity()
+
+    async def _read_connection(self, context: FeedContext) -> None:
+        """Read one connection. A normal return means to reconnect once the queue has capacity."""
+        from websockets.exceptions import InvalidStatus
+
+        from rainband.connectors.feeds.websocket import open_socket
+
+        cursor = _BlueskyCursor(*context.cursor) if context.cursor else None
+        if cursor and cursor.host != self._url.netloc:
+            cursor = cursor._replace(seq=None)
+        try:
+            socket = await open_socket(self._connection_url(self._start_cursor(cursor, context)))
+        except InvalidStatus as error:
+            response = error.response
+            if cursor and cursor.seq is not None and b"CursorTooOld" in response.body:
+                context.cursor = cursor._replace(seq=None)  # With a time, it starts at its oldest.
+                return
+            headers = {name.lower(): value for name, value in response.headers.raw_items()}
+            raise status_error(self.name, response.status_code, headers) from None
+        context.connected()
+        decoder = _JetstreamDecoder(
+            context, is_v2=self._is_v2, last_read=cursor.offset if cursor else None
+        )
+        try:
+            async with aclosing(socket.batches(context, self._idle_timeout_secs)) as batches:
+                async for messages in batches:
+                    is_first_batch = decoder.first is None
+                    events = decoder.events(messages)
+                    if is_first_batch and decoder.first:
+                        self._check_first_event(context, cursor, decoder.first, decoder.is_outdated)
+                    if last := decoder.last:
+                        secs = last.time.timestamp()
+                        context.lag_secs = time.time() - secs
+                        unique = context.deduplicate(events, dedup_keys(events), secs)
+                        context.put(unique, (self._url.netloc, last.seq, secs))
+        finally:
+            socket.transport.abort()  # A closing handshake would wait behind all the unread data.
+
+    def _start_cursor(self, cursor: _BlueskyCursor | None, context: FeedContext) -> int | None:
+        """Return an inclusive start: a sequence number or Unix microseconds. None means now."""
+        if cursor is None:
+            return self._origin and (self._origin.seq or round(self._origin.time.timestamp() * 1e6))
+        if cursor.seq is not None:
+            return cursor.seq
+        remembered_us = round(context.recent_ids.forgotten_until * 1e6) + 1
+        last_us = round(cursor.secs * 1e6)
+        return min(max(last_us - _REWIND_SECS * 10**6, remembered_us), last_us)
+
+    def _connection_url(self, start: int | None) -> str:
+        from rainband.connectors.feeds.websocket import MAX_MESSAGE_BYTES
+
+        own_params: dict[str, object] = {
+            "collections" if self._is_v2 else "wantedCollections": BLUESKY_POST,
+            "maxMessageSizeBytes": MAX_MESSAGE_BYTES,
+        }
+        if start is not None:
+            own_params["cursor"] = start
+        user_params = [pair for pair in parse_qsl(self._url.query) if pair[0] not in own_params]
+        return self._url._replace(query=urlencode([*user_params, *own_params.items()])).geturl()
+
+    def _check_first_event(
+        self,
+        context: FeedContext,
+        cursor: _BlueskyCursor | None,
+        first: _JetstreamOffset,
+        is_outdated: bool,
+    ) -> None:
+        """Detect a gap. A server that has the cursor's event starts with it, or earlier."""
+        if cursor is None:
+            self._origin = self._origin or first
+            return
+        missing_secs = first.time.timestamp() - cursor.secs
+        if cursor.seq is not None and first.seq is not None:
+            step = first.seq - cursor.seq
+            if step > 1 or _sign(step) != _sign(missing_secs):
+                # One address may lead to several servers, each with its own sequence numbers.
+                context.cursor = cursor._replace(seq=None)
+                raise RetriableFeedError("it did not go on from the last event")
+            return
+        if missing_secs > (0 if is_outdated else _MAX_NORMAL_GAP_SECS):
+            span = f"{cursor.offset.time:%Y-%m-%d %H:%M:%S} to {first.time:%Y-%m-%d %H:%M:%S} UTC"
+            context.report_gap(f"the server no longer has the posts from {span}")
+
+
+class _JetstreamDecoder:
+    """Decodes the messages of one connection, and drops those up to `last_read`. Does no I/O."""
+
+    def __init__(
+        self, context: FeedContext, *, is_v2: bool, last_read: _JetstreamOffset | None
+    ) -> None:
+        self.first: _JetstreamOffset | None = None
+        self.last: _JetstreamOffset | None = None
+        self.is_outdated = False
+        """Whether the server reported that its history does not reach back to the cursor."""
+        self._context, self._is_v2, self._last_read = context, is_v2, last_read
+        self._resync: tuple[str, str] | None = None
+        """The author and revision of the last repository resync, which resends old posts."""
+
+    def events(self, messages: Iterable[bytes]) -> list[Event]:
+        events: list[Event] = []
+        languages, name = self._context.languages or None, self._context.name
+        message: _MessageV1 | _Payload | None
+        commit: _RepoCommit | None
+        last = None
+        for text in messages:
+            try:
+                if not self._is_v2:
+                    message = _decode_v1(text)
+                    commit = message.commit
+                    time = datetime.fromtimestamp(message.time_us / 1e6, UTC)
+                elif (message := _decode_v2(text).payload) and message.time:
+                    commit, time = message, message.time
+                    if time.year not in _YEARS:
+                        raise ValueError("its time is out of range")
+                    if message.sync:
+                        self._resync = message.did, message.sync.rev
+                else:
+                    self.is_outdated |= message is not None and message.name == "OutdatedCursor"
+                    continue
+            except (ValueError, RecursionError) as error:
+                self._context.skip(error)
+                continue
+            if self.first is None:
+                self.first = _JetstreamOffset(message.seq, time)
+            if self._last_read and self._is_repeat(self._last_read, message.seq, time):
+                continue
+            last, did = (message.seq, time), message.did
+            if commit and commit.collection == BLUESKY_POST:
+                uri, record = f"at://{did}/{BLUESKY_POST}/{commit.rkey}", commit.record
+                if commit.operation == "create" and record:
+                    if self._resync == (did, commit.rev):
+                        self._context.stats.repeats += 1
+                    elif languages is None or languages.accepts(record.langs or ()):
+                        link = f"https://bsky.app/profile/{did}/post/{commit.rkey}"
+                        language = record.langs[0] if record.langs else None
+                        events.append(Post(uri, record.text, time, did, name, link, language))
+                elif commit.operation == "delete":
+                    events.append(Deletion(uri, time))
+            elif (
+                (account := message.account) and not account.active and account.status == "deleted"
+            ):
+                events.append(Deletion("", time, did))
+        self.last = _JetstreamOffset(*last) if last else self.last
+        return events
+
+    def _is_repeat(self, last_read: _JetstreamOffset, seq: int | None, time: datetime) -> bool:
+        """Also compare the time, since a rebuilt server may restart its sequence numbers."""
+        if (
+            seq is not None
+            and last_read.seq is not None
+            and seq <= last_read.seq
+            and time <= last_read.time
+        ):
+            self._context.stats.repeats += 1
+            return True
+        self._last_read = None
+        return False
 
 
 class _PostRecord(msgspec.Struct, gc=False):
@@ -71,215 +285,6 @@ class _MessageV1(msgspec.Struct, gc=False):
 
 _decode_v1 = msgspec.json.Decoder(_MessageV1).decode
 _decode_v2 = msgspec.json.Decoder(_MessageV2).decode
-
-
-class _JetstreamOffset(NamedTuple):
-    """Where a message stands in a server's stream. The old server has no sequence numbers."""
-
-    seq: int | None
-    time: datetime
-
-
-class _JetstreamDecoder:
-    """For one connection. What it is told was `read` before is dropped."""
-
-    def __init__(self, context: FeedContext, *, is_v2: bool, read: _JetstreamOffset | None) -> None:
-        self.first: _JetstreamOffset | None = None
-        self.last: _JetstreamOffset | None = None
-        self.is_outdated = False
-        """Whether the server has said that its history does not reach back to the cursor."""
-        self._context, self._is_v2, self._read = context, is_v2, read
-        self._repair: tuple[str, str] | None = None
-        """The author and revision of the last repair, which brings all their old posts again."""
-
-    def events(self, messages: Iterable[bytes]) -> list[Event]:
-        events: list[Event] = []
-        languages, name = self._context.languages or None, self._context.name
-        message: _MessageV1 | _Payload | None
-        commit: _RepoCommit | None
-        last = None
-        for text in messages:
-            try:
-                if not self._is_v2:
-                    message = _decode_v1(text)
-                    commit, time = (
-                        message.commit,
-                        datetime.fromtimestamp(message.time_us / 1e6, UTC),
-                    )
-                elif (message := _decode_v2(text).payload) and message.time:
-                    commit, time = message, message.time
-                    if time.year not in _YEARS:
-                        raise ValueError("its time is out of range")
-                    if message.sync:
-                        self._repair = message.did, message.sync.rev
-                else:
-                    self.is_outdated |= message is not None and message.name == "OutdatedCursor"
-                    continue
-            except (ValueError, RecursionError) as error:
-                self._context.skip(error)
-                continue
-            if self.first is None:
-                self.first = _JetstreamOffset(message.seq, time)
-            if self._read and self._is_repeat(self._read, message.seq, time):
-                continue
-            last, did = (message.seq, time), message.did
-            if commit and commit.collection == BLUESKY_POST:
-                uri, record = f"at://{did}/{BLUESKY_POST}/{commit.rkey}", commit.record
-                if commit.operation == "create" and record:
-                    if self._repair == (did, commit.rev):
-                        self._context.stats.repeats += 1
-                    elif languages is None or languages.accepts(record.langs or ()):
-                        link = f"https://bsky.app/profile/{did}/post/{commit.rkey}"
-                        language = record.langs[0] if record.langs else None
-                        events.append(Post(uri, record.text, time, did, name, link, language))
-                elif commit.operation == "delete":
-                    events.append(Deletion(uri, time))
-            elif (
-                (account := message.account) and not account.active and account.status == "deleted"
-            ):
-                events.append(Deletion("", time, did))
-        self.last = _JetstreamOffset(*last) if last else self.last
-        return events
-
-    def _is_repeat(self, read: _JetstreamOffset, seq: int | None, time: datetime) -> bool:
-        """The time must agree, since a server that was rebuilt may number its events afresh."""
-        if seq is not None and read.seq is not None and seq <= read.seq and time <= read.time:
-            self._context.stats.repeats += 1
-            return True
-        self._read = None
-        return False
-
-
-_V2_PATH = "/xrpc/network.bsky.jetstream.subscribeEvents"
-JETSTREAM = f"wss://jetstream.us-east.bsky.network{_V2_PATH}"
-
-_REWIND_SECS = 10
-"""Two servers receive an event at slightly different times."""
-_MAX_NORMAL_GAP_SECS = 2
-
-
-def read_bluesky(
-    url: str = JETSTREAM, *, languages: Iterable[str] = (), silence_secs: float = 30
-) -> Source[Event]:
-    """Every new post on Bluesky, and the deletions of posts and accounts.
-
-    Args:
-        url: A Jetstream server. A path that ends in /subscribe means the first protocol.
-        languages: Codes such as "en". Posts that declare only others are dropped.
-        silence_secs: A connection that brings nothing for so long is made again.
-    """
-    return FeedSource([BlueskyFeed(url, silence_secs)], languages)
-
-
-class _BlueskyCursor(NamedTuple):
-    host: str
-    seq: int | None
-    """It means something only to that host."""
-    secs: float
-
-    @property
-    def mark(self) -> _JetstreamOffset:
-        return _JetstreamOffset(self.seq, datetime.fromtimestamp(self.secs, UTC))
-
-
-class BlueskyFeed(Feed):
-    name = "bluesky"
-    dedup_window = (30_000, 3 * _REWIND_SECS)
-
-    def __init__(self, url: str = JETSTREAM, silence_secs: float = 30) -> None:
-        parts = parse_url(url, "Jetstream", ("wss", "ws"), JETSTREAM)
-        self._url = parts if parts.path.strip("/") else parts._replace(path=_V2_PATH)
-        self._is_v2 = not self._url.path.rstrip("/").endswith("/subscribe")
-        self._idle_timeout_secs = silence_secs
-        self._origin: _JetstreamOffset | None = None
-        """Where "now" was, for a rollback that comes before the first checkpoint."""
-
-    async def follow(self, context: FeedContext) -> None:
-        while True:
-            await self._read_connection(context)
-            await context.wait_for_capacity()
-
-    async def _read_connection(self, context: FeedContext) -> None:
-        """Return if the next connection is to be made as soon as there is room."""
-        from websockets.exceptions import InvalidStatus
-
-        from rainband.connectors.feeds.websocket import open_socket
-
-        cursor = _BlueskyCursor(*context.cursor) if context.cursor else None
-        if cursor and cursor.host != self._url.netloc:
-            cursor = cursor._replace(seq=None)
-        try:
-            socket = await open_socket(self._address(self._start(cursor, context)))
-        except InvalidStatus as error:
-            response = error.response
-            if cursor and cursor.seq is not None and b"CursorTooOld" in response.body:
-                context.cursor = cursor._replace(seq=None)  # Given a time, it begins at its oldest.
-                return
-            headers = {name.lower(): value for name, value in response.headers.raw_items()}
-            raise status_error(self.name, response.status_code, headers) from None
-        context.connected()
-        decoder = _JetstreamDecoder(
-            context, is_v2=self._is_v2, read=cursor.mark if cursor else None
-        )
-        try:
-            async with aclosing(socket.batches(context, self._idle_timeout_secs)) as batches:
-                async for messages in batches:
-                    is_opening = decoder.first is None
-                    events = decoder.events(messages)
-                    if is_opening and decoder.first:
-                        self._check_opening(context, cursor, decoder.first, decoder.is_outdated)
-                    if last := decoder.last:
-                        secs = last.time.timestamp()
-                        context.lag_secs = time.time() - secs
-                        fresh = context.fresh(events, dedup_keys(events), secs)
-                        context.put(fresh, (self._url.netloc, last.seq, secs))
-        finally:
-            socket.transport.abort()  # A closing handshake would wait behind all that is unread.
-
-    def _start(self, cursor: _BlueskyCursor | None, context: FeedContext) -> int | None:
-        """A sequence number, or Unix microseconds. Both are inclusive."""
-        if cursor is None:
-            return self._origin and (self._origin.seq or round(self._origin.time.timestamp() * 1e6))
-        if cursor.seq is not None:
-            return cursor.seq
-        remembered_us = round(context.recent_ids.forgotten_until * 1e6) + 1
-        last_us = round(cursor.secs * 1e6)
-        return min(max(last_us - _REWIND_SECS * 10**6, remembered_us), last_us)
-
-    def _address(self, start: int | None) -> str:
-        from rainband.connectors.feeds.websocket import MAX_MESSAGE_BYTES
-
-        ours: dict[str, object] = {
-            "collections" if self._is_v2 else "wantedCollections": BLUESKY_POST,
-            "maxMessageSizeBytes": MAX_MESSAGE_BYTES,
-        }
-        if start is not None:
-            ours["cursor"] = start
-        theirs = [pair for pair in parse_qsl(self._url.query) if pair[0] not in ours]
-        return self._url._replace(query=urlencode([*theirs, *ours.items()])).geturl()
-
-    def _check_opening(
-        self,
-        context: FeedContext,
-        cursor: _BlueskyCursor | None,
-        first: _JetstreamOffset,
-        is_outdated: bool,
-    ) -> None:
-        """A server that has the cursor's event begins with it, or earlier."""
-        if cursor is None:
-            self._origin = self._origin or first
-            return
-        missing_secs = first.time.timestamp() - cursor.secs
-        if cursor.seq is not None and first.seq is not None:
-            step = first.seq - cursor.seq
-            if step > 1 or _sign(step) != _sign(missing_secs):
-                # One address may lead to several servers, each with numbers of its own.
-                context.cursor = cursor._replace(seq=None)
-                raise RetriableFeedError("it did not go on from the last event")
-            return
-        if missing_secs > (0 if is_outdated else _MAX_NORMAL_GAP_SECS):
-            span = f"{cursor.mark.time:%Y-%m-%d %H:%M:%S} to {first.time:%Y-%m-%d %H:%M:%S} UTC"
-            context.gap(f"the server no longer has the posts from {span}")
 
 
 def _sign(number: float) -> int:

@@ -1,4 +1,4 @@
-"""What one feed is given for one reading: where to put its events, and whom to tell of trouble."""
+"""The context through which a feed emits events and reports problems, and the queue behind it."""
 
 import asyncio
 import logging
@@ -17,11 +17,30 @@ from rainband.connectors.feeds.languages import LanguageFilter
 from rainband.connectors.posts.post import Deletion, Event
 
 _MAX_BYTES_PER_FEED = 8 << 20
-_BATCH_OVERHEAD_BYTES = 1024  # Its position takes room even if it has no events.
+_BATCH_OVERHEAD_BYTES = 1024  # A batch's position takes space even if it has no events.
 _LINGER_SECS = 0.05
-"""Between chunks that are not full, since each costs the flow about a millisecond."""
-_ACKED_LINGER_SECS = 0.005
+"""The minimum interval between chunks that are not full: each costs the flow about 1 ms."""
+_ACKED_LINGER_SECS = 0.005  # Shorter while a sender waits for its response.
 _IDLE_SECS = 0.25
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MAX_PUT_EVENTS = 1024
+CAPACITY_POLL_SECS = 0.05
+_MAX_LOGGED_BAD_RECORDS = 20
+_QUIET_SECS = 5
+"""A service that is silent for this long has no backlog, however old its last event was."""
+
+
+@dataclass
+class FeedStats:
+    """A feed's counters, which survive from one read to the next."""
+
+    gaps: int = 0
+    bad_records: int = 0
+    repeats: int = 0
+    has_connected: bool = False
 
 
 class QueuedBatch(NamedTuple):
@@ -30,21 +49,23 @@ class QueuedBatch(NamedTuple):
     """A list of events, as MessagePack."""
     length: int
     position: Any
-    """The feed's, after these events."""
+    """The feed's position after these events."""
     on_saved: Callable[[], None] | None
     put_at: float
 
 
 class FeedQueue:
+    """Buffers the events of all feeds. Feeds put batches, and one other thread takes them."""
+
     def __init__(self) -> None:
         self.error: BaseException | None = None
         self.waiting = Counter[str]()
-        """By feed, how many events."""
+        """The number of queued events, by feed."""
         self._bytes = Counter[str]()
         self._batches: deque[QueuedBatch] = deque()
         self._changed = threading.Condition()
         self._is_open = True
-        self._is_awaited = False
+        self._has_waiting_sender = False
         self._taken_at = 0.0
 
     @property
@@ -53,19 +74,19 @@ class FeedQueue:
 
     @property
     def delay_secs(self) -> float:
-        """For how long the oldest batch has waited."""
+        """How long the oldest batch has been queued."""
         with self._changed:
             return time.monotonic() - self._batches[0].put_at if self._batches else 0.0
 
     def is_full(self, feed: str) -> bool:
-        """Each feed has room of its own, so that one which is catching up shuts no other out."""
+        """Each feed has its own limit, so that one that is catching up starves no other."""
         return self._bytes[feed] >= _MAX_BYTES_PER_FEED
 
     def put(self, batch: QueuedBatch) -> None:
         with self._changed:
             self._batches.append(batch)
             self._count(batch, 1)
-            self._is_awaited |= batch.on_saved is not None
+            self._has_waiting_sender |= batch.on_saved is not None
             if len(self._batches) == 1:
                 self._changed.notify()
 
@@ -75,19 +96,19 @@ class FeedQueue:
             self._changed.notify()
 
     def take(self, length: int) -> list[QueuedBatch]:
-        """Up to `length` events, or one batch. If there are none, it waits a while."""
+        """Return up to `length` events, but at least one batch. Wait briefly if there are none."""
         with self._changed:
             self._changed.wait_for(lambda: self._batches or not self._is_open, _IDLE_SECS)
             if self._batches and self._is_open and self.waiting.total() < length:
-                gather_secs = _ACKED_LINGER_SECS if self._is_awaited else _LINGER_SECS
-                self._changed.wait(self._taken_at + gather_secs - time.monotonic())
+                linger_secs = _ACKED_LINGER_SECS if self._has_waiting_sender else _LINGER_SECS
+                self._changed.wait(self._taken_at + linger_secs - time.monotonic())
             taken: list[QueuedBatch] = []
             while self._batches and (not taken or self._batches[0].length <= length):
                 taken.append(batch := self._batches.popleft())
                 self._count(batch, -1)
                 length -= batch.length
             if taken:
-                self._taken_at, self._is_awaited = time.monotonic(), False
+                self._taken_at, self._has_waiting_sender = time.monotonic(), False
             return taken
 
     def _count(self, batch: QueuedBatch, sign: int) -> None:
@@ -95,28 +116,11 @@ class FeedQueue:
         self._bytes[batch.feed] += sign * (len(batch.packed) + _BATCH_OVERHEAD_BYTES)
 
 
-log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-MAX_PUT_EVENTS = 1024
-CAPACITY_POLL_SECS = 0.05
-_MAX_LOGGED_BAD_RECORDS = 20
-_QUIET_SECS = 5
-"""A service that has sent nothing for so long has nothing more, however old its last event was."""
-
-
-@dataclass
-class FeedStats:
-    """What a feed keeps from one reading to the next."""
-
-    gaps: int = 0
-    bad_records: int = 0
-    repeats: int = 0
-    has_connected: bool = False
-
-
 class FeedContext:
-    """A feed's position is its `cursor`, which it alone understands, and its recent ids."""
+    """One feed's state during one read.
+
+    The feed's position is its `cursor`, which only the feed interprets, and its recent ids.
+    """
 
     def __init__(
         self,
@@ -131,13 +135,13 @@ class FeedContext:
         self.cursor: Any = position and position["cursor"]
         self.recent_ids = RecentIds(position["recent"] if position else None, *dedup_window)
         self.peers: Sequence[FeedContext] = ()
-        """Those of the other feeds of the same kind."""
+        """The contexts of the other feeds of the same class."""
         self.is_closed = False
         self.delivered = 0
         self.lag_secs: float | None = None
-        """How old the latest event was when it came."""
+        """The age of the latest event when it arrived."""
         self.backlog: int | None = None
-        """How many more the service has, if it tells."""
+        """How many unread events the service has, if it reports that."""
         self.down_since: float | None = time.monotonic()
         self.is_outage_reported = False
         self._put_at = time.monotonic()
@@ -152,23 +156,25 @@ class FeedContext:
         while self.is_full:
             await asyncio.sleep(CAPACITY_POLL_SECS)
 
-    def wanted(self, events: Iterable[Event]) -> list[Event]:
-        """Those that the choice of languages lets pass."""
+    def filter_languages(self, events: Iterable[Event]) -> list[Event]:
+        """Return the events that pass the language filter."""
         if not self.languages:
             return list(events)
         accepts = self.languages.accepts
-        return [each for each in events if isinstance(each, Deletion) or accepts([each.language])]
+        return [
+            event for event in events if isinstance(event, Deletion) or accepts([event.language])
+        ]
 
-    def fresh(self, items: Sequence[T], keys: Iterable[str], secs: float) -> list[T]:
-        """Those that are not repeats. They must be `put` before anything is awaited."""
-        fresh = self.recent_ids.admit(items, keys, secs)
-        self.stats.repeats += len(items) - len(fresh)
-        return fresh
+    def deduplicate(self, items: Sequence[T], keys: Iterable[str], secs: float) -> list[T]:
+        """Return the items that are not duplicates. `put` them before awaiting anything."""
+        unique = self.recent_ids.add_new(items, keys, secs)
+        self.stats.repeats += len(items) - len(unique)
+        return unique
 
     def put(
         self, items: Sequence[object], cursor: Any, on_saved: Callable[[], None] | None = None
     ) -> None:
-        """The cursor is the place after them, as plain data that is not changed afterwards."""
+        """Queue the items. `cursor` follows them, and is plain data that is never mutated."""
         self.cursor, self._put_at = cursor, time.monotonic()
         self.delivered += len(items)
         position = {"cursor": cursor, "recent": self.recent_ids.saved}
@@ -177,7 +183,7 @@ class FeedContext:
             QueuedBatch(self.name, packed, len(items), position, on_saved, self._put_at)
         )
 
-    # Trouble.
+    # Connection state and metrics.
 
     def connected(self) -> None:
         if self.is_outage_reported:
@@ -188,13 +194,15 @@ class FeedContext:
         self.down_since = self.down_since or time.monotonic()
 
     def skip(self, reason: object) -> None:
+        """Count and log a bad message."""
         self.stats.bad_records += 1
         if self.stats.bad_records <= _MAX_LOGGED_BAD_RECORDS:
             log.warning("%s: skipped a message: %.200a.", self.name, str(reason))
 
-    def gap(self, what: str) -> None:
+    def report_gap(self, description: str) -> None:
+        """Count and log a loss of events that cannot be recovered."""
         self.stats.gaps += 1
-        log.warning("%s has a gap that could not be filled: %s.", self.name, what)
+        log.warning("%s has a gap that could not be filled: %s.", self.name, description)
 
     def lag(self) -> dict[str, Any]:
         secs, waiting, down_since = self.lag_secs, self._queue.waiting[self.name], self.down_since
@@ -211,10 +219,13 @@ class FeedContext:
 
 
 def dedup_keys(events: Iterable[Event]) -> list[str]:
-    """What tells each from its repeats. An author may return, and withdraw everything again."""
+    """Return each event's deduplication key.
+
+    An account deletion's key includes its time, since the author may return and delete again.
+    """
     return [
-        (f"\0{each.id}" if each.id else f"\0{each.author} {each.time}")
-        if type(each) is Deletion
-        else each.id
-        for each in events
+        (f"\0{event.id}" if event.id else f"\0{event.author} {event.time}")
+        if type(event) is Deletion
+        else event.id
+        for event in events
     ]

@@ -1,4 +1,4 @@
-"""Remembers the latest ids in a form that is small enough to go into every position."""
+"""A set of recent ids for deduplication, compact enough to be part of every position."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,13 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _DigestBlock = tuple[float, bytes]
-"""The time of the last of some ids, and their digests."""
+"""The time of a block's last id, and the concatenated digests of its ids."""
 _SavedIds = tuple[float, tuple[_DigestBlock, ...]]
 
 _DIGEST_BYTES = 8
 _SHORT_BLOCK_IDS = 128
 
-_new_hash = blake2s(digest_size=_DIGEST_BYTES).copy  # Twice as quick as the constructor.
+_new_hash = blake2s(digest_size=_DIGEST_BYTES).copy  # Twice as fast as the constructor.
 
 
 def digest(key: str) -> bytes:
@@ -24,15 +24,15 @@ def digest(key: str) -> bytes:
 
 
 def split_digests(packed: bytes) -> list[bytes]:
-    return [packed[at : at + _DIGEST_BYTES] for at in range(0, len(packed), _DIGEST_BYTES)]
+    return [packed[start : start + _DIGEST_BYTES] for start in range(0, len(packed), _DIGEST_BYTES)]
 
 
 class RecentIds:
-    """It has at least the latest `most` ids, unless they are over `secs` older than the last."""
+    """Keeps at least the last `capacity` ids, unless over `max_age_secs` older than the newest."""
 
-    def __init__(self, saved: _SavedIds | None, most: int, secs: float) -> None:
+    def __init__(self, saved: _SavedIds | None, capacity: int, max_age_secs: float) -> None:
         self.forgotten_until, blocks = saved or (0.0, ())
-        self._most, self._secs = most, secs
+        self._capacity, self._max_age_secs = capacity, max_age_secs
         self._blocks = deque(blocks)
         self._unpacked = deque(split_digests(packed) for _, packed in blocks)
         self._known = set[bytes]().union(*self._unpacked)
@@ -44,18 +44,18 @@ class RecentIds:
     def saved(self) -> _SavedIds:
         return self.forgotten_until, tuple(self._blocks)
 
-    def admit(self, items: Sequence[T], keys: Iterable[str], time: float) -> list[T]:
+    def add_new(self, items: Sequence[T], keys: Iterable[str], time: float) -> list[T]:
         """Return the items whose keys are new, and remember those keys."""
         digests = list(map(digest, keys))
-        fresh = dict(zip(digests, items, strict=True))
-        if len(fresh) < len(items) or not self._known.isdisjoint(digests):
-            fresh = {}
-            for each, item in zip(digests, items, strict=True):
-                if each not in self._known:
-                    fresh.setdefault(each, item)
-        if fresh:
-            self._add(time, list(fresh))
-        return list(fresh.values())
+        unique = dict(zip(digests, items, strict=True))
+        if len(unique) < len(items) or not self._known.isdisjoint(digests):
+            unique = {}
+            for key_digest, item in zip(digests, items, strict=True):
+                if key_digest not in self._known:
+                    unique.setdefault(key_digest, item)
+        if unique:
+            self._add(time, list(unique))
+        return list(unique.values())
 
     def _add(self, time: float, digests: list[bytes]) -> None:
         blocks, unpacked, known = self._blocks, self._unpacked, self._known
@@ -65,6 +65,9 @@ class RecentIds:
             digests = unpacked.pop() + digests
         blocks.append((time, b"".join(digests)))
         unpacked.append(digests)
-        while blocks[0][0] < time - self._secs or len(known) - len(unpacked[0]) >= self._most:
+        while (
+            blocks[0][0] < time - self._max_age_secs
+            or len(known) - len(unpacked[0]) >= self._capacity
+        ):
             self.forgotten_until, _ = blocks.popleft()
             known.difference_update(unpacked.popleft())

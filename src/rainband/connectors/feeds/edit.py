@@ -1,4 +1,4 @@
-"""What `read_wikipedia_edits` yields."""
+"""The record that `read_wikipedia_edits` yields."""
 
 from datetime import datetime
 
@@ -6,7 +6,7 @@ import msgspec
 
 
 class Edit(msgspec.Struct, frozen=True, gc=False, array_like=True):
-    """A person has changed or created an article."""
+    """A person's edit or creation of a Wikipedia article."""
 
     title: str
     wiki: str

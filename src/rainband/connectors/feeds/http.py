@@ -1,4 +1,4 @@
-"""Server-sent events, in bounded memory. An event counts only once it is complete."""
+"""HTTP for feeds that needs no client library: URLs, status errors and server-sent events."""
 
 import os
 import re
@@ -15,23 +15,25 @@ from rainband.core.errors import UsageError
 if TYPE_CHECKING:
     import httpx
 
+_RETRIABLE_STATUSES = (408, 425, 429)
 
-def parse_url(url: str, what: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+_MAX_EVENT_BYTES = 1 << 20
+
+
+def parse_url(url: str, service: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+    """Validate a URL that the user gave. Errors never quote it, since it may hold a secret."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if "@" in parts.netloc:
-            raise UsageError(f"Take the user and password out of the address of {what}.")
+            raise UsageError(f"Take the user and password out of the address of {service}.")
         is_plain = not re.search(r"[\x00-\x20\x7f]", url) and parts.port != 0
         if parts.scheme in schemes and is_plain and (parts.hostname or "").encode("idna"):
             return parts._replace(netloc=parts.netloc.lower(), fragment="")
-    raise UsageError(f"Write the address of {what} as in {example}.")
-
-
-_RETRIABLE_STATUSES = (408, 425, 429)
+    raise UsageError(f"Write the address of {service} as in {example}.")
 
 
 def user_agent() -> str:
-    """Wikimedia refuses a library's own, and asks for a way to reach whoever runs the client."""
+    """Return the User-Agent. Wikimedia rejects library defaults, and asks for a contact."""
     contact = os.environ.get("RAINBAND_CONTACT", "").strip()
     if not (contact.isascii() and contact.isprintable()):
         raise UsageError("Set RAINBAND_CONTACT to an email address or a URL, in ASCII.")
@@ -39,15 +41,13 @@ def user_agent() -> str:
 
 
 def status_error(name: str, status: int, headers: Mapping[str, str]) -> Exception:
+    """Return the exception to raise for an unexpected HTTP status."""
     problem = f"it answered with HTTP status {status}"
     if status == 401:
         return UsageError(f"Cannot read {name}, because {problem}: use one that needs no login.")
     if status < 500 and status not in _RETRIABLE_STATUSES:
         return FeedRefusedError(problem)
     return RetriableFeedError(problem, wait_secs=parse_retry_after(headers.get("retry-after", "")))
-
-
-_MAX_EVENT_BYTES = 1 << 20
 
 
 class ServerEvent(NamedTuple):
@@ -64,7 +64,7 @@ def check_event_stream(response: "httpx.Response") -> None:
 async def server_events(
     response: "httpx.Response", context: FeedContext
 ) -> AsyncGenerator[list[ServerEvent]]:
-    """Yield those that come together, whenever the tap has room. The stream's end is an error."""
+    """Yield the events of each read, with backpressure. The end of the stream is an error."""
     parser = _ServerEventParser(context)
     async for data in response.aiter_bytes():
         if events := list(parser.events(data)):
@@ -74,6 +74,8 @@ async def server_events(
 
 
 class _ServerEventParser:
+    """Parses server-sent events in bounded memory, and yields only complete ones."""
+
     def __init__(self, context: FeedContext) -> None:
         self._context = context
         self._line = b""

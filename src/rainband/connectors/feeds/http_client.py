@@ -1,4 +1,4 @@
-"""Requests over HTTP, whose failures become those of a feed."""
+"""HTTP requests for feeds, with httpx's exceptions mapped to feed errors."""
 
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -16,19 +16,19 @@ from rainband.connectors.feeds.http import user_agent
 
 _CONNECT_SECS = 10
 _UNSAFE_ENCODINGS = re.compile(",|br|zstd", re.IGNORECASE)
-"""With these, or with gzip twice over, a single read could unpack to gigabytes."""
+"""With these encodings, or nested gzip, one read could decompress to gigabytes."""
 
-_tls = cache(httpx.create_ssl_context)  # Loading the certificates takes a while.
+_tls = cache(httpx.create_ssl_context)  # Loading the certificates is slow.
 
 
 @asynccontextmanager
 async def get(
     url: str, headers: Mapping[str, str], idle_timeout_secs: float
 ) -> AsyncIterator[httpx.Response]:
-    """The body is yet to be read. No redirect is followed, so the headers go to this host alone."""
+    """Stream a response. Redirects are not followed, so only this host sees the headers."""
     timeout = httpx.Timeout(idle_timeout_secs, connect=_CONNECT_SECS)
     headers = {"User-Agent": user_agent(), "Accept-Encoding": "gzip", **headers}
-    encoded = httpx.Headers(headers, encoding="latin-1")  # So that an ETag returns as it came.
+    encoded = httpx.Headers(headers, encoding="latin-1")  # So that an ETag is sent back unchanged.
     try:
         async with (
             httpx.AsyncClient(timeout=timeout, verify=_tls()) as client,

@@ -1,4 +1,4 @@
-"""The HTTP server of `read_http_posts`."""
+"""The HTTP server of `read_http_posts`, which responds only after the posts are durable."""
 
 import asyncio
 import codecs
@@ -31,51 +31,19 @@ from rainband.core.network import (
     is_loopback_host_header,
 )
 
-
-class _PendingAcks:
-    """Chunks are saved in order, so each confirmation covers all earlier receipts too."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._open: deque[tuple[int, asyncio.Future[bool]]] = deque()
-        self._issued = 0
-        self.is_closed = False
-
-    def issue(self) -> tuple[asyncio.Future[bool], Callable[[], None]]:
-        """Whether the posts were saved, and the function by which any thread says that they are."""
-        self._issued += 1
-        self._open.append((self._issued, receipt := self._loop.create_future()))
-        return receipt, partial(self._confirm, self._issued)
-
-    def close(self) -> None:
-        self.is_closed = True
-        self._settle(self._issued, False)
-
-    def _confirm(self, number: int) -> None:
-        with suppress(RuntimeError):  # The loop has ended, and the sender was told to try again.
-            self._loop.call_soon_threadsafe(self._settle, number, True)
-
-    def _settle(self, number: int, is_saved: bool) -> None:
-        while self._open and self._open[0][0] <= number:
-            if not (receipt := self._open.popleft()[1]).done():
-                receipt.set_result(is_saved)
-
-
 log = logging.getLogger(__name__)
 
 _MAX_BYTES, _MAX_EVENTS = 8 << 20, 10_000
 _MAX_CONCURRENT_BODIES, _MAX_CONNECTIONS = 16, 512
 _REQUEST_TIMEOUT_SECS = 30
 _BIND_RETRY_SECS = 2
-"""A run that has just ended may still have the port."""
+"""How long to retry binding, since a run that has just ended may still hold the port."""
 
 
 async def serve(context: FeedContext, host: str, port: int, token: str | None) -> None:
-    receipts = _PendingAcks()
+    acks = _PendingAcks()
     app = Starlette(
-        routes=[
-            Route("/posts", _PostsEndpoint(context, receipts, token).receive, methods=["POST"])
-        ],
+        routes=[Route("/posts", _PostsEndpoint(context, acks, token).receive, methods=["POST"])],
         exception_handlers={HTTPException: _error_response},
     )
     config = uvicorn.Config(
@@ -96,37 +64,26 @@ async def serve(context: FeedContext, host: str, port: int, token: str | None) -
         try:
             await asyncio.shield(serving)
         finally:
-            receipts.close()
+            acks.close()
             server.should_exit = True
             await serving
 
 
-async def _bind(host: str, port: int) -> socket.socket:
-    deadline = time.monotonic() + _BIND_RETRY_SECS
-    while True:
-        try:
-            return bind_server(host, port, "The server for posts")
-        except PortInUseError:
-            if time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(0.1)
-
-
 class _PostsEndpoint:
-    def __init__(self, context: FeedContext, receipts: _PendingAcks, token: str | None) -> None:
-        self._context, self._receipts, self._token = context, receipts, token
+    def __init__(self, context: FeedContext, acks: "_PendingAcks", token: str | None) -> None:
+        self._context, self._acks, self._token = context, acks, token
         self._parser = MessageParser(context.name)
         self._began_at = time.monotonic() - (context.cursor or 0)
-        self._turns = asyncio.Semaphore(_MAX_CONCURRENT_BODIES)
+        self._body_slots = asyncio.Semaphore(_MAX_CONCURRENT_BODIES)
 
     async def receive(self, request: Request) -> JSONResponse:
         self._check_sender(request)
         with suppress(TimeoutError, ClientDisconnect):
             async with asyncio.timeout(_REQUEST_TIMEOUT_SECS):
-                async with self._turns:
+                async with self._body_slots:
                     await self._context.wait_for_capacity()
-                    receipt, counts = self._put(self._read(await _read_body(request)))
-                if await receipt:
+                    ack, counts = self._put(self._read(await _read_body(request)))
+                if await ack:
                     return JSONResponse(counts)
         raise _not_saved_error()
 
@@ -154,26 +111,69 @@ class _PostsEndpoint:
             if len(events) > _MAX_EVENTS or number > _MAX_EVENTS:
                 raise HTTPException(413, f"Send at most {_MAX_EVENTS:,} posts at once.")
         prefix, now = f"{self._context.name}:{secrets.token_hex(8)}", datetime.now(UTC)
-        return [with_defaults(each, f"{prefix}#{n}", now) for n, each in enumerate(events, 1)]
+        return [with_defaults(event, f"{prefix}#{n}", now) for n, event in enumerate(events, 1)]
 
     def _put(self, events: list[Event]) -> tuple[asyncio.Future[bool], dict[str, Any]]:
-        """Even mere repeats wait their turn, since what they repeat may not be saved yet."""
-        if self._receipts.is_closed:
+        """Queue the events. Duplicates wait too, since their originals may not be saved yet."""
+        if self._acks.is_closed:
             raise _not_saved_error()
-        context, wanted, accepted = self._context, self._context.wanted(events), 0
+        context, wanted, accepted = self._context, self._context.filter_languages(events), 0
         secs = time.monotonic() - self._began_at
         for begin in range(0, len(wanted) or 1, MAX_PUT_EVENTS):
-            some = wanted[begin : begin + MAX_PUT_EVENTS]
-            fresh = context.fresh(some, dedup_keys(some), secs)
-            receipt, confirm = self._receipts.issue()
-            context.put(fresh, secs, confirm)
-            accepted += len(fresh)
-        return receipt, {
+            batch = wanted[begin : begin + MAX_PUT_EVENTS]
+            unique = context.deduplicate(batch, dedup_keys(batch), secs)
+            ack, confirm = self._acks.issue()
+            context.put(unique, secs, confirm)
+            accepted += len(unique)
+        return ack, {
             "accepted": accepted,
             "repeats": len(wanted) - accepted,
             "other_language": len(events) - len(wanted),
             "ids": [event.id for event in events],
         }
+
+
+class _PendingAcks:
+    """Requests that wait for their posts to be saved.
+
+    Chunks are saved in order, so each confirmation also covers all earlier requests.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._pending: deque[tuple[int, asyncio.Future[bool]]] = deque()
+        self._issued = 0
+        self.is_closed = False
+
+    def issue(self) -> tuple[asyncio.Future[bool], Callable[[], None]]:
+        """Return a future of whether the posts were saved, and a thread-safe confirm callback."""
+        self._issued += 1
+        self._pending.append((self._issued, ack := self._loop.create_future()))
+        return ack, partial(self._confirm, self._issued)
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._settle(self._issued, False)
+
+    def _confirm(self, number: int) -> None:
+        with suppress(RuntimeError):  # The loop has ended, and the sender was told to retry.
+            self._loop.call_soon_threadsafe(self._settle, number, True)
+
+    def _settle(self, number: int, is_saved: bool) -> None:
+        while self._pending and self._pending[0][0] <= number:
+            if not (ack := self._pending.popleft()[1]).done():
+                ack.set_result(is_saved)
+
+
+async def _bind(host: str, port: int) -> socket.socket:
+    deadline = time.monotonic() + _BIND_RETRY_SECS
+    while True:
+        try:
+            return bind_server(host, port, "The server for posts")
+        except PortInUseError:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.1)
 
 
 async def _read_body(request: Request) -> bytes:
@@ -189,7 +189,7 @@ async def _read_body(request: Request) -> bytes:
 
 
 def _split_records(body: bytes) -> list[Any]:
-    """Lines are left as bytes, so that a bad one can be named."""
+    """Return the body's records. JSON lines stay bytes, so that an error can name the line."""
     body = body.removeprefix(codecs.BOM_UTF8).strip()
     if not body.startswith((b"{", b"[")) or b"\0" in body[:4]:
         raise HTTPException(400, 'Send uncompressed UTF-8 JSON, such as {"text": "Hello"}.')

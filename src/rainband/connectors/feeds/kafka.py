@@ -1,4 +1,4 @@
-"""A Kafka topic whose messages are posts, as JSON."""
+"""A feed of the posts in a Kafka topic, as JSON messages."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,7 @@ def read_kafka_posts(
     start: Start = "earliest",
     config: Mapping[str, Any] | None = None,
 ) -> Source[Event]:
-    """Posts and deletions, each a message in any form that a line of a JSON file may have.
+    """Read posts and deletions. A message may have any form that a line of a JSON file may.
 
     Args:
         brokers: HOST:PORT, with commas between several.
@@ -53,14 +53,14 @@ class KafkaFeed(BlockingFeed):
     def follow_blocking(self, context: FeedContext) -> None:
         with closing(self._source.read(Reading(context.cursor, MAX_PUT_EVENTS))) as chunks:
             for chunk in chunks:
-                self._pass_on_lag(context)
+                self._copy_lag(context)
                 if chunk.position != context.cursor:
                     events = [
-                        event for each in chunk.records for event in self._read(each, context)
+                        event for message in chunk.records for event in self._read(message, context)
                     ]
-                    events = context.wanted(events)
+                    events = context.filter_languages(events)
                     context.put(
-                        context.fresh(events, dedup_keys(events), time.time()), chunk.position
+                        context.deduplicate(events, dedup_keys(events), time.time()), chunk.position
                     )
                 if not wait_for_capacity(context):
                     return
@@ -68,16 +68,16 @@ class KafkaFeed(BlockingFeed):
     def _read(self, message: KafkaMessage, context: FeedContext) -> list[Event]:
         if message.value is None:
             return []
-        place = f"{self.name}/{message.partition}/{message.offset}"
+        id_prefix = f"{self.name}/{message.partition}/{message.offset}"
         try:
             events = self._parser.events(decode_message(message.value))
             sent_at = datetime.fromtimestamp(message.time or time.time(), UTC)
         except (ValueError, OverflowError) as error:
             context.skip(f"at offset {message.offset} of partition {message.partition}, {error}")
             return []
-        return [with_defaults(each, f"{place}/{n}", sent_at) for n, each in enumerate(events)]
+        return [with_defaults(event, f"{id_prefix}/{n}", sent_at) for n, event in enumerate(events)]
 
-    def _pass_on_lag(self, context: FeedContext) -> None:
+    def _copy_lag(self, context: FeedContext) -> None:
         lag = self._source.metrics()["lag"][self.name]
         context.lag_secs, context.backlog = lag["behind_secs"], lag["behind_records"]
         context.stats.gaps = lag["gaps"]

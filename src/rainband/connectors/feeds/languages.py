@@ -1,4 +1,4 @@
-"""Chooses posts by the languages that they declare."""
+"""Filters posts by their declared languages."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ _UNDECLARED = {"", "und"}
 
 
 class LanguageFilter:
-    """It is false if it lets every language pass."""
+    """The filter is falsy if it accepts every language."""
 
     def __init__(self, tags: Iterable[str] = ()) -> None:
         tags = [tags] if isinstance(tags, str) else list(tags)
@@ -23,7 +23,7 @@ class LanguageFilter:
         return bool(self._wanted)
 
     def accepts(self, declared: Iterable[str | None]) -> bool:
-        """A post that declares none passes, or whole feeds would vanish without a word."""
+        """A post that declares no language passes, or whole feeds would be dropped silently."""
         languages = {_primary_subtag(tag) for tag in declared if tag} - _UNDECLARED
         return not (self._wanted and languages and self._wanted.isdisjoint(languages))
 

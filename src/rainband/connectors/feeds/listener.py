@@ -1,4 +1,4 @@
-"""Posts that other programs send over HTTP."""
+"""A feed of the posts that other programs send over HTTP."""
 
 import os
 from collections.abc import Iterable
@@ -18,9 +18,9 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8470
 def read_http_posts(
     port: int = DEFAULT_PORT, *, host: str = DEFAULT_HOST, languages: Iterable[str] = ()
 ) -> Source[Event]:
-    """Posts and deletions sent to POST /posts, which answers 200 only once they are durable.
+    """Receive posts and deletions at POST /posts, which answers 200 only once they are durable.
 
-    A flow that reads it needs a lasting state.
+    The flow needs a durable state.
 
     Args:
         host: The address to listen on. Any but loopback needs RAINBAND_LISTEN_TOKEN.
@@ -30,7 +30,7 @@ def read_http_posts(
 
 
 class ListenerFeed(Feed):
-    """The cursor is how long it has listened, so that no id is forgotten while the job is down."""
+    """The cursor is the total time spent listening, so ids do not expire while the job is down."""
 
     name = "listen"
     dedup_window = (20_000, 600)

@@ -1,4 +1,4 @@
-"""The public posts that a Mastodon server sees."""
+"""The public posts of a Mastodon server, from its streaming API, with backfill after a break."""
 
 import os
 import re
@@ -43,12 +43,12 @@ _MAX_RESPONSE_BYTES = 16 << 20
 def read_mastodon(
     server: str, *, languages: Iterable[str] = (), silence_secs: float = 45
 ) -> Source[Event]:
-    """New public posts, and deletions. It needs a user's token, in MASTODON_TOKEN.
+    """Read new public posts, and deletions. Set MASTODON_TOKEN to a user's access token.
 
     Args:
         server: A host, its URL, or the URL of its local, remote or hashtag stream.
         languages: Codes such as "en". Posts that declare another are dropped.
-        silence_secs: A connection that brings not even a heartbeat for so long is made again.
+        silence_secs: The idle timeout: reconnect after this long without even a heartbeat.
     """
     return FeedSource([MastodonFeed(server, silence_secs)], languages)
 
@@ -56,7 +56,7 @@ def read_mastodon(
 class MastodonFeed(Feed):
     """The cursor is the server's highest id. A post's id is the host, a slash and the server's id.
 
-    Its `uri` would be the same everywhere, but a deletion does not give that.
+    A post's `uri` would be the same on every server, but deletions do not include it.
     """
 
     dedup_window = (2000, 600)
@@ -79,7 +79,7 @@ class MastodonFeed(Feed):
         headers = {"Authorization": f"Bearer {self._token(context)}"}
         streaming = await self._streaming_host(context, headers)
         async with get(streaming + self._stream, headers, self._idle_timeout_secs) as response:
-            self._check(response, context)
+            self._check_status(response, context)
             check_event_stream(response)
             context.connected()
             await self._backfill(context, headers)  # Meanwhile, new posts wait in the connection.
@@ -87,48 +87,50 @@ class MastodonFeed(Feed):
                 async for events in batches:
                     self._put(context, [(event.kind, event.data) for event in events])
 
-    def _variable(self, context: FeedContext) -> str:
-        """With several servers each needs its own, or one would be sent another's token."""
-        own = f"{TOKEN_VARIABLE}_{re.sub('[^A-Z0-9]', '_', self._host.upper())}"
+    def _token_variable(self, context: FeedContext) -> str:
+        """With several hosts, each needs its own variable, or one would get another's token."""
+        host_variable = f"{TOKEN_VARIABLE}_{re.sub('[^A-Z0-9]', '_', self._host.upper())}"
         hosts = {peer.name.partition("/")[0] for peer in (context, *context.peers)}
-        return own if own in os.environ or len(hosts) > 1 else TOKEN_VARIABLE
+        return host_variable if host_variable in os.environ or len(hosts) > 1 else TOKEN_VARIABLE
 
     def _token(self, context: FeedContext) -> str:
-        token = os.environ.get(self._variable(context), "").strip()
+        token = os.environ.get(self._token_variable(context), "").strip()
         if not re.fullmatch(r"[!-~]+", token):
             raise self._token_error(context, "needs a token")
         return token
 
     def _token_error(self, context: FeedContext, problem: str) -> UsageError:
         return UsageError(
-            f"{self._host} {problem}: set {self._variable(context)} to the access token of a user "
-            "there, with the scope read:statuses."
+            f"{self._host} {problem}: set {self._token_variable(context)} to the access token "
+            "of a user there, with the scope read:statuses."
         )
 
-    def _check(self, response: "httpx.Response", context: FeedContext) -> None:
+    def _check_status(self, response: "httpx.Response", context: FeedContext) -> None:
         if response.status_code == 401:
             raise self._token_error(context, "refuses the token")
         if response.status_code != 200:
             raise status_error(self.name, response.status_code, response.headers)
 
-    async def _ask(self, path: str, context: FeedContext, headers: dict[str, str]) -> Any:
+    async def _get_json(self, path: str, context: FeedContext, headers: dict[str, str]) -> Any:
         from rainband.connectors.feeds.http_client import get, read_body
 
         url = f"{self._scheme}://{self._host}{path}"
         async with get(url, headers, self._idle_timeout_secs) as response:
-            self._check(response, context)
+            self._check_status(response, context)
             try:
                 return decode_message(await read_body(response, _MAX_RESPONSE_BYTES))
             except ValueError:
                 raise FeedRefusedError("its answer is not Mastodon's") from None
 
     async def _streaming_host(self, context: FeedContext, headers: dict[str, str]) -> str:
-        instance = await self._ask("/api/v2/instance", context, headers)
-        named = get_nested(instance, "configuration", "urls", "streaming")
-        if not named:
+        instance = await self._get_json("/api/v2/instance", context, headers)
+        advertised = get_nested(instance, "configuration", "urls", "streaming")
+        if not advertised:
             return f"{self._scheme}://{self._host}"
         try:
-            parts = parse_url(re.sub("^ws", "http", str(named)), "", ("https", self._scheme), "")
+            parts = parse_url(
+                re.sub("^ws", "http", str(advertised)), "", ("https", self._scheme), ""
+            )
         except UsageError:
             parts = None
         if not parts or not (parts.scheme == "https" or is_loopback(parts.hostname)):
@@ -141,16 +143,18 @@ class MastodonFeed(Feed):
                 return
             query = urlencode({"limit": _PAGE_POSTS, "min_id": after})
             try:
-                page = await self._ask(self._timeline + query, context, headers)
+                page = await self._get_json(self._timeline + query, context, headers)
             except FeedRefusedError as error:
-                context.gap(f"when asked for the posts that were missed, {error}")
+                context.report_gap(f"when asked for the posts that were missed, {error}")
                 return
             newest_first = page if isinstance(page, list) else []
             self._put(context, [(b"update", status) for status in reversed(newest_first)])
             if context.cursor == after:
                 return
             await context.wait_for_capacity()
-        context.gap(f"over {_MAX_PAGES * _PAGE_POSTS:,} posts were missed, and only those fetched")
+        context.report_gap(
+            f"over {_MAX_PAGES * _PAGE_POSTS:,} posts were missed, and only those fetched"
+        )
 
     def _put(self, context: FeedContext, messages: Sequence[tuple[bytes, Any]]) -> None:
         events: list[Event] = []
@@ -163,7 +167,9 @@ class MastodonFeed(Feed):
                     keys.append(f"\0{post_id}")
                 elif kind == b"update":
                     local_id, uri, post = self._read(content)
-                    cursor = max(cursor or "", local_id, key=lambda each: (len(each), each))
+                    cursor = max(
+                        cursor or "", local_id, key=lambda status_id: (len(status_id), status_id)
+                    )
                     context.lag_secs = time.time() - clamp_to_now(post.time).timestamp()
                     if any(uri in peer.recent_ids for peer in context.peers):
                         context.stats.repeats += 1
@@ -172,7 +178,7 @@ class MastodonFeed(Feed):
                         keys.append(uri)
             except ValueError as error:
                 context.skip(error)
-        context.put(context.fresh(events, keys, time.time()), cursor)
+        context.put(context.deduplicate(events, keys, time.time()), cursor)
 
     def _read(self, content: Any) -> tuple[str, str, Post]:
         status = decode_message(content) if isinstance(content, bytes) else content
@@ -190,7 +196,7 @@ class MastodonFeed(Feed):
 
 
 def _paths(url: SplitResult) -> tuple[str, str, str]:
-    """What the feed's name ends with, its stream, and its timeline up to the last parameters."""
+    """Return the feed name's suffix, the stream's path, and the timeline's URL prefix."""
     tag = quote(parse_qs(url.query).get("tag", [""])[0], safe="")
     match url.path.removeprefix(_STREAMING).strip("/").split("/"):
         case [""] | ["public"]:

@@ -1,4 +1,7 @@
-"""Events as rows that the readers of files turn into the same events."""
+"""Converts between feed messages and events, and limits the length of an event's fields.
+
+Messages are parsed by the same code as files, so a feed and a capture of it give the same events.
+"""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -22,36 +25,26 @@ _MAX_FIELD_LENGTHS = {
 }
 
 
-def enforce_limits(event: Event) -> Event:
-    """Drops a link that is too long, and raises `ValueError` for any other field."""
-    for field, longest in _MAX_FIELD_LENGTHS.items():
-        if len(getattr(event, field, None) or "") > longest:
-            raise ValueError(f"its {field} has over {longest:,} characters")
-    if isinstance(event, Post) and len(event.link or "") > MAX_URL_LENGTH:
-        return msgspec.structs.replace(event, link=None)
-    return event
-
-
 class MessageParser:
-    """A post's id may be empty, and its time None."""
+    """Maps decoded messages to events. A post's id may be empty, and its time None."""
 
     def __init__(self, feed: str) -> None:
-        self._shapes = RecordMapper({}, feed, TimeReader(_refuse_ambiguous).read, is_live=True)
+        self._mapper = RecordMapper({}, feed, TimeReader(_refuse_ambiguous).read, is_live=True)
 
     def events(self, record: Any) -> list[Event]:
-        """Raises `ValueError`, with a clause that says why, unless all of it can be read."""
+        """Return the events, or raise `ValueError`, with the reason as a clause, if any is bad."""
         if not isinstance(record, dict | list):
             raise ValueError("it is not a JSON object")
         events = []
-        for each in self._shapes.read(record):
-            if isinstance(each, BadRecord):
-                raise ValueError(each.reason.removesuffix(" (see --text-column)"))
-            events.append(enforce_limits(each))
+        for event in self._mapper.read(record):
+            if isinstance(event, BadRecord):
+                raise ValueError(event.reason.removesuffix(" (see --text-column)"))
+            events.append(enforce_limits(event))
         return events
 
 
 def decode_message(text: bytes) -> Any:
-    """Raises `ValueError`."""
+    """Decode JSON leniently, or raise `ValueError` with the reason as a clause."""
     try:
         return msgspec.json.decode(text)
     except RecursionError:
@@ -66,22 +59,33 @@ def decode_message(text: bytes) -> Any:
     return value
 
 
-def with_defaults(event: Event, spare_id: str, spare_time: datetime) -> Event:
-    """With an id, and a time that is not in the future."""
-    post_id = event.id if event.id or isinstance(event, Deletion) else spare_id
-    return msgspec.structs.replace(event, id=post_id, time=clamp_to_now(event.time or spare_time))
+def enforce_limits(event: Event) -> Event:
+    """Drop a link that is too long, and raise `ValueError` for any other field that is.
+
+    The limits exist because later steps retain these fields for a long time.
+    """
+    for field, max_length in _MAX_FIELD_LENGTHS.items():
+        if len(getattr(event, field, None) or "") > max_length:
+            raise ValueError(f"its {field} has over {max_length:,} characters")
+    if isinstance(event, Post) and len(event.link or "") > MAX_URL_LENGTH:
+        return msgspec.structs.replace(event, link=None)
+    return event
+
+
+def with_defaults(event: Event, default_id: str, default_time: datetime) -> Event:
+    """Fill in a missing id or time, and clamp the time to the present."""
+    post_id = event.id if event.id or isinstance(event, Deletion) else default_id
+    return msgspec.structs.replace(event, id=post_id, time=clamp_to_now(event.time or default_time))
 
 
 def clamp_to_now(time: datetime | None) -> datetime:
-    """For a time that an author claims: one in the future would close every window."""
+    """Limit a time that an author claims: one in the future would close every window."""
     now = datetime.now(UTC)
     return min(time, now) if time else now
 
 
-def _refuse_ambiguous(date: str) -> bool:
-    raise ValueError(date)  # The time then counts as missing.
-
-
+# Flows pass this function to `map`, so its code and docstring are part of stored operator
+# fingerprints.
 def record_row(event: Event) -> dict[str, Any]:
     """Plain JSON values, for a file of JSON lines or for `read_http_posts`."""
     row = {"id": event.id, "time": event.time and event.time.isoformat(), "author": event.author}
@@ -94,3 +98,7 @@ def record_row(event: Event) -> dict[str, Any]:
         "language": event.language,
         "repost_of": event.repost_of,
     }
+
+
+def _refuse_ambiguous(date: str) -> bool:
+    raise ValueError(date)  # The time then counts as missing.

@@ -1,4 +1,4 @@
-"""Files of posts, played at the pace of their own times."""
+"""Replays files of posts at the pace of their timestamps."""
 
 import math
 import sys
@@ -16,10 +16,10 @@ from rainband.connectors.posts.post import Event, seconds_of
 from rainband.connectors.posts.source import PostFileSource
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading, Source
-from rainband.formats import inputs as sources
+from rainband.formats.inputs import InputFile, find_inputs
 from rainband.fs import Location, PathOrUrl
 
-ReplayFiles = PathOrUrl | Sequence[PathOrUrl | sources.InputFile]
+ReplayFiles = PathOrUrl | Sequence[PathOrUrl | InputFile]
 
 _MIN_SLEEP_SECS, _MAX_SLEEP_SECS = 0.01, 0.1
 
@@ -31,7 +31,7 @@ def replay_posts(
     options: ReadOptions | None = None,
     languages: Iterable[str] = (),
 ) -> Source[Event]:
-    """The files' events in time order, each when it is due. They keep their own times.
+    """Yield the files' events in time order, each when it is due. Timestamps are unchanged.
 
     Args:
         files: Paths or patterns of any files of posts.
@@ -51,29 +51,26 @@ class ReplayFeed(BlockingFeed):
         if not speed > 0:
             raise UsageError(f"The speed of a replay must be above 0, not {speed:g}.")
         named = files if isinstance(files, Sequence) and not isinstance(files, str) else [files]
-        inputs = [each for each in named if isinstance(each, sources.InputFile)]
-        inputs += sources.find_inputs(e for e in named if not isinstance(e, sources.InputFile))
-        for pipe in (each for each in inputs if each.path is None or each.path.is_fifo()):
+        inputs = [item for item in named if isinstance(item, InputFile)]
+        inputs += find_inputs(item for item in named if not isinstance(item, InputFile))
+        for pipe in (item for item in inputs if item.path is None or item.path.is_fifo()):
             raise UsageError(f"{pipe.name} cannot be replayed: save it, and name the file.")
-        self._files, self._speed = PostFileSource(inputs, options, memory=sys.maxsize), speed
+        self._files, self._speed = PostFileSource(inputs, options, dedup_events=sys.maxsize), speed
 
     def local_files(self) -> Sequence[Location]:
         return self._files.local_files()
 
     def follow_blocking(self, context: FeedContext) -> None:
         context.connected()
-        reading, pace, bad_records = (
-            Reading(context.cursor, MAX_PUT_EVENTS),
-            _ReplayClock(self._speed),
-            0,
-        )
+        reading = Reading(context.cursor, MAX_PUT_EVENTS)
+        clock, bad_records = _ReplayClock(self._speed), 0
         for chunk in self._files.read(reading):
-            figures = self._files.metrics()
-            context.stats.bad_records += figures.get("bad records", 0) - bad_records
-            bad_records = figures.get("bad records", 0)
+            source_metrics = self._files.metrics()
+            context.stats.bad_records += source_metrics.get("bad records", 0) - bad_records
+            bad_records = source_metrics.get("bad records", 0)
             if not chunk.records:
                 context.put([], chunk.position)
-            elif not _play(chunk, pace, context):
+            elif not _play(chunk, clock, context):
                 return
         context.lag_secs = None
         if reading.failure:
@@ -81,37 +78,38 @@ class ReplayFeed(BlockingFeed):
 
 
 class _ReplayClock:
-    """The first event that has a time is due at once. One that has none goes with the last."""
+    """The first event with a time is due at once. An event without one follows its predecessor."""
 
     def __init__(self, speed: float) -> None:
         self._speed = speed
         self._start: tuple[float, float] | None = None
 
-    def moments(self, events: Sequence[Event]) -> list[float]:
-        """When each is due, by the monotonic clock."""
-        return list(accumulate(map(self._moment, seconds_of(events)), max))
+    def due_times(self, events: Sequence[Event]) -> list[float]:
+        """Return when each event is due, on the monotonic clock."""
+        return list(accumulate(map(self._due_time, seconds_of(events)), max))
 
-    def _moment(self, secs: float) -> float:
+    def _due_time(self, secs: float) -> float:
         if math.isnan(secs):
             return 0
         self._start = first_secs, began_at = self._start or (secs, time.monotonic())
         return began_at + (secs - first_secs) / self._speed
 
 
-def _play(chunk: Chunk, pace: _ReplayClock, context: FeedContext) -> bool:
-    """Return whether more is wanted."""
+def _play(chunk: Chunk, clock: _ReplayClock, context: FeedContext) -> bool:
+    """Put the chunk's events as they fall due. Return False if the context was closed."""
     events, done = chunk.records[0].events, 0
-    moments = pace.moments(events)
+    due_times = clock.due_times(events)
     while done < len(events):
         if not wait_for_capacity(context):
             return False
         now = time.monotonic()
-        context.lag_secs = now - (moments[done] or now)
-        if (due := bisect_right(moments, now)) > done:
+        context.lag_secs = now - (due_times[done] or now)
+        if (due := bisect_right(due_times, now)) > done:
             context.put(
-                context.wanted(events[done:due]), rewind_position(chunk.position, len(events) - due)
+                context.filter_languages(events[done:due]),
+                rewind_position(chunk.position, len(events) - due),
             )
             done = due
         else:
-            time.sleep(min(max(moments[done] - now, _MIN_SLEEP_SECS), _MAX_SLEEP_SECS))
+            time.sleep(min(max(due_times[done] - now, _MIN_SLEEP_SECS), _MAX_SLEEP_SECS))
     return True

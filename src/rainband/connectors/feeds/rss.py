@@ -1,4 +1,4 @@
-"""An RSS or Atom feed, fetched again and again."""
+"""Polls an RSS or Atom feed."""
 
 import asyncio
 import io
@@ -29,23 +29,23 @@ _MAX_BYTES = 16 << 20
 _IDLE_TIMEOUT_SECS, _FETCH_TIMEOUT_SECS = 30, 120
 _MAX_REDIRECTS = 5
 _MAX_FORMER_ENTRIES = 500
-"""So many are remembered after they leave the feed, since caches bring old versions back."""
+"""How many entries to remember after they leave the feed, since caches serve old versions."""
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 
 
 def read_rss(url: str, *, languages: Iterable[str] = (), every_secs: float = 120) -> Source[Event]:
-    """Each entry of an RSS or Atom feed once, beginning with those that it has now.
+    """Read each entry of an RSS or Atom feed once, starting with its current entries.
 
     Args:
         languages: Codes such as "en". A feed that declares another gives nothing.
-        every_secs: About how often to ask for news.
+        every_secs: The approximate polling interval.
     """
     return FeedSource([RssFeed(url, every_secs)], languages)
 
 
 class _RssCursor(NamedTuple):
     url: str
-    """Where the feed has moved to for good, without the query, which may hold a key."""
+    """The URL after permanent redirects, without the query, which may hold an API key."""
     conditions: dict[str, str] = {}  # noqa: RUF012
     seen: bytes = b""
     """The digests of entries' ids, oldest first."""
@@ -61,7 +61,7 @@ class RssFeed(Feed):
             raise UsageError(f"every_secs must be above 0, not {every_secs:g}.")
         parts = _parse(url)
         self._url, self._query = _with_query(parts.geturl(), ""), parts.query
-        query = f"#{digest(parts.query).hex()[:6]}" if parts.query else ""  # It may hold a key.
+        query = f"#{digest(parts.query).hex()[:6]}" if parts.query else ""  # It may hold a secret.
         self.name = f"rss:{parts.netloc}{parts.path.rstrip('/')}{query}"
         self._every_secs = every_secs
         self.max_backoff_secs = max(self.max_backoff_secs, every_secs)
@@ -74,7 +74,7 @@ class RssFeed(Feed):
             except _GoneError:
                 if context.cursor is None:
                     raise
-                context.gap(
+                context.report_gap(
                     "it is gone for good (HTTP status 410), and is not asked again in this run"
                 )
                 context.disconnected()
@@ -91,20 +91,22 @@ class RssFeed(Feed):
         context.connected()
         posts = {digest(post.id): post for post in self._posts(reversed(entries), url, context)}
         seen = dict.fromkeys(split_digests(before.seen))
-        fresh = [post for key, post in posts.items() if key not in seen]
-        if seen and len(fresh) == len(posts) > 1:
-            context.gap("all its entries are new, so others may have come and gone unseen")
-        if fresh:
+        unseen = [post for key, post in posts.items() if key not in seen]
+        if seen and len(unseen) == len(posts) > 1:
+            context.report_gap("all its entries are new, so others may have come and gone unseen")
+        if unseen:
             former = [key for key in seen if key not in posts][-_MAX_FORMER_ENTRIES:]
             cursor = cursor._replace(seen=b"".join([*former, *posts]))
         if cursor != before or context.cursor is None:
-            context.put(sorted(context.wanted(fresh), key=attrgetter("time")), tuple(cursor))
+            context.put(
+                sorted(context.filter_languages(unseen), key=attrgetter("time")), tuple(cursor)
+            )
 
     async def _fetch(self, cursor: _RssCursor) -> tuple[_RssCursor, str, bytes | None]:
-        """The next cursor, the address that answered, and the document unless it is unchanged."""
+        """Return the next cursor, the final URL, and the document, or None if it is unchanged."""
         from rainband.connectors.feeds.http_client import get, read_body
 
-        url, is_for_good = _with_query(cursor.url, self._query), True
+        url, is_permanent = _with_query(cursor.url, self._query), True
         for _ in range(_MAX_REDIRECTS + 1):
             async with get(url, cursor.conditions, _IDLE_TIMEOUT_SECS) as response:
                 status, headers = response.status_code, response.headers
@@ -125,8 +127,8 @@ class RssFeed(Feed):
                 raise FeedRefusedError(
                     "it redirects to something that is not a web address"
                 ) from None
-            is_for_good &= status in (301, 308)
-            if is_for_good and urlsplit(url).query == self._query:
+            is_permanent &= status in (301, 308)
+            if is_permanent and urlsplit(url).query == self._query:
                 cursor = cursor._replace(url=_with_query(url, ""))
         raise FeedRefusedError(f"it redirects over {_MAX_REDIRECTS} times")
 
@@ -136,13 +138,13 @@ class RssFeed(Feed):
             try:
                 if isinstance(entry, BadRecord):
                     raise ValueError(entry.reason)
-                msgspec.msgpack.encode(entry)  # It refuses text that is not Unicode.
+                msgspec.msgpack.encode(entry)  # Raises for lone surrogates.
                 (post,) = self._parser.events(_resolve_link(entry, base))
             except ValueError as error:
                 context.skip(error)
                 continue
             post_id = post.id or digest(f"{entry['time']} {entry['text']}").hex()
-            if ":" not in post_id:  # Unlike a URL, it is unique only within its feed.
+            if ":" not in post_id:  # Unlike a URL, such an id is unique only within its feed.
                 post_id = f"{self.name}/{post_id}"
             posts.append(msgspec.structs.replace(post, id=post_id, time=clamp_to_now(post.time)))
         return posts
@@ -157,14 +159,14 @@ def _with_query(url: str, query: str) -> str:
 
 
 def _resolve_link(entry: dict[str, Any], base: str) -> dict[str, Any]:
-    """With a whole link, and without the feed's title, so that it gets the feed's name."""
-    located = entry | {"feed": None, "link": None}
+    """Make the link absolute, and drop the feed's title, so that the post gets the feed's name."""
+    resolved = entry | {"feed": None, "link": None}
     if link := entry["link"]:
         with suppress(ValueError):
-            located["link"] = urljoin(base, link)
+            resolved["link"] = urljoin(base, link)
         if entry["id"] == link and len(link) > MAX_URL_LENGTH:
-            located["id"] = digest(link).hex()
-    return located
+            resolved["id"] = digest(link).hex()
+    return resolved
 
 
 def _entries(document: bytes) -> list[FeedEntry]:

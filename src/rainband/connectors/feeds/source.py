@@ -1,4 +1,7 @@
-"""Any number of feeds as one source. They run on one thread, whether or not the flow is reading."""
+"""Combines any number of feeds into one source.
+
+The feeds share one event loop thread, which runs whether or not the flow is reading.
+"""
 
 import asyncio
 import threading
@@ -24,22 +27,19 @@ _CLOSE_TIMEOUT_SECS = 5
 
 
 class FeedSource(Source[T]):
-    """A position has each feed's by name, and keeps those of feeds that this run does not read."""
+    """The position maps feed names to positions, and retains feeds that this run does not read."""
 
     kind = "feeds"
 
     def __init__(
         self, feeds: Sequence[Feed], languages: Iterable[str] = (), record_type: Any = Event
     ) -> None:
-        self._feeds, self._languages, self._record_type = (
-            feeds,
-            LanguageFilter(languages),
-            record_type,
-        )
+        self._feeds, self._record_type = feeds, record_type
+        self._languages = LanguageFilter(languages)
         self._stats: dict[str, FeedStats] = {}
         for feed in feeds:
             if feed.name in self._stats:
-                if ":" not in feed.name:  # It is named by its kind, whatever its address.
+                if ":" not in feed.name:  # Such a feed is named by its kind, not its address.
                     raise UsageError(f"A run takes one {feed.name} feed: leave the others out.")
                 raise UsageError(f"The feed {feed.name} is named twice: leave one out.")
             self._stats[feed.name] = FeedStats()
@@ -101,7 +101,7 @@ class FeedSource(Source[T]):
             )
         for feed, context in contexts.items():
             context.peers = [
-                contexts[each] for each in contexts if type(each) is type(feed) and each != feed
+                contexts[peer] for peer in contexts if type(peer) is type(feed) and peer != feed
             ]
         return list(contexts.values())
 
@@ -121,7 +121,7 @@ def _run_feeds(
     def run() -> None:
         error = None
         try:
-            with runner:  # Its end cancels the feeds that outlast one which failed.
+            with runner:  # On exit it cancels the other feeds if one has failed.
                 loop.run_until_complete(following)
         except BaseException as caught:
             error = caught

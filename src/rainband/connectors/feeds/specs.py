@@ -1,4 +1,4 @@
-"""Feeds as a command line names them."""
+"""Parses feed specs: the names of feeds on the command line, such as "rss:URL"."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,12 +27,12 @@ _LISTEN = re.compile(r"((?P<host>[\w.-]+|\[[\da-fA-F:]+\]):)?(?P<port>\d{1,5})",
 
 
 def is_feed(text: str) -> bool:
-    """Whether this is meant as a feed, even if wrongly. A file of that name is `./bluesky`."""
+    """Return whether the text is meant as a feed, even if invalid. For a file, use `./bluesky`."""
     return bool(_SPEC.match(text))
 
 
 def resembles_feed(text: str) -> bool:
-    """Whether a name that is no file is likely a feed, misspelt or without its kind."""
+    """Return whether a name that matches no file is probably a misspelt or unprefixed feed."""
     return bool(_BARE_ADDRESS.match(text) or get_close_matches(text, _KINDS, cutoff=0.8))
 
 
@@ -43,13 +43,13 @@ def read_feeds(
     replay: "tuple[ReplayFiles, ReadOptions, float] | None" = None,
     kafka_config: Mapping[str, Any] | None = None,
 ) -> "Source[Event]":
-    """Any number of feeds as one source. A later run may add, drop or reorder them.
+    """Read several feeds as one source. A later run may add, drop or reorder them.
 
     Args:
         specs: Such as "bluesky", "mastodon:HOST", "wikimedia", "rss:URL", "kafka://HOST:PORT/TOPIC"
             or "listen:PORT".
         languages: Codes such as "en". Posts that declare only others are dropped.
-        replay: Files to play as well, how to read them, and the speed.
+        replay: Files to replay as well, their options, and the speed.
         kafka_config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
     """
     from rainband.connectors.feeds.replay import ReplayFeed

@@ -1,4 +1,4 @@
-"""A WebSocket that is only read, and whose messages are taken many at a time."""
+"""A read-only WebSocket client that delivers messages in batches."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -17,31 +17,31 @@ MAX_MESSAGE_BYTES = 1 << 20
 _FINAL_TEXT_FRAME = 0x81
 _LINGER_SECS = 0.01
 _MAX_BACKPRESSURE_SECS = 2
-"""For room, during which pings go unanswered. Jetstream gives them five seconds."""
+"""How long to wait for queue capacity. Pings go unanswered meanwhile, and Jetstream allows 5 s."""
 
 
 class BulkConnection(ClientConnection):
-    """Cuts ordinary messages out of the stream itself, which is many times quicker than `recv`.
+    """Parses unfragmented text frames itself, which is many times faster than `recv`.
 
-    The library gets every other frame: pings, closes, fragments and whatever is wrong.
+    The library handles every other frame: pings, closes, fragments and invalid ones.
     """
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._messages: list[bytes] = []
         self._unparsed, self._fragments = b"", bytearray()
-        self._news = asyncio.Event()
+        self._data_arrived = asyncio.Event()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._news.set()
+        self._data_arrived.set()
 
     def data_received(self, data: bytes) -> None:
         while data and self.protocol.state is State.CONNECTING:  # Frames may follow the response.
             line, end, data = data.partition(b"\n")
             super().data_received(line + end)
-        self._unparsed = self._cut_frames(self._unparsed + data)
-        self._news.set()
+        self._unparsed = self._parse_frames(self._unparsed + data)
+        self._data_arrived.set()
 
     def process_event(self, event: Event) -> None:
         if not (isinstance(event, Frame) and event.opcode in DATA_OPCODES):
@@ -55,13 +55,13 @@ class BulkConnection(ClientConnection):
     async def batches(
         self, context: FeedContext, idle_timeout_secs: float
     ) -> AsyncGenerator[list[bytes]]:
-        """Yield messages until the tap has been full for a while, or the connection fails."""
+        """Yield messages until the queue has been full for too long, or the connection fails."""
         while await self._has_capacity(context):
             try:
                 async with asyncio.timeout(idle_timeout_secs):
                     while not self._messages and self.state is State.OPEN:
-                        self._news.clear()
-                        await self._news.wait()
+                        self._data_arrived.clear()
+                        await self._data_arrived.wait()
             except TimeoutError:
                 raise RetriableFeedError(f"it was silent for {idle_timeout_secs:g} s") from None
             if not self._messages:
@@ -79,37 +79,37 @@ class BulkConnection(ClientConnection):
                 self.transport.resume_reading()
         return not context.is_full
 
-    def _cut_frames(self, data: bytes) -> bytes:
-        """Return what is left over: the beginning of a frame."""
-        at, size, add = 0, len(data), self._messages.append
-        while at + 2 <= size:
-            length, begin = data[at + 1], at + 2
+    def _parse_frames(self, data: bytes) -> bytes:
+        """Consume the complete frames, and return the bytes of an incomplete last frame."""
+        offset, size, add = 0, len(data), self._messages.append
+        while offset + 2 <= size:
+            length, begin = data[offset + 1], offset + 2
             if length == 126:
-                length, begin = int.from_bytes(data[begin : at + 4]), at + 4
+                length, begin = int.from_bytes(data[begin : offset + 4]), offset + 4
             elif length > 126:
-                length, begin = int.from_bytes(data[begin : at + 10]), at + 10
-                if data[at + 1] != 127 or length > MAX_MESSAGE_BYTES:
-                    self.transport.abort()  # It is masked or too long, as no server may send it.
+                length, begin = int.from_bytes(data[begin : offset + 10]), offset + 10
+                if data[offset + 1] != 127 or length > MAX_MESSAGE_BYTES:
+                    self.transport.abort()  # Masked or too long, which a server must not send.
                     return b""
             if (end := begin + length) > size:
                 break
-            if data[at] == _FINAL_TEXT_FRAME:
+            if data[offset] == _FINAL_TEXT_FRAME:
                 add(data[begin:end])
             else:
-                super().data_received(data[at:end])
-            at = end
-        return data[at:]
+                super().data_received(data[offset:end])
+            offset = end
+        return data[offset:]
 
 
 async def open_socket(url: str) -> BulkConnection:
-    """Raises `InvalidStatus` if the server refuses."""
+    """Connect, or raise `InvalidStatus` if the server rejects the handshake."""
     try:
         socket = await connect(
             url,
             create_connection=BulkConnection,
             compression=None,
             user_agent_header=user_agent(),
-            ping_interval=None,  # A server that has stalled still answers them.
+            ping_interval=None,  # A stalled server still answers pings.
             max_size=MAX_MESSAGE_BYTES,
         )
     except InvalidStatus:

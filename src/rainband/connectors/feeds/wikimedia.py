@@ -32,7 +32,7 @@ _WIKIPEDIA = re.compile(r"(?!test)([a-z-]+)\.wikipedia\.org")
 _LANGUAGE = re.compile(r"(?!www\.)([a-z]{2,3}(?:-[a-z-]{1,50})?|simple)\.(?!wikimedia\.)\w+\.org")
 
 _EventId = list[dict[str, Any]]
-"""An event's id: for each partition of each topic, a timestamp or an offset."""
+"""An EventStreams id: a timestamp or an offset for each partition of each topic."""
 
 _decode_event_id = msgspec.json.Decoder(list[dict[str, str | int]]).decode
 
@@ -40,17 +40,17 @@ _decode_event_id = msgspec.json.Decoder(list[dict[str, str | int]]).decode
 def read_wikimedia(
     url: str = RECENT_CHANGES, *, languages: Iterable[str] = (), silence_secs: float = 30
 ) -> Source[Event]:
-    """Every change to a wiki, as a post: the page's title and the editor's comment.
+    """Read every change to a wiki as a post: the page's title and the editor's comment.
 
     Args:
         languages: Codes such as "en". Changes to wikis in other languages are dropped.
-        silence_secs: A connection that brings nothing for so long is made again.
+        silence_secs: The idle timeout: reconnect after this long without a message.
     """
     return FeedSource([WikimediaFeed(url, silence_secs)], languages)
 
 
 def read_wikipedia_edits(url: str = RECENT_CHANGES, *, silence_secs: float = 30) -> Source[Edit]:
-    """The edits and creations of Wikipedia's articles in every language, but not those by bots."""
+    """Read the edits and creations of Wikipedia articles in all languages, except by bots."""
     source = FeedSource[Edit]([_WikipediaEditFeed(url, silence_secs)], record_type=Edit)
     source.kind = "Wikipedia's edits"
     return source
@@ -67,7 +67,7 @@ class WikimediaFeed(Feed):
         self._idle_timeout_secs = silence_secs
         self._parser = MessageParser(self.name)
         self._origin: _EventId | None = None
-        """Where "now" was, for a rollback that comes before the first checkpoint."""
+        """The id of the first event, for a rollback before the first checkpoint."""
 
     async def follow(self, context: FeedContext) -> None:
         from rainband.connectors.feeds.http_client import get
@@ -86,7 +86,9 @@ class WikimediaFeed(Feed):
                     first_ms = self._put(context, events)
                     if resumed_ms and first_ms > resumed_ms + _MAX_NORMAL_GAP_MS:
                         minutes = (first_ms - resumed_ms) // 60_000
-                        context.gap(f"the server no longer has {minutes:,} minutes of changes")
+                        context.report_gap(
+                            f"the server no longer has {minutes:,} minutes of changes"
+                        )
                     resumed_ms *= not first_ms
 
     def _item(self, change: dict[str, Any], post: Post, context: FeedContext) -> Post | Edit | None:
@@ -96,9 +98,9 @@ class WikimediaFeed(Feed):
         return msgspec.structs.replace(post, language=language) if is_wanted else None
 
     def _put(self, context: FeedContext, events: list[ServerEvent]) -> int:
-        """Return the timestamp of the first real change, or 0."""
+        """Queue the changes, and return the first real one's timestamp in milliseconds, or 0."""
         items, keys, cursor, first_ms = [], [], context.cursor, 0
-        for event in (each for each in events if each.kind == b"message"):
+        for event in (candidate for candidate in events if candidate.kind == b"message"):
             with suppress(ValueError):
                 cursor = _decode_event_id(event.id or b"")
                 self._origin = self._origin or cursor
@@ -118,7 +120,7 @@ class WikimediaFeed(Feed):
                 keys.append(post.id)
         if secs := _newest_ms(cursor or []) / 1000:
             context.lag_secs = time.time() - secs
-        context.put(context.fresh(items, keys, secs), cursor)
+        context.put(context.deduplicate(items, keys, secs), cursor)
         return first_ms
 
 
@@ -139,26 +141,26 @@ class _WikipediaEditFeed(WikimediaFeed):
         return Edit(title, wiki, post.author, post.time, post.link or "", kind == "new")
 
 
-def _timestamp(place: dict[str, Any]) -> int:
-    return stamp if isinstance(stamp := place.get("timestamp"), int) else 0
+def _timestamp(entry: dict[str, Any]) -> int:
+    return stamp if isinstance(stamp := entry.get("timestamp"), int) else 0
 
 
-def _newest_ms(places: _EventId) -> int:
-    return max(map(_timestamp, places), default=0)
+def _newest_ms(event_id: _EventId) -> int:
+    return max(map(_timestamp, event_id), default=0)
 
 
-def _rewind(places: _EventId) -> _EventId:
-    """An id names the millisecond after its event, which others may have shared.
+def _rewind(event_id: _EventId) -> _EventId:
+    """Move an id back slightly: it names the millisecond after its event, which others may share.
 
-    A topic that has long been idle is left alone, because its last events have been forgotten.
-    One that has had no event has the offset -1, which would pass over any that it has had since.
+    A topic that has long been idle is not rewound, because the ids of its last events have expired.
+    A topic that has had no event has the offset -1, which would skip any events since.
     """
-    if not (newest_ms := _newest_ms(places)):
-        return places
+    if not (newest_ms := _newest_ms(event_id)):
+        return event_id
     rewound = []
-    for place in places:
-        stamp = newest_ms if place.get("offset") == -1 else _timestamp(place)
+    for entry in event_id:
+        stamp = newest_ms if entry.get("offset") == -1 else _timestamp(entry)
         is_recent = stamp > max(newest_ms - _MAX_NORMAL_GAP_MS, 0)
-        partition = {name: value for name, value in place.items() if name != "offset"}
-        rewound.append(partition | {"timestamp": stamp - _REWIND_MS} if is_recent else place)
+        partition = {name: value for name, value in entry.items() if name != "offset"}
+        rewound.append(partition | {"timestamp": stamp - _REWIND_MS} if is_recent else entry)
     return rewound

@@ -1,1 +1,1 @@
-"""Files of records, whatever the records are about."""
+"""Sources and sinks for files, pipes and standard output."""

@@ -1,4 +1,4 @@
-"""Recognises the beginning of a file, wherever it is now and however much follows."""
+"""Content fingerprints, which identify a file by its prefix even after it has moved or grown."""
 
 from collections.abc import Callable
 from hashlib import blake2b
@@ -6,14 +6,15 @@ from hashlib import blake2b
 SAMPLE_BYTES = 1 << 12
 
 ReadAt = Callable[[int, int], bytes]
-"""Takes an offset and a size. It gives less only at the end."""
+"""Reads `size` bytes at an offset. It returns fewer only at the end of the file."""
 Fingerprint = tuple[int, bytes, bytes]
-"""A size, and digests of the first and the last bytes within it."""
+"""The size of a prefix, and digests of the prefix's first and last bytes."""
 
 EMPTY_FINGERPRINT: Fingerprint = (0, b"", b"")
 
 
 def fingerprint(read: ReadAt, size: int) -> Fingerprint:
+    """Return the fingerprint of the first `size` bytes."""
     if not size:
         return EMPTY_FINGERPRINT
     tail = min(size, SAMPLE_BYTES)
@@ -21,20 +22,21 @@ def fingerprint(read: ReadAt, size: int) -> Fingerprint:
 
 
 def matches(read: ReadAt, known: Fingerprint) -> bool:
+    """Return whether the content begins with the prefix that `known` describes."""
     size, head, _ = known
-    # The head first, since the tail of a compressed file is far to seek.
-    is_alike = not size or _digest(read(0, _head_size(size))) == head
-    return is_alike and fingerprint(read, size) == known
+    # Check the head first, since seeking to the tail of a compressed file is slow.
+    head_matches = not size or _digest(read(0, _head_size(size))) == head
+    return head_matches and fingerprint(read, size) == known
 
 
 def possible_heads(read: ReadAt) -> list[bytes]:
-    """The first digest of every fingerprint that this content could match, longest first."""
+    """Return the head digest of every fingerprint that this content could match, longest first."""
     head = read(0, SAMPLE_BYTES)
     return [_digest(head[: 1 << power]) for power in reversed(range(len(head).bit_length()))]
 
 
 def _head_size(size: int) -> int:
-    """A power of two, so that there are few `possible_heads`."""
+    """Round down to a power of two, so that there are few `possible_heads`."""
     return 1 << min(size, SAMPLE_BYTES).bit_length() - 1
 
 

@@ -1,4 +1,4 @@
-"""The kinds of file that a `FileSource` can read."""
+"""The `Format` interface of a `FileSource`, and the formats for lines, CSV, JSON and Parquet."""
 
 import csv
 import re
@@ -22,8 +22,7 @@ from rainband.formats.csv import (
 from rainband.formats.json import JsonLines
 from rainband.formats.parquet import is_parquet
 from rainband.formats.serialization import TOO_DEEP, decode_json, is_too_deep
-from rainband.formats.text import UNDECODABLE as NOT_UTF8
-from rainband.formats.text import BadRecord, is_decoded, split_lines
+from rainband.formats.text import UNDECODABLE, BadRecord, is_decoded, split_lines
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,26 +46,36 @@ HEAD_BYTES = 1 << 16
 PARQUET = "parquet"
 _WRONG_ENCODING = "it is not text in the expected encoding: name the right one, such as cp1252"
 
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
+
+_JSON_OBJECTS = "json-objects"
+_INDENTED = re.compile(rb"\s*(\[\s*)?\{[ \t]*[\r\n]+[ \t]*\"")
+_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
+_ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
+_BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
+_MAX_BRACE_DEPTH = 1000
+_BETWEEN_OBJECTS = b" \t\r\n,[]"
+
 
 class Head(NamedTuple):
     """The beginning of an input: decompressed, in UTF-8, and without a byte order mark."""
 
     name: str
     suffix: str
-    """That of the content: ".csv" for "Clicks.CSV.gz"."""
+    """The suffix of the content: ".csv" for "Clicks.CSV.gz"."""
     content: bytes
-    """Up to `HEAD_BYTES`, and never empty. Where more follows, it is cut at a line's end."""
+    """Up to `HEAD_BYTES`, and never empty. If more follows, it ends at a line ending."""
     is_growing: bool = False
     """Whether a longer head may come, because the input is a pipe or is followed."""
 
 
 class Layout(NamedTuple):
-    """What a format has learnt from a head. It travels with each block, so it is plain data."""
+    """What a format detected in a head. It is sent with each block, so it must be plain data."""
 
     kind: str
-    """The format's own word for it. Only `PARQUET` means anything to the source."""
+    """A label that the format chooses. Only `PARQUET` has a meaning to the source."""
     start: int = 0
-    """Where in the head the first record begins."""
+    """The offset of the first record in the head."""
     separator: str = ""
     names: tuple[str, ...] = ()
     details: Any = None
@@ -76,62 +85,62 @@ class Block(NamedTuple):
     """Whole records from one input."""
 
     content: bytes
-    """UTF-8 that has not been validated. From Parquet, it is a frame in Arrow's IPC format."""
+    """UTF-8 that has not been validated. For Parquet, a DataFrame in Arrow's IPC format."""
     layout: Layout
     name: str
     offset: int
-    """Of its first byte, among the input's decompressed UTF-8."""
+    """The offset of the first byte in the input's decompressed UTF-8."""
     line: int | None
-    """The number of its first line. Lines are not counted once blocks are large."""
+    """The number of the first line, or None: lines are not counted once blocks are large."""
 
     def place(self, index: int) -> str:
-        """Where to find one of its lines, which count from 0."""
+        """Describe the location of a line, for a message. `index` counts from 0 in the block."""
         if self.line is not None:
             return f"{self.name}:{self.line + index}"
         return f"{self.name}, line {index + 1} from byte {self.offset}"
 
     def reject_line(self, reject: Reject, index: int, line: bytes, reason: str) -> None:
+        """Make a dead letter of a line, with its location and the reason."""
         reject(line.decode(errors="backslashreplace"), f"{self.place(index)}: {reason}")
 
 
 class Format(ABC, Generic[T_co]):
-    """Knows records. `FileSource` knows finding, positions, compression, following and pipes.
+    """Splits and decodes records. `FileSource` handles paths, offsets, compression and pipes.
 
     The reading task calls `inspect` for each input and `cut` for each block, and any task calls
-    `decode`. So a format keeps no state: what it learns about an input goes in the `Layout`.
-    One that chooses among others returns their layouts, and passes calls on by `layout.kind`.
+    `decode`. So a format must be stateless: what it detects about an input goes in the `Layout`.
+    A format that delegates to others returns their layouts, and dispatches on `layout.kind`.
     """
 
     name: str = "own"
-    """An archive of files in one format is not continued with files in another."""
+    """Identifies the format. An archive of one format cannot be continued with another."""
     max_chunk_bytes: int = 256 << 10
-    """A block is larger only if a single record is."""
+    """The maximum size of a block, unless a single record is larger."""
 
     @abstractmethod
     def inspect(self, head: Head) -> Layout | None:
-        """Raise `UsageError` for the wrong kind of file. None asks a growing head for more.
+        """Return the input's layout, or None to wait for more of a growing head.
 
-        A later run inspects the same head again, and must get the same answer.
+        Raise `UsageError` for the wrong kind of file. A later run inspects the same head again,
+        and must get the same layout.
         """
 
     def cut(self, data: bytes, layout: Layout) -> int:
-        """Where the last whole record in `data` ends, or 0 to be shown more.
+        """Return where the last whole record in `data` ends, or 0 if more data is needed.
 
-        The data begins with a record. What is left when the input ends is a block without asking.
+        The data begins with a record. At the end of the input, the remainder becomes a block
+        without a call to this method.
         """
         return end_of_lines(data)
 
     @abstractmethod
     def decode(self, block: Block, reject: Reject) -> Any:
-        """The block's records, as a list or a Polars frame. Bad ones go to `reject`."""
-
-
-def end_of_lines(data: bytes) -> int:
-    feed = data.rfind(b"\n")
-    return max(feed, data.rfind(b"\r", feed + 1)) + 1
+        """Return the records as a list or a Polars DataFrame. Pass bad records to `reject`."""
 
 
 class LineFormat(Format[str]):
+    """Each line is a record."""
+
     name = "lines"
 
     def inspect(self, head: Head) -> Layout:
@@ -151,32 +160,14 @@ class LineFormat(Format[str]):
         return lines
 
 
-def _split_text(text: str) -> list[str]:
-    """Unlike `str.splitlines`, it does not split at form feeds and Unicode's separators."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    lines = text.split("\n")
-    if not lines[-1]:
-        lines.pop()
-    return lines
-
-
-def refuse_binary(head: Head) -> None:
-    """Every line of such a file would be a dead letter, or nonsense."""
-    start = head.content[:300]
-    if is_parquet(start):
-        raise UsageError(f"{head.name} is Parquet: read it with read_parquet.")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":
-        raise UsageError(f"{head.name} is a workbook or an archive: save it as CSV, or unpack it.")
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0\0" == start[1:4:2] != start[:4:2]:
-        raise UsageError(f"{head.name} is not UTF-8 text: name its encoding, such as utf-16.")
-
-
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
-
-
 class CsvFormat(Format[dict[str, str]]):
-    """With `columns`, the files have no header. `filler` is for cells that a short row lacks."""
+    """Each row is a dict of text.
+
+    Args:
+        separator: Detected for each file by default.
+        columns: The column names, for files that have no header.
+        filler: The value of the cells that a short row lacks.
+    """
 
     name = "CSV"
 
@@ -202,7 +193,7 @@ class CsvFormat(Format[dict[str, str]]):
 
     @staticmethod
     def layout(head: Head, header: Header) -> Layout:
-        """For a header that ends on line `header.line` of the head."""
+        """Return the layout for a header that ends on line `header.line` of the head."""
         if not is_decoded("".join(header.names)):
             raise UsageError(f"{head.name} has a header that cannot be read: {_WRONG_ENCODING}.")
         start = sum(map(len, head.content.splitlines(keepends=True)[: header.line]))
@@ -211,7 +202,7 @@ class CsvFormat(Format[dict[str, str]]):
     def cut(self, data: bytes, layout: Layout) -> int:
         if b'"' not in data:
             return end_of_lines(data)
-        rows, open_row = _patterns(layout.separator)
+        rows, open_row = _csv_patterns(layout.separator)
         end = rescanned = 0
         while True:
             end = whole.end() if (whole := rows.match(data, end)) else end
@@ -226,13 +217,97 @@ class CsvFormat(Format[dict[str, str]]):
 
     def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
         allow_long_cells()
-        rows = _regular_rows(block) or _rows_one_by_one(block, reject, self._filler)
+        rows = _parse_regular_csv(block) or _parse_irregular_csv(block, reject, self._filler)
         return list(map(dict, map(zip, repeat(block.layout.names), rows)))
 
 
+class JsonFormat(Format[Any]):
+    """JSON lines (layout kind "json"), or multi-line objects or an array ("json-objects")."""
+
+    name = "JSON"
+
+    def inspect(self, head: Head) -> Layout:
+        refuse_binary(head)
+        # In JSON lines, an array that fills its line is one record.
+        is_one_record = head.suffix != ".json" and _ARRAY_ON_A_LINE.match(head.content)
+        is_array = not is_one_record and _ARRAY_OF_OBJECTS.match(head.content)
+        return Layout(_JSON_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        if layout.kind != _JSON_OBJECTS:
+            return end_of_lines(data)
+        ends = _object_ends(data)
+        return len(data) if ends is None else max(ends, default=0)
+
+    def decode(self, block: Block, reject: Reject) -> list[Any]:
+        if block.layout.kind == _JSON_OBJECTS:
+            pieces = list(_split_objects(block))
+        else:
+            lines = block.content.splitlines()
+            try:
+                # Not `decode_lines`, which would join the halves of a broken line.
+                return list(map(decode_json, lines))
+            except (ValueError, RecursionError):
+                pieces = list(enumerate(lines))
+        values = []
+        for index, piece in pieces:
+            for _, value in JsonLines(index, b" ".join(piece.splitlines())).values():
+                if isinstance(value, BadRecord):
+                    reason = _WRONG_ENCODING if value is UNDECODABLE else value.reason
+                    block.reject_line(reject, index, piece, reason)
+                elif is_too_deep(value, piece):
+                    block.reject_line(reject, index, piece, TOO_DEEP)
+                else:
+                    values.append(value)
+        return values
+
+
+class ParquetFormat(Format[dict[str, Any]]):
+    """Each row is a dict. The source reads the rows, and passes them on as DataFrames."""
+
+    name = "Parquet"
+
+    def inspect(self, head: Head) -> Layout:
+        if not is_parquet(head.content):
+            raise UsageError(f"{head.name} is not Parquet: use the reader for its format.")
+        return Layout(PARQUET)
+
+    def decode(self, block: Block, reject: Reject) -> "pl.DataFrame":
+        import polars as pl  # Slow to import, and most runs never need it.
+
+        return pl.read_ipc_stream(block.content)
+
+
+def end_of_lines(data: bytes) -> int:
+    """Return the offset after the last line ending, or 0 if there is none."""
+    line_feed = data.rfind(b"\n")
+    return max(line_feed, data.rfind(b"\r", line_feed + 1)) + 1
+
+
+def refuse_binary(head: Head) -> None:
+    """Raise `UsageError` for a binary file, whose lines would all be dead letters or garbage."""
+    start = head.content[:300]
+    if is_parquet(start):
+        raise UsageError(f"{head.name} is Parquet: read it with read_parquet.")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":
+        raise UsageError(f"{head.name} is a workbook or an archive: save it as CSV, or unpack it.")
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0\0" == start[1:4:2] != start[:4:2]:
+        raise UsageError(f"{head.name} is not UTF-8 text: name its encoding, such as utf-16.")
+
+
+def _split_text(text: str) -> list[str]:
+    """Split at CR and LF only. `str.splitlines` also splits at form feeds and other separators."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
+
+
 @cache
-def _patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """For whole rows, and for a row that stops before its end."""
+def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Return a pattern for a run of complete rows, and one for an incomplete row."""
     between = re.escape(separator)
     opened = r' *+"[^"]*+(?:""[^"]*+)*+'
     cell = rf'(?:{opened}"|(?! *+")[^{between}\r\n]*+)'
@@ -242,8 +317,8 @@ def _patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     )
 
 
-def _regular_rows(block: Block) -> list[list[str]] | None:
-    """All at once, unless any row needs a closer look."""
+def _parse_regular_csv(block: Block) -> list[list[str]] | None:
+    """Parse the whole block on the fast path, or return None if any row is irregular."""
     separator, names = block.layout.separator, list(block.layout.names)
     try:
         text = block.content.decode()
@@ -265,7 +340,7 @@ def _regular_rows(block: Block) -> list[list[str]] | None:
     return rows if is_even and names not in rows and "\ufeff" not in text else None
 
 
-def _rows_one_by_one(block: Block, reject: Reject, filler: Any) -> list[list[str]]:
+def _parse_irregular_csv(block: Block, reject: Reject, filler: Any) -> list[list[str]]:
     names, lines = list(block.layout.names), block.content.splitlines()
     header = Header(-1, block.layout.separator, names)
     rows = []
@@ -280,79 +355,30 @@ def _rows_one_by_one(block: Block, reject: Reject, filler: Any) -> list[list[str
 
 
 def _repeats_header(cells: list[str], names: list[str]) -> bool:
-    """As happens when files are joined. In a single column, it may as well be a value."""
+    """Detect the header of a concatenated file. With one column, it could be a value."""
     return len(names) > 1 and [cells[0].removeprefix("\ufeff"), *cells[1:]] == names
 
 
-_OBJECTS = "json-objects"
-_INDENTED = re.compile(rb"\s*(\[\s*)?\{[ \t]*[\r\n]+[ \t]*\"")
-_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
-_ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
-_BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
-_MAX_BRACE_DEPTH = 1000
-_BETWEEN_OBJECTS = b" \t\r\n,[]"
-
-
-class JsonFormat(Format[Any]):
-    """Its kinds are "json" for lines, and "json-objects"."""
-
-    name = "JSON"
-
-    def inspect(self, head: Head) -> Layout:
-        refuse_binary(head)
-        # In JSON lines, an array that fills its line is one record.
-        is_one_record = head.suffix != ".json" and _ARRAY_ON_A_LINE.match(head.content)
-        is_array = not is_one_record and _ARRAY_OF_OBJECTS.match(head.content)
-        return Layout(_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
-
-    def cut(self, data: bytes, layout: Layout) -> int:
-        if layout.kind != _OBJECTS:
-            return end_of_lines(data)
-        ends = _object_ends(data)
-        return len(data) if ends is None else max(ends, default=0)
-
-    def decode(self, block: Block, reject: Reject) -> list[Any]:
-        if block.layout.kind == _OBJECTS:
-            pieces = list(_objects(block))
-        else:
-            lines = block.content.splitlines()
-            try:
-                # Not `decode_lines`, which would join the halves of a broken line.
-                return list(map(decode_json, lines))
-            except (ValueError, RecursionError):
-                pieces = list(enumerate(lines))
-        values = []
-        for index, piece in pieces:
-            for _, value in JsonLines(index, b" ".join(piece.splitlines())).values():
-                if isinstance(value, BadRecord):
-                    reason = _WRONG_ENCODING if value is NOT_UTF8 else value.reason
-                    block.reject_line(reject, index, piece, reason)
-                elif is_too_deep(value, piece):
-                    block.reject_line(reject, index, piece, TOO_DEEP)
-                else:
-                    values.append(value)
-        return values
-
-
 def _object_ends(data: bytes) -> list[int] | None:
-    """None if they are nested too deeply."""
+    """Return the end offset of each top-level object, or None if the nesting is too deep."""
     ends = []
-    at = depth = 0
-    while brace := _BRACE.match(data, at):
-        at = brace.end()
+    offset = depth = 0
+    while brace := _BRACE.match(data, offset):
+        offset = brace.end()
         depth = depth + 1 if brace[1] == b"{" else max(depth - 1, 0)
         if not depth:
-            ends.append(at)
+            ends.append(offset)
         elif depth > _MAX_BRACE_DEPTH:
             return None
     return ends
 
 
-def _objects(block: Block) -> Iterator[tuple[int, bytes]]:
-    """Each outermost object, and anything that is left over, with the line on which it begins."""
+def _split_objects(block: Block) -> Iterator[tuple[int, bytes]]:
+    """Yield the first line index and the bytes of each top-level object, and of any remainder."""
     if (ends := _object_ends(data := block.content)) is None:
         raise UsageError(
-            f"{block.name} has objects nested over {_MAX_BRACE_DEPTH:,} deep: look for missing braces."
+            f"{block.name} has objects nested over {_MAX_BRACE_DEPTH:,} deep: "
+            "look for missing braces."
         )
     begin = index = 0
     for end in (*ends, len(data)):
@@ -360,17 +386,3 @@ def _objects(block: Block) -> Iterator[tuple[int, bytes]]:
         index += data.count(b"\n", begin, end)
         yield index - piece.count(b"\n"), piece
         begin = end
-
-
-class ParquetFormat(Format[dict[str, Any]]):
-    name = "Parquet"
-
-    def inspect(self, head: Head) -> Layout:
-        if not is_parquet(head.content):
-            raise UsageError(f"{head.name} is not Parquet: use the reader for its format.")
-        return Layout(PARQUET)
-
-    def decode(self, block: Block, reject: Reject) -> "pl.DataFrame":
-        import polars as pl  # Slow to import, and most runs never need it.
-
-        return pl.read_ipc_stream(block.content)

@@ -1,4 +1,4 @@
-"""Quick sinks for an application's rows, which come in lists of one kind of msgspec struct."""
+"""Fast file sinks for applications, in which each row is a list of msgspec structs of one type."""
 
 import csv
 import io
@@ -24,7 +24,7 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def write_structs(name: str, row_type: type[msgspec.Struct]) -> Sink[Structs]:
-    """As `write_file`. If a run cannot be resumed, the rows that it had are kept when it stops."""
+    """Like `write_file`, but a stopped run that cannot be resumed keeps its partial output."""
     if name == STANDARD_OUTPUT:
         return StdoutSink(_StructJsonEncoder())
     path, fields = locate(name), msgspec.structs.fields(row_type)
@@ -62,17 +62,17 @@ class _StructJsonEncoder(RowEncoder):
 
 class _StructCsvEncoder(CsvEncoder):
     def prepare(self, row: Any) -> Any:
-        return as_csv(map(as_cell, astuple(each)) for each in row)
+        return as_csv(map(as_cell, astuple(struct)) for struct in row)
 
     def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
-        own = tuple(self._columns)
+        expected = tuple(self._columns)
         if not columns:
-            return as_csv([own]) + b"".join(rows), own
-        if tuple(columns) == own:
+            return as_csv([expected]) + b"".join(rows), expected
+        if tuple(columns) == expected:
             return b"".join(rows), columns
-        if tuple(columns) != own[: len(columns)]:
+        if tuple(columns) != expected[: len(columns)]:
             raise UsageError(f"{path} has other columns than these rows: write to another file.")
-        # A release with fewer columns began this file.
+        # An earlier release with fewer columns created this file.
         text = b"".join(rows).decode()
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         records = csv.reader(io.StringIO(text, newline=""))

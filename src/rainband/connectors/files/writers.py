@@ -1,4 +1,4 @@
-"""Sinks that write files. Each row reaches a file exactly once."""
+"""The functions that create file sinks, which write each row exactly once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,20 +20,20 @@ from rainband.fs import Location, PathOrUrl, locate
 
 
 def write_lines(path: PathOrUrl) -> Sink[Any]:
-    """A line for each row: text as it is, and anything else as JSON."""
+    """Write a line for each row: text unchanged, and anything else as JSON."""
     return (
         write_stdout() if path == STANDARD_OUTPUT else FileSink(_output_path(path), LineEncoder())
     )
 
 
 def write_jsonl(path: PathOrUrl) -> Sink[Any]:
-    """A line of JSON for each row."""
+    """Write a line of JSON for each row."""
     encoder = JsonEncoder()
     return StdoutSink(encoder) if path == STANDARD_OUTPUT else FileSink(_output_path(path), encoder)
 
 
 def write_live_jsonl(path: PathOrUrl) -> Sink[Any]:
-    """As `write_jsonl`, but the file is there from its first row."""
+    """Like `write_jsonl`, but the file appears with its first row, so it can be followed."""
     encoder = JsonEncoder()
     return (
         StdoutSink(encoder)
@@ -43,7 +43,7 @@ def write_live_jsonl(path: PathOrUrl) -> Sink[Any]:
 
 
 def write_csv(path: PathOrUrl, columns: Sequence[str] = ()) -> Sink[Any]:
-    """A header, and a line for each row.
+    """Write a header, and a line for each row.
 
     Args:
         columns: The header. A row with another column is then a dead letter. By default the
@@ -53,12 +53,12 @@ def write_csv(path: PathOrUrl, columns: Sequence[str] = ()) -> Sink[Any]:
 
 
 def write_parquet(path: PathOrUrl) -> Sink[Any]:
-    """Later runs and endless flows add parts beside the file: "out*.parquet" matches them all."""
+    """Write Parquet. Later runs and unbounded flows add part files: "out*.parquet" matches all."""
     return ParquetSink(_output_path(path), ParquetEncoder())
 
 
 def write_file(path: PathOrUrl) -> Sink[Any]:
-    """The extension gives the format, and "-" is JSON lines on standard output."""
+    """Write the format that the extension names. "-" means JSON lines on standard output."""
     writers: dict[str, Callable[[PathOrUrl], Sink[Any]]] = {
         ".jsonl": write_jsonl,
         ".ndjson": write_jsonl,
@@ -72,7 +72,7 @@ def write_file(path: PathOrUrl) -> Sink[Any]:
 
 
 def write_stdout() -> Sink[Any]:
-    """Print each row at once, as `write_lines` would. Rows may repeat after a failure."""
+    """Print each row like `write_lines`, without waiting for a checkpoint: at least once."""
     return StdoutSink(LineEncoder())
 
 

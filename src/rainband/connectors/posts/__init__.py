@@ -1,4 +1,4 @@
-"""Posts, and the files that hold them."""
+"""Social media posts, and the readers and sources for files of them."""
 
 from rainband.connectors.posts.detection import ReadOptions
 from rainband.connectors.posts.post import Deletion, Event, Post

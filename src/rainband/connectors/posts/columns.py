@@ -1,4 +1,4 @@
-"""Posts from records of no known service, by the usual names of their columns."""
+"""Maps records of no known service to posts, by the usual names of their columns."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ USUAL_NAMES = {
     "label": "",
 }
 OWN_COLUMNS = frozenset({"id", "time", "author", "text", "feed", "link", "language"})
-"""A record with all of these is a recorded post or an RSS entry: its text is already decoded."""
+"""A record with all these columns is a recorded post or an RSS entry, with unescaped text."""
 
 _FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 _ACCOUNT_NAME_KEYS = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
@@ -40,7 +40,7 @@ _ACCOUNT_NAME_KEYS = ("screen_name", "username", "acct", "handle", "name", "id_s
 
 @lru_cache(maxsize=4096)
 def _normalize_name(name: str) -> str:
-    """So that "Created At", "createdAt" and "created_at (UTC)" are one name."""
+    """Normalize a name, so that "Created At", "createdAt" and "created_at (UTC)" are equal."""
     return re.sub(r"\(.*\)|[\W_]", "", name).casefold()
 
 
@@ -50,17 +50,22 @@ _NORMALIZED_NAMES = {
 
 
 def find_columns(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, list[str]]:
-    """For each role that these columns can fill, the path to its value."""
+    """Return the path to the value of each role, such as "text", that these columns can fill.
+
+    `chosen` has the column that the user named for a role, or "" for none.
+    """
     names = list(names)
-    spelled = {_normalize_name(name): name for name in reversed(names)}
+    by_normalized = {_normalize_name(name): name for name in reversed(names)}
     found = {}
     for role, usual in _NORMALIZED_NAMES.items():
         if (name := chosen.get(role)) is None:
-            path = [spelled[each] for each in usual if each in spelled][:1]
+            path = [by_normalized[candidate] for candidate in usual if candidate in by_normalized][
+                :1
+            ]
         elif not name:
             path = []
-        elif name in names or _normalize_name(name) in spelled:
-            path = [name if name in names else spelled[_normalize_name(name)]]
+        elif name in names or _normalize_name(name) in by_normalized:
+            path = [name if name in names else by_normalized[_normalize_name(name)]]
         else:
             path = name.split(".") if name.partition(".")[0] in names else []
         if path:
@@ -71,18 +76,20 @@ def find_columns(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, l
 def record_reader(
     names: Sequence[str], chosen: Mapping[str, str], feed: str, read_time: Callable[[Any], Any]
 ) -> Callable[[Record], list[Post | BadRecord]]:
-    """A function that makes a post of any record with these columns. Its id may be empty."""
+    """Return a function that maps a record with these columns to a post, whose id may be empty."""
     paths = find_columns(names, chosen)
     get_id, get_text, get_time, get_author, get_link, get_language, get_feed, *get_rest = (
         _getter(paths.get(role)) for role in USUAL_NAMES
     )
-    spelled = {_normalize_name(name): name for name in reversed(names)}
+    by_normalized = {_normalize_name(name): name for name in reversed(names)}
     if "time" not in chosen:
         taken = {path[0] for path in paths.values()}
-        usual = [spelled[name] for name in _NORMALIZED_NAMES["time"] if name in spelled]
+        usual = [by_normalized[name] for name in _NORMALIZED_NAMES["time"] if name in by_normalized]
         get_time = time_getter(usual, [name for name in names if name not in taken])
     other_texts = [
-        spelled[n] for n in _NORMALIZED_NAMES["text"] if n in spelled and "text" not in chosen
+        by_normalized[n]
+        for n in _NORMALIZED_NAMES["text"]
+        if n in by_normalized and "text" not in chosen
     ]
     has_details = not paths.keys() <= {"id", "text", "time", "author"}
     is_escaped = not OWN_COLUMNS.issubset(names)
@@ -90,7 +97,7 @@ def record_reader(
     def read(record: Record) -> list[Post | BadRecord]:
         text, post_id, author = get_text(record), get_id(record), get_author(record)
         if type(text) is not str or not text:
-            texts = [as_text(each) for each in (text, *map(record.get, other_texts))]
+            texts = [as_text(value) for value in (text, *map(record.get, other_texts))]
             if not any(texts) and text != "":
                 return [BadRecord(_missing_text_reason(text, names, "text" in paths))]
             if not (text := next(filter(None, texts), "")) and _is_footer(record):
@@ -108,7 +115,7 @@ def record_reader(
 
 
 def _is_footer(record: Record) -> bool:
-    """Whether it is a spreadsheet's row of totals, given that it has no text."""
+    """Return whether a record that has no text is a spreadsheet's row of totals."""
     return any(
         type(cell) is str and cell.strip(" :").casefold() in _FOOTERS for cell in record.values()
     )
@@ -125,6 +132,7 @@ def _missing_text_reason(value: object, names: Sequence[str], has_column: bool) 
 
 
 def as_text(value: object) -> str | None:
+    """Return a scalar as text, or None for an empty value, a boolean or a container."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     if value is None or value != value or isinstance(value, dict | list | bool):
@@ -133,7 +141,7 @@ def as_text(value: object) -> str | None:
 
 
 def get_nested(record: Any, *path: str) -> Any:
-    """The value inside nested records, or None."""
+    """Return the value at this path in nested dicts, or None."""
     for key in path:
         record = record.get(key) if isinstance(record, dict) else None
     return record
@@ -146,6 +154,7 @@ def _getter(path: Sequence[str] | None) -> Callable[[Record], Any]:
 
 
 def as_author(value: object) -> str | None:
+    """Return an author's name, from a scalar or an account object."""
     if isinstance(value, dict):
         value = next(filter(None, map(value.get, _ACCOUNT_NAME_KEYS)), None)
     return as_text(value)

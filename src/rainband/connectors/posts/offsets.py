@@ -1,7 +1,7 @@
-"""How far some files of posts have been read, over all the runs on one state.
+"""The position of a source of post files: what has been read, over all the runs on one state.
 
 The files that one run adds are merged by time, and so are read together, as a *round*. A file is
-known by its content, so it may be moved or compressed, and may grow.
+identified by its content, so it may be moved or compressed, and may grow.
 """
 
 import math
@@ -25,42 +25,11 @@ from rainband.core.errors import UsageError
 from rainband.formats.inputs import DamagedInputError, InputFile, wrap_read_errors
 
 TimeIndex = list[tuple[int, float]]
-"""Some moments, oldest first: how many events had moved time on, and to when."""
+"""Samples of progress, oldest first: how many events had advanced the time, and to what time."""
 
 OVERLAP_CHECK_EVENTS = 10
-"""So many must be too old, since a few times are often wrong."""
+"""How many leading events must all be too old to reject a file: a few times are often wrong."""
 _TIME_INDEX_ENTRIES = 32
-
-
-def extend_time_index(time_index: TimeIndex, events: Sequence[Event], memory: int) -> TimeIndex:
-    """Of the moments that are more than `memory` events ago, it keeps only the last."""
-    count, latest = time_index[-1] if time_index else (0, 0.0)
-    if (last := _seconds(events[-1])) <= latest or math.isnan(last):
-        return time_index
-    count += len(events) - bisect_right(events, latest, key=_seconds)
-    is_crowded = (
-        len(time_index) > 1 and time_index[-1][0] - time_index[-2][0] < memory / _TIME_INDEX_ENTRIES
-    )
-    time_index = [*time_index[: len(time_index) - is_crowded], (count, last)]
-    while len(time_index) > 1 and time_index[1][0] < count - memory:
-        del time_index[0]
-    return time_index
-
-
-def check_overlap(time_index: TimeIndex, opening: Sequence[Event], memory: int) -> None:
-    if not time_index or time_index[0][0] >= time_index[-1][0] - memory:
-        return
-    if sum(secs < time_index[0][1] for secs in seconds_of(opening)) == OVERLAP_CHECK_EVENTS:
-        reach = datetime.fromtimestamp(time_index[0][1], UTC)
-        raise UsageError(
-            f"The new files go back to before {reach:%Y-%m-%d %H:%M} UTC, where this state can no "
-            "longer tell which posts it has had: leave the older posts out, or use a new state."
-        )
-
-
-def _seconds(event: Event) -> float:
-    return seconds_of([event])[0]
-
 
 _INITIAL_POSITION: dict[str, Any] = {
     "finished": [],
@@ -77,20 +46,22 @@ class _PostFileOffset(NamedTuple):
     content: Fingerprint
     id_prefix: str
     events: int
-    """How many earlier rounds took from it."""
+    """How many events earlier rounds read from the file."""
 
     def as_input(self, source: InputFile) -> PostInput:
-        as_it_was = InputFile(source.path, source.label, max_bytes=self.content[0])
-        return PostInput(as_it_was, self.id_prefix, self.events)
+        truncated = InputFile(source.path, source.label, max_bytes=self.content[0])
+        return PostInput(truncated, self.id_prefix, self.events)
 
 
 class PostFileOffsets:
+    """The files of finished rounds, and the progress of the current round."""
+
     def __init__(self, position: dict[str, Any] | None) -> None:
         position = position or _INITIAL_POSITION
         self.taken: int = position["taken"]
-        """How many of the round's events."""
+        """How many of the current round's events have been read."""
         self._finished: list[tuple[Any, ...]] = position["finished"]
-        self._round = [_PostFileOffset(*each) for each in position["round"]]
+        self._round = [_PostFileOffset(*item) for item in position["round"]]
         self._options: str = position["options"]
         self.time_index: TimeIndex = position["trail"]
         self.id_sequences: IdSequences = dict(position["numberings"])
@@ -107,41 +78,42 @@ class PostFileOffsets:
         }
 
     def resume_round(self, sources: list[InputFile], options: str) -> list[PostInput]:
-        """The inputs of the round that was interrupted, if one was."""
+        """Return the inputs of the interrupted round, or an empty list if there is none."""
         if self._round and options != self._options:
             raise UsageError(
                 "The last run on this state was interrupted: finish it with the same options for "
                 "the input's format, columns and dates."
             )
         found = {
-            mark: source
-            for source, marks in _match(sources, self._round, _open_raw)
-            for mark in marks
+            offset: source
+            for source, offsets in _match(sources, self._round, _open_raw)
+            for offset in offsets
         }
-        for missing in (mark for mark in self._round if mark not in found):
+        for missing in (offset for offset in self._round if offset not in found):
             raise UsageError(
                 f"The last run on this state stopped in the middle of {missing.path}: "
                 "give that file again, as it was, or use a new state."
             )
-        return [mark.as_input(found[mark]) for mark in self._round]
+        return [offset.as_input(found[offset]) for offset in self._round]
 
     def begin_round(
-        self, sources: list[InputFile], options: str, *, is_alone: bool
+        self, sources: list[InputFile], options: str, *, is_only_input: bool
     ) -> list[PostInput]:
-        """The inputs that have anything new. One that `is_alone` needs no name in its ids."""
-        finished = [_PostFileOffset(*each) for each in self._finished]
-        filled = [source for source in sources if source.size]
-        matched = list(_match(filled, finished, _open_raw, _open_decompressed))
-        vanished = set(finished).difference(*(marks for _, marks in matched))
-        paths, prefixes = {mark.path for mark in vanished}, {mark.id_prefix for mark in finished}
+        """Return the inputs that have new content. A sole input needs no prefix in its ids."""
+        finished = [_PostFileOffset(*item) for item in self._finished]
+        non_empty = [source for source in sources if source.size]
+        matched = list(_match(non_empty, finished, _open_raw, _open_decompressed))
+        vanished = set(finished).difference(*(offsets for _, offsets in matched))
+        paths = {offset.path for offset in vanished}
+        prefixes = {offset.id_prefix for offset in finished}
         self._round, inputs = [], []
-        for source, marks in matched:
+        for source, offsets in matched:
             path = str(source.path and source.path.resolve())
             with _open_raw(source) as read:
                 content = fingerprint(read, source.size)
-            if any(mark.content == content for mark in marks):
+            if any(offset.content == content for offset in offsets):
                 continue
-            if known := max(marks, key=lambda mark: mark.events, default=None):
+            if known := max(offsets, key=lambda offset: offset.events, default=None):
                 self._round.append(known._replace(path=path, content=content))
             elif path in paths:
                 raise UsageError(
@@ -149,7 +121,7 @@ class PostFileOffsets:
                     "give the new file another name, or use a new state."
                 )
             else:
-                prefix = "" if is_alone and not finished else source.name
+                prefix = "" if is_only_input and not finished else source.name
                 prefix += f"({len(finished)})" * (prefix in prefixes)
                 self._round.append(_PostFileOffset(path, content, prefix, 0))
             inputs.append(self._round[-1].as_input(source))
@@ -163,34 +135,73 @@ class PostFileOffsets:
 
     def end_round(self, inputs: list[PostInput]) -> None:
         pairs = zip(self._round, inputs, strict=True)
-        # A file with no posts, such as a bare header, would seem to be the beginning of others.
-        ended = [mark._replace(events=each.events) for mark, each in pairs if each.events]
-        outdated = {(mark.path, mark.id_prefix) for mark in ended}
-        kept = [each for each in self._finished if (each[0], each[2]) not in outdated]
-        self._finished, self._round, self.taken = kept + list(map(tuple, ended)), [], 0
+        # A file with no posts, such as a bare header, would match the start of other files.
+        ended = [offset._replace(events=item.events) for offset, item in pairs if item.events]
+        outdated = {(offset.path, offset.id_prefix) for offset in ended}
+        retained = [item for item in self._finished if (item[0], item[2]) not in outdated]
+        self._finished, self._round, self.taken = retained + list(map(tuple, ended)), [], 0
 
 
 def rewind_position(position: dict[str, Any], events: int) -> dict[str, Any]:
-    """The position that was so many events earlier, in the same round."""
+    """Return the position this many events earlier, within the same round."""
     return position | {"taken": position["taken"] - events}
+
+
+def extend_time_index(
+    time_index: TimeIndex, events: Sequence[Event], dedup_events: int
+) -> TimeIndex:
+    """Add a sample for these events. Keep only one sample from over `dedup_events` events ago."""
+    count, latest = time_index[-1] if time_index else (0, 0.0)
+    if (last := _seconds(events[-1])) <= latest or math.isnan(last):
+        return time_index
+    count += len(events) - bisect_right(events, latest, key=_seconds)
+    is_too_close = (
+        len(time_index) > 1
+        and time_index[-1][0] - time_index[-2][0] < dedup_events / _TIME_INDEX_ENTRIES
+    )
+    time_index = [*time_index[: len(time_index) - is_too_close], (count, last)]
+    while len(time_index) > 1 and time_index[1][0] < count - dedup_events:
+        del time_index[0]
+    return time_index
+
+
+def check_overlap(time_index: TimeIndex, first_events: Sequence[Event], dedup_events: int) -> None:
+    """Reject new files that go back further than the flow remembers ids.
+
+    If they overlap earlier files, as a rolling export does, duplicates would pass for new posts.
+    """
+    if not time_index or time_index[0][0] >= time_index[-1][0] - dedup_events:
+        return
+    if sum(secs < time_index[0][1] for secs in seconds_of(first_events)) == OVERLAP_CHECK_EVENTS:
+        horizon = datetime.fromtimestamp(time_index[0][1], UTC)
+        raise UsageError(
+            f"The new files go back to before {horizon:%Y-%m-%d %H:%M} UTC, where this state can "
+            "no longer tell which posts it has had: leave the older posts out, or use a new state."
+        )
+
+
+def _seconds(event: Event) -> float:
+    return seconds_of([event])[0]
 
 
 def _match(
     sources: Iterable[InputFile],
-    marks: list[_PostFileOffset],
-    *ways: Callable[[InputFile], AbstractContextManager[ReadAt]],
+    offsets: list[_PostFileOffset],
+    *openers: Callable[[InputFile], AbstractContextManager[ReadAt]],
 ) -> Iterator[tuple[InputFile, list[_PostFileOffset]]]:
-    """Each source, with the marks of the files that it begins with, read in any of these ways."""
+    """Yield each input with the offsets whose content it begins with, under any of the openers."""
     by_head = defaultdict(list)
-    for mark in marks:
-        by_head[mark.content[1]].append(mark)
+    for offset in offsets:
+        by_head[offset.content[1]].append(offset)
     for source in sources:
-        own: list[_PostFileOffset] = []
-        for way in ways if marks else ():
-            with suppress(DamagedInputError), way(source) as read:
-                alike = (mark for head in possible_heads(read) for mark in by_head[head])
-                own += (mark for mark in alike if matches(read, mark.content))
-        yield source, own
+        matched_offsets: list[_PostFileOffset] = []
+        for opener in openers if offsets else ():
+            with suppress(DamagedInputError), opener(source) as read:
+                candidates = (offset for head in possible_heads(read) for offset in by_head[head])
+                matched_offsets += (
+                    offset for offset in candidates if matches(read, offset.content)
+                )
+        yield source, matched_offsets
 
 
 @contextmanager
@@ -201,7 +212,7 @@ def _open_raw(source: InputFile) -> Iterator[ReadAt]:
 
 @contextmanager
 def _open_decompressed(source: InputFile) -> Iterator[ReadAt]:
-    """So that a file is known when it has been compressed since, as logs are."""
+    """Open the content, to recognize a file that was compressed after it was read."""
 
     def read(offset: int, size: int) -> bytes:
         file.seek(offset)

@@ -1,4 +1,4 @@
-"""Fast ways through large files of JSON lines whose records are flat and alike."""
+"""Parses one input into posts and deletions, with a fast path for flat JSON lines."""
 
 import logging
 import re
@@ -27,40 +27,43 @@ from rainband.formats.times import TimeReader, are_usable, date_columns, infer_d
 log = logging.getLogger(__name__)
 
 _PROBE_RECORDS = 1000
-"""An input is refused if this many records bring no post, or lack a column that was named."""
+"""An input is rejected if this many records yield no post, or lack a column the user named."""
 
 _BLOCK_EVENTS = 500
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d{2,3}", re.IGNORECASE)
 
+_TYPES: dict[str, Any] = {"id": str | int, "text": str, "time": datetime, "author": str}
+
 
 class PostParser:
-    """Reads once. `skip(place, reason)` is told of each bad record.
+    """Reads one input once, and calls `skip(location, reason)` for each bad record.
 
-    A post without an id is given `id_prefix`, "#" and its number among the input's posts.
+    A post without an id gets `id_prefix`, "#" and its number among the input's posts.
     """
 
     def __init__(
         self,
-        source: InputFile,
+        input_file: InputFile,
         options: ReadOptions,
         id_prefix: str,
         skip: Callable[[str, str], None],
     ) -> None:
         self.times = TimeReader(self._is_day_first)
-        self._source, self._options, self._id_prefix, self._skip = source, options, id_prefix, skip
-        self._feed = source.path.name if source.path else "stdin"
+        self._input, self._options = input_file, options
+        self._id_prefix, self._skip = id_prefix, skip
+        self._feed = input_file.path.name if input_file.path else "stdin"
         self._mapper = RecordMapper(options.columns, self._feed, self.times.read)
         self._flat_decoder: _FlatJsonDecoder | None = None
         self._line = self._records = self._events = 0
-        self._first_fault: str | None = None
+        self._first_error: str | None = None
         self._has_rounded_ids = False
 
     def blocks(self) -> Iterator[list[Event]]:
-        """A pipe's events come as soon as they are read, since the next may be long in coming."""
-        size = 1 if self._source.is_pipe else _BLOCK_EVENTS
+        """Yield lists of events. A pipe's events are yielded at once, since a read may block."""
+        size = 1 if self._input.is_pipe else _BLOCK_EVENTS
         block: list[Event] = []
         try:
-            for line, record in read_records(self._source, self._options):
+            for line, record in read_records(self._input, self._options):
                 is_lines = isinstance(record, JsonLines)
                 block += self._read_lines(record) if is_lines else self._read_each([(line, record)])
                 if len(block) >= size:
@@ -70,7 +73,7 @@ class PostParser:
             yield block
             raise
         if self._records:
-            self._check_understood()
+            self._check_parsable()
         yield block
 
     def _read_lines(self, lines: JsonLines) -> Iterable[Event]:
@@ -87,117 +90,83 @@ class PostParser:
         for self._line, record in block:
             for event in self._mapper.read(record):
                 if isinstance(event, BadRecord):
-                    self._first_fault = self._first_fault or f"at line {self._line}, {event.reason}"
-                    self._skip(f"{self._source.name}:{self._line}", event.reason)
+                    self._first_error = self._first_error or f"at line {self._line}, {event.reason}"
+                    self._skip(f"{self._input.name}:{self._line}", event.reason)
                     continue
                 self._events += 1
                 if self._events == 1 and event.time is None and isinstance(record, dict):
-                    self._refuse_rival_dates(record)
+                    self._check_single_date_column(record)
                 if isinstance(event, Post) and (not event.id or self._is_rounded(event.id)):
                     event = msgspec.structs.replace(event, id=f"{self._id_prefix}#{self._events}")
                 yield event
             self._records += 1
             if self._records == _PROBE_RECORDS:
-                self._check_understood()
+                self._check_parsable()
 
-    def _check_understood(self) -> None:
-        name = self._source.name
+    def _check_parsable(self) -> None:
+        name = self._input.name
         for role, column in self._mapper.unseen_columns.items():
             raise UsageError(f"{name} has no column {column!r}: correct --{role}-column.")
-        if self._first_fault and not self._events:
-            raise UsageError(f"{name} has no posts: {self._first_fault}.")
+        if self._first_error and not self._events:
+            raise UsageError(f"{name} has no posts: {self._first_error}.")
         if 2 * self.times.unusable > self._events > 0:
             raise UsageError(
                 f"{name} has times such as {self.times.last_unusable!r:.60}, which cannot be read: "
                 "save them as in 2030-04-03 12:00:00, or pass --time-column='' to do without."
             )
 
-    def _refuse_rival_dates(self, record: dict[str, Any]) -> None:
+    def _check_single_date_column(self, record: dict[str, Any]) -> None:
         chosen = self._options.columns
         paths = find_columns(record, chosen)
         others = {name: value for name, value in record.items() if [name] not in paths.values()}
-        if "time" not in {*chosen, *paths} and len(rivals := sorted(date_columns(others))) > 1:
+        if "time" not in {*chosen, *paths} and len(candidates := sorted(date_columns(others))) > 1:
+            first, second = candidates[:2]
             raise UsageError(
-                f"{self._source.name} has dates in both {rivals[0]!r:.60} and {rivals[1]!r:.60}: "
+                f"{self._input.name} has dates in both {first!r:.60} and {second!r:.60}: "
                 "name the posts' own with --time-column, or pass --time-column='' to do without."
             )
 
     def _is_rounded(self, post_id: str) -> bool:
-        """Ids such as 9.01657E+17 would make different posts look like repeats."""
+        """Detect ids such as 9.01657E+17, which would make different posts look like duplicates."""
         is_rounded = bool(_ROUNDED_ID.fullmatch(post_id))
         if is_rounded and not self._has_rounded_ids:
             self._has_rounded_ids = True
-            place = f"{self._source.name}:{self._line}"
-            log.warning("%s: ids such as %s were rounded, so posts are numbered.", place, post_id)
+            location = f"{self._input.name}:{self._line}"
+            log.warning(
+                "%s: ids such as %s were rounded, so posts are numbered.", location, post_id
+            )
         return is_rounded
 
     def _is_day_first(self, date: str) -> bool:
         if self._options.day_first is not None:
             return self._options.day_first
-        evidence = () if self._source.is_pipe else map(infer_day_first, self._spelled_times())
-        if (day_first := next((each for each in evidence if each is not None), None)) is None:
+        evidence = () if self._input.is_pipe else map(infer_day_first, self._raw_times())
+        if (day_first := next((order for order in evidence if order is not None), None)) is None:
             raise UsageError(
-                f"{self._source.name}:{self._line}: {date!r} could be either way round: "
+                f"{self._input.name}:{self._line}: {date!r} could be either way round: "
                 "pass --day-first or --month-first."
             )
         return day_first
 
-    def _spelled_times(self) -> Iterator[str]:
-        """From a second reading of the file."""
+    def _raw_times(self) -> Iterator[str]:
+        """Yield the unparsed times, from a second pass over the file."""
         times: list[Any] = []
         shapes = RecordMapper(self._options.columns, "", times.append)
         with suppress(DamagedInputError):
-            for _, record in read_records(InputFile(self._source.path), self._options):
+            for _, record in read_records(InputFile(self._input.path), self._options):
                 is_lines = isinstance(record, JsonLines)
                 shapes.read([value for _, value in record.values()] if is_lines else record)
                 yield from map(str, times)
                 times.clear()
 
 
-_TYPES: dict[str, Any] = {"id": str | int, "text": str, "time": datetime, "author": str}
-
-
-class _FlatJsonDecoder:
-    """Reads lines that are like a model record. Its methods give None for any that are not."""
-
-    def __init__(self, model: object, chosen: Mapping[str, str]) -> None:
-        self._whole = self._keys = None
-        names = list(model) if isinstance(model, dict) else []
-        paths = find_columns(names, chosen)
-        roles = {path[0]: role for role, path in paths.items() if len(path) == 1 and role in _TYPES}
-        is_flat = len(roles) == len(paths) and all(re.fullmatch(r"[\w .-]+", n) for n in names)
-        if is_flat and {"id", "text", "time"} <= paths.keys() and not detect_service(names):
-            self._whole = _decoder(names, roles)
-            self._keys = _decoder(
-                names, {n: role for n, role in roles.items() if role in ("id", "time")}
-            )
-
-    def posts(self, lines: JsonLines, feed: str) -> list[Post] | None:
-        """Just what reading record by record would give."""
-        if not (records := _decode(self._whole, lines)):
-            return None
-        ids = list(map(str, map(attrgetter("id"), records)))
-        times = list(map(attrgetter("time"), records))
-        authors = list(map(attrgetter("author"), records)) if hasattr(records[0], "author") else []
-        names = ids + authors
-        are_clean = all(names) and list(map(str.strip, names)) == names and "+" not in "".join(ids)
-        if not (are_clean and are_usable(times)):
-            return None
-        texts = [unescape(each.text) if "&" in each.text else each.text for each in records]
-        return list(map(Post, ids, texts, times, authors or repeat(None), repeat(feed)))
-
-    def keys(self, lines: JsonLines) -> list[Any] | None:
-        """Each record's `id` and `time`."""
-        return _decode(self._keys, lines)
-
-
-def count_if_in_order(sources: Sequence[InputFile], options: ReadOptions) -> int | None:
-    """The number of records, if a quick look shows that the files need no sorting."""
+def count_if_in_order(input_files: Sequence[InputFile], options: ReadOptions) -> int | None:
+    """Return the number of records if a fast scan shows that the files are sorted, or else None."""
     total, last = 0, list[Any]()
-    for source in sources:
+    for input_file in input_files:
         flat_decoder = None
-        with suppress(DamagedInputError):  # Reading it in earnest reports that.
-            for _, lines in read_records(source, options):
+        with suppress(DamagedInputError):  # The full read reports the damage.
+            for _, lines in read_records(input_file, options):
                 if not isinstance(lines, JsonLines):
                     return None
                 flat_decoder = flat_decoder or _FlatJsonDecoder(
@@ -209,8 +178,45 @@ def count_if_in_order(sources: Sequence[InputFile], options: ReadOptions) -> int
     return total
 
 
+class _FlatJsonDecoder:
+    """Decodes blocks of JSON lines that have the same flat keys as a sample record.
+
+    Its methods return None for any other block.
+    """
+
+    def __init__(self, sample: object, chosen: Mapping[str, str]) -> None:
+        self._full_decoder = self._key_decoder = None
+        names = list(sample) if isinstance(sample, dict) else []
+        paths = find_columns(names, chosen)
+        roles = {path[0]: role for role, path in paths.items() if len(path) == 1 and role in _TYPES}
+        is_flat = len(roles) == len(paths) and all(re.fullmatch(r"[\w .-]+", n) for n in names)
+        if is_flat and {"id", "text", "time"} <= paths.keys() and not detect_service(names):
+            self._full_decoder = _decoder(names, roles)
+            self._key_decoder = _decoder(
+                names, {n: role for n, role in roles.items() if role in ("id", "time")}
+            )
+
+    def posts(self, lines: JsonLines, feed: str) -> list[Post] | None:
+        """Return exactly the posts that parsing record by record would give."""
+        if not (records := _decode(self._full_decoder, lines)):
+            return None
+        ids = list(map(str, map(attrgetter("id"), records)))
+        times = list(map(attrgetter("time"), records))
+        authors = list(map(attrgetter("author"), records)) if hasattr(records[0], "author") else []
+        names = ids + authors
+        are_clean = all(names) and list(map(str.strip, names)) == names and "+" not in "".join(ids)
+        if not (are_clean and are_usable(times)):
+            return None
+        texts = [unescape(record.text) if "&" in record.text else record.text for record in records]
+        return list(map(Post, ids, texts, times, authors or repeat(None), repeat(feed)))
+
+    def keys(self, lines: JsonLines) -> list[Any] | None:
+        """Decode only the `id` and `time` of each record."""
+        return _decode(self._key_decoder, lines)
+
+
 def _decoder(names: Sequence[str], roles: Mapping[str, str]) -> msgspec.json.Decoder[Any]:
-    fields = {roles.get(name, f"_{place}"): name for place, name in enumerate(names)}
+    fields = {roles.get(name, f"_{index}"): name for index, name in enumerate(names)}
     types = [(field, _TYPES.get(field, msgspec.Raw)) for field in fields]
     record = msgspec.defstruct("Record", types, rename=fields, forbid_unknown_fields=True, gc=False)
     return msgspec.json.Decoder(record)

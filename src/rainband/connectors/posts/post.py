@@ -1,4 +1,4 @@
-"""What every source of posts yields."""
+"""The records that every source of posts yields, and batches of them."""
 
 import math
 import reprlib
@@ -28,13 +28,13 @@ class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
     time: datetime | None = None
     author: str | None = None
     feed: str | None = None
-    """The service or file that it came from."""
+    """The service or file that the post came from."""
     link: str | None = None
     language: str | None = None
     repost_of: str | None = None
-    """The id of the post that this one repeats."""
+    """The id of the original, if this is a repost."""
     label: str | None = None
-    """Its true story, for evaluation. It is read only on request, and never by the detector."""
+    """The true story, for evaluation. It is read only on request, and never by the detector."""
 
     @property
     def is_repost(self) -> bool:
@@ -42,12 +42,12 @@ class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
 
 
 class Deletion(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=1):
-    """A notice that the post with this id was withdrawn."""
+    """A notice that the post with this id was deleted."""
 
     id: str
     time: datetime | None = None
     author: str | None = None
-    """If given, all that this author has posted is withdrawn, and the id names no post."""
+    """If set, all posts by this author were deleted, and `id` names no post."""
 
 
 Event = Post | Deletion
@@ -58,7 +58,7 @@ def seconds_of(events: Iterable[Event]) -> list[float]:
 
 
 def as_seconds(times: Sequence[Any]) -> list[float]:
-    """Each Unix time, or NaN for None. A time without a zone is in UTC."""
+    """Convert times to Unix seconds, and None to NaN. A time without a zone is taken as UTC."""
     if all(map(getattr, times, repeat("tzinfo"), repeat(None))):
         return list(map(datetime.timestamp, times))
     return [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else math.nan for t in times]
@@ -69,21 +69,21 @@ def check_events(events: Sequence[Any]) -> None:
     posts = events
     if set(map(type, events)) != {Post}:
         posts = [event for event in events if not isinstance(event, Deletion)]
-        if strays := [post for post in posts if not isinstance(post, Post)]:
-            raise UsageError(f"Expected Post(id, text), not {reprlib.repr(strays[0])}.")
+        if invalid := [post for post in posts if not isinstance(post, Post)]:
+            raise UsageError(f"Expected Post(id, text), not {reprlib.repr(invalid[0])}.")
     for name, allowed in _FIELD_TYPES.items():
         values = list(map(attrgetter(name), posts))
         for kind in set(map(type, values)):
             if not issubclass(kind, allowed) or kind.__name__ == "NaTType":
                 post = posts[list(map(type, values)).index(kind)]
-                wanted = " or ".join(each.__name__ for each in allowed)
+                expected = " or ".join(option.__name__ for option in allowed)
                 raise UsageError(
-                    f"The {name} of post {post.id!r} is a {kind.__name__}: use {wanted}."
+                    f"The {name} of post {post.id!r} is a {kind.__name__}: use {expected}."
                 )
 
 
 MAX_BATCH_EVENTS = 4096
-"""A good length: kernels' calls cost little beside it, and its arrays stay in the cache."""
+"""Large enough to amortize calls to kernels, and small enough for arrays to stay in the cache."""
 
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
 _SHARED_FIELDS = "id", "time", "author"
@@ -94,12 +94,15 @@ class BatchColumns(NamedTuple):
     times: list[datetime | None]
     authors: list[str | None]
     texts: list[str]
-    """A deletion's is empty."""
+    """Empty for a deletion."""
     is_deletion: list[bool]
 
 
 class RecordBatch:
-    """It is pickled as MessagePack, which is ten times quicker, and unpacked only if it is read."""
+    """A batch of events, which is one record in a flow.
+
+    It is pickled as MessagePack, which is ten times faster, and unpacked only if it is read.
+    """
 
     def __init__(self, content: list[Event] | bytes) -> None:
         self._content = content

@@ -1,4 +1,4 @@
-"""Reads posts from files, patterns and pipes, as one stream."""
+"""Reads posts from files, patterns and pipes, as one stream in time order."""
 
 import logging
 from collections.abc import Iterator
@@ -18,29 +18,9 @@ from rainband.formats.inputs import DamagedInputError, InputFile, find_inputs
 from rainband.fs import PathOrUrl
 
 IdSequences = dict[int, str]
-"""From the checksum of a first post's text, to the prefix of the ids that count on from it."""
+"""Maps the checksum of a file's first post to the prefix for that file's row-number ids."""
 
 _FIRST_IDS = "0", "1"
-
-
-def _prefix_row_ids(
-    blocks: Iterator[list[Event]], id_sequences: IdSequences, prefix: str
-) -> Iterator[list[Event]]:
-    """The first numbering stays as it is. Two exports that begin alike have the same one."""
-    opening = next(blocks, [])
-    first, blocks = opening[0] if opening else None, chain([opening], blocks)
-    if isinstance(first, Post) and first.id in _FIRST_IDS:
-        own = id_sequences.setdefault(crc32(first.text.encode()), prefix if id_sequences else "")
-        if own:
-            blocks = ([_with_id_prefix(own, event) for event in block] for block in blocks)
-    yield from blocks
-
-
-def _with_id_prefix(prefix: str, event: Event) -> Event:
-    return (
-        msgspec.structs.replace(event, id=f"{prefix}#{event.id}") if event.id.isdecimal() else event
-    )
-
 
 log = logging.getLogger(__name__)
 
@@ -53,25 +33,25 @@ _JITTER = timedelta(seconds=30)
 class PostInput:
     source: InputFile
     id_prefix: str
-    """For posts that have no id."""
+    """The prefix of the ids that are generated for posts without one."""
     events: int = 0
-    """How many of its first events to pass over. Reading raises this to how many it has."""
+    """How many leading events to skip. Reading advances this to the input's total."""
 
 
 class PostReader:
-    """The files' posts and deletions in time order, and then those of any pipes as they come.
+    """Yields the files' posts and deletions in time order, then those of pipes as they arrive.
 
-    Iterating raises `DamagedInputError` at the end if an input was cut short.
+    Iterating raises `DamagedInputError` at the end if an input was truncated or corrupt.
 
     Args:
         inputs: Paths, HDFS URLs, glob patterns, or "-" for standard input.
     """
 
     def __init__(self, *inputs: PathOrUrl | PostInput, options: ReadOptions | None = None) -> None:
-        found = find_inputs(each for each in inputs if not isinstance(each, PostInput))
-        self._named = [PostInput(each, each.name if len(found) > 1 else "") for each in found]
-        self._given = [each for each in inputs if isinstance(each, PostInput)]
-        self.sources = [each.source for each in self._named + self._given]
+        found = find_inputs(item for item in inputs if not isinstance(item, PostInput))
+        self._named = [PostInput(item, item.name if len(found) > 1 else "") for item in found]
+        self._given = [item for item in inputs if isinstance(item, PostInput)]
+        self.sources = [item.source for item in self._named + self._given]
         self.bad_records = 0
         self.unusable_times = 0
         self.total: int | None = None
@@ -84,19 +64,19 @@ class PostReader:
         return chain.from_iterable(self.blocks())
 
     def blocks(self) -> Iterator[list[Event]]:
-        """The same events, in lists. None waits for a pipe to bring more."""
+        """Yield the same events in lists, without waiting for a pipe to fill a list."""
         inputs = [*map(replace, self._named), *self._given]
-        files = [each for each in inputs if not each.source.is_pipe]
-        pipes = [each for each in inputs if each.source.is_pipe]
+        files = [item for item in inputs if not item.source.is_pipe]
+        pipes = [item for item in inputs if item.source.is_pipe]
         blocks = chain.from_iterable(map(self._blocks_of, files))
-        records = count_if_in_order([each.source for each in files], self._options)
-        self.total = records and records - sum(each.events for each in files)
+        records = count_if_in_order([item.source for item in files], self._options)
+        self.total = records and records - sum(item.events for item in files)
         if self.total is None:
-            with closing(EventSorter()) as order:
+            with closing(EventSorter()) as sorter:
                 for block in blocks:
-                    order.add(block)
-                self.total = order.count
-                yield from order.blocks()
+                    sorter.add(block)
+                self.total = sorter.count
+                yield from sorter.blocks()
         else:
             yield from blocks
         for pipe in pipes:
@@ -104,22 +84,47 @@ class PostReader:
         if self._damage:
             raise DamagedInputError("\n".join(self._damage))
 
-    def _blocks_of(self, given: PostInput) -> Iterator[list[Event]]:
-        parser, seen = PostParser(given.source, self._options, given.id_prefix, self._skip), 0
+    def _blocks_of(self, post_input: PostInput) -> Iterator[list[Event]]:
+        parser = PostParser(post_input.source, self._options, post_input.id_prefix, self._skip)
+        seen = 0
         try:
-            for block in _prefix_row_ids(parser.blocks(), self.id_sequences, given.id_prefix):
-                fresh, seen = block[given.events - seen :], seen + len(block)
-                given.events += len(fresh)
-                if fresh:
-                    yield fresh
+            for block in _prefix_row_ids(parser.blocks(), self.id_sequences, post_input.id_prefix):
+                unread, seen = block[post_input.events - seen :], seen + len(block)
+                post_input.events += len(unread)
+                if unread:
+                    yield unread
         except DamagedInputError as error:
             self._damage.append(str(error))
         self.unusable_times += parser.times.unusable
 
-    def _skip(self, place: str, reason: str) -> None:
+    def _skip(self, location: str, reason: str) -> None:
         self.bad_records += 1
         if self.bad_records <= _MAX_LOGGED_BAD_RECORDS:
-            log.warning("%s: skipped, because %s.", place, reason)
+            log.warning("%s: skipped, because %s.", location, reason)
+
+
+def _prefix_row_ids(
+    blocks: Iterator[list[Event]], id_sequences: IdSequences, prefix: str
+) -> Iterator[list[Event]]:
+    """Prefix the ids of a file that numbers its own rows, so that they do not look like duplicates.
+
+    The first such file keeps its ids. Two exports that begin with the same post share a prefix.
+    """
+    first_block = next(blocks, [])
+    first, blocks = first_block[0] if first_block else None, chain([first_block], blocks)
+    if isinstance(first, Post) and first.id in _FIRST_IDS:
+        file_prefix = id_sequences.setdefault(
+            crc32(first.text.encode()), prefix if id_sequences else ""
+        )
+        if file_prefix:
+            blocks = ([_with_id_prefix(file_prefix, event) for event in block] for block in blocks)
+    yield from blocks
+
+
+def _with_id_prefix(prefix: str, event: Event) -> Event:
+    return (
+        msgspec.structs.replace(event, id=f"{prefix}#{event.id}") if event.id.isdecimal() else event
+    )
 
 
 def _warn_if_unordered(pipe: InputFile, blocks: Iterator[list[Event]]) -> Iterator[list[Event]]:

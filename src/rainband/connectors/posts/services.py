@@ -1,4 +1,4 @@
-"""Posts from the records of Twitter, Bluesky, Mastodon, Reddit and Wikimedia."""
+"""Parses the records of Twitter, Bluesky, Mastodon, Reddit and Wikimedia."""
 
 from collections.abc import Callable, Collection
 from datetime import datetime
@@ -24,7 +24,7 @@ _REDDIT_PLACEHOLDERS = (None, "", "[deleted]", "[removed]")
 
 
 def detect_service(names: Collection[str]) -> ServiceParser | None:
-    """The service whose records have these keys, if any."""
+    """Return the parser of the service whose records have these keys, or None."""
     keys = set(names)
     is_tweet = bool(keys & {"text", "full_text"}) and not keys & {"time", "timestamp", "date"}
     if is_tweet and keys & {"id_str", "retweeted_status", "extended_tweet"}:
@@ -60,7 +60,7 @@ def detect_service(names: Collection[str]) -> ServiceParser | None:
 
 
 def _deletion(notice: Record, read_time: ReadTime) -> list[Event]:
-    """Our own notation: of the post with this id, or else of all by this author."""
+    """Parse Rainband's own deletion record: for the post with this id, or else for an author."""
     post_id, author = (as_text(notice.get("id")) or "").strip(), as_author(notice.get("author"))
     if notice["deleted"] is not True or not (post_id or author):
         raise ValueError
@@ -78,7 +78,7 @@ def _twitter_v1(tweet: Record, read_time: ReadTime) -> list[Event]:
 
 def _twitter_v2(tweet: Record, read_time: ReadTime, included: Record | None = None) -> list[Event]:
     references = tweet.get("referenced_tweets") or []
-    retweeted = next((each for each in references if each["type"] == "retweeted"), None)
+    retweeted = next((item for item in references if item["type"] == "retweeted"), None)
     original = retweeted and (get_nested(included, "tweets", retweeted["id"]) or retweeted)
     source = original if original and "text" in original else tweet
     text = get_nested(source, "note_tweet", "text") or source["text"]
@@ -91,7 +91,7 @@ def _twitter_v2(tweet: Record, read_time: ReadTime, included: Record | None = No
 def _twitter_page(page: Record, read_time: ReadTime) -> list[Event]:
     includes = page.get("includes") or {}
     included = {
-        kind: {each["id"]: each for each in includes.get(kind, [])} for kind in ("tweets", "users")
+        kind: {item["id"]: item for item in includes.get(kind, [])} for kind in ("tweets", "users")
     }
     tweets = page["data"] if isinstance(page["data"], list) else [page["data"]]
     return [event for tweet in tweets for event in _twitter_v2(tweet, read_time, included)]
@@ -119,12 +119,12 @@ def _jetstream(message: Record, read_time: ReadTime) -> list[Event]:
     event = message.get("payload") or message
     commit = event.get("commit") or event
     account = event.get("account") or {}
-    is_withdrawn = account.get("active") is False and account.get("status") == "deleted"
-    if commit.get("collection") != BLUESKY_POST and not is_withdrawn:
+    is_deleted = account.get("active") is False and account.get("status") == "deleted"
+    if commit.get("collection") != BLUESKY_POST and not is_deleted:
         return []
-    # The server's time: `createdAt` is whatever the author's client claims.
+    # Use the server's time: `createdAt` is whatever the author's client claims.
     time = read_time(event.get("time_us") or event.get("time"))
-    if is_withdrawn:
+    if is_deleted:
         return [Deletion("", time, event["did"])]
     uri = f"at://{event['did']}/{BLUESKY_POST}/{commit['rkey']}"
     if commit["operation"] == "delete":

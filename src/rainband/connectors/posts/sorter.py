@@ -1,4 +1,4 @@
-"""Puts any number of events in time order, in bounded memory."""
+"""An external merge sort of events by time, in bounded memory."""
 
 import heapq
 import tempfile
@@ -16,7 +16,7 @@ from rainband.core.errors import RainbandError
 from rainband.formats.times import are_usable
 
 RUN_BYTES = 32 << 20
-"""Roughly how much is sorted in memory at once."""
+"""The approximate number of bytes that are sorted in memory at once."""
 _EVENT_BYTES = 300
 _BLOCK_EVENTS = 256
 _STEP_SECS = 1e-5
@@ -30,11 +30,11 @@ class _SortedRun(NamedTuple):
     first: _SortKey
     last: _SortKey
     offsets: list[int]
-    """Where each of its blocks begins in the spill file, and where the last ends."""
+    """The start of each block in the spill file, and the end of the last."""
 
 
 class EventSorter:
-    """Equal times order by id. An event with no time keeps its place among its neighbours."""
+    """Sorts by time, then by id. An event with no time stays among its neighbours."""
 
     def __init__(self, run_bytes: int = RUN_BYTES) -> None:
         self.count = 0
@@ -43,13 +43,13 @@ class EventSorter:
         self._times: list[NDArray[np.float64]] = []
         self._bytes = 0
         self._latest = -1e10
-        self._numbering = 1
-        """-1 if the input is newest first, so that of two numbered posts the later is older."""
+        self._id_direction = 1
+        """-1 if the input is newest first, so that a higher generated id means an older post."""
         self._runs: list[_SortedRun] = []
         self._spill: IO[bytes] | None = None
 
     def add(self, block: Sequence[Event]) -> None:
-        """Take in some events that are neighbours in one file."""
+        """Add events that are consecutive in one file."""
         self.count += len(block)
         self._events += block
         self._times.append(self._times_of(block))
@@ -59,7 +59,7 @@ class EventSorter:
             self._spill_run()
 
     def blocks(self) -> Iterator[list[Event]]:
-        """Yield all the events, in order, a few at a time."""
+        """Yield all the events in order, in small lists."""
         if self._runs and self._events:
             self._spill_run()
         runs = sorted(self._runs)
@@ -80,11 +80,11 @@ class EventSorter:
 
     def _times_of(self, block: Sequence[Event]) -> NDArray[np.float64]:
         times = np.array(seconds_of(block))
-        places, known = np.arange(len(block)), ~np.isnan(times)
+        indexes, known = np.arange(len(block)), ~np.isnan(times)
         if not known.any():
-            times = self._latest + (places + 1) * _STEP_SECS
+            times = self._latest + (indexes + 1) * _STEP_SECS
         elif not known.all():
-            times = np.interp(places, places[known], times[known])
+            times = np.interp(indexes, indexes[known], times[known])
         self._latest = times[-1]
         return times
 
@@ -92,13 +92,13 @@ class EventSorter:
         events, unsorted = self._events, np.concatenate([[], *self._times])
         self._events, self._times, self._bytes = [], [], 0
         if not self._runs:
-            self._numbering = -1 if np.sign(np.diff(unsorted)).sum() < 0 else 1
+            self._id_direction = -1 if np.sign(np.diff(unsorted)).sum() < 0 else 1
         order = np.argsort(unsorted, kind="stable")
-        times, events = unsorted[order], [events[place] for place in order.tolist()]
+        times, events = unsorted[order], [events[index] for index in order.tolist()]
         is_tied = np.concatenate(([False], times[1:] == times[:-1], [False]))
         for begin, last in np.flatnonzero(np.diff(is_tied)).reshape(-1, 2).tolist():
             events[begin : last + 1] = sorted(
-                events[begin : last + 1], key=lambda each: self._key(0, each)
+                events[begin : last + 1], key=lambda event: self._key(0, event)
             )
         return times.tolist(), events
 
@@ -122,7 +122,7 @@ class EventSorter:
         )
 
     def _key(self, time: float, event: Event) -> _SortKey:
-        return time, *_id_order(event.id, self._numbering), isinstance(event, Deletion)
+        return time, *_id_order(event.id, self._id_direction), isinstance(event, Deletion)
 
     def _blocks_of(self, run: _SortedRun) -> Iterator[tuple[list[float], list[Event]]]:
         assert self._spill
@@ -135,7 +135,7 @@ class EventSorter:
 
 
 def is_in_order(records: Sequence[Any]) -> bool:
-    """Whether sorting would leave these records, which have a `time` and an `id`, as they are."""
+    """Return whether these records, which have a `time` and an `id`, are already sorted."""
     times = list(map(attrgetter("time"), records))
     if not are_usable(times) or times != sorted(times):
         return False
@@ -143,9 +143,9 @@ def is_in_order(records: Sequence[Any]) -> bool:
     return all(_id_order(str(a.id)) <= _id_order(str(b.id)) for a, b in ties)
 
 
-def _id_order(post_id: str, numbering: int = 1) -> tuple[str, int]:
-    """Numbers order by value, also in the "file#12" that a post without an id is given."""
-    prefix, mark, digits = post_id.rpartition("#")
+def _id_order(post_id: str, direction: int = 1) -> tuple[str, int]:
+    """Return a sort key that orders numbers by value, also in generated ids such as "file#12"."""
+    prefix, separator, digits = post_id.rpartition("#")
     if not digits.isdecimal() or len(digits) > _MAX_DIGITS:
         return post_id, 0
-    return prefix, int(digits) * (numbering if mark else 1)
+    return prefix, int(digits) * (direction if separator else 1)

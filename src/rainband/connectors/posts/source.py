@@ -1,4 +1,4 @@
-"""Reads on a thread of its own, so that all that comes meanwhile can be taken at once."""
+"""Flow sources for files and pipes of posts. All but `read_posts` yield record batches."""
 
 import logging
 import sys
@@ -8,24 +8,40 @@ from contextlib import closing
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
-from rainband.connectors.posts import offsets as overlap
 from rainband.connectors.posts.detection import ReadOptions
-from rainband.connectors.posts.offsets import PostFileOffsets
+from rainband.connectors.posts.offsets import (
+    OVERLAP_CHECK_EVENTS,
+    PostFileOffsets,
+    check_overlap,
+    extend_time_index,
+)
 from rainband.connectors.posts.post import MAX_BATCH_EVENTS, Event, RecordBatch
 from rainband.connectors.posts.reader import PostInput, PostReader
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading, Reject, Source
-from rainband.formats import inputs as files
-from rainband.formats.inputs import DamagedInputError, find_inputs
+from rainband.formats.inputs import DamagedInputError, InputFile, find_inputs
 from rainband.fs import Location, PathOrUrl
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECS = 0.5
 
+T = TypeVar("T")
+
+
+def read_posts(*paths: PathOrUrl, options: ReadOptions | None = None) -> Source[Event]:
+    """Read the events that a `PostReader` would yield. A later run reads only what is new."""
+    files = find_inputs(paths)
+    for pipe in (item for item in files if item.is_pipe):
+        raise UsageError(f"read_posts cannot read {pipe.name}: save it, and name the file.")
+    source: Source[Any] = _PostEventSource(
+        files, options or ReadOptions(), dedup_events=sys.maxsize
+    )
+    return source
+
 
 class _PostSource(Source[RecordBatch]):
-    def __init__(self, inputs: Sequence[files.InputFile], options: ReadOptions) -> None:
+    def __init__(self, inputs: Sequence[InputFile], options: ReadOptions) -> None:
         self._inputs, self._options = inputs, options
         self._readers: list[PostReader] = []
 
@@ -41,25 +57,25 @@ class _PostSource(Source[RecordBatch]):
 
 
 class PostFileSource(_PostSource):
-    """The files' events in time order. A later run on the same state reads only what is new."""
+    """Reads the files' events in time order. A later run on the state reads only what is new."""
 
     kind = "files of posts"
 
     def __init__(
-        self, inputs: Sequence[files.InputFile], options: ReadOptions, memory: int
+        self, inputs: Sequence[InputFile], options: ReadOptions, dedup_events: int
     ) -> None:
-        """Pipes are left to `PostPipeSource`. The flow drops repeats among the latest `memory` posts."""
-        super().__init__([each for each in inputs if not each.is_pipe], options)
-        self._is_alone, self._memory = len(inputs) == 1, memory
+        """Ignore any pipes. The flow drops duplicates among the last `dedup_events` posts."""
+        super().__init__([item for item in inputs if not item.is_pipe], options)
+        self._is_only_input, self._dedup_events = len(inputs) == 1, dedup_events
         self._offsets = PostFileOffsets(None)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         self._readers, self._offsets = [], (offsets := PostFileOffsets(reading.position))
         options, sources = self._options, list(self._inputs)
-        order = repr((sorted(options.columns.items()), options.format, options.day_first))
-        yield from self._read_round(offsets.resume_round(sources, order), offsets, reading)
-        fresh = offsets.begin_round(sources, order, is_alone=self._is_alone)
-        yield from self._read_round(fresh, offsets, reading)
+        options_key = repr((sorted(options.columns.items()), options.format, options.day_first))
+        yield from self._read_round(offsets.resume_round(sources, options_key), offsets, reading)
+        new_inputs = offsets.begin_round(sources, options_key, is_only_input=self._is_only_input)
+        yield from self._read_round(new_inputs, offsets, reading)
         if reading.position and sources and not self._readers:
             log.info("Nothing is new: this state has read these files already.")
 
@@ -75,7 +91,7 @@ class PostFileSource(_PostSource):
         }
 
     def local_files(self) -> Sequence[Location]:
-        return [each.path for each in self._inputs if each.path]
+        return [item.path for item in self._inputs if item.path]
 
     def _read_round(
         self, inputs: list[PostInput], offsets: PostFileOffsets, reading: Reading
@@ -87,29 +103,29 @@ class PostFileSource(_PostSource):
         blocks = _until_damage(reader, reading)
         remaining: Iterator[Event] = islice(chain.from_iterable(blocks), offsets.taken, None)
         if not offsets.taken:
-            opening = list(islice(remaining, overlap.OVERLAP_CHECK_EVENTS))
-            overlap.check_overlap(offsets.time_index, opening, self._memory)
-            remaining = chain(opening, remaining)
+            first_events = list(islice(remaining, OVERLAP_CHECK_EVENTS))
+            check_overlap(offsets.time_index, first_events, self._dedup_events)
+            remaining = chain(first_events, remaining)
         while events := list(islice(remaining, min(reading.length, MAX_BATCH_EVENTS))):
             offsets.taken += len(events)
-            offsets.time_index = overlap.extend_time_index(offsets.time_index, events, self._memory)
-            page = RecordBatch(events)
-            yield Chunk([page], offsets.position, len(events), sum(map(len, page.columns.texts)))
+            offsets.time_index = extend_time_index(offsets.time_index, events, self._dedup_events)
+            batch = RecordBatch(events)
+            yield Chunk([batch], offsets.position, len(events), sum(map(len, batch.columns.texts)))
         offsets.end_round(inputs)
         yield Chunk([], offsets.position)
 
 
 class PostPipeSource(_PostSource):
-    """The pipes' events as they come. A position is how many runs have had any."""
+    """Reads the pipes' events as they arrive. The position counts the runs that had any."""
 
     kind = "pipes of posts"
 
     def __init__(
-        self, inputs: Sequence[files.InputFile], options: ReadOptions, *, is_resumable: bool
+        self, inputs: Sequence[InputFile], options: ReadOptions, *, is_resumable: bool
     ) -> None:
-        """Files among the inputs are left to `PostFileSource`."""
-        super().__init__([each for each in inputs if each.is_pipe], options)
-        self._is_alone = len(inputs) == 1 and not is_resumable
+        """Ignore the inputs that are not pipes."""
+        super().__init__([item for item in inputs if item.is_pipe], options)
+        self._is_only_input = len(inputs) == 1 and not is_resumable
         self.can_rewind = not self._inputs
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
@@ -117,17 +133,17 @@ class PostPipeSource(_PostSource):
             return
         run = (reading.position or 0) + 1
         reader = self._new_reader(
-            [PostInput(each, self._id_prefix(each, run)) for each in self._inputs]
+            [PostInput(item, self._id_prefix(item, run)) for item in self._inputs]
         )
-        with closing(_ReadAhead(reader.blocks(), MAX_BATCH_EVENTS)) as ahead:
-            while not ahead.ended:
-                events = ahead.take(_WAIT_SECS)
+        with closing(_ReadAhead(reader.blocks(), MAX_BATCH_EVENTS)) as read_ahead:
+            while not read_ahead.ended:
+                events = read_ahead.take(_WAIT_SECS)
                 packed = RecordBatch(events).packed
                 yield Chunk(packed, run if events else None, len(events), len(packed))
-        if isinstance(ahead.error, DamagedInputError):
-            reading.failure = ahead.error
-        elif ahead.error:
-            raise ahead.error
+        if isinstance(read_ahead.error, DamagedInputError):
+            reading.failure = read_ahead.error
+        elif read_ahead.error:
+            raise read_ahead.error
 
     def decode(self, records: bytes, reject: Reject) -> list[RecordBatch]:
         return [RecordBatch(records)]
@@ -136,10 +152,10 @@ class PostPipeSource(_PostSource):
         for pipe in self._inputs:
             raise UsageError(f"A cluster cannot read {pipe.name}: save it, and name the file.")
 
-    def _id_prefix(self, pipe: files.InputFile, run: int) -> str:
+    def _id_prefix(self, pipe: InputFile, run: int) -> str:
         if run > 1:
             return f"{pipe.name}({run})"
-        return "" if self._is_alone else pipe.name
+        return "" if self._is_only_input else pipe.name
 
 
 def _until_damage(reader: PostReader, reading: Reading) -> Iterator[list[Event]]:
@@ -149,31 +165,22 @@ def _until_damage(reader: PostReader, reading: Reading) -> Iterator[list[Event]]
         reading.failure = error
 
 
-def read_posts(*paths: PathOrUrl, options: ReadOptions | None = None) -> Source[Event]:
-    """The posts and deletions that a `PostReader` gives. A later run reads only what is new."""
-    files = find_inputs(paths)
-    for pipe in (each for each in files if each.is_pipe):
-        raise UsageError(f"read_posts cannot read {pipe.name}: save it, and name the file.")
-    source: Source[Any] = _PostEventSource(files, options or ReadOptions(), memory=sys.maxsize)
-    return source
-
-
 class _PostEventSource(PostFileSource):
     def decode(self, records: Any, reject: Reject) -> list[Event]:
-        return [event for page in records for event in page.events]
-
-
-T = TypeVar("T")
+        return [event for batch in records for event in batch.events]
 
 
 class _ReadAhead(Generic[T]):
-    """Holds about `capacity` items, and then the thread waits for them to be taken."""
+    """Reads on a background thread, so that all that has arrived can be taken at once.
+
+    The thread blocks while about `capacity` items are buffered.
+    """
 
     def __init__(self, blocks: Iterable[list[T]], capacity: int) -> None:
         self.ended = False
-        """Whether all has been taken."""
+        """Whether the input has ended and every item has been taken."""
         self.error: Exception | None = None
-        """What ended the reading, if it failed."""
+        """The exception that stopped the thread, if any."""
         self._capacity = capacity
         self._items: list[T] = []
         self._reading = True
@@ -182,7 +189,7 @@ class _ReadAhead(Generic[T]):
         threading.Thread(target=self._read, args=[blocks], daemon=True).start()
 
     def take(self, wait_secs: float) -> list[T]:
-        """All that has been read since the last call. If that is nothing, it waits a while."""
+        """Return the buffered items, waiting up to `wait_secs` if there are none."""
         with self._changed:
             self._changed.wait_for(lambda: self._items or not self._reading, wait_secs)
             items, self._items = self._items, []

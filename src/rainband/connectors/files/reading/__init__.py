@@ -1,1 +1,1 @@
-"""Reads files and pipes for flows, and knows how far it got."""
+"""The file source: reads files and pipes, and tracks each file's offset across rotations."""

@@ -1,4 +1,4 @@
-"""An input's bytes by offset: decompressed, and in UTF-8."""
+"""Reads an input's content by offset, decompressed and converted to UTF-8."""
 
 import codecs
 import io
@@ -14,12 +14,12 @@ from rainband.fs import open_to_read, parse_location
 _READ_BYTES = 1 << 18
 _AS_INVALID_UTF8 = "rainband.invalid"
 
-# What does not decode stays undecodable, and so spoils only its own record.
+# An undecodable byte becomes invalid UTF-8, so that it spoils only its own record.
 codecs.register_error(_AS_INVALID_UTF8, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 class ContentDecoder:
-    """Gives a file's content piece by piece."""
+    """Decompresses a file and converts it to UTF-8. If it is corrupt, `damage` says why."""
 
     def __init__(self, file: io.BufferedReader, encoding: str, is_followed: bool) -> None:
         self.damage: str | None = None
@@ -34,7 +34,7 @@ class ContentDecoder:
         self.is_plain = is_utf8 and not self.is_compressed
 
     def pull(self) -> bytes:
-        """Nothing means the end, for now."""
+        """Return the next bytes of content, or b"" if there are none for now."""
         try:
             while not self.damage:
                 piece: bytes = self._file.read1(_READ_BYTES)
@@ -51,49 +51,53 @@ class ContentDecoder:
 
 
 class SequentialContent:
-    """Content that comes in order. Only its head, and a little before the last read, are kept."""
+    """Reads by offset from a stream that cannot seek.
+
+    Only the head, and a little before the last read, can be read again.
+    """
 
     def __init__(self, pull: Callable[[], bytes]) -> None:
         self._pull = pull
         self._head = b""
-        self._kept = bytearray()
+        self._buffer = bytearray()
         self._start = 0
 
     def read(self, offset: int, size: int) -> bytes:
         if offset + size <= len(self._head):
             return self._head[offset : offset + size]
         while True:
-            passed = min(offset - 2 * SAMPLE_BYTES - self._start, len(self._kept))
-            if passed > 0 and len(self._head) == HEAD_BYTES:
-                del self._kept[:passed]
-                self._start += passed
-            if self._start + len(self._kept) >= offset + size or not (piece := self._pull()):
+            discardable = min(offset - 2 * SAMPLE_BYTES - self._start, len(self._buffer))
+            if discardable > 0 and len(self._head) == HEAD_BYTES:
+                del self._buffer[:discardable]
+                self._start += discardable
+            if self._start + len(self._buffer) >= offset + size or not (piece := self._pull()):
                 begin = offset - self._start
-                return bytes(memoryview(self._kept)[begin : begin + size])
-            self._keep(piece)
+                return bytes(memoryview(self._buffer)[begin : begin + size])
+            self._append(piece)
 
-    def hold_all(self) -> None:
-        """Take in all that has come, to be read later."""
+    def buffer_all(self) -> None:
+        """Buffer everything that has arrived, to be read later."""
         while piece := self._pull():
-            self._keep(piece)
+            self._append(piece)
 
-    def _keep(self, piece: bytes) -> None:
+    def _append(self, piece: bytes) -> None:
         self._head += piece[: HEAD_BYTES - len(self._head)]
-        self._kept += piece
+        self._buffer += piece
 
 
 class OpenFile:
+    """An open input file. `read` gives its decoded content, and `raw` the bytes on disk."""
+
     def __init__(self, path: str, encoding: str, is_followed: bool = False) -> None:
         self.file = open_to_read(parse_location(path))
         self.raw: ReadAt = self.file.read_at
-        """As it is on disk."""
         self.stat, self.close = self.file.stat, self.file.close
-        with ExitStack() as if_refused:
-            if_refused.callback(self.close)
-            # Kept, since it closes the file when it is dropped.
+        with ExitStack() as on_error:
+            on_error.callback(self.close)
+            # Keep a reference, because garbage-collecting the reader would close the file.
             self._buffered: io.BufferedReader = io.BufferedReader(self.file)
             self.decoder = ContentDecoder(self._buffered, encoding, is_followed)
-            if_refused.pop_all()
+            on_error.pop_all()
         self.read: ReadAt = (
             self.raw if self.decoder.is_plain else SequentialContent(self.decoder.pull).read
         )

@@ -1,4 +1,4 @@
-"""How far each file has been read: the position of a file source."""
+"""The position of a file source: how far each file has been read."""
 
 import zlib
 from collections.abc import Iterator
@@ -14,13 +14,15 @@ _MAX_RECENT_OFFSETS = 64
 
 
 class ReadProgress(NamedTuple):
+    """How much of one file has been read."""
+
     read: Fingerprint = EMPTY_FINGERPRINT
-    """Of the content so far. For Parquet, of its head."""
+    """The fingerprint of the content read so far. For Parquet, of the head."""
     raw: Fingerprint | None = None
-    """Of the file on disk, if that is not plain text. It spares unpacking the file to know it."""
-    passed: int | None = 0
-    """The lines or the Parquet rows so far, if they were counted."""
-    inspected: int = 0
+    """The fingerprint on disk, unless the file is plain text. It avoids decompressing to match."""
+    row_count: int | None = 0
+    """The number of lines or Parquet rows so far, or None if they are no longer counted."""
+    inspected_bytes: int = 0
     is_parquet: bool = False
     is_done: bool = False
     """Whether all that `raw` covers was read."""
@@ -30,17 +32,20 @@ class ReadProgress(NamedTuple):
         return self.read[0]
 
     def matches_file(self, file: OpenFile) -> bool:
+        """Return whether this file begins with the content that was read."""
         if self.raw and matches(file.raw, self.raw):
             return not self.is_parquet or file.stat().st_size == self.raw[0]
         return not self.is_parquet and matches(file.read, self.read)
 
 
 class FileOffset(NamedTuple):
+    """One file's identity and progress."""
+
     name: str
-    """As the user named it."""
+    """The path as the user gave it."""
     path: str
     origin: str
-    """Its path before any rotation."""
+    """The path before any rotation."""
     inode: int
     changed_ns: int
     size: int
@@ -48,15 +53,16 @@ class FileOffset(NamedTuple):
 
 
 class FileOffsets:
-    """Marks by number. A position costs little to take, however many there are.
+    """A map from file id to `FileOffset` whose snapshot is cheap, however many files it has.
 
-    It is a tuple of packed pages, which positions share, and the few marks that are newer.
+    A position is a tuple of compressed pages, which successive positions share, and the few
+    entries that have changed since.
     """
 
     def __init__(self, position: Any) -> None:
         self._pages: dict[int, bytes] = dict(position[0]) if position else {}
         self._recent: dict[int, bytes | None] = dict(position[1]) if position else {}
-        self._shared = tuple(self._pages.items())
+        self._page_items = tuple(self._pages.items())
         self._position = position
         packed = {n: m for page in self._pages.values() for n, m in _unpack_page(page).items()}
         self._offsets = {n: _unpack(m) for n, m in sorted((packed | self._recent).items()) if m}
@@ -86,8 +92,8 @@ class FileOffsets:
         if len(self._recent) > _MAX_RECENT_OFFSETS:
             for page in {file_id // _OFFSETS_PER_PAGE for file_id in self._recent}:
                 self._repack(page)
-            self._recent, self._shared, self._position = {}, tuple(self._pages.items()), None
-        self._position = self._position or (self._shared, tuple(self._recent.items()))
+            self._recent, self._page_items, self._position = {}, tuple(self._pages.items()), None
+        self._position = self._position or (self._page_items, tuple(self._recent.items()))
         return self._position
 
     def _repack(self, page: int) -> None:
@@ -107,7 +113,7 @@ def _pack(entry: FileOffset) -> bytes:
 def _unpack(packed: bytes) -> FileOffset:
     shape = tuple[bytes, bytes, bytes, int, int, int, ReadProgress]
     fields = msgspec.msgpack.decode(packed, type=shape)
-    name, path, origin = (each.decode(errors="surrogateescape") for each in fields[:3])
+    name, path, origin = (field.decode(errors="surrogateescape") for field in fields[:3])
     return FileOffset(name, path, origin, *fields[3:])
 
 

@@ -1,4 +1,4 @@
-"""Standard input and named pipes, which can be read only once and may keep us waiting."""
+"""Reads standard input and named pipes, which can be read only once and may block."""
 
 import threading
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _MAX_QUEUED_READS = 64
 
 
 class PipeReader:
-    """A thread waits for the input, and sets `arrived` whenever some comes."""
+    """Reads a pipe on a background thread, which sets `arrived` whenever data comes."""
 
     def __init__(
         self,
@@ -38,31 +38,31 @@ class PipeReader:
         threading.Thread(target=self._receive, args=[name, encoding], daemon=True).start()
 
     def blocks(self) -> Iterator[SizedBlock]:
-        """Yield the whole records that have come."""
+        """Yield the whole records that have arrived."""
         splitter = self._splitter
         if splitter.inspect(is_final=False):
             if splitter.is_parquet:
-                self._stream.hold_all()
-            while not splitter.is_parquet and (piece := splitter.next_lines(is_final=False)):
-                yield piece
+                self._stream.buffer_all()
+            while not splitter.is_parquet and (block := splitter.next_lines(is_final=False)):
+                yield block
         if self.is_ended:
-            yield from self._last_pieces()
+            yield from self._last_blocks()
 
     def close(self) -> None:
         self._is_closed = True
 
-    def _last_pieces(self) -> Iterator[SizedBlock]:
+    def _last_blocks(self) -> Iterator[SizedBlock]:
         splitter = self._splitter
         try:
             if splitter.inspect(is_final=not self._damage):
                 if splitter.is_parquet:
-                    yield from splitter.frames()
+                    yield from splitter.parquet_blocks()
                 else:
                     yield from iter(lambda: splitter.next_lines(is_final=not self._damage), None)
             if self._damage:
                 raise DamagedInputError(f"{self._name} is cut short or damaged: {self._damage}.")
         except DamagedInputError as error:
-            yield splitter.damage(str(error))
+            yield splitter.damage_block(str(error))
 
     def _pull(self) -> bytes:
         with suppress(Empty):
@@ -79,8 +79,8 @@ class PipeReader:
             # Descriptor 0, since worker processes replace sys.stdin.
             with open(0 if is_standard else name, "rb", closefd=not is_standard) as file:
                 decoder = ContentDecoder(file, encoding, is_followed=False)
-                while not self._is_closed and (piece := decoder.pull()):
-                    self._put(piece)
+                while not self._is_closed and (data := decoder.pull()):
+                    self._put(data)
                 self._damage = decoder.damage
             self._put(None)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""One reading of a source's files, which takes them in turn."""
+"""Reads a source's files in turn from their saved offsets, and polls followed files for more."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,12 +16,23 @@ from rainband.flow.source import Reading
 from rainband.formats.inputs import DamagedInputError, read_error
 from rainband.fs import parse_location
 
+_MAX_OPEN_FILES = 4
+_SCAN_CPU_SHARE = 0.003
+"""The share of one core that scanning folders may use while idle."""
+_POLL_SECS = 0.01
+_MIN_SCAN_INTERVAL_SECS = 0.25
+_EAGER_POLLS = 100
+_QUIET_STRIDE = 5
+"""After `_EAGER_POLLS` polls without data, only one poll in this many checks the disk."""
+
 
 class FileChangedError(Exception):
-    """The file no longer begins with what was read from it."""
+    """The file no longer begins with the content that was read from it."""
 
 
 class FileCursor:
+    """Reads one file, starting at its saved offset."""
+
     def __init__(
         self, entry: FileOffset, format: Format[Any], encoding: str, reading: Reading, follow: bool
     ) -> None:
@@ -29,13 +40,11 @@ class FileCursor:
         self._name, self._follow = entry.name, follow
         self._file = OpenFile(entry.path, encoding, follow)
         self.status = self._file.stat()
-        """The file's, when reading last began."""
+        """The file's status when `blocks` was last called."""
         self.is_compressed = self._file.decoder.is_compressed
         self._splitter = BlockSplitter(entry.name, self._file.read, format, reading)
-        self._splitter.count, self._splitter.inspected = (
-            self.progress.passed,
-            self.progress.inspected,
-        )
+        self._splitter.row_count = self.progress.row_count
+        self._splitter.inspected_bytes = self.progress.inspected_bytes
         self._splitter.offset = 0 if self.progress.is_parquet else self.progress.offset
 
     def changed_ns(self) -> int:
@@ -46,11 +55,11 @@ class FileCursor:
         return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)
 
     def inspect(self) -> None:
-        """Let the format refuse the file."""
+        """Detect the layout now, so that the format can reject the file early."""
         self._splitter.inspect(is_final=not self._follow)
 
     def blocks(self, is_final: bool) -> Iterator[SizedBlock]:
-        """Yield what the file has by now. `progress` is always that after the last piece."""
+        """Yield what the file holds now. `progress` always includes the last block yielded."""
         self.status = self._file.stat()
         if not self.progress.matches_file(self._file):
             raise FileChangedError
@@ -59,17 +68,18 @@ class FileCursor:
             return
         self.progress = self.progress._replace(raw=raw, is_done=False)
         try:
-            if self._splitter.inspect(is_final or self._is_whole_archive()):
-                for piece in self._frames() if self._splitter.is_parquet else self._lines(is_final):
+            if self._splitter.inspect(is_final or self._is_complete_compressed()):
+                is_parquet = self._splitter.is_parquet
+                for block in self._parquet_blocks() if is_parquet else self._text_blocks(is_final):
                     self._advance()
-                    yield piece
+                    yield block
             if damage := self._file.decoder.damage:
                 raise DamagedInputError(f"{self._name} is cut short or damaged: {damage}.")
         except DamagedInputError as error:
             # A followed file may still be being written.
             if is_final:
                 self.progress = self.progress._replace(raw=self._raw_fingerprint(), is_done=True)
-                yield self._splitter.damage(str(error))
+                yield self._splitter.damage_block(str(error))
         else:
             if self.is_compressed or self._splitter.is_parquet:
                 self.progress = self.progress._replace(is_done=True)
@@ -77,41 +87,41 @@ class FileCursor:
     def close(self) -> None:
         self._file.close()
 
-    def _is_whole_archive(self) -> bool:
-        """Whether it is compressed and, as far as its head shows, completely written."""
+    def _is_complete_compressed(self) -> bool:
+        """Return whether the file is compressed and, judging by its head, fully written."""
         decoder = self._file.decoder
         return self.is_compressed and bool(self._file.read(0, HEAD_BYTES)) and not decoder.damage
 
-    def _frames(self) -> Iterator[SizedBlock]:
+    def _parquet_blocks(self) -> Iterator[SizedBlock]:
         with self._file.file.on_disk() if self._file.decoder.is_plain else nullcontext() as file:
-            yield from self._splitter.frames(file)
+            yield from self._splitter.parquet_blocks(file)
 
-    def _lines(self, is_final: bool) -> Iterator[SizedBlock]:
+    def _text_blocks(self, is_final: bool) -> Iterator[SizedBlock]:
         decoder = self._file.decoder
-        # A followed file that never stops growing must let the others have their turn.
+        # Stop at the current size, so that a file that keeps growing does not starve the others.
         end = self.status.st_size if self._follow and decoder.is_plain else float("inf")
-        while self._splitter.offset < end and (piece := self._splitter.next_lines(is_final=False)):
-            yield piece
+        while self._splitter.offset < end and (block := self._splitter.next_lines(is_final=False)):
+            yield block
         is_whole = (is_final or self.is_compressed) and not decoder.damage
         while (
             is_whole
             and self._splitter.offset < end
-            and (piece := self._splitter.next_lines(is_final=True))
+            and (block := self._splitter.next_lines(is_final=True))
         ):
-            yield piece
+            yield block
 
     def _advance(self) -> None:
         splitter, file, before = self._splitter, self._file, self.progress
         read = fingerprint(
-            file.read, splitter.inspected if splitter.is_parquet else splitter.offset
+            file.read, splitter.inspected_bytes if splitter.is_parquet else splitter.offset
         )
-        # An archive's end is where it was when it was opened, even if it has grown since.
+        # A compressed file ends where it did when it was opened, even if it has grown since.
         raw = before.raw if self.is_compressed else self._raw_fingerprint()
-        # Checked last, so that nothing that was read after a truncation gets through.
+        # Check last, so that nothing read after a truncation gets through.
         if not matches(file.raw, before.raw or before.read):
             raise FileChangedError
         self.progress = ReadProgress(
-            read, raw, splitter.count, splitter.inspected, splitter.is_parquet
+            read, raw, splitter.row_count, splitter.inspected_bytes, splitter.is_parquet
         )
 
     def _raw_fingerprint(self) -> Fingerprint | None:
@@ -121,18 +131,11 @@ class FileCursor:
         return fingerprint(self._file.raw, self._file.file.poll().st_size)
 
 
-_MAX_OPEN_FILES = 4
-_SCAN_CPU_SHARE = 0.003
-"""Of one core, for looking through folders."""
-_POLL_SECS = 0.01
-_MIN_SCAN_INTERVAL_SECS = 0.25
-_EAGER_POLLS = 100
-_QUIET_STRIDE = 5
-"""After the eager polls have brought nothing, only one in so many asks the disk."""
-
-
 class MultiFileReader:
-    """The files that grew last stay open, so they are read at once, and even after removal."""
+    """Reads the files that the tracker reports, and records their offsets.
+
+    The files that grew most recently stay open, so new data is read at once, even after removal.
+    """
 
     def __init__(
         self,
@@ -144,33 +147,33 @@ class MultiFileReader:
         self._offsets, self._tracker, self._follow = offsets, tracker, follow
         self._open_cursor = open_cursor
         self._open: dict[int, FileCursor] = {}
-        self._unended: set[int] = set()
-        """Rotated files whose last line has no end yet."""
+        self._unterminated: set[int] = set()
+        """Rotated files whose last line has no line ending yet."""
         self._due = tracker.update()
-        self._next_look = self._rest_s = 0.0
+        self._next_scan_at = self._secs_until_scan = 0.0
         self._quiet_polls = 0
         self._rechecked: set[int] = set()
         for file_id in self._due:
-            with self._watching(file_id), closing(open_cursor(offsets[file_id])) as cursor:
+            with self._handle_changes(file_id), closing(open_cursor(offsets[file_id])) as cursor:
                 cursor.inspect()
 
     def is_idle(self) -> bool:
-        """Whether `blocks` has nothing to do. It is asked at every poll, so it does little."""
-        self._rest_s -= _POLL_SECS
+        """Return whether `blocks` has nothing to do. Called at every poll, so it must be cheap."""
+        self._secs_until_scan -= _POLL_SECS
         self._quiet_polls += 1
-        if self._due or self._rest_s <= 0:
+        if self._due or self._secs_until_scan <= 0:
             return False
         if self._quiet_polls > _EAGER_POLLS and self._quiet_polls % _QUIET_STRIDE:
             return True
-        return not (self._is_rested() or any(map(FileCursor.has_changed, self._open.values())))
+        return not (self._is_scan_due() or any(map(FileCursor.has_changed, self._open.values())))
 
     def blocks(self) -> Iterator[SizedBlock]:
-        """Yield what the files have by now."""
+        """Yield what the files hold now."""
         if not self._due:
             for file_id in [n for n, cursor in self._open.items() if cursor.has_changed()]:
                 yield from self._read(file_id)
-            if self._is_rested():
-                self._look()
+            if self._is_scan_due():
+                self._scan()
         due, self._due = self._due, []
         for file_id in due:
             yield from self._read(file_id)
@@ -179,27 +182,27 @@ class MultiFileReader:
         for file_id in list(self._open):
             self._close(file_id)
 
-    def _is_rested(self) -> bool:
-        return self._rest_s <= 0 or time.monotonic() >= self._next_look
+    def _is_scan_due(self) -> bool:
+        return self._secs_until_scan <= 0 or time.monotonic() >= self._next_scan_at
 
-    def _look(self) -> None:
+    def _scan(self) -> None:
         began, before = time.thread_time(), self._tracker.locations
         self._due = self._tracker.update()
         locations = self._tracker.locations
         for file_id in list(self._open):
             if file_id not in locations or locations[file_id].inode != before[file_id].inode:
                 self._close(file_id)
-        self._unended &= locations.keys()
-        self._due[:0] = filter(self._is_final, self._unended.difference(self._due))
-        # Recognising new files is work, not idling.
+        self._unterminated &= locations.keys()
+        self._due[:0] = filter(self._is_final, self._unterminated.difference(self._due))
+        # Time spent identifying new files does not count against the idle CPU share.
         is_idle = before.keys() == locations.keys()
-        self._rest_s = max(
+        self._secs_until_scan = max(
             (time.thread_time() - began) / _SCAN_CPU_SHARE * is_idle, _MIN_SCAN_INTERVAL_SECS
         )
-        self._next_look = time.monotonic() + self._rest_s
+        self._next_scan_at = time.monotonic() + self._secs_until_scan
 
     def _read(self, file_id: int) -> Iterator[SizedBlock]:
-        with self._watching(file_id):
+        with self._handle_changes(file_id):
             entry, is_final = self._offsets[file_id], self._is_final(file_id)
             cursor = self._open.pop(file_id) if file_id in self._open else self._open_cursor(entry)
             self._open[file_id] = cursor
@@ -208,43 +211,44 @@ class MultiFileReader:
             ):
                 raise FileChangedError
             self._quiet_polls = 0
-            for piece in cursor.blocks(is_final):
-                self._record(file_id, cursor)
-                yield piece
-            self._record(file_id, cursor)
+            for block in cursor.blocks(is_final):
+                self._save_progress(file_id, cursor)
+                yield block
+            self._save_progress(file_id, cursor)
             is_waiting = not is_final and cursor.status.st_size > cursor.progress.offset
             if is_waiting and self._is_rotated(file_id):
-                self._unended.add(file_id)
+                self._unterminated.add(file_id)
             else:
-                self._unended.discard(file_id)
+                self._unterminated.discard(file_id)
             if cursor.is_compressed or cursor.progress.is_parquet or not self._follow:
                 self._close(file_id)
             elif len(self._open) > _MAX_OPEN_FILES:
                 self._close(next(iter(self._open)))
 
     def _needs_recheck(self, file_id: int) -> bool:
-        """With nothing read yet, only the files beside it can show that it was truncated.
+        """Return whether the tracker must look for a rotation before this file is read.
 
-        Never twice running, or a busy file would not be read at all.
+        If nothing was read yet, only the neighbouring files can reveal a truncation. This is never
+        true twice in a row, or a busy file would not be read at all.
         """
         entry = self._offsets[file_id]
-        is_doubtful = (
+        is_suspect = (
             not entry.progress.offset and self._open[file_id].changed_ns() != entry.changed_ns
         )
-        if is_doubtful and file_id not in self._rechecked:
+        if is_suspect and file_id not in self._rechecked:
             self._rechecked.add(file_id)
             return True
         self._rechecked.discard(file_id)
         return False
 
-    def _record(self, file_id: int, cursor: FileCursor) -> None:
+    def _save_progress(self, file_id: int, cursor: FileCursor) -> None:
         status = cursor.status
         self._offsets[file_id] = self._offsets[file_id]._replace(
             progress=cursor.progress, changed_ns=status.st_mtime_ns, size=status.st_size
         )
 
     def _is_final(self, file_id: int) -> bool:
-        """Whether a last line without an end is all that will come."""
+        """Return whether a last line without a line ending should be taken as complete."""
         if not self._follow:
             return True
         is_quiet = time.time() - self._offsets[file_id].changed_ns / 1e9 > ROTATION_SETTLE_SECS
@@ -260,8 +264,8 @@ class MultiFileReader:
             cursor.close()
 
     @contextmanager
-    def _watching(self, file_id: int) -> Iterator[None]:
-        """A followed file may be rotated at any moment. Another must stay as it is."""
+    def _handle_changes(self, file_id: int) -> Iterator[None]:
+        """Rescan if a followed file has changed or gone. For any other file that is an error."""
         name = self._offsets[file_id].name
         try:
             yield
@@ -272,7 +276,7 @@ class MultiFileReader:
                     "put it back, or start with a new state."
                 ) from None
             self._close(file_id)
-            self._tracker.doubt(file_id)
-            self._rest_s = 0
+            self._tracker.invalidate(file_id)
+            self._secs_until_scan = 0
         except OSError as error:
             raise read_error(name, error) from None

@@ -1,4 +1,8 @@
-"""The one source behind every reader of files."""
+"""`FileSource`, and the functions that create one for each built-in format.
+
+Each function takes paths, HDFS URLs, patterns such as "logs/**/*.gz", and "-" for standard input.
+With `follow` the source is unbounded: it reads appended data and new files, across rotations.
+"""
 
 import threading
 import time
@@ -29,38 +33,6 @@ from rainband.fs import Location, PathOrUrl, locate, parse_location
 from rainband.fs.hdfs.path import HdfsPath
 from rainband.fs.hdfs.urls import is_url
 
-
-def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[str]:
-    """Each line without its end, empty ones too."""
-    return FileSource(paths, LineFormat(), follow=follow, encoding=encoding)
-
-
-def read_csv(
-    *paths: PathOrUrl,
-    follow: bool = False,
-    encoding: str = "utf-8",
-    separator: str | None = None,
-    columns: Sequence[str] = (),
-) -> Source[dict[str, str]]:
-    """Each row as text under the header's names.
-
-    Args:
-        separator: By default, whichever of comma, tab, semicolon and bar fits each file.
-        columns: The names, for files that have no header.
-    """
-    return FileSource(paths, CsvFormat(separator, columns), follow=follow, encoding=encoding)
-
-
-def read_jsonl(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[Any]:
-    """The JSON value on each line, or each object of an array that fills the file."""
-    return FileSource(paths, JsonFormat(), follow=follow, encoding=encoding)
-
-
-def read_parquet(*paths: PathOrUrl, follow: bool = False) -> Source[dict[str, Any]]:
-    """Each row, with its columns' types."""
-    return FileSource(paths, ParquetFormat(), follow=follow)
-
-
 T_co = TypeVar("T_co", covariant=True)
 
 _PIPE_WAIT_SECS = 0.25
@@ -68,7 +40,7 @@ _FILE_WAIT_SECS = 0.01
 
 
 class FileSource(Source[T_co]):
-    """Reads paths, patterns and pipes in a `Format`. Files come in the order named, then pipes."""
+    """Reads paths, patterns and pipes in a `Format`: files in the order given, then pipes."""
 
     kind = "files"
 
@@ -96,25 +68,25 @@ class FileSource(Source[T_co]):
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         for pattern in self._patterns:
-            # What is followed need not be there yet.
+            # A followed file need not exist yet.
             with wrap_read_errors(pattern):
                 if not self.is_endless or parse_location(pattern).is_dir():
                     expand_pattern(pattern)
         offsets = FileOffsets(reading.position)
-        with closing(self._pieces(offsets, reading)) as blocks:
+        with closing(self._blocks(offsets, reading)) as blocks:
             position = reading.position
-            for piece in blocks:
+            for sized_block in blocks:
                 position = offsets.position()
-                yield _chunk(piece, position)
-        # The last chunk could not tell that it was its file's last.
+                yield _chunk(sized_block, position)
+        # A file is marked as done only after its last chunk, so emit the final position.
         if offsets.position() != position:
             yield _chunk(None, offsets.position())
 
     def decode(self, records: Any, reject: Reject) -> Any:
         if not records:
             return []
-        content, layout, *place = records
-        block = Block(content, Layout(*layout), *place)
+        content, layout, *location = records
+        block = Block(content, Layout(*layout), *location)
         if block.layout.kind != DAMAGE:
             return self.format.decode(block, reject)
         reject(content.decode(errors="backslashreplace"), block.layout.details)
@@ -128,10 +100,10 @@ class FileSource(Source[T_co]):
             pipe = "standard input" if name == STANDARD_INPUT else f"the pipe {name}"
             raise UsageError(f"A cluster cannot read {pipe}: save it to a file, and name that.")
 
-    def _pieces(
+    def _blocks(
         self, offsets: FileOffsets, reading: Reading
     ) -> Generator[SizedBlock | None, None, None]:
-        """Yield None whenever there is nothing."""
+        """Yield each block, and None whenever no data is available."""
         format, encoding, follow = self.format, self._encoding, self.is_endless
         tracker = FileTracker(offsets, FileFinder(self._patterns), encoding, follow)
         open_cursor = partial(
@@ -141,7 +113,7 @@ class FileSource(Source[T_co]):
             yield from files.blocks()
             followed = files if follow and self._patterns else None
             if self._pipes:
-                yield from self._pieces_of_pipes(reading, followed)
+                yield from self._pipe_blocks(reading, followed)
             while followed:
                 if followed.is_idle():
                     yield None
@@ -150,7 +122,7 @@ class FileSource(Source[T_co]):
                 else:
                     yield from followed.blocks()
 
-    def _pieces_of_pipes(
+    def _pipe_blocks(
         self, reading: Reading, followed: MultiFileReader | None
     ) -> Iterator[SizedBlock | None]:
         arrived = threading.Event()
@@ -173,10 +145,41 @@ class FileSource(Source[T_co]):
                 pipe.close()
 
 
-def _chunk(piece: SizedBlock | None, position: Any) -> Chunk:
-    if piece is None:
+def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[str]:
+    """Read each line without its line ending, including empty lines."""
+    return FileSource(paths, LineFormat(), follow=follow, encoding=encoding)
+
+
+def read_csv(
+    *paths: PathOrUrl,
+    follow: bool = False,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    columns: Sequence[str] = (),
+) -> Source[dict[str, str]]:
+    """Read each row as a dict of text, keyed by the header's names.
+
+    Args:
+        separator: By default, whichever of comma, tab, semicolon and bar fits each file.
+        columns: The names, for files that have no header.
+    """
+    return FileSource(paths, CsvFormat(separator, columns), follow=follow, encoding=encoding)
+
+
+def read_jsonl(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[Any]:
+    """Read the JSON value on each line, or each object of an array that fills the file."""
+    return FileSource(paths, JsonFormat(), follow=follow, encoding=encoding)
+
+
+def read_parquet(*paths: PathOrUrl, follow: bool = False) -> Source[dict[str, Any]]:
+    """Read each row as a dict, preserving the column types."""
+    return FileSource(paths, ParquetFormat(), follow=follow)
+
+
+def _chunk(sized_block: SizedBlock | None, position: Any) -> Chunk:
+    if sized_block is None:
         return Chunk([], position, 0, 0)
-    block, length = piece
+    block, length = sized_block
     # Plain tuples, because a pipe's chunks are saved in the store.
     records = (block.content, tuple(block.layout), *block[2:])
     return Chunk(records, position, length, len(block.content))

@@ -1,4 +1,4 @@
-"""Cuts an input into blocks of about the length that the flow wants."""
+"""Splits an input into blocks of whole records, of about the length that the flow requests."""
 
 import codecs
 import io
@@ -26,22 +26,22 @@ from rainband.formats.text import MAX_RECORD_BYTES
 log = logging.getLogger(__name__)
 
 DAMAGE = "damage"
-"""The kind of a block that only reports damage. Its `details` say what."""
+"""The layout kind of a block that only reports damage. Its `details` hold the message."""
 
 _MAX_COUNTED_BYTES = 256 << 10
 _DATAFRAME_ROWS = 1 << 16
 
 SizedBlock = tuple[Block, int]
-"""A block, and about how many records it has."""
+"""A block, and its approximate number of records."""
 
 
 class BlockSplitter:
     def __init__(self, name: str, read: ReadAt, format: Format[Any], reading: Reading) -> None:
         self.offset = 0
-        self.count: int | None = 0
-        """The lines or the Parquet rows so far, if they were counted."""
-        self.inspected = 0
-        """How much of the input its layout was learnt from."""
+        self.row_count: int | None = 0
+        """The number of lines or Parquet rows so far, or None if they are no longer counted."""
+        self.inspected_bytes = 0
+        """The size of the head from which the layout was detected."""
         self.layout: Layout | None = None
         self._name, self._read, self._format, self._reading = name, read, format, reading
         self._line_bytes = 64.0
@@ -51,38 +51,38 @@ class BlockSplitter:
         return self.layout is not None and self.layout.kind == PARQUET
 
     def inspect(self, is_final: bool) -> bool:
-        """Learn the layout, and return whether there was enough to learn it from."""
+        """Detect the layout, and return whether there was enough data to do so."""
         if self.layout:
             return True
-        data = self._read(0, self.inspected or HEAD_BYTES)
+        data = self._read(0, self.inspected_bytes or HEAD_BYTES)
         is_full = len(data) == HEAD_BYTES
-        is_growing = not (is_final or is_full or self.inspected)
+        is_growing = not (is_final or is_full or self.inspected_bytes)
         if (is_full or is_growing) and not is_parquet(data):
             data = data[: end_of_lines(data) or (None if is_full else 0)]
         content = data.removeprefix(codecs.BOM_UTF8)
         head = Head(self._name, InputFile(Path(self._name)).suffix, content, is_growing)
         self.layout = self._format.inspect(head) if content else None
-        if self.layout and not self.inspected:
-            self.inspected = len(data)
+        if self.layout and not self.inspected_bytes:
+            self.inspected_bytes = len(data)
             if not self.is_parquet:
                 self.offset = len(data) - len(content) + self.layout.start
-                self.count = _count_lines(data[: self.offset])
+                self.row_count = _count_lines(data[: self.offset])
         return self.layout is not None
 
     def next_lines(self, is_final: bool) -> SizedBlock | None:
-        """The next whole records, or all that is left if the input is final."""
+        """Return the next whole records, or None. If `is_final`, an unterminated one counts."""
         assert self.layout
-        self._pass_line_end()
+        self._skip_line_end()
         lines = max(self._reading.length, 1)
         size = min(int(lines * self._line_bytes) + 1, self._format.max_chunk_bytes)
         while True:
             data = self._read(self.offset, size)
-            shown = _first_lines(data, lines)
-            is_all = len(shown) == len(data) < size
-            end = len(data) if is_all and is_final else self._format.cut(shown, self.layout)
+            candidate = _first_lines(data, lines)
+            is_all = len(candidate) == len(data) < size
+            end = len(data) if is_all and is_final else self._format.cut(candidate, self.layout)
             if end or is_all:
-                return self._take(shown[:end], self.layout) if end else None
-            if len(shown) < len(data):
+                return self._take(candidate[:end], self.layout) if end else None
+            if len(candidate) < len(data):
                 lines *= 2
             elif (size := 2 * size) > 2 * MAX_RECORD_BYTES:
                 raise UsageError(
@@ -90,26 +90,26 @@ class BlockSplitter:
                     "save it with one record on each line."
                 )
 
-    def frames(self, file: IO[bytes] | None = None) -> Iterator[SizedBlock]:
-        """Parquet is read from its end, so without a plain file it is loaded whole."""
+    def parquet_blocks(self, file: IO[bytes] | None = None) -> Iterator[SizedBlock]:
+        """Yield the remaining rows. Without a seekable `file`, the content is loaded whole."""
         assert self.layout
         content = file or self._read(0, 1 << 62)
-        for frame in iter_dataframes(self._name, content, _DATAFRAME_ROWS, self.count or 0):
-            fitting = int(self._format.max_chunk_bytes * len(frame) / (frame.estimated_size() or 1))
+        for df in iter_dataframes(self._name, content, _DATAFRAME_ROWS, self.row_count or 0):
+            max_rows = int(self._format.max_chunk_bytes * len(df) / (df.estimated_size() or 1))
             begin = 0
-            while begin < len(frame):
-                rows = frame.slice(begin, max(min(self._reading.length, fitting), 1))
+            while begin < len(df):
+                rows = df.slice(begin, max(min(self._reading.length, max_rows), 1))
                 rows.write_ipc_stream(packed := io.BytesIO())
-                begin, self.count = begin + len(rows), (self.count or 0) + len(rows)
+                begin, self.row_count = begin + len(rows), (self.row_count or 0) + len(rows)
                 yield Block(packed.getvalue(), self.layout, self._name, 0, None), len(rows)
 
-    def damage(self, message: str) -> SizedBlock:
-        """A block that makes a dead letter of what could not be read."""
+    def damage_block(self, message: str) -> SizedBlock:
+        """Return a block that becomes a dead letter for the unreadable remainder."""
         rest = b"" if self.is_parquet else self._read(self.offset, HEAD_BYTES)
         return Block(rest, Layout(DAMAGE, details=message), self._name, self.offset, None), 1
 
     def _take(self, content: bytes, layout: Layout) -> SizedBlock:
-        line = None if self.count is None else self.count + 1
+        line = None if self.row_count is None else self.row_count + 1
         block = Block(content, layout, self._name, self.offset, line)
         before = (
             self._read(self.offset - 1, 1)
@@ -125,12 +125,14 @@ class BlockSplitter:
         lines = _count_lines(content)
         self.offset += len(content)
         is_counted = len(content) <= _MAX_COUNTED_BYTES
-        self.count = self.count + lines if self.count is not None and is_counted else None
+        self.row_count = (
+            self.row_count + lines if self.row_count is not None and is_counted else None
+        )
         self._line_bytes = len(content) / (lines or 1)
         return block, lines or 1
 
-    def _pass_line_end(self) -> None:
-        """The last block may have been taken before all of its line end had come."""
+    def _skip_line_end(self) -> None:
+        """Skip the rest of a line ending that arrived after the previous block was taken."""
         if self.offset <= len(codecs.BOM_UTF8) and self._read(0, self.offset) in (
             b"",
             codecs.BOM_UTF8,
@@ -142,11 +144,11 @@ class BlockSplitter:
             self.offset += after.startswith(b"\n")
         elif before != b"\n" and after.startswith((b"\r", b"\n")):
             self.offset += 2 if after == b"\r\n" else 1
-            self.count = None if self.count is None else self.count + 1
+            self.row_count = None if self.row_count is None else self.row_count + 1
 
 
 def _count_lines(data: bytes) -> int:
-    """How many line ends it has. For much data, that is estimated."""
+    """Count the line endings. For large data the count is an estimate."""
     if len(data) > _MAX_COUNTED_BYTES:
         return _count_lines(data[:HEAD_BYTES]) * len(data) // HEAD_BYTES
     returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0

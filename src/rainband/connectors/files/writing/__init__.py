@@ -1,1 +1,1 @@
-"""Writes rows to files and to standard output."""
+"""The sinks that write files and standard output."""

@@ -1,4 +1,4 @@
-"""The steps that put a file safely on disk."""
+"""Atomic, durable file replacement: write a hidden sibling, sync it, and rename it."""
 
 import secrets
 from collections.abc import Iterator
@@ -16,12 +16,13 @@ def refuse_special_file(path: Location) -> None:
 
 
 def hidden_sibling(path: Location, label: str) -> Location:
+    """Return the path of a hidden file in the same folder as the real file."""
     real = path.resolve()
     return real.with_name(f".{real.name}.{label}")
 
 
 def create_if_missing(path: Location, target: Location) -> None:
-    """Make an empty file if there is none, with the permissions of the one it will replace."""
+    """Create an empty file if there is none, with the permissions of the `target` it replaces."""
     with _as_usage_error(target):
         if not path.exists():
             is_replacing = target.exists()
@@ -32,13 +33,14 @@ def create_if_missing(path: Location, target: Location) -> None:
 
 
 def commit_file(hidden: Location, target: Location) -> None:
+    """Sync the hidden file, and rename it to the target."""
     sync(hidden)
     hidden.replace(target.resolve())  # type: ignore[arg-type]  # Both are in one folder.
     sync(hidden.parent)
 
 
 def write_atomically(path: Location, content: bytes) -> None:
-    """In one step."""
+    """Replace a file's content, so that readers see either the old or the new."""
     create_if_missing(hidden := hidden_sibling(path, secrets.token_hex(4)), path)
     with wrap_write_errors(path):
         try:
@@ -58,6 +60,7 @@ def _as_usage_error(path: Location) -> Iterator[None]:
 
 @contextmanager
 def wrap_write_errors(path: Location | str) -> Iterator[None]:
+    """Turn an `OSError` into a `RainbandError` that names the file."""
     try:
         yield
     except OSError as error:

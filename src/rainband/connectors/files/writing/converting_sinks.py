@@ -1,4 +1,8 @@
-"""Rows as an Excel workbook. Unlike in CSV, long ids stay exact when a spreadsheet opens it."""
+"""Sinks for Parquet and Excel, which cannot be appended to.
+
+Rows are staged as JSON lines in a hidden file, and converted at the commit. Later commits create
+part files beside the first.
+"""
 
 import glob
 import io
@@ -21,9 +25,20 @@ from rainband.flow.sink import Parcel, Writing
 from rainband.formats.parquet import convert_to_parquet
 from rainband.fs import Location, open_to_read
 
+_PARQUET_LABEL_KEY = "rainband"
+
+_SHEET_ROWS = (1 << 20) - 1  # Below the header.
+_COLUMN_CHARACTERS = 21
+_WORKBOOK_OPTIONS = {
+    "constant_memory": True,
+    "use_zip64": True,
+    "default_date_format": "yyyy-mm-dd hh:mm:ss",
+    "remove_timezone": True,
+}
+
 
 class _ConvertingSink(FileSink):
-    """Its encoding must give JSON lines."""
+    """The encoder must produce JSON lines."""
 
     def write(self, parcel: Parcel) -> Any:
         position = super().write(parcel)
@@ -32,18 +47,18 @@ class _ConvertingSink(FileSink):
 
     @abstractmethod
     def _convert(self, lines: IO[bytes], target: Location, columns: Any, label: str) -> None:
-        """The label goes into the file, to show after a crash that it was made."""
+        """Write the target. Store `label` in it, to show after a crash that it was committed."""
 
     @abstractmethod
-    def _label_in(self, file: IO[bytes]) -> str | None: ...
+    def _read_label(self, file: IO[bytes]) -> str | None: ...
 
-    def _hides_rows(self) -> bool:
+    def _stages_rows(self) -> bool:
         return True
 
     def _commit(self, offset: WriteOffset) -> None:
-        lines, target = self._output.hidden(offset), self._destination(offset)
+        lines, target = self._output.hidden_path(offset), self._destination(offset)
         if offset.written[0] or target == self._path:
-            # Its own name, in case a process that hung is at the same work.
+            # A unique name, in case a process that hung is converting the same rows.
             converted = hidden_sibling(target, secrets.token_hex(4))
             try:
                 create_if_missing(converted, self._path)
@@ -51,17 +66,17 @@ class _ConvertingSink(FileSink):
                     self._convert(rows, converted, offset.columns, self._label(offset))
                 commit_file(converted, target)
                 if target == self._path:
-                    self._remove_others_parts()
+                    self._remove_stale_parts()
             finally:
                 converted.unlink(missing_ok=True)
         lines.unlink(missing_ok=True)
 
-    def _remove_others_parts(self) -> None:
-        """They extended the file that has just been replaced."""
-        path, own = self._path, f"{self._path.stem}.part-{self._writing.id[:8]}-"
+    def _remove_stale_parts(self) -> None:
+        """Remove the parts by other states, which extended the file that was just replaced."""
+        path, own_prefix = self._path, f"{self._path.stem}.part-{self._writing.id[:8]}-"
         pattern = f"{glob.escape(path.stem)}.part-{'[0-9a-f]' * 8}-{'[0-9]' * 8}{path.suffix}"
         for part in path.parent.glob(pattern):
-            if not part.name.startswith(own):
+            if not part.name.startswith(own_prefix):
                 part.unlink(missing_ok=True)
 
     def _is_committed(self, offset: WriteOffset) -> bool:
@@ -70,10 +85,10 @@ class _ConvertingSink(FileSink):
             open_to_read(self._destination(offset)) as published,
             published.on_disk() as file,
         ):
-            return self._label_in(file) == self._label(offset)
+            return self._read_label(file) == self._label(offset)
         return False
 
-    def _following(self, offset: WriteOffset) -> WriteOffset:
+    def _next_generation(self, offset: WriteOffset) -> WriteOffset:
         return WriteOffset(offset.target, offset.generation + 1, is_hidden=True)
 
     def _destination(self, offset: WriteOffset) -> Location:
@@ -84,9 +99,6 @@ class _ConvertingSink(FileSink):
 
     def _label(self, offset: WriteOffset) -> str:
         return f"{self._writing.id}.{offset.generation}"
-
-
-_LABEL_KEY = "rainband"
 
 
 class ParquetSink(_ConvertingSink):
@@ -100,32 +112,24 @@ class ParquetSink(_ConvertingSink):
         *,
         keeps_partial: bool = False,
     ) -> None:
-        """Without the columns' `types`, the rows decide them."""
+        """Without `types`, the column types are inferred from the rows."""
         super().__init__(path, encoder, keeps_partial=keeps_partial)
         self._types = types
 
     def _convert(self, lines: IO[bytes], target: Location, columns: Any, label: str) -> None:
-        convert_to_parquet(lines, target, columns or {}, self._types, {_LABEL_KEY: label})
+        convert_to_parquet(lines, target, columns or {}, self._types, {_PARQUET_LABEL_KEY: label})
 
-    def _label_in(self, file: IO[bytes]) -> str | None:
+    def _read_label(self, file: IO[bytes]) -> str | None:
         import polars as pl  # Slow to import, and most runs never need it.
 
         with suppress(pl.exceptions.PolarsError):
-            return pl.read_parquet_metadata(file).get(_LABEL_KEY)
+            return pl.read_parquet_metadata(file).get(_PARQUET_LABEL_KEY)
         return None
 
 
-_SHEET_ROWS = (1 << 20) - 1  # Below the header.
-_COLUMN_CHARACTERS = 21
-_OPTIONS = {
-    "constant_memory": True,
-    "use_zip64": True,
-    "default_date_format": "yyyy-mm-dd hh:mm:ss",
-    "remove_timezone": True,
-}
-
-
 class WorkbookSink(_ConvertingSink):
+    """Writes an Excel workbook. Unlike in CSV, long ids stay exact in a spreadsheet."""
+
     kind = "workbook"
 
     def __init__(self, path: Location, encoder: RowEncoder, types: Mapping[str, type]) -> None:
@@ -142,7 +146,7 @@ class WorkbookSink(_ConvertingSink):
 
         lines.seek(0)
         # In memory, since the library would hide a full disk behind errors of its own.
-        with xlsxwriter.Workbook(content := io.BytesIO(), _OPTIONS) as book:
+        with xlsxwriter.Workbook(content := io.BytesIO(), _WORKBOOK_OPTIONS) as book:
             book.set_properties({"keywords": label})
             sheet, number = self._add_sheet(book), 0
             for row in map(msgspec.json.decode, lines):
@@ -161,7 +165,7 @@ class WorkbookSink(_ConvertingSink):
         sheet.write_row(0, 0, self._types)
         return sheet
 
-    def _label_in(self, file: IO[bytes]) -> str | None:
+    def _read_label(self, file: IO[bytes]) -> str | None:
         with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file) as book:
             found = re.search(rb"<cp:keywords>([\w.-]+)<", book.read("docProps/core.xml"))
             return found[1].decode() if found else None

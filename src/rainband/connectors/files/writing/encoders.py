@@ -1,4 +1,4 @@
-"""How each kind of output file holds its rows."""
+"""Encodes rows as the bytes of each kind of output file."""
 
 import csv
 import io
@@ -14,20 +14,20 @@ from rainband.fs import Location
 
 
 class RowEncoder(ABC):
-    """A file's `columns` are plain data, which is None until it has a row."""
+    """A file's `columns` are plain data that is saved in its offset, and None until a row."""
 
     @abstractmethod
     def prepare(self, row: object) -> Any: ...
 
     def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
-        """The bytes that add the prepared rows to a file, and its columns after that."""
+        """Return the bytes that append the prepared rows to a file, and its new `columns`."""
         return self.join(rows), None
 
     def join(self, rows: list[Any]) -> bytes:
         return b"\n".join([*rows, b""])
 
     def columns_of(self, path: Location) -> Any:
-        """Those of a file that something else wrote."""
+        """Return the `columns` of an existing file that another writer created."""
         return None
 
 
@@ -54,7 +54,7 @@ class CsvEncoder(RowEncoder):
         if self._columns and (extra := [name for name in columns if name not in self._columns]):
             raise ValueError(f"The row has the columns {extra}, which the header lacks.")
         cells = {name: as_cell(value) for name, value in columns.items()}
-        as_json(cells)  # Half of a surrogate pair must fail now, while it can be a dead letter.
+        as_json(cells)  # Fail on a lone surrogate now, while it can be a dead letter.
         return cells
 
     def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
@@ -66,10 +66,7 @@ class CsvEncoder(RowEncoder):
                 f"The header of {path} lacks the columns {extra}: write to another file, "
                 "and name all its columns with write_csv(columns=...)."
             )
-        return as_csv(header) + self.join_under(columns, rows), columns
-
-    def join_under(self, columns: Sequence[str], rows: list[Any]) -> bytes:
-        return as_csv(map(row.get, columns) for row in rows)
+        return as_csv(header) + as_csv(map(row.get, columns) for row in rows), columns
 
     def columns_of(self, path: Location) -> Any:
         with io.TextIOWrapper(path.open("rb"), "utf-8-sig", "replace", newline="") as file:
@@ -77,7 +74,7 @@ class CsvEncoder(RowEncoder):
 
 
 class ParquetEncoder(RowEncoder):
-    """JSON lines, to be converted later. Its `columns` are those that hold times."""
+    """Encodes JSON lines, to be converted later. Its `columns` name those that hold times."""
 
     def prepare(self, row: object) -> tuple[bytes, dict[str, str]]:
         columns = as_columns(row, keep=(datetime, date))

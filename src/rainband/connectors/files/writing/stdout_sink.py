@@ -1,4 +1,4 @@
-"""Standard output, for people and for the next program in a pipeline."""
+"""The sink for standard output."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from rainband.core.errors import OutputClosedError
 from rainband.flow.sink import Parcel, Sink
 
 STANDARD_OUTPUT = "-"
-# Controls other than tab and newline, and the marks that reorder a line.
+# Control characters other than tab and newline, and bidirectional overrides.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -29,7 +29,7 @@ class StdoutSink(Sink[Any]):
 
 
 def print_lines(lines: bytes) -> None:
-    """On a terminal, characters that could command it are escaped as in JSON."""
+    """Print the lines. On a terminal, control characters are escaped as in JSON."""
     if sys.stdout.isatty():
         lines = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", lines.decode()).encode()
     with wrap_write_errors("Standard output"):
