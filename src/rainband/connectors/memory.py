@@ -36,7 +36,7 @@ def write_list(rows: list[T]) -> Sink[T]:
 
 def call_each(function: Callable[[T], object]) -> Sink[T]:
     """Call a function on each row, without waiting for a checkpoint. Delivery is at least once."""
-    return _CallbackSink(function)
+    return _CallEachSink(function)
 
 
 class _CollectionSource(Source[T]):
@@ -82,7 +82,7 @@ class _ListSink(Sink[T]):
             self._rows += parcel.rows
 
 
-class _CallbackSink(Sink[Any]):
+class _CallEachSink(Sink[Any]):
     is_immediate = True
 
     def __init__(self, function: Callable[[Any], object]) -> None:

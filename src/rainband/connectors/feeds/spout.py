@@ -21,7 +21,7 @@ _SAVE_INTERVAL_SECS = 1
 
 
 @dataclass
-class _PendingChunk:
+class _UnackedChunk:
     unacked: int
     position: Any
     on_saved: Callable[[], None] | None
@@ -43,7 +43,7 @@ class FeedSpout(Spout):
 
     def __init__(self, source: Source[Any], state: str | None = None) -> None:
         self._source, self._state = source, state
-        self._pending: deque[_PendingChunk] = deque()
+        self._pending: deque[_UnackedChunk] = deque()
         self._completed = 0
         """How many chunks have left `_pending`."""
         self._saved_position: StoredValue | None = None
@@ -87,7 +87,7 @@ class FeedSpout(Spout):
         events = self._source.decode(chunk.records, self._reject) if chunk_length(chunk) else []
         number = self._completed + len(self._pending)
         if events or not self._pending:
-            self._pending.append(_PendingChunk(len(events), chunk.position, chunk.on_saved))
+            self._pending.append(_UnackedChunk(len(events), chunk.position, chunk.on_saved))
         else:
             self._pending[-1].position, self._pending[-1].on_saved = chunk.position, chunk.on_saved
         for index, event in enumerate(events):
