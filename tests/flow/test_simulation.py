@@ -10,6 +10,8 @@ from rainband.state.memory import MemoryStore
 from tests.flow.simulation import UnfencedStore, simulate
 
 SEEDS = range(200)
+COVERING_SEEDS = SEEDS[:60]
+"""Enough to inject every kind of fault. The others run in groups, so that they run in parallel."""
 
 
 class RepeatingStore(MemoryStore):
@@ -36,10 +38,10 @@ class KeepingStore(MemoryStore):
         commits = self.read(self.names("commit/")[-1:])
         committed = plain.load(commits[0])["batch"] if commits else 0
 
-        def is_kept(name):
+        def is_retained(name):
             return name.startswith("state/") and (values or number_in(name) <= committed)
 
-        super().write(epoch, values, [name for name in removed if not is_kept(name)])
+        super().write(epoch, values, [name for name in removed if not is_retained(name)])
 
 
 @pytest.fixture(autouse=True)
@@ -47,13 +49,21 @@ def _quiet(caplog):
     caplog.set_level(logging.ERROR, "rainband")
 
 
-def test_no_fault_changes_the_output():
-    faults = sum(map(simulate, SEEDS), Counter())
+@pytest.mark.parametrize("first", SEEDS[len(COVERING_SEEDS) :: 20])
+def test_no_fault_changes_the_output(first):
+    for seed in SEEDS[first : first + 20]:
+        simulate(seed)
+
+
+def test_every_kind_of_fault_is_injected_and_changes_no_output():
+    faults = sum(map(simulate, COVERING_SEEDS), Counter())
     steps = ("state", "out", "commit", "publish", "sink")
-    fates = ("death before", "death after", "stale", "repeated")
-    mishaps = ("lost", "delayed", "repeated")
-    assert faults.keys() >= {f"{fate} {step}" for fate in fates for step in steps}
-    assert faults.keys() >= {f"{mishap} {what}" for mishap in mishaps for what in ("frame", "ack")}
+    store_faults = ("death before", "death after", "stale", "repeated")
+    network_faults = ("lost", "delayed", "repeated")
+    assert faults.keys() >= {f"{fault} {step}" for fault in store_faults for step in steps}
+    assert faults.keys() >= {
+        f"{fault} {what}" for fault in network_faults for what in ("frame", "ack")
+    }
 
 
 def test_a_snapshot_that_is_written_again_after_its_removal_is_not_restored():

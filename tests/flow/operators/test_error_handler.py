@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import polars as pl
 import pytest
@@ -73,7 +74,7 @@ def test_a_dead_letter_has_the_step_the_error_and_the_users_line():
         "KeyError: 'id'",
     )
     assert 'row["id"]' in dead_letter["traceback"]
-    assert "error_handler.py" not in dead_letter["traceback"]
+    assert not re.search(r"\berror_handler\.py", dead_letter["traceback"])
 
 
 def test_a_passing_error_is_retried():
@@ -141,7 +142,8 @@ def test_a_bad_record_in_many_windows_is_one_dead_letter():
 
 def test_state_that_cannot_be_saved_is_named():
     driver = driven(lambda s: s.key_by(str).stateful_map(lambda *_: (object(), 1), name="odd"), "a")
-    with pytest.raises(UsageError, match=r"'odd' \(test_error_handler.py:\d+\): object is not plain"):
+    message = r"'odd' \(test_error_handler.py:\d+\): object is not plain"
+    with pytest.raises(UsageError, match=message):
         driver.run()
 
 
