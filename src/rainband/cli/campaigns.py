@@ -13,6 +13,7 @@ from rainband.cli.deployment import (
     path_for_workers,
 )
 from rainband.cli.options import (
+    check_output,
     column_options,
     day_first_option,
     dead_letters_option,
@@ -91,7 +92,7 @@ def campaigns(
     if options.approximate:
         _print_error_bound()
     on_end = partial(_print_summary, options, is_resumable=deployment.state is not None)
-    return deployment.run(job.campaigns, options.as_config(), on_end, is_endless=options.follow)
+    return deployment.run(job.campaigns, options.as_config(), on_end, is_unbounded=options.follow)
 
 
 def _cluster_path(name: str) -> str:
@@ -100,7 +101,6 @@ def _cluster_path(name: str) -> str:
 
 def _check_output(options: "CampaignOptions") -> None:
     """Refuse to overwrite the file behind standard input. The flow checks its other inputs."""
-    from rainband.cli.outputs import check_output
     from rainband.formats.inputs import InputFile
 
     if options.out_file and "-" in options.inputs:

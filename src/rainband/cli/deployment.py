@@ -60,7 +60,7 @@ class DeploymentOptions:
         config: Mapping[str, Any],
         on_end: Callable[[JobSummary], None],
         *,
-        is_endless: bool,
+        is_unbounded: bool,
         progress: ProgressDisplay = nullcontext,
     ) -> ExitStatus:
         """Run the job, and call `on_end` with its summary.
@@ -70,7 +70,7 @@ class DeploymentOptions:
         config = {**config, **self.config}
         if self.cluster:
             return self._run_on_storm(
-                self.cluster, inspect.getfile(type(job)), config, on_end, is_endless
+                self.cluster, inspect.getfile(type(job)), config, on_end, is_unbounded
             )
         return self._run_embedded(job, config, on_end, progress)
 
@@ -111,7 +111,7 @@ class DeploymentOptions:
         file: str,
         config: dict[str, Any],
         on_end: Callable[[JobSummary], None],
-        is_endless: bool,
+        is_unbounded: bool,
     ) -> ExitStatus:
         from rainband.cli.runner import (
             dead_letter_config,
@@ -122,7 +122,7 @@ class DeploymentOptions:
 
         config = {"topology.workers": self.workers, **config}
         config |= dead_letter_config(self.dead_letters)
-        if is_endless:
+        if is_unbounded:
             leave_running(cluster, cluster.submit(file, config=config, state=self.state), self.ui)
             return ExitStatus.OK
         stats = run_on_storm(cluster, self.ui, file, config=config, state=self.state)

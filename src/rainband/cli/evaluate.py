@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rainband.cli.detector_options import DetectorOptions, detector_options
+from rainband.cli.options import check_output
 from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.core.errors import UsageError
 from rainband.core.terminal import count_of
@@ -35,7 +36,6 @@ def evaluate(labelled: str, plot: Location | None, as_json: bool, **options: Any
     the detection cost, the story F1 and the detection error trade-off (DET) curve.
     """
     from rainband.apps.stories import StoryDetector, evaluation
-    from rainband.cli.outputs import check_output
     from rainband.cli.stories_runner import describe_input_problems
     from rainband.connectors.files.writing.atomic import write_atomically
     from rainband.connectors.posts import PostReader

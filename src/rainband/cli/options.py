@@ -1,19 +1,23 @@
-"""Options that several commands share: for inputs, jobs, the dashboard and Storm."""
+"""Options that several commands share, and their checks: files, jobs, the dashboard and Storm."""
 
 import codecs
 import json
 import os
 import re
+import secrets
 import stat
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
+from rainband.core.errors import UsageError
+from rainband.fs import Location, is_same_file
+
 if TYPE_CHECKING:
-    pass
+    from rainband.formats.inputs import InputFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,6 +48,21 @@ def check_jsonl_name(_: object, __: object, name: str | None) -> str | None:
     if name not in (None, "-") and not str(name).lower().endswith((".jsonl", ".ndjson")):
         raise click.BadParameter("end the name in .jsonl, or use - for standard output.")
     return name
+
+
+def check_output(path: Location, inputs: Iterable["InputFile"]) -> None:
+    """Raise unless the path is writable and is neither an input nor a special file."""
+    from rainband.connectors.files.writing.atomic import (
+        create_if_missing,
+        hidden_sibling,
+        refuse_special_file,
+    )
+
+    refuse_special_file(path)
+    if path.exists() and any(is_same_file(path.stat(), source.stat()) for source in inputs):
+        raise UsageError(f"{path} is an input, and would be destroyed: choose another output name.")
+    create_if_missing(probe := hidden_sibling(path, secrets.token_hex(4)), path)
+    probe.unlink()
 
 
 def split_lists(_: object, __: object, lists: tuple[str, ...]) -> list[str]:

@@ -17,6 +17,7 @@ from rainband.cli.deployment import (
     path_for_workers,
 )
 from rainband.cli.options import (
+    check_output,
     column_options,
     day_first_option,
     dead_letters_option,
@@ -115,7 +116,7 @@ def sample(
     with prepare_run(
         options, deployment.state, workers=deployment.workers, is_on_cluster=is_on_cluster
     ) as run:
-        stays_on_cluster = is_on_cluster and run.is_endless
+        stays_on_cluster = is_on_cluster and run.is_unbounded
         if stays_on_cluster and options.out:
             raise click.UsageError(
                 "This job keeps running on the cluster, so it cannot write --out. Remove --out, "
@@ -126,13 +127,12 @@ def sample(
         if not (run.is_live or deployment.ui):
             gc.disable()  # The collector would repeatedly scan millions of candidates for cycles.
         on_end = partial(_finish, run)
-        return deployment.run(job.sampling, run.as_config(), on_end, is_endless=run.is_endless)
+        return deployment.run(job.sampling, run.as_config(), on_end, is_unbounded=run.is_unbounded)
 
 
 def _check_output(run: "SampleRun") -> None:
     from rainband.apps.sampling.inputs import files_read
     from rainband.apps.sampling.output import check_output_name
-    from rainband.cli.outputs import check_output
     from rainband.formats.inputs import InputFile
 
     if (out := run.options.out) and out != "-":

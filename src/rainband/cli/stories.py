@@ -10,7 +10,13 @@ import click
 
 from rainband.cli.deployment import DeploymentOptions, deployment_options, fast_imports
 from rainband.cli.detector_options import DetectorOptions, detector_options
-from rainband.cli.options import check_jsonl_name, kafka_option, option_group, split_lists
+from rainband.cli.options import (
+    check_jsonl_name,
+    check_output,
+    kafka_option,
+    option_group,
+    split_lists,
+)
 from rainband.cli.terminal import ExitStatus
 from rainband.fs import locate
 
@@ -185,7 +191,6 @@ def stories(
     with fast_imports():
         from rainband.apps.stories.options import FeedOptions, StoriesOptions
         from rainband.apps.stories.selection import Selection
-        from rainband.cli.outputs import check_output
         from rainband.cli.stories_runner import StoriesRunner
         from rainband.connectors.feeds import is_feed
         from rainband.formats.inputs import find_inputs

@@ -55,17 +55,15 @@ class StoriesRunner:
         is_unbounded = options.serves or bool(options.live.feeds)
         with ExitStack() as stack:
             if deployment.cluster:
-                options.inputs, options.prints = (
-                    _paths(self.inputs, path_for_cluster),
-                    not is_unbounded,
-                )
+                options.inputs = _paths(self.inputs, path_for_cluster)
+                options.prints = not is_unbounded
             else:
                 self._prepare_embedded(stack)
             options.is_resumable = deployment.state is not None
             config = options.as_config(has_pipe=any(source.is_pipe for source in self.inputs))
             progress = partial(_progress_bar, [] if options.live.replay_speed else self.inputs)
             return deployment.run(
-                stories, config, self._print_summary, is_endless=is_unbounded, progress=progress
+                stories, config, self._print_summary, is_unbounded=is_unbounded, progress=progress
             )
 
     def _prepare_embedded(self, stack: ExitStack) -> None:

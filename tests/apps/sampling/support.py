@@ -40,8 +40,8 @@ class RunningSample:
         def query():
             assert self.process.poll() is None, self.process.stderr.read()
             try:
-                answer = json.loads(call("sample", group))
-            except RainbandError:  # The job is starting or restarting.
+                answer = json.loads(call("sample", group, timeout=3))
+            except RainbandError:  # The job is starting, or the call was lost with a worker.
                 return None
             return condition(answer) and answer
 

@@ -26,7 +26,7 @@ _Increment = tuple[str, int, int]
 
 
 def totals(impressions: DataStream[Impression]) -> Table[str, dict[str, Any]]:
-    batches = impressions.map_polars(lambda frame: [groups_of(frame)])
+    batches = impressions.map_polars(lambda df: [groups_of(df)])
     increments = batches.through(_Clicks, name="clicks").flat_map(lambda batch: batch)
     return increments.key_by(itemgetter(0)).aggregate(
         lambda: (0, 0),
@@ -89,9 +89,9 @@ def windows(
     return scores
 
 
-def _by_click(frame: pl.DataFrame) -> pl.DataFrame:
+def _by_click(df: pl.DataFrame) -> pl.DataFrame:
     click = pl.when("click").then(CLICK_KEY).alias("click")
-    return frame.group_by("time", "campaign", click, maintain_order=True).len("impressions")
+    return df.group_by("time", "campaign", click, maintain_order=True).len("impressions")
 
 
 def _scores_of_window(entries: list[Entry[tuple[str, bytes | None], int]]) -> list[Score]:

@@ -164,7 +164,7 @@ class _PlaceholderSource(Source[Impression]):
 
 def _write_scores(scores: DataStream[Score | WindowScore], options: CampaignOptions) -> None:
     if options.prints_table:
-        scores.write(ScoreTable(is_live=options.follow), name="table")
+        scores.write(_ScoreTableSink(is_live=options.follow), name="table")
     if (out := options.out) and is_topic(out):
         config = parse_secrets(options.kafka_options)
         sink = write_kafka(*brokers_and_topic(out), key=attrgetter("campaign"), config=config)
@@ -173,7 +173,7 @@ def _write_scores(scores: DataStream[Score | WindowScore], options: CampaignOpti
         scores.write(write_file(out), name=f"rows-{Path(out).suffix[1:].lower()}")
 
 
-class ScoreTable(Sink[Score | WindowScore]):
+class _ScoreTableSink(Sink[Score | WindowScore]):
     """Prints the scores as a table. With `is_live`, each checkpoint prints those that changed."""
 
     is_local = True

@@ -94,7 +94,7 @@ class QuerySpout(Function):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._run = SampleRun.from_config(storm_conf)
         self._memory, self._polled_at = self._run.open_memory(), 0.0
-        self._poll_secs = _UNBOUNDED_POLL_SECS if self._run.is_endless else _POLL_SECS
+        self._poll_secs = _UNBOUNDED_POLL_SECS if self._run.is_unbounded else _POLL_SECS
         self._sources = len(self.tasks_of(SOURCES))
 
     def next_tuple(self) -> None:

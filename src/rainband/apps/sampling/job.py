@@ -26,7 +26,7 @@ class SampleJob(TopologyFactory):
 
     def topology(self, config: Mapping[str, Any]) -> type[Topology]:
         run, name = SampleRun.from_config(config), config.get("topology.name", NAME)
-        tune_process(is_live=run.is_endless)
+        tune_process(is_live=run.is_unbounded)
         panels = [
             Panel("estimate", ESTIMATE_TITLE, "counter", f"{name}.panel.estimate", EVERY_SECS),
             Panel("rows", "Sample", "table", f"{name}.panel.rows", EVERY_SECS),

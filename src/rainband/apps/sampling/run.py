@@ -45,11 +45,11 @@ class SampleRun(msgspec.Struct):
 
     @property
     def is_live(self) -> bool:
-        """Whether an input may never end. Unlike `is_endless`, this includes pipes."""
-        return self.is_endless or any(input_.kind == "pipe" for input_ in self.inputs)
+        """Whether an input may never end. Unlike `is_unbounded`, this includes pipes."""
+        return self.is_unbounded or any(input_.kind == "pipe" for input_ in self.inputs)
 
     @property
-    def is_endless(self) -> bool:
+    def is_unbounded(self) -> bool:
         return self.options.follow or any(input_.kind == "feeds" for input_ in self.inputs)
 
     def as_config(self) -> dict[str, Any]:
@@ -120,12 +120,9 @@ def load_saved_run(state: str, out: str | None, **requested: Any) -> SampleRun:
 
 
 def _with_cluster_path(input_: SampleInput) -> SampleInput:
-    is_file = input_.kind in ("file", "pattern")
-    return (
-        input_._replace(names=[path_for_cluster(parse_location(input_.names[0]))])
-        if is_file
-        else input_
-    )
+    if input_.kind not in ("file", "pattern"):
+        return input_
+    return input_._replace(names=[path_for_cluster(parse_location(input_.names[0]))])
 
 
 def _absolute(state: str) -> str:

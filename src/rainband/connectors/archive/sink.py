@@ -266,6 +266,6 @@ class _KafkaArchiveSink(_SourceArchiveSink):
         return messages.as_df(new_rows), position
 
 
-def _with_idle_time(rows: list[Any], silence: int) -> list[Any]:
+def _with_idle_time(rows: list[Any], idle_micros: int) -> list[Any]:
     """Store the idle time in the last column of the first row that followed it."""
-    return [(*rows[0][:-1], silence), *rows[1:]] if silence and rows else rows
+    return [(*rows[0][:-1], idle_micros), *rows[1:]] if idle_micros and rows else rows

@@ -200,8 +200,8 @@ def _slices(df: Any, reading: Reading) -> Iterator[Any]:
 
 
 def _chunk(rows: Any, has_messages: bool, position: Any) -> Chunk:
-    history, silence = _ArchivedRows(rows, has_messages), rows["silence"][0] or 0
-    return Chunk(history, position, len(rows), rows.estimated_size(), silence=silence)
+    history, idle_micros = _ArchivedRows(rows, has_messages), rows["silence"][0] or 0
+    return Chunk(history, position, len(rows), rows.estimated_size(), silence=idle_micros)
 
 
 def _is_in_archive(position: Any) -> bool:

@@ -74,9 +74,9 @@ class ProcessMemory(LocalMemory, SharedMemory):
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         wanted = set(hashes)
-        for held in self._candidates.values():
-            for hash_ in held.keys() & wanted:
-                held[hash_] = held[hash_]._replace(place=None, row=None)
+        for by_hash in self._candidates.values():
+            for hash_ in by_hash.keys() & wanted:
+                by_hash[hash_] = by_hash[hash_]._replace(place=None, row=None)
 
     def put_metadata(self, section: str, values: Mapping[str, Any]) -> None:
         self._metadata[section].update(values)
