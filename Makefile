@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests often wait for other processes, so use about two for each core.
+PROCESSES ?= 4
 
 .PHONY: demo test lint test-browser test-hadoop test-install test-real-data test-servers test-storm test-storm-long clean
 
@@ -7,7 +9,8 @@ demo: .venv/installed
 	@$(BIN)/rainband stories --demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/rainband stories --demo >/dev/null 2>&1 # Compiles the detector once, for every process.
+	$(BIN)/pytest --numprocesses=$(PROCESSES) --dist=worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

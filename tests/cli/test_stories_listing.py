@@ -11,7 +11,7 @@ from python_calamine import CalamineWorkbook
 from rainband.apps.stories import StoryDetector, Verdict, alerts_frame, stories_frame
 from rainband.apps.stories.demo import EVENTS, demo_posts
 from rainband.connectors import Parcel, Writing
-from rainband.connectors.files.structs import write_structs
+from rainband.connectors.files.sinks.structs import write_structs
 
 BARGE, MAYOR, GIRAFFES, BLACKOUT, CUP = (event.first for event in EVENTS)
 

@@ -25,10 +25,10 @@ from rainband.core.settings import RuntimeSettings
 from rainband.engines.local.dispatcher import LocalDispatcher
 from rainband.engines.local.engine import Engine, TupleTree, unwrapping_halts
 from rainband.flow import Model
+from rainband.flow.launch import ENGINE_CONFIG, make_topology
 from rainband.flow.planner import FlowPlan
 from rainband.flow.runtime import changelog, output
 from rainband.flow.runtime.context import RuntimeContext
-from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
 from rainband.state.memory import MemoryStore
 from rainband.state.store import FencedError
 

@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook
 
 from rainband import UsageError
 from rainband.connectors import Parcel, Writing, read_csv
-from rainband.connectors.files.structs import write_structs
+from rainband.connectors.files.sinks.structs import write_structs
 from rainband.connectors.posts import PostReader, ReadOptions
 from tests.connectors.files.harness import read
 

@@ -37,7 +37,7 @@ def evaluate(labelled: str, plot: Location | None, as_json: bool, **options: Any
     """
     from rainband.apps.stories import StoryDetector, evaluation
     from rainband.cli.stories_runner import describe_input_problems
-    from rainband.connectors.files.writing.atomic import write_atomically
+    from rainband.connectors.files.sinks.atomic import write_atomically
     from rainband.connectors.posts import PostReader
 
     detector_args = DetectorOptions(options)

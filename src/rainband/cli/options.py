@@ -52,7 +52,7 @@ def check_jsonl_name(_: object, __: object, name: str | None) -> str | None:
 
 def check_output(path: Location, inputs: Iterable["InputFile"]) -> None:
     """Raise unless the path is writable and is neither an input nor a special file."""
-    from rainband.connectors.files.writing.atomic import (
+    from rainband.connectors.files.sinks.atomic import (
         create_if_missing,
         hidden_sibling,
         refuse_special_file,

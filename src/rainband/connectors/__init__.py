@@ -4,7 +4,7 @@ from rainband.connectors.archive import erase_deleted, read_archive, write_archi
 from rainband.connectors.dead_letters import read_dead_letters
 from rainband.connectors.environment import FromEnvironment
 from rainband.connectors.files.reading.source import read_csv, read_jsonl, read_lines, read_parquet
-from rainband.connectors.files.writers import (
+from rainband.connectors.files.sinks import (
     write_csv,
     write_file,
     write_jsonl,

@@ -17,7 +17,6 @@ _ON_DEMAND = (
     "tokenizers",
     # These import NumPy.
     "rainband.flow.sampling.operators",
-    "rainband.flow.sampling.streams",
 )
 """Modules that are imported when a flow that needs them is built, and not before."""
 

@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rainband.core.component import Spec
 from rainband.core.errors import TopologyError, UsageError
 from rainband.core.runtime.dead_letters import DEAD_LETTERS_URL
-from rainband.core.settings import DRAIN_TIME, RuntimeSettings
+from rainband.core.settings import DRAIN_TIME, FRAME_SIZE, PANELS, TIMEOUT, RuntimeSettings
 from rainband.core.topology import Placement, Topology
 from rainband.engines.local.runner import Rescalable
 from rainband.engines.outline import OutlineNode, OutlineProvider
@@ -24,9 +25,10 @@ from rainband.flow.planner import FlowPlan, Stage
 from rainband.flow.runtime.checkpoints import CheckpointLog
 from rainband.flow.runtime.committer import SinkCommitter
 from rainband.flow.runtime.context import RuntimeContext
+from rainband.flow.runtime.coordinator import FlowCoordinator
 from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.sinks import DeadLetterFileSink
-from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
+from rainband.flow.runtime.stage import StageBolt
 from rainband.flow.source import DEAD_LETTERS_KIND
 from rainband.fs import Location, is_alias, parse_location
 from rainband.state import is_folder, open_store
@@ -247,3 +249,20 @@ def _feeds(sender: Stage, receiver: Stage, plan: FlowPlan) -> bool:
         edge.stage is receiver and plan.steps[edge.target].input_mode is not ChangelogMode.CALL
         for edge in sender.edges
     )
+
+
+ENGINE_CONFIG = {FRAME_SIZE: 1, TIMEOUT: 6 * 3600}
+"""Each part is sent at once, in its own frame. The coordinator has its own, shorter, timeout."""
+
+
+def make_topology(context: RuntimeContext) -> type[Topology]:
+    plan = context.plan
+    spout: type[FlowCoordinator] = type(
+        "Coordinator", (FlowCoordinator,), {"functions": list(plan.functions)}
+    )
+    specs: dict[str, Spec] = {"coordinator": spout.spec(args=[context])}
+    for stage in plan.stages:
+        upstream = [specs[sender.name] for sender in plan.stages if stage in sender.receivers]
+        inputs = upstream or [specs["coordinator"]]
+        specs[stage.name] = StageBolt.spec(inputs=inputs, par=stage.tasks, args=[context, stage])
+    return type(context.name, (Topology,), {**specs, "config": {PANELS: plan.panels}})

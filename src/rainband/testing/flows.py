@@ -23,10 +23,10 @@ from rainband.core.errors import UsageError
 from rainband.core.settings import CHECKPOINT_INTERVAL, PANELS_OUTLIVE_INPUT, RuntimeSettings
 from rainband.flow import Flow
 from rainband.flow.graph import Step
+from rainband.flow.launch import ENGINE_CONFIG, make_topology
 from rainband.flow.operators.endpoints import Prepare, Read, Write
 from rainband.flow.planner import FlowPlan
 from rainband.flow.runtime.context import RuntimeContext
-from rainband.flow.runtime.topology import ENGINE_CONFIG, make_topology
 from rainband.flow.sink import Parcel, Sink
 from rainband.flow.source import Chunk, Reading, Source
 from rainband.state.memory import MemoryStore

@@ -24,9 +24,9 @@ from rainband.apps.sampling.schemas import (
 )
 from rainband.connectors import Parcel, Sink, Writing, write_file
 from rainband.connectors.files.formats import PARQUET
-from rainband.connectors.files.writing.atomic import write_atomically
-from rainband.connectors.files.writing.encoders import CsvEncoder
-from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, print_lines
+from rainband.connectors.files.sinks.atomic import write_atomically
+from rainband.connectors.files.sinks.encoders import CsvEncoder
+from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT, print_lines
 from rainband.core.errors import UsageError
 from rainband.formats.csv import as_cell
 from rainband.formats.serialization import as_json

@@ -30,10 +30,10 @@ from rainband.apps.stories.views.terminal import show_alert, show_corroboration,
 from rainband.connectors import Parcel, Sink, write_jsonl, write_webhook
 from rainband.connectors.environment import parse_secret
 from rainband.connectors.feeds import record_row
-from rainband.connectors.files.structs import write_at_once, write_structs
-from rainband.connectors.files.writers import write_live_jsonl
-from rainband.connectors.files.writing.atomic import write_atomically
-from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT
+from rainband.connectors.files.sinks import write_live_jsonl
+from rainband.connectors.files.sinks.atomic import write_atomically
+from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT
+from rainband.connectors.files.sinks.structs import write_at_once, write_structs
 from rainband.connectors.posts.post import RecordBatch
 from rainband.flow import DataStream
 from rainband.fs import Location, locate

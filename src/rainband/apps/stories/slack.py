@@ -48,12 +48,12 @@ def alert_message(alert: Alert) -> Message:
     return message | {"alert": _sanitize_json(alert_row(alert))}
 
 
-def corroboration_message(corroborated: Corroborated) -> Message:
+def corroboration_message(news: Corroborated) -> Message:
     """Return the message for a corroboration.
 
     The key `corroboration` has its fields, for programs. Its `event` matches the alert's.
     """
-    key_words, page = corroborated.key_words, corroborated.corroboration
+    key_words, page = news.key_words, news.corroboration
     facts = f"{count_of(page.edits, 'edit')} by {count_of(page.editors, 'editor')}"
     source = _joined("Wikipedia page", _link(page.link))
     parts = [(_sanitize(page.title, _QUOTE), source)]
@@ -61,7 +61,7 @@ def corroboration_message(corroborated: Corroborated) -> Message:
         "Corroborated", key_words, f"{facts}, as of {_format_time(page.time)}", parts
     )
     fields = {name: getattr(page, name) for name in page.__struct_fields__}
-    about = {"story": corroborated.story, "event": corroborated.event, "key_words": key_words}
+    about = {"story": news.story, "event": news.event, "key_words": key_words}
     return message | {"corroboration": _sanitize_json(about | fields)}
 
 

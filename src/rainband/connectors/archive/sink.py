@@ -16,7 +16,7 @@ from rainband.connectors.archive.erasure import Eraser, erase_deleted
 from rainband.connectors.archive.folder import Archive, day_of
 from rainband.connectors.archive.journal import CommitConflictError, JournalEntry
 from rainband.connectors.archive.source import ArchiveSource, source_kind
-from rainband.connectors.files.writing.atomic import wrap_write_errors
+from rainband.connectors.files.sinks.atomic import wrap_write_errors
 from rainband.connectors.kafka import KafkaSource
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.sink import Parcel, Sink, Writing

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any, Generic, TypeVar
 
+from rainband.core.backoff import Backoff
 from rainband.core.errors import RainbandError
 from rainband.core.plan import TopologyPlan
 from rainband.core.runtime.bolt_task import BoltTask
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", SpoutTask, BoltTask)
 
-MAX_RESTART_SECS = 30
+_RESTART_BACKOFF = Backoff(initial_secs=1, max_secs=30)
 _REANNOUNCE_SECS = 3
 _STATS_POLL_SECS = 0.25
 MAX_BACKLOG_BYTES = 16 << 20
@@ -55,7 +56,7 @@ class TaskRunner(ABC, Generic[T]):
         self._conf = handshake["conf"]
         self._counts, self._meter = Counts(), Meter()
         self._has_started = False
-        self._restart_secs, self._start_at, self._reannounce_at = 0.5, 0.0, 0.0
+        self._failures, self._start_at, self._reannounce_at = 0, 0.0, 0.0
 
     def run(self) -> None:
         threading.Thread(target=self._serve_stats, daemon=True).start()
@@ -115,9 +116,9 @@ class TaskRunner(ABC, Generic[T]):
             text = error if is_explained else Failure.raised(error).describe(str(self.host.node))
             log.error("%s%s", prefix, text)
             now = time.monotonic()
-            was_stable = self.task is not None and now - self._start_at > MAX_RESTART_SECS
-            self._restart_secs = 1 if was_stable else min(2 * self._restart_secs, MAX_RESTART_SECS)
-            self._start_at = now + self._restart_secs
+            was_stable = self.task is not None and now - self._start_at > _RESTART_BACKOFF.max_secs
+            self._failures = 1 if was_stable else self._failures + 1
+            self._start_at = now + _RESTART_BACKOFF.delay_secs(self._failures)
             self.host.fault = str(text)
             self._recover()
 

@@ -4,8 +4,8 @@ import re
 import sys
 from typing import Any
 
-from rainband.connectors.files.writing.atomic import wrap_write_errors
-from rainband.connectors.files.writing.encoders import RowEncoder
+from rainband.connectors.files.sinks.atomic import wrap_write_errors
+from rainband.connectors.files.sinks.encoders import RowEncoder
 from rainband.core.errors import OutputClosedError
 from rainband.flow.sink import Parcel, Sink
 

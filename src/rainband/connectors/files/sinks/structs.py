@@ -9,10 +9,11 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import astuple
 
-from rainband.connectors.files.writing.converting_sinks import ParquetSink, WorkbookSink
-from rainband.connectors.files.writing.encoders import CsvEncoder, RowEncoder
-from rainband.connectors.files.writing.file_sink import FileSink
-from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
+from rainband.connectors.files.sinks.converted import ParquetSink
+from rainband.connectors.files.sinks.encoders import CsvEncoder, RowEncoder
+from rainband.connectors.files.sinks.file_sink import FileSink
+from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT, StdoutSink
+from rainband.connectors.files.sinks.workbook import WorkbookSink
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.formats.csv import as_cell, as_csv

@@ -14,14 +14,14 @@ from rainband.connectors.files.fingerprint import (
     fingerprint,
     matches,
 )
-from rainband.connectors.files.writing.atomic import (
+from rainband.connectors.files.sinks.atomic import (
     commit_file,
     create_if_missing,
     hidden_sibling,
     refuse_special_file,
     wrap_write_errors,
 )
-from rainband.connectors.files.writing.encoders import RowEncoder
+from rainband.connectors.files.sinks.encoders import RowEncoder
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.fs import (

@@ -1,43 +1,27 @@
-"""Sinks for Parquet and Excel, which cannot be appended to.
+"""The Parquet sink, and the base of every sink whose format cannot be appended to.
 
 Rows are staged as JSON lines in a hidden file, and converted at the commit. Later commits create
 part files beside the first.
 """
 
 import glob
-import io
-import re
 import secrets
-import zipfile
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import IO, Any
 
-import msgspec
-
-from rainband.connectors.files.writing.atomic import commit_file, create_if_missing, hidden_sibling
-from rainband.connectors.files.writing.encoders import RowEncoder
-from rainband.connectors.files.writing.file_sink import FileSink, WriteOffset
-from rainband.core.errors import UsageError
-from rainband.flow.sink import Parcel, Writing
+from rainband.connectors.files.sinks.atomic import commit_file, create_if_missing, hidden_sibling
+from rainband.connectors.files.sinks.encoders import RowEncoder
+from rainband.connectors.files.sinks.file_sink import FileSink, WriteOffset
+from rainband.flow.sink import Parcel
 from rainband.formats.parquet import convert_to_parquet
 from rainband.fs import Location, open_to_read
 
 _PARQUET_LABEL_KEY = "rainband"
 
-_SHEET_ROWS = (1 << 20) - 1  # Below the header.
-_COLUMN_CHARACTERS = 21
-_WORKBOOK_OPTIONS = {
-    "constant_memory": True,
-    "use_zip64": True,
-    "default_date_format": "yyyy-mm-dd hh:mm:ss",
-    "remove_timezone": True,
-}
 
-
-class _ConvertingSink(FileSink):
+class ConvertingSink(FileSink):
     """The encoder must produce JSON lines."""
 
     def write(self, parcel: Parcel) -> Any:
@@ -101,7 +85,7 @@ class _ConvertingSink(FileSink):
         return f"{self._writing.id}.{offset.generation}"
 
 
-class ParquetSink(_ConvertingSink):
+class ParquetSink(ConvertingSink):
     kind = "Parquet file"
 
     def __init__(
@@ -125,57 +109,3 @@ class ParquetSink(_ConvertingSink):
         with suppress(pl.exceptions.PolarsError):
             return pl.read_parquet_metadata(file).get(_PARQUET_LABEL_KEY)
         return None
-
-
-class WorkbookSink(_ConvertingSink):
-    """Writes an Excel workbook. Unlike in CSV, long ids stay exact in a spreadsheet."""
-
-    kind = "workbook"
-
-    def __init__(self, path: Location, encoder: RowEncoder, types: Mapping[str, type]) -> None:
-        super().__init__(path, encoder, keeps_partial=True)
-        self._types = types
-
-    def open(self, writing: Writing) -> Any:
-        if writing.is_endless:
-            raise UsageError("A workbook cannot grow with a live feed: write .csv or .jsonl.")
-        return super().open(writing)
-
-    def _convert(self, lines: IO[bytes], target: Location, columns: Any, label: str) -> None:
-        import xlsxwriter  # type: ignore[import-untyped, unused-ignore]
-
-        lines.seek(0)
-        # In memory, since the library would hide a full disk behind errors of its own.
-        with xlsxwriter.Workbook(content := io.BytesIO(), _WORKBOOK_OPTIONS) as book:
-            book.set_properties({"keywords": label})
-            sheet, number = self._add_sheet(book), 0
-            for row in map(msgspec.json.decode, lines):
-                if number == _SHEET_ROWS:
-                    sheet, number = self._add_sheet(book), 0
-                number += 1
-                for column, (name, kind) in enumerate(self._types.items()):
-                    if (value := row.get(name)) is not None:
-                        _write_cell(sheet, number, column, value, kind)
-        target.write_bytes(content.getvalue())
-
-    def _add_sheet(self, book: Any) -> Any:
-        sheet = book.add_worksheet()
-        sheet.set_column(0, len(self._types) - 1, _COLUMN_CHARACTERS)
-        sheet.freeze_panes(1, 0)
-        sheet.write_row(0, 0, self._types)
-        return sheet
-
-    def _read_label(self, file: IO[bytes]) -> str | None:
-        with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file) as book:
-            found = re.search(rb"<cp:keywords>([\w.-]+)<", book.read("docProps/core.xml"))
-            return found[1].decode() if found else None
-        return None
-
-
-def _write_cell(sheet: Any, row: int, column: int, value: Any, kind: type) -> None:
-    if kind is not str:
-        sheet.write(row, column, datetime.fromisoformat(value) if kind is datetime else value)
-    elif value.startswith("<r>"):  # The library would take it for XML.
-        sheet.write_rich_string(row, column, value[:1], value[1:2], value[2:])
-    else:  # Not `write`, which makes formulas and links of some text.
-        sheet.write_string(row, column, value)

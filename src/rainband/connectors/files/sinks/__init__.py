@@ -1,17 +1,17 @@
-"""The functions that create file sinks, which write each row exactly once."""
+"""The functions that create sinks for files and standard output. Files are exactly once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rainband.connectors.files.writing.converting_sinks import ParquetSink
-from rainband.connectors.files.writing.encoders import (
+from rainband.connectors.files.sinks.converted import ParquetSink
+from rainband.connectors.files.sinks.encoders import (
     CsvEncoder,
     JsonEncoder,
     LineEncoder,
     ParquetEncoder,
 )
-from rainband.connectors.files.writing.file_sink import FileSink, LiveFileSink
-from rainband.connectors.files.writing.stdout_sink import STANDARD_OUTPUT, StdoutSink
+from rainband.connectors.files.sinks.file_sink import FileSink, LiveFileSink
+from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT, StdoutSink
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Sink
 from rainband.formats import workbooks

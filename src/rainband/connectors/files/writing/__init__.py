@@ -1,1 +1,0 @@
-"""The sinks that write files and standard output."""
