@@ -129,8 +129,8 @@ _live_options = option_group("live", _LIVE_OPTIONS)
     "--stories",
     "stories_file",
     metavar="FILE",
-    help="Also write one row per story, in any format of --out. It has all retained stories, or "
-    "with --top or --per only those shown.",
+    help="Also write one row per story, in any format of --out. It has every kind of story "
+    "unless --kind is given. The other filters, --top and --per apply to it too.",
 )
 @click.option(
     "--alerts",

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from rainband.flow.source import Passage, Source
+from rainband.flow.source import RawChunk, Source
 from rainband.fs import Location
 
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -93,7 +93,7 @@ class Sink(ABC, Generic[T_contra]):
         """Return the row as plain data for `write`. If this raises, the row is a dead letter."""
         return row
 
-    def tapping(self, source: Source[Any]) -> "Sink[Passage] | None":
+    def tapping(self, source: Source[Any]) -> "Sink[RawChunk] | None":
         """Return a sink to use instead, or None. Called if the rows come straight from `source`.
 
         The replacement gets the source's raw chunks and positions. If its `prepare` raises, the

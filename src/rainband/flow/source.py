@@ -37,10 +37,10 @@ class Chunk(NamedTuple):
     is_history: bool = False
     """Whether it is replayed from the sink that taps this source, which must not get it again."""
     silence: int = 0
-    """For history: the idle time of its `Passage`, which is replayed before the records."""
+    """For history: the idle time of its `RawChunk`, which is replayed before the records."""
 
 
-class Passage(NamedTuple):
+class RawChunk(NamedTuple):
     """A raw chunk, for a sink that taps a source. Each begins where the previous one ended."""
 
     before: Any

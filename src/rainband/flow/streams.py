@@ -500,7 +500,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
 
 
 class WindowedStream(BaseStream, Generic[K, T]):
-    """Keyed records in windows. Its aggregates are those of `KeyedStream`."""
+    """Keyed records in windows. An aggregate makes one row for each key and window."""
 
     late: DataStream[T]
     """Records that came after their windows closed. They are dead letters if nothing reads this."""

@@ -32,7 +32,8 @@ def make_flow(options: StoriesOptions) -> Flow:
     flow = Flow(NAME, settings=options.state_settings)
     featurizer = cache(partial(_make_featurizer, options))
 
-    # Step names such as "search" and "judge" are stored in states, so they must not change.
+    # Step names are stored in states, so they must not change: "note" featurizes posts, "search"
+    # finds their neighbours, and "judge" clusters them.
     stored, live = read_stored(flow, options), read_live(flow, options)
     if options.live.record:
         write_recording(live, options.live.record)

@@ -20,7 +20,7 @@ from rainband.connectors.files.sinks.atomic import wrap_write_errors
 from rainband.connectors.kafka import KafkaSource
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.sink import Parcel, Sink, Writing
-from rainband.flow.source import Passage, Source
+from rainband.flow.source import RawChunk, Source
 from rainband.flow.times import SECOND, Duration, duration_micros
 from rainband.fs import Location, PathOrUrl
 
@@ -163,7 +163,7 @@ class _RecordArchiveSink(_ArchiveSink):
 
     kind = "archive"
 
-    def tapping(self, source: Source[Any]) -> Sink[Passage] | None:
+    def tapping(self, source: Source[Any]) -> Sink[RawChunk] | None:
         is_replayed = False
         if isinstance(source, ArchiveSource):
             if source.live is None or source.archive.path.resolve() != self._archive.path.resolve():
@@ -209,7 +209,7 @@ class _SourceArchiveSink(_ArchiveSink):
         self._source, self._is_replayed = source, is_replayed
         self._source_kind = source_kind(source)
 
-    def prepare(self, row: Passage) -> Any:
+    def prepare(self, row: RawChunk) -> Any:
         rows: list[records.Row] = []
         if row.records is not None:
             decoded = self._source.decode(
@@ -243,7 +243,7 @@ class _KafkaArchiveSink(_SourceArchiveSink):
     _has_messages = True
     _source: KafkaSource[Any]
 
-    def prepare(self, row: Passage) -> Any:
+    def prepare(self, row: RawChunk) -> Any:
         if row.records and not row.originals:
             raise UsageError("To be archived, a KafkaSource's chunks must keep their `originals`.")
         rows = list(map(messages.as_row, row.originals or ()))
@@ -255,9 +255,9 @@ class _KafkaArchiveSink(_SourceArchiveSink):
     def _new_rows(self, head: JournalEntry, rows: list[Any]) -> tuple[Any, Any]:
         new_rows, position = [], head.position or {}
         may_skip = self._source.subscription.if_lost == "skip"
-        for passage in rows:
+        for raw_chunk in rows:
             try:
-                unseen, position = messages.deduplicate(position, *passage, may_skip=may_skip)
+                unseen, position = messages.deduplicate(position, *raw_chunk, may_skip=may_skip)
             except messages.OffsetGapError as gap:
                 raise RainbandError(
                     f"{self._archive} cannot be continued, because {gap}: write to another folder."

@@ -7,7 +7,7 @@ from typing import Any
 from rainband.flow.operators.base import BatchContext, ChangelogMode, Operator, Stateless
 from rainband.flow.operators.rows import Rows
 from rainband.flow.sink import Sink
-from rainband.flow.source import Passage, Source
+from rainband.flow.source import RawChunk, Source
 
 
 class InputOperator(Operator):
@@ -42,7 +42,7 @@ class SourceTap(InputOperator):
     """Replaces the `Prepare` of a sink that takes a source's chunks instead of its records."""
 
     read: int
-    sink: Sink[Passage]
+    sink: Sink[RawChunk]
 
     def decode(self, records: Any) -> Any:
         return [self.sink.prepare(records)]

@@ -96,8 +96,8 @@ def _compare(stored: Steps, steps: Steps) -> None:
     for name, step in steps.items():
         if name not in stored and _is_renumbered(step, stored):
             raise UsageError(
-                f"The flow has one more {step['numbering']!r} than its state, which cannot tell "
-                "them apart: give the new step a name=."
+                f"The flow has one more {step['numbering']!r} than its state has, so the saved "
+                "state cannot be matched to the unnamed steps: give the new step a name=."
             )
 
 

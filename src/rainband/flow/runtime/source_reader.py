@@ -22,7 +22,7 @@ from rainband.flow.operators.watermarks import MIN_IDLE_TIME, WindowWatermarks
 from rainband.flow.planner import FlowPlan
 from rainband.flow.runtime.checkpoints import CommitRecord, number_in, numbered, read_all
 from rainband.flow.runtime.messages import StepInput
-from rainband.flow.source import Chunk, Passage, Reading, Source
+from rainband.flow.source import Chunk, RawChunk, Reading, Source
 from rainband.state import plain
 from rainband.state.store import Store, StoreError
 
@@ -205,10 +205,10 @@ class SourceReader:
             return []
         records = chunk.records if chunk_length(chunk) else None
         was_idle = chunk_length(chunk) and self.idle_time >= MIN_IDLE_TIME
-        passage = Passage(
+        raw_chunk = RawChunk(
             before, after, records, chunk.originals, self.idle_time if was_idle else 0
         )
-        return [StepInput(tap, 0, Rows(passage)) for tap in taps]
+        return [StepInput(tap, 0, Rows(raw_chunk)) for tap in taps]
 
 
 class PollResult(NamedTuple):

@@ -92,7 +92,11 @@ class StageBolt(Bolt):
             self.fail(tup)
 
     def _join_epoch(self, batch: BatchHeader) -> None:
-        """Restore the task. After a restart it cannot claim the same epoch, as its work is lost."""
+        """Restore the task from the last commit.
+
+        A restarted task has lost its uncommitted state, so its claim on the same epoch is refused.
+        It then fails every tuple until a new epoch begins.
+        """
         self._leave_epoch()
         self._epoch, stage, plan = batch.epoch, self._stage, self._context.plan
         if not self._store.claim(batch.epoch, str(self.task_id), secrets.token_hex(8)):

@@ -1,4 +1,8 @@
-"""Stores a sampler's rounds and candidates. Coordinators change them, and sites only read them."""
+"""Where a sampler keeps its candidates and its current round (see `rounds`).
+
+In distributed sampling, the sites that read the input only read this store, and the coordinators
+that keep the sample change it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence

@@ -103,7 +103,10 @@ class SampleStore(Saveable):
         )
 
     def weights_in(self, posts: Sequence[SampledPost]) -> Rarity:
-        """Return the term weights of these posts' vectors. Live counts may be a batch ahead."""
+        """Return the term weights of these posts' vectors.
+
+        The index's own counts may already include the next batch, so they would depend on timing.
+        """
         vectors = [self._vectors.rows_of(p.number) for p in posts if p.number >= self._first]
         latest = dict(np.concatenate([np.zeros((0, 2), int), *vectors]).tolist())
         min_weight = min(latest.values(), default=1)
