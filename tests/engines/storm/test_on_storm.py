@@ -193,6 +193,8 @@ def test_every_tuple_survives_every_death():
         wait_until(
             lambda: b"active" in subprocess.run(listing, capture_output=True).stdout, "Nimbus"
         )
+        # Nimbus lists topologies at once, but loads their assignments only when it is the leader.
+        wait_until(lambda: names()["survivor"]["workers"], "Nimbus's election")
 
         command("rebalance", "survivor", "--workers=3", "--executors=relay=1")
         assert names()["survivor"]["workers"] == 3

@@ -171,6 +171,10 @@ class Cluster:
         with self._nimbus(leader=True) as nimbus:
             inspector = TopologyInspector(nimbus, name)
             components = sorted({executor.component for executor in inspector.info().executors})
+            if executors and not components:
+                raise ClusterError(
+                    f"{name} has no workers yet. Nimbus may still be starting: try again shortly."
+                )
             for unknown in set(executors or ()).difference(components):
                 raise UsageError(f"{name} has no component {unknown!r}: use one of {components}.")
             nimbus.rebalance(name, workers, executors or {})
