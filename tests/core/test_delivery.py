@@ -168,14 +168,30 @@ def test_a_spout_that_replays_by_hand_still_runs_out_of_retries():
     assert [dead_letter.values for dead_letter in driver.dead_letters] == [{"n": 13}]
 
 
-def test_an_outage_stops_the_job_instead_of_discarding_the_stream():
+@pytest.mark.parametrize(("count", "first_bad"), [(5000, 50), (1000, 50), (1000, 500), (150, 50)])
+def test_an_outage_stops_the_job_instead_of_discarding_the_stream(count, first_bad):
     class Down(Picky):
-        bad = range(50, 10**9)
+        bad = range(first_bad, 10**9)
 
-    driver = TopologyDriver(chain(5000, Down))
+    driver = TopologyDriver(chain(count, Down))
     with pytest.raises(ComponentError, match="failures in a row"):
         driver.run()
     assert driver.dead_letters == []
+
+
+def test_a_bad_tuple_after_an_outage_has_ended_does_not_stop_the_job():
+    tried = set()
+
+    class DownAtFirst(Picky):
+        def process(self, tup):
+            if tup.values.n not in tried:
+                tried.add(tup.values.n)
+                raise OSError("down")
+            super().process(tup)
+
+    driver = TopologyDriver(chain(1000, DownAtFirst))
+    driver.run()
+    assert [dead_letter.values for dead_letter in driver.dead_letters] == [{"n": 13}]
 
 
 def test_scattered_bad_tuples_do_not_stop_the_job():

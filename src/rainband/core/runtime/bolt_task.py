@@ -78,9 +78,9 @@ class BoltTask(Task[Bolt]):
     # Called by the bolt.
 
     def ack(self, tup: Tuple | int) -> None:
-        if self._settle(id_of(tup)):
+        if delivery := self._settle(id_of(tup)):
             self.counts.acked += 1
-            self._failures.consecutive = 0
+            self._failures.record_ack(delivery.lineage)
 
     def fail(self, tup: Tuple | int) -> None:
         tup_id = id_of(tup)
@@ -162,7 +162,7 @@ class BoltTask(Task[Bolt]):
     def _ack_all(self, delivery: FrameDelivery, ids: range) -> None:
         if acked := delivery.settle_all(ids):
             self.counts.acked += acked
-            self._failures.consecutive = 0
+            self._failures.record_ack(delivery.lineage)
         if not delivery.unsettled:
             self._settled.append(delivery)
 
@@ -309,9 +309,17 @@ class _FailureHandler:
     """Decides whether a tuple's failure leads to a replay, a dead letter or the job's end."""
 
     def __init__(self, task: Task[Bolt]) -> None:
-        self.consecutive = 0
         self._task = task
         self._reported_sites: set[object] = set()
+        # An outage needs a long run of both. Replays alone mislead, since in the end only bad
+        # tuples are replayed. First attempts alone would miss that the replays now succeed.
+        self._failed_first_attempts = 0
+        self._failed_attempts = 0
+
+    def record_ack(self, lineage: Lineage) -> None:
+        self._failed_attempts = 0
+        if not lineage.is_replay:
+            self._failed_first_attempts = 0
 
     def report_once(self, failure: Failure, tups: Sequence[Tuple]) -> None:
         if failure.site not in self._reported_sites:
@@ -321,8 +329,8 @@ class _FailureHandler:
     def handle(self, delivery: FrameDelivery, tup: Tuple, failure: Failure) -> None:
         task, lineage = self._task, delivery.lineage
         task.counts.failed += 1
-        # Replays are not counted: once the good tuples have passed, only bad ones are replayed.
-        self.consecutive += not lineage.is_replay
+        self._failed_attempts += 1
+        self._failed_first_attempts += not lineage.is_replay
         if not lineage.is_final:
             delivery.failed = True
             return
@@ -331,7 +339,8 @@ class _FailureHandler:
             for call in calls:
                 task.calls.refuse(str(call.id), failure.headline(str(task.node)))
             return
-        is_outage = self.consecutive >= task.settings.max_failures_in_a_row
+        consecutive = min(self._failed_first_attempts, self._failed_attempts)
+        is_outage = consecutive >= task.settings.max_failures_in_a_row
         if is_outage and lineage.attempt is Attempt.LAST:
             delivery.left_to_time_out = True  # A timeout replays it without using up a retry.
         else:
@@ -339,7 +348,7 @@ class _FailureHandler:
             task.dead_letter(self._make_dead_letter(tup, failure, lineage))
         if is_outage:
             error = ComponentError(
-                f"{self.consecutive:,} failures in a row: this looks like an outage, and "
+                f"{consecutive:,} failures in a row: this looks like an outage, and "
                 f"not like bad tuples.\n{failure.describe(task.label, [tup])}"
             )
             error.__cause__ = failure.error
