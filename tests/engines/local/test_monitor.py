@@ -33,6 +33,17 @@ def final_overview(topology):
     return job.monitor().overview()
 
 
+def test_a_source_latency_includes_the_time_in_its_bolts():
+    class Slow(Bolt):
+        def process(self, tup):
+            time.sleep(0.005)
+
+    monitor = (job := Job(chain(10**9, Slow))).monitor()
+    with running(job):
+        overview = overview_when(monitor, lambda overview: overview.components[0].latency_secs)
+    assert overview.components[0].latency_secs >= 0.005
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_slow_bolt_is_the_bottleneck_and_its_senders_are_not(workers):
     monitor = (job := Job(Chain, workers=workers)).monitor()

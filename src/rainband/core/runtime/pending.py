@@ -56,7 +56,9 @@ class TupleGroup:
 class _InFlightGroup:
     group: TupleGroup
     trees: int
+    emitted_at: float
     sent_at: float
+    """When the timeout starts. Without queues, the bolts have already run by then."""
 
 
 class PendingTupleTracker:
@@ -70,19 +72,19 @@ class PendingTupleTracker:
         self._waiting: list[tuple[float, int, TupleGroup]] = []
         self._sequence = count()
 
-    def sent(self, root: int, group: TupleGroup, trees: int, now: float) -> None:
-        self._in_flight[root] = _InFlightGroup(group, trees, now)
+    def sent(self, root: int, group: TupleGroup, trees: int, emitted_at: float, now: float) -> None:
+        self._in_flight[root] = _InFlightGroup(group, trees, emitted_at, now)
         self.pending += len(group.emissions)
         self._tuples_in_flight += len(group.emissions)
 
     def ack(self, root: int) -> tuple[list[Emission], float] | None:
-        """Count one tree as complete. After the last, return the tuples and their send time."""
+        """Count one tree as complete. After the last, return the tuples and their emit time."""
         if sent := self._in_flight.get(root) or self._overdue.get(root):
             sent.trees -= 1
             if sent.trees <= 0:
                 is_late = self._overdue.pop(root, None)
                 emissions = self._cancel_replays(root) if is_late else self._remove(root).emissions
-                return emissions, sent.sent_at
+                return emissions, sent.emitted_at
         return None
 
     def fail(self, root: int, now: float) -> TupleGroup | None:

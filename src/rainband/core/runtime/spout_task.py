@@ -205,9 +205,9 @@ class SpoutTask(Task[Spout]):
         attempt = group.attempt(self.component.max_fails)
         origins = tuple(map(self._origin, group.emissions)) if attempt is Attempt.LAST else ()
         frames = self.outbox.take(Lineage(attempt, origins))
-        root = next(self._roots)
+        root, emitted_at = next(self._roots), self.host.now()
         trees = sum(self.host.send_tracked(task, frame, root) for task, frame in frames.items())
-        self.tracker.sent(root, group, trees, self.host.now())
+        self.tracker.sent(root, group, trees, emitted_at, self.host.now())
         if not trees:
             self.report(root, succeeded=True)
 
@@ -220,10 +220,10 @@ class SpoutTask(Task[Spout]):
             root, succeeded = self._outcomes.popleft()
             now = self.host.now()
             if succeeded and (settled := self.tracker.ack(root)):
-                emissions, sent_at = settled
-                self._throttle.acked(len(emissions), now - sent_at, now)
+                emissions, emitted_at = settled
+                self._throttle.acked(len(emissions), now - emitted_at, now)
                 if self.meter.records is None:
-                    self.meter.record_latency(now - sent_at)
+                    self.meter.record_latency(now - emitted_at)
                 self._acknowledge(emissions)
             elif not succeeded and (group := self.tracker.fail(root, now)):
                 self.counts.failed += 1
