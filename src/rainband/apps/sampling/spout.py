@@ -19,7 +19,7 @@ from rainband.apps.sampling.run import ENDED, POSITIONS, SCHEMAS, SampleRun
 from rainband.apps.sampling.schemas import RowSchema
 from rainband.core.errors import RainbandError
 from rainband.core.settings import BATCH_SIZE, FRAME_SIZE, MAX_PENDING
-from rainband.flow.runtime.source_reader import (
+from rainband.flow.runtime.fetchers import (
     ChunkFetcher,
     DirectFetcher,
     ThreadFetcher,

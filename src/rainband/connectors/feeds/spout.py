@@ -11,7 +11,7 @@ from typing import Any
 from rainband.core.errors import UsageError
 from rainband.core.spout import Spout
 from rainband.flow.runtime.checkpoints import StoredValue
-from rainband.flow.runtime.source_reader import ThreadFetcher, chunk_length
+from rainband.flow.runtime.fetchers import ThreadFetcher, chunk_length
 from rainband.flow.source import Chunk, Reading, Source
 from rainband.state import open_store
 

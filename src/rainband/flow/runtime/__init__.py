@@ -2,7 +2,7 @@
 
 A record passes through five modules on its way from source to sink:
 
-1. `source_reader` takes chunks from the sources and fills a batch.
+1. `source_reader` takes chunks from the sources, through `fetchers`, and fills a batch.
 2. `coordinator` sends the batch to one task of the first stage. The stage's other tasks get only
    the batch's header.
 3. `stage` runs the operators. A task waits for its part of the batch from every upstream task,
