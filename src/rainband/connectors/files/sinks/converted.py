@@ -15,7 +15,7 @@ from rainband.connectors.files.sinks.atomic import commit_file, create_if_missin
 from rainband.connectors.files.sinks.encoders import RowEncoder
 from rainband.connectors.files.sinks.file_sink import FileSink, WriteOffset
 from rainband.flow.sink import Parcel
-from rainband.formats.parquet import convert_to_parquet
+from rainband.formats.parquet_output import convert_to_parquet
 from rainband.fs import Location, open_to_read
 
 _PARQUET_LABEL_KEY = "rainband"
