@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from rainband.flow.learning.adapters import ModelOutput
 from rainband.flow.learning.operators import Function, Learn
 from rainband.flow.operators.base import BatchContext, KeyedState
+from rainband.flow.operators.keys import normalized_key
 from rainband.flow.operators.rows import Rows
-from rainband.flow.operators.stateless import checked_key
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Prediction
 from rainband.flow.times import DAY, NEVER, as_datetime, timestamp_micros
@@ -147,7 +147,7 @@ class LearnFromLabels(_DelayedLearn):
         return []
 
     def _identify(self, row: Any) -> tuple[Any, int]:
-        if (key := checked_key(self.id_of(row))) is None:
+        if (key := normalized_key(self.id_of(row))) is None:
             raise ValueError("an id cannot be None")
         return key, timestamp_micros(self.time_of(row))
 

@@ -21,7 +21,8 @@ from rainband.flow.operators.base import (
 )
 from rainband.flow.operators.endpoints import Prepare
 from rainband.flow.operators.error_handler import ErrorHandler
-from rainband.flow.operators.rows import Rows, sort_key
+from rainband.flow.operators.keys import sort_key
+from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry, Window
 from rainband.state import plain
 

@@ -10,7 +10,8 @@ from operator import itemgetter
 from typing import Any
 
 from rainband.flow.operators.base import BatchContext, KeyedState, Operator, PlanContext, Stateful
-from rainband.flow.operators.rows import Rows, sort_key
+from rainband.flow.operators.keys import sort_key
+from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.timers import Timers
 from rainband.flow.operators.watermarks import (
     AssignTimestamps,

@@ -8,7 +8,8 @@ from typing import Any
 
 from rainband.core.hashing import stable_hash
 from rainband.flow.operators.base import BatchContext, KeyedState, Stateful, StateQuery
-from rainband.flow.operators.rows import Rows, sort_key
+from rainband.flow.operators.keys import sort_key
+from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.stateless import as_list
 from rainband.flow.operators.timers import StateTtl
 from rainband.flow.results import Entry, Pair

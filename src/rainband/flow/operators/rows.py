@@ -7,7 +7,6 @@ branched or expanded it. Sorting by sequence number restores the order of a plai
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
 from itertools import chain, compress
 from typing import Any
 
@@ -85,16 +84,3 @@ class Rows:
 
     def _columns(self) -> tuple[Any, Any, Any]:
         return self.values, self.keys, self.sequence_numbers
-
-
-def sort_key(key: Any) -> tuple[Any, ...]:
-    """Return a key that sorts keys of one type naturally, and mixed types in a fixed order."""
-    if isinstance(key, str):
-        return 2, key
-    if isinstance(key, tuple):
-        return 4, tuple(map(sort_key, key))
-    if isinstance(key, bytes):
-        return 3, key
-    if isinstance(key, date):
-        return 5, isinstance(key, datetime), bool(getattr(key, "tzinfo", None)), key
-    return (0,) if key is None else (1, key.real, key.imag)

@@ -4,18 +4,15 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from itertools import chain
 from types import FunctionType
 from typing import Any
 
 from rainband.core.extras import requires_extra
-from rainband.core.hashing import stable_hash
 from rainband.core.runtime.failure import Failure
 from rainband.flow.operators.base import BatchContext, Stateless
 from rainband.flow.operators.error_handler import FAILED, retry_delay_secs, without_failed
+from rainband.flow.operators.keys import are_simple_keys, normalized_key
 from rainband.flow.operators.rows import Rows
-
-_SIMPLE_KEY_TYPES = {str, int, bytes, bool, type(None)}
 
 
 @dataclass
@@ -62,15 +59,15 @@ class KeyBy(Stateless):
             keys = rows.values
         else:
             rows, keys = self.error_handler.apply(self.key_of, rows)
-        if not _are_simple_keys(keys):
+        if not are_simple_keys(keys):
             errors: dict[int, Failure] = {}
+            keys = list(keys)
             for at, key in enumerate(keys):
                 try:
-                    checked_key(key)
+                    keys[at] = normalized_key(key)
                 except (TypeError, ValueError) as error:
-                    errors[at] = Failure(error, ())
+                    keys[at], errors[at] = FAILED, Failure(error, ())
             self.error_handler.record_outcomes(rows.values, errors)
-            keys = [FAILED if at in errors else key for at, key in enumerate(keys)]
             rows, keys = without_failed(rows, keys)
         return Rows(rows.values, keys, rows.sequence_numbers)
 
@@ -107,27 +104,6 @@ def _is_identity(function: object) -> bool:
 
 def _code_signature(function: Any) -> tuple[bytes, int, int]:
     return function.__code__.co_code, function.__code__.co_argcount, function.__code__.co_nlocals
-
-
-def _are_simple_keys(keys: list[Any]) -> bool:
-    try:
-        "".join(keys)  # The quickest way to learn that all are text.
-    except TypeError:
-        kinds = set(map(type, keys))
-        return (
-            set(map(type, chain.from_iterable(keys))) if kinds == {tuple} else kinds
-        ) <= _SIMPLE_KEY_TYPES
-    return True
-
-
-def checked_key(key: Any) -> Any:
-    if type(key) not in _SIMPLE_KEY_TYPES:
-        stable_hash(key)  # Raises for a type that cannot be a key.
-        for part in key if isinstance(key, tuple) else ():
-            checked_key(part)
-        if key != key:
-            raise ValueError("cannot group by NaN, which equals nothing")
-    return key
 
 
 @dataclass

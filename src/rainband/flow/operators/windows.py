@@ -19,7 +19,8 @@ from rainband.flow.operators.base import (
     Stateless,
 )
 from rainband.flow.operators.error_handler import ErrorHandler
-from rainband.flow.operators.rows import Rows, sort_key
+from rainband.flow.operators.keys import sort_key
+from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Window
 from rainband.flow.times import DAY, END_OF_TIME, SECOND, as_datetime

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from rainband.core.drpc import MAX_TEXT_BYTES
 from rainband.flow.json_data import as_json_data
-from rainband.flow.operators.rows import sort_key
+from rainband.flow.operators.keys import sort_key
 from rainband.flow.results import Entry, Window
 from rainband.flow.times import SECOND, as_datetime, timestamp_micros
 

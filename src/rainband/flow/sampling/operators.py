@@ -16,8 +16,8 @@ from rainband.flow.operators.base import (
     StateQuery,
 )
 from rainband.flow.operators.keyed import parse_keys
-from rainband.flow.operators.rows import Rows, sort_key
-from rainband.flow.operators.stateless import checked_key
+from rainband.flow.operators.keys import normalized_key, sort_key
+from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Sample
 from rainband.flow.sampling.memory import LocalMemory, SampleCandidate
 from rainband.flow.sampling.rounds import hashes_of
@@ -38,7 +38,7 @@ class AssignGroupAndTime(Stateless):
         return rows.with_values(labelled)
 
     def _label(self, record: Any) -> tuple[Any, int | None, Any]:
-        group = checked_key(self.group_of(record)) if self.group_of else None
+        group = normalized_key(self.group_of(record)) if self.group_of else None
         return group, timestamp_micros(self.time_of(record)) if self.time_of else None, record
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rainband.core.errors import UsageError
-from rainband.flow.operators.rows import sort_key
+from rainband.flow.operators.keys import sort_key
 from rainband.flow.results import Sample
 from rainband.flow.sampling.memory import LocalMemory, Memory, RoundChange, SampleCandidate
 from rainband.flow.sampling.rounds import (
