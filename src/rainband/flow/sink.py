@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from rainband.flow.source import RawChunk, Source
 from rainband.fs import Location
+
+if TYPE_CHECKING:
+    import polars as pl
 
 T_contra = TypeVar("T_contra", contravariant=True)
 
@@ -88,10 +91,20 @@ class Sink(ABC, Generic[T_contra]):
     """Whether its rows must reach the current process, so that the job cannot be rescaled."""
     lag: Lag | None = None
     """If set, the sink may fall behind the flow. Not for a sink that is immediate or local."""
+    accepts_dataframes: bool = False
+    """Whether `prepare_dataframe` is called for rows that arrive as a Polars frame."""
 
     def prepare(self, row: T_contra) -> Any:
         """Return the row as plain data for `write`. If this raises, the row is a dead letter."""
         return row
+
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        """Return a non-empty frame as items of plain data for `write`, each of one or more rows.
+
+        Return None to have `prepare` called on each row as a dict instead. So `write` may get both
+        kinds of item, in the order of their rows. A column's type may widen from frame to frame.
+        """
+        return None
 
     def tapping(self, source: Source[Any]) -> "Sink[RawChunk] | None":
         """Return a sink to use instead, or None. Called if the rows come straight from `source`.
