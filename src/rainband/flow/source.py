@@ -88,6 +88,8 @@ class Source(ABC, Generic[T_co]):
     """Whether a restart loses nothing though it cannot rewind, as when senders try again."""
     may_block: bool = True
     """Whether `read` waits for its input, and so needs a thread of its own."""
+    schema: Mapping[str, Any] | None = None
+    """The declared types of some or all columns. If it is set, records are read as frames."""
 
     @abstractmethod
     def read(self, reading: Reading) -> Iterator[Chunk]:
