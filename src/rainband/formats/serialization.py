@@ -47,6 +47,18 @@ def as_json(row: object) -> bytes:
     return _encode(_to_builtins(row))
 
 
+def value_as_text(value: object) -> str:
+    """Return any value as text: its JSON, but with no quotes around it, and with NaN kept.
+
+    >>> [value_as_text(value) for value in (b"a", True, ["a"], float("nan"))]
+    ['YQ==', 'true', '["a"]', 'nan']
+    """
+    if isinstance(value, str | float):
+        return str(value)
+    json = as_json(value)
+    return str(_decode(json)) if json.startswith(b'"') else json.decode()
+
+
 def as_columns(row: object, keep: tuple[type, ...] = ()) -> dict[str, Any]:
     """Return the row's fields by name. Values are JSON types, or else of a type in `keep`.
 

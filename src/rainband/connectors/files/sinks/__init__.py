@@ -3,14 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rainband.connectors.files.sinks.converted import ParquetSink
-from rainband.connectors.files.sinks.encoders import (
-    CsvEncoder,
-    JsonEncoder,
-    LineEncoder,
-    ParquetEncoder,
-)
+from rainband.connectors.files.sinks.encoders import CsvEncoder, JsonEncoder, LineEncoder
 from rainband.connectors.files.sinks.file_sink import FileSink, LiveFileSink
+from rainband.connectors.files.sinks.parquet.encoder import ParquetEncoder
+from rainband.connectors.files.sinks.parquet.partitions import PartitionedParquetSink
+from rainband.connectors.files.sinks.parquet.sink import ParquetSink
 from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT, StdoutSink
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Sink
@@ -52,8 +49,20 @@ def write_csv(path: PathOrUrl, columns: Sequence[str] = ()) -> Sink[Any]:
     return FileSink(_output_path(path), CsvEncoder(columns))
 
 
-def write_parquet(path: PathOrUrl) -> Sink[Any]:
-    """Write Parquet. Later runs and unbounded flows add part files: "out*.parquet" matches all."""
+def write_parquet(
+    path: PathOrUrl, *, partition_by: str | Sequence[str] = (), max_partitions: int = 1000
+) -> Sink[Any]:
+    """Write Parquet. Later runs and unbounded flows add part files: "out*.parquet" matches all.
+
+    Args:
+        partition_by: Columns whose values name Hive partitions, such as "country=DE". `path` is
+            then a folder, and "out/**/*.parquet" matches all its files.
+        max_partitions: The job stops if one run has rows for more partitions than this. For an
+            unbounded flow, the limit applies to each checkpoint.
+    """
+    if partition_by:
+        names = [partition_by] if isinstance(partition_by, str) else list(partition_by)
+        return PartitionedParquetSink(_output_path(path), names, max_partitions)
     return ParquetSink(_output_path(path), ParquetEncoder())
 
 

@@ -39,6 +39,55 @@ def commit_file(hidden: Location, target: Location) -> None:
     sync(hidden.parent)
 
 
+class Replacements:
+    """Hidden files that replace their targets once all are written, and are otherwise removed.
+
+    Args:
+        owner: Part of each hidden name, so that a writer can find what it left in a crash.
+        model: A file whose permissions are for targets that do not exist yet.
+    """
+
+    def __init__(self, owner: str, model: Location) -> None:
+        self._owner, self._model = owner, model
+        self.hidden: dict[Location, Location] = {}
+        """The hidden file of each target."""
+
+    def add(self, target: Location) -> Location:
+        """Return the hidden file to write. Targets are replaced in the order they were added."""
+        if target not in self.hidden:
+            # A unique name, in case a process that hung is writing the same target.
+            hidden = hidden_sibling(target, f"{self._owner}.{secrets.token_hex(4)}.tmp")
+            self.hidden[target] = hidden
+            create_if_missing(hidden, target if target.exists() else self._model)
+        return self.hidden[target]
+
+    def commit(self) -> None:
+        # All are synced first, so that readers see a mix of old and new files only briefly.
+        for hidden in self.hidden.values():
+            sync(hidden)
+        for target, hidden in self.hidden.items():
+            hidden.replace(target.resolve())  # type: ignore[arg-type]  # Both are in one folder.
+        for folder in {hidden.parent for hidden in self.hidden.values()}:
+            sync(folder)
+
+    def close(self) -> None:
+        for hidden in self.hidden.values():
+            hidden.unlink(missing_ok=True)
+
+    def remove_leftovers(self, folder: Location) -> None:
+        for path in folder.glob(f".*.{self._owner}.*.tmp"):
+            path.unlink(missing_ok=True)
+
+
+def create_folder(folder: Location) -> None:
+    """Create a folder and its parents durably, unless they exist."""
+    with _as_usage_error(folder):
+        if not folder.is_dir():
+            create_folder(folder.parent)
+            folder.mkdir(exist_ok=True)
+            sync(folder.parent)
+
+
 def write_atomically(path: Location, content: bytes) -> None:
     """Replace a file's content, so that readers see either the old or the new."""
     create_if_missing(hidden := hidden_sibling(path, secrets.token_hex(4)), path)

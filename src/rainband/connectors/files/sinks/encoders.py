@@ -4,13 +4,16 @@ import csv
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from datetime import date, datetime
-from typing import Any
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 from rainband.core.errors import UsageError
 from rainband.formats.csv import as_cell, as_csv
 from rainband.formats.serialization import as_columns, as_json
 from rainband.fs import Location
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class RowEncoder(ABC):
@@ -18,6 +21,9 @@ class RowEncoder(ABC):
 
     @abstractmethod
     def prepare(self, row: object) -> Any: ...
+
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        return None
 
     def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
         """Return the bytes that append the prepared rows to a file, and its new `columns`."""
@@ -35,13 +41,20 @@ class JsonEncoder(RowEncoder):
     def prepare(self, row: object) -> bytes:
         return as_json(row)
 
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        from rainband.formats.column_text import as_json_lines, has_text_form
 
-class LineEncoder(RowEncoder):
+        return [as_json_lines(df)] if has_text_form(df) else None
+
+
+class LineEncoder(JsonEncoder):
     def prepare(self, row: object) -> bytes:
         return row.encode() if isinstance(row, str) else as_json(row)
 
 
 class CsvEncoder(RowEncoder):
+    """A prepared row is a dict of cells. A prepared frame is its column names and its lines."""
+
     def __init__(self, columns: Sequence[str]) -> None:
         if isinstance(columns, str):
             raise UsageError(f"Give the columns as a list, as in columns={columns.split(',')}.")
@@ -57,8 +70,17 @@ class CsvEncoder(RowEncoder):
         as_json(cells)  # Fail on a lone surrogate now, while it can be a dead letter.
         return cells
 
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        from rainband.formats.column_text import as_csv_lines, has_text_form
+
+        names = tuple(self._columns or df.columns)
+        fits = has_text_form(df) and set(names).issuperset(df.columns)
+        return [(names, as_csv_lines(df, names))] if fits else None
+
     def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
-        used = self._columns or dict.fromkeys(name for row in rows for name in row)
+        used = self._columns or dict.fromkeys(
+            name for row in rows for name in (row if type(row) is dict else row[0])
+        )
         header = [] if columns else [map(as_cell, used)]
         columns = columns or tuple(used)
         if extra := [name for name in used if name not in columns]:
@@ -66,29 +88,24 @@ class CsvEncoder(RowEncoder):
                 f"The header of {path} lacks the columns {extra}: write to another file, "
                 "and name all its columns with write_csv(columns=...)."
             )
-        return as_csv(header) + as_csv(map(row.get, columns) for row in rows), columns
+        lines = [as_csv(header)]
+        for kind, group in groupby(rows, type):
+            if kind is dict:
+                lines.append(as_csv(map(row.get, columns) for row in group))
+            else:
+                lines += (rearrange_csv(content, names, columns) for names, content in group)
+        return b"".join(lines), columns
 
     def columns_of(self, path: Location) -> Any:
         with io.TextIOWrapper(path.open("rb"), "utf-8-sig", "replace", newline="") as file:
             return tuple(next(csv.reader([file.readline(csv.field_size_limit())]), ())) or None
 
 
-class ParquetEncoder(RowEncoder):
-    """Encodes JSON lines, to be converted later. Its `columns` name those that hold times."""
-
-    def prepare(self, row: object) -> tuple[bytes, dict[str, str]]:
-        columns = as_columns(row, keep=(datetime, date))
-        times = {
-            name: _time_kind(value) for name, value in columns.items() if isinstance(value, date)
-        }
-        return as_json(columns), times
-
-    def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
-        times = {name: kind for _, kinds in rows for name, kind in kinds.items()}
-        return b"".join(line + b"\n" for line, _ in rows), times | (columns or {})
-
-
-def _time_kind(time: date) -> str:
-    if isinstance(time, datetime):
-        return "local" if time.utcoffset() is None else "instant"
-    return "date"
+def rearrange_csv(lines: bytes, names: Sequence[str], wanted: Sequence[str]) -> bytes:
+    """Give lines with the columns `names` the columns `wanted` instead. New ones are empty."""
+    if tuple(names) == tuple(wanted):
+        return lines
+    text = lines.decode()
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    rows = csv.DictReader(io.StringIO(text, newline=""), names)
+    return as_csv(map(row.get, wanted) for row in rows)

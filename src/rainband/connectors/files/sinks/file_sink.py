@@ -6,7 +6,7 @@ appended to the target, or staged in a hidden file that replaces the target when
 
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rainband.connectors.files.fingerprint import (
     EMPTY_FINGERPRINT,
@@ -34,6 +34,9 @@ from rainband.fs import (
 )
 from rainband.fs.hdfs.urls import is_url
 
+if TYPE_CHECKING:
+    import polars as pl
+
 log = logging.getLogger(__name__)
 
 
@@ -59,6 +62,7 @@ class FileSink(Sink[Any]):
 
     kind = "text file"
     can_replace = True
+    accepts_dataframes = True
 
     def __init__(self, path: Location, encoder: RowEncoder, *, keeps_partial: bool = False) -> None:
         self._path, self._encoder, self._keeps_partial = path, encoder, keeps_partial
@@ -69,6 +73,9 @@ class FileSink(Sink[Any]):
 
     def prepare(self, row: Any) -> Any:
         return self._encoder.prepare(row)
+
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        return self._encoder.prepare_dataframe(df)
 
     def open(self, writing: Writing) -> Any:
         self._writing, self._output.label = writing, writing.id
@@ -145,8 +152,9 @@ class FileSink(Sink[Any]):
     def _commit(self, offset: WriteOffset) -> None:
         commit_file(self._output.hidden_path(offset), self._path)
 
-    def _destination(self, offset: WriteOffset) -> Location:
-        return self._path
+    def _committed_files(self, offset: WriteOffset) -> list[Location]:
+        """Return the files that exist under the names that this offset's commit writes."""
+        return [self._path] if self._path.exists() else []
 
     def _is_committed(self, offset: WriteOffset) -> bool:
         if not self._path.exists():
@@ -159,8 +167,7 @@ class FileSink(Sink[Any]):
         changed_ns = self._output.changed_ns
         if changed_ns is None or offset != self._offset or not offset.written[0]:
             return False
-        destination = self._destination(offset)
-        return not destination.exists() or destination.stat().st_mtime_ns < changed_ns
+        return all(path.stat().st_mtime_ns < changed_ns for path in self._committed_files(offset))
 
     def _has_moved_to(self, offset: WriteOffset) -> bool:
         """Return whether this other path is the same output, as after renaming its folder."""

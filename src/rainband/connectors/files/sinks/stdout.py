@@ -2,12 +2,15 @@
 
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rainband.connectors.files.sinks.atomic import wrap_write_errors
 from rainband.connectors.files.sinks.encoders import RowEncoder
 from rainband.core.errors import OutputClosedError
 from rainband.flow.sink import Parcel, Sink
+
+if TYPE_CHECKING:
+    import polars as pl
 
 STANDARD_OUTPUT = "-"
 # Control characters other than tab and newline, and bidirectional overrides.
@@ -17,12 +20,16 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 class StdoutSink(Sink[Any]):
     is_immediate = True
     is_local = True
+    accepts_dataframes = True
 
     def __init__(self, encoder: RowEncoder) -> None:
         self._encoder = encoder
 
     def prepare(self, row: Any) -> Any:
         return self._encoder.prepare(row)
+
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        return self._encoder.prepare_dataframe(df)
 
     def write(self, parcel: Parcel) -> None:
         print_lines(self._encoder.join(parcel.rows))

@@ -1,7 +1,5 @@
 """Fast file sinks for applications, in which each row is a list of msgspec structs of one type."""
 
-import csv
-import io
 import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
@@ -9,9 +7,9 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import astuple
 
-from rainband.connectors.files.sinks.converted import ParquetSink
-from rainband.connectors.files.sinks.encoders import CsvEncoder, RowEncoder
+from rainband.connectors.files.sinks.encoders import CsvEncoder, RowEncoder, rearrange_csv
 from rainband.connectors.files.sinks.file_sink import FileSink
+from rainband.connectors.files.sinks.parquet.sink import ParquetSink
 from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT, StdoutSink
 from rainband.connectors.files.sinks.workbook import WorkbookSink
 from rainband.core.errors import UsageError
@@ -69,12 +67,7 @@ class _StructCsvEncoder(CsvEncoder):
         expected = tuple(self._columns)
         if not columns:
             return as_csv([expected]) + b"".join(rows), expected
-        if tuple(columns) == expected:
-            return b"".join(rows), columns
+        # An earlier release with fewer columns may have created this file.
         if tuple(columns) != expected[: len(columns)]:
             raise UsageError(f"{path} has other columns than these rows: write to another file.")
-        # An earlier release with fewer columns created this file.
-        text = b"".join(rows).decode()
-        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-        records = csv.reader(io.StringIO(text, newline=""))
-        return as_csv(record[: len(columns)] for record in records), columns
+        return rearrange_csv(b"".join(rows), expected, columns), columns

@@ -10,11 +10,13 @@ from typing import IO, Any
 
 import msgspec
 
+from rainband.connectors.files.sinks.atomic import Replacements
 from rainband.connectors.files.sinks.converted import ConvertingSink
 from rainband.connectors.files.sinks.encoders import RowEncoder
+from rainband.connectors.files.sinks.file_sink import WriteOffset
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Writing
-from rainband.fs import Location
+from rainband.fs import Location, ReadableFile
 
 _SHEET_ROWS = (1 << 20) - 1  # Below the header.
 
@@ -44,22 +46,22 @@ class WorkbookSink(ConvertingSink):
             raise UsageError("A workbook cannot grow with a live feed: write .csv or .jsonl.")
         return super().open(writing)
 
-    def _convert(self, lines: IO[bytes], target: Location, columns: Any, label: str) -> None:
+    def _convert(self, staged: IO[bytes], offset: WriteOffset, files: Replacements) -> None:
         import xlsxwriter  # type: ignore[import-untyped, unused-ignore]
 
-        lines.seek(0)
+        staged.seek(0)
         # In memory, since the library would hide a full disk behind errors of its own.
         with xlsxwriter.Workbook(content := io.BytesIO(), _WORKBOOK_OPTIONS) as book:
-            book.set_properties({"keywords": label})
+            book.set_properties({"keywords": self._label(offset)})
             sheet, number = self._add_sheet(book), 0
-            for row in map(msgspec.json.decode, lines):
+            for row in map(msgspec.json.decode, staged):
                 if number == _SHEET_ROWS:
                     sheet, number = self._add_sheet(book), 0
                 number += 1
                 for column, (name, kind) in enumerate(self._types.items()):
                     if (value := row.get(name)) is not None:
                         _write_cell(sheet, number, column, value, kind)
-        target.write_bytes(content.getvalue())
+        files.add(self._destination(offset, self._path.parent)).write_bytes(content.getvalue())
 
     def _add_sheet(self, book: Any) -> Any:
         sheet = book.add_worksheet()
@@ -68,8 +70,12 @@ class WorkbookSink(ConvertingSink):
         sheet.write_row(0, 0, self._types)
         return sheet
 
-    def _read_label(self, file: IO[bytes]) -> str | None:
-        with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file) as book:
+    def _read_label(self, file: ReadableFile) -> str | None:
+        with (
+            suppress(zipfile.BadZipFile, KeyError),
+            file.on_disk() as content,
+            zipfile.ZipFile(content) as book,
+        ):
             found = re.search(rb"<cp:keywords>([\w.-]+)<", book.read("docProps/core.xml"))
             return found[1].decode() if found else None
         return None

@@ -1,0 +1,59 @@
+"""Takes columns of lists and structs apart, and puts them together again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+
+def types_within(dtype: Any) -> Iterator[pl.DataType]:
+    """Yield a type, and every type that it contains at any depth."""
+    yield dtype
+    if isinstance(dtype, pl.Struct):
+        for field in dtype.fields:
+            yield from types_within(field.dtype)
+    elif isinstance(dtype, pl.List | pl.Array):
+        yield from types_within(dtype.inner)
+    elif isinstance(dtype, pl.Map):
+        yield from types_within(dtype.key)
+        yield from types_within(dtype.value)
+
+
+def columns_of(df: pl.DataFrame) -> dict[str, pl.Series]:
+    """Return each column without its name, since Polars takes a name like "^a$" for a pattern."""
+    return {column.name: column.alias("") for column in df}
+
+
+def as_dataframe(columns: Mapping[str, pl.Series], height: int) -> pl.DataFrame:
+    """Return a frame that has this many rows, even if there are no columns."""
+    return pl.DataFrame(columns or None, height=height)
+
+
+def fields_of(structs: pl.Series) -> dict[str, pl.Series]:
+    return columns_of(structs.struct.unnest())
+
+
+def as_structs(fields: Mapping[str, pl.Series], is_present: pl.Series) -> pl.Series:
+    """Return a struct for each row of the fields, or null where `is_present` is false."""
+    structs = as_dataframe(fields, len(is_present)).to_struct()
+    if is_present.all():
+        return structs
+    return structs.gather(pl.select(pl.when(is_present).then(pl.int_range(len(structs))))[:, 0])
+
+
+def as_lists(items: pl.Series, lengths: pl.Series) -> pl.Series:
+    """Cut a column into lists of these lengths. A null length gives a null."""
+    # `list.slice` is shorter, but on one long list it turns dates and maps into their storage.
+    length = pl.lit(lengths.cast(pl.Int64))
+    number = (length > 0).cum_sum()
+    owners = number.repeat_by(length).explode(empty_as_null=False, keep_nulls=False)
+    filled = items.to_frame("item").group_by(pl.select(owner=owners)[:, 0], maintain_order=True)
+    lists = pl.concat([items.clear().implode(), filled.agg("item")["item"]])
+    return lists.gather(pl.select(number * (length > 0))[:, 0])
+
+
+def map_items(lists: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert the items of a column of lists or arrays, all in one call. The result has lists."""
+    lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists
+    items = lists.explode(empty_as_null=False, keep_nulls=False)
+    return as_lists(convert(items), lists.list.len())
