@@ -55,7 +55,7 @@ class SinkHarness(ABC):
 
 class _BuiltinsOnly(pickle.Unpickler):
     def find_class(self, module, name):
-        assert module == "builtins", f"{module}.{name} is not plain data"
+        assert module in ("builtins", "decimal"), f"{module}.{name} is not plain data"
         return super().find_class(module, name)
 
 

@@ -1,12 +1,14 @@
 """An exactly-once sink for a SQLite table."""
 
+import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from decimal import Decimal
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -15,7 +17,15 @@ from rainband.flow.sink import Parcel, Sink, Writing
 from rainband.formats.serialization import as_columns, as_json
 from rainband.fs import local_path
 
+if TYPE_CHECKING:
+    import polars as pl
+
+log = logging.getLogger(__name__)
+
 _BUSY_TIMEOUT_SECS = 60
+_INTEGER_LIMIT = 1 << 63
+_REAL_DIGITS = 15
+"""How many significant digits SQLite keeps when it turns a REAL into text."""
 _CREATE_PROGRESS_TABLE = """
     CREATE TABLE IF NOT EXISTS _rainband_progress (
         sink TEXT PRIMARY KEY,
@@ -49,14 +59,16 @@ class SqliteSink(Sink[Any]):
     kind = "SQLite"
     can_replace = True
     is_local = True
+    accepts_dataframes = True
 
     def __init__(self, path: Path, table: str, key: list[str]) -> None:
         self._path, self._table, self._key = path, table, key
         self._database: sqlite3.Connection | None = None
+        self._warned_columns: set[str] = set()
         self.is_keyed = bool(key)
 
     def prepare(self, row: Any) -> Row:
-        columns = as_columns(row, keep=(bytes,))
+        columns = as_columns(row, keep=(bytes, Decimal))
         if missing := [name for name in self._key if name not in columns]:
             raise ValueError(f"The row lacks the key {missing}: its columns are {list(columns)}.")
         if len({_fold_case(name) for name in columns}) < max(len(columns), 1) or "\0" in "".join(
@@ -65,6 +77,14 @@ class SqliteSink(Sink[Any]):
             raise ValueError(f"SQLite cannot have the columns {list(columns)}.")
         as_json(columns)  # Fail on a lone surrogate now, while it can be a dead letter.
         return {name: _to_sql_value(value) for name, value in columns.items()}
+
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        """Spell times while they are columns, since Python's own would lose the nanoseconds."""
+        from rainband.formats.column_text import with_nanoseconds_as_text
+
+        with suppress(TypeError, ValueError, OverflowError):  # `prepare` finds the bad rows.
+            return list(map(self.prepare, with_nanoseconds_as_text(df).iter_rows(named=True)))
+        return None
 
     def open(self, writing: Writing) -> int:
         self._writing, self._id = writing, f"{writing.id}/{self._table}"
@@ -94,7 +114,8 @@ class SqliteSink(Sink[Any]):
                 [parcel.first + len(parcel.rows), self._id, parcel.first],
             ).rowcount
             if is_new and self._writing.replaces:
-                pending = [(self._id, msgspec.msgpack.encode(row)) for row in parcel.rows]
+                rows = map(self._with_numbers, parcel.rows)
+                pending = [(self._id, msgspec.msgpack.encode(row)) for row in rows]
                 database.executemany("INSERT INTO _rainband_pending VALUES (?, ?)", pending)
             elif is_new:
                 self._upsert(database, parcel.rows)
@@ -132,15 +153,46 @@ class SqliteSink(Sink[Any]):
             placeholders = ", ".join("?" * len(names))
             insert = f"INSERT INTO {table} ({_column_list(names)}) VALUES ({placeholders})"
             if not self._key:
-                database.executemany(insert, (tuple(row.values()) for row in group))
+                numbered = map(self._with_numbers, group)
+                database.executemany(insert, (tuple(row.values()) for row in numbered))
                 continue
             # ON CONFLICT would need a unique index, and treats null keys as all different.
             is_same = " AND ".join(f"{_quote(name)} IS ?" for name in self._key)
             update = f"UPDATE {table} SET {_column_list(names, ' = ?')} WHERE {is_same}"
             for row in group:
-                values = list(row.values())
-                if not database.execute(update, [*values, *map(row.get, self._key)]).rowcount:
+                stored = self._with_numbers(row)
+                values = list(stored.values())
+                if not any(
+                    database.execute(update, [*values, *key]).rowcount
+                    for key in self._key_forms(row, stored)
+                ):
                     database.execute(insert, values)
+
+    def _key_forms(self, row: Row, stored: Row) -> Iterator[list[Any]]:
+        """Yield the row's key, and then the key as earlier releases stored it: decimals as text."""
+        yield [stored[name] for name in self._key]
+        key = [row[name] for name in self._key]
+        if Decimal in map(type, key):
+            yield [str(value) if type(value) is Decimal else value for value in key]
+
+    def _with_numbers(self, row: Row) -> Row:
+        if Decimal not in map(type, row.values()):
+            return row
+        return {n: self._as_number(n, v) if type(v) is Decimal else v for n, v in row.items()}
+
+    def _as_number(self, column: str, value: Decimal) -> int | float | str:
+        if (number := _exact_number(value)) is not None:
+            return number
+        if column not in self._warned_columns:
+            self._warned_columns.add(column)
+            log.warning(
+                "SQLite has no exact number for a decimal in the column %r of %s, so that value is "
+                "text, which sorts after all numbers. Round decimals to %d significant digits.",
+                column,
+                self._path,
+                _REAL_DIGITS,
+            )
+        return str(value)
 
     def _ensure_columns(self, database: sqlite3.Connection, names: Sequence[str]) -> None:
         """Create the table, columns and index. Columns are untyped, so SQLite converts nothing."""
@@ -174,9 +226,20 @@ class SqliteSink(Sink[Any]):
 def _to_sql_value(value: Any) -> Any:
     if isinstance(value, dict | list):
         return as_json(value).decode()
-    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+    if isinstance(value, int) and not -_INTEGER_LIMIT <= value < _INTEGER_LIMIT:
         raise OverflowError(f"{value} is too large for SQLite: make it text.")
     return value
+
+
+def _exact_number(value: Decimal) -> int | float | None:
+    if value.is_nan():  # SQLite would store null.
+        return None
+    # 10.00 stays a REAL like the rest of its column, since SQLite divides integers as integers.
+    if Decimal(f"{float(value):.{_REAL_DIGITS}g}") == value and value.copy_abs() < 1 << 53:
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    if -_INTEGER_LIMIT <= value < _INTEGER_LIMIT and value == int(value):
+        return int(value)
+    return float(value) if value.is_infinite() else None
 
 
 def _fold_case(name: str) -> bytes:

@@ -5,6 +5,7 @@ import sqlite3
 import sys
 from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import polars as pl
 import pytest
@@ -289,6 +290,42 @@ def test_sqlite_updates_by_key_and_takes_any_name(tmp_path):
         with pytest.raises(ValueError, match="lacks the key"):
             run.parcel([{"n": 3}])
     assert query(path, 'SELECT * FROM "a ""b"""') == [(None, 2, b"\0"), ('["x",1]', "007", None)]
+
+
+def test_decimals_compare_as_numbers_in_sqlite(tmp_path):
+    texts = "998.83", "1379.40", "10.00", "7", "1768000000000000001.00"
+    with running(path := tmp_path / "out.db", write_any) as run:
+        run.write(map(Decimal, texts))
+    assert repr(values(path)) == "[998.83, 1379.4, 10.0, 7, 1768000000000000001]"
+    assert query(path, "SELECT min(value), sum(value > 1000) FROM t") == [(7, 2)]
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_decimal_too_long_for_sqlite_keeps_its_digits_with_a_warning(tmp_path, caplog, replaces):
+    texts = ["0.1234567890123456", "1E+400", "1E-400", "9223372036854775808", "NaN"]
+    with running(path := tmp_path / "out.db", write_any, replaces=replaces) as run:
+        run.write([Decimal("0.5"), *map(Decimal, texts)])
+        run.finish()
+    assert values(path) == [0.5, *texts]
+    assert caplog.text.count("column 'value'") == 1
+
+
+def test_a_decimal_key_that_an_earlier_release_stored_as_text_is_updated(tmp_path):
+    with running(path := tmp_path / "out.db", lambda path: write_sqlite(path, "t", "k")) as run:
+        run.write([{"k": "1.10", "n": 1}])
+        run.write([{"k": Decimal("1.10"), "n": 2}, {"k": Decimal("1.1"), "n": 3}])
+    assert query(path, "SELECT * FROM t") == [(1.1, 3)]
+
+
+def test_sqlite_keeps_the_nanoseconds_of_a_frame(tmp_path):
+    df = pl.select(value=pl.lit(1).cast(pl.Datetime("ns", "UTC")))
+    with running(path := tmp_path / "out.db", write_any) as run:
+        run.sink.write(Parcel(run.sink.prepare_dataframe(df), 0))
+        assert (
+            run.sink.prepare_dataframe(pl.DataFrame({"value": [1, 2**63]}, {"value": pl.UInt64}))
+            is None
+        )
+    assert values(path) == ["1970-01-01T00:00:00.000000001Z"]
 
 
 def print_rows(sink, *rows):
