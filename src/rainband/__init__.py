@@ -19,6 +19,7 @@ from rainband.core.streams import Stream, Tuple
 from rainband.core.topology import Topology
 
 if TYPE_CHECKING:
+    from rainband import agg
     from rainband.engines.client import call
     from rainband.engines.local import Job, Report, run
     from rainband.flow import Flow
@@ -28,6 +29,8 @@ else:
     _HOMES |= dict.fromkeys(["Job", "Report", "run"], "engines.local")
 
     def __getattr__(name):
+        if name == "agg":
+            return import_module("rainband.agg")
         if name not in _HOMES:
             raise AttributeError(f"module 'rainband' has no attribute {name!r}")
         return getattr(import_module(f"rainband.{_HOMES[name]}"), name)
@@ -57,6 +60,7 @@ __all__ = [
     "TopologyError",
     "Tuple",
     "UsageError",
+    "agg",
     "call",
     "run",
 ]

@@ -108,7 +108,7 @@ def _check_output(options: "CampaignOptions") -> None:
 
 
 def _print_error_bound() -> None:
-    from rainband.apps.campaigns.sketch import MAX_EXACT, STANDARD_ERROR
+    from rainband.flow.columns.sketch import MAX_EXACT, STANDARD_ERROR
 
     print_stderr(
         f"Click counts above {MAX_EXACT} are estimates, with a standard error of "

@@ -16,6 +16,7 @@ _ON_DEMAND = (
     "river",
     "tokenizers",
     # These import NumPy.
+    "rainband.flow.columns.sketch",
     "rainband.flow.sampling.operators",
 )
 """Modules that are imported when a flow that needs them is built, and not before."""

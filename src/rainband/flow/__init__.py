@@ -5,6 +5,8 @@ from rainband.flow.model import Model
 from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 from rainband.flow.streams import (
     DataStream,
+    FlatTable,
+    FlatWindows,
     KeyedStream,
     LearningStream,
     StatefulStream,
@@ -16,6 +18,8 @@ from rainband.flow.streams import (
 __all__ = [
     "DataStream",
     "Entry",
+    "FlatTable",
+    "FlatWindows",
     "Flow",
     "KeyedStream",
     "LearningStream",

@@ -6,12 +6,15 @@ from typing import Any, TypeVar
 
 from rainband.core.errors import TopologyError
 from rainband.engines.local import Job, Report
-from rainband.flow.graph import Graph, checked_name
+from rainband.flow.event_time import TimeOf, add_timestamps
+from rainband.flow.graph import EventTime, Graph, checked_name
 from rainband.flow.launch import Launchable
 from rainband.flow.operators.endpoints import Read
 from rainband.flow.panels.steps import add_panel, with_panels_qualified
 from rainband.flow.source import Source
+from rainband.flow.stream_base import checked_lateness
 from rainband.flow.streams import DataStream, add_function
+from rainband.flow.times import Duration
 from rainband.fs import PathOrUrl
 
 T = TypeVar("T")
@@ -27,17 +30,34 @@ class Flow(Launchable):
 
     def __init__(self, name: str, *, settings: Mapping[str, Any] | None = None) -> None:
         self.name = checked_name(name, "a flow")
-        self._graph = Graph(settings or {})
+        self._graph = Graph(self.name, settings or {})
 
-    def read(self, source: Source[T], *, name: str | None = None) -> DataStream[T]:
+    def read(
+        self,
+        source: Source[T],
+        *,
+        time: "TimeOf[T] | None" = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
+    ) -> DataStream[T]:
+        """Return a stream of the source's records.
+
+        Args:
+            time: A record's event time, which later windows and joins go by: the name of a column,
+                an expression or a function.
+            lateness: How far out of order records may be. The default is 10 s on unbounded input,
+                and no limit on bounded input.
+        """
         if not isinstance(source, Source):
             raise TopologyError(
                 f"read() takes a source, not a {type(source).__name__}: use read_lines(path), "
                 "posts.read_posts(path), read_values(items) or another from rainband.connectors."
             )
-        return DataStream(
-            self._graph, self._graph.add(self._graph.title("read", name), Read(source))
-        )
+        graph, event_time = self._graph, EventTime(checked_lateness(lateness, time is not None))
+        step = graph.add(title := graph.title("read", name), Read(source))
+        if time is not None:
+            step = add_timestamps(graph, title, step, time, event_time=event_time)
+        return DataStream(graph, step)
 
     def function(self, name: str, *, outlives_input: bool = True) -> DataStream[str]:
         """Return a stream of the arguments of each `rainband call NAME ARGS`. End it with `reply`.

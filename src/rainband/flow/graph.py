@@ -28,6 +28,13 @@ class StepTitle(NamedTuple):
         return f"Step {self.name!r} ({self.declared_at})"
 
 
+class EventTime(NamedTuple):
+    """Says that a stream's records carry timestamps."""
+
+    lateness: int | None
+    """In microseconds, or None for the default."""
+
+
 @dataclass(frozen=True)
 class Step:
     number: int
@@ -36,6 +43,8 @@ class Step:
     inputs: tuple[int, ...]
     host: int | None = None
     """For a `StateQuery`, the stateful step whose state it reads."""
+    event_time: EventTime | None = None
+    """Set on the step that gives a source's records their timestamps."""
     # The planner sets these.
     input_mode: ChangelogMode = ChangelogMode.APPEND
     output_mode: ChangelogMode = ChangelogMode.APPEND
@@ -47,8 +56,8 @@ class Step:
 
 
 class Graph:
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        self.settings = dict(settings)
+    def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
+        self.name, self.settings = name, dict(settings)
         self.steps: list[Step] = []
         self.forgotten: set[str] = set()
         self.panels: list[Panel] = []
@@ -68,10 +77,23 @@ class Graph:
         return StepTitle(given, kind, name is not None, caller_location())
 
     def add(
-        self, title: StepTitle, operator: Operator, *inputs: int, host: int | None = None
+        self,
+        title: StepTitle,
+        operator: Operator,
+        *inputs: int,
+        host: int | None = None,
+        event_time: EventTime | None = None,
     ) -> int:
-        self.steps.append(Step(len(self.steps), title, operator, inputs, host))
+        self.steps.append(Step(len(self.steps), title, operator, inputs, host, event_time))
         return len(self.steps) - 1
+
+    def upstream(self, *steps: int) -> list[Step]:
+        """Return these steps, and all that they depend on, in order."""
+        wanted = set(steps)
+        for step in reversed(self.steps):
+            if step.number in wanted:
+                wanted.update(step.inputs, () if step.host is None else [step.host])
+        return [step for step in self.steps if step.number in wanted]
 
 
 def caller_location() -> str:

@@ -15,7 +15,15 @@ from typing import NamedTuple, TypeVar
 
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph, Step
-from rainband.flow.operators.base import ChangelogMode, Operator, PlanContext, Stateful, Stateless
+from rainband.flow.operators.base import (
+    ChangelogMode,
+    Operator,
+    PlanContext,
+    Stateful,
+    Stateless,
+    StateQuery,
+    UsedColumns,
+)
 from rainband.flow.operators.endpoints import (
     InputOperator,
     OutputOperator,
@@ -23,14 +31,15 @@ from rainband.flow.operators.endpoints import (
     Read,
     ReadCalls,
     Reply,
+    SortAndPrepare,
     SourceTap,
     Write,
 )
+from rainband.flow.operators.joins import JoinOperator
+from rainband.flow.operators.rows import KEY_GROUPS
+from rainband.flow.operators.stateless import MergeStreams
 
 Op = TypeVar("Op", bound=Operator)
-
-KEY_GROUPS = 128
-"""A key's group never changes, and a task owns whole groups. So this is also the most tasks."""
 
 
 class FlowPlan:
@@ -49,10 +58,15 @@ class FlowPlan:
             isinstance(step.operator, Read) and step.operator.source.is_endless
             for step in graph.steps
         )
+        self._used_columns = _used_columns(graph.steps)
         self.steps: list[Step] = []
         for step in graph.steps:
             self.steps.append(self._specialize(step, graph))
+        self._bypass_join_watermarks()
         self._check_ends()
+        self._sort_before_preparing()
+        self.dataframe_steps = _steps_wanting_dataframes(self.steps)
+        """The steps that use the column types of their input, or pass them on to one that does."""
         self.first, self.last = Stage("read", self._tasks, senders=1), Stage("write", 1)
         self.stages = self._make_stages()
         sequenced_inputs = _inputs_needing_sequence(self.steps, self._tasks)
@@ -66,6 +80,10 @@ class FlowPlan:
 
     def of_type(self, kind: type[Op]) -> Iterator[tuple[Step, Op]]:
         return ((step, step.operator) for step in self.steps if isinstance(step.operator, kind))
+
+    def passes_dataframes(self, step: int) -> bool:
+        """Return whether a later step would use the step's output as a frame."""
+        return not self.dataframe_steps.isdisjoint(self._consumers[step])
 
     @property
     def functions(self) -> dict[str, Step]:
@@ -100,9 +118,14 @@ class FlowPlan:
         consumers = [graph.steps[consumer].operator for consumer in self._consumers[step.number]]
         queries = [other.operator for other in graph.steps if other.host == step.number]
         is_call = input_mode is ChangelogMode.CALL
+        is_unbounded, used = self.is_unbounded and not is_call, self._used_columns[step.number]
         operator = step.operator.specialize(
-            PlanContext(self.is_unbounded and not is_call, consumers, queries, is_call)
+            PlanContext(is_unbounded, consumers, queries, is_call, used)
         )
+        if type(operator) is Read and self._is_read_as_columns(step, operator, graph):
+            from rainband.flow.columns.reading import ReadColumns  # Polars is slow to import.
+
+            operator = ReadColumns(operator.source, used)
         if (
             input_mode is ChangelogMode.UPDATES
             and isinstance(operator, Stateful)
@@ -127,6 +150,45 @@ class FlowPlan:
             input_mode=input_mode,
             output_mode=operator.output_mode(input_mode),
         )
+
+    def _is_read_as_columns(self, step: Step, read: Read, graph: Graph) -> bool:
+        return read.source.schema is not None or self._feeds_column_step(step.number, graph)
+
+    def _feeds_column_step(self, step: int, graph: Graph) -> bool:
+        """Return whether a column step gets these records before any Python function does."""
+        operators = ((number, graph.steps[number].operator) for number in self._consumers[step])
+        return any(
+            operator.needs_columns
+            or (operator.passes_frames and self._feeds_column_step(number, graph))
+            for number, operator in operators
+        )
+
+    def _bypass_join_watermarks(self) -> None:
+        """Send both sides straight to a join that needs no watermarks, since nothing is late."""
+        for step in self.steps:
+            before = self.steps[step.inputs[0]] if len(step.inputs) == 1 else step
+            if isinstance(step.operator, JoinOperator) and isinstance(
+                before.operator, MergeStreams
+            ):
+                # The step stays on the left side, because it is part of stored fingerprints.
+                left, right = before.inputs
+                self.steps[before.number] = replace(before, inputs=(left,))
+                self.steps[step.number] = replace(step, inputs=(before.number, right))
+
+    def _sort_before_preparing(self) -> None:
+        sequenced = _inputs_needing_sequence(self.steps, self._tasks)
+        columnar: set[int] = set()
+        for step in self.steps:
+            operator, has_columns = step.operator, not columnar.isdisjoint(step.inputs)
+            if operator.gives_columns or (has_columns and operator.only_routes):
+                columnar.add(step.number)
+            elif (
+                isinstance(operator, Prepare)
+                and has_columns
+                and operator.accepts_dataframes
+                and step.number in sequenced
+            ):
+                self.steps[step.number] = replace(step, operator=SortAndPrepare(operator.sink))
 
     def _check_ends(self) -> None:
         if not any(self.of_type(Read)) or not any(self.of_type(OutputOperator)):
@@ -204,6 +266,28 @@ class StageEdge(NamedTuple):
     stage: Stage
 
 
+def _used_columns(steps: Sequence[Step]) -> list[UsedColumns]:
+    """Return, by step, the columns of its output that later steps may use, or None for all."""
+    used: list[UsedColumns] = [frozenset()] * len(steps)
+    for step in reversed(steps):
+        needed = step.operator.input_columns(used[step.number])
+        for source in step.inputs:
+            before = used[source]
+            used[source] = None if needed is None or before is None else before | needed
+    return used
+
+
+def _steps_wanting_dataframes(steps: Sequence[Step]) -> set[int]:
+    wanting: set[int] = set()
+    feeding: set[int] = set()
+    for step in reversed(steps):
+        operator = step.operator
+        if step.number in feeding if operator.only_routes else operator.accepts_dataframes:
+            wanting.add(step.number)
+            feeding.update(step.inputs)
+    return wanting
+
+
 def _inputs_needing_sequence(steps: Sequence[Step], tasks: int) -> dict[int, list[tuple[int, int]]]:
     """Return, by producing step, each (step, input) that needs its rows' sequence numbers.
 
@@ -221,7 +305,11 @@ def _inputs_needing_sequence(steps: Sequence[Step], tasks: int) -> dict[int, lis
         if not needs_order:
             continue
         order_matters.update(step.inputs)
-        sorts = len(step.inputs) > 1 or not isinstance(operator, Stateless)
+        sorts = (
+            len(step.inputs) > 1
+            or isinstance(operator, Stateful)
+            or not isinstance(operator, Stateless)
+        )
         if step.number in sequenced_inputs or (sorts and step.number not in has_ordered_input):
             for number, source in enumerate(step.inputs):
                 sequenced_inputs.setdefault(source, []).append((step.number, number))
@@ -236,15 +324,18 @@ def _steps_with_ordered_input(steps: Sequence[Step], tasks: int) -> set[int]:
     for step in steps:
         if isinstance(step.operator, InputOperator):
             sources[step.number] = [step.number]
-        elif isinstance(step.operator, Stateless) and sources.keys() >= set(step.inputs):
+            ordered_input.add(step.number)
+        elif sources.keys() >= set(step.inputs):
             upstream = [source for number in step.inputs for source in sources[number]]
             if len(set(upstream)) == len(upstream):  # A batch has the records of only one source.
-                sources[step.number] = upstream
-        if step.number in sources or (len(step.inputs) == 1 and step.inputs[0] in ordered_output):
+                ordered_input.add(step.number)
+                if not isinstance(step.operator, Stateful | StateQuery):
+                    sources[step.number] = upstream
+        if len(step.inputs) == 1 and step.inputs[0] in ordered_output:
             ordered_input.add(step.number)
         owner = steps[step.number if step.host is None else step.host].operator
         if isinstance(owner, Stateful):
-            if owner.is_single or tasks == 1:
+            if owner.is_single or owner.is_replicated or tasks == 1:
                 ordered_output.add(step.number)
         elif step.number in ordered_input:
             ordered_output.add(step.number)
@@ -259,6 +350,8 @@ def _with_taps(graph: Graph) -> Graph:
         if isinstance(write.operator, Write):
             prepare = steps[write.inputs[0]]
             read = steps[prepare.inputs[0]]
+            while read.event_time and read.inputs:
+                read = steps[read.inputs[0]]
             match read.operator, prepare.operator:
                 case Read(source), Prepare(original) if sink := original.tapping(source):
                     steps[prepare.number] = replace(

@@ -1,5 +1,6 @@
 """The base class of all streams, and the checks of their methods' arguments."""
 
+import sys
 from inspect import iscoroutinefunction
 from typing import NoReturn, TypeVar
 
@@ -33,6 +34,11 @@ class BaseStream:
 # Fingerprinted: changing its code, or adding a docstring, changes the digests in saved states.
 def identity(value: T) -> T:
     return value
+
+
+def is_expression(given: object) -> bool:
+    """Return whether it is a Polars expression, without importing Polars."""
+    return "polars" in sys.modules and isinstance(given, sys.modules["polars"].Expr)
 
 
 def checked_function(function: T) -> T:

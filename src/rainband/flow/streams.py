@@ -6,12 +6,25 @@ and add steps to the graph: the work is done in `operators`.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from heapq import nlargest
 from operator import itemgetter
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    TypeAlias,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from rainband.core.errors import TopologyError
+from rainband.flow import collect, columns
+from rainband.flow.event_time import TimeOf, add_timestamps, timing_of
 from rainband.flow.graph import Graph, StepTitle, checked_name
 from rainband.flow.learning.steps import add_learning_steps
 from rainband.flow.model import Model
@@ -28,7 +41,7 @@ from rainband.flow.operators.aggregates import (
 )
 from rainband.flow.operators.base import Operator
 from rainband.flow.operators.endpoints import Prepare, ReadCalls, Reply, Write
-from rainband.flow.operators.joins import LEFT, RIGHT, Join, JoinWatermarks, TagSide
+from rainband.flow.operators.joins import LEFT, RIGHT, Join, JoinOperator, JoinWatermarks
 from rainband.flow.operators.keyed import Distinct, KeyQuery, Lookup, StatefulFlatMap, answer_query
 from rainband.flow.operators.models import AskModel, RunModel
 from rainband.flow.operators.stateless import (
@@ -36,13 +49,13 @@ from rainband.flow.operators.stateless import (
     FlatMap,
     KeyBy,
     Map,
-    MapArrow,
+    MapAroundRecord,
     MapBatch,
-    MapPolars,
     MergeStreams,
     frozen,
 )
-from rainband.flow.operators.watermarks import AssignTimestamps, SelectLate, WindowWatermarks
+from rainband.flow.operators.timestamps import AssignSideTimestamps
+from rainband.flow.operators.watermarks import SelectLate, WindowWatermarks
 from rainband.flow.operators.windows import (
     AssignWindows,
     BeginSessions,
@@ -52,7 +65,13 @@ from rainband.flow.operators.windows import (
     SlidingWindows,
     WindowAssigner,
 )
-from rainband.flow.panels.methods import PanelMethods, TablePanelMethods, WindowPanelMethods
+from rainband.flow.panels.methods import (
+    FlatTablePanelMethods,
+    FlatWindowPanelMethods,
+    PanelMethods,
+    TablePanelMethods,
+    WindowPanelMethods,
+)
 from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 from rainband.flow.sink import Sink
 from rainband.flow.stream_base import (
@@ -61,21 +80,28 @@ from rainband.flow.stream_base import (
     checked_lateness,
     checked_positive,
     identity,
+    is_expression,
     optional_duration,
 )
 from rainband.flow.times import SECOND, Duration, Time, duration_micros
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from rainband.flow.columns.aggregations import Aggregation as ColumnAggregation
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 K = TypeVar("K")
 V = TypeVar("V")
-
-
 T = TypeVar("T")
 A = TypeVar("A")
 N = TypeVar("N")
 
-JoinTime = Callable[[T | U], Time] | tuple[Callable[[T], Time], Callable[[U], Time]]
+Column: TypeAlias = "str | pl.Expr"
+Columns: TypeAlias = "Column | Sequence[Column]"
+Row = dict[str, Any]
+JoinTime: TypeAlias = "TimeOf[T | U] | tuple[TimeOf[T], TimeOf[U]]"
 
 MAX_WINDOWS_PER_RECORD = 10_000
 
@@ -91,9 +117,23 @@ class DataStream(PanelMethods[T_co]):
         return _chain(self, "map", name, Map(checked_function(function)))
 
     def filter(
-        self, keep: Callable[[T_co], object], *, name: str | None = None
+        self, keep: Callable[[T_co], object] | Column, *more: Column, name: str | None = None
     ) -> DataStream[T_co]:
-        return _chain(self, "filter", name, Filter(checked_function(keep)))
+        """Keep the records for which a function, or else every expression, is true."""
+        if more or _is_column(keep):
+            step = columns.steps.add_filter(self._graph, self._step, (keep, *more), name)
+            return DataStream(self._graph, step)
+        return _chain(self, "filter", name, Filter(checked_function(cast(Any, keep))))
+
+    def select(self, *exprs: Columns, **named: object) -> DataStream[Row]:
+        """Keep only these columns and expressions. Text given as `name=` names the step."""
+        step = columns.steps.add_select(self._graph, self._step, "select", exprs, named)
+        return DataStream(self._graph, step)
+
+    def with_columns(self, *exprs: Columns, **named: object) -> DataStream[Row]:
+        """Add or replace columns. Text given as `name=` names the step."""
+        step = columns.steps.add_select(self._graph, self._step, "with_columns", exprs, named)
+        return DataStream(self._graph, step)
 
     def flat_map(
         self, function: Callable[[T_co], Iterable[U]], *, name: str | None = None
@@ -114,12 +154,16 @@ class DataStream(PanelMethods[T_co]):
         Dicts, named tuples and dataclasses give columns. Other records are the column `value`.
         The rows of a returned DataFrame become dicts.
         """
+        from rainband.flow.columns.map_frames import MapPolars  # Polars is slow to import.
+
         return _chain(self, "map_polars", name, MapPolars(checked_function(function)))
 
     def map_arrow(
         self, function: Callable[[Any], Any], *, name: str | None = None
     ) -> DataStream[Any]:
         """Like `map_polars`, with a `pyarrow.Table`."""
+        from rainband.flow.columns.map_frames import MapArrow
+
         return _chain(self, "map_arrow", name, MapArrow(checked_function(function)))
 
     def map_async(
@@ -137,17 +181,26 @@ class DataStream(PanelMethods[T_co]):
         operator = MapAsync(function, checked_positive(concurrency, "concurrency"), secs)
         return _chain(self, "map_async", name, operator)
 
-    def branch(self, test: Callable[[T_co], object]) -> tuple[DataStream[T_co], DataStream[T_co]]:
+    def branch(
+        self, test: Callable[[T_co], object] | Column
+    ) -> tuple[DataStream[T_co], DataStream[T_co]]:
         """Return two streams: the records that pass the test, and the others."""
         graph = self._graph
+        if _is_column(test):
+            passed, others = columns.steps.add_branch(graph, self._step, test)
+            return DataStream(graph, passed), DataStream(graph, others)
         title, side_title = graph.title("branch"), graph.title("side")
-        checked_function(test)
+        passes = checked_function(cast(Callable[[T_co], object], test))
         # These lambdas are fingerprinted, so changing them changes the digests in saved states.
-        tested = graph.add(title, Map(lambda record: (bool(test(record)), record)), self._step)
+        tested = graph.add(
+            title,
+            MapAroundRecord(lambda record: (bool(passes(record)), record)),
+            self._step,
+        )
 
         def side(wanted: bool) -> DataStream[T_co]:
             chosen = graph.add(side_title, Filter(lambda pair: pair[0] is wanted), tested)
-            return DataStream(graph, graph.add(side_title, Map(itemgetter(1)), chosen))
+            return DataStream(graph, graph.add(side_title, MapAroundRecord(itemgetter(1)), chosen))
 
         return side(True), side(False)
 
@@ -155,14 +208,59 @@ class DataStream(PanelMethods[T_co]):
         """Return the union of the streams. Records keep the order of their source records."""
         return DataStream(self._graph, self._add_step("merge", None, MergeStreams(), *others))
 
+    @overload
     def key_by(
         self, key_of: Callable[[T_co], K], *, name: str | None = None
-    ) -> KeyedStream[K, T_co]:
-        """A key is None, a number, a string, bytes, a date or datetime, or a tuple of those."""
+    ) -> KeyedStream[K, T_co]: ...
+    @overload
+    def key_by(self, *keys: Columns, name: str | None = None) -> KeyedStream[Any, T_co]: ...
+    def key_by(
+        self, key_of: Any = (), *more: Any, name: str | None = None
+    ) -> KeyedStream[Any, T_co]:
+        """Key the records by columns and expressions, or by a function. With neither, by one key.
 
-        return KeyedStream(
-            self._graph, self._add_step("key_by", name, KeyBy(checked_function(key_of)))
-        )
+        A key is None, a number, a string, bytes, a date, a datetime, a UUID, or a tuple of those.
+        """
+        graph, title = self._graph, self._graph.title("key_by", name)
+        if more or _is_column(key_of) or isinstance(key_of, list | tuple):
+            return KeyedStream(
+                graph, columns.steps.add_key_by(graph, title, self._step, (key_of, *more))
+            )
+        return KeyedStream(graph, graph.add(title, KeyBy(checked_function(key_of)), self._step))
+
+    def join(
+        self,
+        right: DataStream[Any],
+        on: Columns | None = None,
+        how: Literal["inner", "left"] = "inner",
+        *,
+        left_on: Columns | None = None,
+        right_on: Columns | None = None,
+        within: Duration | None = None,
+        time: JoinTime[Any, Any] | None = None,
+        lateness: Duration | None = None,
+        name: str | None = None,
+    ) -> DataStream[Row]:
+        """Emit a flat row for every pair with equal keys, or only for pairs at most `within` apart.
+
+        As in Polars, null keys match nothing, and a right column whose name is taken gets "_right".
+        With `how="left"`, an unmatched row gets nulls after `within`, or at the end.
+        `time` and `lateness` replace those of the sources.
+        """
+        if not isinstance(right, DataStream):
+            raise TopologyError(
+                "With on=, a join makes its own keys: leave key_by() off the right side."
+            )
+        if how not in ("inner", "left"):
+            raise TopologyError(f'A join cannot have how={how!r}: use "inner" or "left".')
+        graph, title = self._graph, self._graph.title("join", name)
+        keys = columns.steps.join_keys(on, left_on, right_on)
+        inputs = [
+            columns.steps.add_key_by(graph, title, side, side_keys)
+            for side, side_keys in zip((self._step, self._step_of(right)), keys, strict=True)
+        ]
+        make = partial(columns.steps.make_join, graph, right._step, keys[RIGHT], how == "left")
+        return DataStream(graph, _add_join(graph, title, inputs, make, within, time, lateness))
 
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
@@ -267,6 +365,18 @@ class DataStream(PanelMethods[T_co]):
         title = self._graph.title("show" if sink.is_immediate else "write", name)
         self._graph.add(title, Write(sink), self._graph.add(title, Prepare(sink), self._step))
 
+    def preview(self, rows: int = 10, *, timeout: Duration = 10) -> pl.DataFrame:
+        """Run the steps that lead here until they give `rows` rows, and return those as a frame.
+
+        No sink is written. On unbounded input it waits at most `timeout`.
+        """
+        secs = duration_micros(timeout, "timeout") / SECOND
+        return collect.preview(self._graph, self._step, checked_positive(rows, "rows"), secs)
+
+    def collect(self) -> pl.DataFrame:
+        """Run the steps that lead here over all their input, and return the rows as a frame."""
+        return collect.collect(self._graph, self._step)
+
     def reply(self, answer: Callable[[list[T_co]], object] = list) -> None:
         """End a function's stream. The caller gets `answer(rows)`, for all the call's rows."""
         self._reply(lambda _, rows: answer(rows))
@@ -282,6 +392,10 @@ class DataStream(PanelMethods[T_co]):
 
 class KeyedStream(BaseStream, Generic[K, T]):
     """Records with keys. Its steps process each key's records in order, and keep keyed state."""
+
+    def agg(self, **aggregates: ColumnAggregation | str) -> FlatTable[K]:
+        """Keep these functions of `rainband.agg` for each key. Text as `name=` names the step."""
+        return FlatTable(self._graph, *columns.steps.add_agg(self._graph, self._step, aggregates))
 
     def count(self, *, name: str | None = None) -> Table[K, int]:
         return self._table(COUNT, name)
@@ -377,7 +491,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
 
     def lookup(self, table: StatefulStream[K, V, Any]) -> DataStream[Pair[T, V | None]]:
         """Pair each record with the table's value for its key, as of the end of its batch."""
-        if not isinstance(table, StatefulStream) or isinstance(table, Windows):
+        if not isinstance(table, StatefulStream) or isinstance(table, Windows | FlatWindows):
             raise TopologyError(
                 "lookup() takes a step with a value for each key, such as key_by(...).latest()."
             )
@@ -398,8 +512,8 @@ class KeyedStream(BaseStream, Generic[K, T]):
         """Emit every pair of records with equal keys, or only pairs at most `within` apart.
 
         Args:
-            time: Returns a record's event time, or is a pair of such functions, one for each side.
-                Without it, processing time is used.
+            time: Gives a record's event time, or is a pair with one for each side. The default is
+                the sources' event time, or if they have none, processing time.
             lateness: How far out of order records may be. The default is 10 s on unbounded input,
                 and no limit on bounded input.
         """
@@ -421,14 +535,15 @@ class KeyedStream(BaseStream, Generic[K, T]):
         self,
         size: Duration,
         *,
-        time: Callable[[T], Time] | None = None,
+        time: TimeOf[T] | None = None,
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
         """Assign records to consecutive windows of equal size.
 
         Args:
-            time: Returns a record's event time. Without it, processing time is used.
+            time: Gives a record's event time. The default is the source's event time, or if it
+                has none, processing time.
             lateness: How far the watermark trails the latest event time. The default is 10 s on
                 unbounded input. On bounded input, by default windows stay open and nothing is late.
         """
@@ -439,7 +554,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         size: Duration,
         every: Duration,
         *,
-        time: Callable[[T], Time] | None = None,
+        time: TimeOf[T] | None = None,
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
@@ -457,7 +572,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         self,
         gap: Duration,
         *,
-        time: Callable[[T], Time] | None = None,
+        time: TimeOf[T] | None = None,
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
@@ -481,22 +596,9 @@ class KeyedStream(BaseStream, Generic[K, T]):
             raise TopologyError(
                 "Both sides of a join need keys: call key_by() on the right one too."
             )
-        distance = optional_duration(within, "within")
-        max_lateness = checked_lateness(lateness, time)
-        if time and not distance:
-            raise TopologyError("In a join, time= needs within= too: give both.")
         graph, title = self._graph, self._graph.title("join", name)
-        left_time, right_time = time if isinstance(time, tuple) else (time, time)
-        inputs = [
-            graph.add(title, TagSide(time and checked_function(left_time), LEFT), self._step),
-            graph.add(
-                title, TagSide(time and checked_function(right_time), RIGHT), self._step_of(right)
-            ),
-        ]
-        if time and distance:
-            inputs = [graph.add(title, JoinWatermarks(max_lateness, distance), *inputs)]
-        join = Join(keeps_unmatched, distance, bool(time), max_lateness is not None)
-        return StatefulStream(graph, graph.add(title, join, *inputs))
+        inputs, make = [self._step, self._step_of(right)], partial(Join, keeps_unmatched)
+        return StatefulStream(graph, _add_join(graph, title, inputs, make, within, time, lateness))
 
 
 class WindowedStream(BaseStream, Generic[K, T]):
@@ -509,21 +611,27 @@ class WindowedStream(BaseStream, Generic[K, T]):
         self,
         keyed: KeyedStream[K, T],
         assigner: WindowAssigner,
-        time_of: Callable[[T], Time] | None,
+        time_of: TimeOf[T] | None,
         lateness: Duration | None,
         title: StepTitle,
     ) -> None:
-        graph = keyed._graph
-        step = graph.add(
-            title, AssignTimestamps(time_of and checked_function(time_of)), keyed._step
-        )
-        max_lateness = checked_lateness(lateness, time_of)
-        if time_of:
+        graph, step = keyed._graph, keyed._step
+        by_event_time, max_lateness = timing_of(graph, [step], time_of, lateness)
+        if time_of is not None or not by_event_time:
+            step = add_timestamps(graph, title, step, time_of)
+        if by_event_time:
             step = graph.add(title, WindowWatermarks(max_lateness, assigner), step)
         super().__init__(graph, step)
         self.late = DataStream(graph, graph.add(title, SelectLate(assigner), step))
-        self._assigner, self._by_event_time = assigner, bool(time_of)
-        self._closes = not time_of or lateness is not None
+        self._assigner, self._by_event_time = assigner, by_event_time
+        self._closes = not by_event_time or max_lateness is not None
+
+    def agg(self, **aggregates: ColumnAggregation | str) -> FlatWindows[K]:
+        """Compute these functions of `rainband.agg` for each key and window."""
+        timing = columns.steps.WindowTiming(self._assigner, self._by_event_time, self._closes)
+        return FlatWindows(
+            self._graph, *columns.steps.add_agg(self._graph, self._step, aggregates, timing)
+        )
 
     def count(self, *, name: str | None = None) -> Windows[K, int]:
         return self._windows(COUNT, name)
@@ -630,6 +738,22 @@ class Windows(WindowPanelMethods[K, V], StatefulStream[K, NoReturn, Window[K, V]
         return _chain(self, "across_keys", name, AcrossKeys(checked_function(function)))
 
 
+class FlatTable(FlatTablePanelMethods, StatefulStream[K, Row, Row], Generic[K]):
+    """Like a `Table`, with flat rows: the keys and the aggregates. A key's value is a dict."""
+
+    def __init__(self, graph: Graph, step: int, first_aggregate: str) -> None:
+        super().__init__(graph, step)
+        self._first_aggregate = first_aggregate
+
+
+class FlatWindows(FlatWindowPanelMethods, StatefulStream[K, NoReturn, Row], Generic[K]):
+    """Like `Windows`, with flat rows: the keys, `start`, `end` and the aggregates."""
+
+    def __init__(self, graph: Graph, step: int, first_aggregate: str) -> None:
+        super().__init__(graph, step)
+        self._first_aggregate = first_aggregate
+
+
 class LearningStream(DataStream[Prediction[T_co]]):
     """The predictions of `DataStream.learn`."""
 
@@ -682,6 +806,47 @@ def add_function(graph: Graph, function: str, *, outlives_input: bool = True) ->
         raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
     calls = ReadCalls(function, outlives_input)
     return DataStream(graph, graph.add(graph.title("function"), calls))
+
+
+def _add_join(
+    graph: Graph,
+    title: StepTitle,
+    inputs: list[int],
+    make: Callable[[int | None, bool, bool], JoinOperator],
+    within: Duration | None,
+    time: JoinTime[Any, Any] | None,
+    lateness: Duration | None,
+) -> int:
+    """Add a join of two keyed steps, after the steps that give it timestamps and watermarks."""
+    distance = optional_duration(within, "within")
+    if time is not None and not distance:
+        raise TopologyError("In a join, time= needs within= too: give both.")
+    if distance:
+        by_event_time, max_lateness = timing_of(graph, inputs, time, lateness)
+    else:
+        by_event_time, max_lateness = False, checked_lateness(lateness, None)
+    if time is not None or not by_event_time:
+        times = time if isinstance(time, tuple) else (time, time)
+        inputs = [
+            add_timestamps(
+                graph,
+                title,
+                inputs[side],
+                times[side],
+                for_function=partial(AssignSideTimestamps, side=side),
+            )
+            for side in (LEFT, RIGHT)
+        ]
+    join = make(distance, by_event_time, max_lateness is not None)
+    if join.needs_columns:
+        inputs = [columns.steps.as_columns(graph, title, step) for step in inputs]
+    if by_event_time and distance:
+        inputs = [graph.add(title, JoinWatermarks(max_lateness, distance), *inputs)]
+    return graph.add(title, join, *inputs)
+
+
+def _is_column(given: object) -> bool:
+    return isinstance(given, str) or is_expression(given)
 
 
 def _chain(stream: BaseStream, kind: str, name: str | None, operator: Operator) -> DataStream[Any]:

@@ -21,7 +21,7 @@ NEVER, END_OF_TIME = -(2**62), 2**62
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONG_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
-_MAX_TIMESTAMP_SECS = 10**10
+MAX_TIMESTAMP_SECS = 10**10
 """In the year 2286."""
 _MAX_DURATION = 100 * 366 * 86400 * SECOND
 _MIN_DATETIME = (datetime.min.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
@@ -52,7 +52,7 @@ def timestamp_micros(time: Time) -> int:
         return timestamp_micros(time.isoformat())
     if not isinstance(time, int | float | Real):
         raise TypeError(f"a time is a datetime, ISO 8601 text or seconds since 1970, not {time!r}")
-    if not abs(time) < _MAX_TIMESTAMP_SECS:
+    if not abs(time) < MAX_TIMESTAMP_SECS:
         raise ValueError(f"{time} is too large for seconds since 1970: is it in milliseconds?")
     return round(time * SECOND)
 

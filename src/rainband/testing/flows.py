@@ -40,7 +40,7 @@ class FlowDriver:
     """Runs every task of a flow, with its state in memory. Sinks only record their rows.
 
     Args:
-        feed: Records by source name. Each named source is replaced by one that reads the records.
+        feed: Records or a Polars frame, by source name. They replace what the source reads.
         tasks: The parallelism of each step.
         config: Settings. Unless they set a checkpoint interval, every batch is a checkpoint.
         start: The initial time on the manual clock.
@@ -55,7 +55,7 @@ class FlowDriver:
         config: Mapping[str, Any] | None = None,
         start: datetime = _START,
     ) -> None:
-        self._fed = {name: list(records) for name, records in (feed or {}).items()}
+        self._fed = {name: _as_list(records) for name, records in (feed or {}).items()}
         self._feeds: dict[str, _FedSource] = {}
         self._recorders: dict[str, _RecordingSink] = {}
         self._dead_letter_sink = _RecordingSink(None)
@@ -84,7 +84,7 @@ class FlowDriver:
         """Give more records to a source that was named in the constructor's `feed`."""
         if source not in self._fed:
             raise UsageError(f"To feed {source!r}, pass feed={{{source!r}: []}} to the driver.")
-        self._fed[source].extend(records)
+        self._fed[source].extend(_as_list(records))
 
     def end(self, source: str) -> None:
         """End one fed source. A source that follows a bounded source is read only after that."""
@@ -154,12 +154,16 @@ class FlowDriver:
         return step
 
 
+def _as_list(records: Any) -> list[Any]:
+    return list(records.iter_rows(named=True) if hasattr(records, "iter_rows") else records)
+
+
 class _FedSource(Source[Any]):
     may_block = False
 
     def __init__(self, records: list[Any], real: Source[Any]) -> None:
         self.is_endless, self.is_closed = real.is_endless, False
-        self._records = records
+        self._records, self.schema = records, real.schema
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         position = reading.position or 0

@@ -9,12 +9,12 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from rainband.apps.campaigns import sketch
 from rainband.apps.campaigns.groups import Group, groups_of
 from rainband.apps.campaigns.panels import WindowCounts, show_windows
 from rainband.apps.campaigns.results import WindowScore, figures
 from rainband.apps.campaigns.sources import Impression
 from rainband.flow import DataStream, Table
+from rainband.flow.columns import sketch
 from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.times import Duration
 

@@ -22,6 +22,8 @@ _CLIENT_ONLY_MODULES = tuple(
     f"rainband.engines.{module}." for module in ("overview", "local.monitor", "storm.monitor")
 )
 """Never shipped: they import the compiled msgspec, which would tie a topology to one platform."""
+_FOR_FRAMES = ("polars.", "rainband.agg.", "rainband.flow.columns.")
+_COLUMN_STEPS = ("rainband.flow.columns.steps", "rainband.flow.columns.map_frames")
 _REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?[^;]*(?:;(.*))?")
 _EXTRA = re.compile(r"""extra\s*==\s*["'](.*?)["']""")
 _COMPILED = (".so", ".pyd", ".dylib")
@@ -36,6 +38,7 @@ class ImportScanner:
     installed: set[str] = field(default_factory=set)
     """The top-level names that belong to installed packages."""
     _seen: set[str] = field(default_factory=set)
+    _deferred: set[str] = field(default_factory=set)
 
     def follow(self, names: Iterable[str]) -> None:
         pending = list(names)
@@ -55,7 +58,26 @@ class ImportScanner:
             else:
                 self.files[name] = file
                 found = imported_names(file, spec.parent or "")
-                pending += filter(_is_needed, found) if top == "rainband" else found
+                pending += self._needed_by(name, found) if top == "rainband" else found
+        # Any source may give frames, so the column steps go wherever Polars goes.
+        if "polars" in self.installed or not sys.modules.keys().isdisjoint(_COLUMN_STEPS):
+            deferred, self._deferred = self._deferred, set()
+            if deferred:
+                self.follow(deferred)
+
+    def _needed_by(self, module: str, imported: Iterable[str]) -> Iterator[str]:
+        """Yield what one of Rainband's modules needs. Defer what only flows of frames need."""
+        is_in_core_api = module == "rainband" or module.startswith("rainband.flow")
+        for name in filter(_is_needed, imported):
+            # `rainband.flow.columns` itself imports nothing until it is used.
+            if (
+                is_in_core_api
+                and name != "rainband.flow.columns"
+                and f"{name}.".startswith(_FOR_FRAMES)
+            ):
+                self._deferred.add(name)
+            else:
+                yield name
 
 
 def imported_names(file: Path, package: str = "") -> Iterator[str]:

@@ -1,19 +1,20 @@
 """Aggregates by key, their combining before the shuffle, and aggregates across all keys."""
 
+from abc import abstractmethod
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from heapq import nlargest
 from numbers import Number
 from operator import add, itemgetter
-from typing import Any
+from typing import Any, Self
 
 from rainband.flow.operators.base import (
     BatchContext,
     ChangelogMode,
     KeyedState,
-    Operator,
     PanelQuery,
     PlanContext,
     ShuffleBuffer,
@@ -168,8 +169,66 @@ class BaseAggregate(Stateful):
         return rows.with_values(results)
 
 
+class TableOperator(Stateful):
+    """The trigger of row and column tables, which emit updates or else their final rows."""
+
+    emits_updates: bool
+    has_consumers: bool
+    panel_queries: tuple[PanelQuery, ...]
+
+    def specialize(self, plan: PlanContext) -> Self:
+        feeds_keyed_sinks = all(
+            isinstance(consumer, Prepare) and consumer.sink.is_keyed for consumer in plan.consumers
+        )
+        table = copy(self)
+        table.emits_updates = plan.is_unbounded or feeds_keyed_sinks
+        table.has_consumers = bool(plan.consumers)
+        table.panel_queries = tuple(
+            query for query in plan.queries if isinstance(query, PanelQuery)
+        )
+        return table
+
+    def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
+        if input_mode in (ChangelogMode.FINAL, ChangelogMode.CALL):
+            return input_mode
+        return ChangelogMode.UPDATES if self.emits_updates else ChangelogMode.FINAL
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        super().open(restore)
+        self.listeners = list(
+            filter(None, (query.listener(restore) for query in self.panel_queries))
+        )
+
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        changed = self._add(inputs[0], batch)
+        for listener in self.listeners:
+            listener.on_batch(self, batch, has_changed=bool(len(changed)))
+        if not self.has_consumers:
+            return Rows([])
+        if self.emits_updates or not batch.is_last:
+            return self._results(changed if self.emits_updates else changed[:0])
+        return self._results(None)
+
+    @property
+    @abstractmethod
+    def key_count(self) -> int:
+        """About how many keys the table has."""
+
+    @abstractmethod
+    def peek_entries(self) -> Iterator[Any]:
+        """Return a row for each key, for a caller that does not keep them."""
+
+    @abstractmethod
+    def _add(self, rows: Rows, batch: BatchContext) -> Any:
+        """Add the rows to the state, and return the keys that changed."""
+
+    @abstractmethod
+    def _results(self, keys: Any) -> Rows:
+        """Return the rows of these keys, or of all keys if `keys` is None."""
+
+
 @dataclass
-class Aggregate(BaseAggregate):
+class Aggregate(TableOperator, BaseAggregate):
     """The operator behind a `Table`."""
 
     emits_updates: bool = False
@@ -179,46 +238,27 @@ class Aggregate(BaseAggregate):
     def __post_init__(self) -> None:
         self.accepts_updates = self.aggregation is LATEST
 
-    def specialize(self, plan: PlanContext) -> Operator:
-        feeds_keyed_sinks = all(
-            isinstance(consumer, Prepare) and consumer.sink.is_keyed for consumer in plan.consumers
-        )
-        emits_updates = plan.is_unbounded or feeds_keyed_sinks
-        panel_queries = tuple(query for query in plan.queries if isinstance(query, PanelQuery))
-        is_queried = len(plan.queries) > len(panel_queries)
-        return replace(
-            self,
-            emits_updates=emits_updates,
-            has_consumers=bool(plan.consumers),
-            can_defer=not (emits_updates or is_queried or plan.is_call),
-            panel_queries=panel_queries,
-        )
+    def specialize(self, plan: PlanContext) -> Self:
+        table = super().specialize(plan)
+        is_queried = len(plan.queries) > len(table.panel_queries)
+        table.can_defer = not (table.emits_updates or is_queried or plan.is_call)
+        return table
 
-    def open(self, restore: Callable[[str], KeyedState]) -> None:
-        super().open(restore)
-        self.listeners = list(
-            filter(None, (query.listener(restore) for query in self.panel_queries))
-        )
+    @property
+    def key_count(self) -> int:
+        return len(self.state.values)
 
     def peek_entries(self) -> Iterator[Entry[Any, Any]]:
-        """Like `entries`, but without the copies."""
         totals = self.state.values
         return map(Entry, totals, map(self.aggregation.peek, totals.values()))
 
-    def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
-        if input_mode in (ChangelogMode.FINAL, ChangelogMode.CALL):
-            return input_mode
-        return ChangelogMode.UPDATES if self.emits_updates else ChangelogMode.FINAL
+    def _add(self, rows: Rows, batch: BatchContext) -> list[Any]:
+        return self._absorb(rows)
 
-    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
-        changed = self._absorb(inputs[0])
-        for listener in self.listeners:
-            listener.on_batch(self, batch, has_changed=bool(changed))
-        if not self.has_consumers or not (self.emits_updates or batch.is_last):
-            return Rows([])
-        keys = set(changed) if self.emits_updates else self.state.values
+    def _results(self, keys: list[Any] | None) -> Rows:
+        selected = self.state.values if keys is None else set(keys)
         return self._emit(
-            ((sort_key(key), key) for key in keys), lambda key: Entry(key, self.view(key))
+            ((sort_key(key), key) for key in selected), lambda key: Entry(key, self.view(key))
         )
 
 

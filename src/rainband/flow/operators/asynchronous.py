@@ -23,6 +23,8 @@ class MapAsync(Stateless):
     def __post_init__(self) -> None:
         self.min_batch_size = 2 * self.concurrency
 
+    keeps_times = True
+
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         results, errors = [FAILED] * len(rows), dict[int, Failure]()
         work = asyncio.run_coroutine_threadsafe(self._work(rows.values, results, errors), _loop())

@@ -1,16 +1,23 @@
 """The three kinds of operator: stateless, stateful, and queries of another step's state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry
 from rainband.flow.times import END_OF_TIME, NEVER
 from rainband.state.store import Signer
+
+if TYPE_CHECKING:
+    from rainband.flow.columns.schemas import SchemaLearner
+
+
+UsedColumns = frozenset[str] | None
+"""The names of the columns that some steps may read, or None for all."""
 
 
 class ChangelogMode(Enum):
@@ -39,6 +46,8 @@ class BatchContext(NamedTuple):
     is_pause: bool = False
     watermark_hold: int = END_OF_TIME
     """A lower bound on the time of any row that an upstream join has yet to emit."""
+    number: int = 0
+    """The batch's number, which grows from run to run too."""
 
 
 @dataclass
@@ -63,6 +72,22 @@ class KeyedState:
         return self.values.pop(key, None)
 
 
+class LoggedState(Protocol):
+    """A part of an operator's state that encodes its own changes, as entries of a log."""
+
+    @property
+    def size_bytes(self) -> int: ...
+
+    def take_changes(self) -> list[bytes]:
+        """Return entries with what has changed since the previous call."""
+
+    def snapshot(self) -> list[bytes]:
+        """Return entries with everything."""
+
+    def restore(self, entries: Iterable[bytes], task: int, tasks: int) -> None:
+        """Add those keys of one log that belong to this task. The newest entry comes first."""
+
+
 class PlanContext(NamedTuple):
     """What the planner tells an operator about its place in the flow."""
 
@@ -71,6 +96,8 @@ class PlanContext(NamedTuple):
     consumers: Collection["Operator"]
     queries: Collection["Operator"]
     is_call: bool
+    used_columns: UsedColumns
+    """The columns of the operator's output that later steps may use."""
 
 
 class Operator:
@@ -80,14 +107,30 @@ class Operator:
     """
 
     accepts_dataframes = False
+    """Whether rows may come as `ColumnRows`."""
+    needs_columns = False
+    """Whether rows must come as `ColumnRows`. A source that it reads then gives columns."""
+    gives_columns = False
+    only_routes = False
+    """Whether its output is records of its input, unchanged, so that they keep their types."""
+    keeps_times = False
+    """Whether each row of its output has the timestamp of the record that it came from."""
+    learns_schema = False
+    """Whether it gets a `learner` of column types, which are kept with the state."""
     needs_whole_batches = False
     is_broadcast = False
     """Whether every task gets each row."""
     min_batch_size, max_batch_size = 1, 10_000
     """In records. A batch cannot be cut short, so a step that slows down delays all of it."""
     error_handler: ErrorHandler
+    learner: "SchemaLearner"
     number: int
     """The number of its step."""
+
+    @property
+    def passes_frames(self) -> bool:
+        """Whether a frame goes through without becoming records."""
+        return self.accepts_dataframes and self.only_routes
 
     def specialize(self, plan: PlanContext) -> "Operator":
         """Return the operator to run at this place in the flow."""
@@ -95,6 +138,10 @@ class Operator:
 
     def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
         return input_mode
+
+    def input_columns(self, used: UsedColumns) -> UsedColumns:
+        """Return the columns that it reads, if later steps use these."""
+        return None
 
 
 class Stateless(Operator, ABC):
@@ -124,6 +171,9 @@ class Stateful(Operator, ABC):
 
     is_single = False
     """Whether one task takes all the keys."""
+    is_replicated = False
+    """Whether all tasks keep the same state, and only one of them emits a batch's rows."""
+    has_state = True
     accepts_updates = True
     """Whether the operator makes sense on a stream of updates."""
     watermark = NEVER
@@ -152,6 +202,14 @@ class Stateful(Operator, ABC):
     def shuffle_buffer(self, error_handler: ErrorHandler) -> ShuffleBuffer:
         return ShuffleBuffer()
 
+    def partition(self, rows: Rows, tasks: int) -> list[Rows]:
+        """Return the rows for each task. If the operator is replicated, the first one emits."""
+        return rows.partition(tasks)
+
+    def logged_states(self) -> Mapping[str, LoggedState]:
+        """Create the parts of the state that are not a `KeyedState`. Called before `open`."""
+        return {}
+
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         """Load the state. `restore` returns each part by name, as of the last checkpoint."""
         self.state = restore("values")
@@ -170,6 +228,10 @@ class Stateful(Operator, ABC):
     def view(self, key: Any) -> Any:
         """Return the key's state as a copy that the user may keep, or None."""
         raise NotImplementedError
+
+    def views(self, keys: Collection[Any]) -> dict[Any, Any]:
+        """Like `view`, for many keys. A key with no state may be left out."""
+        return {key: self.view(key) for key in keys}
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
         """Return the entries for these keys, or for all keys if `keys` is None."""

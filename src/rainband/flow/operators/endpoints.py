@@ -1,10 +1,17 @@
 """The operators at which streams begin and end. The runtime does the reading and the writing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rainband.flow.operators.base import BatchContext, ChangelogMode, Operator, Stateless
+from rainband.flow.operators.base import (
+    BatchContext,
+    ChangelogMode,
+    KeyedState,
+    Operator,
+    Stateful,
+    Stateless,
+)
 from rainband.flow.operators.rows import Rows
 from rainband.flow.sink import Sink
 from rainband.flow.source import RawChunk, Source
@@ -65,9 +72,34 @@ class Prepare(Stateless):
 
     sink: Sink[Any]
 
+    @property
+    def accepts_dataframes(self) -> bool:  # type: ignore[override]
+        return self.sink.accepts_dataframes
+
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        if not len(rows):
+            return Rows([])
+        # Rows that the last stage must sort cannot be prepared together.
+        is_whole = not isinstance(rows.values, list) and rows.sequence_numbers is None
+        if is_whole and (items := self.sink.prepare_dataframe(rows.values)) is not None:
+            self.error_handler.succeeded()
+            return Rows(items)
+        rows = rows.as_records().without_types()
         rows, prepared = self.error_handler.apply(self.sink.prepare, rows)
         return rows.with_values(prepared)
+
+
+class SortAndPrepare(Prepare, Stateful):
+    """Prepares frames in one task, because the rows of several tasks must first be put in order."""
+
+    is_single = True
+    has_state = False
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        pass
+
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        return self.apply(replace(inputs[0], sequence_numbers=None), batch)
 
 
 class OutputOperator(Operator):

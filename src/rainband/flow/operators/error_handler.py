@@ -30,6 +30,10 @@ _short_repr = reprlib.Repr()
 _short_repr.maxstring = _short_repr.maxother = 200
 
 
+class StepError(Exception):
+    """A mistake in a step that shows only once it has input. It stops the job, naming the step."""
+
+
 class StepDeadLetter(NamedTuple):
     """A record that a step gave up on, as JSON data."""
 
@@ -243,7 +247,7 @@ def attribute_errors(step: object) -> Iterator[None]:
     """Raise any error inside the block as a `RainbandError` that names the step."""
     try:
         yield
-    except NotPlainError as error:
+    except (NotPlainError, StepError) as error:
         raise UsageError(f"{step}: {error}") from None
     except RainbandError:
         raise

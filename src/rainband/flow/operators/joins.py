@@ -1,26 +1,26 @@
-"""Joins of two streams, across batches.
+"""Joins of two streams, across batches."""
 
-After `TagSide`, a value is (time, side, record).
-"""
-
+from abc import abstractmethod
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import asdict, dataclass, replace
-from operator import itemgetter
-from typing import Any
+from itertools import compress, repeat
+from operator import itemgetter, lt
+from typing import Any, NamedTuple, Self
 
-from rainband.flow.operators.base import BatchContext, KeyedState, Operator, PlanContext, Stateful
+from rainband.flow.operators.base import BatchContext, KeyedState, PlanContext, Stateful
 from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.timers import Timers
 from rainband.flow.operators.watermarks import (
-    AssignTimestamps,
     WatermarkGenerator,
     WatermarkLimits,
     WatermarkOperator,
+    divert_late,
 )
 from rainband.flow.results import Pair
-from rainband.flow.times import NEVER, as_datetime
+from rainband.flow.times import NEVER
 from rainband.state import plain
 
 LEFT, RIGHT = 0, 1
@@ -30,13 +30,14 @@ _FIRST_TIME = "first"
 """The state's key for the first timestamp of either side. An idle side advances from there."""
 
 
-@dataclass
-class TagSide(AssignTimestamps):
-    side: int
+class JoinInputs(NamedTuple):
+    """The rows of both sides, as the one record that `JoinWatermarks` emits for a batch."""
 
-    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        rows = super().apply(rows, batch)
-        return rows.with_values([(time, self.side, record) for time, _, record in rows.values])
+    left: Rows
+    right: Rows
+
+    def __record_count__(self) -> int:
+        return len(self.left) + len(self.right)
 
 
 @dataclass
@@ -52,31 +53,61 @@ class JoinWatermarks(WatermarkOperator):
         ]
 
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
-        rows, (left, right) = Rows.gather(inputs), self._generators
         limits = WatermarkLimits.of(self.lateness or 0, self.within, batch.watermark_hold)
-        are_on_time = []
-        for time, side, record in rows.values:
-            watermark = min(left.watermark, right.watermark)
-            self._generators[side].observe(time, batch.time, limits)
-            are_on_time.append(time >= watermark)
-            if time < watermark:
-                reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
-                self.error_handler.divert(record, f"{reason} {as_datetime(watermark)}")
-        if rows and _FIRST_TIME not in self.state.values:
-            self.state.put(_FIRST_TIME, rows.values[0][_TIME])
+        before = [replace(generator) for generator in self._generators]
+        sides = [
+            replace(rows, watermarks=generator.observe_all(rows.times, batch.time, limits))
+            if len(rows)
+            else rows
+            for rows, generator in zip(inputs, self._generators, strict=True)
+        ]
+        if _FIRST_TIME not in self.state.values and any(map(len, inputs)):
+            firsts = (rows.only_times().at([0]) for rows in inputs if len(rows))
+            self.state.put(_FIRST_TIME, Rows.gather(firsts).times[0])
         for side, generator in enumerate(self._generators):
-            if not inputs[side] and _FIRST_TIME in self.state.values:
+            if not len(inputs[side]) and _FIRST_TIME in self.state.values:
                 generator.on_idle(
                     batch.idle_time, batch.time, limits, self.state.values[_FIRST_TIME]
                 )
             self.state.put(side, asdict(generator))
-        self.watermark = min(left.watermark, right.watermark)
-        return rows.where(are_on_time)
+        self.watermark = min(generator.watermark for generator in self._generators)
+        if not any(rows and rows.keys is not None for rows in inputs):
+            return Rows([])
+        left, right = (
+            self._on_time(sides[side], sides[1 - side], before[1 - side], batch.time, limits)
+            for side in (LEFT, RIGHT)
+        )
+        return Rows([JoinInputs(left, right)])
+
+    def _on_time(
+        self,
+        rows: Rows,
+        other: Rows,
+        generator: WatermarkGenerator,
+        now: int,
+        limits: WatermarkLimits,
+    ) -> Rows:
+        """Divert the records that are behind both watermarks. `generator` is the other side's."""
+        if not (positions := rows.behind_watermark()):
+            return rows
+        behind = rows.at(positions)
+        other_watermarks = (
+            [generator.observe(t, now, limits) for t in other.times] if len(other) else []
+        )
+        other_watermarks.append(generator.watermark)
+        other_order = other.sequence_tuples()
+        earlier_counts = [bisect_left(other_order, place) for place in behind.sequence_tuples()]
+        watermarks = [
+            min(own, other_watermarks[earlier])
+            for own, earlier in zip(behind.watermarks, earlier_counts or repeat(0), strict=False)
+        ]
+        are_late = list(map(lt, behind.times, watermarks))
+        divert_late(behind.where(are_late), compress(watermarks, are_late), self.error_handler)
+        return rows.without(compress(positions, are_late))
 
 
-@dataclass
-class Join(Stateful):
-    """A key's state is (lefts, rights): lists of [time, record, was emitted], in order of time."""
+class JoinOperator(Stateful):
+    """The timing of row and column joins. Its input is the two sides, or else `JoinInputs`."""
 
     keeps_unmatched: bool
     within: int | None
@@ -93,13 +124,50 @@ class Join(Stateful):
         """Whether records are dropped when they can have no more matches."""
         return self.within is not None and (self.has_lateness or not self.by_event_time)
 
-    def specialize(self, plan: PlanContext) -> Operator:
-        return replace(self, has_lateness=self.has_lateness or plan.is_unbounded)
+    @property
+    def _max_distance(self) -> int:
+        return self.within or -2 * NEVER
+
+    def specialize(self, plan: PlanContext) -> Self:
+        join = copy(self)
+        join.has_lateness = self.has_lateness or plan.is_unbounded
+        return join
+
+    def partition(self, rows: Rows, tasks: int) -> list[Rows]:
+        if rows.keys is not None:
+            return rows.partition(tasks)
+        shares = (side.partition(tasks) for side in rows.values[0])
+        return [Rows([JoinInputs(*sides)]) for sides in zip(*shares, strict=True)]
+
+    def open(self, restore: Callable[[str], KeyedState]) -> None:
+        self._expired_to = NEVER
+
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        if len(inputs) == 1:
+            inputs = list(inputs[0].values[0]) if inputs[0] else [Rows([], []), Rows([], [])]
+        now = batch.watermark if self.by_event_time else batch.time
+        if self.by_event_time:
+            self.watermark_hold = self._expired_to
+            self._expired_to = max(now - self._max_distance, NEVER)
+        return self._join(inputs[LEFT], inputs[RIGHT], now, is_last=batch.is_last)
+
+    @abstractmethod
+    def _join(self, left: Rows, right: Rows, now: int, *, is_last: bool) -> Rows:
+        """Return the new pairs, and then the left rows that can no longer be matched."""
+
+
+@dataclass
+class Join(JoinOperator):
+    """A key's state is (lefts, rights): lists of [time, record, was emitted], in order of time."""
+
+    keeps_unmatched: bool
+    within: int | None
+    by_event_time: bool
+    has_lateness: bool
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
-        self._timers, self._max_distance = Timers(), self.within or -2 * NEVER
-        self._expired_to = NEVER
+        self.state, self._timers = restore("values"), Timers()
         for key in self.state.values:
             self._set_timer(key)
 
@@ -109,17 +177,19 @@ class Join(Stateful):
             Pair(*([entry[_RECORD] for entry in side] for side in buffers))
         )
 
-    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
-        rows = Rows.gather(inputs)
-        arrivals = zip(rows.keys or (), rows.values, strict=True)
-        pairs = rows.expand([self._match(key, *value) for key, value in arrivals])
+    def _join(self, left: Rows, right: Rows, now: int, *, is_last: bool) -> Rows:
+        sides = left.as_records(), right.as_records()
+        rows = Rows.gather(
+            side.with_values(list(zip(repeat(number), side.values)))
+            for number, side in enumerate(sides)
+        )
+        arrivals = zip(rows.keys or (), rows.times or (), rows.values, strict=True)
+        pairs = replace(rows, times=None).expand(
+            [self._match(key, time, *value) for key, time, value in arrivals]
+        )
         self.state.touch(rows.keys or ())
-        now = batch.watermark if self.by_event_time else batch.time
         unmatched = [row for key in self._timers.take_due(now) for row in self._expire(key, now)]
-        if self.by_event_time:
-            self.watermark_hold = self._expired_to
-            self._expired_to = max(now - self._max_distance, NEVER)
-        if batch.is_last:
+        if is_last:
             for key, (lefts, _) in self.state.values.items():
                 unmatched += self._emit_unmatched(key, lefts)
         return Rows.gather([pairs, Rows.generated(self.number, unmatched)])

@@ -50,6 +50,8 @@ class _ExpiringState(Stateful):
 
 
 class Distinct(_ExpiringState):
+    only_routes = keeps_times = True
+
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         self._remove_expired(batch.time)
         (rows,), seen = inputs, self.state.values
@@ -64,6 +66,7 @@ class Distinct(_ExpiringState):
 @dataclass
 class StatefulFlatMap(_ExpiringState):
     function: Callable[[Any, Any], tuple[Any, Iterable[Any]]]
+    keeps_times = True
 
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         self._remove_expired(batch.time)
@@ -87,9 +90,11 @@ class StatefulFlatMap(_ExpiringState):
 
 
 class Lookup(StateQuery):
+    keeps_times = True
+
     def query(self, rows: Rows, host: Stateful) -> Rows:
         keys = rows.keys or []
-        found = {key: host.view(key) for key in set(keys)}
+        found = host.views(set(keys))
         return rows.with_values(
             [Pair(*pair) for pair in zip(rows.values, map(found.get, keys), strict=True)]
         )

@@ -6,40 +6,82 @@ branched or expanded it. Sorting by sequence number restores the order of a plai
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain, compress
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import chain, compress, count, repeat
+from operator import lt
+from typing import Any, Self
+
+from rainband.core.hashing import stable_hashes
 
 SequenceNumber = tuple[Any, ...]
 
-_AFTER_ALL_RECORDS = 2**62
+AFTER_ALL_RECORDS = 2**62
+KEY_GROUPS = 128
+"""A key's group never changes, and a task owns whole groups. So this is also the most tasks."""
 
 
 @dataclass(slots=True)
 class Rows:
-    """Parallel lists for one batch. No step changes the lists that it gets, so they are shared."""
+    """Parallel lists for one batch. No step changes the lists that it gets, so they are shared.
+
+    The subclass `ColumnRows` has Polars frames and series in place of the lists.
+    """
 
     values: Any
-    """A list, or a Polars DataFrame, whose rows become dicts when a step needs records."""
-    keys: list[Any] | None = None
-    sequence_numbers: list[SequenceNumber] | None = None
+    keys: Any = None
+    sequence_numbers: Any = None
+    times: Any = None
+    """Each record's timestamp, in microseconds."""
+    watermarks: Any = None
+    """The watermark at each record's arrival, or None if no record is behind the watermark."""
+    typed: "Rows | None" = None
+    """The records as columns, whose types dicts would lose. Kept while steps only route them."""
 
     def __len__(self) -> int:
         return len(self.values)
 
     def as_records(self) -> "Rows":
-        return self if isinstance(self.values, list) else self.with_values(self.values.to_dicts())
+        return self
 
-    def with_values(self, values: Any) -> "Rows":
-        return Rows(values, self.keys, self.sequence_numbers)
+    def as_columns(self) -> "Rows":
+        """Return the rows as columns if they came as columns, and otherwise as they are."""
+        return self if self.typed is None else self.typed.with_context_of(self)
 
-    def where(self, flags: Sequence[object]) -> "Rows":
-        return Rows(*(column and list(compress(column, flags)) for column in self._columns()))
+    def with_context_of(self, rows: "Rows") -> Self:
+        """Return these values with the keys, order and times of as many other records."""
+        return type(self)(self.values, *rows._lists()[1:])
 
-    def at(self, positions: Sequence[int]) -> "Rows":
-        return Rows(
-            *(column and list(map(column.__getitem__, positions)) for column in self._columns())
-        )
+    def without_types(self) -> Self:
+        return self if self.typed is None else replace(self, typed=None)
+
+    def with_values(self, values: Any) -> Self:
+        return type(self)(values, self.keys, self.sequence_numbers, self.times, self.watermarks)
+
+    def with_times(self, times: list[int]) -> Self:
+        return replace(self, times=times, watermarks=None)
+
+    def dead_letter_records(self) -> list[Any]:
+        return list(self.values)
+
+    def numbered(self, first: int) -> Self:
+        """Give a source's records their sequence numbers."""
+        return replace(self, sequence_numbers=list(zip(range(first, first + len(self)))))
+
+    def where(self, flags: Sequence[object]) -> Self:
+        lists: list[Any] = [column and list(compress(column, flags)) for column in self._lists()]
+        return type(self)(*[*lists, self.typed and self.typed.at([*compress(count(), flags)])])
+
+    def at(self, positions: Sequence[int]) -> Self:
+        lists: list[Any] = [
+            column and list(map(column.__getitem__, positions)) for column in self._lists()
+        ]
+        return type(self)(*[*lists, self.typed and self.typed.at(positions)])
+
+    def without(self, positions: Iterable[int]) -> Self:
+        flags = [True] * len(self)
+        for position in positions:
+            flags[position] = False
+        return self.where(flags)
 
     def expand(self, children: Sequence[Sequence[Any]]) -> "Rows":
         """Replace each record by its children."""
@@ -51,36 +93,82 @@ class Rows:
             for sequence, siblings in zip(self.sequence_numbers, children, strict=True)
             for number in range(len(siblings))
         ]
-        return Rows(values, None, sequence_numbers)
+        times = self.times and [*chain.from_iterable(map(repeat, self.times, map(len, children)))]
+        return Rows(values, None, sequence_numbers, times)
+
+    def replaced_by(self, results: "Rows") -> "Rows":
+        """Give the results of a whole batch their place in the order of its records."""
+        if self.sequence_numbers is None or not len(results):
+            return results
+        if len(results) == len(self) and type(results) is type(self):
+            return replace(results, sequence_numbers=self.sequence_numbers)
+        order = self.sequence_tuples()
+        if len(results) != len(self):
+            order = [(*order[0], number) for number in range(len(results))]
+        return replace(results, sequence_numbers=order)
+
+    def sequence_tuples(self) -> list[SequenceNumber]:
+        return self.sequence_numbers or []
 
     def for_branch(self, number: int | None) -> "Rows":
         """Extend the sequence numbers, so that a record reaches its consumers in their order."""
         if number is None or not self.sequence_numbers:
             return self
-        return Rows(
-            self.values, self.keys, [(*sequence, number) for sequence in self.sequence_numbers]
-        )
+        extended = [(*sequence, number) for sequence in self.sequence_numbers]
+        return replace(self, sequence_numbers=extended)
+
+    def partition(self, tasks: int) -> list["Rows"]:
+        """Return the rows of each task, by their keys."""
+        positions: list[list[int]] = [[] for _ in range(tasks)]
+        for position, owner in enumerate(owners_of(self.keys or [], tasks)):
+            positions[owner].append(position)
+        return list(map(self.at, positions))
+
+    def only_times(self) -> "Rows":
+        """Return what a task needs of these rows to follow the watermark. It has no keys."""
+        return Rows(self.times or [], None, self.sequence_numbers, self.times)
+
+    def behind_watermark(self) -> list[int]:
+        """Return the positions of the records whose time is before their watermark."""
+        return list(compress(count(), map(lt, self.times or (), self.watermarks or ())))
 
     @staticmethod
     def gather(pieces: Iterable["Rows"]) -> "Rows":
         """Concatenate the pieces, and sort them if they have sequence numbers."""
-        nonempty = list(filter(None, pieces))
-        if len(nonempty) <= 1:
-            return nonempty[0] if nonempty else Rows([], [])
-        columns = zip(*(piece.as_records()._columns() for piece in nonempty), strict=True)
-        rows = Rows(
-            *(list(chain.from_iterable(parts)) if all(parts) else None for parts in columns)
-        )
-        if rows.sequence_numbers:
-            return rows.at(sorted(range(len(rows)), key=rows.sequence_numbers.__getitem__))
-        return rows
+        present = list(filter(None, pieces))
+        if len(present) <= 1:
+            return present[0] if present else Rows([], [])
+        return present[0].concatenated(present)
 
     @staticmethod
     def generated(step: int, keyed: Iterable[tuple[Any, Any]]) -> "Rows":
         """Return rows that descend from no one record, such as totals, from (sort key, value)."""
         keys, values = map(list, zip(*keyed, strict=True)) if (keyed := list(keyed)) else ([], [])
-        rows = Rows(values, None, [(_AFTER_ALL_RECORDS + step, key) for key in keys])
+        rows = Rows(values, None, [(AFTER_ALL_RECORDS + step, key) for key in keys])
         return rows.at(sorted(range(len(keys)), key=keys.__getitem__))
 
-    def _columns(self) -> tuple[Any, Any, Any]:
-        return self.values, self.keys, self.sequence_numbers
+    @classmethod
+    def concatenated(cls, pieces: Sequence["Rows"]) -> "Rows":
+        records = [piece.as_records() for piece in pieces if len(piece)]
+        columns = zip(*(piece._lists() for piece in records), strict=True)
+        lists: list[Any] = [list(chain(*parts)) if all(parts) else None for parts in columns]
+        rows = Rows(*lists)
+        if len(typed := [piece.typed for piece in records if piece.typed]) == len(records):
+            rows.typed = typed[0].joined_values(typed)
+        if rows.sequence_numbers:
+            return rows.at(sorted(range(len(rows)), key=rows.sequence_numbers.__getitem__))
+        return rows
+
+    @classmethod
+    def joined_values(cls, pieces: Sequence["Rows"]) -> "Rows | None":
+        """Concatenate the pieces' values, or return None if they do not fit together."""
+        return cls([value for piece in pieces for value in piece.values])
+
+    def _lists(self) -> tuple[Any, ...]:
+        return self.values, self.keys, self.sequence_numbers, self.times, self.watermarks
+
+
+def owners_of(keys: list[Any], tasks: int) -> list[int]:
+    """Return the index of the task that owns each key."""
+    owners = [key_group % tasks for key_group in range(KEY_GROUPS)]
+    return [owners[key_hash % KEY_GROUPS] for key_hash in stable_hashes(keys)]

@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
-from rainband.core.extras import requires_extra
 from rainband.core.runtime.failure import Failure
-from rainband.flow.operators.base import BatchContext, Stateless
+from rainband.flow.operators.base import BatchContext, Stateless, UsedColumns
 from rainband.flow.operators.error_handler import FAILED, retry_delay_secs, without_failed
 from rainband.flow.operators.keys import are_simple_keys, normalized_key
 from rainband.flow.operators.rows import Rows
@@ -18,15 +16,27 @@ from rainband.flow.operators.rows import Rows
 @dataclass
 class Map(Stateless):
     function: Callable[[Any], Any]
+    keeps_times = True
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         rows, results = self.error_handler.apply(self.function, rows)
         return rows.with_values(results)
 
 
+class MapAroundRecord(Map):
+    """Wraps each record with a routing decision, or unwraps it."""
+
+    only_routes = True
+
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        rows, results = self.error_handler.apply(self.function, rows)
+        return replace(rows, values=results)
+
+
 @dataclass
 class Filter(Stateless):
     keep: Callable[[Any], object]
+    only_routes = keeps_times = True
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         rows, flags = self.error_handler.apply(self.keep, rows)
@@ -36,6 +46,7 @@ class Filter(Stateless):
 @dataclass
 class FlatMap(Stateless):
     function: Callable[[Any], Iterable[Any]]
+    keeps_times = True
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         function = self.function
@@ -50,6 +61,7 @@ class FlatMap(Stateless):
 @dataclass
 class KeyBy(Stateless):
     key_of: Callable[[Any], Any]
+    only_routes = keeps_times = True
 
     def __post_init__(self) -> None:
         self._is_identity = _is_identity(self.key_of)
@@ -69,13 +81,16 @@ class KeyBy(Stateless):
                     keys[at], errors[at] = FAILED, Failure(error, ())
             self.error_handler.record_outcomes(rows.values, errors)
             rows, keys = without_failed(rows, keys)
-        return Rows(rows.values, keys, rows.sequence_numbers)
+        return replace(rows, keys=keys)
 
 
 class MergeStreams(Stateless):
     """Does nothing, since the runtime has already gathered every step's inputs."""
 
-    accepts_dataframes = True
+    accepts_dataframes = only_routes = keeps_times = True
+
+    def input_columns(self, used: UsedColumns) -> UsedColumns:
+        return used
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         return rows
@@ -115,7 +130,7 @@ class MapBatch(Stateless):
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         tries = 0
-        while True:
+        while len(rows):
             try:
                 results = self._call(rows.values)
             except Exception as error:
@@ -127,56 +142,11 @@ class MapBatch(Stateless):
                 time.sleep(delay)
             else:
                 self.error_handler.succeeded()
-                if not rows.sequence_numbers or len(results) == len(rows):
-                    return Rows(results, None, rows.sequence_numbers)
-                return Rows(
-                    results, None, [(*rows.sequence_numbers[0], n) for n in range(len(results))]
-                )
-        halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
-        pieces = (
-            Rows(rows.values[half], None, rows.sequence_numbers and rows.sequence_numbers[half])
-            for half in halves
-        )
-        return Rows.gather([self.apply(piece, batch) for piece in pieces])
+                return rows.replaced_by(results)
+        else:
+            return Rows([])
+        halves = range(len(rows) // 2), range(len(rows) // 2, len(rows))
+        return Rows.gather([self.apply(rows.at(half), batch) for half in halves])
 
-    def _call(self, values: Any) -> Any:
-        return as_list(self.function(list(values)))
-
-
-class MapPolars(MapBatch):
-    accepts_dataframes = True
-    max_batch_size = 200_000
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        super().__init__(function)
-        # An import statement would make every flow ship Polars to Storm.
-        self._polars = import_module("polars")
-
-    def _call(self, values: Any) -> Any:
-        result = self._call_on_dataframe(self._as_dataframe(values))
-        if isinstance(result, self._polars.LazyFrame):
-            return result.collect()
-        return result if isinstance(result, self._polars.DataFrame) else as_list(result)
-
-    def _call_on_dataframe(self, df: Any) -> Any:
-        return self.function(df)
-
-    def _as_dataframe(self, values: Any) -> Any:
-        if not isinstance(values, list):
-            return values.clone()
-        first = values[0]
-        if isinstance(first, dict | tuple) or hasattr(first, "__dataclass_fields__"):
-            return self._polars.DataFrame(values, orient="row", infer_schema_length=None)
-        return self._polars.DataFrame({"value": values})
-
-
-class MapArrow(MapPolars):
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        with requires_extra("arrow"):
-            import pyarrow
-        super().__init__(function)
-        self._tables = pyarrow.Table, pyarrow.RecordBatch
-
-    def _call_on_dataframe(self, df: Any) -> Any:
-        result = self.function(df.to_arrow())
-        return self._polars.DataFrame(result) if isinstance(result, self._tables) else result
+    def _call(self, values: Any) -> Rows:
+        return Rows(as_list(self.function(list(values))))

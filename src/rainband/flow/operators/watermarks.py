@@ -1,14 +1,12 @@
-"""Assigns timestamps to records, generates watermarks, and selects the late records.
-
-After `AssignTimestamps`, a value is (time, watermark, record), where the watermark is the one in
-force when the record arrived.
-"""
+"""Assigns timestamps to records, generates watermarks, and selects the late records."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from itertools import accumulate
+from operator import lt, sub
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from rainband.flow.operators.base import (
     BatchContext,
@@ -17,17 +15,22 @@ from rainband.flow.operators.base import (
     PlanContext,
     Stateful,
     Stateless,
+    UsedColumns,
 )
+from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.stateless import MergeStreams
 from rainband.flow.operators.windows import WindowAssigner
-from rainband.flow.times import NEVER, SECOND, Time, as_datetime, timestamp_micros
+from rainband.flow.times import NEVER, SECOND, as_datetime
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MIN_IDLE_TIME = SECOND
 _CLOCK_SKEW = 5 * SECOND
 _MIN_OUTLIER_GAP, _OUTLIER_GAP_STRIDES = 600 * SECOND, 3
 _FIRST_CONFIRMATIONS, _CONFIRMATIONS, _FUTURE_CONFIRMATIONS = 2, 3, 100
-
+_MIN_BULK_TIMES = 64
 
 DEFAULT_LATENESS = 10 * SECOND
 
@@ -80,6 +83,14 @@ class WatermarkGenerator:
         self._advance(self.latest, limits)
         return previous
 
+    def observe_all(self, times: Any, now: int, limits: WatermarkLimits) -> Any:
+        """Like `observe`, for a list or a Polars series. Return None if no time is behind."""
+        if isinstance(times, list):
+            watermarks = self._observe_list(times, now, limits)
+            return watermarks if any(map(lt, times, watermarks)) else None
+        series = self._observe_series(times, now, limits)
+        return series if (times < series).any() else None
+
     def on_idle(
         self, idle_time: int, now: int, limits: WatermarkLimits, origin: int = NEVER
     ) -> None:
@@ -88,6 +99,38 @@ class WatermarkGenerator:
         latest = min(self.leaps, default=origin) if self.latest == NEVER else self.latest
         if self.quiet >= MIN_IDLE_TIME and latest != NEVER and not self._is_future(latest, now):
             self._advance(latest + self.quiet, limits)
+
+    def _observe_list(self, times: list[int], now: int, limits: WatermarkLimits) -> list[int]:
+        if len(times) >= _MIN_BULK_TIMES:
+            latest = list(accumulate(times, max, initial=self.latest))
+            floor, lateness, ceiling = self.watermark, limits.lateness, limits.ceiling
+            if self._accept_all(latest[-1], max(map(sub, times, latest)), now, limits):
+                # Most records leave the watermark where it was.
+                by_latest = {t: max(floor, min(t - lateness, ceiling)) for t in set(latest)}
+                return [floor, *map(by_latest.__getitem__, latest[1:-1])]
+        return [self.observe(time, now, limits) for time in times]
+
+    def _observe_series(self, times: pl.Series, now: int, limits: WatermarkLimits) -> pl.Series:
+        if len(times) < _MIN_BULK_TIMES:
+            return type(times)(self._observe_list(times.to_list(), now, limits))
+        latest = times.cum_max().clip(lower_bound=self.latest)
+        floor, longest_step = self.watermark, (times - latest.shift(fill_value=self.latest)).max()
+        if self._accept_all(latest[-1], cast(int, longest_step), now, limits):
+            after = (latest - limits.lateness).clip(floor, max(floor, limits.ceiling))
+            return after.shift(fill_value=floor)
+        half = len(times) // 2
+        first = self._observe_series(times[:half], now, limits)
+        return first.append(self._observe_series(times[half:], now, limits))
+
+    def _accept_all(
+        self, latest: int, longest_step: int, now: int, limits: WatermarkLimits
+    ) -> bool:
+        """Take many timestamps at once, unless one of them may be an outlier."""
+        if longest_step > limits.outlier_gap or self._is_future(latest, now):
+            return False
+        self.latest, self.leaps, self.quiet = latest, (), 0
+        self._advance(latest, limits)
+        return True
 
     def _advance(self, time: int, limits: WatermarkLimits) -> None:
         self.watermark = max(self.watermark, min(time - limits.lateness, limits.ceiling))
@@ -114,27 +157,14 @@ class WatermarkGenerator:
 
 
 @dataclass
-class AssignTimestamps(Stateless):
-    time_of: Callable[[Any], Time] | None
-
-    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        if time_of := self.time_of:
-            rows, times = self.error_handler.apply(
-                lambda record: timestamp_micros(time_of(record)), rows
-            )
-        else:
-            times = [batch.time] * len(rows)
-        return rows.with_values(
-            [(time, NEVER, record) for time, record in zip(times, rows.values, strict=True)]
-        )
-
-
-@dataclass
 class WatermarkOperator(Stateful):
-    """Sees all timestamps in order in one task, so lateness does not depend on parallelism."""
+    """Follows all timestamps in order, so lateness does not depend on batches or parallelism.
+
+    Every task gets the timestamps. The records of a batch go to only one, which emits them.
+    """
 
     lateness: int | None
-    is_single = True
+    is_replicated = accepts_dataframes = only_routes = keeps_times = True
     accepts_updates = False
 
     @property
@@ -145,6 +175,12 @@ class WatermarkOperator(Stateful):
         if self.lateness is None:
             return replace(self, lateness=DEFAULT_LATENESS) if plan.is_unbounded else MergeStreams()
         return self
+
+    def input_columns(self, used: UsedColumns) -> UsedColumns:
+        return used
+
+    def partition(self, rows: Rows, tasks: int) -> list[Rows]:
+        return [rows, *[rows.only_times()] * (tasks - 1)]
 
 
 @dataclass
@@ -158,17 +194,15 @@ class WindowWatermarks(WatermarkOperator):
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         (rows,), generator = inputs, self._generator
         limits = WatermarkLimits.of(self.lateness or 0, self.assigner.stride, batch.watermark_hold)
-        stamped = [
-            (time, generator.observe(time, batch.time, limits), record)
-            for time, _, record in rows.values
-        ]
-        if not rows:
+        if len(rows):
+            rows = replace(rows, watermarks=generator.observe_all(rows.times, batch.time, limits))
+        else:
             generator.on_idle(batch.idle_time, batch.time, limits)
         if batch.is_last and generator.latest != NEVER:  # A later run must not reopen windows.
             generator.watermark = max(generator.watermark, self.assigner.last_end(generator.latest))
         self.watermark = generator.watermark
         self.state.put(None, asdict(generator))
-        return rows.with_values(stamped)
+        return Rows([]) if rows.keys is None else rows
 
 
 @dataclass
@@ -177,14 +211,27 @@ class SelectLate(Stateless):
 
     assigner: WindowAssigner
     has_consumers: bool = True
+    accepts_dataframes = only_routes = True
 
     def specialize(self, plan: PlanContext) -> Operator:
         return replace(self, has_consumers=bool(plan.consumers))
 
+    def input_columns(self, used: UsedColumns) -> UsedColumns:
+        return used
+
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        is_late = self.assigner.is_late
-        rows = rows.where([is_late(time, watermark) for time, watermark, _ in rows.values])
-        for time, watermark, record in () if self.has_consumers else rows.values:
-            reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
-            self.error_handler.divert(record, f"{reason} {as_datetime(watermark)}")
-        return rows.with_values([record for _, _, record in rows.values])
+        if not (behind := rows.behind_watermark()):
+            return Rows([])
+        rows = rows.at(behind)
+        late = rows.where(list(map(self.assigner.is_late, rows.times, rows.watermarks)))
+        if not self.has_consumers:
+            divert_late(late, late.watermarks, self.error_handler)
+        return late
+
+
+def divert_late(rows: Rows, watermarks: Iterable[int], error_handler: ErrorHandler) -> None:
+    for record, time, watermark in zip(
+        rows.dead_letter_records(), rows.times, watermarks, strict=True
+    ):
+        reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
+        error_handler.divert(record, f"{reason} {as_datetime(watermark)}")

@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
+from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import cache
-from operator import itemgetter
-from typing import Any
+from itertools import repeat
+from operator import itemgetter, not_
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rainband.flow.operators.aggregates import COUNT, Aggregation, BaseAggregate
 from rainband.flow.operators.base import (
@@ -16,6 +18,7 @@ from rainband.flow.operators.base import (
     Operator,
     PlanContext,
     ShuffleBuffer,
+    Stateful,
     Stateless,
 )
 from rainband.flow.operators.error_handler import ErrorHandler
@@ -23,7 +26,12 @@ from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.timers import Timers
 from rainband.flow.results import Window
-from rainband.flow.times import DAY, END_OF_TIME, SECOND, as_datetime
+from rainband.flow.times import DAY, END_OF_TIME, NEVER, SECOND, as_datetime
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Times = TypeVar("Times", int, "pl.Expr")
 
 _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
 
@@ -46,7 +54,11 @@ class SlidingAssigner:
     def stride(self) -> int:
         return self.every
 
-    def last_end(self, time: int) -> int:
+    def first_end(self, time: Times) -> Times:
+        """Return the end of the first window that ends after this time."""
+        return self._last_start(time - self.size) + self.size + self.every
+
+    def last_end(self, time: Times) -> Times:
         """Return the end of the last window that contains this time."""
         return self._last_start(time) + self.size
 
@@ -56,7 +68,7 @@ class SlidingAssigner:
     def open_starts(self, time: int, watermark: int) -> range:
         return range(self._last_start(time), max(time, watermark) - self.size, -self.every)
 
-    def _last_start(self, time: int) -> int:
+    def _last_start(self, time: Times) -> Times:
         return time - (time - (0 if self.every % _WEEK else _FIRST_MONDAY)) % self.every
 
 
@@ -89,13 +101,15 @@ class AssignWindows(Stateless):
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if self.assigner.size > self.assigner.every and self.aggregation is not COUNT:
             # Otherwise a bad record would be a failure, and a dead letter, for each window.
-            rows = rows.where([not self.assigner.is_late(*stamped[:2]) for stamped in rows.values])
+            rows = _on_time(rows, self.assigner)
             rows, _ = _single_record_totals(rows, self.aggregation, self.error_handler)
-        starts = [self.assigner.open_starts(time, watermark) for time, watermark, _ in rows.values]
-        copies = rows.expand(
+        starts = list(
+            map(self.assigner.open_starts, rows.times or (), rows.watermarks or repeat(NEVER))
+        )
+        copies = replace(rows, times=None).expand(
             [
-                [stamped[2]] * len(record_starts)
-                for stamped, record_starts in zip(rows.values, starts, strict=True)
+                [record] * len(record_starts)
+                for record, record_starts in zip(rows.values, starts, strict=True)
             ]
         )
         copies.keys = [
@@ -114,30 +128,35 @@ class BeginSessions(Stateless):
     aggregation: Aggregation
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        rows = rows.where([not self.assigner.is_late(*stamped[:2]) for stamped in rows.values])
+        rows = _on_time(rows, self.assigner)
         rows, totals = _single_record_totals(rows, self.aggregation, self.error_handler)
-        return rows.with_values(
-            [(stamped[0], total) for stamped, total in zip(rows.values, totals, strict=True)]
-        )
+        return rows.with_values(list(zip(rows.times or (), totals, strict=True)))
+
+
+def _on_time(rows: Rows, assigner: WindowAssigner) -> Rows:
+    if rows.watermarks is None:
+        return rows
+    return rows.where(list(map(not_, map(assigner.is_late, rows.times, rows.watermarks))))
 
 
 def _single_record_totals(
     rows: Rows, aggregation: Aggregation, error_handler: ErrorHandler
 ) -> tuple[Rows, list[Any]]:
-    """Return the timestamped rows that can be added to an empty total, and those totals."""
+    """Return the rows that can be added to an empty total, and those totals."""
     start, add = aggregation.start, aggregation.add
-    numbered = Rows([stamped[2] for stamped in rows.values], list(range(len(rows))))
-    good, totals = error_handler.apply(lambda record: add(start(), record), numbered)
-    return rows if len(good) == len(rows) else rows.at(good.keys or ()), totals
+    return error_handler.apply(lambda record: add(start(), record), rows)
 
 
-@dataclass
-class WindowAggregate(BaseAggregate):
-    """Emits each window when the watermark passes it, or else, unless it `closes`, at the end."""
+class WindowOperator(Stateful):
+    """The trigger of row and column windows, which are emitted when the watermark passes them.
+
+    Unless the operator `closes` windows, it emits them at the end of the input, and keeps them.
+    """
 
     assigner: WindowAssigner
     by_event_time: bool
     closes: bool
+    accepts_updates = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -149,7 +168,9 @@ class WindowAggregate(BaseAggregate):
         return self.closes
 
     def specialize(self, plan: PlanContext) -> Operator:
-        return replace(self, closes=self.closes or plan.is_unbounded)
+        specialized = copy(self)
+        specialized.closes = self.closes or plan.is_unbounded
+        return specialized
 
     def output_mode(self, input_mode: ChangelogMode) -> ChangelogMode:
         return (
@@ -157,6 +178,23 @@ class WindowAggregate(BaseAggregate):
             if input_mode is ChangelogMode.APPEND and not self.closes
             else input_mode
         )
+
+    def closing_time(self, batch: BatchContext) -> int:
+        """Return the time by which a window must end to close in this batch."""
+        if batch.is_last:
+            return END_OF_TIME
+        return batch.watermark if self.by_event_time else batch.time
+
+    @abstractmethod
+    def peek_entries(self) -> Iterator[Any]:
+        """Return a row for each open window, unsorted, for a caller that does not keep them."""
+
+
+@dataclass
+class WindowAggregate(WindowOperator, BaseAggregate):
+    assigner: WindowAssigner
+    by_event_time: bool
+    closes: bool
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         super().open(restore)
@@ -167,8 +205,7 @@ class WindowAggregate(BaseAggregate):
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         self._add(inputs[0])
         if self.closes:
-            now = batch.watermark if self.by_event_time else batch.time
-            now = END_OF_TIME if batch.is_last else now
+            now = self.closing_time(batch)
             complete = [
                 window for key in self._timers.take_due(now) for window in self._close(key, now)
             ]
@@ -183,7 +220,6 @@ class WindowAggregate(BaseAggregate):
         return map(self._row, sorted(selected, key=itemgetter(1)))
 
     def peek_entries(self) -> Iterator[Window[Any, Any]]:
-        """Like `entries`, but unsorted and without the copies."""
         time_of, peek = cache(as_datetime), self.aggregation.peek
         for key, start, end, total in self.open_windows():
             yield Window(key, time_of(start), time_of(end), peek(total))

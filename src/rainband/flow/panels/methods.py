@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import date
 from numbers import Number
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, Generic, TypeVar
 
 from rainband.core.errors import TopologyError
@@ -147,6 +147,61 @@ class WindowPanelMethods(PanelMethods[Window[K, V]]):
         builder.windows(self._step, summarizer)
 
 
+class FlatTablePanelMethods(PanelMethods[dict[str, Any]]):
+    """Like a table's panels, for the flat rows of `agg`. Its first aggregate is the default."""
+
+    _first_aggregate: str
+
+    def show_line(
+        self,
+        title: str,
+        y: RowFunction | None = None,
+        *,
+        x: RowFunction | None = None,
+        series: RowFunction | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Chart how `y` has changed for its top keys. With `x`, each row is a point instead."""
+        y = _optional(y) or itemgetter(self._first_aggregate)
+        if x:
+            super().show_line(title, y, x=x, series=series, name=name)
+        elif series:
+            raise TopologyError("On a table, series= needs x=.")
+        else:
+            PanelBuilder(self._graph, title, name).history(self._step, y, y)
+
+    def _score(self) -> RowFunction:
+        return lambda row: _number_or_none(row[self._first_aggregate])
+
+    def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
+        builder.table(self._step, summarizer)
+
+
+class FlatWindowPanelMethods(PanelMethods[dict[str, Any]]):
+    """Like the panels of windows, for the flat rows of `agg`."""
+
+    _first_aggregate: str
+
+    def show_line(
+        self,
+        title: str,
+        y: RowFunction | None = None,
+        *,
+        x: RowFunction | None = None,
+        series: RowFunction | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Chart each window's first aggregate at its start, with a line for each key."""
+        y, x = y or itemgetter(self._first_aggregate), x or itemgetter("start")
+        super().show_line(title, y, x=x, series=series or _key_of_flat_window, name=name)
+
+    def _score(self) -> RowFunction:
+        return lambda row: (row["end"], _number_or_none(row[self._first_aggregate]))
+
+    def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
+        builder.windows(self._step, summarizer)
+
+
 def show_with_open_windows(
     title: str,
     summarizer: Summarizer,
@@ -161,7 +216,15 @@ def show_with_open_windows(
 
 
 def _size(row: Entry[Any, Any] | Window[Any, Any]) -> Any:
-    value = row.value
+    return _number_or_none(row.value)
+
+
+def _key_of_flat_window(row: dict[str, Any]) -> Any:
+    keys = tuple(row.values())[: list(row).index("start")]
+    return keys[0] if len(keys) == 1 else keys or "all"
+
+
+def _number_or_none(value: Any) -> Any:
     return value if isinstance(value, int | float | Number) and value == value else None
 
 

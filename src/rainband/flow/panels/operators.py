@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from rainband.core.errors import TopologyError
-from rainband.flow.operators.aggregates import Aggregate
+from rainband.flow.operators.aggregates import TableOperator
 from rainband.flow.operators.base import (
     BatchContext,
     ChangelogMode,
@@ -133,7 +133,7 @@ class TopKeysHistory(PanelQuery):
         return _HistoryRecorder(self, restore(self.part))
 
     def query(self, rows: Rows, host: Stateful) -> Rows:
-        assert isinstance(host, Aggregate)
+        assert isinstance(host, TableOperator)
         (history,) = (
             listener
             for listener in host.listeners
@@ -159,8 +159,8 @@ class _HistoryRecorder:
         self._changed_at = max(ends, default=NEVER)
         self._due_at, self._has_changed = NEVER, False
 
-    def on_batch(self, table: Aggregate, batch: BatchContext, *, has_changed: bool) -> None:
-        if has_changed or (self._changed_at == NEVER and table.state.values):
+    def on_batch(self, table: TableOperator, batch: BatchContext, *, has_changed: bool) -> None:
+        if has_changed or (self._changed_at == NEVER and table.key_count):
             self._changed_at, self._has_changed = batch.time, True
         if self._has_changed and (batch.time >= self._due_at or batch.is_last):
             with suppress(Exception):  # The panel's own query reports the error.
@@ -169,11 +169,11 @@ class _HistoryRecorder:
             self._has_changed = False
             self._due_at = batch.time + max(
                 _MIN_GAP,
-                _GAP_PER_KEY * len(table.state.values),
+                _GAP_PER_KEY * table.key_count,
                 (batch.time - began) // _GAPS_PER_LINE,
             )
 
-    def lines(self, table: Aggregate) -> list[tuple[float, Any, Line]]:
+    def lines(self, table: TableOperator) -> list[tuple[float, Any, Line]]:
         """Return (score, key, line) for the top keys. Each line ends with the current value."""
         score_of, now = self.history.score_of, self._changed_at
         scored = ((as_number(score_of(entry)) or 0, entry) for entry in table.peek_entries())
@@ -183,7 +183,7 @@ class _HistoryRecorder:
             lines.append((score, entry.key, (*before, (now, as_number(self.history.y_of(entry))))))
         return lines
 
-    def _sample(self, table: Aggregate) -> None:
+    def _sample(self, table: TableOperator) -> None:
         lines = {key: line for _, key, line in self.lines(table)}
         for key in self._state.values.keys() - lines.keys():
             self._state.pop(key)

@@ -14,11 +14,11 @@ from zlib import crc32
 from rainband.core.errors import TopologyError
 from rainband.core.settings import PANEL_KINDS, PANELS_OUTLIVE_INPUT, Panel
 from rainband.flow.graph import Graph, Step, StepTitle, caller_location, checked_name
-from rainband.flow.operators.aggregates import Aggregate
+from rainband.flow.operators.aggregates import TableOperator
 from rainband.flow.operators.base import PanelQuery
 from rainband.flow.operators.endpoints import ReadCalls, Reply
 from rainband.flow.operators.stateless import MergeStreams
-from rainband.flow.operators.windows import WindowAggregate, WindowTotal
+from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.panels.operators import InspectState, KeepSummary, TopKeysHistory, history_chart
 from rainband.flow.panels.summarizers import RowFunction, Summarizer
 
@@ -49,7 +49,7 @@ class PanelBuilder:
         )
 
     def table(self, step: int, summarizer: Summarizer) -> None:
-        def inspect(table: Aggregate) -> Any:
+        def inspect(table: TableOperator) -> Any:
             return summarizer.of_rows(table.peek_entries())
 
         self._add_function(
@@ -68,7 +68,7 @@ class PanelBuilder:
     ) -> None:
         """Show the closed windows that `step` emits, and the open ones of `source` or `step`."""
 
-        def inspect(host: WindowAggregate) -> _OpenWindowsReply:
+        def inspect(host: Any) -> _OpenWindowsReply:
             results = (
                 source.partial_of(host.open_windows())
                 if source

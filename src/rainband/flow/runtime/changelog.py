@@ -8,7 +8,7 @@ from typing import Any
 from rainband.core.hashing import stable_hash, stable_hashes
 from rainband.flow.model import Model
 from rainband.flow.operators.base import BatchContext, KeyedState
-from rainband.flow.planner import KEY_GROUPS
+from rainband.flow.operators.rows import KEY_GROUPS
 from rainband.flow.runtime.checkpoints import (
     MODEL_PART,
     SNAPSHOT_SUFFIX,
@@ -172,12 +172,6 @@ class ModelChangelog:
 
     def _name(self, piece: int, batch: int) -> str:
         return numbered(f"{self._prefix}{piece:06}/", batch)
-
-
-def owners_of(keys: list[Any], tasks: int) -> list[int]:
-    """Return the index of the task that owns each key."""
-    owners = [key_group % tasks for key_group in range(KEY_GROUPS)]
-    return [owners[key_hash % KEY_GROUPS] for key_hash in stable_hashes(keys)]
 
 
 def _key_group_in(name: str) -> int:

@@ -233,6 +233,7 @@ class FlowCoordinator(Spout):
             self._pending_since = times[0]
         self._counts.emitted += records
         self._next_task = (self._next_task + bool(records)) % len(self._first_stage_tasks)
+        batch = batch._replace(task=self._next_task)
         for index, task in enumerate(self._first_stage_tasks):
             has_input = index == self._next_task
             payload = TaskPayload(step_inputs, records=records) if has_input else TaskPayload(())

@@ -55,7 +55,7 @@ def _describe(context: RuntimeContext) -> Steps:
         context.plan.steps, fingerprints_of(context.plan.steps), strict=True
     ):
         match step.operator:
-            case Stateful(settings=settings) if not step.is_transient:
+            case Stateful(settings=settings, has_state=True) if not step.is_transient:
                 role = "panel" if isinstance(step.operator, KeepSummary) else "state"
             case Read(source):
                 role, settings = "source", {"source": source.kind}

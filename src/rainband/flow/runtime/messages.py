@@ -41,6 +41,8 @@ class BatchHeader(NamedTuple):
     is_handover: bool = False
     """Whether this is the checkpoint from which other workers resume after a rescale."""
     request: FlowCall | None = None
+    task: int = 0
+    """The index of the task that gets the batch's records, in the first and replicated stages."""
 
 
 class StepInput(NamedTuple):

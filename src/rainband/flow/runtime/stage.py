@@ -7,6 +7,7 @@ import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from rainband.flow.operators.base import (
     BatchContext,
     ChangelogMode,
     KeyedState,
+    LoggedState,
     ShuffleBuffer,
     Stateful,
     StateQuery,
@@ -27,7 +29,7 @@ from rainband.flow.operators.error_handler import ErrorHandler, ErrorReport
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.planner import Stage, StageEdge
-from rainband.flow.runtime.changelog import ModelChangelog, StateChangelog, owners_of
+from rainband.flow.runtime.changelog import ModelChangelog, StateChangelog
 from rainband.flow.runtime.checkpoints import write_all
 from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.messages import (
@@ -42,6 +44,7 @@ from rainband.flow.runtime.messages import (
     gather_inputs,
 )
 from rainband.flow.runtime.metrics import SAVING, StageMetrics, count_records
+from rainband.flow.runtime.operator_logs import OperatorLog, SchemaLog
 from rainband.flow.runtime.output import OutputTask
 from rainband.flow.times import NEVER
 from rainband.state.store import FencedError, Store
@@ -152,7 +155,7 @@ class StageTask:
         self._error_report = ErrorReport()
         self._stage_metrics, self._running = metrics, metrics.timings.running
         self._emitted = Counter[StageEdge]()
-        self._logs: list[StateChangelog | ModelChangelog] = []
+        self._logs: list[StateChangelog | ModelChangelog | OperatorLog | SchemaLog] = []
         self._unsaved_model: tuple[str, Model[Any, Any]] | None = None
         self._operators = {
             step.number: self._make_operator(step) for step in (*stage.entries, *stage.steps)
@@ -166,7 +169,13 @@ class StageTask:
         watermark = max(payload.watermark for payload in payloads)
         hold = min(payload.watermark_hold for payload in payloads)
         batch_context = BatchContext(
-            batch.time, batch.idle_time, batch.is_last, watermark, batch.is_pause, hold
+            batch.time,
+            batch.idle_time,
+            batch.is_last,
+            watermark,
+            batch.is_pause,
+            hold,
+            batch.number,
         )
         if self._stateful_step:
             outputs = self._run_stateful(self._stateful_step, batch, payloads, batch_context)
@@ -176,7 +185,9 @@ class StageTask:
                 self._run_stateless(decoded, batch_context)
         outbound = list(self._outbound(batch, hold))
         if batch.is_handover and self._unsaved_model and not self._index:
-            self._logs = [_SnapshotOnlyChangelog(self._store, *self._unsaved_model, self._first)]
+            self._logs.append(
+                _SnapshotOnlyChangelog(self._store, *self._unsaved_model, self._first)
+            )
             self._unsaved_model = None
         if batch.is_checkpoint:
             if self._stateful_step and (self._context.can_recover or batch.is_handover):
@@ -197,6 +208,10 @@ class StageTask:
     def _make_operator(self, step: Step) -> Any:
         operator = copy(step.operator)
         operator.error_handler, operator.number = self._make_error_handler(step), step.number
+        if operator.learns_schema:
+            log = SchemaLog(self._store, step, self._plan, self._index, self._first)
+            operator.learner = log.learner
+            self._logs += [] if step.is_transient else [log]
         return operator
 
     def _make_error_handler(self, step: Step) -> ErrorHandler:
@@ -218,6 +233,8 @@ class StageTask:
                 operator.attach(model, self._index, self._stage.tasks, log)
             else:
                 operator.signer = self._store.signer
+                for part, state in operator.logged_states().items():
+                    self._restore_logged(step, part, state)
                 operator.open(partial(self._restore, step))
 
     def _model_log(self, step: Step, model: Model[Any, Any]) -> ModelChangelog | None:
@@ -237,9 +254,19 @@ class StageTask:
         if step.is_transient:
             return KeyedState()
         name = f"{step.title.name}/{part}"
-        log = StateChangelog(self._store, name, self._index, self._stage.tasks, self._first)
-        self._logs.append(log)
+        is_replicated = self._operators[step.number].is_replicated
+        task, tasks = (0, 1) if is_replicated else (self._index, self._stage.tasks)
+        log = StateChangelog(self._store, name, task, tasks, self._first)
+        if task == self._index:  # Only the first replica saves.
+            self._logs.append(log)
         return log.state
+
+    def _restore_logged(self, step: Step, part: str, state: LoggedState) -> None:
+        if not step.is_transient:
+            name, tasks = f"{step.title.name}/{part}", self._stage.tasks
+            self._logs.append(
+                OperatorLog(self._store, name, state, self._index, tasks, self._first)
+            )
 
     def _decode(self, payload: TaskPayload) -> Iterator[dict[int, Rows]]:
         """Decode the sources' chunks, and yield the records in slices, by source step."""
@@ -249,14 +276,17 @@ class StageTask:
             operator: InputOperator = self._operators[number]
             with self._running(self._plan.steps[number].title):
                 records = operator.decode(encoded.values)
-            length = _SLICE_RECORDS if in_slices else max(len(records), 1)
-            for start in range(0, len(records), length):
-                rows = Rows(records[start : start + length])
+            is_whole = not in_slices or (
+                not isinstance(records, list) and self._plan.passes_dataframes(number)
+            )
+            slices = (
+                records[n : n + _SLICE_RECORDS] for n in range(0, len(records), _SLICE_RECORDS)
+            )
+            for rows in map(_as_rows, [records] if is_whole else slices):
                 if number in self._plan.sequenced_steps:
-                    rows.sequence_numbers = list(
-                        zip(range(position, position := position + len(rows)))
-                    )
-                yield {number: rows}
+                    rows, position = rows.numbered(position), position + len(rows)
+                if len(rows):
+                    yield {number: rows}
 
     def _run_stateful(
         self,
@@ -290,38 +320,38 @@ class StageTask:
     def _run_stateless(self, outputs: dict[int, Rows], batch_context: BatchContext) -> None:
         """Pass the rows through the stateless steps, and buffer those that leave the stage."""
 
-        def input_of(step: int, number: int, *, as_dataframe: bool = False) -> Rows:
-            source = self._plan.steps[step].inputs[number]
-            if not as_dataframe:
-                outputs[source] = outputs[source].as_records()
-            return outputs[source].for_branch(self._plan.branch_numbers.get((step, number)))
+        records: dict[int, Rows] = {}
+
+        def input_of(step: Step, number: int) -> Rows:
+            rows = outputs[source := step.inputs[number]]
+            if not step.operator.accepts_dataframes:
+                rows = records[source] = records.get(source) or rows.as_records()
+            if step.number not in self._plan.dataframe_steps:
+                rows = rows.without_types()
+            elif step.operator.accepts_dataframes:
+                rows = rows.as_columns()
+            return rows.for_branch(self._plan.branch_numbers.get((step.number, number)))
 
         for step in self._stage.steps:
             if filled := [
                 number for number, source in enumerate(step.inputs) if outputs.get(source)
             ]:
-                operator = self._operators[step.number]
                 with self._running(step.title):
-                    rows = Rows.gather(
-                        input_of(step.number, number, as_dataframe=operator.accepts_dataframes)
-                        for number in filled
-                    )
-                    outputs[step.number] = self._drop_unused_sequence(
-                        step.number, operator.apply(rows, batch_context)
-                    )
+                    if rows := Rows.gather(input_of(step, number) for number in filled):
+                        rows = self._operators[step.number].apply(rows, batch_context)
+                        outputs[step.number] = self._drop_unused_sequence(step.number, rows)
         for edge, shuffle_buffer in zip(self._stage.edges, self._shuffle_buffers, strict=True):
             if outputs.get(edge.source):
-                with self._running(self._plan.steps[edge.target].title):
-                    shuffle_buffer.add(rows := input_of(edge.target, edge.input))
-                    if self._plan.steps[edge.target].input_mode is not ChangelogMode.CALL:
+                with self._running((target := self._plan.steps[edge.target]).title):
+                    if rows := input_of(target, edge.input):
+                        shuffle_buffer.add(rows)
+                    if target.input_mode is not ChangelogMode.CALL:
                         self._emitted[edge] += count_records(rows.values)
 
     def _drop_unused_sequence(self, step: int, rows: Rows) -> Rows:
-        return (
-            Rows(rows.values, rows.keys)
-            if rows.sequence_numbers and step not in self._plan.sequenced_steps
-            else rows
-        )
+        if rows.sequence_numbers is None or step in self._plan.sequenced_steps:
+            return rows
+        return replace(rows, sequence_numbers=None)
 
     def _outbound(self, batch: BatchHeader, hold: int) -> Iterator[OutboundPayload]:
         """Yield a payload, even if empty, for every downstream task, since each waits for all."""
@@ -330,7 +360,7 @@ class StageTask:
             with self._running(self._plan.steps[edge.target].title):
                 rows = shuffle_buffer.take(is_checkpoint=batch.is_checkpoint)
             if rows:
-                for task, share in enumerate(self._partition(rows, edge)):
+                for task, share in enumerate(self._partition(rows, edge, batch)):
                     step_inputs[edge.stage, task].append(StepInput(edge.target, edge.input, share))
         watermark = NEVER
         if self._stateful_step:
@@ -349,14 +379,24 @@ class StageTask:
                 payload = TaskPayload(step_inputs[stage, task], watermark, report, counted, hold)
                 yield stage, task, payload
 
-    def _partition(self, rows: Rows, edge: StageEdge) -> list[Rows]:
+    def _partition(self, rows: Rows, edge: StageEdge, batch: BatchHeader) -> list[Rows]:
         target, tasks = self._plan.steps[edge.target].operator, edge.stage.tasks
         if tasks == 1 or target.is_broadcast:
             return [rows] * tasks
-        positions: list[list[int]] = [[] for _ in range(tasks)]
-        for position, owner in enumerate(owners_of(rows.keys or [], tasks)):
-            positions[owner].append(position)
-        return list(map(rows.at, positions))
+        if not isinstance(target, Stateful):
+            return rows.partition(tasks)
+        shares = target.partition(rows, tasks)
+        if target.is_replicated:  # The task with this index is likely to be in the same process.
+            shares.insert(batch.task, shares.pop(0))
+        return shares
+
+
+def _as_rows(records: Any) -> Rows:
+    if isinstance(records, list):
+        return Rows(records)
+    from rainband.flow.columns.rows import ColumnRows  # Polars is slow to import.
+
+    return ColumnRows(records)
 
 
 class BatchAligner:

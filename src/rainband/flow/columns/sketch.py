@@ -6,6 +6,7 @@ beyond that. It depends only on the set of keys, not on their order.
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 from hashlib import blake2b
 
 import numpy as np
@@ -38,6 +39,21 @@ def estimate(sketch: Sketch) -> int:
     weight = _REGISTERS * _weight_of_empty(empty / _REGISTERS)
     weight += sum(count / 2**rank for rank, count in enumerate(counts, 1))
     return round(_REGISTERS**2 / (2 * math.log(2) * weight))
+
+
+def as_bytes(sketch: Sketch) -> bytes:
+    """Encode a sketch. The length tells hashes from registers."""
+    return sketch if isinstance(sketch, bytes) else np.array(sorted(sketch), "<u8").tobytes()
+
+
+def from_bytes(content: bytes) -> Sketch:
+    if len(content) == _REGISTERS:
+        return content
+    return frozenset(np.frombuffer(content, "<u8").tolist())
+
+
+def union_of_encoded(contents: Iterable[bytes]) -> bytes:
+    return as_bytes(reduce(union, map(from_bytes, contents), EMPTY))
 
 
 def _registers(sketch: Sketch) -> np.ndarray:
