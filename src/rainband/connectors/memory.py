@@ -1,32 +1,48 @@
 """Sources and sinks for Python collections, iterators and functions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
+from math import inf
 from multiprocessing import parent_process
 from typing import Any, TypeVar
 
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Sink, Writing
-from rainband.flow.source import Chunk, Reading, Source
+from rainband.flow.source import Chunk, Reading, Source, checked_schema
 
 T = TypeVar("T")
 
 
-def read_values(values: Iterable[T]) -> Source[T]:
-    """Read a collection. A resumed run must be given the same values, and may add more."""
+def read_values(values: Iterable[T], *, schema: Mapping[str, Any] | None = None) -> Source[T]:
+    """Read a collection, or a Polars DataFrame's rows.
+
+    A resumed run must be given the same values, and may add more.
+
+    Args:
+        schema: The types of some or all columns. A value that does not fit is a dead letter.
+    """
     if isinstance(values, Iterator):
         raise UsageError(
             "An iterator cannot be read again after a failure: make it a list, or use read_live()."
         )
-    return _CollectionSource(values)
+    if hasattr(values, "collect_schema") and hasattr(values, "collect"):
+        raise UsageError("read_values() cannot read a LazyFrame: call its collect() first.")
+    source: Source[T] = (_FrameSource if hasattr(values, "to_dicts") else _CollectionSource)(values)
+    source.schema = checked_schema(schema)
+    return source
 
 
-def read_live(values: Iterable[T]) -> Source[T]:
+def read_live(values: Iterable[T], *, schema: Mapping[str, Any] | None = None) -> Source[T]:
     """Read an unbounded iterable that cannot be replayed, such as a generator that blocks.
 
     The values are saved to the write-ahead log before use, so they must be plain data.
+
+    Args:
+        schema: The types of some or all columns. A value that does not fit is a dead letter.
     """
-    return _IteratorSource(values)
+    source = _IteratorSource(values)
+    source.schema = checked_schema(schema)
+    return source
 
 
 def write_list(rows: list[T]) -> Sink[T]:
@@ -51,6 +67,22 @@ class _CollectionSource(Source[T]):
         remaining = islice(self._values, position, None)
         while records := list(islice(remaining, reading.length)):
             yield Chunk(records, position := position + len(records))
+
+
+class _FrameSource(Source[Any]):
+    kind = "values"
+    may_block = False
+
+    def __init__(self, df: Any) -> None:
+        self._df = df.clone()
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        position = reading.position or 0
+        row_bytes = int(self._df.estimated_size()) // (len(self._df) or 1) + 1
+        while position < len(self._df):
+            max_rows = reading.frames.max_chunk_bytes // row_bytes + 1 if reading.frames else inf
+            rows = self._df.slice(position, min(reading.length, max_rows))
+            yield Chunk(rows, position := position + len(rows), size_bytes=row_bytes * len(rows))
 
 
 class _IteratorSource(Source[T]):

@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from rainband.core.errors import RainbandError
 from rainband.fs import Location
+
+if TYPE_CHECKING:
+    from rainband.flow.columns.schemas import SchemaLearner
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -52,6 +55,25 @@ class RawChunk(NamedTuple):
     """Idle time: microseconds for which the watermark advanced while these records were awaited."""
 
 
+class FrameRequest(NamedTuple):
+    """What a flow wants from a source that it reads as Polars frames."""
+
+    columns: frozenset[str] | None
+    """The columns that it may use, or None for all."""
+    max_chunk_bytes: int
+
+
+class FrameDecoder(ABC):
+    """Decodes one chunk to a typed frame, faster than by way of Python objects."""
+
+    def parse_ahead(self) -> None:  # noqa: B027
+        """Do the work that needs no learnt types. May be called on another thread, or never."""
+
+    @abstractmethod
+    def decode(self, learner: "SchemaLearner", reject: Reject) -> Any:
+        """Return what `learner.conform` would make of the records, and reject its misfits."""
+
+
 @dataclass
 class Reading:
     """The context that a source and its flow share during one `read`."""
@@ -68,6 +90,10 @@ class Reading:
     """Set by the source during an outage. That is not idle time, so windows stay open."""
     failure: RainbandError | None = None
     """Set by a source that ends too soon. The job saves all that was read, and then fails."""
+    frames: FrameRequest | None = None
+    """Set if the records will become typed frames, which suit larger chunks."""
+    is_in_process: bool = False
+    """Whether chunks are decoded in the process that reads them, and none is saved or pickled."""
 
 
 class Source(ABC, Generic[T_co]):
@@ -90,6 +116,8 @@ class Source(ABC, Generic[T_co]):
     """Whether `read` waits for its input, and so needs a thread of its own."""
     schema: Mapping[str, Any] | None = None
     """The declared types of some or all columns. If it is set, records are read as frames."""
+    skips_columns: bool = False
+    """Whether columns that the flow does not use may be left unread. Only if it can rewind."""
 
     @abstractmethod
     def read(self, reading: Reading) -> Iterator[Chunk]:
@@ -104,6 +132,10 @@ class Source(ABC, Generic[T_co]):
         """Turn a chunk's `records` into a list of records, or into a Polars DataFrame."""
         return records
 
+    def frame_decoder(self, records: Any, columns: frozenset[str] | None) -> FrameDecoder | None:
+        """Return a faster way than `decode` to get a chunk's `columns` as a frame, or None."""
+        return None
+
     def metrics(self) -> Mapping[str, Any]:
         """Return JSON values for `rainband stats` and a job's report. Called while `read` runs."""
         return {}
@@ -114,3 +146,12 @@ class Source(ABC, Generic[T_co]):
 
     def check_for_cluster(self) -> None:
         """Raise `UsageError` if the source cannot work on another machine."""
+
+
+def checked_schema(schema: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """Return a user's `schema=` as Polars types, or raise `UsageError`."""
+    if schema is None:
+        return None
+    from rainband.flow.columns.schemas import declared_schema  # Polars is slow to import.
+
+    return declared_schema(schema)

@@ -38,6 +38,11 @@ STANDARD_INPUT = "-"
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 READ_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
+_MARKER = re.compile(
+    r"(?:^|[/\\])_(?:SUCCESS|(?:common_|spark_)?metadata|(?:started|committed)_\w+|temporary"
+    r"|delta_log)(?:$|[/\\])"
+)
+
 
 class DamagedInputError(RainbandError):
     """An input is truncated or corrupt. Everything before the damage was read."""
@@ -158,14 +163,29 @@ def expand_pattern(name: str) -> list[Location]:
     """Return the files that a path, URL or pattern names, or raise `UsageError` if none."""
     path = locate(name)
     with wrap_read_errors(name):
-        if path.is_dir():
-            raise UsageError(f"{name} is a folder: name the files in it, as in '{path / '*'}'.")
-        if path.exists():
+        is_folder = path.is_dir()
+        if path.exists() and not is_folder:
             return [path]
-        found = glob_stats(str(path)).items()
+        found = matching_files(str(path)).items()
     if files := [match for match, status in found if not (status and S_ISDIR(status.st_mode))]:
         return sorted(map(parse_location, files), key=natural_order)
+    if is_folder:
+        raise UsageError(f"{name} is a folder: name the files in it, as in '{path / '*'}'.")
     raise UsageError(f"There is no file {'like ' * glob.has_magic(name)}{name}: check the path.")
+
+
+def matching_files(pattern: str) -> dict[str, Stat | None]:
+    """Return the status of what a pattern matches, by name, without Hadoop's and Spark's markers.
+
+    A folder stands for the Parquet files in it, at any depth.
+    """
+    if (path := parse_location(pattern)).is_dir():
+        literal = glob.escape(str(path))
+        pattern, known = f"{literal}/**/*.parquet", len(str(path))
+    else:
+        known = len(re.split(r"[*?\[]", pattern)[0].rpartition("/")[0])
+    found = glob_stats(pattern).items()
+    return {name: status for name, status in found if not _MARKER.search(name, known)}
 
 
 def natural_order(path: Location | str) -> str:

@@ -1,10 +1,11 @@
 """Reads Parquet in batches of rows."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
 from rainband.formats.inputs import DamagedInputError, InputFile
+from rainband.formats.partitions import partition_values
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,19 +31,52 @@ def iter_parquet_records(
 
 
 def _numbered_rows(name: str, content: bytes | IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
-    dfs = iter_dataframes(name, content, 10_000)
+    dfs = iter_dataframes(name, content, 10_000, partition=partition_values(name))
     return enumerate((row for df in dfs for row in df.iter_rows(named=True)), 1)
 
 
 def iter_dataframes(
-    name: str, content: bytes | IO[bytes], length: int, skip: int = 0
+    name: str,
+    content: bytes | IO[bytes],
+    length: int,
+    skip: int = 0,
+    columns: Collection[str] | None = None,
+    partition: Mapping[str, Any] | None = None,
 ) -> "Iterator[pl.DataFrame]":
-    """Yield the rows after the first `skip`, in DataFrames of `length` rows."""
+    """Yield the rows after the first `skip`, in DataFrames of `length` rows.
+
+    Polars reads a few DataFrames ahead, on its own threads.
+
+    Args:
+        columns: The columns to read, or None for all. The others have the type `pl.Null`.
+        partition: The values of further columns. The file's own columns take precedence.
+    """
     import polars as pl  # Slow to import, and most runs never need it.
 
     try:
         rows = pl.scan_parquet(content, glob=False)
+        if partition or columns is not None:
+            own = rows.collect_schema().names()
+            values = {key: value for key, value in (partition or {}).items() if key not in own}
+            if columns is not None:
+                values |= dict.fromkeys(key for key in (*own, *values) if key not in columns)
+            rows = rows.with_columns(
+                pl.lit(value, pl.Int64 if type(value) is int else None).alias(key)
+                for key, value in values.items()
+            )
         yield from (rows.slice(skip) if skip else rows).collect_batches(chunk_size=length)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise DamagedInputError(f"{name} is cut short or damaged: {cause}.") from None
+
+
+def pack_rows(rows: "pl.DataFrame") -> bytes:
+    """Return the rows in Arrow's IPC format, to be saved or sent to another process."""
+    rows.write_ipc_stream(packed := io.BytesIO())
+    return packed.getvalue()
+
+
+def unpack_rows(content: "bytes | pl.DataFrame") -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.read_ipc_stream(content) if isinstance(content, bytes) else content

@@ -5,8 +5,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import repeat
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from itertools import count, repeat
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
@@ -20,12 +20,9 @@ from rainband.formats.csv import (
     split_rows,
 )
 from rainband.formats.json import JsonLines
-from rainband.formats.parquet import is_parquet
+from rainband.formats.parquet import is_parquet, unpack_rows
 from rainband.formats.serialization import TOO_DEEP, decode_json, is_too_deep
 from rainband.formats.text import UNDECODABLE, BadRecord, is_decoded, split_lines
-
-if TYPE_CHECKING:
-    import polars as pl
 
 __all__ = [
     "PARQUET",
@@ -57,6 +54,10 @@ _MAX_BRACE_DEPTH = 1000
 _BETWEEN_OBJECTS = b" \t\r\n,[]"
 
 
+ParsedRecord = tuple[int, bytes, Any]
+"""The index of a record's first line in its block, its text, and its value or a `BadRecord`."""
+
+
 class Head(NamedTuple):
     """The beginning of an input: decompressed, in UTF-8, and without a byte order mark."""
 
@@ -85,7 +86,7 @@ class Block(NamedTuple):
     """Whole records from one input."""
 
     content: bytes
-    """UTF-8 that has not been validated. For Parquet, a DataFrame in Arrow's IPC format."""
+    """UTF-8 that has not been validated. For Parquet, what `ParquetFormat.decode` takes."""
     layout: Layout
     name: str
     offset: int
@@ -202,7 +203,7 @@ class CsvFormat(Format[dict[str, str]]):
     def cut(self, data: bytes, layout: Layout) -> int:
         if b'"' not in data:
             return end_of_lines(data)
-        rows, open_row = _csv_patterns(layout.separator)
+        _, rows, open_row = _csv_patterns(layout.separator)
         end = rescanned = 0
         while True:
             end = whole.end() if (whole := rows.match(data, end)) else end
@@ -217,8 +218,31 @@ class CsvFormat(Format[dict[str, str]]):
 
     def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
         allow_long_cells()
-        rows = _parse_regular_csv(block) or _parse_irregular_csv(block, reject, self._filler)
-        return list(map(dict, map(zip, repeat(block.layout.names), rows)))
+        if rows := _parse_regular_csv(block):
+            return list(map(dict, map(zip, repeat(block.layout.names), rows)))
+        return _good_values(self.parse(block), block, reject)
+
+    def parse(self, block: Block) -> Iterator[ParsedRecord]:
+        """Yield each row, good or bad, with its place."""
+        allow_long_cells()
+        names, lines = list(block.layout.names), block.content.splitlines()
+        header = Header(-1, block.layout.separator, names)
+        for index, cells in split_rows(iter(split_lines(block.content)), header):
+            if isinstance(cells, BadRecord):
+                yield index, lines[index], cells
+            elif not is_decoded(row := header.separator.join(cells)):
+                yield index, row.encode(errors="surrogateescape"), BadRecord(_WRONG_ENCODING)
+            elif any(cells) and not _repeats_header(cells, names):
+                text = b"\n".join(lines[index : index + row.count("\n") + 1])
+                cells += [self._filler] * (len(names) - len(cells))
+                yield index, text, dict(zip(names, cells, strict=True))
+
+    @staticmethod
+    def row_length(data: bytes, offset: int, layout: Layout) -> int:
+        """Return how many lines the row at this offset has. A stray quote leaves it at one."""
+        one_row, _, _ = _csv_patterns(layout.separator)
+        row = one_row.match(data, offset, offset + 2 * MAX_CELL_CHARACTERS)
+        return len(row[0].splitlines()) if row else 1
 
 
 class JsonFormat(Format[Any]):
@@ -240,26 +264,26 @@ class JsonFormat(Format[Any]):
         return len(data) if ends is None else max(ends, default=0)
 
     def decode(self, block: Block, reject: Reject) -> list[Any]:
-        if block.layout.kind == _JSON_OBJECTS:
-            pieces = list(_split_objects(block))
-        else:
-            lines = block.content.splitlines()
-            try:
-                # Not `decode_lines`, which would join the halves of a broken line.
-                return list(map(decode_json, lines))
-            except (ValueError, RecursionError):
-                pieces = list(enumerate(lines))
-        values = []
+        values = _parse_regular_json(block.content.splitlines()) if has_lines(block) else None
+        return _good_values(self._parse_each(block), block, reject) if values is None else values
+
+    def parse(self, block: Block) -> Iterator[ParsedRecord]:
+        """Yield each value, good or bad, with its place."""
+        lines = block.content.splitlines()
+        values = _parse_regular_json(lines) if has_lines(block) else None
+        return self._parse_each(block) if values is None else zip(count(), lines, values)
+
+    @staticmethod
+    def _parse_each(block: Block) -> Iterator[ParsedRecord]:
+        pieces = (
+            enumerate(block.content.splitlines()) if has_lines(block) else _split_objects(block)
+        )
         for index, piece in pieces:
             for _, value in JsonLines(index, b" ".join(piece.splitlines())).values():
-                if isinstance(value, BadRecord):
-                    reason = _WRONG_ENCODING if value is UNDECODABLE else value.reason
-                    block.reject_line(reject, index, piece, reason)
-                elif is_too_deep(value, piece):
-                    block.reject_line(reject, index, piece, TOO_DEEP)
+                if value is UNDECODABLE:
+                    yield index, piece, BadRecord(_WRONG_ENCODING)
                 else:
-                    values.append(value)
-        return values
+                    yield index, piece, BadRecord(TOO_DEEP) if is_too_deep(value, piece) else value
 
 
 class ParquetFormat(Format[dict[str, Any]]):
@@ -272,10 +296,13 @@ class ParquetFormat(Format[dict[str, Any]]):
             raise UsageError(f"{head.name} is not Parquet: use the reader for its format.")
         return Layout(PARQUET)
 
-    def decode(self, block: Block, reject: Reject) -> "pl.DataFrame":
-        import polars as pl  # Slow to import, and most runs never need it.
+    def decode(self, block: Block, reject: Reject) -> Any:
+        return unpack_rows(block.content)
 
-        return pl.read_ipc_stream(block.content)
+
+def has_lines(block: Block) -> bool:
+    """Return whether a block of JSON has one value on each line."""
+    return block.layout.kind != _JSON_OBJECTS
 
 
 def end_of_lines(data: bytes) -> int:
@@ -305,16 +332,37 @@ def _split_text(text: str) -> list[str]:
     return lines
 
 
+def _good_values(records: Iterator[ParsedRecord], block: Block, reject: Reject) -> list[Any]:
+    values = []
+    for index, text, value in records:
+        if isinstance(value, BadRecord):
+            block.reject_line(reject, index, text, value.reason)
+        else:
+            values.append(value)
+    return values
+
+
+def _parse_regular_json(lines: list[bytes]) -> list[Any] | None:
+    try:
+        # Not `decode_lines`, which would join the halves of a broken line.
+        return list(map(decode_json, lines))
+    except (ValueError, RecursionError):
+        return None
+
+
 @cache
-def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """Return a pattern for a run of complete rows, and one for an incomplete row."""
+def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], ...]:
+    """Return patterns for one row, for a run of complete rows, and for an incomplete row."""
     between = re.escape(separator)
     opened = r' *+"[^"]*+(?:""[^"]*+)*+'
     cell = rf'(?:{opened}"|(?! *+")[^{between}\r\n]*+)'
-    rows = rf"(?:{cell}(?:{between}{cell})*+(?:\r\n|\n|\r))+"
-    return re.compile(rows.encode()), re.compile(
-        rf"(?:{cell}{between})*+(?:{opened}|{cell})".encode()
+    row = rf"{cell}(?:{between}{cell})*+"
+    patterns = (
+        rf"{row}(?=[\r\n]|\Z)",
+        rf"(?:{row}(?:\r\n|\n|\r))+",
+        rf"(?:{cell}{between})*+(?:{opened}|{cell})",
     )
+    return tuple(re.compile(pattern.encode()) for pattern in patterns)
 
 
 def _parse_regular_csv(block: Block) -> list[list[str]] | None:
@@ -338,20 +386,6 @@ def _parse_regular_csv(block: Block) -> list[list[str]] | None:
         return None
     is_even = set(map(len, rows)) == {len(names)} and all(map(any, rows))
     return rows if is_even and names not in rows and "\ufeff" not in text else None
-
-
-def _parse_irregular_csv(block: Block, reject: Reject, filler: Any) -> list[list[str]]:
-    names, lines = list(block.layout.names), block.content.splitlines()
-    header = Header(-1, block.layout.separator, names)
-    rows = []
-    for index, cells in split_rows(iter(split_lines(block.content)), header):
-        if isinstance(cells, BadRecord):
-            block.reject_line(reject, index, lines[index], cells.reason)
-        elif not is_decoded(row := header.separator.join(cells)):
-            block.reject_line(reject, index, row.encode(errors="surrogateescape"), _WRONG_ENCODING)
-        elif any(cells) and not _repeats_header(cells, names):
-            rows.append(cells + [filler] * (len(names) - len(cells)))
-    return rows
 
 
 def _repeats_header(cells: list[str], names: list[str]) -> bool:

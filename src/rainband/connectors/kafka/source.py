@@ -35,7 +35,8 @@ from rainband.connectors.kafka.fetcher import (
     PartitionMerger,
 )
 from rainband.core.errors import UsageError
-from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.flow.lines import Messages
+from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source, checked_schema
 from rainband.formats.serialization import decode_json
 
 T = TypeVar("T")
@@ -82,6 +83,7 @@ def read_kafka(
     follow: bool = True,
     if_lost: IfLost = "stop",
     config: Mapping[str, Any] | None = None,
+    schema: Mapping[str, Any] | None = None,
 ) -> Source[Any]:
     """Read each committed message exactly once, with the partitions merged by timestamp.
 
@@ -94,9 +96,17 @@ def read_kafka(
         follow: Whether to wait for new messages, or to stop at the end offsets found at the start.
         if_lost: What to do if messages were deleted before they were read.
         config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
+        schema: The types of some or all columns. A value that does not fit is a dead letter.
     """
     return KafkaSource(
-        brokers, *topics, decode=decode, start=start, follow=follow, if_lost=if_lost, config=config
+        brokers,
+        *topics,
+        decode=decode,
+        start=start,
+        follow=follow,
+        if_lost=if_lost,
+        config=config,
+        schema=schema,
     )
 
 
@@ -118,6 +128,7 @@ class KafkaSource(Source[T]):
         follow: bool = True,
         if_lost: IfLost = "stop",
         config: Mapping[str, Any] | None = None,
+        schema: Mapping[str, Any] | None = None,
     ) -> None:
         if not topics or not all(topic and isinstance(topic, str) for topic in topics):
             raise UsageError('Name each topic to read: read_kafka("HOST:PORT", "clicks", "views").')
@@ -125,7 +136,7 @@ class KafkaSource(Source[T]):
             check_choice("decode", decode, _DECODERS)
         check_choice("start", start, ("earliest", "latest"))
         check_choice("if_lost", if_lost, ("stop", "skip"))
-        self.is_endless = follow
+        self.is_endless, self.schema = follow, checked_schema(schema)
         self._decode_value = decode if callable(decode) else _DECODERS[decode]
         self.subscription = KafkaSubscription(
             KafkaConfig(brokers, config, RESERVED),
@@ -152,6 +163,13 @@ class KafkaSource(Source[T]):
     def decode(self, records: Any, reject: Reject) -> Any:
         return decode_each(records, self._decode_value, reject) if self._decode_value else records
 
+    def frame_decoder(self, records: Any, columns: frozenset[str] | None) -> FrameDecoder | None:
+        if self._decode_value is not decode_json or type(self).decode is not KafkaSource.decode:
+            return None
+        from rainband.flow.columns.bulk_json import JsonDecoder  # Polars is slow to import.
+
+        return JsonDecoder(Messages(records, decode_json), columns)
+
     def check_for_cluster(self) -> None:
         self.subscription.config.check_for_cluster()
 
@@ -161,6 +179,7 @@ class _KafkaOptions(TypedDict, total=False):
     follow: bool
     if_lost: IfLost
     config: Mapping[str, Any] | None
+    schema: Mapping[str, Any] | None
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, overload
 
@@ -15,7 +15,7 @@ from rainband.connectors.brokers import (
     report_loss,
 )
 from rainband.core.errors import RainbandError, UsageError
-from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.flow.source import Chunk, Reading, Reject, Source, checked_schema
 from rainband.state.redis_connection import RETRY_SECS, RedisConnection, RedisUnavailableError
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,7 @@ class _RedisOptions(TypedDict, total=False):
     start: Start
     follow: bool
     if_lost: IfLost
+    schema: Mapping[str, Any] | None
 
 
 @overload
@@ -85,6 +86,7 @@ def read_redis_stream(
     start: Start = "earliest",
     follow: bool = True,
     if_lost: IfLost = "stop",
+    schema: Mapping[str, Any] | None = None,
 ) -> Source[Any]:
     """Read each entry of a stream exactly once, in order.
 
@@ -96,13 +98,16 @@ def read_redis_stream(
         start: Where to begin, if the state has no position.
         follow: Whether to wait for new entries, or to stop at the last entry found at the start.
         if_lost: What to do if entries were trimmed before they were read.
+        schema: The types of some or all fields, which are parsed from their text.
     """
     if not callable(decode):
         check_choice("decode", decode, _DECODERS)
         decode = _DECODERS[decode]
     check_choice("start", start, ("earliest", "latest"))
     check_choice("if_lost", if_lost, ("stop", "skip"))
-    return _StreamSource(url, stream, decode, start, follow, if_lost)
+    source = _StreamSource(url, stream, decode, start, follow, if_lost)
+    source.schema = checked_schema(schema)
+    return source
 
 
 _Position = tuple[str, int]

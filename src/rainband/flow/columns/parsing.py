@@ -1,6 +1,7 @@
 """Parses text as a column's type: one value at a time, or the usual forms of a column at once."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,6 +9,8 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
+
+from rainband.flow.columns.widening import nulls
 
 NANOSECONDS_IN = {"ms": 10**6, "us": 10**3, "ns": 1}
 BOOLEANS = {
@@ -25,8 +28,8 @@ _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
 _FLOAT = rf"{_NUMBER}|[+-]?(?:inf|Infinity)|NaN|nan"
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _SUBMICROSECONDS = re.compile(r"[.,][0-9]{6}([0-9]+)")
-_ZONE = r"Z|[+-][0-9]{2}:[0-9]{2}"
-_USUAL_TIME = re.compile(rf"{_DATE}([T ])[0-9:]{{8}}(?:\.[0-9]+)?({_ZONE})?")
+_USUAL_TIME = re.compile(rf"{_DATE}([T ])[0-9:]{{8}}(?:\.([0-9]+))?(Z|[+-][0-9:]{{5}})?")
+_MAX_UNUSUAL_SHARE = 0.05
 _FRACTION_DIGITS = {"ms": 3, "us": 6, "ns": 9}
 
 
@@ -53,31 +56,15 @@ def parse(text: str, dtype: pl.DataType) -> Any:
     return text
 
 
-def parse_column(texts: pl.Series, dtype: pl.DataType) -> pl.Series | None:
-    """Parse a whole column as `parse` would, or return None if any text has an unusual form."""
-    if (first := texts.first(ignore_nulls=True)) is None:
-        return texts.cast(dtype)
-    text = pl.first()
-    match dtype:
-        case pl.Datetime() if shape := _USUAL_TIME.fullmatch(str(first)):
-            pattern, value = _instant_parser(text, dtype, shape[1], shape[2])
-        case pl.Date():
-            pattern, value = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}", text.str.to_date("%F", strict=False)
-        case pl.Decimal():
-            fraction = rf"(?:\.[0-9]{{1,{dtype.scale}}})?" if dtype.scale else ""
-            pattern, value = rf"-?[0-9]+{fraction}", text.cast(dtype, strict=False)
-        case pl.Boolean():
-            pattern, value = "|".join(BOOLEANS), text.str.len_bytes() == len("true")
-        case pl.Float64():
-            pattern, value = r"-?[0-9]{1,15}(?:\.[0-9]+)?", text.cast(dtype, strict=False)
-        case _ if dtype.is_integer():
-            pattern, value = "-?[0-9]{1,39}", text.cast(dtype, strict=False)
-        case _:
-            return None
-    if not texts.str.contains(f"^(?:{pattern})$").all():
-        return None
-    parsed = texts.to_frame().select(value).to_series()
-    return parsed if parsed.null_count() == texts.null_count() else None
+def parse_column(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Parse a whole column as `parse` would. Text in an unusual form gives null."""
+    parsed = nulls(texts.name, dtype, len(texts))
+    for pattern, value in _column_parsers(str(texts.first(ignore_nulls=True)), dtype):
+        is_usual = pl.first().str.contains(f"^(?:{pattern})$")
+        parsed = texts.to_frame().select(pl.when(is_usual).then(value)).to_series()
+        if parsed.null_count() - texts.null_count() <= len(texts) * _MAX_UNUSUAL_SHARE:
+            break
+    return parsed
 
 
 def nanoseconds_since_epoch(moment: datetime, zone: str | None) -> int:
@@ -99,21 +86,44 @@ def _parse_instant(text: str, zone: str | None) -> Nanoseconds:
     return Nanoseconds(whole + int(extra.ljust(3, "0")))
 
 
+def _column_parsers(first: str, dtype: pl.DataType) -> Iterator[tuple[str, pl.Expr]]:
+    """Yield patterns on which Polars agrees with `parse`, each with its parser, fastest first."""
+    text = pl.first()
+    match dtype:
+        case pl.Datetime() if shape := _USUAL_TIME.fullmatch(first):
+            separator, digits, zone = shape[1], len(shape[2] or ""), shape[3]
+            most = _FRACTION_DIGITS[dtype.time_unit]
+            # Polars parses a fixed width seven times as fast.
+            if digits in (0, 3, 6, 9) and digits <= most:
+                fixed = (rf"\.[0-9]{{{digits}}}", f".%{digits}f") if digits else ("", "")
+                yield _instant_parser(dtype, separator, *fixed, zone)
+            any_width = rf"(?:\.[0-9]{{1,{most}}}0{{0,{9 - most}}})?", "%.f"
+            yield _instant_parser(dtype, separator, *any_width, zone)
+        case pl.Date():
+            yield "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}", text.str.to_date("%F", strict=False)
+        case pl.Decimal():
+            fraction = rf"(?:\.[0-9]{{1,{dtype.scale}}})?" if dtype.scale else ""
+            yield rf"-?[0-9]{{1,38}}{fraction}", text.cast(dtype, strict=False)
+        case pl.Boolean():
+            yield "|".join(BOOLEANS), text.str.len_bytes() == len("true")
+        case pl.Float64():
+            yield r"-?[0-9]{1,15}\.[0-9]+|-?[1-9][0-9]{0,14}|0", text.cast(dtype, strict=False)
+        case _ if dtype.is_integer():
+            yield "-?[0-9]{1,38}", text.cast(dtype, strict=False)
+
+
 def _instant_parser(
-    text: pl.Expr, dtype: pl.Datetime, separator: str, zone: str | None
+    dtype: pl.Datetime, separator: str, fraction: str, fraction_layout: str, zone: str | None
 ) -> tuple[str, pl.Expr]:
-    """Return a pattern for times that look like the column's first, and their parser."""
-    # Polars takes leap seconds and far years, and drops the digits that the unit lacks.
-    clock = (
-        rf"[0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](?:\.[0-9]{{1,{_FRACTION_DIGITS[dtype.time_unit]}}})?"
-    )
-    pattern = f"(?:1[7-9]|2[01])[0-9]{{2}}-[0-9]{{2}}-[0-9]{{2}}{separator}{clock}"
-    layout = f"%Y-%m-%d{separator}%H:%M:%S%.f"
+    # Polars also takes leap seconds, and overflows on years that nanoseconds cannot hold.
+    pattern = "(?:1[7-9]|2[01])[0-9]{2}-[0-9]{2}-[0-9]{2}" + separator
+    pattern += "[0-9]{2}:[0-9]{2}:[0-5][0-9]" + fraction
+    layout = f"%Y-%m-%d{separator}%H:%M:%S{fraction_layout}"
     if zone is None or zone == "Z":
         pattern, layout = pattern + (zone or ""), layout + (zone or "")
     else:
         pattern, layout = pattern + "[+-][01][0-9]:[0-5][0-9]", layout + "%:z"
-    value = text.str.to_datetime(layout, time_unit=dtype.time_unit, strict=False, cache=False)
+    value = pl.first().str.to_datetime(layout, time_unit=dtype.time_unit, strict=False, cache=False)
     if zone is None and dtype.time_zone:
         return pattern, value.dt.replace_time_zone(
             dtype.time_zone, ambiguous="null", non_existent="null"

@@ -1,5 +1,7 @@
 """The operator that reads a source as typed frames."""
 
+from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +9,7 @@ import polars as pl
 
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.operators.endpoints import Read
+from rainband.flow.source import FrameDecoder, Reject
 
 
 @dataclass
@@ -14,21 +17,79 @@ class ReadColumns(Read):
     """Decodes a source's chunks to frames. A record that does not fit is a dead letter."""
 
     columns: frozenset[str] | None = None
-    """The names that the flow may use, or None for all. Others may come as columns of nulls."""
-
-    min_batch_size, max_batch_size = 1, 1 << 18
-
+    """The names that the flow may use, or None for all. Others may come as `pl.Null` columns."""
     learner: SchemaLearner = field(init=False, repr=False, compare=False)
     """Set by the runtime, which saves its schema with the state."""
 
+    learns_schema = True
+    min_batch_size, max_batch_size = 1, 1 << 18
+
+    @property
+    def projection(self) -> frozenset[str] | None:
+        """The columns that are read. What cannot be read again is always checked in full."""
+        return self.columns if self.source.skips_columns else None
+
+    def parse_ahead(self, records: Any, threads: Executor) -> Any:
+        """Begin to parse a chunk's records, and return what `decode` takes in their place."""
+        decoder = self.source.frame_decoder(records, self.projection)
+        return records if decoder is None else _ParsedAhead(records, decoder, threads)
+
     def decode(self, records: Any) -> pl.DataFrame:
-        values = super().decode(records)
-        frame, refused = self.learner.conform(values)
-        for position, reason in refused.items():
-            is_list = isinstance(values, list)
-            self.error_handler.reject(
-                values[position] if is_list else values.row(position, named=True), reason
-            )
+        self.learner.columns = self.projection
+        rejected: list[tuple[object, str]] = []
+        frame = self._decode(records, lambda *rejection: rejected.append(rejection))
+        # Failures count as consecutive only if the chunk has no good record.
+        for record, reason in rejected:
+            self.error_handler.reject(record, reason)
             if len(frame):
                 self.error_handler.succeeded()
+        if len(frame):
+            self.error_handler.succeeded()
         return frame
+
+    def _decode(self, records: Any, reject: Reject) -> pl.DataFrame:
+        if isinstance(records, _ParsedAhead):
+            decoder: FrameDecoder | None = records.decoder()
+        else:
+            decoder = self.source.frame_decoder(records, self.projection)
+        if decoder is None:
+            decoder = ValuesDecoder(self.source.decode(records, reject))
+        frame: pl.DataFrame = decoder.decode(self.learner, reject)
+        return frame
+
+
+class ValuesDecoder(FrameDecoder):
+    """Conforms records or a frame. `place` begins the reason of each dead letter."""
+
+    def __init__(self, values: Any, place: Callable[[int], str] = lambda position: "") -> None:
+        self._values = values if isinstance(values, list | pl.DataFrame) else list(values)
+        self._place = place
+
+    def decode(self, learner: SchemaLearner, reject: Reject) -> pl.DataFrame:
+        values = self._values
+        frame, refused = learner.conform(values)
+        for position, reason in refused.items():
+            record = values[position] if isinstance(values, list) else _row(values, position)
+            reject(record, self._place(position) + reason)
+        return frame
+
+
+class _ParsedAhead:
+    """A chunk's records, which a thread is parsing. Another process would get only the records."""
+
+    def __init__(self, records: Any, decoder: FrameDecoder, threads: Executor) -> None:
+        self._records, self._decoder = records, decoder
+        self._parsing = threads.submit(decoder.parse_ahead)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._records), (self._records,)
+
+    def decoder(self) -> FrameDecoder:
+        if not self._parsing.cancel():
+            self._parsing.result()
+        return self._decoder
+
+
+def _row(frame: pl.DataFrame, position: int) -> dict[str, Any]:
+    """Return a row without the columns that were not read."""
+    return frame.slice(position, 1).select(pl.exclude(pl.Null)).row(0, named=True)

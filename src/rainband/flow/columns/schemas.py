@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from datetime import timedelta
 from itertools import repeat
 from typing import Any
@@ -37,6 +38,13 @@ Refusals = dict[int, str]
 """The reason for refusing each record that does not fit, by the record's position."""
 _Path = tuple[str | None, ...]
 """A column's name, and then a name for each struct field and None for each list."""
+_DEFAULT_TYPES = (
+    (pl.Datetime, pl.Datetime("us")),
+    (pl.Duration, pl.Duration("us")),
+    (timedelta, pl.Duration("us")),
+    (pl.Categorical, pl.Categorical()),
+)
+"""What the names that lack parameters stand for. No scale suits every decimal."""
 
 
 class SchemaLearner:
@@ -51,6 +59,8 @@ class SchemaLearner:
     """
 
     def __init__(self, declared: Mapping[str, Any] | None = None) -> None:
+        self.columns: frozenset[str] | None = None
+        """The columns that matter, or None for all. Others are not checked, and are `pl.Null`."""
         self.declared = declared_schema(declared or {})
         """The types that the user gave. They never widen, and text is parsed to fit them."""
         self.schema: dict[str, pl.DataType] = {}
@@ -66,6 +76,20 @@ class SchemaLearner:
         wider = {name: self._widened(name, dtype) for name, dtype in schema.items()}
         self._update({name: dtype for name, dtype in wider.items() if dtype is not None})
 
+    def copy(self) -> "SchemaLearner":
+        """Return a learner that knows the same, and learns on its own."""
+        other = copy(self)
+        other._largest = dict(self._largest)
+        return other
+
+    def knows(self, frame: pl.DataFrame) -> bool:
+        """Return whether the frame teaches nothing, so that it conforms just as its rows would."""
+        return self._is_ordered and all(
+            (held := self.schema.get(name)) is not None
+            and ((name in self.declared and not dtype.is_nested()) or widen(held, dtype) == held)
+            for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
+        )
+
     def conform(self, values: list[Any] | pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
         """Return a frame of the records that fit, and the reason for each that does not.
 
@@ -73,18 +97,30 @@ class SchemaLearner:
         """
         if not isinstance(values, pl.DataFrame):
             frame, refused = self._conform_records(values)
-        elif values.columns == list(self.schema) and values.dtypes == list(self.schema.values()):
+        elif self.columns is None and self._has_schema(values):
             frame, refused = values, {}
         else:
             frame, refused = self._conform_frame(values)
         for path in self._number_paths:
-            self._note_largest(path, frame.get_column(str(path[0])))
+            if self._is_wanted(name := str(path[0])):
+                self._note_largest(path, frame.get_column(name))
         return frame, refused
+
+    def _has_schema(self, frame: pl.DataFrame) -> bool:
+        is_same = frame.columns == list(self.schema) and frame.dtypes == list(self.schema.values())
+        return is_same and self._is_ordered
+
+    def _is_wanted(self, name: str) -> bool:
+        return self.columns is None or name in self.columns
 
     def _conform_records(self, records: list[Any]) -> tuple[pl.DataFrame, Refusals]:
         rows = records if set(map(type, records)) <= {dict} else list(map(as_row, records))
-        columns, irregular = {}, set().union(*rows).difference(self.schema)
-        for name, dtype in self.schema.items():
+        names = set().union(*rows)
+        if len(rows) > 1 and not (self._is_ordered and names <= self.schema.keys()):
+            self._learn(rows[:1], names)  # The other rows are probably like the first.
+        columns, irregular = {}, names.difference(self.schema)
+        for name in filter(self._is_wanted, self.schema):
+            dtype = self.schema[name]
             values = list(map(dict.get, rows, repeat(name)))
             column = build_regular(name, values, dtype, name in self.declared)
             if column is None:
@@ -95,7 +131,7 @@ class SchemaLearner:
         if refused:
             rows = [row for position, row in enumerate(rows) if position not in refused]
             columns = {name: _without(column, refused) for name, column in columns.items()}
-        for name in irregular.intersection(self.schema):
+        for name in filter(self._is_wanted, irregular.intersection(self.schema)):
             columns[name] = self._column_of(name, rows)
         return self._frame(columns, len(rows)), refused
 
@@ -122,11 +158,13 @@ class SchemaLearner:
         return refused
 
     def _type_for(self, name: Any, value: Any) -> pl.DataType:
+        if name not in self.schema and not is_name(name):
+            raise MisfitError("needs text as its name")
+        if not self._is_wanted(name):
+            return self.schema.get(name, NULL)
         if name in self.declared:
             convert(value, self.schema[name], parses_text=True)
             return self.schema[name]
-        if name not in self.schema and not is_name(name):
-            raise MisfitError("needs text as its name")
         dtype = type_for(value, self.schema.get(name, NULL))
         convert(value, dtype)
         return dtype
@@ -140,7 +178,8 @@ class SchemaLearner:
     ) -> None:
         """Refuse a value whose type would change an earlier one, as a float would a long id."""
         if self._narrowed_paths(name, dtype):
-            for other in {str(path[0]) for path in self._number_paths} if unnoted else ():
+            numeric = {str(path[0]) for path in self._number_paths if unnoted}
+            for other in filter(self._is_wanted, numeric):
                 column = self._column_of(other, unnoted)
                 for path in _number_types(column.dtype, (other,)):
                     self._note_largest(path, column)
@@ -168,7 +207,11 @@ class SchemaLearner:
             }
         )
         refused: Refusals = {}
-        columns = {column.name: self._fit(column, refused) for column in frame.get_columns()}
+        columns = {
+            column.name: self._fit(column, refused)
+            for column in frame.get_columns()
+            if self._is_wanted(column.name)
+        }
         if refused:
             columns = {name: _without(column, refused) for name, column in columns.items()}
         return self._frame(columns, len(frame) - len(refused)), dict(sorted(refused.items()))
@@ -189,8 +232,7 @@ class SchemaLearner:
         if wide == dtype or (is_declared and is_same_kind):
             converted, misfits = cast(column, dtype)
         elif is_declared:
-            parsed = parse_column(column, dtype) if column.dtype == pl.String else None
-            return _convert_each(column, dtype, refused) if parsed is None else parsed
+            return _convert_declared(column, dtype, refused)
         else:
             converted = nulls(name, dtype, len(column))
             misfits = column.is_not_null().arg_true().to_list()
@@ -203,15 +245,17 @@ class SchemaLearner:
             return pl.DataFrame(height=length)
         return pl.DataFrame(
             [
-                columns[name] if name in columns else nulls(name, dtype, length)
+                columns[name]
+                if name in columns
+                else nulls(name, dtype if self._is_wanted(name) else NULL, length)
                 for name, dtype in self.schema.items()
             ]
         )
 
     def _widened(self, name: str, dtype: pl.DataType) -> pl.DataType | None:
-        if name in self.declared:
-            return self.schema[name]
-        wide = widen(self.schema.get(name, NULL), dtype)
+        if (held := self.schema.get(name, NULL)) == dtype or name in self.declared:
+            return held
+        wide = widen(held, dtype)
         return wide if wide is not None and self._holds_earlier_values(name, wide) else None
 
     def _narrowed_paths(self, name: str, dtype: pl.DataType) -> dict[_Path, pl.DataType]:
@@ -273,9 +317,8 @@ def as_row(record: Any) -> dict[Any, Any]:
 
 
 def _declared_type(name: str, given: Any) -> pl.DataType:
-    is_time = given is pl.Datetime or given is pl.Duration or given is timedelta
     with suppress(TypeError, ValueError, pl.exceptions.PolarsError):
-        complete = instance(pl.Duration if given is timedelta else given) if is_time else given
+        complete = next((dtype for bare, dtype in _DEFAULT_TYPES if given is bare), given)
         dtype = pl.DataFrame(schema=pl.Schema({name: complete})).dtypes[0]
         if not any(leaf in (pl.Object, pl.Null, pl.Unknown) for _, leaf in _leaves(dtype, ())):
             return dtype
@@ -300,15 +343,25 @@ def _number_types(dtype: pl.DataType, path: _Path) -> dict[_Path, pl.DataType]:
     return {at: leaf for at, leaf in _leaves(dtype, path) if leaf.is_integer() or leaf.is_decimal()}
 
 
-def _convert_each(column: pl.Series, dtype: pl.DataType, refused: Refusals) -> pl.Series:
+def _convert_declared(column: pl.Series, dtype: pl.DataType, refused: Refusals) -> pl.Series:
+    """Convert in bulk what can be, and the other values one by one."""
+    is_text = column.dtype == pl.String
+    parsed = parse_column(column, dtype) if is_text else nulls(column.name, dtype, len(column))
+    if parsed.null_count() == column.null_count():
+        return parsed
+    is_left = parsed.is_null() & column.is_not_null()
     converted = []
-    for position, value in enumerate(column.to_list()):
+    for position, value in zip(is_left.arg_true(), column.filter(is_left).to_list(), strict=True):
         try:
             converted.append(convert(value, dtype, parses_text=True))
         except MisfitError as error:
             converted.append(None)
             refused.setdefault(position, _reason(column.name, error))
-    return build(column.name, converted, dtype)
+    # `scatter` does not take every type.
+    positions = pl.int_range(len(column), eager=True).scatter(
+        is_left.arg_true(), pl.int_range(len(column), len(column) + len(converted), eager=True)
+    )
+    return pl.concat([parsed, build(column.name, converted, dtype)]).gather(positions)
 
 
 def _reason(name: object, error: MisfitError) -> str:

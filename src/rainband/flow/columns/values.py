@@ -38,6 +38,7 @@ MAX_FIELDS = 2000
 NULL = pl.Null()
 
 _MAX_DEPTH = 32
+_MIN_PARSED_AT_ONCE = 40
 _SIMPLE_TYPES: Mapping[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -145,8 +146,9 @@ def build_regular(
     try:
         if _are_regular(values, kinds, dtype):
             return pl.Series(name, values, dtype)
-        if parses_text and kinds == {str}:
-            return parse_column(pl.Series(name, values, pl.String), dtype)
+        if parses_text and kinds == {str} and len(values) >= _MIN_PARSED_AT_ONCE:
+            parsed = parse_column(texts := pl.Series(name, values, pl.String), dtype)
+            return parsed if parsed.null_count() == texts.null_count() else None
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
         return None  # A number is out of range, or text has a lone surrogate.
     return None

@@ -1,9 +1,11 @@
 """Takes chunks from one source without blocking: directly, on a thread, or through a log."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +17,8 @@ from rainband.state.store import Store, StoreError
 _READ_AHEAD_BYTES = 4 << 20
 _DEFAULT_RECORD_BYTES = 200
 _IDLE_SECS = 0.001
+_MAX_PARSING_THREADS = 4
+_MIN_PARSED_AHEAD_BYTES = 1 << 18
 
 
 class ChunkFetcher(ABC):
@@ -114,6 +118,50 @@ class ThreadFetcher(ChunkFetcher):
     def _has_room(self) -> bool:
         is_full = self._records >= self.reading.length or self._bytes >= _READ_AHEAD_BYTES
         return not (is_full and self._is_reading)
+
+
+class ParsingFetcher(ChunkFetcher):
+    """Takes a few large chunks early, so that threads parse them while the flow is busy.
+
+    `parse_ahead` starts the work on a chunk's records, and returns what replaces them.
+    """
+
+    def __init__(self, inner: ChunkFetcher, parse_ahead: Callable[[Any, Executor], Any]) -> None:
+        self.reading, self._inner, self._parse_ahead = inner.reading, inner, parse_ahead
+        self._depth = min(os.cpu_count() or 1, _MAX_PARSING_THREADS)
+        self._threads = ThreadPoolExecutor(self._depth, "rainband-parser")
+        self._chunks: deque[Chunk] = deque()
+        self._error: Exception | None = None
+
+    def take(self) -> Chunk | None:
+        while len(self._chunks) <= self._depth and self._fetch():
+            pass
+        if self._chunks:
+            return self._chunks.popleft()
+        if self._error:
+            raise self._error
+        self.has_ended = self._inner.has_ended
+        return None
+
+    def close(self) -> None:
+        self._inner.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _fetch(self) -> bool:
+        """Queue the next chunk. Return whether it is large, and so more are worth taking."""
+        is_small = self._chunks and chunk_bytes(self._chunks[-1]) < _MIN_PARSED_AHEAD_BYTES
+        if is_small or self._error or self._inner.has_ended:
+            return False
+        try:
+            chunk = self._inner.take()
+        except Exception as error:  # The chunks before it come first.
+            chunk, self._error = None, error
+        if chunk and chunk_bytes(chunk) >= _MIN_PARSED_AHEAD_BYTES:
+            chunk = chunk._replace(
+                records=self._parse_ahead(chunk.records, self._threads), length=chunk_length(chunk)
+            )
+        self._chunks += [chunk] if chunk else []
+        return chunk is not None
 
 
 class WalFetcher(ChunkFetcher):

@@ -37,7 +37,7 @@ _BACKOFF = Backoff(initial_secs=0.1, max_secs=5)
 SCRUB_SECS = 60
 """How often deleted entries are purged from the store's files."""
 _POLL_SECS = 0.04
-_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 1 << 20
+_BATCH_BYTES, _FRAME_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 8 << 20, 1 << 20
 
 
 class BatchSchedule:
@@ -277,8 +277,19 @@ def make_batch_sizer(context: RuntimeContext) -> BatchSizer:
     return BatchSizer(min_size, context.settings.batch_size or max(max_size, min_size))
 
 
-def max_batch_bytes(context: RuntimeContext) -> int:
-    return _CLUSTER_BATCH_BYTES if context.is_on_cluster else _BATCH_BYTES
+class BatchBytes(NamedTuple):
+    """The size at which a batch is full, by what its chunks are decoded to."""
+
+    records: int
+    frames: int
+    is_in_process: bool
+    """Whether a batch reaches the first stage as it is, without being pickled."""
+
+
+def max_batch_bytes(context: RuntimeContext) -> BatchBytes:
+    if context.is_on_cluster:
+        return BatchBytes(_CLUSTER_BATCH_BYTES, _CLUSTER_BATCH_BYTES, is_in_process=False)
+    return BatchBytes(_BATCH_BYTES, _FRAME_BATCH_BYTES, context.plan.first.tasks == 1)
 
 
 def schedule_options(context: RuntimeContext) -> ScheduleOptions:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
@@ -21,13 +22,15 @@ from rainband.flow.runtime.checkpoints import CommitRecord
 from rainband.flow.runtime.fetchers import (
     ChunkFetcher,
     DirectFetcher,
+    ParsingFetcher,
     ThreadFetcher,
     WalFetcher,
     chunk_bytes,
     chunk_length,
 )
 from rainband.flow.runtime.messages import StepInput
-from rainband.flow.source import Chunk, RawChunk, Reading, Source
+from rainband.flow.runtime.schedule import BatchBytes
+from rainband.flow.source import Chunk, FrameRequest, RawChunk, Reading, Source
 from rainband.state.store import Store
 
 
@@ -39,7 +42,7 @@ class SourceReader:
         plan: FlowPlan,
         store: Store,
         wake: Callable[[], None],
-        max_bytes: int,
+        max_bytes: BatchBytes,
         durable_store: Store | None = None,
     ) -> None:
         """`durable_store` is the same store with synced writes, or None if it is temporary."""
@@ -140,20 +143,37 @@ class SourceReader:
         if fetcher := self._fetchers.get(name) or self._wals.get(name):
             return fetcher
 
-        def open_fetcher(position: Any) -> ChunkFetcher:
-            reading = Reading(position, length, is_tapped=bool(self._taps[step.number]))
-            if source.may_block:
-                return ThreadFetcher(source, reading, self._wake)
-            return DirectFetcher(source, reading)
-
+        open_fetcher = partial(self._open_fetcher, step, source, length)
         # An earlier run on this state may have read from a pipe, and left chunks in the log.
         store = self._durable_store if source.acknowledges else self._store
         wal = WalFetcher(store, name, open_fetcher)
         if source.can_rewind and wal.is_empty:
-            return self._fetchers.setdefault(name, open_fetcher(self.positions.get(name)))
+            fetcher = open_fetcher(self.positions.get(name), is_logged=False)
+            return self._fetchers.setdefault(name, fetcher)
         self._wals[name] = wal
         self._rewind_wal(name)
         return wal
+
+    def _open_fetcher(
+        self, step: Step, source: Source[Any], length: int, position: Any, is_logged: bool = True
+    ) -> ChunkFetcher:
+        read: Any = step.operator  # It is a `ReadColumns` if it learns a schema.
+        reading = Reading(position, length, is_tapped=bool(self._taps[step.number]))
+        # The write-ahead log and an archive save the chunks, so those must stay plain data.
+        reading.is_in_process = self._max_bytes.is_in_process and not (
+            is_logged or reading.is_tapped
+        )
+        if read.learns_schema:
+            columns = None if is_logged or reading.is_tapped else read.projection
+            reading.frames = FrameRequest(columns, self._max_bytes.frames)
+        fetcher = (
+            ThreadFetcher(source, reading, self._wake)
+            if source.may_block
+            else DirectFetcher(source, reading)
+        )
+        if reading.frames and reading.is_in_process:
+            return ParsingFetcher(fetcher, read.parse_ahead)
+        return fetcher
 
     def _rewind_wal(self, name: str) -> None:
         self._wals[name].rewind(
@@ -167,7 +187,11 @@ class SourceReader:
         before, records, size = self.positions.get(name), 0, 0
         is_plain = type(source).decode is Source.decode
         fetcher.reading.length = length
-        while has_room := records < length and size < self._max_bytes:
+        # A chunk for frames is large already, and one more would only add to the memory in flight.
+        max_bytes = (
+            self._max_bytes.frames // 2 if fetcher.reading.frames else self._max_bytes.records
+        )
+        while has_room := records < length and size < max_bytes:
             if not (chunk := self._next_chunk(fetcher)):
                 break
             tapped += self._tap_inputs(step, chunk)

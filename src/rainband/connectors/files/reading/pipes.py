@@ -4,13 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, Full, Queue
-from typing import Any
 
-from rainband.connectors.files.formats import Format
 from rainband.connectors.files.reading.content import ContentDecoder, SequentialContent
-from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock
+from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock, SplitOptions
 from rainband.core.errors import UsageError
-from rainband.flow.source import Reading
 from rainband.formats.inputs import STANDARD_INPUT, DamagedInputError
 
 _MAX_QUEUED_READS = 64
@@ -20,12 +17,7 @@ class PipeReader:
     """Reads a pipe on a background thread, which sets `arrived` whenever data comes."""
 
     def __init__(
-        self,
-        name: str,
-        format: Format[Any],
-        encoding: str,
-        reading: Reading,
-        arrived: threading.Event,
+        self, name: str, encoding: str, options: SplitOptions, arrived: threading.Event
     ) -> None:
         self.is_ended = False
         self._name = "standard input" if name == STANDARD_INPUT else name
@@ -33,7 +25,7 @@ class PipeReader:
         self._arrived, self._is_closed = arrived, False
         self._damage: str | None = None
         self._stream = SequentialContent(self._pull)
-        self._splitter = BlockSplitter(self._name, self._stream.read, format, reading)
+        self._splitter = BlockSplitter(self._name, self._stream.read, options)
         # A daemon, because nothing can interrupt a read from a pipe.
         threading.Thread(target=self._receive, args=[name, encoding], daemon=True).start()
 

@@ -3,16 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from typing import Any
 
 from rainband.connectors.files.fingerprint import Fingerprint, fingerprint, matches
-from rainband.connectors.files.formats import HEAD_BYTES, Format
+from rainband.connectors.files.formats import HEAD_BYTES
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
-from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock
+from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock, SplitOptions
 from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS, FileTracker
 from rainband.core.errors import UsageError
-from rainband.flow.source import Reading
 from rainband.formats.inputs import DamagedInputError, read_error
 from rainband.fs import parse_location
 
@@ -34,7 +32,7 @@ class FileCursor:
     """Reads one file, starting at its saved offset."""
 
     def __init__(
-        self, entry: FileOffset, format: Format[Any], encoding: str, reading: Reading, follow: bool
+        self, entry: FileOffset, encoding: str, options: SplitOptions, follow: bool
     ) -> None:
         self.progress = entry.progress
         self._name, self._follow = entry.name, follow
@@ -42,7 +40,7 @@ class FileCursor:
         self.status = self._file.stat()
         """The file's status when `blocks` was last called."""
         self.is_compressed = self._file.decoder.is_compressed
-        self._splitter = BlockSplitter(entry.name, self._file.read, format, reading)
+        self._splitter = BlockSplitter(entry.name, self._file.read, options)
         self._splitter.row_count = self.progress.row_count
         self._splitter.inspected_bytes = self.progress.inspected_bytes
         self._splitter.offset = 0 if self.progress.is_parquet else self.progress.offset

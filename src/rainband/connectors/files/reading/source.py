@@ -6,7 +6,7 @@ With `follow` the source is unbounded: it reads appended data and new files, acr
 
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from os import PathLike
@@ -21,14 +21,16 @@ from rainband.connectors.files.formats import (
     LineFormat,
     ParquetFormat,
 )
+from rainband.connectors.files.reading.frames import HeadTypedFormat, block_decoder
 from rainband.connectors.files.reading.offsets import FileOffsets
 from rainband.connectors.files.reading.pipes import PipeReader
 from rainband.connectors.files.reading.reader import FileCursor, MultiFileReader
-from rainband.connectors.files.reading.splitter import DAMAGE, SizedBlock
+from rainband.connectors.files.reading.splitter import DAMAGE, SizedBlock, SplitOptions
 from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, is_pipe
 from rainband.core.errors import UsageError
-from rainband.flow.source import Chunk, Reading, Reject, Source
+from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source, checked_schema
 from rainband.formats.inputs import STANDARD_INPUT, expand_pattern, wrap_read_errors
+from rainband.formats.partitions import PartitionColumns
 from rainband.fs import Location, PathOrUrl, locate, parse_location
 from rainband.fs.hdfs.path import HdfsPath
 from rainband.fs.hdfs.urls import is_url
@@ -37,6 +39,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 _PIPE_WAIT_SECS = 0.25
 _FILE_WAIT_SECS = 0.01
+_TABULAR_FORMATS = (CsvFormat, JsonFormat, ParquetFormat)
 
 
 class FileSource(Source[T_co]):
@@ -51,6 +54,7 @@ class FileSource(Source[T_co]):
         *,
         follow: bool = False,
         encoding: str = "utf-8",
+        schema: Mapping[str, Any] | None = None,
     ) -> None:
         if not paths or not all(isinstance(path, str | PathLike | HdfsPath) for path in paths):
             raise UsageError("Give one or more paths or patterns, each as an argument of its own.")
@@ -65,6 +69,12 @@ class FileSource(Source[T_co]):
         self.is_endless = follow
         self.may_block = bool(self._pipes) or any(map(is_url, names))
         self.can_rewind = not self._pipes
+        self.schema = checked_schema(schema)
+        # A subclass may decode otherwise, and then needs whole blocks as they always were.
+        self._is_tabular = (
+            type(format) in _TABULAR_FORMATS and type(self).decode is FileSource.decode
+        )
+        self.skips_columns = self._is_tabular and self.can_rewind
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         for pattern in self._patterns:
@@ -85,12 +95,16 @@ class FileSource(Source[T_co]):
     def decode(self, records: Any, reject: Reject) -> Any:
         if not records:
             return []
-        content, layout, *location = records
-        block = Block(content, Layout(*layout), *location)
+        block = _block(records)
         if block.layout.kind != DAMAGE:
             return self.format.decode(block, reject)
-        reject(content.decode(errors="backslashreplace"), block.layout.details)
+        reject(block.content.decode(errors="backslashreplace"), block.layout.details)
         return []
+
+    def frame_decoder(self, records: Any, columns: frozenset[str] | None) -> FrameDecoder | None:
+        if not (self._is_tabular and records) or (block := _block(records)).layout.kind == DAMAGE:
+            return None
+        return block_decoder(self.format, block, columns)
 
     def local_files(self) -> Sequence[Location]:
         return [parse_location(found.name) for found in FileFinder(self._patterns).named().values()]
@@ -100,20 +114,33 @@ class FileSource(Source[T_co]):
             pipe = "standard input" if name == STANDARD_INPUT else f"the pipe {name}"
             raise UsageError(f"A cluster cannot read {pipe}: save it to a file, and name that.")
 
+    def _split_options(self, reading: Reading, finder: FileFinder) -> SplitOptions:
+        partitions = PartitionColumns(
+            lambda: [found.name for found in finder.named().values()], self.schema or ()
+        )
+        options = SplitOptions(self.format, reading, self.format.max_chunk_bytes, partitions)
+        options = options._replace(packs_rows=not (self._is_tabular and reading.is_in_process))
+        if not (reading.frames and self._is_tabular):
+            return options
+        return options._replace(
+            format=HeadTypedFormat(self.format, self.schema, reading.frames.columns),
+            max_block_bytes=reading.frames.max_chunk_bytes,
+            columns=reading.frames.columns,
+        )
+
     def _blocks(
         self, offsets: FileOffsets, reading: Reading
     ) -> Generator[SizedBlock | None, None, None]:
         """Yield each block, and None whenever no data is available."""
-        format, encoding, follow = self.format, self._encoding, self.is_endless
-        tracker = FileTracker(offsets, FileFinder(self._patterns), encoding, follow)
-        open_cursor = partial(
-            FileCursor, format=format, encoding=encoding, reading=reading, follow=follow
-        )
+        encoding, follow, finder = self._encoding, self.is_endless, FileFinder(self._patterns)
+        tracker = FileTracker(offsets, finder, encoding, follow)
+        options = self._split_options(reading, finder)
+        open_cursor = partial(FileCursor, encoding=encoding, options=options, follow=follow)
         with closing(MultiFileReader(offsets, tracker, open_cursor, follow)) as files:
             yield from files.blocks()
             followed = files if follow and self._patterns else None
             if self._pipes:
-                yield from self._pipe_blocks(reading, followed)
+                yield from self._pipe_blocks(options, followed)
             while followed:
                 if followed.is_idle():
                     yield None
@@ -123,12 +150,10 @@ class FileSource(Source[T_co]):
                     yield from followed.blocks()
 
     def _pipe_blocks(
-        self, reading: Reading, followed: MultiFileReader | None
+        self, options: SplitOptions, followed: MultiFileReader | None
     ) -> Iterator[SizedBlock | None]:
         arrived = threading.Event()
-        pipes = [
-            PipeReader(name, self.format, self._encoding, reading, arrived) for name in self._pipes
-        ]
+        pipes = [PipeReader(name, self._encoding, options, arrived) for name in self._pipes]
         try:
             while open_pipes := [pipe for pipe in pipes if not pipe.is_ended]:
                 arrived.clear()
@@ -156,30 +181,56 @@ def read_csv(
     encoding: str = "utf-8",
     separator: str | None = None,
     columns: Sequence[str] = (),
-) -> Source[dict[str, str]]:
+    schema: Mapping[str, Any] | None = None,
+) -> Source[dict[str, Any]]:
     """Read each row as a dict of text, keyed by the header's names.
 
     Args:
         separator: By default, whichever of comma, tab, semicolon and bar fits each file.
         columns: The names, for files that have no header.
+        schema: The types of some or all columns. Rows are then typed, and no longer only text.
     """
-    return FileSource(paths, CsvFormat(separator, columns), follow=follow, encoding=encoding)
+    format = CsvFormat(separator, columns)
+    return FileSource(paths, format, follow=follow, encoding=encoding, schema=schema)
 
 
-def read_jsonl(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[Any]:
-    """Read the JSON value on each line, or each object of an array that fills the file."""
-    return FileSource(paths, JsonFormat(), follow=follow, encoding=encoding)
+def read_jsonl(
+    *paths: PathOrUrl,
+    follow: bool = False,
+    encoding: str = "utf-8",
+    schema: Mapping[str, Any] | None = None,
+) -> Source[Any]:
+    """Read the JSON value on each line, or each object of an array that fills the file.
+
+    Args:
+        schema: The types of some or all columns. A record that does not fit is a dead letter.
+    """
+    return FileSource(paths, JsonFormat(), follow=follow, encoding=encoding, schema=schema)
 
 
-def read_parquet(*paths: PathOrUrl, follow: bool = False) -> Source[dict[str, Any]]:
-    """Read each row as a dict, preserving the column types."""
-    return FileSource(paths, ParquetFormat(), follow=follow)
+def read_parquet(
+    *paths: PathOrUrl, follow: bool = False, schema: Mapping[str, Any] | None = None
+) -> Source[dict[str, Any]]:
+    """Read each row as a dict, preserving the column types.
+
+    A folder stands for the Parquet files in it. A folder named `key=value` adds a column.
+
+    Args:
+        schema: The types of some or all columns. A row that does not fit is a dead letter.
+    """
+    return FileSource(paths, ParquetFormat(), follow=follow, schema=schema)
 
 
 def _chunk(sized_block: SizedBlock | None, position: Any) -> Chunk:
     if sized_block is None:
         return Chunk([], position, 0, 0)
     block, length = sized_block
+    content: Any = block.content
+    size = len(content) if isinstance(content, bytes) else int(content.estimated_size())
     # Plain tuples, because a pipe's chunks are saved in the store.
-    records = (block.content, tuple(block.layout), *block[2:])
-    return Chunk(records, position, length, len(block.content))
+    return Chunk((content, tuple(block.layout), *block[2:]), position, length, size)
+
+
+def _block(records: Any) -> Block:
+    content, layout, *location = records
+    return Block(content, Layout(*layout), *location)

@@ -1,11 +1,10 @@
 """Splits an input into blocks of whole records, of about the length that the flow requests."""
 
 import codecs
-import io
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from rainband.connectors.files.fingerprint import ReadAt
 from rainband.connectors.files.formats import (
@@ -20,7 +19,8 @@ from rainband.connectors.files.formats import (
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
 from rainband.formats.inputs import InputFile
-from rainband.formats.parquet import is_parquet, iter_dataframes
+from rainband.formats.parquet import is_parquet, iter_dataframes, pack_rows
+from rainband.formats.partitions import PartitionColumns
 from rainband.formats.text import MAX_RECORD_BYTES
 
 log = logging.getLogger(__name__)
@@ -29,21 +29,35 @@ DAMAGE = "damage"
 """The layout kind of a block that only reports damage. Its `details` hold the message."""
 
 _MAX_COUNTED_BYTES = 256 << 10
-_DATAFRAME_ROWS = 1 << 16
+_DATAFRAME_ROWS = 1 << 17
 
 SizedBlock = tuple[Block, int]
 """A block, and its approximate number of records."""
 
 
+class SplitOptions(NamedTuple):
+    """How one `read` of a source divides its inputs."""
+
+    format: Format[Any]
+    reading: Reading
+    max_block_bytes: int
+    partitions: PartitionColumns
+    columns: frozenset[str] | None = None
+    """The columns of Parquet that are read, or None for all."""
+    packs_rows: bool = True
+    """Whether Parquet's rows become bytes. If not, a block's content is a DataFrame."""
+
+
 class BlockSplitter:
-    def __init__(self, name: str, read: ReadAt, format: Format[Any], reading: Reading) -> None:
+    def __init__(self, name: str, read: ReadAt, options: SplitOptions) -> None:
         self.offset = 0
         self.row_count: int | None = 0
         """The number of lines or Parquet rows so far, or None if they are no longer counted."""
         self.inspected_bytes = 0
         """The size of the head from which the layout was detected."""
         self.layout: Layout | None = None
-        self._name, self._read, self._format, self._reading = name, read, format, reading
+        self._name, self._read, self._options = name, read, options
+        self._format, self._reading = options.format, options.reading
         self._line_bytes = 64.0
 
     @property
@@ -74,7 +88,7 @@ class BlockSplitter:
         assert self.layout
         self._skip_line_end()
         lines = max(self._reading.length, 1)
-        size = min(int(lines * self._line_bytes) + 1, self._format.max_chunk_bytes)
+        size = min(int(lines * self._line_bytes) + 1, self._options.max_block_bytes)
         while True:
             data = self._read(self.offset, size)
             candidate = _first_lines(data, lines)
@@ -93,15 +107,19 @@ class BlockSplitter:
     def parquet_blocks(self, file: IO[bytes] | None = None) -> Iterator[SizedBlock]:
         """Yield the remaining rows. Without a seekable `file`, the content is loaded whole."""
         assert self.layout
-        content = file or self._read(0, 1 << 62)
-        for df in iter_dataframes(self._name, content, _DATAFRAME_ROWS, self.row_count or 0):
-            max_rows = int(self._format.max_chunk_bytes * len(df) / (df.estimated_size() or 1))
+        content, options = file or self._read(0, 1 << 62), self._options
+        partition = options.partitions.of(self._name)
+        for df in iter_dataframes(
+            self._name, content, _DATAFRAME_ROWS, self.row_count or 0, options.columns, partition
+        ):
+            max_rows = int(options.max_block_bytes * len(df) / (df.estimated_size() or 1))
             begin = 0
             while begin < len(df):
                 rows = df.slice(begin, max(min(self._reading.length, max_rows), 1))
-                rows.write_ipc_stream(packed := io.BytesIO())
-                begin, self.row_count = begin + len(rows), (self.row_count or 0) + len(rows)
-                yield Block(packed.getvalue(), self.layout, self._name, 0, None), len(rows)
+                first = self.row_count or 0
+                begin, self.row_count = begin + len(rows), first + len(rows)
+                packed: Any = pack_rows(rows) if options.packs_rows else rows
+                yield Block(packed, self.layout, self._name, 0, first + 1), len(rows)
 
     def damage_block(self, message: str) -> SizedBlock:
         """Return a block that becomes a dead letter for the unreadable remainder."""

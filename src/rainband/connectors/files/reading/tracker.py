@@ -26,6 +26,7 @@ from rainband.core.errors import UsageError
 from rainband.formats.inputs import (
     COMPRESSED_SUFFIXES,
     STANDARD_INPUT,
+    matching_files,
     natural_order,
     read_error,
     wrap_read_errors,
@@ -33,7 +34,6 @@ from rainband.formats.inputs import (
 from rainband.fs import (
     Location,
     Stat,
-    glob_stats,
     inodes_in,
     parse_location,
     real_path,
@@ -78,7 +78,10 @@ class FileFinder:
         return by_path
 
     def matches_path(self, path: str) -> bool:
-        return any(path == pattern or fnmatchcase(path, pattern) for pattern in self._real_patterns)
+        return any(
+            path == pattern or fnmatchcase(path, pattern) or path.startswith(pattern + os.sep)
+            for pattern in self._real_patterns
+        )
 
     def stat_file(self, name: str) -> FoundFile | None:
         """Return the regular file of this name, or None."""
@@ -98,7 +101,7 @@ class FileFinder:
         if found := self.stat_file(pattern):
             return [found]
         with wrap_read_errors(pattern):
-            statuses = glob_stats(pattern)
+            statuses = matching_files(pattern)
         if self._listed.get(pattern, (None,))[0] != (names := list(statuses)):
             self._listed[pattern] = names, sorted(names, key=natural_order)
         in_order = (self._found(name, statuses[name]) for name in self._listed[pattern][1])

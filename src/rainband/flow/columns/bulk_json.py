@@ -1,0 +1,192 @@
+"""Parses JSON lines in bulk.
+
+Polars' reader makes text of numbers, ignores unknown fields, keeps the first of two equal keys and
+garbles lone surrogates. So it gets only the lines that match a pattern with no such surprises,
+which is made from a sample of the lines.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from rainband.flow.columns.bulk import BulkDecoder, RegularRows, read_matching
+from rainband.flow.columns.schemas import SchemaLearner
+from rainband.flow.columns.state import dump_schema
+from rainband.flow.columns.values import NULL, MisfitError, type_for
+from rainband.flow.columns.widening import field_types, instance
+from rainband.flow.lines import Lines
+
+_SAMPLE_LINES, _SAMPLE_BYTES = 48, 32 << 10
+_MAX_PATTERN_CHARACTERS = 200_000
+_MIN_FLAT_SHARE = 0.9
+
+_LETTER = r'[^"\\\x00-\x1f]'
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = (
+    rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}'
+    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
+)
+_SCALARS: dict[Any, str] = {
+    pl.Null: "null",
+    pl.Boolean: "true|false",
+    pl.Int64: "0|-?[1-9][0-9]{0,17}|[1-8][0-9]{18}",
+    # An integer must be short enough to be exact as a float.
+    pl.Float64: r"0|-?[1-9][0-9]{0,14}"
+    r"|-?(?:0|[1-9][0-9]{0,16})(?:\.[0-9]+(?:[eE][+-]?[0-9]{1,2})?|[eE][+-]?[0-9]{1,2})",
+    pl.String: f'"(?:{_LETTER}|{_ESCAPE})*"',
+}
+_FLAT_SCALARS = _SCALARS | {pl.String: r'"[^",\\\x00-\x1f]*"'}
+
+
+class JsonDecoder(BulkDecoder):
+    def _parse_regular(self) -> RegularRows | None:
+        lines, objects = _sample(self._text.content)
+        dtype: pl.DataType = NULL
+        for value in objects:
+            with suppress(MisfitError):
+                dtype = type_for(value, dtype)
+        if not (isinstance(dtype, pl.Struct) and dtype.fields):
+            return None
+        types = field_types(dtype)
+        wanted = {name: dtype for name, dtype in types.items() if self._is_wanted(name)}
+        if flat := _FlatObjects.fitting(lines, {name: types[name] for name in objects[0]}):
+            pattern, read, types = flat.pattern, partial(flat.read, wanted=wanted), flat.types
+        else:
+            pattern, read = _pattern(dtype, objects), partial(_read_objects, wanted or types)
+        if len(pattern) > _MAX_PATTERN_CHARACTERS:
+            return None
+        if not (regular := read_matching(self._text, pattern, read)):
+            return None
+        frame = regular.frame
+        # A column of nulls has the type that the sample suggested, which no record may teach.
+        is_read = {c.name: c.name in wanted and c.null_count() < len(c) for c in frame}
+        blank = [pl.lit(None).alias(name) for name in types if not is_read.get(name)]
+        return regular._replace(
+            frame=frame.with_columns(blank).select(map(pl.selectors.by_name, types))
+        )
+
+
+def json_head_types(head: Lines, declared: Any, columns: frozenset[str] | None) -> bytes:
+    """Return the types that the records at the start of a file teach."""
+    learner = SchemaLearner(declared)
+    learner.columns = columns
+    frame, _ = learner.conform([value for _, _, value in head.parse(None, [])])
+    return dump_schema(learner.schema if len(frame) else {})
+
+
+class _FlatObjects:
+    """Objects with the same keys, no nesting, and no commas or escapes in their text.
+
+    Cutting such lines at the commas is three times as fast as parsing them as JSON.
+    """
+
+    def __init__(self, types: dict[str, pl.DataType], space: str) -> None:
+        self.types = types
+        self._prefixes = [
+            f'{space if number else "{"}"{name}":{space}' for number, name in enumerate(types)
+        ]
+        values = (f"(?:null|{_FLAT_SCALARS[type(dtype)]})" for dtype in types.values())
+        self.pattern = ",".join(map(str.__add__, map(_escaped, self._prefixes), values)) + r"\}"
+
+    @classmethod
+    def fitting(cls, lines: list[str], types: dict[str, pl.DataType]) -> "_FlatObjects | None":
+        """Return the reader if nearly all the sample's lines suit it."""
+        if not types or not all(type(dtype) in _FLAT_SCALARS for dtype in types.values()):
+            return None
+        if re.search(r'[",\\\x00-\x1f]', "".join(types)):
+            return None
+        flat = cls(types, " " if '": ' in lines[0] else "")
+        fitting = pl.Series(lines).str.contains(rf"\A{flat.pattern}\z").sum()
+        return flat if fitting >= len(lines) * _MIN_FLAT_SHARE else None
+
+    def read(self, content: bytes, wanted: dict[str, pl.DataType]) -> pl.DataFrame:
+        cells = pl.scan_csv(
+            content,
+            has_header=False,
+            quote_char=None,
+            schema={str(number): pl.String for number in range(len(self.types))},
+        )
+        values = [
+            self._value(number, dtype).alias(name)
+            for number, (name, dtype) in enumerate(self.types.items())
+            if name in wanted and dtype != NULL
+        ]
+        return cells.select(values or pl.first().alias(next(iter(self.types)))).collect()
+
+    def _value(self, number: int, dtype: pl.DataType) -> pl.Expr:
+        prefix, suffix = self._prefixes[number], "}" * (number == len(self.types) - 1)
+        cell = pl.col(str(number))
+        if dtype == pl.String:
+            text = cell.str.strip_prefix(f'{prefix}"').str.strip_suffix(f'"{suffix}')
+            return pl.when(cell != f"{prefix}null{suffix}").then(text)
+        text = cell.str.strip_prefix(prefix)
+        text = text.str.strip_suffix(suffix) if suffix else text
+        if dtype == pl.Boolean:
+            return pl.when(text != "null").then(text == "true")
+        return text.cast(dtype, strict=False)
+
+
+def _read_objects(types: dict[str, pl.DataType], content: bytes) -> pl.DataFrame:
+    return pl.read_ndjson(content, schema=types)
+
+
+def _sample(content: bytes) -> tuple[list[str], list[dict[str, Any]]]:
+    """Return objects from all over the content, and their lines. The commonest shape is first."""
+    found: list[tuple[object, str, dict[str, Any]]] = []
+    size = 0
+    for part in range(_SAMPLE_LINES):
+        # An odd stride visits every part, and spreads the lines even if few are taken.
+        begin = content.rfind(b"\n", 0, len(content) * (part * 29 % _SAMPLE_LINES) // _SAMPLE_LINES)
+        end = content.find(b"\n", begin + 1)
+        line = content[begin + 1 : None if end < 0 else end].rstrip(b"\r")
+        with suppress(ValueError, RecursionError):
+            if type(value := msgspec.json.decode(line)) is dict:
+                found.append(((*value, *map(type, value.values())), line.decode(), value))
+        if (size := size + len(line)) > _SAMPLE_BYTES:
+            break
+    counts = Counter(shape for shape, _, _ in found)
+    found.sort(key=lambda item: -counts[item[0]])
+    return [line for _, line, _ in found], [value for _, _, value in found]
+
+
+def _pattern(dtype: pl.DataType, samples: list[Any]) -> str:
+    """Return a pattern for values of this type, with their keys in the order of the samples.
+
+    The pattern is lax about commas, since Polars checks the syntax.
+    """
+    if isinstance(dtype, pl.List):
+        items = list(chain.from_iterable(value for value in samples if type(value) is list))
+        return rf"\[ *(?:(?:null|{_pattern(instance(dtype.inner), items)})(?:, *| *))*\]"
+    if isinstance(dtype, pl.Struct):
+        objects, types = [value for value in samples if type(value) is dict], field_types(dtype)
+        members = (
+            f"(?:{_escaped(msgspec.json.encode(name).decode())} *: *"
+            f"(?:null|{_pattern(types[name], [value.get(name) for value in objects])}) *(?:, *)?)?"
+            for name in _key_order(objects)
+            if name in types
+        )
+        return rf"\{{ *{''.join(members)}\}}"
+    return _SCALARS.get(type(dtype), "null")
+
+
+def _key_order(objects: Iterable[dict[str, Any]]) -> list[str]:
+    """Return all the keys. One that some objects lack comes after the key that it followed."""
+    order: list[str] = []
+    for keys in dict.fromkeys(map(tuple, objects)):
+        position = 0
+        for key in keys:
+            if key not in order:
+                order.insert(position, key)
+            position = order.index(key) + 1
+    return order
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
