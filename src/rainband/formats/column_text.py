@@ -39,6 +39,10 @@ def has_text_form(df: pl.DataFrame) -> bool:
     )
 
 
+def has_nanoseconds(dtype: pl.DataType) -> bool:
+    return any(t == pl.Time or getattr(t, "time_unit", "") == "ns" for t in types_within(dtype))
+
+
 def as_json_lines(df: pl.DataFrame) -> bytes:
     """Return a line of JSON for each row. The last has no line ending."""
     columns = {name: as_json_values(column) for name, column in columns_of(df).items()}
@@ -76,11 +80,10 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def with_nanoseconds_as_text(df: pl.DataFrame) -> pl.DataFrame:
     """Return a frame whose rows lose nothing by becoming Python values."""
-    columns = columns_of(df)
-    for name, column in columns.items():
-        within = types_within(column.dtype)
-        if any(dtype == pl.Time or getattr(dtype, "time_unit", "") == "ns" for dtype in within):
-            columns[name] = as_json_values(column)
+    columns = {
+        name: as_json_values(column) if has_nanoseconds(column.dtype) else column
+        for name, column in columns_of(df).items()
+    }
     return as_dataframe(columns, df.height)
 
 

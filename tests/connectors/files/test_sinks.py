@@ -295,7 +295,7 @@ def test_sqlite_updates_by_key_and_takes_any_name(tmp_path):
 def test_decimals_compare_as_numbers_in_sqlite(tmp_path):
     texts = "998.83", "1379.40", "10.00", "7", "1768000000000000001.00"
     with running(path := tmp_path / "out.db", write_any) as run:
-        run.write(map(Decimal, texts))
+        run.write(list(map(Decimal, texts)))
     assert repr(values(path)) == "[998.83, 1379.4, 10.0, 7, 1768000000000000001]"
     assert query(path, "SELECT min(value), sum(value > 1000) FROM t") == [(7, 2)]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rainband import UsageError
@@ -22,10 +22,15 @@ def written(name, *batches, make=write_file):
         return path.read_bytes()
 
 
+def enlarged(df):
+    """Only a frame of many rows is written by column."""
+    return pl.concat([df] * (200 // len(df) + 1))
+
+
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
-@settings(deadline=None)
 @given(st.lists(dataframes(), min_size=1, max_size=2))
 def test_frames_are_written_as_their_rows_are(name, frames):
+    frames = [*map(enlarged, frames), *frames]
     rows = [row for df in frames for row in df.to_dicts()]
     assert written(name, *frames) == written(name, rows)
 
@@ -33,19 +38,19 @@ def test_frames_are_written_as_their_rows_are(name, frames):
 @pytest.mark.parametrize("name", ["out.txt", "out.csv"])
 def test_floats_of_every_size_are_spelled_alike(name):
     floats = [digits * 10.0**power for power in range(-30, 30) for digits in (1, -1.25, 1 / 3)]
-    df = pl.DataFrame({"x": floats, "list": [[number] for number in floats]})
+    df = enlarged(pl.DataFrame({"x": floats, "list": [[number] for number in floats]}))
     assert written(name, df) == written(name, df.to_dicts())
 
 
 def test_frames_and_rows_keep_their_order_under_one_header():
-    batches = [{"b": 1}], pl.DataFrame({"a": ["x,y"], "b": [2]}), [{"a": 3}]
-    assert written("out.csv", *batches) == b'b,a\r\n1,\r\n2,"x,y"\r\n,3\r\n'
+    batches = [{"b": 1}], pl.DataFrame({"a": ["x,y"] * 300, "b": 2}), [{"a": 3}]
+    assert written("out.csv", *batches) == b"b,a\r\n1,\r\n" + b'2,"x,y"\r\n' * 300 + b",3\r\n"
     named = written("out.csv", *batches, make=lambda path: write_csv(path, ["a", "c", "b"]))
-    assert named == b'a,c,b\r\n,,1\r\n"x,y",,2\r\n3,,\r\n'
+    assert named == b"a,c,b\r\n,,1\r\n" + b'"x,y",,2\r\n' * 300 + b"3,,\r\n"
 
 
 def test_a_frame_with_a_column_that_the_header_lacks(tmp_path):
-    df = pl.DataFrame({"b": [1]})
+    df = enlarged(pl.DataFrame({"b": [1]}))
     assert write_csv("out.csv", ["a"]).prepare_dataframe(df) is None
     with running(tmp_path / "out.csv") as run:
         run.write([{"a": 1}])

@@ -4,6 +4,7 @@ import csv
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from rainband.fs import Location
 
 if TYPE_CHECKING:
     import polars as pl
+
+_MIN_COLUMN_ROWS = 200
+"""Spelling whole columns takes a millisecond or more, however short they are."""
 
 
 class RowEncoder(ABC):
@@ -37,14 +41,34 @@ class RowEncoder(ABC):
         return None
 
 
-class JsonEncoder(RowEncoder):
+class _TextEncoder(RowEncoder):
+    """Gives a frame the same bytes as its rows, by whichever way is quicker."""
+
+    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
+        from polars.exceptions import PanicException
+
+        from rainband.formats.column_text import has_nanoseconds, has_text_form
+
+        if not has_text_form(df):
+            return None
+        if df.height < _MIN_COLUMN_ROWS and not any(map(has_nanoseconds, df.dtypes)):
+            # Python's times end with the year 9999.
+            with suppress(OverflowError, ValueError, PanicException):
+                return list(map(self.prepare, df.iter_rows(named=True)))
+        return [self._prepare_columns(df)]
+
+    @abstractmethod
+    def _prepare_columns(self, df: "pl.DataFrame") -> Any: ...
+
+
+class JsonEncoder(_TextEncoder):
     def prepare(self, row: object) -> bytes:
         return as_json(row)
 
-    def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
-        from rainband.formats.column_text import as_json_lines, has_text_form
+    def _prepare_columns(self, df: "pl.DataFrame") -> bytes:
+        from rainband.formats.column_text import as_json_lines
 
-        return [as_json_lines(df)] if has_text_form(df) else None
+        return as_json_lines(df)
 
 
 class LineEncoder(JsonEncoder):
@@ -52,7 +76,7 @@ class LineEncoder(JsonEncoder):
         return row.encode() if isinstance(row, str) else as_json(row)
 
 
-class CsvEncoder(RowEncoder):
+class CsvEncoder(_TextEncoder):
     """A prepared row is a dict of cells. A prepared frame is its column names and its lines."""
 
     def __init__(self, columns: Sequence[str]) -> None:
@@ -71,11 +95,14 @@ class CsvEncoder(RowEncoder):
         return cells
 
     def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
-        from rainband.formats.column_text import as_csv_lines, has_text_form
+        has_extra = self._columns and not set(self._columns).issuperset(df.columns)
+        return None if has_extra else super().prepare_dataframe(df)
+
+    def _prepare_columns(self, df: "pl.DataFrame") -> Any:
+        from rainband.formats.column_text import as_csv_lines
 
         names = tuple(self._columns or df.columns)
-        fits = has_text_form(df) and set(names).issuperset(df.columns)
-        return [(names, as_csv_lines(df, names))] if fits else None
+        return names, as_csv_lines(df, names)
 
     def encode(self, rows: list[Any], columns: Any, path: Location) -> tuple[bytes, Any]:
         used = self._columns or dict.fromkeys(

@@ -1,7 +1,6 @@
 """Encodes Python rows as MessagePack, with an extension type for each value that it lacks."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -36,9 +35,10 @@ def typed_columns(row: object) -> dict[str, Any]:
 
 def pack_row(columns: dict[str, Any]) -> bytes:
     """Encode the result of `typed_columns`."""
-    with suppress(OverflowError):  # It is rare for an integer to need the extension type.
+    try:
         return _encode({n: v if type(v) in _NATIVE_TYPES else _pack(v) for n, v in columns.items()})
-    return _encode(_pack(columns))
+    except OverflowError:  # It is rare for an integer to need the extension type.
+        return _encode(_pack(columns))
 
 
 def join_rows(rows: list[bytes]) -> bytes:
@@ -75,17 +75,7 @@ def _pack_datetime(value: datetime) -> datetime | Ext:
     if value.utcoffset() is None:
         return _extension(_LOCAL_DATETIME, value.isoformat())
     instant, zone = value.astimezone(UTC), getattr(value.tzinfo, "key", None) or "UTC"
-    if zone == "UTC":
-        return instant
-    return _extension(_ZONED_DATETIME, f"{instant.isoformat()} {zone}")
-
-
-def _unpack_zoned(text: str) -> datetime:
-    iso, _, zone = text.partition(" ")
-    instant = datetime.fromisoformat(iso)
-    with suppress(LookupError, ValueError):  # This machine may lack the zone.
-        return instant.astimezone(ZoneInfo(zone))
-    return instant
+    return instant if zone == "UTC" else Ext(_ZONED_DATETIME, _encode((instant, zone)))
 
 
 def _extension(code: int, value: object) -> Ext:
@@ -98,7 +88,19 @@ _PARSERS: Mapping[int, Callable[[str], object]] = {
     _DATE: date.fromisoformat,
     _TIME: time.fromisoformat,
     _LOCAL_DATETIME: datetime.fromisoformat,
-    _ZONED_DATETIME: _unpack_zoned,
     _DURATION: lambda text: int(text) * _MICROSECOND,
 }
-_decode = Decoder(ext_hook=lambda code, text: _PARSERS[code](str(text, "utf-8"))).decode
+
+
+def _unpack(code: int, content: memoryview) -> object:
+    if code != _ZONED_DATETIME:
+        return _PARSERS[code](str(content, "utf-8"))
+    instant, zone = _decode_zoned(content)
+    try:
+        return instant.astimezone(ZoneInfo(zone))
+    except (LookupError, ValueError):  # This machine lacks the zone.
+        return instant
+
+
+_decode = Decoder(ext_hook=_unpack).decode
+_decode_zoned = Decoder(tuple[datetime, str]).decode
