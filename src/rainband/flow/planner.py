@@ -48,7 +48,7 @@ class FlowPlan:
     def __init__(self, graph: Graph, tasks: int) -> None:
         graph = _with_taps(graph)
         self.settings, self.forgotten = graph.settings, graph.forgotten
-        self.panels = graph.panels
+        self.panels, self.migrations = graph.panels, graph.migrations
         self._tasks = min(tasks, KEY_GROUPS)
         self._consumers: dict[int, list[int]] = defaultdict(list)
         for step in graph.steps:
@@ -80,6 +80,10 @@ class FlowPlan:
 
     def of_type(self, kind: type[Op]) -> Iterator[tuple[Step, Op]]:
         return ((step, step.operator) for step in self.steps if isinstance(step.operator, kind))
+
+    def input_columns(self, step: Step) -> UsedColumns:
+        """Return the columns of the step's input that it, or a later step, may use."""
+        return step.operator.input_columns(self._used_columns[step.number])
 
     def passes_dataframes(self, step: int) -> bool:
         """Return whether a later step would use the step's output as a frame."""

@@ -95,7 +95,7 @@ class Expressions:
                 errors.succeeded()
             else:
                 failed.append(position)
-                (record,) = rows.at([position]).dead_letter_records()
+                (record,) = rows.at([position]).as_records().values
                 errors.failed(record, Failure(type(outcome)(_cause(outcome)), ()))
         results = pl.concat(pieces, rechunk=True)
         return rows.without(failed), untyped_nulls(results) if guesses else results

@@ -47,11 +47,6 @@ class ColumnRows(Rows):
     def with_times(self, times: list[int] | pl.Series) -> Self:
         return replace(self, times=pl.Series(times, dtype=pl.Int64), watermarks=None)
 
-    def dead_letter_records(self) -> list[Any]:
-        """Leave out the columns with no type: those that were not read hold only nulls."""
-        typed = [name for name, dtype in self.values.schema.items() if dtype != pl.Null]
-        return self.values.select(pl.selectors.by_name(typed or self.values.columns)).to_dicts()
-
     def with_context_of(self, rows: Rows) -> Self:
         times, watermarks = (
             None if column is None else pl.Series(column, dtype=pl.Int64)

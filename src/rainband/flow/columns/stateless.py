@@ -92,7 +92,7 @@ def without_refused(rows: Any, refused: dict[int, str], errors: ErrorHandler) ->
             errors.succeeded()
         return rows
     previous = -1
-    records = rows.at(list(refused)).dead_letter_records()
+    records = rows.at(list(refused)).as_records().values
     for (position, reason), record in zip(refused.items(), records, strict=True):
         if position > previous + 1:
             errors.succeeded()

@@ -83,6 +83,9 @@ def retry_delay_secs(error: Exception, tries: int) -> float | None:
 class ErrorHandler:
     """Serves one step in one task. Raises `ComponentError` after `limit` failures in a row."""
 
+    used_columns: frozenset[str] | None = None
+    """If set, a record's other columns may be null only because they were never read."""
+
     def __init__(
         self, step: str, label: str, error_report: ErrorReport, limit: float = math.inf
     ) -> None:
@@ -213,6 +216,8 @@ class ErrorHandler:
     def _add_dead_letter(
         self, record: object, error: str, lines: str, site: object, *, is_failure: bool = True
     ) -> None:
+        if (used := self.used_columns) is not None and isinstance(record, dict):
+            record = {name: v for name, v in record.items() if v is not None or name in used}
         dead_letter = StepDeadLetter.create(self._step, record, error, lines, is_failure=is_failure)
         self._error_report.dead_letters.append(dead_letter)
         if site not in self._reported_sites:

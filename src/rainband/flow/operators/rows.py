@@ -60,9 +60,6 @@ class Rows:
     def with_times(self, times: list[int]) -> Self:
         return replace(self, times=times, watermarks=None)
 
-    def dead_letter_records(self) -> list[Any]:
-        return list(self.values)
-
     def numbered(self, first: int) -> Self:
         """Give a source's records their sequence numbers."""
         return replace(self, sequence_numbers=list(zip(range(first, first + len(self)))))

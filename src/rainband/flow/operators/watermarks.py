@@ -86,6 +86,8 @@ class WatermarkGenerator:
     def observe_all(self, times: Any, now: int, limits: WatermarkLimits) -> Any:
         """Like `observe`, for a list or a Polars series. Return None if no time is behind."""
         if isinstance(times, list):
+            if self._accept_if_on_time(times, now, limits):
+                return None
             watermarks = self._observe_list(times, now, limits)
             return watermarks if any(map(lt, times, watermarks)) else None
         series = self._observe_series(times, now, limits)
@@ -99,6 +101,21 @@ class WatermarkGenerator:
         latest = min(self.leaps, default=origin) if self.latest == NEVER else self.latest
         if self.quiet >= MIN_IDLE_TIME and latest != NEVER and not self._is_future(latest, now):
             self._advance(latest + self.quiet, limits)
+
+    def _accept_if_on_time(self, times: list[int], now: int, limits: WatermarkLimits) -> bool:
+        """Take all the timestamps, unless one may be an outlier or behind the watermark."""
+        if len(times) < _MIN_BULK_TIMES:
+            return False
+        latest, longest_step, lateness = self.latest, 0, limits.lateness
+        earliest = latest - lateness
+        for time in times:
+            if time > latest:
+                if time - latest > longest_step:
+                    longest_step = time - latest
+                latest, earliest = time, time - lateness
+            elif time < earliest:
+                return False
+        return min(times) >= self.watermark and self._accept_all(latest, longest_step, now, limits)
 
     def _observe_list(self, times: list[int], now: int, limits: WatermarkLimits) -> list[int]:
         if len(times) >= _MIN_BULK_TIMES:
@@ -231,7 +248,7 @@ class SelectLate(Stateless):
 
 def divert_late(rows: Rows, watermarks: Iterable[int], error_handler: ErrorHandler) -> None:
     for record, time, watermark in zip(
-        rows.dead_letter_records(), rows.times, watermarks, strict=True
+        rows.as_records().values, rows.times, watermarks, strict=True
     ):
         reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
         error_handler.divert(record, f"{reason} {as_datetime(watermark)}")

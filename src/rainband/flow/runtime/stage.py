@@ -217,7 +217,9 @@ class StageTask:
     def _make_error_handler(self, step: Step) -> ErrorHandler:
         is_call = step.input_mode is ChangelogMode.CALL  # A bad call must not stop the job.
         limit = math.inf if is_call else self._context.settings.max_failures_in_a_row
-        return ErrorHandler(step.title.name, str(step.title), self._error_report, limit)
+        error_handler = ErrorHandler(step.title.name, str(step.title), self._error_report, limit)
+        error_handler.used_columns = self._plan.input_columns(step)
+        return error_handler
 
     def _make_shuffle_buffer(self, edge: StageEdge) -> ShuffleBuffer:
         target = self._plan.steps[edge.target]
