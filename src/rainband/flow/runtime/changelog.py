@@ -1,19 +1,21 @@
-"""Saves keyed state and models in the store, each as a snapshot and a log of later changes."""
+"""Saves keyed state and models in the store, as logs of their changes."""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from typing import Any, TypeVar
 
-from rainband.core.hashing import stable_hash, stable_hashes
 from rainband.flow.model import Model
 from rainband.flow.operators.base import BatchContext, KeyedState
-from rainband.flow.operators.rows import KEY_GROUPS
+from rainband.flow.operators.keyed_state import BY_FIRST_FIELD, OF_EVERY_TASK
+from rainband.flow.operators.rows import owners_of
 from rainband.flow.runtime.checkpoints import (
     MODEL_PART,
     SNAPSHOT_SUFFIX,
     cleanup_request,
     live_entries,
+    number_in,
     numbered,
     read_all,
 )
@@ -21,14 +23,15 @@ from rainband.flow.times import SECOND
 from rainband.state import plain
 from rainband.state.store import Content, Store
 
-_Changes = tuple[list[Any], list[Any], list[Any]]
-"""Changed keys, their values, and the keys that were removed."""
+_Bytes = TypeVar("_Bytes", bytes, memoryview)
 
 _ENTRY_OVERHEAD_BYTES = 200
-_MIN_WASTE_BYTES = 1 << 20
-
-
 _PIECE_BYTES = 8 << 20
+
+_MIN_WASTE_BYTES = _MIN_COPY_BYTES = 1 << 20
+_KEYS_PER_PICKLE = 2048
+"""A pickler remembers every object, and slows down when that table outgrows the cache."""
+
 _LOG_PER_SNAPSHOT = 3
 """The log's size as a multiple of the snapshot's. More is cheaper, but slower to replay."""
 _MIN_LOG_BYTES = 1 << 20
@@ -37,75 +40,101 @@ _ERASURE_TIME = 600 * SECOND
 
 
 class StateChangelog:
-    """One task's key groups of one part of a step's state, restored to before the batch `first`.
+    """One task's keys of one part of a step's state, restored to before the batch `first`.
 
-    Each key group has its own log. The logs are compacted when half their bytes are outdated.
+    A task appends to one of its two logs. When half the bytes are outdated it turns to the other,
+    and each checkpoint copies some keys there, so that none pauses the job for long. The checkpoint
+    that copies the last key empties the earlier log.
+
+    After a rescale, each task picks its keys from all the old logs, and the first checkpoint
+    empties those. Format 1 has a log for each key group, which is taken over in the same way.
     """
 
     def __init__(self, store: Store, name: str, task: int, tasks: int, first: int) -> None:
         self.state = KeyedState()
-        self._name, self._prefix = name, f"state/{name}/"
-        owned = (
-            entry for entry in store.names(self._prefix) if _key_group_in(entry) % tasks == task
-        )
-        # One key group after another, since the order of the keys can show in the output.
-        names = sorted(live_entries(owned, first - 1), key=_key_group_in)
-        self._key_groups = set(map(_key_group_in, names))
-        """Those that have entries. A compaction snapshots each, even if it has no key left."""
-        values, records, self._bytes = self.state.values, 0, 0
-        for content in read_all(store, names):
-            keys, changed, removed = plain.load(content)
-            values.update(zip(keys, changed, strict=True))
-            for key in removed:
-                values.pop(key, None)
-            records, self._bytes = records + len(keys) + len(removed), self._bytes + len(content)
-        self._keys = len(values)
-        self._waste = self._bytes * (1 - self._keys / max(records, 1))
-        self._waste += _ENTRY_OVERHEAD_BYTES * (len(names) - len(self._key_groups))
+        self._name, layout = name.removesuffix(BY_FIRST_FIELD), f"-of-{tasks:03}-"
+        prefix = f"state/{self._name}/"
+        self._log, self._spare = own = [f"{prefix}{task:03}{layout}{turn}/" for turn in "ab"]
+        self._bytes, self._waste = 0, 0.0
+        self._uncopied: list[Any] | None = None
+        """During a compaction, the keys whose values may be only in the spare log."""
+        names = live_entries(store.names(prefix), first - 1)
+        self._restore(store, [entry for entry in names if _log_in(entry) in own])
+        self._keys = len(self.state.values)
+        by_owner = defaultdict(list)
+        for entry in names:
+            if layout not in (log := _log_in(entry).removeprefix(prefix)):
+                by_owner[log.rstrip("ab/")].append(entry)
+        self._replaced: set[str] = set()
+        for entries in by_owner.values():
+            values: dict[Any, Any] = {}
+            for log, content in _checkpoints(store, entries):
+                _replay(content, values)
+                self._replaced.add(log)
+            for key in _owned(list(values), task, tasks, by_first_field=name != self._name):
+                self.state.put(key, values[key])
+        if task:
+            self._replaced.clear()
 
     def save(self, batch: int) -> dict[str, bytes]:
         """Return the entries to write."""
-        request: dict[str, bytes] = {}
-        state, keys = self.state, len(self.state.values)
+        state = self.state
         touched, removed, state.touched, state.removed = state.touched, state.removed, {}, set()
-        if self._waste > max(self._bytes / 2, _MIN_WASTE_BYTES):
-            entries = self._encode(batch, state.values, (), self._key_groups)
-            entries = {name + SNAPSHOT_SUFFIX: content for name, content in entries.items()}
-            request, self._bytes, self._waste = cleanup_request(self._name, batch), 0, 0
-        elif entries := self._encode(batch, touched, removed := removed.difference(touched)):
-            records = len(touched) + len(removed)
-            outdated_share = 1 - max(keys - self._keys, 0) / records
-            self._waste += outdated_share * sum(map(len, entries.values()))
-            self._waste += _ENTRY_OVERHEAD_BYTES * len(entries)
-            if keys < self._keys:  # A removal is small, but the value that it outdates is not.
-                self._waste += max(self._bytes - self._waste, 0) * (1 - keys / self._keys)
-        self._keys = keys
-        self._key_groups.update(map(_key_group_in, entries))
-        self._bytes += sum(map(len, entries.values()))
-        return entries | request
-
-    def _encode(
-        self,
-        batch: int,
-        changed: dict[Any, Any],
-        removed: Iterable[Any],
-        extra_groups: Collection[int] = (),
-    ) -> dict[str, bytes]:
-        key_groups = defaultdict[int, _Changes](
-            lambda: ([], [], []), {n: ([], [], []) for n in extra_groups}
-        )
-        for (key, value), key_hash in zip(
-            changed.items(), stable_hashes(list(changed)), strict=True
-        ):
-            keys, values, _ = key_groups[key_hash % KEY_GROUPS]
-            keys.append(key)
-            values.append(value)
-        for key in removed:
-            key_groups[stable_hash(key) % KEY_GROUPS][2].append(key)
-        return {
-            numbered(f"{self._prefix}{key_group:03}/", batch): plain.dump(changes)
-            for key_group, changes in key_groups.items()
+        emptied, self._replaced = self._replaced, set()
+        if self._uncopied is None and self._waste > max(self._bytes / 2, _MIN_WASTE_BYTES):
+            self._log, self._spare = self._spare, self._log
+            self._uncopied = list(reversed(state.values))
+            self._bytes, self._waste = 0, 0
+        content = _encode(touched, removed := removed.difference(touched))
+        self._count(len(content), len(touched) + len(removed))
+        if self._uncopied is not None:
+            content += self._copy_some(self._uncopied, touched, len(content))
+            if not self._uncopied:
+                self._uncopied = None
+                emptied.add(self._spare)
+        entries = {
+            f"{numbered(self._log, batch)}.{number:06}": piece
+            for number, piece in enumerate(_pieces(content))
         }
+        entries |= {numbered(log, batch) + SNAPSHOT_SUFFIX: b"" for log in emptied}
+        return entries | cleanup_request(self._name, batch) if emptied else entries
+
+    def _restore(self, store: Store, names: list[str]) -> None:
+        values, records = self.state.values, 0
+        uncopied: dict[Any, Any] | None = None
+        for log, content in _checkpoints(store, names):
+            if log != self._log:
+                self._log, self._spare = log, self._log
+                uncopied = dict(values) if records else None
+            records += _replay(content, values, uncopied)
+            self._bytes += len(content)
+            self._waste += _ENTRY_OVERHEAD_BYTES
+        self._waste += self._bytes * (1 - len(values) / max(records, 1))
+        if uncopied is not None:
+            self._uncopied = list(reversed(uncopied))
+            self._bytes, self._waste = max(round(self._bytes - self._waste), 0), 0
+
+    def _count(self, size: int, records: int) -> None:
+        """Estimate how many bytes a checkpoint's changes have outdated."""
+        before, self._keys = self._keys, len(self.state.values)
+        if records:
+            self._waste += size * (1 - max(self._keys - before, 0) / records)
+            self._waste += _ENTRY_OVERHEAD_BYTES
+        if self._keys < before:  # A removal is small, but the value that it outdates is not.
+            self._waste += max(self._bytes - self._waste, 0) * (1 - self._keys / before)
+        self._bytes += size
+
+    def _copy_some(self, uncopied: list[Any], touched: dict[Any, Any], changed_bytes: int) -> bytes:
+        """Encode the next keys. Copying keeps pace with the changes, so that it comes to an end."""
+        values, content, count = self.state.values, bytearray(), 1
+        while uncopied and len(content) < max(changed_bytes // 2, _MIN_COPY_BYTES):
+            keys = [key for key in uncopied[: -count - 1 : -1] if key in values]
+            del uncopied[-count:]
+            content += (copied := _encode({k: values[k] for k in keys if k not in touched}, ()))
+            if len(copied) < _MIN_COPY_BYTES // 8:  # The size of the values is not known before.
+                count = min(2 * count, _KEYS_PER_PICKLE)
+        self._bytes += len(content)
+        return bytes(content)
 
 
 class ModelChangelog:
@@ -151,10 +180,8 @@ class ModelChangelog:
         entries: dict[str, Content] = {}
         if self._is_snapshot_due:
             snapshot = memoryview(plain.dump(self._model.save()))
-            for piece, begin in enumerate(range(0, len(snapshot), _PIECE_BYTES)):
-                entries[self._name(piece, batch) + SNAPSHOT_SUFFIX] = snapshot[
-                    begin : begin + _PIECE_BYTES
-                ]
+            for number, piece in enumerate(_pieces(snapshot)):
+                entries[self._name(number, batch) + SNAPSHOT_SUFFIX] = piece
             entries |= cleanup_request(self._step, batch)
             self._snapshot_bytes, self._log_bytes = len(snapshot), 0
             self._saved_erasures, self._erase_by = self._model.erasures, math.inf
@@ -174,5 +201,51 @@ class ModelChangelog:
         return numbered(f"{self._prefix}{piece:06}/", batch)
 
 
-def _key_group_in(name: str) -> int:
-    return int(name.split("/")[-2])
+def _encode(changed: dict[Any, Any], removed: Iterable[Any]) -> bytes:
+    """Return concatenated triples of changed keys, their values, and removed keys."""
+    keys, values, gone = iter(changed), iter(changed.values()), iter(removed)
+    pickles = []
+    while any(changes := [list(islice(items, _KEYS_PER_PICKLE)) for items in (keys, values, gone)]):
+        pickles.append(plain.dump(tuple(changes)))
+    return b"".join(pickles)
+
+
+def _replay(content: bytes, values: dict[Any, Any], uncopied: dict[Any, Any] | None = None) -> int:
+    """Apply a checkpoint's changes to the values, and return how many there were."""
+    records = 0
+    for keys, changed, removed in plain.load_each(content):
+        values.update(zip(keys, changed, strict=True))
+        for key in removed:
+            values.pop(key, None)
+        if uncopied:
+            for key in keys:
+                uncopied.pop(key, None)
+        records += len(keys) + len(removed)
+    return records
+
+
+def _checkpoints(store: Store, names: list[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the log and the content of each checkpoint that has any, from its pieces."""
+    contents = read_all(store, names)
+    for (log, _), pieces in groupby(names, lambda name: (_log_in(name), number_in(name))):
+        if content := b"".join(next(contents) for _ in pieces):
+            yield log, content
+
+
+def _owned(keys: list[Any], task: int, tasks: int, *, by_first_field: bool) -> list[Any]:
+    if tasks == 1:
+        return keys
+    owners = owners_of([key and key[0] for key in keys] if by_first_field else keys, tasks)
+    return [
+        key
+        for key, owner in zip(keys, owners, strict=True)
+        if owner == task or (by_first_field and key == OF_EVERY_TASK)
+    ]
+
+
+def _pieces(content: _Bytes) -> list[_Bytes]:
+    return [content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)]
+
+
+def _log_in(name: str) -> str:
+    return name[: name.rindex("/") + 1]
