@@ -2,8 +2,12 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from itertools import repeat
 from numbers import Real
+from operator import sub
+from typing import Any
 
 from rainband.core.durations import parse_duration_secs
 from rainband.core.errors import TopologyError
@@ -55,6 +59,25 @@ def timestamp_micros(time: Time) -> int:
     if not abs(time) < MAX_TIMESTAMP_SECS:
         raise ValueError(f"{time} is too large for seconds since 1970: is it in milliseconds?")
     return round(time * SECOND)
+
+
+def timestamps_micros(times: list[Any]) -> list[int]:
+    """Like `timestamp_micros`, for many times. Fast if all are of one usual kind."""
+    kinds = set(map(type, times))
+    if kinds <= {int, float} and max(map(abs, times), default=0) < MAX_TIMESTAMP_SECS:
+        if kinds == {int}:
+            return [time * SECOND for time in times]
+        return [round(time * SECOND) for time in times]
+    if kinds in ({str}, {datetime}):
+        with suppress(TypeError, ValueError):  # Some are numbers, or only some have a zone.
+            moments = list(map(datetime.fromisoformat, times)) if str in kinds else times
+            epoch = _UNIX_EPOCH if moments[0].tzinfo else _UNIX_EPOCH.replace(tzinfo=None)
+            if epoch.tzinfo or datetime in kinds or not any(map(_LONG_NUMBER.fullmatch, times)):
+                return [
+                    (since.days * 86400 + since.seconds) * SECOND + since.microseconds
+                    for since in map(sub, moments, repeat(epoch))
+                ]
+    return list(map(timestamp_micros, times))
 
 
 def as_datetime(micros: int) -> datetime:

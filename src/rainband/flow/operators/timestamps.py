@@ -8,7 +8,7 @@ from typing import Any
 from rainband.flow.operators.base import BatchContext, Stateless, UsedColumns
 from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.rows import Rows
-from rainband.flow.times import Time, timestamp_micros
+from rainband.flow.times import Time, timestamp_micros, timestamps_micros
 
 
 @dataclass
@@ -67,5 +67,11 @@ class AssignFieldTimestamps(Stateless):
 
 
 def _with_times(rows: Rows, time_of: Callable[[Any], Time], error_handler: ErrorHandler) -> Rows:
-    rows, times = error_handler.apply(lambda record: timestamp_micros(time_of(record)), rows)
+    try:
+        times = timestamps_micros([time_of(record) for record in rows.values])
+    except Exception:  # Find the bad records, one by one.
+        rows, times = error_handler.apply(lambda record: timestamp_micros(time_of(record)), rows)
+    else:
+        if times:
+            error_handler.succeeded()
     return rows.with_times(times)
