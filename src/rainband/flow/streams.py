@@ -41,9 +41,12 @@ from rainband.flow.operators.aggregates import (
 )
 from rainband.flow.operators.base import Operator
 from rainband.flow.operators.endpoints import Prepare, ReadCalls, Reply, Write
-from rainband.flow.operators.joins import LEFT, RIGHT, Join, JoinOperator, JoinWatermarks
+from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator, JoinWatermarks
 from rainband.flow.operators.keyed import Distinct, KeyQuery, Lookup, StatefulFlatMap, answer_query
 from rainband.flow.operators.models import AskModel, RunModel
+from rainband.flow.operators.record_join import Join
+from rainband.flow.operators.sessions import BeginSessions, SessionWindows
+from rainband.flow.operators.sliding import AssignWindows, SlidingWindows
 from rainband.flow.operators.stateless import (
     Filter,
     FlatMap,
@@ -56,15 +59,7 @@ from rainband.flow.operators.stateless import (
 )
 from rainband.flow.operators.timestamps import AssignSideTimestamps
 from rainband.flow.operators.watermarks import SelectLate, WindowWatermarks
-from rainband.flow.operators.windows import (
-    AssignWindows,
-    BeginSessions,
-    SessionAssigner,
-    SessionWindows,
-    SlidingAssigner,
-    SlidingWindows,
-    WindowAssigner,
-)
+from rainband.flow.operators.windows import SessionAssigner, SlidingAssigner, WindowAssigner
 from rainband.flow.panels.methods import (
     FlatTablePanelMethods,
     FlatWindowPanelMethods,

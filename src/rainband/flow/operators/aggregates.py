@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from heapq import nlargest
+from itertools import repeat
 from numbers import Number
 from operator import add, itemgetter
 from typing import Any, Self
@@ -20,12 +21,18 @@ from rainband.flow.operators.base import (
     ShuffleBuffer,
     Stateful,
 )
+from rainband.flow.operators.by_key import sorted_by_key
+from rainband.flow.operators.copies import are_scalars, copied
 from rainband.flow.operators.endpoints import Prepare
 from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.keys import sort_key
-from rainband.flow.operators.rows import Rows
+from rainband.flow.operators.rows import AFTER_ALL_RECORDS, Rows
 from rainband.flow.results import Entry, Window
 from rainband.state import plain
+
+_CUSTOM = "aggregate"
+_MAX_DEFERRED_KEYS = 100_000
+"""More would hold memory, and leave too much work for the checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +45,38 @@ class Aggregation:
     k: int | None = None
 
     def fold(self, error_handler: ErrorHandler, totals: dict[Any, Any], rows: Rows) -> list[Any]:
-        add, records = self.add, rows.values
-        return error_handler.fold(
-            totals, rows, self.start, lambda total, at: add(total, records[at])
-        )
+        return error_handler.fold(totals, rows, self.start, self.add)
+
+    def single_totals(self, error_handler: ErrorHandler, rows: Rows) -> tuple[Rows, list[Any]]:
+        """Return the rows that can be added to an empty total, and those totals."""
+        if self.kind == COUNT.kind:
+            return rows, [1] * len(rows)
+        start, add = self.start, self.add
+        return error_handler.apply(lambda record: add(start(), record), rows)
+
+    def merge_into(
+        self, totals: dict[Any, Any], keys: Iterable[Any], others: Iterable[Any]
+    ) -> None:
+        merge = self.merge
+        assert merge is not None
+        for key, other in zip(keys, others, strict=True):
+            totals[key] = merge(totals[key], other) if key in totals else other
+
+    def merged(self, totals: dict[Any, Any], others: dict[Any, Any]) -> dict[Any, Any]:
+        """Like `merge_into`, but changes nothing. The result may share parts with the arguments."""
+        if not (totals and others):
+            return totals or others
+        assert self.merge is not None
+        shared = totals.keys() & others.keys()
+        arguments = [list(map(side.__getitem__, shared)) for side in (totals, others)]
+        if self.kind == _CUSTOM:  # Its `merge` may change one total, and adopt parts of the other.
+            arguments = [own if are_scalars(own) else list(map(copied, own)) for own in arguments]
+        merged = totals | others
+        merged.update(zip(shared, map(self.merge, *arguments), strict=True))
+        return merged
 
     def result(self, total: Any) -> Any:
-        return self.finish(plain.copy(total)) if self.finish else plain.copy(total)
+        return self.finish(copied(total)) if self.finish else copied(total)
 
     def peek(self, total: Any) -> Any:
         """Like `result`, but without the copy, for a caller that neither changes nor keeps it."""
@@ -98,7 +130,7 @@ def custom_aggregation(
             raise TypeError("add must return the total, even if it changes it in place")
         return new_total
 
-    return Aggregation("aggregate", start, checked_add, merge, finish)
+    return Aggregation(_CUSTOM, start, checked_add, merge, finish)
 
 
 class _Combiner(ShuffleBuffer):
@@ -120,11 +152,13 @@ class _Combiner(ShuffleBuffer):
 
     def take(self, *, is_checkpoint: bool) -> Rows:
         if rows := super().take(is_checkpoint=is_checkpoint):
-            self._aggregation.fold(self._error_handler, self._totals, rows)
-        if self._can_defer and not is_checkpoint:
+            totals: dict[Any, Any] = {}  # New totals need no snapshots.
+            self._aggregation.fold(self._error_handler, totals, rows)
+            self._aggregation.merge_into(self._totals, totals, totals.values())
+        if self._can_defer and not is_checkpoint and len(self._totals) < _MAX_DEFERRED_KEYS:
             return Rows([])
-        totals, self._totals = self._totals, Counter()
-        return Rows(list(totals.values()), list(totals))
+        taken, self._totals = self._totals, Counter()
+        return Rows(list(taken.values()), list(taken))
 
 
 @dataclass
@@ -155,18 +189,30 @@ class BaseAggregate(Stateful):
 
     def _absorb(self, rows: Rows) -> list[Any]:
         totals, keys = self.state.values, rows.keys or []
-        if (merge := self.aggregation.merge) is None:
+        if self.aggregation.merge is None:
             keys = self.aggregation.fold(self.error_handler, totals, rows)
-            self.state.touch(keys)
-            return keys
-        touched = self.state.touched
-        for key, partial in zip(keys, rows.values, strict=True):
-            touched[key] = totals[key] = merge(totals[key], partial) if key in totals else partial
+        else:
+            self.aggregation.merge_into(totals, keys, rows.values)
+        self.state.touch(keys)
         return keys
 
-    def _emit(self, keyed: Iterable[tuple[Any, Any]], row_of: Callable[[Any], Any]) -> Rows:
-        rows, results = self.error_handler.apply(row_of, Rows.generated(self.number, keyed))
-        return rows.with_values(results)
+    def _finish(
+        self, subjects: list[Any], totals: list[Any], *order: Iterable[Any]
+    ) -> tuple[Rows, list[Any]]:
+        """Return the keys or windows whose totals have a result, as rows, and those results.
+
+        They come sorted by the columns of `order`, by which those of several tasks are merged.
+        """
+        after_records = repeat(AFTER_ALL_RECORDS + self.number)
+        rows = Rows(subjects, None, list(zip(after_records, *order, strict=False)))
+        if self.aggregation.finish is None and are_scalars(totals):
+            if totals:
+                self.error_handler.succeeded()
+            return rows, totals
+        return self.error_handler.apply(self._result_of, rows)
+
+    @abstractmethod
+    def _result_of(self, subject: Any) -> Any: ...
 
 
 class TableOperator(Stateful):
@@ -256,10 +302,13 @@ class Aggregate(TableOperator, BaseAggregate):
         return self._absorb(rows)
 
     def _results(self, keys: list[Any] | None) -> Rows:
-        selected = self.state.values if keys is None else set(keys)
-        return self._emit(
-            ((sort_key(key), key) for key in selected), lambda key: Entry(key, self.view(key))
-        )
+        totals = self.state.values
+        keys = sorted_by_key(totals if keys is None else set(keys))
+        rows, results = self._finish(keys, list(map(totals.get, keys)), map(sort_key, keys))
+        return rows.with_values(named_tuples(Entry, rows.values, results))
+
+    def _result_of(self, subject: Any) -> Any:
+        return self.view(subject)
 
 
 @dataclass
@@ -289,7 +338,7 @@ class TopOfTable(Stateful):
     def _best(self, keys: Collection[Any]) -> list[Entry[Any, Any]]:
         """Return the top entries among these keys. Of equal scores, the lower key wins."""
         scored = self.state.values
-        best = nlargest(self.k, sorted(keys, key=sort_key), lambda key: scored[key][0])
+        best = nlargest(self.k, sorted_by_key(keys), lambda key: scored[key][0])
         return [Entry(key, scored[key][1]) for key in best]
 
 
@@ -313,3 +362,8 @@ class AcrossKeys(Stateful):
             Rows.generated(self.number, keyed),
         )
         return rows.with_values(results)
+
+
+def named_tuples(kind: type[tuple[Any, ...]], *columns: Iterable[Any]) -> list[Any]:
+    """Make one from each row of the columns, without its constructor, which is Python code."""
+    return list(map(tuple.__new__, repeat(kind), zip(*columns, strict=True)))

@@ -4,19 +4,21 @@ import logging
 import math
 import reprlib
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 from rainband.core.errors import ComponentError, RainbandError, UsageError
 from rainband.core.runtime.failure import Failure
 from rainband.core.settings import MAX_FAILURES_IN_A_ROW
 from rainband.flow.json_data import as_json_data, exact_text
+from rainband.flow.operators.by_key import grouped
+from rainband.flow.operators.copies import snapshot
 from rainband.flow.operators.rows import Rows
 from rainband.flow.times import as_datetime
-from rainband.state import plain
 from rainband.state.plain import NotPlainError
 
 log = logging.getLogger(__name__)
@@ -114,31 +116,38 @@ class ErrorHandler:
         states: dict[Any, Any],
         rows: Rows,
         start: Callable[[], Any],
-        add: Callable[[Any, int], Any],
+        add: Callable[[Any, Any], Any],
+        items: Sequence[Any] | None = None,
     ) -> list[Any]:
-        """Add the record at each position to its key's state. Return the keys that changed.
+        """Add each record, or else its item, to its key's state. Return the keys that changed.
 
         `add` may have changed the state in place before it raised. So the key's state is then
         restored from a snapshot, and its good records are added again.
         """
-        positions_by_key = defaultdict(list)
-        for position, key in enumerate(rows.keys or ()):
-            positions_by_key[key].append(position)
+        keys, items = rows.keys or (), rows.values if items is None else items
+        groups, restores = grouped(keys, items), {}
+        for key, group in groups.items():
+            if key in states:
+                restore = snapshot(state := states[key])
+            else:
+                restore, state = start, start()
+            try:
+                states[key] = reduce(add, group, state)
+            except Exception:
+                restores[key] = restore
         errors: dict[int, Failure] = {}
-        changed = []
-        for key, positions in positions_by_key.items():
-            failures, is_new = len(errors), key not in states
-            state = start() if is_new else states[key]
+        positions_by_key = grouped(keys, range(len(keys))) if restores else {}
+        for key, restore in restores.items():
+            failures, positions = len(errors), positions_by_key[key]
             state = self._fold_one(
-                state, start if is_new else plain.snapshot(state), positions, add, errors
+                restore, positions, lambda state, at: add(state, items[at]), errors
             )
-            if len(errors) - failures < len(positions):
-                changed.append(key)
-            elif is_new:
-                continue
-            states[key] = state
+            if len(errors) - failures == len(positions):
+                del groups[key]
+            if key in groups or key in states:
+                states[key] = state
         self.record_outcomes(rows.values, errors)
-        return changed
+        return list(groups)
 
     def record_outcomes(self, records: Sequence[Any], errors: dict[int, Failure]) -> None:
         """Count successes and failures in record order, for records processed in another order."""
@@ -185,13 +194,12 @@ class ErrorHandler:
 
     def _fold_one(
         self,
-        state: Any,
         restore: Callable[[], Any],
         positions: list[int],
         add: Callable[[Any, int], Any],
         errors: dict[int, Failure],
     ) -> Any:
-        begin, end, tries = 0, len(positions), Counter[int]()
+        state, begin, end, tries = restore(), 0, len(positions), Counter[int]()
         while begin < len(positions):
             index = position = -1
             try:
@@ -210,7 +218,7 @@ class ErrorHandler:
             else:
                 begin, end = end, len(positions)
                 if begin < end:
-                    restore = plain.snapshot(state)
+                    restore = snapshot(state)
         return state
 
     def _add_dead_letter(

@@ -1,31 +1,25 @@
-"""Joins of two streams, across batches."""
+"""The watermarks and the timing that row and column joins share."""
 
 from abc import abstractmethod
-from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from itertools import compress, repeat
-from operator import itemgetter, lt
+from operator import lt
 from typing import Any, NamedTuple, Self
 
 from rainband.flow.operators.base import BatchContext, KeyedState, PlanContext, Stateful
-from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import Rows
-from rainband.flow.operators.timers import Timers
 from rainband.flow.operators.watermarks import (
     WatermarkGenerator,
     WatermarkLimits,
     WatermarkOperator,
     divert_late,
 )
-from rainband.flow.results import Pair
 from rainband.flow.times import NEVER
-from rainband.state import plain
 
 LEFT, RIGHT = 0, 1
-_TIME, _RECORD, _WAS_EMITTED = range(3)
-_time_of = itemgetter(_TIME)
 _FIRST_TIME = "first"
 """The state's key for the first timestamp of either side. An idle side advances from there."""
 
@@ -154,86 +148,3 @@ class JoinOperator(Stateful):
     @abstractmethod
     def _join(self, left: Rows, right: Rows, now: int, *, is_last: bool) -> Rows:
         """Return the new pairs, and then the left rows that can no longer be matched."""
-
-
-@dataclass
-class Join(JoinOperator):
-    """A key's state is (lefts, rights): lists of [time, record, was emitted], in order of time."""
-
-    keeps_unmatched: bool
-    within: int | None
-    by_event_time: bool
-    has_lateness: bool
-
-    def open(self, restore: Callable[[str], KeyedState]) -> None:
-        super().open(restore)
-        self.state, self._timers = restore("values"), Timers()
-        for key in self.state.values:
-            self._set_timer(key)
-
-    def view(self, key: Any) -> Any:
-        buffers = self.state.values.get(key)
-        return buffers and plain.copy(
-            Pair(*([entry[_RECORD] for entry in side] for side in buffers))
-        )
-
-    def _join(self, left: Rows, right: Rows, now: int, *, is_last: bool) -> Rows:
-        sides = left.as_records(), right.as_records()
-        rows = Rows.gather(
-            side.with_values(list(zip(repeat(number), side.values)))
-            for number, side in enumerate(sides)
-        )
-        arrivals = zip(rows.keys or (), rows.times or (), rows.values, strict=True)
-        pairs = replace(rows, times=None).expand(
-            [self._match(key, time, *value) for key, time, value in arrivals]
-        )
-        self.state.touch(rows.keys or ())
-        unmatched = [row for key in self._timers.take_due(now) for row in self._expire(key, now)]
-        if is_last:
-            for key, (lefts, _) in self.state.values.items():
-                unmatched += self._emit_unmatched(key, lefts)
-        return Rows.gather([pairs, Rows.generated(self.number, unmatched)])
-
-    def _match(self, key: Any, time: int, side: int, record: Any) -> list[Pair[Any, Any]]:
-        buffers = self.state.values.setdefault(key, ([], []))
-        own_side, other_side = buffers[side], buffers[1 - side]
-        first = bisect_left(other_side, time - self._max_distance, key=_time_of)
-        partners = other_side[
-            first : bisect_right(other_side, time + self._max_distance, key=_time_of)
-        ]
-        is_oldest = all(time < buffer[0][_TIME] for buffer in buffers if buffer)
-        insort(own_side, [time, record, bool(partners)], key=_time_of)
-        if is_oldest:
-            self._set_timer(key)
-        if side == LEFT:
-            return [Pair(record, right[_RECORD]) for right in partners]
-        for left in partners:
-            left[_WAS_EMITTED] = True
-        return [Pair(left[_RECORD], record) for left in partners]
-
-    def _expire(self, key: Any, now: int) -> list[tuple[Any, Any]]:
-        lefts, rights = buffers = self.state.values.get(key, ([], []))
-        old_lefts, old_rights = (
-            bisect_left(side, now - self._max_distance, key=_time_of) for side in buffers
-        )
-        unmatched = list(self._emit_unmatched(key, lefts[:old_lefts]))
-        del lefts[:old_lefts], rights[:old_rights]
-        if lefts or rights:
-            self.state.touch([key])
-            self._set_timer(key)
-        else:
-            self.state.pop(key)
-        return unmatched
-
-    def _emit_unmatched(self, key: Any, lefts: list[list[Any]]) -> Iterator[tuple[Any, Any]]:
-        """Yield (sort key, row) for each left record that has not been emitted, in a left join."""
-        for number, left in enumerate(lefts if self.keeps_unmatched else ()):
-            if not left[_WAS_EMITTED]:
-                left[_WAS_EMITTED] = True
-                self.state.touch([key])
-                yield (left[_TIME], sort_key(key), number), Pair(left[_RECORD], None)
-
-    def _set_timer(self, key: Any) -> None:
-        if self.has_timers:
-            oldest = min(side[0][_TIME] for side in self.state.values[key] if side)
-            self._timers.set(key, oldest + self._max_distance + 1)

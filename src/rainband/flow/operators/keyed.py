@@ -80,7 +80,7 @@ class StatefulFlatMap(_ExpiringState):
             outputs[position] = results if type(results) is tuple else as_list(results)
             return state
 
-        changed = self.error_handler.fold(states, rows, lambda: None, add)
+        changed = self.error_handler.fold(states, rows, lambda: None, add, range(len(rows)))
         self.state.touch(changed)
         self._renew(changed, batch.time)
         for key in changed:

@@ -1,30 +1,65 @@
 """Timers for keys, and the expiry of keyed state."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from heapq import heappop, heappush
+from itertools import count, filterfalse
+from operator import itemgetter, neg
 from typing import Any
 
 from rainband.flow.operators.base import KeyedState
+from rainband.flow.operators.keyed_state import put_all
 
 
 class Timers:
-    """A queue of keys by due time. It is not saved: an operator sets it again from its state."""
+    """A queue of keys by due time. It is not saved: an operator sets it again from its state.
+
+    The timers of each batch are sorted into a run, and only the runs are in a heap. So a timer is
+    no more than two places in lists.
+    """
 
     def __init__(self) -> None:
-        self._keys_by_time: dict[int, list[Any]] = {}
+        self._keys: list[Any] = []
         self._times: list[int] = []
+        self._runs: list[tuple[int, int, list[Any], list[int]]] = []
+        """Each run's next time, its number, and its keys and times with the latest first."""
+        self._numbers = count()
 
     def set(self, key: Any, time: int) -> None:
-        if time not in self._keys_by_time:
-            self._keys_by_time[time] = []
-            heappush(self._times, time)
-        self._keys_by_time[time].append(key)
+        self._keys.append(key)
+        self._times.append(time)
+
+    def set_all(self, keys: list[Any], times: list[int]) -> None:
+        self._keys += keys
+        self._times += times
 
     def take_due(self, now: int) -> list[Any]:
+        """Return each key that is due once, in order of time."""
+        return list(dict.fromkeys(self.take_due_with_times(now)[0]))
+
+    def take_due_with_times(self, now: int) -> tuple[list[Any], list[int]]:
+        """Return the keys and the times of the timers that are due, in order of time."""
+        if self._keys:
+            keys, times = _by_time(self._keys, self._times)
+            heappush(self._runs, (times[0], next(self._numbers), keys[::-1], times[::-1]))
+            self._keys, self._times = [], []
         due = []
-        while self._times and self._times[0] <= now:
-            due += self._keys_by_time.pop(heappop(self._times))
-        return list(dict.fromkeys(due))
+        while self._runs and self._runs[0][0] <= now:
+            due.append(heappop(self._runs))
+        due_keys, due_times = [], []
+        for _, number, keys, times in sorted(due, key=itemgetter(1)):
+            kept = bisect_left(times, -now, key=neg)
+            due_keys += reversed(keys[kept:])
+            due_times += reversed(times[kept:])
+            del keys[kept:], times[kept:]
+            if kept:
+                heappush(self._runs, (times[-1], number, keys, times))
+        return _by_time(due_keys, due_times) if len(due) > 1 else (due_keys, due_times)
+
+
+def _by_time(keys: list[Any], times: list[int]) -> tuple[list[Any], list[int]]:
+    order = sorted(range(len(times)), key=times.__getitem__)
+    return list(map(keys.__getitem__, order)), list(map(times.__getitem__, order))
 
 
 class StateTtl:
@@ -36,10 +71,11 @@ class StateTtl:
             self._timers.set(key, time + ttl)
 
     def renew(self, keys: Iterable[Any], now: int) -> None:
-        for key in keys:
-            if key not in self._renewals.values:  # A key has one timer, however busy it is.
-                self._timers.set(key, now + self._ttl)
-            self._renewals.put(key, now)
+        renewals = dict.fromkeys(keys, now)
+        # A key has one timer, however busy it is.
+        fresh = list(filterfalse(self._renewals.values.__contains__, renewals))
+        self._timers.set_all(fresh, [now + self._ttl] * len(fresh))
+        put_all(self._renewals, renewals)
 
     def take_expired(self, now: int) -> list[Any]:
         expired = []
