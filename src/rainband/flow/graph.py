@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rainband.core.errors import TopologyError
 from rainband.core.settings import Panel
+from rainband.flow.migration import Migration
 from rainband.flow.operators.base import ChangelogMode, Operator
 
 _PACKAGE_DIR = str(Path(__file__).parent)
@@ -60,6 +61,7 @@ class Graph:
         self.name, self.settings = name, dict(settings)
         self.steps: list[Step] = []
         self.forgotten: set[str] = set()
+        self.migrations: list[Migration] = []
         self.panels: list[Panel] = []
         self._names: set[str] = set()
         self._unnamed = Counter[str]()

@@ -7,10 +7,11 @@ from typing import Any
 
 from rainband.core.errors import UsageError
 from rainband.flow.fingerprints import continuity, fingerprints_of
+from rainband.flow.migration import Conversion, Migration, SavedState
 from rainband.flow.operators.base import Stateful
 from rainband.flow.operators.endpoints import Read, Write
 from rainband.flow.panels.operators import KeepSummary
-from rainband.flow.runtime.checkpoints import CheckpointLog, StoredValue
+from rainband.flow.runtime.checkpoints import CheckpointLog, StoredValue, write_all
 from rainband.flow.runtime.context import RuntimeContext
 from rainband.state.store import Store
 
@@ -30,9 +31,12 @@ def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
         raise UsageError(
             f"The state belongs to the flow {manifest['flow']!r}: use another for {context.name!r}."
         )
-    if CheckpointLog(store).last.records:  # Until then, a mistaken setting can be corrected.
+    last = CheckpointLog(store).last
+    if last.records:  # Until then, a mistaken setting can be corrected.
         _compare_settings(manifest["settings"], settings, "")
     steps = _describe(context)
+    conversions = _conversions(store, manifest["steps"], last.batch, context.plan.migrations)
+    manifest = manifest | {"steps": _converted(manifest["steps"], conversions)}
     forgotten = (context.plan.forgotten - steps.keys()) & manifest["steps"].keys()
     forgotten |= _outdated_panels(manifest["steps"], steps)
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
@@ -44,7 +48,8 @@ def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
         _forget(store, epoch, forgotten)
     updated = manifest | {"settings": settings, "steps": stored | steps, "python": python}
     if updated != register.value:
-        register.set(epoch, updated)
+        # This write also removes the old entries. After an earlier crash, they convert again.
+        register.set(epoch, updated, _write_conversions(store, epoch, conversions))
     return str(manifest["id"])
 
 
@@ -72,6 +77,34 @@ def _describe(context: RuntimeContext) -> Steps:
         }
         steps[name]["settings"] = {"kind": kind, **settings}
     return steps
+
+
+def _conversions(
+    store: Store, stored: Steps, batch: int, migrations: list[Migration]
+) -> list[Conversion]:
+    saved = SavedState(store, {name: step["settings"] for name, step in stored.items()}, batch)
+    return [conversion for migrate in migrations if (conversion := migrate(saved))]
+
+
+def _converted(stored: Steps, conversions: list[Conversion]) -> Steps:
+    """Return the stored steps as they will be after the conversions."""
+    steps = dict(stored)
+    for conversion in conversions:
+        for name, settings in conversion.steps.items():
+            steps.pop(name, None)
+            if settings is not None:
+                steps[name] = {"role": "state", "numbering": None, "settings": settings}
+    return steps
+
+
+def _write_conversions(store: Store, epoch: int, conversions: list[Conversion]) -> list[str]:
+    """Write the converted entries, and return the names of those that they replace."""
+    entries = {name: entry for each in conversions for name, entry in each.entries.items()}
+    write_all(store, epoch, entries)
+    # An interrupted conversion may have left more entries in the same logs.
+    prefixes = {f"{name.rpartition('/')[0]}/" for name in entries}
+    prefixes.update(*(conversion.removed for conversion in conversions))
+    return [name for prefix in prefixes for name in store.names(prefix) if name not in entries]
 
 
 def _outdated_panels(stored: Steps, steps: Steps) -> set[str]:
