@@ -1,0 +1,1 @@
+"""The inputs, programs and checks of `benchmarks.auctions`, which follows Nexmark."""
