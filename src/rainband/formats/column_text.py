@@ -17,6 +17,7 @@ from rainband.formats.nested_columns import (
     as_structs,
     columns_of,
     fields_of,
+    map_entries,
     map_items,
     types_within,
 )
@@ -108,9 +109,7 @@ def as_json_values(column: pl.Series) -> pl.Series:
         case pl.List() | pl.Array():
             return map_items(column, as_json_values)
         case pl.Map():
-            entries = map_items(column.map.entries(), _as_json_entries)
-            value_type = list(types_within(entries.dtype))[3]  # After list, struct and key.
-            return entries.cast(pl.Map(pl.String, value_type))
+            return map_entries(column, _as_json_entries)
         case pl.BaseExtension():
             return as_json_values(column.ext.storage())
     return column

@@ -57,3 +57,10 @@ def map_items(lists: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl
     lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists
     items = lists.explode(empty_as_null=False, keep_nulls=False)
     return as_lists(convert(items), lists.list.len())
+
+
+def map_entries(maps: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert the entries of a column of maps, as one column of structs with a key and a value."""
+    entries = map_items(maps.map.entries(), convert)
+    lists: Any = entries.dtype
+    return entries.cast(pl.Map(*(field.dtype for field in lists.inner.fields)))

@@ -147,6 +147,14 @@ def test_types_widen_or_become_text_wherever_batches_end(values, expected, is_en
         assert repr(written(*batches, is_endless=is_endless)["x"].to_list()) == repr(expected)
 
 
+def test_the_values_of_a_map_widen():
+    frames = [
+        pl.DataFrame({"m": [{"a": [value]}]}, {"m": pl.Map(pl.String, pl.List(dtype))})
+        for value, dtype in [(None, pl.Null), (1, pl.Int8), (0.5, pl.Float64)]
+    ]
+    assert written(*frames)["m"].to_list() == [{"a": [None]}, {"a": [1.0]}, {"a": [0.5]}]
+
+
 def test_an_empty_dict_takes_the_fields_of_later_ones():
     assert written([{"x": {}}], [{"x": {"a": 1}}])["x"].to_list() == [{"a": None}, {"a": 1}]
 

@@ -15,6 +15,7 @@ from rainband.formats.nested_columns import (
     as_structs,
     columns_of,
     fields_of,
+    map_entries,
     map_items,
     types_within,
 )
@@ -86,6 +87,9 @@ def _conform_column(column: pl.Series, dtype: pl.DataType) -> pl.Series:
         return as_structs(fields, column.is_not_null())
     if isinstance(column.dtype, pl.List | pl.Array) and isinstance(dtype, pl.List):
         return map_items(column, lambda items: _conform_column(items, instance(dtype.inner)))
+    if isinstance(column.dtype, pl.Map) and isinstance(dtype, pl.Map):
+        entry = pl.Struct({"key": dtype.key, "value": dtype.value})
+        return map_entries(column, lambda entries: _conform_column(entries, entry))
     if dtype != pl.String:
         converted, changed = cast(column, dtype)
         if not changed:
