@@ -7,6 +7,7 @@ from numbers import Complex, Integral, Number, Real
 from operator import itemgetter
 from struct import Struct
 from typing import Any
+from uuid import UUID
 from zlib import crc32
 
 
@@ -26,11 +27,13 @@ def stable_hash(key: object) -> int:
     if isinstance(key, date):
         day = key.astimezone(UTC) if isinstance(key, datetime) and key.tzinfo else key
         return crc32(day.isoformat().encode())
+    if isinstance(key, UUID):
+        return crc32(key.bytes)
     if key is None:
         return 0
     raise TypeError(
         f"cannot group by a {type(key).__name__}: "
-        "a key is None, a number, a string, bytes, a date or datetime, or a tuple of those"
+        "a key is None, a number, a string, bytes, a date or datetime, a UUID, or a tuple of those"
     )
 
 
