@@ -17,7 +17,10 @@ class Parcel(NamedTuple):
     """A batch of rows whose checkpoint has been committed."""
 
     rows: list[Any]
-    """The rows as `prepare` returned them, in order. There is at least one."""
+    """The rows as `prepare` returned them, in order. There is at least one.
+
+    Each item from `prepare_dataframe` counts as one row, however many it holds.
+    """
     first: int
     """The first row's offset: how many rows the sink had before, over all runs on this state."""
 
@@ -103,6 +106,7 @@ class Sink(ABC, Generic[T_contra]):
 
         Return None to have `prepare` called on each row as a dict instead. So `write` may get both
         kinds of item, in the order of their rows. A column's type may widen from frame to frame.
+        If this raises, the job stops.
         """
         return None
 
