@@ -26,6 +26,8 @@ class Aggregation(ABC):
     width: ClassVar[int] = 1
     needs_numbers: ClassVar[bool] = False
     needs_order: ClassVar[bool] = False
+    is_costly: ClassVar[bool] = False
+    """Whether `partial` is slow for each row, even a null one, and its one part may be null."""
 
     @property
     def kind(self) -> str:
@@ -141,6 +143,8 @@ class Last(First):
 
 
 class CountDistinct(Aggregation):
+    is_costly = True
+
     def partial(self, value: pl.Expr, dtype: pl.DataType) -> list[pl.Expr]:
         return [value.drop_nulls().unique()]
 
@@ -153,6 +157,8 @@ class CountDistinct(Aggregation):
 
 class ApproxCountDistinct(Aggregation):
     """Keeps a HyperLogLog sketch. Python hashes the values, as Polars' hash changes by version."""
+
+    is_costly = True
 
     def __init__(self, value: pl.Expr) -> None:
         super().__init__(value)
@@ -171,7 +177,8 @@ class ApproxCountDistinct(Aggregation):
     def merge(self, parts: Sequence[pl.Expr]) -> list[pl.Expr]:
         from rainband.flow.columns import sketch
 
-        return [parts[0].map_batches(sketch.union_of_encoded, pl.Binary, returns_scalar=True)]
+        sketches = parts[0].fill_null(b"")
+        return [sketches.map_batches(sketch.union_of_encoded, pl.Binary, returns_scalar=True)]
 
     def finish(self, parts: Sequence[pl.Expr], dtype: pl.DataType) -> pl.Expr:
         from rainband.flow.columns import sketch

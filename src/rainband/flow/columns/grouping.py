@@ -21,6 +21,7 @@ NO_KEY = "rainband.all"
 """The constant key of `key_by()` with no columns. Results leave it out."""
 _MIN_STREAMING_ROWS = 20_000
 """Polars' streaming engine is faster for more rows than this, and slower to start."""
+_MIN_SKIPPED_ROWS = 10_000
 _ROWS_PER_BATCH, _ARRIVALS = 2**30, 2**72
 
 
@@ -46,11 +47,21 @@ class Aggregations:
 
     def partials(self, df: pl.DataFrame, by: Sequence[pl.Expr], *more: pl.Expr) -> pl.DataFrame:
         """Group rows by their keys and `by`. They have each aggregate's value under its name."""
-        schema, parts = df.schema, list(more)
+        schema, parts, sparse = df.schema, list(more), []
+        many = max(len(df) // 2, _MIN_SKIPPED_ROWS)
         for name, aggregation in self.by_name.items():
             exprs = aggregation.partial(pl.col(name), schema[name])
-            parts += map(pl.Expr.alias, exprs, self.part_names(name))
-        return _grouped(df, by, parts)
+            named = list(map(pl.Expr.alias, exprs, self.part_names(name)))
+            # A conditional distinct count has mostly nulls, and is several times as fast apart.
+            if aggregation.is_costly and df[name].null_count() > many:
+                sparse.append(_grouped(df.drop_nulls(name), by, named))
+            else:
+                parts += named
+        totals = _grouped(df, by, parts)
+        for part in sparse:
+            totals = totals.join(part, part.columns[:-1], "left", nulls_equal=True)
+        names = [part for name in self.by_name for part in self.part_names(name)]
+        return totals.select(pl.exclude(names), *names) if sparse else totals
 
     def merged(
         self, df: pl.DataFrame, by: Sequence[pl.Expr | str] = (), *more: pl.Expr
@@ -194,7 +205,7 @@ def keys_as_frame(keys: Collection[Any], held: pl.DataFrame) -> pl.DataFrame:
     parts = (key if isinstance(key, tuple) else (key,) for key in keys)
     records = [dict(zip(schema, key, strict=True)) for key in parts if len(key) == len(schema)]
     found, _ = SchemaLearner(typed).conform(records)
-    return concat([held.clear().select(schema), found])
+    return concat([pl.DataFrame(schema=schema), found])
 
 
 def with_keys(df: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:

@@ -18,11 +18,16 @@ from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry
 
 _VALUE = "rainband.value"
+_MAX_UNCHECKED_BYTES, _FRAME_OVERHEAD_BYTES = 64 << 20, 64 << 10
 
 
 @dataclass
 class AggregateColumns(TableOperator, GroupOperator):
-    """An exact distinct count keeps its values apart, so an update does not read them all."""
+    """An exact distinct count keeps its values apart, so an update does not read them all.
+
+    Values are checked against those only when the totals are read or saved, or when many are
+    waiting, because one large check costs far less than one for each batch.
+    """
 
     emits_updates: bool = False
     has_consumers: bool = True
@@ -37,6 +42,8 @@ class AggregateColumns(TableOperator, GroupOperator):
         }
         self._totals = FrameState(self._held.merged)
         self._no_totals: pl.DataFrame | None = None
+        self._unchecked: list[pl.DataFrame] = []
+        self._unchecked_bytes = 0
         seen = {f"distinct-{number}": state for number, state in enumerate(self._seen.values())}
         return {"totals": self._totals, **seen}
 
@@ -52,10 +59,14 @@ class AggregateColumns(TableOperator, GroupOperator):
     def partials(self, df: pl.DataFrame, rows: ColumnRows) -> pl.DataFrame:
         return self.aggregations.partials(df, ())
 
+    def prepare_checkpoint(self) -> None:
+        self._check_values()
+
     def peek_entries(self) -> Iterator[dict[str, Any]]:
         return iter(()) if (totals := self._merged(None)) is None else self._flat_rows(totals)
 
     def views(self, keys: Collection[Any] | None) -> dict[Any, Any]:
+        self._check_values()
         if (held := self._totals.rows()) is None:
             return {}
         totals = self._merged(None if keys is None else keys_as_frame(keys, held))
@@ -67,11 +78,24 @@ class AggregateColumns(TableOperator, GroupOperator):
     def _add(self, rows: Rows, batch: BatchContext) -> pl.DataFrame:
         if (partials := self._arrived(rows, batch)) is None:
             return pl.DataFrame()
-        if self._seen:
-            partials = self._count_new_values(self.aggregations.merged(partials))
-        self._totals.add(partials)
-        self._no_totals = partials.clear()
+        if not self._seen:
+            self._add_totals(partials)
+        else:
+            self._unchecked.append(partials)
+            self._unchecked_bytes += int(partials.estimated_size()) + _FRAME_OVERHEAD_BYTES
+            if self._no_totals is None or self._unchecked_bytes > _MAX_UNCHECKED_BYTES:
+                self._check_values()
         return partials.select(key_columns(partials))
+
+    def _add_totals(self, totals: pl.DataFrame) -> None:
+        self._totals.add(totals)
+        self._no_totals = totals.clear()
+
+    def _check_values(self) -> None:
+        if self._unchecked:
+            totals = self.aggregations.merged(concat(self._unchecked))
+            self._unchecked, self._unchecked_bytes = [], 0
+            self._add_totals(self._count_new_values(totals))
 
     def _results(self, keys: pl.DataFrame | None) -> Rows:
         totals = self._merged(keys) if keys is None or len(keys) else None
@@ -80,6 +104,7 @@ class AggregateColumns(TableOperator, GroupOperator):
         return Rows([]) if totals is None else self._emit(totals)
 
     def _merged(self, keys: pl.DataFrame | None) -> pl.DataFrame | None:
+        self._check_values()
         held = self._totals.rows() if keys is None else self._totals.matching(keys)
         if held is None:
             return None
