@@ -21,7 +21,7 @@ class ReadColumns(Read):
     learner: SchemaLearner = field(init=False, repr=False, compare=False)
     """Set by the runtime, which saves its schema with the state."""
 
-    learns_schema = True
+    learns_schema = gives_columns = True
     min_batch_size, max_batch_size = 1, 1 << 18
 
     @property
@@ -72,6 +72,25 @@ class ValuesDecoder(FrameDecoder):
             record = values[position] if isinstance(values, list) else _row(values, position)
             reject(record, self._place(position) + reason)
         return frame
+
+
+class StatelessDecoder(FrameDecoder):
+    """Calls a `decode` that keeps no state and needs no learnt types, and so may run ahead."""
+
+    def __init__(self, decode: Callable[[Reject], Any]) -> None:
+        self._decode = decode
+        self._rejected: list[tuple[object, str]] = []
+        self._values: Any = None
+
+    def parse_ahead(self) -> None:
+        if self._values is None:
+            self._values = self._decode(lambda *rejection: self._rejected.append(rejection))
+
+    def decode(self, learner: SchemaLearner, reject: Reject) -> pl.DataFrame:
+        self.parse_ahead()
+        for record, reason in self._rejected:
+            reject(record, reason)
+        return ValuesDecoder(self._values).decode(learner, reject)
 
 
 class _ParsedAhead:
