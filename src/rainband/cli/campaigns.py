@@ -83,7 +83,6 @@ def campaigns(
     options = CampaignOptions(
         inputs=list(map(_cluster_path if deployment.cluster else path_for_workers, inputs)),
         columns=CommandColumns(**names, is_timed=values["window"] is not None, day_first=day_first),
-        is_embedded=not deployment.cluster,
         prints_table=values["out"] != "-" and not (deployment.cluster and values["follow"]),
         shows_panels=bool(deployment.ui),
         **values,

@@ -226,6 +226,31 @@ def test_estimates_keep_to_their_stated_error_at_any_batch_size(tmp_path):
     )
 
 
+@pytest.mark.parametrize("approximate", [False, True])
+@pytest.mark.parametrize("windowed", [False, True])
+def test_rare_clicks_in_a_long_file(tmp_path, windowed, approximate):
+    def score(stream):
+        if windowed:
+            return score_windows(stream, "1h", approximate=approximate)
+        return score_campaigns(stream, approximate=approximate)
+
+    rows = (f"{NOON},u{n % 300},c{n % 2},tea,{n % 100 == 0}\n" for n in range(100_000))
+    content = "time,cookie,campaign,product,click\n" + "".join(rows)
+    columns, config = Columns(is_timed=windowed), {"rainband.batch.size": 40_000}
+    scores = scores_of(tmp_path / "clicks", content, columns=columns, score=score, config=config)
+    assert [row[-4:-1] for row in scores] == [("c0", 3, 50_000), ("c1", 0, 50_000)]
+
+
+def test_each_late_row_is_a_dead_letter(tmp_path, rainband):
+    minutes = [0, 30, 61, 62, 63, 5, 5]
+    rows = (f"{NOON + timedelta(minutes=minute)},ann,spring,tea,0\n" for minute in minutes)
+    (tmp_path / "clicks.csv").write_text("time,cookie,campaign,product,click\n" + "".join(rows))
+    done = rainband("campaigns", "clicks.csv", "--window=1h", "--lateness=1m", "--out=-", status=1)
+    assert [json.loads(line)["impressions"] for line in done.stdout.splitlines()] == [2, 3]
+    letters = (tmp_path / "campaigns.dead-letters.jsonl").read_text().splitlines()
+    assert [json.loads(letter)["record"]["cookie"] for letter in letters] == ["ann", "ann"]
+
+
 def test_the_command_prints_a_table_and_extends_its_state(tmp_path, rainband):
     (tmp_path / "monday.txt").write_text(lines(rows=ROWS[:1]))
     (tmp_path / "tuesday.txt").write_text(lines(rows=ROWS[1:]))

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from rainband import Flow
@@ -33,3 +35,21 @@ def test_the_table_has_the_results_and_the_chart_the_largest_campaigns(
     series = driver.panel("effectiveness")["series"]
     latest = {each["name"]: each["points"][-1][1] for each in series}
     assert latest == {f"c{size}": 2 / size for size in range(14, 22)}
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_a_call_gets_one_score_or_all_of_them(tmp_path, approximate):
+    (tmp_path / "ads.txt").write_text("ann 7 tea true\nann 7 tea true\nbob 007 tea false\n")
+    flow = Flow("test")
+    shown = flow.read(read_impressions(tmp_path / "ads.txt"))
+    score_campaigns(shown, approximate=approximate, function="scores").write(write_list([]))
+    driver = FlowDriver(flow, tasks=3)
+    driver.run()
+
+    seven = {"clicks": 1, "impressions": 2, "effectiveness": 0.5}
+    assert json.loads(driver.call("scores", "7")) == seven
+    assert json.loads(driver.call("scores", "8")) is None
+    assert json.loads(driver.call("scores")) == [
+        {"key": "007", "value": {"clicks": 0, "impressions": 1, "effectiveness": 0.0}},
+        {"key": "7", "value": seven},
+    ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 from rainband.core.errors import UsageError
@@ -92,5 +93,6 @@ class Columns:
         return next(filter(None, matches), [])
 
 
+@lru_cache(maxsize=1024)
 def _normalize(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())

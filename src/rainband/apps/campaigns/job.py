@@ -10,7 +10,7 @@ from typing import Any
 from rainband.apps.campaigns.options import NAME, CampaignOptions
 from rainband.apps.campaigns.results import Score, WindowScore
 from rainband.apps.campaigns.scoring import score_campaigns, score_windows
-from rainband.apps.campaigns.sources import Impression, ImpressionFormat, read_kafka_impressions
+from rainband.apps.campaigns.sources import Impression, read_impressions, read_kafka_impressions
 from rainband.apps.process import tune_process
 from rainband.connectors import (
     Chunk,
@@ -23,14 +23,13 @@ from rainband.connectors import (
     write_kafka,
 )
 from rainband.connectors.environment import parse_secrets
-from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.files.reading.tracker import is_pipe
 from rainband.connectors.kafka.client import brokers_and_topic, is_topic
 from rainband.core.errors import OutputClosedError, UsageError
 from rainband.core.terminal import discard_output, print_table
 from rainband.flow import DataStream, Flow, Model
 from rainband.flow.graph import Graph
-from rainband.flow.launch import Launchable, workers_in
+from rainband.flow.launch import Launchable
 from rainband.flow.source import Reject
 from rainband.formats.inputs import STANDARD_INPUT, natural_order
 from rainband.fs import locate
@@ -39,10 +38,10 @@ IMPRESSIONS = "impressions"
 """The name of the metric that counts the impressions read, over all runs."""
 
 
-def make_flow(options: CampaignOptions, workers: int) -> Flow:
+def make_flow(options: CampaignOptions) -> Flow:
     flow = Flow(NAME, settings=options.state_settings)
     approximate, shows = options.approximate, options.shows_panels
-    impressions = _read_inputs(flow, options, is_one_process=options.is_embedded and workers == 1)
+    impressions = _read_inputs(flow, options)
     impressions.map_polars(lambda df: [len(df)]).through(_Count, name="count")
     scores: DataStream[Any]
     if window := options.window:
@@ -60,6 +59,8 @@ def make_flow(options: CampaignOptions, workers: int) -> Flow:
 
 
 class _Count(Model[int, None]):
+    """Reports the impressions read. The scores leave out late rows, and forget closed windows."""
+
     total = 0
 
     def apply(self, record: int) -> None:
@@ -81,30 +82,28 @@ class _CampaignsJob(Launchable):
     def graph(self, config: Mapping[str, Any]) -> Graph:
         options = CampaignOptions.from_config(config)
         tune_process(is_live=options.follow)
-        return make_flow(options, workers_in(config)).graph(config)
+        return make_flow(options).graph(config)
 
 
-def _read_inputs(
-    flow: Flow, options: CampaignOptions, *, is_one_process: bool
-) -> DataStream[Impression]:
+def _read_inputs(flow: Flow, options: CampaignOptions) -> DataStream[Impression]:
     topics = list(filter(is_topic, options.inputs))
     pipes = [name for name in options.inputs if name not in topics and is_pipe(str(locate(name)))]
     files = [name for name in options.inputs if name not in topics and name not in pipes]
-    source_class = _PredecodingFileSource if is_one_process and not options.follow else FileSource
     # All three sources always exist, so a state can read files in one run and Kafka in the next.
-    return flow.read(_file_source(source_class, files, options), name="files").merge(
-        flow.read(_file_source(FileSource, pipes, options), name="pipes"),
+    return flow.read(_file_source(files, options), name="files").merge(
+        flow.read(_file_source(pipes, options), name="pipes"),
         flow.read(_kafka_source(topics, options), name="kafka"),
     )
 
 
-def _file_source(
-    source_class: type[FileSource[Any]], paths: list[str], options: CampaignOptions
-) -> Source[Impression]:
-    format = ImpressionFormat(options.columns)
-    if not paths:
-        return _PlaceholderSource(source_class.kind, FileSource([STANDARD_INPUT], format))
-    return source_class(paths, format, follow=options.follow, encoding=options.encoding)
+def _file_source(paths: list[str], options: CampaignOptions) -> Source[Impression]:
+    source = read_impressions(
+        *paths or [STANDARD_INPUT],
+        columns=options.columns,
+        follow=options.follow,
+        encoding=options.encoding,
+    )
+    return source if paths else _PlaceholderSource(source.kind, source)
 
 
 def _kafka_source(urls: list[str], options: CampaignOptions) -> Source[Impression]:
@@ -120,28 +119,6 @@ def _kafka_source(urls: list[str], options: CampaignOptions) -> Source[Impressio
         follow=options.follow,
         config=parse_secrets(options.kafka_options),
     )
-
-
-class _PredecodingFileSource(FileSource[Impression]):
-    """Decodes on the reader thread, so Polars parses the next block while this one is processed."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.may_block = True
-
-    def read(self, reading: Reading) -> Iterator[Chunk]:
-        for chunk in super().read(reading):
-            yield chunk._replace(records=self._decoded(chunk.records))
-
-    def decode(self, records: Any, reject: Reject) -> Any:
-        df, rejected = records
-        for record, reason in rejected:
-            reject(record, reason)
-        return df
-
-    def _decoded(self, records: Any) -> Any:
-        rejected: list[tuple[object, str]] = []
-        return super().decode(records, lambda *rejection: rejected.append(rejection)), rejected
 
 
 class _PlaceholderSource(Source[Impression]):

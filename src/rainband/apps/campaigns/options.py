@@ -36,7 +36,6 @@ class CampaignOptions(msgspec.Struct, kw_only=True):
     window: str | None = None
     lateness: str | None = None
     approximate: bool = False
-    is_embedded: bool = True
     prints_table: bool = True
     shows_panels: bool = False
     out: str | None = None

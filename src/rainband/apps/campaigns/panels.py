@@ -1,70 +1,44 @@
-"""Dashboard panels: a table of scores, and a chart of the largest campaigns' effectiveness."""
+"""Shows the scores of a running job: in the dashboard's panels, and in answers to calls."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
-from rainband.apps.campaigns.results import Score, WindowScore, figures
-from rainband.flow import DataStream, Entry, Table, Windows
-from rainband.flow.operators.windows import WindowTotal
-from rainband.flow.panels.methods import show_with_open_windows
-from rainband.flow.panels.summarizers import Points, TopRows
-from rainband.flow.times import as_datetime
-
-WindowCounts = dict[tuple[int, int, str], list[int]]
-"""[clicks, impressions] by (window start, window end, campaign)."""
+from rainband.apps.campaigns.results import as_score, figures
+from rainband.flow import DataStream, Entry
+from rainband.flow.operators.keyed import KeyQuery, answer_query
+from rainband.flow.streams import FlatTable, FlatWindows, Row, add_function
 
 _TABLE, _CHART = "Campaigns", "Effectiveness"
 _MAX_ROWS = 100
+_impressions = itemgetter("impressions")
 
 
-def show_totals(table: Table[str, dict[str, Any]]) -> None:
-    def impressions(entry: Entry[str, dict[str, Any]]) -> Any:
-        return entry.value["impressions"]
-
-    table.show_table(
-        _TABLE,
-        by=impressions,
-        columns=lambda entry: Score(entry.key, **entry.value),
-        rows=_MAX_ROWS,
-    )
-    table.show_line(_CHART, lambda entry: entry.value["effectiveness"], by=impressions)
+def show_totals(totals: FlatTable[str]) -> None:
+    totals.show_table(_TABLE, by=_impressions, columns=as_score, rows=_MAX_ROWS)
+    totals.show_line(_CHART, _effectiveness, by=_impressions)
 
 
-def show_windows(
-    scores: DataStream[WindowScore],
-    windows: Windows[Any, Any],
-    count_open: Callable[[Iterable[WindowTotal]], WindowCounts],
-) -> None:
-    """Show closed and open windows.
-
-    An open window may be spread over all tasks, so each task reports partial counts with
-    `count_open`, and the panel adds them up.
-    """
-    digests = {
-        _TABLE: TopRows(_MAX_ROWS, attrgetter("start", "impressions"), _without_end),
-        _CHART: Points(
-            y_of=attrgetter("effectiveness"),
-            x_of=attrgetter("start"),
-            series_of=attrgetter("campaign"),
-            title=_CHART,
-            weight_of=attrgetter("impressions"),
-        ),
-    }
-    for title, digest in digests.items():
-        show_with_open_windows(title, digest, scores, windows, count_open, _scores_of)
+def show_windows(totals: FlatWindows[str]) -> None:
+    newest = itemgetter("start", "impressions")
+    totals.show_table(_TABLE, by=newest, columns=_window_cells, rows=_MAX_ROWS)
+    totals.show_line(_CHART, _effectiveness, by=_impressions)
 
 
-def _scores_of(task_counts: list[WindowCounts]) -> Iterator[WindowScore]:
-    parts = defaultdict(list)
-    for counts in task_counts:
-        for key, pair in counts.items():
-            parts[key].append(pair)
-    for (start, end, campaign), pairs in parts.items():
-        totals = figures(*map(sum, zip(*pairs, strict=True)))
-        yield WindowScore(as_datetime(start), as_datetime(end), campaign, **totals)
+def expose_totals(totals: FlatTable[str], function: str) -> None:
+    """Like `totals.expose`, whose answers would lack the effectiveness."""
+
+    def answer(args: str, entries: list[Entry[str, Row]]) -> object:
+        return answer_query(args, [Entry(key, figures(counts)) for key, counts in entries])
+
+    graph = totals._graph
+    calls = add_function(graph, function)
+    entries = graph.add(graph.title("query"), KeyQuery(), calls._step, host=totals._step)
+    DataStream[Any](graph, entries)._reply(answer)
 
 
-def _without_end(score: WindowScore) -> dict[str, Any]:
-    return {name: value for name, value in score._asdict().items() if name != "end"}
+def _effectiveness(row: Row) -> Any:
+    return figures(row)["effectiveness"]
+
+
+def _window_cells(row: Row) -> Row:
+    return {"start": row["start"], **as_score(row)._asdict()}

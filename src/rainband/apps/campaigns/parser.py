@@ -114,7 +114,7 @@ def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
         raise UsageError(f"{where} has a record that is not a JSON object.")
     if dict in map(type, value.values()):
         value = dict(_flattened(value, "", _MAX_DEPTH))
-    names = _find_columns(columns, tuple(value), where)
+    names = find_columns(columns, tuple(value), where)
     fields = [_value_as_text(value[name]) for name in names.values()]
     if DAY in names:
         *others, time, day = fields
@@ -151,7 +151,7 @@ def _if_four(fields: list[str]) -> list[str] | None:
 
 
 @lru_cache(maxsize=256)
-def _find_columns(columns: Columns, names: tuple[str, ...], where: str) -> dict[str, str]:
+def find_columns(columns: Columns, names: tuple[str, ...], where: str) -> dict[str, str]:
     return columns.find(names, where)
 
 

@@ -3,16 +3,20 @@
 Every row is an impression. Within a campaign, a click counts once per cookie and product.
 """
 
-import math
-
 import polars as pl
 
-from rainband.apps.campaigns import exact
-from rainband.apps.campaigns.panels import show_totals
-from rainband.apps.campaigns.results import Score, WindowScore
+from rainband import agg
+from rainband.apps.campaigns import format_1
+from rainband.apps.campaigns.panels import expose_totals, show_totals, show_windows
+from rainband.apps.campaigns.results import Score, WindowScore, as_score, as_window_score
 from rainband.apps.campaigns.sources import Impression
 from rainband.flow import DataStream
-from rainband.flow.times import DAY, SECOND, Duration, duration_micros
+from rainband.flow.times import Duration
+
+# Saved states hold these values, or their hashes. The separator byte never occurs in UTF-8.
+_CLICK = pl.when("click").then(
+    pl.col("cookie").cast(pl.Binary) + b"\xff" + pl.col("product").cast(pl.Binary)
+)
 
 
 def score_campaigns(
@@ -29,15 +33,14 @@ def score_campaigns(
         function: Expose the current scores to `rainband call FUNCTION [CAMPAIGN]`.
         shows: Show the scores on the dashboard.
     """
-    if approximate:
-        from rainband.apps.campaigns import estimates  # NumPy is slow to import.
-
-    table = (estimates.totals if approximate else exact.totals)(impressions)
+    name = "sketches" if approximate else "totals"
+    totals = impressions.key_by("campaign").agg(**_counts(approximate), name=name)
+    format_1.migrate_to(totals, name)
     if function:
-        table.expose(function)
+        expose_totals(totals, function)
     if shows:
-        show_totals(table)
-    return table.map(lambda entry: Score(entry.key, **entry.value))
+        show_totals(totals)
+    return totals.map(as_score)
 
 
 def score_windows(
@@ -52,16 +55,16 @@ def score_windows(
 
     The impressions must have times. See `tumbling` for `size` and `lateness`.
     """
-    if approximate:
-        from rainband.apps.campaigns import estimates
+    name = "sketches" if approximate else "scores"
+    by_campaign = impressions.key_by("campaign")
+    windows = by_campaign.tumbling(size, time="time", lateness=lateness, name="window")
+    totals = windows.agg(**_counts(approximate), name=name)
+    format_1.migrate_to(totals, name)
+    if shows:
+        show_windows(totals)
+    return totals.map(as_window_score)
 
-    # Times are rounded down so that rows can be pre-aggregated. If rows can be late, the rounding
-    # is at most one second.
-    tick = math.gcd(duration_micros(size, "A window's size"), DAY if lateness is None else SECOND)
-    timed = impressions.map_polars(lambda df: _in_ticks(df, tick))
-    return (estimates.windows if approximate else exact.windows)(timed, size, lateness, shows)
 
-
-def _in_ticks(df: pl.DataFrame, tick: int) -> pl.DataFrame:
-    instant = pl.col("time").dt.epoch("us")
-    return df.with_columns((instant - instant % tick).cast(df["time"].dtype))
+def _counts(approximate: bool) -> dict[str, agg.Aggregation]:
+    count_distinct = agg.approx_count_distinct if approximate else agg.count_distinct
+    return {"clicks": count_distinct(_CLICK), "impressions": agg.count()}

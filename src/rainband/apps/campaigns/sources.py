@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import polars as pl
@@ -17,6 +17,7 @@ from rainband.apps.campaigns.parser import (
     df_from_rows,
     fields_of,
     fields_of_message,
+    find_columns,
     split_fields,
 )
 from rainband.connectors import KafkaSource, Source
@@ -35,8 +36,9 @@ from rainband.connectors.files.formats import (
 )
 from rainband.connectors.files.reading.source import FileSource
 from rainband.core.errors import UsageError
-from rainband.flow.source import Reject
-from rainband.formats.csv import MAX_TITLE_LINES, SEPARATORS, find_header
+from rainband.flow.columns.reading import StatelessDecoder
+from rainband.flow.source import FrameDecoder, Reject
+from rainband.formats.csv import MAX_TITLE_LINES, SEPARATORS, Header, find_header
 from rainband.formats.json import looks_like_json
 from rainband.formats.parquet import is_parquet
 from rainband.formats.text import split_lines
@@ -59,7 +61,7 @@ def read_impressions(
 
     Each record is a dict of cookie, campaign, product, click and, if required, time.
     """
-    return FileSource(
+    return _FileImpressionSource(
         paths, ImpressionFormat(columns or Columns()), follow=follow, encoding=encoding
     )
 
@@ -78,6 +80,11 @@ def read_kafka_impressions(
     source = _KafkaImpressionSource(brokers, *topics, decode="bytes", follow=follow, config=config)
     source.columns = columns or Columns()
     return source
+
+
+class _FileImpressionSource(FileSource[Impression]):
+    def frame_decoder(self, records: Any, columns: frozenset[str] | None) -> FrameDecoder:
+        return StatelessDecoder(partial(self.decode, records))
 
 
 class _KafkaImpressionSource(KafkaSource[Impression]):
@@ -153,8 +160,9 @@ class ImpressionFormat(Format[dict[str, Any]]):
 
     def _inspect_table(self, head: Head, lines: list[str]) -> Layout | None:
         columns = self._columns
-        header = find_header("\n".join(lines), columns.count_known, f"{SEPARATORS} ")
-        has_all = header is not None and columns.count_known(header.names) == len(columns.roles)
+        header, has_all = _find_header(lines[0], columns)  # Usually no other line needs a look.
+        if not has_all:
+            header, has_all = _find_header("\n".join(lines[:MAX_TITLE_LINES]), columns)
         if not has_all and (separator := _headerless_separator(lines)):
             if columns.is_timed or any(getattr(columns, role) for role in POSITIONAL):
                 raise UsageError(
@@ -172,9 +180,16 @@ class ImpressionFormat(Format[dict[str, Any]]):
     def _select_columns(
         self, table: pl.DataFrame, where: str, *, is_stripped: bool = False
     ) -> pl.DataFrame:
-        names = self._columns.find(table.columns, where)
+        names = find_columns(self._columns, tuple(table.columns), where)
         raw = pl.DataFrame({role: table[name] for role, name in names.items()})
         return raw if is_stripped else raw.with_columns(pl.col(pl.String).str.strip_chars())
+
+
+@lru_cache(maxsize=16)
+def _find_header(text: str, columns: Columns) -> tuple[Header | None, bool]:
+    """Return the likeliest header, and whether it has a column for every role."""
+    header = find_header(text, columns.count_known, f"{SEPARATORS} ")
+    return header, header is not None and columns.count_known(header.names) == len(columns.roles)
 
 
 def _headerless_separator(lines: list[str]) -> str | None:
@@ -234,7 +249,7 @@ def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
 def _read_table(block: Block, columns: Columns, reject: Reject) -> pl.DataFrame:
     if block.layout.separator == " ":
         block = block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))
-    names, rows = columns.find(block.layout.names, block.name), []
+    names, rows = find_columns(columns, tuple(block.layout.names), block.name), []
     for row in _CSV.decode(block, reject):
         cells: list[Any] = [row[name] for name in names.values()]
         if None in cells:

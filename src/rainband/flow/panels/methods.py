@@ -1,6 +1,6 @@
 """The methods that put a stream on the dashboard."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import date
 from numbers import Number
 from operator import attrgetter, itemgetter
@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from rainband.core.errors import TopologyError
 from rainband.flow.operators.aggregates import TopOfTable
-from rainband.flow.operators.windows import WindowTotal
-from rainband.flow.panels.steps import OpenWindowView, PanelBuilder
+from rainband.flow.panels.steps import PanelBuilder
 from rainband.flow.panels.summarizers import (
     MAX_ROWS,
     Points,
@@ -111,8 +110,7 @@ class TablePanelMethods(PanelMethods[Entry[K, V]]):
         With `x`, each entry is a point instead.
         """
         y = _optional(y) or _value
-        if (x and by) or (series and not x):
-            raise TopologyError("On a table, series= needs x=, and by= cannot be used with x=.")
+        _check_table_line(x, series, by)
         if x:
             super().show_line(title, y, x=x, series=series, name=name)
         else:
@@ -159,16 +157,19 @@ class FlatTablePanelMethods(PanelMethods[dict[str, Any]]):
         *,
         x: RowFunction | None = None,
         series: RowFunction | None = None,
+        by: RowFunction | None = None,
         name: str | None = None,
     ) -> None:
-        """Chart how `y` has changed for its top keys. With `x`, each row is a point instead."""
+        """Chart how `y` has changed, for the keys with the largest score `by`, or else `y`.
+
+        With `x`, each row is a point instead.
+        """
         y = _optional(y) or itemgetter(self._first_aggregate)
+        _check_table_line(x, series, by)
         if x:
             super().show_line(title, y, x=x, series=series, name=name)
-        elif series:
-            raise TopologyError("On a table, series= needs x=.")
         else:
-            PanelBuilder(self._graph, title, name).history(self._step, y, y)
+            PanelBuilder(self._graph, title, name).history(self._step, y, _optional(by) or y)
 
     def _score(self) -> RowFunction:
         return lambda row: _number_or_none(row[self._first_aggregate])
@@ -189,11 +190,21 @@ class FlatWindowPanelMethods(PanelMethods[dict[str, Any]]):
         *,
         x: RowFunction | None = None,
         series: RowFunction | None = None,
+        by: RowFunction | None = None,
         name: str | None = None,
     ) -> None:
-        """Chart each window's first aggregate at its start, with a line for each key."""
-        y, x = y or itemgetter(self._first_aggregate), x or itemgetter("start")
-        super().show_line(title, y, x=x, series=series or _key_of_flat_window, name=name)
+        """Chart each window's first aggregate at its start, with a line for each key.
+
+        If there are too many lines, those with the largest score `by`, or else `y`, are kept.
+        """
+        points = Points(
+            _optional(y) or itemgetter(self._first_aggregate),
+            _optional(x) or itemgetter("start"),
+            _optional(series) or _key_of_flat_window,
+            title,
+            _optional(by),
+        )
+        self._show(PanelBuilder(self._graph, title, name), points)
 
     def _score(self) -> RowFunction:
         return lambda row: (row["end"], _number_or_none(row[self._first_aggregate]))
@@ -202,17 +213,9 @@ class FlatWindowPanelMethods(PanelMethods[dict[str, Any]]):
         builder.windows(self._step, summarizer)
 
 
-def show_with_open_windows(
-    title: str,
-    summarizer: Summarizer,
-    closed: BaseStream,
-    windows: WindowPanelMethods[Any, Any],
-    partial_of: Callable[[Iterable[WindowTotal]], Any],
-    rows: Callable[[list[Any]], Iterable[Any]],
-) -> None:
-    """Show a stream that later steps derive from `windows`. See `OpenWindowView`."""
-    source = OpenWindowView(windows._step, partial_of, rows)
-    PanelBuilder(closed._graph, title, None).windows(closed._step, summarizer, source)
+def _check_table_line(x: object, series: object, by: object) -> None:
+    if (x and by) or (series and not x):
+        raise TopologyError("On a table, series= needs x=, and by= cannot be used with x=.")
 
 
 def _size(row: Entry[Any, Any] | Window[Any, Any]) -> Any:

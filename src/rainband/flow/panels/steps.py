@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from operator import attrgetter
@@ -18,7 +18,6 @@ from rainband.flow.operators.aggregates import TableOperator
 from rainband.flow.operators.base import PanelQuery
 from rainband.flow.operators.endpoints import ReadCalls, Reply
 from rainband.flow.operators.stateless import MergeStreams
-from rainband.flow.operators.windows import WindowTotal
 from rainband.flow.panels.operators import InspectState, KeepSummary, TopKeysHistory, history_chart
 from rainband.flow.panels.summarizers import RowFunction, Summarizer
 
@@ -63,17 +62,11 @@ class PanelBuilder:
             "line", [(step, TopKeysHistory(f"panel.{self._name}", y_of, score_of))], history_chart
         )
 
-    def windows(
-        self, step: int, summarizer: Summarizer, source: OpenWindowView | None = None
-    ) -> None:
-        """Show the closed windows that `step` emits, and the open ones of `source` or `step`."""
+    def windows(self, step: int, summarizer: Summarizer) -> None:
+        """Show the closed windows that `step` emits, and its open ones."""
 
         def inspect(host: Any) -> _OpenWindowsReply:
-            results = (
-                source.partial_of(host.open_windows())
-                if source
-                else summarizer.of_rows(host.peek_entries())
-            )
+            results = summarizer.of_rows(host.peek_entries())
             return _OpenWindowsReply(results, is_complete=not host.closes)
 
         def answer(rows: list[Any]) -> object:
@@ -83,14 +76,10 @@ class PanelBuilder:
                 for row in rows
                 if not (isinstance(row, _OpenWindowsReply) or opened[0].is_complete)
             ]
-            results = [reply.results for reply in opened]
-            summaries = [summarizer.of_rows(source.rows(results))] if source else results
+            summaries = [reply.results for reply in opened]
             return summarizer.answer(summarizer.merge_all(closed + summaries))
 
-        queries = [
-            self._add_summary(step, summarizer),
-            (source.step if source else step, InspectState(inspect)),
-        ]
+        queries = [self._add_summary(step, summarizer), (step, InspectState(inspect))]
         self._add_function(summarizer.kind, queries, answer)
 
     def _add_summary(self, step: int, summarizer: Summarizer) -> tuple[int, PanelQuery]:
@@ -111,16 +100,6 @@ class PanelBuilder:
         results = [graph.add(title, query, requests, host=host) for host, query in queries]
         reply = Reply(graph.panels[-1].function, lambda _, rows: answer(rows))
         graph.add(title, reply, graph.add(title, MergeStreams(), *results))
-
-
-class OpenWindowView(NamedTuple):
-    """How a panel shows windows that have not closed yet."""
-
-    step: int
-    partial_of: Callable[[Iterable[WindowTotal]], Any]
-    """Makes a partial result from the open windows of one task."""
-    rows: Callable[[list[Any]], Iterable[Any]]
-    """Makes rows, like those of closed windows, from the partial results of all tasks."""
 
 
 class _OpenWindowsReply(NamedTuple):
