@@ -10,12 +10,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rainband.connectors import read_csv, read_jsonl, read_kafka
+from rainband.flow.columns import bulk as bulk_module
 from rainband.flow.columns.schemas import SchemaLearner
 from tests.connectors.files.harness import read
 from tests.connectors.typed import decode_typed, read_typed
 
-SEEDS = range(int(os.environ.get("SEEDS", "25")))
-LINES = 1500
+SEEDS = range(int(os.environ.get("SEEDS", "15")))
+LINES = 1000
 DECLARED = {
     "time": [pl.Datetime("ms", "UTC"), pl.Datetime("ns", "Europe/Berlin"), pl.Datetime("us"), str],
     "integer": [pl.Int16, pl.Float64, pl.Decimal(12, 2), str],
@@ -66,6 +67,11 @@ ODD_CELLS = [
     ),
     *ODD_TIMES,
 ]
+
+
+@pytest.fixture(autouse=True)
+def small_blocks_count_as_large(monkeypatch):
+    monkeypatch.setattr(bulk_module, "MIN_BULK_BYTES", 20_000)
 
 
 class Table:

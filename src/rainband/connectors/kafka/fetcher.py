@@ -1,12 +1,13 @@
-"""Fetches messages into a buffer for each partition, and merges the buffers by timestamp."""
+"""Fetches messages into a buffer for each partition."""
 
-import heapq
-from collections import deque
+from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from itertools import compress, groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rainband.connectors.kafka.client import KafkaConfig, Partition
+from rainband.connectors.kafka.merger import PartitionBuffer, PartitionMerger
 from rainband.core.errors import RainbandError
 
 if TYPE_CHECKING:
@@ -29,9 +30,6 @@ _DEFAULTS = {
     "fetch.wait.max.ms": 100,
 }
 _MAX_POLL_RECORDS = 2000
-_OVERHEAD_BYTES = 200  # Roughly the memory that Python needs for a message, besides its value.
-_BUDGET_BYTES = 32 << 20
-_CHUNK_BYTES = 4 << 20
 
 
 class KafkaMessage(NamedTuple):
@@ -50,118 +48,6 @@ class OutOfRangeError(Exception):
     """The broker does not have the requested offset or partition."""
 
 
-@dataclass(slots=True)
-class PartitionBuffer:
-    """One partition's messages that have been fetched but not yet passed to the flow."""
-
-    fetched: int
-    """The next offset to fetch."""
-    end: int | None = None
-    """The offset at which a bounded read stops."""
-    messages: deque[tuple[int, int, int, Any]] = field(default_factory=deque)
-    """Each message's timestamp, offset, size in bytes and record."""
-    size_bytes: int = 0
-    has_more: bool = True
-    """Whether the broker may have more messages, which could precede those in other buffers."""
-    is_paused: bool = False
-    high_watermark: int = 0
-    """The partition's end offset on the broker, as last known."""
-
-    @property
-    def position(self) -> int:
-        return self.messages[0][1] if self.messages else self.fetched
-
-    @property
-    def is_complete(self) -> bool:
-        return self.end is not None and self.fetched >= self.end
-
-    @property
-    def blocks_merge(self) -> bool:
-        return self.has_more and not self.messages and not self.is_complete
-
-    def next_time(self) -> int:
-        """Return the earlier of the next two timestamps, so that an outlier blocks nothing."""
-        messages = self.messages
-        return min(messages[0][0], messages[1][0]) if len(messages) > 1 else messages[0][0]
-
-
-class PartitionMerger:
-    """Merges the partitions' messages by timestamp, in bounded memory. Does no I/O."""
-
-    def __init__(self) -> None:
-        self.buffers: dict[Partition, PartitionBuffer] = {}
-        self.last_timestamp_ms: int | None = None
-        """The timestamp of the last message that was taken."""
-
-    @property
-    def is_blocked(self) -> bool:
-        return any(buffer.blocks_merge for buffer in self.buffers.values())
-
-    @property
-    def is_full(self) -> bool:
-        return sum(buffer.size_bytes for buffer in self.buffers.values()) >= _BUDGET_BYTES
-
-    @property
-    def is_ready(self) -> bool:
-        return not self.is_blocked and any(buffer.messages for buffer in self.buffers.values())
-
-    @property
-    def is_finished(self) -> bool:
-        return all(buffer.is_complete and not buffer.messages for buffer in self.buffers.values())
-
-    @property
-    def backlog(self) -> int:
-        """The consumer lag in messages. May be an overestimate, since offsets can have gaps."""
-        return sum(
-            max(buffer.high_watermark - buffer.position, 0) for buffer in self.buffers.values()
-        )
-
-    def to_pause(self) -> list[Partition]:
-        """Return the partitions to pause.
-
-        Pausing discards prefetched data, so a partition that is not complete is paused only to
-        make room for one that blocks the merge.
-        """
-        is_crowded, share = self.is_full and self.is_blocked, _BUDGET_BYTES / len(self.buffers)
-        return [
-            partition
-            for partition, buffer in self.buffers.items()
-            if not buffer.is_paused
-            and (buffer.is_complete or (is_crowded and buffer.size_bytes > share))
-        ]
-
-    def to_resume(self) -> list[Partition]:
-        half_share = _BUDGET_BYTES / len(self.buffers) / 2
-        return [
-            partition
-            for partition, buffer in self.buffers.items()
-            if buffer.is_paused and not buffer.is_complete and buffer.size_bytes < half_share
-        ]
-
-    def take(self, length: int) -> tuple[list[Any], int]:
-        """Remove and return the records that no future message can precede, and their size."""
-        if self.is_blocked:
-            return [], 0
-        buffers = [buffer for buffer in self.buffers.values() if buffer.messages]
-        heap = [(buffer.next_time(), number, buffer) for number, buffer in enumerate(buffers)]
-        heapq.heapify(heap)
-        records: list[Any] = []
-        total_bytes = 0
-        while heap and len(records) < length and total_bytes < _CHUNK_BYTES:
-            _, number, buffer = heap[0]
-            self.last_timestamp_ms, _, size_bytes, record = buffer.messages.popleft()
-            records.append(record)
-            buffer.size_bytes -= size_bytes
-            total_bytes += size_bytes
-            if not buffer.messages:
-                if buffer.blocks_merge:
-                    break
-                heapq.heappop(heap)
-            elif len(heap) > 1:
-                heapq.heapreplace(heap, (buffer.next_time(), number, buffer))
-        return records, total_bytes
-
-
 class Fetcher:
     """Wraps a consumer that fills each partition's buffer, starting from its `fetched` offset.
 
@@ -169,9 +55,11 @@ class Fetcher:
     """
 
     def __init__(self, config: KafkaConfig, merger: PartitionMerger, whole_messages: bool) -> None:
-        from confluent_kafka import Consumer
+        from confluent_kafka import Consumer, Message
 
         self._config, self._merger, self._whole_messages = config, merger, whole_messages
+        self._message_class: Any = Message
+        self._has_one_topic = len({topic for topic, _ in merger.buffers}) == 1
         self._consumer = config.make_client(Consumer, _DEFAULTS | RESERVED)
         for buffer in merger.buffers.values():
             buffer.has_more, buffer.is_paused = True, False
@@ -206,32 +94,52 @@ class Fetcher:
             buffers[partition].is_paused, buffers[partition].has_more = partition in pausing, True
 
     def _add(self, messages: list[Any]) -> None:
-        buffers, whole_messages = self._merger.buffers, self._whole_messages
-        advanced = set()
-        for message in messages:
-            if message.error() is not None:
-                self._handle_event(message)
-                continue
-            partition, offset = (message.topic(), message.partition()), message.offset()
-            buffer = buffers[partition]
-            if buffer.end is not None and offset >= buffer.end:
-                buffer.fetched = max(buffer.fetched, buffer.end)
-            elif offset >= buffer.fetched:
-                buffer.fetched, buffer.has_more = offset + 1, True
-                advanced.add(partition)
-                value, time_ms = message.value(), message.timestamp()[1]
-                if whole_messages or value is not None:
-                    record = _to_message(message) if whole_messages else value
-                    size_bytes = _OVERHEAD_BYTES + (_size(record) if whole_messages else len(value))
-                    buffer.messages.append((time_ms, offset, size_bytes, record))
-                    buffer.size_bytes += size_bytes
+        """Buffer the messages, a run from one partition at a time, with no loop over each."""
+        methods, advanced, begin = self._message_class, set(), 0
+        origins: Iterable[Any] = map(methods.partition, messages)
+        errors = list(map(methods.error, messages))
+        if any(errors) or not self._has_one_topic:
+            origins = zip(origins, map(methods.topic, messages), map(id, errors), strict=True)
+        for _, group in groupby(origins):
+            run = messages[begin : begin + len(list(group))]
+            if errors[begin] is not None:
+                for event in run:
+                    self._handle_event(event)
+            else:
+                partition = run[0].topic(), run[0].partition()
+                if self._add_run(self._merger.buffers[partition], run):
+                    advanced.add(partition)
+            begin += len(run)
         # The client reports an end only after one more fetch, which would delay the other buffers.
         for position in self._at_offsets(advanced):
             _, high_watermark = self._consumer.get_watermark_offsets(position, cached=True)
-            buffer = buffers[position.topic, position.partition]
+            buffer = self._merger.buffers[position.topic, position.partition]
             buffer.high_watermark = max(buffer.high_watermark, high_watermark)
             if 0 <= high_watermark <= position.offset:
                 buffer.has_more = False
+
+    def _add_run(self, buffer: PartitionBuffer, run: list[Any]) -> bool:
+        """Buffer consecutive messages of one partition. Return whether any was new."""
+        methods = self._message_class
+        first = bisect_left(run, buffer.fetched, key=methods.offset)
+        stop = len(run) if buffer.end is None else bisect_left(run, buffer.end, key=methods.offset)
+        if fresh := run[first:stop]:
+            span = range(fresh[0].offset(), fresh[-1].offset() + 1)
+            buffer.fetched, buffer.has_more = span.stop, True
+            offsets = span if len(span) == len(fresh) else list(map(methods.offset, fresh))
+            times = list(map(itemgetter(1), map(methods.timestamp, fresh)))
+            if self._whole_messages:
+                whole = list(map(_to_message, fresh))
+                buffer.extend(times, offsets, map(_size, whole), whole)
+            else:
+                columns: list[Any] = [times, offsets, list(map(methods.value, fresh))]
+                if not all(columns[-1]):
+                    is_kept = [value is not None for value in columns[-1]]
+                    columns = [list(compress(column, is_kept)) for column in columns]
+                buffer.extend(columns[0], columns[1], map(len, columns[-1]), columns[-1])
+        if buffer.end is not None and stop < len(run):
+            buffer.fetched = max(buffer.fetched, buffer.end)
+        return bool(fresh)
 
     def _handle_event(self, event: Any) -> None:
         from confluent_kafka import KafkaError

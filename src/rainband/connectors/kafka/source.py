@@ -31,9 +31,8 @@ from rainband.connectors.kafka.fetcher import (
     Fetcher,
     KafkaMessage,
     OutOfRangeError,
-    PartitionBuffer,
-    PartitionMerger,
 )
+from rainband.connectors.kafka.merger import PartitionBuffer, PartitionMerger
 from rainband.core.errors import UsageError
 from rainband.flow.lines import Messages
 from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source, checked_schema
@@ -47,6 +46,7 @@ Position = dict[str, tuple[str, list[int]]]
 """For each topic, its id and the next offset of each partition."""
 
 _WAIT_SECS, _CHECK_SECS, _OVERDUE_SECS, _BLOCKED_SECS = 0.25, 1.0, 1.5, 3.0
+_CHUNK_BYTES = 4 << 20
 _DECODERS: dict[str, Callable[[bytes], Any] | None] = {
     "json": decode_json,
     "text": bytes.decode,
@@ -261,6 +261,7 @@ class KafkaReader:
         """Yield chunks. Return True at the end of the input, or False to refresh the metadata."""
         merger = self._merger
         request: AdminRequest | None = None
+        max_bytes = self._reading.frames.max_chunk_bytes if self._reading.frames else _CHUNK_BYTES
         requested_at, blocked_secs = time.monotonic(), 0.0
         while not merger.is_finished:
             if request is None:
@@ -283,7 +284,7 @@ class KafkaReader:
                 self._outage.end()
             elif blocked_secs > _BLOCKED_SECS:
                 self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
-            records, size_bytes = merger.take(self._reading.length)
+            records, size_bytes = merger.take(self._reading.length, max_bytes)
             self._backlog = merger.backlog
             chunk = Chunk(records, self._position(), size_bytes=size_bytes)
             if self._reading.is_tapped:

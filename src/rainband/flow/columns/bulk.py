@@ -16,7 +16,7 @@ from rainband.flow.columns.state import load_frame
 from rainband.flow.lines import BadLine, Lines, NumberedRecord
 from rainband.flow.source import FrameDecoder, Reject
 
-_MIN_BULK_BYTES = 32 << 10
+MIN_BULK_BYTES = 128 << 10
 """Below this size, starting Polars' readers costs more than they save."""
 _MAX_IRREGULAR_SHARE = 0.5
 
@@ -59,7 +59,7 @@ class BulkDecoder(FrameDecoder):
 
     def parse_ahead(self) -> None:
         text = self._text
-        if not self._is_parsed and text.is_line_based and len(text.content) >= _MIN_BULK_BYTES:
+        if not self._is_parsed and text.is_line_based and len(text.content) >= MIN_BULK_BYTES:
             try:
                 self._regular = self._parse_regular()
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException):

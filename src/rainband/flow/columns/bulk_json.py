@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -20,7 +20,7 @@ from rainband.flow.columns.bulk import BulkDecoder, RegularRows, read_matching
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.columns.state import dump_schema
 from rainband.flow.columns.values import NULL, MisfitError, type_for
-from rainband.flow.columns.widening import field_types, instance
+from rainband.flow.columns.widening import field_types, instance, nulls
 from rainband.flow.lines import Lines
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 48, 32 << 10
@@ -56,21 +56,19 @@ class JsonDecoder(BulkDecoder):
             return None
         types = field_types(dtype)
         wanted = {name: dtype for name, dtype in types.items() if self._is_wanted(name)}
-        if flat := _FlatObjects.fitting(lines, {name: types[name] for name in objects[0]}):
-            pattern, read, types = flat.pattern, partial(flat.read, wanted=wanted), flat.types
+        if flat := _flat_reader(lines, {n: types.get(n, NULL) for n in objects[0]}, self._columns):
+            pattern, read, types = flat.pattern, flat.read, flat.types
         else:
             pattern, read = _pattern(dtype, objects), partial(_read_objects, wanted or types)
         if len(pattern) > _MAX_PATTERN_CHARACTERS:
             return None
         if not (regular := read_matching(self._text, pattern, read)):
             return None
-        frame = regular.frame
-        # A column of nulls has the type that the sample suggested, which no record may teach.
-        is_read = {c.name: c.name in wanted and c.null_count() < len(c) for c in frame}
-        blank = [pl.lit(None).alias(name) for name in types if not is_read.get(name)]
-        return regular._replace(
-            frame=frame.with_columns(blank).select(map(pl.selectors.by_name, types))
-        )
+        # A column of nulls has only the type that the sample suggested, which no record taught.
+        height = len(regular.frame)
+        filled = {c.name: c for c in regular.frame if c.name in wanted and c.null_count() < height}
+        columns = [filled[name] if name in filled else nulls(name, NULL, height) for name in types]
+        return regular._replace(frame=pl.DataFrame(columns))
 
 
 def json_head_types(head: Lines, declared: Any, columns: frozenset[str] | None) -> bytes:
@@ -87,38 +85,27 @@ class _FlatObjects:
     Cutting such lines at the commas is three times as fast as parsing them as JSON.
     """
 
-    def __init__(self, types: dict[str, pl.DataType], space: str) -> None:
-        self.types = types
+    def __init__(
+        self, types: tuple[tuple[str, pl.DataType], ...], space: str, columns: frozenset[str] | None
+    ) -> None:
+        self.types = dict(types)
         self._prefixes = [
-            f'{space if number else "{"}"{name}":{space}' for number, name in enumerate(types)
+            f'{space if number else "{"}"{name}":{space}' for number, name in enumerate(self.types)
         ]
-        values = (f"(?:null|{_FLAT_SCALARS[type(dtype)]})" for dtype in types.values())
-        self.pattern = ",".join(map(str.__add__, map(_escaped, self._prefixes), values)) + r"\}"
-
-    @classmethod
-    def fitting(cls, lines: list[str], types: dict[str, pl.DataType]) -> "_FlatObjects | None":
-        """Return the reader if nearly all the sample's lines suit it."""
-        if not types or not all(type(dtype) in _FLAT_SCALARS for dtype in types.values()):
-            return None
-        if re.search(r'[",\\\x00-\x1f]', "".join(types)):
-            return None
-        flat = cls(types, " " if '": ' in lines[0] else "")
-        fitting = pl.Series(lines).str.contains(rf"\A{flat.pattern}\z").sum()
-        return flat if fitting >= len(lines) * _MIN_FLAT_SHARE else None
-
-    def read(self, content: bytes, wanted: dict[str, pl.DataType]) -> pl.DataFrame:
-        cells = pl.scan_csv(
-            content,
-            has_header=False,
-            quote_char=None,
-            schema={str(number): pl.String for number in range(len(self.types))},
-        )
+        cells = (f"(?:null|{_FLAT_SCALARS[type(dtype)]})" for _, dtype in types)
+        self.pattern = ",".join(map(str.__add__, map(_escaped, self._prefixes), cells)) + r"\}"
+        self.matches = re.compile(self.pattern).fullmatch
         values = [
             self._value(number, dtype).alias(name)
-            for number, (name, dtype) in enumerate(self.types.items())
-            if name in wanted and dtype != NULL
+            for number, (name, dtype) in enumerate(types)
+            if dtype != NULL and (columns is None or name in columns)
         ]
-        return cells.select(values or pl.first().alias(next(iter(self.types)))).collect()
+        self._values = values or [pl.repeat(None, pl.len()).alias(types[0][0])]
+
+    def read(self, content: bytes) -> pl.DataFrame:
+        schema = dict.fromkeys(map(str, range(len(self.types))), pl.String)
+        cells = pl.scan_csv(content, has_header=False, quote_char=None, schema=schema)
+        return cells.select(self._values).collect()
 
     def _value(self, number: int, dtype: pl.DataType) -> pl.Expr:
         prefix, suffix = self._prefixes[number], "}" * (number == len(self.types) - 1)
@@ -133,13 +120,29 @@ class _FlatObjects:
         return text.cast(dtype, strict=False)
 
 
+_cached_flat_objects = lru_cache(_FlatObjects)
+
+
+def _flat_reader(
+    lines: list[str], types: dict[str, pl.DataType], columns: frozenset[str] | None
+) -> _FlatObjects | None:
+    """Return the reader of flat objects if nearly all the sample's lines suit it."""
+    if not types or not all(type(dtype) in _FLAT_SCALARS for dtype in types.values()):
+        return None
+    if re.search(r'[",\\\x00-\x1f]', "".join(types)):
+        return None
+    flat = _cached_flat_objects(tuple(types.items()), " " if '": ' in lines[0] else "", columns)
+    fitting = sum(flat.matches(line) is not None for line in lines)
+    return flat if fitting >= len(lines) * _MIN_FLAT_SHARE else None
+
+
 def _read_objects(types: dict[str, pl.DataType], content: bytes) -> pl.DataFrame:
     return pl.read_ndjson(content, schema=types)
 
 
 def _sample(content: bytes) -> tuple[list[str], list[dict[str, Any]]]:
-    """Return objects from all over the content, and their lines. The commonest shape is first."""
-    found: list[tuple[object, str, dict[str, Any]]] = []
+    """Return lines from all over the content, and their objects, the commonest shape first."""
+    found: list[tuple[tuple[object, ...], str, dict[str, Any]]] = []
     size = 0
     for part in range(_SAMPLE_LINES):
         # An odd stride visits every part, and spreads the lines even if few are taken.
@@ -153,7 +156,11 @@ def _sample(content: bytes) -> tuple[list[str], list[dict[str, Any]]]:
             break
     counts = Counter(shape for shape, _, _ in found)
     found.sort(key=lambda item: -counts[item[0]])
-    return [line for _, line, _ in found], [value for _, _, value in found]
+    # Flat objects of one shape all teach the same types.
+    distinct = {
+        line if dict in shape or list in shape else shape: value for shape, line, value in found
+    }
+    return [line for _, line, _ in found], list(distinct.values())
 
 
 def _pattern(dtype: pl.DataType, samples: list[Any]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -59,9 +60,9 @@ def parse(text: str, dtype: pl.DataType) -> Any:
 def parse_column(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Parse a whole column as `parse` would. Text in an unusual form gives null."""
     parsed = nulls(texts.name, dtype, len(texts))
-    for pattern, value in _column_parsers(str(texts.first(ignore_nulls=True)), dtype):
-        is_usual = pl.first().str.contains(f"^(?:{pattern})$")
-        parsed = texts.to_frame().select(pl.when(is_usual).then(value)).to_series()
+    shape = re.sub("[0-9]", "0", str(texts.first(ignore_nulls=True))[:40])
+    for parser in _guarded_parsers(shape if dtype.is_temporal() else "", dtype):
+        parsed = texts.to_frame().select(parser).to_series()
         if parsed.null_count() - texts.null_count() <= len(texts) * _MAX_UNUSUAL_SHARE:
             break
     return parsed
@@ -84,6 +85,14 @@ def _parse_instant(text: str, zone: str | None) -> Nanoseconds:
         raise ValueError(text)
     whole = nanoseconds_since_epoch(datetime.fromisoformat(text), zone)
     return Nanoseconds(whole + int(extra.ljust(3, "0")))
+
+
+@lru_cache
+def _guarded_parsers(first: str, dtype: pl.DataType) -> list[pl.Expr]:
+    return [
+        pl.when(pl.first().str.contains(f"^(?:{pattern})$")).then(value)
+        for pattern, value in _column_parsers(first, dtype)
+    ]
 
 
 def _column_parsers(first: str, dtype: pl.DataType) -> Iterator[tuple[str, pl.Expr]]:

@@ -10,14 +10,13 @@ from typing import Any
 import polars as pl
 
 from rainband.core.errors import UsageError
+from rainband.flow.columns.building import build, build_regular
 from rainband.flow.columns.parsing import parse_column
 from rainband.flow.columns.values import (
     MAX_FIELDS,
     NULL,
     MisfitError,
     as_fields,
-    build,
-    build_regular,
     convert,
     is_name,
     type_for,
@@ -278,11 +277,11 @@ class SchemaLearner:
     def _note_largest(self, path: _Path, column: pl.Series) -> None:
         for part in path[1:]:
             column = column.explode() if part is None else column.struct.unnest().get_column(part)
-        low: Any = column.min()
-        if low is not None:
-            # Negation would round a long decimal.
-            magnitude = abs(low) if isinstance(low, int) else low.copy_abs()
-            self._largest[path] = max(self._largest.get(path, 0), magnitude, column.max())
+        extremes: Any = column.min(), column.max()
+        if extremes[0] is not None:
+            # `abs` would round a long decimal.
+            magnitudes = (abs(n) if isinstance(n, int) else n.copy_abs() for n in extremes)
+            self._largest[path] = max(self._largest.get(path, 0), *magnitudes)
 
     def _update(self, types: dict[str, pl.DataType]) -> None:
         schema = self.schema | types

@@ -1,4 +1,4 @@
-"""Finds the types of Python values, and builds columns from them without changing any."""
+"""Finds the types of Python values, and converts them to a column's type if nothing is lost."""
 
 import dataclasses
 import math
@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal
 from enum import Enum
-from itertools import chain, repeat
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -21,7 +20,6 @@ from rainband.flow.columns.parsing import (
     nanoseconds_in,
     nanoseconds_since_epoch,
     parse,
-    parse_column,
 )
 from rainband.flow.columns.widening import (
     EXACT_INTEGERS,
@@ -38,7 +36,6 @@ MAX_FIELDS = 2000
 NULL = pl.Null()
 
 _MAX_DEPTH = 32
-_MIN_PARSED_AT_ONCE = 40
 _SIMPLE_TYPES: Mapping[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -50,7 +47,7 @@ _SIMPLE_TYPES: Mapping[type, pl.DataType] = {
     timedelta: pl.Duration("us"),
 }
 _PLAIN_TYPES = frozenset({*_SIMPLE_TYPES, NoneType, datetime, Decimal, dict, list})
-_PYTHON_TYPES = {type(dtype): python_type for python_type, dtype in _SIMPLE_TYPES.items()}
+PYTHON_TYPES = {type(dtype): python_type for python_type, dtype in _SIMPLE_TYPES.items()}
 _LARGEST_FLOATS: Mapping[Any, float] = {pl.Float16: 65504.0, pl.Float32: 3.4028234e38}
 _EXACT = Context(prec=2 * MAX_DECIMAL_DIGITS)
 
@@ -123,67 +120,10 @@ def convert(value: Any, dtype: pl.DataType, parses_text: bool = False) -> Any:
         converted = plain if type(plain) is str and _is_valid_text(plain, dtype) else None
     else:
         is_zoned = type(plain) is time and plain.tzinfo
-        converted = (
-            plain if type(plain) is _PYTHON_TYPES.get(type(dtype)) and not is_zoned else None
-        )
+        converted = plain if type(plain) is PYTHON_TYPES.get(type(dtype)) and not is_zoned else None
     if converted is None:
         raise MisfitError.of(value, dtype)
     return converted
-
-
-def build(name: str, converted: list[Any], dtype: pl.DataType) -> pl.Series:
-    """Make a column of the results of `convert`."""
-    stored = _stored_type(dtype)
-    column = pl.Series(name, converted, stored)
-    return column if column.dtype == dtype else column.cast(dtype)
-
-
-def build_regular(
-    name: str, values: list[Any], dtype: pl.DataType, parses_text: bool
-) -> pl.Series | None:
-    """Make a column at Polars' own speed, or return None if any value needs a closer look."""
-    kinds = set(map(type, values)) - {NoneType}
-    try:
-        if _are_regular(values, kinds, dtype):
-            return pl.Series(name, values, dtype)
-        if parses_text and kinds == {str} and len(values) >= _MIN_PARSED_AT_ONCE:
-            parsed = parse_column(texts := pl.Series(name, values, pl.String), dtype)
-            return parsed if parsed.null_count() == texts.null_count() else None
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        return None  # A number is out of range, or text has a lone surrogate.
-    return None
-
-
-def _are_regular(values: list[Any], kinds: set[type], dtype: pl.DataType) -> bool:
-    """Return whether Polars' constructor either takes these values unchanged, or raises."""
-    if not kinds:
-        return True
-    if kinds == {int} and dtype.is_integer():
-        return True
-    if isinstance(dtype, pl.Float64) and kinds <= {int, float}:
-        integers = (abs(value) for value in values if type(value) is int)
-        return int not in kinds or max(integers) <= EXACT_INTEGERS[pl.Float64]
-    if isinstance(dtype, pl.Datetime) and kinds == {datetime} and dtype.time_unit == "us":
-        zones = {value.tzinfo for value in values if value}
-        return all(str(zone) == str(dtype.time_zone) for zone in zones)
-    if isinstance(dtype, pl.List) and kinds == {list}:
-        return _are_regular_inside(list(chain.from_iterable(filter(None, values))), dtype.inner)
-    if isinstance(dtype, pl.Struct) and kinds == {dict}:
-        structs, fields = list(filter(None, values)), field_types(dtype)
-        return set().union(*structs) <= fields.keys() and all(
-            _are_regular_inside(list(map(dict.get, structs, repeat(name))), field)
-            for name, field in fields.items()
-        )
-    return kinds <= {str, bool, bytes, date} and kinds == {_PYTHON_TYPES.get(type(dtype))}
-
-
-def _are_regular_inside(values: list[Any], dtype: Any) -> bool:
-    """Inside a struct or list, Polars may make a null of an integer that is out of range."""
-    dtype, kinds = instance(dtype), set(map(type, values)) - {NoneType}
-    if kinds == {int} and (limits := INTEGER_RANGES.get(type(dtype))):
-        numbers = [0, *filter(None, values)]
-        return min(numbers) in limits and max(numbers) in limits
-    return datetime not in kinds and _are_regular(values, kinds, dtype)
 
 
 def _plain(value: Any) -> Any:
@@ -295,21 +235,3 @@ def _convert_time(value: Any, dtype: pl.Datetime | pl.Duration) -> int | None:
         return None
     count, rest = divmod(nanoseconds, NANOSECONDS_IN[dtype.time_unit])
     return count if not rest and count in INTEGER_RANGES[pl.Int64] else None
-
-
-def _stored_type(dtype: Any) -> pl.DataType:
-    """Return the type of what `convert` gives, in which times are integers."""
-    match dtype := instance(dtype):
-        case pl.Datetime() | pl.Duration():
-            return pl.Int64()
-        case pl.Categorical() | pl.Enum():
-            return pl.String()
-        case pl.Float16() | pl.Float32():
-            return pl.Float64()
-        case pl.List() | pl.Array():
-            return pl.List(_stored_type(dtype.inner))
-        case pl.Map():
-            return pl.Map(_stored_type(dtype.key), _stored_type(dtype.value))
-        case pl.Struct():
-            return pl.Struct({field.name: _stored_type(field.dtype) for field in dtype.fields})
-    return instance(dtype)

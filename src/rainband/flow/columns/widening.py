@@ -87,17 +87,45 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 def cast(column: pl.Series, dtype: pl.DataType) -> tuple[pl.Series, list[int]]:
     """Cast a column to a type of its own kind. Also return the positions of changed values."""
-    if column.dtype == dtype:
+    old = column.dtype
+    if old == dtype:
         return column, []
     if column.null_count() == len(column):
         return nulls(column.name, dtype, len(column)), []
-    converted, is_changed = _conversion(pl.first(), column.dtype, dtype)
-    result = column.to_frame().select(converted=converted, is_changed=is_changed)
-    return result["converted"].alias(column.name), result["is_changed"].arg_true().to_list()
+    # Polars' own cast needs the same fields on both sides, and hides what it changes inside.
+    if isinstance(old, pl.Struct) and isinstance(dtype, pl.Struct):
+        return _cast_structs(column, dtype)
+    if isinstance(old, pl.List | pl.Array) and isinstance(dtype, pl.List):
+        return _cast_lists(column.arr.to_list() if isinstance(old, pl.Array) else column, dtype)
+    converted = column.cast(dtype, strict=False)
+    if old.is_integer() and dtype.is_float():
+        limit = EXACT_INTEGERS[type(dtype)]
+        is_exact = column.cast(pl.Int128, strict=False).is_between(-limit, limit)
+        is_changed = column.is_not_null() & ~is_exact.fill_null(False)
+    else:
+        is_changed = converted.cast(old, strict=False).ne_missing(column)
+    return converted, is_changed.arg_true().to_list()
+
+
+def as_lists(items: pl.Series, lengths: pl.Series) -> pl.Series:
+    """Divide the items into lists of these lengths. A null length gives a null."""
+    frame = pl.DataFrame({"owner": _owners(lengths).set_sorted(), "items": items})
+    filled = frame.group_by("owner", maintain_order=True).agg("items").get_column("items")
+    if len(filled) < len(lengths):
+        is_filled = (lengths > 0).cast(pl.Int64)
+        empty = items.slice(0, 0).implode()
+        filled = pl.concat([empty, filled]).gather(is_filled.cum_sum() * is_filled)
+    return filled.alias(items.name)
+
+
+def null_where(column: pl.Series, is_null: pl.Series) -> pl.Series:
+    if not is_null.any():
+        return column
+    return column.gather(pl.int_range(len(column), eager=True).scatter(is_null.arg_true(), None))
 
 
 def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
-    return pl.Series(name, dtype=dtype).clear(length)
+    return pl.Series(name, [None], dtype).new_from_index(0, length)
 
 
 def instance(dtype: Any) -> pl.DataType:
@@ -139,33 +167,37 @@ def _digits(dtype: pl.DataType) -> tuple[int, int]:
     return len(str(INTEGER_RANGES[type(dtype)].stop)), 0
 
 
-def _conversion(value: pl.Expr, old: pl.DataType, new: pl.DataType) -> tuple[pl.Expr, pl.Expr]:
-    """Return expressions for the converted value, and for whether conversion changes it."""
-    unchanged = value.is_null() & value.is_not_null()
-    if old == new:
-        return value, unchanged
-    if isinstance(old, pl.Null):
-        return value.cast(new), unchanged
-    if isinstance(old, pl.Struct) and isinstance(new, pl.Struct):
-        # Polars' own cast needs the same fields on both sides.
-        known, fields, changes = field_types(old), [], [unchanged]
-        for name, dtype in field_types(new).items():
-            field = pl.lit(None, dtype)
-            if name in known:
-                own = value.struct[list(known).index(name)]
-                field, is_changed = _conversion(own, known[name], dtype)
-                changes.append(is_changed)
-            fields.append(field.alias(name))
-        return pl.when(value.is_not_null()).then(pl.struct(fields)), pl.any_horizontal(changes)
-    if isinstance(old, pl.List | pl.Array) and isinstance(new, pl.List):
-        items = value.arr.to_list() if isinstance(old, pl.Array) else value
-        item, is_changed = _conversion(pl.element(), instance(old.inner), instance(new.inner))
-        return items.list.eval(item), items.list.eval(is_changed).list.any()
-    converted = value.cast(new, strict=False)
-    if old.is_integer() and new.is_float():
-        limit = EXACT_INTEGERS[type(new)]
-        return converted, ~value.cast(pl.Int128, strict=False).is_between(-limit, limit)
-    return converted, converted.cast(old, strict=False).ne_missing(value)
+def _cast_structs(column: pl.Series, dtype: pl.Struct) -> tuple[pl.Series, list[int]]:
+    fields, changed = _cast_columns(
+        column.struct.unnest().to_dict(), field_types(dtype), len(column)
+    )
+    structs = null_where(fields.to_struct(column.name), column.is_null())
+    return structs, sorted(set().union(*changed.values()))
+
+
+def _cast_lists(column: pl.Series, dtype: pl.List) -> tuple[pl.Series, list[int]]:
+    lengths = column.list.len()
+    items, changed = cast(column.filter(lengths > 0).explode(), instance(dtype.inner))
+    owners = _owners(lengths).gather(changed).unique(maintain_order=True) if changed else ()
+    return as_lists(items, lengths), list(owners)
+
+
+def _cast_columns(
+    own: Mapping[str, pl.Series], schema: Mapping[str, pl.DataType], length: int
+) -> tuple[pl.DataFrame, dict[str, list[int]]]:
+    """Return a frame with this schema, and the positions of the changed values by column."""
+    columns, changed = [], {}
+    for name, dtype in schema.items():
+        column, positions = cast(own[name], dtype) if name in own else (None, [])
+        columns.append(nulls(name, dtype, length) if column is None else column)
+        changed |= {name: positions} if positions else {}
+    return pl.DataFrame(columns), changed
+
+
+def _owners(lengths: pl.Series) -> pl.Series:
+    """Return, for each item of lists of these lengths, the position of its list."""
+    filled = (lengths > 0).arg_true()
+    return filled.repeat_by(lengths.gather(filled)).explode()
 
 
 def _common_schema(frames: Sequence[pl.DataFrame]) -> dict[str, pl.DataType]:
@@ -183,10 +215,7 @@ def _common_schema(frames: Sequence[pl.DataFrame]) -> dict[str, pl.DataType]:
 
 
 def _with_schema(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    own, columns = frame.to_dict(), []
-    for name, dtype in schema.items():
-        column, changed = cast(own[name], dtype) if name in own else (None, [])
-        if changed:
-            raise TypeConflictError.between(name, own[name].dtype, dtype)
-        columns.append(nulls(name, dtype, len(frame)) if column is None else column)
-    return pl.DataFrame(columns)
+    converted, changed = _cast_columns(frame.to_dict(), schema, len(frame))
+    for name in changed:
+        raise TypeConflictError.between(name, frame.schema[name], schema[name])
+    return converted

@@ -105,6 +105,10 @@ class BatchSchedule:
         is_tick_due = self._options.has_timers and now - self._sent_at >= TICK_SECS
         return not self.has_ended and (is_tick_due or self._is_checkpoint_due(now))
 
+    def hasten_checkpoint(self) -> None:
+        """Make the next batch a checkpoint, or the first after the one in progress."""
+        self._checkpoint_at = -math.inf
+
     def resume(self, now: float) -> None:
         """Restart the idle clock, because a pause does not count as idle input."""
         self._sent_at = now

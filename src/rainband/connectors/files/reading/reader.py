@@ -13,6 +13,7 @@ from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS, File
 from rainband.core.errors import UsageError
 from rainband.formats.inputs import DamagedInputError, read_error
 from rainband.fs import parse_location
+from rainband.fs.hdfs.urls import is_url
 
 _MAX_OPEN_FILES = 4
 _SCAN_CPU_SHARE = 0.003
@@ -40,7 +41,12 @@ class FileCursor:
         self.status = self._file.stat()
         """The file's status when `blocks` was last called."""
         self.is_compressed = self._file.decoder.is_compressed
-        self._splitter = BlockSplitter(entry.name, self._file.read, options)
+        self._splitter = BlockSplitter(
+            entry.name,
+            self._file.read,
+            options,
+            self._file.decoder.is_plain and not is_url(entry.path),
+        )
         self._splitter.row_count = self.progress.row_count
         self._splitter.inspected_bytes = self.progress.inspected_bytes
         self._splitter.offset = 0 if self.progress.is_parquet else self.progress.offset

@@ -29,6 +29,7 @@ DAMAGE = "damage"
 """The layout kind of a block that only reports damage. Its `details` hold the message."""
 
 _MAX_COUNTED_BYTES = 256 << 10
+_TAIL_BYTES = 16 << 10
 _DATAFRAME_ROWS = 1 << 17
 
 SizedBlock = tuple[Block, int]
@@ -49,7 +50,9 @@ class SplitOptions(NamedTuple):
 
 
 class BlockSplitter:
-    def __init__(self, name: str, read: ReadAt, options: SplitOptions) -> None:
+    def __init__(
+        self, name: str, read: ReadAt, options: SplitOptions, can_seek: bool = False
+    ) -> None:
         self.offset = 0
         self.row_count: int | None = 0
         """The number of lines or Parquet rows so far, or None if they are no longer counted."""
@@ -58,7 +61,7 @@ class BlockSplitter:
         self.layout: Layout | None = None
         self._name, self._read, self._options = name, read, options
         self._format, self._reading = options.format, options.reading
-        self._line_bytes = 64.0
+        self._line_bytes, self._can_seek = 64.0, can_seek
 
     @property
     def is_parquet(self) -> bool:
@@ -89,6 +92,10 @@ class BlockSplitter:
         self._skip_line_end()
         lines = max(self._reading.length, 1)
         size = min(int(lines * self._line_bytes) + 1, self._options.max_block_bytes)
+        if self._can_seek and size > _MAX_COUNTED_BYTES:
+            # Read up to a line ending, so that cutting the block does not have to copy it.
+            size -= _TAIL_BYTES
+            size += end_of_lines(self._read(self.offset + size, _TAIL_BYTES)) or _TAIL_BYTES
         while True:
             data = self._read(self.offset, size)
             candidate = _first_lines(data, lines)
