@@ -15,10 +15,12 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, takewhile
 from unittest.mock import patch
 
-from rainband import Flow, RainbandError
+import polars as pl
+
+from rainband import Flow, RainbandError, agg
 from rainband.connectors import Sink, read_values
 from rainband.core.plan import make_plan
 from rainband.core.settings import RuntimeSettings
@@ -27,12 +29,18 @@ from rainband.engines.local.engine import Engine, TupleTree, unwrapping_halts
 from rainband.flow import Model
 from rainband.flow.launch import ENGINE_CONFIG, make_topology
 from rainband.flow.planner import FlowPlan
-from rainband.flow.runtime import changelog, output
+from rainband.flow.runtime import changelog, operator_logs, output
 from rainband.flow.runtime.context import RuntimeContext
 from rainband.state.memory import MemoryStore
 from rainband.state.store import FencedError
 
 RECORDS, KEYS, BAD_EVERY = 60, 5, 17
+COLUMNS_EVERY = 25
+"""One seed in this many has column steps too, which take far longer to simulate."""
+_ROW_SINKS, _COLUMN_SINKS = (
+    ("rows", "totals", "dead_letters"),
+    ("windows", "sessions", "pairs", "table"),
+)
 FAULTY_SECS, GIVE_UP_SECS, STEP_SECS = 25, 4000, 0.05
 
 
@@ -97,7 +105,8 @@ class World(Engine):
         self.random, self.time, self.faults = random.Random(seed), 0.0, Counter()
         self.fault_rate = self.random.choice([0.003, 0.01, 0.03])
         self._events, self._order, self._down = [], count(), set()
-        self.logs = {name: Log(self) for name in ("rows", "totals", "dead_letters")}
+        self.logs = {name: Log(self) for name in (*_ROW_SINKS, *_COLUMN_SINKS)}
+        self.has_columns = seed % COLUMNS_EVERY == 0
         self._flow, self._store = self._make_flow(), store
         self._start_run()
 
@@ -110,11 +119,22 @@ class World(Engine):
             return (total := (total or 0) + record[1]), (*record, total)
 
         flow = Flow("simulated")
-        drawn = flow.read(read_values(range(RECORDS))).map(draw)
+        event_time = {"time": int, "lateness": 2} if self.has_columns else {}
+        drawn = flow.read(read_values(range(RECORDS)), **event_time).map(draw)
         rows = drawn.key_by(lambda record: record[0] % KEYS).stateful_map(add_up)
         rows.through(Checksum, replicated=True).write(self.logs["rows"])
         rows.key_by(lambda row: row[0] % 3).sum(lambda row: row[1]).write(self.logs["totals"])
+        if self.has_columns:
+            self._add_column_steps(rows.map(lambda row: {"n": row[0], "drawn": row[1]}))
         return flow
+
+    def _add_column_steps(self, rows):
+        keyed, total = rows.key_by(pl.col("n") % 3), agg.sum("drawn")
+        keyed.sliding(20, 10).agg(total=total).select("n", "total").write(self.logs["windows"])
+        keyed.sessions(4).agg(total=total).select("total").write(self.logs["sessions"])
+        keyed.agg(kinds=agg.count_distinct("drawn")).write(self.logs["table"])
+        pairs = rows.join(rows, left_on="n", right_on=pl.col("n") + 5, how="left", within=5)
+        pairs.select("n", "drawn", "drawn_right").write(self.logs["pairs"])
 
     def _start_run(self):
         """The whole job starts again, perhaps with another number of tasks."""
@@ -232,10 +252,11 @@ def simulate(seed, store=MemoryStore):
     with (  # So that logs are compacted often, and snapshots and outputs have many pieces.
         patch.object(changelog, "_MIN_WASTE_BYTES", 0),
         patch.multiple(changelog, _MIN_LOG_BYTES=200, _PIECE_BYTES=8),
+        patch.object(operator_logs, "_MIN_LOG_BYTES", 2000),
         patch.object(output, "_PARCEL_ROWS", 4),
     ):
         world.run()
-    rows, totals, dead_letters = (log.rows for log in world.logs.values())
+    rows, totals, dead_letters = (world.logs[name].rows for name in _ROW_SINKS)
     assert [row[0] for row in rows] == [n for n in range(RECORDS) if n % BAD_EVERY]
     assert [dead_letter["record"] for dead_letter in dead_letters] == list(
         range(0, RECORDS, BAD_EVERY)
@@ -247,7 +268,26 @@ def simulate(seed, store=MemoryStore):
         sums[number % 3] += drawn
         assert total == running[number % KEYS]
     assert totals == sorted(sums.items())
+    if world.has_columns:
+        _check_column_steps({row[0]: row[1] for row in rows}, world.logs)
     return world.faults
+
+
+def _check_column_steps(drawn, logs):
+    windows, sessions, pairs, table = (
+        [tuple(row.values()) for row in logs[name].rows] for name in _COLUMN_SINKS
+    )
+    in_windows, in_sessions = Counter(), []
+    for number, amount in drawn.items():
+        for start in (number // 10 * 10, number // 10 * 10 - 10):
+            in_windows[start, number % 3] += amount
+        if number - 3 not in drawn:
+            members = takewhile(drawn.__contains__, count(number, 3))
+            in_sessions.append(sum(map(drawn.get, members)))
+    assert windows == [(key, total) for (_, key), total in sorted(in_windows.items())]
+    assert sorted(sessions) == sorted(zip(in_sessions))
+    assert sorted(pairs) == [(n, amount, drawn.get(n - 5)) for n, amount in drawn.items()]
+    assert table == [(key, len({drawn[n] for n in drawn if n % 3 == key})) for key in range(3)]
 
 
 if __name__ == "__main__":

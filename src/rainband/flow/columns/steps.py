@@ -171,7 +171,7 @@ def _declared(graph: Graph, number: int) -> pl.DataFrame:
             columns = [] if isinstance(step.operator, Select) else before.get_columns()
             for expr in expressions.exprs:
                 with suppress(*POLARS_ERRORS):  # It uses a column that was not declared.
-                    columns += before.select(expr).clear()
+                    columns += before.select(expr).clear().get_columns()
             return pl.DataFrame({column.name: column for column in columns})
     if step.operator.only_routes or isinstance(step.operator, ExpressionOperator | ToColumns):
         return _declared(graph, step.inputs[0])

@@ -17,6 +17,7 @@ from rainband.flow.operators.base import ChangelogMode
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
 from rainband.flow.planner import FlowPlan
+from rainband.flow.runtime.balancer import BatchBalancer
 from rainband.flow.runtime.checkpoints import CheckpointLog, CommitRecord
 from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.manifest import adopt_state
@@ -65,7 +66,6 @@ class FlowCoordinator(Spout):
         self._is_stopping = False
         self._has_successor = context.is_rescaled
         """Whether other workers would resume from here if the coordinator were closed now."""
-        self._next_task = 0
         self._restarts = RestartStrategy(context.settings.timeout_secs)
         self._scrubbed_at = -math.inf
 
@@ -232,10 +232,11 @@ class FlowCoordinator(Spout):
             )
             self._pending_since = times[0]
         self._counts.emitted += records
-        self._next_task = (self._next_task + bool(records)) % len(self._first_stage_tasks)
-        batch = batch._replace(task=self._next_task)
+        batch = batch._replace(task=self._balancer.assign(step_inputs, records, batch))
+        if self._balancer.awaits_checkpoint:
+            self._schedule.hasten_checkpoint()
         for index, task in enumerate(self._first_stage_tasks):
-            has_input = index == self._next_task
+            has_input = index == batch.task
             payload = TaskPayload(step_inputs, records=records) if has_input else TaskPayload(())
             content = encode(payload) if self._context.is_on_cluster else payload
             part = BatchPart(batch, self.task_id, 0, 1, content)
@@ -252,6 +253,7 @@ class FlowCoordinator(Spout):
             self._restarts.record_progress()
         with self._timings.timing(SAVING):
             self._checkpoints.commit(checkpoint.epoch, self._pending_commit, released)
+        self._balancer.on_commit()
         self.report_metric(PROGRESS_METRIC, self._pending_commit.records)
         secs = self._runtime.now() - self._pending_since
         self._meter.record_checkpoint(checkpoint.number, secs, self._pending_commit.records)
@@ -319,7 +321,7 @@ class FlowCoordinator(Spout):
         first = self._checkpoints.recover(epoch)
         last, self._began_at = self._checkpoints.last, self._runtime.now()
         self._source_reader.rewind(epoch, last)
-        self._records = last.records
+        self._records, self._balancer = last.records, BatchBalancer(self._plan)
         self.report_metric(PROGRESS_METRIC, last.records)
         self._schedule = BatchSchedule(
             self._options, self._sizer, epoch, first, last, self._began_at

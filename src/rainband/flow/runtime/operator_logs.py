@@ -71,7 +71,6 @@ class SchemaLog:
 
     def __init__(self, store: Store, step: Step, plan: FlowPlan, task: int, first: int) -> None:
         from rainband.flow.columns.schemas import SchemaLearner  # Polars is slow to import.
-        from rainband.flow.columns.state import load_frame
 
         if isinstance(step.operator, Read):
             self.learner, part = SchemaLearner(step.operator.source.schema), "schema"
@@ -80,10 +79,17 @@ class SchemaLog:
             self.learner, part = SchemaLearner(), f"schema-{code:08x}"
         self._name = f"{step.title.name}/{part}"
         self._own = f"state/{self._name}/{task:03}/"
-        names = live_entries(store.names(f"state/{self._name}/"), first - 1)
-        for content in read_all(store, names):
-            self.learner.adopt(load_frame(content).schema)
+        self._store = store
+        self.adopt_saved(first)
         self._saved = self.learner.schema
+
+    def adopt_saved(self, batch: int) -> None:
+        """Learn the types that any task saved before this batch. The first task's win."""
+        from rainband.flow.columns.state import load_frame
+
+        names = live_entries(self._store.names(f"state/{self._name}/"), batch - 1)
+        for content in read_all(self._store, sorted(names)):
+            self.learner.adopt(load_frame(content).schema)
 
     def save(self, batch: int) -> dict[str, bytes]:
         """Return the entries to write."""

@@ -156,6 +156,7 @@ class StageTask:
         self._stage_metrics, self._running = metrics, metrics.timings.running
         self._emitted = Counter[StageEdge]()
         self._logs: list[StateChangelog | ModelChangelog | OperatorLog | SchemaLog] = []
+        self._known_sources: set[int] = set()
         self._unsaved_model: tuple[str, Model[Any, Any]] | None = None
         self._operators = {
             step.number: self._make_operator(step) for step in (*stage.entries, *stage.steps)
@@ -181,6 +182,7 @@ class StageTask:
             outputs = self._run_stateful(self._stateful_step, batch, payloads, batch_context)
             self._run_stateless(outputs, batch_context)
         else:
+            self._catch_up_on_types(batch, payloads[0])
             for decoded in self._decode(payloads[0]):
                 self._run_stateless(decoded, batch_context)
         outbound = list(self._outbound(batch, hold))
@@ -269,6 +271,15 @@ class StageTask:
             self._logs.append(
                 OperatorLog(self._store, name, state, self._index, tasks, self._first)
             )
+
+    def _catch_up_on_types(self, batch: BatchHeader, payload: TaskPayload) -> None:
+        """Take the types that the first task learnt from a source, before any of its records."""
+        sources = {step_input.step for step_input in payload.step_inputs}
+        if self._index and not self._known_sources.issuperset(sources):
+            self._known_sources |= sources
+            for log in self._logs:
+                if isinstance(log, SchemaLog):
+                    log.adopt_saved(batch.number)
 
     def _decode(self, payload: TaskPayload) -> Iterator[dict[int, Rows]]:
         """Decode the sources' chunks, and yield the records in slices, by source step."""
