@@ -196,7 +196,7 @@ def test_every_form_of_time_gives_the_same_window(times, time):
 
 @pytest.mark.parametrize(
     ("good", "bad"),
-    [(1, 10**13), (1, None), (1.0, float("nan")), ("2024-03-04", "soon"), (date.today(), None)],
+    [(1, 10**13), (1, None), (1.0, float("nan")), ("2024-03-04", "soon"), (date(2024, 3, 4), None)],
 )
 def test_a_row_without_a_usable_time_is_a_dead_letter(good, bad):
     def build(stream):
@@ -220,9 +220,9 @@ def test_a_sources_time_reaches_row_windows_through_functions_and_projections():
 def test_a_window_never_falls_back_to_the_clock_when_event_time_is_lost():
     flow = Flow("test")
     bids = flow.read(read_values(BIDS), time="at")
-    with pytest.raises(TopologyError, match="'map_batch' .* no longer have"):
+    with pytest.raises(TopologyError, match=r"'map_batch' .* no longer have"):
         bids.map_batch(list).key_by("item").tumbling(10)
-    with pytest.raises(TopologyError, match="'untimed' .* has no event time"):
+    with pytest.raises(TopologyError, match=r"'untimed' .* has no event time"):
         bids.merge(flow.read(read_values([]), name="untimed")).key_by("item").tumbling(10)
 
 

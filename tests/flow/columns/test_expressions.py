@@ -129,7 +129,7 @@ def test_a_wrong_name_fails_with_the_step_and_all_the_columns(build, tmp_path):
 
 def test_a_wrong_name_after_an_aggregate_fails_before_the_input_ends():
     driver = driven(lambda s: s.key_by("id").agg(n=agg.count()).select("m"), ORDERS)
-    with pytest.raises(UsageError, match="no column 'm'. The columns are 'id', 'n'"):
+    with pytest.raises(UsageError, match=r"no column 'm'. The columns are 'id', 'n'"):
         driver.settle()
 
 
