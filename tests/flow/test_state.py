@@ -42,11 +42,11 @@ def counts(stream, **options):
 
 def stored(prefix):
     with closing(sqlite3.connect("state/state.db")) as database:
-        return dict(
-            database.execute(
-                "SELECT name, length(value) FROM entries WHERE name LIKE ?", [f"{prefix}%"]
-            )
-        )
+        rows = database.execute("SELECT name, value FROM entries WHERE name LIKE ?", [f"{prefix}%"])
+        return {
+            name: Path("state", value).stat().st_size if isinstance(value, str) else len(value)
+            for name, value in rows
+        }
 
 
 def test_a_checkpoint_costs_what_changed():
@@ -67,6 +67,50 @@ def test_the_changelog_is_compacted():
     config = {"rainband.batch.size": 4, "rainband.checkpoint.secs": 1e-9}
     run(build, range(400), **config)
     assert sum(stored("state/").values()) < 2_000_000  # Of the 20,000,000 that were written.
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda keyed: keyed.sessions(1, time=int).count(name="hot"),
+        lambda keyed: keyed.sliding(6, 2, time=int).count(name="hot"),
+        lambda keyed: keyed.left_join(keyed, within=1, time=int, name="hot"),
+    ],
+)
+def test_a_checkpoint_costs_what_changed_under_one_key(build):
+    def size_after(times):
+        run(lambda s: build(s.key_by(lambda _: "k")), times)
+        return sum(stored("state/hot/").values())
+
+    times = [n * 7919 % 2000 * 4 for n in range(2000)]
+    before = size_after(times)
+    assert before > 20_000
+    assert 0 < size_after([*times, 4002]) - before < 200
+
+
+def test_a_compaction_is_spread_over_checkpoints_and_runs():
+    def build(numbers):
+        return numbers.key_by(lambda n: n % 80).stateful_map(
+            lambda before, n: ((n, bytes(50_000)), before and before[0])
+        )
+
+    numbers, sizes = list(range(80)), []
+    run(build, numbers)
+    for _ in range(14):  # Most of the keys are only ever copied.
+        before = stored("state/stateful/")
+        numbers += range(10)
+        run(build, numbers)
+        after = stored("state/stateful/")
+        sizes += [after[name] for name in after.keys() - before]
+    assert 1_000_000 < max(sizes) < 2_000_000  # The state has 4,000,000 bytes.
+    assert sum(after.values()) < 9_000_000
+    assert run(build, [*numbers, *range(10, 80)]) == list(range(10, 80))
+
+
+def test_keys_follow_every_change_in_the_number_of_tasks():
+    for times, tasks in enumerate([2, 3, 2, 1, 3], 1):
+        rows = run(counts, "abcdefgh" * times, **{"rainband.tasks": tasks})
+        assert rows == [(letter, times) for letter in "abcdefgh"]
 
 
 def test_removed_keys_stay_removed():

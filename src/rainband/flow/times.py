@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from itertools import repeat
+from itertools import filterfalse, repeat
 from numbers import Real
 from operator import sub
 from typing import Any
@@ -25,6 +25,7 @@ NEVER, END_OF_TIME = -(2**62), 2**62
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONG_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
+_REMEMBERED_TEXTS = 16_384
 MAX_TIMESTAMP_SECS = 10**10
 """In the year 2286."""
 _MAX_DURATION = 100 * 366 * 86400 * SECOND
@@ -61,24 +62,51 @@ def timestamp_micros(time: Time) -> int:
     return round(time * SECOND)
 
 
-def timestamps_micros(times: list[Any]) -> list[int]:
-    """Like `timestamp_micros`, for many times. Fast if all are of one usual kind."""
-    kinds = set(map(type, times))
-    if kinds <= {int, float} and max(map(abs, times), default=0) < MAX_TIMESTAMP_SECS:
-        if kinds == {int}:
-            return [time * SECOND for time in times]
-        return [round(time * SECOND) for time in times]
-    if kinds in ({str}, {datetime}):
-        with suppress(TypeError, ValueError):  # Some are numbers, or only some have a zone.
-            moments = list(map(datetime.fromisoformat, times)) if str in kinds else times
-            epoch = _UNIX_EPOCH if moments[0].tzinfo else _UNIX_EPOCH.replace(tzinfo=None)
-            if epoch.tzinfo or datetime in kinds or not any(map(_LONG_NUMBER.fullmatch, times)):
-                return [
-                    (since.days * 86400 + since.seconds) * SECOND + since.microseconds
-                    for since in map(sub, moments, repeat(epoch))
-                ]
-    return list(map(timestamp_micros, times))
+class TimestampConverter:
+    """Like `timestamp_micros`, for lists. Fast if all of a list's times are of one usual kind."""
+
+    def __init__(self) -> None:
+        self._by_text: dict[str, int] = {}
+        """The latest texts, since the records of a busy stream share their times."""
+
+    def convert(self, times: list[Any]) -> list[int]:
+        kinds = set(map(type, times))
+        if kinds == {str}:
+            return self._from_texts(times)
+        if kinds == {datetime}:
+            with suppress(TypeError):  # Only some have a zone.
+                return _from_datetimes(times)
+        elif kinds <= {int, float} and max(map(abs, times), default=0) < MAX_TIMESTAMP_SECS:
+            if kinds == {int}:
+                return [time * SECOND for time in times]
+            return [round(time * SECOND) for time in times]
+        return list(map(timestamp_micros, times))
+
+    def _from_texts(self, texts: list[str]) -> list[int]:
+        if len(known := self._by_text) > _REMEMBERED_TEXTS:
+            known.clear()
+        if new := list(filterfalse(known.__contains__, texts)):
+            known.update(zip(new, _parsed(new), strict=True))
+        return list(map(known.__getitem__, texts))
 
 
 def as_datetime(micros: int) -> datetime:
-    return _UNIX_EPOCH + min(max(micros, _MIN_DATETIME), _MAX_DATETIME) * _MICROSECOND
+    if not _MIN_DATETIME <= micros <= _MAX_DATETIME:
+        micros = _MIN_DATETIME if micros < 0 else _MAX_DATETIME
+    return _UNIX_EPOCH + timedelta(0, 0, micros)
+
+
+def _parsed(texts: list[str]) -> list[int]:
+    with suppress(TypeError, ValueError):  # Some are numbers, or only some have a zone.
+        times = list(map(datetime.fromisoformat, texts))
+        if times[0].tzinfo or not any(map(_LONG_NUMBER.fullmatch, texts)):
+            return _from_datetimes(times)
+    return list(map(timestamp_micros, texts))
+
+
+def _from_datetimes(times: list[datetime]) -> list[int]:
+    epoch = _UNIX_EPOCH if times[0].tzinfo else _UNIX_EPOCH.replace(tzinfo=None)
+    return [
+        (since.days * 86400 + since.seconds) * SECOND + since.microseconds
+        for since in map(sub, times, repeat(epoch))
+    ]

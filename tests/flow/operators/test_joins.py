@@ -1,5 +1,6 @@
 """Joins by event time. A record is (key, time)."""
 
+import json
 from collections import Counter
 
 from hypothesis import example, given, settings
@@ -95,3 +96,22 @@ def test_each_side_may_have_its_own_time():
     driver = driven(build, [(5, 0)], [(0, 6), (5, 9)])
     driver.run()
     assert driver.rows("out") == [((5, 0), (0, 6))]
+
+
+def test_one_key_may_hold_thousands_of_records_in_any_order():
+    lefts, rights = ([("k", n * step % 1500) for n in range(3000)] for step in (7919, 6))
+    driver = driven(left_join(within=1), lefts, rights[:300], batch_size=500)
+    driver.run()
+    assert Counter(driver.rows("out")) == Counter(looped(lefts, rights[:300], 1))
+
+
+def test_one_busy_key_lets_go_of_its_oldest_records():
+    def build(left, right):
+        (pairs := left_join(within=1000, lateness=0)(left, right)).expose("held")
+        return pairs
+
+    driver = driven(build, [("k", n) for n in range(2500)], [("j", 2400)] * 2, unbounded=True)
+    driver.feed("other", [("j", 2401)])
+    driver.settle()
+    assert driver.rows("out") == [(("k", n), None) for n in range(1401)]
+    assert json.loads(driver.call("held", "k"))["left"] == [["k", n] for n in range(1401, 2500)]

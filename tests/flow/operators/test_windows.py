@@ -67,6 +67,28 @@ def test_times_may_be_spelled_in_several_ways():
     assert row == ("k", day, day + timedelta(milliseconds=100), 6)
 
 
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda time: time,
+        lambda time: time.replace(tzinfo=None),
+        lambda time: time if time.second % 2 else time.replace(tzinfo=None),
+        lambda time: time.isoformat(),
+        lambda time: time.isoformat()[: None if time.second % 2 else -6],
+        lambda time: time.isoformat()[:-6],
+        lambda time: time.timestamp(),
+        lambda time: str(time.timestamp()),
+    ],
+)
+def test_a_batch_of_times_in_one_spelling_is_exact(spell):
+    first_time = datetime(2023, 11, 26, 15, tzinfo=UTC)
+    times = [first_time + timedelta(seconds=n, microseconds=n * 7) for n in range(5)]
+    rows = result_of(
+        lambda s: s.key_by(first).tumbling(1e-6, time=second).count(), at(*map(spell, times * 2))
+    )
+    assert [(row.start, row.value) for row in rows] == [(time, 2) for time in times]
+
+
 @pytest.mark.parametrize("time", [1_700_000_000_000, "1701011212345"])
 def test_a_time_in_milliseconds_is_named_as_such(time):
     driver = counted([1, time])

@@ -1,6 +1,6 @@
 """Groups and sorts whole lists by key."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
@@ -10,9 +10,8 @@ T = TypeVar("T")
 
 
 def grouped(keys: Iterable[Any], items: Iterable[T]) -> dict[Any, list[T]]:
-    groups = defaultdict(list)
-    for key, item in zip(keys, items, strict=True):
-        groups[key].append(item)
+    groups: dict[Any, list[T]] = defaultdict(list)
+    deque(map(list.append, map(groups.__getitem__, keys), items), maxlen=0)  # A loop, but in C.
     return groups
 
 

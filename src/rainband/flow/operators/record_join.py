@@ -80,6 +80,8 @@ class Join(JoinOperator):
         if is_last:
             held = self._sides[LEFT].state.values
             unmatched |= {name: held[name] for name in waiting if name in held}
+        if not unmatched:
+            return pairs
         pop_all(self._unmatched, list(unmatched), are_constant=True)
         keyed = (
             ((time, sort_key(key), serial), Pair(record, None))

@@ -80,7 +80,7 @@ class SessionWindows(WindowAggregate):
         for time, other in remaining:
             if session[1] <= time < end and (own_end := time + gap) <= next_start:
                 total = merge(total, other)
-                if own_end > end:  # noqa: PLR1730 (`max` would take as long as all the rest)
+                if own_end > end:  # A call of `max` would take as long as all the rest.
                     end = own_end
             else:
                 self.state.put(session, (end, total))

@@ -17,6 +17,9 @@ _PAGE_ITEMS = 512
 class _Pages(list[list[Item]]):
     """A long list in pieces, none of them empty, so that an insertion shifts only one piece."""
 
+    bounds: list[int]
+    """A time between each page and the next."""
+
 
 class SortedGroups:
     """Items of one key and time stay in the order in which they were added."""
@@ -37,14 +40,15 @@ class SortedGroups:
             if type(group) is tuple:
                 page = groups[item[0]] = [group]
             elif type(group) is _Pages:
-                page = group[number := _page_at(group, item[1])]
+                page = group[number := bisect_right(group.bounds, item[1])]
             insort(page, item, key=time_of)
             if len(page) > _PAGE_ITEMS:
-                halves = page[: len(page) // 2], page[len(page) // 2 :]
                 if page is group:
-                    groups[item[0]] = _Pages(halves)
-                else:
-                    group[number : number + 1] = halves
+                    group = groups[item[0]] = _Pages([page])
+                    group.bounds, number = [], 0
+                group.insert(number + 1, page[_PAGE_ITEMS // 2 :])
+                group.bounds.insert(number, group[number + 1][0][1])
+                del page[_PAGE_ITEMS // 2 :]
 
     def of(self, key: Any) -> list[Item]:
         return list(chain.from_iterable(self._pages(key)))
@@ -64,9 +68,11 @@ class SortedGroups:
         if not (pages := self._pages(key)):
             return None, None
         page = pages[number := _page_at(pages, time)]
-        if (at := bisect_right(page, time, key=time_of)) < len(page):
-            return page[at - 1] if at else None, page[at]
-        return page[-1], pages[number + 1][0] if number + 1 < len(pages) else None
+        at = bisect_right(page, time, key=time_of)
+        before = page[at - 1] if at else pages[number - 1][-1] if number else None
+        if at < len(page):
+            return before, page[at]
+        return before, pages[number + 1][0] if number + 1 < len(pages) else None
 
     def remove(self, item: Item) -> None:
         """Remove an item that is the only one of its key and time."""
@@ -74,9 +80,7 @@ class SortedGroups:
         page = pages[number := _page_at(pages, item[1])]
         del page[bisect_left(page, item[1], key=time_of)]
         if not page:
-            del pages[number]
-        if not pages:
-            del self._groups[item[0]]
+            self._remove_pages(item[0], pages, number, number + 1)
 
     def remove_earliest(self, items: Iterable[Item]) -> None:
         """Remove items that are the earliest of their keys."""
@@ -84,10 +88,17 @@ class SortedGroups:
             pages, whole = self._pages(key), 0
             while whole < len(pages) and len(pages[whole]) <= count:
                 count, whole = count - len(pages[whole]), whole + 1
-            if whole == len(pages):
-                del self._groups[key]
-            else:
-                del pages[whole][:count], pages[:whole]
+            if count:
+                del pages[whole][:count]
+            if whole:
+                self._remove_pages(key, pages, 0, whole)
+
+    def _remove_pages(self, key: Any, pages: list[list[Item]], begin: int, end: int) -> None:
+        if end - begin == len(pages):
+            del self._groups[key]
+        elif isinstance(pages, _Pages):
+            shift = end == len(pages)  # The last page has no bound after it.
+            del pages[begin:end], pages.bounds[begin - shift : end - shift]
 
     def _pages(self, key: Any) -> list[list[Item]]:
         group: Any = self._groups.get(key)
@@ -97,9 +108,5 @@ class SortedGroups:
 
 
 def _page_at(pages: list[list[Item]], time: int) -> int:
-    """Return the number of the last page that begins by this time, or else 0."""
-    if len(pages) < 2:
-        return 0
-    if pages[-1][0][1] <= time:
-        return len(pages) - 1
-    return bisect_right(pages, time, 1, key=lambda page: page[0][1]) - 1
+    """Return the number of the page to which an item of this time would be added."""
+    return bisect_right(pages.bounds, time) if type(pages) is _Pages else 0

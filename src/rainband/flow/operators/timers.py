@@ -46,7 +46,7 @@ class Timers:
         due = []
         while self._runs and self._runs[0][0] <= now:
             due.append(heappop(self._runs))
-        due_keys, due_times = [], []
+        due_keys, due_times = list[Any](), list[int]()
         for _, number, keys, times in sorted(due, key=itemgetter(1)):
             kept = bisect_left(times, -now, key=neg)
             due_keys += reversed(keys[kept:])

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from copy import copy
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,6 +33,8 @@ _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
 WindowTotal = tuple[Any, int, int, Any]
 """A window's key, start, end and total."""
 _key_of, _start_of, _end_of, _total_of = map(itemgetter, range(4))
+_time_of = lru_cache(maxsize=1024)(as_datetime)
+"""The windows of many keys share their edges."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class WindowAggregate(WindowOperator, BaseAggregate):
             return Rows([])
         windows = sorted_by_key(windows, _key_of)
         windows.sort(key=_end_of)
-        order = map(_end_of, windows), map(cache(sort_key), map(_key_of, windows))
+        order = map(_end_of, windows), map(sort_key, map(_key_of, windows))
         rows, results = self._finish(windows, list(map(_total_of, windows)), *order)
         return rows.with_values(_as_windows(rows.values, results))
 
@@ -177,9 +179,9 @@ class WindowAggregate(WindowOperator, BaseAggregate):
         return iter(_as_windows(windows, list(map(self._result_of, windows))))
 
     def peek_entries(self) -> Iterator[Window[Any, Any]]:
-        time_of, peek = cache(as_datetime), self.aggregation.peek
+        peek = self.aggregation.peek
         for key, start, end, total in self.open_windows():
-            yield Window(key, time_of(start), time_of(end), peek(total))
+            yield Window(key, _time_of(start), _time_of(end), peek(total))
 
     @abstractmethod
     def open_windows(self, keys: Collection[Any] | None = None) -> Iterator[WindowTotal]:
@@ -194,6 +196,5 @@ class WindowAggregate(WindowOperator, BaseAggregate):
 
 
 def _as_windows(windows: list[WindowTotal], results: list[Any]) -> list[Window[Any, Any]]:
-    time_of = cache(as_datetime)
-    starts, ends = (map(time_of, map(edge_of, windows)) for edge_of in (_start_of, _end_of))
+    starts, ends = (map(_time_of, map(edge_of, windows)) for edge_of in (_start_of, _end_of))
     return named_tuples(Window, map(_key_of, windows), starts, ends, results)

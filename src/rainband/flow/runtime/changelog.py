@@ -127,11 +127,11 @@ class StateChangelog:
     def _copy_some(self, uncopied: list[Any], touched: dict[Any, Any], changed_bytes: int) -> bytes:
         """Encode the next keys. Copying keeps pace with the changes, so that it comes to an end."""
         values, content, count = self.state.values, bytearray(), 1
+        remaining = (uncopied.pop() for _ in range(len(uncopied)))
+        keys = (key for key in remaining if key in values and key not in touched)
         while uncopied and len(content) < max(changed_bytes // 2, _MIN_COPY_BYTES):
-            keys = [key for key in uncopied[: -count - 1 : -1] if key in values]
-            del uncopied[-count:]
-            content += (copied := _encode({k: values[k] for k in keys if k not in touched}, ()))
-            if len(copied) < _MIN_COPY_BYTES // 8:  # The size of the values is not known before.
+            content += (copied := _encode({key: values[key] for key in islice(keys, count)}, ()))
+            if len(copied) < _MIN_COPY_BYTES // 8:  # Only encoding tells how large the values are.
                 count = min(2 * count, _KEYS_PER_PICKLE)
         self._bytes += len(content)
         return bytes(content)
