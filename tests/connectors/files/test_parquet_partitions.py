@@ -6,8 +6,8 @@ import duckdb
 import polars as pl
 import pytest
 
-from rainband import UsageError
-from rainband.connectors import write_parquet
+from rainband import Flow, UsageError
+from rainband.connectors import read_parquet, write_parquet
 from tests.connectors.contract import SinkContract, SinkHarness
 from tests.connectors.files.frames import write
 from tests.connectors.files.test_parquet_sink import crashes
@@ -91,6 +91,16 @@ def test_a_row_with_no_possible_partition_fails_in_prepare(out, row, reason):
     assert by_key(out).prepare_dataframe(pl.DataFrame([row])) is None
     with pytest.raises(ValueError, match=reason):
         by_key(out).prepare(row)
+
+
+def test_a_dead_letter_does_not_cost_the_rest_of_its_frame_their_types(out, tmp_path):
+    df = pl.DataFrame({"key": ["a", "x" * 300], "n": [1, 2]}).cast({"n": pl.Int8})
+    df.write_parquet(source := tmp_path / "in.parquet")
+    flow = Flow("test")
+    flow.read(read_parquet(source)).write(by_key(out))
+    flow.run(dead_letters=tmp_path / "dead.jsonl")
+    assert pl.read_parquet_schema(out / "key=a/data.parquet") == {"n": pl.Int8}
+    assert (tmp_path / "dead.jsonl").read_text().count("\n") == 1
 
 
 @pytest.mark.parametrize("names", [["a", "a"], [""], [1]])

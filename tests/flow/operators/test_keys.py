@@ -5,6 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from rainband import Flow
+from rainband.connectors import read_values, write_list
 from tests.flow.support import result_of
 
 ROME = ZoneInfo("Europe/Rome")
@@ -36,6 +38,21 @@ def test_a_repeated_hour_inside_a_named_tuple():
     seconds = [CLOCKS_GO_BACK - 3600, CLOCKS_GO_BACK]
     entries = counts([Slot("a", datetime.fromtimestamp(second, ROME)) for second in seconds])
     assert [entry.key.start.timestamp() for entry in entries] == seconds
+
+
+def test_a_state_that_saved_a_repeated_hour_in_its_zone_resumes(tmp_path, monkeypatch):
+    def run(records):
+        flow, rows = Flow("hours"), []
+        keyed = flow.read(read_values(range(records))).key_by(lambda _: hour)
+        keyed.count().write(write_list(rows))
+        flow.run(state=tmp_path)
+        return [count for _, count in rows]
+
+    hour = datetime.fromtimestamp(CLOCKS_GO_BACK, ROME)
+    with monkeypatch.context() as format_1:
+        format_1.setattr("rainband.flow.operators.stateless.normalized_key", lambda key: key)
+        assert run(2) == [2]
+    assert run(3) == [3]
 
 
 def test_uuids_are_keys():

@@ -77,6 +77,7 @@ class Prepare(Stateless):
         return self.sink.accepts_dataframes
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        self.prepared_rows = len(rows)  # For metrics, since one item may hold many rows.
         if not len(rows):
             return Rows([])
         # Rows that the last stage must sort cannot be prepared together.
@@ -84,9 +85,17 @@ class Prepare(Stateless):
         if is_whole and (items := self.sink.prepare_dataframe(rows.values)) is not None:
             self.error_handler.succeeded()
             return Rows(items)
-        rows = rows.as_records().without_types()
-        rows, prepared = self.error_handler.apply(self.sink.prepare, rows)
-        return rows.with_values(prepared)
+        records = rows.as_records().without_types()
+        kept, prepared = self.error_handler.apply(
+            self.sink.prepare, records.numbered(0) if is_whole else records
+        )
+        self.prepared_rows = len(kept)
+        if not is_whole:
+            return kept.with_values(prepared)
+        if 0 < len(kept) < len(rows):  # A dead letter must not cost the other rows their types.
+            rest = rows.values[[position for (position,) in kept.sequence_tuples()]]
+            prepared = self.sink.prepare_dataframe(rest) or prepared
+        return Rows(prepared)
 
 
 class SortAndPrepare(Prepare, Stateful):

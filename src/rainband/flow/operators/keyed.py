@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from rainband.core.hashing import stable_hash
 from rainband.flow.operators.base import BatchContext, KeyedState, Stateful, StateQuery
@@ -123,6 +124,8 @@ def parse_keys(args: str) -> set[Any] | None:
     with suppress(ValueError, TypeError, RecursionError):
         stable_hash(key := _as_key(json.loads(args)))
         keys.add(key)
+    with suppress(ValueError):
+        keys.add(UUID(args))
     return keys if args else None
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from rainband.flow.model import Model
 from rainband.flow.operators.base import BatchContext, KeyedState
 from rainband.flow.operators.keyed_state import BY_FIRST_FIELD, OF_EVERY_TASK
+from rainband.flow.operators.keys import restored_keys
 from rainband.flow.operators.rows import owners_of
 from rainband.flow.runtime.checkpoints import (
     MODEL_PART,
@@ -214,6 +215,7 @@ def _replay(content: bytes, values: dict[Any, Any], uncopied: dict[Any, Any] | N
     """Apply a checkpoint's changes to the values, and return how many there were."""
     records = 0
     for keys, changed, removed in plain.load_each(content):
+        keys, removed = restored_keys(keys), restored_keys(removed)
         values.update(zip(keys, changed, strict=True))
         for key in removed:
             values.pop(key, None)

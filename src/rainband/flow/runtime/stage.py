@@ -24,7 +24,7 @@ from rainband.flow.operators.base import (
     Stateful,
     StateQuery,
 )
-from rainband.flow.operators.endpoints import InputOperator
+from rainband.flow.operators.endpoints import InputOperator, Prepare
 from rainband.flow.operators.error_handler import ErrorHandler, ErrorReport
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.rows import Rows
@@ -359,7 +359,12 @@ class StageTask:
                     if rows := input_of(target, edge.input):
                         shuffle_buffer.add(rows)
                     if target.input_mode is not ChangelogMode.CALL:
-                        self._emitted[edge] += count_records(rows.values)
+                        source = self._operators.get(edge.source)
+                        self._emitted[edge] += (
+                            source.prepared_rows
+                            if isinstance(source, Prepare)
+                            else count_records(rows.values)
+                        )
 
     def _drop_unused_sequence(self, step: int, rows: Rows) -> Rows:
         if rows.sequence_numbers is None or step in self._plan.sequenced_steps:
