@@ -166,7 +166,9 @@ def expand_pattern(name: str) -> list[Location]:
         is_folder = path.is_dir()
         if path.exists() and not is_folder:
             return [path]
-        found = matching_files(str(path)).items()
+        # A few Parquet files among other data are no data set.
+        is_mixed = is_folder and _has_other_files(path)
+        found = () if is_mixed else matching_files(str(path)).items()
     if files := [match for match, status in found if not (status and S_ISDIR(status.st_mode))]:
         return sorted(map(parse_location, files), key=natural_order)
     if is_folder:
@@ -186,6 +188,12 @@ def matching_files(pattern: str) -> dict[str, Stat | None]:
         known = len(re.split(r"[*?\[]", pattern)[0].rpartition("/")[0])
     found = glob_stats(pattern).items()
     return {name: status for name, status in found if not _MARKER.search(name, known)}
+
+
+def _has_other_files(folder: Location) -> bool:
+    entries = matching_files(f"{glob.escape(str(folder))}/*").items()
+    files = (name for name, status in entries if not (status and S_ISDIR(status.st_mode)))
+    return not all(name.endswith(".parquet") for name in files)
 
 
 def natural_order(path: Location | str) -> str:

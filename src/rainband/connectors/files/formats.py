@@ -204,7 +204,7 @@ class CsvFormat(Format[dict[str, str]]):
         if b'"' not in data:
             return end_of_lines(data)
         _, rows, open_row = _csv_patterns(layout.separator)
-        end = rescanned = 0
+        end, rescanned = _end_of_regular_rows(data, layout.separator), 0
         while True:
             end = whole.end() if (whole := rows.match(data, end)) else end
             may_close = len(data) - end < MAX_CELL_CHARACTERS and open_row.fullmatch(data, end)
@@ -363,6 +363,23 @@ def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], ...]:
         rf"(?:{cell}{between})*+(?:{opened}|{cell})",
     )
     return tuple(re.compile(pattern.encode()) for pattern in patterns)
+
+
+def _end_of_regular_rows(data: bytes, separator: str) -> int:
+    """Return the end of a row, near the first stray quote or the end of the data.
+
+    This jumps from quote to quote, which is several times as fast as matching each cell.
+    """
+    edge = rf"{re.escape(separator)}\r\n"
+    quoted = rf'(?:[^"]*+(?<![^{edge}])(?:"[^"]*+")++(?=[{edge}]))*+'
+    regular = re.match(quoted.encode(), data) if separator != " " else None
+    end, quotes = regular.end() if regular else 0, 0
+    # Up to here quotes come in pairs, so an odd number after a line ending puts it inside a cell.
+    while (line_feed := data.rfind(b"\n", 0, end)) >= 0:
+        end, quotes = line_feed, quotes + data.count(b'"', line_feed, end)
+        if quotes % 2 == 0:
+            break
+    return line_feed + 1
 
 
 def _parse_regular_csv(block: Block) -> list[list[str]] | None:

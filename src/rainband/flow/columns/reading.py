@@ -11,6 +11,8 @@ from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.operators.endpoints import Read
 from rainband.flow.source import FrameDecoder, Reject
 
+_MAX_PIECES = 8
+
 
 @dataclass
 class ReadColumns(Read):
@@ -34,6 +36,11 @@ class ReadColumns(Read):
         decoder = self.source.frame_decoder(records, self.projection)
         return records if decoder is None else _ParsedAhead(records, decoder, threads)
 
+    @staticmethod
+    def combine(chunks: list[Any]) -> Any:
+        """Return what `decode` makes one frame of, since each frame has a cost in every step."""
+        return _Chunks(chunks)
+
     def decode(self, records: Any) -> pl.DataFrame:
         self.learner.columns = self.projection
         rejected: list[tuple[object, str]] = []
@@ -48,6 +55,9 @@ class ReadColumns(Read):
         return frame
 
     def _decode(self, records: Any, reject: Reject) -> pl.DataFrame:
+        if isinstance(records, _Chunks):
+            frames = [self._decode(chunk, reject) for chunk in records]
+            return self._concat(frames, reject)
         if isinstance(records, _ParsedAhead):
             decoder: FrameDecoder | None = records.decoder()
         else:
@@ -56,6 +66,21 @@ class ReadColumns(Read):
             decoder = ValuesDecoder(self.source.decode(records, reject))
         frame: pl.DataFrame = decoder.decode(self.learner, reject)
         return frame
+
+    def _concat(self, frames: list[pl.DataFrame], reject: Reject) -> pl.DataFrame:
+        """Concatenate frames, of which the earlier ones may have types that have since widened."""
+        names, dtypes = frames[-1].columns, frames[-1].dtypes
+        widened = [
+            frame
+            if frame.columns == names and frame.dtypes == dtypes
+            else ValuesDecoder(frame).decode(self.learner, reject)
+            for frame in frames
+        ]
+        return pl.concat(widened, rechunk=len(frames) > _MAX_PIECES)
+
+
+class _Chunks(list[Any]):
+    """The records of several chunks."""
 
 
 class ValuesDecoder(FrameDecoder):

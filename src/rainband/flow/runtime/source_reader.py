@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.graph import Step
@@ -32,6 +32,9 @@ from rainband.flow.runtime.messages import StepInput
 from rainband.flow.runtime.schedule import BatchBytes
 from rainband.flow.source import Chunk, FrameRequest, RawChunk, Reading, Source
 from rainband.state.store import Store
+
+if TYPE_CHECKING:
+    from rainband.flow.columns.reading import ReadColumns
 
 
 class SourceReader:
@@ -157,7 +160,7 @@ class SourceReader:
     def _open_fetcher(
         self, step: Step, source: Source[Any], length: int, position: Any, is_logged: bool = True
     ) -> ChunkFetcher:
-        read: Any = step.operator  # It is a `ReadColumns` if it learns a schema.
+        read = cast("ReadColumns", step.operator)  # Unless it learns no schema.
         reading = Reading(position, length, is_tapped=bool(self._taps[step.number]))
         # The write-ahead log and an archive save the chunks, so those must stay plain data.
         reading.is_in_process = self._max_bytes.is_in_process and not (
@@ -207,6 +210,8 @@ class SourceReader:
                 contents[-1] += chunk.records
             else:
                 contents.append(list(chunk.records))
+        if fetcher.reading.frames and len(contents) > 1:
+            contents = [cast("ReadColumns", step.operator).combine(contents)]
         step_inputs = [StepInput(step.number, 0, Rows(content)) for content in contents] + tapped
         has_moved = bool(records) or self.positions.get(name) != before
         if self._delayed:
