@@ -11,7 +11,7 @@ from rainband.flow.columns.aggregations import ORDER, Aggregation
 from rainband.flow.columns.expressions import Expressions
 from rainband.flow.columns.rows import ColumnRows, keys_as_list
 from rainband.flow.columns.schemas import SchemaLearner, concat
-from rainband.flow.columns.state import KEY, key_columns
+from rainband.flow.columns.state import KEY, key_columns, with_own_buffers
 from rainband.flow.columns.stateless import Select, without_refused
 from rainband.flow.operators.base import BatchContext, ShuffleBuffer, Stateful
 from rainband.flow.operators.error_handler import ErrorHandler, StepError
@@ -54,7 +54,7 @@ class Aggregations:
             named = list(map(pl.Expr.alias, exprs, self.part_names(name)))
             # A conditional distinct count has mostly nulls, and is several times as fast apart.
             if aggregation.is_costly and df[name].null_count() > many:
-                sparse.append(_grouped(df.drop_nulls(name), by, named))
+                sparse.append(df.drop_nulls(name).group_by(*key_columns(df), *by).agg(named))
             else:
                 parts += named
         totals = _grouped(df, by, parts)
@@ -146,7 +146,8 @@ class GroupOperator(Stateful):
         order = pl.int_range(pl.len(), dtype=pl.Int128) + _wide(batch.number * _ROWS_PER_BATCH)
         if rows.times is not None:
             order += pl.lit(rows.times).cast(pl.Int128) * _wide(_ARRIVALS)
-        return self.partials(_keys_and_values(rows).with_columns(order.alias(ORDER)), rows)
+        df = _keys_and_values(rows).with_columns(order.alias(ORDER))
+        return with_own_buffers(self.partials(df, rows))
 
     def _emit(self, totals: pl.DataFrame, *bounds: pl.Expr) -> ColumnRows:
         """Return the results of merged totals, in order of the last of `bounds` and then keys."""
@@ -195,6 +196,7 @@ class _Combiner(ShuffleBuffer):
         if not pieces:
             return Rows([])
         df = concat([self._operator.partials(_keys_and_values(rows), rows) for rows in pieces])
+        df = with_own_buffers(df)
         return ColumnRows(df, df.select(key_columns(df)))
 
 

@@ -29,6 +29,18 @@ def key_columns(df: pl.DataFrame) -> list[str]:
     return [name for name in df.columns if name.startswith(KEY)]
 
 
+def with_own_buffers(df: pl.DataFrame) -> pl.DataFrame:
+    """Copy the text in a frame. A few values would otherwise keep a whole batch's in memory."""
+    copies = []
+    for number, dtype in enumerate(df.dtypes):
+        inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+        if inner in (pl.String, pl.Binary):
+            empty, column = pl.lit("").cast(inner), pl.nth(number)
+            copy = column + empty if inner is dtype else column.list.eval(pl.element() + empty)
+            copies.append(copy)
+    return df.with_columns(copies) if copies else df
+
+
 def _not_due(df: pl.DataFrame, time: int) -> pl.DataFrame:
     return df.filter(pl.col(DUE) > time)
 
