@@ -73,6 +73,9 @@ class Expressions:
         return rows, results
 
     def _select(self, df: pl.DataFrame) -> pl.DataFrame:
+        # `_HEIGHT` is a last resort, because it makes Polars copy the results into one chunk.
+        if len(results := df.select(self.exprs)) == len(df):
+            return results
         return df.select(*self.exprs, _HEIGHT).drop(_HEIGHT.meta.output_name())
 
     def _check_the_rest(self, df: pl.DataFrame) -> None:
