@@ -25,6 +25,8 @@ _FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso",
 CLICK_SPELLINGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _TIME = pl.Datetime("us", "UTC")
 _MAX_DEPTH = 8
+_MIN_BULK_ROWS = 1000
+"""For fewer rows, a loop is faster than starting a Polars query."""
 _SPACES = re.compile(r"[ \t]+")
 
 
@@ -61,13 +63,14 @@ def _column_as_text(column: pl.Series) -> pl.Series:
 
 
 def _as_clicks(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Boolean:
+        return column.fill_null(value=False) if column.has_nulls() else column
     text = _column_as_text(column)
-    clicks = text == "true"
-    if (clicks | (text == "false")).all():
-        return clicks
-    spellings = text.unique()
-    meanings = [CLICK_SPELLINGS.get(spelling.casefold()) for spelling in spellings]
-    return text.replace_strict(spellings, meanings, return_dtype=pl.Boolean)
+    is_short = len(text) < _MIN_BULK_ROWS
+    spellings = text if is_short else text.unique()
+    meanings = [CLICK_SPELLINGS.get(spelling.casefold()) for spelling in spellings.to_list()]
+    clicks = pl.Series(text.name, meanings, pl.Boolean)
+    return clicks if is_short else text.replace_strict(spellings, clicks)
 
 
 def _with_days(raw: pl.DataFrame) -> pl.Series:

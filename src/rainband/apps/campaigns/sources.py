@@ -1,8 +1,7 @@
 """Sources of impressions: Kafka topics, and files of CSV, JSON, Parquet or four fields a line."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -47,6 +46,7 @@ from rainband.fs import PathOrUrl
 
 Impression = dict[str, Any]
 _FIELDS = "fields"
+_BOOLEAN, _SAMPLE_BYTES = re.compile(rb"(?i)true|false"), 1000
 _LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(filler=None), JsonFormat(), ParquetFormat()
 _FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
 
@@ -130,7 +130,7 @@ class ImpressionFormat(Format[dict[str, Any]]):
             raw = self._select_columns(_PARQUET.decode(block, reject), block.name)
         elif kind not in _FORMATS:
             raw = df_from_objects(_JSON.decode(block, reject), columns, block.name, reject)
-        elif (whole := _read_fast(block)) is not None:
+        elif (whole := _read_fast(block, columns)) is not None:
             has_spaces = block.layout.separator != " " and b" " in block.content
             raw = self._select_columns(
                 whole, block.name, is_stripped=block.content.isascii() and not has_spaces
@@ -211,7 +211,7 @@ def _headerless_separator(lines: list[str]) -> str | None:
     return None
 
 
-def _read_fast(block: Block) -> pl.DataFrame | None:
+def _read_fast(block: Block, columns: Columns) -> pl.DataFrame | None:
     """Parse the whole block with Polars, or return None if a line needs the slower parser."""
     content, layout = block.content, block.layout
     is_spaced = layout.separator == " "
@@ -219,20 +219,34 @@ def _read_fast(block: Block) -> pl.DataFrame | None:
         return None
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         return None  # A lone carriage return also ends a line.
-    with suppress(pl.exceptions.PolarsError):
-        table = pl.read_csv(
-            content,
-            has_header=False,
-            separator=layout.separator,
-            quote_char=None,
-            schema=dict.fromkeys(layout.names, pl.String),
-        )
-        nulls = table.null_count().row(0)
+    for schema in _likely_schemas(block, columns):
+        try:
+            table = pl.read_csv(
+                content,
+                has_header=False,
+                separator=layout.separator,
+                quote_char=None,
+                schema=schema,
+            )
+        except pl.exceptions.PolarsError:
+            continue
+        nulls, last = table.null_count().row(0), table.to_series(-1)
         # Empty rows have no first cell, and short ones no last. A header may have been repeated.
         is_even = not any(nulls if is_spaced else (nulls[0], nulls[-1]))
-        if is_even and not (table[:, -1] == layout.names[-1]).any():
-            return table
+        has_header = last.dtype == pl.String and (last == last.name).any()
+        return table if is_even and not has_header else None
     return None
+
+
+def _likely_schemas(block: Block, columns: Columns) -> Iterator[dict[str, type[pl.DataType]]]:
+    """Yield the types to try. Polars parses "true" and "false" faster than it keeps their text."""
+    names = block.layout.names
+    texts: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.String)
+    if names and _BOOLEAN.search(block.content, 0, _SAMPLE_BYTES):
+        found = find_columns(columns, tuple(names), block.name)
+        if [*found.values()].count(found["click"]) == 1:
+            yield texts | {found["click"]: pl.Boolean}
+    yield texts
 
 
 def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
