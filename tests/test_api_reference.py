@@ -22,7 +22,7 @@ FOR_RAINBAND_ALONE = {
     "Status": "of",
 }
 """Methods that have no underscore only because another of our modules calls them."""
-DESCRIBED_AS_A_WHOLE = {"HdfsPath"}
+DESCRIBED_AS_A_WHOLE = {"Aggregation", "HdfsPath"}
 
 
 def entries():

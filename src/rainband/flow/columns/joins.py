@@ -12,7 +12,7 @@ import polars as pl
 
 from rainband.flow.columns.rows import ColumnRows
 from rainband.flow.columns.schemas import concat, widen
-from rainband.flow.columns.state import DUE, KEY, FrameState, key_columns
+from rainband.flow.columns.state import DUE, KEY, FrameState, key_columns, with_own_buffers
 from rainband.flow.operators.base import KeyedState, PlanContext, UsedColumns
 from rainband.flow.operators.error_handler import StepError
 from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator
@@ -95,7 +95,7 @@ class JoinColumns(JoinOperator):
             if len(rows):
                 new = self._as_held(cast(ColumnRows, rows), side, ids[side] + first_id)
                 found += self._matches(new, side)
-                self._sides[side].add(new)
+                self._sides[side].add(new if self.has_timers else with_own_buffers(new))
         if not (found := list(filter(len, found))):
             return Rows([])
         both_ids = _ID, _ID + _OF_RIGHT
