@@ -32,6 +32,7 @@ from tests.connectors.contract import (
     take,
     texts_of,
 )
+from tests.connectors.typed import read_typed
 
 pytestmark = pytest.mark.servers
 
@@ -417,3 +418,13 @@ def test_a_missing_topic_is_not_written_to():
     topic.name = "missing"
     with pytest.raises(UsageError, match="has no topic missing"):
         write(topic, [1])
+
+
+def test_json_values_become_typed_columns():
+    topic, values = Topic(partitions=3), [b'{"n":%d,"pad":"%30d"}' % (n, n) for n in range(9000)]
+    values[5000:5003] = [b'{"n":"many"}', b'{"n":', None]
+    topic.send({"value": value} for value in values)
+    source = read_kafka(topic.brokers, topic.name, follow=False, schema={"n": float})
+    frame, dead_letters = read_typed(source)
+    assert frame["n"].to_list() == [*range(5000), *range(5003, 9000)]
+    assert [record for record, _ in dead_letters] == ['{"n":"many"}', '{"n":']

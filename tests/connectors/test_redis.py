@@ -27,6 +27,7 @@ from tests.connectors.contract import (
     take,
     texts_of,
 )
+from tests.connectors.typed import read_typed
 
 pytestmark = pytest.mark.servers
 
@@ -272,3 +273,11 @@ class TestWritingAHash(SinkContract):
     def test_a_row_that_is_not_a_pair_is_a_dead_letter(self, harness, row):
         with pytest.raises(TypeError, match="pairs"):
             harness.sink().prepare(row)
+
+
+def test_declared_fields_are_parsed_from_their_text():
+    with closing(Stream(follow=False, schema={"name": int})) as stream:
+        stream.add(["1", "two", "3"])
+        frame, dead_letters = read_typed(stream.source())
+    assert frame["name"].to_list() == [1, 3]
+    assert [record for record, _ in dead_letters] == [{"name": "two"}]

@@ -186,7 +186,7 @@ def _cast_columns(
     own: Mapping[str, pl.Series], schema: Mapping[str, pl.DataType], length: int
 ) -> tuple[pl.DataFrame, dict[str, list[int]]]:
     """Return a frame with this schema, and the positions of the changed values by column."""
-    columns, changed = [], {}
+    columns, changed = [], dict[str, list[int]]()
     for name, dtype in schema.items():
         column, positions = cast(own[name], dtype) if name in own else (None, [])
         columns.append(nulls(name, dtype, length) if column is None else column)
