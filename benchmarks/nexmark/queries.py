@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def window_start(secs: int) -> str:
-    # Arithmetic is several times as fast as `time_bucket` on times that have a zone.
+    # Arithmetic is over twice as fast as `time_bucket` on times that have a zone.
     return f'to_timestamp(epoch_ms("at") // {secs * 1000} * {secs}) AS start'
 
 

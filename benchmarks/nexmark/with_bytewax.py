@@ -20,7 +20,8 @@ from bytewax.run import cli_main
 from benchmarks.nexmark import functions
 from benchmarks.nexmark.functions import Row
 
-BATCH_LINES = 10_000
+BATCH_LINES = 1_000
+"""Bytewax's default. Batches of 10,000 and 50,000 lines were no faster on the whole."""
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
 
