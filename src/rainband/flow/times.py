@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from itertools import filterfalse, repeat
+from itertools import repeat
 from numbers import Real
 from operator import sub
 from typing import Any
@@ -25,7 +25,7 @@ NEVER, END_OF_TIME = -(2**62), 2**62
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONG_NUMBER = re.compile(r"\d{9,}(\.\d*)?")
-_REMEMBERED_TEXTS = 16_384
+_SAMPLED_TEXTS = 32
 MAX_TIMESTAMP_SECS = 10**10
 """In the year 2286."""
 _MAX_DURATION = 100 * 366 * 86400 * SECOND
@@ -62,32 +62,24 @@ def timestamp_micros(time: Time) -> int:
     return round(time * SECOND)
 
 
-class TimestampConverter:
-    """Like `timestamp_micros`, for lists. Fast if all of a list's times are of one usual kind."""
-
-    def __init__(self) -> None:
-        self._by_text: dict[str, int] = {}
-        """The latest texts, since the records of a busy stream share their times."""
-
-    def convert(self, times: list[Any]) -> list[int]:
-        kinds = set(map(type, times))
-        if kinds == {str}:
-            return self._from_texts(times)
-        if kinds == {datetime}:
-            with suppress(TypeError):  # Only some have a zone.
-                return _from_datetimes(times)
-        elif kinds <= {int, float} and max(map(abs, times), default=0) < MAX_TIMESTAMP_SECS:
-            if kinds == {int}:
-                return [time * SECOND for time in times]
-            return [round(time * SECOND) for time in times]
-        return list(map(timestamp_micros, times))
-
-    def _from_texts(self, texts: list[str]) -> list[int]:
-        if len(known := self._by_text) > _REMEMBERED_TEXTS:
-            known.clear()
-        if new := list(filterfalse(known.__contains__, texts)):
-            known.update(zip(new, _parsed(new), strict=True))
-        return list(map(known.__getitem__, texts))
+def timestamps_micros(times: list[Any]) -> list[int]:
+    """Like `timestamp_micros`, for many times. Fast if all are of one usual kind."""
+    kinds = set(map(type, times))
+    if kinds == {str}:
+        sample = times[:_SAMPLED_TEXTS]
+        if 2 * len(set(sample)) > len(sample):
+            return _from_texts(times)
+        distinct = list(set(times))  # The records of a busy stream share their times.
+        by_text = dict(zip(distinct, _from_texts(distinct), strict=True))
+        return list(map(by_text.__getitem__, times))
+    if kinds == {datetime}:
+        with suppress(TypeError):  # Only some have a zone.
+            return _from_datetimes(times)
+    elif kinds <= {int, float} and max(map(abs, times), default=0) < MAX_TIMESTAMP_SECS:
+        if kinds == {int}:
+            return [time * SECOND for time in times]
+        return [round(time * SECOND) for time in times]
+    return list(map(timestamp_micros, times))
 
 
 def as_datetime(micros: int) -> datetime:
@@ -96,7 +88,7 @@ def as_datetime(micros: int) -> datetime:
     return _UNIX_EPOCH + timedelta(0, 0, micros)
 
 
-def _parsed(texts: list[str]) -> list[int]:
+def _from_texts(texts: list[str]) -> list[int]:
     with suppress(TypeError, ValueError):  # Some are numbers, or only some have a zone.
         times = list(map(datetime.fromisoformat, texts))
         if times[0].tzinfo or not any(map(_LONG_NUMBER.fullmatch, texts)):

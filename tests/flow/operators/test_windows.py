@@ -84,9 +84,9 @@ def test_a_batch_of_times_in_one_spelling_is_exact(spell):
     first_time = datetime(2023, 11, 26, 15, tzinfo=UTC)
     times = [first_time + timedelta(seconds=n, microseconds=n * 7) for n in range(5)]
     rows = result_of(
-        lambda s: s.key_by(first).tumbling(1e-6, time=second).count(), at(*map(spell, times * 2))
+        lambda s: s.key_by(first).tumbling(1e-6, time=second).count(), at(*map(spell, times * 3))
     )
-    assert [(row.start, row.value) for row in rows] == [(time, 2) for time in times]
+    assert [(row.start, row.value) for row in rows] == [(time, 3) for time in times]
 
 
 @pytest.mark.parametrize("time", [1_700_000_000_000, "1701011212345"])

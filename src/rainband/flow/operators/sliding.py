@@ -25,15 +25,26 @@ class AssignWindows(Stateless):
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if not (rows := on_time(rows, self.assigner)):
             return rows
-        assigner = self.assigner
-        if assigner.size == assigner.every:
-            starts = [assigner.last_starts(rows.times)]
-        elif self.aggregation.merge is None:
+        if self.assigner.overlaps > 1 and self.aggregation.merge is None:
             return self._copy_to_windows(rows)
-        else:  # A record is left out of the windows that had closed when it arrived.
-            times = list(map(max, rows.times, rows.watermarks)) if rows.watermarks else rows.times
-            starts = [assigner.first_starts(times), assigner.last_starts(rows.times)]
-        return Rows(rows.values, list(zip(rows.keys, *starts, strict=True)), rows.sequence_numbers)
+        return Rows(rows.values, self._panes(rows), rows.sequence_numbers)
+
+    def _panes(self, rows: Rows) -> list[Pane]:
+        if rows.watermarks is None:
+            earliest, latest = zip(*self._starts([min(rows.times), max(rows.times)]), strict=True)
+            if earliest == latest:  # As is usual in a busy stream. A key's records share a tuple.
+                by_key = {key: (key, *latest) for key in set(rows.keys)}
+                return list(map(by_key.__getitem__, rows.keys))
+        return list(zip(rows.keys, *self._starts(rows.times, rows.watermarks), strict=True))
+
+    def _starts(self, times: list[int], watermarks: list[int] | None = None) -> list[list[int]]:
+        """Return the columns that follow the key in a `Pane`."""
+        lasts = self.assigner.last_starts(times)
+        if self.assigner.overlaps == 1:
+            return [lasts]
+        if watermarks:  # A record is left out of the windows that had closed when it arrived.
+            times = list(map(max, times, watermarks))
+        return [self.assigner.first_starts(times), lasts]
 
     def _copy_to_windows(self, rows: Rows) -> Rows:
         # Otherwise a bad record would be a failure, and a dead letter, for each window.

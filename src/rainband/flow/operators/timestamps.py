@@ -6,30 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from rainband.flow.operators.base import BatchContext, Stateless, UsedColumns
+from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.rows import Rows
-from rainband.flow.times import Time, TimestampConverter, timestamp_micros
-
-
-class _RecordTimestamps(Stateless):
-    @cached_property
-    def _converter(self) -> TimestampConverter:
-        return TimestampConverter()
-
-    def _with_times(self, rows: Rows, time_of: Callable[[Any], Time]) -> Rows:
-        try:
-            times = self._converter.convert([time_of(record) for record in rows.values])
-        except Exception:  # Find the bad records, one by one.
-            rows, times = self.error_handler.apply(
-                lambda record: timestamp_micros(time_of(record)), rows
-            )
-        else:
-            if times:
-                self.error_handler.succeeded()
-        return rows.with_times(times)
+from rainband.flow.times import Time, timestamp_micros, timestamps_micros
 
 
 @dataclass
-class AssignTimestamps(_RecordTimestamps):
+class AssignTimestamps(Stateless):
     """Gives each record the time that a function returns, or else the processing time."""
 
     time_of: Callable[[Any], Time] | None
@@ -44,7 +27,7 @@ class AssignTimestamps(_RecordTimestamps):
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if self.time_of:
-            return self._with_times(rows, self.time_of)
+            return _with_times(rows, self.time_of, self.error_handler)
         return rows.with_times([batch.time] * len(rows))
 
 
@@ -55,7 +38,7 @@ class AssignSideTimestamps(AssignTimestamps):
 
 
 @dataclass
-class AssignFieldTimestamps(_RecordTimestamps):
+class AssignFieldTimestamps(Stateless):
     """Gives each record the time in its field or column of this name."""
 
     name: str
@@ -66,7 +49,7 @@ class AssignFieldTimestamps(_RecordTimestamps):
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if isinstance(rows.values, list):
-            return self._with_times(rows, self._time_of)
+            return _with_times(rows, self._time_of, self.error_handler)
         return self._for_columns.apply(rows, batch)
 
     def _time_of(self, record: Any) -> Any:
@@ -81,3 +64,14 @@ class AssignFieldTimestamps(_RecordTimestamps):
         operator = timestamps_from(self.name)
         operator.error_handler = self.error_handler
         return operator
+
+
+def _with_times(rows: Rows, time_of: Callable[[Any], Time], error_handler: ErrorHandler) -> Rows:
+    try:
+        times = timestamps_micros([time_of(record) for record in rows.values])
+    except Exception:  # Find the bad records, one by one.
+        rows, times = error_handler.apply(lambda record: timestamp_micros(time_of(record)), rows)
+    else:
+        if times:
+            error_handler.succeeded()
+    return rows.with_times(times)
