@@ -29,7 +29,9 @@ _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 100,
 }
-_MAX_POLL_RECORDS = 2000
+_MAX_POLL_RECORDS = 500
+"""Fewer than the 700 new objects that start a garbage collection. Messages that survive one
+bring on full collections, which can take a third of a flow's time."""
 
 
 class KafkaMessage(NamedTuple):
@@ -75,9 +77,8 @@ class Fetcher:
         elif (first := self._consumer.poll(wait_secs)) is not None:  # `consume` waits for many.
             self._add([first])
         while True:
-            messages = self._consumer.consume(_MAX_POLL_RECORDS, 0)
-            self._add(messages)
-            if len(messages) < _MAX_POLL_RECORDS or (merger.is_full and not merger.is_blocked):
+            count = self._add(self._consumer.consume(_MAX_POLL_RECORDS, 0))
+            if count < _MAX_POLL_RECORDS or (merger.is_full and not merger.is_blocked):
                 return
             self._pause_and_resume()
 
@@ -93,8 +94,8 @@ class Fetcher:
         for partition in (*pausing, *resuming):
             buffers[partition].is_paused, buffers[partition].has_more = partition in pausing, True
 
-    def _add(self, messages: list[Any]) -> None:
-        """Buffer the messages, a run from one partition at a time, with no loop over each."""
+    def _add(self, messages: list[Any]) -> int:
+        """Buffer the messages, a run from one partition at a time. Return their number."""
         methods, advanced, begin = self._message_class, set(), 0
         origins: Iterable[Any] = map(methods.partition, messages)
         errors = list(map(methods.error, messages))
@@ -117,6 +118,7 @@ class Fetcher:
             buffer.high_watermark = max(buffer.high_watermark, high_watermark)
             if 0 <= high_watermark <= position.offset:
                 buffer.has_more = False
+        return len(messages)
 
     def _add_run(self, buffer: PartitionBuffer, run: list[Any]) -> bool:
         """Buffer consecutive messages of one partition. Return whether any was new."""
