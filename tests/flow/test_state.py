@@ -1,5 +1,6 @@
 """What a state holds, and which flows may use it."""
 
+import gc
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -105,6 +106,21 @@ def test_a_compaction_is_spread_over_checkpoints_and_runs():
     assert 1_000_000 < max(sizes) < 2_000_000  # The state has 4,000,000 bytes.
     assert sum(after.values()) < 9_000_000
     assert run(build, [*numbers, *range(10, 80)]) == list(range(10, 80))
+
+
+def test_full_garbage_collections_are_rarer_only_while_a_large_state_is_held():
+    def build(numbers):
+        return numbers.distinct().map_batch(lambda _: [gc.get_threshold()[2]])
+
+    gc.collect()
+    before = gc.get_threshold()
+    gc.set_threshold(700, 10, 10)
+    try:
+        assert run(build, range(40_000), **{"rainband.checkpoint.secs": 1e-9})[-1] > 10
+        gc.collect()
+        assert gc.get_threshold() == (700, 10, 10)
+    finally:
+        gc.set_threshold(*before)
 
 
 def test_keys_follow_every_change_in_the_number_of_tasks():

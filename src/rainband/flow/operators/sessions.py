@@ -59,11 +59,9 @@ class SessionWindows(WindowAggregate):
         return (session + held[session] for session in sessions)
 
     def _add_and_close(self, rows: Rows, now: int) -> list[WindowTotal]:
-        if rows:
-            for key, records in grouped(
-                rows.keys, zip(rows.times, rows.values, strict=True)
-            ).items():
-                self._add(key, records)
+        times, totals = (grouped(rows.keys or (), own or ()) for own in (rows.times, rows.values))
+        for key, own_times in times.items():
+            self._add(key, zip(own_times, totals[key], strict=True))
         held, ended = self.state.values, []
         for session in filter(held.__contains__, self._timers.take_due(now)):
             if (end := held[session][0]) <= now:
@@ -73,11 +71,11 @@ class SessionWindows(WindowAggregate):
         self._index.remove_earliest(ended)
         return list(map(tuple.__add__, ended, pop_all(self.state, ended)))
 
-    def _add(self, key: Any, records: list[tuple[int, Any]]) -> None:
-        merge, gap, remaining = self.aggregation.merge, self.assigner.gap, iter(records)
+    def _add(self, key: Any, records: Iterator[tuple[int, Any]]) -> None:
+        merge, gap = self.aggregation.merge, self.assigner.gap
         assert merge is not None
-        session, end, total, next_start = self._join(key, *next(remaining))
-        for time, other in remaining:
+        session, end, total, next_start = self._join(key, *next(records))
+        for time, other in records:
             if session[1] <= time < end and (own_end := time + gap) <= next_start:
                 total = merge(total, other)
                 if own_end > end:  # A call of `max` would take as long as all the rest.

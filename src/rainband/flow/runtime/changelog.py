@@ -20,6 +20,7 @@ from rainband.flow.runtime.checkpoints import (
     numbered,
     read_all,
 )
+from rainband.flow.runtime.full_collections import FullCollectionDelay
 from rainband.flow.times import SECOND
 from rainband.state import plain
 from rainband.state.store import Content, Store
@@ -57,6 +58,7 @@ class StateChangelog:
         prefix = f"state/{self._name}/"
         self._log, self._spare = own = [f"{prefix}{task:03}{layout}{turn}/" for turn in "ab"]
         self._bytes, self._waste = 0, 0.0
+        self._collection_delay = FullCollectionDelay()
         self._uncopied: list[Any] | None = None
         """During a compaction, the keys whose values may be only in the spare log."""
         names = live_entries(store.names(prefix), first - 1)
@@ -80,6 +82,7 @@ class StateChangelog:
     def save(self, batch: int) -> dict[str, bytes]:
         """Return the entries to write."""
         state = self.state
+        self._collection_delay.fit(len(state.values))
         touched, removed, state.touched, state.removed = state.touched, state.removed, {}, set()
         emptied, self._replaced = self._replaced, set()
         if self._uncopied is None and self._waste > max(self._bytes / 2, _MIN_WASTE_BYTES):
