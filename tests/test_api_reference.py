@@ -15,6 +15,11 @@ ENTRY = re.compile(r"`([\w.]+)(\([^`]*\))?`")
 FOR_RAINBAND_ALONE = {
     "Columns": "count_known find is_day_first option_for roles",
     "Flow": "collect configure graph input_files rescale_blocker outline rescaled running topology",
+    "CsvFormat": "parse row_length",
+    "FileSource": "frame_decoder",
+    "JsonFormat": "parse",
+    "KafkaSource": "frame_decoder",
+    "Source": "frame_decoder",
     "Grouping": "router",
     "Packing": "runtime",
     "Plan": "heaps_mb storm_settings",

@@ -16,6 +16,7 @@ _ON_DEMAND = (
     "river",
     "tokenizers",
     # These import NumPy.
+    "rainband.flow.columns.scanning.scanner",
     "rainband.flow.columns.sketch",
     "rainband.flow.sampling.operators",
 )

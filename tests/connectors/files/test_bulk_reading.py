@@ -1,6 +1,7 @@
 """Large blocks are parsed in bulk, and small ones record by record. The two must always agree."""
 
 import json
+import math
 import os
 import random
 from decimal import Decimal
@@ -69,8 +70,9 @@ ODD_CELLS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def small_blocks_count_as_large(monkeypatch):
+@pytest.fixture(autouse=True, params=[0, math.inf], ids=["scanner", "polars"])
+def small_blocks_count_as_large(monkeypatch, request):
+    monkeypatch.setattr(bulk_module, "MIN_SCANNED_BYTES", request.param)
     monkeypatch.setattr(bulk_module, "MIN_BULK_BYTES", 20_000)
 
 

@@ -70,6 +70,7 @@ class ArchiveSource(Source[Any]):
         self._rows_left = 0
         if live:
             self.kind, self.is_endless, self.may_block = live.kind, live.is_endless, live.may_block
+            self.schema = live.schema
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         archive = Archive(self.archive.path)  # A previous `read` may still be using its instance.

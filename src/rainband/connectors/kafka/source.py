@@ -168,7 +168,7 @@ class KafkaSource(Source[T]):
             return None
         from rainband.flow.columns.bulk_json import JsonDecoder  # Polars is slow to import.
 
-        return JsonDecoder(Messages(records, decode_json), columns)
+        return JsonDecoder(Messages(records, decode_json), columns, self.schema)
 
     def check_for_cluster(self) -> None:
         self.subscription.config.check_for_cluster()

@@ -19,6 +19,7 @@ from typing import Any
 from rainband.core.drpc import MAX_TEXT_BYTES
 from rainband.core.errors import CallError, RainbandError, UsageError
 from rainband.engines.local.dispatcher import LocalDispatcher
+from rainband.fs.local import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _MAX_MESSAGE_BYTES = 8 * MAX_TEXT_BYTES
 
 
 def _jobs_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rainband" / "jobs"
+    return cache_folder() / "jobs"
 
 
 @contextmanager

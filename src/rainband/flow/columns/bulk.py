@@ -4,13 +4,15 @@ The result is always that of parsing every line tolerantly and conforming the re
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from importlib.util import find_spec
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from rainband.flow.columns.scanning.templates import Template
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.columns.state import load_frame
 from rainband.flow.lines import BadLine, Lines, NumberedRecord
@@ -18,6 +20,8 @@ from rainband.flow.source import FrameDecoder, Reject
 
 MIN_BULK_BYTES = 128 << 10
 """Below this size, starting Polars' readers costs more than they save."""
+MIN_SCANNED_BYTES = 16 << 20
+"""A process loads the scanner, and may have to compile it, only after this much text."""
 _MAX_IRREGULAR_SHARE = 0.5
 
 
@@ -50,9 +54,16 @@ class RegularRows(NamedTuple):
 class BulkDecoder(FrameDecoder):
     """A subclass gives the bulk parser. `head_types` were learnt from the start of the file."""
 
+    _bytes_in_process = 0
+
     def __init__(
-        self, text: Lines, columns: frozenset[str] | None, head_types: bytes | None = None
+        self,
+        text: Lines,
+        columns: frozenset[str] | None,
+        declared: Mapping[str, pl.DataType] | None,
+        head_types: bytes | None = None,
     ) -> None:
+        self._declared = declared or {}
         self._text, self._columns, self._head_types = text, columns, head_types
         self._regular: RegularRows | None = None
         self._is_parsed = False
@@ -60,16 +71,13 @@ class BulkDecoder(FrameDecoder):
     def parse_ahead(self) -> None:
         text = self._text
         if not self._is_parsed and text.is_line_based and len(text.content) >= MIN_BULK_BYTES:
-            try:
-                self._regular = self._parse_regular()
-            except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-                self._regular = None
+            self._regular = self._scan() or self._read()
         self._is_parsed = True
 
     def decode(self, learner: SchemaLearner, reject: Reject) -> pl.DataFrame:
         self.parse_ahead()
         if self._head_types:
-            learner.adopt(_load_types(self._head_types))
+            learner.adopt(load_types(self._head_types))
         bad: list[BadLine] = []
         regular = self._regular and self._with_types(self._regular, learner)
         frame = self._merge(regular, learner, bad) if regular else None
@@ -79,6 +87,35 @@ class BulkDecoder(FrameDecoder):
         for line in sorted(bad, key=itemgetter(0)):
             self._text.reject(reject, line)
         return frame
+
+    def _scan(self) -> RegularRows | None:
+        BulkDecoder._bytes_in_process += len(self._text.content)
+        # Storm's workers are not sent the scanner, since Numba is large.
+        if self._bytes_in_process < MIN_SCANNED_BYTES or not _has_scanner():
+            return None
+        if not (template := self._template()):
+            return None
+        from rainband.flow.columns.scanning.scanner import scan
+
+        if not (scanned := scan(self._text.content, template)):
+            return None
+        frame, irregular = scanned
+        if not self._text.has_line_count(lines := len(frame) + len(irregular)):
+            return None
+        if not irregular:
+            return RegularRows(frame)
+        indexes = pl.repeat(True, lines, eager=True).scatter(irregular, False).arg_true()
+        return RegularRows(frame, indexes, merged(range(n, n + 1) for n in irregular))
+
+    def _read(self) -> RegularRows | None:
+        try:
+            return self._parse_regular()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            return None
+
+    @abstractmethod
+    def _template(self) -> Template | None:
+        """Return the shape of the usual line, or None if it does not suit the scanner."""
 
     @abstractmethod
     def _parse_regular(self) -> RegularRows | None:
@@ -165,8 +202,13 @@ def merged(spans: Iterable[range]) -> list[range]:
     return joined
 
 
+@lru_cache
+def _has_scanner() -> bool:
+    return find_spec("rainband.flow.columns.scanning.scanner") is not None
+
+
 @lru_cache(maxsize=16)
-def _load_types(content: bytes) -> pl.Schema:
+def load_types(content: bytes) -> pl.Schema:
     return load_frame(content).schema
 
 

@@ -4,13 +4,14 @@ Polars only splits rows into text, because its own number parser takes "007" and
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from rainband.flow.columns.bulk import BulkDecoder, RegularRows, read_matching
+from rainband.flow.columns.bulk import BulkDecoder, RegularRows, load_types, read_matching
 from rainband.flow.columns.parsing import BOOLEANS
+from rainband.flow.columns.scanning.templates import Field, Template, is_scanned
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.columns.state import dump_schema
 from rainband.flow.columns.values import NULL
@@ -31,12 +32,31 @@ class CsvDecoder(BulkDecoder):
         self,
         text: Lines,
         columns: frozenset[str] | None,
+        declared: Mapping[str, pl.DataType] | None,
         head_types: bytes | None,
         names: Sequence[str],
         separator: str,
     ) -> None:
-        super().__init__(text, columns, head_types)
+        super().__init__(text, columns, declared, head_types)
         self._names, self._separator = names, separator
+
+    def _template(self) -> Template | None:
+        content, separator = self._text.content, self._separator.encode()
+        header = separator.join(name.encode() for name in self._names)
+        # A quoted cell may have several lines, and a repeated header could pass for a row.
+        if (
+            not self._head_types
+            or separator not in b",;|\t"
+            or b'"' in content
+            or header in content
+        ):
+            return None
+        types, fields = load_types(self._head_types) | dict(self._declared), list[Field]()
+        for name in self._names:
+            is_typed = self._is_wanted(name) and is_scanned(types[name]) and types[name] != NULL
+            dtype = types[name] if is_typed else pl.String()
+            fields.append(Field(name, separator * bool(fields), dtype, self._is_wanted(name)))
+        return Template(fields, b"", separator[0])
 
     def _parse_regular(self) -> RegularRows | None:
         if self._separator == " ":
@@ -89,13 +109,17 @@ class CsvDecoder(BulkDecoder):
 
     def _with_types(self, regular: RegularRows, learner: SchemaLearner) -> RegularRows | None:
         frame, typed, doubts = regular.frame, [], []
+        scanned = {name: t for name, t in frame.schema.items() if t not in (pl.String, pl.Null)}
+        if any(learner.schema.get(name) != dtype for name, dtype in scanned.items()):
+            # An earlier file gave a column another type than this file's head shows.
+            return (texts := self._read()) and self._with_types(texts, learner)
         for number, column in enumerate(frame.get_columns()):
             name, held = column.name, learner.schema.get(column.name, NULL)
             if not self._is_wanted(name) or column.null_count() == len(column):
                 typed.append(pl.lit(None).alias(name))
             elif held == NULL:
                 return None
-            elif _is_typed(name, learner):
+            elif _is_typed(name, learner) and name not in scanned:
                 value, is_usual = _bulk_parser(pl.nth(number), held)
                 typed.append(value.alias(name))
                 doubts.append((column, is_usual))

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -17,6 +17,7 @@ import msgspec
 import polars as pl
 
 from rainband.flow.columns.bulk import BulkDecoder, RegularRows, read_matching
+from rainband.flow.columns.scanning.templates import Field, Template, declared_time, is_scanned
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.columns.state import dump_schema
 from rainband.flow.columns.values import NULL, MisfitError, type_for
@@ -25,7 +26,6 @@ from rainband.flow.lines import Lines
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 48, 32 << 10
 _MAX_PATTERN_CHARACTERS = 200_000
-_MIN_FLAT_SHARE = 0.9
 
 _LETTER = r'[^"\\\x00-\x1f]'
 _HEX = "[0-9a-fA-F]"
@@ -42,24 +42,40 @@ _SCALARS: dict[Any, str] = {
     r"|-?(?:0|[1-9][0-9]{0,16})(?:\.[0-9]+(?:[eE][+-]?[0-9]{1,2})?|[eE][+-]?[0-9]{1,2})",
     pl.String: f'"(?:{_LETTER}|{_ESCAPE})*"',
 }
-_FLAT_SCALARS = _SCALARS | {pl.String: r'"[^",\\\x00-\x1f]*"'}
 
 
 class JsonDecoder(BulkDecoder):
-    def _parse_regular(self) -> RegularRows | None:
+    def _template(self) -> Template | None:
+        lines, objects, dtype = self._sampled
+        if not isinstance(dtype, pl.Struct) or not dtype.fields:
+            return None
+        types, space, fields = field_types(dtype), " " * ('": ' in lines[0]), list[Field]()
+        for name in objects[0]:
+            if not is_scanned(dtype := types.get(name, NULL)):
+                return None
+            prefix = f"{f',{space}' if fields else '{'}{msgspec.json.encode(name).decode()}:{space}"
+            if dtype == pl.String and self._is_wanted(name):
+                dtype = declared_time(name, self._declared) or dtype
+            fields.append(Field(name, prefix.encode(), dtype, self._is_wanted(name)))
+        return Template(fields, b"}") if fields else None
+
+    @cached_property
+    def _sampled(self) -> tuple[list[str], list[dict[str, Any]], pl.DataType]:
+        """Some lines, their objects, and the type of those."""
         lines, objects = _sample(self._text.content)
         dtype: pl.DataType = NULL
         for value in objects:
             with suppress(MisfitError):
                 dtype = type_for(value, dtype)
+        return lines, objects, dtype
+
+    def _parse_regular(self) -> RegularRows | None:
+        _, objects, dtype = self._sampled
         if not (isinstance(dtype, pl.Struct) and dtype.fields):
             return None
         types = field_types(dtype)
         wanted = {name: dtype for name, dtype in types.items() if self._is_wanted(name)}
-        if flat := _flat_reader(lines, {n: types.get(n, NULL) for n in objects[0]}, self._columns):
-            pattern, read, types = flat.pattern, flat.read, flat.types
-        else:
-            pattern, read = _pattern(dtype, objects), partial(_read_objects, wanted or types)
+        pattern, read = _pattern(dtype, objects), partial(_read_objects, wanted or types)
         if len(pattern) > _MAX_PATTERN_CHARACTERS:
             return None
         if not (regular := read_matching(self._text, pattern, read)):
@@ -77,63 +93,6 @@ def json_head_types(head: Lines, declared: Any, columns: frozenset[str] | None) 
     learner.columns = columns
     frame, _ = learner.conform([value for _, _, value in head.parse(None, [])])
     return dump_schema(learner.schema if len(frame) else {})
-
-
-class _FlatObjects:
-    """Objects with the same keys, no nesting, and no commas or escapes in their text.
-
-    Cutting such lines at the commas is three times as fast as parsing them as JSON.
-    """
-
-    def __init__(
-        self, types: tuple[tuple[str, pl.DataType], ...], space: str, columns: frozenset[str] | None
-    ) -> None:
-        self.types = dict(types)
-        self._prefixes = [
-            f'{space if number else "{"}"{name}":{space}' for number, name in enumerate(self.types)
-        ]
-        cells = (f"(?:null|{_FLAT_SCALARS[type(dtype)]})" for _, dtype in types)
-        self.pattern = ",".join(map(str.__add__, map(_escaped, self._prefixes), cells)) + r"\}"
-        self.matches = re.compile(self.pattern).fullmatch
-        values = [
-            self._value(number, dtype).alias(name)
-            for number, (name, dtype) in enumerate(types)
-            if dtype != NULL and (columns is None or name in columns)
-        ]
-        self._values = values or [pl.repeat(None, pl.len()).alias(types[0][0])]
-
-    def read(self, content: bytes) -> pl.DataFrame:
-        schema = dict.fromkeys(map(str, range(len(self.types))), pl.String)
-        cells = pl.scan_csv(content, has_header=False, quote_char=None, schema=schema)
-        return cells.select(self._values).collect()
-
-    def _value(self, number: int, dtype: pl.DataType) -> pl.Expr:
-        prefix, suffix = self._prefixes[number], "}" * (number == len(self.types) - 1)
-        cell = pl.col(str(number))
-        if dtype == pl.String:
-            text = cell.str.strip_prefix(f'{prefix}"').str.strip_suffix(f'"{suffix}')
-            return pl.when(cell != f"{prefix}null{suffix}").then(text)
-        text = cell.str.strip_prefix(prefix)
-        text = text.str.strip_suffix(suffix) if suffix else text
-        if dtype == pl.Boolean:
-            return pl.when(text != "null").then(text == "true")
-        return text.cast(dtype, strict=False)
-
-
-_cached_flat_objects = lru_cache(_FlatObjects)
-
-
-def _flat_reader(
-    lines: list[str], types: dict[str, pl.DataType], columns: frozenset[str] | None
-) -> _FlatObjects | None:
-    """Return the reader of flat objects if nearly all the sample's lines suit it."""
-    if not types or not all(type(dtype) in _FLAT_SCALARS for dtype in types.values()):
-        return None
-    if re.search(r'[",\\\x00-\x1f]', "".join(types)):
-        return None
-    flat = _cached_flat_objects(tuple(types.items()), " " if '": ' in lines[0] else "", columns)
-    fitting = sum(flat.matches(line) is not None for line in lines)
-    return flat if fitting >= len(lines) * _MIN_FLAT_SHARE else None
 
 
 def _read_objects(types: dict[str, pl.DataType], content: bytes) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import polars as pl
 
+from rainband.flow.columns.parsing import parse_column
 from rainband.flow.columns.rows import ColumnRows
 from rainband.flow.columns.stateless import ExpressionOperator, without_refused
 from rainband.flow.operators.error_handler import StepError
@@ -13,7 +14,6 @@ from rainband.flow.times import DAY, MAX_TIMESTAMP_SECS, SECOND, timestamp_micro
 _MICROS_PER_UNIT = {"ms": 1000, "us": 1}
 _MAX_MICROS = 253_402_300_800 * SECOND
 """The year 10000, where Python's datetimes end."""
-_TEXT_FORMATS = ("%+", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
 
 
 class AssignColumnTimestamps(ExpressionOperator):
@@ -61,12 +61,8 @@ def _usual_times(column: pl.Series) -> pl.Series:
             f"the time {column.name!r} is {dtype}: "
             "use a datetime, ISO 8601 text or seconds since 1970."
         )
-    text = column.cast(pl.String).str
-    for format in _TEXT_FORMATS:
-        times = text.to_datetime(format, time_unit="us", strict=False, cache=False).to_physical()
-        if times.null_count() <= len(times) // 2:
-            break
-    return times
+    times = parse_column(column.cast(pl.String), pl.Datetime("ns", "UTC"))
+    return times.to_physical() // 1000
 
 
 def _within(numbers: pl.Series, limit: int) -> pl.Series:

@@ -37,7 +37,7 @@ _BACKOFF = Backoff(initial_secs=0.1, max_secs=5)
 SCRUB_SECS = 60
 """How often deleted entries are purged from the store's files."""
 _POLL_SECS = 0.04
-_BATCH_BYTES, _FRAME_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 8 << 20, 1 << 20
+_BATCH_BYTES, _FRAME_BATCH_BYTES, _CLUSTER_BATCH_BYTES = 4 << 20, 16 << 20, 1 << 20
 
 
 class BatchSchedule:

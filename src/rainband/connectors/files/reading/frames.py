@@ -58,7 +58,10 @@ class HeadTypedFormat(Format[Any]):
 
 
 def block_decoder(
-    format: Format[Any], block: Block, columns: frozenset[str] | None
+    format: Format[Any],
+    block: Block,
+    columns: frozenset[str] | None,
+    schema: Mapping[str, Any] | None,
 ) -> FrameDecoder:
     from rainband.flow.columns.bulk_csv import CsvDecoder
     from rainband.flow.columns.bulk_json import JsonDecoder
@@ -67,9 +70,9 @@ def block_decoder(
     layout = block.layout
     if isinstance(format, CsvFormat):
         lines = _BlockLines(format, block)
-        return CsvDecoder(lines, columns, layout.details, layout.names, layout.separator)
+        return CsvDecoder(lines, columns, schema, layout.details, layout.names, layout.separator)
     if isinstance(format, JsonFormat):
-        return JsonDecoder(_BlockLines(format, block), columns, layout.details)
+        return JsonDecoder(_BlockLines(format, block), columns, schema, layout.details)
     rows = format.decode(block, lambda *_: None)
     return ValuesDecoder(rows, lambda position: f"{_row_place(block, position)}: ")
 

@@ -104,7 +104,7 @@ class FileSource(Source[T_co]):
     def frame_decoder(self, records: Any, columns: frozenset[str] | None) -> FrameDecoder | None:
         if not (self._is_tabular and records) or (block := _block(records)).layout.kind == DAMAGE:
             return None
-        return block_decoder(self.format, block, columns)
+        return block_decoder(self.format, block, columns, self.schema)
 
     def local_files(self) -> Sequence[Location]:
         return [parse_location(found.name) for found in FileFinder(self._patterns).named().values()]
