@@ -101,6 +101,10 @@ class Sink(ABC, Generic[T_contra]):
         """Return the row as plain data for `write`. If this raises, the row is a dead letter."""
         return row
 
+    def prepare_batch(self, rows: list[Any]) -> list[Any] | None:
+        """Like `prepare_dataframe`, for a non-empty list of rows. It must not raise."""
+        return None
+
     def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
         """Return a non-empty frame as items of plain data for `write`, each of one or more rows.
 

@@ -3,15 +3,19 @@
 import dataclasses
 from collections import deque
 from collections.abc import Mapping, Set
-from itertools import chain
+from contextlib import suppress
+from datetime import date, datetime
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_FLAT = _SCALARS | {date, datetime}
 _MAX_DEPTH = 200
 TOO_DEEP = f"it is nested over {_MAX_DEPTH} deep"
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def decode_json(content: bytes) -> Any:
@@ -19,6 +23,12 @@ def decode_json(content: bytes) -> Any:
     if len(content) > 2 * _MAX_DEPTH and is_too_deep(value, content):
         raise ValueError(TOO_DEEP)
     return value
+
+
+def decode_each_json(contents: list[bytes]) -> list[Any]:
+    """Like `decode_json` for each. Short ones cannot be too deep, which saves a call for each."""
+    are_short = max(map(len, contents), default=0) <= 2 * _MAX_DEPTH
+    return list(map(_decode if are_short else decode_json, contents))
 
 
 def is_too_deep(value: Any, content: bytes) -> bool:
@@ -45,6 +55,23 @@ def as_json(row: object) -> bytes:
     b'{"tags":["a","b"],"at":[1,2]}'
     """
     return _encode(_to_builtins(row))
+
+
+def flat_rows_as_json(rows: list[Any]) -> bytes | None:
+    """Return the lines of `as_json` at once, or None unless the rows are alike and not nested.
+
+    >>> flat_rows_as_json([{"n": 1}, {"n": None}]), flat_rows_as_json([{"n": [1]}])
+    (b'{"n":1}\\n{"n":null}', None)
+    """
+    kinds = set(map(type, rows))
+    if len(kinds) == 1 and isinstance(rows[0], tuple) and hasattr(rows[0], "_fields"):
+        rows = list(map(dict, map(zip, repeat(rows[0]._fields), rows)))
+    elif kinds != {dict}:
+        return None
+    if _FLAT.issuperset(map(type, chain.from_iterable(map(dict.values, rows)))):
+        with suppress(TypeError, ValueError, OverflowError, msgspec.EncodeError):
+            return _encode_lines(rows)[:-1]
+    return None
 
 
 def value_as_text(value: object) -> str:

@@ -21,7 +21,7 @@ from rainband.formats.csv import (
 )
 from rainband.formats.json import JsonLines
 from rainband.formats.parquet import is_parquet, unpack_rows
-from rainband.formats.serialization import TOO_DEEP, decode_json, is_too_deep
+from rainband.formats.serialization import TOO_DEEP, decode_each_json, is_too_deep
 from rainband.formats.text import UNDECODABLE, BadRecord, is_decoded, split_lines
 
 __all__ = [
@@ -345,7 +345,7 @@ def _good_values(records: Iterator[ParsedRecord], block: Block, reject: Reject) 
 def _parse_regular_json(lines: list[bytes]) -> list[Any] | None:
     try:
         # Not `decode_lines`, which would join the halves of a broken line.
-        return list(map(decode_json, lines))
+        return decode_each_json(lines)
     except (ValueError, RecursionError):
         return None
 

@@ -80,22 +80,30 @@ class Prepare(Stateless):
         self.prepared_rows = len(rows)  # For metrics, since one item may hold many rows.
         if not len(rows):
             return Rows([])
-        # Rows that the last stage must sort cannot be prepared together.
-        is_whole = not isinstance(rows.values, list) and rows.sequence_numbers is None
-        if is_whole and (items := self.sink.prepare_dataframe(rows.values)) is not None:
+        if rows.sequence_numbers is not None:  # The last stage must sort them, one by one.
+            kept, prepared = self._prepare_each(rows)
+            return kept.with_values(prepared)
+        if (items := self._prepare_together(rows.values)) is not None:
             self.error_handler.succeeded()
             return Rows(items)
-        records = rows.as_records().without_types()
-        kept, prepared = self.error_handler.apply(
-            self.sink.prepare, records.numbered(0) if is_whole else records
-        )
-        self.prepared_rows = len(kept)
-        if not is_whole:
-            return kept.with_values(prepared)
+        if isinstance(rows.values, list):
+            return Rows(self._prepare_each(rows)[1])
+        kept, prepared = self._prepare_each(rows.numbered(0))
         if 0 < len(kept) < len(rows):  # A dead letter must not cost the other rows their types.
-            rest = rows.values[[position for (position,) in kept.sequence_tuples()]]
-            prepared = self.sink.prepare_dataframe(rest) or prepared
+            rest = rows.at([position for (position,) in kept.sequence_tuples()])
+            prepared = self._prepare_together(rest.values) or prepared
         return Rows(prepared)
+
+    def _prepare_together(self, values: Any) -> list[Any] | None:
+        if isinstance(values, list):
+            return self.sink.prepare_batch(values)
+        return self.sink.prepare_dataframe(values)
+
+    def _prepare_each(self, rows: Rows) -> tuple[Rows, list[Any]]:
+        records = rows.as_records().without_types()
+        kept, prepared = self.error_handler.apply(self.sink.prepare, records)
+        self.prepared_rows = len(kept)
+        return kept, prepared
 
 
 class SortAndPrepare(Prepare, Stateful):

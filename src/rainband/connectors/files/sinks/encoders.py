@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rainband.core.errors import UsageError
 from rainband.formats.csv import as_cell, as_csv
-from rainband.formats.serialization import as_columns, as_json
+from rainband.formats.serialization import as_columns, as_json, flat_rows_as_json
 from rainband.fs import Location
 
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ class RowEncoder(ABC):
 
     @abstractmethod
     def prepare(self, row: object) -> Any: ...
+
+    def prepare_batch(self, rows: list[Any]) -> list[Any] | None:
+        return None
 
     def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
         return None
@@ -64,6 +67,9 @@ class _TextEncoder(RowEncoder):
 class JsonEncoder(_TextEncoder):
     def prepare(self, row: object) -> bytes:
         return as_json(row)
+
+    def prepare_batch(self, rows: list[Any]) -> list[Any] | None:
+        return None if (lines := flat_rows_as_json(rows)) is None else [lines]
 
     def _prepare_columns(self, df: "pl.DataFrame") -> bytes:
         from rainband.formats.column_text import as_json_lines

@@ -74,6 +74,9 @@ class FileSink(Sink[Any]):
     def prepare(self, row: Any) -> Any:
         return self._encoder.prepare(row)
 
+    def prepare_batch(self, rows: list[Any]) -> list[Any] | None:
+        return self._encoder.prepare_batch(rows)
+
     def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
         return self._encoder.prepare_dataframe(df)
 
