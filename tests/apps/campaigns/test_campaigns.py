@@ -70,7 +70,7 @@ def scores_of(
         lines("\t", "TRUE", "FALSE"),
         lines(",", "1", "0"),
         lines(header=NAMES),
-        gzip.compress(lines().encode()),
+        gzip.compress(lines().encode(), mtime=0),  # Test ids must be the same in every process.
         lines(",", header=NAMES),
         lines(", ", "Yes", "No", NAMES),
         lines('","', "T", "F", NAMES, '"\n"').join('" ').removesuffix('" '),

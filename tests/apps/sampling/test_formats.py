@@ -60,7 +60,7 @@ def test_fewer_rows_than_the_size_gives_the_file_back(sample, name, content):
     [
         ("clean.csv", text_of([HEADER, *ROWS])),
         ("no-suffix", text_of([HEADER, *ROWS])),
-        ("packed.csv.gz", gzip.compress(text_of([HEADER, *ROWS]))),
+        ("packed.csv.gz", gzip.compress(text_of([HEADER, *ROWS]), mtime=0)),
         ("untidy.csv", text_of(["\ufeffReport", "", HEADER, *ROWS[:9], ",,", "", *ROWS[9:]])[:-1]),
     ],
     ids=lambda item: item if isinstance(item, str) else "",

@@ -80,7 +80,7 @@ def fields(posts):
         table(["id", "text", "time", "Twitter Handle"]) + "Total:,,2,\n",
         table(["Tweet ID", " Full Text ", "createdAt", "SCREEN_NAME"], lineterminator="\r\n"),
         parquet(),
-        gzip.compress(parquet()),
+        gzip.compress(parquet(), mtime=0),
         *(compress(JSONL.encode()) for compress in COMPRESSORS),
     ],
     ids=lambda content: repr(content[:14]),
