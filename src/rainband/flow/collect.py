@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from rainband.core.errors import UsageError
 from rainband.engines.local import Job
+from rainband.flow import columns
 from rainband.flow.graph import Graph, StepTitle, caller_location
 from rainband.flow.launch import Launchable
 from rainband.flow.operators.endpoints import Prepare, Read, Write
+from rainband.flow.operators.watermarks import SelectLate
 from rainband.flow.sink import Parcel, Sink
 
 if TYPE_CHECKING:
@@ -49,15 +51,17 @@ class _FlowToSink(Launchable):
 
     def __init__(self, graph: Graph, last: int, sink: Sink[Any]) -> None:
         self.name, self._graph = graph.name, Graph(graph.name, graph.settings)
+        needed = {step.number for step in graph.upstream(last)}
         numbers: dict[int | None, Any] = {None: None}
-        for step in graph.upstream(last):
-            numbers[step.number] = number = len(self._graph.steps)
-            inputs = tuple(map(numbers.__getitem__, step.inputs))
-            self._graph.steps.append(
-                replace(step, number=number, inputs=inputs, host=numbers[step.host])
-            )
-        title = StepTitle("collect.rows", "collect", True, caller_location())
-        self._graph.add(title, Write(sink), self._graph.add(title, Prepare(sink), numbers[last]))
+        for step in graph.steps:
+            finds_late = isinstance(step.operator, SelectLate) and step.inputs[0] in needed
+            if step.number in needed or finds_late:
+                numbers[step.number] = number = len(self._graph.steps)
+                inputs, host = tuple(map(numbers.__getitem__, step.inputs)), numbers[step.host]
+                self._graph.steps.append(replace(step, number=number, inputs=inputs, host=host))
+        title, last = StepTitle("collect.rows", "collect", True, caller_location()), numbers[last]
+        last = columns.steps.typed_if_source(self._graph, title, last)
+        self._graph.add(title, Write(sink), self._graph.add(title, Prepare(sink), last))
 
     def graph(self, config: Mapping[str, Any]) -> Graph:
         return self._graph

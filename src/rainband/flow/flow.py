@@ -56,6 +56,8 @@ class Flow(Launchable):
         graph, event_time = self._graph, EventTime(checked_lateness(lateness, time is not None))
         step = graph.add(title := graph.title("read", name), Read(source))
         if time is not None:
+            # A name of its own, or the source's good records would hide that no time is usable.
+            title = title._replace(name=f"{title.name}.time", kind="time")
             step = add_timestamps(graph, title, step, time, event_time=event_time)
         return DataStream(graph, step)
 

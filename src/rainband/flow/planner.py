@@ -103,6 +103,19 @@ class FlowPlan:
         return any(calls.outlives_input for _, calls in self.of_type(ReadCalls))
 
     @property
+    def step_adding_a_table(self) -> Step | None:
+        """A step that saves a table's final rows as new records, so it can take them only once."""
+        with_table: set[int] = set()
+        for step in self.steps:
+            operator, takes_table = step.operator, not with_table.isdisjoint(step.inputs)
+            adds = isinstance(operator, Stateful) and not operator.accepts_updates
+            if takes_table and adds and not step.is_transient:
+                return step
+            if takes_table or step.output_mode is ChangelogMode.FINAL:
+                with_table.add(step.number)
+        return None
+
+    @property
     def needs_pickle(self) -> bool:
         operators = (step.operator for step in self.steps)
         return any(

@@ -106,7 +106,7 @@ class Sink(ABC, Generic[T_contra]):
         return None
 
     def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
-        """Return a non-empty frame as items of plain data for `write`, each of one or more rows.
+        """Return a frame as items of plain data for `write`, each of any number of rows.
 
         Return None to have `prepare` called on each row as a dict instead. So `write` may get both
         kinds of item, in the order of their rows. A column's type may widen from frame to frame.

@@ -15,6 +15,7 @@ from typing import (
     Any,
     Generic,
     Literal,
+    Never,
     NoReturn,
     TypeAlias,
     TypeVar,
@@ -244,7 +245,8 @@ class DataStream(PanelMethods[T_co]):
         """
         if not isinstance(right, DataStream):
             raise TopologyError(
-                "With on=, a join makes its own keys: leave key_by() off the right side."
+                "The right side of a join must be a stream without keys: leave key_by() off, "
+                "or for a Polars frame use flow.read(read_values(frame))."
             )
         if how not in ("inner", "left"):
             raise TopologyError(f'A join cannot have how={how!r}: use "inner" or "left".')
@@ -388,9 +390,11 @@ class DataStream(PanelMethods[T_co]):
 class KeyedStream(BaseStream, Generic[K, T]):
     """Records with keys. Its steps process each key's records in order, and keep keyed state."""
 
-    def agg(self, **aggregates: ColumnAggregation | str) -> FlatTable[K]:
+    def agg(self, *unnamed: Never, **aggregates: ColumnAggregation | str) -> FlatTable[K]:
         """Keep these functions of `rainband.agg` for each key. Text as `name=` names the step."""
-        return FlatTable(self._graph, *columns.steps.add_agg(self._graph, self._step, aggregates))
+        return FlatTable(
+            self._graph, *columns.steps.add_agg(self._graph, self._step, unnamed, aggregates)
+        )
 
     def count(self, *, name: str | None = None) -> Table[K, int]:
         return self._table(COUNT, name)
@@ -621,11 +625,12 @@ class WindowedStream(BaseStream, Generic[K, T]):
         self._assigner, self._by_event_time = assigner, by_event_time
         self._closes = not by_event_time or max_lateness is not None
 
-    def agg(self, **aggregates: ColumnAggregation | str) -> FlatWindows[K]:
+    def agg(self, *unnamed: Never, **aggregates: ColumnAggregation | str) -> FlatWindows[K]:
         """Compute these functions of `rainband.agg` for each key and window."""
         timing = columns.steps.WindowTiming(self._assigner, self._by_event_time, self._closes)
         return FlatWindows(
-            self._graph, *columns.steps.add_agg(self._graph, self._step, aggregates, timing)
+            self._graph,
+            *columns.steps.add_agg(self._graph, self._step, unnamed, aggregates, timing),
         )
 
     def count(self, *, name: str | None = None) -> Windows[K, int]:

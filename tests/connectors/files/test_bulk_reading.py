@@ -222,3 +222,27 @@ def test_numbers_are_exact_in_a_declared_decimal(tmp_path):
     (path := tmp_path / "a.jsonl").write_text('{"price":19.99}\n{"price":"0.10"}\n' * 3000)
     frame, _ = read_typed(read_jsonl(path, schema={"price": pl.Decimal(9, 2)}))
     assert frame["price"].sum() == Decimal("20.09") * 3000
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+@pytest.mark.parametrize("usual", [5, 1.5, True, "word", "2024-02-29T02:30:00.250Z"], ids=repr)
+def test_each_odd_value_among_usual_ones_is_as_by_itself(tmp_path, suffix, usual):
+    numbers = ["-5", "0", "1e-7", "0.000123456789012345", "8999999999999999999", "2E+2", "-"]
+    times = [
+        f"2023-02-{day}:00:00{rest}"
+        for day in ("28T23", "29T00", "28T24")
+        for rest in ("", ".", ".5-01:30")
+    ]
+    if suffix == "csv":
+        odd = [cell for cell in [*ODD_CELLS, *numbers, *times] if not set(cell) & set('"\r')]
+        head, line, usual_text = "n,v\n", "{},{}", json.dumps(usual).strip('"')
+    else:
+        odd = [*ODD_JSON, *numbers, *map(json.dumps, times)]
+        head, line, usual_text = "", '{{"n":{},"v":{}}}', json.dumps(usual)
+    values = [usual_text] * 9000 + [v for value in odd for v in [value, *[usual_text] * 60]]
+    text = head + "".join(f"{line.format(*pair)}\n" for pair in enumerate(values))
+    (path := tmp_path / f"a.{suffix}").write_bytes(text.replace("\udcff", "").encode())
+    # Declared, since a type that widens leaves its whole block to the tolerant parser.
+    schema = {"v": pl.Datetime("ms", "UTC") if "Z" in str(usual) else type(usual)}
+    source = (read_csv if head else read_jsonl)(path, schema=schema)
+    assert_same(*(without_reasons(read_typed(source, length)) for length in (10**6, 300)))

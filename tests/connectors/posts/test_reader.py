@@ -33,7 +33,12 @@ ROWS = [
 ]
 EXPECTED = [(r["id"], r["text"], datetime.fromisoformat(r["time"]), r["author"]) for r in ROWS]
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
-COMPRESSORS = [gzip.compress, bz2.compress, partial(lzma.compress, preset=0), zstd.compress]
+COMPRESSORS = [
+    partial(gzip.compress, mtime=0),
+    bz2.compress,
+    partial(lzma.compress, preset=0),
+    zstd.compress,
+]
 
 
 def table(names=tuple(ROWS[0]), **dialect):

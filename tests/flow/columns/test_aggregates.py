@@ -6,7 +6,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from rainband import Flow, TopologyError, UsageError, agg
+from rainband import ComponentError, Flow, TopologyError, UsageError, agg
 from rainband.connectors import read_live, read_values, write_list
 from rainband.testing import FlowDriver
 from tests.flow.support import EPOCH, driven, result_of
@@ -254,3 +254,21 @@ def test_a_state_with_other_aggregates_is_refused(tmp_path):
     sales_flow(BIDS, ([], [], []), n=agg.min("price")).run(state=tmp_path / "state")
     with pytest.raises(UsageError, match=r"made with aggregates = .*Min"):
         sales_flow(BIDS, ([], [], []), n=agg.max("price")).run(state=tmp_path / "state")
+
+
+def test_a_flow_stops_if_no_record_has_a_usable_time(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    times = Flow("test").read(read_values([1_700_000_000_000] * 3), time="value")
+    with pytest.raises(ComponentError, match=r"failed on every record.*milliseconds"):
+        times.key_by().tumbling(1).agg(n=agg.count()).collect()
+
+
+def test_few_values_are_counted_exactly_by_the_estimate():
+    estimate = agg.approx_count_distinct("n")
+    assert total_of(estimate, [0, 1, 1], pl.Datetime("ns"))[0] == 2
+    assert total_of(estimate, [0.0, -0.0, None])[0] == 1
+
+
+def test_a_key_may_have_any_name():
+    rows = result_of(lambda s: s.key_by(pl.first()).agg(n=agg.count()), [{"*": 2}, {"*": 1}])
+    assert rows == [{"*": 1, "n": 1}, {"*": 2, "n": 1}]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from rainband import ComponentError, Flow, TopologyError, UsageError, agg
-from rainband.connectors import read_parquet, read_values, write_list
+from rainband.connectors import read_parquet, read_values, write_file, write_list, write_parquet
 from tests.flow.support import driven, result_of
 
 ORDERS = [{"id": 1, "price": 5, "item": "tea"}, {"id": 2, "price": 50, "item": "pot"}]
@@ -137,6 +137,7 @@ def test_a_wrong_name_after_an_aggregate_fails_before_the_input_ends():
     ("build", "message"),
     [
         (lambda s: s.filter(pl.col("item") > 1), "'item' is String.*schema="),
+        (lambda s: s.select(pl.struct("id").struct.field("y")), "there is no field 'y'"),
         (lambda s: s.filter("price"), "must be true or false, not Int64"),
         (lambda s: s.key_by("id").agg(n=agg.sum("item")), "'n' needs numbers"),
         (lambda s: s.key_by(pl.struct("id")).agg(n=agg.count()), "cannot be a key"),
@@ -195,6 +196,8 @@ def test_learnt_types_survive_a_crash():
         (lambda s: s.select(lambda row: row), "Expected a column's name"),
         (lambda s: s.select("a", a=pl.col("b")), "Two columns would be called 'a'"),
         (lambda s: s.key_by("a").agg(n=pl.len()), "functions from rainband.agg"),
+        (lambda s: s.key_by("a").agg(pl.len()), "functions from rainband.agg"),
+        (lambda s: s.key_by("a").sum("b"), "agg.sum"),
         (lambda s: s.key_by("a").agg(a=agg.count()), "Two columns would be called 'a'"),
         (lambda s: s.key_by("a").tumbling(1).agg(end=agg.count()), "called 'end'"),
         (lambda s: s.key_by("a").agg(q=agg.quantile("b", 95)), "use 0 to 1"),
@@ -207,3 +210,27 @@ def test_learnt_types_survive_a_crash():
 def test_a_mistaken_step_is_refused_with_the_remedy(build, message):
     with pytest.raises(TopologyError, match=message):
         build(Flow("test").read(read_values([]))).write(write_list([]))
+
+
+def test_a_step_name_that_may_be_meant_as_a_column_is_refused():
+    with pytest.raises(UsageError, match=r"write name=pl.col\('item'\)"):
+        result_of(lambda s: s.select("id", name="item"), ORDERS)
+
+
+def test_merged_streams_have_the_columns_that_any_of_them_declares():
+    flow = Flow("test")
+    notes = read_values([{"id": 3, "note": "x"}], schema={"note": str})
+    both = flow.read(read_values(ORDERS)).merge(flow.read(notes))
+    assert both.select("id", "note").collect().rows() == [(1, None), (2, None), (3, "x")]
+
+
+def test_outputs_with_no_rows_have_their_columns(tmp_path):
+    flow = Flow("test")
+    none = flow.read(read_values(ORDERS)).filter(price < 0)
+    for name in ("out.parquet", "out.csv", "out.jsonl"):
+        none.write(write_file(tmp_path / name))
+    none.write(write_parquet(tmp_path / "parts", partition_by="item"))
+    flow.run()
+    assert pl.read_parquet(tmp_path / "out.parquet").schema == pl.DataFrame(ORDERS).schema
+    assert (tmp_path / "out.csv").read_text().split() == ["id,price,item"]
+    assert (tmp_path / "out.jsonl").read_text() == ""

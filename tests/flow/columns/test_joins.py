@@ -95,3 +95,17 @@ def test_a_state_that_did_not_hold_a_column_is_refused(tmp_path):
     run("id")
     with pytest.raises(UsageError, match="used columns"):
         run("id", "shop")
+
+
+def test_a_later_run_does_not_join_a_table_twice(tmp_path):
+    def run(orders):
+        flow, rows = Flow("test"), []
+        stream = flow.read(read_values(orders))
+        stream.join(stream.key_by("shop").agg(n=agg.count()), "shop").write(write_list(rows))
+        flow.run(state=tmp_path / "state")
+        return [row["n"] for row in rows]
+
+    assert run(ORDERS[:2]) == [2, 2]
+    assert run(ORDERS[:2]) == []
+    with pytest.raises(UsageError, match="would get them again"):
+        run(ORDERS)

@@ -232,7 +232,9 @@ def _as_bytes(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.Binary:
         return value
     if dtype == pl.Datetime:
-        value = value.dt.epoch("us")
+        value = value.dt.epoch("us").cast(pl.Int128) * 1000 + value.dt.nanosecond() % 1000
+    elif dtype.is_float():
+        value = pl.when(value == 0).then(0.0).otherwise(value)  # Minus zero is zero too.
     elif dtype.is_temporal():
         value = value.to_physical()
     elif dtype.is_nested():

@@ -61,15 +61,14 @@ class Expressions:
     def evaluate(self, rows: ColumnRows, errors: ErrorHandler) -> tuple[ColumnRows, pl.DataFrame]:
         """Return the rows on which the expressions succeed, and their results.
 
-        Raise `StepError` if they would fail on any row of these column types.
+        Raise `StepError` if they would fail on any row of these column types. If no row fails, it is
+        for the caller to report the success.
         """
         try:
             results = self._select(rows.values)
         except POLARS_ERRORS:
             return self._evaluate_with_care(rows, errors)
         self._check_the_rest(rows.values)
-        if len(rows):
-            errors.succeeded()
         return rows, results
 
     def _select(self, df: pl.DataFrame) -> pl.DataFrame:
@@ -220,4 +219,6 @@ def _output_name(expr: pl.Expr) -> str | None:
 
 def _cause(error: BaseException) -> str:
     """Return the first paragraph of a message. Polars adds its plan and hints after that."""
+    if isinstance(error, pl.exceptions.StructFieldNotFoundError):
+        return f"there is no field {str(error).partition(chr(10))[0]!r}"
     return str(error).partition("\n\n")[0].rstrip(".")

@@ -12,8 +12,8 @@ from rainband.flow.columns.expressions import Expressions
 from rainband.flow.columns.rows import ColumnRows, keys_as_list
 from rainband.flow.columns.schemas import SchemaLearner, concat
 from rainband.flow.columns.state import KEY, key_columns, with_own_buffers
-from rainband.flow.columns.stateless import Select, without_refused
-from rainband.flow.operators.base import BatchContext, ShuffleBuffer, Stateful
+from rainband.flow.columns.stateless import ExpressionOperator, without_refused
+from rainband.flow.operators.base import BatchContext, ShuffleBuffer, Stateful, UsedColumns
 from rainband.flow.operators.error_handler import ErrorHandler, StepError
 from rainband.flow.operators.rows import Rows
 
@@ -83,11 +83,14 @@ class Aggregations:
 
 
 @dataclass
-class SelectAggregateValues(Select):
+class SelectAggregateValues(ExpressionOperator):
     """Evaluates what each aggregate takes, and makes columns of keys that a function gave."""
 
     aggregations: Aggregations
     learns_schema = True
+
+    def input_columns(self, used: UsedColumns) -> UsedColumns:
+        return self.expressions.input_columns(frozenset())
 
     def _use(self, rows: ColumnRows, results: pl.DataFrame) -> Rows:
         for name, dtype in results.schema.items():
@@ -159,6 +162,8 @@ class GroupOperator(Stateful):
         ]
         results = Expressions([*keys, *bounds, *self._held.results(totals.schema)])
         _, df = results.evaluate(ColumnRows(totals), self.error_handler)
+        if 0 < len(df) == len(totals):
+            self.error_handler.succeeded()
         order = [expr.meta.output_name() for expr in (*bounds[-1:], *keys)]
         return ColumnRows.sorted_results(self.number, df, order)
 

@@ -26,8 +26,10 @@ class ColumnRows(Rows):
     @classmethod
     def sorted_results(cls, step: int, df: pl.DataFrame, by: Sequence[str]) -> Self:
         """Return rows that descend from no one record, such as totals, in the order `by`."""
-        order = [pl.col(name).alias(f"{_SORT_KEY}{n}") for n, name in enumerate(by)]
-        df = df.sort(by) if by else df
+        # By position, since Polars would take a name such as "*" for a pattern.
+        keys = [pl.nth(df.get_column_index(name)) for name in by]
+        order = [key.alias(f"{_SORT_KEY}{number}") for number, key in enumerate(keys)]
+        df = df.sort(keys) if keys else df
         after_records = pl.repeat(AFTER_ALL_RECORDS + step, pl.len(), dtype=pl.Int64).alias("0")
         return cls(df, None, df.select(after_records, *order))
 

@@ -1,5 +1,6 @@
 """The stateless column operators: making columns of records, filter, select and key_by."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -12,9 +13,12 @@ from rainband.flow.operators.error_handler import ErrorHandler, StepError
 from rainband.flow.operators.rows import Rows
 
 
+@dataclass
 class ToColumns(Stateless):
     """Makes a frame of records. A record that does not fit the learnt types is a dead letter."""
 
+    declared: Mapping[str, pl.DataType]
+    """The columns that the sources have declared, which merged records may lack at first."""
     accepts_dataframes = needs_columns = gives_columns = keeps_times = learns_schema = True
     needs_whole_batches = True
 
@@ -23,6 +27,9 @@ class ToColumns(Stateless):
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         df, refused = self.learner.conform(rows.values)
+        if not self.learner.schema.keys() >= self.declared.keys():
+            self.learner.adopt(self.declared)
+            df, _ = self.learner.conform(df)
         rows = without_refused(rows, refused, self.error_handler)
         if refused and not len(df):  # Its columns may not be known yet.
             return Rows([])
@@ -35,23 +42,41 @@ class ExpressionOperator(Stateless):
 
     expressions: Expressions
     accepts_dataframes = needs_columns = gives_columns = keeps_times = True
+    _judges_rows = False
+    """Whether `_use` may still refuse any row, and so reports the successes."""
 
     def input_columns(self, used: UsedColumns) -> UsedColumns:
         return self.expressions.input_columns(used)
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
-        return self._use(*self.expressions.evaluate(cast(ColumnRows, rows), self.error_handler))
+        good, results = self.expressions.evaluate(cast(ColumnRows, rows), self.error_handler)
+        if 0 < len(good) == len(rows) and not self._judges_rows:
+            self.error_handler.succeeded()
+        return self._use(good, results)
 
     def _use(self, rows: ColumnRows, results: pl.DataFrame) -> Rows:
         return rows.with_values(results)
 
 
-class Select(ExpressionOperator):
+@dataclass
+class _Projection(ExpressionOperator):
+    step_name: str | None = None
+
+    def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        if (name := self.step_name) and name in rows.values:
+            raise StepError(
+                f"name={name!r} names the step, but is also a column. To make a column called "
+                f'"name", write name=pl.col({name!r}). Otherwise give the step another name.'
+            )
+        return super().apply(rows, batch)
+
+
+class Select(_Projection):
     def input_columns(self, used: UsedColumns) -> UsedColumns:
         return self.expressions.input_columns(frozenset())
 
 
-class WithColumns(ExpressionOperator):
+class WithColumns(_Projection):
     def _use(self, rows: ColumnRows, results: pl.DataFrame) -> Rows:
         return rows.with_values(rows.values.with_columns(results.get_columns()))
 

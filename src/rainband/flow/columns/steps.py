@@ -25,6 +25,7 @@ from rainband.flow.columns.tables import AggregateColumns
 from rainband.flow.columns.timestamps import AssignColumnTimestamps
 from rainband.flow.columns.windows import SessionColumnWindows, SlidingColumnWindows
 from rainband.flow.graph import Graph, StepTitle
+from rainband.flow.operators.base import Operator
 from rainband.flow.operators.endpoints import Read
 from rainband.flow.operators.windows import SlidingAssigner, WindowAssigner
 
@@ -37,13 +38,16 @@ class WindowTiming(NamedTuple):
 
 def as_columns(graph: Graph, title: StepTitle, step: int) -> int:
     """Return a step that gives this step's records as frames, adding one if there is none."""
-    origin = graph.steps[step]
-    while origin.operator.passes_frames and len(origin.inputs) == 1:
-        origin = graph.steps[origin.inputs[0]]
+    origin = _origin(graph, step)
     # The planner has a source read as columns if a column step takes its records.
-    if origin.operator.gives_columns or isinstance(origin.operator, Read):
+    if origin.gives_columns or isinstance(origin, Read):
         return step
-    return graph.add(title, ToColumns(), step)
+    return graph.add(title, ToColumns(_declared(graph, step).schema), step)
+
+
+def typed_if_source(graph: Graph, title: StepTitle, step: int) -> int:
+    """Return a step that gives a source's records with the types that column steps would see."""
+    return graph.add(title, ToColumns({}), step) if isinstance(_origin(graph, step), Read) else step
 
 
 def timestamps_from(time: object) -> AssignColumnTimestamps:
@@ -75,7 +79,7 @@ def add_select(
     if not (expressions := Expressions(unnamed, named)).exprs:
         raise TopologyError(f'{kind}() needs a column, as in total=pl.col("a") + pl.col("b").')
     _check_different(expressions.names or ())
-    operator = Select(expressions) if kind == "select" else WithColumns(expressions)
+    operator = (Select if kind == "select" else WithColumns)(expressions, name)
     return _add(graph, graph.title(kind, name), operator, step)
 
 
@@ -87,12 +91,16 @@ def add_key_by(graph: Graph, title: StepTitle, step: int, columns: Iterable[obje
 
 
 def add_agg(
-    graph: Graph, step: int, named: Mapping[str, object], windows: WindowTiming | None = None
+    graph: Graph,
+    step: int,
+    unnamed: Sequence[object],
+    named: Mapping[str, object],
+    windows: WindowTiming | None = None,
 ) -> tuple[int, str]:
     """Add the steps of `agg`. Return the last, and the name of its first aggregate."""
     name, named = _step_name(named)
     by_name = {key: given for key, given in named.items() if isinstance(given, Aggregation)}
-    if not by_name or len(by_name) < len(named):
+    if unnamed or not by_name or len(by_name) < len(named):
         raise TopologyError(
             "agg() takes named functions from rainband.agg, which can be merged across batches, "
             'as in agg(bids=agg.count(), top=agg.max("price")).'
@@ -131,6 +139,14 @@ def make_join(
 ) -> JoinColumns:
     plain_keys = tuple(key.meta.output_name() for key in right_keys if key.meta.is_column())
     return JoinColumns(keeps_unmatched, *timing, plain_keys, _declared(graph, right).schema)
+
+
+def _origin(graph: Graph, number: int) -> Operator:
+    """Return the nearest operator upstream that does more than pass frames on."""
+    step = graph.steps[number]
+    while step.operator.passes_frames and len(step.inputs) == 1:
+        step = graph.steps[step.inputs[0]]
+    return step.operator
 
 
 def _add(graph: Graph, title: StepTitle, operator: ExpressionOperator, step: int) -> int:
@@ -174,5 +190,6 @@ def _declared(graph: Graph, number: int) -> pl.DataFrame:
                     columns += before.select(expr).clear().get_columns()
             return pl.DataFrame({column.name: column for column in columns})
     if step.operator.only_routes or isinstance(step.operator, ExpressionOperator | ToColumns):
-        return _declared(graph, step.inputs[0])
+        inputs = (_declared(graph, source) for source in step.inputs)
+        return pl.DataFrame({column.name: column for df in inputs for column in df})
     return pl.DataFrame()

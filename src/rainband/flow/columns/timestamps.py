@@ -19,6 +19,8 @@ _MAX_MICROS = 253_402_300_800 * SECOND
 class AssignColumnTimestamps(ExpressionOperator):
     """Polars converts the usual values, and the rule for single records decides the others."""
 
+    _judges_rows = True
+
     def _use(self, rows: ColumnRows, results: pl.DataFrame) -> Rows:
         column = results.to_series()
         times, refused = _usual_times(column), {}

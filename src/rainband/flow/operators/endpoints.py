@@ -71,6 +71,7 @@ class Prepare(Stateless):
     """Calls a sink's `prepare` on each row, in parallel, before the rows go to the last stage."""
 
     sink: Sink[Any]
+    _has_begun = False
 
     @property
     def accepts_dataframes(self) -> bool:  # type: ignore[override]
@@ -78,8 +79,10 @@ class Prepare(Stateless):
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         self.prepared_rows = len(rows)  # For metrics, since one item may hold many rows.
-        if not len(rows):
-            return Rows([])
+        is_first, self._has_begun = not self._has_begun, True
+        if not len(rows):  # One empty frame gives its columns to an output that gets no rows.
+            has_columns = is_first and not isinstance(rows.values, list)
+            return Rows((has_columns and self.sink.prepare_dataframe(rows.values)) or [])
         if rows.sequence_numbers is not None:  # The last stage must sort them, one by one.
             kept, prepared = self._prepare_each(rows)
             return kept.with_values(prepared)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from rainband.core.drpc import CallDispatcher
-from rainband.core.errors import RainbandError
+from rainband.core.errors import RainbandError, UsageError
 from rainband.core.runtime.metrics import Counts
 from rainband.core.settings import PANELS_OUTLIVE_INPUT
 from rainband.core.spout import Spout, StandbyReason
@@ -173,6 +173,11 @@ class FlowCoordinator(Spout):
             with self._timings.timing(READING):
                 result = reader.poll(schedule.next_batch_size(now))
             step_inputs, records, is_caught_up, has_moved, idle_time = result
+            if records and schedule.is_complete and (step := self._plan.step_adding_a_table):
+                raise UsageError(
+                    f"{step.title} has an aggregate's final rows from an earlier run, and would "
+                    "get them again with the new input: use a new state, or lookup()."
+                )
             schedule.has_changes |= has_moved
             self._records += records
             if (

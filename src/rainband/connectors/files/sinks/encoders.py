@@ -102,7 +102,13 @@ class CsvEncoder(_TextEncoder):
 
     def prepare_dataframe(self, df: "pl.DataFrame") -> list[Any] | None:
         has_extra = self._columns and not set(self._columns).issuperset(df.columns)
-        return None if has_extra else super().prepare_dataframe(df)
+        if has_extra:
+            return None
+        return (
+            super().prepare_dataframe(df)
+            if len(df)
+            else [(tuple(self._columns or df.columns), b"")]
+        )
 
     def _prepare_columns(self, df: "pl.DataFrame") -> Any:
         from rainband.formats.column_text import as_csv_lines
