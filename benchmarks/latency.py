@@ -18,13 +18,15 @@ import click
 
 from benchmarks.measure import RAINBAND, check
 from benchmarks.tables import Row, show_table
-from rainband import Flow
+from rainband import Flow, agg
 from rainband.connectors import read_lines, write_stdout
 
-plain, keyed = Flow("plain"), Flow("keyed")
+plain, keyed, columns = Flow("plain"), Flow("keyed"), Flow("columns")
 plain.read(read_lines("-", follow=True)).map(str.strip).write(write_stdout())
 by_length = keyed.read(read_lines("-", follow=True)).key_by(len)
 by_length.stateful_map(lambda seen, line: ((seen or 0) + 1, line)).write(write_stdout())
+counts = columns.read(read_lines("-", follow=True)).key_by("value").agg(lines=agg.count())
+counts.map(lambda row: row["value"]).write(write_stdout())
 
 
 @click.command(help=__doc__)
@@ -53,6 +55,7 @@ def main(records: int, idle_secs: int) -> None:
                 f"{state}/3",
                 "--workers=2",
             ],
+            "`agg`": [*RAINBAND, "run", f"{__file__}:columns", "--state", f"{state}/4"],
         }
         show_table("latency", (row(*each) for each in commands.items()))
 

@@ -42,15 +42,11 @@ def is_expression(given: object) -> bool:
 
 
 def checked_function(function: T) -> T:
-    if isinstance(function, str) or is_expression(function):
-        raise TopologyError(
-            f"This step takes a function, as in lambda row: row['id'], not {function!r}. "
-            "For columns, use select(), or agg() as in agg(total=agg.sum('price'))."
-        )
     if not callable(function):
-        raise TopologyError(
-            f"Expected a function, not {function!r}: write one, as in lambda row: row['id']."
-        )
+        message = f"Expected a function, not {function!r}: write one, as in lambda row: row['id']."
+        if isinstance(function, str) or is_expression(function):
+            message += " Steps such as select() and agg(total=agg.sum('price')) take columns."
+        raise TopologyError(message)
     if iscoroutinefunction(function):
         raise TopologyError("That function is async, so only map_async() can take it.")
     return function

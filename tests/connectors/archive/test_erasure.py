@@ -4,6 +4,7 @@ from datetime import date
 from itertools import count
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from rainband.connectors import erase_deleted, read_values
@@ -32,6 +33,12 @@ def write(path, *groups, **options):
         run.open()
         for events in groups:
             run.write(events)
+
+
+def secret_count(path):
+    with suppress(duckdb.Error):  # DuckDB opens a file twice, and it may be replaced in between.
+        return len(secrets_in(path))
+    return None
 
 
 def secrets_in(path):
@@ -74,9 +81,9 @@ def test_a_running_job_erases_again_and_again(tmp_path):
         run.open()
         run.write(KEPT + DELETED)
         run.write(LATER[:1])
-        wait_until(lambda: any(tmp_path.glob("records/*/*")) and len(secrets_in(tmp_path)) == 1)
+        wait_until(lambda: secret_count(tmp_path) == 1)
         run.write(LATER[1:])
-        wait_until(lambda: not secrets_in(tmp_path))
+        wait_until(lambda: secret_count(tmp_path) == 0)
     assert replayed(tmp_path) == KEPT + LATER
 
 

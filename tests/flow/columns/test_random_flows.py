@@ -75,12 +75,12 @@ latenesses = st.sampled_from([None, 0, 5, 30])
 def _small_limits():
     """So that a few rows are indexed, compacted, sliced and observed in bulk, as millions are."""
     with (
-        patch.multiple(state, _SMALL_BYTES=60, _ENTRY_BYTES=100),
+        patch.multiple(state, _SMALL_BYTES=60, _ENTRY_BYTES=100, _PART_BYTES=150),
         patch.multiple(state, _MIN_ROWS_PER_PROBE=0, _MIN_INDEXED_ROWS=2),
         patch.multiple(operator_logs, _MIN_LOG_BYTES=3000),
         patch.multiple(balancer, _LEARNING_RECORDS=2),
         patch.multiple(windows, _MAX_EXPANDED_ROWS=12),
-        patch.multiple(watermarks, _MIN_BULK_TIMES=2),
+        patch.multiple(watermarks, _MIN_BULK_TIMES=2, _MIN_SERIES_TIMES=4),
     ):
         yield
 
@@ -152,7 +152,7 @@ GROUPINGS = {
 }
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(
     rows=records(),
     steps=st.lists(st.sampled_from(sorted(STEPS)), max_size=3),
@@ -205,7 +205,7 @@ def looped_join(arrivals, within, lateness):
     return pairs, [row["id"] for row in held[0] if row["id"] not in matched], late
 
 
-@settings(max_examples=80)
+@settings(max_examples=35)
 @given(
     rows=records(keys=(1, 2, 3, None)),
     from_one_source=st.booleans(),

@@ -112,7 +112,7 @@ class CsvDecoder(BulkDecoder):
         scanned = {name: t for name, t in frame.schema.items() if t not in (pl.String, pl.Null)}
         if any(learner.schema.get(name) != dtype for name, dtype in scanned.items()):
             # An earlier file gave a column another type than this file's head shows.
-            return (texts := self._read()) and self._with_types(texts, learner)
+            return (as_text := self._read()) and self._with_types(as_text, learner)
         for number, column in enumerate(frame.get_columns()):
             name, held = column.name, learner.schema.get(column.name, NULL)
             if not self._is_wanted(name) or column.null_count() == len(column):

@@ -41,6 +41,8 @@ class Expressions:
         self.exprs += [as_expression(given).alias(name) for name, given in (named or {}).items()]
         # Polars cannot judge some, such as selectors, until it knows the columns.
         self._unchecked = [expr for expr in self.exprs if not _check_row_wise(expr)]
+        are_plain = all(expr.meta.is_column() for expr in self.exprs)
+        self._plain_names = self.names if are_plain else None
 
     def __repr__(self) -> str:
         """For fingerprints, so it has only what every version of Polars gives alike."""
@@ -61,8 +63,8 @@ class Expressions:
     def evaluate(self, rows: ColumnRows, errors: ErrorHandler) -> tuple[ColumnRows, pl.DataFrame]:
         """Return the rows on which the expressions succeed, and their results.
 
-        Raise `StepError` if they would fail on any row of these column types. If no row fails, it is
-        for the caller to report the success.
+        Raise `StepError` if they would fail on any row of these column types. If no row fails, the
+        caller must report the success.
         """
         try:
             results = self._select(rows.values)
@@ -72,6 +74,8 @@ class Expressions:
         return rows, results
 
     def _select(self, df: pl.DataFrame) -> pl.DataFrame:
+        if self._plain_names:  # The commonest case, and a tenth of the cost for a small batch.
+            return pl.DataFrame(list(map(df.get_column, self._plain_names)))
         # `_HEIGHT` is a last resort, because it makes Polars copy the results into one chunk.
         if len(results := df.select(self.exprs)) == len(df):
             return results

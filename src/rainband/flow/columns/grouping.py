@@ -11,7 +11,7 @@ from rainband.flow.columns.aggregations import ORDER, Aggregation
 from rainband.flow.columns.expressions import Expressions
 from rainband.flow.columns.rows import ColumnRows, keys_as_list
 from rainband.flow.columns.schemas import SchemaLearner, concat
-from rainband.flow.columns.state import KEY, key_columns, with_own_buffers
+from rainband.flow.columns.state import KEY, by_key_hash, key_columns, with_own_buffers
 from rainband.flow.columns.stateless import ExpressionOperator, without_refused
 from rainband.flow.operators.base import BatchContext, ShuffleBuffer, Stateful, UsedColumns
 from rainband.flow.operators.error_handler import ErrorHandler, StepError
@@ -71,7 +71,7 @@ class Aggregations:
         for name, aggregation in self.by_name.items():
             names = self.part_names(name)
             parts += map(pl.Expr.alias, aggregation.merge(list(map(pl.col, names))), names)
-        return _grouped(df, by, parts)
+        return concat([_grouped(part, by, parts) for part in by_key_hash([df])])
 
     def results(self, schema: pl.Schema) -> list[pl.Expr]:
         """Return the expressions that make each aggregate's result from merged totals."""

@@ -4,6 +4,7 @@ The names of key columns begin with `KEY`. If rows expire, the column `DUE` says
 """
 
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import cast
@@ -16,9 +17,16 @@ from rainband.flow.times import END_OF_TIME, NEVER
 from rainband.state import plain
 
 KEY, DUE = "rainband.key.", "rainband.due"
+_PART = "rainband.part"
 
 _SMALL_BYTES = 1 << 20
 _ENTRY_BYTES = 8 << 20
+_PART_BYTES = 4 << 20
+"""The most that is combined at once, which takes several times as much memory."""
+_MAX_PARTS, _MAX_SLICES = 128, 8
+_MAX_GROWTH = 1.5
+"""How far the state may grow beyond its combined size before it is combined again."""
+_MIN_COMBINED_SEGMENTS = 2
 _MIN_ROWS_PER_PROBE, _MIN_INDEXED_ROWS = 8, 4096
 """A frame gets an index only if it is large, and far larger than the batches that search it."""
 _BYTES_PER_TEXT = 16
@@ -27,6 +35,26 @@ _BYTES_PER_TEXT = 16
 
 def key_columns(df: pl.DataFrame) -> list[str]:
     return [name for name in df.columns if name.startswith(KEY)]
+
+
+def by_key_hash(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Divide many rows into parts, each with all the rows of its keys.
+
+    It empties the list, and takes a slice at a time, so that the rows are never in memory twice.
+    """
+    df = concat(frames)
+    frames.clear()
+    if (count := min(-(-_size_of(df) // _PART_BYTES), _MAX_PARTS)) <= 1:
+        return [df]
+    slices = list(df.iter_slices(-(-len(df) // min(count, _MAX_SLICES))))
+    number = pl.struct(key_columns(df)).hash() % count
+    del df
+    parts: dict[object, list[pl.DataFrame]] = defaultdict(list)
+    while slices:
+        numbered = slices.pop().with_columns(number.alias(_PART))
+        for key, piece in numbered.partition_by(_PART, include_key=False, as_dict=True).items():
+            parts[key].append(piece)
+    return list(map(concat, parts.values()))
 
 
 def with_own_buffers(df: pl.DataFrame) -> pl.DataFrame:
@@ -64,9 +92,12 @@ class FrameState:
     ) -> None:
         self._combine, self._expire, self._index_by = combine, expire, index_by
         self._segments: list[_Segment] = []
-        self._combined_bytes = 0
-        self._changes: list[tuple[int, pl.DataFrame | None]] = []
-        """In order: a time by which all earlier rows were due, and then rows that were added."""
+        self._combined_bytes = self._changed_bytes = 0
+        self._changes: list[tuple[int, pl.DataFrame | None]] | None = []
+        """In order: a time by which all earlier rows were due, and then rows that were added.
+
+        None once they outweigh the state, so that a snapshot is cheaper.
+        """
 
     def __len__(self) -> int:
         return sum(len(segment.df) for segment in self._segments)
@@ -77,8 +108,12 @@ class FrameState:
 
     def add(self, df: pl.DataFrame) -> None:
         if len(df):
-            self._changes.append((NEVER, df))
             self._insert(df)
+            self._changed_bytes += _size_of(df)
+            if self._changes is not None:
+                self._changes.append((NEVER, df))
+            if self._changed_bytes > max(self.size_bytes, _PART_BYTES):
+                self._changes = None
 
     def rows(self) -> pl.DataFrame | None:
         """Return all the rows, not yet combined, or None if there are none."""
@@ -107,10 +142,12 @@ class FrameState:
                 segments[n] = _Segment(self._expire(segments[n].df, time))
             self._note_removal(time)
 
-    def take_changes(self) -> list[bytes]:
-        changes, self._changes = self._changes, []
+    def take_changes(self) -> list[bytes] | None:
+        changes, self._changes, self._changed_bytes = self._changes, [], 0
+        if changes is None:
+            return None
         time, frames = self._surviving(reversed(changes))
-        if self._combine and len(frames) > 1:
+        if self._combine and len(frames) > 1 and sum(map(_size_of, frames)) <= _PART_BYTES:
             frames = [self._combine(concat(frames))]
         removal = [] if time == NEVER else [plain.dump((time, None))]
         return removal + (_entries(concat(frames)) if frames else [])
@@ -140,30 +177,48 @@ class FrameState:
     def _note_removal(self, time: int) -> None:
         self._segments = [segment for segment in self._segments if len(segment.df)]
         self._combined_bytes = min(self._combined_bytes, self.size_bytes)
-        self._changes.append((time, None))
+        if self._changes is not None:
+            self._changes.append((time, None))
 
     def _insert(self, df: pl.DataFrame) -> None:
         segments = self._segments
         frames, size = [df], _size_of(df)
-        while segments and segments[-1].size_bytes <= 2 * size:
+        while (
+            segments and segments[-1].size_bytes <= 2 * size and not segments[-1].awaits_combining
+        ):
             frames.insert(0, segments[-1].df)
             size += segments.pop().size_bytes
-        # Large segments are combined only when the state has doubled, so each row is seldom read.
-        if self._combine and size + self.size_bytes > 2 * max(self._combined_bytes, _SMALL_BYTES):
-            frames[:0], segments[:] = [segment.df for segment in segments], []
-            segments.append(_Segment(self._combine(concat(frames))))
-            self._combined_bytes = self.size_bytes
-        elif len(frames) > 1 and size <= _SMALL_BYTES:
+        # Combining has a fixed cost, so tiny segments wait until they are worth it.
+        if len(frames) > _MIN_COMBINED_SEGMENTS and size <= _SMALL_BYTES:
             segments.append(_Segment((self._combine or pl.DataFrame.rechunk)(concat(frames))))
         else:
             segments.append(_Segment(concat(frames)))
+        if self._combine:
+            frames.clear()  # Combining frees the rows as it goes.
+            self._combine_some(self._combine, 2 * _size_of(df))
+
+    def _combine_some(self, combine: Callable[[pl.DataFrame], pl.DataFrame], budget: int) -> None:
+        """Combine a state that has grown, a few parts for each batch, so that no pause is long."""
+        segments = self._segments
+        if not any(segment.awaits_combining for segment in segments):
+            if self.size_bytes <= _MAX_GROWTH * max(self._combined_bytes, _SMALL_BYTES):
+                return
+            frames, segments[:] = [segment.df for segment in segments], []
+            segments += (_Segment(part, awaits_combining=True) for part in by_key_hash(frames))
+            self._combined_bytes = 0
+        for number, segment in enumerate(segments):
+            if segment.awaits_combining and budget > 0:
+                segments[number] = _Segment(combine(segment.df))
+                self._combined_bytes += segments[number].size_bytes
+                budget -= segment.size_bytes
 
 
 class _Segment:
     """A frame. It is sorted by `DUE` when some of it is first due, and indexed when searched."""
 
-    def __init__(self, df: pl.DataFrame) -> None:
+    def __init__(self, df: pl.DataFrame, *, awaits_combining: bool = False) -> None:
         self.df, self.size_bytes = df, _size_of(df)
+        self.awaits_combining = awaits_combining
         self._is_sorted = False
         self._index: pl.DataFrame | None = None
         self._taken = 0

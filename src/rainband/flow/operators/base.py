@@ -78,8 +78,8 @@ class LoggedState(Protocol):
     @property
     def size_bytes(self) -> int: ...
 
-    def take_changes(self) -> list[bytes]:
-        """Return entries with what has changed since the previous call."""
+    def take_changes(self) -> list[bytes] | None:
+        """Return entries with the changes since the previous call, or None to get a snapshot."""
 
     def snapshot(self) -> list[bytes]:
         """Return entries with everything."""

@@ -30,7 +30,8 @@ MIN_IDLE_TIME = SECOND
 _CLOCK_SKEW = 5 * SECOND
 _MIN_OUTLIER_GAP, _OUTLIER_GAP_STRIDES = 600 * SECOND, 3
 _FIRST_CONFIRMATIONS, _CONFIRMATIONS, _FUTURE_CONFIRMATIONS = 2, 3, 100
-_MIN_BULK_TIMES = 64
+_MIN_BULK_TIMES, _MIN_SERIES_TIMES = 64, 2048
+"""From so many timestamps it pays to take them together, and to use Polars for that."""
 
 DEFAULT_LATENESS = 10 * SECOND
 
@@ -90,6 +91,9 @@ class WatermarkGenerator:
                 return None
             watermarks = self._observe_list(times, now, limits)
             return watermarks if any(map(lt, times, watermarks)) else None
+        if len(times) < _MIN_SERIES_TIMES:
+            watermarks = self.observe_all(times.to_list(), now, limits)
+            return watermarks and type(times)(watermarks)
         series = self._observe_series(times, now, limits)
         return series if (times < series).any() else None
 
@@ -128,7 +132,7 @@ class WatermarkGenerator:
         return [self.observe(time, now, limits) for time in times]
 
     def _observe_series(self, times: pl.Series, now: int, limits: WatermarkLimits) -> pl.Series:
-        if len(times) < _MIN_BULK_TIMES:
+        if len(times) < _MIN_SERIES_TIMES:
             return type(times)(self._observe_list(times.to_list(), now, limits))
         latest = times.cum_max().clip(lower_bound=self.latest)
         floor, longest_step = self.watermark, (times - latest.shift(fill_value=self.latest)).max()

@@ -54,9 +54,9 @@ class OperatorLog:
     def save(self, batch: int) -> dict[str, bytes]:
         """Return the entries to write."""
         changes = self._state.take_changes()
-        self._bytes += _size_of(changes)
+        self._bytes += _size_of(changes or [])
         limit = _LOG_PER_STATE * self._state.size_bytes + _MIN_LOG_BYTES
-        if self._bytes <= limit and not self._replaced:
+        if changes is not None and self._bytes <= limit and not self._replaced:
             return _entries(self._own, batch, changes, "")
         self._bytes = _size_of(snapshot := self._state.snapshot())
         entries = _entries(self._own, batch, snapshot or [b""], SNAPSHOT_SUFFIX)

@@ -27,6 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PREFIX_LENGTH, _KIND, _TICK, _COLUMN_START, _PLAN_WIDTH = range(5)
 """The plan has these for each field, and then for the line's suffix. An unwanted column is -1."""
 _NO_MATCH = -1
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _MAX_INTEGER_DIGITS, _MAX_EXACT_DIGITS, _MAX_FLOAT_DIGITS = 19, 15, 17
 _LF, _CR, _SPACE, _QUOTE, _BACKSLASH = b'\n\r "\\'
 _PLUS, _MINUS, _DOT, _COLON, _ZERO, _EIGHT, _NINE = b"+-.:089"
@@ -38,8 +39,7 @@ _signed = cast(Callable[[Any], int], np.int64)
 
 
 def _inlined(function: F) -> F:
-    options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
-    return cast(F, numba.njit(function, **options))
+    return cast(F, numba.njit(function, forceinline=True, **_OPTIONS))
 
 
 def compiled_kernels() -> dict[str, Any]:
@@ -53,7 +53,7 @@ def compiled_kernels() -> dict[str, Any]:
         join_spans: word(byte_pointer, word_pointer, word, byte_pointer),
     }
     return {
-        kernel.__name__: numba.cfunc(signature, error_model="numpy", _nrt=False)(kernel)
+        kernel.__name__: numba.cfunc(signature, **_OPTIONS)(kernel)
         for kernel, signature in signatures.items()
     }
 
