@@ -20,8 +20,6 @@ from rainband.flow.operators.base import (
     Operator,
     PlanContext,
     Stateful,
-    Stateless,
-    StateQuery,
     UsedColumns,
 )
 from rainband.flow.operators.endpoints import (
@@ -38,6 +36,7 @@ from rainband.flow.operators.endpoints import (
 from rainband.flow.operators.joins import JoinOperator
 from rainband.flow.operators.rows import KEY_GROUPS
 from rainband.flow.operators.stateless import MergeStreams
+from rainband.flow.ordering import inputs_needing_sequence
 
 Op = TypeVar("Op", bound=Operator)
 
@@ -69,7 +68,7 @@ class FlowPlan:
         """The steps that use the column types of their input, or pass them on to one that does."""
         self.first, self.last = Stage("read", self._tasks, senders=1), Stage("write", 1)
         self.stages = self._make_stages()
-        sequenced_inputs = _inputs_needing_sequence(self.steps, self._tasks)
+        sequenced_inputs = inputs_needing_sequence(self.steps, self._tasks)
         self.sequenced_steps = set(sequenced_inputs)
         self.branch_numbers = {
             consumer: number
@@ -193,7 +192,7 @@ class FlowPlan:
                 self.steps[step.number] = replace(step, inputs=(before.number, right))
 
     def _sort_before_preparing(self) -> None:
-        sequenced = _inputs_needing_sequence(self.steps, self._tasks)
+        sequenced = inputs_needing_sequence(self.steps, self._tasks)
         columnar: set[int] = set()
         for step in self.steps:
             operator, has_columns = step.operator, not columnar.isdisjoint(step.inputs)
@@ -303,60 +302,6 @@ def _steps_wanting_dataframes(steps: Sequence[Step]) -> set[int]:
             wanting.add(step.number)
             feeding.update(step.inputs)
     return wanting
-
-
-def _inputs_needing_sequence(steps: Sequence[Step], tasks: int) -> dict[int, list[tuple[int, int]]]:
-    """Return, by producing step, each (step, input) that needs its rows' sequence numbers.
-
-    Sequence numbers cost time, and most flows need them nowhere.
-    """
-    has_ordered_input = _steps_with_ordered_input(steps, tasks)
-    order_matters: set[int] = set()
-    sequenced_inputs: dict[int, list[tuple[int, int]]] = {}
-    for step in reversed(steps):
-        operator = step.operator
-        if isinstance(operator, Stateful):
-            needs_order = operator.needs_order
-        else:
-            needs_order = isinstance(operator, OutputOperator) or step.number in order_matters
-        if not needs_order:
-            continue
-        order_matters.update(step.inputs)
-        sorts = (
-            len(step.inputs) > 1
-            or isinstance(operator, Stateful)
-            or not isinstance(operator, Stateless)
-        )
-        if step.number in sequenced_inputs or (sorts and step.number not in has_ordered_input):
-            for number, source in enumerate(step.inputs):
-                sequenced_inputs.setdefault(source, []).append((step.number, number))
-    return sequenced_inputs
-
-
-def _steps_with_ordered_input(steps: Sequence[Step], tasks: int) -> set[int]:
-    """Return the steps whose input, in any one batch, is a single list from a single task."""
-    ordered_input: set[int] = set()
-    ordered_output: set[int] = set()
-    sources: dict[int, list[int]] = {}  # Only for steps with no stateful step upstream.
-    for step in steps:
-        if isinstance(step.operator, InputOperator):
-            sources[step.number] = [step.number]
-            ordered_input.add(step.number)
-        elif sources.keys() >= set(step.inputs):
-            upstream = [source for number in step.inputs for source in sources[number]]
-            if len(set(upstream)) == len(upstream):  # A batch has the records of only one source.
-                ordered_input.add(step.number)
-                if not isinstance(step.operator, Stateful | StateQuery):
-                    sources[step.number] = upstream
-        if len(step.inputs) == 1 and step.inputs[0] in ordered_output:
-            ordered_input.add(step.number)
-        owner = steps[step.number if step.host is None else step.host].operator
-        if isinstance(owner, Stateful):
-            if owner.is_single or owner.is_replicated or tasks == 1:
-                ordered_output.add(step.number)
-        elif step.number in ordered_input:
-            ordered_output.add(step.number)
-    return ordered_input
 
 
 def _with_taps(graph: Graph) -> Graph:

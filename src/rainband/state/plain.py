@@ -6,10 +6,11 @@ types listed here are allowed, so loading imports none of the user's modules and
 
 import io
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy as shallow_copy
+from functools import partial
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from rainband.core.errors import UsageError
 from rainband.state.records import fields_of, module_of, record, undeclared_attribute
@@ -62,18 +63,25 @@ def snapshot(value: T) -> Callable[[], T]:
     """Return a function that returns the value as it is now, even if it is mutated later."""
     if type(value) in _IMMUTABLE:
         return lambda: value
-    content = dump(value)
-    return lambda: load(content)
+    if _is_flat(value):
+        return partial(shallow_copy, shallow_copy(value))
+    return partial(load, dump(value))
 
 
 def copy(value: T) -> T:
     if type(value) in _IMMUTABLE:
         return value
-    return shallow_copy(value) if _is_flat_dict(value) else snapshot(value)()
+    return shallow_copy(value) if _is_flat(value) else cast(T, load(dump(value)))
 
 
-def _is_flat_dict(value: Any) -> bool:
-    return type(value) is dict and _IMMUTABLE.issuperset(map(type, (*value, *value.values())))
+def are_scalars(values: Iterable[Any]) -> bool:
+    return _IMMUTABLE.issuperset(map(type, values))
+
+
+def _is_flat(value: Any) -> bool:
+    if type(value) is dict:
+        return are_scalars(value) and are_scalars(value.values())
+    return type(value) in (tuple, list, set) and are_scalars(value)
 
 
 def array(dtype: str, shape: tuple[int, ...], content: bytes) -> Any:

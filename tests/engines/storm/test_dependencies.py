@@ -61,3 +61,10 @@ def test_wheels_for_another_kind_of_worker_come_from_the_package_index(tmp_path)
     packages = packages_needed(["msgspec"], named=[])
     environment = Environment.downloaded(packages, "3.13", "x86_64", tmp_path)
     assert any("cpython-313-x86_64" in name for name in environment.files)
+
+
+def test_a_flow_of_columns_ships_polars_but_not_numba():
+    shipped = packages_after("rainband.Flow('f').function('some').select('value')")
+    assert "polars" in shipped
+    assert "numba" not in shipped
+    assert "llvmlite" not in shipped

@@ -22,7 +22,6 @@ from rainband.flow.operators.base import (
     Stateful,
 )
 from rainband.flow.operators.by_key import sorted_by_key
-from rainband.flow.operators.copies import are_scalars, copied
 from rainband.flow.operators.endpoints import Prepare
 from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.keys import sort_key
@@ -70,13 +69,15 @@ class Aggregation:
         shared = totals.keys() & others.keys()
         arguments = [list(map(side.__getitem__, shared)) for side in (totals, others)]
         if self.kind == _CUSTOM:  # Its `merge` may change one total, and adopt parts of the other.
-            arguments = [own if are_scalars(own) else list(map(copied, own)) for own in arguments]
+            arguments = [
+                own if plain.are_scalars(own) else list(map(plain.copy, own)) for own in arguments
+            ]
         merged = totals | others
         merged.update(zip(shared, map(self.merge, *arguments), strict=True))
         return merged
 
     def result(self, total: Any) -> Any:
-        return self.finish(copied(total)) if self.finish else copied(total)
+        return self.finish(plain.copy(total)) if self.finish else plain.copy(total)
 
     def peek(self, total: Any) -> Any:
         """Like `result`, but without the copy, for a caller that neither changes nor keeps it."""
@@ -205,7 +206,7 @@ class BaseAggregate(Stateful):
         """
         after_records = repeat(AFTER_ALL_RECORDS + self.number)
         rows = Rows(subjects, None, list(zip(after_records, *order, strict=False)))
-        if self.aggregation.finish is None and are_scalars(totals):
+        if self.aggregation.finish is None and plain.are_scalars(totals):
             if totals:
                 self.error_handler.succeeded()
             return rows, totals

@@ -111,6 +111,7 @@ class Operator:
     needs_columns = False
     """Whether rows must come as `ColumnRows`. A source that it reads then gives columns."""
     gives_columns = False
+    """Whether its output is always `ColumnRows`."""
     only_routes = False
     """Whether its output is records of its input, unchanged, so that they keep their types."""
     keeps_times = False
@@ -174,6 +175,7 @@ class Stateful(Operator, ABC):
     is_replicated = False
     """Whether all tasks keep the same state, and only one of them emits a batch's rows."""
     has_state = True
+    """False for a step that has a stage of its own only to put rows in order."""
     accepts_updates = True
     """Whether the operator makes sense on a stream of updates."""
     watermark = NEVER

@@ -16,9 +16,9 @@ from rainband.core.runtime.failure import Failure
 from rainband.core.settings import MAX_FAILURES_IN_A_ROW
 from rainband.flow.json_data import as_json_data, exact_text
 from rainband.flow.operators.by_key import grouped
-from rainband.flow.operators.copies import snapshot
 from rainband.flow.operators.rows import Rows
 from rainband.flow.times import as_datetime
+from rainband.state import plain
 from rainband.state.plain import NotPlainError
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class ErrorHandler:
         groups, restores = grouped(keys, items), {}
         for key, group in groups.items():
             if key in states:
-                restore = snapshot(state := states[key])
+                restore = plain.snapshot(state := states[key])
             else:
                 restore, state = start, start()
             try:
@@ -218,7 +218,7 @@ class ErrorHandler:
             else:
                 begin, end = end, len(positions)
                 if begin < end:
-                    restore = snapshot(state)
+                    restore = plain.snapshot(state)
         return state
 
     def _add_dead_letter(
