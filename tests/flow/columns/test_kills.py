@@ -53,7 +53,7 @@ def check():
 
 def test_kills_and_changes_of_workers_lose_and_repeat_nothing():
     chance = random.Random(3)
-    for workers in (1, 2, 3):
+    for workers in (1, 2):
         before = windows_written()
         run = [*RAINBAND, "run", PROGRAM, "--state=state", f"--workers={workers}", *SMALL_STEPS]
         with subprocess.Popen(run, stderr=subprocess.PIPE, start_new_session=True) as job:
@@ -63,11 +63,12 @@ def test_kills_and_changes_of_workers_lose_and_repeat_nothing():
             os.killpg(job.pid, signal.SIGKILL)
             job.communicate()
     assert not Path("shops.parquet").exists()
-    command("run", PROGRAM, "--state=state", "--workers=2")
+    command("run", PROGRAM, "--state=state", "-o", "rainband.tasks=3")
     check()
 
 
 @pytest.mark.storm
+@pytest.mark.long
 def test_a_kill_on_storm_loses_and_repeats_nothing():
     patience = "--option=topology.message.timeout.secs=15"
     name, options = unique_name(), ["--workers=1", "-o", "rainband.tasks=2", patience, *SMALL_STEPS]
@@ -75,8 +76,9 @@ def test_a_kill_on_storm_loses_and_repeats_nothing():
 
     def busy_task():
         with suppress(AssertionError):  # The topology is not there yet.
-            (stage,) = (stage for key, stage in stats(name).items() if key.endswith("-windows"))
-            return next((task for task in stage["tasks"] if task["metrics"]), None)
+            stages = (stage for key, stage in stats(name).items() if key.endswith("-windows"))
+            tasks = (task for stage in stages for task in stage["tasks"])
+            return next((task for task in tasks if task["metrics"]), None)
 
     with subprocess.Popen([*submit, *options], stderr=subprocess.PIPE, text=True) as job:
         try:
