@@ -78,7 +78,7 @@ def test_a_kill_on_storm_loses_and_repeats_nothing():
         with suppress(AssertionError):  # The topology is not there yet.
             stages = (stage for key, stage in stats(name).items() if key.endswith("-windows"))
             tasks = (task for stage in stages for task in stage["tasks"])
-            return next((task for task in tasks if task["metrics"]), None)
+            return next((task for task in tasks if "secs by step" in str(task)), None)
 
     with subprocess.Popen([*submit, *options], stderr=subprocess.PIPE, text=True) as job:
         try:
