@@ -4,7 +4,7 @@ Every answer is checked against DuckDB's. Name some of these parts, or none to r
 
 \b
 columns    Column steps against DuckDB, on 10 million events in each format
-functions  Python functions against Bytewax, on 500,000 events
+functions  Python functions against Bytewax, on 1 million events
 flink      Column steps against Flink SQL, on 10 million events
 kafka      `highest` from a topic against the bare client, on 10 million events.
            It uses the broker at RAINBAND_KAFKA, or else starts one

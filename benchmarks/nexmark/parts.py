@@ -76,7 +76,7 @@ def functions(choices: Choices) -> None:
         return
 
     def runs(query: str) -> Runs:
-        folder = choices.auctions(500_000)
+        folder = choices.auctions(1_000_000)
         ours = partial(rainband, "with_functions", "jsonl", QUERY=query, INPUT=str(folder))
         programs = {"Rainband": ours()}
         if not choices.alone:
