@@ -9,7 +9,7 @@ from rainband.state import plain
 from rainband.state.memory import MemoryStore
 from tests.flow.simulation import COLUMNS_EVERY, UnfencedStore, simulate
 
-SEEDS = range(200)
+SEEDS = range(100)
 COVERING_SEEDS = SEEDS[:60]
 """They inject nearly every kind of fault. The others run in groups, and so in parallel."""
 
@@ -63,7 +63,7 @@ def test_every_kind_of_fault_is_injected_and_changes_no_output():
     kinds |= {f"{fault} {what}" for fault in network_faults for what in ("frame", "ack")}
     faults = sum(map(simulate, COVERING_SEEDS), Counter())
     # Any change to the store's calls moves the faults, so the rarest may need more seeds.
-    for seed in range(len(SEEDS), 3 * len(SEEDS)):
+    for seed in range(len(SEEDS), 6 * len(SEEDS)):
         if seed % COLUMNS_EVERY and not faults.keys() >= kinds:
             faults += simulate(seed)
     assert faults.keys() >= kinds

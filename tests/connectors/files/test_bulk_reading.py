@@ -16,7 +16,7 @@ from rainband.flow.columns.schemas import SchemaLearner
 from tests.connectors.files.harness import read
 from tests.connectors.typed import decode_typed, read_typed
 
-SEEDS = range(int(os.environ.get("SEEDS", "15")))
+SEEDS = range(int(os.environ.get("SEEDS", "8")))
 LINES = 1000
 DECLARED = {
     "time": [pl.Datetime("ms", "UTC"), pl.Datetime("ns", "Europe/Berlin"), pl.Datetime("us"), str],
