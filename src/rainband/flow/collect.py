@@ -11,7 +11,7 @@ from rainband.engines.local import Job
 from rainband.flow import columns
 from rainband.flow.graph import Graph, StepTitle, caller_location
 from rainband.flow.launch import Launchable
-from rainband.flow.operators.endpoints import Prepare, Read, Write
+from rainband.flow.operators.endpoints import Prepare, Write
 from rainband.flow.operators.watermarks import SelectLate
 from rainband.flow.sink import Parcel, Sink
 
@@ -20,11 +20,10 @@ if TYPE_CHECKING:
 
 
 def collect(graph: Graph, step: int) -> "pl.DataFrame":
-    for earlier in graph.upstream(step):
-        if isinstance(earlier.operator, Read) and earlier.operator.source.is_endless:
-            raise UsageError(
-                f"{earlier.title} never ends, so it cannot be collected: use preview()."
-            )
+    if sources := graph.unbounded_sources(step):
+        raise UsageError(
+            f"{sources[0].title} never ends, so it cannot be collected: use preview()."
+        )
     sink = _FrameSink()
     Job(_FlowToSink(graph, step, sink)).run()
     return sink.as_dataframe()
@@ -35,9 +34,7 @@ def preview(graph: Graph, step: int, rows: int, timeout_secs: float) -> "pl.Data
     job = Job(_FlowToSink(graph, step, sink))
     sink.on_write = lambda: job.stop() if sink.length >= rows else None
     timer = threading.Timer(timeout_secs, job.stop)
-    if any(
-        isinstance(s.operator, Read) and s.operator.source.is_endless for s in graph.upstream(step)
-    ):
+    if graph.unbounded_sources(step):
         timer.start()
     try:
         job.run()

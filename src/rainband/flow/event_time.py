@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 from rainband.core.errors import TopologyError
 from rainband.flow import columns
 from rainband.flow.graph import EventTime, Graph, StepTitle
-from rainband.flow.operators.endpoints import Read
 from rainband.flow.operators.timestamps import AssignFieldTimestamps, AssignTimestamps
 from rainband.flow.operators.watermarks import DEFAULT_LATENESS
 from rainband.flow.stream_base import checked_function, checked_lateness, is_expression
@@ -49,8 +48,7 @@ def timing_of(
     graph: Graph, inputs: Sequence[int], time: object, lateness: Duration | None
 ) -> Timing:
     """Decide by a step's own arguments, and otherwise by what its sources declared."""
-    upstream = graph.upstream(*inputs)
-    declared = [step.event_time for step in upstream if step.event_time]
+    declared = [step.event_time for step in graph.upstream(*inputs) if step.event_time]
     if time is not None or not declared:
         return Timing(time is not None, checked_lateness(lateness, time is not None))
     for step in inputs:
@@ -60,8 +58,7 @@ def timing_of(
     limits = [limit for (limit,) in declared if limit is not None]
     if len(limits) == len(declared):
         return Timing(True, max(limits))
-    reads = (step.operator for step in upstream if isinstance(step.operator, Read))
-    is_unbounded = any(read.source.is_endless for read in reads)
+    is_unbounded = bool(graph.unbounded_sources(*inputs))
     return Timing(True, max([DEFAULT_LATENESS, *limits]) if is_unbounded else None)
 
 

@@ -12,6 +12,7 @@ from rainband.core.errors import TopologyError
 from rainband.core.settings import Panel
 from rainband.flow.migration import Migration
 from rainband.flow.operators.base import ChangelogMode, Operator
+from rainband.flow.operators.endpoints import Read
 
 _PACKAGE_DIR = str(Path(__file__).parent)
 
@@ -88,6 +89,14 @@ class Graph:
     ) -> int:
         self.steps.append(Step(len(self.steps), title, operator, inputs, host, event_time))
         return len(self.steps) - 1
+
+    def unbounded_sources(self, *steps: int) -> list[Step]:
+        """Return the sources of these steps that never end."""
+        return [
+            step
+            for step in self.upstream(*steps)
+            if isinstance(step.operator, Read) and step.operator.source.is_endless
+        ]
 
     def upstream(self, *steps: int) -> list[Step]:
         """Return these steps, and all that they depend on, in order."""

@@ -43,15 +43,7 @@ class ReadColumns(Read):
 
     def decode(self, records: Any) -> pl.DataFrame:
         self.learner.columns = self.projection
-        rejected: list[tuple[object, str]] = []
-        frame = self._decode(records, lambda *rejection: rejected.append(rejection))
-        # Failures count as consecutive only if the chunk has no good record.
-        for record, reason in rejected:
-            self.error_handler.reject(record, reason)
-            if len(frame):
-                self.error_handler.succeeded()
-        if len(frame):
-            self.error_handler.succeeded()
+        frame: pl.DataFrame = super().decode(records)
         return frame
 
     def _decode(self, records: Any, reject: Reject) -> pl.DataFrame:

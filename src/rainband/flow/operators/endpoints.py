@@ -14,7 +14,7 @@ from rainband.flow.operators.base import (
 )
 from rainband.flow.operators.rows import Rows
 from rainband.flow.sink import Sink
-from rainband.flow.source import RawChunk, Source
+from rainband.flow.source import RawChunk, Reject, Source
 
 
 class InputOperator(Operator):
@@ -30,7 +30,7 @@ class Read(InputOperator):
 
     def decode(self, records: Any) -> Any:
         rejected: list[tuple[object, str]] = []
-        decoded = self.source.decode(records, lambda *rejection: rejected.append(rejection))
+        decoded = self._decode(records, lambda *rejection: rejected.append(rejection))
         # The order of good and bad records is unknown, so failures count as consecutive only if
         # the chunk has no good record.
         for record, reason in rejected:
@@ -42,6 +42,9 @@ class Read(InputOperator):
         return (
             decoded if isinstance(decoded, list) or hasattr(decoded, "to_dicts") else list(decoded)
         )
+
+    def _decode(self, records: Any, reject: Reject) -> Any:
+        return self.source.decode(records, reject)
 
 
 @dataclass

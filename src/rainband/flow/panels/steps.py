@@ -18,6 +18,7 @@ from rainband.flow.operators.aggregates import TableOperator
 from rainband.flow.operators.base import PanelQuery
 from rainband.flow.operators.endpoints import ReadCalls, Reply
 from rainband.flow.operators.stateless import MergeStreams
+from rainband.flow.operators.windows import WindowOperator
 from rainband.flow.panels.operators import InspectState, KeepSummary, TopKeysHistory, history_chart
 from rainband.flow.panels.summarizers import RowFunction, Summarizer
 
@@ -65,7 +66,7 @@ class PanelBuilder:
     def windows(self, step: int, summarizer: Summarizer) -> None:
         """Show the closed windows that `step` emits, and its open ones."""
 
-        def inspect(host: Any) -> _OpenWindowsReply:
+        def inspect(host: WindowOperator) -> _OpenWindowsReply:
             results = summarizer.of_rows(host.peek_entries())
             return _OpenWindowsReply(results, is_complete=not host.closes)
 
