@@ -41,6 +41,20 @@ class Chunk(NamedTuple):
     """Whether it is replayed from the sink that taps this source, which must not get it again."""
     silence: int = 0
     """For history: the idle time of its `RawChunk`, which is replayed before the records."""
+    splits: Mapping[str, int | None] | None = None
+    """If `Reading.tracks_splits`: the partitions or files that each have a watermark of their own.
+
+    It names those of this chunk's records, and all that may give more. The value is a split's lag
+    in records after this chunk: 0 once it is read to its end, and None if it has an unknown
+    backlog. It is empty while the splits are not known. By default, a source is one split.
+    """
+    split_numbers: int | Sequence[int] = 0
+    """The index in `splits` of all the records, or of each. For each, `records` must be a list."""
+    complete_at: float | None = None
+    """A `time.time()` such that all the records that existed by then are in this chunk or before.
+
+    By default, the flow takes a source that has nothing to give as read to its end.
+    """
 
 
 class RawChunk(NamedTuple):
@@ -94,6 +108,12 @@ class Reading:
     """Set if the records will become typed frames, which suit larger chunks."""
     is_in_process: bool = False
     """Whether chunks are decoded in the process that reads them, and none is saved or pickled."""
+    tracks_splits: bool = False
+    """Whether the flow follows event time, and so wants `Chunk.splits`."""
+    is_table: bool = False
+    """Whether other records may wait for this source, as for the table of a `lookup`."""
+    awaited_at: float = 0.0
+    """For a table: records are waiting for a chunk whose `complete_at` is at least this."""
 
 
 class Source(ABC, Generic[T_co]):
