@@ -16,7 +16,10 @@ class Entry(NamedTuple, Generic[K_co, V_co]):
 
 
 class Window(NamedTuple, Generic[K_co, V_co]):
-    """An aggregate of the records from `start`, inclusive, to `end`, exclusive. Both are in UTC."""
+    """An aggregate of the records from `start`, inclusive, to `end`, exclusive.
+
+    Both are in the window's `zone`, or else in UTC.
+    """
 
     key: K_co
     start: datetime

@@ -7,6 +7,7 @@ and add steps to the graph: the work is done in `operators`.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import tzinfo
 from functools import partial
 from heapq import nlargest
 from operator import itemgetter
@@ -41,6 +42,7 @@ from rainband.flow.operators.aggregates import (
     top_aggregation,
 )
 from rainband.flow.operators.base import Operator
+from rainband.flow.operators.calendar import calendar_and_lengths
 from rainband.flow.operators.endpoints import Prepare, ReadCalls, Reply, Write
 from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator, JoinWatermarks
 from rainband.flow.operators.keyed import Distinct, KeyQuery, Lookup, StatefulFlatMap, answer_query
@@ -60,7 +62,12 @@ from rainband.flow.operators.stateless import (
 )
 from rainband.flow.operators.timestamps import AssignSideTimestamps
 from rainband.flow.operators.watermarks import SelectLate, WindowWatermarks
-from rainband.flow.operators.windows import SessionAssigner, SlidingAssigner, WindowAssigner
+from rainband.flow.operators.windows import (
+    CalendarAssigner,
+    SessionAssigner,
+    SlidingAssigner,
+    WindowAssigner,
+)
 from rainband.flow.panels.methods import (
     FlatTablePanelMethods,
     FlatWindowPanelMethods,
@@ -534,34 +541,39 @@ class KeyedStream(BaseStream, Generic[K, T]):
         self,
         size: Duration,
         *,
+        zone: str | tzinfo | None = None,
         time: TimeOf[T] | None = None,
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
-        """Assign records to consecutive windows of equal size.
+        """Assign records to consecutive windows of one size.
 
         Args:
+            size: A length of time, or a number of calendar months, such as "3mo".
+            zone: The time zone, such as "Europe/Berlin", whose days, weeks or months the windows
+                follow. Their `start` and `end` are in that zone. The default is UTC.
             time: Gives a record's event time. The default is the source's event time, or if it
                 has none, processing time.
             lateness: How far the watermark trails the latest event time. The default is 10 s on
                 unbounded input. On bounded input, by default windows stay open and nothing is late.
         """
-        return self.sliding(size, size, time=time, lateness=lateness, name=name)
+        return self.sliding(size, size, zone=zone, time=time, lateness=lateness, name=name)
 
     def sliding(
         self,
         size: Duration,
         every: Duration,
         *,
+        zone: str | tzinfo | None = None,
         time: TimeOf[T] | None = None,
         lateness: Duration | None = None,
         name: str | None = None,
     ) -> WindowedStream[K, T]:
         """Assign records to overlapping windows that begin `every` apart. See `tumbling`."""
-        assigner = SlidingAssigner(
-            duration_micros(size, "A window's size"), duration_micros(every, "every")
-        )
-        if not 1 <= assigner.size / assigner.every <= MAX_WINDOWS_PER_RECORD:
+        calendar, *lengths = calendar_and_lengths(size, every, zone)
+        grid = SlidingAssigner(*lengths)
+        assigner = CalendarAssigner(calendar, grid) if calendar else grid
+        if not 1 <= grid.size / grid.every <= MAX_WINDOWS_PER_RECORD:
             raise TopologyError(
                 f"A window's size must be 1 to {MAX_WINDOWS_PER_RECORD:,} times `every`."
             )
@@ -680,7 +692,7 @@ class WindowedStream(BaseStream, Generic[K, T]):
         graph, assigner = self._graph, self._assigner
         title = graph.title(aggregation.kind, name)
         timing = assigner, self._by_event_time, self._closes
-        if isinstance(assigner, SlidingAssigner):
+        if not isinstance(assigner, SessionAssigner):
             step = graph.add(title, AssignWindows(assigner, aggregation), self._step)
             return Windows(graph, graph.add(title, SlidingWindows(aggregation, *timing), step))
         if aggregation.merge is None:

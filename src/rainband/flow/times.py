@@ -29,8 +29,8 @@ _SAMPLED_TEXTS = 32
 MAX_TIMESTAMP_SECS = 10**10
 """In the year 2286."""
 _MAX_DURATION = 100 * 366 * 86400 * SECOND
-_MIN_DATETIME = (datetime.min.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
-_MAX_DATETIME = (datetime.max.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
+MIN_DATETIME = (datetime.min.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
+MAX_DATETIME = (datetime.max.replace(tzinfo=UTC) - _UNIX_EPOCH) // _MICROSECOND
 
 
 def duration_micros(duration: Duration, what: str, *, may_be_zero: bool = False) -> int:
@@ -83,8 +83,8 @@ def timestamps_micros(times: list[Any]) -> list[int]:
 
 
 def as_datetime(micros: int) -> datetime:
-    if not _MIN_DATETIME <= micros <= _MAX_DATETIME:
-        micros = _MIN_DATETIME if micros < 0 else _MAX_DATETIME
+    if not MIN_DATETIME <= micros <= MAX_DATETIME:
+        micros = MIN_DATETIME if micros < 0 else MAX_DATETIME
     return _UNIX_EPOCH + timedelta(0, 0, micros)
 
 

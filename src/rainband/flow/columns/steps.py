@@ -27,7 +27,7 @@ from rainband.flow.columns.windows import SessionColumnWindows, SlidingColumnWin
 from rainband.flow.graph import Graph, StepTitle
 from rainband.flow.operators.base import Operator
 from rainband.flow.operators.endpoints import Read
-from rainband.flow.operators.windows import SlidingAssigner, WindowAssigner
+from rainband.flow.operators.windows import SessionAssigner, WindowAssigner
 
 
 class WindowTiming(NamedTuple):
@@ -113,8 +113,8 @@ def add_agg(
     if windows is None:
         step = graph.add(title, AggregateColumns(aggregations, key_names), step)
     else:
-        is_sliding = isinstance(windows.assigner, SlidingAssigner)
-        kind = SlidingColumnWindows if is_sliding else SessionColumnWindows
+        is_session = isinstance(windows.assigner, SessionAssigner)
+        kind = SessionColumnWindows if is_session else SlidingColumnWindows
         step = graph.add(title, kind(aggregations, key_names, *windows), step)
     return step, next(iter(by_name))
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -13,19 +13,20 @@ from rainband.flow.columns.schemas import concat
 from rainband.flow.columns.state import DUE, FrameState, key_columns
 from rainband.flow.columns.timestamps import as_datetimes
 from rainband.flow.operators.base import BatchContext
+from rainband.flow.operators.calendar import Calendar
 from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.windows import (
+    GridAssigner,
     SessionAssigner,
-    SlidingAssigner,
     WindowAssigner,
     WindowOperator,
 )
 from rainband.flow.results import Window
-from rainband.flow.times import END_OF_TIME
+from rainband.flow.times import DAY, END_OF_TIME, timestamp_micros
 
 _START, _END, _LAST_END = "rainband.start", "rainband.end", "rainband.last end"
 _TIME, _PANE, _SESSION = "rainband.time", "rainband.pane", "rainband.session"
-_BOUNDS = as_datetimes(pl.col(_START)).alias("start"), as_datetimes(pl.col(_END)).alias("end")
+_BOUNDS = pl.col(_START).alias("start"), pl.col(_END).alias("end")
 _MAX_EXPANDED_ROWS = 1 << 21
 
 
@@ -47,16 +48,26 @@ class ColumnWindows(WindowOperator, GroupOperator):
             totals = self._open_windows(None)
         if totals is None and partials is not None and not self._has_shown_columns:
             totals = self._windows_of(partials.clear(), END_OF_TIME)
-        return Rows([]) if totals is None else self._emit(totals, *_BOUNDS)
+        if totals is None:
+            return Rows([])
+        rows = self._emit(self._dated(totals), *_BOUNDS)
+        return rows.with_times(rows.values["end"].to_physical() - 1) if self.by_event_time else rows
 
     def peek_entries(self) -> Iterator[dict[str, Any]]:
         totals = self._open_windows(None)
-        return iter(()) if totals is None else self._flat_rows(totals, *_BOUNDS)
+        return iter(()) if totals is None else self._flat_rows(self._dated(totals), *_BOUNDS)
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Window[Any, Any]]:
-        totals = self._open_windows(keys)
-        for key, row in () if totals is None else self._peek(totals.sort(_START), *_BOUNDS):
+        if (totals := self._open_windows(keys)) is None:
+            return
+        for key, row in self._peek(self._dated(totals.sort(_START)), *_BOUNDS):
             yield Window(key, row.pop("start"), row.pop("end"), row)
+
+    def _dated(self, totals: pl.DataFrame) -> pl.DataFrame:
+        """Make datetimes of the windows' starts and ends."""
+        if calendar := self.assigner.calendar:
+            return totals.with_columns(_datetimes(calendar, totals[at]) for at in (_START, _END))
+        return totals.with_columns(as_datetimes(pl.col(_START, _END)))
 
     def _open_windows(self, keys: Collection[Any] | None) -> pl.DataFrame | None:
         if (panes := self._panes.rows()) is None:
@@ -83,10 +94,13 @@ class ColumnWindows(WindowOperator, GroupOperator):
 class SlidingColumnWindows(ColumnWindows):
     """A pane has the end of its first open window as `DUE`, and the end of its last window."""
 
-    assigner: SlidingAssigner
+    assigner: GridAssigner
 
     def partials(self, df: pl.DataFrame, rows: ColumnRows) -> pl.DataFrame:
-        assigner, time = self.assigner, pl.col(_TIME)
+        assigner, time = self.assigner.grid, pl.col(_TIME)
+        if calendar := self.assigner.calendar:
+            watermarks = None if rows.watermarks is None else _positions(calendar, rows.watermarks)
+            rows = replace(rows, times=_positions(calendar, rows.times), watermarks=watermarks)
         df = df.with_columns(rows.times.alias(_TIME))
         last_end = assigner.last_end(time).alias(_LAST_END)
         if rows.watermarks is None and not assigner.size % assigner.every:  # One column is quicker.
@@ -105,7 +119,7 @@ class SlidingColumnWindows(ColumnWindows):
         return self.aggregations.merged(panes, [_LAST_END, DUE])
 
     def _expire(self, panes: pl.DataFrame, time: int) -> pl.DataFrame:
-        due = pl.col(DUE).clip(lower_bound=self.assigner.first_end(time))
+        due = pl.col(DUE).clip(lower_bound=self.assigner.grid.first_end(time))
         return panes.filter(pl.col(_LAST_END) > time).with_columns(due)
 
     def _close(self, time: int) -> pl.DataFrame | None:
@@ -113,7 +127,8 @@ class SlidingColumnWindows(ColumnWindows):
         return None if panes is None else self._windows_of(panes, time)
 
     def _windows_of(self, panes: pl.DataFrame, time: int) -> pl.DataFrame:
-        size, every, merged = self.assigner.size, self.assigner.every, self.aggregations.merged
+        size, every = self.assigner.grid.size, self.assigner.grid.every
+        merged = self.aggregations.merged
         if size == every:
             totals = merged(panes, [pl.col(DUE).alias(_END)])
         else:
@@ -167,6 +182,19 @@ class SessionColumnWindows(ColumnWindows):
     def _merged_by(self, panes: pl.DataFrame, group: pl.Expr) -> pl.DataFrame:
         bounds = pl.col(_START).min(), pl.col(DUE).max()
         return self.aggregations.merged(panes, [group.alias(_PANE)], *bounds).drop(_PANE)
+
+
+def _positions(calendar: Calendar, times: pl.Series) -> pl.Series:
+    periods = calendar.periods((times // DAY).unique())
+    starts, positions = (pl.Series(own, dtype=pl.Int64) for own in periods)
+    return positions.gather(starts.search_sorted(times, "right") - 1)
+
+
+def _datetimes(calendar: Calendar, positions: pl.Series) -> pl.Series:
+    distinct = positions.unique().sort()
+    micros = [timestamp_micros(calendar.start_datetime(position)) for position in distinct]
+    starts = pl.Series(positions.name, micros, pl.Int64).cast(pl.Datetime("us", calendar.zone))
+    return starts.gather(distinct.search_sorted(positions))
 
 
 def _with_sessions(panes: pl.DataFrame) -> pl.DataFrame:

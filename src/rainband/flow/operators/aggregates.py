@@ -27,6 +27,7 @@ from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import AFTER_ALL_RECORDS, Rows
 from rainband.flow.results import Entry, Window
+from rainband.flow.times import timestamp_micros
 from rainband.state import plain
 
 _CUSTOM = "aggregate"
@@ -348,7 +349,7 @@ class AcrossKeys(Stateful):
     """Combines all the keys of a window. It needs no state, as they all come in one batch."""
 
     function: Callable[[list[Entry[Any, Any]]], Any]
-    is_single = True
+    is_single = keeps_times = True
 
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         entries: dict[Any, list[Entry[Any, Any]]] = defaultdict(list)
@@ -358,9 +359,11 @@ class AcrossKeys(Stateful):
             ((end, start), Window(None, start, end, window_entries))
             for (end, start), window_entries in entries.items()
         )
+        windows = Rows.generated(self.number, keyed)
+        if inputs[0].times:
+            windows.times = [timestamp_micros(window.end) - 1 for window in windows.values]
         rows, results = self.error_handler.apply(
-            lambda window: window._replace(value=self.function(window.value)),
-            Rows.generated(self.number, keyed),
+            lambda window: window._replace(value=self.function(window.value)), windows
         )
         return rows.with_values(results)
 

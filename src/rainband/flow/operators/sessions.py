@@ -23,6 +23,7 @@ class BeginSessions(Stateless):
 
     assigner: SessionAssigner
     aggregation: Aggregation
+    keeps_times = True
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         rows = on_time(rows, self.assigner)

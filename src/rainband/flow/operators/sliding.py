@@ -11,7 +11,7 @@ from rainband.flow.operators.error_handler import StepError
 from rainband.flow.operators.keyed_state import OF_EVERY_TASK, pop_all, restore_items
 from rainband.flow.operators.panes import Pane, PaneMerger, Totals
 from rainband.flow.operators.rows import Rows
-from rainband.flow.operators.windows import SlidingAssigner, WindowAggregate, WindowTotal, on_time
+from rainband.flow.operators.windows import GridAssigner, WindowAggregate, WindowTotal, on_time
 from rainband.flow.times import END_OF_TIME, NEVER
 
 
@@ -19,13 +19,17 @@ from rainband.flow.times import END_OF_TIME, NEVER
 class AssignWindows(Stateless):
     """Keys each record by its `Pane`. Without a `merge`, every open window is a pane of its own."""
 
-    assigner: SlidingAssigner
+    assigner: GridAssigner
     aggregation: Aggregation
+    keeps_times = True  # The next operator gives each window's row a time.
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
         if not (rows := on_time(rows, self.assigner)):
             return rows
-        if self.assigner.overlaps > 1 and self.aggregation.merge is None:
+        if calendar := self.assigner.calendar:
+            watermarks = rows.watermarks and calendar.positions(rows.watermarks)
+            rows = replace(rows, times=calendar.positions(rows.times), watermarks=watermarks)
+        if self.assigner.grid.overlaps > 1 and self.aggregation.merge is None:
             return self._copy_to_windows(rows)
         return Rows(rows.values, self._panes(rows), rows.sequence_numbers)
 
@@ -39,17 +43,18 @@ class AssignWindows(Stateless):
 
     def _starts(self, times: list[int], watermarks: list[int] | None = None) -> list[list[int]]:
         """Return the columns that follow the key in a `Pane`."""
-        lasts = self.assigner.last_starts(times)
-        if self.assigner.overlaps == 1:
+        lasts = self.assigner.grid.last_starts(times)
+        if self.assigner.grid.overlaps == 1:
             return [lasts]
         if watermarks:  # A record is left out of the windows that had closed when it arrived.
             times = list(map(max, times, watermarks))
-        return [self.assigner.first_starts(times), lasts]
+        return [self.assigner.grid.first_starts(times), lasts]
 
     def _copy_to_windows(self, rows: Rows) -> Rows:
         # Otherwise a bad record would be a failure, and a dead letter, for each window.
         rows, _ = self.aggregation.single_totals(self.error_handler, rows)
-        starts = list(map(self.assigner.open_starts, rows.times, rows.watermarks or repeat(NEVER)))
+        watermarks = rows.watermarks or repeat(NEVER)
+        starts = list(map(self.assigner.grid.open_starts, rows.times, watermarks))
         copies = replace(rows, times=None).expand(
             [[record] * len(own) for record, own in zip(rows.values, starts, strict=True)]
         )
@@ -62,7 +67,7 @@ class AssignWindows(Stateless):
 class SlidingWindows(WindowAggregate):
     """The state has a total for each `Pane`, until the pane's last window has closed."""
 
-    assigner: SlidingAssigner
+    assigner: GridAssigner
 
     def partition(self, rows: Rows, tasks: int) -> list[Rows]:
         keys = [pane[0] for pane in rows.keys]
@@ -72,7 +77,7 @@ class SlidingWindows(WindowAggregate):
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         self.state = restore_items(restore, "values")
         self._progress = restore_items(restore, "progress")
-        self._overlaps = self.assigner.overlaps if self.aggregation.merge else 1
+        self._overlaps = self.assigner.grid.overlaps if self.aggregation.merge else 1
         if self._overlaps == 1 and any(pane[1] < pane[-1] for pane in self.state.values):
             raise StepError("its open windows were saved with merge=: keep it, or use a new state.")
         self._merger = self._merger_of(list(self.state.values) if self.closes else [])
@@ -84,7 +89,7 @@ class SlidingWindows(WindowAggregate):
 
     def _add_and_close(self, rows: Rows, now: int) -> list[WindowTotal]:
         totals, open_from = self.state.values, self._open_from
-        stop = max(self.assigner.first_end(now) - self.assigner.size, NEVER)
+        stop = max(self.assigner.grid.first_end(now) - self.assigner.grid.size, NEVER)
         if self._overlaps > 1 and min([stop, *(pane[1] for pane in rows.keys or ())]) < open_from:
             self._reopen()
         fresh = dict.fromkeys(filterfalse(totals.__contains__, rows.keys or ()))
@@ -115,12 +120,12 @@ class SlidingWindows(WindowAggregate):
         self._merger = self._merger_of(list(self.state.values) if self.closes else [])
 
     def _merger_of(self, panes: list[Pane]) -> PaneMerger:
-        every, merged = self.assigner.every, self.aggregation.merged
+        every, merged = self.assigner.grid.every, self.aggregation.merged
         merger = PaneMerger(self.state.values, every, self._overlaps, merged)
         merger.add(panes, self._open_from if self._overlaps > 1 else NEVER)
         return merger
 
     def _flattened(self, windows: Iterable[tuple[int, Totals]]) -> Iterator[WindowTotal]:
-        size = self.assigner.size
+        size = self.assigner.grid.size
         for start, totals in windows:
             yield from zip(totals, repeat(start), repeat(start + size), totals.values())

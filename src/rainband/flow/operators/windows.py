@@ -1,12 +1,13 @@
 """Window assigners, and what all kinds of window share. Times are in microseconds."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import copy
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from rainband.flow.operators.aggregates import BaseAggregate, named_tuples
 from rainband.flow.operators.base import (
@@ -17,6 +18,7 @@ from rainband.flow.operators.base import (
     Stateful,
 )
 from rainband.flow.operators.by_key import sorted_by_key
+from rainband.flow.operators.calendar import Calendar
 from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Window
@@ -31,7 +33,7 @@ _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
 
 
 WindowTotal = tuple[Any, int, int, Any]
-"""A window's key, start, end and total."""
+"""A window's key, start, end and total. With a calendar, the start and end are its positions."""
 _key_of, _start_of, _end_of, _total_of = map(itemgetter, range(4))
 _time_of = lru_cache(maxsize=1024)(as_datetime)
 """The windows of many keys share their edges."""
@@ -46,6 +48,11 @@ class SlidingAssigner:
 
     size: int
     every: int
+    calendar = None
+
+    @property
+    def grid(self) -> Self:
+        return self
 
     @property
     def stride(self) -> int:
@@ -89,8 +96,28 @@ class SlidingAssigner:
 
 
 @dataclass(frozen=True)
+class CalendarAssigner:
+    """Windows of whole days or months. Its methods take and return real times."""
+
+    calendar: Calendar
+    grid: SlidingAssigner
+    """The same windows, over the calendar's positions in place of times."""
+
+    @property
+    def stride(self) -> int:
+        return self.calendar.nominal_length(self.grid.every)
+
+    def last_end(self, time: int) -> int:
+        return self.calendar.start(self.grid.last_end(self.calendar.position(time)))
+
+    def is_late(self, time: int, watermark: int) -> bool:
+        return self.last_end(time) <= watermark
+
+
+@dataclass(frozen=True)
 class SessionAssigner:
     gap: int
+    calendar = None
 
     @property
     def stride(self) -> int:
@@ -104,7 +131,9 @@ class SessionAssigner:
         return time < watermark
 
 
-WindowAssigner = SlidingAssigner | SessionAssigner
+GridAssigner = SlidingAssigner | CalendarAssigner
+"""An assigner whose windows do not depend on the records."""
+WindowAssigner = GridAssigner | SessionAssigner
 
 
 def on_time(rows: Rows, assigner: WindowAssigner) -> Rows:
@@ -117,6 +146,7 @@ class WindowOperator(Stateful):
     """The trigger of row and column windows, which are emitted when the watermark passes them.
 
     Unless the operator `closes` windows, it emits them at the end of the input, and keeps them.
+    By event time, the time of a window's row is the window's last microsecond.
     """
 
     assigner: WindowAssigner
@@ -126,8 +156,18 @@ class WindowOperator(Stateful):
 
     @property
     def settings(self) -> dict[str, Any]:
-        lengths = {name: length / SECOND for name, length in asdict(self.assigner).items()}
-        return super().settings | lengths | {"event time": self.by_event_time}
+        assigner, calendar = self.assigner, self.assigner.calendar
+        lengths = asdict(assigner.grid if isinstance(assigner, CalendarAssigner) else assigner)
+        shape = {
+            name: f"{length}mo" if calendar and calendar.in_months else length / SECOND
+            for name, length in lengths.items()
+        }
+        zone = {"zone": calendar.zone} if calendar else {}
+        return super().settings | shape | zone | {"event time": self.by_event_time}
+
+    @property
+    def keeps_times(self) -> bool:  # type: ignore[override]
+        return self.by_event_time
 
     @property
     def has_timers(self) -> bool:
@@ -146,10 +186,11 @@ class WindowOperator(Stateful):
         )
 
     def closing_time(self, batch: BatchContext) -> int:
-        """Return the time by which a window must end to close in this batch."""
+        """Return the time or calendar position by which a window must end to close now."""
         if batch.is_last:
             return END_OF_TIME
-        return batch.watermark if self.by_event_time else batch.time
+        time = batch.watermark if self.by_event_time else batch.time
+        return calendar.position(time) if (calendar := self.assigner.calendar) else time
 
     @abstractmethod
     def peek_entries(self) -> Iterator[Any]:
@@ -172,16 +213,21 @@ class WindowAggregate(WindowOperator, BaseAggregate):
         windows.sort(key=_end_of)
         order = map(_end_of, windows), map(sort_key, map(_key_of, windows))
         rows, results = self._finish(windows, list(map(_total_of, windows)), *order)
-        return rows.with_values(_as_windows(rows.values, results))
+        if self.by_event_time:
+            ends = map(_end_of, rows.values)
+            if calendar := self.assigner.calendar:
+                ends = map(calendar.start, ends)
+            rows = rows.with_times([end - 1 for end in ends])
+        return rows.with_values(self._as_windows(rows.values, results))
 
     def entries(self, keys: Collection[Any] | None) -> Iterator[Any]:
         windows = sorted(self.open_windows(keys), key=_start_of)
-        return iter(_as_windows(windows, list(map(self._result_of, windows))))
+        return iter(self._as_windows(windows, list(map(self._result_of, windows))))
 
     def peek_entries(self) -> Iterator[Window[Any, Any]]:
-        peek = self.aggregation.peek
+        peek, time_of = self.aggregation.peek, self._datetime_of
         for key, start, end, total in self.open_windows():
-            yield Window(key, _time_of(start), _time_of(end), peek(total))
+            yield Window(key, time_of(start), time_of(end), peek(total))
 
     @abstractmethod
     def open_windows(self, keys: Collection[Any] | None = None) -> Iterator[WindowTotal]:
@@ -194,7 +240,10 @@ class WindowAggregate(WindowOperator, BaseAggregate):
     def _result_of(self, subject: WindowTotal) -> Any:
         return self.aggregation.result(_total_of(subject))
 
+    @property
+    def _datetime_of(self) -> Callable[[int], datetime]:
+        return calendar.start_datetime if (calendar := self.assigner.calendar) else _time_of
 
-def _as_windows(windows: list[WindowTotal], results: list[Any]) -> list[Window[Any, Any]]:
-    starts, ends = (map(_time_of, map(edge_of, windows)) for edge_of in (_start_of, _end_of))
-    return named_tuples(Window, map(_key_of, windows), starts, ends, results)
+    def _as_windows(self, windows: list[WindowTotal], results: list[Any]) -> list[Window[Any, Any]]:
+        starts, ends = (map(self._datetime_of, map(edge, windows)) for edge in (_start_of, _end_of))
+        return named_tuples(Window, map(_key_of, windows), starts, ends, results)
