@@ -1,5 +1,6 @@
 """The archive source: replays an archive, then optionally switches to the live source."""
 
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from importlib import import_module
@@ -12,7 +13,7 @@ from rainband.connectors.archive.records import deletions_in, records_in, withou
 from rainband.connectors.brokers import LossError, lag_metric
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.kafka import KafkaSource
-from rainband.connectors.kafka.client import Partition
+from rainband.connectors.kafka.client import Partition, split_name
 from rainband.connectors.kafka.source import Position
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading, Reject, Source
@@ -75,7 +76,7 @@ class ArchiveSource(Source[Any]):
     def read(self, reading: Reading) -> Iterator[Chunk]:
         archive = Archive(self.archive.path)  # A previous `read` may still be using its instance.
         if reading.position is None or _is_in_archive(reading.position):
-            yield from _as_history(self._replay(archive, reading), archive, reading)
+            yield from self._as_history(self._replay(archive, reading), archive, reading)
         while self.live:
             try:
                 yield from _track_position(self.live.read(reading), reading)
@@ -83,7 +84,7 @@ class ArchiveSource(Source[Any]):
             except LossError as loss:
                 if not isinstance(self.live, KafkaSource):
                     raise
-                yield from _as_history(_backfill(archive, reading, loss), archive, reading)
+                yield from self._as_history(_backfill(archive, reading, loss), archive, reading)
 
     def decode(self, records: Any, reject: Reject) -> Any:
         if not isinstance(records, _ArchivedRows):
@@ -107,6 +108,44 @@ class ArchiveSource(Source[Any]):
         self.archive.check_for_cluster()
         if self.live:
             self.live.check_for_cluster()
+
+    def _as_history(
+        self, chunks: Iterator[Chunk], archive: Archive, reading: Reading
+    ) -> Iterator[Chunk]:
+        reading.is_behind = True
+        with wrap_archive_errors(archive):
+            if reading.tracks_splits:
+                chunks = self._with_splits(chunks, archive.head())
+            for chunk in _track_position(chunks, reading):
+                yield chunk._replace(is_history=True, complete_at=0.0 if reading.is_table else None)
+        reading.is_behind = False
+
+    def _with_splits(self, chunks: Iterator[Chunk], head: JournalEntry) -> Iterator[Chunk]:
+        """Give Kafka's messages the splits that they had live. Any other history is one split."""
+        if not head.has_messages:
+            yield from (chunk._replace(splits={"archive": None}) for chunk in chunks)
+            return
+        subscription = self.live.subscription if isinstance(self.live, KafkaSource) else None
+        archived = [
+            (topic, number)
+            for topic, (_, ends) in (head.position or {}).items()
+            for number, end in enumerate(ends)
+            if (topic in subscription.topics if subscription else end > 0)
+        ]
+        indexes = {partition: number for number, partition in enumerate(archived)}
+        for chunk in chunks:
+            records = messages = messages_in(chunk.records.df) if chunk.records else []
+            if subscription:
+                records = subscription.records_of(messages)
+                partitions = subscription.partitions_of(messages)
+            else:
+                partitions = [message[:2] for message in messages]
+            yield chunk._replace(
+                records=records,
+                length=None,
+                split_numbers=array("I", [indexes.setdefault(p, len(indexes)) for p in partitions]),
+                splits=dict.fromkeys(map(split_name, indexes)),
+            )
 
     def _replay(self, archive: Archive, reading: Reading) -> Iterator[Chunk]:
         head = archive.head()
@@ -170,14 +209,6 @@ def _backfill(archive: Archive, reading: Reading, loss: LossError) -> Iterator[C
         for rows in _slices(df, reading):
             yield _chunk(rows, True, backfill.move_past(rows))
     yield Chunk([], backfill.move_to_end())
-
-
-def _as_history(chunks: Iterator[Chunk], archive: Archive, reading: Reading) -> Iterator[Chunk]:
-    reading.is_behind = True
-    with wrap_archive_errors(archive):
-        for chunk in _track_position(chunks, reading):
-            yield chunk._replace(is_history=True)
-    reading.is_behind = False
 
 
 def _track_position(chunks: Iterator[Chunk], reading: Reading) -> Iterator[Chunk]:

@@ -160,6 +160,10 @@ class KafkaAdmin:
         raise KafkaUnavailableError(f"Cannot reach {subject} ({self._config.redact(error)}).")
 
 
+def split_name(partition: Partition) -> str:
+    return f"{partition[0]}/{partition[1]}"
+
+
 def is_topic(name: str) -> bool:
     return name.startswith(SCHEME)
 

@@ -4,15 +4,26 @@ Messages are handled as slices of parallel lists, because a Python loop over eac
 slower than the Kafka client.
 """
 
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from rainband.connectors.kafka.client import Partition
 
 _OVERHEAD_BYTES = 200  # Roughly the memory that Python needs for a message, besides its value.
 _BUDGET_BYTES = 32 << 20
+
+
+class Merged(NamedTuple):
+    """Records in the order of the merge."""
+
+    records: list[Any]
+    size_bytes: int = 0
+    split_numbers: int | Sequence[int] = 0
+    """The partition of all the records, or of each, as an index in what `unfinished` was."""
 
 
 @dataclass(slots=True)
@@ -46,6 +57,18 @@ class PartitionBuffer:
     @property
     def is_complete(self) -> bool:
         return self.end is not None and self.fetched >= self.end
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_complete and not self.records
+
+    @property
+    def lag(self) -> int | None:
+        """The number of messages left, which is 0 only at the partition's end. None if unknown."""
+        if not (self.records or self.expects_more):
+            return 0
+        end = self.high_watermark if self.end is None else self.end
+        return max(end - self.position, len(self.records)) or None
 
     @property
     def expects_more(self) -> bool:
@@ -106,7 +129,11 @@ class PartitionMerger:
 
     @property
     def is_finished(self) -> bool:
-        return all(buffer.is_complete and not buffer.records for buffer in self.buffers.values())
+        return all(buffer.is_finished for buffer in self.buffers.values())
+
+    @property
+    def unfinished(self) -> dict[Partition, PartitionBuffer]:
+        return {key: buffer for key, buffer in self.buffers.items() if not buffer.is_finished}
 
     @property
     def backlog(self) -> int:
@@ -137,11 +164,12 @@ class PartitionMerger:
             if buffer.is_paused and not buffer.is_complete and buffer.size_bytes < half_share
         ]
 
-    def take(self, length: int, max_bytes: int) -> tuple[list[Any], int]:
-        """Remove and return the records that no future message can precede, and their size."""
+    def take(self, length: int, max_bytes: int, *, tracks_splits: bool = False) -> Merged:
+        """Remove and return the records that no future message can precede."""
         if not self.is_ready:
-            return [], 0
-        buffers = [buffer for buffer in self.buffers.values() if buffer.records]
+            return Merged([])
+        by_number = {n: each for n, each in enumerate(self.unfinished.values()) if each.records}
+        buffers = list(by_number.values())
         counts = _safe_counts(buffers)
         while True:
             counts = _earliest(buffers, counts, length)
@@ -158,10 +186,16 @@ class PartitionMerger:
             records += buffer.records[:count]
             merge_times += buffer.merge_times[:count]
             buffer.discard(count)
-        if len(shares) > 1:
-            order = sorted(range(len(records)), key=merge_times.__getitem__)
-            records = list(map(records.__getitem__, order))
-        return records, size_bytes
+        runs = [(n, count) for n, count in zip(by_number, counts, strict=True) if count]
+        if len(runs) == 1:
+            return Merged(records, size_bytes, runs[0][0] if tracks_splits else 0)
+        in_order = itemgetter(*sorted(range(len(records)), key=merge_times.__getitem__))
+        if not tracks_splits:
+            return Merged(list(in_order(records)), size_bytes)
+        numbers: list[int] = []
+        for number, count in runs:
+            numbers += [number] * count
+        return Merged(list(in_order(records)), size_bytes, array("I", in_order(numbers)))
 
 
 def _merge_times(times: list[int], before: list[int]) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from array import array
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import closing
@@ -25,6 +26,7 @@ from rainband.connectors.kafka.client import (
     KafkaUnavailableError,
     Partition,
     TopicMetadata,
+    split_name,
 )
 from rainband.connectors.kafka.fetcher import (
     RESERVED,
@@ -201,10 +203,19 @@ class KafkaSubscription:
 
     def records_of(self, messages: list[KafkaMessage]) -> list[Any]:
         """Return the records that a chunk would hold for these messages."""
-        subscribed = [message for message in messages if message.topic in self.topics]
-        if self.whole_messages:
-            return subscribed
-        return [message.value for message in subscribed if message.value is not None]
+        kept = self._kept(messages)
+        return kept if self.whole_messages else [message.value for message in kept]
+
+    def partitions_of(self, messages: list[KafkaMessage]) -> list[Partition]:
+        """Return the partition of each record that `records_of` gives."""
+        return [message[:2] for message in self._kept(messages)]
+
+    def _kept(self, messages: list[KafkaMessage]) -> list[KafkaMessage]:
+        return [
+            message
+            for message in messages
+            if message.topic in self.topics and (self.whole_messages or message.value is not None)
+        ]
 
 
 class KafkaReader:
@@ -217,6 +228,7 @@ class KafkaReader:
         self._merger = PartitionMerger()
         self._ids: dict[str, str] = {}
         self._backlog: int | None = None
+        self._knows_partitions = False
         known: Position = {**(subscription.latest or {}), **(reading.position or {})}
         self._other_topics = {
             name: position for name, position in known.items() if name not in subscription.topics
@@ -244,7 +256,7 @@ class KafkaReader:
             admin = KafkaAdmin(config)
             try:
                 yield from self._refresh_metadata(admin)
-                yield Chunk([], self._position())
+                yield self._empty_chunk()
                 with closing(Fetcher(config, self._merger, whole_messages)) as fetcher:
                     if (yield from self._consume(admin, fetcher)):
                         return
@@ -253,7 +265,7 @@ class KafkaReader:
                     raise UsageError(f"{error} Check the address and config.") from None
                 self._outage.begin(str(error))
                 time.sleep(_WAIT_SECS)
-                yield Chunk([], self._position())
+                yield self._empty_chunk()
             except OutOfRangeError:  # The next metadata refresh finds the cause.
                 time.sleep(_WAIT_SECS)
 
@@ -284,15 +296,41 @@ class KafkaReader:
                 self._outage.end()
             elif blocked_secs > _BLOCKED_SECS:
                 self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
-            records, size_bytes = merger.take(self._reading.length, max_bytes)
-            self._backlog = merger.backlog
-            chunk = Chunk(records, self._position(), size_bytes=size_bytes)
-            if self._reading.is_tapped:
-                chunk = chunk._replace(
-                    records=self._subscription.records_of(records), originals=records
-                )
-            yield chunk
+            yield self._take_chunk(max_bytes)
         return True
+
+    def _take_chunk(self, max_bytes: int) -> Chunk:
+        merger, reading = self._merger, self._reading
+        buffers = merger.unfinished if reading.tracks_splits else {}
+        records, size_bytes, numbers = merger.take(
+            reading.length, max_bytes, tracks_splits=reading.tracks_splits
+        )
+        self._backlog = merger.backlog
+        chunk = Chunk(records, self._position(), size_bytes=size_bytes)
+        if reading.is_tapped:
+            chunk = chunk._replace(
+                records=self._subscription.records_of(records), originals=records
+            )
+        if not reading.tracks_splits:
+            return chunk
+        if len(chunk.records) < len(records):  # Tombstones were dropped.
+            indexes = {partition: number for number, partition in enumerate(buffers)}
+            numbers = array(
+                "I", map(indexes.__getitem__, self._subscription.partitions_of(records))
+            )
+        lags = {
+            split_name(partition): None if reading.is_stalled else buffer.lag
+            for partition, buffer in buffers.items()
+        }
+        return chunk._replace(splits=lags, split_numbers=numbers)
+
+    def _empty_chunk(self) -> Chunk:
+        """Return a chunk for while nothing is being fetched, so that no lag is known."""
+        chunk = Chunk([], self._position())
+        if not self._reading.tracks_splits:
+            return chunk
+        partitions = self._merger.unfinished if self._knows_partitions else ()
+        return chunk._replace(splits=dict.fromkeys(map(split_name, partitions)))
 
     def _has_changed(self, topics: dict[str, TopicMetadata]) -> bool:
         return any(
@@ -333,6 +371,7 @@ class KafkaReader:
                 buffer.end = (
                     ends[partition] if buffer.end is None else min(buffer.end, ends[partition])
                 )
+        self._knows_partitions = True
         if subscription.start == "latest" and subscription.latest is None:
             subscription.latest = self._position()
 
@@ -367,7 +406,7 @@ class KafkaReader:
         while wait(request.values(), _WAIT_SECS).not_done:
             if self._subscription.has_answered and time.monotonic() > overdue_at:
                 self._outage.begin(f"{self._subject} is not answering.")
-            yield Chunk([], self._position())
+            yield self._empty_chunk()
         return request
 
     def _position(self) -> Position:

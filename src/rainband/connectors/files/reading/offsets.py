@@ -51,6 +51,12 @@ class FileOffset(NamedTuple):
     size: int
     progress: ReadProgress = ReadProgress()
 
+    @property
+    def may_have_more(self) -> bool:
+        if raw := self.progress.raw:
+            return not self.progress.is_done or raw[0] != self.size
+        return self.size > self.progress.offset
+
 
 class FileOffsets:
     """A map from file id to `FileOffset` whose snapshot is cheap, however many files it has.

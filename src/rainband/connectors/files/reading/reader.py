@@ -8,6 +8,7 @@ from rainband.connectors.files.fingerprint import Fingerprint, fingerprint, matc
 from rainband.connectors.files.formats import HEAD_BYTES
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
+from rainband.connectors.files.reading.splits import FileSplits
 from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock, SplitOptions
 from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS, FileTracker
 from rainband.core.errors import UsageError
@@ -145,15 +146,17 @@ class MultiFileReader:
         self,
         offsets: FileOffsets,
         tracker: FileTracker,
+        splits: FileSplits,
         open_cursor: Callable[[FileOffset], FileCursor],
         follow: bool,
     ) -> None:
         self._offsets, self._tracker, self._follow = offsets, tracker, follow
-        self._open_cursor = open_cursor
+        self._splits, self._open_cursor = splits, open_cursor
         self._open: dict[int, FileCursor] = {}
         self._unterminated: set[int] = set()
         """Rotated files whose last line has no line ending yet."""
         self._due = tracker.update()
+        splits.on_scan(tracker.locations, self._due)
         self._next_scan_at = self._secs_until_scan = 0.0
         self._quiet_polls = 0
         self._rechecked: set[int] = set()
@@ -174,7 +177,9 @@ class MultiFileReader:
     def blocks(self) -> Iterator[SizedBlock]:
         """Yield what the files hold now."""
         if not self._due:
-            for file_id in [n for n, cursor in self._open.items() if cursor.has_changed()]:
+            changed = [n for n, cursor in self._open.items() if cursor.has_changed()]
+            self._splits.on_growth(changed)
+            for file_id in changed:
                 yield from self._read(file_id)
             if self._is_scan_due():
                 self._scan()
@@ -198,6 +203,7 @@ class MultiFileReader:
                 self._close(file_id)
         self._unterminated &= locations.keys()
         self._due[:0] = filter(self._is_final, self._unterminated.difference(self._due))
+        self._splits.on_scan(locations, self._due)
         # Time spent identifying new files does not count against the idle CPU share.
         is_idle = before.keys() == locations.keys()
         self._secs_until_scan = max(
@@ -215,10 +221,12 @@ class MultiFileReader:
             ):
                 raise FileChangedError
             self._quiet_polls = 0
+            self._splits.on_begin(file_id)
             for block in cursor.blocks(is_final):
                 self._save_progress(file_id, cursor)
                 yield block
             self._save_progress(file_id, cursor)
+            self._splits.on_end(file_id)
             is_waiting = not is_final and cursor.status.st_size > cursor.progress.offset
             if is_waiting and self._is_rotated(file_id):
                 self._unterminated.add(file_id)

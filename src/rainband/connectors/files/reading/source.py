@@ -25,6 +25,7 @@ from rainband.connectors.files.reading.frames import HeadTypedFormat, block_deco
 from rainband.connectors.files.reading.offsets import FileOffsets
 from rainband.connectors.files.reading.pipes import PipeReader
 from rainband.connectors.files.reading.reader import FileCursor, MultiFileReader
+from rainband.connectors.files.reading.splits import BoundedSplits, FileSplits, FollowedSplits
 from rainband.connectors.files.reading.splitter import DAMAGE, SizedBlock, SplitOptions
 from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, is_pipe
 from rainband.core.errors import UsageError
@@ -83,14 +84,17 @@ class FileSource(Source[T_co]):
                 if not self.is_endless or parse_location(pattern).is_dir():
                     expand_pattern(pattern)
         offsets = FileOffsets(reading.position)
-        with closing(self._blocks(offsets, reading)) as blocks:
+        splits = FileSplits(offsets)
+        if reading.tracks_splits:
+            splits = FollowedSplits(offsets) if self.is_endless else BoundedSplits(offsets)
+        with closing(self._blocks(offsets, splits, reading)) as blocks:
             position = reading.position
             for sized_block in blocks:
                 position = offsets.position()
-                yield _chunk(sized_block, position)
+                yield _chunk(sized_block, position, splits)
         # A file is marked as done only after its last chunk, so emit the final position.
         if offsets.position() != position:
-            yield _chunk(None, offsets.position())
+            yield _chunk(None, offsets.position(), splits)
 
     def decode(self, records: Any, reject: Reject) -> Any:
         if not records:
@@ -129,14 +133,14 @@ class FileSource(Source[T_co]):
         )
 
     def _blocks(
-        self, offsets: FileOffsets, reading: Reading
+        self, offsets: FileOffsets, splits: FileSplits, reading: Reading
     ) -> Generator[SizedBlock | None, None, None]:
         """Yield each block, and None whenever no data is available."""
         encoding, follow, finder = self._encoding, self.is_endless, FileFinder(self._patterns)
         tracker = FileTracker(offsets, finder, encoding, follow)
         options = self._split_options(reading, finder)
         open_cursor = partial(FileCursor, encoding=encoding, options=options, follow=follow)
-        with closing(MultiFileReader(offsets, tracker, open_cursor, follow)) as files:
+        with closing(MultiFileReader(offsets, tracker, splits, open_cursor, follow)) as files:
             yield from files.blocks()
             followed = files if follow and self._patterns else None
             if self._pipes:
@@ -221,14 +225,16 @@ def read_parquet(
     return FileSource(paths, ParquetFormat(), follow=follow, schema=schema)
 
 
-def _chunk(sized_block: SizedBlock | None, position: Any) -> Chunk:
+def _chunk(sized_block: SizedBlock | None, position: Any, splits: FileSplits) -> Chunk:
+    lags, number = splits.current()
     if sized_block is None:
-        return Chunk([], position, 0, 0)
+        return Chunk([], position, 0, 0, splits=lags)
     block, length = sized_block
     content: Any = block.content
     size = len(content) if isinstance(content, bytes) else int(content.estimated_size())
     # Plain tuples, because a pipe's chunks are saved in the store.
-    return Chunk((content, tuple(block.layout), *block[2:]), position, length, size)
+    records = content, tuple(block.layout), *block[2:]
+    return Chunk(records, position, length, size, splits=lags, split_numbers=number)
 
 
 def _block(records: Any) -> Block:
