@@ -8,6 +8,7 @@ import pytest
 
 from rainband.connectors import (
     FromEnvironment,
+    KafkaMessage,
     Reading,
     read_kafka,
     read_redis_stream,
@@ -49,6 +50,10 @@ def test_a_wrong_choice_lists_the_right_ones(make, option):
         (lambda: read_kafka("host", ["a", "b"]), "Name each topic"),
         (lambda: read_kafka("user:password@host", "a"), "as HOST:PORT"),
         (lambda: read_kafka("host", "a", config={"auto.offset.reset": "latest"}), "take that out"),
+        (lambda: read_kafka("host", "a", start=1_780_000_000_000), "seconds since 1970"),
+        (lambda: read_kafka("host", "a", key=len), "key must name a field"),
+        (lambda: read_kafka("host", "a", key="a", timestamp="a"), "different fields"),
+        (lambda: read_kafka("host", "a", key="id", decode="text"), "returns a dict"),
         (lambda: write_kafka("host", "a", config={"acks": 0}), "take that out"),
         (lambda: write_kafka("host", "a", key="user"), "function of a row"),
     ],
@@ -56,6 +61,27 @@ def test_a_wrong_choice_lists_the_right_ones(make, option):
 def test_mistakes_with_kafka(make, advice):
     with pytest.raises(UsageError, match=advice):
         make()
+
+
+@pytest.mark.parametrize(
+    ("schema", "expected"),
+    [
+        (None, [7, 1.5, "7", "007", "ann", "true", ""]),
+        ({"id": str}, ["7", "1.50", "7", "007", "ann", "true", ""]),
+    ],
+)
+def test_a_key_is_a_json_number_or_string_and_otherwise_text(schema, expected):
+    keys = [b"7", b"1.50", b'"7"', b"007", b"ann", b"true", b""]
+    parts = [*((key, b"{}") for key in keys), (b"\xff", b"{}"), (None, None), (b"7", b"[1]")]
+    messages = [KafkaMessage("a", 0, 0, None, key, value, []) for key, value in parts]
+    source, rejected = read_kafka("host", "a", key="id", schema=schema), []
+    records = source.decode(messages, lambda record, _: rejected.append(record))
+    assert [record["id"] for record in records] == expected
+    assert [(record["key"], record["value"]) for record in rejected] == [
+        ("\\xff", "{}"),
+        (None, None),
+        ("7", "[1]"),
+    ]
 
 
 def test_json_that_is_too_deep_to_save_is_a_dead_letter():

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 import traceback
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -322,7 +323,7 @@ def test_a_subclass_decodes_in_bulk():
 
 
 def test_a_restart_of_the_broker_stalls_reading_and_writing(caplog):
-    topic, reading = Topic(partitions=2), Reading(length=9)
+    topic, reading = Topic(partitions=2), Reading(length=9, tracks_splits=True, is_table=True)
     topic.text_of = lambda record: record["name"]
     with (
         closing(topic.source().read(reading)) as chunks,
@@ -336,10 +337,14 @@ def test_a_restart_of_the_broker_stalls_reading_and_writing(caplog):
             writing = pool.submit(run.write, numbered(3, 6))
             wait_until(lambda: not next(chunks).records and len(caplog.messages) == 2)
             assert reading.is_stalled
+            reading.awaited_at = time.time()
+            stalled = next(chunks)
+            assert (list(stalled.splits.values()), stalled.complete_at) == ([None, None], 0)
             assert not writing.done()
         assert sorted(texts_of(take(topic, chunks, 3))) == numbered(3, 6)
         assert not reading.is_stalled
         writing.result()
+        wait_until(lambda: next(chunks).complete_at >= reading.awaited_at)
     assert len(caplog.messages) == 2
 
 

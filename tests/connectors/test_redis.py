@@ -1,4 +1,5 @@
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -281,3 +282,19 @@ def test_declared_fields_are_parsed_from_their_text():
         frame, dead_letters = read_typed(stream.source())
     assert frame["name"].to_list() == [1, 3]
     assert [record for record, _ in dead_letters] == [{"name": "two"}]
+
+
+def test_a_table_tells_when_it_is_behind_and_how_far_it_is_complete():
+    reading = Reading(length=2, is_table=True)
+    with closing(Stream()) as stream:
+        stream.add(numbered(0, 5))
+        with closing(stream.source().read(reading)) as chunks:
+            assert (next(chunks).complete_at, reading.is_behind) == (0, True)
+            reading.awaited_at, progress = time.time(), []
+            for _ in range(3):
+                progress.append((next(chunks).complete_at >= reading.awaited_at, reading.is_behind))
+                stream.add(["later"])
+            assert progress == [(False, True), (False, True), (True, True)]
+            assert (len(next(chunks).records), reading.is_behind) == (2, False)
+            reading.awaited_at = time.time()
+            assert next(chunks).complete_at >= reading.awaited_at

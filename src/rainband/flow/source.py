@@ -19,6 +19,9 @@ Reject = Callable[[object, str], None]
 DEAD_LETTERS_KIND = "dead letters"
 """The kind of source that may read the file to which its own flow appends dead letters."""
 
+DELETED = "__deleted"
+"""The field that is True in a record that deletes its key from a table."""
+
 
 class Chunk(NamedTuple):
     """A batch of records from a source, and the position (offset) that follows them."""

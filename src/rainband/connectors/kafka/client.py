@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
+from rainband.connectors.brokers import Start
 from rainband.connectors.environment import FromEnvironment
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import requires_extra
@@ -111,12 +112,19 @@ class KafkaAdmin:
             for name, topic in results.items()
         }
 
-    def request_offsets(self, partitions: Iterable[Partition], *, of_end: bool) -> AdminRequest:
-        """Request the start offsets, or with `of_end` the last stable offsets."""
+    def request_offsets(self, partitions: Iterable[Partition], at: Start | int) -> AdminRequest:
+        """Request the start offsets, the last stable offsets, or the first offsets from a time.
+
+        A time is in milliseconds, and gives a negative offset if no message is that late.
+        """
         from confluent_kafka import IsolationLevel, TopicPartition
         from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
-        offset_spec = OffsetSpec.latest() if of_end else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        specs: Any = OffsetSpec
+        if isinstance(at, int):
+            offset_spec = specs.for_timestamp(at)
+        else:
+            offset_spec = specs.latest() if at == "latest" else specs.earliest()
         return self._client.list_offsets(
             {TopicPartition(*partition): offset_spec for partition in partitions},
             isolation_level=IsolationLevel.READ_COMMITTED,
@@ -129,14 +137,20 @@ class KafkaAdmin:
             for partition, future in request.items()
         }
 
-    def max_message_bytes(self, topic: str) -> int | None:
-        """Return the topic's max.message.bytes, or None if the brokers do not reveal it."""
+    def request_settings(self, topic: str) -> AdminRequest:
         from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
 
         resource = ConfigResource(ResourceType.TOPIC, topic)
-        future = self._client.describe_configs([resource], request_timeout=_TIMEOUT_SECS)[resource]
-        limit = None if future.exception() else future.result().get("max.message.bytes")
-        return int(limit.value) if limit else None
+        return self._client.describe_configs([resource], request_timeout=_TIMEOUT_SECS)
+
+    def setting(self, request: AdminRequest, name: str) -> int | None:
+        """Return a topic's numeric setting, or None if the brokers do not reveal it."""
+        (future,) = request.values()
+        entry = None if future.exception() else future.result().get(name)
+        return int(entry.value) if entry else None
+
+    def max_message_bytes(self, topic: str) -> int | None:
+        return self.setting(self.request_settings(topic), "max.message.bytes")
 
     def _result(self, topic: str, future: Future[Any]) -> Any:
         from confluent_kafka import KafkaError
@@ -158,6 +172,10 @@ class KafkaAdmin:
         for cause in (KafkaError._TRANSPORT, *causes):
             error = connection_errors.get(cause, error)
         raise KafkaUnavailableError(f"Cannot reach {subject} ({self._config.redact(error)}).")
+
+
+def is_done(request: AdminRequest) -> bool:
+    return all(future.done() for future in request.values())
 
 
 def split_name(partition: Partition) -> str:

@@ -29,6 +29,8 @@ _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 100,
 }
+_TABLE_DEFAULTS = {"fetch.wait.max.ms": 25}
+"""Only an empty fetch reveals the end of a partition that ends in a transaction's marker."""
 _MAX_POLL_RECORDS = 500
 """Fewer than the 700 new objects that start a garbage collection. Messages that survive one
 bring on full collections, which can take a third of a flow's time."""
@@ -56,13 +58,16 @@ class Fetcher:
     The buffered records are whole messages, or else only values, without tombstones.
     """
 
-    def __init__(self, config: KafkaConfig, merger: PartitionMerger, whole_messages: bool) -> None:
+    def __init__(
+        self, config: KafkaConfig, merger: PartitionMerger, whole_messages: bool, is_table: bool
+    ) -> None:
         from confluent_kafka import Consumer, Message
 
         self._config, self._merger, self._whole_messages = config, merger, whole_messages
         self._message_class: Any = Message
         self._has_one_topic = len({topic for topic, _ in merger.buffers}) == 1
-        self._consumer = config.make_client(Consumer, _DEFAULTS | RESERVED)
+        defaults = _DEFAULTS | _TABLE_DEFAULTS if is_table else _DEFAULTS
+        self._consumer = config.make_client(Consumer, defaults | RESERVED)
         for buffer in merger.buffers.values():
             buffer.has_more, buffer.is_paused = True, False
         self._consumer.assign(self._at_offsets(merger.buffers))

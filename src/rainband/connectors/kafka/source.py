@@ -26,18 +26,22 @@ from rainband.connectors.kafka.client import (
     KafkaUnavailableError,
     Partition,
     TopicMetadata,
+    is_done,
     split_name,
 )
+from rainband.connectors.kafka.completeness import CompletenessCheck
 from rainband.connectors.kafka.fetcher import (
     RESERVED,
     Fetcher,
     KafkaMessage,
     OutOfRangeError,
 )
+from rainband.connectors.kafka.fields import FieldDecoder
 from rainband.connectors.kafka.merger import PartitionBuffer, PartitionMerger
 from rainband.core.errors import UsageError
 from rainband.flow.lines import Messages
 from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source, checked_schema
+from rainband.flow.times import Time, as_datetime, timestamp_micros
 from rainband.formats.serialization import decode_json
 
 T = TypeVar("T")
@@ -48,6 +52,7 @@ Position = dict[str, tuple[str, list[int]]]
 """For each topic, its id and the next offset of each partition."""
 
 _WAIT_SECS, _CHECK_SECS, _OVERDUE_SECS, _BLOCKED_SECS = 0.25, 1.0, 1.5, 3.0
+_TABLE_WAIT_SECS, _AWAITED_WAIT_SECS = 0.02, 0.002
 _CHUNK_BYTES = 4 << 20
 _DECODERS: dict[str, Callable[[bytes], Any] | None] = {
     "json": decode_json,
@@ -81,11 +86,13 @@ def read_kafka(
     brokers: str,
     *topics: str,
     decode: str | Callable[[bytes], Any] = "json",
-    start: Start = "earliest",
+    start: Start | Time = "earliest",
     follow: bool = True,
     if_lost: IfLost = "stop",
     config: Mapping[str, Any] | None = None,
     schema: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    timestamp: str | None = None,
 ) -> Source[Any]:
     """Read each committed message exactly once, with the partitions merged by timestamp.
 
@@ -94,11 +101,15 @@ def read_kafka(
         topics: The names of existing topics.
         decode: "json", "text", "bytes" or a function, for the value. A value that cannot be decoded
             is a dead letter, and tombstones are skipped. "message" gives whole `KafkaMessage`s.
-        start: Where to begin a topic for which the state has no position.
+        start: Where to begin a topic for which the state has no position: "earliest", "latest", or
+            a time, for each partition's first message with that timestamp or a later one.
         follow: Whether to wait for new messages, or to stop at the end offsets found at the start.
         if_lost: What to do if messages were deleted before they were read.
         config: librdkafka's settings. Give a secret as `FromEnvironment("NAME")`.
         schema: The types of some or all columns. A value that does not fit is a dead letter.
+        key: The field that gets the message's key. Records then have the field `__deleted`, which
+            is True for a tombstone.
+        timestamp: The field that gets the message's timestamp, as a datetime in UTC.
     """
     return KafkaSource(
         brokers,
@@ -109,6 +120,8 @@ def read_kafka(
         if_lost=if_lost,
         config=config,
         schema=schema,
+        key=key,
+        timestamp=timestamp,
     )
 
 
@@ -116,7 +129,7 @@ class KafkaSource(Source[T]):
     """The source that `read_kafka` returns. The constructor takes the same arguments.
 
     A chunk's `records` is a list of the messages' values as bytes, or of `KafkaMessage` with
-    `decode="message"`. To parse values in bulk, override `decode`.
+    `decode="message"`, `key` or `timestamp`. To parse values in bulk, override `decode`.
     """
 
     kind = "Kafka"
@@ -126,27 +139,36 @@ class KafkaSource(Source[T]):
         brokers: str,
         *topics: str,
         decode: str | Callable[[bytes], T] = "json",
-        start: Start = "earliest",
+        start: Start | Time = "earliest",
         follow: bool = True,
         if_lost: IfLost = "stop",
         config: Mapping[str, Any] | None = None,
         schema: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        timestamp: str | None = None,
     ) -> None:
         if not topics or not all(topic and isinstance(topic, str) for topic in topics):
             raise UsageError('Name each topic to read: read_kafka("HOST:PORT", "clicks", "views").')
         if not callable(decode):
             check_choice("decode", decode, _DECODERS)
-        check_choice("start", start, ("earliest", "latest"))
         check_choice("if_lost", if_lost, ("stop", "skip"))
         self.is_endless, self.schema = follow, checked_schema(schema)
         self._decode_value = decode if callable(decode) else _DECODERS[decode]
+        self._fields: FieldDecoder | None = None
+        if key is not None or timestamp is not None:
+            if self._decode_value is None or decode == "text":
+                raise UsageError(
+                    'key and timestamp need decode="json", or a function that returns a dict.'
+                )
+            self._fields = FieldDecoder(self._decode_value, key, timestamp, self.schema)
         self.subscription = KafkaSubscription(
             KafkaConfig(brokers, config, RESERVED),
             sorted(set(topics)),
-            start,
+            _checked_start(start),
             follow,
             if_lost,
-            whole_messages=decode == "message",
+            whole_messages=decode == "message" or self._fields is not None,
+            keeps_tombstones=decode == "message" or key is not None,
         )
         self._reader: KafkaReader | None = None
 
@@ -163,10 +185,13 @@ class KafkaSource(Source[T]):
         return {"lag": {f"kafka:{','.join(self.subscription.topics)}": self._reader.lag()}}
 
     def decode(self, records: Any, reject: Reject) -> Any:
+        if self._fields:
+            return self._fields.decode(records, reject)
         return decode_each(records, self._decode_value, reject) if self._decode_value else records
 
     def frame_decoder(self, records: Any, columns: frozenset[str] | None) -> FrameDecoder | None:
-        if self._decode_value is not decode_json or type(self).decode is not KafkaSource.decode:
+        is_plain_json = self._decode_value is decode_json and not self._fields
+        if not is_plain_json or type(self).decode is not KafkaSource.decode:
             return None
         from rainband.flow.columns.bulk_json import JsonDecoder  # Polars is slow to import.
 
@@ -176,12 +201,27 @@ class KafkaSource(Source[T]):
         self.subscription.config.check_for_cluster()
 
 
+def _checked_start(start: Start | Time) -> Start | int:
+    if start in ("earliest", "latest"):
+        return "earliest" if start == "earliest" else "latest"
+    try:
+        micros = timestamp_micros(start)
+    except (TypeError, ValueError):
+        raise UsageError(
+            "start must be one of 'earliest', 'latest', a datetime, a date, ISO 8601 text or "
+            f"seconds since 1970, not {start!r}."
+        ) from None
+    return max(-(-micros // 1000), 0)  # Kafka gives other meanings to negative times.
+
+
 class _KafkaOptions(TypedDict, total=False):
-    start: Start
+    start: Start | Time
     follow: bool
     if_lost: IfLost
     config: Mapping[str, Any] | None
     schema: Mapping[str, Any] | None
+    key: str | None
+    timestamp: str | None
 
 
 @dataclass
@@ -190,14 +230,16 @@ class KafkaSubscription:
 
     config: KafkaConfig
     topics: Sequence[str]
-    start: Start
+    start: Start | int
+    """A time is in milliseconds since 1970."""
     follow: bool
     if_lost: IfLost
     whole_messages: bool
+    keeps_tombstones: bool
     has_answered: bool = False
     """Until the brokers have responded once, a connection error means a wrong address."""
-    latest: Position | None = None
-    """The offsets that "latest" resolved to, for a rollback before the first checkpoint."""
+    initial: Position | None = None
+    """The offsets that `start` resolved to, for a rollback before the first checkpoint."""
     gaps: int = 0
     """How many times reading has skipped lost messages."""
 
@@ -214,7 +256,7 @@ class KafkaSubscription:
         return [
             message
             for message in messages
-            if message.topic in self.topics and (self.whole_messages or message.value is not None)
+            if message.topic in self.topics and (self.keeps_tombstones or message.value is not None)
         ]
 
 
@@ -229,7 +271,8 @@ class KafkaReader:
         self._ids: dict[str, str] = {}
         self._backlog: int | None = None
         self._knows_partitions = False
-        known: Position = {**(subscription.latest or {}), **(reading.position or {})}
+        self._complete_at = 0.0 if reading.is_table else None
+        known: Position = {**(subscription.initial or {}), **(reading.position or {})}
         self._other_topics = {
             name: position for name, position in known.items() if name not in subscription.topics
         }
@@ -257,7 +300,8 @@ class KafkaReader:
             try:
                 yield from self._refresh_metadata(admin)
                 yield self._empty_chunk()
-                with closing(Fetcher(config, self._merger, whole_messages)) as fetcher:
+                fetcher = Fetcher(config, self._merger, whole_messages, self._reading.is_table)
+                with closing(fetcher):
                     if (yield from self._consume(admin, fetcher)):
                         return
             except KafkaUnavailableError as error:
@@ -273,14 +317,17 @@ class KafkaReader:
         """Yield chunks. Return True at the end of the input, or False to refresh the metadata."""
         merger = self._merger
         request: AdminRequest | None = None
+        check: CompletenessCheck | None = None
+        yielded: Chunk | None = None
         max_bytes = self._reading.frames.max_chunk_bytes if self._reading.frames else _CHUNK_BYTES
-        requested_at, blocked_secs = time.monotonic(), 0.0
+        wait_secs = _TABLE_WAIT_SECS if self._reading.is_table else _WAIT_SECS
+        requested_at, yielded_at, blocked_secs = time.monotonic(), 0.0, 0.0
         while not merger.is_finished:
             if request is None:
                 if time.monotonic() > requested_at + _CHECK_SECS:
                     request = admin.request_topics(self._subscription.topics)
                     requested_at = time.monotonic()
-            elif all(future.done() for future in request.values()):
+            elif is_done(request):
                 if self._has_changed(admin.topics(request)):
                     return False
                 request = None
@@ -288,15 +335,27 @@ class KafkaReader:
                 self._outage.begin(f"{self._subject} is not answering.")
                 return False
 
+            if self._complete_at is not None and self._reading.awaited_at > self._complete_at:
+                check = check or CompletenessCheck(admin, self._subscription.topics, merger)
             began_at = time.monotonic()  # Time spent in the flow does not count as blocked.
-            fetcher.fill(_WAIT_SECS)
+            fetcher.fill(_AWAITED_WAIT_SECS if check else wait_secs)
             blocked_secs += time.monotonic() - began_at
             if not merger.is_blocked:
                 blocked_secs, self._reading.is_behind = 0.0, False
                 self._outage.end()
             elif blocked_secs > _BLOCKED_SECS:
                 self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
-            yield self._take_chunk(max_bytes)
+            if check and self._has_changed(check.poll()):  # It may raise, so take nothing before.
+                return False
+            chunk = self._take_chunk(max_bytes)
+            if check and check.has_passed():
+                self._complete_at, check = check.requested_at, None
+                chunk = chunk._replace(complete_at=self._complete_at)
+            # A table is polled often, and its flow need not wake for a chunk that has no news.
+            is_due = not self._reading.is_table or time.monotonic() > yielded_at + _WAIT_SECS
+            if is_due or chunk != yielded:
+                yielded, yielded_at = chunk, time.monotonic()
+                yield chunk
         return True
 
     def _take_chunk(self, max_bytes: int) -> Chunk:
@@ -306,10 +365,13 @@ class KafkaReader:
             reading.length, max_bytes, tracks_splits=reading.tracks_splits
         )
         self._backlog = merger.backlog
-        chunk = Chunk(records, self._position(), size_bytes=size_bytes)
-        if reading.is_tapped:
+        chunk = Chunk(
+            records, self._position(), size_bytes=size_bytes, complete_at=self._complete_at
+        )
+        if reading.is_tapped or self._subscription.whole_messages:
             chunk = chunk._replace(
-                records=self._subscription.records_of(records), originals=records
+                records=self._subscription.records_of(records),
+                originals=records if reading.is_tapped else None,
             )
         if not reading.tracks_splits:
             return chunk
@@ -326,7 +388,7 @@ class KafkaReader:
 
     def _empty_chunk(self) -> Chunk:
         """Return a chunk for while nothing is being fetched, so that no lag is known."""
-        chunk = Chunk([], self._position())
+        chunk = Chunk([], self._position(), complete_at=self._complete_at)
         if not self._reading.tracks_splits:
             return chunk
         partitions = self._merger.unfinished if self._knows_partitions else ()
@@ -349,15 +411,18 @@ class KafkaReader:
         subscription.has_answered = True
         partitions = [(name, n) for name, topic in topics.items() for n in range(topic.partitions)]
         starts = admin.offsets(
-            (yield from self._await(admin.request_offsets(partitions, of_end=False)))
+            (yield from self._await(admin.request_offsets(partitions, "earliest")))
         )
-        ends = admin.offsets(
-            (yield from self._await(admin.request_offsets(partitions, of_end=True)))
-        )
+        ends = admin.offsets((yield from self._await(admin.request_offsets(partitions, "latest"))))
+
+        initial = starts if subscription.start == "earliest" else ends
+        new_ends = {key: end for key, end in ends.items() if key[0] not in self._ids}
+        if isinstance(subscription.start, int) and new_ends:
+            initial = yield from self._offsets_from(admin, subscription.start, starts, new_ends)
 
         for name, topic in topics.items():
             if name not in self._ids:
-                self._reset_topic(name, topic, starts if subscription.start == "earliest" else ends)
+                self._reset_topic(name, topic, initial)
             elif topic.id != self._ids[name]:
                 loss = f"The topic {name} in {self._subject} was deleted and recreated"
                 self._report_loss(loss)
@@ -372,8 +437,33 @@ class KafkaReader:
                     ends[partition] if buffer.end is None else min(buffer.end, ends[partition])
                 )
         self._knows_partitions = True
-        if subscription.start == "latest" and subscription.latest is None:
-            subscription.latest = self._position()
+        if subscription.start != "earliest" and subscription.initial is None:
+            subscription.initial = self._position()
+
+    def _offsets_from(
+        self,
+        admin: KafkaAdmin,
+        time_ms: int,
+        starts: dict[Partition, int],
+        ends: dict[Partition, int],
+    ) -> Waiting[dict[Partition, int]]:
+        """Return the first offset from a time in each partition of `ends`, or else its end."""
+        found = admin.offsets((yield from self._await(admin.request_offsets(ends, time_ms))))
+        # The ends are older than this answer, so a message that came in between is not skipped.
+        offsets = {key: found[key] if 0 <= found[key] < end else end for key, end in ends.items()}
+        age_ms = time.time() * 1000 - time_ms
+        # An earlier message that is still there shows that no later one was deleted.
+        truncated = {key[0]: key[1] for key, offset in offsets.items() if 0 < offset == starts[key]}
+        for topic, number in truncated.items() if age_ms > 0 else ():
+            settings = yield from self._await(admin.request_settings(topic))
+            is_limited_by_age = admin.setting(settings, "retention.bytes") == -1
+            if not (is_limited_by_age and age_ms <= (admin.setting(settings, "retention.ms") or 0)):
+                self._report_loss(
+                    f"Partition {number} of {topic} in {self._subject} no longer reaches back to "
+                    f"{as_datetime(time_ms * 1000).isoformat()}: its offsets before "
+                    f"{starts[topic, number]} were deleted"
+                )
+        return offsets
 
     def _reset_topic(self, name: str, topic: TopicMetadata, offsets: dict[Partition, int]) -> None:
         self._ids[name] = topic.id

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MAX_ENTRIES_PER_SCRIPT = 5000  # A script blocks all other clients.
-_WAIT_MS = 400
+_WAIT_MS, _TABLE_WAIT_MS = 400, 20
 
 # One script, so that nothing is trimmed between the counts and the entries.
 _READ = """
@@ -133,6 +133,28 @@ def _parse_id(entry_id: str) -> list[int]:
     return [int(part) for part in entry_id.split("-")]
 
 
+class _Progress:
+    """Tells the flow whether a stream has a backlog, and for a table how far it is complete."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, reading.is_behind = reading, True
+        self.complete_at = 0.0 if reading.is_table else None
+        self._awaited_end: tuple[float, str] | None = None
+        """A time, and the id that was then the last. A reader may never reach the current end."""
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.complete_at is not None and self.reading.awaited_at > self.complete_at
+
+    def advance(self, position: _Position, requested_at: float, info: _StreamInfo) -> None:
+        self.reading.is_behind = position != info.end
+        if self.is_awaited:
+            if self._awaited_end is None or position == info.end:
+                self._awaited_end = requested_at, info.last_id
+            if _parse_id(position[0]) >= _parse_id(self._awaited_end[1]):
+                self.complete_at, self._awaited_end = self._awaited_end[0], None
+
+
 class _StreamSource(Source[Any]):
     kind = "Redis stream"
 
@@ -160,6 +182,7 @@ class _StreamSource(Source[Any]):
         known: Any = reading.position or {}
         position, outage = known.get(self._stream), OutageReporter(reading)
         end: _Position | None = None
+        progress = _Progress(reading)
         with closing(self._new_connection()) as connection:
             connection.has_answered = self._has_answered
             while self.is_endless or end is None or _parse_id(position[0]) < _parse_id(end[0]):
@@ -169,22 +192,25 @@ class _StreamSource(Source[Any]):
                         chunk = Chunk([], position)
                     else:
                         last = None if self.is_endless else end
-                        chunk = self._next_chunk(connection, position, last, reading.length)
+                        complete_at = progress.complete_at
+                        chunk = self._next_chunk(connection, position, last, progress)
                         if (
                             self.is_endless
                             and not chunk.records
-                            and self._wait_for_entry(connection, chunk)
+                            and progress.complete_at == complete_at  # Or else it is awaited.
+                            and self._wait_for_entry(connection, chunk, progress)
                         ):
-                            chunk = self._next_chunk(
-                                connection, chunk.position, last, reading.length
-                            )
+                            chunk = self._next_chunk(connection, chunk.position, last, progress)
                     outage.end()
                 except RedisUnavailableError as error:
                     outage.begin(str(error))
                     time.sleep(RETRY_SECS)
                     chunk = Chunk([], position)
                 position = chunk.position
-                yield chunk._replace(position=position and known | {self._stream: position})
+                yield chunk._replace(
+                    position=position and known | {self._stream: position},
+                    complete_at=progress.complete_at,
+                )
 
     def decode(self, records: Any, reject: Reject) -> list[Any]:
         def decode_entry(record: Any) -> Any:
@@ -218,24 +244,38 @@ class _StreamSource(Source[Any]):
         return self._latest, info.end
 
     def _next_chunk(
-        self, connection: RedisConnection, position: _Position, end: _Position | None, length: int
+        self,
+        connection: RedisConnection,
+        position: _Position,
+        end: _Position | None,
+        progress: _Progress,
     ) -> Chunk:
-        length = min(length, _MAX_ENTRIES_PER_SCRIPT)
+        length, requested_at = min(progress.reading.length, _MAX_ENTRIES_PER_SCRIPT), time.time()
         info = self._read_range(connection, position[0], end[0] if end else "+", length)
         if (checked := self._check_for_loss(position, info)) != position:
+            progress.reading.is_behind = True
             return Chunk([], checked)
         if len(info.entries) < length:
             position = end or info.end
         else:
             position = info.entries[-1][0].decode(), position[1] + length
+        progress.advance(position, requested_at, info)
         size_bytes = sum(len(part) for _, parts in info.entries for part in parts)
         return Chunk(info.entries, position, size_bytes=size_bytes)
 
-    def _wait_for_entry(self, connection: RedisConnection, idle: Chunk) -> bool:
+    def _wait_for_entry(
+        self, connection: RedisConnection, idle: Chunk, progress: _Progress
+    ) -> bool:
+        """Return whether to read again, because an entry has come or the flow awaits an answer."""
         after: Any = {self._stream: idle.position[0]}
-        return bool(
-            connection.execute_once(lambda client: client.xread(after, count=1, block=_WAIT_MS))
-        )
+        wait_ms = _TABLE_WAIT_MS if progress.reading.is_table else _WAIT_MS
+        deadline = time.monotonic() + (_WAIT_MS - _TABLE_WAIT_MS) / 1000
+        while time.monotonic() < deadline:
+            if progress.is_awaited or connection.execute_once(
+                lambda client: client.xread(after, count=1, block=wait_ms)
+            ):
+                return True
+        return False
 
     def _read_range(
         self, connection: RedisConnection, after: str, last: str, length: int

@@ -1,0 +1,79 @@
+"""Adds a message's key and timestamp to the fields of its value, and keeps tombstones."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from rainband.connectors.kafka.fetcher import KafkaMessage
+from rainband.core.errors import UsageError
+from rainband.flow.source import DELETED, Reject
+from rainband.flow.times import as_datetime
+
+_decode_key = msgspec.json.Decoder(int | float | str).decode
+
+
+class FieldDecoder:
+    """Decodes whole messages for the `key=` and `timestamp=` of `read_kafka`."""
+
+    def __init__(
+        self,
+        decode_value: Callable[[bytes], Any],
+        key: str | None,
+        timestamp: str | None,
+        schema: Mapping[str, Any] | None,
+    ) -> None:
+        for option, name in {"key": key, "timestamp": timestamp}.items():
+            if name is not None and not (isinstance(name, str) and name and name != DELETED):
+                raise UsageError(f'{option} must name a field, such as "id", not {name!r}.')
+        if key == timestamp:
+            raise UsageError("key and timestamp must name different fields.")
+        self._decode_value, self._key, self._timestamp = decode_value, key, timestamp
+        self._is_key_text = bool(key and schema and _is_text(schema.get(key)))
+
+    def decode(self, messages: list[KafkaMessage], reject: Reject) -> list[dict[str, Any]]:
+        records = []
+        for message in messages:
+            try:
+                records.append(self._record(message))
+            except Exception as error:
+                reject(_dead_letter(message), f"{type(error).__name__}: {error}")
+        return records
+
+    def _record(self, message: KafkaMessage) -> dict[str, Any]:
+        value = {} if message.value is None else self._decode_value(message.value)
+        if not isinstance(value, dict):
+            raise TypeError(f"the value must be an object, not {type(value).__name__}")
+        record = dict(value)  # A user's function may return the same dict again.
+        if self._key:
+            record[self._key], record[DELETED] = self._key_of(message), message.value is None
+        if self._timestamp:
+            secs = message.time
+            micros = None if secs is None else round(secs * 1000) * 1000
+            record[self._timestamp] = None if micros is None else as_datetime(micros)
+        return record
+
+    def _key_of(self, message: KafkaMessage) -> int | float | str:
+        if message.key is None:
+            raise ValueError("the message has no key")
+        text = message.key.decode()
+        try:
+            key: int | float | str = _decode_key(text)
+        except msgspec.DecodeError:
+            return text
+        return text if self._is_key_text and not isinstance(key, str) else key
+
+
+def _is_text(dtype: Any) -> bool:
+    import polars as pl  # It is slow to import, but a schema has done so already.
+
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def _dead_letter(message: KafkaMessage) -> dict[str, Any]:
+    key, value = (
+        None if part is None else part.decode(errors="backslashreplace")
+        for part in (message.key, message.value)
+    )
+    topic, partition, offset = message[:3]
+    return {"topic": topic, "partition": partition, "offset": offset, "key": key, "value": value}
