@@ -41,8 +41,9 @@ class Expressions:
         self.exprs += [as_expression(given).alias(name) for name, given in (named or {}).items()]
         # Polars cannot judge some, such as selectors, until it knows the columns.
         self._unchecked = [expr for expr in self.exprs if not _check_row_wise(expr)]
-        are_plain = all(expr.meta.is_column() for expr in self.exprs)
-        self._plain_names = self.names if are_plain else None
+        self._names = None if self._unchecked else self.names
+        self._copied = list(map(_copied_column, self.exprs))
+        self._computed = [expr for expr in self.exprs if _copied_column(expr) is None]
 
     def __repr__(self) -> str:
         """For fingerprints, so it has only what every version of Polars gives alike."""
@@ -74,8 +75,15 @@ class Expressions:
         return rows, results
 
     def _select(self, df: pl.DataFrame) -> pl.DataFrame:
-        if self._plain_names:  # The commonest case, and a tenth of the cost for a small batch.
-            return pl.DataFrame(list(map(df.get_column, self._plain_names)))
+        if self._names:  # Most results are only columns, which need no query.
+            computed = iter(df.select(self._computed) if self._computed else ())
+            columns = (
+                next(computed) if copied is None else df.get_column(copied).alias(name)
+                for copied, name in zip(self._copied, self._names, strict=True)
+            )
+            return pl.DataFrame(
+                [c if len(c) == len(df) else c.new_from_index(0, len(df)) for c in columns]
+            )
         # `_HEIGHT` is a last resort, because it makes Polars copy the results into one chunk.
         if len(results := df.select(self.exprs)) == len(df):
             return results
@@ -219,6 +227,12 @@ def _output_name(expr: pl.Expr) -> str | None:
     if expr.meta.has_multiple_outputs():
         return None
     return expr.meta.output_name(raise_if_undetermined=False)
+
+
+def _copied_column(expr: pl.Expr) -> str | None:
+    """Return the name of the column that the expression gives unchanged, if there is one."""
+    bare = expr.meta.undo_aliases()
+    return bare.meta.output_name() if bare.meta.is_column() else None
 
 
 def _cause(error: BaseException) -> str:

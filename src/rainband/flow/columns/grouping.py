@@ -11,7 +11,7 @@ from rainband.flow.columns.aggregations import ORDER, Aggregation
 from rainband.flow.columns.expressions import Expressions
 from rainband.flow.columns.rows import ColumnRows, keys_as_list
 from rainband.flow.columns.schemas import SchemaLearner, concat
-from rainband.flow.columns.state import KEY, by_key_hash, key_columns, with_own_buffers
+from rainband.flow.columns.state import KEY, by_key_hash, key_columns, keys_of, with_own_buffers
 from rainband.flow.columns.stateless import ExpressionOperator, without_refused
 from rainband.flow.operators.base import BatchContext, ShuffleBuffer, Stateful, UsedColumns
 from rainband.flow.operators.error_handler import ErrorHandler, StepError
@@ -119,6 +119,8 @@ class GroupOperator(Stateful):
     accepts_dataframes = needs_columns = gives_columns = True
     accepts_updates = False
     _has_shown_columns = False
+    _emitted_schema = None
+    """The types of the totals that `_emitted` turns into results."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -155,21 +157,20 @@ class GroupOperator(Stateful):
     def _emit(self, totals: pl.DataFrame, *bounds: pl.Expr) -> ColumnRows:
         """Return the results of merged totals, in order of the last of `bounds` and then keys."""
         self._has_shown_columns = True
-        keys = [
-            pl.col(name).alias(name.removeprefix(KEY))
-            for name in key_columns(totals)
-            if name != KEY + NO_KEY
-        ]
-        results = Expressions([*keys, *bounds, *self._held.results(totals.schema)])
-        _, df = results.evaluate(ColumnRows(totals), self.error_handler)
+        keys = [name.removeprefix(KEY) for name in key_columns(totals) if name != KEY + NO_KEY]
+        if (schema := totals.schema) != self._emitted_schema:
+            named = (pl.col(KEY + name).alias(name) for name in keys)
+            self._emitted = Expressions([*named, *bounds, *self._held.results(schema)])
+            self._emitted_schema = schema
+        _, df = self._emitted.evaluate(ColumnRows(totals), self.error_handler)
         if 0 < len(df) == len(totals):
             self.error_handler.succeeded()
-        order = [expr.meta.output_name() for expr in (*bounds[-1:], *keys)]
+        order = [*(expr.meta.output_name() for expr in bounds[-1:]), *keys]
         return ColumnRows.sorted_results(self.number, df, order)
 
     def _peek(self, totals: pl.DataFrame, *bounds: pl.Expr) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Yield the key of each merged total, and its `bounds` and results by name."""
-        keys = totals.select(key_columns(totals))
+        keys = keys_of(totals)
         results = totals.select(*bounds, *self._held.results(totals.schema))
         listed = [None] * len(keys) if keys.columns == [KEY + NO_KEY] else keys_as_list(keys)
         return zip(listed, results.iter_rows(named=True), strict=True)
@@ -202,12 +203,12 @@ class _Combiner(ShuffleBuffer):
             return Rows([])
         df = concat([self._operator.partials(_keys_and_values(rows), rows) for rows in pieces])
         df = with_own_buffers(df)
-        return ColumnRows(df, df.select(key_columns(df)))
+        return ColumnRows(df, keys_of(df))
 
 
 def keys_as_frame(keys: Collection[Any], held: pl.DataFrame) -> pl.DataFrame:
     """Return those of the Python keys that could be among the keys of `held`, as its columns."""
-    schema = held.select(key_columns(held)).schema
+    schema = keys_of(held).schema
     typed = {name: dtype for name, dtype in schema.items() if dtype != pl.Null}
     parts = (key if isinstance(key, tuple) else (key,) for key in keys)
     records = [dict(zip(schema, key, strict=True)) for key in parts if len(key) == len(schema)]
@@ -217,14 +218,14 @@ def keys_as_frame(keys: Collection[Any], held: pl.DataFrame) -> pl.DataFrame:
 
 def with_keys(df: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
     """Return the rows that have these keys."""
-    if df.select(keys.columns).dtypes != keys.dtypes:
+    if keys_of(df).dtypes != keys.dtypes:
         both = concat([keys, df])
         keys, df = both[: len(keys)].select(keys.columns), both[len(keys) :]
     return df.join(keys, keys.columns, "semi", nulls_equal=True)
 
 
 def _keys_and_values(rows: ColumnRows) -> pl.DataFrame:
-    return rows.values.with_columns(column.alias(KEY + column.name) for column in rows.keys)
+    return rows.values.hstack([column.alias(KEY + column.name) for column in rows.keys])
 
 
 def _key_as_record(key: Any) -> dict[str, Any]:

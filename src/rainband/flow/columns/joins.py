@@ -6,13 +6,14 @@ prefix. With `within`, it is `DUE` when it can have no more matches.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 import polars as pl
 
 from rainband.flow.columns.rows import ColumnRows
 from rainband.flow.columns.schemas import concat, widen
 from rainband.flow.columns.state import DUE, KEY, FrameState, key_columns, with_own_buffers
+from rainband.flow.columns.widening import nulls
 from rainband.flow.operators.base import KeyedState, PlanContext, UsedColumns
 from rainband.flow.operators.error_handler import StepError
 from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator
@@ -21,6 +22,7 @@ from rainband.flow.operators.rows import Rows
 CLASH_SUFFIX = "_right"
 _PREFIXES = "left.", "right."
 _ID, _BUCKET, _OF_RIGHT = "rainband.id", "rainband.bucket", " of right"
+_Due = TypeVar("_Due", pl.Expr, pl.Series)
 
 
 @dataclass
@@ -111,24 +113,25 @@ class JoinColumns(JoinOperator):
 
     def _as_held(self, rows: ColumnRows, side: int, ids: pl.Series) -> pl.DataFrame:
         columns = [key.alias(f"{KEY}{number}") for number, key in enumerate(rows.keys)]
-        key_names = [key.name for key in columns]
+        with_nulls = [key.name for key in columns if key.has_nulls()]
         columns.append(ids.alias(_ID))
         if self.within:
             columns.append((rows.times + (self.within + 1)).alias(DUE))
         for column in rows.values:
             if side == LEFT or column.name not in self.right_keys:
                 is_used = self.used is None or column.name in self.used
-                held = column if is_used else pl.repeat(None, len(rows), eager=True)
+                held = column if is_used else nulls("", pl.Null(), len(rows))
                 columns.append(held.alias(_PREFIXES[side] + column.name))
         df = pl.DataFrame(columns)
-        return df if side == LEFT and self.keeps_unmatched else df.drop_nulls(key_names)
+        keeps_nulls = side == LEFT and self.keeps_unmatched
+        return df.drop_nulls(with_nulls) if with_nulls and not keeps_nulls else df
 
     def _matches(self, new: pl.DataFrame, side: int) -> list[pl.DataFrame]:
         """Return the pairs of new rows with the rows that the other side holds."""
         on = key_columns(new)
         if not len(new) or not len(other := self._sides[1 - side]):
             return []
-        probes = self._in_near_buckets(new.select(*on, DUE)).drop(DUE) if self.within else new[on]
+        probes = self._in_near_buckets(new)[[*on, _BUCKET]] if self.within else new[on]
         held = cast(pl.DataFrame, other.matching(probes))
         if within := self.within:
             earliest, latest = cast(int, new[DUE].min()), cast(int, new[DUE].max())
@@ -147,13 +150,13 @@ class JoinColumns(JoinOperator):
         near = left.join(right, [*on, _BUCKET], suffix=_OF_RIGHT)
         return [near.filter((pl.col(DUE) - pl.col(DUE + _OF_RIGHT)).abs() <= within)]
 
-    def _bucket(self, due: pl.Expr) -> pl.Expr:
+    def _bucket(self, due: _Due) -> _Due:
         return (due // (2 * self._max_distance)).alias(_BUCKET)
 
     def _in_near_buckets(self, df: pl.DataFrame) -> pl.DataFrame:
         """Repeat the rows for each of the two buckets that their partners may be in."""
-        edges = pl.col(DUE) - self._max_distance, pl.col(DUE) + self._max_distance
-        return pl.concat([df.with_columns(self._bucket(edge)) for edge in edges], rechunk=False)
+        edges = df[DUE] - self._max_distance, df[DUE] + self._max_distance
+        return concat([df.hstack([self._bucket(edge)]) for edge in edges])
 
     def _note_matched(self, lefts: pl.DataFrame) -> None:
         if self.keeps_unmatched:
@@ -181,9 +184,7 @@ class JoinColumns(JoinOperator):
             if shown in columns:
                 raise StepError(f"both sides have {name!r}, and {shown!r} is taken: rename one.")
             column = held.get_column(right_prefix + name, default=None)
-            columns[shown] = (
-                pl.repeat(None, len(held), dtype=dtype, eager=True) if column is None else column
-            )
+            columns[shown] = nulls(shown, dtype, len(held)) if column is None else column
         times = held[DUE] - (self._max_distance + 1) if self.by_event_time else None
         return ColumnRows(pl.DataFrame(columns), times=times)
 

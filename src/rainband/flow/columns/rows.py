@@ -26,12 +26,12 @@ class ColumnRows(Rows):
     @classmethod
     def sorted_results(cls, step: int, df: pl.DataFrame, by: Sequence[str]) -> Self:
         """Return rows that descend from no one record, such as totals, in the order `by`."""
-        # By position, since Polars would take a name such as "*" for a pattern.
-        keys = [pl.nth(df.get_column_index(name)) for name in by]
-        order = [key.alias(f"{_SORT_KEY}{number}") for number, key in enumerate(keys)]
-        df = df.sort(keys) if keys else df
-        after_records = pl.repeat(AFTER_ALL_RECORDS + step, pl.len(), dtype=pl.Int64).alias("0")
-        return cls(df, None, df.select(after_records, *order))
+        if by and len(df) > 1:
+            # By position, since Polars would take a name such as "*" for a pattern.
+            df = df.sort(pl.nth(df.get_column_index(name)) for name in by)
+        order = [df.get_column(name).alias(f"{_SORT_KEY}{n}") for n, name in enumerate(by)]
+        after_records = pl.Series("0", [AFTER_ALL_RECORDS + step]).new_from_index(0, len(df))
+        return cls(df, None, pl.DataFrame([after_records, *order]))
 
     def __bool__(self) -> bool:
         """Even an empty frame goes on to the next steps, which learn its columns."""
@@ -76,12 +76,12 @@ class ColumnRows(Rows):
     def for_branch(self, number: int | None) -> Rows:
         if number is None or not isinstance(self.sequence_numbers, pl.DataFrame):
             return super().for_branch(number)
-        return self.with_sequence_suffix(pl.repeat(number, len(self), dtype=pl.Int64, eager=True))
+        return self.with_sequence_suffix(pl.Series([number]).new_from_index(0, len(self)))
 
     def with_sequence_suffix(self, numbers: pl.Series) -> Self:
         before = extended = self.sequence_numbers
         if isinstance(before, pl.DataFrame):
-            extended = before.with_columns(numbers.alias(str(before.width)))
+            extended = before.hstack([numbers.alias(str(before.width))])
         elif before is not None:
             extended = [(*start, last) for start, last in zip(before, numbers, strict=True)]
         return replace(self, sequence_numbers=extended)

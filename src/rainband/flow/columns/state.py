@@ -37,6 +37,10 @@ def key_columns(df: pl.DataFrame) -> list[str]:
     return [name for name in df.columns if name.startswith(KEY)]
 
 
+def keys_of(df: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(list(map(df.get_column, key_columns(df))))
+
+
 def by_key_hash(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
     """Divide many rows into parts, each with all the rows of its keys.
 
@@ -59,14 +63,16 @@ def by_key_hash(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
 
 def with_own_buffers(df: pl.DataFrame) -> pl.DataFrame:
     """Copy the text in a frame. A few values would otherwise keep a whole batch's in memory."""
-    copies = []
-    for number, dtype in enumerate(df.dtypes):
-        inner = dtype.inner if isinstance(dtype, pl.List) else dtype
-        if inner in (pl.String, pl.Binary):
-            empty, column = pl.lit("").cast(inner), pl.nth(number)
-            copy = column + empty if inner is dtype else column.list.eval(pl.element() + empty)
-            copies.append(copy)
-    return df.with_columns(copies) if copies else df
+    return pl.DataFrame(list(map(_with_own_buffer, df)))
+
+
+def _with_own_buffer(column: pl.Series) -> pl.Series:
+    match column.dtype:
+        case pl.String() | pl.Binary() as dtype:
+            return column + pl.Series([""]).cast(dtype)
+        case pl.List(inner=inner) if inner in (pl.String, pl.Binary):
+            return column.list.eval(pl.element() + pl.lit("").cast(inner))
+    return column
 
 
 def _not_due(df: pl.DataFrame, time: int) -> pl.DataFrame:
@@ -159,7 +165,7 @@ class FrameState:
         changes = ((time, rows and load_frame(rows)) for time, rows in map(plain.load, entries))
         for df in self._surviving(changes)[1]:
             if tasks > 1:
-                df = df.filter(task_of_each(df.select(key_columns(df)), tasks) == task)
+                df = df.filter(task_of_each(keys_of(df), tasks) == task)
             if len(df):
                 self._insert(df)
 
@@ -277,5 +283,5 @@ def _entries(df: pl.DataFrame) -> list[bytes]:
 
 
 def _size_of(df: pl.DataFrame) -> int:
-    texts = sum(dtype in (pl.String, pl.Binary) for dtype in df.dtypes)
+    texts = sum(type(dtype) in (pl.String, pl.Binary) for dtype in df.dtypes)
     return int(df.estimated_size()) + _BYTES_PER_TEXT * texts * len(df)

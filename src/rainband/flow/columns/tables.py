@@ -11,7 +11,7 @@ from rainband.flow.columns.aggregations import Count, CountDistinct
 from rainband.flow.columns.grouping import Aggregations, GroupOperator, keys_as_frame, with_keys
 from rainband.flow.columns.rows import ColumnRows
 from rainband.flow.columns.schemas import concat
-from rainband.flow.columns.state import FrameState, key_columns
+from rainband.flow.columns.state import FrameState, key_columns, keys_of
 from rainband.flow.operators.aggregates import TableOperator
 from rainband.flow.operators.base import BatchContext, PanelQuery
 from rainband.flow.operators.rows import Rows
@@ -85,7 +85,7 @@ class AggregateColumns(TableOperator, GroupOperator):
             self._unchecked_bytes += int(partials.estimated_size()) + _FRAME_OVERHEAD_BYTES
             if self._no_totals is None or self._unchecked_bytes > _MAX_UNCHECKED_BYTES:
                 self._check_values()
-        return partials.select(key_columns(partials))
+        return keys_of(partials)
 
     def _add_totals(self, totals: pl.DataFrame) -> None:
         self._totals.add(totals)

@@ -46,7 +46,7 @@ def _usual_times(column: pl.Series) -> pl.Series:
     """Return microseconds since 1970, or null for a value that needs a closer look."""
     dtype = column.dtype
     if isinstance(dtype, pl.Datetime):
-        ticks = column.to_physical()
+        ticks = column.cast(pl.Int64)
         if dtype.time_unit == "ns":
             return ticks // 1000
         scale = _MICROS_PER_UNIT[dtype.time_unit]

@@ -82,7 +82,10 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     if not all(frame.columns == names and frame.dtypes == dtypes for frame in frames[1:]):
         schema = _common_schema(frames)
         frames = [_with_schema(frame, schema) for frame in frames]
-    return pl.concat(frames, rechunk=False)
+    joined = frames[0].clone()
+    for frame in frames[1:]:
+        joined.vstack(frame, in_place=True)
+    return joined
 
 
 def cast(column: pl.Series, dtype: pl.DataType) -> tuple[pl.Series, list[int]]:
