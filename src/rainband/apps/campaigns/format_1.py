@@ -124,5 +124,5 @@ def _as_entries(
         state = FrameState()
         log = OperatorLog(saved.store, f"{step}/{part}", state, task=0, tasks=1, first=0)
         state.add(df)
-        entries |= log.save(saved.batch)
+        entries.update(log.save(saved.batch))
     return entries

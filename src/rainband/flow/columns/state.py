@@ -7,6 +7,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import cast
 
 import polars as pl
@@ -20,7 +21,7 @@ KEY, DUE = "rainband.key.", "rainband.due"
 _PART = "rainband.part"
 
 _SMALL_BYTES = 1 << 20
-_ENTRY_BYTES = 8 << 20
+_ENTRY_BYTES = 4 << 20
 _PART_BYTES = 4 << 20
 """The most that is combined at once, which takes several times as much memory."""
 _MAX_PARTS, _MAX_SLICES = 128, 8
@@ -148,7 +149,7 @@ class FrameState:
                 segments[n] = _Segment(self._expire(segments[n].df, time))
             self._note_removal(time)
 
-    def take_changes(self) -> list[bytes] | None:
+    def take_changes(self) -> Iterable[bytes] | None:
         changes, self._changes, self._changed_bytes = self._changes, [], 0
         if changes is None:
             return None
@@ -156,9 +157,9 @@ class FrameState:
         if self._combine and len(frames) > 1 and sum(map(_size_of, frames)) <= _PART_BYTES:
             frames = [self._combine(concat(frames))]
         removal = [] if time == NEVER else [plain.dump((time, None))]
-        return removal + (_entries(concat(frames)) if frames else [])
+        return chain(removal, _entries(concat(frames)) if frames else [])
 
-    def snapshot(self) -> list[bytes]:
+    def snapshot(self) -> Iterable[bytes]:
         return [] if (df := self.rows()) is None else _entries(df)
 
     def restore(self, entries: Iterable[bytes], task: int, tasks: int) -> None:
@@ -277,9 +278,9 @@ def _dump_frame(df: pl.DataFrame) -> bytes:
     return content.getvalue()
 
 
-def _entries(df: pl.DataFrame) -> list[bytes]:
+def _entries(df: pl.DataFrame) -> Iterable[bytes]:
     length = max(len(df) * _ENTRY_BYTES // max(_size_of(df), 1), 1)
-    return [plain.dump((NEVER, _dump_frame(piece))) for piece in df.iter_slices(length)]
+    return (plain.dump((NEVER, _dump_frame(piece))) for piece in df.iter_slices(length))
 
 
 def _size_of(df: pl.DataFrame) -> int:

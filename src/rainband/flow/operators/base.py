@@ -78,10 +78,10 @@ class LoggedState(Protocol):
     @property
     def size_bytes(self) -> int: ...
 
-    def take_changes(self) -> list[bytes] | None:
+    def take_changes(self) -> Iterable[bytes] | None:
         """Return entries with the changes since the previous call, or None to get a snapshot."""
 
-    def snapshot(self) -> list[bytes]:
+    def snapshot(self) -> Iterable[bytes]:
         """Return entries with everything."""
 
     def restore(self, entries: Iterable[bytes], task: int, tasks: int) -> None:

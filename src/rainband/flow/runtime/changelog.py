@@ -1,7 +1,6 @@
 """Saves keyed state and models in the store, as logs of their changes."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import Any, TypeVar
@@ -21,13 +20,20 @@ from rainband.flow.runtime.checkpoints import (
     read_all,
 )
 from rainband.flow.runtime.full_collections import FullCollectionDelay
+from rainband.flow.runtime.task_logs import (
+    ENTRY_OVERHEAD_BYTES,
+    Entries,
+    TaskLogs,
+    empty_snapshot,
+    log_in,
+    piece_name,
+)
 from rainband.flow.times import SECOND
 from rainband.state import plain
 from rainband.state.store import Content, Store
 
 _Bytes = TypeVar("_Bytes", bytes, memoryview)
 
-_ENTRY_OVERHEAD_BYTES = 200
 _PIECE_BYTES = 8 << 20
 
 _MIN_WASTE_BYTES = _MIN_COPY_BYTES = 1 << 20
@@ -47,44 +53,32 @@ class StateChangelog:
     A task appends to one of its two logs. When half the bytes are outdated it turns to the other,
     and each checkpoint copies some keys there, so that none pauses the job for long. The checkpoint
     that copies the last key empties the earlier log.
-
-    After a rescale, each task picks its keys from all the old logs, and the first checkpoint
-    empties those. Format 1 has a log for each key group, which is taken over in the same way.
     """
 
     def __init__(self, store: Store, name: str, task: int, tasks: int, first: int) -> None:
         self.state = KeyedState()
-        self._name, layout = name.removesuffix(BY_FIRST_FIELD), f"-of-{tasks:03}-"
-        prefix = f"state/{self._name}/"
-        self._log, self._spare = own = [f"{prefix}{task:03}{layout}{turn}/" for turn in "ab"]
+        self._name = name.removesuffix(BY_FIRST_FIELD)
+        self._logs = TaskLogs(store, self._name, task, tasks, first)
+        self._log, self._spare = (f"{self._logs.own_prefix}-{turn}/" for turn in "ab")
         self._bytes, self._waste = 0, 0.0
         self._collection_delay = FullCollectionDelay()
         self._uncopied: list[Any] | None = None
         """During a compaction, the keys whose values may be only in the spare log."""
-        names = live_entries(store.names(prefix), first - 1)
-        self._restore(store, [entry for entry in names if _log_in(entry) in own])
+        self._restore(self._logs.read_own())
         self._keys = len(self.state.values)
-        by_owner = defaultdict(list)
-        for entry in names:
-            if layout not in (log := _log_in(entry).removeprefix(prefix)):
-                by_owner[log.rstrip("ab/")].append(entry)
-        self._replaced: set[str] = set()
-        for entries in by_owner.values():
+        for entries in self._logs.read_old():
             values: dict[Any, Any] = {}
-            for log, content in _checkpoints(store, entries):
+            for _, content in _checkpoints(entries):
                 _replay(content, values)
-                self._replaced.add(log)
             for key in _owned(list(values), task, tasks, by_first_field=name != self._name):
                 self.state.put(key, values[key])
-        if task:
-            self._replaced.clear()
 
     def save(self, batch: int) -> dict[str, bytes]:
         """Return the entries to write."""
         state = self.state
         self._collection_delay.fit(len(state.values))
         touched, removed, state.touched, state.removed = state.touched, state.removed, {}, set()
-        emptied, self._replaced = self._replaced, set()
+        emptied = self._logs.empty_old(batch)
         if self._uncopied is None and self._waste > max(self._bytes / 2, _MIN_WASTE_BYTES):
             self._log, self._spare = self._spare, self._log
             self._uncopied = list(reversed(state.values))
@@ -95,24 +89,23 @@ class StateChangelog:
             content += self._copy_some(self._uncopied, touched, len(content))
             if not self._uncopied:
                 self._uncopied = None
-                emptied.add(self._spare)
+                emptied[empty_snapshot(self._spare, batch)] = b""
         entries = {
-            f"{numbered(self._log, batch)}.{number:06}": piece
+            piece_name(self._log, batch, number): piece
             for number, piece in enumerate(_pieces(content))
         }
-        entries |= {numbered(log, batch) + SNAPSHOT_SUFFIX: b"" for log in emptied}
-        return entries | cleanup_request(self._name, batch) if emptied else entries
+        return entries | emptied | cleanup_request(self._name, batch) if emptied else entries
 
-    def _restore(self, store: Store, names: list[str]) -> None:
+    def _restore(self, entries: Entries) -> None:
         values, records = self.state.values, 0
         uncopied: dict[Any, Any] | None = None
-        for log, content in _checkpoints(store, names):
+        for log, content in _checkpoints(entries):
             if log != self._log:
                 self._log, self._spare = log, self._log
                 uncopied = dict(values) if records else None
             records += _replay(content, values, uncopied)
             self._bytes += len(content)
-            self._waste += _ENTRY_OVERHEAD_BYTES
+            self._waste += ENTRY_OVERHEAD_BYTES
         self._waste += self._bytes * (1 - len(values) / max(records, 1))
         if uncopied is not None:
             self._uncopied = list(reversed(uncopied))
@@ -123,7 +116,7 @@ class StateChangelog:
         before, self._keys = self._keys, len(self.state.values)
         if records:
             self._waste += size * (1 - max(self._keys - before, 0) / records)
-            self._waste += _ENTRY_OVERHEAD_BYTES
+            self._waste += ENTRY_OVERHEAD_BYTES
         if self._keys < before:  # A removal is small, but the value that it outdates is not.
             self._waste += max(self._bytes - self._waste, 0) * (1 - self._keys / before)
         self._bytes += size
@@ -159,7 +152,7 @@ class ModelChangelog:
         for content in read_all(
             store, [name for name in names if not name.endswith(SNAPSHOT_SUFFIX)]
         ):
-            self._log_bytes += len(content) + _ENTRY_OVERHEAD_BYTES
+            self._log_bytes += len(content) + ENTRY_OVERHEAD_BYTES
             for digest in plain.load_each(content):
                 model.absorb(digest)
         # An erasure that was replayed from the log is of unknown age, so it is due at once.
@@ -191,7 +184,7 @@ class ModelChangelog:
             self._saved_erasures, self._erase_by = self._model.erasures, math.inf
         elif self._unsaved:
             entries[self._name(0, batch)] = memoryview(self._unsaved)
-            self._log_bytes += len(self._unsaved) + _ENTRY_OVERHEAD_BYTES
+            self._log_bytes += len(self._unsaved) + ENTRY_OVERHEAD_BYTES
         self._unsaved, self._is_erasure_due = bytearray(), False
         return entries
 
@@ -229,12 +222,10 @@ def _replay(content: bytes, values: dict[Any, Any], uncopied: dict[Any, Any] | N
     return records
 
 
-def _checkpoints(store: Store, names: list[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield the log and the content of each checkpoint that has any, from its pieces."""
-    contents = read_all(store, names)
-    for (log, _), pieces in groupby(names, lambda name: (_log_in(name), number_in(name))):
-        if content := b"".join(next(contents) for _ in pieces):
-            yield log, content
+def _checkpoints(entries: Entries) -> Iterator[tuple[str, bytes]]:
+    """Yield the log and the content of each checkpoint, from its pieces."""
+    for (log, _), pieces in groupby(entries, lambda entry: (log_in(entry[0]), number_in(entry[0]))):
+        yield log, b"".join(content for _, content in pieces)
 
 
 def _owned(keys: list[Any], task: int, tasks: int, *, by_first_field: bool) -> list[Any]:
@@ -250,7 +241,3 @@ def _owned(keys: list[Any], task: int, tasks: int, *, by_first_field: bool) -> l
 
 def _pieces(content: _Bytes) -> list[_Bytes]:
     return [content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)]
-
-
-def _log_in(name: str) -> str:
-    return name[: name.rindex("/") + 1]

@@ -18,7 +18,7 @@ from rainband.state.store import Content, FencedError, Store
 SNAPSHOT_SUFFIX = ".all"
 MODEL_PART = "model"
 _OUTDATED = "out/.outdated/"
-_MAX_WRITE_BYTES = 16 << 20
+_MAX_WRITE_BYTES = 8 << 20
 _MAX_NAMES_PER_READ = 128
 
 
@@ -67,17 +67,19 @@ def read_all(store: Store, names: Sequence[str]) -> Iterator[bytes]:
             yield content
 
 
-def write_all(store: Store, epoch: int, values: Mapping[str, Content]) -> int:
+def write_all(
+    store: Store, epoch: int, values: Mapping[str, Content] | Iterator[tuple[str, Content]]
+) -> int:
     """Write entries that count only once committed, in several writes. Return their size."""
-    pending, size = dict[str, Content](), 0
-    for name, content in values.items():
+    pending, written, size = dict[str, Content](), 0, 0
+    for name, content in values if isinstance(values, Iterator) else values.items():
         pending[name], size = content, size + len(content)
-        if size >= _MAX_WRITE_BYTES:
+        if size - written >= _MAX_WRITE_BYTES:
             store.write(epoch, pending)
-            pending, size = {}, 0
+            pending, written = {}, size
     if pending:
         store.write(epoch, pending)
-    return sum(map(len, values.values()))
+    return size
 
 
 class StoredValue:

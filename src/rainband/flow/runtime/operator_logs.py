@@ -1,7 +1,6 @@
 """Saves the state that is not kept by key group: frames, and the learnt types of columns."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from zlib import crc32
 
 from rainband.flow.fingerprints import fingerprints_of
@@ -13,12 +12,17 @@ from rainband.flow.runtime.checkpoints import (
     SNAPSHOT_SUFFIX,
     cleanup_request,
     live_entries,
-    numbered,
     read_all,
+)
+from rainband.flow.runtime.task_logs import (
+    ENTRY_OVERHEAD_BYTES,
+    Entries,
+    TaskLogs,
+    empty_snapshot,
+    piece_name,
 )
 from rainband.state.store import Store
 
-_ENTRY_OVERHEAD_BYTES = 200
 _MIN_LOG_BYTES = 1 << 20
 _LOG_PER_STATE = 3
 """The log is compacted when it is this many times as large as the state."""
@@ -27,43 +31,31 @@ _LOG_PER_STATE = 3
 class OperatorLog:
     """One task's log of a `LoggedState`, which is restored to before the batch `first`.
 
-    A task has one log, so a checkpoint need not divide rows among key groups. After a rescale, each
-    task picks its keys from all the old logs, and the first checkpoint replaces those.
+    A task has one log, so a checkpoint need not divide rows among key groups.
     """
 
     def __init__(
         self, store: Store, name: str, state: LoggedState, task: int, tasks: int, first: int
     ) -> None:
-        self._name, self._state, self._task = name, state, task
-        layout = f"-of-{tasks:03}/"
-        self._own = f"state/{name}/{task:03}{layout}"
-        self._replaced: list[str] = []
-        self._bytes = 0
-        for log, names in _by_log(live_entries(store.names(f"state/{name}/"), first - 1)).items():
-            if log != self._own and log.endswith(layout):
-                continue
-            if not (entries := list(filter(None, read_all(store, names[::-1])))):
-                continue
-            if log == self._own:
-                self._bytes = _size_of(entries)
-                state.restore(entries, 0, 1)
-            else:
-                self._replaced.append(log)
-                state.restore(entries, task, tasks)
+        self._name, self._state = name, state
+        self._logs = TaskLogs(store, name, task, tasks, first)
+        self._own = f"{self._logs.own_prefix}/"
+        self._bytes = sum(map(_size_of, own := _newest_first(self._logs.read_own())))
+        state.restore(own, 0, 1)
+        for entries in self._logs.read_old():
+            state.restore(_newest_first(entries), task, tasks)
 
-    def save(self, batch: int) -> dict[str, bytes]:
-        """Return the entries to write."""
-        changes = self._state.take_changes()
-        self._bytes += _size_of(changes or [])
-        limit = _LOG_PER_STATE * self._state.size_bytes + _MIN_LOG_BYTES
-        if changes is not None and self._bytes <= limit and not self._replaced:
-            return _entries(self._own, batch, changes, "")
-        self._bytes = _size_of(snapshot := self._state.snapshot())
-        entries = _entries(self._own, batch, snapshot or [b""], SNAPSHOT_SUFFIX)
-        for log in () if self._task else self._replaced:
-            entries |= _entries(log, batch, [b""], SNAPSHOT_SUFFIX)
-        self._replaced = []
-        return entries | cleanup_request(self._name, batch)
+    def save(self, batch: int) -> Iterator[tuple[str, bytes]]:
+        """Yield the entries to write, one at a time, since together they may hold all the state."""
+        pieces, suffix = self._state.take_changes(), ""
+        is_long = self._bytes > _LOG_PER_STATE * self._state.size_bytes + _MIN_LOG_BYTES
+        if pieces is None or is_long or self._logs.taken_over:
+            pieces, suffix, self._bytes = self._state.snapshot(), SNAPSHOT_SUFFIX, 0
+            yield empty_snapshot(self._own, batch), b""  # The state may have no pieces.
+            yield from (self._logs.empty_old(batch) | cleanup_request(self._name, batch)).items()
+        for number, piece in enumerate(pieces):
+            self._bytes += _size_of(piece)
+            yield piece_name(self._own, batch, number) + suffix, piece
 
 
 class SchemaLog:
@@ -98,20 +90,13 @@ class SchemaLog:
         if self.learner.schema is self._saved:
             return {}
         self._saved = self.learner.schema
-        entries = _entries(self._own, batch, [dump_schema(self._saved)], SNAPSHOT_SUFFIX)
-        return entries | cleanup_request(self._name, batch)
+        name = piece_name(self._own, batch, 0) + SNAPSHOT_SUFFIX
+        return {name: dump_schema(self._saved)} | cleanup_request(self._name, batch)
 
 
-def _by_log(names: Iterable[str]) -> dict[str, list[str]]:
-    logs = defaultdict(list)
-    for name in names:
-        logs[f"{name.rpartition('/')[0]}/"].append(name)
-    return logs
+def _newest_first(entries: Entries) -> list[bytes]:
+    return [content for _, content in entries][::-1]
 
 
-def _entries(log: str, batch: int, pieces: list[bytes], suffix: str) -> dict[str, bytes]:
-    return {f"{numbered(log, batch)}.{n:06}{suffix}": piece for n, piece in enumerate(pieces)}
-
-
-def _size_of(entries: list[bytes]) -> int:
-    return sum(map(len, entries)) + _ENTRY_OVERHEAD_BYTES * len(entries)
+def _size_of(content: bytes) -> int:
+    return len(content) + ENTRY_OVERHEAD_BYTES
