@@ -92,35 +92,43 @@ class PanelMethods(BaseStream, Generic[T_co]):
         builder.stream(self._step, summarizer)
 
 
-class TablePanelMethods(PanelMethods[Entry[K, V]]):
-    """A table's panels show its current entries. `show_table` has the largest values first."""
+class _BaseTablePanelMethods(PanelMethods[T_co]):
+    """A table's panels show its current rows. `show_table` has the largest values first."""
 
     def show_line(
         self,
         title: str,
-        y: Callable[[Entry[K, V]], Any] | None = None,
+        y: Callable[[T_co], Any] | None = None,
         *,
-        x: Callable[[Entry[K, V]], float | date | str] | None = None,
-        series: Callable[[Entry[K, V]], object] | None = None,
-        by: Callable[[Entry[K, V]], Any] | None = None,
+        x: Callable[[T_co], float | date | str] | None = None,
+        series: Callable[[T_co], object] | None = None,
+        by: Callable[[T_co], Any] | None = None,
         name: str | None = None,
     ) -> None:
-        """Chart how the values have changed, for the keys with the largest score `by`.
+        """Chart how `y` has changed, for the keys with the largest score `by`, or else `y`.
 
-        With `x`, each entry is a point instead.
+        With `x`, each row is a point instead.
         """
-        y = _optional(y) or _value
-        _check_table_line(x, series, by)
+        y = _optional(y) or self._default_y()
+        if (x and by) or (series and not x):
+            raise TopologyError("On a table, series= needs x=, and by= cannot be used with x=.")
         if x:
             super().show_line(title, y, x=x, series=series, name=name)
         else:
             PanelBuilder(self._graph, title, name).history(self._step, y, _optional(by) or y)
 
-    def _score(self) -> RowFunction:
-        return _size
+    def _default_y(self) -> RowFunction:
+        return _value
 
     def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
         builder.table(self._step, summarizer)
+
+
+class TablePanelMethods(_BaseTablePanelMethods[Entry[K, V]]):
+    """The panels of a table of entries."""
+
+    def _score(self) -> RowFunction:
+        return _size
 
 
 class WindowPanelMethods(PanelMethods[Window[K, V]]):
@@ -145,37 +153,16 @@ class WindowPanelMethods(PanelMethods[Window[K, V]]):
         builder.windows(self._step, summarizer)
 
 
-class FlatTablePanelMethods(PanelMethods[dict[str, Any]]):
-    """Like a table's panels, for the flat rows of `agg`. Its first aggregate is the default."""
+class FlatTablePanelMethods(_BaseTablePanelMethods[dict[str, Any]]):
+    """The panels of the flat rows of `agg`. Its first aggregate is the default value."""
 
     _first_aggregate: str
 
-    def show_line(
-        self,
-        title: str,
-        y: RowFunction | None = None,
-        *,
-        x: RowFunction | None = None,
-        series: RowFunction | None = None,
-        by: RowFunction | None = None,
-        name: str | None = None,
-    ) -> None:
-        """Chart how `y` has changed, for the keys with the largest score `by`, or else `y`.
-
-        With `x`, each row is a point instead.
-        """
-        y = _optional(y) or itemgetter(self._first_aggregate)
-        _check_table_line(x, series, by)
-        if x:
-            super().show_line(title, y, x=x, series=series, name=name)
-        else:
-            PanelBuilder(self._graph, title, name).history(self._step, y, _optional(by) or y)
+    def _default_y(self) -> RowFunction:
+        return itemgetter(self._first_aggregate)
 
     def _score(self) -> RowFunction:
         return lambda row: _number_or_none(row[self._first_aggregate])
-
-    def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
-        builder.table(self._step, summarizer)
 
 
 class FlatWindowPanelMethods(PanelMethods[dict[str, Any]]):
@@ -211,11 +198,6 @@ class FlatWindowPanelMethods(PanelMethods[dict[str, Any]]):
 
     def _show(self, builder: PanelBuilder, summarizer: Summarizer) -> None:
         builder.windows(self._step, summarizer)
-
-
-def _check_table_line(x: object, series: object, by: object) -> None:
-    if (x and by) or (series and not x):
-        raise TopologyError("On a table, series= needs x=, and by= cannot be used with x=.")
 
 
 def _size(row: Entry[Any, Any] | Window[Any, Any]) -> Any:
