@@ -31,8 +31,8 @@ from rainband.connectors.files.formats import (
     Layout,
     LineFormat,
     ParquetFormat,
-    refuse_binary,
 )
+from rainband.connectors.files.formats.base import refuse_binary
 from rainband.connectors.files.reading.source import FileSource
 from rainband.core.errors import UsageError
 from rainband.flow.columns.reading import StatelessDecoder

@@ -18,8 +18,8 @@ from rainband.connectors.files.formats import (
     JsonFormat,
     Layout,
     ParquetFormat,
-    refuse_binary,
 )
+from rainband.connectors.files.formats.base import refuse_binary
 from rainband.flow.source import Reject
 from rainband.formats.csv import Header, allow_long_cells, split_rows
 from rainband.formats.json import looks_like_json

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from rainband.connectors.files.fingerprint import SAMPLE_BYTES, ReadAt
-from rainband.connectors.files.formats import HEAD_BYTES
+from rainband.connectors.files.formats.base import HEAD_BYTES
 from rainband.formats.inputs import READ_ERRORS, decompressed, is_damage
 from rainband.formats.workbooks import SheetCsv
 from rainband.fs import open_to_read, parse_location

@@ -8,16 +8,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from rainband.connectors.files.formats import (
-    HEAD_BYTES,
-    Block,
-    CsvFormat,
-    Format,
-    Head,
-    JsonFormat,
-    Layout,
-    has_lines,
-)
+from rainband.connectors.files.formats import Block, CsvFormat, Format, Head, JsonFormat, Layout
+from rainband.connectors.files.formats.base import HEAD_BYTES
+from rainband.connectors.files.formats.json import has_lines
 from rainband.flow.lines import BadLine, Lines, NumberedRecord
 from rainband.flow.source import FrameDecoder, Reject
 from rainband.formats.text import BadRecord

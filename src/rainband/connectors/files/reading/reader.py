@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 
 from rainband.connectors.files.fingerprint import Fingerprint, fingerprint, matches
-from rainband.connectors.files.formats import HEAD_BYTES
+from rainband.connectors.files.formats.base import HEAD_BYTES
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
 from rainband.connectors.files.reading.splits import FileSplits

@@ -7,15 +7,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from rainband.connectors.files.fingerprint import ReadAt
-from rainband.connectors.files.formats import (
-    HEAD_BYTES,
-    PARQUET,
-    Block,
-    Format,
-    Head,
-    Layout,
-    end_of_lines,
-)
+from rainband.connectors.files.formats import PARQUET, Block, Format, Head, Layout
+from rainband.connectors.files.formats.base import HEAD_BYTES, end_of_lines
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
 from rainband.formats.inputs import InputFile

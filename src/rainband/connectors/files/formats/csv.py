@@ -1,0 +1,178 @@
+"""The CSV format: finds where rows end, and parses them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import repeat
+from typing import Any
+
+from rainband.connectors.files.formats.base import (
+    Block,
+    Format,
+    Head,
+    Layout,
+    ParsedRecord,
+    end_of_lines,
+    good_values,
+    refuse_binary,
+)
+from rainband.connectors.files.formats.lines import WRONG_ENCODING, split_text
+from rainband.core.errors import UsageError
+from rainband.flow.source import Reject
+from rainband.formats.csv import (
+    MAX_CELL_CHARACTERS,
+    MAX_REREADS,
+    Header,
+    allow_long_cells,
+    distinct_names,
+    guess_header,
+    split_rows,
+)
+from rainband.formats.text import BadRecord, is_decoded, split_lines
+
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
+
+
+class CsvFormat(Format[dict[str, str]]):
+    """Each row is a dict of text.
+
+    Args:
+        separator: Detected for each file by default.
+        columns: The column names, for files that have no header.
+        filler: The value of the cells that a short row lacks.
+    """
+
+    name = "CSV"
+
+    def __init__(
+        self, separator: str | None = None, columns: Sequence[str] = (), filler: Any = ""
+    ) -> None:
+        if separator is not None and not re.fullmatch(r'[^"\r\n\x80-\U0010ffff]', separator):
+            raise UsageError(f"{separator!r} cannot separate columns: give one ASCII character.")
+        if isinstance(columns, str):
+            raise UsageError(f"Give the columns as a list, as in columns={columns.split(',')}.")
+        self._separator, self._columns, self._filler = separator, list(columns), filler
+
+    def inspect(self, head: Head) -> Layout | None:
+        refuse_binary(head)
+        header = guess_header(split_lines(head.content), self._separator, head.is_growing)
+        if self._columns:
+            header = Header(
+                0, self._separator or (header.separator if header else ","), self._columns
+            )
+        if header is None:
+            return None if head.is_growing else Layout("csv", len(head.content), ",", ("value",))
+        return self.layout(head, header)
+
+    @staticmethod
+    def layout(head: Head, header: Header) -> Layout:
+        """Return the layout for a header that ends on line `header.line` of the head."""
+        if not is_decoded("".join(header.names)):
+            raise UsageError(f"{head.name} has a header that cannot be read: {WRONG_ENCODING}.")
+        start = sum(map(len, head.content.splitlines(keepends=True)[: header.line]))
+        return Layout("csv", start, header.separator, distinct_names(header.names))
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        if b'"' not in data:
+            return end_of_lines(data)
+        _, rows, open_row = _csv_patterns(layout.separator)
+        end, rescanned = _end_of_regular_rows(data, layout.separator), 0
+        while True:
+            end = whole.end() if (whole := rows.match(data, end)) else end
+            may_close = len(data) - end < MAX_CELL_CHARACTERS and open_row.fullmatch(data, end)
+            # A line with a stray quote is a record by itself, as it is to `split_rows`.
+            if may_close or not (stray := _LINE.match(data, end)):
+                return end
+            rescanned += opened.end() - end if (opened := open_row.match(data, end)) else 0
+            if rescanned > MAX_REREADS * len(data):
+                return end_of_lines(data)
+            end = stray.end()
+
+    def decode(self, block: Block, reject: Reject) -> list[dict[str, str]]:
+        allow_long_cells()
+        if rows := _parse_regular_csv(block):
+            return list(map(dict, map(zip, repeat(block.layout.names), rows)))
+        return good_values(self.parse(block), block, reject)
+
+    def parse(self, block: Block) -> Iterator[ParsedRecord]:
+        """Yield each row, good or bad, with its place."""
+        allow_long_cells()
+        names, lines = list(block.layout.names), block.content.splitlines()
+        header = Header(-1, block.layout.separator, names)
+        for index, cells in split_rows(iter(split_lines(block.content)), header):
+            if isinstance(cells, BadRecord):
+                yield index, lines[index], cells
+            elif not is_decoded(row := header.separator.join(cells)):
+                yield index, row.encode(errors="surrogateescape"), BadRecord(WRONG_ENCODING)
+            elif any(cells) and not _repeats_header(cells, names):
+                text = b"\n".join(lines[index : index + row.count("\n") + 1])
+                cells += [self._filler] * (len(names) - len(cells))
+                yield index, text, dict(zip(names, cells, strict=True))
+
+    @staticmethod
+    def row_length(data: bytes, offset: int, layout: Layout) -> int:
+        """Return how many lines the row at this offset has. A stray quote leaves it at one."""
+        one_row, _, _ = _csv_patterns(layout.separator)
+        row = one_row.match(data, offset, offset + 2 * MAX_CELL_CHARACTERS)
+        return len(row[0].splitlines()) if row else 1
+
+
+@cache
+def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], ...]:
+    """Return patterns for one row, for a run of complete rows, and for an incomplete row."""
+    between = re.escape(separator)
+    opened = r' *+"[^"]*+(?:""[^"]*+)*+'
+    cell = rf'(?:{opened}"|(?! *+")[^{between}\r\n]*+)'
+    row = rf"{cell}(?:{between}{cell})*+"
+    patterns = (
+        rf"{row}(?=[\r\n]|\Z)",
+        rf"(?:{row}(?:\r\n|\n|\r))+",
+        rf"(?:{cell}{between})*+(?:{opened}|{cell})",
+    )
+    return tuple(re.compile(pattern.encode()) for pattern in patterns)
+
+
+def _end_of_regular_rows(data: bytes, separator: str) -> int:
+    """Return the end of a row, near the first stray quote or the end of the data.
+
+    This jumps from quote to quote, which is several times as fast as matching each cell.
+    """
+    edge = rf"{re.escape(separator)}\r\n"
+    quoted = rf'(?:[^"]*+(?<![^{edge}])(?:"[^"]*+")++(?=[{edge}]))*+'
+    regular = re.match(quoted.encode(), data) if separator != " " else None
+    end, quotes = regular.end() if regular else 0, 0
+    # Up to here quotes come in pairs, so an odd number after a line ending puts it inside a cell.
+    while (line_feed := data.rfind(b"\n", 0, end)) >= 0:
+        end, quotes = line_feed, quotes + data.count(b'"', line_feed, end)
+        if quotes % 2 == 0:
+            break
+    return line_feed + 1
+
+
+def _parse_regular_csv(block: Block) -> list[list[str]] | None:
+    """Parse the whole block on the fast path, or return None if any row is irregular."""
+    separator, names = block.layout.separator, list(block.layout.names)
+    try:
+        text = block.content.decode()
+        lines = split_text(text)
+        if (
+            '"' in text
+            or f"{separator} " in text
+            or "\n " in text
+            or "\r " in text
+            or text[0] == " "
+        ):
+            ended = [f"{line}\n" for line in lines]
+            rows = list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
+        else:
+            rows = [line.split(separator) for line in lines]
+    except (UnicodeDecodeError, csv.Error):
+        return None
+    is_even = set(map(len, rows)) == {len(names)} and all(map(any, rows))
+    return rows if is_even and names not in rows and "\ufeff" not in text else None
+
+
+def _repeats_header(cells: list[str], names: list[str]) -> bool:
+    """Detect the header of a concatenated file. With one column, it could be a value."""
+    return len(names) > 1 and [cells[0].removeprefix("\ufeff"), *cells[1:]] == names

@@ -1,0 +1,114 @@
+"""The JSON format: one value on each line, or objects that span lines."""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from rainband.connectors.files.formats.base import (
+    Block,
+    Format,
+    Head,
+    Layout,
+    ParsedRecord,
+    end_of_lines,
+    good_values,
+    refuse_binary,
+)
+from rainband.connectors.files.formats.lines import WRONG_ENCODING
+from rainband.core.errors import UsageError
+from rainband.flow.source import Reject
+from rainband.formats.json import JsonLines
+from rainband.formats.serialization import TOO_DEEP, decode_each_json, is_too_deep
+from rainband.formats.text import UNDECODABLE, BadRecord
+
+_JSON_OBJECTS = "json-objects"
+_INDENTED = re.compile(rb"\s*(\[\s*)?\{[ \t]*[\r\n]+[ \t]*\"")
+_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
+_ARRAY_ON_A_LINE = re.compile(rb"\s*\[.*\][ \t]*[\r\n]")
+_BRACE = re.compile(rb'(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+"?)*+([{}])')
+_MAX_BRACE_DEPTH = 1000
+_BETWEEN_OBJECTS = b" \t\r\n,[]"
+
+
+class JsonFormat(Format[Any]):
+    """JSON lines (layout kind "json"), or multi-line objects or an array ("json-objects")."""
+
+    name = "JSON"
+
+    def inspect(self, head: Head) -> Layout:
+        refuse_binary(head)
+        # In JSON lines, an array that fills its line is one record.
+        is_one_record = head.suffix != ".json" and _ARRAY_ON_A_LINE.match(head.content)
+        is_array = not is_one_record and _ARRAY_OF_OBJECTS.match(head.content)
+        return Layout(_JSON_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
+
+    def cut(self, data: bytes, layout: Layout) -> int:
+        if layout.kind != _JSON_OBJECTS:
+            return end_of_lines(data)
+        ends = _object_ends(data)
+        return len(data) if ends is None else max(ends, default=0)
+
+    def decode(self, block: Block, reject: Reject) -> list[Any]:
+        values = _parse_regular_json(block.content.splitlines()) if has_lines(block) else None
+        return good_values(self._parse_each(block), block, reject) if values is None else values
+
+    def parse(self, block: Block) -> Iterator[ParsedRecord]:
+        """Yield each value, good or bad, with its place."""
+        lines = block.content.splitlines()
+        values = _parse_regular_json(lines) if has_lines(block) else None
+        return self._parse_each(block) if values is None else zip(count(), lines, values)
+
+    @staticmethod
+    def _parse_each(block: Block) -> Iterator[ParsedRecord]:
+        pieces = (
+            enumerate(block.content.splitlines()) if has_lines(block) else _split_objects(block)
+        )
+        for index, piece in pieces:
+            for _, value in JsonLines(index, b" ".join(piece.splitlines())).values():
+                if value is UNDECODABLE:
+                    yield index, piece, BadRecord(WRONG_ENCODING)
+                else:
+                    yield index, piece, BadRecord(TOO_DEEP) if is_too_deep(value, piece) else value
+
+
+def has_lines(block: Block) -> bool:
+    """Return whether a block of JSON has one value on each line."""
+    return block.layout.kind != _JSON_OBJECTS
+
+
+def _parse_regular_json(lines: list[bytes]) -> list[Any] | None:
+    try:
+        # Not `decode_lines`, which would join the halves of a broken line.
+        return decode_each_json(lines)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _object_ends(data: bytes) -> list[int] | None:
+    """Return the end offset of each top-level object, or None if the nesting is too deep."""
+    ends = []
+    offset = depth = 0
+    while brace := _BRACE.match(data, offset):
+        offset = brace.end()
+        depth = depth + 1 if brace[1] == b"{" else max(depth - 1, 0)
+        if not depth:
+            ends.append(offset)
+        elif depth > _MAX_BRACE_DEPTH:
+            return None
+    return ends
+
+
+def _split_objects(block: Block) -> Iterator[tuple[int, bytes]]:
+    """Yield the first line index and the bytes of each top-level object, and of any remainder."""
+    if (ends := _object_ends(data := block.content)) is None:
+        raise UsageError(
+            f"{block.name} has objects nested over {_MAX_BRACE_DEPTH:,} deep: "
+            "look for missing braces."
+        )
+    begin = index = 0
+    for end in (*ends, len(data)):
+        piece = data[begin:end].lstrip(_BETWEEN_OBJECTS)
+        index += data.count(b"\n", begin, end)
+        yield index - piece.count(b"\n"), piece
+        begin = end
