@@ -188,6 +188,9 @@ def _clock_and_offset(seconds: pl.Series, dtype: pl.DataType) -> tuple[pl.Series
 
 def _fraction(ticks: pl.Series, per_second: int) -> pl.Expr:
     """Return nothing for a whole second, or else a point and six digits, or nine if needed."""
+    if len(ticks) > per_second:  # Spell each possible fraction only once.
+        possible = pl.select(_fraction(pl.int_range(per_second, eager=True), per_second))
+        return pl.lit(possible.to_series().gather(ticks % per_second))
     nanoseconds = pl.lit(ticks % per_second) * (10**9 // per_second)
     digits = (nanoseconds + 10**9).cast(pl.String)  # The leading 1 keeps the zeros after it.
     length = pl.when(nanoseconds % 1000 == 0).then(6).otherwise(9)

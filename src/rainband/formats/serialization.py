@@ -68,9 +68,13 @@ def flat_rows_as_json(rows: list[Any]) -> bytes | None:
         rows = list(map(dict, map(zip, repeat(rows[0]._fields), rows)))
     elif kinds != {dict}:
         return None
-    if _FLAT.issuperset(map(type, chain.from_iterable(map(dict.values, rows)))):
-        with suppress(TypeError, ValueError, OverflowError, msgspec.EncodeError):
-            return _encode_lines(rows)[:-1]
+    with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
+        lines = _encode_lines(rows)
+        # Looking for brackets is quicker than looking at each value, but text may have them too.
+        has_brackets = b"[" in lines or lines.count(b"{") > len(rows)
+        values = chain.from_iterable(map(dict.values, rows))
+        if not has_brackets or _FLAT.issuperset(map(type, values)):
+            return lines[:-1]
     return None
 
 
