@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import socket
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -140,22 +141,41 @@ class Mailbox:
         """Send to another worker. Errors are ignored, since the supervisor reports a dead peer."""
         with suppress(OSError, EOFError):
             if peer not in self._peers:
-                self._peers[peer] = Client(peer, authkey=self._key)
-            self._peers[peer].send_bytes(content)
+                self._peers[peer] = _as_socket(Client(peer, authkey=self._key))
+            self._peers[peer].sendall(len(content).to_bytes(8) + content)
 
     def _accept(self) -> None:
         while True:
             with suppress(OSError, EOFError, AuthenticationError):
-                peer = self._listener.accept()
+                peer = _as_socket(self._listener.accept())
                 threading.Thread(target=self._read_until_closed, args=[peer], daemon=True).start()
 
-    def _read_until_closed(self, connection: "Connection[Any, Any]") -> None:
-        with suppress(OSError, EOFError):
+    def _read_until_closed(self, peer: socket.socket) -> None:
+        with peer, suppress(OSError, EOFError):
             while True:
-                self._received.put(connection.recv_bytes())
+                self._received.put(_receive(peer, int.from_bytes(_receive(peer, 8))))
 
     def _watch_supervisor(self) -> None:
-        self._read_until_closed(self._supervisor)
+        with suppress(OSError, EOFError):
+            while True:
+                self._received.put(self._supervisor.recv_bytes())
         # The supervisor has died, perhaps by kill -9, and no worker may outlive it.
         shutil.rmtree(get_temp_dir(), ignore_errors=True)
         os._exit(1)
+
+
+def _as_socket(connection: "Connection[Any, Any]") -> socket.socket:
+    """A `Connection` reads a large message in small pieces, and waits for the GIL after each."""
+    with connection:
+        peer = socket.socket(fileno=os.dup(connection.fileno()))
+    peer.setblocking(True)  # The user's code may have set a default timeout.
+    return peer
+
+
+def _receive(peer: socket.socket, size: int) -> bytes:
+    content = b""
+    while len(content) < size:
+        if not (piece := peer.recv(size - len(content), socket.MSG_WAITALL)):
+            raise EOFError
+        content += piece
+    return content
