@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import polars as pl
 
@@ -141,7 +141,7 @@ def task_of_each(keys: pl.DataFrame | list[Any], tasks: int) -> pl.Series:
     """Return the index of the task that owns each key, which is the same as for a Python key."""
     if isinstance(keys, list):
         return pl.Series(owners_of(keys, tasks), dtype=pl.Int16)
-    if 2 * keys.hash_rows().approx_n_unique() > len(keys):  # As in partial totals.
+    if 2 * cast(int, keys.hash_rows().approx_n_unique()) > len(keys):  # As in partial totals.
         return task_of_each(keys_as_list(keys), tasks)
     # Python hashes each distinct key once.
     distinct = keys.unique()
