@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests often wait for other processes, so use about two for each core.
 PROCESSES ?= 4
 
-.PHONY: demo test lint test-browser test-hadoop test-install test-real-data test-servers test-storm test-storm-long clean
+.PHONY: demo test lint test-browser test-hadoop test-install test-long test-real-data test-servers test-storm test-storm-long clean
 
 demo: .venv/installed
 	@$(BIN)/rainband stories --demo
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -m "long and not storm"
 
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser
@@ -33,7 +36,7 @@ test-storm: .venv/installed-dev
 	$(BIN)/python -m servers.storm $(BIN)/pytest -m "storm and not long"
 
 test-storm-long: .venv/installed-dev
-	$(BIN)/python -m servers.storm $(BIN)/pytest -m long
+	$(BIN)/python -m servers.storm $(BIN)/pytest -m "storm and long"
 
 test-hadoop: .venv/installed-dev
 	$(BIN)/python -m servers.hadoop $(BIN)/pytest -m hadoop

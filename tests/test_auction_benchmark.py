@@ -53,9 +53,13 @@ def test_every_query_with_functions(events):
     assert labels(result) == {"auctions-functions": list(QUERIES)}
 
 
-def test_every_shape(tmp_path):
-    result = run("shapes", "--events=20000", "--keep-in", tmp_path, "--alone")
-    assert labels(result) == {"auctions-shapes": list(SHAPES)}
+@pytest.mark.parametrize(
+    "shapes", [["nested_rows", "two_workers"], pytest.param(list(SHAPES), marks=pytest.mark.long)]
+)
+def test_shapes(tmp_path, shapes):
+    chosen = [f"--query={shape}" for shape in shapes]
+    result = run("shapes", "--events=20000", "--keep-in", tmp_path, "--alone", *chosen)
+    assert labels(result) == {"auctions-shapes": shapes}
 
 
 @pytest.mark.servers

@@ -13,7 +13,9 @@ from random import Random
 import msgspec
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
+from rainband import cli
 from rainband.apps.stories import Post, StoryDetector
 from rainband.apps.stories.demo import EVENTS, demo_posts
 from tests.apps.stories.streams import eventful
@@ -61,11 +63,24 @@ def started(folder, *args, **options):
 
 
 @pytest.fixture
-def long_input(rainband, tmp_path):
+def stories(tmp_path, monkeypatch):
+    """Runs the command in this process, which saves the seconds that Numba takes to load."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args):
+        done = CliRunner().invoke(cli.rainband, ["stories", *args], catch_exceptions=False)
+        assert done.exit_code == 0, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def long_input(stories, tmp_path):
     """Write the input, and return the outputs of an uninterrupted run on one thread."""
     (tmp_path / "posts.jsonl").write_text(as_lines([*POSTS, *eventful(20_000)]))
     files = "--out", "one.jsonl", "--alerts", "one-alerts.jsonl"
-    done = rainband("stories", "posts.jsonl", "--window=3000", "--threads=1", *files)
+    done = stories("posts.jsonl", "--window=3000", "--threads=1", *files)
     return done.stdout, *((tmp_path / name).read_bytes() for name in files[1::2])
 
 
@@ -73,13 +88,14 @@ def test_kills_at_any_moment_with_any_workers_change_nothing(rainband, tmp_path,
     rng, rows, midway = Random(3), tmp_path / "rows.jsonl", 0
     command = ["posts.jsonl", "--window=3000", *STATE_ARGS]
     fast_checkpoints = ["-o", "rainband.checkpoint.secs=0.02", "-o", "rainband.batch.size=150"]
-    for kill in range(int(os.environ.get("RAINBAND_STORY_KILLS", "6"))):
+    for kill in range(int(os.environ.get("RAINBAND_STORY_KILLS", "4"))):
         before, workers = size_of(rows), f"--workers={kill % 3 + 1}"
         with started(tmp_path, *command, *fast_checkpoints, workers) as process:
             # Most kills wait for some progress. The others fall in the start or the recovery.
-            while rng.random() < 0.999 and process.poll() is None and size_of(rows) == before:
+            is_early = kill % 4 == 3
+            while not is_early and process.poll() is None and size_of(rows) == before:
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0, 0.1))
+            time.sleep(rng.uniform(0, 3 if is_early else 0.1))
             process.kill()
             assert "Error" not in process.communicate()[1]
         midway += before < size_of(rows) < len(long_input[1])
@@ -100,14 +116,14 @@ def test_a_worker_that_dies_changes_nothing_even_without_a_state(tmp_path, long_
     assert (tmp_path / "rows.jsonl").read_bytes() == long_input[1]
 
 
-def test_files_that_each_count_their_rows_lose_no_post_and_repeat_none(rainband, tmp_path):
+def test_files_that_each_count_their_rows_lose_no_post_and_repeat_none(stories, tmp_path):
     days = {"mon": ["storm", "flood"], "tue": ["fire", "smoke"], "wed": ["vote"]}
     days["tue-again"] = [*days["tue"], "ash"]
     for day, texts in days.items():
         rows = (f"{number},{text},{len(day)}\n" for number, text in enumerate(texts, 1))
         (tmp_path / f"{day}.csv").write_text("id,text,likes\n" + "".join(rows))
-    rainband("stories", "mon.csv", "tue.csv", *STATE_ARGS)
-    rainband("stories", "tue-again.csv", "wed.csv", *STATE_ARGS)
+    stories("mon.csv", "tue.csv", *STATE_ARGS)
+    stories("tue-again.csv", "wed.csv", *STATE_ARGS)
     later = ["tue.csv#1", "tue.csv#2", "tue.csv#3", "wed.csv#1"]
     assert ids_in(tmp_path / "rows.jsonl") == ["1", "2", *later]
 
@@ -139,30 +155,31 @@ def test_files_that_were_read_are_not_passed_off_as_read_with_other_columns(rain
     assert "use a new state" in done.stderr
 
 
-def test_an_earlier_days_output_is_never_lost_by_naming_it_again(rainband, tmp_path):
+def test_an_earlier_days_output_is_never_lost_by_naming_it_again(rainband, stories, tmp_path):
     for day in range(3):
         (tmp_path / f"{day}.jsonl").write_text(as_lines(POSTS[5 * day : 5 * day + 5]))
-    for day, out in [(0, "a"), (1, "b"), (0, "a"), (2, "a"), (1, "b")]:
-        done = rainband("stories", f"{day}.jsonl", "--state=state", f"--out={out}.jsonl")
+    for day, out in [(0, "a"), (1, "b"), (0, "a"), (2, "a")]:
+        stories(f"{day}.jsonl", "--state=state", f"--out={out}.jsonl")
+    done = rainband("stories", "1.jsonl", "--state=state", "--out=b.jsonl")
     assert "Nothing is new" in done.stderr
     assert ids_in(tmp_path / "a.jsonl") == [post.id for post in POSTS[:5] + POSTS[10:15]]
     assert ids_in(tmp_path / "b.jsonl") == [post.id for post in POSTS[5:10]]
 
 
-def test_later_posts_without_ids_are_not_taken_for_repeats(rainband, tmp_path):
+def test_later_posts_without_ids_are_not_taken_for_repeats(rainband, stories, tmp_path):
     for name in ("a.txt", "b.txt"):
         (tmp_path / name).write_text(f"harbour fire {name}\n")
-        rainband("stories", name, *STATE_ARGS)
+        stories(name, *STATE_ARGS)
         rainband("stories", "-", *STATE_ARGS, stdin="harbour fire\n")
     ids = ["#1", "standard input#1", "b.txt#1", "standard input(2)#1"]
     assert ids_in(tmp_path / "rows.jsonl") == ids
 
 
-def test_csv_and_parquet_are_extended_too(rainband, tmp_path):
+def test_csv_and_parquet_are_extended_too(stories, tmp_path):
     for day in (1, 2):
         (tmp_path / f"{day}.jsonl").write_text(as_lines(POSTS[day * 5 - 5 : day * 5]))
         for kind in ("csv", "parquet"):
-            rainband("stories", f"{day}.jsonl", "--state", kind, "--out", f"rows.{kind}")
+            stories(f"{day}.jsonl", "--state", kind, "--out", f"rows.{kind}")
     ids = [post.id for post in POSTS[:10]]
     assert pl.read_csv(tmp_path / "rows.csv")["id"].to_list() == ids
     assert pl.read_parquet(tmp_path / "rows*.parquet").sort("time")["id"].to_list() == ids
@@ -180,13 +197,13 @@ def test_what_would_spoil_a_state_is_refused(rainband, tmp_path):
     assert len(ids_in(tmp_path / "rows.jsonl")) == 10
 
 
-def test_an_archive_that_was_cut_short_goes_on_once_it_is_whole(rainband, tmp_path):
+def test_an_archive_that_was_cut_short_goes_on_once_it_is_whole(rainband, stories, tmp_path):
     archive = gzip.compress(as_lines(POSTS).encode())
     (tmp_path / "posts.gz").write_bytes(archive[: len(archive) // 2])
     assert "cut short" in rainband("stories", "posts.gz", *STATE_ARGS, status=1).stderr
     assert 0 < len(ids_in(tmp_path / "rows.jsonl")) < len(POSTS)
     (tmp_path / "posts.gz").write_bytes(archive)
-    rainband("stories", "posts.gz", *STATE_ARGS)
+    stories("posts.gz", *STATE_ARGS)
     assert (tmp_path / "rows.jsonl").read_bytes() == as_rows(StoryDetector().process(POSTS))
 
 

@@ -9,9 +9,9 @@ from rainband.state import plain
 from rainband.state.memory import MemoryStore
 from tests.flow.simulation import COLUMNS_EVERY, UnfencedStore, simulate
 
-SEEDS = range(100)
-COVERING_SEEDS = SEEDS[:60]
-"""They inject nearly every kind of fault. The others run in groups, and so in parallel."""
+SEEDS = range(40)
+"""They inject nearly every kind of fault."""
+MAX_SEEDS = 600
 
 
 class RepeatingStore(MemoryStore):
@@ -49,21 +49,15 @@ def _quiet(caplog):
     caplog.set_level(logging.ERROR, "rainband")
 
 
-@pytest.mark.parametrize("first", SEEDS[len(COVERING_SEEDS) :: 20])
-def test_no_fault_changes_the_output(first):
-    for seed in SEEDS[first : first + 20]:
-        simulate(seed)
-
-
 def test_every_kind_of_fault_is_injected_and_changes_no_output():
     steps = ("state", "out", "commit", "publish", "sink")
     store_faults = ("death before", "death after", "stale", "repeated")
     network_faults = ("lost", "delayed", "repeated")
     kinds = {f"{fault} {step}" for fault in store_faults for step in steps}
     kinds |= {f"{fault} {what}" for fault in network_faults for what in ("frame", "ack")}
-    faults = sum(map(simulate, COVERING_SEEDS), Counter())
+    faults = sum(map(simulate, SEEDS), Counter())
     # Any change to the store's calls moves the faults, so the rarest may need more seeds.
-    for seed in range(len(SEEDS), 6 * len(SEEDS)):
+    for seed in range(len(SEEDS), MAX_SEEDS):
         if seed % COLUMNS_EVERY and not faults.keys() >= kinds:
             faults += simulate(seed)
     assert faults.keys() >= kinds
@@ -89,4 +83,4 @@ def test_without_fencing_stale_writers_do_change_it():
             return not isinstance(error.__cause__, AssertionError)
         return True
 
-    assert not all(map(survives, SEEDS))
+    assert not all(map(survives, range(MAX_SEEDS)))

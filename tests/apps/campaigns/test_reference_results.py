@@ -102,6 +102,7 @@ def test_files_today_and_kafka_tomorrow(rainband, tmp_path):
 
 
 @pytest.mark.storm
+@pytest.mark.long
 def test_on_storm(rainband, tmp_path):
     (path := tmp_path / "clicks.txt").write_text(lines())
     state = f"--state={os.environ['RAINBAND_REDIS']}?name={unique_name()}"

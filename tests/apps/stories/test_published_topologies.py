@@ -165,6 +165,7 @@ def test_bad_settings_are_refused(config, message):
 
 
 @pytest.mark.storm
+@pytest.mark.long
 def test_storm_changes_no_score(expected):
     rows = ({"id": post.id, "text": post.text, "time": post.time} for post in demo_posts())
     Path("posts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(rows))

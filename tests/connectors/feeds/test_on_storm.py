@@ -16,6 +16,7 @@ PROGRAM = Path(__file__).parent / "programs" / "on_storm.py"
 
 
 @pytest.mark.storm
+@pytest.mark.long
 def test_feeds_lose_and_repeat_nothing_when_their_worker_is_killed(tmp_path):
     name, port, url = unique_name(), free_port(), os.environ["RAINBAND_REDIS"]
     options = "--state", f"{url}?name={name}", "--option=topology.message.timeout.secs=8"

@@ -262,7 +262,7 @@ def test_an_interpreter_on_the_workers(tmp_path):
     ("code", "options", "message"),
     [
         ("open('missing.txt')", [], "Bolt 'check' raised FileNotFoundError"),
-        ("pass", ["--python=python3"], "No module named 'six'"),
+        pytest.param("pass", ["--python=python3"], "No module named 'six'", marks=pytest.mark.long),
         ("pass", ["--python=/no/python"], "no Python 3.11 or later as /no/python"),
     ],
 )
@@ -278,6 +278,7 @@ def test_an_unknown_topology_is_a_usage_error(verb):
     assert "no topology 'nothing'" in command(verb, "nothing", status=2).stderr
 
 
+@pytest.mark.long
 def test_the_benchmarks_short_form():
     benchmark = [sys.executable, "-m", "benchmarks.storm_word_count", "--lines=20000"]
     assert "pystorm" in subprocess.check_output(benchmark, text=True, cwd=TOPOLOGIES.parents[2])
