@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from rainband.formats.serialization import as_columns, as_json
+from rainband.formats.serialization import as_columns, as_json, flat_rows_as_json
 
 NOON = datetime(2024, 5, 6, 12, tzinfo=UTC)
 
@@ -48,6 +48,14 @@ class Named(msgspec.Struct, rename="camel"):
 )
 def test_fields_keep_their_names(row, expected):
     assert as_columns(row) == json.loads(as_json(row)) == expected
+
+
+@pytest.mark.parametrize(
+    "value", [Entry(1, 2), Box(Entry(1, 2)), {True: 1}, {10, 9}, np.float64(0.5), Decimal(1), "[{"]
+)
+def test_rows_are_encoded_together_only_as_they_are_alone(value):
+    rows = [{"n": 1}, {"n": value}]
+    assert flat_rows_as_json(rows) in (None, b"\n".join(map(as_json, rows)))
 
 
 def test_rows_without_names_are_given_columns():

@@ -42,6 +42,12 @@ def test_floats_of_every_size_are_spelled_alike(name):
     assert written(name, df) == written(name, df.to_dicts())
 
 
+@pytest.mark.parametrize("dtype", [pl.Datetime("ms", "UTC"), pl.Duration("ms")])
+def test_every_millisecond_is_spelled_alike(dtype):
+    df = pl.Series("at", [*range(-1001, 1001), None]).cast(dtype).to_frame()
+    assert written("out.jsonl", df) == written("out.jsonl", df.to_dicts())
+
+
 def test_frames_and_rows_keep_their_order_under_one_header():
     batches = [{"b": 1}], pl.DataFrame({"a": ["x,y"] * 300, "b": 2}), [{"a": 3}]
     assert written("out.csv", *batches) == b"b,a\r\n1,\r\n" + b'2,"x,y"\r\n' * 300 + b",3\r\n"

@@ -269,6 +269,17 @@ def test_few_values_are_counted_exactly_by_the_estimate():
     assert total_of(estimate, [0.0, -0.0, None])[0] == 1
 
 
-def test_a_key_may_have_any_name():
-    rows = result_of(lambda s: s.key_by(pl.first()).agg(n=agg.count()), [{"*": 2}, {"*": 1}])
-    assert rows == [{"*": 1, "n": 1}, {"*": 2, "n": 1}]
+@pytest.mark.parametrize("name", ["*", ""])
+def test_a_key_may_have_any_name(name):
+    rows = result_of(lambda s: s.key_by(pl.first()).agg(n=agg.count()), [{name: 2}, {name: 1}])
+    assert rows == [{name: 1, "n": 1}, {name: 2, "n": 1}]
+
+
+def test_keys_keep_their_tasks_whether_or_not_they_repeat():
+    def last_of_each(stream):
+        return stream.key_by("key").agg(rows=agg.count(), last=agg.last("n"))
+
+    keys = [*range(20), *list(range(4)) * 5]
+    records = [{"key": f"key {key}", "n": n} for n, key in enumerate(keys)]
+    rows = result_of(last_of_each, records, tasks=3, batch_size=20)
+    assert sorted(row["rows"] for row in rows) == [1] * 16 + [6] * 4

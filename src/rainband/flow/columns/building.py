@@ -19,6 +19,7 @@ from rainband.flow.columns.widening import (
     EXACT_INTEGERS,
     as_lists,
     field_types,
+    frame_of,
     instance,
     null_where,
     nulls,
@@ -80,7 +81,7 @@ def _assemble_structs(structs: list[Any], dtype: pl.Struct, flat: _BuildFlat) ->
         _assemble(name, list(map(dict.get, structs, repeat(name))), field, flat)
         for name, field in types.items()
     ]
-    return pl.DataFrame(fields).to_struct()
+    return frame_of(fields).to_struct()
 
 
 def _build_converted(

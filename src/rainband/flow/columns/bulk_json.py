@@ -21,7 +21,7 @@ from rainband.flow.columns.scanning.templates import Field, Template, declared_t
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.columns.state import dump_schema
 from rainband.flow.columns.values import NULL, MisfitError, type_for
-from rainband.flow.columns.widening import field_types, instance, nulls
+from rainband.flow.columns.widening import field_types, frame_of, instance, nulls
 from rainband.flow.lines import Lines
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 48, 32 << 10
@@ -84,7 +84,7 @@ class JsonDecoder(BulkDecoder):
         height = len(regular.frame)
         filled = {c.name: c for c in regular.frame if c.name in wanted and c.null_count() < height}
         columns = [filled[name] if name in filled else nulls(name, NULL, height) for name in types]
-        return regular._replace(frame=pl.DataFrame(columns))
+        return regular._replace(frame=frame_of(columns))
 
 
 def json_head_types(head: Lines, declared: Any, columns: frozenset[str] | None) -> bytes:

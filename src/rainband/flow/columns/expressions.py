@@ -10,6 +10,7 @@ import polars as pl
 from rainband.core.errors import TopologyError
 from rainband.core.runtime.failure import Failure
 from rainband.flow.columns.rows import ColumnRows
+from rainband.flow.columns.widening import frame_of
 from rainband.flow.operators.error_handler import ErrorHandler, StepError
 
 POLARS_ERRORS = (Exception, pl.exceptions.PanicException)
@@ -81,7 +82,7 @@ class Expressions:
                 next(computed) if copied is None else df.get_column(copied).alias(name)
                 for copied, name in zip(self._copied, self._names, strict=True)
             )
-            return pl.DataFrame(
+            return frame_of(
                 [c if len(c) == len(df) else c.new_from_index(0, len(df)) for c in columns]
             )
         # `_HEIGHT` is a last resort, because it makes Polars copy the results into one chunk.

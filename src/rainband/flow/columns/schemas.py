@@ -26,6 +26,7 @@ from rainband.flow.columns.widening import (
     cast,
     concat,
     field_types,
+    frame_of,
     instance,
     nulls,
     widen,
@@ -242,7 +243,7 @@ class SchemaLearner:
     def _frame(self, columns: Mapping[str, pl.Series], length: int) -> pl.DataFrame:
         if not self.schema:
             return pl.DataFrame(height=length)
-        return pl.DataFrame(
+        return frame_of(
             [
                 columns[name]
                 if name in columns

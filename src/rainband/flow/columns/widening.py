@@ -88,6 +88,11 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return joined
 
 
+def frame_of(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    """Polars' own constructor would rename a column whose name is empty."""
+    return columns[0].to_frame().hstack(list(columns[1:])) if columns else pl.DataFrame()
+
+
 def cast(column: pl.Series, dtype: pl.DataType) -> tuple[pl.Series, list[int]]:
     """Cast a column to a type of its own kind. Also return the positions of changed values."""
     old = column.dtype
@@ -194,7 +199,7 @@ def _cast_columns(
         column, positions = cast(own[name], dtype) if name in own else (None, [])
         columns.append(nulls(name, dtype, length) if column is None else column)
         changed |= {name: positions} if positions else {}
-    return pl.DataFrame(columns), changed
+    return frame_of(columns), changed
 
 
 def _owners(lengths: pl.Series) -> pl.Series:

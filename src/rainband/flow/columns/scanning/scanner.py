@@ -17,7 +17,7 @@ from rainband.flow.columns.scanning.templates import (
     Kind,
     Template,
 )
-from rainband.flow.columns.widening import nulls
+from rainband.flow.columns.widening import frame_of, nulls
 
 _load_kernels, _loading = cache(NativeKernels), threading.Lock()
 
@@ -52,7 +52,7 @@ def scan(content: bytes, template: Template) -> tuple[pl.DataFrame, list[int]] |
         else nulls(field.name, pl.Null(), rows)
         for field in fields
     ]
-    return pl.DataFrame(columns), irregular[irregular >= 0].tolist()
+    return frame_of(columns), irregular[irregular >= 0].tolist()
 
 
 def _column(
