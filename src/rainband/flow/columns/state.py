@@ -258,10 +258,10 @@ class _Segment:
         if self._index is None:
             hashes = self.df.select(indexed).hash_rows().to_frame("hash")
             self._index, self._taken = hashes.with_row_index("position").sort("hash"), 0
-        hashes_held, wanted = self._index["hash"], probes.hash_rows().unique().sort()
-        ends = (hashes_held.search_sorted(wanted, side) for side in ("left", "right"))
-        slots = pl.int_ranges(*ends, eager=True).explode(empty_as_null=False)
-        positions = self._index["position"].gather(slots)
+        wanted = pl.lit(probes.hash_rows().unique().sort())
+        begins, ends = (pl.col("hash").search_sorted(wanted, side) for side in ("left", "right"))
+        slots = pl.int_ranges(begins, ends).explode(empty_as_null=False)
+        positions = self._index.select(pl.col("position").gather(slots)).to_series()
         return self.df.gather(positions.filter(positions >= self._taken) - self._taken)
 
 
