@@ -7,13 +7,12 @@ from rainband.testing import FlowDriver
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def driven(build, *inputs, unbounded=False, tasks=2, **config):
+def driven(build, *inputs, unbounded=False, tasks=2, time=None, idle=None, **config):
     """`build` turns one stream for each input into the stream that the sink "out" gets."""
     flow = Flow("test")
     names = ["in", "other", "third"][: len(inputs)]
-    streams = [
-        flow.read((read_live if unbounded else read_values)([]), name=name) for name in names
-    ]
+    read = read_live if unbounded else read_values
+    streams = [flow.read(read([]), time=time, idle=idle, name=name) for name in names]
     build(*streams).write(write_list([]), name="out")
     config = {f"rainband.{key.replace('_', '.')}": value for key, value in config.items()}
     return FlowDriver(flow, feed=dict(zip(names, inputs, strict=True)), tasks=tasks, config=config)

@@ -23,6 +23,8 @@ class Topology:
 
 PROGRESS_METRIC = "records committed"
 """While this metric grows, a job that keeps restarting is still making progress."""
+EVENT_TIME_METRIC = "event time"
+"""The watermark of a flow's step, its splits, and what holds it."""
 INPUT_ENDED_METRIC = "input ended"
 """Reported by a flow that outlives its input: true once the last results are written."""
 

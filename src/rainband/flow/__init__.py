@@ -1,6 +1,7 @@
 """The fluent, exactly-once API. A flow compiles to spouts and bolts."""
 
 from rainband.flow.flow import Flow
+from rainband.flow.key_context import KeyContext
 from rainband.flow.model import Model
 from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 from rainband.flow.streams import (
@@ -21,6 +22,7 @@ __all__ = [
     "FlatTable",
     "FlatWindows",
     "Flow",
+    "KeyContext",
     "KeyedStream",
     "LearningStream",
     "Model",

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 from rainband.core.errors import TopologyError
 from rainband.engines.local import Job, Report
 from rainband.flow.event_time import TimeOf, add_timestamps
-from rainband.flow.graph import EventTime, Graph, checked_name
+from rainband.flow.graph import Graph, checked_name
 from rainband.flow.launch import Launchable
 from rainband.flow.operators.endpoints import Read
 from rainband.flow.panels.steps import add_panel, with_panels_qualified
 from rainband.flow.source import Source
-from rainband.flow.stream_base import checked_lateness
+from rainband.flow.stream_base import checked_lateness, optional_duration
 from rainband.flow.streams import DataStream, add_function
 from rainband.flow.times import Duration
 from rainband.fs import PathOrUrl
@@ -38,6 +38,7 @@ class Flow(Launchable):
         *,
         time: "TimeOf[T] | None" = None,
         lateness: Duration | None = None,
+        idle: Duration | None = None,
         name: str | None = None,
     ) -> DataStream[T]:
         """Return a stream of the source's records.
@@ -45,20 +46,27 @@ class Flow(Launchable):
         Args:
             time: A record's event time, which later windows and joins go by: the name of a column,
                 an expression or a function.
-            lateness: How far out of order records may be. The default is 10 s on unbounded input,
-                and no limit on bounded input.
+            lateness: How far out of order the records of one partition or file may be. The default
+                is 10 s for an unbounded source, and no limit for a bounded one.
+            idle: After this long with no record, the source's event time follows the wall clock.
+                By default, only records move it.
         """
         if not isinstance(source, Source):
             raise TopologyError(
                 f"read() takes a source, not a {type(source).__name__}: use read_lines(path), "
                 "posts.read_posts(path), read_values(items) or another from rainband.connectors."
             )
-        graph, event_time = self._graph, EventTime(checked_lateness(lateness, time is not None))
-        step = graph.add(title := graph.title("read", name), Read(source))
+        graph = self._graph
+        step = graph.add(
+            title := graph.title("read", name),
+            Read(source),
+            lateness=checked_lateness(lateness, time is not None),
+            idle=optional_duration(idle, "idle"),
+        )
         if time is not None:
             # A name of its own, or the source's good records would hide that no time is usable.
             title = title._replace(name=f"{title.name}.time", kind="time")
-            step = add_timestamps(graph, title, step, time, event_time=event_time)
+            step = add_timestamps(graph, title, step, time, gives_event_time=True)
         return DataStream(graph, step)
 
     def function(self, name: str, *, outlives_input: bool = True) -> DataStream[str]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from rainband.core.errors import TopologyError
 from rainband.core.settings import Panel
@@ -30,13 +30,6 @@ class StepTitle(NamedTuple):
         return f"Step {self.name!r} ({self.declared_at})"
 
 
-class EventTime(NamedTuple):
-    """Says that a stream's records carry timestamps."""
-
-    lateness: int | None
-    """In microseconds, or None for the default."""
-
-
 @dataclass(frozen=True)
 class Step:
     number: int
@@ -45,8 +38,11 @@ class Step:
     inputs: tuple[int, ...]
     host: int | None = None
     """For a `StateQuery`, the stateful step whose state it reads."""
-    event_time: EventTime | None = None
-    """Set on the step that gives a source's records their timestamps."""
+    gives_event_time: bool = False
+    """Whether it gives a source's records their timestamps."""
+    lateness: int | None = None
+    idle: int | None = None
+    """What the user gave to a source, or to a step with a watermark, in microseconds."""
     # The planner sets these.
     input_mode: ChangelogMode = ChangelogMode.APPEND
     output_mode: ChangelogMode = ChangelogMode.APPEND
@@ -79,23 +75,18 @@ class Graph:
         self._names.add(given)
         return StepTitle(given, kind, name is not None, caller_location())
 
-    def add(
-        self,
-        title: StepTitle,
-        operator: Operator,
-        *inputs: int,
-        host: int | None = None,
-        event_time: EventTime | None = None,
-    ) -> int:
-        self.steps.append(Step(len(self.steps), title, operator, inputs, host, event_time))
+    def add(self, title: StepTitle, operator: Operator, *inputs: int, **fields: Any) -> int:
+        """Return the number of a new step. `fields` are those of a `Step`."""
+        self.steps.append(Step(len(self.steps), title, operator, inputs, **fields))
         return len(self.steps) - 1
+
+    def sources(self, *steps: int) -> list[Step]:
+        return [step for step in self.upstream(*steps) if isinstance(step.operator, Read)]
 
     def unbounded_sources(self, *steps: int) -> list[Step]:
         """Return the sources of these steps that never end."""
         return [
-            step
-            for step in self.upstream(*steps)
-            if isinstance(step.operator, Read) and step.operator.source.is_endless
+            step for step in self.sources(*steps) if cast(Read, step.operator).source.is_endless
         ]
 
     def upstream(self, *steps: int) -> list[Step]:

@@ -36,7 +36,9 @@ from rainband.flow.operators.endpoints import (
 from rainband.flow.operators.joins import JoinOperator
 from rainband.flow.operators.rows import KEY_GROUPS
 from rainband.flow.operators.stateless import MergeStreams
+from rainband.flow.operators.windows import WindowOperator
 from rainband.flow.ordering import inputs_needing_sequence
+from rainband.flow.time_inputs import TimePlan
 
 Op = TypeVar("Op", bound=Operator)
 
@@ -57,6 +59,7 @@ class FlowPlan:
             isinstance(step.operator, Read) and step.operator.source.is_endless
             for step in graph.steps
         )
+        self.time = TimePlan(graph)
         self._used_columns = _used_columns(graph.steps)
         self.steps: list[Step] = []
         for step in graph.steps:
@@ -113,6 +116,24 @@ class FlowPlan:
             if takes_table or step.output_mode is ChangelogMode.FINAL:
                 with_table.add(step.number)
         return None
+
+    @property
+    def rewritable_sinks(self) -> set[str]:
+        """The sinks of windows, if all of those get only windows' rows and can replace them.
+
+        When such a flow goes live after a backfill, it writes all its windows again.
+        """
+        some, only = set[int](), set[int]()
+        for step in self.steps:
+            is_window = isinstance(step.operator, WindowOperator)
+            if is_window or not some.isdisjoint(step.inputs):
+                some.add(step.number)
+            if is_window or (step.inputs and only.issuperset(step.inputs)):
+                only.add(step.number)
+        writes = [(step, write.sink) for step, write in self.of_type(Write) if step.number in some]
+        if all(step.number in only and sink.can_replace for step, sink in writes):
+            return {step.title.name for step, _ in writes}
+        return set()
 
     @property
     def needs_pickle(self) -> bool:
@@ -224,16 +245,21 @@ class FlowPlan:
                 )
                 for stage in stages_by_step[step.number]:
                     stage.steps.append(step)
+                    stage.needs_source_records |= step.number in self.time.position_steps
                 continue
             stages_by_step[step.number] = [entered]
             entered.entries.append(step)
             if entered is not self.last:
                 upstream[self.last][entered] = None  # Any stage may have dead letters.
+            if step.number in self.time.position_steps:
+                entered.needs_source_records = True
             for number, source in enumerate(step.inputs):
                 for stage in stages_by_step[source]:
                     stage.edges.append(StageEdge(source, step.number, number, entered))
                     upstream.setdefault(entered, {})[stage] = None
         for stage, senders in upstream.items():
+            if stage.needs_source_records and stage is not self.first:
+                senders[self.first] = None
             for sender in senders:
                 sender.receivers.append(stage)
                 stage.senders += sender.tasks
@@ -271,6 +297,7 @@ class Stage:
     receivers: list[Stage] = field(default_factory=list)
     senders: int = 0
     """How many upstream tasks send it a part of every batch."""
+    needs_source_records: bool = False
 
 
 class StageEdge(NamedTuple):
@@ -312,7 +339,7 @@ def _with_taps(graph: Graph) -> Graph:
         if isinstance(write.operator, Write):
             prepare = steps[write.inputs[0]]
             read = steps[prepare.inputs[0]]
-            while read.event_time and read.inputs:
+            while read.gives_event_time and read.inputs:
                 read = steps[read.inputs[0]]
             match read.operator, prepare.operator:
                 case Read(source), Prepare(original) if sink := original.tapping(source):

@@ -25,9 +25,10 @@ from typing import (
 )
 
 from rainband.core.errors import TopologyError
-from rainband.flow import collect, columns
+from rainband.flow import collect, columns, timed_steps
 from rainband.flow.event_time import TimeOf, add_timestamps, timing_of
 from rainband.flow.graph import Graph, StepTitle, checked_name
+from rainband.flow.key_context import KeyContext
 from rainband.flow.learning.steps import add_learning_steps
 from rainband.flow.model import Model
 from rainband.flow.operators.aggregates import (
@@ -44,8 +45,8 @@ from rainband.flow.operators.aggregates import (
 from rainband.flow.operators.base import Operator
 from rainband.flow.operators.calendar import calendar_and_lengths
 from rainband.flow.operators.endpoints import Prepare, ReadCalls, Reply, Write
-from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator, JoinWatermarks
-from rainband.flow.operators.keyed import Distinct, KeyQuery, Lookup, StatefulFlatMap, answer_query
+from rainband.flow.operators.joins import RIGHT
+from rainband.flow.operators.keyed import KeyQuery, Lookup, answer_query
 from rainband.flow.operators.models import AskModel, RunModel
 from rainband.flow.operators.record_join import Join
 from rainband.flow.operators.sessions import BeginSessions, SessionWindows
@@ -60,7 +61,6 @@ from rainband.flow.operators.stateless import (
     MergeStreams,
     frozen,
 )
-from rainband.flow.operators.timestamps import AssignSideTimestamps
 from rainband.flow.operators.watermarks import SelectLate, WindowWatermarks
 from rainband.flow.operators.windows import (
     CalendarAssigner,
@@ -80,11 +80,9 @@ from rainband.flow.sink import Sink
 from rainband.flow.stream_base import (
     BaseStream,
     checked_function,
-    checked_lateness,
     checked_positive,
     identity,
     is_expression,
-    optional_duration,
 )
 from rainband.flow.times import SECOND, Duration, Time, duration_micros
 
@@ -250,21 +248,36 @@ class DataStream(PanelMethods[T_co]):
         With `how="left"`, an unmatched row gets nulls after `within`, or at the end.
         `time` and `lateness` replace those of the sources.
         """
-        if not isinstance(right, DataStream):
-            raise TopologyError(
-                "The right side of a join must be a stream without keys: leave key_by() off, "
-                "or for a Polars frame use flow.read(read_values(frame))."
-            )
         if how not in ("inner", "left"):
             raise TopologyError(f'A join cannot have how={how!r}: use "inner" or "left".')
         graph, title = self._graph, self._graph.title("join", name)
         keys = columns.steps.join_keys(on, left_on, right_on)
-        inputs = [
-            columns.steps.add_key_by(graph, title, side, side_keys)
-            for side, side_keys in zip((self._step, self._step_of(right)), keys, strict=True)
-        ]
+        inputs = self._keyed_sides(title, right, keys)
         make = partial(columns.steps.make_join, graph, right._step, keys[RIGHT], how == "left")
-        return DataStream(graph, _add_join(graph, title, inputs, make, within, time, lateness))
+        return DataStream(
+            graph, timed_steps.add_join(graph, title, inputs, make, within, time, lateness)
+        )
+
+    def join_asof(
+        self,
+        right: DataStream[Any],
+        *,
+        by: Columns | None = None,
+        left_by: Columns | None = None,
+        right_by: Columns | None = None,
+        name: str | None = None,
+    ) -> DataStream[Row]:
+        """Add to each row the right side's latest row at or before its event time, or nulls.
+
+        With `by`, only rows with equal keys match. Columns are named as in `join`. A tombstone on
+        the right gives nulls from its time on.
+        """
+        graph, title = self._graph, self._graph.title("join_asof", name)
+        has_keys = any(keys is not None for keys in (by, left_by, right_by))
+        keys = columns.steps.join_keys(by, left_by, right_by, "by") if has_keys else ([], [])
+        inputs = self._keyed_sides(title, right, keys)
+        join = columns.steps.make_asof_join(graph, right._step, keys[RIGHT])
+        return DataStream(graph, timed_steps.add_asof_join(graph, title, inputs, join))
 
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
@@ -385,6 +398,19 @@ class DataStream(PanelMethods[T_co]):
         """End a function's stream. The caller gets `answer(rows)`, for all the call's rows."""
         self._reply(lambda _, rows: answer(rows))
 
+    def _keyed_sides(
+        self, title: StepTitle, right: DataStream[Any], keys: Sequence[Sequence[pl.Expr]]
+    ) -> list[int]:
+        if not isinstance(right, DataStream):
+            raise TopologyError(
+                "The right side of a join must be a stream without keys: leave key_by() off, "
+                "or for a Polars frame use flow.read(read_values(frame))."
+            )
+        return [
+            columns.steps.add_key_by(self._graph, title, side, side_keys)
+            for side, side_keys in zip((self._step, self._step_of(right)), keys, strict=True)
+        ]
+
     def _reply(self, answer: Callable[[str, list[Any]], object]) -> None:
         step = self._graph.steps[self._step]
         while step.inputs:
@@ -414,7 +440,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         return self._table(top_aggregation(checked_positive(k, "k"), checked_function(by)), name)
 
     def latest(self, *, name: str | None = None) -> Table[K, T]:
-        """Keep each key's last record, as a table for `lookup`."""
+        """Keep each key's last record, as a table for `lookup`. A tombstone deletes its key."""
         return self._table(LATEST, name)
 
     @overload
@@ -457,9 +483,14 @@ class KeyedStream(BaseStream, Generic[K, T]):
     def distinct(
         self, *, expire_after: Duration | None = None, name: str | None = None
     ) -> StatefulStream[K, bool, T]:
-        """Emit each key's first record. The key expires `expire_after` that record is processed."""
-        distinct = Distinct(optional_duration(expire_after, "expire_after"))
-        return StatefulStream(self._graph, self._add_step("distinct", name, distinct))
+        """Emit each key's first record. The key expires `expire_after` that record.
+
+        Expiry goes by event time if the records have it, and otherwise by the clock.
+        """
+        graph, title = self._graph, self._graph.title("distinct", name)
+        return StatefulStream(
+            graph, timed_steps.add_distinct(graph, title, self._step, expire_after)
+        )
 
     def stateful_map(
         self,
@@ -471,7 +502,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         """Call `function(state, record)`, which returns the key's new state and one output.
 
         The state is plain data, and None at first. The key is deleted when its new state is None,
-        or when it has had no record for `expire_after`.
+        or when it has had no record for `expire_after`, by event time if the records have it.
         """
         checked_function(function)
 
@@ -490,13 +521,42 @@ class KeyedStream(BaseStream, Generic[K, T]):
         name: str | None = None,
     ) -> StatefulStream[K, A, U]:
         """Like `stateful_map`, with any number of outputs."""
-        operator = StatefulFlatMap(
-            optional_duration(expire_after, "expire_after"), checked_function(function)
+        graph, title = self._graph, self._graph.title("stateful", name)
+        step = timed_steps.add_stateful(graph, title, self._step, function, expire_after)
+        return StatefulStream(graph, step)
+
+    def in_time_order(self, *, name: str | None = None) -> KeyedStream[K, T]:
+        """Hold each record until the watermark reaches it, and emit them in order of event time."""
+        graph, title = self._graph, self._graph.title("sort", name)
+        step = timed_steps.add_sort(graph, title, self._step)
+        if graph.steps[self._step].operator.gives_columns:
+            step = columns.steps.rekeyed(graph, title, self._step, step)
+        return KeyedStream(graph, step)
+
+    def process(
+        self,
+        on_record: Callable[[KeyContext[K], T], Iterable[U] | None],
+        on_timer: Callable[[KeyContext[K], str], Iterable[U] | None] | None = None,
+        *,
+        in_order: bool = True,
+        name: str | None = None,
+    ) -> StatefulStream[K, Any, U]:
+        """Call `on_record(context, record)`, and `on_timer(context, name)` for each due timer.
+
+        Both may change the key's state and timers, and may yield or return any number of outputs.
+
+        Args:
+            in_order: Whether records with event time wait for the watermark, so that records and
+                timers come in order of time. If false, records come as they arrive.
+        """
+        graph, title = self._graph, self._graph.title("process", name)
+        step = timed_steps.add_process(
+            graph, title, self._step, on_record, on_timer, in_order=in_order
         )
-        return StatefulStream(self._graph, self._add_step("stateful", name, operator))
+        return StatefulStream(graph, step)
 
     def lookup(self, table: StatefulStream[K, V, Any]) -> DataStream[Pair[T, V | None]]:
-        """Pair each record with the table's value for its key, as of the end of its batch."""
+        """Pair each record with the table's value for its key, after reading all the table."""
         if not isinstance(table, StatefulStream) or isinstance(table, Windows | FlatWindows):
             raise TopologyError(
                 "lookup() takes a step with a value for each key, such as key_by(...).latest()."
@@ -609,7 +669,9 @@ class KeyedStream(BaseStream, Generic[K, T]):
             )
         graph, title = self._graph, self._graph.title("join", name)
         inputs, make = [self._step, self._step_of(right)], partial(Join, keeps_unmatched)
-        return StatefulStream(graph, _add_join(graph, title, inputs, make, within, time, lateness))
+        return StatefulStream(
+            graph, timed_steps.add_join(graph, title, inputs, make, within, time, lateness)
+        )
 
 
 class WindowedStream(BaseStream, Generic[K, T]):
@@ -627,11 +689,13 @@ class WindowedStream(BaseStream, Generic[K, T]):
         title: StepTitle,
     ) -> None:
         graph, step = keyed._graph, keyed._step
-        by_event_time, max_lateness = timing_of(graph, [step], time_of, lateness)
+        by_event_time, max_lateness, own_lateness = timing_of(graph, [step], time_of, lateness)
         if time_of is not None or not by_event_time:
             step = add_timestamps(graph, title, step, time_of)
         if by_event_time:
-            step = graph.add(title, WindowWatermarks(max_lateness, assigner), step)
+            step = graph.add(
+                title, WindowWatermarks(max_lateness, assigner), step, lateness=own_lateness
+            )
         super().__init__(graph, step)
         self.late = DataStream(graph, graph.add(title, SelectLate(assigner), step))
         self._assigner, self._by_event_time = assigner, by_event_time
@@ -818,43 +882,6 @@ def add_function(graph: Graph, function: str, *, outlives_input: bool = True) ->
         raise TopologyError(f"The flow has two functions called {function!r}: rename one.")
     calls = ReadCalls(function, outlives_input)
     return DataStream(graph, graph.add(graph.title("function"), calls))
-
-
-def _add_join(
-    graph: Graph,
-    title: StepTitle,
-    inputs: list[int],
-    make: Callable[[int | None, bool, bool], JoinOperator],
-    within: Duration | None,
-    time: JoinTime[Any, Any] | None,
-    lateness: Duration | None,
-) -> int:
-    """Add a join of two keyed steps, after the steps that give it timestamps and watermarks."""
-    distance = optional_duration(within, "within")
-    if time is not None and not distance:
-        raise TopologyError("In a join, time= needs within= too: give both.")
-    if distance:
-        by_event_time, max_lateness = timing_of(graph, inputs, time, lateness)
-    else:
-        by_event_time, max_lateness = False, checked_lateness(lateness, None)
-    if time is not None or not by_event_time:
-        times = time if isinstance(time, tuple) else (time, time)
-        inputs = [
-            add_timestamps(
-                graph,
-                title,
-                inputs[side],
-                times[side],
-                for_function=partial(AssignSideTimestamps, side=side),
-            )
-            for side in (LEFT, RIGHT)
-        ]
-    join = make(distance, by_event_time, max_lateness is not None)
-    if join.needs_columns:
-        inputs = [columns.steps.as_columns(graph, title, step) for step in inputs]
-    if by_event_time and distance:
-        inputs = [graph.add(title, JoinWatermarks(max_lateness, distance), *inputs)]
-    return graph.add(title, join, *inputs)
 
 
 def _is_column(given: object) -> bool:

@@ -21,6 +21,7 @@ SECOND = 1_000_000
 DAY = 86400 * SECOND
 NEVER, END_OF_TIME = -(2**62), 2**62
 """Before every time, and after every time."""
+DEFAULT_LATENESS = 10 * SECOND
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -40,7 +40,8 @@ class FlowDriver:
     """Runs every task of a flow, with its state in memory. Sinks only record their rows.
 
     Args:
-        feed: Records or a Polars frame, by source name. They replace what the source reads.
+        feed: Records or a Polars frame, by source name. They replace what the source reads. For a
+            source with partitions, give a dict of those by partition.
         tasks: The parallelism of each step.
         config: Settings. Unless they set a checkpoint interval, every batch is a checkpoint.
         start: The initial time on the manual clock.
@@ -50,12 +51,12 @@ class FlowDriver:
         self,
         flow: Flow,
         *,
-        feed: Mapping[str, Iterable[Any]] | None = None,
+        feed: Mapping[str, Iterable[Any] | Mapping[Any, Iterable[Any]]] | None = None,
         tasks: int = 1,
         config: Mapping[str, Any] | None = None,
         start: datetime = _START,
     ) -> None:
-        self._fed = {name: _as_list(records) for name, records in (feed or {}).items()}
+        self._fed = dict(feed or {})
         self._feeds: dict[str, _FedSource] = {}
         self._recorders: dict[str, _RecordingSink] = {}
         self._dead_letter_sink = _RecordingSink(None)
@@ -80,11 +81,11 @@ class FlowDriver:
         )
         self._driver: TopologyDriver = TopologyDriver(make_topology(context), config=ENGINE_CONFIG)
 
-    def feed(self, source: str, records: Iterable[Any]) -> None:
+    def feed(self, source: str, records: Iterable[Any], *, partition: object = "") -> None:
         """Give more records to a source that was named in the constructor's `feed`."""
         if source not in self._fed:
             raise UsageError(f"To feed {source!r}, pass feed={{{source!r}: []}} to the driver.")
-        self._fed[source].extend(_as_list(records))
+        self._feeds[source].add(records, partition)
 
     def end(self, source: str) -> None:
         """End one fed source. A source that follows a bounded source is read only after that."""
@@ -154,23 +155,46 @@ class FlowDriver:
         return step
 
 
-def _as_list(records: Any) -> list[Any]:
-    return list(records.iter_rows(named=True) if hasattr(records, "iter_rows") else records)
-
-
 class _FedSource(Source[Any]):
+    """Gives the records in the order in which they were fed."""
+
     may_block = False
 
-    def __init__(self, records: list[Any], real: Source[Any]) -> None:
-        self.is_endless, self.is_closed = real.is_endless, False
-        self._records, self.schema = records, real.schema
+    def __init__(self, fed: Any, real: Source[Any]) -> None:
+        self.is_endless, self.is_closed, self.schema = real.is_endless, False, real.schema
+        by_partition = fed if isinstance(fed, Mapping) else {"": fed}
+        self._partitions = list(map(str, by_partition))
+        self._records: list[Any] = []
+        self._numbers: list[int] = []
+        self._last_positions = [-1] * len(by_partition)
+        for partition, records in by_partition.items():
+            self.add(records, partition)
+
+    def add(self, records: Any, partition: object) -> None:
+        records = list(records.iter_rows(named=True) if hasattr(records, "iter_rows") else records)
+        if not records:
+            return
+        if str(partition) not in self._partitions:
+            raise UsageError(
+                f"There is no partition {partition!r} to feed: use one of {self._partitions}, or "
+                "name it in the driver's feed."
+            )
+        self._records += records
+        self._numbers += [number := self._partitions.index(str(partition))] * len(records)
+        self._last_positions[number] = len(self._records) - 1
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         position = reading.position or 0
         while (
             records := self._records[position : position + reading.length]
         ) or not self.is_closed:
-            yield Chunk(records, position := position + len(records))
+            numbers = self._numbers[position : (position := position + len(records))]
+            chunk = Chunk(records, position)
+            if reading.tracks_splits and self._partitions != [""]:
+                lags = (None if last >= position else 0 for last in self._last_positions)
+                splits = dict(zip(self._partitions, lags, strict=True))
+                chunk = chunk._replace(splits=splits, split_numbers=numbers or 0)
+            yield chunk
 
 
 class _RecordingSink(Sink[Any]):

@@ -151,7 +151,7 @@ class Growing(Source):
 def test_an_idle_period_closes_the_same_windows_in_a_replay(tmp_path):
     def windows(source, *, archives):
         flow, rows, late = Flow("windows"), [], []
-        stream = flow.read(source)
+        stream = flow.read(source, idle=1)
         if archives:
             stream.write(write_archive(tmp_path), name="archive")
         windowed = stream.key_by(lambda _: 0).tumbling(1, time=float, lateness=0)

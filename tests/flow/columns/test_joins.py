@@ -50,8 +50,8 @@ def test_a_left_join_has_the_right_columns_though_no_right_row_passes():
 
 def test_an_order_is_unpaid_when_its_time_is_up_though_no_payment_ever_came():
     flow = Flow("test")
-    orders = flow.read(read_live([]), time="at", name="orders")
-    payments = flow.read(read_live([], schema={"order": int, "at": int}), time="at")
+    orders = flow.read(read_live([]), time="at", idle=1, name="orders")
+    payments = flow.read(read_live([], schema={"order": int, "at": int}), time="at", idle=1)
     paid = payments.select("order", paid_at="at")
     both = orders.join(paid, left_on="id", right_on="order", how="left", within="1m")
     both.filter(pl.col("paid_at").is_null()).select("id").write(write_list([]))

@@ -58,7 +58,7 @@ def test_a_window_waits_for_what_a_join_holds(lefts, rights, batch_size, crash_a
     for _ in range(crash_after):
         driver.step()
     driver.crash()
-    driver.advance(300)
+    driver.run()
     assert driver.dead_letters == []
     assert {row.start.timestamp(): row.value for row in driver.rows("out")} == Counter(
         left[1] // 5 * 5 for left, _ in looped(lefts, rights, 50)
@@ -81,8 +81,8 @@ def test_records_are_held_until_both_sides_are_past_them():
     assert (dead_letter["record"], dead_letter["error"][:10]) == (["b", 2], "it is late")
 
 
-def test_a_side_that_never_has_a_record_holds_nothing_up():
-    driver = driven(left_join(within="1m"), [("a", 0)], [], unbounded=True)
+def test_an_idle_side_that_never_has_a_record_holds_nothing_up():
+    driver = driven(left_join(within="1m"), [("a", 0)], [], unbounded=True, idle=1)
     driver.advance(60)
     assert driver.rows("out") == []
     driver.advance(15)

@@ -15,10 +15,10 @@ def at(*times, key="k"):
     return [(key, time) for time in times]
 
 
-def counted(times, *, size=10, lateness=0, **config):
+def counted(times, *, size=10, lateness=0, idle=None, **config):
     """A live flow that has had these times, with its windows and its late rows."""
     flow = Flow("test")
-    keyed = flow.read(read_live([]), name="in").key_by(first)
+    keyed = flow.read(read_live([]), idle=idle, name="in").key_by(first)
     windows = keyed.tumbling(size, time=second, lateness=lateness)
     windows.count().write(write_list([]), name="out")
     windows.late.map(second).write(write_list([]), name="late")
@@ -113,7 +113,7 @@ def test_late_rows_that_no_step_reads_are_dead_letters():
 
 
 def test_windows_close_when_the_input_is_idle():
-    driver = counted([3], lateness=5)
+    driver = counted([3], lateness=5, idle=1)
     driver.advance(11)
     assert driver.rows("out") == []
     driver.crash()
@@ -123,7 +123,10 @@ def test_windows_close_when_the_input_is_idle():
 
 def test_sessions_close_when_the_input_is_idle():
     driver = driven(
-        lambda s: s.key_by(first).sessions(30, time=second).count(), at(1, 5), unbounded=True
+        lambda s: s.key_by(first).sessions(30, time=second).count(),
+        at(1, 5),
+        unbounded=True,
+        idle=1,
     )
     driver.advance(39)
     assert driver.rows("out") == []
@@ -180,6 +183,6 @@ def test_windows_can_feed_longer_ones():
         minutes = stream.key_by(first).tumbling("1m", time=second).count()
         return minutes.key_by(first).tumbling("5m", time=lambda w: w.start).sum(lambda w: w.value)
 
-    driver = driven(build, at(1, 61, 200), unbounded=True)
+    driver = driven(build, at(1, 61, 200), unbounded=True, idle=1)
     driver.advance(400)
     assert in_seconds(driver.rows("out")) == [("k", 0, 300, 3)]

@@ -90,10 +90,17 @@ def _read_inputs(flow: Flow, options: CampaignOptions) -> DataStream[Impression]
     pipes = [name for name in options.inputs if name not in topics and is_pipe(str(locate(name)))]
     files = [name for name in options.inputs if name not in topics and name not in pipes]
     # All three sources always exist, so a state can read files in one run and Kafka in the next.
-    return flow.read(_file_source(files, options), name="files").merge(
-        flow.read(_file_source(pipes, options), name="pipes"),
-        flow.read(_kafka_source(topics, options), name="kafka"),
-    )
+    sources = {
+        "files": _file_source(files, options),
+        "pipes": _file_source(pipes, options),
+        "kafka": _kafka_source(topics, options),
+    }
+    # An unread source holds the watermark, so those with nothing to read come first.
+    names = sorted(sources, key=lambda name: not isinstance(sources[name], _PlaceholderSource))
+    # No window could close before `lateness` has passed, so a shorter time would gain nothing.
+    idle = (options.window_lateness or None) if options.follow else None
+    first, *others = (flow.read(sources[name], idle=idle, name=name) for name in names)
+    return first.merge(*others)
 
 
 def _file_source(paths: list[str], options: CampaignOptions) -> Source[Impression]:

@@ -4,7 +4,7 @@ A held row has its keys, an id that gives the order of arrival, and its columns 
 prefix. With `within`, it is `DUE` when it can have no more matches.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar, cast
 
@@ -21,7 +21,7 @@ from rainband.flow.operators.rows import Rows
 
 CLASH_SUFFIX = "_right"
 _PREFIXES = "left.", "right."
-_ID, _BUCKET, _OF_RIGHT = "rainband.id", "rainband.bucket", " of right"
+ID, _BUCKET, OF_RIGHT = "rainband.id", "rainband.bucket", " of right"
 _Due = TypeVar("_Due", pl.Expr, pl.Series)
 
 
@@ -45,16 +45,12 @@ class JoinColumns(JoinOperator):
     def settings(self) -> dict[str, Any]:
         return super().settings | {"used columns": self.used, "within": self.within}
 
-    @property
-    def keeps_times(self) -> bool:  # type: ignore[override]
-        return self.by_event_time
-
     def specialize(self, plan: PlanContext) -> Self:
         used = self.input_columns(plan.used_columns)
         return replace(super().specialize(plan), used=None if used is None else tuple(sorted(used)))
 
     def input_columns(self, used: UsedColumns) -> UsedColumns:
-        return used and used.union(name.removesuffix(CLASH_SUFFIX) for name in used)
+        return used and used_on_both_sides(used)
 
     def logged_states(self) -> dict[str, FrameState]:
         index_by = [self._bucket(pl.col(DUE))] if self.within else []
@@ -64,10 +60,9 @@ class JoinColumns(JoinOperator):
         return {"left": self._sides[LEFT], "right": self._sides[RIGHT], "matched": self._matched}
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
-        super().open(restore)
         self.learner.adopt(self.declared_right)
         held = (df for side in self._sides if (df := side.rows()) is not None)
-        self._next_id = 1 + max((cast(int, df[_ID].max()) for df in held), default=0)
+        self._next_id = 1 + max((cast(int, df[ID].max()) for df in held), default=0)
 
     def _join(self, left: Rows, right: Rows, now: int, *, is_last: bool) -> Rows:
         if isinstance(right, ColumnRows):
@@ -100,31 +95,24 @@ class JoinColumns(JoinOperator):
                 self._sides[side].add(new if self.has_timers else with_own_buffers(new))
         if not (found := list(filter(len, found))):
             return Rows([])
-        both_ids = _ID, _ID + _OF_RIGHT
+        both_ids = ID, ID + OF_RIGHT
         later, earlier = pl.max_horizontal(both_ids), pl.min_horizontal(both_ids)
         pairs = concat(found).sort(later, earlier)
         self._note_matched(pairs)
         rows = self._flat(pairs)
-        if arrivals.sequence_numbers is None:
+        if arrivals.sequence_numbers is None and arrivals.positions is None:
             return rows
         causes = arrivals.at(pairs.select(later - first_id).to_series())
-        rows.sequence_numbers = causes.sequence_numbers
+        rows.sequence_numbers, rows.positions = causes.sequence_numbers, causes.positions
         return rows.with_sequence_suffix(pl.int_range(len(rows), eager=True))
 
     def _as_held(self, rows: ColumnRows, side: int, ids: pl.Series) -> pl.DataFrame:
-        columns = [key.alias(f"{KEY}{number}") for number, key in enumerate(rows.keys)]
-        with_nulls = [key.name for key in columns if key.has_nulls()]
-        columns.append(ids.alias(_ID))
-        if self.within:
-            columns.append((rows.times + (self.within + 1)).alias(DUE))
-        for column in rows.values:
-            if side == LEFT or column.name not in self.right_keys:
-                is_used = self.used is None or column.name in self.used
-                held = column if is_used else nulls("", pl.Null(), len(rows))
-                columns.append(held.alias(_PREFIXES[side] + column.name))
-        df = pl.DataFrame(columns)
+        df = as_held(rows, side, self.right_keys if side == RIGHT else (), self.used)
+        due = [(rows.times + (self.within + 1)).alias(DUE)] if self.within else []
+        df = df.hstack([ids.alias(ID), *due])
         keeps_nulls = side == LEFT and self.keeps_unmatched
-        return df.drop_nulls(with_nulls) if with_nulls and not keeps_nulls else df
+        has_nulls = any(key.has_nulls() for key in rows.keys)
+        return df.drop_nulls(key_columns(df)) if has_nulls and not keeps_nulls else df
 
     def _matches(self, new: pl.DataFrame, side: int) -> list[pl.DataFrame]:
         """Return the pairs of new rows with the rows that the other side holds."""
@@ -138,17 +126,17 @@ class JoinColumns(JoinOperator):
             held = held.filter(pl.col(DUE).is_between(earliest - within, latest + within))
         if not len(held):
             return []
-        left, right = _with_common_key_types(*((new, held) if side == LEFT else (held, new)))
+        left, right = with_common_key_types(*((new, held) if side == LEFT else (held, new)))
         if not within:
-            return [left.join(right, on, suffix=_OF_RIGHT)]
+            return [left.join(right, on, suffix=OF_RIGHT)]
         # With buckets, a busy key's rows meet only those that are near in time.
         own_bucket = self._bucket(pl.col(DUE))
         if len(left) < len(right):
             left, right = self._in_near_buckets(left), right.with_columns(own_bucket)
         else:
             left, right = left.with_columns(own_bucket), self._in_near_buckets(right)
-        near = left.join(right, [*on, _BUCKET], suffix=_OF_RIGHT)
-        return [near.filter((pl.col(DUE) - pl.col(DUE + _OF_RIGHT)).abs() <= within)]
+        near = left.join(right, [*on, _BUCKET], suffix=OF_RIGHT)
+        return [near.filter((pl.col(DUE) - pl.col(DUE + OF_RIGHT)).abs() <= within)]
 
     def _bucket(self, due: _Due) -> _Due:
         return (due // (2 * self._max_distance)).alias(_BUCKET)
@@ -160,33 +148,57 @@ class JoinColumns(JoinOperator):
 
     def _note_matched(self, lefts: pl.DataFrame) -> None:
         if self.keeps_unmatched:
-            self._matched.add(lefts.select(*key_columns(lefts), _ID, *[DUE] * bool(self.within)))
+            self._matched.add(lefts.select(*key_columns(lefts), ID, *[DUE] * bool(self.within)))
 
     def _unmatched(self, lefts: pl.DataFrame | None, matched: pl.DataFrame | None) -> Rows:
         if lefts is None or not len(lefts := _without(lefts, matched)):
             return Rows([])
-        order = [*[DUE] * bool(self.within), *key_columns(lefts), _ID]
+        order = [*[DUE] * bool(self.within), *key_columns(lefts), ID]
         ordered = ColumnRows.sorted_results(self.number, lefts, order)
         return replace(self._flat(ordered.values), sequence_numbers=ordered.sequence_numbers)
 
     def _flat(self, held: pl.DataFrame) -> ColumnRows:
         """Return the rows as the user sees them, each with the time of its left row."""
-        left_prefix, right_prefix = _PREFIXES
-        columns = {
-            column.name.removeprefix(left_prefix): column
-            for column in held
-            if column.name.startswith(left_prefix)
-        }
-        for name, dtype in self.learner.schema.items():
-            if name in self.right_keys:
-                continue
-            shown = name + CLASH_SUFFIX if name in columns else name
-            if shown in columns:
-                raise StepError(f"both sides have {name!r}, and {shown!r} is taken: rename one.")
-            column = held.get_column(right_prefix + name, default=None)
-            columns[shown] = nulls(shown, dtype, len(held)) if column is None else column
         times = held[DUE] - (self._max_distance + 1) if self.by_event_time else None
-        return ColumnRows(pl.DataFrame(columns), times=times)
+        return ColumnRows(flattened(held, self.learner.schema, self.right_keys), times=times)
+
+
+def used_on_both_sides(used: frozenset[str]) -> frozenset[str]:
+    return used.union(name.removesuffix(CLASH_SUFFIX) for name in used)
+
+
+def as_held(
+    rows: ColumnRows, side: int, left_out: Collection[str], used: Collection[str] | None
+) -> pl.DataFrame:
+    """Return the keys, and the columns with their side's prefix. Unused ones hold only nulls."""
+    columns = [key.alias(f"{KEY}{number}") for number, key in enumerate(rows.keys)]
+    for column in rows.values:
+        if column.name not in left_out:
+            is_used = used is None or column.name in used
+            held = column if is_used else nulls("", pl.Null(), len(rows))
+            columns.append(held.alias(_PREFIXES[side] + column.name))
+    return pl.DataFrame(columns)
+
+
+def flattened(
+    held: pl.DataFrame, right_schema: Mapping[str, pl.DataType], left_out: Collection[str]
+) -> pl.DataFrame:
+    """Return the left columns and then the right ones, which are null if `held` lacks them."""
+    left_prefix, right_prefix = _PREFIXES
+    columns = {
+        column.name.removeprefix(left_prefix): column
+        for column in held
+        if column.name.startswith(left_prefix)
+    }
+    for name, dtype in right_schema.items():
+        if name in left_out:
+            continue
+        shown = name + CLASH_SUFFIX if name in columns else name
+        if shown in columns:
+            raise StepError(f"both sides have {name!r}, and {shown!r} is taken: rename one.")
+        column = held.get_column(right_prefix + name, default=None)
+        columns[shown] = nulls(shown, dtype, len(held)) if column is None else column
+    return pl.DataFrame(columns)
 
 
 def _arrival_order(left: Rows, right: Rows) -> tuple[ColumnRows, list[pl.Series]]:
@@ -200,7 +212,9 @@ def _arrival_order(left: Rows, right: Rows) -> tuple[ColumnRows, list[pl.Series]
     merged = cast(
         ColumnRows,
         Rows.gather(
-            ColumnRows(index.to_frame("index"), None, rows.sequence_numbers)
+            ColumnRows(
+                index.to_frame("index"), None, rows.sequence_numbers, positions=rows.positions
+            )
             for index, rows in sides
         ),
     )
@@ -210,7 +224,7 @@ def _arrival_order(left: Rows, right: Rows) -> tuple[ColumnRows, list[pl.Series]
     return merged, [positions[: len(left)], positions[len(left) :]]
 
 
-def _with_common_key_types(
+def with_common_key_types(
     left: pl.DataFrame, right: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     on = key_columns(left)
@@ -227,5 +241,5 @@ def _with_common_key_types(
 def _without(lefts: pl.DataFrame, matched: pl.DataFrame | None) -> pl.DataFrame:
     if matched is None:
         return lefts
-    lefts, matched = _with_common_key_types(lefts, matched)
-    return lefts.join(matched, [*key_columns(lefts), _ID], "anti", nulls_equal=True)
+    lefts, matched = with_common_key_types(lefts, matched)
+    return lefts.join(matched, [*key_columns(lefts), ID], "anti", nulls_equal=True)

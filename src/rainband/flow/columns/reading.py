@@ -41,12 +41,8 @@ class ReadColumns(Read):
         """Return what `decode` makes one frame of, since each frame has a cost in every step."""
         return _Chunks(chunks)
 
-    def decode(self, records: Any) -> pl.DataFrame:
-        self.learner.columns = self.projection
-        frame: pl.DataFrame = super().decode(records)
-        return frame
-
     def _decode(self, records: Any, reject: Reject) -> pl.DataFrame:
+        self.learner.columns = self.projection
         if isinstance(records, _Chunks):
             frames = [self._decode(chunk, reject) for chunk in records]
             return self._concat(frames, reject)
@@ -119,6 +115,9 @@ class _ParsedAhead:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self._records), (self._records,)
+
+    def __getitem__(self, position: int) -> Any:
+        return self._records[position]
 
     def decoder(self) -> FrameDecoder:
         if not self._parsing.cancel():

@@ -8,14 +8,20 @@ import polars as pl
 
 from rainband.flow.columns.schemas import TypeConflictError, concat
 from rainband.flow.operators.keys import normalized_key, sort_key
-from rainband.flow.operators.rows import AFTER_ALL_RECORDS, Rows, SequenceNumber, owners_of
+from rainband.flow.operators.rows import (
+    AFTER_ALL_RECORDS,
+    NO_POSITION,
+    Rows,
+    SequenceNumber,
+    owners_of,
+)
 
 _SORT_KEY = "key "
 """Begins the name of a column of sequence numbers that may hold anything, not only integers."""
 
 
 class ColumnRows(Rows):
-    """`values` is a frame, and `times` and `watermarks` are series.
+    """`values` is a frame, and the columns of times and `positions` are series.
 
     `keys` and `sequence_numbers` are frames, or lists if Python functions made them.
     """
@@ -38,23 +44,26 @@ class ColumnRows(Rows):
         return True
 
     def as_records(self) -> Rows:
-        times, watermarks = (
-            None if column is None else column.to_list() for column in (self.times, self.watermarks)
-        )
+        integers = (None if own is None else own.to_list() for own in self._integer_lists())
         keys = keys_as_list(self.keys) if isinstance(self.keys, pl.DataFrame) else self.keys
         sequence_numbers = _as_tuples(self.sequence_numbers)
-        typed = ColumnRows(self.values)
-        return Rows(self.values.to_dicts(), keys, sequence_numbers, times, watermarks, typed)
+        rows = Rows(self.values.to_dicts(), keys, sequence_numbers, *integers)
+        rows.typed = ColumnRows(self.values)
+        return rows
 
     def with_times(self, times: list[int] | pl.Series) -> Self:
-        return replace(self, times=pl.Series(times, dtype=pl.Int64), watermarks=None)
+        series = pl.Series(times, dtype=pl.Int64)
+        return replace(self, times=series, watermarks=None, previous_times=self.times)
+
+    def with_positions(self, first: int) -> Self:
+        return replace(self, positions=pl.int_range(first, first + len(self), eager=True))
 
     def with_context_of(self, rows: Rows) -> Self:
-        times, watermarks = (
+        integers: list[Any] = [
             None if column is None else pl.Series(column, dtype=pl.Int64)
-            for column in (rows.times, rows.watermarks)
-        )
-        return type(self)(self.values, rows.keys, rows.sequence_numbers, times, watermarks)
+            for column in rows._integer_lists()
+        ]
+        return type(self)(self.values, rows.keys, rows.sequence_numbers, *integers)
 
     def numbered(self, first: int) -> Self:
         positions = pl.int_range(first, first + len(self), eager=True)
@@ -91,7 +100,7 @@ class ColumnRows(Rows):
         return [self.where(owners == task) for task in range(tasks)]
 
     def only_times(self) -> Rows:
-        return ColumnRows(self.times.to_frame(), None, self.sequence_numbers, self.times)
+        return replace(self, values=self.times.to_frame(), keys=None)
 
     def behind_watermark(self) -> list[int]:
         if self.watermarks is None:
@@ -110,6 +119,10 @@ class ColumnRows(Rows):
         rows.keys = _joined([part.keys for part in parts], keys_as_list)
         if all(part.times is not None for part in parts):
             rows.times = pl.concat([part.times for part in parts])
+        if all(part.previous_times is not None for part in parts):
+            rows.previous_times = pl.concat([part.previous_times for part in parts])
+        if any(part.positions is not None for part in parts):
+            rows.positions = pl.concat(list(map(positions_of, parts)))
         rows.sequence_numbers = order = _joined([p.sequence_numbers for p in parts], _as_tuples)
         if isinstance(order, pl.DataFrame):
             return rows.at(order.select(pl.arg_sort_by(order.columns)).to_series())
@@ -119,6 +132,12 @@ class ColumnRows(Rows):
     def joined_values(cls, pieces: Sequence[Rows]) -> Self | None:
         df = _concat_alike([piece.values for piece in pieces])
         return None if df is None else cls(df)
+
+
+def positions_of(rows: Rows) -> pl.Series:
+    if rows.positions is None:
+        return pl.repeat(NO_POSITION, len(rows), dtype=pl.Int64, eager=True)
+    return cast(pl.Series, rows.positions)
 
 
 def _concat_alike(frames: Sequence[pl.DataFrame]) -> pl.DataFrame | None:

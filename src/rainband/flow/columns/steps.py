@@ -8,6 +8,7 @@ import polars as pl
 
 from rainband.core.errors import TopologyError
 from rainband.flow.columns.aggregations import Aggregation
+from rainband.flow.columns.asof_join import JoinAsOf
 from rainband.flow.columns.expressions import POLARS_ERRORS, Expressions, as_expression
 from rainband.flow.columns.grouping import NO_KEY, Aggregations, SelectAggregateValues
 from rainband.flow.columns.joins import JoinColumns
@@ -119,9 +120,13 @@ def add_agg(
     return step, next(iter(by_name))
 
 
-def join_keys(on: Any, left_on: Any, right_on: Any) -> tuple[list[pl.Expr], list[pl.Expr]]:
+def join_keys(
+    on: Any, left_on: Any, right_on: Any, word: str = "on"
+) -> tuple[list[pl.Expr], list[pl.Expr]]:
     if (on is None) == (left_on is None) or (left_on is None) != (right_on is None):
-        raise TopologyError("join() needs on=, or else both left_on= and right_on=.")
+        raise TopologyError(
+            f"This join needs {word}=, or else both left_{word}= and right_{word}=."
+        )
     left, right = (
         Expressions([on if side is None else side]).exprs for side in (left_on, right_on)
     )
@@ -137,8 +142,24 @@ def make_join(
     keeps_unmatched: bool,
     *timing: *tuple[int | None, bool, bool],
 ) -> JoinColumns:
-    plain_keys = tuple(key.meta.output_name() for key in right_keys if key.meta.is_column())
-    return JoinColumns(keeps_unmatched, *timing, plain_keys, _declared(graph, right).schema)
+    return JoinColumns(keeps_unmatched, *timing, *_right_side(graph, right, right_keys))
+
+
+def make_asof_join(graph: Graph, right: int, right_keys: list[pl.Expr]) -> JoinAsOf:
+    return JoinAsOf(*_right_side(graph, right, right_keys))
+
+
+def rekeyed(graph: Graph, title: StepTitle, keyed: int, step: int) -> int:
+    """Give a step's records the key columns of the step `keyed` again, if it has such columns."""
+    operator = graph.steps[keyed].operator
+    return _add(graph, title, operator, step) if isinstance(operator, KeyByColumns) else step
+
+
+def _right_side(
+    graph: Graph, step: int, keys: list[pl.Expr]
+) -> tuple[tuple[str, ...], Mapping[str, pl.DataType]]:
+    plain_keys = tuple(key.meta.output_name() for key in keys if key.meta.is_column())
+    return plain_keys, _declared(graph, step).schema
 
 
 def _origin(graph: Graph, number: int) -> Operator:

@@ -19,7 +19,7 @@ _MAX_MICROS = 253_402_300_800 * SECOND
 class AssignColumnTimestamps(ExpressionOperator):
     """Polars converts the usual values, and the rule for single records decides the others."""
 
-    _judges_rows = True
+    _judges_rows = assigns_times = True
 
     def _use(self, rows: ColumnRows, results: pl.DataFrame) -> Rows:
         column = results.to_series()

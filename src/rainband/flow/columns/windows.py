@@ -39,6 +39,8 @@ class ColumnWindows(WindowOperator, GroupOperator):
     closes: bool
 
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        if self.has_emitted_windows(batch):
+            self._panes.take_due(END_OF_TIME)
         if (partials := self._arrived(inputs[0], batch)) is not None:
             self._panes.add(partials)
         totals = None

@@ -36,6 +36,7 @@ class Learn(Stateful):
     label_of: Function | None
     is_single = True
     accepts_updates = False
+    keeps_positions = True
     needs_pickle = True
 
     @property

@@ -27,6 +27,7 @@ from rainband.flow.operators.error_handler import ErrorHandler
 from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import AFTER_ALL_RECORDS, Rows
 from rainband.flow.results import Entry, Window
+from rainband.flow.source import DELETED
 from rainband.flow.times import timestamp_micros
 from rainband.state import plain
 
@@ -301,7 +302,11 @@ class Aggregate(TableOperator, BaseAggregate):
         return map(Entry, totals, map(self.aggregation.peek, totals.values()))
 
     def _add(self, rows: Rows, batch: BatchContext) -> list[Any]:
-        return self._absorb(rows)
+        keys = self._absorb(rows)
+        if self.aggregation is LATEST:
+            for key in [key for key in keys if _is_tombstone(self.state.values[key])]:
+                self.state.pop(key)
+        return keys
 
     def _results(self, keys: list[Any] | None) -> Rows:
         totals = self.state.values
@@ -366,6 +371,10 @@ class AcrossKeys(Stateful):
             lambda window: window._replace(value=self.function(window.value)), windows
         )
         return rows.with_values(results)
+
+
+def _is_tombstone(record: object) -> bool:
+    return isinstance(record, dict) and record.get(DELETED) is True
 
 
 def named_tuples(kind: type[tuple[Any, ...]], *columns: Iterable[Any]) -> list[Any]:

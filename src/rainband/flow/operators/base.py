@@ -1,12 +1,13 @@
 """The three kinds of operator: stateless, stateful, and queries of another step's state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rainband.flow.operators.error_handler import ErrorHandler
+from rainband.flow.operators.progress import SourceRecords, SourceStatus, TimeInput
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Entry
 from rainband.flow.times import END_OF_TIME, NEVER
@@ -39,15 +40,25 @@ class BatchContext(NamedTuple):
     time: int
     """The processing time."""
     idle_time: int = 0
-    """How long the sources waited for input since the previous batch."""
+    """How long all the sources waited for input since the previous batch."""
     is_last: bool = False
-    watermark: int = NEVER
-    """Windows that end by this event time are complete."""
     is_pause: bool = False
-    watermark_hold: int = END_OF_TIME
-    """A lower bound on the time of any row that an upstream join has yet to emit."""
     number: int = 0
     """The batch's number, which grows from run to run too."""
+    is_unbounded: bool = False
+    """Whether the flow's input may never end."""
+    follows_final_rows: bool = False
+    """Whether an earlier run emitted the results of all records so far, and sinks keep them."""
+    watermarks: Sequence[int] = ()
+    """For each input of a stateful step: any row still to come before this event time is late."""
+    read_at: int = NEVER
+    sources: Mapping[str, SourceStatus] = {}
+    """The sources that steps wait on, by name. A call's batch has none."""
+    source_records: SourceRecords | None = None
+
+    @property
+    def watermark(self) -> int:
+        return min(self.watermarks)
 
 
 @dataclass
@@ -116,6 +127,9 @@ class Operator:
     """Whether its output is records of its input, unchanged, so that they keep their types."""
     keeps_times = False
     """Whether each row of its output has the timestamp of the record that it came from."""
+    assigns_times = False
+    reads_table = False
+    """Whether its rows wait for a table: its host, or else its last input."""
     learns_schema = False
     """Whether it gets a `learner` of column types, which are kept with the state."""
     needs_whole_batches = False
@@ -127,6 +141,8 @@ class Operator:
     learner: "SchemaLearner"
     number: int
     """The number of its step."""
+    step_title: str
+    task: int
 
     @property
     def passes_frames(self) -> bool:
@@ -178,10 +194,11 @@ class Stateful(Operator, ABC):
     """False for a step that has a stage of its own only to put rows in order."""
     accepts_updates = True
     """Whether the operator makes sense on a stream of updates."""
-    watermark = NEVER
-    """The watermark that is sent to the next stage."""
-    watermark_hold = END_OF_TIME
-    """The limit on the watermarks of all downstream stages."""
+    keeps_positions = False
+    """Whether it emits its rows in the batch of the source records that cause them."""
+    follows_event_time = False
+    """Whether it gets `time_inputs`, and the status of those sources with each batch."""
+    time_inputs: Sequence[TimeInput]
     needs_pickle = False
     """Whether some of the state is not plain data. The operator must then use the `signer`."""
     state: KeyedState
@@ -219,6 +236,10 @@ class Stateful(Operator, ABC):
     @abstractmethod
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
         """Process one batch. Called for every batch, even one with no rows for this task."""
+
+    def output_watermark(self, batch: BatchContext) -> int:
+        """Return a lower bound on the event time of the rows that it emits after this batch."""
+        return END_OF_TIME
 
     def prepare_checkpoint(self) -> None:
         """Put into the state whatever is too costly to put there after every batch."""

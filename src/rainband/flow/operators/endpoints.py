@@ -29,8 +29,20 @@ class Read(InputOperator):
     source: Source[Any]
 
     def decode(self, records: Any) -> Any:
+        return self._report(*self._decode_quietly(records))
+
+    def decode_if_all_good(self, records: Any, length: int) -> Any:
+        """Like `decode`, but return None, and report nothing, unless it gives `length` records."""
+        decoded, rejected = self._decode_quietly(records)
+        return self._report(decoded, []) if len(decoded) == length and not rejected else None
+
+    def _decode_quietly(self, records: Any) -> tuple[Any, list[tuple[object, str]]]:
         rejected: list[tuple[object, str]] = []
         decoded = self._decode(records, lambda *rejection: rejected.append(rejection))
+        is_sized = isinstance(decoded, list) or hasattr(decoded, "to_dicts")
+        return decoded if is_sized else list(decoded), rejected
+
+    def _report(self, decoded: Any, rejected: list[tuple[object, str]]) -> Any:
         # The order of good and bad records is unknown, so failures count as consecutive only if
         # the chunk has no good record.
         for record, reason in rejected:
@@ -39,9 +51,7 @@ class Read(InputOperator):
                 self.error_handler.succeeded()
         if len(decoded):
             self.error_handler.succeeded()
-        return (
-            decoded if isinstance(decoded, list) or hasattr(decoded, "to_dicts") else list(decoded)
-        )
+        return decoded
 
     def _decode(self, records: Any, reject: Reject) -> Any:
         return self.source.decode(records, reject)

@@ -1,6 +1,7 @@
 """The operators that keep state for each key, and those that look that state up."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from rainband.flow.operators.rows import Rows
 from rainband.flow.operators.stateless import as_list
 from rainband.flow.operators.timers import StateTtl
 from rainband.flow.results import Entry, Pair
+from rainband.flow.times import END_OF_TIME
 from rainband.state import plain
 
 
@@ -22,6 +24,12 @@ class _ExpiringState(Stateful):
     """Keyed state whose entries expire after `ttl` microseconds, if that is given."""
 
     ttl: int | None
+    keeps_times = keeps_positions = True
+    by_event_time = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"expiry by event time": True} if self.by_event_time else {}
 
     @property
     def has_timers(self) -> bool:
@@ -36,8 +44,20 @@ class _ExpiringState(Stateful):
         for key in () if self._ttl else list(renewals.values):
             renewals.pop(key)
 
+    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        if not self.by_event_time:
+            self._remove_expired(batch.time)
+        rows = self._apply(inputs[0], batch.time)
+        # The sources may have ended, but a later run may bring more.
+        if self.by_event_time and batch.watermark != END_OF_TIME:
+            self._remove_expired(batch.watermark)
+        return rows
+
     def view(self, key: Any) -> Any:
         return plain.copy(self.state.values.get(key))
+
+    @abstractmethod
+    def _apply(self, rows: Rows, now: int) -> Rows: ...
 
     def _remove_expired(self, now: int) -> None:
         self._renew(self._without_ttl, now)
@@ -46,52 +66,64 @@ class _ExpiringState(Stateful):
             self.state.pop(key)
 
     def _renew(self, keys: Iterable[Any], now: int) -> None:
-        if self._ttl:
+        if self._ttl and not self.by_event_time:
             self._ttl.renew(keys, now)
 
 
 class Distinct(_ExpiringState):
-    only_routes = keeps_times = True
+    only_routes = True
 
-    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
-        self._remove_expired(batch.time)
-        (rows,), seen = inputs, self.state.values
-        firsts = rows.where(
-            [key not in seen and seen.setdefault(key, True) for key in rows.keys or ()]
-        )
+    def _apply(self, rows: Rows, now: int) -> Rows:
+        seen = self.state.values
+        if self._ttl and self.by_event_time:
+            firsts = rows.where(self._ttl.renew_each(rows, only_expired=True))
+            seen.update(dict.fromkeys(firsts.keys or (), True))
+        else:
+            firsts = rows.where(
+                [key not in seen and seen.setdefault(key, True) for key in rows.keys or ()]
+            )
         self.state.touched.update(dict.fromkeys(firsts.keys or (), True))
-        self._renew(firsts.keys or (), batch.time)
+        self._renew(firsts.keys or (), now)
         return firsts
 
 
 @dataclass
 class StatefulFlatMap(_ExpiringState):
     function: Callable[[Any, Any], tuple[Any, Iterable[Any]]]
-    keeps_times = True
 
-    def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
-        self._remove_expired(batch.time)
-        (rows,), states, function = inputs, self.state.values, self.function
-        records = rows.values
+    def _apply(self, rows: Rows, now: int) -> Rows:
+        states, function, records = self.state.values, self.function, rows.values
         outputs: list[Any] = [()] * len(rows)
+        expired = (
+            self._ttl and self.by_event_time and self._ttl.renew_each(rows, only_expired=False)
+        )
 
         def add(state: Any, position: int) -> Any:
             outputs[position] = ()
+            state = None if expired and expired[position] else state
             state, results = function(state, records[position])
             outputs[position] = results if type(results) is tuple else as_list(results)
             return state
 
         changed = self.error_handler.fold(states, rows, lambda: None, add, range(len(rows)))
         self.state.touch(changed)
-        self._renew(changed, batch.time)
+        self._renew(changed, now)
         for key in changed:
             if states[key] is None:
                 self.state.pop(key)
         return rows.expand(outputs)
 
 
+class DistinctByEventTime(Distinct):
+    by_event_time = True
+
+
+class StatefulFlatMapByEventTime(StatefulFlatMap):
+    by_event_time = True
+
+
 class Lookup(StateQuery):
-    keeps_times = True
+    keeps_times = reads_table = True
 
     def query(self, rows: Rows, host: Stateful) -> Rows:
         keys = rows.keys or []

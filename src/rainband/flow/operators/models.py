@@ -1,7 +1,7 @@
 """The operators that run a `Model`, and that query one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -21,7 +21,7 @@ class RunModel(Stateful):
 
     make: Callable[[], Model[Any, Any]]
     is_single: bool = True
-    is_broadcast = True
+    is_broadcast = keeps_positions = True
     accepts_updates = False
 
     def attach(
@@ -47,7 +47,7 @@ class RunModel(Stateful):
                 self._log.add(record)
         if self._log:
             self._log.end_batch(batch)
-        emitted = Rows(outputs, None, rows.at(assigned).sequence_numbers)
+        emitted = replace(rows.at(assigned).with_values(outputs), keys=None, times=None)
         if self.is_leader and (batch.is_last or batch.is_pause):
             return Rows.gather([emitted, Rows.generated(self.number, enumerate(model.conclude()))])
         return emitted

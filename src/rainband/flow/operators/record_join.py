@@ -54,7 +54,6 @@ class Join(JoinOperator):
     has_lateness: bool
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
-        super().open(restore)
         states = [restore_items(restore, part) for part in ("lefts", "rights")]
         self._unmatched = restore_items(restore, "unmatched")
         """In a left join, the names of the left records that have not been emitted."""
@@ -87,7 +86,7 @@ class Join(JoinOperator):
             ((time, sort_key(key), serial), Pair(record, None))
             for (key, time, serial), record in unmatched.items()
         )
-        return Rows.gather([pairs, Rows.generated(self.number, keyed)])
+        return Rows.gather([pairs, Rows.generated_at(self.number, keyed)])
 
     def _pairs(self, inputs: list[Rows]) -> Rows:
         """Hold the new records, and pair each with those of the other side that came before it."""
@@ -103,10 +102,13 @@ class Join(JoinOperator):
                     put_all(self._unmatched, dict.fromkeys(records, True))
         known = [side.index.keys() for side in reversed(self._sides)]
         positions = [at for at, key in enumerate(rows.keys) if key in known[sides[at]]]
-        pairs = [self._match(names[at], sides[at], rows.values[at]) for at in positions]
-        return replace(rows, keys=None, times=None, watermarks=None).at(positions).expand(pairs)
+        times: list[int] = []
+        pairs = [self._match(names[at], sides[at], rows.values[at], times) for at in positions]
+        causes = Rows(rows.values, None, rows.sequence_numbers, positions=rows.positions)
+        return replace(causes.at(positions).expand(pairs), times=times)
 
-    def _match(self, name: Item, side: int, record: Any) -> list[Any]:
+    def _match(self, name: Item, side: int, record: Any, times: list[int]) -> list[Any]:
+        """Return a new record's pairs, and append the time of each one's left record to `times`."""
         (key, time, serial), other, distance = name, self._sides[1 - side], self._max_distance
         near = other.index.between(key, time - distance, time + distance)
         if not (partners := [partner for partner in near if partner[2] < serial]):
@@ -116,7 +118,9 @@ class Join(JoinOperator):
             pop_all(self._unmatched, list(filter(waiting.__contains__, lefts)), are_constant=True)
         held = other.state.values
         if side == LEFT:
+            times += [time] * len(partners)
             return [Pair(record, held[partner]) for partner in partners]
+        times += map(time_of, partners)
         return [Pair(held[partner], record) for partner in partners]
 
     def _convert_format_1(self, old: KeyedState, states: list[KeyedState]) -> None:

@@ -16,6 +16,8 @@ from rainband.core.hashing import stable_hashes
 SequenceNumber = tuple[Any, ...]
 
 AFTER_ALL_RECORDS = 2**62
+NO_POSITION = -1
+"""Among the `positions` of rows, that of a row that descends from no record of this batch."""
 KEY_GROUPS = 128
 """A key's group never changes, and a task owns whole groups. So this is also the most tasks."""
 
@@ -34,6 +36,10 @@ class Rows:
     """Each record's timestamp, in microseconds."""
     watermarks: Any = None
     """The watermark at each record's arrival, or None if no record is behind the watermark."""
+    positions: Any = None
+    """The index, among the batch's source records, of the record that each descends from."""
+    previous_times: Any = None
+    """The timestamps that a step's own `time=` has just replaced."""
     typed: "Rows | None" = None
     """The records as columns, whose types dicts would lose. Kept while steps only route them."""
 
@@ -55,10 +61,13 @@ class Rows:
         return self if self.typed is None else replace(self, typed=None)
 
     def with_values(self, values: Any) -> Self:
-        return type(self)(values, self.keys, self.sequence_numbers, self.times, self.watermarks)
+        return type(self)(values, *self._lists()[1:])
 
     def with_times(self, times: list[int]) -> Self:
-        return replace(self, times=times, watermarks=None)
+        return replace(self, times=times, watermarks=None, previous_times=self.times)
+
+    def with_positions(self, first: int) -> Self:
+        return replace(self, positions=list(range(first, first + len(self))))
 
     def numbered(self, first: int) -> Self:
         """Give a source's records their sequence numbers."""
@@ -90,11 +99,18 @@ class Rows:
             for sequence, siblings in zip(self.sequence_numbers, children, strict=True)
             for number in range(len(siblings))
         ]
-        times = self.times and [*chain.from_iterable(map(repeat, self.times, map(len, children)))]
-        return Rows(values, None, sequence_numbers, times)
+        times, positions = (
+            column and [*chain.from_iterable(map(repeat, column, map(len, children)))]
+            for column in (self.times, self.positions)
+        )
+        return Rows(values, None, sequence_numbers, times, positions=positions)
 
     def replaced_by(self, results: "Rows") -> "Rows":
         """Give the results of a whole batch their place in the order of its records."""
+        if self.positions is not None and len(results):
+            length = len(results)
+            own = self.positions if length == len(self) else [self.positions[0]] * length
+            results = results.with_context_of(Rows([], positions=list(own)))
         if self.sequence_numbers is None or not len(results):
             return results
         if len(results) == len(self) and type(results) is type(self):
@@ -123,7 +139,7 @@ class Rows:
 
     def only_times(self) -> "Rows":
         """Return what a task needs of these rows to follow the watermark. It has no keys."""
-        return Rows(self.times or [], None, self.sequence_numbers, self.times)
+        return replace(self, values=self.times or [], keys=None, typed=None)
 
     def behind_watermark(self) -> list[int]:
         """Return the positions of the records whose time is before their watermark."""
@@ -144,12 +160,21 @@ class Rows:
         rows = Rows(values, None, [(AFTER_ALL_RECORDS + step, key) for key in keys])
         return rows.at(sorted(range(len(keys)), key=keys.__getitem__))
 
+    @staticmethod
+    def generated_at(step: int, keyed: Iterable[tuple[tuple[Any, ...], Any]]) -> "Rows":
+        """Like `generated`. Each sort key begins with the row's timestamp."""
+        rows = Rows.generated(step, keyed)
+        return replace(rows, times=[key[0] for _, key in rows.sequence_numbers])
+
     @classmethod
     def concatenated(cls, pieces: Sequence["Rows"]) -> "Rows":
         records = [piece.as_records() for piece in pieces if len(piece)]
         columns = zip(*(piece._lists() for piece in records), strict=True)
         lists: list[Any] = [list(chain(*parts)) if all(parts) else None for parts in columns]
         rows = Rows(*lists)
+        if rows.positions is None and any(piece.positions for piece in records):
+            filled = (piece.positions or [NO_POSITION] * len(piece) for piece in records)
+            rows.positions = list(chain.from_iterable(filled))
         if len(typed := [piece.typed for piece in records if piece.typed]) == len(records):
             rows.typed = typed[0].joined_values(typed)
         if rows.sequence_numbers:
@@ -162,7 +187,10 @@ class Rows:
         return cls([value for piece in pieces for value in piece.values])
 
     def _lists(self) -> tuple[Any, ...]:
-        return self.values, self.keys, self.sequence_numbers, self.times, self.watermarks
+        return self.values, self.keys, self.sequence_numbers, *self._integer_lists()
+
+    def _integer_lists(self) -> tuple[Any, ...]:
+        return self.times, self.watermarks, self.positions, self.previous_times
 
 
 def owners_of(keys: list[Any], tasks: int) -> list[int]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from rainband.core.runtime.failure import Failure
 from rainband.flow.operators.base import BatchContext, Stateless, UsedColumns
+from rainband.flow.operators.by_key import grouped
 from rainband.flow.operators.error_handler import FAILED, retry_delay_secs, without_failed
 from rainband.flow.operators.keys import are_simple_keys, normalized_key
-from rainband.flow.operators.rows import Rows
+from rainband.flow.operators.rows import NO_POSITION, Rows
 
 
 @dataclass
@@ -129,6 +130,19 @@ class MapBatch(Stateless):
     needs_whole_batches = True
 
     def apply(self, rows: Rows, batch: BatchContext) -> Rows:
+        if rows.positions is None or not batch.source_records:
+            return self._apply(rows)
+        if isinstance(numbers := batch.source_records.split_numbers, int):
+            return self._apply(rows)
+        # A result must count for the watermark of its own split, so no call mixes splits.
+        splits = [numbers[at] if at != NO_POSITION else at for at in list(rows.positions)]
+        groups = grouped(splits, range(len(rows))).values()
+        results = Rows.gather([self._apply(rows.at(group)) for group in groups])
+        if results.sequence_numbers is not None or not len(results):
+            return results
+        return results.at(sorted(range(len(results)), key=list(results.positions).__getitem__))
+
+    def _apply(self, rows: Rows) -> Rows:
         tries = 0
         while len(rows):
             try:
@@ -146,7 +160,7 @@ class MapBatch(Stateless):
         else:
             return Rows([])
         halves = range(len(rows) // 2), range(len(rows) // 2, len(rows))
-        return Rows.gather([self.apply(rows.at(half), batch) for half in halves])
+        return Rows.gather([self._apply(rows.at(half)) for half in halves])
 
     def _call(self, values: Any) -> Rows:
         return Rows(as_list(self.function(list(values))))

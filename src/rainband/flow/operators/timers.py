@@ -9,6 +9,7 @@ from typing import Any
 
 from rainband.flow.operators.base import KeyedState
 from rainband.flow.operators.keyed_state import put_all
+from rainband.flow.operators.rows import Rows
 
 
 class Timers:
@@ -76,6 +77,23 @@ class StateTtl:
         fresh = list(filterfalse(self._renewals.values.__contains__, renewals))
         self._timers.set_all(fresh, [now + self._ttl] * len(fresh))
         put_all(self._renewals, renewals)
+
+    def renew_each(self, rows: Rows, *, only_expired: bool) -> list[bool]:
+        """Renew the keys at their records' times. Return whether each record found its key expired.
+
+        A key also expires when the watermark passes, so a late record is judged by its watermark.
+        """
+        if not rows:
+            return []
+        renewals, ttl, flags = self._renewals, self._ttl, []
+        seen_at = map(max, rows.times, rows.watermarks) if rows.watermarks else rows.times
+        for key, time in zip(rows.keys, seen_at, strict=True):
+            if (last := renewals.values.get(key)) is None:
+                self._timers.set(key, time + ttl)
+            flags.append(is_expired := last is None or time >= last + ttl)
+            if is_expired or (not only_expired and time > last):
+                renewals.put(key, time)
+        return flags
 
     def take_expired(self, now: int) -> list[Any]:
         expired = []

@@ -16,7 +16,7 @@ class AssignTimestamps(Stateless):
     """Gives each record the time that a function returns, or else the processing time."""
 
     time_of: Callable[[Any], Time] | None
-    only_routes = keeps_times = True
+    only_routes = keeps_times = assigns_times = True
 
     @property
     def accepts_dataframes(self) -> bool:  # type: ignore[override]
@@ -42,7 +42,7 @@ class AssignFieldTimestamps(Stateless):
     """Gives each record the time in its field or column of this name."""
 
     name: str
-    accepts_dataframes = only_routes = keeps_times = True
+    accepts_dataframes = only_routes = keeps_times = assigns_times = True
 
     def input_columns(self, used: UsedColumns) -> UsedColumns:
         return None if used is None else used | {self.name}

@@ -185,12 +185,20 @@ class WindowOperator(Stateful):
             else input_mode
         )
 
+    def output_watermark(self, batch: BatchContext) -> int:
+        return batch.watermark if self.by_event_time else END_OF_TIME
+
+    def has_emitted_windows(self, batch: BatchContext) -> bool:
+        """Return whether the open windows are those that a run on bounded input has emitted."""
+        return self.closes and batch.follows_final_rows
+
     def closing_time(self, batch: BatchContext) -> int:
         """Return the time or calendar position by which a window must end to close now."""
         if batch.is_last:
             return END_OF_TIME
         time = batch.watermark if self.by_event_time else batch.time
-        return calendar.position(time) if (calendar := self.assigner.calendar) else time
+        calendar = self.assigner.calendar
+        return calendar.position(time) if calendar and time != END_OF_TIME else time
 
     @abstractmethod
     def peek_entries(self) -> Iterator[Any]:
@@ -204,6 +212,8 @@ class WindowAggregate(WindowOperator, BaseAggregate):
     closes: bool
 
     def process(self, inputs: list[Rows], batch: BatchContext) -> Rows:
+        if self.has_emitted_windows(batch):
+            self._add_and_close(Rows([], []), END_OF_TIME)
         windows = self._add_and_close(inputs[0], self.closing_time(batch) if self.closes else NEVER)
         if batch.is_last and not self.closes:
             windows = list(self.open_windows())

@@ -15,6 +15,7 @@ from rainband.state import plain
 from rainband.state.store import Store
 
 DEAD_LETTERS = ".dead-letters"
+_WRITTEN, _REMOVED = "written", "removed"
 
 
 class SinkCommitter:
@@ -27,6 +28,8 @@ class SinkCommitter:
         self._writing = writing
         self._stored = StoredValue(store, f"sink/{name}")
         self._progress = self._stored.value or {"rows": 0, "position": None, "parcel": (0, "")}
+        self.rewrites_table = False
+        """Whether the table of an earlier run is removed when this run has rows to append."""
 
     @classmethod
     def of(
@@ -40,6 +43,11 @@ class SinkCommitter:
     def rows(self) -> int:
         """How many rows the sink has been given, over all runs."""
         return int(self._progress["rows"])
+
+    @property
+    def had_table(self) -> bool:
+        """Whether the last run that ended gave the sink a whole table."""
+        return self._progress.get("table") is not None
 
     def open(self, epoch: int) -> None:
         with attribute_errors(self._label):
@@ -57,9 +65,12 @@ class SinkCommitter:
             elif batch <= committed:
                 (rows,) = map(rows_in, read_all(self._store, [name]))
                 with attribute_errors(self._label):
-                    position = self._deliver(epoch, rows)
-                    total = self.rows + len(rows or ())
-                    self._record(epoch, name, position=position, rows=total, parcel=parcel)
+                    if self.rewrites_table and not self._writing.replaces:
+                        self._remove_table(epoch)
+                    progress = {"position": self._deliver(epoch, rows), "parcel": parcel}
+                    if rows is None:
+                        progress["table"] = _WRITTEN if self._writing.replaces else None
+                    self._record(epoch, name, rows=self.rows + len(rows or ()), **progress)
 
     def publish_more(
         self, epoch: int, committed: int, rows: list[Any], removed: Collection[str]
@@ -80,6 +91,17 @@ class SinkCommitter:
     def close(self) -> None:
         with attribute_errors(self._label):
             self._sink.close()
+
+    def _remove_table(self, epoch: int) -> None:
+        """Replace the table by an empty one, and then go on appending."""
+        if self._progress.get("table") != _WRITTEN:
+            return
+        self._sink.close()
+        replacing = self._writing._replace(position=self._progress["position"], replaces=True)
+        self._record(epoch, position=self._sink.open(replacing))
+        self._record(epoch, position=self._sink.finish(self._progress["position"]), table=_REMOVED)
+        self._sink.close()
+        self.open(epoch)
 
     def _deliver(self, epoch: int, rows: list[Any] | None) -> Any:
         if rows is None:

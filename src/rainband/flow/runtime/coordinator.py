@@ -90,7 +90,9 @@ class FlowCoordinator(Spout):
             wal = closers.enter_context(closing(self._context.open_store(waits_for_disk=False)))
             durable_store = store if self._context.is_durable else None
             max_bytes = max_batch_bytes(self._context)
-            self._source_reader = SourceReader(self._plan, wal, self.wake, max_bytes, durable_store)
+            self._source_reader = SourceReader(
+                self._plan, wal, self.wake, max_bytes, self._context.real_time, durable_store
+            )
             closers.callback(self._source_reader.close)
             self._begin_epoch(epoch)
             self._publish()
@@ -180,11 +182,8 @@ class FlowCoordinator(Spout):
                 )
             schedule.has_changes |= has_moved
             self._records += records
-            if (
-                step_inputs
-                or idle_time
-                or (not reader.has_ended and schedule.wants_empty_batch(now))
-            ):
+            is_due = not reader.has_ended and (reader.has_news or schedule.wants_empty_batch(now))
+            if step_inputs or idle_time or is_due:
                 self._send(
                     step_inputs, records=records, is_caught_up=is_caught_up, idle_time=idle_time
                 )
@@ -222,7 +221,16 @@ class FlowCoordinator(Spout):
 
     def _send(self, step_inputs: Sequence[StepInput] = (), records: int = 0, **flags: Any) -> None:
         times = self._runtime.now(), self._context.real_time()
+        elapsed = self._schedule.elapsed(times[0])
+        follows_final_rows = self._schedule.is_complete and not self._sinks.rewrites_windows
         batch = self._schedule.begin(*times, records=records, **flags)
+        if not batch.request:
+            read_at, sources = self._source_reader.take_statuses(
+                elapsed, flags.get("idle_time", 0), has_records=bool(records)
+            )
+            batch = batch._replace(
+                follows_final_rows=follows_final_rows, read_at=read_at, sources=sources
+            )
         if not records:
             self._source_reader.add_idle_time(batch.idle_time)
         if batch.is_checkpoint:

@@ -11,6 +11,7 @@ from typing import Any
 
 from rainband.flow.runtime.checkpoints import number_in, numbered, read_all
 from rainband.flow.source import Chunk, Reading, Source
+from rainband.flow.times import NEVER
 from rainband.state import plain
 from rainband.state.store import Store, StoreError
 
@@ -59,6 +60,7 @@ class ThreadFetcher(ChunkFetcher):
         self._chunks: deque[Chunk] = deque()
         self._records = self._bytes = 0
         self._is_reading = True
+        self._complete_at: float | None = None
         self._error: BaseException | None = None
         self._changed = threading.Condition()
         # A daemon, because nothing can interrupt a read from a pipe.
@@ -108,12 +110,16 @@ class ThreadFetcher(ChunkFetcher):
             self._chunks.append(chunk)
             self._records += length
             self._bytes += chunk_bytes(chunk)
-            if length:
+            if length or self._completes_table(chunk):
                 self._wake()
             else:
                 self._changed.wait(_IDLE_SECS)  # In case the source does not wait by itself.
             self._changed.wait_for(self._has_room)
             return self._is_reading
+
+    def _completes_table(self, chunk: Chunk) -> bool:
+        before, self._complete_at = self._complete_at, chunk.complete_at
+        return chunk.complete_at != before
 
     def _has_room(self) -> bool:
         is_full = self._records >= self.reading.length or self._bytes >= _READ_AHEAD_BYTES
@@ -162,6 +168,48 @@ class ParsingFetcher(ChunkFetcher):
             )
         self._chunks += [chunk] if chunk else []
         return chunk is not None
+
+
+class WaitingFetcher(ChunkFetcher):
+    """Holds each chunk back until the tables that its records look up are as recent as it is.
+
+    Args:
+        await_tables: Asks the tables to be read to their end, and returns the present time.
+        complete_at: Returns the time as of which they all have been.
+    """
+
+    def __init__(
+        self, inner: ChunkFetcher, await_tables: Callable[[], int], complete_at: Callable[[], int]
+    ) -> None:
+        self.reading, self._inner = inner.reading, inner
+        self._await_tables, self._complete_at = await_tables, complete_at
+        self._chunks: deque[tuple[int, Chunk]] = deque()
+        self._records = 0
+
+    @property
+    def held(self) -> int:
+        """The number of chunks that wait."""
+        return len(self._chunks)
+
+    def take(self) -> Chunk | None:
+        # Chunks are taken early, so that all those of a batch can wait at once.
+        while self._records < self.reading.length and (chunk := self._inner.take()):
+            length = chunk_length(chunk)
+            if not length and self._chunks and _is_skippable(self._chunks[-1][1]):
+                self._chunks.pop()
+            self._chunks.append((self._await_tables() if length else NEVER, chunk))
+            self._records += length
+            if not length:
+                break
+        if self._chunks and self._chunks[0][0] <= self._complete_at():
+            self._records -= chunk_length(chunk := self._chunks.popleft()[1])
+            return chunk
+        self.has_ended = self._inner.has_ended and not self._chunks
+        return None
+
+    def close(self) -> None:
+        if not isinstance(self._inner, WalFetcher):  # That outlives an epoch.
+            self._inner.close()
 
 
 class WalFetcher(ChunkFetcher):

@@ -37,7 +37,12 @@ def adopt_state(store: Store, epoch: int, context: RuntimeContext) -> str:
     steps = _describe(context)
     conversions = _conversions(store, manifest["steps"], last.batch, context.plan.migrations)
     manifest = manifest | {"steps": _converted(manifest["steps"], conversions)}
-    forgotten = (context.plan.forgotten - steps.keys()) & manifest["steps"].keys()
+    # A step's helpers are named after it, as "NAME.watermark" is.
+    forgotten = {
+        name
+        for name in manifest["steps"].keys() - steps.keys()
+        if context.plan.forgotten & {name, name.partition(".")[0]}
+    }
     forgotten |= _outdated_panels(manifest["steps"], steps)
     stored = {name: step for name, step in manifest["steps"].items() if name not in forgotten}
     _compare(stored, steps)

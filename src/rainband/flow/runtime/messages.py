@@ -2,15 +2,16 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rainband.core.errors import ComponentError
 from rainband.core.streams import Stream
 from rainband.flow.operators.error_handler import ErrorReport
+from rainband.flow.operators.progress import SourceRecords, SourceStatus
 from rainband.flow.operators.rows import Rows
 from rainband.flow.planner import Stage
-from rainband.flow.times import END_OF_TIME, NEVER
+from rainband.flow.times import NEVER
 
 PARTS = Stream(["part"], direct=True)
 _PART_BYTES = 1 << 20
@@ -43,6 +44,9 @@ class BatchHeader(NamedTuple):
     request: FlowCall | None = None
     task: int = 0
     """The index of the task that gets the batch's records, in the first and replicated stages."""
+    follows_final_rows: bool = False
+    read_at: int = NEVER
+    sources: Mapping[str, SourceStatus] = {}
 
 
 class StepInput(NamedTuple):
@@ -50,17 +54,20 @@ class StepInput(NamedTuple):
     input: int
     rows: Rows
     """For the first stage, their values are a source's chunk, not yet decoded."""
+    split_numbers: int | Sequence[int] = 0
+    """For a source's chunk: see `Chunk.split_numbers`."""
 
 
 class TaskPayload(NamedTuple):
     """Everything that one task sends another for one batch."""
 
     step_inputs: Sequence[StepInput]
-    watermark: int = NEVER
+    watermarks: Mapping[int, int] = {}
+    """The output watermarks of the stateful steps upstream, by step."""
     error_report: ErrorReport | None = None
     records: int = 0
     """For metrics: the sender's records for the whole stage, before any combining."""
-    watermark_hold: int = END_OF_TIME
+    source_records: SourceRecords | None = None
 
 
 class BatchPart(NamedTuple):
@@ -113,7 +120,7 @@ def gather_inputs(payloads: Sequence[TaskPayload]) -> dict[tuple[int, int], Rows
     """Return the rows by (step, input). An input that was sent nothing has empty rows."""
     pieces = defaultdict(list)
     for payload in payloads:
-        for step, number, rows in payload.step_inputs:
+        for step, number, rows, _ in payload.step_inputs:
             pieces[step, number].append(rows)
     gathered = {target: Rows.gather(parts) for target, parts in pieces.items()}
     return defaultdict(lambda: Rows([], []), gathered)

@@ -101,6 +101,10 @@ class BatchSchedule:
         """Return how long batches have been in flight with no ack."""
         return now - self._progress_at if self._in_flight else 0
 
+    def elapsed(self, now: float) -> int:
+        """Return the microseconds for which the flow has run since its last batch of input."""
+        return round((now - self._sent_at) * SECOND)
+
     def wants_empty_batch(self, now: float) -> bool:
         is_tick_due = self._options.has_timers and now - self._sent_at >= TICK_SECS
         return not self.has_ended and (is_tick_due or self._is_checkpoint_due(now))
@@ -141,7 +145,7 @@ class BatchSchedule:
             self._first,
             self._latest.number + 1,
             time=self._latest.time if is_frozen and self._latest.time else time,
-            idle_time=round((now - self._sent_at) * SECOND) if is_caught_up else idle_time,
+            idle_time=self.elapsed(now) if is_caught_up else idle_time,
             is_checkpoint=is_pause or is_last or is_handover or is_due,
             is_last=is_last,
             is_repeat=is_last and not self._has_new_input,

@@ -51,6 +51,11 @@ class SinkGroup:
             if sink.lag
         ]
         self._committers = [self._dead_letter_sink, *synchronous, *self._async_writers]
+        rewritable = [each for each in synchronous if each.name in context.plan.rewritable_sinks]
+        self.rewrites_windows = bool(rewritable) and all(each.had_table for each in rewritable)
+        """Whether the windows of a finished backfill stay open, and replace its final rows."""
+        for committer in rewritable:
+            committer.rewrites_table = self.rewrites_windows
         self._epoch = self._committed = 0
         # A run that was killed never reported its dead letters, so the next one does.
         self._report = StoredValue(store, "report")

@@ -24,14 +24,16 @@ from rainband.flow.operators.base import (
     Stateful,
     StateQuery,
 )
-from rainband.flow.operators.endpoints import InputOperator, Prepare
+from rainband.flow.operators.endpoints import Prepare
 from rainband.flow.operators.error_handler import ErrorHandler, ErrorReport
 from rainband.flow.operators.models import RunModel
+from rainband.flow.operators.progress import SourceRecords
 from rainband.flow.operators.rows import Rows
 from rainband.flow.planner import Stage, StageEdge
 from rainband.flow.runtime.changelog import ModelChangelog, StateChangelog
 from rainband.flow.runtime.checkpoints import write_all
 from rainband.flow.runtime.context import RuntimeContext
+from rainband.flow.runtime.decoding import SplitNumbers, as_rows, decode, joined_numbers
 from rainband.flow.runtime.messages import (
     PARTS,
     BatchHeader,
@@ -46,7 +48,7 @@ from rainband.flow.runtime.messages import (
 from rainband.flow.runtime.metrics import SAVING, StageMetrics, count_records
 from rainband.flow.runtime.operator_logs import OperatorLog, SchemaLog
 from rainband.flow.runtime.output import OutputTask
-from rainband.flow.times import NEVER
+from rainband.flow.times import END_OF_TIME, NEVER
 from rainband.state.store import FencedError, Store
 
 _SLICE_RECORDS = 400
@@ -163,29 +165,28 @@ class StageTask:
         }
         self._shuffle_buffers = [self._make_shuffle_buffer(edge) for edge in stage.edges]
         self._stateful_step = None if stage is self._plan.first else stage.entries[0]
+        self._needs_whole_batches = any(own.needs_whole_batches for own in self._operators.values())
+        self._watermark_steps: list[list[int]] = []
         if self._stateful_step:
+            self._watermark_steps = self._plan.time.watermark_steps(self._stateful_step)
             self._open(self._stateful_step)
 
     def process(self, batch: BatchHeader, payloads: Sequence[TaskPayload]) -> list[OutboundPayload]:
-        watermark = max(payload.watermark for payload in payloads)
-        hold = min(payload.watermark_hold for payload in payloads)
-        batch_context = BatchContext(
-            batch.time,
-            batch.idle_time,
-            batch.is_last,
-            watermark,
-            batch.is_pause,
-            hold,
-            batch.number,
-        )
+        watermarks: dict[int, int] = {}
+        for payload in payloads:
+            for step, watermark in payload.watermarks.items():
+                watermarks[step] = min(watermark, watermarks.get(step, END_OF_TIME))
+        batch_context = self._batch_context(batch, payloads, watermarks)
+        source_records = None
         if self._stateful_step:
             outputs = self._run_stateful(self._stateful_step, batch, payloads, batch_context)
+            host = self._operators[self._stateful_step.number]
+            watermarks[host.number] = host.output_watermark(batch_context)
             self._run_stateless(outputs, batch_context)
         else:
             self._catch_up_on_types(batch, payloads[0])
-            for decoded in self._decode(payloads[0]):
-                self._run_stateless(decoded, batch_context)
-        outbound = list(self._outbound(batch, hold))
+            source_records = self._run_sources(payloads[0], batch_context)
+        outbound = list(self._outbound(batch, watermarks, source_records))
         if batch.is_handover and self._unsaved_model and not self._index:
             self._logs.append(
                 _SnapshotOnlyChangelog(self._store, *self._unsaved_model, self._first)
@@ -210,6 +211,9 @@ class StageTask:
     def _make_operator(self, step: Step) -> Any:
         operator = copy(step.operator)
         operator.error_handler, operator.number = self._make_error_handler(step), step.number
+        operator.step_title, operator.task = step.title.name, self._index
+        if isinstance(operator, Stateful) and operator.follows_event_time:
+            operator.time_inputs = self._plan.time.inputs[step.number]
         if operator.learns_schema:
             log = SchemaLog(self._store, step, self._plan, self._index, self._first)
             operator.learner = log.learner
@@ -281,25 +285,61 @@ class StageTask:
                 if isinstance(log, SchemaLog):
                     log.adopt_saved(batch.number)
 
-    def _decode(self, payload: TaskPayload) -> Iterator[dict[int, Rows]]:
-        """Decode the sources' chunks, and yield the records in slices, by source step."""
-        in_slices = not any(operator.needs_whole_batches for operator in self._operators.values())
-        position = 0
-        for number, _, encoded in payload.step_inputs:
-            operator: InputOperator = self._operators[number]
-            with self._running(self._plan.steps[number].title):
-                records = operator.decode(encoded.values)
-            is_whole = not in_slices or (
-                not isinstance(records, list) and self._plan.passes_dataframes(number)
-            )
-            slices = (
-                records[n : n + _SLICE_RECORDS] for n in range(0, len(records), _SLICE_RECORDS)
-            )
-            for rows in map(_as_rows, [records] if is_whole else slices):
+    def _batch_context(
+        self, batch: BatchHeader, payloads: Sequence[TaskPayload], watermarks: Mapping[int, int]
+    ) -> BatchContext:
+        return BatchContext(
+            time=batch.time,
+            idle_time=batch.idle_time,
+            is_last=batch.is_last,
+            is_pause=batch.is_pause,
+            number=batch.number,
+            is_unbounded=self._plan.is_unbounded,
+            follows_final_rows=batch.follows_final_rows,
+            watermarks=[
+                min((watermarks.get(step, NEVER) for step in steps), default=END_OF_TIME)
+                for steps in self._watermark_steps
+            ],
+            read_at=batch.read_at,
+            sources=batch.sources,
+            source_records=next(filter(None, (each.source_records for each in payloads)), None),
+        )
+
+    def _run_sources(self, payload: TaskPayload, batch: BatchContext) -> SourceRecords | None:
+        """Decode the chunks and pass their records on. Describe them, if steps follow them."""
+        time_plan, position = self._plan.time, 0
+        source, runs, timed = "", list[tuple[int, SplitNumbers]](), list[Rows]()
+        for number, _, encoded, split_numbers in payload.step_inputs:
+            step, operator = self._plan.steps[number], self._operators[number]
+            with self._running(step.title):
+                records, split_numbers = decode(operator, encoded.values, split_numbers)
+            if is_followed := step.title.name in time_plan.sources and len(records) > 0:
+                source = step.title.name
+                runs.append((len(records), split_numbers))
+                if not isinstance(split_numbers, int):
+                    batch = batch._replace(
+                        source_records=SourceRecords(source, joined_numbers(runs))
+                    )
+            for rows in self._slices(number, records):
+                if is_followed:
+                    rows = rows.with_positions(position)
                 if number in self._plan.sequenced_steps:
-                    rows, position = rows.numbered(position), position + len(rows)
-                if len(rows):
-                    yield {number: rows}
+                    rows = rows.numbered(position)
+                position += len(rows)
+                self._run_stateless(outputs := {number: rows}, batch)
+                timed += (outputs[n].only_times() for n in time_plan.timing_steps if outputs.get(n))
+            batch = batch._replace(source_records=None)
+        if not runs:
+            return None
+        timed = [replace(rows, sequence_numbers=None) for rows in timed if len(rows)]
+        return SourceRecords(source, joined_numbers(runs), Rows.gather(timed) if timed else None)
+
+    def _slices(self, source: int, records: Any) -> Iterator[Rows]:
+        is_whole = self._needs_whole_batches or (
+            not isinstance(records, list) and self._plan.passes_dataframes(source)
+        )
+        slices = (records[n : n + _SLICE_RECORDS] for n in range(0, len(records), _SLICE_RECORDS))
+        return filter(len, map(as_rows, [records] if is_whole else slices))
 
     def _run_stateful(
         self,
@@ -318,7 +358,10 @@ class StageTask:
         is_call = step.input_mode is ChangelogMode.CALL
         with self._running(step.title):
             is_last = batch.is_last or is_call
-            outputs = {step.number: host.process(inputs, batch_context._replace(is_last=is_last))}
+            rows = host.process(inputs, batch_context._replace(is_last=is_last))
+        if rows.positions is not None and not host.keeps_positions:
+            rows = replace(rows, positions=None)
+        outputs = {step.number: rows}
         if is_call:
             self._open(step)  # Each call begins with empty state.
         for query_step in self._stage.entries[1:]:
@@ -343,6 +386,8 @@ class StageTask:
                 rows = rows.without_types()
             elif step.operator.accepts_dataframes:
                 rows = rows.as_columns()
+            if rows.positions is not None and step.number not in self._plan.time.position_steps:
+                rows = replace(rows, positions=None)
             return rows.for_branch(self._plan.branch_numbers.get((step.number, number)))
 
         for step in self._stage.steps:
@@ -371,7 +416,12 @@ class StageTask:
             return rows
         return replace(rows, sequence_numbers=None)
 
-    def _outbound(self, batch: BatchHeader, hold: int) -> Iterator[OutboundPayload]:
+    def _outbound(
+        self,
+        batch: BatchHeader,
+        watermarks: Mapping[int, int],
+        source_records: SourceRecords | None,
+    ) -> Iterator[OutboundPayload]:
         """Yield a payload, even if empty, for every downstream task, since each waits for all."""
         step_inputs: dict[tuple[Stage, int], list[StepInput]] = defaultdict(list)
         for edge, shuffle_buffer in zip(self._stage.edges, self._shuffle_buffers, strict=True):
@@ -380,10 +430,6 @@ class StageTask:
             if rows:
                 for task, share in enumerate(self._partition(rows, edge, batch)):
                     step_inputs[edge.stage, task].append(StepInput(edge.target, edge.input, share))
-        watermark = NEVER
-        if self._stateful_step:
-            host: Stateful = self._operators[self._stateful_step.number]
-            watermark, hold = host.watermark, min(hold, host.watermark_hold)
         error_report, leaving, self._emitted = self._error_report.take(), self._emitted, Counter()
         self._stage_metrics.record_emitted(
             sum({edge.source: n for edge, n in leaving.items()}.values())
@@ -392,9 +438,12 @@ class StageTask:
         for stage in self._stage.receivers:
             records = sum(n for edge, n in leaving.items() if edge.stage is stage)
             report = error_report if stage is self._plan.last else None
+            described = source_records if stage.needs_source_records else None
             for task in range(stage.tasks):
                 counted = 0 if task else records
-                payload = TaskPayload(step_inputs[stage, task], watermark, report, counted, hold)
+                payload = TaskPayload(
+                    step_inputs[stage, task], watermarks, report, counted, described
+                )
                 yield stage, task, payload
 
     def _partition(self, rows: Rows, edge: StageEdge, batch: BatchHeader) -> list[Rows]:
@@ -407,14 +456,6 @@ class StageTask:
         if target.is_replicated:  # The task with this index is likely to be in the same process.
             shares.insert(batch.task, shares.pop(0))
         return shares
-
-
-def _as_rows(records: Any) -> Rows:
-    if isinstance(records, list):
-        return Rows(records)
-    from rainband.flow.columns.rows import ColumnRows  # Polars is slow to import.
-
-    return ColumnRows(records)
 
 
 class BatchAligner:

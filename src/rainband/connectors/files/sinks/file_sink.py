@@ -199,6 +199,11 @@ class FileSink(Sink[Any]):
             if self._is_committed(offset):
                 return offset
             raise self._output.gone_error(offset)
+        following = self._next_generation(offset)
+        if offset.generation and not offset.written[0] and not following.is_hidden:
+            # An earlier run wrote a whole table, and this one appends to it.
+            self._output.hidden_path(offset).unlink(missing_ok=True)
+            return self._output.begin(following)
         offset = self._output.open_file(offset)
         self._output.check_intact(offset)
         if self._writing.is_endless and not self._writing.replaces and offset.written[0]:
