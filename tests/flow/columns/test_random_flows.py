@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rainband import Flow, agg
 from rainband.connectors import read_values, write_list
 from rainband.flow.columns import state, windows
-from rainband.flow.operators import watermarks
+from rainband.flow.operators import split_watermarks
 from rainband.flow.runtime import balancer, operator_logs
 from rainband.testing import FlowDriver
 from tests.flow.support import EPOCH
@@ -80,7 +80,7 @@ def _small_limits():
         patch.multiple(operator_logs, _MIN_LOG_BYTES=3000),
         patch.multiple(balancer, _LEARNING_RECORDS=2),
         patch.multiple(windows, _MAX_EXPANDED_ROWS=12),
-        patch.multiple(watermarks, _MIN_BULK_TIMES=2, _MIN_SERIES_TIMES=4),
+        patch.multiple(split_watermarks, _MIN_BULK_TIMES=2),
     ):
         yield
 
