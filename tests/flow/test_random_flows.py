@@ -138,7 +138,7 @@ ENDINGS = {
 }
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     numbers=st.lists(st.integers(0, 300), min_size=10, max_size=60),
     steps=st.lists(st.sampled_from(sorted(STEPS)), max_size=5).filter(

@@ -187,13 +187,15 @@ def test_aggregates_agree_with_a_loop(rows, steps, grouping, names, lateness, ru
             assert row[name] == (None if value is None else pytest.approx(value, rel=error))
 
 
-def looped_join(arrivals, within, lateness):
+def looped_join(arrivals, within, lateness, from_one_source):
     """Return the pairs of ids, the left rows without a match, and the late rows."""
-    held, times, pairs, late = ([], []), (set(), set()), [], []
+    held, seen, pairs, late = ([], []), set(), [], []
     for side, row in arrivals:
-        marks = [max(seen) - lateness if len(seen) > 1 else -1000 for seen in times if within]
-        times[side].add(row["at"])
-        if marks and row["at"] < min(marks):
+        # Of two sources, the right one holds the watermark until the left one has been read.
+        source = "last" if from_one_source or side else "first"
+        times = [time for own, time in seen if own == source == "last" and len(seen) > 1]
+        seen.add((source, row["at"]))
+        if within and times and row["at"] < max(times) - lateness:
             late.append(row["id"])
             continue
         for other in held[1 - side]:
@@ -229,7 +231,9 @@ def test_joins_agree_with_a_loop(rows, from_one_source, how, within, lateness, r
     left.join(right, "key", how, within=within).select("id", "id_right").write(write_list([]))
     driver = result_of(flow, feed, run)
 
-    pairs, unmatched, late = looped_join(arrivals, within, 1000 if lateness is None else lateness)
+    pairs, unmatched, late = looped_join(
+        arrivals, within, 1000 if lateness is None else lateness, from_one_source
+    )
     got = [tuple(row.values()) for row in driver.rows("write")]
     assert [pair for pair in got if pair[1] is not None] == pairs
     alone = sorted(left for left, right in got if right is None)
