@@ -24,6 +24,13 @@ class TimePlan:
         for step in graph.steps:
             if isinstance(step.operator, Stateful) and step.operator.follows_event_time:
                 self.inputs[step.number] = [self._trace(step, source) for source in step.inputs]
+        self.steps_following_sources = {
+            number
+            for number, inputs in self.inputs.items()
+            if isinstance(graph.steps[number].operator, Watermarks)
+            and not any(each.has_own_time or each.steps for each in inputs)
+        }
+        """The steps whose watermark needs only the `SourceRecords`, and none of their own rows."""
         self.sources = {
             timing.name
             for inputs in self.inputs.values()

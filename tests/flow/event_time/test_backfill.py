@@ -88,3 +88,30 @@ def test_a_text_file_shows_live_rows_as_they_come(tmp_path):
             lambda: (tmp_path / "out.csv").read_text().split()[1:] == ["2,0", "1,1", "1,2"], "rows"
         )
         has_ended = True
+
+
+@pytest.mark.parametrize("within", [None, 10])
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_a_left_join_gives_an_order_one_row_and_reports_a_later_match(tmp_path, as_columns, within):
+    def run(*paid):
+        flow, rows = Flow("test"), []
+        orders, payments = (
+            flow.read(
+                read_values([{"id": n, "at": n, side: n} for n in ids]), time="at", lateness=9
+            )
+            for side, ids in (("order", [1, 2]), ("paid", paid))
+        )
+        if as_columns:
+            both = orders.join(payments, "id", "left", within=within).select("order", "paid")
+        else:
+            orders, payments = (side.key_by(lambda row: row["id"]) for side in (orders, payments))
+            both = orders.left_join(payments, within=within).map(
+                lambda pair: {"order": pair.left["id"], "paid": pair.right and pair.right["id"]}
+            )
+        both.write(write_list(rows))
+        report = flow.run(state=tmp_path / "state", dead_letters=tmp_path / "dead")
+        return [tuple(row.values()) for row in rows], report.dead_letters
+
+    assert run(2) == ([(2, 2), (1, None)], 0)
+    assert run(2, 1, 2) == ([(2, 2)], 1)
+    assert run(2, 1, 2, 30, 31) == ([], 0)

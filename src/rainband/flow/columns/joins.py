@@ -16,7 +16,7 @@ from rainband.flow.columns.state import DUE, KEY, FrameState, key_columns, with_
 from rainband.flow.columns.widening import nulls
 from rainband.flow.operators.base import KeyedState, PlanContext, UsedColumns
 from rainband.flow.operators.error_handler import StepError
-from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator
+from rainband.flow.operators.joins import LATE_MATCH, LEFT, RIGHT, JoinOperator
 from rainband.flow.operators.rows import Rows
 
 CLASH_SUFFIX = "_right"
@@ -57,7 +57,10 @@ class JoinColumns(JoinOperator):
         self._sides = FrameState(index_by=index_by), FrameState(index_by=index_by)
         self._matched = FrameState(pl.DataFrame.unique)
         """In a left join, the ids of the left rows that have been emitted."""
-        return {"left": self._sides[LEFT], "right": self._sides[RIGHT], "matched": self._matched}
+        self._given_up = FrameState()
+        """Those of them that the end of an earlier run's input emitted with no match."""
+        sides = {"left": self._sides[LEFT], "right": self._sides[RIGHT]}
+        return sides | {"matched": self._matched, "given-up": self._given_up}
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         self.learner.adopt(self.declared_right)
@@ -71,6 +74,7 @@ class JoinColumns(JoinOperator):
         if self.has_timers:
             self._sides[RIGHT].discard_due(now)
             if self.keeps_unmatched:
+                self._given_up.discard_due(now)
                 pieces.append(
                     self._unmatched(self._sides[LEFT].take_due(now), self._matched.take_due(now))
                 )
@@ -79,6 +83,7 @@ class JoinColumns(JoinOperator):
         if is_last and self.keeps_unmatched and (lefts := self._sides[LEFT].rows()) is not None:
             unmatched = _without(lefts, self._matched.rows())
             self._note_matched(unmatched)
+            self._given_up.add(self._ids_of(unmatched))
             pieces.append(self._unmatched(unmatched, None))
         return Rows.gather(pieces)
 
@@ -97,7 +102,9 @@ class JoinColumns(JoinOperator):
             return Rows([])
         both_ids = ID, ID + OF_RIGHT
         later, earlier = pl.max_horizontal(both_ids), pl.min_horizontal(both_ids)
-        pairs = concat(found).sort(later, earlier)
+        pairs = self._without_late_matches(
+            concat(found).sort(later, earlier), right, ids[RIGHT] + first_id
+        )
         self._note_matched(pairs)
         rows = self._flat(pairs)
         if arrivals.sequence_numbers is None and arrivals.positions is None:
@@ -148,7 +155,24 @@ class JoinColumns(JoinOperator):
 
     def _note_matched(self, lefts: pl.DataFrame) -> None:
         if self.keeps_unmatched:
-            self._matched.add(lefts.select(*key_columns(lefts), ID, *[DUE] * bool(self.within)))
+            self._matched.add(self._ids_of(lefts))
+
+    def _ids_of(self, lefts: pl.DataFrame) -> pl.DataFrame:
+        return lefts.select(*key_columns(lefts), ID, *[DUE] * bool(self.within))
+
+    def _without_late_matches(
+        self, pairs: pl.DataFrame, right: Rows, ids: pl.Series
+    ) -> pl.DataFrame:
+        """Report the new right rows, which have these ids, that match a left row too late."""
+        if not len(self._given_up):
+            return pairs
+        given_up = self._given_up.matching(pairs.select(key_columns(pairs)))
+        kept = _without(pairs, given_up)
+        both = [ID, ID + OF_RIGHT]
+        late_ids = pairs.join(kept.select(both), both, "anti")[ID + OF_RIGHT]
+        for record in right.where(ids.is_in(late_ids.implode()).to_list()).as_records().values:
+            self.error_handler.divert(record, LATE_MATCH)
+        return kept
 
     def _unmatched(self, lefts: pl.DataFrame | None, matched: pl.DataFrame | None) -> Rows:
         if lefts is None or not len(lefts := _without(lefts, matched)):
@@ -242,4 +266,6 @@ def _without(lefts: pl.DataFrame, matched: pl.DataFrame | None) -> pl.DataFrame:
     if matched is None:
         return lefts
     lefts, matched = with_common_key_types(lefts, matched)
-    return lefts.join(matched, [*key_columns(lefts), ID], "anti", nulls_equal=True)
+    return lefts.join(
+        matched, [*key_columns(lefts), ID], "anti", nulls_equal=True, maintain_order="left"
+    )

@@ -12,6 +12,7 @@ from rainband.flow.operators.watermarks import Watermarks, outlier_gap_for, with
 from rainband.flow.times import END_OF_TIME, NEVER
 
 LEFT, RIGHT = 0, 1
+LATE_MATCH = "it is late: an earlier run has emitted a left row that it matches, as unmatched"
 
 
 class JoinInputs(NamedTuple):

@@ -7,7 +7,7 @@ from operator import itemgetter, not_
 from typing import Any
 
 from rainband.flow.operators.base import KeyedState
-from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator
+from rainband.flow.operators.joins import LATE_MATCH, LEFT, RIGHT, JoinOperator
 from rainband.flow.operators.keyed_state import pop_all, put_all, restore_items
 from rainband.flow.operators.keys import sort_key
 from rainband.flow.operators.rows import Rows
@@ -56,7 +56,7 @@ class Join(JoinOperator):
     def open(self, restore: Callable[[str], KeyedState]) -> None:
         states = [restore_items(restore, part) for part in ("lefts", "rights")]
         self._unmatched = restore_items(restore, "unmatched")
-        """In a left join, the names of the left records that have not been emitted."""
+        """In a left join, the left records with no match, and whether each is yet to be emitted."""
         self._convert_format_1(restore("values"), states)
         self._sides = [_Side(state, expires=self.has_timers) for state in states]
         self._next_serial = 1 + max(max(map(_serial_of, s.values), default=0) for s in states)
@@ -75,13 +75,16 @@ class Join(JoinOperator):
         pairs = self._pairs(inputs) if any(inputs) else Rows([])
         lefts, _ = (side.take_before(now - self._max_distance) for side in self._sides)
         waiting = self._unmatched.values
-        unmatched = {name: record for name, record in lefts if name in waiting} if waiting else {}
+        expired = {name: record for name, record in lefts if name in waiting} if waiting else {}
+        unmatched = {name: record for name, record in expired.items() if waiting[name]}
+        pop_all(self._unmatched, list(expired), are_constant=len(unmatched) == len(expired))
         if is_last:
             held = self._sides[LEFT].state.values
-            unmatched |= {name: held[name] for name in waiting if name in held}
+            last = {name: held[name] for name, is_due in waiting.items() if is_due and name in held}
+            put_all(self._unmatched, dict.fromkeys(last, False))
+            unmatched |= last
         if not unmatched:
             return pairs
-        pop_all(self._unmatched, list(unmatched), are_constant=True)
         keyed = (
             ((time, sort_key(key), serial), Pair(record, None))
             for (key, time, serial), record in unmatched.items()
@@ -114,6 +117,9 @@ class Join(JoinOperator):
         if not (partners := [partner for partner in near if partner[2] < serial]):
             return []
         if waiting := self._unmatched.values:
+            if side == RIGHT and not all(waiting.get(partner, True) for partner in partners):
+                self.error_handler.divert(record, LATE_MATCH)
+                partners = [partner for partner in partners if waiting.get(partner, True)]
             lefts = [name] if side == LEFT else partners
             pop_all(self._unmatched, list(filter(waiting.__contains__, lefts)), are_constant=True)
         held = other.state.values

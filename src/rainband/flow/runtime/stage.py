@@ -452,7 +452,10 @@ class StageTask:
             return [rows] * tasks
         if not isinstance(target, Stateful):
             return rows.partition(tasks)
-        shares = target.partition(rows, tasks)
+        if edge.target in self._plan.time.steps_following_sources:
+            shares = [rows, *[Rows([])] * (tasks - 1)]
+        else:
+            shares = target.partition(rows, tasks)
         if target.is_replicated:  # The task with this index is likely to be in the same process.
             shares.insert(batch.task, shares.pop(0))
         return shares
