@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rainband import UsageError
+from rainband.engines.event_time import SplitWatermark, StepWatermark
 from rainband.engines.overview import ErrorSummary
 from tests.web.fake_jobs import MARKUP, PHONE, TOKEN, FakeJob, component, spills_sideways
 from tests.web.monitors import NOON
@@ -79,9 +80,35 @@ def test_metrics_and_errors_are_listed_as_text(show, job):
     expect_row(page, "Checkpoints", 0, ["12:00:00", "7", "100 ms", "500 B", "10"])
     expect_row(page, "Reported metrics", 0, ["split", "cached", "4 · 5"])
     expect_row(page, "Reported metrics", 1, ["split", "feed: bad", "– · 1"])
+    expect(page.locator("#event-time")).to_be_hidden()
     expect(page.locator("#errors .message")).to_have_text([MARKUP * 9, "older"])
     expect(page.locator("#dead-letters li")).to_contain_text(f"""KeyError: 'x'{{"y":"{MARKUP}"}}""")
     expect(page.locator("main :is(img, script)")).to_have_count(0)
+    assert not spills_sideways(page)
+
+
+def test_event_time_marks_the_holder_and_folds_the_other_splits(show, job):
+    noon = NOON.timestamp()
+    splits = [
+        SplitWatermark("logs", MARKUP, noon, 1234567, 0, False, True),
+        *(SplitWatermark("orders", f"orders/{n}", None, 0, 90, True, False) for n in range(199)),
+    ]
+    job.current.event_time = [StepWatermark("window", noon, noon + 300, MARKUP, None, splits)]
+    page = show(job, **PHONE)
+
+    expect(page.locator("#watermarks header > *")).to_have_text(
+        [
+            "window",
+            "Watermark 1 May 2024, 12:00:00, 5 min behind the latest event",
+            f"It waits for {MARKUP}.",
+        ]
+    )
+    holder = [f"logs {MARKUP} holds the step", "1 May 2024, 12:00:00", "1,234,567", "0 s"]
+    expect_row(page, "Splits of window", 0, holder)
+    expect_row(page, "Splits of window", 1, ["orders orders/0 idle, left out", "–", "0", "1 min"])
+    expect(page.locator("#watermarks tbody tr")).to_have_count(6)
+    page.get_by_role("button", name="Show all 200").click()
+    expect(page.locator("#watermarks tbody tr")).to_have_count(200)
     assert not spills_sideways(page)
 
 

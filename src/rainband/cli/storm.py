@@ -25,10 +25,12 @@ from rainband.core.errors import UsageError
 from rainband.core.terminal import count_of, print_table, printable
 
 if TYPE_CHECKING:
+    from rainband.engines.event_time import StepWatermark
     from rainband.engines.storm import Cluster
     from rainband.engines.storm.status import TopologyStats
 
 _STATS_COLUMNS = ("received", "emitted", "acked", "failed", "timed_out", "dead_letters", "pending")
+_MAX_SPLITS_PRINTED = 10
 
 
 @click.command()
@@ -269,17 +271,21 @@ def _stats_as_json(stats: "TopologyStats") -> dict[str, Any]:
 
 
 def _print_stats(stats: "TopologyStats") -> None:
+    from rainband.engines.event_time import separate_event_time
+
     summary, components = stats.summary, _stats_as_json(stats)["components"]
     workers, uptime = count_of(summary.workers, "worker"), timedelta(seconds=summary.uptime_secs)
     print(printable(f"{summary.name}: {summary.status.lower()} on {workers}, up {uptime}\n"))
-    rows = []
+    rows, watermarks = [], []
     notes: list[str] = []
     for name, component in components.items():
         counts, tasks = component["tuples"] or component["storm"], component["tasks"]
         label = name if component["tuples"] else f"{name} *"
         rows.append([label, len(tasks), *(counts.get(column, "") for column in _STATS_COLUMNS)])
         for task in tasks:
-            notes += (f"{name} {task['id']}: {k} = {v}" for k, v in task.get("metrics", {}).items())
+            watermark, metrics = separate_event_time(task.get("metrics", {}))
+            watermarks.append(watermark)
+            notes += (f"{name} {task['id']}: {k} = {v}" for k, v in metrics.items())
         for error in component["errors"][-1:]:
             notes.append(f"\n{name}, at {error['time']}:\n{textwrap.indent(error['text'], '  ')}")
     titles = (column.replace("_", " ").capitalize() for column in _STATS_COLUMNS)
@@ -291,3 +297,34 @@ def _print_stats(stats: "TopologyStats") -> None:
         print(f"{silent_tasks} did not answer through the cluster's DRPC server.")
     for note in notes:
         print(printable(note))
+    for watermark in filter(None, watermarks):
+        _print_watermark(watermark)
+
+
+def _print_watermark(step: "StepWatermark") -> None:
+    place = "no watermark yet" if step.watermark is None else f"watermark {_as_utc(step.watermark)}"
+    if step.behind_secs:
+        place += f", {timedelta(seconds=round(step.behind_secs))} behind the latest event"
+    holder = f"It waits for {step.held_by}." if step.held_by else "Its input has ended."
+    print(printable(f"\n{step.step}: {place}\n{holder}"))
+    rows = [
+        [
+            f"{split.source} {split.split}",
+            "" if split.watermark is None else _as_utc(split.watermark),
+            "" if split.lag_records is None else split.lag_records,
+            timedelta(seconds=round(split.silent_secs)),
+            "holds the step" if split.is_holding else "idle, left out" if split.is_left_out else "",
+        ]
+        for split in step.splits[:_MAX_SPLITS_PRINTED]
+    ]
+    if rows:
+        print_table(["Source", "Watermark", "Lag", "Silent", ""], rows)
+    if hidden := len(step.splits) - len(rows):
+        print(f"--json also lists the other {count_of(hidden, 'split')}.")
+
+
+def _as_utc(secs: float) -> str:
+    try:
+        return datetime.fromtimestamp(secs, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    except (ValueError, OverflowError):  # Outside the years 1 to 9999.
+        return f"{secs:.0f} s since 1970"

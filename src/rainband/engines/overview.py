@@ -16,6 +16,7 @@ import msgspec
 from rainband.core.runtime.dead_letters import as_plain
 from rainband.core.runtime.metrics import MAX_RECENT_CHECKPOINTS, Counts, ErrorEvent, Meter
 from rainband.core.settings import Panel
+from rainband.engines.event_time import StepWatermark, separate_event_time
 from rainband.engines.outline import OutlineNode
 
 JobStatus = Literal["starting", "running", "paused", "rescaling", "ended", "unreachable"]
@@ -99,6 +100,8 @@ class Overview(msgspec.Struct):
     dead_letters: list[ErrorSummary]
     metrics: dict[str, list[dict[str, Any]]]
     """By component, what each task last passed to `report_metric`."""
+    event_time: list[StepWatermark] = []
+    """The steps that have a watermark, in topological order."""
 
 
 class Monitor(Protocol):
@@ -212,15 +215,20 @@ class OverviewBuilder:
 
     def overview(self, task_ids: Mapping[str, Sequence[int]], **engine_fields: Any) -> Overview:
         """Build the overview. `engine_fields` are the fields that only the engine knows."""
-        components, metrics = [], {}
+        components, metrics, event_time = [], {}, []
         for node in self._outline:
             histories = {
                 task: self._histories.get(task) for task in task_ids.get(node.component, ())
             }
             components.append(self._summarize_component(node, histories))
-            metrics[node.name] = [
-                {str(name): as_plain(value) for name, value in history.sample.metrics.items()}
+            reports = [
+                separate_event_time(history.sample.metrics)
                 for history in filter(None, histories.values())
+            ]
+            event_time += [step for step, _ in reports if step]
+            metrics[node.name] = [
+                {str(name): as_plain(value) for name, value in others.items()}
+                for _, others in reports
             ]
         busy_ratios = [
             (task.busy or 0, component.name) for component in components for task in component.tasks
@@ -238,6 +246,7 @@ class OverviewBuilder:
             errors=self._errors,
             dead_letters=self._dead_letters,
             metrics=metrics,
+            event_time=event_time,
         )
 
     def _summarize_component(

@@ -47,6 +47,19 @@ _TASK = MetricScope(
     ],
 )
 _SOURCE = MetricScope(("source",), lambda job: [(source.name, source) for source in job.sources])
+_STEP = MetricScope(("step",), lambda job: [(step.step, step) for step in job.event_time])
+_SPLIT = MetricScope(
+    ("step", "source", "split"),
+    lambda job: [
+        (step.step, split.source, split.split, split)
+        for step in job.event_time
+        for split in step.splits
+    ],
+)
+_HOLDING_STEP = MetricScope(
+    ("step", "upstream_step"),
+    lambda job: [(step.step, step.held_by_step, 1) for step in job.event_time if step.held_by_step],
+)
 _CHECKPOINT = MetricScope((), lambda job: [(checkpoint,) for checkpoint in job.checkpoints[-1:]])
 
 
@@ -76,6 +89,20 @@ METRICS = (
     _gauge("source_lag_seconds", _SOURCE, "behind_secs", "How far a source is behind, in time."),
     _gauge("source_lag_records", _SOURCE, "behind_records", "How many records it is behind."),
     _counter("source_gaps", _SOURCE, "gaps", "Times that input could not be recovered."),
+    _gauge("watermark_timestamp_seconds", _STEP, "watermark", "A step's watermark."),
+    _gauge("watermark_lag_seconds", _STEP, "behind_secs", "How far it is behind the latest event."),
+    MetricDefinition(
+        "rainband_watermark_held_by_step",
+        "gauge",
+        _HOLDING_STEP,
+        float,
+        "1 for the earlier step that holds the watermark.",
+    ),
+    _gauge("split_watermark_timestamp_seconds", _SPLIT, "watermark", "A split's own watermark."),
+    _gauge("split_lag_records", _SPLIT, "lag_records", "How many of its records are unread."),
+    _gauge("split_silence_seconds", _SPLIT, "silent_secs", "How long it has had no record."),
+    _gauge("split_holds_watermark", _SPLIT, "is_holding", "1 if the step waits for it, or else 0."),
+    _gauge("split_left_out", _SPLIT, "is_left_out", "1 if it is left out as idle, or else 0."),
     MetricDefinition(
         "rainband_checkpoint_timestamp_seconds",
         "gauge",
@@ -103,5 +130,10 @@ class _OverviewCollector(Collector):
             family = make(name, help_text, labels=["topology", *scope.labels])
             for *labels, member in scope.members(self._overview):
                 if (value := value_of(member)) is not None:
-                    family.add_metric([self._overview.name, *map(str, labels)], value)
+                    family.add_metric([self._overview.name, *map(_as_label, labels)], value)
             yield family
+
+
+def _as_label(value: object) -> str:
+    """A file's name may not be valid UTF-8. Escapes keep such names distinct."""
+    return str(value).encode(errors="backslashreplace").decode()

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,14 @@ log = logging.getLogger(__name__)
 
 _FROM_STEPS = ""
 """In place of a source's name: the rows that earlier steps emit, which count as one split."""
+
+
+class _Holder(NamedTuple):
+    """What has the least watermark: an earlier step, or some splits of a source."""
+
+    description: str | None = None
+    step: str | None = None
+    splits: Sequence[Split] = ()
 
 
 class EventClock:
@@ -89,10 +97,13 @@ class EventClock:
 
     def metrics(self) -> dict[str, Any]:
         sources = [source for (_, name), source in self._sources.items() if name != _FROM_STEPS]
+        holder = self._holder()
+        holding = {(split.source.name, split.name) for split in holder.splits}
         return {
             "watermark": _as_secs(self.tracker.watermark),
             "latest": _as_secs(self.tracker.latest),
-            "held_by": self._holder(),
+            "held_by": holder.description,
+            "held_by_step": holder.step,
             "splits": [
                 {
                     "source": source.timing.name,
@@ -101,10 +112,11 @@ class EventClock:
                     "lag_records": split.lag,
                     "silent_secs": split.quiet // SECOND,
                     "is_left_out": split.is_left_out,
+                    "is_holding": (source.timing.name, split.name) in holding,
                 }
                 for source in sources
                 if not source.is_finished
-                for split in source.splits.values()
+                for split in _splits_or_whole(source)
             ],
         }
 
@@ -113,7 +125,7 @@ class EventClock:
         watermark = self.tracker.watermark
         if self._held_since is None or self._held_since[0] != watermark:
             self._held_since = (watermark, now) if self.tracker.has_records else None
-        elif now - self._held_since[1] >= MAX_SILENCE and (holder := self._holder()):
+        elif now - self._held_since[1] >= MAX_SILENCE and (holder := self._holder().description):
             self._held_since = watermark, END_OF_TIME
             place = "its start" if watermark == NEVER else as_datetime(watermark)
             log.warning(
@@ -214,14 +226,19 @@ class EventClock:
                 self._ceilings[name] = max(ceiling + self._shifts[side], NEVER)
         self.tracker.ceiling = min(self._ceilings.values(), default=END_OF_TIME)
 
-    def _holder(self) -> str | None:
-        """Describe the split, source or step that has the least watermark."""
-        holders = [(time, f"the step {name!r}") for name, time in self._ceilings.items()]
+    def _holder(self) -> _Holder:
+        holders = [
+            (time, _Holder(f"the step {name!r}", name)) for name, time in self._ceilings.items()
+        ]
         for (_, name), source in self._sources.items():
             if not source.is_finished:
                 subject = f"the {'source' if name else 'step'} {source.timing.name!r}"
-                holders.append((self.tracker.source_watermark(source), _reason(subject, source)))
-        return min(holders, key=lambda holder: holder[0], default=(0, None))[1]
+                reason, splits = _reason(subject, source)
+                holder = (
+                    _Holder(reason, splits=splits) if name else _Holder(reason, source.timing.name)
+                )
+                holders.append((self.tracker.source_watermark(source), holder))
+        return min(holders, key=lambda holder: holder[0], default=(0, _Holder()))[1]
 
     def _from_format_1(self, sides: list[dict[str, Any]]) -> dict[str, Any]:
         """There, each input has one watermark, which stands for its sources' unnamed splits."""
@@ -245,18 +262,24 @@ def _idle_of(each: TimeInput) -> int | None:
     return None if None in idles else max(filter(None, idles), default=None)
 
 
-def _reason(subject: str, source: SourceSplits) -> str:
+def _splits_or_whole(source: SourceSplits) -> list[Split]:
+    """Until its splits are known, a source is reported as one split."""
+    return list(source.splits.values()) or [Split(source.timing, "")]
+
+
+def _reason(subject: str, source: SourceSplits) -> tuple[str, list[Split]]:
+    """Say why the source's watermark is no later, and return the splits that are the cause."""
     if source.timing.lateness is None or not source.splits:
-        return f"{subject}, which has not been read yet"
+        return f"{subject}, which has not been read yet", _splits_or_whole(source)
     if not (active := source.active()):
-        return f"{subject}, which is idle"
+        return f"{subject}, which is idle", _splits_or_whole(source)
     split = min(active, key=lambda split: split.watermark)
     subject = f"{split.name} of {subject}" if split.name else subject
     if split.lag != 0:
-        return f"{subject}, which has a backlog"
+        return f"{subject}, which has a backlog", [split]
     if split.outliers:
-        return f"{subject}, whose last timestamp is not confirmed"
-    return f"{subject}, which has had no {'later ' * (split.latest != NEVER)}record"
+        return f"{subject}, whose last timestamp is not confirmed", [split]
+    return f"{subject}, which has had no {'later ' * (split.latest != NEVER)}record", [split]
 
 
 def _as_array(column: Any) -> Integers:

@@ -72,6 +72,7 @@ export const day = dateFormat(DAY);
 export const clock = timeFormat({ timeStyle: "medium" });
 export const clockOrDate = (at) => (isToday(at) ? clock : dayAndMinute)(at);
 export const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
+export const clockAndOtherDay = (at) => (isToday(at) ? clock : dateAndClock)(at);
 export const dateAndMinute = timeFormat({ dateStyle: "medium", timeStyle: "short" });
 
 /** Any JSON value, as text. */

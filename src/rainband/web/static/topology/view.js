@@ -6,6 +6,7 @@ import { Graph } from "./graph.js";
 import { describeBottleneck } from "./load.js";
 import { createTables } from "./tables.js";
 import { createErrorList } from "./errors.js";
+import { createEventTime } from "./event_time.js";
 
 const TREND_SECS = 60;
 
@@ -16,6 +17,7 @@ export class TopologyView {
   #graph = new Graph();
   #controls = new Controls();
   #showTables = createTables();
+  #showEventTime = createEventTime();
   #showErrors = createErrorList(byId("errors"), "Errors, newest first", "No errors.");
   #showDeadLetters = createErrorList(
     byId("dead-letters"),
@@ -48,6 +50,7 @@ export class TopologyView {
     );
     this.#controls.show(overview);
     this.#showTables(overview, this.#trends);
+    this.#showEventTime(overview.event_time);
     this.#showErrors(overview.errors);
     this.#showDeadLetters(overview.dead_letters);
   }
