@@ -1,6 +1,7 @@
 """What the functions of `KeyedStream.process` are given: one key's state and timers."""
 
 from datetime import datetime
+from functools import lru_cache, partial
 from typing import Any, Generic, Literal, TypeVar
 
 from rainband.flow.times import Duration, Time, as_datetime, duration_micros, timestamp_micros
@@ -10,6 +11,7 @@ K = TypeVar("K")
 TimerClock = Literal["event", "processing"]
 KeyTimers = dict[str, tuple[bool, int]]
 """By name: whether a timer goes by event time, and when it is due."""
+_length_of = lru_cache(maxsize=64)(partial(duration_micros, what="A timer", may_be_zero=True))
 
 
 class KeyContext(Generic[K]):
@@ -46,16 +48,19 @@ class KeyContext(Generic[K]):
             at: The time itself, in place of `after`.
             clock: The default is "event" if the stream has event time.
         """
-        if (after is None) == (at is None):
-            raise ValueError("set_timer() needs either a duration or at=")
-        if clock not in (None, "processing", *["event"] * self._has_event_time):
+        if clock not in (None, "processing") and not (clock == "event" and self._has_event_time):
             raise ValueError(f'clock={clock!r} needs to be "processing", or "event" with time=')
         by_event_time = self._has_event_time and clock != "processing"
         now = self._time if by_event_time else self._real_time
-        due = now + duration_micros(after, "A timer") if at is None else timestamp_micros(at)  # type: ignore[arg-type]
+        if at is None and after is not None:
+            due = now + _length_of(after)
+        elif after is None and at is not None:
+            due = max(timestamp_micros(at), now)
+        else:
+            raise ValueError("set_timer() needs either a duration or at=")
         if by_event_time and self._is_timer and due <= now:
             raise ValueError("a timer that a timer sets must be later, or they would never end")
-        self._timers[str(name)] = by_event_time, max(due, now)
+        self._timers[str(name)] = by_event_time, due
 
     def cancel_timer(self, name: str = "") -> None:
         self._timers.pop(name, None)

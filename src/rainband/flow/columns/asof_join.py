@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import polars as pl
 
+from rainband.flow.columns.grouping import with_keys
 from rainband.flow.columns.joins import (
     ID,
     OF_RIGHT,
@@ -157,9 +158,11 @@ class JoinAsOf(Stateful):
     def _joined(self, lefts: pl.DataFrame) -> Rows:
         on = key_columns(lefts)
         if (versions := self._versions.matching(lefts[on])) is not None:
-            earliest, latest = cast(int, lefts[_AS_OF].min()), cast(int, lefts[_AS_OF].max())
-            versions = _current_from(versions.filter(pl.col(_TIME) <= latest), earliest)
             lefts, versions = with_common_key_types(lefts, versions)
+            earliest, latest = cast(int, lefts[_AS_OF].min()), cast(int, lefts[_AS_OF].max())
+            versions = with_keys(versions.filter(pl.col(_TIME) <= latest), lefts[on].unique())
+            if len(versions) > len(lefts):
+                versions = _current_from(versions, earliest)
             lefts = lefts.sort(_AS_OF, maintain_order=True).join_asof(
                 versions.sort(_TIME, ID),
                 left_on=_AS_OF,

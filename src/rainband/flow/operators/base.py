@@ -143,6 +143,8 @@ class Operator:
     """The number of its step."""
     step_title: str
     task: int
+    needs_sequence: bool
+    """Whether later steps use the sequence numbers of its output."""
 
     @property
     def passes_frames(self) -> bool:

@@ -1,9 +1,9 @@
 """The operator that calls a user's functions for each key's records and timers."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import compress, count
 from typing import Any
 
 from rainband.core.runtime.failure import Failure
@@ -28,7 +28,7 @@ class _Result:
 
     key: Any
     time: int
-    outputs: list[Any]
+    outputs: Sequence[Any]
     failure: tuple[str, Failure] | None = None
 
 
@@ -73,11 +73,11 @@ class Process(Stateful):
         self._context._real_time = batch.time
         results, of_records = self._fire_due(False, batch.time), Rows([])
         if rows := inputs[0]:
-            by_record = self._process_records(rows, batch)
-            if self.is_sorted:
-                results += chain.from_iterable(by_record)
-            else:
-                of_records = rows.expand([own[0].outputs if own else () for own in by_record])
+            outputs, fired = self._process_records(rows, batch)
+            if not self.is_sorted:
+                of_records = rows.expand(outputs)
+            for at in sorted({*fired, *compress(count(), outputs)}) if self.is_sorted else ():
+                results += [*fired.get(at, ()), _Result(rows.keys[at], rows.times[at], outputs[at])]
         if self.by_event_time:
             if batch.watermark != END_OF_TIME:
                 self._watermark = max(self._watermark, batch.watermark)
@@ -104,24 +104,34 @@ class Process(Stateful):
         )
         return Rows.generated_at(self.number, keyed)
 
-    def _process_records(self, rows: Rows, batch: BatchContext) -> list[list[_Result]]:
-        """Return, for each record, the results of the timers before it, and then its own."""
+    def _process_records(
+        self, rows: Rows, batch: BatchContext
+    ) -> tuple[list[Sequence[Any]], dict[int, list[_Result]]]:
+        """Return each record's outputs, and by its position, the results of timers before it."""
+        keys, records, is_sorted = rows.keys, rows.values, self.is_sorted
         times = rows.times if self.by_event_time else [batch.time] * len(rows)
-        results: list[list[_Result]] = [[]] * len(rows)
+        outputs: list[Sequence[Any]] = [()] * len(rows)
+        fired: dict[int, list[_Result]] = {}
         self._latest = max(self._latest, *times)
 
-        def add(held: _Held, position: int) -> _Held:
-            key, time, fired = rows.keys[position], times[position], list[_Result]()
-            results[position] = []
-            if self.is_sorted and held[1]:
-                held = self._fire(key, held, True, time - 1, fired)
-            held, outputs = self._call(self.on_record, key, held, time, rows.values[position])
-            results[position] = [*fired, _Result(key, time, outputs)]
+        def add(held: _Held, at: int) -> _Held:
+            key, time = keys[at], times[at]
+            results: list[_Result] | None = None
+            if fired:  # A key's calls are made again if one of them fails.
+                fired.pop(at, None)
+            outputs[at] = ()
+            for by_event_time, due in held[1].values() if is_sorted else ():
+                if by_event_time and due < time:
+                    held = self._fire(key, held, True, time - 1, results := [])
+                    break
+            held, outputs[at] = self._call(self.on_record, key, held, time, records[at])
+            if results:
+                fired[at] = results
             return held
 
         held = self.state.values
         self._settle(self.error_handler.fold(held, rows, lambda: (None, {}), add, range(len(rows))))
-        return results
+        return outputs, fired
 
     def _fire_due(self, by_event_time: bool, now: int) -> list[_Result]:
         results: list[_Result] = []
@@ -182,12 +192,12 @@ class Process(Stateful):
         subject: Any,
         *,
         is_timer: bool = False,
-    ) -> tuple[_Held, list[Any]]:
+    ) -> tuple[_Held, Sequence[Any]]:
         context = self._context
         context.key, (context.state, context._timers) = key, held
         context._time, context._is_timer = time, is_timer
         outputs = function(context, subject)
-        listed = [] if outputs is None else as_list(outputs)
+        listed = () if outputs is None else as_list(outputs)
         if context._timers and self.on_timer is None:
             raise ValueError("a timer was set, so process() needs on_timer=")
         return (context.state, context._timers), listed

@@ -212,6 +212,7 @@ class StageTask:
         operator = copy(step.operator)
         operator.error_handler, operator.number = self._make_error_handler(step), step.number
         operator.step_title, operator.task = step.title.name, self._index
+        operator.needs_sequence = step.number in self._plan.sequenced_steps
         if isinstance(operator, Stateful) and operator.follows_event_time:
             operator.time_inputs = self._plan.time.inputs[step.number]
         if operator.learns_schema:
