@@ -28,7 +28,7 @@ from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.coordinator import FlowCoordinator
 from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.sinks import DeadLetterFileSink
-from rainband.flow.runtime.stage import StageBolt
+from rainband.flow.runtime.stage_bolt import StageBolt
 from rainband.flow.source import DEAD_LETTERS_KIND
 from rainband.fs import Location, is_alias, parse_location
 from rainband.state import is_folder, open_store

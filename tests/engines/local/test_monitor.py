@@ -186,7 +186,7 @@ def test_a_paused_flow_answers_calls_and_changes_nothing(tmp_path, workers):
 
 def test_frequent_calls_do_not_keep_a_quiet_window_open():
     flow = Flow("windows")
-    keyed = flow.read(read_lines("log", follow=True)).key_by(lambda _: "all")
+    keyed = flow.read(read_lines("log", follow=True), idle=1).key_by(lambda _: "all")
     keyed.tumbling(2, time=float, lateness=1).count().write(write_list([]))
     flow.function("echo").reply()
     driver = FlowDriver(flow, feed={"read": ["1000"]})

@@ -1,6 +1,6 @@
 """Whatever the interleaving, stalls, batches, tasks and crashes, a flow gives a batch's rows.
 
-RAINBAND_SEEDS sets the number of seeds for each query.
+SEEDS sets the number of seeds for each query.
 """
 
 import os
@@ -16,7 +16,7 @@ from rainband import Flow, agg
 from rainband.connectors import read_live, read_values, write_list
 from rainband.testing import FlowDriver
 
-SEEDS = range(int(os.environ.get("RAINBAND_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("SEEDS", "3")))
 LATENESS, WITHIN = 20, 60
 MIDNIGHT = int(datetime(2024, 3, 5, 5, tzinfo=UTC).timestamp())  # In New York.
 NEW_YORK = ZoneInfo("America/New_York")

@@ -66,6 +66,15 @@ def test_keys_may_have_other_names_or_be_left_out():
     assert rows == [sale(5) | {"rate": 1}, sale(5) | {"rate": 2}]
 
 
+def test_a_name_that_two_joins_take_gets_its_suffix_twice():
+    def build(sales, payments, rates):
+        both = sales.join(payments, "currency", within=9).join_asof(rates, by="currency")
+        return both.select("at_right_right")
+
+    rows = result_of(build, [sale(5)], [sale(6)], [rate(1, 1)], time="at")
+    assert rows == [{"at_right_right": 1}]
+
+
 def test_a_tombstone_gives_nulls_until_the_next_version():
     rates = [rate(10, 1), rate(20, None), rate(30, 3)]
     rows = result_of(

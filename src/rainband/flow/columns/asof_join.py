@@ -32,6 +32,7 @@ from rainband.flow.source import DELETED
 from rainband.flow.times import END_OF_TIME, NEVER
 
 _TIME, _AS_OF, _IS_DELETED = "rainband.time", "rainband.as of", "rainband.is deleted"
+"""A left row is looked up as of its time, or as of its watermark if that is later."""
 _ROWS_PER_BATCH = 2**26
 
 
@@ -106,13 +107,12 @@ class JoinAsOf(Stateful):
 
     def _as_versions(self, rows: ColumnRows, batch: BatchContext) -> pl.DataFrame:
         ids = pl.int_range(len(rows), eager=True) + batch.number * _ROWS_PER_BATCH
-        flags = rows.values.get_column(DELETED, default=None)
-        is_deleted = (
-            flags.fill_null(False) if flags is not None and flags.dtype == pl.Boolean else False
-        )
+        is_deleted = rows.values.schema.get(DELETED) == pl.Boolean and rows.values[DELETED]
         df = as_held(rows, RIGHT, (*self.right_keys, DELETED), self.used)
         df = df.with_columns(
-            ids.alias(ID), rows.times.alias(_TIME), pl.lit(is_deleted).alias(_IS_DELETED)
+            ids.alias(ID),
+            rows.times.alias(_TIME),
+            pl.lit(is_deleted).fill_null(value=False).alias(_IS_DELETED),
         )
         return with_own_buffers(df.drop_nulls(key_columns(df)))
 
@@ -133,8 +133,8 @@ class JoinAsOf(Stateful):
 
     def _note_waiting(self, lefts: pl.DataFrame, read_at: int) -> None:
         times = lefts[_AS_OF]
-        bounds = cast(list[int], [lefts[DUE].max(), times.min(), times.max()])
-        self._waiting.append(_WaitingBatch(*bounds, read_at))  # type: ignore[call-arg]
+        due, earliest, latest = cast(list[int], [lefts[DUE].max(), times.min(), times.max()])
+        self._waiting.append(_WaitingBatch(due, earliest, latest, read_at))
 
     def _released_through(self, batch: BatchContext) -> int:
         """Return the greatest `DUE` of the left rows that need wait no longer."""
@@ -158,28 +158,7 @@ class JoinAsOf(Stateful):
     def _joined(self, lefts: pl.DataFrame) -> Rows:
         on = key_columns(lefts)
         if (versions := self._versions.matching(lefts[on])) is not None:
-            lefts, versions = with_common_key_types(lefts, versions)
-            earliest, latest = cast(int, lefts[_AS_OF].min()), cast(int, lefts[_AS_OF].max())
-            versions = with_keys(versions.filter(pl.col(_TIME) <= latest), lefts[on].unique())
-            if len(versions) > len(lefts):
-                versions = _current_from(versions, earliest)
-            lefts = lefts.sort(_AS_OF, maintain_order=True).join_asof(
-                versions.sort(_TIME, ID),
-                left_on=_AS_OF,
-                right_on=_TIME,
-                by=on,
-                suffix=OF_RIGHT,
-                coalesce=False,
-                check_sortedness=False,
-            )
-            lefts = self._without_late(lefts)
-            right_columns = [
-                name for name in versions.columns if name in lefts and name not in (*on, ID, _TIME)
-            ]
-            lefts = lefts.with_columns(
-                pl.when(~pl.col(_IS_DELETED)).then(pl.nth(lefts.get_column_index(name))).alias(name)
-                for name in right_columns
-            )
+            lefts = self._without_late(_with_versions(*with_common_key_types(lefts, versions)))
         order = [_AS_OF, ID, *on] if self._is_table_delayed else [ID, _TIME, *on]
         ordered = ColumnRows.sorted_results(self.number, lefts, order)
         df = flattened(ordered.values, self.learner.schema, (*self.right_keys, DELETED))
@@ -197,6 +176,27 @@ class JoinAsOf(Stateful):
 
     def _prune(self, versions: pl.DataFrame) -> pl.DataFrame:
         return _current_from(versions, self._pruned_to)
+
+
+def _with_versions(lefts: pl.DataFrame, versions: pl.DataFrame) -> pl.DataFrame:
+    """Add to each left row the columns of its key's version, which are null in a tombstone."""
+    on, times = key_columns(lefts), lefts[_AS_OF]
+    versions = with_keys(versions.filter(pl.col(_TIME) <= times.max()), lefts[on].unique())
+    if len(versions) > len(lefts):
+        versions = _current_from(versions, cast(int, times.min()))
+    joined = lefts.sort(_AS_OF).join_asof(
+        versions.sort(_TIME, ID),
+        left_on=_AS_OF,
+        right_on=_TIME,
+        by=on,
+        suffix=OF_RIGHT,
+        coalesce=False,
+        check_sortedness=False,
+    )
+    if not joined[_IS_DELETED].any():
+        return joined
+    own = (joined[name] for name in versions.columns if name not in lefts)
+    return joined.with_columns(pl.when(~pl.col(_IS_DELETED)).then(column) for column in own)
 
 
 def _current_from(versions: pl.DataFrame, time: int) -> pl.DataFrame:

@@ -188,7 +188,8 @@ class JoinColumns(JoinOperator):
 
 
 def used_on_both_sides(used: frozenset[str]) -> frozenset[str]:
-    return used.union(name.removesuffix(CLASH_SUFFIX) for name in used)
+    shorter = frozenset(name.removesuffix(CLASH_SUFFIX) for name in used) - used
+    return used_on_both_sides(used | shorter) if shorter else used
 
 
 def as_held(
@@ -217,9 +218,9 @@ def flattened(
     for name, dtype in right_schema.items():
         if name in left_out:
             continue
-        shown = name + CLASH_SUFFIX if name in columns else name
-        if shown in columns:
-            raise StepError(f"both sides have {name!r}, and {shown!r} is taken: rename one.")
+        shown = name
+        while shown in columns:
+            shown += CLASH_SUFFIX
         column = held.get_column(right_prefix + name, default=None)
         columns[shown] = nulls(shown, dtype, len(held)) if column is None else column
     return pl.DataFrame(columns)

@@ -1,9 +1,8 @@
-"""The bolt of a stage: aligns each batch's parts, runs the operators and shuffles the output."""
+"""One task of a stage: runs its operators on each batch, and shuffles their output."""
 
 from __future__ import annotations
 
 import math
-import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -11,8 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rainband.core.bolt import Bolt
-from rainband.core.streams import Tuple
 from rainband.flow.graph import Step
 from rainband.flow.model import Model
 from rainband.flow.operators.base import (
@@ -35,109 +32,19 @@ from rainband.flow.runtime.checkpoints import write_all
 from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.decoding import SplitNumbers, as_rows, decode, joined_numbers
 from rainband.flow.runtime.messages import (
-    PARTS,
     BatchHeader,
-    BatchPart,
     OutboundPayload,
     StepInput,
     TaskPayload,
-    as_parts,
-    as_payload,
     gather_inputs,
 )
 from rainband.flow.runtime.metrics import SAVING, StageMetrics, count_records
 from rainband.flow.runtime.operator_logs import OperatorLog, SchemaLog
-from rainband.flow.runtime.output import OutputTask
 from rainband.flow.times import END_OF_TIME, NEVER
-from rainband.state.store import FencedError, Store
+from rainband.state.store import Store
 
 _SLICE_RECORDS = 400
 """Records that pass through all steps together. They stay in cache, and trigger no GC."""
-
-
-class StageBolt(Bolt):
-    """Runs one task of a stage, and starts it again from the last commit in each new epoch."""
-
-    outputs = (PARTS,)
-    auto_anchor = auto_ack = False
-    exit_on_exception = True
-
-    def __init__(self, context: RuntimeContext, stage: Stage) -> None:
-        self._context, self._stage = context, stage
-        self._epoch = 0
-        self._task: StageTask | OutputTask | None = None
-        self._unacked: dict[int, list[Tuple]] = defaultdict(list)
-
-    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._index = self.tasks_of(self._stage.name).index(self.task_id)
-        self._receiver_tasks = {stage: self.tasks_of(stage.name) for stage in self._stage.receivers}
-        self._store = self._context.open_store()
-        self._stage_metrics = StageMetrics(self._runtime.meter, self._context.plan)
-
-    def close(self) -> None:
-        task, self._task = self._task, None  # Frees the state, since the process may live on.
-        if task:
-            task.close()
-        self._store.close()
-
-    def process(self, tup: Tuple) -> None:
-        part: BatchPart = tup.values[0]
-        try:
-            if part.batch.epoch > self._epoch:
-                self._join_epoch(part.batch)
-            if part.batch.epoch < self._epoch or not self._task:
-                self.fail(tup)
-            elif self._aligner.add(part):
-                self._unacked[part.batch.number].append(tup)
-                self._process_complete(self._task)
-            else:
-                self.ack(tup)
-        except FencedError:
-            self._leave_epoch()
-            self.fail(tup)
-
-    def _join_epoch(self, batch: BatchHeader) -> None:
-        """Restore the task from the last commit.
-
-        A restarted task has lost its uncommitted state, so its claim on the same epoch is refused.
-        It then fails every tuple until a new epoch begins.
-        """
-        self._leave_epoch()
-        self._epoch, stage, plan = batch.epoch, self._stage, self._context.plan
-        if not self._store.claim(batch.epoch, str(self.task_id), secrets.token_hex(8)):
-            return
-        self._aligner = BatchAligner(batch.first, stage.senders)
-        context, store, metrics = self._context, self._store, self._stage_metrics
-        if stage is plan.last:
-            self._task = OutputTask(context, store, self._runtime.calls, batch.first, metrics)
-        else:
-            self._task = StageTask(context, stage, self._index, store, batch.first, metrics)
-
-    def _leave_epoch(self) -> None:
-        task, self._task = self._task, None
-        if task:
-            task.close()
-        while self._unacked:
-            for tup in self._unacked.popitem()[1]:
-                self.fail(tup)
-
-    def _process_complete(self, task: StageTask | OutputTask) -> None:
-        for batch, contents in self._aligner.take_complete():
-            anchors, payloads = self._unacked[batch.number], list(map(as_payload, contents))
-            with self._stage_metrics.counting(batch, payloads):
-                outbound = task.process(batch, payloads)
-            for stage, index, payload in outbound:
-                for part in as_parts(
-                    batch, self.task_id, payload, as_bytes=self._context.is_on_cluster
-                ):
-                    self.emit(
-                        [part], anchors=anchors, direct_task=self._receiver_tasks[stage][index]
-                    )
-            self.metrics.update(self._stage_metrics.timings.metrics())
-            if isinstance(task, StageTask):
-                self.metrics.update(task.metrics())
-            for tup in self._unacked.pop(batch.number):
-                self.ack(tup)
 
 
 class StageTask:
@@ -460,37 +367,6 @@ class StageTask:
         if target.is_replicated:  # The task with this index is likely to be in the same process.
             shares.insert(batch.task, shares.pop(0))
         return shares
-
-
-class BatchAligner:
-    """Gathers the parts of one epoch's batches. Parts may come late, out of order, or twice."""
-
-    def __init__(self, first: int, senders: int) -> None:
-        self._next, self._senders = first, senders
-        self._parts: dict[int, dict[int, dict[int, BatchPart]]] = defaultdict(
-            lambda: defaultdict(dict)
-        )
-        self._complete_senders: dict[int, int] = defaultdict(int)
-
-    def add(self, part: BatchPart) -> bool:
-        """Keep the part, and return False if it is a duplicate."""
-        number = part.batch.number
-        if number < self._next or part.sequence in (parts := self._parts[number][part.sender]):
-            return False
-        parts[part.sequence] = part
-        self._complete_senders[number] += len(parts) == part.total
-        return True
-
-    def take_complete(self) -> Iterator[tuple[BatchHeader, list[list[Any]]]]:
-        """Yield the complete batches in order, each with the contents from every sender."""
-        while self._complete_senders.get(self._next) == self._senders:
-            del self._complete_senders[self._next]
-            senders = [parts for _, parts in sorted(self._parts.pop(self._next).items())]
-            self._next += 1
-            yield (
-                senders[0][0].batch,
-                [[parts[n].content for n in range(len(parts))] for parts in senders],
-            )
 
 
 class _SnapshotOnlyChangelog(ModelChangelog):
