@@ -60,7 +60,7 @@ def test_each_followed_file_is_a_split_until_it_is_inactive(tmp_path):
     source = read_lines(tmp_path / "*", follow=True)
     with closing(source.read(Reading(tracks_splits=True))) as chunks:
         assert described(source, islice(chunks, 300)) == [
-            ("a1", "a", {"a": None, "b": None, "c": None}),
+            ("a1", "earlier files", dict.fromkeys(["earlier files", "unread files", "b", "c"])),
             ("b1", "b", {"b": None, "c": None}),
             ("c1", "c", {"b": 0, "c": None}),
         ]

@@ -7,7 +7,7 @@ from operator import indexOf
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets
 from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS
 
-_EARLIER_FILES = "earlier files"
+_EARLIER_FILES, _UNREAD_FILES = "earlier files", "unread files"
 _INACTIVE_SECS = 300
 
 
@@ -60,20 +60,26 @@ class BoundedSplits(FileSplits):
 
 
 class FollowedSplits(FileSplits):
-    """Each file is a split, until it is read to its end and its writer seems to have moved on."""
+    """Each file is a split, until it is read to its end and its writer seems to have moved on.
+
+    Files that are already inactive when they are found share one split, since there may be
+    thousands. Another split, which has no records, holds the watermark until they are all read.
+    """
 
     def __init__(self, offsets: FileOffsets) -> None:
         super().__init__(offsets)
         self._ids: dict[str, int] = {}
         self._lags: dict[str, int | None] = {}
+        self._inactive_unread: set[int] = set()
         self._reading_name = ""
         self._last_change_ns = 0
         self._current: tuple[Mapping[str, int | None], int] | None = None
 
     def current(self) -> tuple[Mapping[str, int | None], int]:
         if self._current is None:
-            name, lags = self._reading_name, self._lags
-            self._current = lags.copy(), indexOf(lags, name) if name in lags else 0
+            shared = (_EARLIER_FILES, _UNREAD_FILES) if self._inactive_unread else ()
+            name, lags = self._reading_name, dict.fromkeys(shared) | self._lags
+            self._current = lags, indexOf(lags, name) if name in lags else 0
         return self._current
 
     def on_scan(self, present: Collection[int], due: Sequence[int]) -> None:
@@ -83,17 +89,27 @@ class FollowedSplits(FileSplits):
             entry = self._offsets[file_id] if file_id in present else None
             if entry is None or entry.name != name or self._is_inactive(entry):
                 self._remove(name)
-        self.on_growth(due)
+        inactive = {file_id for file_id in due if self._is_inactive(self._offsets[file_id])}
+        if inactive != self._inactive_unread:
+            self._inactive_unread, self._current = inactive, None
+        self.on_growth([file_id for file_id in due if file_id not in inactive])
 
     def on_growth(self, due: Sequence[int]) -> None:
         for file_id in due:
             self._set_lag(file_id, None)
 
     def on_begin(self, file_id: int) -> None:
-        self._reading_name = self._offsets[file_id].name
-        self._set_lag(file_id, None)
+        if file_id not in self._inactive_unread:
+            self._reading_name = self._offsets[file_id].name
+            self._set_lag(file_id, None)
+        elif self._reading_name != _EARLIER_FILES:
+            self._reading_name, self._current = _EARLIER_FILES, None
 
     def on_end(self, file_id: int) -> None:
+        if file_id in self._inactive_unread:
+            self._inactive_unread.remove(file_id)
+            self._current = self._current if self._inactive_unread else None
+            return
         entry = self._offsets[file_id]
         self._last_change_ns = max(self._last_change_ns, entry.changed_ns)
         self._set_lag(file_id, 0)
