@@ -14,7 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rainband.apps.sampling import Sampler
-from rainband.apps.sampling.formats import LineIndex
+from rainband.apps.sampling.fields import groups_of
+from rainband.apps.sampling.formats import DecodedBlock
+from rainband.apps.sampling.rows import LineIndex, RegularTable, all_rows, parse_table
+from rainband.apps.sampling.schemas import CSV, RowSchema
 from rainband.core.errors import UsageError
 from tests.apps.sampling.support import expected, write
 
@@ -34,7 +37,42 @@ def text_of(lines, end="\n"):
 def test_any_line_can_be_cut_out_of_its_block(lines):
     lines[-1] = lines[-1].rstrip(b"\n") or lines[-1]
     block = LineIndex(b"".join(lines), b"\n")
-    assert block.take(range(len(block))) == lines
+    assert all_rows(block) == lines
+
+
+CELLS = [
+    "a",
+    "b c",
+    " d",
+    "",
+    '""',
+    '"e,f"',
+    '"g\nh"',
+    '"i\r\n""j"""',
+    '"k',
+    'l"',
+    '" "',
+    "m\r",
+    "é",
+]
+CSV_ROWS = st.lists(st.sampled_from(CELLS), min_size=1, max_size=3).map(",".join)
+
+
+@given(st.lists(CSV_ROWS, min_size=1, max_size=3), st.sampled_from(["\n", "\r\n"]), st.booleans())
+def test_a_regular_table_has_the_rows_and_cells_of_the_tolerant_parser(rows, end, is_ended):
+    content, schema = text_of(rows, end), RowSchema(CSV, b"x,y", separator=",", names=("x", "y"))
+    content = content if is_ended else content.rstrip(b"\r\n") or content
+    parsed, cells = parse_table(content, schema)
+    if table := RegularTable.of(content, schema, needs_cells=False):
+        assert all_rows(table.rows) == parsed
+    if table := RegularTable.of(content, schema, needs_cells=True):
+        blocks = (
+            DecodedBlock(schema, table.rows, "", table),
+            DecodedBlock(schema, parsed, "", cells),
+        )
+        for name in schema.names:
+            quick, tolerant = (list(groups_of(block, name)) for block in blocks)
+            assert quick == tolerant
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 from rainband.apps.sampling import Sampler
 from rainband.core.errors import UsageError
-from rainband.flow.sampling.memory import LocalMemory, SampleCandidate
-from rainband.flow.sampling.rounds import hashes_of
+from rainband.flow.sampling.candidates import Origin
+from rainband.flow.sampling.memory import LocalMemory
+from rainband.flow.sampling.rounds import Rounds, hashes_of
+from rainband.flow.sampling.sampler import taker
 
 UNEQUAL = {"tiny": 1, "small": 9, "large": 290}
 SIZE, TRIALS = 10, 500
@@ -25,11 +27,11 @@ class StaleView(LocalMemory):
 
     def __init__(self, memory, delay):
         super().__init__()
-        self._memory, self._heard = memory, deque([()] * delay)
+        self._memory, self._heard = memory, deque([Rounds.of([()])] * delay)
 
     def rounds(self, groups):
-        self._heard.extend(self._memory.rounds(groups))
-        return [self._heard.popleft()]
+        self._heard.append(self._memory.rounds(groups))
+        return self._heard.popleft()
 
 
 def blocks_of(sources, length):
@@ -46,14 +48,9 @@ def sample_across(blocks, size, seed, delay=0, hashing=hashes_of):
     site = Sampler(size, memory=StaleView(memory, delay))
     coordinator = Sampler(size, memory=memory)
     for source, positions in blocks:
-        passing = site.screen(hashing(seed, source, positions))
-        places = [(source, positions[at]) for at, *_ in passing]
-        coordinator.admit(
-            [
-                SampleCandidate(*screened[1:], at, at)
-                for screened, at in zip(passing, places, strict=True)
-            ]
-        )
+        rows = taker([(source, position) for position in positions])
+        passing = site.screen(hashing(seed, source, positions), Origin((source,)), positions, rows)
+        coordinator.admit(passing)
         sent += len(passing)
     (sample,) = coordinator.samples()
     return sample, sent
@@ -171,13 +168,13 @@ def test_memory_is_bounded_in_a_long_window_and_as_groups_come_and_go():
     sampler = Sampler(20, window=50_000, seed=1, memory=(memory := LocalMemory()))
     for _, block in blocks_of({"": 200_000}, 1000):
         sampler.add(block, times=block)
-        assert len(list(memory.candidates())) < 2 * 20 * (2 + math.log2(50_000 / 20))
+        assert len(memory.candidates()) < 2 * 20 * (2 + math.log2(50_000 / 20))
     assert sampler.samples()[0].estimate == pytest.approx(50_000, rel=0.5)
 
     sampler = Sampler(20, window=100, seed=1, memory=(memory := LocalMemory()))
     for _, block in blocks_of({"": 5000}, 10):
         sampler.add(block, groups=block, times=block)
-    assert 100 <= len(list(memory.candidates())) <= 130
+    assert 100 <= len(memory.candidates()) <= 130
 
 
 def test_mistakes_are_explained():

@@ -17,7 +17,7 @@ from rainband.core.settings import PANELS_OUTLIVE_INPUT
 from rainband.core.streams import Tuple
 from rainband.core.topology import INPUT_ENDED_METRIC
 from rainband.flow.sampling import views
-from rainband.flow.sampling.memory import SampleCandidate
+from rainband.flow.sampling.candidates import Candidates
 from rainband.flow.sampling.rounds import hashes_of
 
 CANDIDATES = "candidates"
@@ -46,18 +46,12 @@ class SiteBolt(_SamplingBolt):
     def process(self, tup: Tuple) -> None:
         batch: RowBatch = tup.values[0]
         hashes = hashes_of(self._sampler.seed, batch.source, batch.positions)
-        if not (passing := self._sampler.screen(hashes, batch.groups, batch.times)):
-            return
-        contents, ranks = batch.rows.take([row[0] for row in passing]), batch.ranks
-        ranks = ranks or batch.positions
-        candidates = [
-            SampleCandidate(
-                hash_, group, time, (*batch.partition, ranks[index]), (batch.schema_id, content)
-            )
-            for (index, hash_, group, time), content in zip(passing, contents, strict=True)
-        ]
-        self.emit([candidates])
-        self.report_metric(CANDIDATES, self.metrics.get(CANDIDATES, 0) + len(candidates))
+        positions = batch.ranks or batch.positions
+        if candidates := self._sampler.screen(
+            hashes, batch.origin, positions, batch.rows.take, batch.groups, batch.times
+        ):
+            self.emit([candidates])
+            self.report_metric(CANDIDATES, self.metrics.get(CANDIDATES, 0) + len(candidates))
 
 
 class CoordinatorBolt(_SamplingBolt):
@@ -68,7 +62,7 @@ class CoordinatorBolt(_SamplingBolt):
             case "withdrawals":
                 self._withdraw(tup.values[0])
             case "clock":
-                self._sampler.admit([], now=tup.values[0])
+                self._sampler.admit(Candidates.of([]), now=tup.values[0])
             case _:
                 self._sampler.admit(tup.values[0])
 
@@ -79,8 +73,8 @@ class CoordinatorBolt(_SamplingBolt):
             hashes += [
                 candidate.hash
                 for candidate in self._memory.candidates()
-                if candidate.place and candidate.place[0] in feeds
-                if msgspec.json.decode(candidate.row[1])["author"] in deleted.authors
+                if candidate.origin and candidate.origin.partition[0] in feeds
+                if msgspec.json.decode(candidate.row)["author"] in deleted.authors
             ]
         self._memory.withdraw(hashes)
 
@@ -117,7 +111,9 @@ class QueryBolt(_SamplingBolt):
 
     def process(self, tup: Tuple) -> None:
         group, request = tup.values
-        samples = self._sampler.samples([group] if group else None)
+        drawn = self._sampler.draw([group] if group else None)
+        schema_ids = (origin.schema_id for origin in drawn.chosen.origins)
+        samples = drawn.samples(list(zip(schema_ids, drawn.chosen.rows, strict=True)))
         records_of = partial(as_records, schemas=load_schemas(self._memory))
         if tup.component.endswith(".panel.estimate"):
             self.reply(request, views.estimate(samples))

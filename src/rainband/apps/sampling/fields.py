@@ -1,32 +1,40 @@
 """Extracts one field from every row of a block, for `--by` and `--time-column`."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cache, lru_cache, partial
+from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from rainband.apps.sampling.formats import DecodedBlock
+from rainband.apps.sampling.rows import RegularTable, all_rows
 from rainband.apps.sampling.schemas import CSV, JSON, LINES, json_value
 from rainband.connectors.files.formats import PARQUET
 from rainband.core.errors import UsageError
 from rainband.core.terminal import shortened
+from rainband.flow.sampling.candidates import Labels
+from rainband.formats.text import is_decoded
 
 UNPARSABLE = object()
 """Stands in for the field of a row that could not be parsed."""
 
 
-def groups_of(block: DecodedBlock, name: str) -> list[Any]:
+def groups_of(block: DecodedBlock, name: str) -> Labels:
     """Return each row's group as text, so that 7 and "7" are one group, or `UNPARSABLE`."""
-    return list(map(_as_text, column_of(block, name, "--by")))
+    return column_of(block, name, "--by").map(_as_text)
 
 
-def column_of(block: DecodedBlock, name: str, option: str) -> Iterable[Any]:
+def column_of(block: DecodedBlock, name: str, option: str) -> Labels:
     """Return the named field of each row. `option` is for error messages."""
     schema, fields = block.schema, block.fields
     if schema.kind == JSON:
-        return map(partial(_field, name), block.rows.take(range(len(block.rows))))
+        return _encoded(_json_fields(name, all_rows(block.rows)))
     if schema.kind == LINES:
         raise UsageError(
             f"{block.name} has plain lines, with no field for {option}: "
@@ -38,13 +46,49 @@ def column_of(block: DecodedBlock, name: str, option: str) -> Iterable[Any]:
             f"choose a column with {option}."
         )
     if schema.kind == PARQUET:
-        return list(fields[column])
+        return _encoded(fields[column].to_list())
     assert schema.kind == CSV
     index = schema.names.index(column)
-    return [
+    if isinstance(fields, RegularTable):
+        cells = Labels.of(fields.cells(index))
+        return Labels(list(map(_cell_text, cells.names)), cells.codes)
+    return Labels.of(
         UNPARSABLE if row is None else row[index].strip() if index < len(row) else ""
         for row in fields
-    ]
+    )
+
+
+def _cell_text(cell: bytes) -> str:
+    text = cell.decode(errors="surrogateescape")
+    return (text[1:-1].replace('""', '"') if text[:1] == '"' else text).strip()
+
+
+def _encoded(values: list[Any]) -> Labels:
+    """Give equal values one code, unless some cannot be hashed, or are equal as 1 and True are."""
+    if set(map(type, values)) <= {str, int, datetime, NoneType, object}:
+        return Labels.of(values)
+    return Labels(values, np.arange(len(values)))
+
+
+def _json_fields(name: str, rows: list[bytes]) -> list[Any]:
+    """Parse only the named field where that is possible, and otherwise whole rows."""
+    steps, content = name.split("."), b"\n".join(rows)
+    # Values that are skipped are not checked for bad UTF-8.
+    is_text = content.isascii() or is_decoded(content.decode(errors="surrogateescape"))
+    if is_text and (len(steps) == 1 or name.encode(errors="replace") not in content):
+        with suppress(ValueError, RecursionError):
+            decode, get = _path_decoder(*steps), attrgetter(".".join(["value"] * len(steps)))
+            return list(map(get, map(decode, rows)))
+    return list(map(partial(_field, name), rows))
+
+
+@cache
+def _path_decoder(*steps: str) -> Callable[[bytes], Any]:
+    """Return a decoder for nested objects that must have these keys. Each becomes `value`."""
+    shape: Any = Any
+    for step in reversed(steps):
+        shape = msgspec.defstruct("Step", [("value", shape)], rename={"value": step}, gc=False)
+    return msgspec.json.Decoder(shape).decode
 
 
 def _field(name: str, row: bytes) -> Any:

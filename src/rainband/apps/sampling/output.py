@@ -5,29 +5,24 @@ import io
 import re
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain, pairwise
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from rainband.apps.sampling.run import SampleRun, load_schemas
-from rainband.apps.sampling.schemas import (
-    CSV,
-    JSON,
-    LINES,
-    Row,
-    RowSchema,
-    SchemasById,
-    as_records,
-    group_by_schema,
-)
+from rainband.apps.sampling.schemas import CSV, JSON, LINES, RowSchema, SchemasById
 from rainband.connectors import Parcel, Sink, Writing, write_file
 from rainband.connectors.files.formats import PARQUET
 from rainband.connectors.files.sinks.atomic import write_atomically
 from rainband.connectors.files.sinks.encoders import CsvEncoder
 from rainband.connectors.files.sinks.stdout import STANDARD_OUTPUT, print_lines
 from rainband.core.errors import UsageError
+from rainband.flow.sampling.candidates import Candidates
 from rainband.formats.csv import as_cell
 from rainband.formats.serialization import as_json
 from rainband.formats.text import UNDECODABLE, is_decoded
@@ -36,6 +31,9 @@ from rainband.fs import locate
 _KINDS = {".jsonl": JSON, ".ndjson": JSON, ".csv": CSV, ".parquet": PARQUET}
 _SEPARATORS = {".tsv": "\t", ".psv": "|"}
 _RAW_SUFFIXES = (".txt", ".log")
+
+Runs = list[tuple[RowSchema, list[bytes]]]
+"""The sample, divided wherever the schema changes."""
 
 
 def check_output_name(out: str) -> None:
@@ -49,19 +47,25 @@ def check_output_name(out: str) -> None:
 def write_sample(run: SampleRun) -> tuple[int, int]:
     """Write the current sample. Return its size, and the estimated number of input rows."""
     with closing(run.open_memory()) as memory:
-        samples, schemas = run.sampler(memory).samples(), load_schemas(memory)
-    if [sample.group for sample in samples] == [""]:
+        drawn, schemas = run.sampler(memory).draw(), load_schemas(memory)
+    if drawn.groups == [""]:
         raise UsageError(
             f"No row has a value for {run.options.by!r}: name another field with --by."
         )
-    rows = [row for sample in samples for row in sample.rows]
-    _write(rows, schemas, run.options.out)
-    return len(rows), sum(sample.estimate for sample in samples)
+    _write(_runs_of(drawn.chosen, schemas), schemas, run.options.out)
+    return len(drawn.chosen), int(drawn.estimates.sum())
 
 
-def _write(rows: Sequence[Row], schemas: SchemasById, out: str | None) -> None:
-    if rows:  # An empty sample keeps all schemas, so that a header can still be written.
-        schemas = {key: schemas[key] for key in dict.fromkeys(map(itemgetter(0), rows))}
+def _runs_of(chosen: Candidates, schemas: SchemasById) -> Runs:
+    origins, rows = chosen.origins, chosen.rows.tolist()
+    ids = np.array([origin.schema_id if origin else 0 for origin in origins.names])[origins.codes]
+    bounds = [*np.flatnonzero(np.diff(ids, prepend=-1)).tolist(), len(rows)]
+    return [(schemas[ids[start]], rows[start:stop]) for start, stop in pairwise(bounds)]
+
+
+def _write(runs: Runs, schemas: SchemasById, out: str | None) -> None:
+    if runs:  # An empty sample keeps all schemas, so that a header can still be written.
+        schemas = {schema.id: schema for schema in dict.fromkeys(map(itemgetter(0), runs))}
     kinds = {schema.kind for schema in schemas.values()}
     if out in (None, STANDARD_OUTPUT):
         wanted = JSON if out else None
@@ -69,13 +73,13 @@ def _write(rows: Sequence[Row], schemas: SchemasById, out: str | None) -> None:
         is_like_input = {schema.suffix for schema in schemas.values()} == {_suffix(out)}
         wanted = None if is_like_input else _KINDS.get(_suffix(out))
     if wanted == PARQUET and kinds != {PARQUET}:
-        _write_to_sink(write_file(out or ""), _records(rows, schemas))
+        _write_to_sink(write_file(out or ""), _records(runs))
     elif out is None or out == STANDARD_OUTPUT:
-        _print(_encode(rows, schemas, wanted))
+        _print(_encode(runs, schemas, wanted))
     elif (separator := _SEPARATORS.get(_suffix(out))) and not _all_have(separator, schemas):
-        write_atomically(locate(out), _as_table(_records(rows, schemas), separator))
+        write_atomically(locate(out), _as_table(_records(runs), separator))
     else:
-        write_atomically(locate(out), _encode(rows, schemas, wanted))
+        write_atomically(locate(out), _encode(runs, schemas, wanted))
 
 
 def _all_have(separator: str, schemas: SchemasById) -> bool:
@@ -89,36 +93,36 @@ def _all_have(separator: str, schemas: SchemasById) -> bool:
     return len(tables) <= 1 and all(table_separator == separator for table_separator, _ in tables)
 
 
-def _encode(rows: Sequence[Row], schemas: SchemasById, wanted: str | None) -> bytes:
-    kinds, runs = {schema.kind for schema in schemas.values()}, list(group_by_schema(rows, schemas))
+def _encode(runs: Runs, schemas: SchemasById, wanted: str | None) -> bytes:
+    kinds = {schema.kind for schema in schemas.values()}
     if wanted == PARQUET:
         from rainband.apps.sampling.parquet import as_parquet, decode_rows  # Slow to import.
 
         return as_parquet([decode_rows(schema.header, contents) for schema, contents in runs])
     if wanted is None and kinds <= {LINES, JSON}:
-        return b"".join(line for schema, contents in runs for line in schema.as_written(contents))
+        return b"".join(schema.as_written(contents) for schema, contents in runs)
     if kinds == {CSV} and wanted != JSON:
         first = next(iter(schemas.values()))
         tables = {(schema.separator, schema.names) for schema in schemas.values()}
         if len(tables) == 1 and not (wanted and first.separator == "\t"):
-            return b"".join(first.as_written([first.header, *map(itemgetter(1), rows)]))
+            return first.as_written([first.header, *chain.from_iterable(map(itemgetter(1), runs))])
         wanted = CSV
     if wanted == CSV:
-        return _as_table(_records(rows, schemas))
-    _check_tables_are_text(rows, schemas)
+        return _as_table(_records(runs))
+    _check_tables_are_text(runs)
     return b"".join(
         line + b"\n" for schema, contents in runs for line in _as_json(schema, contents)
     )
 
 
-def _records(rows: Sequence[Row], schemas: SchemasById) -> list[Any]:
-    _check_tables_are_text(rows, schemas)
-    return list(as_records(rows, schemas))
+def _records(runs: Runs) -> list[Any]:
+    _check_tables_are_text(runs)
+    return [record for schema, rows in runs for record in schema.records(rows)]
 
 
-def _check_tables_are_text(rows: Sequence[Row], schemas: SchemasById) -> None:
+def _check_tables_are_text(runs: Runs) -> None:
     """Refuse to convert CSV rows that are not valid text, because characters would be lost."""
-    content = b"\n".join(row for schema, row in rows if schemas[schema].kind == CSV)
+    content = b"\n".join(row for schema, rows in runs if schema.kind == CSV for row in rows)
     if not is_decoded(content.decode(errors="surrogateescape")):
         raise UsageError(f"The rows cannot be converted, because {UNDECODABLE.reason}.")
 

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from rainband.core.errors import UsageError
+from rainband.flow.sampling.rounds import IntArray
 
 
 class DataFrameRows:
@@ -17,8 +18,8 @@ class DataFrameRows:
     def __len__(self) -> int:
         return len(self._df)
 
-    def take(self, indices: Sequence[int]) -> list[bytes]:
-        chosen = self._df[list(indices)].cast(_plain_schema(self._df.schema))
+    def take(self, indices: IntArray) -> list[bytes]:
+        chosen = self._df[indices].cast(_plain_schema(self._df.schema))
         return list(map(msgspec.msgpack.encode, chosen.iter_rows()))
 
 

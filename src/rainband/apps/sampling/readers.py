@@ -5,16 +5,17 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from glob import has_magic
-from itertools import compress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from rainband.apps.sampling.fields import UNPARSABLE, groups_of
-from rainband.apps.sampling.formats import DecodedBlock, RowFormat, RowList, RowSequence
+from rainband.apps.sampling.formats import DecodedBlock, RowFormat
 from rainband.apps.sampling.inputs import SampleInput
 from rainband.apps.sampling.options import SampleOptions
+from rainband.apps.sampling.rows import RowList, RowSequence
 from rainband.apps.sampling.schemas import JSON, RowSchema
 from rainband.connectors import KafkaMessage, Source, read_kafka
 from rainband.connectors.environment import parse_secrets
@@ -22,7 +23,8 @@ from rainband.connectors.files.formats import Head
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.kafka.client import brokers_and_topic
 from rainband.core.errors import UsageError
-from rainband.flow.sampling.rounds import hash_text
+from rainband.flow.sampling.candidates import Labels, Origin, integers_at
+from rainband.flow.sampling.rounds import IntArray, hash_text
 from rainband.flow.source import Reject
 from rainband.flow.times import SECOND, timestamp_micros
 
@@ -35,13 +37,12 @@ class RowBatch(NamedTuple):
 
     source: str
     """A row's hash is computed from this name, the row's position and the seed."""
-    partition: tuple[int, str]
-    """The input's number, and the name of the file or Kafka partition within that input."""
-    schema_id: int
+    origin: Origin
+    """Its partition is the input's number, and the name of a file or Kafka partition in it."""
     rows: RowSequence
     positions: Sequence[int]
-    groups: Sequence[str] | None = None
-    times: Sequence[int] | None = None
+    groups: Labels | None = None
+    times: IntArray | None = None
     ranks: Sequence[int] | None = None
     """Sort keys for the output, if the positions are not in order."""
 
@@ -88,39 +89,35 @@ class InputReader(ABC):
         block: DecodedBlock,
         partition: str,
         positions: Sequence[int],
-        times: Sequence[int | None] | None,
+        times: Labels | None,
         reject: Reject,
     ) -> RowBatch:
         """Return a batch of the block's rows, rejecting any that lack a required group or time."""
         self.schemas = self.schemas | {block.schema}
-        if times and self.is_live:  # A timestamp outlier must not empty the window.
-            present = now_micros()
-            times = [instant and min(instant, present) for instant in times]
         rows, by = block.rows, self._options.by
         groups = None if by is None else groups_of(block, by)
-        columns: list[Any] = [positions, groups, times]
-        if UNPARSABLE in (groups or ()) or None in (times or ()):
-            contents = rows.take(range(len(rows)))
-            is_usable = list(_validate_rows(block, contents, groups, times, reject))
-            rows = RowList(compress(contents, is_usable))
-            columns = [column and list(compress(column, is_usable)) for column in columns]
-        number = self.input.number
-        return RowBatch(
-            f"{number} {partition}".strip(), (number, partition), block.schema.id, rows, *columns
-        )
-
-
-def _validate_rows(
-    block: DecodedBlock, contents: list[bytes], groups: Any, times: Any, reject: Reject
-) -> Iterator[bool]:
-    """Yield whether each row is usable, and reject the rows that are not."""
-    for index, content in enumerate(contents):
-        is_broken = groups and groups[index] is UNPARSABLE
-        is_untimed = times and times[index] is None
-        if is_broken or is_untimed:
-            problem = "cannot be parsed" if is_broken else "has no usable time"
-            reject(block.schema.records([content])[0], f"{block.name}: a row {problem}")
-        yield not (is_broken or is_untimed)
+        is_usable = np.ones(len(rows), bool)
+        for column, missing, problem in (
+            (groups, UNPARSABLE, "cannot be parsed"),
+            (times, None, "has no usable time"),
+        ):
+            if column and missing in column.names:
+                is_bad = is_usable & (column.codes == column.names.index(missing))
+                for record in block.schema.records(rows.take(np.flatnonzero(is_bad))):
+                    reject(record, f"{block.name}: a row {problem}")
+                is_usable &= ~is_bad
+        if not is_usable.all():
+            usable = np.flatnonzero(is_usable)
+            rows, positions = RowList(rows.take(usable)), integers_at(positions, usable).tolist()
+            groups, times = (
+                column and column.take(usable).without_unused() for column in (groups, times)
+            )
+        instants = np.array(times.names, np.int64)[times.codes] if times else None
+        if instants is not None and self.is_live:  # A timestamp outlier must not empty the window.
+            instants = instants.clip(max=now_micros())
+        origin = Origin((self.input.number, partition), block.schema.id)
+        source = f"{self.input.number} {partition}".strip()
+        return RowBatch(source, origin, rows, positions, groups, instants)
 
 
 class FileInputReader(InputReader):
@@ -158,7 +155,7 @@ class FileInputReader(InputReader):
         if self._timestamps:
             self._timestamps.inspect(head, schema)
 
-    def _times_of(self, block: DecodedBlock) -> Sequence[int | None] | None:
+    def _times_of(self, block: DecodedBlock) -> Labels | None:
         if not self._timestamps:
             return None
         if (times := self._timestamps.extract(block)) is not None:
@@ -169,7 +166,7 @@ class FileInputReader(InputReader):
                 "name the time column with --time-column."
             )
         self.follows_clock = True
-        return [now_micros()] * len(block.rows)
+        return Labels.repeat(now_micros(), len(block.rows))
 
 
 class KafkaInputReader(InputReader):
@@ -193,10 +190,10 @@ class KafkaInputReader(InputReader):
             rows = RowList((message.value or b"").rstrip(b"\r\n") for message in messages)
             block, times = DecodedBlock(RowSchema(JSON), rows, self.input.address), None
             if self._timestamps:
-                times = self._timestamps.extract(block) or [
+                times = self._timestamps.extract(block) or Labels.of(
                     None if message.time is None else round(message.time * SECOND)
                     for message in messages
-                ]
+                )
             offsets = [message.offset for message in messages]
             yield self._batch(block, f"{partition:06}", offsets, times, reject)
 
@@ -223,7 +220,7 @@ class FeedInputReader(InputReader):
             positions = [hash_text(post.id) for post in posts]
             block = DecodedBlock(RowSchema(JSON), rows, "a feed")
             batch = self._batch(
-                block, "", positions, times if self._options.window else None, reject
+                block, "", positions, Labels.of(times) if self._options.window else None, reject
             )
             yield batch._replace(source=POSTS, ranks=times)
         if deletions := [event for event in events if isinstance(event, Deletion)]:

@@ -141,7 +141,7 @@ def _reconcile_settings(options: SampleOptions, memory: SharedMemory) -> SampleO
     if options.window is not None:
         duration_micros(options.window, "--window")
     saved = _saved_settings(memory)
-    if not (memory.get_metadata(POSITIONS) or any(memory.candidates())):
+    if not (memory.get_metadata(POSITIONS) or memory.candidates()):
         saved = {}  # The earlier run saved no progress, so its settings may change.
     if options.seed is None:
         options = replace(options, seed=saved.get("seed", random_seed()))

@@ -32,11 +32,12 @@ class RowSchema(NamedTuple):
     def id(self) -> int:
         return hash_text(repr(tuple(self))) >> 16
 
-    def as_written(self, rows: Sequence[bytes]) -> list[bytes]:
-        """Return the rows, each with a line end."""
+    def as_written(self, rows: Sequence[bytes]) -> bytes:
+        """Join the rows, each with a line end."""
         if self.kind != LINES:
-            return [row + self.line_end for row in rows]
-        return [row if row.endswith(self.line_end[-1:]) else row + self.line_end for row in rows]
+            return self.line_end.join([*rows, b""])
+        end = self.line_end[-1]
+        return b"".join([row if row[-1] == end else row + self.line_end for row in rows])
 
     def records(self, rows: Sequence[bytes]) -> list[Any]:
         """Parse the rows into Python values. A row that cannot be parsed is returned as text."""
@@ -61,17 +62,9 @@ Row = tuple[int, bytes]
 SchemasById = dict[int, RowSchema]
 
 
-def group_by_schema(
-    rows: Iterable[Row], schemas: SchemasById
-) -> Iterator[tuple[RowSchema, list[bytes]]]:
-    """Yield each run of consecutive rows that share a schema."""
-    for key, run in groupby(rows, itemgetter(0)):
-        yield schemas[key], list(map(itemgetter(1), run))
-
-
 def as_records(rows: Iterable[Row], schemas: SchemasById) -> Iterator[Any]:
-    for schema, contents in group_by_schema(rows, schemas):
-        yield from schema.records(contents)
+    for key, run in groupby(rows, itemgetter(0)):
+        yield from schemas[key].records(list(map(itemgetter(1), run)))
 
 
 def json_value(row: bytes) -> Any:

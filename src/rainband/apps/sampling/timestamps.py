@@ -1,7 +1,6 @@
 """Extracts each row's timestamp, for `--window`."""
 
 import re
-from functools import cache
 
 from rainband.apps.sampling.fields import UNPARSABLE, column_of, find_name
 from rainband.apps.sampling.formats import DecodedBlock
@@ -9,6 +8,7 @@ from rainband.apps.sampling.options import SampleOptions
 from rainband.apps.sampling.schemas import JSON, RowSchema
 from rainband.connectors.files.formats import Head
 from rainband.core.errors import UsageError
+from rainband.flow.sampling.candidates import Labels
 from rainband.flow.times import timestamp_micros
 from rainband.formats.text import split_lines
 from rainband.formats.times import TimeReader, combine_day_and_time, day_column, infer_day_first
@@ -37,7 +37,7 @@ class TimestampExtractor:
             # The objects of a JSON array are not one per line, so fall back to a regex.
             self._json_names = names or re.findall(r'"([^"\\]+)"\s*:', "".join(lines))
 
-    def extract(self, block: DecodedBlock) -> list[int | None] | None:
+    def extract(self, block: DecodedBlock) -> Labels | None:
         """Return each row's time in microseconds, or None if there is no time column.
 
         A row without a usable time gives None.
@@ -46,13 +46,15 @@ class TimestampExtractor:
         usual = filter(None, (find_name(name, names) for name in _USUAL_NAMES))
         if (name := self._column or next(usual, None)) is None:
             return None
-        instant, values = cache(self._instant), column_of(block, name, "--time-column")
+        values = column_of(block, name, "--time-column")
         if day := day_column(name, names):
-            values = map(combine_day_and_time, column_of(block, day, "--time-column"), values)
-        return [None if isinstance(value, dict | list) else instant(value) for value in values]
+            joined = map(combine_day_and_time, column_of(block, day, "--time-column"), values)
+            values = Labels.of(None if isinstance(time, dict | list) else time for time in joined)
+        return values.map(self._instant)
 
     def _instant(self, value: object) -> int | None:
-        time = None if value is UNPARSABLE else self._reader.read(value)
+        is_scalar = not (value is UNPARSABLE or isinstance(value, dict | list))
+        time = self._reader.read(value) if is_scalar else None
         return None if time is None else timestamp_micros(time)
 
     def _is_day_first(self, date: str) -> bool:

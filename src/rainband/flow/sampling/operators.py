@@ -1,7 +1,9 @@
 """The operators behind `sample`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from rainband.core.errors import TopologyError, UsageError
@@ -19,11 +21,14 @@ from rainband.flow.operators.keyed import parse_keys
 from rainband.flow.operators.keys import normalized_key, sort_key
 from rainband.flow.operators.rows import Rows
 from rainband.flow.results import Sample
-from rainband.flow.sampling.memory import LocalMemory, SampleCandidate
-from rainband.flow.sampling.rounds import hashes_of
-from rainband.flow.sampling.sampler import Sampler, min_retained
+from rainband.flow.sampling.candidates import Candidates, Labels, Origin, SampleCandidate
+from rainband.flow.sampling.memory import KeyedMemory, RoundChange
+from rainband.flow.sampling.rounds import Round, hashes_of
+from rainband.flow.sampling.sampler import Sampler, min_retained, taker
 from rainband.flow.sampling.views import Samples
 from rainband.flow.times import NEVER, SECOND, Time, timestamp_micros
+
+_ORIGIN = Origin()
 
 
 @dataclass
@@ -42,26 +47,60 @@ class AssignGroupAndTime(Stateless):
         return group, timestamp_micros(self.time_of(record)) if self.time_of else None, record
 
 
-class _CheckpointedMemory(LocalMemory):
+class _CheckpointedMemory(KeyedMemory):
     """Keeps the candidates in keyed state. The rounds are derived from them again."""
 
     def __init__(self, state: KeyedState, latest: int) -> None:
-        super().__init__()
-        self._state = state
+        self._state, self._latest = state, latest
+        self._candidates: dict[Hashable, dict[int, SampleCandidate]] = defaultdict(dict)
+        self._rounds: dict[Hashable, Round] = {}
         self.changed: set[Hashable] = set()
-        super().add([SampleCandidate(*fields) for fields in state.values.values()], latest)
+        for hash_, group, time, position, row in state.values.values():
+            candidate = SampleCandidate(hash_, group, time, _ORIGIN, position, row)
+            self._candidates[group][hash_] = candidate
+
+    def stored_rounds(self, groups: Sequence[Any]) -> list[Round]:
+        return [self._rounds.get(group, ()) for group in groups]
+
+    def latest(self) -> int:
+        return self._latest
 
     def add(self, candidates: Sequence[SampleCandidate], latest: int) -> dict[Any, int]:
+        self._latest = max(self._latest, latest)
         for candidate in candidates:
-            self._state.put(candidate.hash, tuple(candidate))
-            self.changed.add(candidate.group)
-        return super().add(candidates, latest)
+            hash_, group, time, _, position, row = candidate
+            self._state.put(hash_, (hash_, group, time, position, row))
+            self._candidates[group][hash_] = candidate
+        self.changed |= (groups := {candidate.group for candidate in candidates})
+        return {group: len(self._candidates[group]) for group in groups}
+
+    def stamps(self, groups: Sequence[Any]) -> list[list[tuple[int, int]]]:
+        stamp = attrgetter("hash", "time")
+        return [list(map(stamp, self._candidates[group].values())) for group in groups]
+
+    def advance(self, advances: Sequence[RoundChange]) -> None:
+        for group, _, new, dropped in advances:
+            self._rounds[group] = new
+            self._drop(group, dropped)
+
+    def expire(self, time: int) -> None:
+        for group, by_hash in list(self._candidates.items()):
+            self._drop(group, [hash_ for hash_, held in by_hash.items() if held.time <= time])
+            if not by_hash:
+                del self._candidates[group]
+                self._rounds.pop(group, None)
+
+    def candidates(self, groups: Sequence[Any] | None = None) -> Candidates:
+        wanted = self._candidates if groups is None else groups
+        return Candidates.of(
+            held for group in wanted for held in self._candidates.get(group, {}).values()
+        )
 
     def _drop(self, group: Hashable, hashes: list[int]) -> None:
         for hash_ in hashes:
             self._state.pop(hash_)
+            del self._candidates[group][hash_]
             self.changed.add(group)
-        super()._drop(group, hashes)
 
 
 @dataclass
@@ -139,11 +178,9 @@ class SampleOperator(Stateful):
             times = [min(time, now) for time in times]
         sampler, first = self.sampler, self._seen
         self._seen += len(values)
-        hashes = hashes_of(sampler.seed, "0", range(first, self._seen))
-        candidates = [
-            SampleCandidate(hash_, group, time, first + at, values[at])
-            for at, hash_, group, time in sampler.screen(hashes, groups, times)
-        ]
+        positions, labels = range(first, self._seen), Labels.of(groups) if groups else None
+        hashes = hashes_of(sampler.seed, "0", positions)
+        candidates = sampler.screen(hashes, _ORIGIN, positions, taker(values), labels, times)
         sampler.admit(candidates, now if self.has_timers else NEVER)
         if values:
             self.state.put("progress", (sampler.seed, self._seen, self._memory.latest()))

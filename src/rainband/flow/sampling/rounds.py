@@ -12,19 +12,16 @@ window all times are 0, and that is the protocol as it was published.
 import secrets
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import TypeAlias
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rainband.flow.times import NEVER
-
-IntArray: TypeAlias = NDArray[np.int64]
+IntArray: TypeAlias = NDArray[np.signedinteger[Any]]
 
 BITS = 63
 """The length of a hash, which must fit the signed integers of SQLite."""
-
-_POWERS = 1 << np.arange(BITS)
 
 
 Round = tuple[int, ...]
@@ -61,39 +58,70 @@ def hashes_of(seed: int, source: str, positions: Sequence[int]) -> IntArray:
 
 def levels_of(hashes: IntArray) -> IntArray:
     """Return each hash's number of leading zeros. One row in 2**j has level j or more."""
-    return BITS - np.searchsorted(_POWERS, hashes, side="right")
+    # With its second bit cleared, no hash is rounded up to a power of two as a float.
+    levels: IntArray = BITS - np.frexp(hashes & ~(hashes >> 1))[1]
+    return levels
 
 
-def rounds_of(hashes: IntArray, times: IntArray, groups: IntArray, size: int) -> list[Round]:
-    """Return the round that each group has reached. Groups are numbered from 0.
+class Rounds(NamedTuple):
+    """The `Round` of each group, as columns. Groups are numbered from 0."""
 
-    Dropping the rows that fail a round does not change the result.
-    """
-    latest_first = np.lexsort((-times, groups))
-    levels, times, groups = (column[latest_first] for column in (levels_of(hashes), times, groups))
-    rounds: list[Round] = [()] * int(groups.max(initial=0) + 1)
-    for level in range(BITS):
-        is_upper = levels > level
-        levels, times, groups = levels[is_upper], times[is_upper], groups[is_upper]
-        counts = np.bincount(groups)
-        if not len(full := np.flatnonzero(counts >= size)):
-            break
-        cutoffs = times[(counts.cumsum() - counts)[full] + size - 1]
-        for group, cutoff in zip(full.tolist(), cutoffs.tolist(), strict=True):
-            rounds[group] += (cutoff,)
-    return rounds
+    numbers: IntArray
+    starts: IntArray
+    """Where each group's times begin in `cutoffs`."""
+    cutoffs: IntArray
 
+    @classmethod
+    def of(cls, rounds: Sequence[Round]) -> "Rounds":
+        numbers = np.fromiter(map(len, rounds), np.int64, len(rounds))
+        cutoffs = np.fromiter(chain.from_iterable(rounds), np.int64)
+        return cls(numbers, numbers.cumsum() - numbers, cutoffs)
 
-def passes(
-    hashes: IntArray, times: IntArray, groups: IntArray, rounds: Sequence[Round]
-) -> NDArray[np.bool]:
-    """Return whether each row is still needed in its group's round."""
-    deepest = max(map(len, rounds))
-    cutoffs = np.array([round_ + (NEVER,) * (deepest + 1 - len(round_)) for round_ in rounds])
-    is_later: NDArray[np.bool] = times > cutoffs[groups, np.minimum(levels_of(hashes), deepest)]
-    return is_later
+    @classmethod
+    def reached(
+        cls, hashes: IntArray, times: IntArray | None, groups: IntArray, size: int
+    ) -> "Rounds":
+        """Return the round that each group has reached with these rows.
 
+        Dropping the rows that fail a round does not change the result.
+        """
+        levels = levels_of(hashes)
+        if times is not None:
+            latest_first = np.lexsort((-times, groups))
+            levels, times, groups = (column[latest_first] for column in (levels, times, groups))
+        numbers, by_level = np.zeros(int(groups.max(initial=0)) + 1, np.int64), []
+        for level in range(BITS):
+            upper = np.flatnonzero(levels > level)
+            levels, groups = levels[upper], groups[upper]
+            counts = np.bincount(groups)
+            if not len(full := np.flatnonzero(counts >= size)):
+                break
+            numbers[full] += 1
+            if times is not None:
+                times = times[upper]
+                by_level.append((full, times[(counts.cumsum() - counts)[full] + size - 1]))
+        starts, cutoffs = numbers.cumsum() - numbers, np.zeros(numbers.sum(), np.int64)
+        for level, (full, level_cutoffs) in enumerate(by_level):
+            cutoffs[starts[full] + level] = level_cutoffs
+        return cls(numbers, starts, cutoffs)
 
-def largest_hash(round_number: int) -> int:
-    """Return the largest hash whose level reaches that round."""
-    return (1 << BITS - round_number) - 1
+    def as_tuples(self) -> list[Round]:
+        cutoffs, stops = self.cutoffs.tolist(), self.starts + self.numbers
+        return [tuple(cutoffs[span]) for span in map(slice, self.starts.tolist(), stops.tolist())]
+
+    def take(self, groups: IntArray) -> "Rounds":
+        """Return the rounds of these groups. A group that is not known here is in round 0."""
+        numbers = self.numbers.take(groups, mode="clip") * (groups < len(self.numbers))
+        return Rounds(numbers, self.starts.take(groups, mode="clip"), self.cutoffs)
+
+    def passes(
+        self, hashes: IntArray, times: IntArray | None, groups: IntArray
+    ) -> NDArray[np.bool]:
+        """Return whether each row is still needed in its group's round. Only windows have times."""
+        largest = np.int64((1 << BITS) - 1) >> self.numbers
+        is_needed: NDArray[np.bool] = hashes <= largest[groups if len(largest) > 1 else 0]
+        if times is not None:
+            lower = np.flatnonzero(~is_needed)
+            cutoffs = self.cutoffs[self.starts[groups[lower]] + levels_of(hashes[lower])]
+            is_needed[lower] = times[lower] > cutoffs
+        return is_needed

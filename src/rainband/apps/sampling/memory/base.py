@@ -4,11 +4,14 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from rainband.flow.sampling.memory import LocalMemory, Memory, SampleCandidate
+from rainband.flow.sampling.candidates import Labels, Origin, SampleCandidate
+from rainband.flow.sampling.memory import LocalMemory, Memory
 from rainband.flow.sampling.rounds import Round
 from rainband.state import plain
 from rainband.state.store import strip_checksum, with_checksum
@@ -17,6 +20,7 @@ pack = msgspec.msgpack.Encoder().encode
 _unpack_group = msgspec.msgpack.Decoder(str | None).decode
 _unpack_round = msgspec.msgpack.Decoder(tuple[int, ...]).decode
 _unpack_content = msgspec.msgpack.Decoder(tuple[tuple[int, str, int], tuple[int, bytes]]).decode
+_origin = lru_cache(Origin)
 
 
 class SharedMemory(Memory):
@@ -24,8 +28,8 @@ class SharedMemory(Memory):
 
     Each task opens its own instance. A change is durable when the method returns.
 
-    A candidate's group is a string or None, its sort key is (input number, partition, position),
-    and its row is (schema id, bytes).
+    A candidate's group is a string or None, its partition is the input's number and a name, and
+    its row is bytes.
     """
 
     @abstractmethod
@@ -56,13 +60,18 @@ def unpack_metadata(name: str, packed: bytes) -> Any:
 
 
 def pack_candidate(candidate: SampleCandidate) -> bytes:
-    return with_checksum(str(candidate.hash), pack((candidate.place, candidate.row)))
+    hash_, _, _, origin, position, row = candidate
+    assert origin
+    return with_checksum(str(hash_), pack(((*origin.partition, position), (origin.schema_id, row))))
 
 
 def unpack_candidate(hash_: int, group: bytes, time: int, content: bytes) -> SampleCandidate:
     """Rebuild a stored candidate. A withdrawn row has empty content."""
-    place, row = _unpack_content(strip_checksum(str(hash_), content)) if content else (None, None)
-    return SampleCandidate(hash_, _unpack_group(group), time, place, row)
+    if not content:
+        return SampleCandidate(hash_, _unpack_group(group), time, None, 0, None)
+    place, (schema_id, row) = _unpack_content(strip_checksum(str(hash_), content))
+    origin = _origin(place[:2], schema_id)
+    return SampleCandidate(hash_, _unpack_group(group), time, origin, place[2], row)
 
 
 class ProcessMemory(LocalMemory, SharedMemory):
@@ -73,10 +82,11 @@ class ProcessMemory(LocalMemory, SharedMemory):
         self._metadata: dict[str, dict[str, Any]] = defaultdict(dict)
 
     def withdraw(self, hashes: Sequence[int]) -> None:
-        wanted = set(hashes)
-        for by_hash in self._candidates.values():
-            for hash_ in by_hash.keys() & wanted:
-                by_hash[hash_] = by_hash[hash_]._replace(place=None, row=None)
+        held = self.candidates()
+        if len(erased := np.flatnonzero(np.isin(held.hashes, hashes))):
+            held.rows[erased] = None
+            held.origins.codes[erased] = self._origins.encode(Labels.repeat(None, 1)).codes
+            held.origins = self._origins.join([held.origins])
 
     def put_metadata(self, section: str, values: Mapping[str, Any]) -> None:
         self._metadata[section].update(values)

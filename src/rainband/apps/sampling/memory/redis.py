@@ -1,6 +1,6 @@
 """The shared memory in Redis, for a cluster. Each operation is one atomic command or script."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,8 @@ from rainband.apps.sampling.memory.base import (
     unpack_metadata,
     unpack_round,
 )
-from rainband.flow.sampling.memory import RoundChange, SampleCandidate
+from rainband.flow.sampling.candidates import Candidates, SampleCandidate
+from rainband.flow.sampling.memory import KeyedMemory, RoundChange
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
 from rainband.state.redis_connection import RedisConnection
@@ -84,7 +85,7 @@ end
 """
 
 
-class RedisMemory(SharedMemory):
+class RedisMemory(KeyedMemory, SharedMemory):
     """Keys start with "rainband:{NAME}:sample:", where NAME is chosen as for a flow's state."""
 
     def __init__(self, url: str, default_name: str) -> None:
@@ -92,7 +93,7 @@ class RedisMemory(SharedMemory):
         self._prefix = f"rainband:{{{self._server.options.get('name', default_name)}}}:sample:"
         self._keys = [self._prefix + name for name in ("rounds", "contents", "clock")]
 
-    def rounds(self, groups: Sequence[Any]) -> list[Round]:
+    def stored_rounds(self, groups: Sequence[Any]) -> list[Round]:
         packed = self._command("HMGET", "rounds", *map(pack, groups)) if groups else []
         return list(map(unpack_round, packed))
 
@@ -122,9 +123,9 @@ class RedisMemory(SharedMemory):
     def expire(self, time: int) -> None:
         self._run(_EXPIRE, time)
 
-    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
+    def candidates(self, groups: Sequence[Any] | None = None) -> Candidates:
         found = self._run(_CANDIDATES, *map(pack, groups or ())) if groups != [] else ()
-        return (
+        return Candidates.of(
             unpack_candidate(int(hash_), group, _time(score), row)
             for hash_, group, score, row in found
         )

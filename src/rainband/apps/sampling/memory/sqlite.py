@@ -1,7 +1,6 @@
 """The shared memory in SQLite, for the processes of one machine. Each operation is atomic."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import starmap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,8 @@ from rainband.apps.sampling.memory.base import (
     unpack_metadata,
     unpack_round,
 )
-from rainband.flow.sampling.memory import RoundChange, SampleCandidate
+from rainband.flow.sampling.candidates import Candidates, SampleCandidate
+from rainband.flow.sampling.memory import KeyedMemory, RoundChange
 from rainband.flow.sampling.rounds import Round
 from rainband.flow.times import NEVER
 from rainband.state.sqlite import Database
@@ -36,12 +36,12 @@ END;
 """
 
 
-class SqliteMemory(SharedMemory):
+class SqliteMemory(KeyedMemory, SharedMemory):
     def __init__(self, folder: Path, *, durable: bool = True) -> None:
         self._database = Database(folder / FILE_NAME, "FULL" if durable else "OFF")
         self._database.prepare(_SCHEMA)
 
-    def rounds(self, groups: Sequence[Any]) -> list[Round]:
+    def stored_rounds(self, groups: Sequence[Any]) -> list[Round]:
         found = self._select_per_group(groups, "SELECT round FROM groups WHERE name = ?")
         return [unpack_round(rows[0][0]) if rows else () for rows in found]
 
@@ -76,11 +76,12 @@ class SqliteMemory(SharedMemory):
             changes.execute("DELETE FROM candidates WHERE time <= ?", [time])
             changes.execute("DELETE FROM groups WHERE held = 0")
 
-    def candidates(self, groups: Sequence[Any] | None = None) -> Iterable[SampleCandidate]:
+    def candidates(self, groups: Sequence[Any] | None = None) -> Candidates:
         if groups is None:
-            return starmap(unpack_candidate, self._database.select("SELECT * FROM candidates"))
-        found = self._select_per_group(groups, "SELECT * FROM candidates WHERE grouped = ?")
-        return (unpack_candidate(*row) for rows in found for row in rows)
+            found = [self._database.select("SELECT * FROM candidates")]
+        else:
+            found = self._select_per_group(groups, "SELECT * FROM candidates WHERE grouped = ?")
+        return Candidates.of(unpack_candidate(*row) for rows in found for row in rows)
 
     def withdraw(self, hashes: Sequence[int]) -> None:
         query = "UPDATE candidates SET content = x'' WHERE hash = ?"
