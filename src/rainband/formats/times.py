@@ -1,16 +1,19 @@
-"""Parses times in the many forms that files use, and detects which columns hold them."""
+"""Parses times in the many forms that files use."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
-from operator import attrgetter, itemgetter
-from typing import Any
+from operator import attrgetter
+from statistics import median_low
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001
 _SPREADSHEET_DAYS = range(32_874, 73_051)  # 1990 to 2099
 _YEARS = range(1900, 2100)
 
@@ -47,25 +50,24 @@ _LOCALE_REWRITES = [
     }.items()
 ]
 
-Getter = Callable[[Mapping[str, Any]], Any]
-
-_OTHER_EVENT = re.compile(
-    "user|account|author|profile|join|birth|since|edit|updat|modif|delet|expir"
-    "|scrap|crawl|collect|retriev|fetch|export",
-    re.IGNORECASE,
-)
-_CLOCK_NAME = re.compile(
-    r"((tweet|post|posted|created|published|local|utc)[\W_]?)?"
-    r"(time|hour|uhrzeit|zeit|hora|heure|ora|tijd)([\W_]*(utc|gmt|posted|created)\W?)?",
-    re.IGNORECASE,
-)
 _DAY_NAME = re.compile(r"(?i)((event|log|utc)[\W_]?)?(date|day|datum|fecha)([\W_]*utc\W?)?")
-_UNIX_NAME = re.compile(r"(?i:time|date|epoch|unix|utc|zeit|sent|when|_at$|_ts$)|At$")
 _UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?")
-_SERIAL_TIME = re.compile(r"[45]\d{4}[.,]\d{5,}")
-"""A spreadsheet's days since 1900, with the time of day."""
-_CLOCK = re.compile(r"\s*\d\d?:\d\d")
+_TIME_OF_DAY = re.compile(r"\s*\d\d?:\d\d(?!.*(\d([/.-])\d+\2\d|[a-z]{3}\.?,? \d))", re.IGNORECASE)
 _MIDNIGHT = re.compile(r"[ T]00:00(:00)?$")
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])(\d\d?)(?::(\d\d)|(?<=\d\d)(\d\d))?")
+_ZONE_AT_END = re.compile(r"(.+?) ?(?:\[([^][]+)\]| ([A-Z][a-z]+(?:/[A-Z][\w-]+)+))")
+_ZONE_WORDS = re.compile(r"(?<=[\dMm])( (?!(?:[AP]M|UTC|GMT|Z)\b)[A-Z][A-Za-z]+)+$")
+
+NumberUnit = Literal["years", "digits", "days", "elapsed", "s", "ms", "us", "ns"]
+"""What the numbers in a column of times mean.
+
+"digits" is a date such as 20240304, "days" a spreadsheet's serial date, and "elapsed" the seconds
+since the start of a log. The others are Unix times.
+"""
+_PER_SECOND: dict[NumberUnit, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_MAX_ELAPSED_SECS = 1e8
+_RECENT_SECS = 1e9
+"""From 2001 on, the size of a Unix time leaves no doubt about its unit."""
 
 
 class TimeReader:
@@ -73,56 +75,64 @@ class TimeReader:
 
     Args:
         is_day_first: Called at most once, with the first ambiguous date, such as 03/04/2024.
+        unit: What numbers mean. By default, `learn_unit` or else the first number decides.
     """
 
-    def __init__(self, is_day_first: Callable[[str], bool]) -> None:
+    def __init__(self, is_day_first: Callable[[str], bool], unit: NumberUnit | None = None) -> None:
         self.unusable = 0
         """How many times were present but unparsable or implausible."""
         self.last_unusable: object = None
         self._is_day_first = is_day_first
         self._day_first: bool | None = None
-        # Small numbers are seconds, unless the first one looks like a date or a year.
-        self._numbers_are_days: bool | None = None
-        self._numbers_are_years: bool | None = None
+        self._unit = unit
+
+    def learn_unit(self, values: Iterable[object]) -> None:
+        """Decide what numbers mean from a sample of the column, unless that has been decided."""
+        self._unit = self._unit or infer_unit(values)
 
     def read(self, value: object) -> datetime | None:
         """Return the time in UTC, or None if it is missing or unusable."""
         if value is None or value == "":
             return None
         try:
-            time = self._from_text(value) if isinstance(value, str) else self._from_value(value)
+            time = self._parse(value)
             if time.tzinfo is not UTC:
                 time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-            if time.year in _YEARS and time != _EPOCH:
+            if time.year in _YEARS and (time != _EPOCH or self._unit == "elapsed"):
                 return time
         except (ValueError, ArithmeticError):
             pass
         self.unusable, self.last_unusable = self.unusable + 1, value
         return None
 
-    def _from_value(self, value: object) -> datetime:
+    def _parse(self, value: object) -> datetime:
+        """Return the time, with no zone unless the value has one."""
+        if isinstance(value, str):
+            return self._from_text(value)
         if isinstance(value, datetime):
             return value
         if isinstance(value, date):
-            return datetime(value.year, value.month, value.day, tzinfo=UTC)
-        if self._numbers_are_days is None and _COMPACT.fullmatch(str(value)):
-            return self._from_text(str(value))
+            return datetime.combine(value, datetime.min.time())
         return self._from_number(float(str(value)))
 
     def _from_number(self, number: float) -> datetime:
-        self._numbers_are_years = False
-        if self._numbers_are_days is None and number > 0:
-            self._numbers_are_days = int(number) in _SPREADSHEET_DAYS
-        if self._numbers_are_days and int(number) in _SPREADSHEET_DAYS:
+        unit = self._unit = self._unit or infer_unit([number])
+        if unit == "digits" and _is_digits(number):
+            return _from_digits(number)
+        if unit == "years" and number in _YEARS:
+            return datetime(int(number), 1, 1, tzinfo=UTC)
+        if unit == "days" and 0 < number < _SPREADSHEET_DAYS.stop:
             return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86400, 3))
-        if number <= 0:
-            raise ValueError
-        # Seconds, milliseconds, microseconds or nanoseconds: only one gives a likely year.
-        per_second = next((unit for unit in (1, 1e3, 1e6) if number < 1e11 * unit), 1e9)
+        # Merged exports mix units, which is harmless where only one gives a recent year.
+        per_second = _PER_SECOND[_unix_unit(number)]
+        if number < _RECENT_SECS * per_second:
+            if number < 0 or (unit != "elapsed" and unit not in _PER_SECOND):
+                raise ValueError
+            per_second = 1 if unit == "elapsed" else _PER_SECOND[unit]
         return _EPOCH + timedelta(microseconds=number * (1e6 / per_second))
 
     def _from_text(self, text: str) -> datetime:
-        if (text[4:5] == "-" and text[13:14] != ".") or len(text) == len("20240304"):
+        if text[4:5] == "-" and text[13:14] != ".":
             try:
                 return datetime.fromisoformat(text)
             except ValueError:
@@ -130,13 +140,13 @@ class TimeReader:
         if _ROUNDED.fullmatch(text := text.strip()):
             raise ValueError
         if _NUMBER.fullmatch(text):
-            if len(text) == len("2024") and self._numbers_are_years is not False:
-                self._numbers_are_years = int(float(text)) in _YEARS
-            if self._numbers_are_years:
-                return datetime(int(text), 1, 1, tzinfo=UTC)
-            if len(text) > len("20240304") and _COMPACT.fullmatch(text):
-                return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
             return self._from_number(float(text.replace(",", ".")))
+        if zoned := _ZONE_AT_END.fullmatch(text[:200]):
+            if (named := _as_zone(zoned[2] or zoned[3])) is None:
+                raise ValueError
+            # An abbreviation such as CST means several zones, so the named zone overrides it.
+            time = self._from_text(_ZONE_WORDS.sub("", zoned[1]))
+            return time if time.tzinfo else time.replace(tzinfo=named)
         if twitter := _TWITTER.fullmatch(text):
             name, day, clock, zone, year = twitter.groups()
             month = _MONTHS.index(name.title()) // 3 + 1
@@ -180,33 +190,41 @@ def infer_day_first(text: str) -> bool | None:
     return None
 
 
-def time_getter(usual: Sequence[str], others: Sequence[str]) -> Getter:
-    """Return a function that gets a record's time, joining date and time columns if necessary.
+def infer_unit(values: Iterable[object]) -> NumberUnit | None:
+    """Return the one unit of a column's numbers, or None if it has no positive number."""
+    texts = filter(_NUMBER.fullmatch, (str(value).partition("[")[0].strip() for value in values))
+    if not (numbers := [n for text in texts if (n := float(text.replace(",", "."))) > 0]):
+        return None
+    tests: dict[NumberUnit, Callable[[float], bool]] = {
+        "years": lambda number: number in _YEARS,
+        "digits": _is_digits,
+        "days": lambda number: _SPREADSHEET_DAYS.start <= number < _SPREADSHEET_DAYS.stop,
+    }
+    for unit, test in tests.items():
+        if sum(map(test, numbers)) >= 0.9 * len(numbers):
+            return unit
+    typical = median_low(numbers)
+    return "elapsed" if typical < _MAX_ELAPSED_SECS else _unix_unit(typical)
 
-    Args:
-        usual: The columns that have a usual name for a time, best first.
-        others: The columns that have no other role.
+
+def is_local(value: object) -> bool:
+    """Return whether the value is a time that names no zone."""
+    with suppress(ValueError, ArithmeticError):
+        return TimeReader(lambda _: True)._parse(value).tzinfo is None
+    return False
+
+
+def is_time_of_day(value: object) -> bool:
+    return bool(_TIME_OF_DAY.match(str(value)))
+
+
+def with_zone(time: Any, zone: object) -> Any:
+    """Return a value that a `TimeReader` reads in this zone, unless it has an offset of its own.
+
+    If `zone` is no name of a zone and no offset, `time` is returned unchanged.
     """
-    others = [name for name in others if not _OTHER_EVENT.search(name)]
-    clock = next((name for name in (*usual, *others) if _CLOCK_NAME.fullmatch(name.strip())), None)
-    dates = [name for name in usual if name != clock]
-    get_date = itemgetter(dates[0]) if dates else _only_date_getter(others)
-    if clock is None:
-        return get_date
-    get_whole = itemgetter(usual[0]) if usual else get_date
-
-    def get(record: Mapping[str, Any]) -> Any:
-        if _CLOCK.match(str(record[clock])):
-            return combine_day_and_time(get_date(record), record[clock])
-        return get_whole(record) or (get_date(record) if dates else None)
-
-    return get
-
-
-def date_columns(record: Mapping[str, Any]) -> list[str]:
-    """Return the columns whose values may be the record's creation time."""
-    names = (name for name in record if not _OTHER_EVENT.search(name))
-    return [name for name in names if _is_date(name, str(record[name]))]
+    is_known = time not in (None, "") and _as_zone(str(zone)) is not None
+    return f"{time}[{zone}]" if is_known else time
 
 
 def day_column(time_column: str, names: Iterable[str]) -> str | None:
@@ -216,9 +234,11 @@ def day_column(time_column: str, names: Iterable[str]) -> str | None:
 
 def combine_day_and_time(day: object, time: Any) -> Any:
     """Prefix `time` with the date if it is only a time of day. Otherwise return it unchanged."""
-    if not _CLOCK.match(str(time)):
+    if not is_time_of_day(time):
         return time
     date = _MIDNIGHT.sub("", str(day or ""))
+    if date.isdecimal() and len(date) == 5 and int(date) in _SPREADSHEET_DAYS:
+        date = f"{_SPREADSHEET_EPOCH + timedelta(days=int(date)):%Y-%m-%d}"
     return date if ":" in date or _UNIX_TIME.fullmatch(date) else f"{date} {time}".strip()
 
 
@@ -235,29 +255,43 @@ def _parse_free_form(text: str, day_first: bool) -> datetime:
     return parser.parse(text, default=no_date, dayfirst=day_first, tzinfos=_offset_secs)
 
 
-def _offset_secs(zone: str | None, offset: int | None) -> int:
-    if offset is None and zone and zone not in _ZONE_HOURS:
+def _offset_secs(zone: str | None, offset: int | None) -> int | None:
+    if offset is not None or not zone:
+        return offset
+    if zone not in _ZONE_HOURS:
         raise ValueError
-    return int(_ZONE_HOURS.get(zone or "", 0) * 3600) if offset is None else offset
+    return int(_ZONE_HOURS[zone] * 3600)
 
 
-def _only_date_getter(names: Sequence[str]) -> Getter:
-    """Return a getter for the only column of dates, which the first record with a date decides.
+@lru_cache(maxsize=1024)
+def _as_zone(text: str) -> tzinfo | None:
+    """Parse Europe/Rome, CET, +05:30, UTC+2, or a number of hours or minutes east of UTC."""
+    text = text.strip()
+    with suppress(ValueError, LookupError, OSError, OverflowError):
+        if offset := _OFFSET.fullmatch(text):
+            hours = int(offset[2]) + int(offset[3] or offset[4] or 0) / 60
+            if hours <= 14:
+                return timezone(timedelta(hours=-hours if offset[1] == "-" else hours))
+        if _NUMBER.fullmatch(text.removeprefix("+")):
+            number = float(text.replace(",", "."))
+            minutes = number * 60 if abs(number) <= 14 else number
+            return None if minutes % 15 else timezone(timedelta(minutes=minutes))
+        if text in _ZONE_HOURS:
+            return timezone(timedelta(hours=_ZONE_HOURS[text]))
+        return ZoneInfo(text) if "/" in text or text in ("UTC", "GMT") else None
+    return None
 
-    If that record has several dates, the getter returns None.
-    """
-    undecided, dated = list(names), list[str]()
 
-    def get(record: Mapping[str, Any]) -> Any:
-        if undecided:
-            dated[:] = (name for name in undecided if _is_date(name, str(record[name])))
-            undecided[:] = [] if dated else [n for n in undecided if record[n] in (None, "")]
-        return record[dated[0]] if len(dated) == 1 else None
-
-    return get
+def _unix_unit(number: float) -> NumberUnit:
+    return next((unit for unit, size in _PER_SECOND.items() if number < 1e11 * size), "ns")
 
 
-def _is_date(name: str, text: str) -> bool:
-    """Return whether a value is a date. A Unix time needs a suitable name: it could be an id."""
-    is_unix = _UNIX_NAME.search(name) and _UNIX_TIME.fullmatch(text)
-    return bool(is_unix or _SERIAL_TIME.fullmatch(text)) or is_clearly_a_date(text)
+def _is_digits(number: float) -> bool:
+    with suppress(ValueError):
+        return bool(_COMPACT.fullmatch(f"{number:.0f}") and _from_digits(number))
+    return False
+
+
+def _from_digits(number: float) -> datetime:
+    digits = f"{number:.0f}"
+    return datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}")

@@ -1,28 +1,38 @@
 """Maps the roles (cookie, campaign, product, click and time) to an input's columns."""
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rainband.core.errors import UsageError
 from rainband.core.terminal import shortened
-from rainband.formats.times import day_column
+from rainband.formats.columns import AmbiguousColumnsError, ColumnFinder, Role, Sample
+from rainband.formats.time_columns import TimeColumns, find_time_columns, time_role
 
 POSITIONAL = ("cookie", "campaign", "product", "click")
 """The columns of an input that has no header."""
-DAY = "day"
-"""The role of a separate date column, for inputs whose time column may hold only a time of day."""
 
-# Only unambiguous names belong here. Matching ignores case and punctuation.
+# Only unambiguous names belong here.
 _USUAL_NAMES = {
-    "cookie": {"cookie", "cookieid", "user", "userid", "uid", "visitor", "visitorid"},
-    "campaign": {"campaign", "campaignid", "campaignname", "utmcampaign"},
-    "product": {"product", "productid", "productname", "item", "itemid", "sku"},
-    "click": {"click", "clicked", "clicks", "isclick", "isclicked", "wasclicked", "clickthru"},
-    "time": {"time", "timestamp", "ts", "datetime", "date", "eventtime", "createdat"},
+    "cookie": "cookie cookie_id user user_id uid visitor visitor_id",
+    "campaign": "campaign campaign_id campaign_name utm_campaign",
+    "product": "product product_id product_name item item_id sku",
+    "click": "click clicked clicks is_click is_clicked was_clicked click_thru",
 }
+_ROLES = {role: Role(names, is_strict=True) for role, names in _USUAL_NAMES.items()} | {
+    "time": time_role("time timestamp ts datetime date event_time created_at", is_strict=True)
+}
+
+
+class FoundColumns(NamedTuple):
+    fields: tuple[str, ...]
+    """The column of each role in `POSITIONAL`."""
+    time: TimeColumns | None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.fields, *(self.time.names if self.time else ())]
 
 
 @dataclass(frozen=True)
@@ -60,39 +70,35 @@ class Columns:
 
     def count_known(self, names: Collection[str]) -> int:
         """Return how many roles have a matching column among the names."""
-        return sum(bool(self._candidates(role, names)) for role in self.roles)
+        return len(_finder(self).by_name(names))
 
-    def find(self, names: Collection[str], where: str) -> dict[str, str]:
-        """Return the column of each role, and of `DAY` if there is one, or raise `UsageError`."""
-        found = {}
+    def find(
+        self, names: Collection[str], where: str, sample: Sample | None = None
+    ) -> FoundColumns:
+        """Return the columns of the roles, or raise `UsageError`."""
+        try:
+            found = _finder(self).find(names, sample)
+        except AmbiguousColumnsError as error:
+            raise UsageError(
+                f"{where} has {error.rivals}: choose one with {self.option_for(error.role)}."
+            ) from None
         for role in self.roles:
-            candidates, chosen = self._candidates(role, names), getattr(self, role)
-            if len(candidates) > 1:
-                raise UsageError(
-                    f"{where} has both {candidates[0]!r} and {candidates[1]!r}: "
-                    f"choose one with {self.option_for(role)}."
-                )
-            if not candidates:
+            if role not in found or found[role][0] not in names:
+                chosen = getattr(self, role)
                 wanted = f"{role} column" if chosen is None else f"column {chosen!r}"
                 raise UsageError(
                     f"{where} has no {wanted} among {shortened(str([*names]), 500)}: "
                     f"choose a column with {self.option_for(role)}."
                 )
-            found[role] = candidates[0]
-        if self.is_timed and (day := day_column(found["time"], names)):
-            found[DAY] = day
-        return found
-
-    def _candidates(self, role: str, names: Iterable[str]) -> list[str]:
-        chosen = getattr(self, role)
-        if chosen is not None and chosen in names:
-            return [chosen]
-        # A column named exactly like the role takes precedence over its synonyms.
-        choices = [{role}, _USUAL_NAMES[role]] if chosen is None else [{_normalize(chosen)}]
-        matches = ([name for name in names if _normalize(name) in choice] for choice in choices)
-        return next(filter(None, matches), [])
+        fields = tuple(found[role][0] for role in POSITIONAL)
+        if not self.is_timed:
+            return FoundColumns(fields, None)
+        is_chosen = self.time is not None
+        time = find_time_columns(found["time"], names, sample or Sample(), is_chosen=is_chosen)
+        return FoundColumns(fields, time)
 
 
-@lru_cache(maxsize=1024)
-def _normalize(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+@lru_cache(maxsize=64)
+def _finder(columns: Columns) -> ColumnFinder:
+    chosen = {role: name for role in columns.roles if (name := getattr(columns, role)) is not None}
+    return ColumnFinder({role: _ROLES[role] for role in columns.roles}, chosen)

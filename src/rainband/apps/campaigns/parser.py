@@ -6,19 +6,22 @@ required, a `time` in UTC.
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
 
-from rainband.apps.campaigns.columns import DAY, POSITIONAL, Columns
+from rainband.apps.campaigns.columns import POSITIONAL, Columns, FoundColumns
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
-from rainband.formats.times import TimeReader, combine_day_and_time
+from rainband.formats.columns import Record, Sample
+from rainband.formats.time_columns import TimeColumns
+from rainband.formats.times import NumberUnit, TimeReader, infer_day_first, infer_unit
 
 _TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "vero", "waar")
 _FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso", "onwaar", "")
@@ -30,7 +33,36 @@ _MIN_BULK_ROWS = 1000
 _SPACES = re.compile(r"[ \t]+")
 
 
-def as_impressions(raw: pl.DataFrame, columns: Columns, where: str, reject: Reject) -> pl.DataFrame:
+class TimeLayout(NamedTuple):
+    """What the first records of a file show about its times."""
+
+    columns: TimeColumns | None = None
+    day_first: bool | None = None
+    unit: NumberUnit | None = None
+
+    @classmethod
+    def inferred(cls, records: Sequence[Any], columns: Columns, where: str) -> "TimeLayout":
+        sample = Sample([_flat(record) for record in records if isinstance(record, dict)])
+        if not (sample.records and (time := columns.find(sample.names(), where, sample).time)):
+            return cls()
+        times = list(map(time.get, sample.records))
+        orders = (order for order in map(infer_day_first, map(str, times)) if order is not None)
+        return cls(time, next(orders, None), infer_unit(times))
+
+    @classmethod
+    def from_plain(cls, plain: Any) -> "TimeLayout":
+        return msgspec.convert(plain or (), cls)
+
+    def as_plain(self) -> Any:
+        return msgspec.to_builtins(self)
+
+
+_UNKNOWN = TimeLayout()
+
+
+def as_impressions(
+    raw: pl.DataFrame, columns: Columns, where: str, reject: Reject, layout: TimeLayout = _UNKNOWN
+) -> pl.DataFrame:
     """Convert raw columns to impressions, and reject the invalid rows.
 
     `raw` has one column per role, with whitespace already stripped.
@@ -42,8 +74,10 @@ def as_impressions(raw: pl.DataFrame, columns: Columns, where: str, reject: Reje
         "the click is neither true nor false": df["click"].is_null(),
     }
     if "time" in raw.columns:
-        reader = TimeReader(partial(columns.is_day_first, where))
-        df = df.with_columns(_as_times(_with_days(raw), reader))
+        if columns.day_first is None:
+            columns = replace(columns, day_first=layout.day_first)
+        reader = TimeReader(partial(columns.is_day_first, where), layout.unit)
+        df = df.with_columns(_as_times(raw["time"], reader))
         advice = f"if it is in another column, name that with {columns.option_for('time')}"
         faults[f"the time cannot be parsed: {advice}"] = df["time"].is_null()
     if not any(flags.any() for flags in faults.values()):
@@ -73,11 +107,22 @@ def _as_clicks(column: pl.Series) -> pl.Series:
     return clicks if is_short else text.replace_strict(spellings, clicks)
 
 
-def _with_days(raw: pl.DataFrame) -> pl.Series:
-    times = raw["time"]
-    if DAY in raw.columns and (text := _column_as_text(times)).str.contains(r"^\d\d?:").any():
-        return pl.Series("time", list(map(combine_day_and_time, raw[DAY], text)), pl.String)
-    return times
+def select_roles(table: pl.DataFrame, found: FoundColumns) -> pl.DataFrame:
+    """Return one column for each role. A time that is spread over several columns is joined."""
+    raw = {role: table[name] for role, name in zip(POSITIONAL, found.fields, strict=True)}
+    return pl.DataFrame(raw | {"time": _joined_times(table, found.time)} if found.time else raw)
+
+
+def _joined_times(table: pl.DataFrame, time: TimeColumns) -> pl.Series:
+    first = table[time.dates[0]]
+    if len(time.names) == 1:
+        return first
+    has_clock = time.clock and _column_as_text(table[time.clock]).str.contains(r"^\s*\d\d?:").any()
+    if not (has_clock or time.zone or (_column_as_text(first) == "").any()):
+        return first
+    parts = table.select(time.names).with_columns(pl.col(pl.String).str.strip_chars())
+    times = map(time.get, parts.iter_rows(named=True))
+    return pl.Series([None if value is None else str(value) for value in times], dtype=pl.String)
 
 
 def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:
@@ -87,6 +132,7 @@ def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:
     times = text.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False)
     if not (unparsed := text.filter(times.is_null()).unique(maintain_order=True)).len():
         return times
+    reader.learn_unit(unparsed.head(_MIN_BULK_ROWS))
     read: list[datetime | None] = list(map(reader.read, unparsed))
     return times.fill_null(
         text.replace_strict(unparsed, pl.Series(read, dtype=_TIME), default=None)
@@ -94,12 +140,12 @@ def _as_times(column: pl.Series, reader: TimeReader) -> pl.Series:
 
 
 def df_from_objects(
-    values: Iterable[Any], columns: Columns, where: str, reject: Reject
+    values: Iterable[Any], columns: Columns, where: str, reject: Reject, time: TimeColumns | None
 ) -> pl.DataFrame:
     rows = []
     for value in values:
         try:
-            rows.append(fields_of(value, columns, where))
+            rows.append(fields_of(value, columns, where, time))
         except UsageError as error:
             reject(value, str(error))
     return df_from_rows(rows, columns.roles)
@@ -111,18 +157,16 @@ def df_from_rows(rows: list[list[str]], roles: tuple[str, ...]) -> pl.DataFrame:
     return df.select(pl.all().str.strip_chars())
 
 
-def fields_of(value: Any, columns: Columns, where: str) -> list[str]:
+def fields_of(
+    value: Any, columns: Columns, where: str, time: TimeColumns | None = None
+) -> list[str]:
     """Return each role's value in a JSON object as text, or raise `UsageError`."""
     if not isinstance(value, dict):
         raise UsageError(f"{where} has a record that is not a JSON object.")
-    if dict in map(type, value.values()):
-        value = dict(_flattened(value, "", _MAX_DEPTH))
-    names = find_columns(columns, tuple(value), where)
-    fields = [_value_as_text(value[name]) for name in names.values()]
-    if DAY in names:
-        *others, time, day = fields
-        return [*others, combine_day_and_time(day, time)]
-    return fields
+    value = _flat(value)
+    found = find_columns(columns, tuple(value), where, time)
+    fields = [_value_as_text(value[name]) for name in found.fields]
+    return [*fields, _value_as_text(found.time.get(value))] if found.time else fields
 
 
 def fields_of_message(columns: Columns, value: bytes) -> list[str]:
@@ -154,8 +198,17 @@ def _if_four(fields: list[str]) -> list[str] | None:
 
 
 @lru_cache(maxsize=256)
-def find_columns(columns: Columns, names: tuple[str, ...], where: str) -> dict[str, str]:
+def find_columns(
+    columns: Columns, names: tuple[str, ...], where: str, time: TimeColumns | None = None
+) -> FoundColumns:
+    """Find the columns by their names. `time` is where the file's first records had their times."""
+    if time and set(time.names) <= set(names):
+        return replace(columns, is_timed=False).find(names, where)._replace(time=time)
     return columns.find(names, where)
+
+
+def _flat(value: dict[str, Any]) -> Record:
+    return dict(_flattened(value, "", _MAX_DEPTH)) if dict in map(type, value.values()) else value
 
 
 def _flattened(value: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

@@ -11,12 +11,14 @@ import polars as pl
 from rainband.apps.campaigns.columns import POSITIONAL, Columns
 from rainband.apps.campaigns.parser import (
     CLICK_SPELLINGS,
+    TimeLayout,
     as_impressions,
     df_from_objects,
     df_from_rows,
     fields_of,
     fields_of_message,
     find_columns,
+    select_roles,
     split_fields,
 )
 from rainband.connectors import KafkaSource, Source
@@ -41,11 +43,12 @@ from rainband.formats.csv import MAX_TITLE_LINES, SEPARATORS, Header, find_heade
 from rainband.formats.json import looks_like_json
 from rainband.formats.parquet import is_parquet
 from rainband.formats.text import split_lines
-from rainband.formats.times import infer_day_first
+from rainband.formats.time_columns import TimeColumns
 from rainband.fs import PathOrUrl
 
 Impression = dict[str, Any]
 _FIELDS = "fields"
+_SAMPLE_ROWS = 100
 _BOOLEAN, _SAMPLE_BYTES = re.compile(rb"(?i)true|false"), 1000
 _LINES, _CSV, _JSON, _PARQUET = LineFormat(), CsvFormat(filler=None), JsonFormat(), ParquetFormat()
 _FORMATS: dict[str, Format[Any]] = {_FIELDS: _LINES, "csv": _CSV, PARQUET: _PARQUET}
@@ -99,7 +102,7 @@ class _KafkaImpressionSource(KafkaSource[Impression]):
 class ImpressionFormat(Format[dict[str, Any]]):
     """Detects a file's format, and decodes its blocks into DataFrames of impressions.
 
-    `Layout.details` is whether the file's dates are day-first, or None if they do not show it.
+    `Layout.details` is a `TimeLayout` as plain data, if times are needed.
     """
 
     max_chunk_bytes = 4 << 20
@@ -117,8 +120,12 @@ class ImpressionFormat(Format[dict[str, Any]]):
         is_json = looks_like_json("\n".join(lines))
         layout = self._inspect_json(head) if is_json else self._inspect_table(head, lines)
         if layout and self._columns.is_timed:
-            orders = (order for order in map(infer_day_first, lines) if order is not None)
-            return layout._replace(details=next(orders, None))
+            block = Block(head.content[layout.start :], layout, head.name, layout.start, None)
+            records = _FORMATS.get(layout.kind, _JSON).decode(block, lambda *_: None)
+            if not (records or is_json):
+                self._columns.find(layout.names, head.name)  # The names must show the time.
+            times = TimeLayout.inferred(records, self._columns, head.name)
+            return layout._replace(details=times.as_plain())
         return layout
 
     def cut(self, data: bytes, layout: Layout) -> int:
@@ -126,22 +133,24 @@ class ImpressionFormat(Format[dict[str, Any]]):
 
     def decode(self, block: Block, reject: Reject) -> pl.DataFrame:
         columns, kind = self._columns, block.layout.kind
+        times = TimeLayout.from_plain(block.layout.details if columns.is_timed else None)
         if kind == PARQUET:
-            raw = self._select_columns(_PARQUET.decode(block, reject), block.name)
+            table = _PARQUET.decode(block, reject)
+            if columns.is_timed:
+                times = _parquet_times(table, columns, block.name)
+            raw = self._select_columns(table, block.name, times.columns)
         elif kind not in _FORMATS:
-            raw = df_from_objects(_JSON.decode(block, reject), columns, block.name, reject)
-        elif (whole := _read_fast(block, columns)) is not None:
+            values = _JSON.decode(block, reject)
+            raw = df_from_objects(values, columns, block.name, reject, times.columns)
+        elif (whole := _read_fast(block, columns, times.columns)) is not None:
             has_spaces = block.layout.separator != " " and b" " in block.content
-            raw = self._select_columns(
-                whole, block.name, is_stripped=block.content.isascii() and not has_spaces
-            )
+            is_stripped = block.content.isascii() and not has_spaces
+            raw = self._select_columns(whole, block.name, times.columns, is_stripped=is_stripped)
         elif kind == _FIELDS:
             raw = _read_fields(block, reject)
         else:
-            raw = _read_table(block, columns, reject)
-        if columns.day_first is None:
-            columns = replace(columns, day_first=block.layout.details)
-        return as_impressions(raw, columns, block.name, reject)
+            raw = _read_table(block, columns, reject, times.columns)
+        return as_impressions(raw, columns, block.name, reject, times)
 
     def _inspect_json(self, head: Head) -> Layout:
         layout = _JSON.inspect(head)
@@ -149,7 +158,7 @@ class ImpressionFormat(Format[dict[str, Any]]):
         errors = []
         for value in values[:MAX_TITLE_LINES]:
             try:
-                fields_of(value, self._columns, head.name)
+                fields_of(value, replace(self._columns, is_timed=False), head.name)
             except UsageError as error:
                 errors.append(error)
             else:
@@ -174,15 +183,27 @@ class ImpressionFormat(Format[dict[str, Any]]):
             return None  # The lines so far may be only a title above the header.
         assert header
         layout = _CSV.layout(head, header)
-        columns.find(layout.names, head.name)
+        replace(columns, is_timed=False).find(layout.names, head.name)
         return layout
 
     def _select_columns(
-        self, table: pl.DataFrame, where: str, *, is_stripped: bool = False
+        self,
+        table: pl.DataFrame,
+        where: str,
+        time: TimeColumns | None,
+        *,
+        is_stripped: bool = False,
     ) -> pl.DataFrame:
-        names = find_columns(self._columns, tuple(table.columns), where)
-        raw = pl.DataFrame({role: table[name] for role, name in names.items()})
+        raw = select_roles(table, find_columns(self._columns, tuple(table.columns), where, time))
         return raw if is_stripped else raw.with_columns(pl.col(pl.String).str.strip_chars())
+
+
+def _parquet_times(table: pl.DataFrame, columns: Columns, where: str) -> TimeLayout:
+    times = TimeLayout.inferred(table.head(_SAMPLE_ROWS).to_dicts(), columns, where)
+    # Each block is judged alone, and elapsed seconds pass through the range of serial dates.
+    if times.columns and times.unit == "days" and table[times.columns.dates[0]].dtype.is_integer():
+        return times._replace(unit="elapsed")
+    return times
 
 
 @lru_cache(maxsize=16)
@@ -211,7 +232,7 @@ def _headerless_separator(lines: list[str]) -> str | None:
     return None
 
 
-def _read_fast(block: Block, columns: Columns) -> pl.DataFrame | None:
+def _read_fast(block: Block, columns: Columns, time: TimeColumns | None) -> pl.DataFrame | None:
     """Parse the whole block with Polars, or return None if a line needs the slower parser."""
     content, layout = block.content, block.layout
     is_spaced = layout.separator == " "
@@ -219,7 +240,7 @@ def _read_fast(block: Block, columns: Columns) -> pl.DataFrame | None:
         return None
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         return None  # A lone carriage return also ends a line.
-    for schema in _likely_schemas(block, columns):
+    for schema in _likely_schemas(block, columns, time):
         try:
             table = pl.read_csv(
                 content,
@@ -238,14 +259,16 @@ def _read_fast(block: Block, columns: Columns) -> pl.DataFrame | None:
     return None
 
 
-def _likely_schemas(block: Block, columns: Columns) -> Iterator[dict[str, type[pl.DataType]]]:
+def _likely_schemas(
+    block: Block, columns: Columns, time: TimeColumns | None
+) -> Iterator[dict[str, type[pl.DataType]]]:
     """Yield the types to try. Polars parses "true" and "false" faster than it keeps their text."""
     names = block.layout.names
     texts: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.String)
     if names and _BOOLEAN.search(block.content, 0, _SAMPLE_BYTES):
-        found = find_columns(columns, tuple(names), block.name)
-        if [*found.values()].count(found["click"]) == 1:
-            yield texts | {found["click"]: pl.Boolean}
+        found = find_columns(columns, tuple(names), block.name, time)
+        if found.names.count(click := found.fields[-1]) == 1:
+            yield texts | {click: pl.Boolean}
     yield texts
 
 
@@ -260,14 +283,17 @@ def _read_fields(block: Block, reject: Reject) -> pl.DataFrame:
     return df_from_rows(rows, POSITIONAL)
 
 
-def _read_table(block: Block, columns: Columns, reject: Reject) -> pl.DataFrame:
+def _read_table(
+    block: Block, columns: Columns, reject: Reject, time: TimeColumns | None
+) -> pl.DataFrame:
     if block.layout.separator == " ":
         block = block._replace(content=re.sub(rb"[ \t]++(?=[\r\n]|\Z)", b"", block.content))
-    names, rows = find_columns(columns, tuple(block.layout.names), block.name), []
+    found, rows = find_columns(columns, tuple(block.layout.names), block.name, time), []
+    names = tuple(dict.fromkeys(found.names))
     for row in _CSV.decode(block, reject):
-        cells: list[Any] = [row[name] for name in names.values()]
+        cells: list[Any] = [row[name] for name in names]
         if None in cells:
             reject(row, f"{block.name}: the row has too few cells")
         else:
             rows.append(cells)
-    return df_from_rows(rows, tuple(names))
+    return select_roles(df_from_rows(rows, names), found)

@@ -25,11 +25,11 @@ from rainband.connectors.feeds.messages import (
     enforce_limits,
 )
 from rainband.connectors.feeds.source import FeedSource
-from rainband.connectors.posts.columns import get_nested
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.core.errors import UsageError
 from rainband.core.network import is_loopback
 from rainband.flow.source import Source
+from rainband.formats.columns import get_nested
 
 if TYPE_CHECKING:
     import httpx

@@ -20,9 +20,9 @@ from rainband.connectors.feeds.http import (
 )
 from rainband.connectors.feeds.messages import MAX_NAME_LENGTH, MessageParser, decode_message
 from rainband.connectors.feeds.source import FeedSource
-from rainband.connectors.posts.columns import get_nested
 from rainband.connectors.posts.post import Event, Post
 from rainband.flow.source import Source
+from rainband.formats.columns import get_nested
 
 RECENT_CHANGES = "https://stream.wikimedia.org/v2/stream/recentchange"
 

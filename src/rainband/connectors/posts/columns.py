@@ -1,117 +1,135 @@
-"""Maps records of no known service to posts, by the usual names of their columns."""
+"""Maps flat records of no known service to posts, by the roles of their columns."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from operator import methodcaller
 from typing import Any
 
 from rainband.connectors.posts.post import Post
+from rainband.connectors.posts.roles import ROLES
 from rainband.core.terminal import shortened
-from rainband.formats.markup import unescape
+from rainband.formats.columns import ColumnFinder, Record, Sample, value_at
+from rainband.formats.markup import is_utf8_as_latin1, repair_utf8, text_decoder
 from rainband.formats.text import BadRecord
-from rainband.formats.times import time_getter
+from rainband.formats.time_columns import TimeColumns, find_time_columns
 
-Record = Mapping[str, Any]
-
-USUAL_NAMES = {
-    "id": "id_str id tweet_id post_id status_id message_id comment_id uri guid",
-    "text": """full_text text tweet_text post_text raw_content tweet content body message post
-        headline title comment caption description summary texte texto testo tekst""",
-    "time": """created_at tweet_created_at created_utc timestamp timestamp_utc timestamp_ms datetime
-        published_at published pub_date publish_date posted_at created created_time time date ts
-        date_created created_date tweet_date tweet_time tweet_posted_time post_date date_posted
-        posted utc_date datum fecha""",
-    "author": """author screen_name user_screen_name username author_username handle author_handle
-        user account from_user author_id user_id author_name autor auteur autore twitter_handle
-        twitter_username twitter_user author_screen_name tweet_author posted_by""",
-    "link": "link url permalink tweet_url",
-    "language": "language lang",
-    "feed": "feed",
-    "repost_of": "repost_of retweeted_id retweeted_status_id referenced_tweets.retweeted.id",
-    "label": "",
-}
 OWN_COLUMNS = frozenset({"id", "time", "author", "text", "feed", "link", "language"})
 """A record with all these columns is a recorded post or an RSS entry, with unescaped text."""
+_VERDICT_COLUMNS = frozenset({"id", "novelty", "nearest", "story", "text"})
+"""A record with all these columns is a row of `--out`, whose text has been decoded already."""
 
 _FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
-_ACCOUNT_NAME_KEYS = ("screen_name", "username", "acct", "handle", "name", "id_str", "id")
+ACCOUNT_NAME_KEYS = ("screen_name", "username", "acct", "handle", "uniqueId")
+_ACCOUNT_KEYS = (*ACCOUNT_NAME_KEYS, "name", "displayName", "login", "id_str", "id")
+_PIECE_KEYS = ("text", "rendered", "main", "simpleText", "runs", "value")
+_DETAILS = ("link", "language", "repost_of", "label")
 
 
-@lru_cache(maxsize=4096)
-def _normalize_name(name: str) -> str:
-    """Normalize a name, so that "Created At", "createdAt" and "created_at (UTC)" are equal."""
-    return re.sub(r"\(.*\)|[\W_]", "", name).casefold()
+class PostColumns:
+    """The columns of an input's records, as their names and a sample of the records show them.
 
-
-_NORMALIZED_NAMES = {
-    role: list(map(_normalize_name, names.split())) for role, names in USUAL_NAMES.items()
-}
-
-
-def find_columns(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, list[str]]:
-    """Return the path to the value of each role, such as "text", that these columns can fill.
-
-    `chosen` has the column that the user named for a role, or "" for none.
+    Records may differ in their keys. Content is judged once, for all of them, so that a record
+    without a text does not have another field taken for it.
     """
-    names = list(names)
-    by_normalized = {_normalize_name(name): name for name in reversed(names)}
-    found = {}
-    for role, usual in _NORMALIZED_NAMES.items():
-        if (name := chosen.get(role)) is None:
-            path = [by_normalized[candidate] for candidate in usual if candidate in by_normalized][
-                :1
-            ]
-        elif not name:
-            path = []
-        elif name in names or _normalize_name(name) in by_normalized:
-            path = [name if name in names else by_normalized[_normalize_name(name)]]
-        else:
-            path = name.split(".") if name.partition(".")[0] in names else []
-        if path:
-            found[role] = path
-    return found
+
+    def __init__(self, chosen: Mapping[str, str], sample: Sample) -> None:
+        self.chosen, self._sample = chosen, sample
+        self._finder = ColumnFinder(ROLES, chosen)
+        self._sampled_names = set(sample.names())
+        self._sampled = self._finder.find(sample.names(), sample)
+        self.blank_names = [] if "time" in chosen else self._names_that_may_become_times()
+        """While there is no time, the columns that have had no value. They may yet show one."""
+
+    def find(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """Return the columns of each role, best first, in a record that has these keys."""
+        found = self._finder.by_name(names)
+        for role, sampled in self._sampled.items():
+            if role not in self.chosen:
+                unseen = [name for name in found.get(role, ()) if name not in self._sampled_names]
+                if columns := [name for name in sampled if name in names] + unseen:
+                    found[role] = columns
+        return found
+
+    def time_columns(self, names: Sequence[str]) -> TimeColumns:
+        found = self.find(names).get("time", [])
+        return find_time_columns(found, names, self._sample, is_chosen="time" in self.chosen)
+
+    def sampled_times(self) -> list[Any]:
+        return list(map(self.time_columns(self._sample.names()).get, self._sample.records))
+
+    def text_decoder(self, names: Sequence[str]) -> Callable[[str], str]:
+        is_plain = OWN_COLUMNS.issubset(names) or _VERDICT_COLUMNS.issubset(names)
+        return str if is_plain else self._decode_text
+
+    @cached_property
+    def has_escaped_authors(self) -> bool:
+        authors = self._sampled_texts("author")
+        return is_utf8_as_latin1(authors) and is_utf8_as_latin1(
+            authors + self._sampled_texts("text")
+        )
+
+    def reader(
+        self, names: Sequence[str], feed: str, read_time: Callable[[Any], Any]
+    ) -> Callable[[Record], list[Post | BadRecord]]:
+        """Return a function that maps a record with these keys to a post, whose id may be empty."""
+        found, time_columns = self.find(names), self.time_columns(names)
+        get_id, get_text, get_author, get_feed, *get_details = (
+            _getter(found.get(role, ()), names)
+            for role in ("id", "text", "author", "feed", *_DETAILS)
+        )
+        is_one_column = len(time_columns.names) <= 1
+        get_time = _getter(time_columns.names, names) if is_one_column else time_columns.get
+        has_details = not found.keys() <= {"id", "text", "time", "author"}
+        decode, has_escaped_authors = self.text_decoder(names), self.has_escaped_authors
+
+        def read(record: Record) -> list[Post | BadRecord]:
+            text, post_id, author = get_text(record), get_id(record), get_author(record)
+            if type(text) is not str or not text:
+                values = [value_at(record, name) for name in found.get("text", ())]
+                texts = list(map(join_pieces, values))
+                if not any(texts) and "" not in values:
+                    return [BadRecord(_missing_text_reason(text, names, "text" in found))]
+                if not (text := next(filter(None, texts), "")) and _is_footer(record):
+                    return []
+            post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
+            author = (author.strip() or None) if type(author) is str else as_author(author)
+            if has_escaped_authors and author:
+                author = repair_utf8(author)
+            fields = post_id, decode(text), read_time(get_time(record)), author
+            if not has_details:
+                return [Post(*fields, feed)]
+            details = (as_text(get(record)) for get in get_details)
+            return [Post(*fields, as_text(get_feed(record)) or feed, *details)]
+
+        return read
+
+    @cached_property
+    def _decode_text(self) -> Callable[[str], str]:
+        return text_decoder(self._sampled_texts("text"))
+
+    def _sampled_texts(self, role: str) -> list[str]:
+        """Return the sampled strings of the role's best column that has any."""
+        columns = filter(None, map(self._sample.values, self._sampled.get(role, ())))
+        values = map(join_pieces, next(columns, ()))
+        return list(filter(None, values))
+
+    def _names_that_may_become_times(self) -> list[str]:
+        if any(map(self._sample.values, self._sampled.get("time", ()))):
+            return []
+        return [name for name in self._sample.names() if not self._sample.values(name)]
 
 
-def record_reader(
-    names: Sequence[str], chosen: Mapping[str, str], feed: str, read_time: Callable[[Any], Any]
-) -> Callable[[Record], list[Post | BadRecord]]:
-    """Return a function that maps a record with these columns to a post, whose id may be empty."""
-    paths = find_columns(names, chosen)
-    get_id, get_text, get_time, get_author, get_link, get_language, get_feed, *get_rest = (
-        _getter(paths.get(role)) for role in USUAL_NAMES
-    )
-    by_normalized = {_normalize_name(name): name for name in reversed(names)}
-    if "time" not in chosen:
-        taken = {path[0] for path in paths.values()}
-        usual = [by_normalized[name] for name in _NORMALIZED_NAMES["time"] if name in by_normalized]
-        get_time = time_getter(usual, [name for name in names if name not in taken])
-    other_texts = [
-        by_normalized[n]
-        for n in _NORMALIZED_NAMES["text"]
-        if n in by_normalized and "text" not in chosen
-    ]
-    has_details = not paths.keys() <= {"id", "text", "time", "author"}
-    is_escaped = not OWN_COLUMNS.issubset(names)
-
-    def read(record: Record) -> list[Post | BadRecord]:
-        text, post_id, author = get_text(record), get_id(record), get_author(record)
-        if type(text) is not str or not text:
-            texts = [as_text(value) for value in (text, *map(record.get, other_texts))]
-            if not any(texts) and text != "":
-                return [BadRecord(_missing_text_reason(text, names, "text" in paths))]
-            if not (text := next(filter(None, texts), "")) and _is_footer(record):
-                return []
-        text = unescape(text) if is_escaped else text
-        post_id = post_id.strip() if type(post_id) is str else as_text(post_id) or ""
-        author = (author.strip() or None) if type(author) is str else as_author(author)
-        time = read_time(get_time(record))
-        if not has_details:
-            return [Post(post_id, text, time, author, feed)]
-        details = (as_text(get(record)) for get in (get_link, get_language, *get_rest))
-        return [Post(post_id, text, time, author, as_text(get_feed(record)) or feed, *details)]
-
-    return read
+def join_pieces(value: object, depth: int = 4) -> str | None:
+    """Return a text that may be a list of paragraphs, or of formatted pieces as in Telegram."""
+    if type(value) is str:
+        return value or None
+    if isinstance(value, dict) and depth:
+        return next(filter(None, (join_pieces(value.get(k), depth - 1) for k in _PIECE_KEYS)), None)
+    if isinstance(value, list) and depth:
+        separator = "\n" if all(isinstance(piece, str) for piece in value) else ""
+        pieces = (join_pieces(p, depth - 1) for p in value if isinstance(p, str | dict))
+        return separator.join(filter(None, pieces)) or None
+    return as_text(value)
 
 
 def _is_footer(record: Record) -> bool:
@@ -140,21 +158,15 @@ def as_text(value: object) -> str | None:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)) or None
 
 
-def get_nested(record: Any, *path: str) -> Any:
-    """Return the value at this path in nested dicts, or None."""
-    for key in path:
-        record = record.get(key) if isinstance(record, dict) else None
-    return record
-
-
-def _getter(path: Sequence[str] | None) -> Callable[[Record], Any]:
-    if path is not None and len(path) > 1:
-        return lambda record: get_nested(record, *path)
-    return methodcaller("get", path[0] if path else None)
+def _getter(columns: Sequence[str], names: Sequence[str]) -> Callable[[Record], Any]:
+    """Return a function that gets the first of these columns, which may be a nested path."""
+    if columns and columns[0] not in names:
+        return partial(value_at, name=columns[0])
+    return methodcaller("get", columns[0] if columns else None)
 
 
 def as_author(value: object) -> str | None:
     """Return an author's name, from a scalar or an account object."""
     if isinstance(value, dict):
-        value = next(filter(None, map(value.get, _ACCOUNT_NAME_KEYS)), None)
+        value = next(filter(None, map(value.get, _ACCOUNT_KEYS)), None)
     return as_text(value)

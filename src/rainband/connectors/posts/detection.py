@@ -1,23 +1,35 @@
 """Detects the format of a file of posts, and yields its raw records."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rainband.connectors.posts.columns import find_columns
+from rainband.connectors.posts.roles import ROLES, is_prose
 from rainband.core.errors import UsageError
 from rainband.formats import parquet, rss
-from rainband.formats.csv import Header, find_header, iter_csv_records
+from rainband.formats.columns import ColumnFinder, unnamed_columns
+from rainband.formats.csv import (
+    Header,
+    distinct_names,
+    find_header,
+    guess_header,
+    iter_csv_records,
+    split_rows,
+)
 from rainband.formats.inputs import InputFile
 from rainband.formats.json import iter_json_records, looks_like_json
 from rainband.formats.text import UNDECODABLE, TextStream, is_decoded
+from rainband.formats.time_columns import looks_like_time
 
 _FORMAT_BY_SUFFIX = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
     ".parquet": "parquet",
 }
+_JUDGED_LINES = 50
+_MAX_NAME = 40
+"""A longer cell of several words is taken for a post, not for the name of a column."""
 
 
 @dataclass(frozen=True)
@@ -68,31 +80,67 @@ def _read_text(
     kind = kind or _FORMAT_BY_SUFFIX.get(input_file.suffix)
     if kind == "json":
         return iter_json_records(text)
-    header = find_header(text.head, lambda names: len(find_columns(names, options.columns)))
-    if header and (kind == "csv" or (kind is None and _is_table_header(header, options))):
-        _check_columns(input_file, header, options)
+    if kind in ("csv", None) and (header := _find_table(text.head, options, is_csv=kind == "csv")):
+        _check_chosen_columns(input_file, header, options)
         return iter_csv_records(text, header)
     lines = enumerate(text.lines(), 1)
     return ((n, line if is_decoded(line) else UNDECODABLE) for n, line in lines if line.strip())
 
 
-def _is_table_header(header: Header, options: ReadOptions) -> bool:
+def _find_table(head: str, options: ReadOptions, *, is_csv: bool) -> Header | None:
+    """Find a table's header by its names, or else the table by its shape."""
+    finder = ColumnFinder(ROLES, options.columns)
+    named = find_header(head, lambda names: len(finder.by_name(names)))
+    roles = finder.by_name(named.names) if named else {}
+    is_data = named and len(roles) < 2 and _is_data(named.names)
+    if named and roles and not is_data and _is_table_header(named, roles, options):
+        return named
+    if named and is_csv and "text" in roles and not is_data:
+        return named
+    lines = head.split("\n")
+    if (guessed := guess_header(lines, None, is_growing=False)) is None:
+        return None
+    if _is_data(guessed.names):
+        width = len(guessed.names)
+        guessed = Header(0, guessed.separator, unnamed_columns(width))
+    elif is_csv and len(guessed.names) == 1 and is_prose(guessed.names[0]):
+        guessed = Header(0, guessed.separator, unnamed_columns(1))
+    header = guessed._replace(names=list(distinct_names(guessed.names)))
+    return header if is_csv or options.columns or _has_dated_rows(lines, header) else None
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    """Return whether a row cannot be a header, since it has a date, an id or a sentence."""
+    has_number = any(cell.isdecimal() for cell in cells)
+    return any(
+        looks_like_time("time", cell) or (is_prose(cell) and (has_number or len(cell) > _MAX_NAME))
+        for cell in cells
+    )
+
+
+def _has_dated_rows(lines: list[str], header: Header) -> bool:
+    """Return whether these lines are a table with a column of times, rather than posts."""
+    rows = [cells for _, cells in split_rows(iter(lines[header.line :][:_JUDGED_LINES]), header)]
+    whole = [row for row in rows if isinstance(row, list) and len(row) == len(header.names) > 1]
+    return len(whole) > max(1, 0.8 * sum(map(bool, rows))) and any(
+        all(looks_like_time(name, row[index]) for row in whole)
+        for index, name in enumerate(header.names)
+    )
+
+
+def _is_table_header(header: Header, roles: Collection[str], options: ReadOptions) -> bool:
     """Return whether this line is a table's header, rather than a post that has commas."""
-    roles = find_columns(header.names, options.columns)
     if options.columns or (len(roles) > 1 and len(roles) >= len(header.names) / 10):
         return True
     is_plain = all(re.fullmatch(r"[\w.]*", name) for name in header.names)
     return header.line == 1 and is_plain and "text" in map(str.lower, header.names)
 
 
-def _check_columns(input_file: InputFile, header: Header, options: ReadOptions) -> None:
-    found = find_columns(header.names, options.columns)
-    for role in (*options.columns, "text"):
-        if role not in found and (role == "text" or options.columns[role]):
-            wanted = (
-                f"column {options.columns[role]!r}" if role in options.columns else "text column"
-            )
+def _check_chosen_columns(input_file: InputFile, header: Header, options: ReadOptions) -> None:
+    found = ColumnFinder(ROLES, options.columns).by_name(header.names)
+    for role, name in options.columns.items():
+        if name and role not in found:
             raise UsageError(
-                f"{input_file.name} has no {wanted} among {header.names[:30]}: "
+                f"{input_file.name} has no column {name!r} among {header.names[:30]}: "
                 f"name one of those with --{role}-column."
             )

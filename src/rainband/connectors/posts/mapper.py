@@ -1,24 +1,31 @@
 """Maps raw records to posts and deletions, choosing a parser by each record's keys."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from rainband.connectors.posts.columns import (
-    OWN_COLUMNS,
-    Record,
-    as_author,
-    as_text,
-    find_columns,
-    get_nested,
-    record_reader,
-)
+from rainband.connectors.posts.columns import OWN_COLUMNS, PostColumns, as_author, as_text
+from rainband.connectors.posts.envelopes import Envelopes
 from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.connectors.posts.roles import ROLES, USUAL
 from rainband.connectors.posts.services import ReadTime, ServiceParser, detect_service
+from rainband.formats.columns import (
+    AmbiguousColumnsError,
+    ColumnFinder,
+    Record,
+    Sample,
+    is_blank,
+    value_at,
+)
 from rainband.formats.markup import unescape
 from rainband.formats.text import BadRecord
+from rainband.formats.time_columns import find_time_columns
+
+_SAMPLE_RECORDS = 1000
 
 _RecordReader = Callable[[Record], Sequence[Event | BadRecord]]
 
@@ -28,8 +35,11 @@ _RECORDING_COLUMNS = OWN_COLUMNS | {"repost_of", "deleted"}
 _TRUE_VALUES = {"true", "1", "1.0", "yes", "t", "y"}
 _FALSE_VALUES = {"false", "0", "0.0", "no", "f", "n", "", "none", "nan"}
 
-_WRAPPERS = "tweet post statuses tweets posts feed data children items results messages articles"
+_TIME = ColumnFinder(
+    {role: ROLES[role]._replace(score=None) for role in ROLES} | {"time": ROLES["time"]}
+)
 
+_detect_service = lru_cache(maxsize=256)(detect_service)
 _check_types = msgspec.msgpack.Decoder(list[Event]).decode
 
 
@@ -47,9 +57,28 @@ class RecordMapper:
         self.unseen_columns = {role: name for role, name in columns.items() if name}
         """The columns that the user named, but that no record has had yet."""
         self._columns, self._feed, self._read_time = columns, feed, read_time
+        self.columns = PostColumns(columns, Sample())
+        self.sampled: list[Record] = []
         self._has_seen_dict = False
         """After the first dict, a bare string is a bad record rather than a post."""
         self._reader_for = lru_cache(maxsize=256)(self._make_reader)
+        self._envelopes_for = lru_cache(maxsize=256)(partial(Envelopes, chosen=columns))
+
+    def add_to_sample(self, records: Iterable[Any]) -> bool:
+        """Keep these records for `learn`, and return whether more would be of no use."""
+        with suppress(RecursionError):
+            for record in self._flat_records(records):
+                if record is None:
+                    return True  # A service's records need no sample, and its pages may be large.
+                self.sampled.append(record)
+                if len(self.sampled) >= _SAMPLE_RECORDS:
+                    return True
+        return False
+
+    def learn(self) -> None:
+        """Find the columns anew from the sample, or raise `AmbiguousColumnsError`."""
+        self.columns = PostColumns(self._columns, Sample(list(self.sampled)))
+        self._reader_for.cache_clear()
 
     def read(self, record: Any) -> Sequence[Event | BadRecord]:
         try:
@@ -64,31 +93,66 @@ class RecordMapper:
             return [Post("", unescape(record), feed=self._feed)]
         return [record if isinstance(record, BadRecord) else BadRecord("it is not a record")]
 
+    def _flat_records(self, records: Iterable[Any]) -> Iterator[Record | None]:
+        """Yield each record that is read by its columns, out of any envelope, or else None."""
+        for record in records:
+            if isinstance(record, list):
+                yield from self._flat_records(record)
+            elif type(record) is dict:
+                names = tuple(record)
+                if not self._columns and _detect_service(names) and not _is_table_row(record):
+                    yield None
+                elif (contents := self._envelopes_for(names).contents(record)) is None:
+                    yield record
+                else:
+                    yield from self._flat_records([contents])
+
     def _make_reader(self, names: tuple[str, ...]) -> _RecordReader:
-        paths = find_columns(names, self._columns)
-        read: _RecordReader = record_reader(names, self._columns, self._feed, self._read_time)
+        read: _RecordReader = self.columns.reader(names, self._feed, self._read_time)
+        found = self.columns.find(names)
+        if self._is_live and "time" not in found:
+            read = partial(self._read_with_any_time, read)
+        elif blank := [name for name in self.columns.blank_names if name in names]:
+            read = partial(self._watch_blank_columns, blank, read)
         if self._columns:
-            read = partial(self._track_columns, paths, read)
-        wrappers = [name for name in _WRAPPERS.split() if name in names]
-        wrapper = next(iter(wrappers or (names if len(names) == 1 else ())), None)
-        if wrapper is not None and paths.get("text", [wrapper]) == [wrapper]:
-            read = partial(self._unwrap, wrapper, read)
-        if not self._columns and (service := detect_service(names)):
+            read = partial(self._track_columns, found, read)
+        read = partial(self._unwrap, self._envelopes_for(names), read)
+        if not self._columns and (service := _detect_service(names)):
             read = partial(self._read_as, service, read)
         if self._is_live or (not self._columns and set(names) == _RECORDING_COLUMNS):
             read = _with_deletion_flag(names, self._read_time, read)
         return read
 
     def _unwrap(
-        self, key: str, fallback: _RecordReader, record: Record
+        self, envelopes: Envelopes, fallback: _RecordReader, record: Record
     ) -> Sequence[Event | BadRecord]:
-        return self.read(record[key]) if isinstance(record[key], dict | list) else fallback(record)
+        contents = envelopes.contents(record)
+        return fallback(record) if contents is None else self.read(contents)
+
+    def _watch_blank_columns(
+        self, blank: Sequence[str], fallback: _RecordReader, record: Record
+    ) -> Sequence[Event | BadRecord]:
+        if all(is_blank(record[name]) for name in blank):
+            return fallback(record)
+        self.sampled.append(record)
+        self.learn()
+        return self.columns.reader(tuple(record), self._feed, self._read_time)(record)
+
+    def _read_with_any_time(
+        self, fallback: _RecordReader, record: Record
+    ) -> Sequence[Event | BadRecord]:
+        """Messages come from many senders, so each is judged alone, and only for its time."""
+        events = fallback(record)
+        with suppress(AmbiguousColumnsError):
+            if times := _TIME.find(record, Sample([record])).get("time"):
+                time = self._read_time(find_time_columns(times, record, Sample()).get(record))
+                return [replace(e, time=time) if isinstance(e, Post) else e for e in events]
+        return events
 
     def _read_as(
         self, service: ServiceParser, fallback: _RecordReader, record: Record
     ) -> Sequence[Event | BadRecord]:
-        # A table may have a service's column names, but its cells hold only text.
-        if all(isinstance(value, str) for value in record.values()):
+        if _is_table_row(record):
             return fallback(record)
         try:
             return _check_types(msgspec.msgpack.encode(service(record, self._read_time)))
@@ -96,12 +160,17 @@ class RecordMapper:
             return fallback(record)
 
     def _track_columns(
-        self, paths: Mapping[str, list[str]], read: _RecordReader, record: Record
+        self, found: Mapping[str, list[str]], read: _RecordReader, record: Record
     ) -> Sequence[Event | BadRecord]:
-        for role in self.unseen_columns.keys() & paths.keys():
-            if len(paths[role]) == 1 or get_nested(record, *paths[role]) is not None:
+        for role in self.unseen_columns.keys() & found.keys():
+            if (name := found[role][0]) in record or value_at(record, name) is not None:
                 del self.unseen_columns[role]
         return read(record)
+
+
+def _is_table_row(record: Record) -> bool:
+    """A table may have a service's column names, but its cells hold only text."""
+    return all(isinstance(value, str) for value in record.values())
 
 
 def _with_deletion_flag(
@@ -110,8 +179,8 @@ def _with_deletion_flag(
     """Wrap a reader, so that a record whose `deleted` field is true becomes a deletion."""
     if (flag := next((name for name in names if name.casefold() == "deleted"), None)) is None:
         return fallback
-    paths = find_columns(names, {})
-    author_columns = {flag, *(paths[role][0] for role in paths.keys() & {"author", "time", "feed"})}
+    found = USUAL.by_name(names)
+    author_columns = {flag, *(found[role][0] for role in found.keys() & {"author", "time", "feed"})}
 
     def read(record: Record) -> Sequence[Event | BadRecord]:
         if (flag_value := str(record[flag]).strip().casefold()) in _FALSE_VALUES:
@@ -121,7 +190,7 @@ def _with_deletion_flag(
         posts = [event for event in fallback(record) if isinstance(event, Post) and event.id]
         if posts:
             return [Deletion(post.id, post.time) for post in posts]
-        values = {role: get_nested(record, *path) for role, path in paths.items()}
+        values = {role: record[columns[0]] for role, columns in found.items()}
         time = read_time(values.get("time"))
         if post_id := (as_text(values.get("id")) or "").strip():
             return [Deletion(post_id, time)]

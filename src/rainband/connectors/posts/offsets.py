@@ -65,6 +65,8 @@ class PostFileOffsets:
         self._options: str = position["options"]
         self.time_index: TimeIndex = position["trail"]
         self.id_sequences: IdSequences = dict(position["numberings"])
+        self.earlier_ids: bytes = position.get("ids", b"")
+        """Some ids from finished rounds, with checksums of their texts."""
 
     @property
     def position(self) -> dict[str, Any]:
@@ -75,6 +77,7 @@ class PostFileOffsets:
             "options": self._options,
             "trail": self.time_index,
             "numberings": dict(self.id_sequences),
+            "ids": self.earlier_ids,
         }
 
     def resume_round(self, sources: list[InputFile], options: str) -> list[PostInput]:

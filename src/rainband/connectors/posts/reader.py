@@ -11,7 +11,8 @@ from zlib import crc32
 import msgspec
 
 from rainband.connectors.posts.detection import ReadOptions
-from rainband.connectors.posts.parser import PostParser, count_if_in_order
+from rainband.connectors.posts.ids import IdClashes
+from rainband.connectors.posts.parser import PostParser, scan_if_in_order
 from rainband.connectors.posts.post import Event, Post
 from rainband.connectors.posts.sorter import EventSorter
 from rainband.formats.inputs import DamagedInputError, InputFile, find_inputs
@@ -57,6 +58,9 @@ class PostReader:
         self.total: int | None = None
         """How many events the files hold, once they have all been read."""
         self.id_sequences: IdSequences = {}
+        self.earlier_ids = b""
+        """What `id_clashes` saved in an earlier run."""
+        self.id_clashes = IdClashes()
         self._options = options or ReadOptions()
         self._damage: list[str] = []
 
@@ -69,8 +73,11 @@ class PostReader:
         files = [item for item in inputs if not item.source.is_pipe]
         pipes = [item for item in inputs if item.source.is_pipe]
         blocks = chain.from_iterable(map(self._blocks_of, files))
-        records = count_if_in_order([item.source for item in files], self._options)
-        self.total = records and records - sum(item.events for item in files)
+        self.id_clashes = IdClashes(self.earlier_ids)
+        scan = scan_if_in_order([item.source for item in files], self._options)
+        self.total = None if scan is None else scan.records - sum(item.events for item in files)
+        if scan and scan.has_rising_ids and not pipes:
+            self.id_clashes.expect_distinct_ids()
         if self.total is None:
             with closing(EventSorter()) as sorter:
                 for block in blocks:
@@ -88,7 +95,8 @@ class PostReader:
         parser = PostParser(post_input.source, self._options, post_input.id_prefix, self._skip)
         seen = 0
         try:
-            for block in _prefix_row_ids(parser.blocks(), self.id_sequences, post_input.id_prefix):
+            blocks = _prefix_row_ids(parser.blocks(), self.id_sequences, post_input.id_prefix)
+            for block in self.id_clashes.resolve(blocks):
                 unread, seen = block[post_input.events - seen :], seen + len(block)
                 post_input.events += len(unread)
                 if unread:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any
 
-from rainband.connectors.posts.columns import Record, as_author, as_text, get_nested
+from rainband.connectors.posts.columns import as_author, as_text
 from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.formats.columns import Record, get_nested
 from rainband.formats.markup import html_to_text, unescape
 
 ReadTime = Callable[[Any], datetime | None]
@@ -19,6 +20,8 @@ _TWITTER_NOTICES = {
     "warning",
     "disconnect",
 }
+SERVICES = frozenset({"twitter", "bluesky", "mastodon", "reddit", "wikimedia"})
+"""The `feed` of the posts that these parsers return."""
 BLUESKY_POST = "app.bsky.feed.post"
 _REDDIT_PLACEHOLDERS = (None, "", "[deleted]", "[removed]")
 

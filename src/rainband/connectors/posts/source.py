@@ -99,7 +99,7 @@ class PostFileSource(_PostSource):
         if not inputs:
             return
         reader = self._new_reader(inputs)
-        reader.id_sequences = offsets.id_sequences
+        reader.id_sequences, reader.earlier_ids = offsets.id_sequences, offsets.earlier_ids
         blocks = _until_damage(reader, reading)
         remaining: Iterator[Event] = islice(chain.from_iterable(blocks), offsets.taken, None)
         if not offsets.taken:
@@ -112,6 +112,7 @@ class PostFileSource(_PostSource):
             batch = RecordBatch(events)
             yield Chunk([batch], offsets.position, len(events), sum(map(len, batch.columns.texts)))
         offsets.end_round(inputs)
+        offsets.earlier_ids = reader.id_clashes.saved()
         yield Chunk([], offsets.position)
 
 
