@@ -123,7 +123,7 @@ def _has_dated_rows(lines: list[str], header: Header) -> bool:
     rows = [cells for _, cells in split_rows(iter(lines[header.line :][:_JUDGED_LINES]), header)]
     whole = [row for row in rows if isinstance(row, list) and len(row) == len(header.names) > 1]
     return len(whole) > max(1, 0.8 * sum(map(bool, rows))) and any(
-        all(looks_like_time(name, row[index]) for row in whole)
+        all(looks_like_time(name if header.line else "time", row[index]) for row in whole)
         for index, name in enumerate(header.names)
     )
 

@@ -9,7 +9,7 @@ from rainband.formats.time_columns import looks_like_time, time_role
 
 NOT_THE_POST = re.compile(
     "user|author|account|owner|profile|bio|page|channel|participant|member|name|location|place"
-    "|source|quoted|parent|entities|attachment|url|link|error",
+    "|^source|quoted|parent|entities|attachment|url|link|error",
     re.IGNORECASE,
 )
 """Matches the names of fields that describe something else than the post itself."""
