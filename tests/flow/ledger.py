@@ -106,8 +106,9 @@ def kill_again_and_again(new_ledger, kills):
             before = len(ledger.rows())
             with ledger.started(*options, PAUSE_SECS="0.004") as process:
                 # Most kills wait for some progress. The others fall in the start or the recovery.
+                deadline = time.monotonic() + (chance.uniform(0, 2) if kills % 4 == 0 else 120)
                 while (
-                    chance.random() < 0.995
+                    time.monotonic() < deadline
                     and process.poll() is None
                     and len(ledger.rows()) == before
                 ):

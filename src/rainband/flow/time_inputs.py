@@ -19,8 +19,8 @@ class TimePlan:
         """By step that follows event time, where the records of each input come from."""
         self.position_steps: set[int] = set()
         """The steps whose input must keep its `positions`."""
-        self.timing_steps: dict[int, str] = {}
-        """The steps that give a source its event time, if it is followed, and the source's name."""
+        self.timing_steps: set[int] = set()
+        """The steps that give a source its event time, if another step follows that."""
         for step in graph.steps:
             if isinstance(step.operator, Stateful) and step.operator.follows_event_time:
                 self.inputs[step.number] = [self._trace(step, source) for source in step.inputs]
@@ -64,7 +64,7 @@ class TimePlan:
 
     def _trace(self, follower: Step, last: int) -> TimeInput:
         graph, pending = self._graph, {last}
-        sources, steps, timing_steps = list[Step](), dict[int, str](), dict[int, str]()
+        sources, steps, timing_steps = list[Step](), dict[int, str](), set[int]()
         has_own_time = False
         self.position_steps.add(follower.number)
         for step in reversed(graph.steps):
@@ -78,7 +78,7 @@ class TimePlan:
                 pending.update(step.inputs)
                 self.position_steps.add(step.number)
                 if step.gives_event_time:
-                    timing_steps[step.number] = graph.sources(step.number)[0].title.name
+                    timing_steps.add(step.number)
                 else:
                     has_own_time |= step.operator.assigns_times
         if not has_own_time:

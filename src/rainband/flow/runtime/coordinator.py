@@ -238,7 +238,7 @@ class FlowCoordinator(Spout):
                 batch=batch.number,
                 time=batch.time,
                 is_complete=self._schedule.is_complete,
-                positions=dict(self._source_reader.positions),
+                positions=self._source_reader.positions,
                 spooled=self._source_reader.wal_offsets,
                 records=self._records,
                 silence=self._source_reader.idle_time,

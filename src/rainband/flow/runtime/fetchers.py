@@ -208,8 +208,7 @@ class WaitingFetcher(ChunkFetcher):
         return None
 
     def close(self) -> None:
-        if not isinstance(self._inner, WalFetcher):  # That outlives an epoch.
-            self._inner.close()
+        self._inner.close()
 
 
 class WalFetcher(ChunkFetcher):

@@ -67,8 +67,8 @@ class SourceProgress:
 
     def on_poll(self, polled_at: int, *, has_records: bool, is_drained: bool) -> None:
         self._was_polled, self._had_records = True, has_records
-        self._is_drained = is_drained and not (self._reading.is_behind or self._reading.is_stalled)
-        is_at_end = self._is_drained and self._has_begun and self._source.is_endless
+        self._is_drained = is_drained
+        is_at_end = is_drained and self._has_begun and self._source.is_endless
         if is_at_end and not self._reports_completion:
             self.complete_at = polled_at
 
