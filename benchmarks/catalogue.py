@@ -73,6 +73,7 @@ BENCHMARKS = {
     "auctions": Benchmark(["auctions"], "auctions --events=50000 --rounds=1"),
     "state-growth": Benchmark(["state_growth"], "state_growth --keys=40000"),
     "sampling-shuf": Benchmark(["sampling shuf"], "sampling shuf --rounds=1"),
+    "sampling-groups": Benchmark(["sampling groups"], "sampling groups --groups=20000 --rounds=1"),
     "sampling-sources": Benchmark(["sampling sources"], "sampling sources --files=2 -m1"),
     "sampling-on-storm": Benchmark(
         ["sampling sources --storm"], "sampling sources --storm --files=2 -m1", needs_storm=True

@@ -1,4 +1,4 @@
-"""Compares `rainband sample` with `shuf -n`, and times it with more and more sources."""
+"""Compares `rainband sample` with `shuf -n`, and times it with many groups and many sources."""
 
 import os
 import random
@@ -13,15 +13,17 @@ from itertools import count
 from pathlib import Path
 
 import click
+import numpy as np
 
 from benchmarks.measure import RAINBAND, Cost, check, compare, measure
 from benchmarks.tables import Row, show_table
-from rainband.apps.sampling import Sampler
 from rainband.apps.sampling.memory import open_memory
 from rainband.apps.sampling.options import NAME
 from rainband.apps.sampling.run import ENDED, SCHEMAS
+from rainband.flow.sampling.rounds import hashes_of
 
-SIZE, SEED = 1000, 1
+SIZE, LARGE_SIZE, SEED = 1000, 100_000, 1
+_ROWS_PER_GROUP = 4
 _ROWS = 1_000_000
 _WATCH_SECS = 0.01
 
@@ -40,22 +42,58 @@ def shuf(line_bytes: int, rounds: int) -> None:
         large, small, output = (Path(scratch, name) for name in ("500.txt", "100.txt", "out"))
         lengths = {large: _write(large, 500e6, line_bytes), small: _write(small, 100e6, line_bytes)}
 
-        def with_shuf() -> Cost:
-            cost = measure(["shuf", "-n", SIZE, large], output)
-            check(len(set(_numbers_in(output))) == SIZE, "shuf gave too few lines")
+        def with_shuf(size: int) -> Cost:
+            cost = measure(["shuf", "-n", size, large], output)
+            check(len(set(_numbers_in(output))) == size, "shuf gave too few lines")
             return cost
 
-        def with_rainband(file: Path) -> Cost:
-            cost = measure(_command([file]), output)
-            check(_numbers_in(output) == _expected([lengths[file]]), "it is another sample")
+        def with_rainband(file: Path, size: int) -> Cost:
+            cost = measure(_command([file], size), output)
+            check(_numbers_in(output) == _expected([lengths[file]], size), "it is another sample")
+            return cost
+
+        def on_large_file(size: int) -> dict[str, Callable[[], Cost]]:
+            return {
+                f"`shuf -n {size}`, 500 MB in {lengths[large]:,} lines": partial(with_shuf, size),
+                "`rainband sample`, 500 MB": partial(with_rainband, large, size),
+            }
+
+        on_small_file = {"`rainband sample`, 100 MB": partial(with_rainband, small, SIZE)}
+        compare("sampling-shuf", on_large_file(SIZE) | on_small_file, rounds)
+        compare("sampling-shuf-large", on_large_file(LARGE_SIZE), rounds)
+
+
+@main.command()
+@click.option("--groups", "most", default=500_000, type=click.IntRange(4), help="At most.")
+@click.option("--rounds", default=3, type=click.IntRange(1), help="Report the median of so many.")
+def groups(most: int, rounds: int) -> None:
+    """One row for each of many groups, and for a quarter as many to show that time is linear."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output, files = (
+            Path(scratch, "out"),
+            {n: Path(scratch, f"{n}.csv") for n in (most, most // 4)},
+        )
+        wanted = {number: _write_groups(file, number) for number, file in files.items()}
+
+        def with_shuf() -> Cost:
+            first_of_each = 'tail -n +2 "$0" | shuf | awk -F, "!seen[\\$2]++"'
+            cost = measure(["sh", "-c", first_of_each, files[most]], output)
+            check(len(output.read_text().splitlines()) == most, "awk gave too few lines")
+            return cost
+
+        def with_rainband(number: int) -> Cost:
+            cost = measure([*_command([files[number]], 1), "--by=user"], output)
+            check(output.read_text().splitlines()[1:] == wanted[number], "it is another sample")
             return cost
 
         contenders: dict[str, Callable[[], Cost]] = {
-            f"`shuf -n {SIZE}`, 500 MB in {lengths[large]:,} lines": with_shuf,
-            "`rainband sample`, 500 MB": partial(with_rainband, large),
-            "`rainband sample`, 100 MB": partial(with_rainband, small),
+            f"`shuf` and `awk`, {most:,} groups": with_shuf
         }
-        compare("sampling-shuf", contenders, rounds)
+        for number in files:
+            contenders[f"`rainband sample --by`, {number:,} groups"] = partial(
+                with_rainband, number
+            )
+        compare("sampling-groups", contenders, rounds)
 
 
 @main.command()
@@ -119,8 +157,8 @@ def _watching(state: str, spouts: int) -> Iterator[list[float]]:
             watcher.join()
 
 
-def _command(files: Sequence[Path]) -> list[object]:
-    return [*RAINBAND, "sample", *files, f"--size={SIZE}", f"--seed={SEED}"]
+def _command(files: Sequence[Path], size: int = SIZE) -> list[object]:
+    return [*RAINBAND, "sample", *files, f"--size={size}", f"--seed={SEED}"]
 
 
 def _write(path: Path, size_bytes: float, line_bytes: int) -> int:
@@ -133,15 +171,26 @@ def _write(path: Path, size_bytes: float, line_bytes: int) -> int:
     return next(numbers)
 
 
+def _write_groups(path: Path, groups: int) -> list[str]:
+    """Write a table of shuffled groups. Return each group's row with the smallest hash."""
+    users = [f"user{number}" for number in range(groups)] * _ROWS_PER_GROUP
+    random.Random(0).shuffle(users)
+    rows = [f"{number},{user},a few words of text" for number, user in enumerate(users)]
+    path.write_text("\n".join(["id,user,text", *rows, ""]))
+    largest_first = np.argsort(-hashes_of(SEED, "0", range(len(rows)))).tolist()
+    chosen = {users[number]: rows[number] for number in largest_first}
+    return [chosen[user] for user in sorted(chosen)]
+
+
 def _numbers_in(output: Path) -> list[int]:
     return [int(line.split()[0]) for line in output.read_text().splitlines()]
 
 
-def _expected(lengths: Sequence[int]) -> list[int]:
-    sampler = Sampler(SIZE, seed=SEED)
-    for number, length in enumerate(lengths):
-        sampler.add(range(length), source=str(number))
-    return sampler.samples()[0].rows
+def _expected(lengths: Sequence[int], size: int = SIZE) -> list[int]:
+    """Return the numbers of the rows with the smallest hashes, in the order of the output."""
+    hashes = [hashes_of(SEED, str(number), range(rows)) for number, rows in enumerate(lengths)]
+    largest = np.sort(np.concatenate(hashes))[:size][-1]
+    return [row for own in hashes for row in np.flatnonzero(own <= largest).tolist()]
 
 
 if __name__ == "__main__":

@@ -23,11 +23,15 @@ from rainband.formats.text import is_decoded
 
 UNPARSABLE = object()
 """Stands in for the field of a row that could not be parsed."""
+_PLAIN_CELLS = re.compile(rb"[\n!#-~]*")
+"""ASCII with no quotes to remove and no spaces to strip."""
 
 
 def groups_of(block: DecodedBlock, name: str) -> Labels:
     """Return each row's group as text, so that 7 and "7" are one group, or `UNPARSABLE`."""
-    return column_of(block, name, "--by").map(_as_text)
+    values = column_of(block, name, "--by")
+    is_text = set(map(type, values.names)) == {str} and "".join(values.names).isascii()
+    return values if is_text else values.map(_as_text)
 
 
 def column_of(block: DecodedBlock, name: str, option: str) -> Labels:
@@ -51,7 +55,9 @@ def column_of(block: DecodedBlock, name: str, option: str) -> Labels:
     index = schema.names.index(column)
     if isinstance(fields, RegularTable):
         cells = Labels.of(fields.cells(index))
-        return Labels(list(map(_cell_text, cells.names)), cells.codes)
+        if _PLAIN_CELLS.fullmatch(joined := b"\n".join(cells.names)):
+            return Labels(joined.decode().split("\n"), cells.codes)
+        return cells.map(_cell_text)
     return Labels.of(
         UNPARSABLE if row is None else row[index].strip() if index < len(row) else ""
         for row in fields

@@ -15,6 +15,7 @@ from rainband.flow.sampling.rounds import IntArray, Rounds, hashes_of, random_se
 from rainband.flow.times import NEVER, Duration, Time, duration_micros, timestamp_micros
 
 _SWEEPS_PER_WINDOW = 8
+_FEW_GROUPS = 1000
 
 
 def min_retained(*, is_grouped: bool) -> int:
@@ -87,7 +88,10 @@ class Sampler:
             return Candidates.of([])
         groups = groups or Labels.repeat(None, len(hashes))
         timestamps = None if times is None else np.asarray(times, np.int64)
-        is_needed = self._memory.rounds(groups.names).passes(hashes, timestamps, groups.codes)
+        if len(groups.names) > max(len(hashes) // 2, _FEW_GROUPS):
+            is_needed = np.ones(len(hashes), bool)  # Reading a round costs as much as two rows.
+        else:
+            is_needed = self._memory.rounds(groups.names).passes(hashes, timestamps, groups.codes)
         if timestamps is not None:
             is_needed &= timestamps > self._start(max(self._memory.latest(), int(timestamps.max())))
         indices = np.flatnonzero(is_needed)
