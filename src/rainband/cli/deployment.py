@@ -3,7 +3,7 @@
 import gc
 import inspect
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from rainband import Report
     from rainband.engines.storm import Cluster
 
-ProgressDisplay = Callable[[Callable[[], Mapping[str, Any]]], AbstractContextManager[object]]
-"""Displays an embedded job's progress, given a function that returns the job's metrics."""
+TaskMetrics = Callable[[], Sequence[Mapping[str, Any]]]
+"""Returns the current metrics of each task of a job."""
+ProgressDisplay = Callable[[TaskMetrics], AbstractContextManager[object]]
+"""Displays an embedded job's progress."""
 
 
 class JobSummary(NamedTuple):
@@ -84,13 +86,12 @@ class DeploymentOptions:
         from rainband import Job
         from rainband.cli.runner import dashboard_config, run_embedded
 
-        def summarize(report: "Report") -> JobSummary:
-            metrics = (task for tasks in report.metrics.values() for task in tasks)
-            return self._summarize(metrics, is_stopped=report.stopped)
+        def metrics_of(report: "Report") -> list[Mapping[str, Any]]:
+            return [dict(task) for tasks in report.metrics.values() for task in tasks]
 
         def finish(report: "Report") -> None:
             display.close()
-            on_end(summarize(report))
+            on_end(self._summarize(metrics_of(report), is_stopped=report.stopped))
 
         embedded = Job(
             job,
@@ -100,7 +101,7 @@ class DeploymentOptions:
             dead_letters=self.dead_letters,
         )
         with ExitStack() as display:
-            display.enter_context(progress(lambda: summarize(embedded.report()).metrics))
+            display.enter_context(progress(lambda: metrics_of(embedded.report())))
             status = run_embedded(embedded, self.ui, finish)
         gc.freeze()  # Skip the search for reference cycles when the interpreter exits.
         return status

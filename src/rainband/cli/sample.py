@@ -2,8 +2,8 @@
 
 import gc
 import os
-from contextlib import closing
-from functools import partial
+from contextlib import AbstractContextManager, closing
+from functools import cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import click
 from rainband.cli.deployment import (
     DeploymentOptions,
     JobSummary,
+    TaskMetrics,
     deployment_options,
     fast_imports,
     path_for_workers,
@@ -24,6 +25,7 @@ from rainband.cli.options import (
     encoding_option,
     kafka_option,
 )
+from rainband.cli.progress import Progress, progress_bar
 from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.core.terminal import count_of
 from rainband.fs import locate
@@ -127,7 +129,27 @@ def sample(
         if not (run.is_live or deployment.ui):
             gc.disable()  # The collector would repeatedly scan millions of candidates for cycles.
         on_end = partial(_finish, run)
-        return deployment.run(job.sampling, run.as_config(), on_end, is_unbounded=run.is_unbounded)
+        return deployment.run(
+            job.sampling,
+            run.as_config(),
+            on_end,
+            is_unbounded=run.is_unbounded,
+            progress=partial(_progress_bar, run),
+        )
+
+
+def _progress_bar(run: "SampleRun", metrics: TaskMetrics) -> AbstractContextManager[None]:
+    from rainband.apps.sampling.inputs import text_bytes
+    from rainband.apps.sampling.spout import BYTES_READ, ROWS_READ
+
+    total_bytes = cache(lambda: None if run.is_live else text_bytes(run.inputs))
+
+    def measure() -> Progress:
+        tasks = metrics()
+        done, rows = (sum(task.get(name, 0) for task in tasks) for name in (BYTES_READ, ROWS_READ))
+        return Progress(done, total_bytes(), count_of(rows, "row"))
+
+    return progress_bar(measure)
 
 
 def _check_output(run: "SampleRun") -> None:

@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,8 @@ from rainband import UsageError
 from rainband.apps.stories.job import stories
 from rainband.apps.stories.options import NAME, StoriesOptions
 from rainband.apps.stories.sources import feed_source
-from rainband.cli.deployment import DeploymentOptions, JobSummary, path_for_workers
+from rainband.cli.deployment import DeploymentOptions, JobSummary, TaskMetrics, path_for_workers
+from rainband.cli.progress import Progress, progress_bar
 from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.connectors.feeds import record_row
 from rainband.core.terminal import count_of
@@ -137,33 +138,20 @@ def describe_input_problems(bad_records: int, repeats: int, unusable_times: int)
     )
 
 
-@contextmanager
 def _progress_bar(
-    inputs: Sequence[InputFile], metrics: Callable[[], Mapping[str, Any]]
-) -> Iterator[None]:
-    """Show a progress bar, fed by the flow's `metrics`, if standard error is a terminal."""
+    inputs: Sequence[InputFile], metrics: TaskMetrics
+) -> AbstractContextManager[None]:
     files = [source for source in inputs if not source.is_pipe]
-    # Rows streamed to the same terminal would garble the bar.
-    if not sys.stderr.isatty() or (sys.stdout.isatty() and not files):
-        yield
-        return
-    from rich.console import Console
-    from rich.live import Live
-    from rich.progress_bar import ProgressBar
-    from rich.table import Table
+    if sys.stdout.isatty() and not files:
+        return nullcontext()  # Rows streamed to the same terminal would garble the bar.
+    total_bytes = sum(source.size for source in files) if sys.stderr.isatty() else 0
 
-    total_bytes = sum(source.size for source in files)
-
-    def render() -> Table:
-        file_metrics = (current := metrics()).get("files", {})
-        done, total = file_metrics.get("events read", 0), file_metrics.get("events")
+    def measure() -> Progress:
+        current = {name: value for task in metrics() for name, value in task.items()}
+        file_metrics = current.get("files", {})
+        if (total := file_metrics.get("events")) is None and files:
+            return Progress(file_metrics.get("bytes read", 0), total_bytes, "Reading")
         label = f"{current.get('posts', 0):,} posts"
-        if total is None and files:
-            done, total, label = file_metrics.get("bytes read", 0), total_bytes, "Reading"
-        row = Table.grid(padding=(0, 2))
-        row.add_row(ProgressBar(total or None, done, width=40), label)
-        return row
+        return Progress(file_metrics.get("events read", 0), total, label)
 
-    console = Console(stderr=True)
-    with Live(console=console, get_renderable=render, transient=True, redirect_stdout=False):
-        yield
+    return progress_bar(measure)

@@ -147,6 +147,11 @@ def test_a_tsv_file_has_tabs(sample, content):
     assert Path("out.tsv").read_text() == "a\tb\n1\tx y\n"
 
 
+def test_the_objects_of_an_array_keep_their_numbers_and_escapes(sample):
+    Path("a.json").write_text('[{"price": 1.50}, {\n  "name": "\\u00e9 x",\n  "n": 1e3\n}]')
+    assert sample("a.json") == b'{"price": 1.50}\n{"name":"\\u00e9 x","n":1e3}\n'
+
+
 def test_an_account_archive_has_a_row_for_each_tweet(sample):
     tweets = [{"tweet": {"id": str(n)}} for n in range(3)]
     Path("tweets.js").write_text(f"window.YTD.tweets.part0 = {json.dumps(tweets, indent=2)}")

@@ -11,7 +11,7 @@ import msgspec
 
 from rainband import Bolt, Function
 from rainband.apps.sampling.readers import POSTS, DeletedPosts, RowBatch
-from rainband.apps.sampling.run import ENDED, SampleRun, load_schemas
+from rainband.apps.sampling.run import ENDED, SampleRun, check_not_emptied, load_schemas
 from rainband.apps.sampling.schemas import as_records
 from rainband.core.settings import PANELS_OUTLIVE_INPUT
 from rainband.core.streams import Tuple
@@ -95,6 +95,7 @@ class QuerySpout(Function):
         super().next_tuple()
         if time.monotonic() > self._polled_at + self._poll_secs:
             self._polled_at = time.monotonic()
+            check_not_emptied(self._memory)
             if list(self._memory.get_metadata(ENDED).values()).count(self._run.id) == self._sources:
                 self.report_metric(INPUT_ENDED_METRIC, True)
                 if not self.storm_conf.get(PANELS_OUTLIVE_INPUT):

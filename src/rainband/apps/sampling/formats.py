@@ -1,7 +1,7 @@
 """Detects a file's format, and splits its blocks into rows without changing their bytes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,6 +29,7 @@ from rainband.connectors.files.formats.base import refuse_binary
 from rainband.flow.source import Reject
 from rainband.formats.json import looks_like_json
 from rainband.formats.parquet import is_parquet
+from rainband.formats.text import BadRecord
 
 _CSV, _JSON, _PARQUET = CsvFormat(), JsonFormat(), ParquetFormat()
 _BY_SUFFIX = {".csv": CSV, ".tsv": CSV, ".psv": CSV, ".jsonl": JSON, ".ndjson": JSON}
@@ -108,8 +109,7 @@ class RowFormat(Format[Any]):
             return DecodedBlock(schema, rows, block.name, cells)
         if block.layout.kind == "json":
             return DecodedBlock(schema, split_json_lines(block.content), block.name)
-        values = _JSON.decode(block, reject)
-        return DecodedBlock(schema, RowList(map(msgspec.json.encode, values)), block.name)
+        return DecodedBlock(schema, RowList(_json_objects(block, reject)), block.name)
 
     def _detect_kind(self, head: Head) -> str | None:
         """Return the format, or None if more of a growing file is needed to decide."""
@@ -135,6 +135,19 @@ class RowFormat(Format[Any]):
         matching = sum(row is not None and len(row) == len(schema.names) for row in cells)
         is_table = matching >= 0.9 * len(cells) and f"{layout.separator} ".encode() not in first
         return CSV if self._needs_fields or (is_table and not is_alike) else LINES
+
+
+def _json_objects(block: Block, reject: Reject) -> Iterator[bytes]:
+    """Yield each object's own text. An object that spans lines loses only its white space."""
+    for index, text, value in _JSON.parse(block):
+        if isinstance(value, BadRecord):
+            block.reject_line(reject, index, text, value.reason)
+            continue
+        try:
+            compact = msgspec.json.format(text, indent=-1)
+        except ValueError:  # Only the tolerant parser reads it.
+            text = compact = msgspec.json.encode(value)
+        yield compact if len(text.splitlines()) > 1 else text
 
 
 def _is_json(head: Head) -> bool:

@@ -19,11 +19,17 @@ from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.tracker import FileFinder, is_pipe
 from rainband.connectors.kafka.client import SCHEME, brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
-from rainband.formats.inputs import expand_pattern, natural_order, wrap_read_errors
-from rainband.fs import Location, locate, parse_location
+from rainband.formats.inputs import (
+    COMPRESSED_SUFFIXES,
+    expand_pattern,
+    natural_order,
+    wrap_read_errors,
+)
+from rainband.fs import Location, locate, parse_location, stat_or_none
 
 _INPUTS = "inputs"
 _HEAD_BYTES = 1024
+_PACKED_SUFFIXES = (*COMPRESSED_SUFFIXES, ".parquet", ".xlsx")
 
 Kind = Literal["file", "pattern", "pipe", "topic", "feeds"]
 
@@ -101,6 +107,14 @@ def files_read(memory: SharedMemory) -> Iterator[Location]:
             yield from map(parse_location, FileFinder([address]).named())
         elif kind == "file" and address and _exists(path := parse_location(address)):
             yield path
+
+
+def text_bytes(inputs: Sequence[SampleInput]) -> int | None:
+    """Return the size of the inputs, or None unless all are files of uncompressed text."""
+    names = [input_.names[0] for input_ in inputs if input_.kind == "file"]
+    if len(names) < len(inputs) or any(name.lower().endswith(_PACKED_SUFFIXES) for name in names):
+        return None
+    return sum(status.st_size for status in map(stat_or_none, names) if status)
 
 
 def _load_saved_inputs(memory: SharedMemory) -> dict[int, _SavedInput]:

@@ -16,7 +16,7 @@ from rainband.apps.sampling.memory.sqlite import FILE_NAME
 from rainband.apps.sampling.options import NAME, SampleOptions
 from rainband.apps.sampling.readers import create_reader
 from rainband.apps.sampling.schemas import RowSchema, SchemasById
-from rainband.core.errors import UsageError
+from rainband.core.errors import RainbandError, UsageError
 from rainband.flow.sampling.rounds import random_seed
 from rainband.flow.sampling.sampler import Sampler, min_retained
 from rainband.flow.times import duration_micros
@@ -65,7 +65,17 @@ class SampleRun(msgspec.Struct):
         )
 
 
+def check_not_emptied(memory: SharedMemory) -> None:
+    """Raise an error if the store has lost the settings that `prepare_run` saved."""
+    if not memory.get_metadata(_SETTINGS):
+        raise RainbandError(
+            "The state was emptied during the run, as when Redis restarts without persistence: "
+            "turn persistence on, and run again with a new state."
+        )
+
+
 def load_schemas(memory: SharedMemory) -> SchemasById:
+    check_not_emptied(memory)
     return {int(key): RowSchema(*fields) for key, fields in memory.get_metadata(SCHEMAS).items()}
 
 

@@ -15,7 +15,7 @@ from rainband.apps.sampling.readers import (
     create_reader,
     now_micros,
 )
-from rainband.apps.sampling.run import ENDED, POSITIONS, SCHEMAS, SampleRun
+from rainband.apps.sampling.run import ENDED, POSITIONS, SCHEMAS, SampleRun, check_not_emptied
 from rainband.apps.sampling.schemas import RowSchema
 from rainband.core.errors import RainbandError
 from rainband.core.settings import BATCH_SIZE, FRAME_SIZE, MAX_PENDING
@@ -27,6 +27,8 @@ from rainband.flow.runtime.fetchers import (
 )
 from rainband.flow.source import Reading
 
+ROWS_READ, BYTES_READ = "rows", "bytes read"
+"""The names of the spout's metrics."""
 _STARTED_PIPES = "begun"
 _SAVE_SECS = 1
 
@@ -48,11 +50,12 @@ class _OpenInput:
         self.reader, self.feed = reader, feed
         self.unsent: deque[tuple[RowBatch | DeletedPosts, _PendingChunk]] = deque()
         self.pending: deque[_PendingChunk] = deque()
-        self.in_flight = 0
+        self.in_flight = self.unreported_bytes = 0
 
     def has_more(self, reject: Callable[[object, str], None]) -> bool:
         """Poll for the next chunk if necessary, and return whether a batch is ready to send."""
         while not (self.unsent or self.feed.has_ended) and (chunk := self.feed.take()):
+            self.unreported_bytes += chunk.size_bytes or 0
             batches = (
                 list(self.reader.batches(chunk.records, reject)) if chunk_length(chunk) else []
             )
@@ -154,7 +157,9 @@ class SourceSpout(Spout):
         input_.in_flight += 1
         self.emit([item], tup_id, stream="withdrawals" if isinstance(item, DeletedPosts) else None)
         if isinstance(item, RowBatch):
-            self.report_metric("rows", self.metrics.get("rows", 0) + len(item.positions))
+            self.report_metric(ROWS_READ, self.metrics.get(ROWS_READ, 0) + len(item.positions))
+        self.report_metric(BYTES_READ, self.metrics.get(BYTES_READ, 0) + input_.unreported_bytes)
+        input_.unreported_bytes = 0
 
     def _advance(self, input_: _OpenInput) -> None:
         for pending_chunk in input_.pop_acked():
@@ -178,9 +183,10 @@ class SourceSpout(Spout):
             self._saved_schemas |= new
 
     def _save(self) -> None:
-        if self._unsaved:
-            self._memory.put_metadata(POSITIONS, self._unsaved)
-        self._unsaved, self._saved_at = {}, time.monotonic()
+        unsaved, self._unsaved, self._saved_at = self._unsaved, {}, time.monotonic()
+        if unsaved:
+            check_not_emptied(self._memory)  # Or a later run would skip the rows that were lost.
+            self._memory.put_metadata(POSITIONS, unsaved)
 
     def _report(self) -> None:
         lags = (input_.reader.source.metrics().get("lag", {}) for input_ in self._open_inputs)
