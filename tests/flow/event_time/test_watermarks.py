@@ -57,6 +57,20 @@ def test_a_silent_partition_is_left_out_after_a_minute_while_others_move():
     assert (driver.rows("write"), driver.rows("late")) == ([(0, 9)], [5])
 
 
+def test_partitions_keep_their_watermarks_while_a_restart_reads_another_source():
+    flow = Flow("test")
+    flow.read(read_values([]), name="first").write(write_list([]), name="other")
+    stream = flow.read(read_live([]), time=float, lateness=0, name="in")
+    stream.key_by(lambda _: 0).tumbling(10).count().write(write_list([]))
+    driver = FlowDriver(flow, feed={"first": [], "in": {0: [1, 50], 1: [2]}})
+    driver.end("first")
+    driver.settle()
+    driver.feed("first", ["more"])
+    driver.crash()
+    feed(driver, 11, partition=1)
+    assert [row.value for row in driver.rows("write")] == [2]
+
+
 def test_after_a_stall_of_all_partitions_one_may_resume_first():
     driver = counting({0: [1], 1: [2]})
     driver.advance(1200)

@@ -203,6 +203,8 @@ class SourcePoller:
             (self._tracks_idle_time and chunk.silence > self.idle_time)
             or (not is_first and self.progress.changes_splits(chunk))
         ):
+            if is_first:  # The idle time passes for its splits.
+                self.progress.on_chunk(chunk, is_empty=False)
             chunk, self._delayed = None, chunk
         return chunk
 

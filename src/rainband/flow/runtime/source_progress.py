@@ -7,7 +7,7 @@ from rainband.flow.operators.progress import SourceStatus
 from rainband.flow.source import Chunk, Reading, Source
 from rainband.flow.times import END_OF_TIME, NEVER, SECOND
 
-_MAX_IDLE_TIME_WITH_RECORDS = SECOND
+_MAX_IDLE_TIME_WITH_RECORDS = 5 * SECOND
 """A chunk may have waited long for a busy flow, and so knows nothing of its splits' silence."""
 
 
@@ -31,7 +31,8 @@ class SourceProgress:
         self.awaited_at = NEVER
         """When the latest rows were read that a step may hold until this source is complete."""
         self._source = source
-        self._splits: Mapping[str, int | None] | None = None
+        self._splits: Mapping[str, int | None] | None = {}
+        """Empty while they are not known, so that steps keep what they have saved of them."""
         self._reports_completion = self._is_drained = self._has_ended = self._is_finished = False
         # A thread that has not yet begun to read has nothing to give either.
         self._has_begun = not (source.may_block and source.can_rewind)
@@ -47,6 +48,8 @@ class SourceProgress:
 
     def attach(self, reading: Reading) -> None:
         reading.awaited_at, self._reading = self._reading.awaited_at, reading
+        if not reading.tracks_splits:
+            self._splits = None
 
     def request_completion(self, read_at: int) -> None:
         """Ask a table to tell when it has given all that existed at this time."""
@@ -78,7 +81,7 @@ class SourceProgress:
     def take_status(self, elapsed: int, replayed_idle_time: int) -> SourceStatus:
         """Return the status for a batch that is sent `elapsed` after the one before."""
         splits = self._splits
-        if splits is None or (self._is_drained and not splits):
+        if splits is None or (self._has_begun and self._is_drained and not splits):
             splits = {"": 0 if self._is_drained else None}
         self._unpolled_time += elapsed
         idle_time = 0
