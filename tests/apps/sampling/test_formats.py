@@ -213,6 +213,19 @@ def test_groups_and_windows_are_alike_in_every_format(sample, name):
     assert numbers[4:] == [1500, 1800]
 
 
+@pytest.mark.parametrize(
+    ("header", "old", "new"),
+    [
+        ("id,Zeitpunkt", "1,2024-03-04 09:00", "2,2024-03-04 11:00"),
+        ("id,date,time", "1,2024-03-04,12:00", "2,2024-03-05,11:00"),
+        ("id,time,timezone", "1,2024-03-04 12:00,Asia/Tokyo", "2,2024-03-04 11:00,UTC"),
+    ],
+)
+def test_a_window_finds_its_time_columns(sample, header, old, new):
+    write(Path("a.csv"), [header, old, new])
+    assert sample("a.csv", window="1h") == text_of([header, new])
+
+
 def test_a_path_names_a_field_and_a_row_without_it_is_kept(sample):
     write(Path("in.jsonl"), ['{"user": {"lang": "en"}}'] * 9 + ['{"id": NaN}'])
     assert sample("in.jsonl", size=1, by="user.lang") == b'{"id": NaN}\n{"user": {"lang": "en"}}\n'
@@ -225,6 +238,7 @@ def test_a_path_names_a_field_and_a_row_without_it_is_kept(sample):
         ("a.jsonl", '{"id": 1}\n', {"by": "sort"}, "No row has a value for 'sort'"),
         ("a.txt", "one\ntwo\n", {"by": "sort"}, "plain lines"),
         ("a.csv", "id,kind\n1,a\n", {"window": "1m"}, "--time-column"),
+        ("a.csv", "x,y\n2024-03-04,2024-05-06\n", {"window": "1m"}, "both 'x' and 'y'"),
         ("a.csv", "id,date\n1,03/04/2024\n", {"window": "1m"}, "--day-first"),
         ("a.csv", "id,kind\n1,a\n", {"window": "soon"}, "length of time"),
     ],

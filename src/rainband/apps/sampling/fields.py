@@ -1,10 +1,10 @@
 """Extracts one field from every row of a block, for `--by` and `--time-column`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from operator import attrgetter
 from types import NoneType
 from typing import Any
@@ -19,6 +19,7 @@ from rainband.connectors.files.formats import PARQUET
 from rainband.core.errors import UsageError
 from rainband.core.terminal import shortened
 from rainband.flow.sampling.candidates import Labels
+from rainband.formats.columns import find_name
 from rainband.formats.text import is_decoded
 
 UNPARSABLE = object()
@@ -104,21 +105,9 @@ def _field(name: str, row: bytes) -> Any:
     if name in value:
         return value[name]
     for step in name.split("."):
-        key = find_name(step, tuple(value)) if isinstance(value, dict) else None
+        key = find_name(step, value) if isinstance(value, dict) else None
         value = None if key is None else value[key]
     return value
-
-
-def find_name(name: str, names: Sequence[str]) -> str | None:
-    """Return the exact match, else one that ignores case and punctuation, else None."""
-    if name in names:
-        return name
-    return next((other for other in names if _normalize(other) == _normalize(name)), None)
-
-
-@lru_cache(maxsize=4096)
-def _normalize(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
 def _as_text(value: Any) -> Any:

@@ -54,13 +54,14 @@ class RowFormat(Format[Any]):
     Args:
         kind: The format that the user chose, or None to detect it.
         needs_fields: Whether rows must be parsed, for `--by` or `--window`.
-        on_head: Called for every text file, even one that turns out to have no rows.
+        on_head: Called for every text file, even one with no rows. It gets the head's rows only
+            if `needs_fields`.
     """
 
     max_chunk_bytes = 4 << 20
 
     def __init__(
-        self, kind: str | None, needs_fields: bool, on_head: Callable[[Head, RowSchema], None]
+        self, kind: str | None, needs_fields: bool, on_head: Callable[[Head, DecodedBlock], None]
     ) -> None:
         self._kind, self._needs_fields, self._on_head = kind, needs_fields, on_head
 
@@ -80,8 +81,13 @@ class RowFormat(Format[Any]):
         schema = RowSchema(
             kind, _last_row(above), line_end, layout.separator, layout.names, head.suffix
         )
-        self._on_head(head, schema)
-        return layout._replace(details=tuple(schema))
+        layout = layout._replace(details=tuple(schema))
+        below = head.content[layout.start :] if self._needs_fields else b""
+        if below := below[: self.cut(below, layout)]:
+            self._on_head(head, self.decode(Block(below, layout, head.name, 0, 1), lambda *_: None))
+        else:
+            self._on_head(head, DecodedBlock(schema, RowList(), head.name))
+        return layout
 
     def cut(self, data: bytes, layout: Layout) -> int:
         schema = RowSchema(*layout.details)

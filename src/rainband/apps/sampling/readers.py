@@ -4,9 +4,10 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from glob import has_magic
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,6 +28,9 @@ from rainband.flow.sampling.candidates import Labels, Origin, integers_at
 from rainband.flow.sampling.rounds import IntArray, hash_text
 from rainband.flow.source import Reject
 from rainband.flow.times import SECOND, timestamp_micros
+
+if TYPE_CHECKING:
+    from rainband.apps.sampling.timestamps import TimestampExtractor
 
 POSTS = "posts"
 """The `RowBatch.source` of all posts, whichever feed they come from."""
@@ -67,11 +71,7 @@ class InputReader(ABC):
     """Whether the window advances with the wall clock while the input is idle."""
 
     def __init__(self, input_: SampleInput, options: SampleOptions) -> None:
-        self.input, self._options, self._timestamps = input_, options, None
-        if options.window:
-            from rainband.apps.sampling.timestamps import TimestampExtractor  # Slow to import.
-
-            self._timestamps = TimestampExtractor(options)
+        self.input, self._options = input_, options
         self.counts = Counter[str]()
         """The number of rows read from each partition, for inputs that number their rows."""
         self.schemas: set[RowSchema] = set()
@@ -79,6 +79,12 @@ class InputReader(ABC):
     @property
     def is_live(self) -> bool:
         return self.source.is_endless or not self.source.can_rewind
+
+    @cached_property
+    def _timestamps(self) -> "TimestampExtractor":
+        from rainband.apps.sampling.timestamps import TimestampExtractor  # Slow to import.
+
+        return TimestampExtractor(self._options, is_live=self.is_live)
 
     @abstractmethod
     def batches(self, records: Any, reject: Reject) -> Iterator[RowBatch | DeletedPosts]:
@@ -149,14 +155,14 @@ class FileInputReader(InputReader):
         parts = PurePath(self.input.names[0]).parts
         return "/".join(PurePath(name).parts[list(map(has_magic, parts)).index(True) :])
 
-    def _inspect(self, head: Head, schema: RowSchema) -> None:
+    def _inspect(self, head: Head, first_rows: DecodedBlock) -> None:
         # A pipe's reader thread calls this, so replace the set instead of mutating it.
-        self.schemas = self.schemas | {schema}
-        if self._timestamps:
-            self._timestamps.inspect(head, schema)
+        self.schemas = self.schemas | {first_rows.schema}
+        if self._options.window:
+            self._timestamps.inspect(head, first_rows)
 
     def _times_of(self, block: DecodedBlock) -> Labels | None:
-        if not self._timestamps:
+        if not self._options.window:
             return None
         if (times := self._timestamps.extract(block)) is not None:
             return times
@@ -189,8 +195,10 @@ class KafkaInputReader(InputReader):
         for partition, messages in partitions.items():
             rows = RowList((message.value or b"").rstrip(b"\r\n") for message in messages)
             block, times = DecodedBlock(RowSchema(JSON), rows, self.input.address), None
-            if self._timestamps:
-                times = self._timestamps.extract(block) or Labels.of(
+            if self._options.time_column:
+                times = self._timestamps.extract(block)
+            elif self._options.window:
+                times = Labels.of(
                     None if message.time is None else round(message.time * SECOND)
                     for message in messages
                 )

@@ -1,58 +1,87 @@
 """Extracts each row's timestamp, for `--window`."""
 
-import re
+from collections.abc import Sequence
+from typing import Any
 
-from rainband.apps.sampling.fields import UNPARSABLE, column_of, find_name
+import numpy as np
+
+from rainband.apps.sampling.fields import UNPARSABLE, column_of
 from rainband.apps.sampling.formats import DecodedBlock
 from rainband.apps.sampling.options import SampleOptions
-from rainband.apps.sampling.schemas import JSON, RowSchema
+from rainband.apps.sampling.schemas import RowSchema
 from rainband.connectors.files.formats import Head
 from rainband.core.errors import UsageError
 from rainband.flow.sampling.candidates import Labels
 from rainband.flow.times import timestamp_micros
+from rainband.formats.columns import AmbiguousColumnsError, ColumnFinder, Role, Sample, find_name
 from rainband.formats.text import split_lines
-from rainband.formats.times import TimeReader, combine_day_and_time, day_column, infer_day_first
+from rainband.formats.time_columns import TimeColumns, find_time_columns, time_role
+from rainband.formats.times import TimeReader, infer_day_first
 
-_USUAL_NAMES = ("time", "timestamp", "ts", "datetime", "event_time", "created_at", "date")
-_HEAD_ROWS = 30
+_USUAL_NAMES = "time timestamp ts datetime event_time created_at date"
+_SAMPLED_ROWS = 100
 
 
 class TimestampExtractor:
-    """Finds and parses the time column of one input."""
+    """Finds and parses the time columns of one input.
 
-    def __init__(self, options: SampleOptions) -> None:
-        self._column, self._day_first = options.time_column, options.day_first
-        self._reader = TimeReader(self._is_day_first)
-        self._json_names: list[str] = []
+    Args:
+        is_live: Whether rows have a time of arrival, which a column of an unusual name never beats.
+    """
 
-    def inspect(self, head: Head, schema: RowSchema) -> None:
-        """Learn the date order and field names from the file's head, which every run sees alike."""
-        lines = split_lines(head.content)
+    def __init__(self, options: SampleOptions, *, is_live: bool) -> None:
+        self._chosen, self._day_first = options.time_column, options.day_first
+        role = Role(_USUAL_NAMES) if is_live else time_role(_USUAL_NAMES)
+        self._finder, self._reader = ColumnFinder({"time": role}), TimeReader(self._is_day_first)
+        self._columns: dict[RowSchema, TimeColumns] = {}
+
+    def inspect(self, head: Head, first_rows: DecodedBlock) -> None:
+        """Learn the date order and the columns from a file's head, which every run sees alike."""
         if self._day_first is None:
-            orders = (order for order in map(infer_day_first, lines) if order is not None)
-            self._day_first = next(orders, None)
-        if schema.kind == JSON:
-            values = schema.records(head.content.splitlines()[:_HEAD_ROWS])
-            names = [name for value in values if isinstance(value, dict) for name in value]
-            # The objects of a JSON array are not one per line, so fall back to a regex.
-            self._json_names = names or re.findall(r'"([^"\\]+)"\s*:', "".join(lines))
+            orders = map(infer_day_first, split_lines(head.content))
+            self._day_first = next((order for order in orders if order is not None), None)
+        if len(first_rows.rows):
+            self._columns[first_rows.schema] = self._find_columns(first_rows)
 
     def extract(self, block: DecodedBlock) -> Labels | None:
         """Return each row's time in microseconds, or None if there is no time column.
 
         A row without a usable time gives None.
         """
-        names = self._json_names if block.schema.kind == JSON else block.schema.names
-        usual = filter(None, (find_name(name, names) for name in _USUAL_NAMES))
-        if (name := self._column or next(usual, None)) is None:
+        if not len(block.rows):
+            return Labels.of([])
+        if (columns := self._columns.get(block.schema)) is None:
+            columns = self._columns[block.schema] = self._find_columns(block)
+        if not (names := columns.names):
             return None
-        values = column_of(block, name, "--time-column")
-        if day := day_column(name, names):
-            joined = map(combine_day_and_time, column_of(block, day, "--time-column"), values)
-            values = Labels.of(None if isinstance(time, dict | list) else time for time in joined)
-        return values.map(self._instant)
+        parts = [column_of(block, name, "--time-column") for name in names]
+        if len(parts) == 1:
+            return parts[0].map(self._instant)
 
-    def _instant(self, value: object) -> int | None:
+        def instant(codes: Sequence[int]) -> int | None:
+            values = (part.names[code] for part, code in zip(parts, codes, strict=True))
+            return self._instant(columns.get(dict(zip(names, values, strict=True))))
+
+        return Labels.of(zip(*(part.codes.tolist() for part in parts), strict=True)).map(instant)
+
+    def _find_columns(self, block: DecodedBlock) -> TimeColumns:
+        rows = block.rows.take(np.arange(min(len(block.rows), _SAMPLED_ROWS)))
+        sample = Sample([row for row in block.schema.records(rows) if isinstance(row, dict)])
+        names = block.schema.names or sample.names()
+        if self._chosen:
+            found = [find_name(self._chosen, names) or self._chosen]
+        else:
+            try:
+                found = self._finder.find(names, sample).get("time", [])[:1]
+            except AmbiguousColumnsError as error:
+                raise UsageError(
+                    f"{block.name} has times in {error.rivals}: choose one with --time-column."
+                ) from None
+        columns = find_time_columns(found, names, sample, is_chosen=bool(self._chosen))
+        self._reader.learn_unit(map(columns.get, sample.records))
+        return columns
+
+    def _instant(self, value: Any) -> int | None:
         is_scalar = not (value is UNPARSABLE or isinstance(value, dict | list))
         time = self._reader.read(value) if is_scalar else None
         return None if time is None else timestamp_micros(time)
