@@ -72,6 +72,31 @@ def test_an_envelope_is_opened_even_if_it_has_all_the_columns_of_a_post(posts):
     assert [post.text for post in posts(jsonl(threads))] == [TEXT] * 3
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"general": [POST], "random": [POST], "topics": [{"title": "Roads"}]},
+        {"a1": POST, "user2": POST | {"likes": 1}},
+        {"title": "Chat", "messages": {"a1": POST, "a2": POST}},
+        {"one": {"name": "A", "messages": [POST]}, "two": {"name": "B", "messages": [POST]}},
+    ],
+)
+def test_posts_under_several_keys_are_all_read(posts, record):
+    assert [post.text for post in posts(record)] == [TEXT, TEXT]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"Sent,Tell us what happened in your town today\n{AT},{TEXTS[0]}\n{AT},{TEXTS[1]}\n",
+        f"spam,{TEXTS[0]}\nham,{TEXTS[1]}\n",
+        f"{TEXTS[0]}\n{TEXTS[1]}\n",
+    ],
+)
+def test_the_first_row_is_a_post_unless_it_is_a_header(posts, content):
+    assert [post.text for post in posts(content, "t.csv")] == TEXTS[:2]
+
+
 def test_a_photo_does_not_borrow_another_text(posts):
     photo = {"date": AT, "author": "ben", "note": "Taken with my phone", "share": {"title": "x"}}
     assert [post.text for post in posts([POST, photo, POST])] == [TEXT, TEXT]

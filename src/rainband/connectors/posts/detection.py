@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from rainband.connectors.posts.roles import ROLES, is_prose
@@ -27,9 +28,9 @@ _FORMAT_BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
     ".parquet": "parquet",
 }
-_JUDGED_LINES = 50
-_MAX_NAME = 40
-"""A longer cell of several words is taken for a post, not for the name of a column."""
+_JUDGED_ROWS = 50
+_MAX_NAME_WORDS = 4
+"""A cell with more words is taken for a post, not for the name of a column."""
 
 
 @dataclass(frozen=True)
@@ -100,32 +101,41 @@ def _find_table(head: str, options: ReadOptions, *, is_csv: bool) -> Header | No
     lines = head.split("\n")
     if (guessed := guess_header(lines, None, is_growing=False)) is None:
         return None
-    if _is_data(guessed.names):
-        width = len(guessed.names)
-        guessed = Header(0, guessed.separator, unnamed_columns(width))
-    elif is_csv and len(guessed.names) == 1 and is_prose(guessed.names[0]):
-        guessed = Header(0, guessed.separator, unnamed_columns(1))
-    header = guessed._replace(names=list(distinct_names(guessed.names)))
-    return header if is_csv or options.columns or _has_dated_rows(lines, header) else None
+    rows = _rows_below(lines, guessed)
+    headings = (guessed.names[index] for index in _time_indexes(guessed, rows))
+    has_heading_over_times = any(name and not looks_like_time("time", name) for name in headings)
+    if _is_data(guessed.names) and not has_heading_over_times:
+        header = Header(0, guessed.separator, unnamed_columns(len(guessed.names)))
+        if not (rows := _rows_below(lines, header)):
+            return None  # Posts with commas in them.
+    else:
+        header = guessed._replace(names=list(distinct_names(guessed.names)))
+    has_times = len(rows) > 1 and len(header.names) > 1 and _time_indexes(header, rows)
+    return header if is_csv or options.columns or has_times else None
 
 
 def _is_data(cells: Sequence[str]) -> bool:
-    """Return whether a row cannot be a header, since it has a date, an id or a sentence."""
+    """Return whether a row has a date or a sentence, and so is unlikely to be a header."""
     has_number = any(cell.isdecimal() for cell in cells)
-    return any(
-        looks_like_time("time", cell) or (is_prose(cell) and (has_number or len(cell) > _MAX_NAME))
-        for cell in cells
+    sentences = (cell for cell in cells if is_prose(cell) and not cell.endswith("?"))
+    return any(looks_like_time("time", cell) for cell in cells) or any(
+        has_number or len(cell.split()) > _MAX_NAME_WORDS for cell in sentences
     )
 
 
-def _has_dated_rows(lines: list[str], header: Header) -> bool:
-    """Return whether these lines are a table with a column of times, rather than posts."""
-    rows = [cells for _, cells in split_rows(iter(lines[header.line :][:_JUDGED_LINES]), header)]
-    whole = [row for row in rows if isinstance(row, list) and len(row) == len(header.names) > 1]
-    return len(whole) > max(1, 0.8 * sum(map(bool, rows))) and any(
-        all(looks_like_time(name if header.line else "time", row[index]) for row in whole)
-        for index, name in enumerate(header.names)
-    )
+def _rows_below(lines: list[str], header: Header) -> list[list[str]]:
+    """Return the first rows that have the header's width, or none unless nearly all have it."""
+    below = iter(lines[header.line :])
+    rows = [cells for _, cells in islice(split_rows(below, header), _JUDGED_ROWS) if cells]
+    whole = [row for row in rows if isinstance(row, list) and len(row) == len(header.names)]
+    return whole if len(whole) > 0.8 * len(rows) else []
+
+
+def _time_indexes(header: Header, rows: list[list[str]]) -> list[int]:
+    """Return the positions of the columns that hold times."""
+    names = header.names if header.line else ["time"] * len(header.names)
+    columns = enumerate(zip(names, zip(*rows, strict=True), strict=False))
+    return [at for at, (name, cells) in columns if all(looks_like_time(name, c) for c in cells)]
 
 
 def _is_table_header(header: Header, roles: Collection[str], options: ReadOptions) -> bool:

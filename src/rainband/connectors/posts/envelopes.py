@@ -1,6 +1,6 @@
 """Finds the posts that a JSON record holds in a nested list or object."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -45,38 +45,51 @@ class Envelopes:
             return None
         if any(isinstance(record[name], str) for name in self._texts):
             return self._list_beside_text(record)
-        if (key := self._key_of_contents(record)) is None:
+        if not (keys := self._keys_of_contents(record)):
             return None
-        contents = record[key]
-        return self._with_details(contents, record, key) if type(contents) is dict else contents
+        contents = [
+            self._with_details(record[key], record, key)
+            if type(record[key]) is dict
+            else record[key]
+            for key in keys
+        ]
+        return contents if len(contents) > 1 else contents[0]
 
     def _list_beside_text(self, record: Record) -> Any:
         """Tell an envelope with a title from a post with comments, by two signs out of three."""
-        for key, items in record.items():
+        for key, value in record.items():
+            is_keyed = key in self._wrappers and type(value) is dict and _are_alike(value.values())
+            items = list(value.values()) if is_keyed else value
             if type(items) is list and (posts := _posts_among(items, key)):
                 is_timed_within = not _has_time(record) and _has_time(posts[0])
                 if (key in self._wrappers) + self._has_only_heading + is_timed_within >= 2:
                     return items if _has_time(posts[0]) else _under_one_time(posts, items, record)
         return None
 
-    def _key_of_contents(self, record: Record) -> str | None:
+    def _keys_of_contents(self, record: Record) -> list[str]:
         nested = [key for key, value in record.items() if isinstance(value, dict | list)]
         wrappers = [key for key in self._wrappers if key in nested]
         if wrappers and self._texts[:1] in ([], wrappers[:1]):
-            return next((key for key in wrappers if _holds_posts(record[key])), wrappers[0])
+            return [next((key for key in wrappers if _holds_posts(record[key])), wrappers[0])]
         if any(join_pieces(record[name]) for name in self._texts):
             # An object with more than a text, as in {"message": {"text": ..., "date": ...}}.
             text = record[self._texts[0]]
-            return self._texts[0] if type(text) is dict and _has_text(text) else None
+            return self._texts[:1] if type(text) is dict and _has_text(text) else []
         if len(record) == 1:
-            return next(iter(nested), None)
+            return nested
+        if not self._found and _are_alike(record.values()) and _holds_posts(record):
+            return nested  # Posts or channels, each under its own id.
         if {"time", "author"} <= self._found.keys():  # A post without a text, such as a photo.
             nested = [key for key in nested if key in self._texts]
         own = [key for key in nested if not NOT_THE_POST.search(key)]
         for depth in range(_MAX_DEPTH):
             if holders := [key for key in own if _holds_posts(record[key], depth)]:
-                return max(holders, key=lambda key: type(record[key]) is list and len(record[key]))
-        return None
+                lists = [key for key in holders if type(record[key]) is list]
+                timed = [
+                    key for key in lists if any(map(_has_time, _posts_among(record[key], key)))
+                ]
+                return timed or lists or holders[:1]
+        return []
 
     def _with_details(self, inner: dict[str, Any], record: Record, key: str) -> Record:
         """Give a nested post the id, the time and the author that only its envelope has."""
@@ -110,6 +123,13 @@ def _holds_posts(value: Any, depth: int = _MAX_DEPTH) -> bool:
         if type(item) is dict and depth and any(_holds_posts(v, depth - 1) for v in _own(item)):
             return True
     return False
+
+
+def _are_alike(values: Collection[Any]) -> bool:
+    """Return whether these are objects that all share at least two keys."""
+    if not values or any(type(value) is not dict for value in values):
+        return False
+    return len(set.intersection(*map(set, values))) > 1
 
 
 def _own(record: Record) -> Iterator[Any]:
