@@ -3,9 +3,12 @@
 import json
 import os
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rainband import UsageError
 from rainband.connectors.feeds.messages import MessageParser
@@ -97,6 +100,20 @@ def test_the_first_row_is_a_post_unless_it_is_a_header(posts, content):
     assert [post.text for post in posts(content, "t.csv")] == TEXTS[:2]
 
 
+KEYS = st.sampled_from(
+    ["text", "title", "date", "time", "tz", "id", "author", "data", "messages", "x", "y", "a.b"]
+)
+SCALARS = st.sampled_from([TEXT, AT, UNIX, 1e300, -1, "", "12:00", "+0800", "a/b", None, True])
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+
+
+@given(st.lists(st.dictionaries(KEYS, VALUES), max_size=3))
+def test_any_json_gives_posts_or_an_explanation(tmp_path_factory, records):
+    (path := tmp_path_factory.mktemp("any") / "t.jsonl").write_text(jsonl(records))
+    with suppress(UsageError):
+        assert all(post.id and isinstance(post.text, str) for post in PostReader(path))
+
+
 def test_a_photo_does_not_borrow_another_text(posts):
     photo = {"date": AT, "author": "ben", "note": "Taken with my phone", "share": {"title": "x"}}
     assert [post.text for post in posts([POST, photo, POST])] == [TEXT, TEXT]
@@ -144,6 +161,11 @@ def test_a_table_without_a_header_has_ids_and_authors(posts):
     rows = "".join(f"70000{n}|good|{AT}|user{n}|{text}\n" for n, text in enumerate(TEXTS))
     assert [(post.id, post.author) for post in posts(rows)][1] == ("700001", "user1")
     assert posts(rows, text="column_2")[0].text == "good"
+
+
+def test_an_empty_text_column_is_reported(posts, caplog):
+    posts("id,title,tag\n1,,rain\n", "t.csv")
+    assert "no text in 'title'" in caplog.text
 
 
 def test_two_texts_are_a_question(posts):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -18,12 +19,11 @@ from rainband.formats.columns import (
     ColumnFinder,
     Record,
     Sample,
-    is_blank,
     value_at,
 )
 from rainband.formats.markup import unescape
 from rainband.formats.text import BadRecord
-from rainband.formats.time_columns import find_time_columns
+from rainband.formats.time_columns import find_time_columns, looks_like_time
 
 _SAMPLE_RECORDS = 1000
 
@@ -132,7 +132,7 @@ class RecordMapper:
     def _watch_blank_columns(
         self, blank: Sequence[str], fallback: _RecordReader, record: Record
     ) -> Sequence[Event | BadRecord]:
-        if all(is_blank(record[name]) for name in blank):
+        if not any(record[name] and looks_like_time(name, record[name]) for name in blank):
             return fallback(record)
         self.sampled.append(record)
         self.learn()
@@ -143,6 +143,8 @@ class RecordMapper:
     ) -> Sequence[Event | BadRecord]:
         """Messages come from many senders, so each is judged alone, and only for its time."""
         events = fallback(record)
+        if not any(starmap(looks_like_time, record.items())):
+            return events
         with suppress(AmbiguousColumnsError):
             if times := _TIME.find(record, Sample([record])).get("time"):
                 time = self._read_time(find_time_columns(times, record, Sample()).get(record))

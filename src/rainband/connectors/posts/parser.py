@@ -116,8 +116,12 @@ class PostParser:
         return len(self._mapper.sampled)
 
     def _check_has_text(self) -> None:
-        names = Sample(self._mapper.sampled).names()
-        if "text" not in {*self._options.columns, *self._mapper.columns.find(names)}:
+        sample = Sample(self._mapper.sampled)
+        if texts := self._mapper.columns.find(names := sample.names()).get("text"):
+            if not any(map(sample.values, texts)):
+                advice = "if the text is in another column, name that with --text-column"
+                log.warning("%s begins with no text in %r: %s.", self._input.name, texts[0], advice)
+        elif "text" not in self._options.columns:
             raise UsageError(
                 f"{self._input.name} has no text column among {sorted(names)[:30]}: "
                 "name one of those with --text-column."
