@@ -31,6 +31,7 @@ ROWS_READ, BYTES_READ = "rows", "bytes read"
 """The names of the spout's metrics."""
 _STARTED_PIPES = "begun"
 _SAVE_SECS = 1
+_MAX_UNSAVED_ROWS = 10_000
 
 
 @dataclass
@@ -46,14 +47,16 @@ class _PendingChunk:
 class _OpenInput:
     """An input that is being read, with its unsent batches and unacked chunks."""
 
-    def __init__(self, reader: InputReader, feed: ChunkFetcher) -> None:
-        self.reader, self.feed = reader, feed
+    def __init__(self, reader: InputReader, feed: ChunkFetcher, is_lost_in_a_crash: bool) -> None:
+        self.reader, self.feed, self._is_lost_in_a_crash = reader, feed, is_lost_in_a_crash
         self.unsent: deque[tuple[RowBatch | DeletedPosts, _PendingChunk]] = deque()
         self.pending: deque[_PendingChunk] = deque()
         self.in_flight = self.unreported_bytes = 0
 
     def has_more(self, reject: Callable[[object, str], None]) -> bool:
         """Poll for the next chunk if necessary, and return whether a batch is ready to send."""
+        if self.in_flight and self._is_lost_in_a_crash and not self.unsent:
+            return False
         while not (self.unsent or self.feed.has_ended) and (chunk := self.feed.take()):
             self.unreported_bytes += chunk.size_bytes or 0
             batches = (
@@ -146,10 +149,16 @@ class SourceSpout(Spout):
             self._memory.put_metadata(_STARTED_PIPES, {key: True})
         position, counts = self._saved.get(key, (None, {}))
         reader.counts.update(counts)
-        reading = Reading(position, self.storm_conf.get(BATCH_SIZE) or reader.max_chunk_rows)
-        if reader.source.may_block:
-            return _OpenInput(reader, ThreadFetcher(reader.source, reading, self.wake))
-        return _OpenInput(reader, DirectFetcher(reader.source, reading))
+        # Rows that cannot be read again are taken in small blocks, each saved before the next.
+        is_lost_in_a_crash = self._run.is_durable and not reader.source.can_rewind
+        length = _MAX_UNSAVED_ROWS if is_lost_in_a_crash else reader.max_chunk_rows
+        reading = Reading(position, self.storm_conf.get(BATCH_SIZE) or length)
+        feed = (
+            ThreadFetcher(reader.source, reading, self.wake)
+            if reader.source.may_block
+            else DirectFetcher(reader.source, reading)
+        )
+        return _OpenInput(reader, feed, is_lost_in_a_crash)
 
     def _send(self, input_: _OpenInput) -> None:
         (item, pending_chunk), tup_id = input_.unsent.popleft(), next(self._ids)
