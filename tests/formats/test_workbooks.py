@@ -58,10 +58,11 @@ def test_what_is_not_one_table_is_refused(tmp_path, use):
         use(path)
 
 
-def test_a_workbook_that_exhausts_its_reader_is_refused(tmp_path):
+@pytest.mark.parametrize("cell", ["ALL100000", "XFD1048576"])
+def test_a_workbook_that_exhausts_its_reader_is_refused(tmp_path, cell):
     with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
         (sheet := book.add_worksheet()).write("A1", "text")
-        sheet.write("ALL100000", "stray")
+        sheet.write(cell, "stray")
     with pytest.raises(UsageError, match=r"t.xlsx.*a stray cell far from the others"):
         list(PostReader(path))
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from stat import S_ISDIR
-from typing import Any
+from typing import Any, NamedTuple
 
 from rainband.core.errors import RainbandError, UsageError
 from rainband.formats import workbooks
@@ -46,6 +46,14 @@ _MARKER = re.compile(
 
 class DamagedInputError(RainbandError):
     """An input is truncated or corrupt. Everything before the damage was read."""
+
+
+class Decoding(NamedTuple):
+    """How to turn a file's bytes into text."""
+
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    """The name of the sheet to read, if the file is a workbook."""
 
 
 @dataclass
@@ -102,13 +110,13 @@ class InputFile:
             raise UsageError(f"{self.name} cannot be opened: {error.strerror}.") from None
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedReader]:
+    def open(self, sheet: str | None = None) -> Iterator[io.BufferedReader]:
         """Open the decompressed content. Reading raises `DamagedInputError` if it is corrupt."""
         with self.open_raw() as raw:
             self._file = raw
             part: Any = raw if self.max_bytes is None else _LimitedReader(raw, self.max_bytes)
             try:
-                with io.BufferedReader(part) as file, decompressed(file) as content:
+                with io.BufferedReader(part) as file, decompressed(file, sheet) as content:
                     yield content
             except READ_ERRORS as error:
                 if not is_damage(error):
@@ -201,14 +209,14 @@ def natural_order(path: Location | str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def decompressed(file: io.BufferedReader) -> Any:
+def decompressed(file: io.BufferedReader, sheet: str | None = None) -> Any:
     """Return a reader of the content, by the file's magic bytes. A plain file is returned as is.
 
     A workbook is converted to CSV.
     """
     start = file.peek(10)
     if start.startswith(workbooks.MAGIC):
-        return workbooks.workbook_to_csv(file)
+        return workbooks.workbook_to_csv(file, sheet)
     if start.startswith(b"\x1f\x8b"):
         return gzip.open(file)
     if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):

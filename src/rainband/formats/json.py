@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from rainband.formats.inputs import DamagedInputError
-from rainband.formats.text import UNDECODABLE, BadRecord, TextStream, is_decoded
+from rainband.formats.text import UNDECODABLE, BadRecord, TextStream, check_record_size, is_decoded
 
 _ARCHIVE_PREFIX = r"(?:(?:window\.YTD|Grailbird)\.[\w.]+\s*=\s*)?"
 """Twitter's account archives assign their array to a variable."""
 _START = re.compile(rf'\s*{_ARCHIVE_PREFIX}(\[\s*([{{"\]]|$)|\{{\s*("|\}}|$))')
 _ARRAY_START = re.compile(rf"\s*{_ARCHIVE_PREFIX}\[")
 _OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t,]*$", re.MULTILINE)
+_BETWEEN_OBJECTS = re.compile(r"[ \t,]*(?=\{)")
+_JOINT = re.compile(rb"\}[ \t]*\{")
 _BETWEEN_VALUES = re.compile(r"[\s,;\ufeff]*")
 _SURROGATES = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
@@ -26,6 +29,13 @@ def looks_like_json(head: str) -> bool:
     return bool(_START.match(head)) or len(_OBJECT_ON_A_LINE.findall(head)) > head.count("\n") / 2
 
 
+def has_joined_objects(head: bytes) -> bool:
+    """Return whether JSON objects follow each other with no line end, as Firehose writes them."""
+    if not (head.startswith((b"{", b"\xef\xbb\xbf{")) and _JOINT.search(head)):
+        return False
+    return len(list(islice(_leading_objects(head.decode("utf-8-sig", "replace")), 2))) == 2
+
+
 class JsonLines(NamedTuple):
     """A block of unparsed lines, so that the caller can use a faster decoder if it has one."""
 
@@ -33,7 +43,7 @@ class JsonLines(NamedTuple):
     content: bytes
 
     def values(self) -> Iterator[tuple[int, Any]]:
-        """Yield the line number and the value, or a `BadRecord`, of each non-blank line."""
+        """Yield the line number and the value, or a `BadRecord`, of each value on each line."""
         for number, line in enumerate(self.content.splitlines(), self.first_line):
             try:
                 value = _decode(line)
@@ -41,6 +51,10 @@ class JsonLines(NamedTuple):
                 if not (text := line.decode(errors="surrogateescape").strip("\ufeff, \t")):
                     continue
                 value = parse_leniently(text)
+                if isinstance(value, BadRecord) and (objects := list(_leading_objects(text))):
+                    yield from ((number, parse_leniently(text[span])) for span in objects)
+                    if objects[-1].stop == len(text):
+                        continue
             yield number, value
 
 
@@ -50,7 +64,9 @@ def iter_json_records(text: TextStream) -> Iterator[tuple[int, Any]]:
 
     first_line = text.head.lstrip().partition("\n")[0].rstrip()
     is_indented = first_line.endswith(("{", "[")) and not _OBJECT_ON_A_LINE.search(text.head)
-    if is_indented or (_ARRAY_START.match(text.head) and _START.match(text.head)):
+    is_array = _ARRAY_START.match(text.head) and _START.match(text.head)
+    is_joined = has_joined_objects(text.head.encode(errors="surrogateescape"))
+    if is_indented or is_array or is_joined:
         yield from _iter_values(text)
         return
     line = 1
@@ -73,6 +89,20 @@ def parse_leniently(value: str) -> Any:
         return json.loads(whole, strict=False)
     except (ValueError, RecursionError):
         return BadRecord("it is not valid JSON")
+
+
+def _leading_objects(text: str) -> Iterator[slice]:
+    """Yield the span of each whole object at the start of a line, if another follows the first."""
+    end = 0
+    while gap := _BETWEEN_OBJECTS.match(text, end):
+        is_first = not end
+        try:
+            end = _decode_start(text, gap.end())[1]
+        except (ValueError, RecursionError):
+            return
+        if is_first and not _BETWEEN_OBJECTS.match(text, end):
+            return
+        yield slice(gap.end(), end)
 
 
 def _iter_values(text: TextStream) -> Iterator[tuple[int, Any]]:
@@ -139,7 +169,7 @@ class _JsonScanner:
         """Double the unread text, to parse a long value only a few times. False at the end."""
         pieces = [self.buffer[self.index :]]
         unread = length = len(pieces[0])
-        self._text.check_record_length(unread)
+        check_record_size(self._text.name, pieces[0])
         while length <= 2 * unread and (chunk := next(self._pieces, None)) is not None:
             pieces.append(chunk)
             length += len(chunk)

@@ -21,6 +21,10 @@ _EXACT_DIGITS = 15
 _REFUSED_STATUS = 2
 """The exit status of the subprocess when it has printed the reason."""
 _TOO_LARGE = f"it unpacks to over {_MAX_BYTES >> 30} GiB: unpack it, or save it as CSV"
+_TOO_WIDE = (
+    "a sheet spans too many cells, perhaps because of a stray cell far from the others: "
+    "delete that cell, or save the table as CSV"
+)
 _DAMAGED = "it is damaged, or has a stray cell far from the others: save its table as CSV"
 
 
@@ -28,14 +32,14 @@ class SheetCsv(io.BufferedReader):
     """A converted sheet. It is UTF-8, whatever encoding was given for the other inputs."""
 
 
-def workbook_to_csv(file: io.BufferedReader) -> SheetCsv:
-    """Convert the only visible sheet that has cells, or raise an `OSError` with the remedy."""
+def workbook_to_csv(file: io.BufferedReader, sheet: str | None) -> SheetCsv:
+    """Convert a sheet, by default the only visible one with cells, or raise an `OSError`."""
     content = bytearray()
     while piece := file.read1():
         content += piece
         if len(content) > _MAX_BYTES:
             raise OSError(errno.EINVAL, _TOO_LARGE)
-    command = [sys.executable, "-P", __file__]
+    command = [sys.executable, "-P", __file__, *([] if sheet is None else [sheet])]
     # A new session, so that Ctrl-C cannot make a valid workbook look damaged.
     done = subprocess.run(command, input=content, capture_output=True, start_new_session=True)
     if done.returncode:
@@ -46,12 +50,12 @@ def workbook_to_csv(file: io.BufferedReader) -> SheetCsv:
     return SheetCsv(io.BytesIO(done.stdout))
 
 
-def _convert() -> None:
+def _convert(sheet: str | None = None) -> None:
     _limit_resources(len(book := sys.stdin.buffer.read()) >> 20)
     text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", "replace", newline="")
     # With every cell in quotes, no other separator can seem to fit.
     table = csv.writer(text, quoting=csv.QUOTE_ALL)
-    for row in _rows(book):
+    for row in _rows(book, sheet):
         table.writerow(map(_as_text, row))
         if content.tell() > _MAX_BYTES:  # Many cells may share one long text.
             _refuse(_TOO_LARGE)
@@ -72,7 +76,7 @@ def _limit_resources(megabytes: int) -> None:
                 resource.setrlimit(kind, (limit, limit))
 
 
-def _rows(content: bytes) -> Iterable[list[Any]]:
+def _rows(content: bytes, wanted: str | None) -> Iterable[list[Any]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -81,16 +85,21 @@ def _rows(content: bytes) -> Iterable[list[Any]]:
                 if sum(part.file_size for part in packed.infolist()) > _MAX_BYTES:
                     _refuse(_TOO_LARGE)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        visible = [
-            book.get_sheet_by_name(sheet.name, load_merged_cells=False)
-            for sheet in book.sheets_metadata
-            if (sheet.typ, sheet.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
-        ]
-    except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError):
+        tables = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        if wanted is None:
+            names = [sheet.name for sheet in tables if sheet.visible == SheetVisibleEnum.Visible]
+        else:
+            names = [sheet.name for sheet in tables if sheet.name.lower() == wanted.lower()]
+            if not names:
+                _refuse(f"it has no sheet {wanted!r} among {[s.name for s in tables]!r:.200}")
+        chosen = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    except (CalamineError, zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        if "Cell limit" in str(error):
+            _refuse(_TOO_WIDE)
         _refuse("it opens as no workbook: unpack it, or save it as CSV")
-    if len(filled := [sheet for sheet in visible if sheet.height]) > 1:
+    if len(filled := [sheet for sheet in chosen if sheet.height]) > 1:
         names = [sheet.name for sheet in filled]
-        _refuse(f"it has the sheets {names!r:.200}: hide or delete all but one")
+        _refuse(f"it has the sheets {names!r:.200}: name one with --sheet, or sheet= in Python")
     return filled[0].iter_rows() if filled else ()
 
 
@@ -105,4 +114,4 @@ def _refuse(problem: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    _convert()
+    _convert(*sys.argv[1:])

@@ -80,7 +80,7 @@ def test_a_copy_in_another_workers_folder_is_resumed(monkeypatch):
 def test_a_replaced_input_is_refused_before_anything_is_read(content):
     position = read(read_lines(write("old", "x\n" * 10_000))).position
     write("old", content)
-    with pytest.raises(UsageError, match="old was replaced or shortened"):
+    with pytest.raises(UsageError, match="old was edited, replaced or shortened"):
         Reader(read_lines(write("new", "1\n"), "old"), position).step()
 
 

@@ -21,6 +21,7 @@ from rainband.connectors.kafka.client import SCHEME, brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
 from rainband.formats.inputs import (
     COMPRESSED_SUFFIXES,
+    Decoding,
     expand_pattern,
     natural_order,
     wrap_read_errors,
@@ -205,7 +206,7 @@ def _entry_for(input_: SampleInput) -> _SavedInput:
 
 def _read_head(address: str) -> bytes | None:
     if address and _exists(parse_location(address)):
-        with suppress(OSError), closing(OpenFile(address, "utf-8")) as file:
+        with suppress(OSError), closing(OpenFile(address, Decoding())) as file:
             return file.read(0, _HEAD_BYTES)
     return None
 

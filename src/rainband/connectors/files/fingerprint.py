@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from hashlib import blake2b
+from zlib import crc32
 
 SAMPLE_BYTES = 1 << 12
+_READ_BYTES = 1 << 18
 
 ReadAt = Callable[[int, int], bytes]
 """Reads `size` bytes at an offset. It returns fewer only at the end of the file."""
@@ -27,6 +29,13 @@ def matches(read: ReadAt, known: Fingerprint) -> bool:
     # Check the head first, since seeking to the tail of a compressed file is slow.
     head_matches = not size or _digest(read(0, _head_size(size))) == head
     return head_matches and fingerprint(read, size) == known
+
+
+def checksum(read: ReadAt, end: int, start: int = 0, so_far: int = 0) -> int:
+    """Return the CRC-32 of the first `end` bytes, given that of the first `start` bytes."""
+    for offset in range(start, end, _READ_BYTES):
+        so_far = crc32(read(offset, min(end - offset, _READ_BYTES)), so_far)
+    return so_far
 
 
 def possible_heads(read: ReadAt) -> list[bytes]:

@@ -25,7 +25,8 @@ class Head(NamedTuple):
     suffix: str
     """The suffix of the content: ".csv" for "Clicks.CSV.gz"."""
     content: bytes
-    """Up to `HEAD_BYTES`, and never empty. If more follows, it ends at a line ending."""
+    """Up to `HEAD_BYTES`, or more if the lines are long, and never empty. If more follows, it ends
+    at a line ending where it has one."""
     is_growing: bool = False
     """Whether a longer head may come, because the input is a pipe or is followed."""
 

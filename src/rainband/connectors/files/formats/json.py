@@ -18,7 +18,7 @@ from rainband.connectors.files.formats.base import (
 from rainband.connectors.files.formats.lines import WRONG_ENCODING
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
-from rainband.formats.json import JsonLines
+from rainband.formats.json import JsonLines, has_joined_objects
 from rainband.formats.serialization import TOO_DEEP, decode_each_json, is_too_deep
 from rainband.formats.text import UNDECODABLE, BadRecord
 
@@ -32,7 +32,7 @@ _BETWEEN_OBJECTS = b" \t\r\n,[]"
 
 
 class JsonFormat(Format[Any]):
-    """JSON lines (layout kind "json"), or multi-line objects or an array ("json-objects")."""
+    """JSON lines (layout kind "json"), or objects laid out in any other way ("json-objects")."""
 
     name = "JSON"
 
@@ -41,7 +41,8 @@ class JsonFormat(Format[Any]):
         # In JSON lines, an array that fills its line is one record.
         is_one_record = head.suffix != ".json" and _ARRAY_ON_A_LINE.match(head.content)
         is_array = not is_one_record and _ARRAY_OF_OBJECTS.match(head.content)
-        return Layout(_JSON_OBJECTS if is_array or _INDENTED.match(head.content) else "json")
+        is_free = is_array or _INDENTED.match(head.content) or has_joined_objects(head.content)
+        return Layout(_JSON_OBJECTS if is_free else "json")
 
     def cut(self, data: bytes, layout: Layout) -> int:
         if layout.kind != _JSON_OBJECTS:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from rainband.connectors.files.fingerprint import SAMPLE_BYTES, ReadAt
 from rainband.connectors.files.formats.base import HEAD_BYTES
-from rainband.formats.inputs import READ_ERRORS, decompressed, is_damage
+from rainband.formats.inputs import READ_ERRORS, Decoding, decompressed, is_damage
 from rainband.formats.workbooks import SheetCsv
 from rainband.fs import open_to_read, parse_location
 
@@ -21,10 +21,12 @@ codecs.register_error(_AS_INVALID_UTF8, lambda error: ("\udcff", getattr(error, 
 class ContentDecoder:
     """Decompresses a file and converts it to UTF-8. If it is corrupt, `damage` says why."""
 
-    def __init__(self, file: io.BufferedReader, encoding: str, is_followed: bool) -> None:
+    def __init__(self, file: io.BufferedReader, decoding: Decoding, is_followed: bool) -> None:
+        encoding = decoding.encoding
         self.damage: str | None = None
-        self._file = decompressed(file)
+        self._file = decompressed(file, decoding.sheet)
         self.is_compressed = self._file is not file
+        self.sheet = decoding.sheet if isinstance(self._file, SheetCsv) else None
         self._is_followed = is_followed
         is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
         is_utf8 |= isinstance(self._file, SheetCsv)
@@ -32,6 +34,13 @@ class ContentDecoder:
             None if is_utf8 else codecs.getincrementaldecoder(encoding)(_AS_INVALID_UTF8)
         )
         self.is_plain = is_utf8 and not self.is_compressed
+
+    def rewind(self) -> None:
+        """Start again from the beginning. The file must be seekable."""
+        self._file.seek(0)
+        self.damage = None
+        if self._decoder:
+            self._decoder.reset()
 
     def pull(self) -> bytes:
         """Return the next bytes of content, or b"" if there are none for now."""
@@ -53,11 +62,11 @@ class ContentDecoder:
 class SequentialContent:
     """Reads by offset from a stream that cannot seek.
 
-    Only the head, and a little before the last read, can be read again.
+    Only the head, and a little before the last read, can be read again without a `rewind`.
     """
 
-    def __init__(self, pull: Callable[[], bytes]) -> None:
-        self._pull = pull
+    def __init__(self, pull: Callable[[], bytes], rewind: Callable[[], None] | None = None) -> None:
+        self._pull, self._rewind = pull, rewind
         self._head = b""
         self._buffer = bytearray()
         self._start = 0
@@ -65,6 +74,10 @@ class SequentialContent:
     def read(self, offset: int, size: int) -> bytes:
         if offset + size <= len(self._head):
             return self._head[offset : offset + size]
+        if offset < self._start:
+            assert self._rewind
+            self._rewind()
+            self._head, self._buffer, self._start = b"", bytearray(), 0
         while True:
             discardable = min(offset - 2 * SAMPLE_BYTES - self._start, len(self._buffer))
             if discardable > 0 and len(self._head) == HEAD_BYTES:
@@ -88,7 +101,7 @@ class SequentialContent:
 class OpenFile:
     """An open input file. `read` gives its decoded content, and `raw` the bytes on disk."""
 
-    def __init__(self, path: str, encoding: str, is_followed: bool = False) -> None:
+    def __init__(self, path: str, decoding: Decoding, is_followed: bool = False) -> None:
         self.file = open_to_read(parse_location(path))
         self.raw: ReadAt = self.file.read_at
         self.stat, self.close = self.file.stat, self.file.close
@@ -96,8 +109,7 @@ class OpenFile:
             on_error.callback(self.close)
             # Keep a reference, because garbage-collecting the reader would close the file.
             self._buffered: io.BufferedReader = io.BufferedReader(self.file)
-            self.decoder = ContentDecoder(self._buffered, encoding, is_followed)
+            self.decoder = ContentDecoder(self._buffered, decoding, is_followed)
             on_error.pop_all()
-        self.read: ReadAt = (
-            self.raw if self.decoder.is_plain else SequentialContent(self.decoder.pull).read
-        )
+        sequential = SequentialContent(self.decoder.pull, self.decoder.rewind)
+        self.read: ReadAt = self.raw if self.decoder.is_plain else sequential.read

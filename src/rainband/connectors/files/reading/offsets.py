@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rainband.connectors.files.fingerprint import EMPTY_FINGERPRINT, Fingerprint, matches
+from rainband.connectors.files.fingerprint import EMPTY_FINGERPRINT, Fingerprint, checksum, matches
 from rainband.connectors.files.reading.content import OpenFile
 
 _OFFSETS_PER_PAGE = 256
@@ -26,16 +26,30 @@ class ReadProgress(NamedTuple):
     is_parquet: bool = False
     is_done: bool = False
     """Whether all that `raw` covers was read."""
+    checksum: int | None = None
+    """The CRC-32 of the content read so far, if it is known. For Parquet, of the file."""
+    unterminated_bytes: int | None = None
+    """The length of the last record if the file's end cut it off, or 0. None in format 1."""
+    is_copy: bool = False
+    """Whether all the content so far was passed over, because another file had it."""
+    sheet: str | None = None
 
     @property
     def offset(self) -> int:
         return self.read[0]
 
     def matches_file(self, file: OpenFile) -> bool:
-        """Return whether this file begins with the content that was read."""
+        """Return whether this file begins with the content that was read, judging by its ends."""
         if self.raw and matches(file.raw, self.raw):
             return not self.is_parquet or file.stat().st_size == self.raw[0]
         return not self.is_parquet and matches(file.read, self.read)
+
+    def has_checksum_of(self, file: OpenFile) -> bool:
+        """Return whether a file that matches is also unchanged between the ends. This is slow."""
+        read, size = (
+            (file.raw, file.stat().st_size) if self.is_parquet else (file.read, self.offset)
+        )
+        return self.checksum is None or self.checksum == checksum(read, size)
 
 
 class FileOffset(NamedTuple):
@@ -85,6 +99,9 @@ class FileOffsets:
     def __delitem__(self, file_id: int) -> None:
         del self._offsets[file_id]
         self._recent[file_id] = self._position = None
+
+    def __contains__(self, file_id: int) -> bool:
+        return file_id in self._offsets
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._offsets)

@@ -8,7 +8,7 @@ from queue import Empty, Full, Queue
 from rainband.connectors.files.reading.content import ContentDecoder, SequentialContent
 from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock, SplitOptions
 from rainband.core.errors import UsageError
-from rainband.formats.inputs import STANDARD_INPUT, DamagedInputError
+from rainband.formats.inputs import STANDARD_INPUT, DamagedInputError, Decoding
 
 _MAX_QUEUED_READS = 64
 
@@ -17,7 +17,7 @@ class PipeReader:
     """Reads a pipe on a background thread, which sets `arrived` whenever data comes."""
 
     def __init__(
-        self, name: str, encoding: str, options: SplitOptions, arrived: threading.Event
+        self, name: str, decoding: Decoding, options: SplitOptions, arrived: threading.Event
     ) -> None:
         self.is_ended = False
         self._name = "standard input" if name == STANDARD_INPUT else name
@@ -27,7 +27,7 @@ class PipeReader:
         self._stream = SequentialContent(self._pull)
         self._splitter = BlockSplitter(self._name, self._stream.read, options)
         # A daemon, because nothing can interrupt a read from a pipe.
-        threading.Thread(target=self._receive, args=[name, encoding], daemon=True).start()
+        threading.Thread(target=self._receive, args=[name, decoding], daemon=True).start()
 
     def blocks(self) -> Iterator[SizedBlock]:
         """Yield the whole records that have arrived."""
@@ -65,12 +65,12 @@ class PipeReader:
             return item or b""
         return b""
 
-    def _receive(self, name: str, encoding: str) -> None:
+    def _receive(self, name: str, decoding: Decoding) -> None:
         is_standard = name == STANDARD_INPUT
         try:
             # Descriptor 0, since worker processes replace sys.stdin.
             with open(0 if is_standard else name, "rb", closefd=not is_standard) as file:
-                decoder = ContentDecoder(file, encoding, is_followed=False)
+                decoder = ContentDecoder(file, decoding, is_followed=False)
                 while not self._is_closed and (data := decoder.pull()):
                     self._put(data)
                 self._damage = decoder.damage

@@ -1,22 +1,28 @@
 """Reads a source's files in turn from their saved offsets, and polls followed files for more."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 
-from rainband.connectors.files.fingerprint import Fingerprint, fingerprint, matches
+from rainband.connectors.files.fingerprint import Fingerprint, checksum, fingerprint, matches
 from rainband.connectors.files.formats.base import HEAD_BYTES
 from rainband.connectors.files.reading.content import OpenFile
+from rainband.connectors.files.reading.copies import CopyFinder
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
 from rainband.connectors.files.reading.splits import FileSplits
 from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock, SplitOptions
 from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS, FileTracker
 from rainband.core.errors import UsageError
-from rainband.formats.inputs import DamagedInputError, read_error
+from rainband.formats.inputs import DamagedInputError, Decoding, read_error
 from rainband.fs import parse_location
 from rainband.fs.hdfs.urls import is_url
 
+log = logging.getLogger(__name__)
+
 _MAX_OPEN_FILES = 4
+_MAX_CHECKSUMMED_PARQUET_BYTES = 64 << 20
+"""A flow may need few columns of a large file, whose size and footer show an edit well enough."""
 _SCAN_CPU_SHARE = 0.003
 """The share of one core that scanning folders may use while idle."""
 _POLL_SECS = 0.01
@@ -34,26 +40,30 @@ class FileCursor:
     """Reads one file, starting at its saved offset."""
 
     def __init__(
-        self, entry: FileOffset, encoding: str, options: SplitOptions, follow: bool
+        self, entry: FileOffset, decoding: Decoding, options: SplitOptions, follow: bool
     ) -> None:
         self.progress = entry.progress
         self._name, self._follow = entry.name, follow
-        self._file = OpenFile(entry.path, encoding, follow)
+        self._file = OpenFile(entry.path, decoding, follow)
+        if self.progress.offset and self.progress.sheet != self._file.decoder.sheet:
+            self._file.close()
+            raise UsageError(
+                f"This state has read another sheet of {entry.name}: "
+                "name the sheet as before, or start with a new state."
+            )
+        self._is_local = not is_url(entry.path)
         self.status = self._file.stat()
         """The file's status when `blocks` was last called."""
         self.is_compressed = self._file.decoder.is_compressed
         self._splitter = BlockSplitter(
-            entry.name,
-            self._file.read,
-            options,
-            self._file.decoder.is_plain and not is_url(entry.path),
+            entry.name, self._file.read, options, self._file.decoder.is_plain and self._is_local
         )
-        self._splitter.row_count = self.progress.row_count
-        self._splitter.inspected_bytes = self.progress.inspected_bytes
-        self._splitter.offset = 0 if self.progress.is_parquet else self.progress.offset
+        # The writer of a rotated log may finish a line late, which must not stop a job for good.
+        self._splitter.resume(self.progress, may_split_record=follow and entry.path != entry.origin)
 
-    def changed_ns(self) -> int:
-        return self._file.stat().st_mtime_ns
+    @property
+    def file(self) -> OpenFile:
+        return self._file
 
     def has_changed(self) -> bool:
         now = self._file.file.poll()
@@ -62,6 +72,19 @@ class FileCursor:
     def inspect(self) -> None:
         """Detect the layout now, so that the format can reject the file early."""
         self._splitter.inspect(is_final=not self._follow)
+
+    def skip_copied(self, length: int, original: ReadProgress) -> None:
+        """Pass over the first bytes of the content, which were read from another file."""
+        if original.is_parquet:
+            self.progress = original
+        elif self._splitter.inspect(is_final=True):
+            self._splitter.skip_to(length)
+            if length == original.offset:
+                self._splitter.unterminated_bytes = original.unterminated_bytes
+            self.progress = self.progress._replace(raw=self._raw_fingerprint())
+            self._advance()
+        self.progress = self.progress._replace(is_copy=True)
+        self._splitter.resume(self.progress, may_split_record=False)
 
     def blocks(self, is_final: bool) -> Iterator[SizedBlock]:
         """Yield what the file holds now. `progress` always includes the last block yielded."""
@@ -126,8 +149,21 @@ class FileCursor:
         if not matches(file.raw, before.raw or before.read):
             raise FileChangedError
         self.progress = ReadProgress(
-            read, raw, splitter.row_count, splitter.inspected_bytes, splitter.is_parquet
+            read,
+            raw,
+            splitter.row_count,
+            splitter.inspected_bytes,
+            splitter.is_parquet,
+            checksum=self._parquet_checksum() if splitter.is_parquet else splitter.checksum,
+            unterminated_bytes=splitter.unterminated_bytes,
+            sheet=file.decoder.sheet,
         )
+
+    def _parquet_checksum(self) -> int | None:
+        size = self.status.st_size
+        if self.progress.offset or not self._is_local or size > _MAX_CHECKSUMMED_PARQUET_BYTES:
+            return self.progress.checksum
+        return checksum(self._file.raw, size)
 
     def _raw_fingerprint(self) -> Fingerprint | None:
         is_parquet = self._splitter.is_parquet or self.progress.is_parquet
@@ -146,12 +182,13 @@ class MultiFileReader:
         self,
         offsets: FileOffsets,
         tracker: FileTracker,
+        copies: CopyFinder,
         splits: FileSplits,
         open_cursor: Callable[[FileOffset], FileCursor],
         follow: bool,
     ) -> None:
         self._offsets, self._tracker, self._follow = offsets, tracker, follow
-        self._splits, self._open_cursor = splits, open_cursor
+        self._splits, self._open_cursor, self._copies = splits, open_cursor, copies
         self._open: dict[int, FileCursor] = {}
         self._unterminated: set[int] = set()
         """Rotated files whose last line has no line ending yet."""
@@ -160,6 +197,8 @@ class MultiFileReader:
         self._next_scan_at = self._secs_until_scan = 0.0
         self._quiet_polls = 0
         self._rechecked: set[int] = set()
+        self._unread: dict[int, None] = {}
+        """The files whose turn has yet to come in this pass."""
         for file_id in self._due:
             with self._handle_changes(file_id), closing(open_cursor(offsets[file_id])) as cursor:
                 cursor.inspect()
@@ -184,8 +223,10 @@ class MultiFileReader:
             if self._is_scan_due():
                 self._scan()
         due, self._due = self._due, []
+        self._unread = dict.fromkeys(due)
         for file_id in due:
-            yield from self._read(file_id)
+            if file_id in self._unread:
+                yield from self._read(file_id)
 
     def close(self) -> None:
         for file_id in list(self._open):
@@ -211,7 +252,8 @@ class MultiFileReader:
         )
         self._next_scan_at = time.monotonic() + self._secs_until_scan
 
-    def _read(self, file_id: int) -> Iterator[SizedBlock]:
+    def _read(self, file_id: int, as_split: int | None = None) -> Iterator[SizedBlock]:
+        self._unread.pop(file_id, None)
         with self._handle_changes(file_id):
             entry, is_final = self._offsets[file_id], self._is_final(file_id)
             cursor = self._open.pop(file_id) if file_id in self._open else self._open_cursor(entry)
@@ -221,11 +263,14 @@ class MultiFileReader:
             ):
                 raise FileChangedError
             self._quiet_polls = 0
-            self._splits.on_begin(file_id)
+            self._splits.on_begin(file_id if as_split is None else as_split)
+            if not entry.progress.offset or (entry.progress.is_copy and entry.may_have_more):
+                yield from self._skip_copied(file_id, cursor)
             for block in cursor.blocks(is_final):
                 self._save_progress(file_id, cursor)
                 yield block
             self._save_progress(file_id, cursor)
+            self._copies.add(file_id)
             self._splits.on_end(file_id)
             is_waiting = not is_final and cursor.status.st_size > cursor.progress.offset
             if is_waiting and self._is_rotated(file_id):
@@ -235,17 +280,35 @@ class MultiFileReader:
             if cursor.is_compressed or cursor.progress.is_parquet or not self._follow:
                 self._close(file_id)
             elif len(self._open) > _MAX_OPEN_FILES:
-                self._close(next(iter(self._open)))
+                self._close(next(n for n in self._open if n != as_split))
+
+    def _skip_copied(self, file_id: int, cursor: FileCursor) -> Iterator[SizedBlock]:
+        file = cursor.file
+        on_disk = fingerprint(file.raw, file.stat().st_size)
+        copy = self._copies.find(file_id, file.read, on_disk)
+        if copy and copy.original_id in self._unread:
+            # The rest of the original may be in the copy too.
+            yield from self._read(copy.original_id, as_split=file_id)
+            copy = self._copies.find(file_id, file.read, on_disk)
+        if copy and copy.length > cursor.progress.offset:
+            original = self._offsets[copy.original_id]
+            log.warning(
+                "%s has content that was read from %s. That content counts once.",
+                self._offsets[file_id].name,
+                original.name,
+            )
+            cursor.skip_copied(copy.length, original.progress)
 
     def _needs_recheck(self, file_id: int) -> bool:
         """Return whether the tracker must look for a rotation before this file is read.
 
-        If nothing was read yet, only the neighbouring files can reveal a truncation. This is never
-        true twice in a row, or a busy file would not be read at all.
+        If nothing was read yet, only the neighbouring files can reveal a truncation. A file that
+        changed without growing may have been edited. This is never true twice in a row, or a busy
+        file would not be read at all.
         """
-        entry = self._offsets[file_id]
-        is_suspect = (
-            not entry.progress.offset and self._open[file_id].changed_ns() != entry.changed_ns
+        entry, now = self._offsets[file_id], self._open[file_id].file.stat()
+        is_suspect = now.st_mtime_ns != entry.changed_ns and (
+            not entry.progress.offset or now.st_size == entry.size
         )
         if is_suspect and file_id not in self._rechecked:
             self._rechecked.add(file_id)

@@ -21,6 +21,7 @@ from rainband.connectors.files.formats import (
     LineFormat,
     ParquetFormat,
 )
+from rainband.connectors.files.reading.copies import CopyFinder
 from rainband.connectors.files.reading.frames import HeadTypedFormat, block_decoder
 from rainband.connectors.files.reading.offsets import FileOffsets
 from rainband.connectors.files.reading.pipes import PipeReader
@@ -30,7 +31,7 @@ from rainband.connectors.files.reading.splitter import DAMAGE, SizedBlock, Split
 from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, is_pipe
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source, checked_schema
-from rainband.formats.inputs import STANDARD_INPUT, expand_pattern, wrap_read_errors
+from rainband.formats.inputs import STANDARD_INPUT, Decoding, expand_pattern, wrap_read_errors
 from rainband.formats.partitions import PartitionColumns
 from rainband.fs import Location, PathOrUrl, locate, parse_location
 from rainband.fs.hdfs.path import HdfsPath
@@ -56,6 +57,7 @@ class FileSource(Source[T_co]):
         follow: bool = False,
         encoding: str = "utf-8",
         schema: Mapping[str, Any] | None = None,
+        sheet: str | None = None,
     ) -> None:
         if not paths or not all(isinstance(path, str | PathLike | HdfsPath) for path in paths):
             raise UsageError("Give one or more paths or patterns, each as an argument of its own.")
@@ -66,7 +68,7 @@ class FileSource(Source[T_co]):
         names = dict.fromkeys(str(locate(path)) for path in paths)
         self._pipes = list(filter(is_pipe, names))
         self._patterns = [name for name in names if name not in self._pipes]
-        self.format, self._encoding = format, encoding
+        self.format, self._decoding = format, Decoding(encoding, sheet)
         self.is_endless = follow
         self.may_block = bool(self._pipes) or any(map(is_url, names))
         self.can_rewind = not self._pipes
@@ -136,11 +138,13 @@ class FileSource(Source[T_co]):
         self, offsets: FileOffsets, splits: FileSplits, reading: Reading
     ) -> Generator[SizedBlock | None, None, None]:
         """Yield each block, and None whenever no data is available."""
-        encoding, follow, finder = self._encoding, self.is_endless, FileFinder(self._patterns)
-        tracker = FileTracker(offsets, finder, encoding, follow)
+        decoding, follow, finder = self._decoding, self.is_endless, FileFinder(self._patterns)
+        tracker = FileTracker(offsets, finder, decoding, follow)
         options = self._split_options(reading, finder)
-        open_cursor = partial(FileCursor, encoding=encoding, options=options, follow=follow)
-        with closing(MultiFileReader(offsets, tracker, splits, open_cursor, follow)) as files:
+        open_cursor = partial(FileCursor, decoding=decoding, options=options, follow=follow)
+        copies = CopyFinder(offsets, decoding)
+        files = MultiFileReader(offsets, tracker, copies, splits, open_cursor, follow)
+        with closing(files):
             yield from files.blocks()
             followed = files if follow and self._patterns else None
             if self._pipes:
@@ -157,7 +161,7 @@ class FileSource(Source[T_co]):
         self, options: SplitOptions, followed: MultiFileReader | None
     ) -> Iterator[SizedBlock | None]:
         arrived = threading.Event()
-        pipes = [PipeReader(name, self._encoding, options, arrived) for name in self._pipes]
+        pipes = [PipeReader(name, self._decoding, options, arrived) for name in self._pipes]
         try:
             while open_pipes := [pipe for pipe in pipes if not pipe.is_ended]:
                 arrived.clear()
@@ -186,6 +190,7 @@ def read_csv(
     separator: str | None = None,
     columns: Sequence[str] = (),
     schema: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
 ) -> Source[dict[str, Any]]:
     """Read each row as a dict of text, keyed by the header's names.
 
@@ -193,9 +198,10 @@ def read_csv(
         separator: By default, whichever of comma, tab, semicolon and bar fits each file.
         columns: The names, for files that have no header.
         schema: The types of some or all columns. Rows are then typed, and no longer only text.
+        sheet: The name of the sheet to read from each workbook.
     """
     format = CsvFormat(separator, columns)
-    return FileSource(paths, format, follow=follow, encoding=encoding, schema=schema)
+    return FileSource(paths, format, follow=follow, encoding=encoding, schema=schema, sheet=sheet)
 
 
 def read_jsonl(

@@ -5,16 +5,19 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from zlib import crc32
 
-from rainband.connectors.files.fingerprint import ReadAt
+from rainband.connectors.files.fingerprint import ReadAt, checksum
 from rainband.connectors.files.formats import PARQUET, Block, Format, Head, Layout
 from rainband.connectors.files.formats.base import HEAD_BYTES, end_of_lines
+from rainband.connectors.files.reading.offsets import ReadProgress
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
 from rainband.formats.inputs import InputFile
+from rainband.formats.json import has_joined_objects
 from rainband.formats.parquet import is_parquet, iter_dataframes, pack_rows
 from rainband.formats.partitions import PartitionColumns
-from rainband.formats.text import MAX_RECORD_BYTES
+from rainband.formats.text import MIN_HOLE, check_record_size, needs_longer_head
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +54,15 @@ class BlockSplitter:
         """The number of lines or Parquet rows so far, or None if they are no longer counted."""
         self.inspected_bytes = 0
         """The size of the head from which the layout was detected."""
+        self.checksum: int | None = None
+        """The CRC-32 of the content before `offset`, or None if it is not kept."""
+        self.unterminated_bytes: int | None = 0
+        """The length of the last record if the input's end cut it off, or None if unknown."""
         self.layout: Layout | None = None
+        self._start = 0
+        """Where the content begins, after any hole that a truncation left."""
+        self._checksummed_bytes = 0
+        self._may_split_record = False
         self._name, self._read, self._options = name, read, options
         self._format, self._reading = options.format, options.reading
         self._line_bytes, self._can_seek = 64.0, can_seek
@@ -60,29 +71,44 @@ class BlockSplitter:
     def is_parquet(self) -> bool:
         return self.layout is not None and self.layout.kind == PARQUET
 
+    def resume(self, progress: ReadProgress, may_split_record: bool) -> None:
+        """Continue a file. Unless `may_split_record`, refuse the rest of a half-written record."""
+        self.row_count, self._may_split_record = progress.row_count, may_split_record
+        self.inspected_bytes = progress.inspected_bytes if progress.offset else 0
+        self.offset = self._checksummed_bytes = 0 if progress.is_parquet else progress.offset
+        self.checksum = progress.checksum if progress.offset else 0
+        self.unterminated_bytes = progress.unterminated_bytes if progress.offset else 0
+
+    def skip_to(self, offset: int) -> None:
+        if offset > self.offset:
+            self.offset, self.row_count, self.unterminated_bytes = offset, None, 0
+            self._extend_checksum()
+
     def inspect(self, is_final: bool) -> bool:
         """Detect the layout, and return whether there was enough data to do so."""
         if self.layout:
             return True
-        data = self._read(0, self.inspected_bytes or HEAD_BYTES)
-        is_full = len(data) == HEAD_BYTES
+        data, is_full = self._read_head()
         is_growing = not (is_final or is_full or self.inspected_bytes)
-        if (is_full or is_growing) and not is_parquet(data):
+        if (is_full or is_growing) and not (is_parquet(data) or has_joined_objects(data)):
             data = data[: end_of_lines(data) or (None if is_full else 0)]
         content = data.removeprefix(codecs.BOM_UTF8)
         head = Head(self._name, InputFile(Path(self._name)).suffix, content, is_growing)
         self.layout = self._format.inspect(head) if content else None
         if self.layout and not self.inspected_bytes:
-            self.inspected_bytes = len(data)
+            self.inspected_bytes = self._start + len(data)
             if not self.is_parquet:
-                self.offset = len(data) - len(content) + self.layout.start
-                self.row_count = _count_lines(data[: self.offset])
+                above = data[: len(data) - len(content) + self.layout.start]
+                self.offset, self.row_count = self._start + len(above), _count_lines(above)
+                self._extend_checksum()
         return self.layout is not None
 
     def next_lines(self, is_final: bool) -> SizedBlock | None:
         """Return the next whole records, or None. If `is_final`, an unterminated one counts."""
         assert self.layout
         self._skip_line_end()
+        if self.unterminated_bytes != 0 and self._read(self.offset, 1):
+            self._continue_record(self.layout)
         lines = max(self._reading.length, 1)
         size = min(int(lines * self._line_bytes) + 1, self._options.max_block_bytes)
         if self._can_seek and size > _MAX_COUNTED_BYTES:
@@ -93,16 +119,18 @@ class BlockSplitter:
             data = self._read(self.offset, size)
             candidate = _first_lines(data, lines)
             is_all = len(candidate) == len(data) < size
-            end = len(data) if is_all and is_final else self._format.cut(candidate, self.layout)
+            if size > self._options.max_block_bytes:
+                check_record_size(self._name, data.partition(b"\n")[0])
+            end = self._format.cut(candidate, self.layout)
+            if is_all and is_final and data:
+                self.unterminated_bytes, end = len(data) - end, len(data)
             if end or is_all:
                 return self._take(candidate[:end], self.layout) if end else None
             if len(candidate) < len(data):
                 lines *= 2
-            elif (size := 2 * size) > 2 * MAX_RECORD_BYTES:
-                raise UsageError(
-                    f"{self._name} has a record of over {MAX_RECORD_BYTES >> 20} MiB: "
-                    "save it with one record on each line."
-                )
+            else:
+                check_record_size(self._name, data)
+                size *= 2
 
     def parquet_blocks(self, file: IO[bytes] | None = None) -> Iterator[SizedBlock]:
         """Yield the remaining rows. Without a seekable `file`, the content is loaded whole."""
@@ -126,22 +154,58 @@ class BlockSplitter:
         rest = b"" if self.is_parquet else self._read(self.offset, HEAD_BYTES)
         return Block(rest, Layout(DAMAGE, details=message), self._name, self.offset, None), 1
 
-    def _take(self, content: bytes, layout: Layout) -> SizedBlock:
-        line = None if self.row_count is None else self.row_count + 1
-        block = Block(content, layout, self._name, self.offset, line)
-        before = (
-            self._read(self.offset - 1, 1)
-            if self.offset > len(codecs.BOM_UTF8) + layout.start
-            else b"\n"
-        )
-        if before not in b"\r\n" and not self._format.cut(before, layout):
-            log.warning(
-                "%s: this line was half written when an earlier run read it, so it makes two "
-                "records. Follow a file that is still being written.",
-                block.place(0),
+    def _read_head(self) -> tuple[bytes, bool]:
+        """Return the bytes from which to detect the layout, and whether more may follow them."""
+        # A writer that does not append leaves zero bytes where its file was truncated.
+        data = self._read(self._start, HEAD_BYTES)
+        while data.startswith(b"\0" if self._start else MIN_HOLE):
+            self._start += len(data) - len(data.lstrip(b"\0"))
+            data = self._read(self._start, HEAD_BYTES)
+        if self.inspected_bytes > self._start:
+            return self._read(self._start, self.inspected_bytes - self._start), False
+        size = HEAD_BYTES
+        while len(data) == size and needs_longer_head(data):
+            data = self._read(self._start, size := 2 * size)
+        return data, len(data) == size
+
+    def _continue_record(self, layout: Layout) -> None:
+        """Handle data that follows a record which was taken without its end."""
+        length, self.unterminated_bytes = self.unterminated_bytes, 0
+        begin = self.offset - (length or 1)
+        half = self._read(begin, self.offset - begin)
+        if length is None:
+            if half in b"\r\n" or self._format.cut(half, layout):
+                return
+        elif not len(self._format.decode(Block(half, layout, self._name, begin, None), _ignore)):
+            # The first half gave no record, so nothing is counted twice.
+            self.offset = begin
+            self.row_count = self.row_count and self.row_count - _count_lines(half)
+            return
+        place = Block(b"", layout, self._name, begin, self._line_number()).place(0)
+        problem = f"{place}: this line was half written when it was read"
+        if length and not self._may_split_record:
+            raise UsageError(
+                f"{problem}, so the state has a wrong record. Start with a new state, and follow "
+                "a file that is still being written."
             )
+        log.warning("%s, so it makes two records.", problem)
+
+    def _line_number(self) -> int | None:
+        return None if self.row_count is None else self.row_count + 1
+
+    def _extend_checksum(self, last: bytes = b"") -> None:
+        """Bring the checksum up to `offset`. `last` is what lies just before, if it is at hand."""
+        if self.checksum is not None and self.offset > self._checksummed_bytes:
+            done, begin = self._checksummed_bytes, self.offset - len(last)
+            before = checksum(self._read, begin, done, self.checksum)
+            self.checksum = crc32(last[max(done - begin, 0) :], before)
+            self._checksummed_bytes = self.offset
+
+    def _take(self, content: bytes, layout: Layout) -> SizedBlock:
+        block = Block(content, layout, self._name, self.offset, self._line_number())
         lines = _count_lines(content)
         self.offset += len(content)
+        self._extend_checksum(content)
         is_counted = len(content) <= _MAX_COUNTED_BYTES
         self.row_count = (
             self.row_count + lines if self.row_count is not None and is_counted else None
@@ -151,9 +215,9 @@ class BlockSplitter:
 
     def _skip_line_end(self) -> None:
         """Skip the rest of a line ending that arrived after the previous block was taken."""
-        if self.offset <= len(codecs.BOM_UTF8) and self._read(0, self.offset) in (
-            b"",
-            codecs.BOM_UTF8,
+        length = self.offset - self._start
+        if length <= len(codecs.BOM_UTF8) and codecs.BOM_UTF8.startswith(
+            self._read(self._start, max(length, 0))
         ):
             return
         around = self._read(self.offset - 1, 3)
@@ -162,7 +226,12 @@ class BlockSplitter:
             self.offset += after.startswith(b"\n")
         elif before != b"\n" and after.startswith((b"\r", b"\n")):
             self.offset += 2 if after == b"\r\n" else 1
+            self.unterminated_bytes = 0
             self.row_count = None if self.row_count is None else self.row_count + 1
+
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 def _count_lines(data: bytes) -> int:

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeVar
 from rainband.connectors.files.fingerprint import (
     SAMPLE_BYTES,
     Fingerprint,
+    checksum,
     fingerprint,
     possible_heads,
 )
@@ -26,6 +27,7 @@ from rainband.core.errors import UsageError
 from rainband.formats.inputs import (
     COMPRESSED_SUFFIXES,
     STANDARD_INPUT,
+    Decoding,
     matching_files,
     natural_order,
     read_error,
@@ -115,18 +117,20 @@ class FileTracker:
     """
 
     def __init__(
-        self, offsets: FileOffsets, finder: FileFinder, encoding: str, follow: bool
+        self, offsets: FileOffsets, finder: FileFinder, decoding: Decoding, follow: bool
     ) -> None:
         self.locations: dict[int, FoundFile] = {}
         """By file id, the current location of each input of this run."""
         self._offsets, self._finder = offsets, finder
-        self._encoding, self._follow = encoding, follow
+        self._decoding, self._follow = decoding, follow
         self._tracked = {n for n in offsets if follow and finder.matches_path(offsets[n].origin)}
         self._invalidated: set[int] = set()
         self._orphans: dict[int, FileOffset] = {}
         """During an update: the saved offsets whose file has not been found yet."""
         self._unclaimed: dict[str, FoundFile] = {}
         """During an update: the files, by path, that match no saved offset yet."""
+        self._edited: set[tuple[FileOffset, str]] = set()
+        """During an update: each offset and path whose ends match, but whose checksums differ."""
 
     def invalidate(self, file_id: int) -> None:
         """Check this file's content at the next `update`, even if it looks unchanged."""
@@ -136,6 +140,7 @@ class FileTracker:
         """Scan again, and return the ids of the files that may have new data, in reading order."""
         before, named = self.locations, self._finder.named()
         self.locations, self._orphans, self._unclaimed = {}, {}, dict(named)
+        self._edited = set()
         for file_id in self._offsets:
             self._match_in_place(file_id, before.get(file_id))
         origins = self._add_rotated_files()
@@ -170,7 +175,7 @@ class FileTracker:
             found
             and found.inode == entry.inode
             and entry.progress.offset
-            and self._has_content(found, entry)
+            and self._has_content(found, entry, is_watched=before is not None)
         ):
             self._assign(file_id, found)
         else:
@@ -213,14 +218,16 @@ class FileTracker:
     def _match_short_copies(self) -> None:
         """Handle copytruncate: the copy lacks lines that were read just before the truncation."""
         for found, file_ids in self._candidates() if self._tracked & self._orphans.keys() else ():
-            origins = set(_possible_origins(found.path))
+            origins = set(possible_origins(found.path))
             file_id = next((n for n in file_ids if self._orphans[n].origin in origins), None)
             if file_id is None or not (whole := self._with_file(found, _fingerprint_if_plain)):
                 continue
             entry = self._orphans[file_id]
             if found.size < entry.progress.offset:
                 self._offsets[file_id] = entry._replace(
-                    progress=entry.progress._replace(read=whole)
+                    progress=entry.progress._replace(
+                        read=whole, checksum=None, unterminated_bytes=0
+                    )
                 )
                 self._assign(file_id, found)
 
@@ -242,21 +249,32 @@ class FileTracker:
             is_replaced = entry.path in named or (
                 entry.name in names and not self._is_still_there(entry)
             )
-            if is_replaced and entry.progress.offset and not self._follow:
+            is_edited = (entry, entry.path) in self._edited
+            if is_edited or (is_replaced and entry.progress.offset and not self._follow):
                 raise UsageError(
-                    f"{entry.name} was replaced or shortened after it was read: "
-                    "put it back, give the new file another name, or start with a new state."
+                    f"{entry.name} was edited, replaced or shortened after it was read: "
+                    "put it back as it was, or start with a new state. "
+                    "If it has only new records, give it another name."
                 )
             if is_replaced or file_id in self._tracked:
                 del self._offsets[file_id]
                 is_unread = entry.size > entry.progress.offset and not entry.progress.is_done
-                if self._follow and (is_unread or (is_replaced and entry.progress.offset)):
+                is_lost = is_replaced and entry.progress.offset and not self._has_copy(entry)
+                if self._follow and (is_unread or is_lost):
                     log.warning(
                         "%s was replaced or removed, and is not to be found beside it: "
-                        "whatever it had after byte %d is lost.",
+                        "whatever it had after byte %d is lost.%s",
                         entry.name,
                         entry.progress.offset,
+                        " The new file is read from its start." * is_replaced,
                     )
+
+    def _has_copy(self, entry: FileOffset) -> bool:
+        """Return whether a rotation copied the file so long ago that the copy has an offset."""
+        return any(
+            self._offsets[file_id].progress.is_copy and entry.origin in possible_origins(found.path)
+            for file_id, found in self.locations.items()
+        )
 
     def _add_new_files(self, named: dict[str, FoundFile], origins: dict[str, str]) -> None:
         originals: dict[str, list[FoundFile]] = defaultdict(list)
@@ -265,7 +283,7 @@ class FileTracker:
                 originals[path].append(found)
         for path, found in self._unclaimed.items():
             related = (
-                original for origin in _possible_origins(path) for original in originals[origin]
+                original for origin in possible_origins(path) for original in originals[origin]
             )
             is_input = path in named or path in origins
             if is_input and not any(self._is_being_copied(original, found) for original in related):
@@ -292,9 +310,11 @@ class FileTracker:
             and parse_location(found.path).name != parse_location(entry.origin).name
         )
         origin = entry.origin if is_rotated else found.path
-        self._offsets[file_id] = FileOffset(
-            found.name, found.path, origin, *found[2:], entry.progress
-        )
+        progress = entry.progress
+        if progress.checksum is None and progress.offset and not progress.raw:
+            crc = self._with_file(found, lambda file: checksum(file.read, entry.progress.offset))
+            progress = progress._replace(checksum=crc)
+        self._offsets[file_id] = FileOffset(found.name, found.path, origin, *found[2:], progress)
         self.locations[file_id] = found
         self._orphans.pop(file_id, None)
         self._unclaimed.pop(found.path, None)
@@ -304,13 +324,30 @@ class FileTracker:
         found = self._finder.stat_file(entry.path)
         return found is not None and self._has_content(found, entry)
 
-    def _has_content(self, found: FoundFile, entry: FileOffset) -> bool:
-        return bool(self._with_file(found, entry.progress.matches_file))
+    def _has_content(self, found: FoundFile, entry: FileOffset, is_watched: bool = False) -> bool:
+        """Return whether the file begins with what was read. Only a changed file is read whole.
+
+        A file that grows while it is watched is trusted, or every append would cost a whole read.
+        """
+        is_unchanged = found[2:] == (entry.inode, entry.changed_ns, entry.size)
+        is_trusted = is_unchanged or (is_watched and found.size > entry.size)
+
+        def has_content(file: OpenFile) -> bool:
+            if (entry, found.path) in self._edited or not entry.progress.matches_file(file):
+                return False
+            if is_trusted or entry.progress.has_checksum_of(file):
+                return True
+            # A rotation may have truncated the file while it was being compared.
+            if entry.progress.matches_file(file):
+                self._edited.add((entry, found.path))
+            return False
+
+        return bool(self._with_file(found, has_content))
 
     def _with_file(self, found: FoundFile, function: Callable[[OpenFile], T]) -> T | None:
         """Call the function with the open file, or return None if the file has gone."""
         try:
-            with closing(OpenFile(found.path, self._encoding)) as file:
+            with closing(OpenFile(found.path, self._decoding)) as file:
                 return function(file)
         except FileNotFoundError:
             return None
@@ -332,11 +369,11 @@ class _FolderListing:
         with suppress(OSError):
             for name, inode in inodes_in(path).items():
                 self.by_inode[inode] = name
-                for origin in _possible_origins(name):
+                for origin in possible_origins(name):
                     self.by_origin[origin].append(name)
 
 
-def _possible_origins(path: str) -> Iterator[str]:
+def possible_origins(path: str) -> Iterator[str]:
     """Yield the paths that a rotated file may have had: app.log for app.log.2.gz.
 
     A date, as in app-20240506.log, also counts as a rotation suffix.
