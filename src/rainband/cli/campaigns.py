@@ -19,6 +19,7 @@ from rainband.cli.options import (
     dead_letters_option,
     encoding_option,
     kafka_option,
+    sheet_option,
 )
 from rainband.cli.terminal import ExitStatus, print_stderr
 from rainband.core.terminal import count_of
@@ -58,6 +59,7 @@ _ROLES = ("cookie", "campaign", "product", "click", "time")
 )
 @column_options(*_ROLES)
 @encoding_option
+@sheet_option
 @day_first_option
 @kafka_option
 @dead_letters_option

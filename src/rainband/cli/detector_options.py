@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rainband.cli.options import F, column_options, day_first_option, encoding_option
+from rainband.cli.options import F, column_options, day_first_option, encoding_option, sheet_option
 from rainband.core.durations import parse_duration_secs
 from rainband.fs import local_path, locate
 
@@ -73,6 +73,7 @@ _OPTIONS = [
         help="Format of the input files.  [default: detected from the content]",
     ),
     encoding_option,
+    sheet_option,
     day_first_option,
 ]
 
@@ -98,7 +99,7 @@ class DetectorOptions:
             for key, name in self.values.items()
             if key.endswith("_column") and name is not None
         }
-        return ReadOptions(columns, **self._pick("format", "encoding", "day_first"))
+        return ReadOptions(columns, **self._pick("format", "encoding", "day_first", "sheet"))
 
     def settings(self) -> "DetectorSettings":
         from rainband.apps.stories.settings import DetectorSettings

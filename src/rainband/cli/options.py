@@ -137,6 +137,11 @@ encoding_option = click.option(
     show_default=True,
     help="Text encoding of the input files.",
 )
+sheet_option = click.option(
+    "--sheet",
+    metavar="NAME",
+    help="Sheet to read from each workbook.  [default: the only visible one that has cells]",
+)
 day_first_option = click.option(
     "--day-first/--month-first",
     default=None,

@@ -24,6 +24,7 @@ from rainband.cli.options import (
     dead_letters_option,
     encoding_option,
     kafka_option,
+    sheet_option,
 )
 from rainband.cli.progress import Progress, progress_bar
 from rainband.cli.terminal import ExitStatus, print_stderr
@@ -84,6 +85,7 @@ _TASK_COUNT = click.IntRange(1, 256)
     help="Format of the input files.  [default: detected from the name or the content]",
 )
 @encoding_option
+@sheet_option
 @day_first_option
 @kafka_option
 @dead_letters_option

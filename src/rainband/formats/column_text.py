@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from rainband.formats.csv import as_cell
+from rainband.formats.csv import NEEDS_QUOTES, as_cell
 from rainband.formats.nested_columns import (
     as_dataframe,
     as_structs,
@@ -27,7 +27,7 @@ _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY_SECS = 86_400
 _CALENDAR_DAYS = 90_000_000
 """How far from 1970 Polars can name a day. Some programs write "infinity" as a time beyond that."""
-_MAY_BE_FORMULA = r"^[\s\x1c-\x1f=+\-@]"
+_MAY_BE_FORMULA = r"^[\s\x1c-\x1f=+\-@']"
 
 
 def has_text_form(df: pl.DataFrame) -> bool:
@@ -58,11 +58,20 @@ def as_json_lines(df: pl.DataFrame) -> bytes:
 def as_csv_lines(df: pl.DataFrame, names: Sequence[str]) -> bytes:
     """Return a line of CSV for each row, with no header. A column that is missing is empty."""
     columns, missing = columns_of(df), pl.Series().clear(df.height)
-    df = pl.DataFrame({name: _as_cells(columns.get(name, missing)) for name in names})
+    df = pl.DataFrame(
+        {str(n): _as_cells(columns.get(name, missing)) for n, name in enumerate(names)}
+    )
     # A row of one empty cell would otherwise be an empty line, which readers skip.
     empty = '""' if df.width == 1 else ""
-    df.write_csv(
-        content := io.BytesIO(), include_header=False, line_terminator="\r\n", null_value=empty
+    texts = [column for column in df.get_columns() if column.dtype == pl.String]
+    # Readers drop spaces before a cell, and Polars does not quote them.
+    has_spaces = any(column.str.starts_with(" ").any() for column in texts)
+    df.with_columns(map(_quoted, texts if has_spaces else ())).write_csv(
+        content := io.BytesIO(),
+        include_header=False,
+        line_terminator="\r\n",
+        null_value=empty,
+        quote_style="never" if has_spaces else "necessary",
     )
     return content.getvalue()
 
@@ -132,6 +141,11 @@ def _as_cells(column: pl.Series) -> pl.Series:
     text = _patch(text, text.str.contains(_MAY_BE_FORMULA), text, as_cell)
     is_empty = text.str.len_bytes() == 0  # Polars would quote it, to tell it from null.
     return text.set(is_empty, None) if is_empty.any() else text
+
+
+def _quoted(texts: pl.Series) -> pl.Series:
+    quoted = '"' + texts.str.replace_all('"', '""', literal=True) + '"'
+    return quoted.zip_with(texts.str.contains(NEEDS_QUOTES), texts).alias(texts.name)
 
 
 def _is_unusual_float(floats: pl.Series) -> pl.Series:

@@ -10,17 +10,15 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from statistics import median_low
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from rainband.core.errors import UsageError
 from rainband.formats.text import UNDECODABLE, BadRecord, TextStream, is_decoded
-
-if TYPE_CHECKING:
-    pass
 
 MAX_CELL_CHARACTERS = 1 << 20
 SEPARATORS = ",\t;|"
@@ -32,12 +30,26 @@ _SPARE_REREAD_LINES = 10_000
 _MISSING = {"NA", "#N/A", "NULL", "\\N"}
 _FAILED_FORMULAS = {"#NAME?", "#NOM?", "#NOME?", "#NAAM?", "#¿NOMBRE?", "#VALUE!", "#ERROR!"}
 """What a spreadsheet saves for text that began with a sign, and so was run as a formula."""
-_ESCAPED_FORMULAS = ("'=", "'+", "'-", "'@")
 
 _SAMPLE_LINES = 2 * MAX_TITLE_LINES
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 _FORMULA = re.compile(r"\s*[=+\-@](?![\d.,]+([eE][+-]?\d+)?%?$)|[\t\r]")
+_ESCAPED = re.compile(r"'+(?:\s*[=+\-@]|[\t\r\n])")
+"""A cell whose first apostrophe only keeps a spreadsheet from running it."""
+_MAY_BE_ESCAPED = re.compile(rb"'[\s\x1c-\x1f=+\-@\xc2\xe1-\xe3]")
+NEEDS_QUOTES = r'^ |[",\r\n]'
+_needs_quotes = re.compile(NEEDS_QUOTES).search
+_BACKSLASH_ESCAPE = re.compile(r'\\([\\"])')
+
+
+class BackslashPatterns(NamedTuple):
+    """CSV as Spark writes it, with a backslash before a quote or a backslash in a quoted cell."""
+
+    cell: str
+    row: str
+    open_row: str
+    """A row that more lines may complete."""
 
 
 class Header(NamedTuple):
@@ -81,13 +93,25 @@ def split_rows(below: Iterator[str], header: Header) -> Iterator[tuple[int, list
             return
         except csv.Error:
             cells = None
+        found: list[str] | BadRecord
         if cells is not None and not any(cells[width:]):
-            yield number, cells[:width]
+            found = cells[:width]
         else:
-            # A stray quote swallows the lines after it, so parse those again.
-            lines.put_back_all_but_first()
-            yield number, _split_unquoted(lines.taken[0], header)
+            found = _split_backslashed(lines, header) or _split_unquoted(lines, header)
+        if type(found) is list and (len(lines.taken) > 1 or "'" in lines.taken[0]):
+            found = list(map(from_cell, found))
+        yield number, found
         number += len(lines.taken)
+
+
+@cache
+def backslash_patterns(separator: str) -> BackslashPatterns:
+    between = re.escape(separator)
+    opened = r' *+"(?:[^"\\]++|\\[\s\S])*+'
+    cell = rf'(?:{opened}"|(?! *+")[^{between}\r\n]*+)'
+    return BackslashPatterns(
+        cell, rf"{cell}(?:{between}{cell})*+", rf"(?:{cell}{between})*+(?:{opened}\\?|{cell})"
+    )
 
 
 def find_header(
@@ -140,16 +164,17 @@ def guess_header(lines: Sequence[str], separator: str | None, is_growing: bool) 
 def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
     """Return the names with blanks and duplicates renamed, so that no column hides another."""
     distinct: dict[str, None] = {}
+    given = set(names)
     for number, name in enumerate(names, 1):
         chosen = name or f"column_{number}"
-        while chosen in distinct or (chosen != name and chosen in names):
+        while chosen in distinct or (chosen != name and chosen in given):
             chosen = f"{chosen}_{number}"
         distinct[chosen] = None
     return tuple(distinct)
 
 
 def clean_name(cell: str) -> str:
-    return re.sub(r"\s+", " ", cell).strip()
+    return re.sub(r"\s+", " ", from_cell(cell)).strip()
 
 
 def allow_long_cells() -> None:
@@ -158,20 +183,40 @@ def allow_long_cells() -> None:
 
 def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
     """Encode rows as CSV. Their values must already have been converted by `as_cell`."""
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+    table = [list(row) for row in rows]
+    csv.writer(text := io.StringIO()).writerows(table)
+    content = text.getvalue()
+    if content.startswith(" ") or ", " in content or "\n " in content:
+        # Readers drop spaces before a cell, and Python's writer does not quote them.
+        content = "".join(map(_as_line, table))
+    return content.encode()
 
 
 def as_cell(value: object) -> object:
     """Convert a value for CSV. Text that a spreadsheet would run as a formula gets a leading '."""
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+        return f"'{value}" if _FORMULA.match(value) or _ESCAPED.match(value) else value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, (dict, list)):
         return msgspec.json.encode(value).decode()
     return msgspec.to_builtins(value)
+
+
+def from_cell(cell: str) -> str:
+    """Remove the apostrophe that `as_cell` adds."""
+    return cell[1:] if cell[:1] == "'" and _ESCAPED.match(cell) else cell
+
+
+def may_have_escaped_cells(content: bytes) -> bool:
+    """Return False if `from_cell` would change no cell of this CSV."""
+    return b"'" in content and bool(_MAY_BE_ESCAPED.search(content))
+
+
+def _as_line(row: list[object]) -> str:
+    cells = ["" if value is None else str(value) for value in row]
+    quoted = ('"' + c.replace('"', '""') + '"' if _needs_quotes(c) else c for c in cells)
+    return (",".join(quoted) or '""' * len(cells)) + "\r\n"
 
 
 class _SampleRow(NamedTuple):
@@ -186,11 +231,37 @@ def _clean_value(cell: str) -> str:
         return ""
     if cell.startswith('="') and cell.endswith('"'):  # Exporters do this to keep ids exact.
         return cell[2:-1]
-    return cell[1:] if cell.startswith(_ESCAPED_FORMULAS) else cell
+    return cell
 
 
-def _split_unquoted(line: str, header: Header) -> list[str] | BadRecord:
-    width = len(header.names)
+def _split_backslashed(lines: "_RewindableLines", header: Header) -> list[str] | None:
+    """Parse the current row again with backslash escapes, if it has any."""
+    if not any('\\"' in line for line in lines.taken):
+        return None
+    lines.put_back_all_but_first()
+    patterns, text = backslash_patterns(header.separator), lines.taken[0]
+    with suppress(StopIteration, csv.Error):
+        while not re.fullmatch(patterns.row, text):
+            if len(text) > MAX_CELL_CHARACTERS or not re.fullmatch(patterns.open_row, text):
+                return None
+            while '"' not in next(lines) and len(lines.taken) < _SPARE_REREAD_LINES:
+                pass
+            text = "\n".join(lines.taken)
+        separator = header.separator
+        cells = re.findall(f"({patterns.cell}){re.escape(separator)}", text + separator)
+        return list(map(_unquote, cells)) if len(cells) == len(header.names) else None
+    return None
+
+
+def _unquote(cell: str) -> str:
+    cell = cell.lstrip(" ")
+    return _BACKSLASH_ESCAPE.sub(r"\1", cell[1:-1]) if cell.startswith('"') else cell
+
+
+def _split_unquoted(lines: "_RewindableLines", header: Header) -> list[str] | BadRecord:
+    # A stray quote swallows the lines after it, so parse those again.
+    lines.put_back_all_but_first()
+    line, width = lines.taken[0], len(header.names)
     cells = line.split(header.separator) if width > 1 else [line]
     if len(cells) == width and (header.separator == "\t" or not cells[-1].startswith('"')):
         return cells
@@ -231,6 +302,11 @@ class _RewindableLines:
 
 
 def _sample_rows(lines: Sequence[str], separator: str) -> list[_SampleRow]:
+    if '\\"' in (text := "\n".join(lines)):
+        # A quote after a backslash would otherwise seem to end a cell, and make its row wider.
+        patterns = backslash_patterns(separator)
+        if re.fullmatch(rf"(?:{patterns.row}\n)*+{patterns.open_row}", text):
+            lines = _BACKSLASH_ESCAPE.sub(lambda found: found[1] * 2, text).split("\n")
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows = []
     with suppress(csv.Error):

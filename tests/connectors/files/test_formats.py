@@ -10,6 +10,7 @@ from datetime import date
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -146,6 +147,76 @@ def test_whatever_python_writes_as_csv_is_read_back(tmp_path_factory, rows, leng
     assert [tuple(record.values()) for record in records] == rows
 
 
+def as_spark_writes(cell):
+    escaped = cell.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"' if set(cell) & set(',"\n') else cell
+
+
+def test_quotes_may_be_escaped_with_backslashes(parse):
+    texts = ['say "a, b", c', 'a 5"', "C:\\x", '"p\\q"\nand "r"', 'b "c", d, "e", f', "x, y"]
+    content = "".join(f"{as_spark_writes(text)},n\n" for text in ["text", *texts])
+    result = parse(read_csv, content)
+    assert ([row["text"] for row in result.records], result.rejected) == (texts, [])
+
+
+def test_a_backslash_before_a_closing_quote_is_text(parse):
+    records = parse(read_csv, 'a,b\n"C:\\","x\\""y"\n"D:\\",z\n').records
+    assert records == [{"a": "C:\\", "b": 'x\\"y'}, {"a": "D:\\", "b": "z"}]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("title", ["", "Genes\n"])
+def test_a_header_may_be_very_wide(parse, pack, title):
+    names = [f"gene_{number:06}" for number in range(6000)]
+    content = title + "".join(",".join(row) + "\n" for row in (names, "1" * 6000, "2" * 6000))
+    records = parse(read_csv, pack(content.encode())).records
+    assert records == [dict.fromkeys(names, "1"), dict.fromkeys(names, "2")]
+
+
+@pytest.mark.parametrize(
+    ("reader", "start", "piece", "count", "limit"),
+    [
+        (read_csv, b"", b"a" * 999 + b",", 4200, "header of over 4 MiB"),
+        (read_csv, b"a,b\n1,2\n" * 9000, b",", 11_000_000, "10,000,000 values"),
+        (read_jsonl, b'{"a":[', b"0,", 11_000_000, "10,000,000 values"),
+    ],
+    ids=["header", "cells", "items"],
+)
+def test_what_is_too_large_to_parse_is_refused(tmp_path, reader, start, piece, count, limit):
+    (path := tmp_path / "input").write_bytes(start + piece * count + b"\n")
+    with pytest.raises(UsageError, match=limit):
+        read(reader(path))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_hole_that_a_truncation_leaves_is_passed_over(tmp_path, pack):
+    (path := tmp_path / "log").write_bytes(pack(content := bytes(200_000) + b'{"n":1}\n'))
+    first = read(read_jsonl(path))
+    path.write_bytes(pack(content + b'{"n":2}\n'))
+    assert first.records + read(first.source, first.position).records == [{"n": 1}, {"n": 2}]
+
+
+def test_json_values_may_be_joined_on_any_line(parse):
+    result = parse(read_jsonl, '{"n":1}\n{"n":2}{"n":3} {"n":4}\n{"n":5}{"n":\n')
+    assert result.records == [{"n": n} for n in range(1, 6)]
+    assert len(result.rejected) == 1
+
+
+def test_a_sheet_can_be_named(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        for name in ("May", "June"):
+            book.add_worksheet(name).write_column(0, 0, ["month", name])
+    june = read(read_csv(path, sheet="june"))
+    assert june.records == [{"month": "June"}]
+    for sheet, position, advice in [
+        (None, None, "--sheet"),
+        ("July", None, r"no sheet 'July' among \['May', 'June'\]"),
+        ("May", june.position, "another sheet"),
+    ]:
+        with pytest.raises(UsageError, match=advice):
+            read(read_csv(path, sheet=sheet), position)
+
+
 def test_a_bad_line_of_json_spoils_no_other(parse):
     result = parse(read_jsonl, '[1]\n\n{"a":\n2}\n"b"\n')
     assert result.records == [[1], "b"]
@@ -169,6 +240,7 @@ OBJECTS = [{"a": '}"{', "b": [{"c": 1}]}, {"a": None}]
     [
         json.dumps(OBJECTS) + "\n",
         json.dumps(OBJECTS, indent=2),
+        "".join(map(json.dumps, OBJECTS)),
         "\n".join(json.dumps(each, indent=2) for each in OBJECTS),
     ],
 )

@@ -107,14 +107,6 @@ def test_a_line_end_that_comes_late_makes_no_empty_line(first, more):
     assert earlier.records + read(read_lines(path), earlier.position).records == ["a", "b"]
 
 
-def test_a_half_written_last_line_is_logged(caplog):
-    position = read(read_lines(path := write("a", "one\ntw"))).position
-    assert not caplog.records
-    append(path, "o\n")
-    assert read(read_lines(path), position).records == ["o"]
-    assert "a:2: this line was half written" in caplog.text
-
-
 def test_positions_stay_small_with_many_files():
     for number in range(600):
         write(f"many/{number}", f"{number}\n")

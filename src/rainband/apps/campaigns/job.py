@@ -109,6 +109,7 @@ def _file_source(paths: list[str], options: CampaignOptions) -> Source[Impressio
         columns=options.columns,
         follow=options.follow,
         encoding=options.encoding,
+        sheet=options.sheet,
     )
     return source if paths else _PlaceholderSource(source.kind, source)
 

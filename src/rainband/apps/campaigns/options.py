@@ -31,6 +31,7 @@ class CampaignOptions(msgspec.Struct, kw_only=True):
     inputs: list[str]
     columns: CommandColumns = CommandColumns()
     encoding: str = "utf-8"
+    sheet: str | None = None
     kafka_options: dict[str, Any] = {}
     follow: bool = False
     window: str | None = None

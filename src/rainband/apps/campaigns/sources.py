@@ -39,7 +39,13 @@ from rainband.connectors.files.reading.source import FileSource
 from rainband.core.errors import UsageError
 from rainband.flow.columns.reading import StatelessDecoder
 from rainband.flow.source import FrameDecoder, Reject
-from rainband.formats.csv import MAX_TITLE_LINES, SEPARATORS, Header, find_header
+from rainband.formats.csv import (
+    MAX_TITLE_LINES,
+    SEPARATORS,
+    Header,
+    find_header,
+    may_have_escaped_cells,
+)
 from rainband.formats.json import looks_like_json
 from rainband.formats.parquet import is_parquet
 from rainband.formats.text import split_lines
@@ -59,13 +65,14 @@ def read_impressions(
     columns: Columns | None = None,
     follow: bool = False,
     encoding: str = "utf-8",
+    sheet: str | None = None,
 ) -> Source[Impression]:
     """Return a source of impressions from files, whose format is detected from the content.
 
     Each record is a dict of cookie, campaign, product, click and, if required, time.
     """
     return _FileImpressionSource(
-        paths, ImpressionFormat(columns or Columns()), follow=follow, encoding=encoding
+        paths, ImpressionFormat(columns or Columns()), follow=follow, encoding=encoding, sheet=sheet
     )
 
 
@@ -237,6 +244,8 @@ def _read_fast(block: Block, columns: Columns, time: TimeColumns | None) -> pl.D
     content, layout = block.content, block.layout
     is_spaced = layout.separator == " "
     if b'"' in content or (layout.separator != "\t" and b"\t" in content):
+        return None
+    if may_have_escaped_cells(content):
         return None
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         return None  # A lone carriage return also ends a line.

@@ -19,6 +19,7 @@ class SampleOptions(msgspec.Struct, kw_only=True):
     seed: int | None = None
     format: str | None = None
     encoding: str = "utf-8"
+    sheet: str | None = None
     follow: bool = False
     kafka_options: dict[str, Any] = {}
     sites: int = 1

@@ -139,6 +139,7 @@ class FileInputReader(InputReader):
             RowFormat(options.format, needs_fields, self._inspect),
             follow=options.follow and input_.kind != "pipe",
             encoding=options.encoding,
+            sheet=options.sheet,
         )
 
     def batches(self, records: Any, reject: Reject) -> Iterator[RowBatch]:

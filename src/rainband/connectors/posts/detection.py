@@ -44,11 +44,13 @@ class ReadOptions:
     encoding: str = "utf-8"
     day_first: bool | None = None
     """Whether 03/04/2024 is 3 April. By default it is inferred from the file's other dates."""
+    sheet: str | None = None
+    """The name of the sheet to read from each workbook."""
 
 
 def read_records(input_file: InputFile, options: ReadOptions) -> Iterator[tuple[int, Any]]:
     """Yield each record, `BadRecord` or `JsonLines`, after its line number or record number."""
-    with input_file.open() as file:
+    with input_file.open(options.sheet) as file:
         start, kind = file.peek(64), options.format
         if start.startswith(parquet.MAGIC) or kind == "parquet":
             yield from parquet.iter_parquet_records(input_file, file)

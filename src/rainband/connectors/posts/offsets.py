@@ -22,6 +22,7 @@ from rainband.connectors.files.fingerprint import (
 from rainband.connectors.posts.post import Event, seconds_of
 from rainband.connectors.posts.reader import IdSequences, PostInput
 from rainband.core.errors import UsageError
+from rainband.formats import workbooks
 from rainband.formats.inputs import DamagedInputError, InputFile, wrap_read_errors
 
 TimeIndex = list[tuple[int, float]]
@@ -198,7 +199,9 @@ def _match(
         by_head[offset.content[1]].append(offset)
     for source in sources:
         matched_offsets: list[_PostFileOffset] = []
-        for opener in openers if offsets else ():
+        # A workbook is never a compressed copy, and may not open without its sheet's name.
+        is_workbook = source.path and source.path.name.lower().endswith(workbooks.SUFFIXES)
+        for opener in (openers[:1] if is_workbook else openers) if offsets else ():
             with suppress(DamagedInputError), opener(source) as read:
                 candidates = (offset for head in possible_heads(read) for offset in by_head[head])
                 matched_offsets += (

@@ -73,6 +73,7 @@ class PostFileSource(_PostSource):
         self._readers, self._offsets = [], (offsets := PostFileOffsets(reading.position))
         options, sources = self._options, list(self._inputs)
         options_key = repr((sorted(options.columns.items()), options.format, options.day_first))
+        options_key += options.sheet or ""
         yield from self._read_round(offsets.resume_round(sources, options_key), offsets, reading)
         new_inputs = offsets.begin_round(sources, options_key, is_only_input=self._is_only_input)
         yield from self._read_round(new_inputs, offsets, reading)

@@ -17,6 +17,7 @@ from rainband.flow.columns.state import dump_schema
 from rainband.flow.columns.values import NULL
 from rainband.flow.columns.widening import EXACT_INTEGERS, INTEGER_RANGES
 from rainband.flow.lines import Lines, NumberedRecord
+from rainband.formats.csv import may_have_escaped_cells
 
 _FLOAT_DIGITS = 17
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
@@ -49,6 +50,7 @@ class CsvDecoder(BulkDecoder):
             or separator not in b",;|\t"
             or b'"' in content
             or header in content
+            or may_have_escaped_cells(content)
         ):
             return None
         types, fields = load_types(self._head_types) | dict(self._declared), list[Field]()
@@ -76,6 +78,8 @@ class CsvDecoder(BulkDecoder):
         ]
         if b" " in self._text.content:
             suspects += [cell.str.starts_with(" ") for cell in cells]
+        if may_have_escaped_cells(self._text.content):
+            suspects += [cell.str.starts_with("'") for cell in cells]
         is_suspect = regular.frame.select(pl.any_horizontal(suspects).fill_null(False))
         return regular.without(is_suspect.to_series())
 

@@ -91,7 +91,7 @@ class Format(ABC, Generic[T_co]):
         """Return where the last whole record in `data` ends, or 0 if more data is needed.
 
         The data begins with a record. At the end of the input, the remainder becomes a block
-        without a call to this method.
+        whatever this method returns.
         """
         return end_of_lines(data)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from rainband.connectors.files.formats.base import (
     Block,
@@ -25,11 +25,14 @@ from rainband.formats.csv import (
     MAX_REREADS,
     Header,
     allow_long_cells,
+    backslash_patterns,
     distinct_names,
+    from_cell,
     guess_header,
+    may_have_escaped_cells,
     split_rows,
 )
-from rainband.formats.text import BadRecord, is_decoded, split_lines
+from rainband.formats.text import MAX_HEAD_BYTES, BadRecord, is_decoded, split_lines
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
 
@@ -71,16 +74,27 @@ class CsvFormat(Format[dict[str, str]]):
         if not is_decoded("".join(header.names)):
             raise UsageError(f"{head.name} has a header that cannot be read: {WRONG_ENCODING}.")
         start = sum(map(len, head.content.splitlines(keepends=True)[: header.line]))
+        if end_of_lines(head.content) < start > MAX_HEAD_BYTES // 2:
+            raise UsageError(
+                f"{head.name} has a header of over {MAX_HEAD_BYTES >> 20} MiB: "
+                "save it with fewer columns, and one row on each line."
+            )
         return Layout("csv", start, header.separator, distinct_names(header.names))
 
     def cut(self, data: bytes, layout: Layout) -> int:
         if b'"' not in data:
             return end_of_lines(data)
-        _, rows, open_row = _csv_patterns(layout.separator)
+        _, rows, open_row, backslash_row, open_backslash_row = _csv_patterns(layout.separator)
         end, rescanned = _end_of_regular_rows(data, layout.separator), 0
         while True:
             end = whole.end() if (whole := rows.match(data, end)) else end
-            may_close = len(data) - end < MAX_CELL_CHARACTERS and open_row.fullmatch(data, end)
+            is_short = len(data) - end < MAX_CELL_CHARACTERS
+            if is_short and open_row.fullmatch(data, end):
+                return end
+            if (row := backslash_row.match(data, end)) and row.end() < len(data):
+                end = row.end() + 1 + data.startswith(b"\r\n", row.end())
+                continue
+            may_close = is_short and open_backslash_row.fullmatch(data, end)
             # A line with a stray quote is a record by itself, as it is to `split_rows`.
             if may_close or not (stray := _LINE.match(data, end)):
                 return end
@@ -113,14 +127,22 @@ class CsvFormat(Format[dict[str, str]]):
     @staticmethod
     def row_length(data: bytes, offset: int, layout: Layout) -> int:
         """Return how many lines the row at this offset has. A stray quote leaves it at one."""
-        one_row, _, _ = _csv_patterns(layout.separator)
-        row = one_row.match(data, offset, offset + 2 * MAX_CELL_CHARACTERS)
+        patterns, limit = _csv_patterns(layout.separator), offset + 2 * MAX_CELL_CHARACTERS
+        row = patterns.row.match(data, offset, limit)
+        row = row or patterns.backslash_row.match(data, offset, limit)
         return len(row[0].splitlines()) if row else 1
 
 
+class _Patterns(NamedTuple):
+    row: re.Pattern[bytes]
+    complete_rows: re.Pattern[bytes]
+    open_row: re.Pattern[bytes]
+    backslash_row: re.Pattern[bytes]
+    open_backslash_row: re.Pattern[bytes]
+
+
 @cache
-def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], ...]:
-    """Return patterns for one row, for a run of complete rows, and for an incomplete row."""
+def _csv_patterns(separator: str) -> _Patterns:
     between = re.escape(separator)
     opened = r' *+"[^"]*+(?:""[^"]*+)*+'
     cell = rf'(?:{opened}"|(?! *+")[^{between}\r\n]*+)'
@@ -129,8 +151,10 @@ def _csv_patterns(separator: str) -> tuple[re.Pattern[bytes], ...]:
         rf"{row}(?=[\r\n]|\Z)",
         rf"(?:{row}(?:\r\n|\n|\r))+",
         rf"(?:{cell}{between})*+(?:{opened}|{cell})",
+        rf"{backslash_patterns(separator).row}(?=[\r\n]|\Z)",
+        backslash_patterns(separator).open_row,
     )
-    return tuple(re.compile(pattern.encode()) for pattern in patterns)
+    return _Patterns(*(re.compile(pattern.encode()) for pattern in patterns))
 
 
 def _end_of_regular_rows(data: bytes, separator: str) -> int:
@@ -169,6 +193,8 @@ def _parse_regular_csv(block: Block) -> list[list[str]] | None:
             rows = [line.split(separator) for line in lines]
     except (UnicodeDecodeError, csv.Error):
         return None
+    if may_have_escaped_cells(block.content):
+        rows = [list(map(from_cell, row)) for row in rows]
     is_even = set(map(len, rows)) == {len(names)} and all(map(any, rows))
     return rows if is_even and names not in rows and "\ufeff" not in text else None
 

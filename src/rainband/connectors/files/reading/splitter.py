@@ -181,6 +181,8 @@ class BlockSplitter:
             self.offset = begin
             self.row_count = self.row_count and self.row_count - _count_lines(half)
             return
+        elif end_of_lines(half) == len(half):
+            return  # Whole lines, behind a stray quote.
         place = Block(b"", layout, self._name, begin, self._line_number()).place(0)
         problem = f"{place}: this line was half written when it was read"
         if length and not self._may_split_record:
