@@ -50,7 +50,9 @@ def test_ids_that_were_kept_as_numbers_lose_no_posts(tmp_path):
 
 @pytest.mark.parametrize("use", [lambda path: list(PostReader(path)), lambda p: read(read_csv(p))])
 def test_what_is_not_one_table_is_refused(tmp_path, use):
-    with pytest.raises(UsageError, match=r"t.xlsx.*sheets \['May', 'June'\]: name one with --sheet"):
+    with pytest.raises(
+        UsageError, match=r"t.xlsx.*sheets \['May', 'June'\]: name one with --sheet"
+    ):
         use(path := save(tmp_path / "t.xlsx", May=[["text"]], June=[["text"]]))
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("posts.csv", "text\nhi\n")

@@ -17,7 +17,6 @@ from rainband.flow.columns.state import dump_schema
 from rainband.flow.columns.values import NULL
 from rainband.flow.columns.widening import EXACT_INTEGERS, INTEGER_RANGES
 from rainband.flow.lines import Lines, NumberedRecord
-from rainband.formats.csv import may_have_escaped_cells
 
 _FLOAT_DIGITS = 17
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
@@ -37,9 +36,12 @@ class CsvDecoder(BulkDecoder):
         head_types: bytes | None,
         names: Sequence[str],
         separator: str,
+        may_have_escapes: bool,
     ) -> None:
         super().__init__(text, columns, declared, head_types)
         self._names, self._separator = names, separator
+        self._may_have_escapes = may_have_escapes
+        """Whether the record parser may remove an apostrophe from the start of a cell."""
 
     def _template(self) -> Template | None:
         content, separator = self._text.content, self._separator.encode()
@@ -50,7 +52,7 @@ class CsvDecoder(BulkDecoder):
             or separator not in b",;|\t"
             or b'"' in content
             or header in content
-            or may_have_escaped_cells(content)
+            or self._may_have_escapes
         ):
             return None
         types, fields = load_types(self._head_types) | dict(self._declared), list[Field]()
@@ -78,7 +80,7 @@ class CsvDecoder(BulkDecoder):
         ]
         if b" " in self._text.content:
             suspects += [cell.str.starts_with(" ") for cell in cells]
-        if may_have_escaped_cells(self._text.content):
+        if self._may_have_escapes:
             suspects += [cell.str.starts_with("'") for cell in cells]
         is_suspect = regular.frame.select(pl.any_horizontal(suspects).fill_null(False))
         return regular.without(is_suspect.to_series())

@@ -13,6 +13,7 @@ from rainband.connectors.files.formats.base import HEAD_BYTES
 from rainband.connectors.files.formats.json import has_lines
 from rainband.flow.lines import BadLine, Lines, NumberedRecord
 from rainband.flow.source import FrameDecoder, Reject
+from rainband.formats.csv import may_have_escaped_cells
 from rainband.formats.text import BadRecord
 
 
@@ -62,8 +63,10 @@ def block_decoder(
 
     layout = block.layout
     if isinstance(format, CsvFormat):
-        lines = _BlockLines(format, block)
-        return CsvDecoder(lines, columns, schema, layout.details, layout.names, layout.separator)
+        lines, has_escapes = _BlockLines(format, block), may_have_escaped_cells(block.content)
+        return CsvDecoder(
+            lines, columns, schema, layout.details, layout.names, layout.separator, has_escapes
+        )
     if isinstance(format, JsonFormat):
         return JsonDecoder(_BlockLines(format, block), columns, schema, layout.details)
     rows = format.decode(block, lambda *_: None)
