@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rainband.apps.sampling import Sampler
@@ -54,11 +54,14 @@ CELLS = [
     '" "',
     "m\r",
     "é",
+    "'=n",
+    " '+o",
 ]
 CSV_ROWS = st.lists(st.sampled_from(CELLS), min_size=1, max_size=3).map(",".join)
 
 
 @given(st.lists(CSV_ROWS, min_size=1, max_size=3), st.sampled_from(["\n", "\r\n"]), st.booleans())
+@example(['"i\r\n""j""",a', "b,'=n"], "\r\n", True)
 def test_a_regular_table_has_the_rows_and_cells_of_the_tolerant_parser(rows, end, is_ended):
     content, schema = text_of(rows, end), RowSchema(CSV, b"x,y", separator=",", names=("x", "y"))
     content = content if is_ended else content.rstrip(b"\r\n") or content

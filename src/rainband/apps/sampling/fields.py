@@ -20,12 +20,13 @@ from rainband.core.errors import UsageError
 from rainband.core.terminal import shortened
 from rainband.flow.sampling.candidates import Labels
 from rainband.formats.columns import find_name
+from rainband.formats.csv import from_cell
 from rainband.formats.text import is_decoded
 
 UNPARSABLE = object()
 """Stands in for the field of a row that could not be parsed."""
-_PLAIN_CELLS = re.compile(rb"[\n!#-~]*")
-"""ASCII with no quotes to remove and no spaces to strip."""
+_PLAIN_CELLS = re.compile(rb"[\n!#-&(-~]*")
+"""ASCII with no quotes or apostrophes to remove, and no spaces to strip."""
 
 
 def groups_of(block: DecodedBlock, name: str) -> Labels:
@@ -66,8 +67,9 @@ def column_of(block: DecodedBlock, name: str, option: str) -> Labels:
 
 
 def _cell_text(cell: bytes) -> str:
-    text = cell.decode(errors="surrogateescape")
-    return (text[1:-1].replace('""', '"') if text[:1] == '"' else text).strip()
+    text = cell.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+    text = text[1:-1].replace('""', '"') if text[:1] == '"' else text.lstrip(" ")
+    return from_cell(text).strip()
 
 
 def _encoded(values: list[Any]) -> Labels:

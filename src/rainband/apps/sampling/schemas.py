@@ -36,7 +36,8 @@ class RowSchema(NamedTuple):
         """Join the rows, each with a line end."""
         if self.kind != LINES:
             return self.line_end.join([*rows, b""])
-        end = self.line_end[-1]
+        if (content := b"".join(rows)).count(end := self.line_end[-1]) == len(rows):
+            return content
         return b"".join([row if row[-1] == end else row + self.line_end for row in rows])
 
     def records(self, rows: Sequence[bytes]) -> list[Any]:

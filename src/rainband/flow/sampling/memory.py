@@ -163,7 +163,8 @@ class LocalMemory(Memory):
         origins = self._origins.encode(candidates.origins)
         self._chunks.append(replace(candidates, groups=groups, origins=origins))
         self._length += len(candidates)
-        if self._length >= max(retention.capacity(0), self._compacted_length * 3 // 2):
+        # At exactly the capacity, only every other attempt would reach the next round.
+        if self._length >= max(retention.capacity(0) * 17 // 16, self._compacted_length * 3 // 2):
             held = self.candidates()
             columns = held.hashes, retention.times(held.times), held.groups.codes
             self._rounds = Rounds.reached(*columns, retention.rows)
