@@ -23,7 +23,7 @@ FOR_RAINBAND_ALONE = {
     "Grouping": "router",
     "Packing": "runtime",
     "Plan": "heaps_mb storm_settings",
-    "Sampler": "admit screen",
+    "Sampler": "admit draw screen",
     "Status": "of",
 }
 """Methods that have no underscore only because another of our modules calls them."""
