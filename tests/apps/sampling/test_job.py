@@ -245,3 +245,13 @@ def test_a_sender_is_answered_once_its_posts_are_safe(rainband, tmp_path):
             f"http://127.0.0.1:{port}/posts", json={"text": "safe"}, timeout=60
         ).raise_for_status()
     assert json.loads(rainband("sample", "--state=state").stdout)["text"] == "safe"
+
+
+def test_a_copy_of_an_input_is_reported(sample, tmp_path, caplog):
+    rows = "".join(f"row {number}\n" for number in range(500))
+    for name, last in (("a.txt", "x\n"), ("b.txt", "y\n"), ("c.txt", "y\n")):
+        (tmp_path / name).write_text(rows + last)
+    sample("a.txt", "b.txt")
+    assert "repeats" not in caplog.text
+    sample("b.txt", "c.txt")
+    assert "c.txt repeats the rows of" in caplog.text

@@ -5,6 +5,7 @@ neither the working folder nor the order of the arguments, and no two inputs sha
 """
 
 import glob
+import logging
 import re
 import secrets
 from collections import Counter
@@ -16,6 +17,7 @@ from zlib import crc32
 
 from rainband.apps.sampling.memory import SharedMemory
 from rainband.connectors.files.reading.content import OpenFile
+from rainband.connectors.files.reading.copies import is_copy
 from rainband.connectors.files.reading.tracker import FileFinder, is_pipe
 from rainband.connectors.kafka.client import SCHEME, brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
@@ -27,6 +29,8 @@ from rainband.formats.inputs import (
     wrap_read_errors,
 )
 from rainband.fs import Location, locate, parse_location, stat_or_none
+
+log = logging.getLogger(__name__)
 
 _INPUTS = "inputs"
 _HEAD_BYTES = 1024
@@ -93,10 +97,12 @@ def assign_numbers(inputs: Sequence[SampleInput], memory: SharedMemory) -> list[
     if {input_.address for input_ in inputs} - {entry.address for entry in saved.values()}:
         saved |= _find_moved_files(saved, in_order)
     numbers = {entry.address: number for number, entry in saved.items()}
+    known = len(saved)
     for input_ in in_order:
         number = numbers.setdefault(input_.address, len(saved))
         if number not in saved or saved[number].may_have_grown():
             saved[number] = _entry_for(input_)
+    _warn_of_copies(saved, known)
     memory.put_metadata(_INPUTS, {str(number): tuple(entry) for number, entry in saved.items()})
     return [input_._replace(number=numbers[input_.address]) for input_ in inputs]
 
@@ -122,6 +128,21 @@ def _load_saved_inputs(memory: SharedMemory) -> dict[int, _SavedInput]:
     return {
         int(number): _SavedInput(*entry) for number, entry in memory.get_metadata(_INPUTS).items()
     }
+
+
+def _warn_of_copies(saved: dict[int, _SavedInput], first_new: int) -> None:
+    """Each file has a source of its own, so no source can pass over a copy."""
+    by_head: dict[int | None, str] = {}
+    for number, entry in sorted(saved.items()):
+        if entry.checksum and entry.address:
+            other, by_head[entry.checksum] = by_head.get(entry.checksum), entry.address
+            if other and number >= first_new and is_copy(entry.address, other, Decoding()):
+                log.warning(
+                    "%s repeats the rows of %s, so they are twice as likely to be sampled: "
+                    "if it is a copy, leave it out.",
+                    entry.address,
+                    other,
+                )
 
 
 def _is_feed(name: str) -> bool:

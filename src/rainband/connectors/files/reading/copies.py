@@ -99,6 +99,19 @@ class CopyFinder:
         return 0
 
 
+def is_copy(path: str, other_path: str, decoding: Decoding) -> bool:
+    """Return whether one of two files begins with all the content of the other."""
+    for pair in ((path, other_path), (other_path, path)):
+        with (
+            suppress(OSError),
+            closing(OpenFile(pair[0], decoding)) as part,
+            closing(OpenFile(pair[1], decoding)) as whole,
+        ):
+            if _length_if_prefix(part.read, whole.read):
+                return True
+    return False
+
+
 def _length_if_prefix(part: ReadAt, whole: ReadAt) -> int:
     for offset in count(0, _COMPARED_BYTES):
         piece = part(offset, _COMPARED_BYTES)

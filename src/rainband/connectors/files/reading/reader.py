@@ -223,7 +223,7 @@ class MultiFileReader:
             if self._is_scan_due():
                 self._scan()
         due, self._due = self._due, []
-        self._unread = dict.fromkeys(due)
+        self._unread = {n: None for n in due if self._follow or self._offsets[n].may_have_more}
         for file_id in due:
             if file_id in self._unread:
                 yield from self._read(file_id)
