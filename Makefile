@@ -19,7 +19,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 test-long: .venv/installed-dev
-	$(BIN)/pytest -m "long and not storm"
+	$(BIN)/pytest -m "long and not storm and not servers"
+	$(BIN)/python -m servers.brokers $(BIN)/pytest -m "long and servers"
 
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser
@@ -30,7 +31,7 @@ test-real-data: .venv/installed-dev
 
 test-servers: .venv/installed-dev
 	$(BIN)/python -m servers.pig
-	$(BIN)/python -m servers.brokers $(BIN)/pytest -m servers
+	$(BIN)/python -m servers.brokers $(BIN)/pytest -m "servers and not long"
 
 test-storm: .venv/installed-dev
 	$(BIN)/python -m servers.storm $(BIN)/pytest -m "storm and not long"

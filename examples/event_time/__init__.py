@@ -1,0 +1,1 @@
+"""Flows that go by event time. docs/event-time.md explains their steps."""
