@@ -197,7 +197,7 @@ def test_kafka_values_in_bulk_are_as_one_by_one(seed):
 )
 def test_a_bad_line_leaves_the_others_to_the_bulk_parser(tmp_path, monkeypatch, name, head, line):
     lines = [line] * 9000
-    lines[7000:7002] = [line.replace("1", '"one"'), f"{line},{line}"]
+    lines[7000:7002] = [line.replace("1", '"one"'), f"{line},1"]
     (path := tmp_path / name).write_text(head + "\n".join(lines) + "\n")
     conformed, conform = [], SchemaLearner.conform
 
@@ -246,3 +246,10 @@ def test_each_odd_value_among_usual_ones_is_as_by_itself(tmp_path, suffix, usual
     schema = {"v": pl.Datetime("ms", "UTC") if "Z" in str(usual) else type(usual)}
     source = (read_csv if head else read_jsonl)(path, schema=schema)
     assert_same(*(without_reasons(read_typed(source, length)) for length in (10**6, 300)))
+
+
+def test_objects_that_share_a_line_keep_their_order(tmp_path):
+    lines = [f'{{"n":{number}}}' + "\n" * (number != 7000) for number in range(9000)]
+    (path := tmp_path / "a.jsonl").write_text("".join(lines))
+    frame, dead_letters = read_typed(read_jsonl(path))
+    assert (frame["n"].to_list(), len(dead_letters)) == (list(range(9000)), 0)
