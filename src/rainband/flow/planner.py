@@ -119,7 +119,7 @@ class FlowPlan:
 
     @property
     def rewritable_sinks(self) -> set[str]:
-        """The sinks of windows, if all of those get only windows' rows and can replace them.
+        """The sinks of windows, if all of those get only windows' rows, and can replace or upsert.
 
         When such a flow goes live after a backfill, it writes all its windows again.
         """
@@ -131,7 +131,9 @@ class FlowPlan:
             if is_window or (step.inputs and only.issuperset(step.inputs)):
                 only.add(step.number)
         writes = [(step, write.sink) for step, write in self.of_type(Write) if step.number in some]
-        if all(step.number in only and sink.can_replace for step, sink in writes):
+        if all(
+            step.number in only and (sink.can_replace or sink.is_keyed) for step, sink in writes
+        ):
             return {step.title.name for step, _ in writes}
         return set()
 

@@ -14,7 +14,7 @@ from rainband.flow.operators.joins import LEFT, RIGHT, JoinOperator, JoinWaterma
 from rainband.flow.operators.process import KeyFunction, Process
 from rainband.flow.operators.sorting import SortByTime
 from rainband.flow.operators.timestamps import AssignSideTimestamps
-from rainband.flow.operators.watermarks import OrderWatermarks, Watermarks
+from rainband.flow.operators.watermarks import OrderWatermarks, TableWatermarks, Watermarks
 from rainband.flow.stream_base import checked_function, checked_lateness, optional_duration
 from rainband.flow.times import Duration
 
@@ -50,8 +50,9 @@ def add_join(
 def add_asof_join(graph: Graph, title: StepTitle, inputs: list[int], join: Operator) -> int:
     for step in inputs:
         check_has_event_time(graph, step, "join_asof()")
-    titles = (_helper_title(title, side) for side in ("left", "right"))
-    return graph.add(title, join, *map(partial(_add_watermarks, graph, Watermarks), titles, inputs))
+    left = _add_watermarks(graph, Watermarks, _helper_title(title, "left"), inputs[LEFT])
+    right = _add_watermarks(graph, TableWatermarks, _helper_title(title, "right"), inputs[RIGHT])
+    return graph.add(title, join, left, right)
 
 
 def add_sort(graph: Graph, title: StepTitle, step: int) -> int:

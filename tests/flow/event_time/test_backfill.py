@@ -8,6 +8,7 @@ import pytest
 
 from rainband import Flow, Job, agg
 from rainband.connectors import (
+    Sink,
     read_live,
     read_values,
     write_csv,
@@ -73,6 +74,25 @@ def test_a_sink_that_only_appends_gets_no_window_twice(tmp_path, as_columns):
     expected = [(2, 0), (1, 1), (1, 2)]
     assert [*outputs(tmp_path), [tuple(row.values()) for row in rows]] == [expected] * 5
     assert report.dead_letters == 1
+
+
+def test_a_keyed_sink_gets_the_whole_of_the_window_in_which_the_history_ends(tmp_path):
+    class Upsert(Sink):
+        is_keyed = True
+
+        def write(self, parcel):
+            counts.update((row.start.hour, row.value) for row in parcel.rows)
+
+    counts = {}
+    for live in [], [read_live([3700, 7300])]:
+        flow = Flow("test")
+        history, *others = (
+            flow.read(source, time=float, name=f"read-{number}")
+            for number, source in enumerate([read_values(HISTORY), *live])
+        )
+        history.merge(*others).key_by(lambda _: 0).tumbling("1h").count().write(Upsert())
+        flow.run(state=tmp_path)
+    assert counts == {0: 2, 1: 2, 2: 1}
 
 
 def test_a_text_file_shows_live_rows_as_they_come(tmp_path):

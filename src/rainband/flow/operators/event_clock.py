@@ -127,10 +127,12 @@ class EventClock:
             self._held_since = (watermark, now) if self.tracker.has_records else None
         elif now - self._held_since[1] >= MAX_SILENCE and (holder := self._holder().description):
             self._held_since = watermark, END_OF_TIME
+            if watermark in self._ceilings.values():  # An earlier step says what it waits for.
+                return
             place = "its start" if watermark == NEVER else as_datetime(watermark)
             log.warning(
                 "The event time of %r has been at %s for a minute. It waits for %s.",
-                *(step, place, printable(holder)),
+                *(step.partition(".")[0], place, printable(holder)),
             )
 
     def _key(self, side: int, source: str) -> tuple[int, str]:

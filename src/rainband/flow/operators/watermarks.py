@@ -35,6 +35,7 @@ class Watermarks(Stateful):
     follows_event_time = True
     accepts_updates = False
     _part = "values"
+    _logs_holds = True
 
     @property
     def has_timers(self) -> bool:
@@ -83,7 +84,7 @@ class Watermarks(Stateful):
 
     def _follow(self, inputs: list[Rows], batch: BatchContext) -> list[Rows]:
         inputs = self._clock.process(inputs, batch)
-        if self.has_timers and self.task == 0 and batch.is_unbounded:
+        if self._logs_holds and self.task == 0 and batch.is_unbounded:
             self._clock.log_if_held(self.step_title, batch.time)
         return inputs
 
@@ -91,6 +92,12 @@ class Watermarks(Stateful):
         """Make late whatever a later run brings for results that have been emitted."""
         if (tracker := self._clock.tracker).latest != NEVER:
             tracker.watermark = max(tracker.watermark, end_of(tracker.latest))
+
+
+class TableWatermarks(Watermarks):
+    """For the table side of a join. It may well stand still, since rows need not wait for it."""
+
+    _logs_holds = False
 
 
 class OrderWatermarks(Watermarks):

@@ -28,16 +28,17 @@ class SinkCommitter:
         self._writing = writing
         self._stored = StoredValue(store, f"sink/{name}")
         self._progress = self._stored.value or {"rows": 0, "position": None, "parcel": (0, "")}
-        self.rewrites_table = False
+        self._gets_table = self.rewrites_table = False
         """Whether the table of an earlier run is removed when this run has rows to append."""
 
     @classmethod
     def of(
         cls, step: Step, sink: Sink[Any], store: Store, state_id: str, context: RuntimeContext
     ) -> "SinkCommitter":
-        return cls(
-            store, step.title.name, step.title, sink, writing_for(step, sink, state_id, context)
-        )
+        writing = writing_for(step, sink, state_id, context)
+        committer = cls(store, step.title.name, step.title, sink, writing)
+        committer._gets_table = step.input_mode is ChangelogMode.FINAL
+        return committer
 
     @property
     def rows(self) -> int:
@@ -65,11 +66,11 @@ class SinkCommitter:
             elif batch <= committed:
                 (rows,) = map(rows_in, read_all(self._store, [name]))
                 with attribute_errors(self._label):
-                    if self.rewrites_table and not self._writing.replaces:
+                    if self.rewrites_table and self._sink.can_replace and not self._gets_table:
                         self._remove_table(epoch)
                     progress = {"position": self._deliver(epoch, rows), "parcel": parcel}
                     if rows is None:
-                        progress["table"] = _WRITTEN if self._writing.replaces else None
+                        progress["table"] = _WRITTEN if self._gets_table else None
                     self._record(epoch, name, rows=self.rows + len(rows or ()), **progress)
 
     def publish_more(

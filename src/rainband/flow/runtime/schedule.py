@@ -24,6 +24,7 @@ TICK_SECS = 0.2
 MAX_CALLS = 16
 """The most calls in flight, and the most sent in a row before the input has its turn."""
 _INITIAL_BATCH_SIZE, _MAX_SHRINK_FOR_CALLS = 4, 8
+_SMALL_BATCH_SIZE = 200
 _RECENT_CALL_SECS = 10
 _SLOW_CHECKPOINT_PAUSE_FACTOR = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
@@ -246,6 +247,8 @@ class BatchSizer:
     def _adjusted(self, size: int, records: int, secs: float) -> int:
         if secs < _QUICK_SECS:
             size = max(size, records * (8 if secs < _VERY_QUICK_SECS else 2))
+        elif secs <= _SLOW_SECS and records < _SMALL_BATCH_SIZE:  # Its cost may be mostly fixed.
+            size = max(size, math.ceil(records * _SLOW_SECS / secs))
         elif secs > _SLOW_SECS and records:
             size = min(size, int(records * _QUICK_SECS * 2 / secs))
         return self._clamped(size)

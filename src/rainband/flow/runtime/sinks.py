@@ -51,8 +51,9 @@ class SinkGroup:
             if sink.lag
         ]
         self._committers = [self._dead_letter_sink, *synchronous, *self._async_writers]
-        rewritable = [each for each in synchronous if each.name in context.plan.rewritable_sinks]
-        self.rewrites_windows = bool(rewritable) and all(each.had_table for each in rewritable)
+        names = context.plan.rewritable_sinks
+        rewritable = [each for each in synchronous if each.name in names and each.had_table]
+        self.rewrites_windows = 0 < len(rewritable) == len(names)
         """Whether the windows of a finished backfill stay open, and replace its final rows."""
         for committer in rewritable:
             committer.rewrites_table = self.rewrites_windows
