@@ -140,7 +140,7 @@ def test_a_filter_that_drops_the_later_records_stalls_nothing():
 @pytest.mark.parametrize("lateness", [None, 0])
 def test_each_file_of_a_history_counts_beside_a_live_source(tmp_path, lateness):
     for name in "abc":
-        lines = (json.dumps({"at": minute * 60}) for minute in range(120))
+        lines = (json.dumps({"at": minute * 60, "file": name}) for minute in range(120))
         (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
     flow = Flow("test")
     files = flow.read(read_jsonl(tmp_path / "*.jsonl"), time="at", lateness=lateness)
