@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _check_encoding(_: object, __: object, name: str) -> str:
+def _check_encoding(_: object, __: object, name: str | None) -> str | None:
+    if name is None:
+        return None
     try:
         "".encode(name)
     except LookupError:
@@ -131,11 +133,9 @@ dead_letters_option = click.option(
 )
 encoding_option = click.option(
     "--encoding",
-    default="utf-8",
     metavar="NAME",
     callback=_check_encoding,
-    show_default=True,
-    help="Text encoding of the input files.",
+    help="Text encoding of the input files.  [default: detected from the content]",
 )
 sheet_option = click.option(
     "--sheet",

@@ -51,7 +51,8 @@ class DamagedInputError(RainbandError):
 class Decoding(NamedTuple):
     """How to turn a file's bytes into text."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    """None to detect it."""
     sheet: str | None = None
     """The name of the sheet to read, if the file is a workbook."""
 

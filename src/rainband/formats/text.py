@@ -7,14 +7,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from rainband.core.errors import UsageError
+from rainband.formats.encodings import MIN_HOLE, UTF8, Transcoder
 from rainband.formats.workbooks import SheetCsv
 
 MAX_RECORD_BYTES = 256 << 20
 MAX_RECORD_VALUES = 10_000_000
 """A parsed value may take 30 times its bytes, so a limit on bytes alone does not bound memory."""
 MAX_HEAD_BYTES = 4 << 20
-MIN_HOLE = b"\0" * 4
-"""No text in any encoding begins like this."""
 _READ_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 16
 _LONG_LINE_BYTES = 1 << 10
@@ -26,7 +25,7 @@ class BadRecord(NamedTuple):
     reason: str
 
 
-UNDECODABLE = BadRecord("the text is not UTF-8 (for Excel's plain CSV, pass --encoding cp1252)")
+UNDECODABLE = BadRecord("the text is not UTF-8, or not in the encoding that --encoding names")
 
 
 class TextStream:
@@ -36,11 +35,11 @@ class TextStream:
     become lone surrogates.
     """
 
-    def __init__(self, name: str, file: io.BufferedReader, encoding: str) -> None:
+    def __init__(self, name: str, file: io.BufferedReader, encoding: str | None) -> None:
         self.name = name
-        blocks: Iterator[bytes] = iter(lambda: file.read1(_READ_BYTES), b"")
-        if encoding != "utf-8" and not isinstance(file, SheetCsv):
-            blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
+        transcoder = Transcoder(name, UTF8 if isinstance(file, SheetCsv) else encoding)
+        pieces = chain(iter(lambda: file.read1(_READ_BYTES), b""), [b""])
+        blocks = filter(None, (transcoder.convert(piece, is_final=not piece) for piece in pieces))
         first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
         if first.startswith(MIN_HOLE):
             first = next(filter(None, (b.lstrip(b"\0") for b in chain([first], blocks))), b"")

@@ -121,7 +121,8 @@ def test_a_missing_column_is_never_guessed(tmp_path, content, columns, message):
 
 
 def test_bad_rows_are_dead_letters(tmp_path):
-    bad = b"ann spring9 tea\nann spring9 tea maybe\nann spring9 tea true true\n\xff a b true\n"
+    bad = b"ann spring9 tea\nann spring9 tea maybe\nann spring9 tea true true\n"
+    bad += b"\xc3\xa9\xff a b true\n"
     assert scores_of(tmp_path / "clicks", lines().encode() + bad, dead_letters=4) == SCORES
 
 

@@ -81,7 +81,7 @@ def test_a_regular_table_has_the_rows_and_cells_of_the_tolerant_parser(rows, end
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("odd.txt", b"a,b\n\n\xff\xfe not UTF-8\r\n10%\r100%\nsame\nsame\n"),
+        ("odd.txt", b"\xc3\xa9,b\n\n\xff not UTF-8\r\n10%\r100%\nsame\nsame\n"),
         ("old-mac.txt", b"one\rtwo\r"),
         ("table.csv", text_of([HEADER, *ROWS], "\r\n")),
         ("header-only.csv", b"id;name\n"),

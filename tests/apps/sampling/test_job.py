@@ -157,9 +157,9 @@ def test_a_date_and_a_time_of_day_make_one_time(sample, tmp_path):
 @pytest.mark.parametrize("out", ["out.jsonl", "out.tsv", "out.parquet"])
 def test_no_accent_is_lost_when_a_table_changes_its_format(sample, tmp_path, out):
     (tmp_path / "in.csv").write_text("id,text\n1,café\n", "cp1252")
-    with pytest.raises(UsageError, match="--encoding cp1252"):
-        sample("in.csv", out=out)
-    assert sample("in.csv", out="-", encoding="cp1252").decode() == '{"id":"1","text":"café"}\n'
+    with pytest.raises(UsageError, match="--encoding"):
+        sample("in.csv", out=out, encoding="utf-8")
+    assert sample("in.csv", out="-").decode() == '{"id":"1","text":"café"}\n'
 
 
 def test_kills_of_the_command_and_of_a_worker_do_not_matter(tmp_path):

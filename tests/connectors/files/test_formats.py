@@ -55,6 +55,48 @@ def test_another_encoding_can_be_named(parse, encoding):
     assert parse(read_lines, "1°\n2°\n".encode(encoding), encoding=encoding).records == ["1°", "2°"]
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Jürgen paid £5 in Málaga", "cp1252"),
+        ("Привет, как дела сегодня", "cp1251"),
+        ("rain \N{CLOUD WITH RAIN}", "utf-16"),
+        ("plain text", "utf-16-le"),
+        ("plain text", "utf-16-be"),
+    ],
+)
+def test_an_encoding_need_not_be_named(parse, pack, text, encoding):
+    assert parse(read_lines, pack(f"a\n{text}\n".encode(encoding))).records == ["a", text]
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_first_accent_may_come_late_and_in_a_later_run(tmp_path, encoding, follow, caplog):
+    records, position, lines = [], None, []
+    for more in (["x" * 99] * 4000, ["y" * 99] * 4000 + ["café crème", "z"], ["Köln"]):
+        lines += more
+        (path := tmp_path / "a").write_bytes("\n".join([*lines, ""]).encode(encoding))
+        run = read(read_lines(path, follow=follow), position, length=10**6)
+        records, position = records + run.records, run.position
+    assert records == lines
+    assert caplog.text.count("read as cp1252") == (encoding == "cp1252")
+
+
+def test_a_damaged_byte_does_not_change_the_encoding(parse):
+    result = parse(read_lines, b"caf\xc3\n" + "café\n".encode())
+    assert (result.records, len(result.rejected)) == (["café"], 1)
+
+
+def test_utf_8_loads_no_detector(tmp_path):
+    (path := tmp_path / "a").write_text("café\n", encoding="utf-8")
+    code = (
+        "import sys; from rainband.connectors import Reading, read_lines;"
+        "list(read_lines(sys.argv[1]).read(Reading())); sys.exit('chardet' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, path], check=True)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_undecodable_line_is_rejected_with_its_location(parse, encoding):
     result = parse(read_lines, b"a\r\nb\x81\r\nc\r\n", encoding=encoding)
@@ -78,10 +120,7 @@ def test_a_truncated_compressed_file_is_read_and_the_damage_rejected_once(tmp_pa
 @pytest.mark.parametrize(
     ("reader", "content", "advice"),
     [
-        (read_csv, "a,b\n".encode("utf-16"), "utf-16"),
-        (read_lines, "a,b\n".encode("utf-16-le"), "utf-16"),
         (read_csv, b"PK\x03\x04", "workbook"),
-        (read_csv, b"caf\xe9,b\n1,2\n", "cp1252"),
         (read_jsonl, b"PAR1\x15\0", "read_parquet"),
         (read_parquet, b"a,b\n", "not Parquet"),
     ],
@@ -130,7 +169,9 @@ def test_awkward_headers(parse, content, options, expected):
 
 
 def test_a_bad_row_spoils_no_other(parse):
-    result = parse(read_csv, b'a,b\n1,"x\n2,y\n3,y,z\n4,\xff\n5,"p\nq"\n6,5" wide\n')
+    result = parse(
+        read_csv, b'a,b\n1,"x\n2,y\n3,y,z\n4,\xff\n5,"p\nq"\n6,5" wide\n', encoding="utf-8"
+    )
     assert [row["b"] for row in result.records] == ["y", "p\nq", '5" wide']
     assert [reason.split(":")[1] for _, reason in result.rejected] == ["2", "4", "5"]
     assert result.rejected[1][0] == "3,y,z"

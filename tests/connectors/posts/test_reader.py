@@ -129,7 +129,6 @@ def test_columns_can_be_named(reader):
         (table(), "x.csv", {"author": "who"}, "no column 'who'"),
         (JSONL, "x", {"time": "when"}, "no column 'when'"),
         ('{"words": "hi", "n": 1}', "x", {}, "no posts.*--text-column"),
-        (JSONL.encode("utf-16"), "x", {}, "--encoding utf-16"),
         (b"PK\x03\x04", "x.xlsx", {}, "save it as CSV"),
         ("<?xml version='1.0'?><a/>", "x", {}, "not RSS or Atom"),
     ],
@@ -139,8 +138,9 @@ def test_a_file_that_cannot_be_understood_is_refused(reader, content, name, colu
         list(reader(content, name, columns=columns))
 
 
-def test_another_encoding_can_be_named(reader):
-    assert fields(reader(table().encode("utf-16"), encoding="utf-16")) == EXPECTED
+@pytest.mark.parametrize("encoding", [None, "utf-16"])
+def test_another_encoding_is_named_or_detected(reader, encoding):
+    assert fields(reader(table().encode("utf-16"), encoding=encoding)) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -315,9 +315,11 @@ def test_a_spreadsheets_formulas_are_not_taken_for_text(reader):
     assert fields(posts) == [("901656910939770881", "", None, "ana")]
 
 
-def test_a_csv_in_another_encoding_is_refused_rather_than_partly_read(reader):
-    with pytest.raises(UsageError, match="--encoding cp1252"):
-        list(reader("id,text\n1,café\n2,tea\n3,olé\n".encode("cp1252")))
+def test_a_windows_csv_is_read_whole_or_refused(reader):
+    content = "id,text\n1,café\n2,tea\n3,olé\n".encode("cp1252")
+    assert [post.text for post in reader(content)] == ["café", "tea", "olé"]
+    with pytest.raises(UsageError, match="--encoding"):
+        list(reader(content, encoding="utf-8"))
 
 
 def test_ties_in_a_newest_first_file_without_ids(reader):

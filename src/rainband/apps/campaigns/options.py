@@ -30,7 +30,7 @@ class CampaignOptions(msgspec.Struct, kw_only=True):
 
     inputs: list[str]
     columns: CommandColumns = CommandColumns()
-    encoding: str = "utf-8"
+    encoding: str | None = None
     sheet: str | None = None
     kafka_options: dict[str, Any] = {}
     follow: bool = False

@@ -64,7 +64,7 @@ def read_impressions(
     *paths: PathOrUrl,
     columns: Columns | None = None,
     follow: bool = False,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     sheet: str | None = None,
 ) -> Source[Impression]:
     """Return a source of impressions from files, whose format is detected from the content.

@@ -41,7 +41,7 @@ class ReadOptions:
     """The column for "id", "text", "time" or "author", if it does not have a usual name."""
     format: str | None = None
     """"json", "csv", "parquet", "feed" or "lines". By default it is detected from the content."""
-    encoding: str = "utf-8"
+    encoding: str | None = None
     day_first: bool | None = None
     """Whether 03/04/2024 is 3 April. By default it is inferred from the file's other dates."""
     sheet: str | None = None
@@ -67,7 +67,7 @@ def read_records(input_file: InputFile, options: ReadOptions) -> Iterator[tuple[
                 )
             except UnicodeError as error:
                 raise UsageError(
-                    f"{input_file.name} is not {options.encoding} text: {error}."
+                    f"{input_file.name} is not {options.encoding or 'valid'} text: {error}."
                 ) from None
 
 
@@ -76,8 +76,8 @@ def _read_text(
 ) -> Iterator[tuple[int, Any]]:
     if text.head[:100].count("\0") > 1 or "\0ustar" in text.head[:300]:
         raise UsageError(
-            f"{input_file.name} is not {options.encoding} text: unpack it if it is an archive, "
-            "or name its encoding, as in --encoding utf-16."
+            f"{input_file.name} is not text: unpack it if it is an archive, "
+            "or name its encoding with --encoding."
         )
     kind = options.format or ("json" if looks_like_json(text.head) else None)
     kind = kind or _FORMAT_BY_SUFFIX.get(input_file.suffix)

@@ -113,8 +113,6 @@ def refuse_binary(head: Head) -> None:
         raise UsageError(f"{head.name} is Parquet: read it with read_parquet.")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":
         raise UsageError(f"{head.name} is a workbook or an archive: save it as CSV, or unpack it.")
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0\0" == start[1:4:2] != start[:4:2]:
-        raise UsageError(f"{head.name} is not UTF-8 text: name its encoding, such as utf-16.")
 
 
 def good_values(records: Iterator[ParsedRecord], block: Block, reject: Reject) -> list[Any]:

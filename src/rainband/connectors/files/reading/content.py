@@ -1,57 +1,52 @@
 """Reads an input's content by offset, decompressed and converted to UTF-8."""
 
-import codecs
 import io
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from rainband.connectors.files.fingerprint import SAMPLE_BYTES, ReadAt
 from rainband.connectors.files.formats.base import HEAD_BYTES
+from rainband.formats import encodings
 from rainband.formats.inputs import READ_ERRORS, Decoding, decompressed, is_damage
 from rainband.formats.workbooks import SheetCsv
 from rainband.fs import open_to_read, parse_location
 
 _READ_BYTES = 1 << 18
-_AS_INVALID_UTF8 = "rainband.invalid"
-
-# An undecodable byte becomes invalid UTF-8, so that it spoils only its own record.
-codecs.register_error(_AS_INVALID_UTF8, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 class ContentDecoder:
     """Decompresses a file and converts it to UTF-8. If it is corrupt, `damage` says why."""
 
-    def __init__(self, file: io.BufferedReader, decoding: Decoding, is_followed: bool) -> None:
-        encoding = decoding.encoding
+    def __init__(
+        self, name: str, file: io.BufferedReader, decoding: Decoding, is_followed: bool
+    ) -> None:
         self.damage: str | None = None
         self._file = decompressed(file, decoding.sheet)
         self.is_compressed = self._file is not file
         self.sheet = decoding.sheet if isinstance(self._file, SheetCsv) else None
         self._is_followed = is_followed
-        is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-        is_utf8 |= isinstance(self._file, SheetCsv)
-        self._decoder = (
-            None if is_utf8 else codecs.getincrementaldecoder(encoding)(_AS_INVALID_UTF8)
-        )
-        self.is_plain = is_utf8 and not self.is_compressed
+        encoding = encodings.UTF8 if isinstance(self._file, SheetCsv) else decoding.encoding
+        self.transcoder = encodings.Transcoder(name, encoding)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the content is the bytes on disk. Text in another encoding may yet end this."""
+        return self.transcoder.is_identity and not self.is_compressed
 
     def rewind(self) -> None:
         """Start again from the beginning. The file must be seekable."""
         self._file.seek(0)
         self.damage = None
-        if self._decoder:
-            self._decoder.reset()
+        self.transcoder.reset()
 
     def pull(self) -> bytes:
         """Return the next bytes of content, or b"" if there are none for now."""
         try:
             while not self.damage:
                 piece: bytes = self._file.read1(_READ_BYTES)
-                if not self._decoder:
-                    return piece
-                text = self._decoder.decode(piece, final=not (piece or self._is_followed))
+                text = self.transcoder.convert(piece, is_final=not (piece or self._is_followed))
                 if text or not piece:
-                    return text.encode(errors="surrogateescape")
+                    return text
         except (*READ_ERRORS, UnicodeError) as error:
             if not is_damage(error):
                 raise
@@ -109,7 +104,16 @@ class OpenFile:
             on_error.callback(self.close)
             # Keep a reference, because garbage-collecting the reader would close the file.
             self._buffered: io.BufferedReader = io.BufferedReader(self.file)
-            self.decoder = ContentDecoder(self._buffered, decoding, is_followed)
+            self.decoder = ContentDecoder(path, self._buffered, decoding, is_followed)
             on_error.pop_all()
-        sequential = SequentialContent(self.decoder.pull, self.decoder.rewind)
-        self.read: ReadAt = self.raw if self.decoder.is_plain else sequential.read
+        self._sequential = SequentialContent(self.decoder.pull, self.decoder.rewind)
+
+    def read(self, offset: int, size: int) -> bytes:
+        if self.decoder.is_plain:
+            data, transcoder = self.raw(offset, size), self.decoder.transcoder
+            if not transcoder.encoding and (b"\0" in data[:4] or not data.isascii()):
+                begin = max(offset - SAMPLE_BYTES, 0)  # The offset may be inside a character.
+                transcoder.detect(self.raw(begin, size + encodings.SAMPLE_BYTES), not begin)
+            if transcoder.is_identity:
+                return data
+        return self._sequential.read(offset, size)

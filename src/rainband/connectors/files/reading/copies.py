@@ -88,11 +88,12 @@ class CopyFinder:
     def _shared_length(self, entry: FileOffset, other: FileOffset) -> int:
         """Return the length of the shorter content if the longer begins with it, or else 0."""
         progress = other.progress
+        decoding = progress.decoding(self._decoding)
         with closing(OpenFile(entry.path, self._decoding)) as file:
             if progress.matches_file(file) and progress.has_checksum_of(file):
                 return progress.offset
             if not progress.is_parquet:
-                with suppress(OSError), closing(OpenFile(other.path, self._decoding)) as original:
+                with suppress(OSError), closing(OpenFile(other.path, decoding)) as original:
                     length = _length_if_prefix(file.read, original.read)
                     is_read = 0 < length <= progress.offset and progress.matches_file(original)
                     return length if is_read else 0

@@ -8,6 +8,8 @@ import msgspec
 
 from rainband.connectors.files.fingerprint import EMPTY_FINGERPRINT, Fingerprint, checksum, matches
 from rainband.connectors.files.reading.content import OpenFile
+from rainband.formats.encodings import UTF8
+from rainband.formats.inputs import Decoding
 
 _OFFSETS_PER_PAGE = 256
 _MAX_RECENT_OFFSETS = 64
@@ -33,10 +35,16 @@ class ReadProgress(NamedTuple):
     is_copy: bool = False
     """Whether all the content so far was passed over, because another file had it."""
     sheet: str | None = None
+    encoding: str | None = UTF8
+    """None while all the content has been ASCII. Format 1 detected no encodings."""
 
     @property
     def offset(self) -> int:
         return self.read[0]
+
+    def decoding(self, given: Decoding) -> Decoding:
+        """Keep an encoding that was detected, so that the offset keeps its meaning."""
+        return given._replace(encoding=given.encoding or self.encoding) if self.offset else given
 
     def matches_file(self, file: OpenFile) -> bool:
         """Return whether this file begins with the content that was read, judging by its ends."""

@@ -70,7 +70,7 @@ class PipeReader:
         try:
             # Descriptor 0, since worker processes replace sys.stdin.
             with open(0 if is_standard else name, "rb", closefd=not is_standard) as file:
-                decoder = ContentDecoder(file, decoding, is_followed=False)
+                decoder = ContentDecoder(self._name, file, decoding, is_followed=False)
                 while not self._is_closed and (data := decoder.pull()):
                     self._put(data)
                 self._damage = decoder.damage

@@ -44,7 +44,7 @@ class FileCursor:
     ) -> None:
         self.progress = entry.progress
         self._name, self._follow = entry.name, follow
-        self._file = OpenFile(entry.path, decoding, follow)
+        self._file = OpenFile(entry.path, entry.progress.decoding(decoding), follow)
         if self.progress.offset and self.progress.sheet != self._file.decoder.sheet:
             self._file.close()
             raise UsageError(
@@ -55,9 +55,7 @@ class FileCursor:
         self.status = self._file.stat()
         """The file's status when `blocks` was last called."""
         self.is_compressed = self._file.decoder.is_compressed
-        self._splitter = BlockSplitter(
-            entry.name, self._file.read, options, self._file.decoder.is_plain and self._is_local
-        )
+        self._splitter = BlockSplitter(entry.name, self._file.read, options, self._can_seek)
         # The writer of a rotated log may finish a line late, which must not stop a job for good.
         self._splitter.resume(self.progress, may_split_record=follow and entry.path != entry.origin)
 
@@ -115,6 +113,9 @@ class FileCursor:
     def close(self) -> None:
         self._file.close()
 
+    def _can_seek(self) -> bool:
+        return self._file.decoder.is_plain and self._is_local
+
     def _is_complete_compressed(self) -> bool:
         """Return whether the file is compressed and, judging by its head, fully written."""
         decoder = self._file.decoder
@@ -126,17 +127,16 @@ class FileCursor:
 
     def _text_blocks(self, is_final: bool) -> Iterator[SizedBlock]:
         decoder = self._file.decoder
-        # Stop at the current size, so that a file that keeps growing does not starve the others.
-        end = self.status.st_size if self._follow and decoder.is_plain else float("inf")
-        while self._splitter.offset < end and (block := self._splitter.next_lines(is_final=False)):
+        while self._has_turn() and (block := self._splitter.next_lines(is_final=False)):
             yield block
         is_whole = (is_final or self.is_compressed) and not decoder.damage
-        while (
-            is_whole
-            and self._splitter.offset < end
-            and (block := self._splitter.next_lines(is_final=True))
-        ):
+        while is_whole and self._has_turn() and (block := self._splitter.next_lines(is_final=True)):
             yield block
+
+    def _has_turn(self) -> bool:
+        """Stop at the current size, so that a file that keeps growing starves no others."""
+        is_limited = self._follow and self._file.decoder.is_plain
+        return not is_limited or self._splitter.offset < self.status.st_size
 
     def _advance(self) -> None:
         splitter, file, before = self._splitter, self._file, self.progress
@@ -157,6 +157,7 @@ class FileCursor:
             checksum=self._parquet_checksum() if splitter.is_parquet else splitter.checksum,
             unterminated_bytes=splitter.unterminated_bytes,
             sheet=file.decoder.sheet,
+            encoding=file.decoder.transcoder.encoding,
         )
 
     def _parquet_checksum(self) -> int | None:

@@ -55,14 +55,14 @@ class FileSource(Source[T_co]):
         format: Format[T_co],
         *,
         follow: bool = False,
-        encoding: str = "utf-8",
+        encoding: str | None = None,
         schema: Mapping[str, Any] | None = None,
         sheet: str | None = None,
     ) -> None:
         if not paths or not all(isinstance(path, str | PathLike | HdfsPath) for path in paths):
             raise UsageError("Give one or more paths or patterns, each as an argument of its own.")
         try:
-            "".encode(encoding)
+            "".encode(encoding or "utf-8")
         except LookupError:
             raise UsageError(f"There is no encoding {encoding!r}: try utf-8 or cp1252.") from None
         names = dict.fromkeys(str(locate(path)) for path in paths)
@@ -178,7 +178,7 @@ class FileSource(Source[T_co]):
                 pipe.close()
 
 
-def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8") -> Source[str]:
+def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str | None = None) -> Source[str]:
     """Read each line without its line ending, including empty lines."""
     return FileSource(paths, LineFormat(), follow=follow, encoding=encoding)
 
@@ -186,7 +186,7 @@ def read_lines(*paths: PathOrUrl, follow: bool = False, encoding: str = "utf-8")
 def read_csv(
     *paths: PathOrUrl,
     follow: bool = False,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     separator: str | None = None,
     columns: Sequence[str] = (),
     schema: Mapping[str, Any] | None = None,
@@ -207,7 +207,7 @@ def read_csv(
 def read_jsonl(
     *paths: PathOrUrl,
     follow: bool = False,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     schema: Mapping[str, Any] | None = None,
 ) -> Source[Any]:
     """Read the JSON value on each line, or each object of an array that fills the file.

@@ -2,7 +2,7 @@
 
 import codecs
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from zlib import crc32
@@ -13,11 +13,12 @@ from rainband.connectors.files.formats.base import HEAD_BYTES, end_of_lines
 from rainband.connectors.files.reading.offsets import ReadProgress
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
+from rainband.formats.encodings import MIN_HOLE
 from rainband.formats.inputs import InputFile
 from rainband.formats.json import has_joined_objects
 from rainband.formats.parquet import is_parquet, iter_dataframes, pack_rows
 from rainband.formats.partitions import PartitionColumns
-from rainband.formats.text import MIN_HOLE, check_record_size, needs_longer_head
+from rainband.formats.text import check_record_size, needs_longer_head
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,11 @@ class SplitOptions(NamedTuple):
 
 class BlockSplitter:
     def __init__(
-        self, name: str, read: ReadAt, options: SplitOptions, can_seek: bool = False
+        self,
+        name: str,
+        read: ReadAt,
+        options: SplitOptions,
+        can_seek: Callable[[], bool] = lambda: False,
     ) -> None:
         self.offset = 0
         self.row_count: int | None = 0
@@ -111,7 +116,7 @@ class BlockSplitter:
             self._continue_record(self.layout)
         lines = max(self._reading.length, 1)
         size = min(int(lines * self._line_bytes) + 1, self._options.max_block_bytes)
-        if self._can_seek and size > _MAX_COUNTED_BYTES:
+        if size > _MAX_COUNTED_BYTES and self._can_seek():
             # Read up to a line ending, so that cutting the block does not have to copy it.
             size -= _TAIL_BYTES
             size += end_of_lines(self._read(self.offset + size, _TAIL_BYTES)) or _TAIL_BYTES

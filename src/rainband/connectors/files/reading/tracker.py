@@ -22,7 +22,7 @@ from rainband.connectors.files.fingerprint import (
     possible_heads,
 )
 from rainband.connectors.files.reading.content import OpenFile
-from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets
+from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
 from rainband.core.errors import UsageError
 from rainband.formats.inputs import (
     COMPRESSED_SUFFIXES,
@@ -312,7 +312,9 @@ class FileTracker:
         origin = entry.origin if is_rotated else found.path
         progress = entry.progress
         if progress.checksum is None and progress.offset and not progress.raw:
-            crc = self._with_file(found, lambda file: checksum(file.read, entry.progress.offset))
+            crc = self._with_file(
+                found, lambda file: checksum(file.read, entry.progress.offset), progress
+            )
             progress = progress._replace(checksum=crc)
         self._offsets[file_id] = FileOffset(found.name, found.path, origin, *found[2:], progress)
         self.locations[file_id] = found
@@ -342,12 +344,18 @@ class FileTracker:
                 self._edited.add((entry, found.path))
             return False
 
-        return bool(self._with_file(found, has_content))
+        return bool(self._with_file(found, has_content, entry.progress))
 
-    def _with_file(self, found: FoundFile, function: Callable[[OpenFile], T]) -> T | None:
+    def _with_file(
+        self,
+        found: FoundFile,
+        function: Callable[[OpenFile], T],
+        progress: ReadProgress | None = None,
+    ) -> T | None:
         """Call the function with the open file, or return None if the file has gone."""
+        decoding = progress.decoding(self._decoding) if progress else self._decoding
         try:
-            with closing(OpenFile(found.path, self._decoding)) as file:
+            with closing(OpenFile(found.path, decoding)) as file:
                 return function(file)
         except FileNotFoundError:
             return None
