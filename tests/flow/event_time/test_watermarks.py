@@ -188,3 +188,20 @@ def test_records_keep_their_partitions_when_decoding_drops_others(as_columns):
     driver.settle()
     assert [row.value for row in driver.rows("write")] == [2]
     assert [dead_letter["record"] for dead_letter in driver.dead_letters] == ["bad"]
+
+
+def test_a_batch_may_have_chunks_of_partitions_with_different_columns():
+    class Chunks(Partitioned):
+        def read(self, reading):
+            for number, record in enumerate([{"at": 1}, {"at": 2, "new": True}]):
+                yield Chunk((record,), number, splits={"a": 0, "b": 0}, split_numbers=number)
+
+        def decode(self, records, reject):
+            return list(records)
+
+    flow = Flow("test")
+    stream = flow.read(Chunks(), time="at")
+    stream.join(stream, "at", within=1).select("at").write(write_list([]))
+    driver = FlowDriver(flow)
+    driver.run()
+    assert driver.rows("write") == [{"at": 1}, {"at": 2}]

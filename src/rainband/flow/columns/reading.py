@@ -36,16 +36,22 @@ class ReadColumns(Read):
         decoder = self.source.frame_decoder(records, self.projection)
         return records if decoder is None else _ParsedAhead(records, decoder, threads)
 
+    def widened(self, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+        """Give a batch's earlier frames the columns and types that its last frame has."""
+        names, dtypes = frames[-1].columns, frames[-1].dtypes
+        return [
+            frame
+            if frame.columns == names and frame.dtypes == dtypes
+            else ValuesDecoder(frame).decode(self.learner, self.error_handler.reject)
+            for frame in frames
+        ]
+
     @staticmethod
-    def combine(chunks: list[Any]) -> Any:
-        """Return what `decode` makes one frame of, since each frame has a cost in every step."""
-        return _Chunks(chunks)
+    def concat(frames: list[pl.DataFrame]) -> pl.DataFrame:
+        return pl.concat(frames, rechunk=len(frames) > _MAX_PIECES)
 
     def _decode(self, records: Any, reject: Reject) -> pl.DataFrame:
         self.learner.columns = self.projection
-        if isinstance(records, _Chunks):
-            frames = [self._decode(chunk, reject) for chunk in records]
-            return self._concat(frames, reject)
         if isinstance(records, _ParsedAhead):
             decoder: FrameDecoder | None = records.decoder()
         else:
@@ -54,21 +60,6 @@ class ReadColumns(Read):
             decoder = ValuesDecoder(self.source.decode(records, reject))
         frame: pl.DataFrame = decoder.decode(self.learner, reject)
         return frame
-
-    def _concat(self, frames: list[pl.DataFrame], reject: Reject) -> pl.DataFrame:
-        """Concatenate frames, of which the earlier ones may have types that have since widened."""
-        names, dtypes = frames[-1].columns, frames[-1].dtypes
-        widened = [
-            frame
-            if frame.columns == names and frame.dtypes == dtypes
-            else ValuesDecoder(frame).decode(self.learner, reject)
-            for frame in frames
-        ]
-        return pl.concat(widened, rechunk=len(frames) > _MAX_PIECES)
-
-
-class _Chunks(list[Any]):
-    """The records of several chunks."""
 
 
 class ValuesDecoder(FrameDecoder):

@@ -1,19 +1,37 @@
 """Decodes a batch's chunks in the first stage, and keeps track of each record's split."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rainband.flow.operators.by_key import grouped
 from rainband.flow.operators.endpoints import InputOperator, Read
 from rainband.flow.operators.rows import Rows
+from rainband.flow.runtime.messages import StepInput
+
+if TYPE_CHECKING:
+    from rainband.flow.columns.reading import ReadColumns
 
 SplitNumbers = int | Sequence[int]
 
 
-def decode(operator: InputOperator, chunk: Any, numbers: SplitNumbers) -> tuple[Any, SplitNumbers]:
-    """Return a list or frame of the chunk's records, and their split numbers."""
+def decode_all(
+    operator: InputOperator, step_inputs: Iterable[StepInput]
+) -> Iterator[tuple[Any, SplitNumbers]]:
+    """Yield lists or frames of a source's records, each with their split numbers."""
+    decoded = (_decode(operator, own.rows.values, own.split_numbers) for own in step_inputs)
+    if not operator.gives_columns:
+        yield from decoded
+        return
+    # One frame, since each has a cost in every step, and the rows of a batch share their types.
+    read, (frames, numbers) = cast("ReadColumns", operator), zip(*decoded, strict=True)
+    widened = read.widened(list(frames))
+    runs = list(zip(map(len, widened), numbers, strict=True))
+    yield read.concat(widened) if len(widened) > 1 else widened[0], joined_numbers(runs)
+
+
+def _decode(operator: InputOperator, chunk: Any, numbers: SplitNumbers) -> tuple[Any, SplitNumbers]:
     if isinstance(numbers, int):
         return operator.decode(chunk), numbers
     assert isinstance(operator, Read)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from rainband.core.errors import RainbandError
@@ -222,21 +222,16 @@ class SourcePoller:
         return [StepInput(tap, 0, Rows(raw_chunk)) for tap in self._taps]
 
 
-def _as_step_inputs(step: Step, source: Source[Any], chunks: list[Chunk]) -> Iterator[StepInput]:
-    """Join what chunks can be joined, since each input has a cost in every step."""
+def _as_step_inputs(step: Step, source: Source[Any], chunks: list[Chunk]) -> list[StepInput]:
+    """Join the chunks if they are lists that may be joined, since each has a cost in every step."""
     is_plain = type(source).decode is Source.decode
     is_of_partitions = any(not isinstance(chunk.split_numbers, int) for chunk in chunks)
-    if (is_plain or is_of_partitions) and all(isinstance(each.records, list) for each in chunks):
-        if chunks:
-            numbers = joined_numbers([(len(each.records), each.split_numbers) for each in chunks])
-            records = list(chain.from_iterable(chunk.records for chunk in chunks))
-            yield StepInput(step.number, 0, Rows(records), numbers)
-        return
-    for numbers, group in groupby(chunks, lambda chunk: chunk.split_numbers):
-        contents = [chunk.records for chunk in group]
-        if step.operator.learns_schema and len(contents) > 1 and isinstance(numbers, int):
-            contents = [cast("ReadColumns", step.operator).combine(contents)]
-        yield from (StepInput(step.number, 0, Rows(content), numbers) for content in contents)
+    are_lists = chunks and all(isinstance(chunk.records, list) for chunk in chunks)
+    if not (are_lists and (is_plain or is_of_partitions)):
+        return [StepInput(step.number, 0, Rows(own.records), own.split_numbers) for own in chunks]
+    numbers = joined_numbers([(len(chunk.records), chunk.split_numbers) for chunk in chunks])
+    records = list(chain.from_iterable(chunk.records for chunk in chunks))
+    return [StepInput(step.number, 0, Rows(records), numbers)]
 
 
 class PollResult(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from rainband.flow.graph import Step
@@ -30,7 +31,7 @@ from rainband.flow.planner import Stage, StageEdge
 from rainband.flow.runtime.changelog import ModelChangelog, StateChangelog
 from rainband.flow.runtime.checkpoints import write_all
 from rainband.flow.runtime.context import RuntimeContext
-from rainband.flow.runtime.decoding import SplitNumbers, as_rows, decode, joined_numbers
+from rainband.flow.runtime.decoding import SplitNumbers, as_rows, decode_all, joined_numbers
 from rainband.flow.runtime.messages import (
     BatchHeader,
     OutboundPayload,
@@ -217,10 +218,8 @@ class StageTask:
         """Decode the chunks and pass their records on. Describe them, if steps follow them."""
         time_plan, position = self._plan.time, 0
         source, runs, timed = "", list[tuple[int, SplitNumbers]](), list[Rows]()
-        for number, _, encoded, split_numbers in payload.step_inputs:
-            step, operator = self._plan.steps[number], self._operators[number]
-            with self._running(step.title):
-                records, split_numbers = decode(operator, encoded.values, split_numbers)
+        for step, records, split_numbers in self._decode(payload):
+            number = step.number
             if is_followed := step.title.name in time_plan.sources and len(records) > 0:
                 source = step.title.name
                 runs.append((len(records), split_numbers))
@@ -241,6 +240,19 @@ class StageTask:
             return None
         timed = [replace(rows, sequence_numbers=None) for rows in timed if len(rows)]
         return SourceRecords(source, joined_numbers(runs), Rows.gather(timed) if timed else None)
+
+    def _decode(self, payload: TaskPayload) -> Iterator[tuple[Step, Any, SplitNumbers]]:
+        for number, step_inputs in groupby(payload.step_inputs, lambda each: each.step):
+            step, decoded = (
+                self._plan.steps[number],
+                decode_all(self._operators[number], step_inputs),
+            )
+            while True:
+                with self._running(step.title):
+                    piece = next(decoded, None)
+                if piece is None:
+                    break
+                yield step, *piece
 
     def _slices(self, source: int, records: Any) -> Iterator[Rows]:
         is_whole = self._needs_whole_batches or (
