@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from rainband import Flow, UsageError, agg
-from rainband.connectors import read_live, read_values, write_list
+from rainband.connectors import read_jsonl, read_live, read_values, write_list
 from rainband.testing import FlowDriver
 from tests.flow.support import driven, result_of
 
@@ -109,3 +109,16 @@ def test_a_later_run_does_not_join_a_table_twice(tmp_path):
     assert run(ORDERS[:2]) == []
     with pytest.raises(UsageError, match="would get them again"):
         run(ORDERS)
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_records_of_one_batch_may_bring_new_columns(tmp_path, tasks):
+    for n in range(20):
+        (tmp_path / f"{n:02}.jsonl").write_text(f'{{"id": {n}, "at": {n}, "new{n // 3}": 1}}')
+    flow = Flow("test")
+    stream = flow.read(read_jsonl(tmp_path / "*"), time="at", lateness=1).map(dict)
+    joins = stream.join(stream, "id", within=2), stream.join_asof(stream, by="id")
+    stream.join(stream, "id").merge(*joins).select("id").write(write_list([]))
+    driver = FlowDriver(flow, tasks=tasks)
+    driver.run()
+    assert sorted(row["id"] for row in driver.rows("write")) == sorted([*range(20)] * 3)

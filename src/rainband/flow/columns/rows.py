@@ -130,7 +130,9 @@ class ColumnRows(Rows):
 
     @classmethod
     def joined_values(cls, pieces: Sequence[Rows]) -> Self | None:
-        df = _concat_alike([piece.values for piece in pieces])
+        # Rows with key columns are of one stream, whose later pieces may have learnt new columns.
+        is_one_stream = all(isinstance(piece.keys, pl.DataFrame) for piece in pieces)
+        df = _concat_alike([piece.values for piece in pieces], adds_columns=is_one_stream)
         return None if df is None else cls(df)
 
 
@@ -140,9 +142,11 @@ def positions_of(rows: Rows) -> pl.Series:
     return cast(pl.Series, rows.positions)
 
 
-def _concat_alike(frames: Sequence[pl.DataFrame]) -> pl.DataFrame | None:
+def _concat_alike(
+    frames: Sequence[pl.DataFrame], *, adds_columns: bool = False
+) -> pl.DataFrame | None:
     """Concatenate frames, or return None if that would change what their records hold."""
-    if any(df.columns != frames[0].columns for df in frames):
+    if not adds_columns and any(df.columns != frames[0].columns for df in frames):
         return None
     try:
         return concat(frames)

@@ -27,6 +27,7 @@ from rainband.flow.operators.error_handler import ErrorHandler, ErrorReport
 from rainband.flow.operators.models import RunModel
 from rainband.flow.operators.progress import SourceRecords
 from rainband.flow.operators.rows import Rows
+from rainband.flow.operators.stateless import MergeStreams
 from rainband.flow.planner import Stage, StageEdge
 from rainband.flow.runtime.changelog import ModelChangelog, StateChangelog
 from rainband.flow.runtime.checkpoints import write_all
@@ -306,6 +307,8 @@ class StageTask:
                 rows = rows.without_types()
             elif step.operator.accepts_dataframes:
                 rows = rows.as_columns()
+            if len(step.inputs) > 1 and isinstance(step.operator, MergeStreams):
+                rows = replace(rows, keys=None)
             if rows.positions is not None and step.number not in self._plan.time.position_steps:
                 rows = replace(rows, positions=None)
             return rows.for_branch(self._plan.branch_numbers.get((step.number, number)))
