@@ -18,6 +18,7 @@ _ON_DEMAND = (
     # These import NumPy.
     "rainband.flow.columns.scanning.scanner",
     "rainband.flow.columns.sketch",
+    "rainband.flow.operators.event_clock",
     "rainband.flow.sampling.operators",
 )
 """Modules that are imported when a flow that needs them is built, and not before."""

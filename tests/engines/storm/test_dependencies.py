@@ -26,8 +26,9 @@ def test_a_plain_topology_ships_no_package():
     assert packages_after("pass") == "set()"
 
 
-def test_a_flow_that_samples_ships_numpy():
-    assert packages_after("rainband.Flow('f').function('some').sample(3)") == "{'numpy'}"
+@pytest.mark.parametrize("step", ["sample(3)", "key_by(str).tumbling(1, time=float)"])
+def test_a_flow_that_samples_or_follows_event_time_ships_numpy(step):
+    assert packages_after(f"rainband.Flow('f').function('some').{step}") == "{'numpy'}"
 
 
 def packages_after(statement):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 from rainband.core.topology import EVENT_TIME_METRIC
@@ -37,6 +38,10 @@ class Watermarks(Stateful):
     _part = "values"
     _logs_holds = True
 
+    def __post_init__(self) -> None:
+        # NumPy is slow to import, and goes to Storm only with a flow that has loaded it.
+        import_module("rainband.flow.operators.event_clock")
+
     @property
     def has_timers(self) -> bool:
         return self.lateness is not None
@@ -53,7 +58,7 @@ class Watermarks(Stateful):
         return [rows, *[rows.only_times()] * (tasks - 1)]
 
     def open(self, restore: Callable[[str], KeyedState]) -> None:
-        from rainband.flow.operators.event_clock import EventClock  # NumPy is slow to import.
+        from rainband.flow.operators.event_clock import EventClock
 
         self.state = restore(self._part)
         self._clock = EventClock(self.time_inputs, self.lateness, self._outlier_gap)
