@@ -185,7 +185,7 @@ def _parse_regular_csv(block: Block) -> list[list[str]] | None:
             or f"{separator} " in text
             or "\n " in text
             or "\r " in text
-            or text[0] == " "
+            or text.startswith(" ")
         ):
             ended = [f"{line}\n" for line in lines]
             rows = list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
