@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from rainband.connectors import Reading, read_lines
+from rainband.connectors import Reading, read_csv, read_lines
 from tests.connectors.contract import records_of
 from tests.connectors.files.harness import append
 
@@ -83,3 +83,12 @@ def test_the_newest_file_stays_a_split_until_it_is_rotated(tmp_path):
         write(log, "3\n")
         assert [record for record, *_ in described(source, islice(chunks, 300))] == ["2", "3"]
         assert lags_of(next(chunks)) == {"app.log": 0}
+
+
+def test_a_followed_table_may_begin_with_only_its_header(tmp_path):
+    write(table := tmp_path / "table.csv", "a,b\n")
+    source = read_csv(table, follow=True)
+    with closing(source.read(Reading(tracks_splits=True))) as chunks:
+        assert described(source, islice(chunks, 300)) == []
+        append(table, "1,2\n")
+        assert [row for row, *_ in described(source, islice(chunks, 300))] == [{"a": "1", "b": "2"}]

@@ -407,7 +407,7 @@ def deploy(tmp_path, monkeypatch):
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize("case", [Sales, Backfill, Alerts])
+@pytest.mark.parametrize("case", [pytest.param(Sales, marks=pytest.mark.long), Backfill, Alerts])
 def test_a_kill_changes_no_row(deploy, case):
     deploy(case(2000)).check(embedded, idle_secs=1200)
 
