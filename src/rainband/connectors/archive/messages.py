@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from rainband.connectors.kafka import KafkaMessage
-from rainband.connectors.kafka.source import Position
+from rainband.connectors.kafka.reader import Position
 
 Row = tuple[Any, ...]
 """Starts with the topic, partition and offset. The last column, `silence`, is the idle time."""

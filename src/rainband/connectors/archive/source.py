@@ -14,7 +14,7 @@ from rainband.connectors.brokers import LossError, lag_metric
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.kafka import KafkaSource
 from rainband.connectors.kafka.client import Partition, split_name
-from rainband.connectors.kafka.source import Position
+from rainband.connectors.kafka.reader import Position
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, Reading, Reject, Source
 from rainband.fs import Location, PathOrUrl
