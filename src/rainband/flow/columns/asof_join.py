@@ -170,8 +170,8 @@ class JoinAsOf(Stateful):
         if not is_late.any():
             return joined
         late = joined.filter(is_late)
-        rows = ColumnRows(flattened(late, {}, ()), times=late[_TIME])
-        divert_late(rows, late[_AS_OF], self.error_handler)
+        rows = ColumnRows(flattened(late, {}, ()), times=late[_TIME], watermarks=late[_AS_OF])
+        divert_late(rows, self.error_handler)
         return joined.filter(~is_late)
 
     def _prune(self, versions: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """The operators that generate watermarks, and that select the late records."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
@@ -161,7 +161,7 @@ class SelectLate(Stateless):
         rows = rows.at(behind)
         late = rows.where(list(map(self.assigner.is_late, rows.times, rows.watermarks)))
         if not self.has_consumers:
-            divert_late(late, late.watermarks, self.error_handler)
+            divert_late(late, self.error_handler)
         return late
 
 
@@ -169,14 +169,13 @@ def without_late(rows: Rows, error_handler: ErrorHandler) -> Rows:
     """Make dead letters of the records that are behind the watermark, and return the others."""
     if not (positions := rows.behind_watermark()):
         return rows
-    late = rows.at(positions)
-    divert_late(late, late.watermarks, error_handler)
+    divert_late(rows.at(positions), error_handler)
     return rows.without(positions)
 
 
-def divert_late(rows: Rows, watermarks: Iterable[int], error_handler: ErrorHandler) -> None:
+def divert_late(rows: Rows, error_handler: ErrorHandler) -> None:
     for record, time, watermark in zip(
-        rows.as_records().values, rows.times, watermarks, strict=True
+        rows.as_records().values, rows.times, rows.watermarks, strict=True
     ):
         reason = f"it is late: its time is {as_datetime(time)}, and the watermark is at"
         error_handler.divert(record, f"{reason} {as_datetime(watermark)}")
