@@ -14,7 +14,7 @@ import sys
 import venv
 from pathlib import Path
 
-from servers import brokers, s3, sandbox
+from servers import LISTEN_TOKEN, brokers, s3, sandbox
 from servers.maven import CACHE, SMALL_JVM, fetch_jars
 from servers.sandbox import Daemon
 
@@ -82,6 +82,7 @@ def node_environment(folder: Path) -> dict[str, str]:
     return {
         "JAVA_HOME": str(java_home),
         "PATH": f"{folder}/python/bin:{java_home}/bin:/usr/bin:/bin",
+        "RAINBAND_LISTEN_TOKEN": LISTEN_TOKEN,
         # Beside `servers.s3`, workers find its credentials as they would on a real Supervisor.
         **{name: value for name, value in s3.ADDRESSES.items() if "RAINBAND_S3" in os.environ},
     }

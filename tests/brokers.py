@@ -9,6 +9,10 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
+
+from servers import LISTEN_TOKEN
+
 
 def unique_name():
     return f"test-{uuid.uuid4().hex[:12]}"
@@ -29,6 +33,12 @@ def is_listening(port):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         return holder.getsockname()[1]
+
+
+def send_posts(port, posts, client=httpx, timeout=60):
+    """Sends posts to a `listen` feed, and returns the response."""
+    url, headers = f"http://127.0.0.1:{port}/posts", {"Authorization": f"Bearer {LISTEN_TOKEN}"}
+    return client.post(url, json=posts, headers=headers, timeout=timeout)
 
 
 @contextmanager

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import settings
 
 from rainband.connectors.hdfs import locate
+from servers import LISTEN_TOKEN
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+os.environ["RAINBAND_LISTEN_TOKEN"] = LISTEN_TOKEN
 
 # .ci/run spares this process its waits for the disk. Commands keep theirs, for kills to fall in.
 if "eatmydata" in os.environ.get("LD_PRELOAD", ""):

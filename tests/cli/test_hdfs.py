@@ -7,14 +7,13 @@ import time
 from contextlib import nullcontext
 from random import Random
 
-import httpx
 import polars as pl
 import pytest
 
 from rainband.apps.stories.demo import demo_posts
 from rainband.connectors.feeds import record_row
 from tests.apps.stories.streams import eventful
-from tests.brokers import free_port, is_listening, wait_until
+from tests.brokers import free_port, is_listening, send_posts, wait_until
 from tests.cli.test_stories_resumed import as_lines, size_of, started
 from tests.connectors.hdfs.support import conf_folder, restarting
 
@@ -120,7 +119,7 @@ def test_a_feed_is_recorded_and_the_recording_replayed(rainband, hdfs, tmp_path)
     port, rows, path = free_port(), list(map(record_row, POSTS)), hdfs / "feed.jsonl"
     with started(tmp_path, f"listen:{port}", "--state=state", f"--record={path}"):
         wait_until(lambda: is_listening(port), secs=180)
-        httpx.post(f"http://127.0.0.1:{port}/posts", json=rows, timeout=180).raise_for_status()
+        send_posts(port, rows, timeout=180).raise_for_status()
         wait_until(lambda: size_of(path) and path.read_text().count("\n") == len(rows), secs=180)
     rainband("stories", path, "--replay-speed=1e9", "--out=rows.csv")
     replayed = pl.read_csv(tmp_path / "rows.csv", infer_schema=False)

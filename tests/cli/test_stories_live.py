@@ -15,7 +15,7 @@ from rainband.apps.stories.demo import demo_posts
 from rainband.connectors.feeds import record_row
 from servers.feeds import jetstream, wikimedia
 from servers.slack import ROLLUP_ERROR, Slack
-from tests.brokers import free_port
+from tests.brokers import free_port, send_posts
 from tests.engines.support import RAINBAND, wait_until
 
 POSTS = demo_posts()[:900]
@@ -145,7 +145,7 @@ def test_acknowledged_posts_outlive_a_kill_and_a_deleted_one_leaves_the_disk(sto
 
     def send(rows):
         with suppress(httpx.TransportError):
-            return httpx.post(f"http://127.0.0.1:{port}/posts", json=rows, timeout=60).is_success
+            return send_posts(port, rows).is_success
 
     port = free_port()
     first = next(post for post in POSTS if "barge" in post.text)

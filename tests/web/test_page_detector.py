@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import islice, product
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.brokers import free_port, is_listening, wait_until
+from tests.brokers import free_port, is_listening, send_posts, wait_until
 from tests.web.monitors import running
 
 pytestmark = pytest.mark.browser
@@ -144,7 +143,7 @@ def listening(visit, folder):
     port = free_port()
 
     def send(**fields):
-        httpx.post(f"http://127.0.0.1:{port}/posts", json=fields, timeout=60).raise_for_status()
+        send_posts(port, fields).raise_for_status()
 
     with running("stories", f"listen:{port}", "--state=state", folder=folder) as address:
         page = visit(address, refusals=True)

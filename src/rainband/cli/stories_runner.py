@@ -1,6 +1,5 @@
 """Runs the job of `rainband stories`, with a progress bar and a closing summary."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,6 +23,7 @@ from rainband.connectors.feeds import record_row
 from rainband.core.terminal import count_of
 from rainband.formats.inputs import InputFile, find_inputs
 from rainband.fs import Location, path_for_cluster
+from rainband.fs.local import state_folder
 
 _SOURCES = ("files", "pipes", "feeds")
 
@@ -97,9 +97,8 @@ def _demo_file() -> Iterator[Sequence[InputFile]]:
 
 def _default_state_folder(feeds: Sequence[str]) -> str:
     """Return a state folder that depends only on the `listen` feeds, so a rerun finds it."""
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     listening = sorted(spec for spec in feeds if spec.startswith("listen"))
-    return str(home / "rainband" / f"{NAME}-{crc32(' '.join(listening).encode()):08x}")
+    return str(state_folder() / f"{NAME}-{crc32(' '.join(listening).encode()):08x}")
 
 
 def _paths(

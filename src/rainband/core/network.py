@@ -58,6 +58,10 @@ def http_origin(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
+
+
 def is_valid_token(token: str) -> bool:
     return bool(_TOKEN.fullmatch(token))
 

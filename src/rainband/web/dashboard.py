@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 import socket
 import threading
 from concurrent.futures import Future
@@ -26,6 +25,7 @@ from rainband.core.network import (
     http_origin,
     is_loopback_host_header,
     is_valid_token,
+    new_token,
     resolve_host,
 )
 from rainband.engines.overview import Monitor
@@ -63,7 +63,7 @@ class Access:
     def of(cls, *, is_loopback: bool) -> "Access":
         given = os.environ.get(TOKEN_VARIABLE)
         if not given and is_loopback:
-            return cls(secrets.token_urlsafe(24), False, is_loopback)
+            return cls(new_token(), False, is_loopback)
         if not (given and is_valid_token(given)):
             cause = "That token is not valid" if given else "Other machines can reach that address"
             raise UsageError(f"{cause}: set {TOKEN_VARIABLE} to {TOKEN_FORM}.")

@@ -7,7 +7,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import httpx
 import pytest
 
 from rainband.apps.sampling import Sampler, job, output
@@ -18,7 +17,7 @@ from rainband.testing import TopologyDriver
 from servers.feeds import Jetstream
 from servers.feeds.jetstream import account, deletion, post
 from tests.apps.sampling.support import expected, lines_of, running, write
-from tests.brokers import free_port, is_listening, wait_until
+from tests.brokers import free_port, is_listening, send_posts, wait_until
 from tests.engines.support import RAINBAND
 
 SOURCES = {"a/part.txt": lines_of("a", 20_000), "b/part.txt": lines_of("b", 300), "c.txt": ["c"]}
@@ -239,7 +238,5 @@ def test_a_sender_is_answered_once_its_posts_are_safe(rainband, tmp_path):
     assert "--state" in rainband("sample", spec, "--size=5", status=2).stderr
     with running(tmp_path, spec, "--size=5", "--state=state"):
         wait_until(lambda: is_listening(port))
-        httpx.post(
-            f"http://127.0.0.1:{port}/posts", json={"text": "safe"}, timeout=60
-        ).raise_for_status()
+        send_posts(port, {"text": "safe"}).raise_for_status()
     assert json.loads(rainband("sample", "--state=state").stdout)["text"] == "safe"

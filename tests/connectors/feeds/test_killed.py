@@ -18,7 +18,7 @@ import pytest
 from servers.feeds import EventStreams, Jetstream
 from servers.feeds.jetstream import post
 from servers.feeds.wikimedia import change
-from tests.brokers import free_port, is_listening, wait_until
+from tests.brokers import free_port, is_listening, send_posts, wait_until
 
 RECORDER = Path(__file__).parent / "programs" / "recorder.py"
 
@@ -50,7 +50,7 @@ def send_until_taken(client, port, texts, is_over):
     while not is_over.is_set():
         with suppress(httpx.TransportError):
             posts = [{"id": text, "text": text} for text in texts]
-            if client.post(f"http://127.0.0.1:{port}/posts", json=posts).status_code == 200:
+            if send_posts(port, posts, client).status_code == 200:
                 return texts
         time.sleep(0.02)
     return []
@@ -98,7 +98,7 @@ def test_what_was_acknowledged_survives_and_a_run_with_no_feeds_drains_it(tmp_pa
     with httpx.Client(timeout=60) as client, recorder.running(f"listen:{port}"):
         recorder.wait_until(lambda: is_listening(port))
         for text in "abcde":
-            client.post(f"http://127.0.0.1:{port}/posts", json={"text": text}).raise_for_status()
+            send_posts(port, {"text": text}, client).raise_for_status()
     with recorder.running() as process:
         assert process.wait(60) == 0
     assert recorder.texts() == list("abcde")

@@ -16,11 +16,12 @@ from rainband.connectors.feeds import http_server, read_http_posts
 from rainband.connectors.posts import Deletion, Post
 from rainband.core.errors import UsageError
 from rainband.state import sqlite
-from tests.brokers import free_port, is_listening, wait_until
+from servers import LISTEN_TOKEN
+from tests.brokers import free_port, is_listening, send_posts, wait_until
 from tests.connectors.feeds.harness import Follower
 from tests.engines.support import running
 
-TOKEN = "a-secret-of-some-length"
+AUTHORIZED = {"Authorization": f"Bearer {LISTEN_TOKEN}"}
 
 
 class Endpoint(Follower):
@@ -38,7 +39,7 @@ class Endpoint(Follower):
 def listening(position=None, **options):
     port = free_port()
     with (
-        httpx.Client(timeout=60) as client,
+        httpx.Client(timeout=60, headers=AUTHORIZED) as client,
         ThreadPoolExecutor(2) as pool,
         Endpoint(read_http_posts(port, **options), position) as feed,
     ):
@@ -107,13 +108,13 @@ def test_what_is_wrong_is_refused_whole_and_the_feed_goes_on():
         (413, (b" " * (1 << 20) for _ in range(9)), {}),
         (403, good, {"Origin": "https://example.org"}),
         (403, good, {"Sec-Fetch-Site": "cross-site"}),
-        (403, good, {"Host": "example.org"}),
+        (401, good, {"Authorization": "Bearer wrong"}),
         (404, good, {"path": "/"}),
         (405, good, {"method": "PUT"}),
     ]
     with listening() as feed:
         answers = [feed.begin_sending(body, **request).result() for _, body, request in cases]
-        assert feed.send('{"text": "taken"}', Host="localhost:1").status_code == 200
+        assert feed.send('{"text": "taken"}', Host="behind.a.proxy").status_code == 200
     assert [answer.status_code for answer in answers] == [status for status, _, _ in cases]
     assert "record 2" in answers[1].json()["error"]
     assert feed.texts == ["taken"]
@@ -121,7 +122,7 @@ def test_what_is_wrong_is_refused_whole_and_the_feed_goes_on():
 
 def test_a_long_body_is_refused_before_it_is_sent():
     with listening() as feed, closing(http.client.HTTPConnection("127.0.0.1", feed.port)) as client:
-        client.request("POST", "/posts", headers={"Content-Length": str(1 << 40)})
+        client.request("POST", "/posts", headers=AUTHORIZED | {"Content-Length": str(1 << 40)})
         assert client.getresponse().status == 413
 
 
@@ -138,13 +139,34 @@ def test_senders_wait_while_the_buffer_is_full():
         assert [answer.result().status_code for answer in answers] == [200] * 3
 
 
-def test_a_token_once_set_is_required(monkeypatch):
-    monkeypatch.setenv("RAINBAND_LISTEN_TOKEN", TOKEN)
+@pytest.fixture
+def header_file(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAINBAND_LISTEN_TOKEN")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    return tmp_path / "rainband" / "listen-header"
+
+
+def test_by_default_senders_need_a_private_token_that_outlives_the_run(header_file, caplog):
+    caplog.set_level("INFO")
     with listening() as feed:
-        for header in ({}, {"Authorization": "Bearer wrong"}):
-            assert feed.begin_sending('{"text": "no"}', **header).result().status_code == 401
-        feed.send('{"text": "yes"}', Authorization=f"Bearer {TOKEN}", Host="behind.a.proxy")
-    assert feed.texts == ["yes"]
+        del feed.client.headers["Authorization"]
+        for wrong in ({}, AUTHORIZED):
+            assert feed.begin_sending('{"text": "no"}', **wrong).result().status_code == 401
+        name, value = header_file.read_text().strip().split(": ")
+        feed.send('{"text": "yes"}', **{name: value})
+    with listening() as later:
+        later.send('{"text": "again"}', **{name: value})
+    assert (feed.texts, later.texts) == (["yes"], ["again"])
+    assert [path.stat().st_mode & 0o777 for path in header_file.parent.iterdir()] == [0o600]
+    assert str(header_file) in caplog.text
+    assert value.split()[1] not in caplog.text
+
+
+def test_an_emptied_token_file_is_refused(header_file):
+    header_file.parent.mkdir()
+    header_file.touch()
+    with pytest.raises(UsageError, match="delete the file"), listening():
+        pass
 
 
 def test_another_address_needs_a_token(monkeypatch):
@@ -187,7 +209,7 @@ def test_a_flow_answers_after_a_write_that_waits_for_the_disk(tmp_path, monkeypa
     flow.read(read_http_posts(port)).map(lambda post: post.id).write(write_list([]))
     with running(Job(flow, state=tmp_path / "state", dead_letters=tmp_path / "letters.jsonl")):
         wait_until(lambda: is_listening(port))
-        answer = httpx.post(f"http://127.0.0.1:{port}/posts", json={"text": "precious"}, timeout=60)
+        answer = send_posts(port, {"text": "precious"})
         assert (answer.status_code, waited) == (200, [True])
 
 

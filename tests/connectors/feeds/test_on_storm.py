@@ -2,13 +2,12 @@ import os
 import signal
 from pathlib import Path
 
-import httpx
 import pytest
 import redis
 
 from servers.feeds import Jetstream
 from servers.feeds.jetstream import post
-from tests.brokers import free_port, is_listening, unique_name
+from tests.brokers import free_port, is_listening, send_posts, unique_name
 from tests.connectors.feeds.harness import numbered
 from tests.engines.support import parent_of, stats, submitted, wait_until
 
@@ -23,7 +22,7 @@ def test_feeds_lose_and_repeat_nothing_when_their_worker_is_killed(tmp_path):
 
     def send(text):
         wait_until(lambda: is_listening(port), "the endpoint", 300)
-        answer = httpx.post(f"http://127.0.0.1:{port}/posts", json={"text": text}, timeout=60)
+        answer = send_posts(port, {"text": text})
         answer.raise_for_status()
 
     with Jetstream() as server, redis.from_url(url) as client:

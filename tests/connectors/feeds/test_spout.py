@@ -1,7 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from rainband import Bolt, Job, Topology
@@ -9,7 +8,7 @@ from rainband.connectors.feeds import FeedSpout, read_bluesky, read_http_posts
 from rainband.core.errors import UsageError
 from servers.feeds import Jetstream
 from servers.feeds.jetstream import post
-from tests.brokers import free_port, is_listening, wait_until
+from tests.brokers import free_port, is_listening, send_posts, wait_until
 from tests.connectors.feeds.harness import numbered
 from tests.engines.support import running
 
@@ -67,8 +66,7 @@ def test_a_sender_is_answered_once_its_post_is_processed(tmp_path):
 
     with running(job_of(tmp_path, read_http_posts(port), handle)), ThreadPoolExecutor(1) as pool:
         wait_until(lambda: is_listening(port))
-        url = f"http://127.0.0.1:{port}/posts"
-        answer = pool.submit(httpx.post, url, json={"text": "one"}, timeout=60)
+        answer = pool.submit(send_posts, port, {"text": "one"})
         assert has_come.wait(60)
         is_early = answer.done()
         may_ack.set()

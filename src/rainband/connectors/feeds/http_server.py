@@ -23,13 +23,7 @@ from starlette.routing import Route
 from rainband.connectors.feeds.context import MAX_PUT_EVENTS, FeedContext, dedup_keys
 from rainband.connectors.feeds.messages import MessageParser, decode_message, with_defaults
 from rainband.connectors.posts.post import Event
-from rainband.core.network import (
-    PortInUseError,
-    bind_server,
-    has_bearer_token,
-    http_origin,
-    is_loopback_host_header,
-)
+from rainband.core.network import PortInUseError, bind_server, has_bearer_token, http_origin
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +34,7 @@ _BIND_RETRY_SECS = 2
 """How long to retry binding, since a run that has just ended may still hold the port."""
 
 
-async def serve(context: FeedContext, host: str, port: int, token: str | None) -> None:
+async def serve(context: FeedContext, host: str, port: int, token: str) -> None:
     acks = _PendingAcks()
     app = Starlette(
         routes=[Route("/posts", _PostsEndpoint(context, acks, token).receive, methods=["POST"])],
@@ -70,7 +64,7 @@ async def serve(context: FeedContext, host: str, port: int, token: str | None) -
 
 
 class _PostsEndpoint:
-    def __init__(self, context: FeedContext, acks: "_PendingAcks", token: str | None) -> None:
+    def __init__(self, context: FeedContext, acks: "_PendingAcks", token: str) -> None:
         self._context, self._acks, self._token = context, acks, token
         self._parser = MessageParser(context.name)
         self._began_at = time.monotonic() - (context.cursor or 0)
@@ -91,12 +85,12 @@ class _PostsEndpoint:
         headers = request.headers
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             raise HTTPException(403, "A web page may not send posts.")
-        if self._token:
-            if not has_bearer_token(headers.get("authorization", ""), self._token):
-                advice = "Send the header Authorization: Bearer TOKEN."
-                raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-        elif not is_loopback_host_header(headers.get("host", "")):
-            raise HTTPException(403, "Address the request to localhost or 127.0.0.1.")
+        if not has_bearer_token(headers.get("authorization", ""), self._token):
+            advice = (
+                "Send the header Authorization: Bearer TOKEN. Unless RAINBAND_LISTEN_TOKEN is set, "
+                "the job keeps that header in ~/.local/state/rainband/listen-header."
+            )
+            raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
 
     def _read(self, body: bytes) -> list[Event]:
         events: list[Event] = []
