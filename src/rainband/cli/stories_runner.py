@@ -1,12 +1,10 @@
 """Runs the job of `rainband stories`, with a progress bar and a closing summary."""
 
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from zlib import crc32
 
@@ -24,6 +22,7 @@ from rainband.core.terminal import count_of
 from rainband.formats.inputs import InputFile, find_inputs
 from rainband.fs import Location, path_for_cluster
 from rainband.fs.local import state_folder
+from rainband.fs.temporary import temporary_folder
 
 _SOURCES = ("files", "pipes", "feeds")
 
@@ -89,8 +88,8 @@ class StoriesRunner:
 def _demo_file() -> Iterator[Sequence[InputFile]]:
     from rainband.apps.stories.demo import demo_posts
 
-    with tempfile.TemporaryDirectory("-rainband") as folder:
-        path = Path(folder, "demo.jsonl")
+    with temporary_folder() as folder:
+        path = folder / "demo.jsonl"
         path.write_bytes(msgspec.json.Encoder().encode_lines(list(map(record_row, demo_posts()))))
         yield find_inputs([path])
 

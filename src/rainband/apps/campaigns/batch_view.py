@@ -4,13 +4,11 @@ No counting code is shared with the flow. SQL parses ordinary JSON objects, and 
 messages go through the flow's parser. Paths and field names reach the queries as parameters.
 """
 
-import tempfile
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,6 +20,7 @@ from rainband.connectors.archive.folder import Archive, check_since, wrap_archiv
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import requires_extra
 from rainband.fs import PathOrUrl
+from rainband.fs.temporary import temporary_folder
 
 _SCALAR_TYPES = ("VARCHAR", "BIGINT", "UBIGINT", "BOOLEAN", "NULL")
 
@@ -102,8 +101,11 @@ def score_archive(
         import duckdb
 
     archive, columns = Archive(path), replace(columns or Columns(), is_timed=False)
-    with tempfile.TemporaryDirectory() as folder:
-        config: dict[str, Any] = {"temp_directory": folder, "autoinstall_known_extensions": False}
+    with temporary_folder() as folder:
+        config: dict[str, Any] = {
+            "temp_directory": str(folder),
+            "autoinstall_known_extensions": False,
+        }
         with closing(duckdb.connect(config=config)) as database, wrap_archive_errors(archive):
             database.execute(_SET_UP)
             database.create_function("parse", partial(_parse, columns), ["TEXT"], "TEXT[]")
@@ -111,7 +113,7 @@ def score_archive(
             load = _LOAD.format(is_good="true" if head.has_messages else "error IS NULL")
             for rows in archive.ranges(first, head):
                 # Copy the rows: DuckDB cannot read HDFS or the journal, and expands * in paths.
-                (file := Path(folder, f"{rows.first}.parquet")).write_bytes(rows.parquet)
+                (file := folder / f"{rows.first}.parquet").write_bytes(rows.parquet)
                 try:
                     database.execute(load, {"file": str(file)})
                 except duckdb.Error:

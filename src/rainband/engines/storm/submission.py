@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainband.core.errors import ClusterError, RainbandError, TopologyError, UsageError
@@ -33,6 +32,7 @@ from rainband.engines.storm.protocol import FRAME_STREAM, READY_STREAM
 from rainband.engines.storm.status import TopologyInspector, error_text
 from rainband.engines.storm.thrift import Long, Struct, ThriftMap
 from rainband.fs.hdfs.urls import USER_VARIABLE, default_user
+from rainband.fs.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,8 @@ def submit(
     is_collected = is_awaited and isinstance(factory, TopologyFactory)
     if not (is_collected or config.get(DEAD_LETTERS_URL) or plan.config.get(DEAD_LETTERS_URL)):
         config = {**config, **_default_dead_letter_config(nimbus, name)}
-    with tempfile.TemporaryDirectory() as scratch:
-        bundle = pack(loaded, plan, modules, config, packing, Path(scratch))
+    with temporary_folder() as scratch:
+        bundle = pack(loaded, plan, modules, config, packing, scratch / "packages")
         if bundle.environment.files:
             blob = {"localname": protocol.ENVIRONMENT, "uncompress": True}
             _add_defaults(

@@ -3,7 +3,6 @@
 import errno
 import re
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from rainband.fs.objects.file import ObjectFile
 from rainband.fs.objects.prefetch import take_prefetched
 from rainband.fs.remote_file import FileStatus, os_error
 from rainband.fs.remote_path import RemotePath
+from rainband.fs.temporary import temporary_folder
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,8 +103,8 @@ class ObjectPath(RemotePath):
 
     def _replace_content(self, content: IO[bytes]) -> None:
         content.seek(0)
-        with tempfile.TemporaryDirectory() as folder:  # fsspec uploads only files that have names.
-            with (copy := Path(folder, "upload")).open("wb") as file:
+        with temporary_folder() as folder:  # fsspec uploads only files that have names.
+            with (copy := folder / "upload").open("wb") as file:
                 shutil.copyfileobj(content, file)
             self._put(copy)
 
