@@ -17,8 +17,8 @@ from rainband.formats.nested_columns import (
     as_structs,
     columns_of,
     fields_of,
+    map_children,
     map_entries,
-    map_items,
     types_within,
 )
 
@@ -112,16 +112,9 @@ def as_json_values(column: pl.Series) -> pl.Series:
             return column.cast(pl.Float64)
         case pl.Categorical() | pl.Enum():
             return column.cast(pl.String)
-        case pl.Struct():
-            fields = {name: as_json_values(field) for name, field in fields_of(column).items()}
-            return as_structs(fields, column.is_not_null())
-        case pl.List() | pl.Array():
-            return map_items(column, as_json_values)
         case pl.Map():
             return map_entries(column, _as_json_entries)
-        case pl.BaseExtension():
-            return as_json_values(column.ext.storage())
-    return column
+    return map_children(column, as_json_values)
 
 
 def _as_json_entries(entries: pl.Series) -> pl.Series:

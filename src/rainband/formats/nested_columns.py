@@ -52,6 +52,21 @@ def as_lists(items: pl.Series, lengths: pl.Series) -> pl.Series:
     return lists.gather(pl.select(number * (length > 0))[:, 0])
 
 
+def map_children(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert a column's fields, items, entries or storage. Return any other column unchanged."""
+    match column.dtype:
+        case pl.Struct():
+            fields = {name: convert(field) for name, field in fields_of(column).items()}
+            return as_structs(fields, column.is_not_null())
+        case pl.List() | pl.Array():
+            return map_items(column, convert)
+        case pl.Map():
+            return map_entries(column, convert)
+        case pl.BaseExtension():
+            return convert(column.ext.storage())
+    return column
+
+
 def map_items(lists: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Convert the items of a column of lists or arrays, all in one call. The result has lists."""
     lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists

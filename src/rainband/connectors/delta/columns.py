@@ -14,11 +14,8 @@ from rainband.flow.columns.widening import cast, field_types, frame_of, instance
 from rainband.formats.column_text import as_text
 from rainband.formats.nested_columns import (
     as_dataframe,
-    as_structs,
     columns_of,
-    fields_of,
-    map_entries,
-    map_items,
+    map_children,
     types_within,
 )
 
@@ -60,10 +57,8 @@ def fit(
     conformed = [(batch, *learner.conform(batch)) for batch in batches]
     types = _field_types(rules.schema, learner.schema)
     for name in rules.partition_by:
-        is_usable = not (
-            (dtype := types.get(name, _NULL)).is_nested() or dtype in (_NULL, pl.Binary)
-        )
-        types[name] = dtype if is_usable else pl.String()
+        dtype = types.get(name, _NULL)
+        types[name] = pl.String() if dtype.is_nested() or dtype in (_NULL, pl.Binary) else dtype
     frames, refusals = [], list[tuple[object, str]]()
     for batch, learnt, refused in conformed:
         df, misfits = _cast(learnt, types)
@@ -89,16 +84,7 @@ def _delta_values(column: pl.Series) -> pl.Series:
             return column.cast(pl.Datetime("us", zone and "UTC"))
         case pl.Float16():
             return column.cast(pl.Float32)
-        case pl.Struct():
-            fields = {name: _delta_values(field) for name, field in fields_of(column).items()}
-            return as_structs(fields, column.is_not_null())
-        case pl.List() | pl.Array():
-            return map_items(column, _delta_values)
-        case pl.Map():
-            return map_entries(column, _delta_values)
-        case pl.BaseExtension():
-            return _delta_values(column.ext.storage())
-    return column
+    return map_children(column, _delta_values)
 
 
 def _has_struct(dtype: pl.DataType) -> bool:
