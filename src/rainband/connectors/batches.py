@@ -1,6 +1,5 @@
 """Carries typed rows and frames through the state, for the sinks of tables with typed columns."""
 
-import io
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ import polars as pl
 from rainband.connectors.files.sinks.parquet.packed_rows import join_rows, unpack_rows
 from rainband.formats.column_text import as_json_values, with_nanoseconds_as_text
 from rainband.formats.nested_columns import columns_of
+from rainband.formats.parquet import as_ipc
 
 Row: TypeAlias = dict[str, Any]
 Batch: TypeAlias = list[Row] | pl.DataFrame
@@ -18,8 +18,7 @@ Item: TypeAlias = bytes | list[bytes]
 
 
 def pack_frame(df: pl.DataFrame) -> Item:
-    df.write_ipc_stream(content := io.BytesIO())
-    return [content.getvalue()]
+    return [as_ipc(df)]
 
 
 def unpack(items: list[Any]) -> Iterator[Batch]:

@@ -62,13 +62,13 @@ def iter_dataframes(
         raise DamagedInputError(f"{name} is cut short or damaged: {cause}.") from None
 
 
-def pack_rows(rows: "pl.DataFrame") -> bytes:
-    """Return the rows in Arrow's IPC format, to be saved or sent to another process."""
-    rows.write_ipc_stream(packed := io.BytesIO())
+def as_ipc(df: "pl.DataFrame") -> bytes:
+    """Return the frame in Arrow's IPC format, to be saved or sent to another process."""
+    df.write_ipc_stream(packed := io.BytesIO())
     return packed.getvalue()
 
 
-def unpack_rows(content: "bytes | pl.DataFrame") -> "pl.DataFrame":
+def from_ipc(content: "bytes | pl.DataFrame") -> "pl.DataFrame":
     import polars as pl
 
     return pl.read_ipc_stream(content) if isinstance(content, bytes) else content

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _FOLDER = re.compile(r"(?:^|(?<=[/\\]))([^/\\=]+)=([^/\\]*)(?=[/\\])")
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _BOOLEANS = {"true": True, "false": False}
@@ -24,7 +24,9 @@ def partition_values(path: str) -> dict[str, str | None]:
     """
     # A name that is not UTF-8 has lone surrogates, which no column can hold.
     folders = _FOLDER.findall(path.encode(errors="replace").decode())
-    return {unquote(key): None if value == _NULL else unquote(value) for key, value in folders}
+    return {
+        unquote(key): None if value == NULL_PARTITION else unquote(value) for key, value in folders
+    }
 
 
 class PartitionColumns:

@@ -10,6 +10,7 @@ import polars as pl
 from rainband.core.errors import UsageError
 from rainband.flow.sampling.byte_column import ByteColumn
 from rainband.flow.sampling.rounds import IntArray
+from rainband.formats.parquet import as_ipc
 
 
 class DataFrameRows:
@@ -25,8 +26,7 @@ class DataFrameRows:
 
 
 def encode_schema(df: pl.DataFrame) -> bytes:
-    pl.DataFrame(schema=df.schema).write_ipc_stream(packed := io.BytesIO())
-    return packed.getvalue()
+    return as_ipc(pl.DataFrame(schema=df.schema))
 
 
 def decode_rows(schema: bytes, rows: Iterable[bytes]) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from rainband.connectors.files.formats.base import Block, Format, Head, Layout
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 from rainband.formats.detection import PARQUET, is_parquet
-from rainband.formats.parquet import unpack_rows
+from rainband.formats.parquet import from_ipc
 
 
 class ParquetFormat(Format[dict[str, Any]]):
@@ -20,4 +20,4 @@ class ParquetFormat(Format[dict[str, Any]]):
         return Layout(PARQUET)
 
     def decode(self, block: Block, reject: Reject) -> Any:
-        return unpack_rows(block.content)
+        return from_ipc(block.content)

@@ -17,7 +17,7 @@ from rainband.flow.source import Reading
 from rainband.formats.detection import content_suffix, is_parquet
 from rainband.formats.encodings import MIN_HOLE
 from rainband.formats.json import has_joined_objects
-from rainband.formats.parquet import iter_dataframes, pack_rows
+from rainband.formats.parquet import as_ipc, iter_dataframes
 from rainband.formats.partitions import PartitionColumns
 from rainband.formats.text import check_record_size, needs_longer_head
 from rainband.fs import ReadableFile
@@ -170,7 +170,7 @@ class BlockSplitter:
             while rows := next_range():
                 yield self._parquet_block(rows, len(rows.rows))
             for df in self._parquet_frames(file or self._read(0, 1 << 62), partition):
-                yield self._parquet_block(pack_rows(df) if options.packs_rows else df, len(df))
+                yield self._parquet_block(as_ipc(df) if options.packs_rows else df, len(df))
                 if next_range():
                     break
             else:

@@ -1,6 +1,5 @@
 """Prepares rows and frames for a Parquet output, and encodes them for its staged file."""
 
-import io
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from rainband.connectors.files.sinks.parquet.staging import (
     PARQUET,
     segment_pieces,
 )
+from rainband.formats.parquet import as_ipc
 from rainband.fs import Location
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ def dataframe_item(df: "pl.DataFrame", partition: str) -> Item:
     is_large = df.height >= _MIN_ROW_GROUP_ROWS or df.estimated_size() >= _MIN_ROW_GROUP_BYTES
     if is_large and df.width and all(map(is_storable, df.dtypes)):
         return PARQUET, partition, as_parquet(df.rechunk())
-    df.write_ipc_stream(content := io.BytesIO())
-    return ARROW, partition, content.getvalue()
+    return ARROW, partition, as_ipc(df)
 
 
 def encode_items(items: list[Item]) -> bytes:

@@ -15,6 +15,7 @@ from rainband.connectors.files.sinks.parquet.files import ParquetFiles
 from rainband.connectors.files.sinks.parquet.packed_rows import pack_row, typed_columns
 from rainband.connectors.files.sinks.parquet.staging import PACKED_ROWS
 from rainband.core.errors import UsageError
+from rainband.formats.partitions import NULL_PARTITION
 from rainband.formats.serialization import value_as_text
 from rainband.fs import Location
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 _FILE_NAME = "data.parquet"
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAX_NAME_BYTES = 255
 
 
@@ -135,8 +135,8 @@ def _folder_name(column: str, value: str | None) -> str:
     >>> _folder_name("page", "../a b"), _folder_name("page", None)
     ('page=..%2Fa%20b', 'page=__HIVE_DEFAULT_PARTITION__')
     """
-    text = _NULL if value is None else quote(value, safe="")
-    if value == _NULL:
+    text = NULL_PARTITION if value is None else quote(value, safe="")
+    if value == NULL_PARTITION:
         text = "%5F" + text[1:]
     if text.endswith("."):  # Windows would drop it.
         text = text[:-1] + "%2E"
