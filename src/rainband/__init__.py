@@ -1,7 +1,8 @@
 """Real-time stream processing with Apache Storm's model."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from rainband.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from rainband import agg
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from rainband.flow import Flow
 else:
     # Imported when first used, so that the command starts quickly and can catch an early Ctrl-C.
-    _NAMES_BY_HOME = {
+    _NAMES_BY_MODULE = {
         "core.bolt": "BatchingBolt Bolt TicklessBatchingBolt",
         "core.errors": (
             "CallError ClusterError ComponentError RainbandError TopologyError UsageError"
@@ -38,17 +39,10 @@ else:
         "engines.local": "Job Report run",
         "flow": "Flow",
     }
-    _HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}
+    __getattr__ = lazy_exports(__name__, _NAMES_BY_MODULE, submodules=["agg"])
 
     def __dir__():
         return sorted({*globals(), *__all__})
-
-    def __getattr__(name):
-        if name == "agg":
-            return import_module("rainband.agg")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'rainband' has no attribute {name!r}")
-        return getattr(import_module(f"rainband.{_HOMES[name]}"), name)
 
 
 __all__ = [

@@ -1,8 +1,8 @@
 """The fluent, exactly-once API. A flow compiles to spouts and bolts."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from rainband.core.lazy import lazy_exports
 from rainband.flow.results import Entry, Pair, Prediction, Sample, Window
 
 if TYPE_CHECKING:
@@ -22,13 +22,16 @@ if TYPE_CHECKING:
     )
 else:
     # Imported when first used, so that a command that builds no flow starts sooner.
-    _HOMES = {"Flow": "flow", "KeyContext": "key_context", "Model": "model"}
-
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'streams')}"), name)
-
+    _NAMES_BY_MODULE = {
+        "flow": "Flow",
+        "key_context": "KeyContext",
+        "model": "Model",
+        "streams": (
+            "DataStream FlatTable FlatWindows KeyedStream LearningStream StatefulStream Table "
+            "WindowedStream Windows"
+        ),
+    }
+    __getattr__ = lazy_exports(__name__, _NAMES_BY_MODULE)
 
 __all__ = [
     "DataStream",

@@ -8,18 +8,12 @@ from typing import TYPE_CHECKING
 
 from rainband.apps.stories.results import Alert, Story, Verdict, alerts_frame, stories_frame
 from rainband.connectors.posts import Deletion, Post
+from rainband.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from rainband.apps.stories.detector import StoryDetector
 else:
-
-    def __getattr__(name):
-        if name != "StoryDetector":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from rainband.apps.stories.detector import StoryDetector  # Numba is slow to import.
-
-        return StoryDetector
-
+    __getattr__ = lazy_exports(__name__, {"detector": "StoryDetector"})  # Numba is slow to import.
 
 __all__ = [
     "Alert",

@@ -1,7 +1,8 @@
 """Sources for live feeds of posts: Bluesky, Mastodon, RSS, Wikimedia, Kafka, HTTP and replays."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from rainband.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from rainband.connectors.feeds.bluesky import read_bluesky
@@ -16,28 +17,21 @@ if TYPE_CHECKING:
     from rainband.connectors.feeds.spout import FeedSpout
     from rainband.connectors.feeds.wikimedia import read_wikimedia, read_wikipedia_edits
 else:
-    _MODULES = {
-        "Edit": "edit",
-        "FeedSpout": "spout",
-        "is_feed": "specs",
-        "read_bluesky": "bluesky",
-        "read_feeds": "specs",
-        "read_http_posts": "listener",
-        "read_kafka_posts": "kafka",
-        "read_mastodon": "mastodon",
-        "read_rss": "rss",
-        "read_wikimedia": "wikimedia",
-        "read_wikipedia_edits": "wikimedia",
-        "record_row": "messages",
-        "replay_posts": "replay",
+    # Feeds need asyncio, which is slow to import, and a run on files does not.
+    _NAMES_BY_MODULE = {
+        "bluesky": "read_bluesky",
+        "edit": "Edit",
+        "kafka": "read_kafka_posts",
+        "listener": "read_http_posts",
+        "mastodon": "read_mastodon",
+        "messages": "record_row",
+        "replay": "replay_posts",
+        "rss": "read_rss",
+        "specs": "is_feed read_feeds",
+        "spout": "FeedSpout",
+        "wikimedia": "read_wikimedia read_wikipedia_edits",
     }
-
-    def __getattr__(name):
-        """Import lazily: feeds need asyncio, which is slow to import, and file runs do not."""
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
+    __getattr__ = lazy_exports(__name__, _NAMES_BY_MODULE)
 
 __all__ = [
     "Edit",

@@ -7,14 +7,11 @@ ten times as long as working on a small frame. So code that runs for every batch
 columns as series.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from rainband.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from rainband.flow.columns import steps as steps
 else:
-
-    def __getattr__(name):
-        if name != "steps":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return import_module(f"{__name__}.steps")
+    __getattr__ = lazy_exports(__name__, {}, submodules=["steps"])
