@@ -9,7 +9,7 @@ from rainband import Flow, Job, RainbandError
 from rainband.connectors import SchemaRegistry, Sink, read_values, write_kafka
 from rainband.connectors.kafka.client import KafkaConfig
 from rainband.connectors.kafka.producer import Producer, Waiter
-from rainband.connectors.outages import UnavailableError, patiently
+from rainband.connectors.outages import UnavailableError, with_retries
 from rainband.core import stopping
 from rainband.fs.retries import RetryPolicy, TransientError
 from tests.brokers import free_port, wait_until
@@ -20,7 +20,7 @@ def fail(error):
 
 
 def await_database():
-    patiently(lambda: fail(UnavailableError("The database is down.")), 600)
+    with_retries(lambda: fail(UnavailableError("The database is down.")), 600)
 
 
 def await_object_store():
@@ -104,7 +104,7 @@ def test_a_brief_fault_during_a_stop_is_waited_out(monkeypatch):
         monkeypatch.setattr(stopping, "GRACE_SECS", 60)
         wait_until(stopping.is_stopping)
         errors = [UnavailableError("A deadlock.")]
-        patiently(lambda: errors and fail(errors.pop()), 600)
+        with_retries(lambda: errors and fail(errors.pop()), 600)
 
     run_and_stop(flow_to(Flaky(write_at_second_try)))
     assert Path("written").read_text() == "[1, 2]"

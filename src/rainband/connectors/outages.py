@@ -1,13 +1,12 @@
 """Waits out the outage of a database or an object store."""
 
 import logging
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from rainband.core.backoff import Backoff
 from rainband.core.errors import RainbandError, UsageError
-from rainband.core.stopping import give_up_if_stopping
+from rainband.core.waiting import RetryTimer
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,33 +20,28 @@ class UnavailableError(RainbandError):
 
 
 class Outage:
-    """Counts the failures in a row of one request."""
+    """Logs the start and end of an outage, and stops the job after `patience_secs`."""
 
     def __init__(self, patience_secs: float) -> None:
-        self._patience_secs = patience_secs
-        self._failures, self._began_at = 0, 0.0
+        self._patience_secs, self._timer = patience_secs, RetryTimer(_BACKOFF)
 
     def wait(self, error: UnavailableError) -> None:
         """Pause before the next try. Raise if the outage has lasted too long, or the job stops."""
-        if not self._failures:
-            self._began_at = time.monotonic()
+        if not self._timer.failures:
             log.warning("%s Trying again for up to %g s.", error, self._patience_secs)
-        give_up_if_stopping(error, self._began_at)
-        if time.monotonic() >= self._began_at + self._patience_secs:
+        if not self._timer.wait(error, self._patience_secs):
             raise RainbandError(
                 f"{error} Stopped after trying for {self._patience_secs:g} s: run again once it "
                 "is back, or raise patience_secs."
             ) from None
-        self._failures += 1
-        time.sleep(_BACKOFF.delay_secs(self._failures))
 
     def end(self) -> None:
-        if self._failures:
+        if self._timer.failures:
             log.info("The outage is over.")
-        self._failures = 0
+        self._timer.failures = 0
 
 
-def patiently(request: Callable[[], T], patience_secs: float) -> T:
+def with_retries(request: Callable[[], T], patience_secs: float) -> T:
     """Make an idempotent request, and again for as long as it raises `UnavailableError`."""
     outage = Outage(patience_secs)
     while True:

@@ -5,14 +5,12 @@ Only an error about one file is an `OSError`, so an outage is never mistaken for
 
 import logging
 import os
-import time
 from collections.abc import Callable
-from itertools import count
 from typing import NamedTuple, TypeVar
 
 from rainband.core.backoff import Backoff
 from rainband.core.errors import ClusterError, UsageError
-from rainband.core.stopping import give_up_if_stopping
+from rainband.core.waiting import RetryTimer
 
 T = TypeVar("T")
 
@@ -42,20 +40,17 @@ class RetryPolicy(NamedTuple):
 
         The argument of `attempt` says whether an earlier attempt may have had an effect.
         """
-        began_at, is_retry = None, False
-        for tries in count():
+        timer, is_retry = RetryTimer(_BACKOFF), False
+        while True:
             try:
                 return attempt(is_retry)
             except TransientError as error:
                 cause, is_retry = str(error), is_retry or error.may_have_had_effect
-            began_at = began_at or time.monotonic()
-            give_up_if_stopping(f"{self.service} did not serve {url}: {cause}.", began_at)
-            if time.monotonic() >= began_at + self._secs():
-                break
-            if tries == _TRIES_BEFORE_WARNING:
+            if timer.failures == _TRIES_BEFORE_WARNING:
                 log.warning("Waiting for %s to serve %s: %s.", self.service, url, cause)
-            time.sleep(_BACKOFF.delay_secs(tries + 1))
-        raise ClusterError(f"{self.service} did not serve {url} within {self._secs()} s: {cause}.")
+            problem = f"{self.service} did not serve {url}"
+            if not timer.wait(f"{problem}: {cause}.", secs := self._secs()):
+                raise ClusterError(f"{problem} within {secs} s: {cause}.")
 
     def _secs(self) -> int:
         if not (text := os.environ.get(self.variable) or str(_RETRY_SECS)).isdecimal():

@@ -2,14 +2,14 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from rainband.core.backoff import Backoff
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.extras import requires_extra
-from rainband.core.stopping import give_up_if_stopping
+from rainband.core.waiting import RetryTimer
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -20,6 +20,7 @@ T = TypeVar("T")
 PASSWORD_VARIABLE = "RAINBAND_REDIS_PASSWORD"
 MAX_OUTAGE_SECS = 60.0
 RETRY_SECS = 0.2
+_BACKOFF = Backoff(initial_secs=RETRY_SECS, max_secs=RETRY_SECS)
 _CONNECT_TIMEOUT_SECS, _REPLY_TIMEOUT_SECS = 3, 15
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
@@ -91,21 +92,18 @@ class RedisConnection:
 
     def execute(self, request: Callable[["Redis"], T]) -> T:
         """Make an idempotent request, and retry it during an outage."""
-        began_at = None
+        timer = RetryTimer(_BACKOFF)
         while True:
             try:
                 return self.execute_once(request)
             except RedisUnavailableError as error:
-                if began_at is None:
-                    began_at = time.monotonic()
+                if not timer.failures:
                     log.warning("%s Trying again for up to %.0f s.", error, MAX_OUTAGE_SECS)
-                elif time.monotonic() > began_at + MAX_OUTAGE_SECS:
+                if not timer.wait(error, MAX_OUTAGE_SECS):
                     raise self._error_class(
                         f"{error} It has been down for {MAX_OUTAGE_SECS:.0f} s: check that it is "
                         "running and that its disk is not full, and run again."
                     ) from None
-                give_up_if_stopping(error, began_at)
-            time.sleep(RETRY_SECS)
 
     def execute_once(self, request: Callable[["Redis"], T]) -> T:
         """Make a request. Raises `RedisUnavailableError` during an outage."""

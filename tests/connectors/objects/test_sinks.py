@@ -178,7 +178,7 @@ def test_a_request_whose_response_was_lost_is_repeated_harmlessly(memory, monkey
 
     (path := memory / "out.csv").write_text("value\nold\n")
     monkeypatch.setattr(Bucket, "request_once", losing)
-    monkeypatch.setattr("rainband.fs.retries.time.sleep", lambda _: None)
+    monkeypatch.setattr("rainband.core.waiting.time.sleep", lambda _: None)
     with running(path) as run:
         for row in "ab":
             run.write([row])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 from deltalake import DeltaTable
@@ -15,10 +15,12 @@ from rainband.connectors.delta.storage import TableStorage
 from rainband.connectors.files.sinks.parquet.packed_rows import pack_row
 from rainband.connectors.files.sinks.parquet.partitions import missing_partitions_error
 from rainband.connectors.offsets import check_state_is_current, warn_of_missing_rows
-from rainband.connectors.outages import UnavailableError, patiently
+from rainband.connectors.outages import UnavailableError, with_retries
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Refusals, Sink, Writing
 from rainband.formats.serialization import as_columns
+
+T = TypeVar("T")
 
 _KEPT_TYPES = (bytes, bytearray, memoryview, Decimal, date, datetime)
 _CONSTRAINT_PREFIX = "delta.constraints."
@@ -39,11 +41,8 @@ class DeltaSink(Sink[Any]):
     ) -> None:
         if len({name.lower() for name in partition_by}) < len(partition_by):
             raise UsageError(f"partition_by={partition_by} names a column twice.")
-        self._storage, self._partition_by, self._patience_secs = (
-            storage,
-            partition_by,
-            patience_secs,
-        )
+        self._storage, self._partition_by = storage, partition_by
+        self._patience_secs = patience_secs
         self.is_local = storage.is_local
         self._compactor = Compactor(storage)
         self._tables: dict[TableStorage, DeltaTable] = {}
@@ -65,7 +64,7 @@ class DeltaSink(Sink[Any]):
         self._writing = writing
         self._finishes: int = writing.position or 0
         if writing.position is not None:
-            self._patiently(self._inspect)
+            self._with_retries(self._inspect)
             return self._finishes
         try:
             with self._storage.translating_errors():
@@ -76,13 +75,13 @@ class DeltaSink(Sink[Any]):
 
     def write(self, parcel: Parcel) -> int:
         check_state_is_current(parcel, self._offset_at_open, str(self._storage))
-        for row, reason in self._patiently(lambda: self._append(parcel)):
+        for row, reason in self._with_retries(lambda: self._append(parcel)):
             self._writing.reject(row, reason)
         return self._finishes
 
     def finish(self, position: int) -> int:
         if self._writing.replaces:
-            self._patiently(lambda: self._replace(position))
+            self._with_retries(lambda: self._replace(position))
         self._compactor.finish()
         self._finishes = position + 1
         return self._finishes
@@ -95,7 +94,7 @@ class DeltaSink(Sink[Any]):
     def close(self) -> None:
         self._compactor.close()
 
-    def _inspect(self) -> Refusals:
+    def _inspect(self) -> None:
         if table := self._load(self._storage):
             own = table.metadata().partition_columns
             if self._partition_by not in ([], own):
@@ -106,7 +105,6 @@ class DeltaSink(Sink[Any]):
         self._offset_at_open = self._version_of("rows", self._load(self._destination))
         # The offsets of whole tables were kept in their staging tables.
         self._may_lack_rows = not (self._writing.replaces or self._version_of("finishes", table))
-        return []
 
     @property
     def _destination(self) -> TableStorage:
@@ -140,7 +138,7 @@ class DeltaSink(Sink[Any]):
             self._compactor.after_commit(df, rules.partition_by)
         return refusals
 
-    def _replace(self, finishes: int) -> Refusals:
+    def _replace(self, finishes: int) -> None:
         staging, table = self._staging(finishes), self._load(self._storage)
         if self._version_of("finishes", table) <= finishes:
             staged = staging.load()
@@ -152,7 +150,6 @@ class DeltaSink(Sink[Any]):
                 self._storage.commit(table, rows, versions, replaces=True)
         self._tables.pop(staging, None)
         staging.remove()
-        return []
 
     def _rules(self, destination: DeltaTable | None) -> TableRules:
         """Staged rows must also fit the table that they will replace."""
@@ -181,14 +178,14 @@ class DeltaSink(Sink[Any]):
     def _version_of(self, counter: str, table: DeltaTable | None) -> int:
         return (table.transaction_version(self._id(counter)) or 0) if table else 0
 
-    def _patiently(self, work: Callable[[], Refusals]) -> Refusals:
+    def _with_retries(self, work: Callable[[], T]) -> T:
         """A commit whose answer was lost is found by the next try, which reads the log again."""
 
-        def try_once() -> Refusals:
+        def try_once() -> T:
             with self._storage.translating_errors():
                 return work()
 
-        return patiently(try_once, self._patience_secs)
+        return with_retries(try_once, self._patience_secs)
 
 
 def _schema_of(table: DeltaTable) -> dict[str, pl.DataType]:

@@ -17,7 +17,7 @@ from rainband.connectors.batches import (
 )
 from rainband.connectors.files.sinks.parquet.packed_rows import pack_row, typed_columns
 from rainband.connectors.offsets import check_state_is_current
-from rainband.connectors.outages import patiently
+from rainband.connectors.outages import with_retries
 from rainband.connectors.postgres.connection import TEXT_SETTINGS, PostgresConnection, Session
 from rainband.connectors.postgres.table import Table, exists, lock, lock_number
 from rainband.connectors.sql import Dialect, RefusedError, SqlSink, quote
@@ -108,7 +108,7 @@ class PostgresSink(SqlSink):
         return None
 
     def _transact(self, work: Callable[[], Refusals]) -> Refusals:
-        return patiently(lambda: self._transact_once(work), self._connection.patience_secs)
+        return with_retries(lambda: self._transact_once(work), self._connection.patience_secs)
 
     def _transact_once(self, work: Callable[[], Refusals]) -> Refusals:
         if not self._session or self._session.closed:

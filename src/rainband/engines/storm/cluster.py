@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from rainband.core.drpc import DEFAULT_TIMEOUT_SECS, LOST_CALL
 from rainband.core.errors import CallError, ClusterError, ComponentError, UsageError
 from rainband.core.settings import TIMEOUT
+from rainband.core.waiting import wait_until
 from rainband.engines.storm import protocol, submission
 from rainband.engines.storm.drpc import execute
 from rainband.engines.storm.nimbus import Nimbus, TopologySummary
@@ -265,7 +266,7 @@ def _drain(inspector: TopologyInspector, secs: float | None) -> None:
 
     if secs is None:
         secs = inspector.conf.get(protocol.TIMEOUT_KEY) or inspector.conf.get(TIMEOUT) or 0
-    _wait_until(has_settled, secs)
+    wait_until(has_settled, secs, _POLL_SECS)
 
 
 def _remove(nimbus: Nimbus, name: str) -> None:
@@ -276,14 +277,5 @@ def _remove(nimbus: Nimbus, name: str) -> None:
 
 
 def _require_eventually(condition: Callable[[], bool], action: str) -> None:
-    if not _wait_until(condition, START_SECS):
+    if not wait_until(condition, START_SECS, _POLL_SECS):
         raise ClusterError(f"The cluster did not {action} within {START_SECS:g} s: see its logs.")
-
-
-def _wait_until(condition: Callable[[], bool], secs: float) -> bool:
-    deadline = time.monotonic() + secs
-    while time.monotonic() < deadline:
-        if condition():
-            return True
-        time.sleep(_POLL_SECS)
-    return False

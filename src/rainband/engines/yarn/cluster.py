@@ -3,10 +3,11 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rainband.core.errors import ClusterError, UsageError
+from rainband.core.waiting import wait_until
 from rainband.engines.storm import Cluster
 from rainband.engines.storm.protocol import DEAD_LETTERS_KEY
 from rainband.engines.yarn.plan import Plan, check_supervisor_count, pem_files
@@ -176,11 +177,11 @@ class YarnCluster:
         try:
             if state() == "RUNNING":
                 folder.set_desired_state(stop=True)
-                _wait_until(lambda: not state(), _STOP_SECS)
+                wait_until(lambda: not state(), _STOP_SECS, _POLL_SECS)
         finally:
             if state():
                 self._manager.kill(id_)
-            has_ended = _wait_until(lambda: not state(), WAIT_SECS)
+            has_ended = wait_until(lambda: not state(), WAIT_SECS, _POLL_SECS)
             folder.path.rmtree()
         if not has_ended:
             raise ClusterError(f"YARN has not ended {id_}: see the ResourceManager's log.")
@@ -197,10 +198,3 @@ def _check_nimbus(status: Status, plan: Plan) -> None:
     except ClusterError as error:
         hint = " The certificate must name every node that may run Nimbus." if plan.tls else ""
         raise ClusterError(f"{error}{hint}") from None
-
-
-def _wait_until(condition: Callable[[], bool], secs: float) -> bool:
-    deadline = time.monotonic() + secs
-    while not (is_met := condition()) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECS)
-    return is_met

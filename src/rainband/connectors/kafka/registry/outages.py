@@ -1,18 +1,18 @@
 """Tells a registry's outage from a bad record, and waits until the outage is over."""
 
 import logging
-import time
 import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
-from rainband.core.stopping import give_up_if_stopping
+from rainband.core.backoff import Backoff
+from rainband.core.waiting import RetryTimer
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 
-_RETRY_SECS = 0.5
+_BACKOFF = Backoff(initial_secs=0.5, max_secs=0.5)
 _TEMPORARY_STATUSES = (401, 403, 408, 429)
 
 
@@ -39,7 +39,7 @@ def waiting_out_outages(
     """Wrap a function that may use a registry client, such as a user's own deserializer."""
 
     def call(argument: T) -> R:
-        began_at = None
+        timer = None  # Made only in an outage, since this runs for each record.
         while True:
             try:
                 return function(argument)
@@ -48,10 +48,9 @@ def waiting_out_outages(
                     raise
                 unnamed = f"Cannot use the Schema Registry ({error})."
                 problem = describe(error) if describe else unnamed
-            if began_at is None:
-                began_at = time.monotonic()
+            if timer is None:
+                timer = RetryTimer(_BACKOFF)
                 log.warning("%s Waiting for it.", problem)
-            give_up_if_stopping(problem, began_at)
-            time.sleep(_RETRY_SECS)
+            timer.wait(problem)
 
     return call
