@@ -189,6 +189,8 @@ def test_no_worker_starts_on_edited_code(tmp_path, monkeypatch, workers):
         run = pool.submit(job.run)
         try:
             overview_when(job.monitor(), lambda overview: overview.can_rescale)
+            program.write_text(EDITED)  # Saved again, unchanged.
+            assert job.monitor().overview().can_rescale
             program.write_text(EDITED.replace("upper", "lower"))
             with pytest.raises(UsageError, match=f"{program.name} was changed"):
                 job.rescale(3)

@@ -17,17 +17,25 @@ class UserCode:
         modules = (getattr(module, "__dict__", {}) for module in sys.modules.copy().values())
         files = (attributes.get("__file__") for attributes in modules)
         own = (file for file in files if isinstance(file, str) and not file.startswith(installed))
-        self._checksums = {path: _checksum(path) for path in map(Path, own)}
+        self._files = {path: (_version(path), _checksum(path)) for path in map(Path, own)}
 
     def edit_warning(self) -> str | None:
         """Return why no worker may start now, or None."""
-        for path, checksum in self._checksums.items():
-            if _checksum(path) != checksum:
+        for path, (version, checksum) in self._files.items():
+            # The dashboard asks at each refresh, so only a file that was written is read again.
+            if _version(path) != version and _checksum(path) != checksum:
                 return (
                     f"{path} was changed after the job started, and a new worker would mix its "
                     "code with the old: run the job again."
                 )
         return None
+
+
+def _version(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
 
 
 def _checksum(path: Path) -> int | None:
