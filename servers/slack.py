@@ -29,7 +29,6 @@ HANG_UP = Answer(0)
 INVALID_PAYLOAD = Answer(400, "invalid_payload")
 INVALID_TOKEN = Answer(403, "invalid_token")
 NO_SERVICE = Answer(404, "no_service")
-CHANNEL_IS_ARCHIVED = Answer(410, "channel_is_archived")
 ROLLUP_ERROR = Answer(500, "rollup_error")
 DISCORD_UNKNOWN_WEBHOOK = Answer(404, '{"message": "Unknown Webhook", "code": 10015}')
 

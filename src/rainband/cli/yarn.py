@@ -10,7 +10,7 @@ import click
 
 from rainband.cli.options import PEM_FILE, json_option, parse_settings
 from rainband.cli.terminal import ExitStatus, print_stderr
-from rainband.core.terminal import printable
+from rainband.core.terminal import count_of, printable
 
 if TYPE_CHECKING:
     from rainband.yarn import Status, YarnCluster
@@ -172,7 +172,7 @@ def status(cluster: "YarnCluster", wants_json: bool) -> ExitStatus:
 def scale(cluster: "YarnCluster", supervisors: int, timeout: float) -> None:
     """Change the number of Supervisors in a cluster."""
     cluster.scale(supervisors, timeout)
-    print_stderr(f"{cluster.name} has {supervisors} Supervisor{'s' * (supervisors != 1)}.")
+    print_stderr(f"{cluster.name} has {count_of(supervisors, 'Supervisor')}.")
 
 
 @yarn.command()

@@ -138,7 +138,7 @@ class SqlSink(Sink[Any]):
             query = 'SELECT "row" FROM {pending} WHERE sink = {sink} AND rowid = {0}'
             [(content,)] = self._query(query, rowid)
             items = msgspec.msgpack.decode(content)
-            # Earlier releases saved one row at a time.
+            # With format 1, each entry held one row and not a list.
             refusals += self._insert(items if isinstance(items, list) else [items])
         self._query("DELETE FROM {pending} WHERE sink = {sink}")
         return refusals

@@ -192,7 +192,7 @@ class DataStream(PanelMethods[T_co]):
             return DataStream(graph, passed), DataStream(graph, others)
         title, side_title = graph.title("branch"), graph.title("side")
         passes = checked_function(cast(Callable[[T_co], object], test))
-        # These lambdas are fingerprinted, so changing them changes the digests in saved states.
+        # Changing these lambdas changes the operator fingerprints in saved states.
         tested = graph.add(
             title,
             MapAroundRecord(lambda record: (bool(passes(record)), record)),
@@ -506,7 +506,7 @@ class KeyedStream(BaseStream, Generic[K, T]):
         """
         checked_function(function)
 
-        # Fingerprinted: changing its code changes the digests in saved states.
+        # Changing this function changes the operator fingerprints in saved states.
         def with_one_output(state: A | None, record: T) -> tuple[A | None, tuple[U]]:
             state, output = function(state, record)
             return state, (output,)
@@ -802,7 +802,7 @@ class Windows(WindowPanelMethods[K, V], StatefulStream[K, NoReturn, Window[K, V]
         """Emit each window's `k` keys with the largest values."""
         k = checked_positive(k, "k")
         score_of: Callable[[V], Any] = by or identity
-        # These lambdas are fingerprinted, so changing them changes the digests in saved states.
+        # Changing these lambdas changes the operator fingerprints in saved states.
         return self.across_keys(
             lambda entries: nlargest(k, entries, lambda entry: score_of(entry.value)), name=name
         )

@@ -50,7 +50,7 @@ def fit(
     batches: Iterable[Batch], rules: TableRules
 ) -> tuple[pl.DataFrame, list[tuple[object, str]]]:
     """Return the rows that fit, with the table's columns and any new ones, and the other rows."""
-    # A declared struct could gain no fields.
+    # Structs are learnt and not declared, since a declared type cannot gain fields.
     structs = {name: dtype for name, dtype in rules.schema.items() if _has_struct(dtype)}
     learner = SchemaLearner({n: t for n, t in rules.schema.items() if n not in structs})
     learner.adopt(structs)
@@ -169,7 +169,7 @@ def _violations(df: pl.DataFrame, rules: TableRules) -> Iterator[tuple[int, str]
             is_long = column.is_in(pl.Series(long, dtype=column.dtype).implode())
             yield from each(is_long, f"the partition {name!r} is too long for a folder")
     for check in rules.checks:
-        with suppress(pl.exceptions.PolarsError):  # Then deltalake alone checks it.
+        with suppress(pl.exceptions.PolarsError):  # deltalake checks SQL that Polars lacks.
             holds = df.with_columns(pl.sql_expr(check).fill_null(False).alias("\0"))["\0"]
             yield from each(~holds, f"it breaks the constraint {check}")
 

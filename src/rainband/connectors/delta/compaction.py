@@ -34,7 +34,7 @@ class Compactor:
     def after_commit(self, df: pl.DataFrame, partition_by: Sequence[str]) -> None:
         self._recent.update(_partitions_of(df, partition_by, unique=True))
         self._commits += 1
-        # The first commit is followed too, since each run may be short.
+        # A merge also follows a run's first commit, since every run may have few commits.
         is_due = self._commits >= _FILES_PER_MERGE or not self._thread
         if is_due and not (self._thread and self._thread.is_alive()):
             partitions, self._recent, self._commits = self._recent, set(), 0

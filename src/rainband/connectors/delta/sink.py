@@ -103,7 +103,7 @@ class DeltaSink(Sink[Any]):
                     "out partition_by, or write to a new table."
                 )
         self._offset_at_open = self._version_of("rows", self._load(self._destination))
-        # The offsets of whole tables were kept in their staging tables.
+        # A whole table's offset is removed with its staging table, so a gap there is no loss.
         self._may_lack_rows = not (self._writing.replaces or self._version_of("finishes", table))
 
     @property

@@ -200,7 +200,7 @@ class _StreamSource(Source[Any]):
                         if (
                             self.is_endless
                             and not chunk.records
-                            and progress.complete_at == complete_at  # Or else it is awaited.
+                            and progress.complete_at == complete_at  # Report a change at once.
                             and self._wait_for_entry(connection, chunk, progress)
                         ):
                             chunk = self._next_chunk(connection, chunk.position, last, progress)

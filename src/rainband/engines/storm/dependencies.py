@@ -133,9 +133,7 @@ class Environment:
                     "install it with pip, or use the workers' own with --python."
                 )
             files |= {file.as_posix(): Path(str(file.locate())) for file in package.files}
-        return cls(
-            {name: path for name, path in files.items() if _is_shipped(name) and path.is_file()}
-        )
+        return cls(_shipped(files))
 
     @classmethod
     def downloaded(
@@ -153,9 +151,7 @@ class Environment:
             cause = re.sub(r"//[^/\s]*@", "//", process.stderr.strip().rpartition("\n")[2])
             raise UsageError(f"pip could not get the packages for the workers: {cause}")
         files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
-        return cls(
-            {name: path for name, path in files.items() if _is_shipped(name) and path.is_file()}
-        )
+        return cls(_shipped(files))
 
     def __or__(self, other: "Environment") -> "Environment":
         return Environment({**self.files, **other.files})
@@ -213,9 +209,15 @@ def _find_package(name: str) -> metadata.Distribution | None:
     return next(iter(metadata.distributions(name=name)), None) if name else None
 
 
-def _is_shipped(name: str) -> bool:
+def _shipped(files: Mapping[str, Path]) -> dict[str, Path]:
     # direct_url.json says where a package came from, perhaps with a password.
-    return not name.startswith(("..", "bin/")) and not name.endswith((".pyc", "/direct_url.json"))
+    return {
+        name: path
+        for name, path in files.items()
+        if not name.startswith(("..", "bin/"))
+        and not name.endswith((".pyc", "/direct_url.json"))
+        and path.is_file()
+    }
 
 
 def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -11,6 +11,7 @@ import msgspec
 
 from rainband.core.backoff import Backoff
 from rainband.core.errors import ClusterError, UsageError
+from rainband.core.terminal import count_of
 from rainband.fs.hdfs.path import HdfsPath
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class ContainerSize(NamedTuple):
     cores: int
 
     def __str__(self) -> str:
-        return f"{self.memory_mb:,} MB and {self.cores} core{'s' * (self.cores != 1)}"
+        return f"{self.memory_mb:,} MB and {count_of(self.cores, 'core')}"
 
 
 class ApplicationSubmission(NamedTuple):

@@ -17,10 +17,7 @@ from rainband.fs.remote_path import RemotePath
 
 @dataclass(frozen=True, repr=False)
 class HdfsPath(RemotePath):
-    """A path on HDFS, made by `locate`. Not an `os.PathLike`, so never mistaken for a local one.
-
-    As is usual on HDFS, writing a file creates its parent folders.
-    """
+    """A file or folder on HDFS, made by `locate`."""
 
     namenode: NameNode
     path: PurePosixPath
