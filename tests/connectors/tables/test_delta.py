@@ -63,6 +63,23 @@ class TestS3(TableContract):
         return Table(on_s3())
 
 
+@pytest.mark.parametrize(
+    ("check", "kept"),
+    [
+        ("signum(n) > 0", [3, 5]),  # Polars lacks the function.
+        ("n / 2 = 1", [3]),  # Polars would not round.
+        ("15 / n > 0", [3, 5]),  # The check fails for 0.
+        ("n > -9", [-1, 0, 3, 5]),
+    ],
+)
+def test_a_row_that_breaks_any_check_is_a_dead_letter(check, kept):
+    DeltaTable.create("t", Schema([Field("n", "long")])).alter.add_constraint({"c": check})
+    numbers = [3, 0, -1, 5]
+    write([{"n": n} for n in numbers], write_delta("t"))
+    assert sorted(stored()["n"]) == kept
+    assert [row["n"] for row, _ in dead_letters()] == [n for n in numbers if n not in kept]
+
+
 @each_form
 def test_values_keep_their_types(form):
     kept = {

@@ -1,7 +1,6 @@
 """Fits rows and frames to a Delta table's columns, and finds the rows that it would refuse."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
@@ -9,6 +8,7 @@ from urllib.parse import quote
 import polars as pl
 
 from rainband.connectors.batches import Batch, row_at
+from rainband.connectors.delta.constraints import breaches
 from rainband.flow.columns.schemas import SchemaLearner
 from rainband.flow.columns.widening import cast, field_types, frame_of, instance, nulls
 from rainband.formats.column_text import as_text
@@ -169,9 +169,8 @@ def _violations(df: pl.DataFrame, rules: TableRules) -> Iterator[tuple[int, str]
             is_long = column.is_in(pl.Series(long, dtype=column.dtype).implode())
             yield from each(is_long, f"the partition {name!r} is too long for a folder")
     for check in rules.checks:
-        with suppress(pl.exceptions.PolarsError):  # deltalake checks SQL that Polars lacks.
-            holds = df.with_columns(pl.sql_expr(check).fill_null(False).alias("\0"))["\0"]
-            yield from each(~holds, f"it breaks the constraint {check}")
+        reason = f"it breaks the constraint {check}"
+        yield from ((position, reason) for position in breaches(df, check))
 
 
 def _is_too_long(name: str, value: str | float) -> bool:
