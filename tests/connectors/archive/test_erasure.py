@@ -1,6 +1,6 @@
 import os
 from contextlib import closing, suppress
-from datetime import date
+from datetime import UTC, date, datetime
 from itertools import count
 from pathlib import Path
 
@@ -172,6 +172,22 @@ def test_a_post_that_comes_after_its_deletion_is_never_stored(tmp_path, file_eve
         run.write(KEPT[:1])
         run.write(DELETED[:2])
         assert replayed(tmp_path) == deletions + KEPT[:1]
+    assert "secret" not in repr(in_sql(tmp_path, "*"))
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_delayed_post_of_a_deleted_author_is_never_stored(tmp_path, together):
+    before, deleted_at, after = (datetime(2020, 1, day, tzinfo=UTC) for day in (1, 2, 3))
+    deletions = [Deletion("", deleted_at, "al"), Deletion("", author="bo")]
+    delayed = [
+        Post("1", "secret", before, "al"),
+        Post("2", "secret \ud800", deleted_at.replace(tzinfo=None), "al"),
+        Post("3", "secret", after, "bo"),
+    ]
+    kept = [Post("4", "back", after, "al"), Post("5", "other", before, "cy")]
+    groups = [deletions + delayed + kept] if together else [deletions, delayed, kept]
+    write(tmp_path, *groups)
+    assert replayed(tmp_path) == deletions + kept
     assert "secret" not in repr(in_sql(tmp_path, "*"))
 
 

@@ -56,7 +56,7 @@ class Archive:
         self._polars = import_module("polars")
         import_module(RAW_POSTS_MODULE)
         self._recent_deletions: Any = None
-        """The deletions by id in the latest rows before `_deletions_end`."""
+        """The deletions in the latest rows before `_deletions_end`."""
         self._deletions_end = 0
 
     def __str__(self) -> str:
@@ -179,7 +179,7 @@ class Archive:
         return head
 
     def _deletions_before(self, head: JournalEntry) -> list[Any]:
-        """Return the latest rows' deletions by id, whichever writer has added them."""
+        """Return the latest rows' deletions, whichever writer has added them."""
         pl, oldest, end = self._polars, head.total - _LATE_POST_ROWS, head.deletions[1]
         dfs = [] if self._recent_deletions is None else [self._recent_deletions]
         if (first := max(self._deletions_end, oldest)) < end:
@@ -188,7 +188,7 @@ class Archive:
             dfs += (deletions_in(self.read_df(rows)) for rows in self.ranges(first, head))
         if dfs:
             is_recent = pl.col("number") >= oldest
-            self._recent_deletions = pl.concat(dfs).drop_nulls("post_id").filter(is_recent)
+            self._recent_deletions = pl.concat(dfs).filter(is_recent)
         self._deletions_end = head.total
         return [self._recent_deletions] if dfs else []
 

@@ -9,17 +9,22 @@ from typing import Any
 
 import polars as pl
 
-from rainband.connectors.archive.records import POST_NAMES, post_columns
+from rainband.connectors.archive.records import POST_NAMES, event_secs, post_columns
 from rainband.connectors.feeds.messages import MessageParser, decode_message
 from rainband.connectors.posts.services import detect_service
 
-_SCHEMA = {"number": pl.Int64, **dict.fromkeys(POST_NAMES, pl.String), "is_deletion": pl.Boolean}
+_SCHEMA = {
+    "number": pl.Int64,
+    **dict.fromkeys(POST_NAMES, pl.String),
+    "is_deletion": pl.Boolean,
+    "secs": pl.Float64,
+}
 _NOTICE = r'"deleted"\s*:\s*true|"delete"|"active"\s*:\s*false'
 _NEVER_ESCAPED = "^[0-9A-Za-z_.:@-]+$"
 
 
 def possible_deletions(df: Any) -> Any:
-    """Return `number` and the post columns for at least the messages that are deletions."""
+    """Return `number`, the post columns and `secs` for at least the messages that are deletions."""
     return _parsed(df.filter(df["value"].str.contains(_NOTICE)), are_notices=True)
 
 
@@ -43,5 +48,5 @@ def _parsed(df: Any, *, are_notices: bool) -> Any:
                 detect_service(record) or ("text" in record and not are_notices)
             ):
                 (event,) = parser.events(record)
-                rows.append((number, *post_columns(event)))
+                rows.append((number, *post_columns(event), event_secs(event)))
     return pl.DataFrame(rows, _SCHEMA, orient="row")

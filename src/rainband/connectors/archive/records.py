@@ -5,6 +5,7 @@ in the state's codec.
 """
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from importlib import import_module
 from typing import Any
 
@@ -81,6 +82,20 @@ def post_columns(record: Any) -> tuple[Any, ...]:
         str(name).encode(errors="backslashreplace").decode() if name else None for name in names
     )
     return *texts, is_deletion
+
+
+def secs_in(df: Any) -> Any:
+    """Return the Unix times of rows that all hold a post or a deletion."""
+    pl = import_module("polars")
+    import_module(_POST_MODULE)
+    return pl.Series([event_secs(_load_exact(exact)) for exact in df["exact"]], dtype=pl.Float64)
+
+
+def event_secs(event: Any) -> float | None:
+    """Return the Unix time of a post or a deletion. A time without a zone is in UTC."""
+    if not isinstance(time := event.time, datetime):
+        return None
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 def _load_exact(exact: bytes) -> Any:
