@@ -114,3 +114,23 @@ def test_importing_feeds_loads_no_network_library():
     heavy = {"httpx", "websockets", "starlette", "uvicorn", "feedparser", "confluent_kafka"}
     code = f"import sys, rainband.connectors.feeds; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("spec", ["rss:http://localhost/feed", "bluesky:ws://localhost/subscribe"])
+def test_a_name_lookup_that_hangs_does_not_keep_the_process_alive(spec):
+    program = f"""
+import socket, threading
+from rainband.connectors import Reading
+from rainband.connectors.feeds import read_feeds
+
+def hang(*args, **kwargs):
+    asked.set()
+    threading.Event().wait()
+
+socket.getaddrinfo, asked = hang, threading.Event()
+chunks = read_feeds([{spec!r}]).read(Reading(None, 10))
+next(chunks)
+asked.wait()
+chunks.close()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -4,6 +4,7 @@ The feeds share one event loop thread, which runs whether or not the flow is rea
 """
 
 import asyncio
+import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from rainband.connectors.feeds.feed import Feed, follow_with_retries
 from rainband.connectors.feeds.languages import LanguageFilter
 from rainband.connectors.posts.post import MAX_BATCH_EVENTS, Event
 from rainband.core.errors import UsageError
+from rainband.core.threads import in_thread
 from rainband.flow.source import Chunk, Reading, Reject, Source
 from rainband.formats.inputs import DamagedInputError
 from rainband.fs import Location
@@ -117,6 +119,17 @@ def _decoder(record_type: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(list[record_type])
 
 
+class _FeedLoop(asyncio.SelectorEventLoop):
+    """Resolves names on daemon threads.
+
+    A lookup cannot be cancelled, and both a loop's close and the process's exit wait for the
+    default executor. A name server that hangs would delay them until the lookup timed out.
+    """
+
+    async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:
+        return await in_thread(lambda: socket.getaddrinfo(*args, **kwargs))
+
+
 @contextmanager
 def _run_feeds(
     feeds: Sequence[Feed], contexts: Sequence[FeedContext], queue: FeedQueue
@@ -135,7 +148,7 @@ def _run_feeds(
             context.is_closed = True
         queue.end(error)
 
-    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    runner = asyncio.Runner(loop_factory=_FeedLoop)
     following = (loop := runner.get_loop()).create_task(follow_all())
     thread = threading.Thread(target=run, name="feeds", daemon=True)
     thread.start()
