@@ -63,9 +63,8 @@ def deletion(rkey: str, did: str = "did:plc:author") -> Prepared:
 
 
 def account(did: str, status: str = "deleted") -> Prepared:
-    return Prepared(
-        b"account", did.encode(), encode({"active": False, "did": did, "status": status})
-    )
+    fields = {"active": True} if status == "active" else {"active": False, "status": status}
+    return Prepared(b"account", did.encode(), encode({"did": did, **fields}))
 
 
 def repair(did: str) -> Prepared:

@@ -202,3 +202,18 @@ def test_a_mistake_gets_advice(rainband, args, advice):
     stderr = rainband("stories", *args, status=2).stderr
     assert advice in stderr
     assert "SECRET" not in stderr
+
+
+def test_the_last_line_counts_the_gaps(stories):
+    with jetstream.Jetstream() as bluesky:
+        bluesky.publish(EVENTS[:1], time.time() - 60)
+        command = f"bluesky:{bluesky.url}?cursor=1", "--ui-address=0"
+        with stories(*command) as job:
+            job.await_posts(1)
+            bluesky.stall()
+            bluesky.publish(EVENTS[1:9])
+            bluesky.forget(keep=1)
+            bluesky.drop_connections()
+            job.await_posts(2)
+            job.stop()
+    assert "posts may be missing from 1 gap in the feeds." in job.stderr.splitlines()[-1]

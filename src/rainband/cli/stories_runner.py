@@ -120,6 +120,8 @@ def _summary_line(metrics: Mapping[str, Any], options: StoriesOptions, elapsed_s
         line += f"; {count_of(empty, 'post')} without a text (see --text-column)"
     if inputs := source_total("inputs without authors"):
         line += f"; no author column in {count_of(inputs, 'input')} (see --author-column)"
+    if gaps := sum(lag["gaps"] for lag in metrics.get("feeds", {}).get("lag", {}).values()):
+        line += f"; posts may be missing from {count_of(gaps, 'gap')} in the feeds"
     may_overlap = len(options.inputs) > 1 or (options.inputs and options.is_resumable)
     if may_overlap and 10 * repeats > posts:
         line += ". That is expected if the files overlap"

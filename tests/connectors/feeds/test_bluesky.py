@@ -286,3 +286,13 @@ def test_an_account_that_is_withdrawn_loses_its_posts_in_a_capture_too(v2):
     ]
     parser = MessageParser("capture")
     assert [each.author for message in messages for each in parser.events(message)] == withdrawn
+
+
+def test_a_withdrawn_account_has_no_posts_until_it_returns(server):
+    server.publish([account("did:plc:a", "takendown"), post("under way", did="did:plc:a")])
+    server.publish([post("first end")])
+    feed = read_through(server.address, "first end")
+    assert feed.texts == ["first end"]
+    server.publish([post("still gone", did="did:plc:a"), account("did:plc:a", "active")])
+    server.publish([post("back", did="did:plc:a")])
+    assert read_through(server.address, "back", feed.position).texts == ["back"]

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rainband.connectors.feeds import context, read_feeds, read_mastodon, silence
+from rainband.connectors.feeds import context, mastodon, read_feeds, read_mastodon, silence
 from rainband.connectors.posts import Deletion
 from rainband.core.errors import UsageError
 from servers.feeds import Mastodon
@@ -59,6 +59,32 @@ def test_a_later_run_backfills_page_by_page(server):
         server.publish(statuses(100, 103))
         assert feed.through("post 102") == numbered(5, 103)
     assert feed.lag["gaps"] == 0
+
+
+@pytest.mark.parametrize(("missed", "gaps"), [(80, 0), (81, 1)])
+def test_a_backfill_that_is_cut_short_names_the_gap(server, monkeypatch, caplog, missed, gaps):
+    monkeypatch.setattr(mastodon, "_MAX_PAGES", 2)
+    position, written = position_after_five(server), {"created_at": "2020-02-03T04:05:06.500Z"}
+    server.publish(post | written for post in statuses(5, 5 + missed))
+    with Follower(read_mastodon(server.url), position) as feed:
+        server.wait_for_connection(2)
+        server.delete(90)  # The stream is read only after the backfill.
+        feed.until(lambda: len(feed.events) > 80)
+    assert (feed.texts, feed.lag["gaps"]) == (numbered(5, 85), gaps)
+    warning = "only the first 80 missed posts were fetched, and not those from 2020-02-03 04:05:0"
+    assert caplog.text.count(warning) == gaps
+
+
+def test_a_break_before_the_first_post_is_a_gap(server):
+    with Follower(read_mastodon(server.url)) as feed:
+        feed.until(lambda: feed.position)
+    assert feed.lag["gaps"] == 0
+    server.publish(statuses(0, 1))
+    with Follower(read_mastodon(server.url), feed.position) as feed:
+        server.wait_for_connection(2)
+        server.publish(statuses(1, 2))
+        assert feed.through("post 1") == ["post 1"]
+    assert feed.lag["gaps"] == 1
 
 
 @pytest.mark.parametrize("fault", ["cut_in_mid_event", "stall"])

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from rainband.connectors.feeds.context import FeedContext, dedup_keys
+from rainband.connectors.feeds.context import FeedContext, dedup_keys, describe_span
 from rainband.connectors.feeds.feed import Feed, RetriableFeedError
 from rainband.connectors.feeds.http import parse_url, status_error
 from rainband.connectors.feeds.messages import MAX_NAME_LENGTH, MAX_URL_LENGTH
@@ -35,6 +35,8 @@ _REWIND_SECS = 10
 _MAX_NORMAL_GAP_SECS = 2
 _MAX_RESYNCS = 256
 """How many resyncs to remember. A server runs 16 repairs at once, and interleaves their posts."""
+_MAX_WITHDRAWN = 256
+"""How many inactive accounts to remember. Posts that were under way follow the notice closely."""
 
 
 def read_bluesky(
@@ -64,6 +66,8 @@ class _BlueskyCursor(NamedTuple):
     secs: float
     resyncs: Sequence[str] = ()
     """The author and revision of recent repository resyncs, which resend old posts."""
+    withdrawn: Sequence[str] = ()
+    """The latest accounts that were deleted, taken down or deactivated, and have not returned."""
 
     @property
     def offset(self) -> _JetstreamOffset:
@@ -119,7 +123,8 @@ class BlueskyFeed(Feed):
                         secs = last.time.timestamp()
                         context.lag_secs = time.time() - secs
                         unique = context.deduplicate(events, dedup_keys(events), secs)
-                        context.put(unique, (self._url.netloc, last.seq, secs, decoder.resyncs))
+                        remembered = tuple(decoder.resyncs), tuple(decoder.withdrawn)
+                        context.put(unique, (self._url.netloc, last.seq, secs, *remembered))
         finally:
             socket.transport.abort()  # A closing handshake would wait behind all the unread data.
 
@@ -166,7 +171,7 @@ class BlueskyFeed(Feed):
             return
         normal_secs = 0 if decoder.is_outdated else _MAX_NORMAL_GAP_SECS
         if missing_secs > normal_secs and not decoder.began_early:
-            span = f"{cursor.offset.time:%Y-%m-%d %H:%M:%S} to {first.time:%Y-%m-%d %H:%M:%S} UTC"
+            span = describe_span(cursor.offset.time, first.time)
             context.report_gap(f"the server no longer has the posts from {span}")
 
 
@@ -200,12 +205,8 @@ class _JetstreamDecoder:
         self.began_early = False
         self._context, self._is_v2, self._since = context, is_v2, since
         self._last_read = cursor.offset if cursor else None
-        self._resyncs = dict.fromkeys(cursor.resyncs if cursor else ())
-        """Least recently used first."""
-
-    @property
-    def resyncs(self) -> tuple[str, ...]:
-        return tuple(self._resyncs)
+        self.resyncs = dict.fromkeys(cursor.resyncs if cursor else ())
+        self.withdrawn = dict.fromkeys(cursor.withdrawn if cursor else ())
 
     def events(self, messages: Iterable[bytes]) -> list[Event]:
         events: list[Event] = []
@@ -224,7 +225,7 @@ class _JetstreamDecoder:
                     if time.year not in _YEARS:
                         raise ValueError("its time is out of range")
                     if message.sync:
-                        self._remember_resync(f"{message.did} {message.sync.rev}")
+                        _remember(self.resyncs, f"{message.did} {message.sync.rev}", _MAX_RESYNCS)
                 else:
                     self.is_outdated |= message is not None and message.name == "OutdatedCursor"
                     continue
@@ -242,9 +243,9 @@ class _JetstreamDecoder:
             last, did = (message.seq, time), message.did
             if commit and commit.collection == BLUESKY_POST:
                 uri, record = f"at://{did}/{BLUESKY_POST}/{commit.rkey}", commit.record
-                if commit.operation == "create" and record:
-                    if (revision := f"{did} {commit.rev}") in self._resyncs:
-                        self._remember_resync(revision)
+                if commit.operation == "create" and record and did not in self.withdrawn:
+                    if (revision := f"{did} {commit.rev}") in self.resyncs:
+                        _remember(self.resyncs, revision, _MAX_RESYNCS)
                         self._context.stats.repeats += 1
                     elif languages is None or languages.accepts(record.langs or ()):
                         link = f"https://bsky.app/profile/{did}/post/{commit.rkey}"
@@ -252,20 +253,14 @@ class _JetstreamDecoder:
                         events.append(Post(uri, record.text, time, did, name, link, language))
                 elif commit.operation == "delete":
                     events.append(Deletion(uri, time))
-            elif (
-                (account := message.account)
-                and not account.active
-                and withdraws_posts(account.status)
-            ):
-                events.append(Deletion("", time, did))
+            elif account := message.account:
+                if not account.active and withdraws_posts(account.status):
+                    _remember(self.withdrawn, did, _MAX_WITHDRAWN)
+                    events.append(Deletion("", time, did))
+                else:
+                    self.withdrawn.pop(did, None)
         self.last = _JetstreamOffset(*last) if last else self.last
         return events
-
-    def _remember_resync(self, revision: str) -> None:
-        self._resyncs.pop(revision, None)
-        self._resyncs[revision] = None
-        if len(self._resyncs) > _MAX_RESYNCS:
-            del self._resyncs[next(iter(self._resyncs))]
 
     def _is_repeat(self, last_read: _JetstreamOffset, seq: int | None, time: datetime) -> bool:
         """Also compare the time, since a rebuilt server may restart its sequence numbers."""
@@ -326,6 +321,14 @@ class _MessageV1(msgspec.Struct, gc=False):
 
 _decode_v1 = msgspec.json.Decoder(_MessageV1).decode
 _decode_v2 = msgspec.json.Decoder(_MessageV2).decode
+
+
+def _remember(recent: dict[str, None], key: str, capacity: int) -> None:
+    """Add a key, and evict the least recently added key if there are too many."""
+    recent.pop(key, None)
+    recent[key] = None
+    if len(recent) > capacity:
+        del recent[next(iter(recent))]
 
 
 def _sign(number: float) -> int:

@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -252,6 +252,11 @@ class FeedContext:
         elif lag["state"] == "live" and not self._silence.has_recent_post:
             lag["state"] = "no posts"
         return lag
+
+
+def describe_span(begin: datetime, end: datetime) -> str:
+    """Describe a gap between two times in UTC."""
+    return f"{begin:%Y-%m-%d %H:%M:%S} to {end:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def dedup_keys(events: Iterable[Event]) -> list[str]:

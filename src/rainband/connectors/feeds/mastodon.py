@@ -6,12 +6,14 @@ import re
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from itertools import count
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qs, quote, urlencode
 
 import msgspec
 
-from rainband.connectors.feeds.context import FeedContext
+from rainband.connectors.feeds.context import FeedContext, describe_span
 from rainband.connectors.feeds.feed import Feed, FeedRefusedError, RetriableFeedError
 from rainband.connectors.feeds.http import (
     ServerEvent,
@@ -60,7 +62,8 @@ def read_mastodon(
 class MastodonFeed(Feed):
     """The cursor is the server's highest id. A post's id is the host, a slash and the server's id.
 
-    A post's `uri` would be the same on every server, but deletions do not include it.
+    A post's `uri` would be the same on every server, but deletions do not include it. The cursor
+    is empty from the first connection until the first post.
     """
 
     dedup_window = (2000, 600)
@@ -179,9 +182,14 @@ class MastodonFeed(Feed):
 
     async def _backfill(self, context: FeedContext, headers: dict[str, str]) -> float:
         """Fetch the missed posts. Return 0, or the seconds to wait before fetching the rest."""
-        for _ in range(_MAX_PAGES):
-            if (after := context.cursor) is None:
-                return 0
+        if context.cursor is None:
+            context.put([], "")
+            return 0
+        if not context.cursor:
+            context.report_gap("no post came before the break, so later ones cannot be asked for")
+            return 0
+        for pages in count():
+            after = context.cursor
             query = urlencode({"limit": _PAGE_POSTS, "min_id": after})
             try:
                 page = await self._get_json(self._timeline + query, context, headers)
@@ -193,12 +201,17 @@ class MastodonFeed(Feed):
                     raise
                 return error.wait_secs
             newest_first = page if isinstance(page, list) else []
+            if newest_first and pages == _MAX_PAGES:
+                break
             self._put(context, [(b"update", status) for status in reversed(newest_first)])
             if context.cursor == after:
                 return 0
             await context.wait_for_capacity()
+        now = datetime.now(UTC)
+        span = describe_span(now - timedelta(seconds=context.lag_secs or 0), now)
         context.report_gap(
-            f"over {_MAX_PAGES * _PAGE_POSTS:,} posts were missed, and only those fetched"
+            f"only the first {_MAX_PAGES * _PAGE_POSTS:,} missed posts were fetched, and not those "
+            f"from {span}"
         )
         return 0
 
