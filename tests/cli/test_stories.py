@@ -176,12 +176,13 @@ def test_an_alert_is_in_its_file_while_the_input_is_still_open(tmp_path):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
+        self.tags, self.attributes, self.links, self.text = [], set(), [], ""
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes |= {name for name, _ in attributes}
+        self.links += [value for name, value in attributes if name == "href"]
 
     def handle_data(self, data):
         self.text += data
@@ -204,6 +205,15 @@ def test_markup_in_a_post_is_only_text_in_the_report(rainband, tmp_path):
     assert markup in page.text
     assert not {"script", "img", "b", "a", "link"} & set(page.tags)
     assert not {"src", "href", "onerror"} & page.attributes
+
+
+def test_the_report_links_to_posts_on_the_web(rainband, tmp_path):
+    links = ['https://news.example/1?a="b"&c', "https://news.example@other.example/2"]
+    lines = "".join(json.dumps({"text": "harbour fire", "link": link}) + "\n" for link in links)
+    rainband("stories", "-", "--report", "page.html", stdin=lines)
+    page = Page(tmp_path / "page.html")
+    assert set(page.links) == {links[0]}
+    assert links[1] in page.text
 
 
 def test_evaluate(rainband, tmp_path):

@@ -1,5 +1,6 @@
 """Renders stories and their timelines as one self-contained HTML page, with no scripts."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -11,6 +12,8 @@ from rainband.core.terminal import printable, shortened
 
 _SHOWN_CHARACTERS = 1000
 _ORDER = "Stories are in order of score, which grows with original posts in unusual words."
+_WEB_ADDRESS = re.compile(r"https?://[^/?#@\\\s]+(?:[/?#]\S*)?", re.IGNORECASE)
+"""Has no user part, with which a link could pose as another site."""
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -96,8 +99,11 @@ def _add_chart(card: Element, story: Story) -> None:
 
 def _add_post(parent: Element, label: str, post: Post) -> None:
     quote = SubElement(parent, "blockquote")
-    source = [label, _format_time(post.time), post.author, post.link or f"id {post.id}"]
-    _add(quote, "small", " · ".join(filter(None, source)))
+    source = " · ".join(filter(None, [label, _format_time(post.time), post.author]))
+    if (link := post.link) and link.isprintable() and _WEB_ADDRESS.fullmatch(link):
+        _add(_add(quote, "small", f"{source} · "), "a", link, {"href": link, "rel": "noreferrer"})
+    else:
+        _add(quote, "small", f"{source} · {link or f'id {post.id}'}")
     text = shortened(post.text, _SHOWN_CHARACTERS)
     _add(quote, "p", text.replace("\r", ""), {"dir": "auto"})
 
