@@ -51,6 +51,21 @@ def test_watch_and_mute_apply_to_alerts_too(rainband, tmp_path):
     assert {alert["first_post"]["text"] for alert in rows_in(tmp_path / "alerts.jsonl")} == {BARGE}
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("giraffe", []), ("giraffe*", [GIRAFFES]), ("iraffe*", []), ("orrin bri*", [BARGE])],
+)
+def test_a_star_matches_any_ending(name, expected):
+    detector = StoryDetector()
+    detector.process(demo_posts())
+    assert [story.first_post.text for story in detector.top(watch=[name])] == expected
+
+
+def test_a_watch_list_that_the_shell_has_split_is_explained(rainband):
+    done = rainband("stories", "--demo", "--watch", "flood,", "storm", status=2)
+    assert "There is no file storm. If it belongs to --watch, put the whole list in" in done.stderr
+
+
 def test_a_state_answers_with_no_input_and_each_answer_replaces_the_file(rainband, tmp_path):
     def listed(*options):
         rainband("stories", "--state=state", "--stories=stories.jsonl", *options)
@@ -66,7 +81,7 @@ def test_a_state_answers_with_no_input_and_each_answer_replaces_the_file(rainban
 
 def test_a_selection_that_matches_nothing_is_named(rainband, tmp_path):
     done = rainband("stories", "--demo", "--watch=zebra", "--report=page.html", "--alerts=a.csv")
-    assert "There is no story of any kind about zebra." in done.stderr
+    assert "There is no story of any kind about zebra. Only whole words match" in done.stderr
     assert "<h1>Stories about zebra</h1>" in (tmp_path / "page.html").read_text()
     assert pl.read_csv(tmp_path / "a.csv").is_empty()
 

@@ -64,7 +64,9 @@ _SELECTION_OPTIONS = {
         help="Show the top stories of each day or week.",
     ),
     "watch": _word_list_option(
-        "--watch", "Show only stories and alerts about these words, or by these accounts."
+        "--watch",
+        "Show only stories and alerts about these words, or by these accounts. End a word in * to "
+        "match any ending.",
     ),
     "mute": _word_list_option(
         "--mute", "Hide stories and alerts about these words, or mostly by these accounts."
@@ -197,7 +199,8 @@ def stories(
         from rainband.connectors.feeds import is_feed
         from rainband.formats.inputs import find_inputs
 
-    _check_inputs(inputs, has_ui=bool(deployment.ui))
+    word_option = next((f"--{name}" for name in ("watch", "mute") if selection[name]), None)
+    _check_inputs(inputs, word_option, has_ui=bool(deployment.ui))
     if (demo and inputs) or not (demo or inputs or deployment.state):
         raise click.UsageError(
             "Give either inputs (files of posts, or feeds such as bluesky) or --demo."
@@ -253,7 +256,7 @@ def stories(
     return StoriesRunner(options, sources, deployment, files).run()
 
 
-def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
+def _check_inputs(inputs: Sequence[str], word_option: str | None, *, has_ui: bool) -> None:
     """Reject mistyped inputs. The error never repeats a URL, which may contain a secret."""
     from rainband.connectors.feeds.specs import FORMS, is_feed, resembles_feed
 
@@ -264,6 +267,11 @@ def _check_inputs(inputs: Sequence[str], *, has_ui: bool) -> None:
             raise click.UsageError(f"There is no file {name}. For a port, use --ui-address {name}.")
         if resembles_feed(name):
             raise click.UsageError(f"An input is neither a file nor a feed: use {FORMS}.")
+        if word_option and name.strip("@#,*").isalpha():
+            raise click.UsageError(
+                f"There is no file {name}. If it belongs to {word_option}, put the whole list in "
+                f'quotes, as in {word_option} "flood, city council".'
+            )
 
 
 def _model_digest(model: str) -> str:

@@ -166,7 +166,10 @@ class Ranker:
             return f"{short}, so every kind of story is listed." if stories else None
         any_kind = replace(selection, kind="all")
         if selection.is_narrow and not (stories or self.select(self.candidates({}), any_kind, 1)):
-            return f"There is no story of any kind {selection.describe()}."
+            note = f"There is no story of any kind {selection.describe()}."
+            if any(name[:1] != "@" and name[-1:] != "*" for name in selection.watch):
+                note += " Only whole words match, unless they end in *, as in 'flood*'."
+            return note
         if selection.kind or len(stories) >= (1 if selection.per else count):
             return None
         few = {0: "No story", 1: "Only 1 story"}
@@ -227,7 +230,11 @@ def is_selected(selection: Selection, posts: Sequence[Post], key_words: Sequence
             return True
         if name.startswith("@") or (words := searchable(name)).isspace():
             return False
-        return words in title or sum(words in text for text in texts) >= WORD_SHARE * len(posts)
+        is_key_word = words in title
+        if name.endswith("*"):
+            words = words.rstrip()
+            is_key_word = any(key_word.startswith(words) for key_word in title)
+        return is_key_word or sum(words in text for text in texts) >= WORD_SHARE * len(posts)
 
     is_watched = not selection.watch or any(matches(name, 0) for name in selection.watch)
     return is_watched and not any(matches(name, MUTED_ACCOUNT_SHARE) for name in selection.mute)
