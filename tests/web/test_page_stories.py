@@ -433,3 +433,8 @@ def test_an_entry_of_the_feed_passes_to_a_new_post_with_no_trace_of_the_old(show
     assert entry.inner_text().split() == ["0.25", "new", "report", "1", "Story"]
     assert entry.query_selector("a[href]").get_attribute("href") == "#stories/e%231"
     assert not re.search(r"old|bluesky|12:01", entry.evaluate("entry => entry.outerHTML"))
+
+
+def test_the_time_of_the_list_names_the_readers_zone(show, room):
+    page = show(room, timezone_id="Europe/Berlin")
+    expect(page.locator("#stream-time")).to_have_text(re.compile(r"2024, \d\d:\d\d CEST$"))

@@ -1,7 +1,7 @@
 // The list of stories: the best ones, or those that match a search or are of one kind.
 
 import { KeyedList, byId, setExplanation, setShown, setText } from "../dom.js";
-import { counted, dateAndMinute, instant } from "../format.js";
+import { counted, instant, timeFormat } from "../format.js";
 import { createCard } from "./card.js";
 import { PolledQuery, cardsOf } from "./query.js";
 import { StableList } from "./stable-list.js";
@@ -13,6 +13,14 @@ const NONE_YET = [
 ];
 const NONE_OF_KIND = ["No stories of this kind", "Choose another kind to see the rest."];
 const NO_MATCH = ["No story matches", "Try fewer words. The search keeps looking."];
+const timeWithZone = timeFormat({
+  day: "numeric",
+  month: "short",
+  year: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  timeZoneName: "short",
+});
 
 export class Ranking {
   #query;
@@ -52,7 +60,7 @@ export class Ranking {
   }
 
   onStreamed(answer) {
-    setText(byId("stream-time"), answer.now ? dateAndMinute(instant(answer.now)) : "");
+    setText(byId("stream-time"), answer.now ? timeWithZone(instant(answer.now)) : "");
     if (!this.#question) this.#onAnswer(answer);
   }
 
