@@ -86,6 +86,7 @@ def fields(posts):
         "\ufeffsep=;\n" + table(delimiter=";", quoting=csv.QUOTE_ALL),
         "Tweets\nExported by me, today\n,,,\n" + table() + ",,,\n\n",
         table(["id", "text", "time", "Twitter Handle"]) + "Total:,,2,\n",
+        table(["id", "Tweet Text", "Date Posted", "Account Name"]),
         table(["Tweet ID", " Full Text ", "createdAt", "SCREEN_NAME"], lineterminator="\r\n"),
         parquet(),
         gzip.compress(parquet(), mtime=0),

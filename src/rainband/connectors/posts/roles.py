@@ -79,7 +79,8 @@ ROLES = {
         """author screen_name user_screen_name username author_username handle author_handle
         user account from_user author_id user_id author_name autor auteur autore twitter_handle
         twitter_username twitter_user author_screen_name tweet_author posted_by sender_name sender
-        by from creator actor influencer author_display_name post_owner_username owner_username""",
+        by from creator actor influencer author_display_name post_owner_username owner_username
+        account_name account_handle""",
         _author_score,
         is_optional=True,
     ),
