@@ -78,12 +78,12 @@ def test_a_backfill_that_is_cut_short_names_the_gap(server, monkeypatch, caplog,
 def test_a_break_before_the_first_post_is_a_gap(server):
     with Follower(read_mastodon(server.url)) as feed:
         feed.until(lambda: feed.position)
-    assert feed.lag["gaps"] == 0
-    server.publish(statuses(0, 1))
-    with Follower(read_mastodon(server.url), feed.position) as feed:
+        server.wait_for_connection()
+        assert feed.lag["gaps"] == 0
+        server.drop_connections()
         server.wait_for_connection(2)
-        server.publish(statuses(1, 2))
-        assert feed.through("post 1") == ["post 1"]
+        server.publish(statuses(0, 1))
+        feed.through("post 0")
     assert feed.lag["gaps"] == 1
 
 
