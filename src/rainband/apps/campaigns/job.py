@@ -23,7 +23,7 @@ from rainband.connectors import (
     write_kafka,
 )
 from rainband.connectors.environment import parse_secrets
-from rainband.connectors.files.reading.tracker import is_pipe
+from rainband.connectors.files.reading.finder import is_pipe
 from rainband.connectors.kafka.client import brokers_and_topic, is_topic
 from rainband.core.errors import OutputClosedError, UsageError
 from rainband.core.terminal import discard_output, print_table

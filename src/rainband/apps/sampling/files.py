@@ -19,12 +19,14 @@ from rainband.apps.sampling.options import SampleOptions
 from rainband.connectors.files.fingerprint import possible_heads
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.copies import MIN_COPY_BYTES
+from rainband.connectors.files.reading.finder import FileFinder
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
 from rainband.connectors.files.reading.reader import MultiFileReader
+from rainband.connectors.files.reading.rotation import possible_origins
 from rainband.connectors.files.reading.source import FileSource
 from rainband.connectors.files.reading.splits import FileSplits
 from rainband.connectors.files.reading.splitter import SplitOptions
-from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, possible_origins
+from rainband.connectors.files.reading.tracker import FileTracker
 from rainband.flow.source import Chunk, Reading
 from rainband.formats.inputs import Decoding, wrap_read_errors
 from rainband.fs import real_path

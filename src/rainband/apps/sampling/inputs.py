@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from rainband.apps.sampling.memory import SharedMemory
-from rainband.connectors.files.reading.tracker import FileFinder, is_pipe
+from rainband.connectors.files.reading.finder import FileFinder, is_pipe
 from rainband.connectors.kafka.client import SCHEME, brokers_and_topic, is_topic
 from rainband.core.errors import UsageError
 from rainband.formats.inputs import expand_pattern, natural_order, wrap_read_errors

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rainband.connectors.files.reading.copies import CopyFinder
+from rainband.connectors.files.reading.finder import FileFinder, FoundFile
 from rainband.connectors.files.reading.offsets import FileOffsets, ReadProgress
 from rainband.connectors.files.reading.reader import FileCursor, MultiFileReader
 from rainband.connectors.files.reading.splits import FileSplits
 from rainband.connectors.files.reading.splitter import SizedBlock, SplitOptions
-from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, FoundFile
+from rainband.connectors.files.reading.tracker import FileTracker
 from rainband.connectors.posts import format_1
 from rainband.connectors.posts.detection import PostFormat, ReadOptions
 from rainband.connectors.posts.ids import IdClashes, are_distinct

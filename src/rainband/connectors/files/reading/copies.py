@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rainband.connectors.files.fingerprint import Fingerprint, ReadAt, possible_heads
 from rainband.connectors.files.reading.content import OpenFile
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets
-from rainband.connectors.files.reading.tracker import possible_origins
+from rainband.connectors.files.reading.rotation import possible_origins
 from rainband.formats.detection import COMPRESSED_SUFFIXES
 from rainband.formats.inputs import Decoding
 

@@ -10,9 +10,10 @@ from rainband.connectors.files.formats.base import HEAD_BYTES
 from rainband.connectors.files.reading.content import OpenFile, limited
 from rainband.connectors.files.reading.copies import CopyFinder
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
+from rainband.connectors.files.reading.rotation import ROTATION_SETTLE_SECS
 from rainband.connectors.files.reading.splits import FileSplits
 from rainband.connectors.files.reading.splitter import BlockSplitter, SizedBlock, SplitOptions
-from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS, FileTracker
+from rainband.connectors.files.reading.tracker import FileTracker
 from rainband.core.errors import UsageError
 from rainband.formats.inputs import DamagedInputError, Decoding, read_error
 from rainband.fs import is_object_url, is_url, opening_ahead, parse_location

@@ -23,6 +23,7 @@ from rainband.connectors.files.formats import (
     ParquetFormat,
 )
 from rainband.connectors.files.reading.copies import CopyFinder
+from rainband.connectors.files.reading.finder import FileFinder, is_pipe
 from rainband.connectors.files.reading.frames import HeadTypedFormat, block_decoder
 from rainband.connectors.files.reading.offsets import FileOffsets
 from rainband.connectors.files.reading.pipes import PipeReader
@@ -30,7 +31,7 @@ from rainband.connectors.files.reading.reader import FileCursor, MultiFileReader
 from rainband.connectors.files.reading.row_ranges import RowRange
 from rainband.connectors.files.reading.splits import BoundedSplits, FileSplits, FollowedSplits
 from rainband.connectors.files.reading.splitter import DAMAGE, SizedBlock, SplitOptions
-from rainband.connectors.files.reading.tracker import FileFinder, FileTracker, is_pipe
+from rainband.connectors.files.reading.tracker import FileTracker
 from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source, checked_schema
 from rainband.formats.inputs import STANDARD_INPUT, Decoding, expand_pattern, wrap_read_errors

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from operator import indexOf
 
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets
-from rainband.connectors.files.reading.tracker import ROTATION_SETTLE_SECS
+from rainband.connectors.files.reading.rotation import ROTATION_SETTLE_SECS
 
 _EARLIER_FILES, _UNREAD_FILES = "earlier files", "unread files"
 _INACTIVE_SECS = 300

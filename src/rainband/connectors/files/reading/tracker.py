@@ -1,18 +1,13 @@
-"""Finds input files, and matches them to saved offsets across renames and log rotations."""
+"""Matches input files to saved offsets across renames and log rotations."""
 
 import logging
-import os
-import re
-import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from fnmatch import fnmatchcase
 from functools import cache
 from operator import attrgetter
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from rainband.connectors.files.fingerprint import (
     SAMPLE_BYTES,
@@ -22,95 +17,28 @@ from rainband.connectors.files.fingerprint import (
     possible_heads,
 )
 from rainband.connectors.files.reading.content import OpenFile
+from rainband.connectors.files.reading.finder import FileFinder, FoundFile
 from rainband.connectors.files.reading.offsets import FileOffset, FileOffsets, ReadProgress
+from rainband.connectors.files.reading.rotation import (
+    ROTATION_SETTLE_SECS,
+    FolderListing,
+    possible_origins,
+)
 from rainband.core.errors import UsageError
-from rainband.formats.detection import COMPRESSED_SUFFIXES
 from rainband.formats.inputs import (
-    STANDARD_INPUT,
     Decoding,
-    matching_files,
-    natural_order,
     read_error,
-    wrap_read_errors,
 )
 from rainband.fs import (
-    Location,
-    Stat,
-    inodes_in,
     is_object_url,
     parse_location,
-    real_path,
-    stat_or_none,
 )
 
-_ROTATION = re.compile(r"(?=[._-](?:\d(?:[\d._T:-]*\d)?|old|bak)(\.[A-Za-z]\w*)?$)")
 _MIN_REST_SECS, _REST_PER_LISTING = 2, 10
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-ROTATION_SETTLE_SECS = 2
-"""The longest expected time between the steps of one rotation."""
-
-
-class FoundFile(NamedTuple):
-    name: str
-    path: str
-    """The absolute path, with links resolved."""
-    inode: int
-    changed_ns: int
-    size: int
-
-
-class FileFinder:
-    """Lists the files that some patterns match. It is polled, so it caches the slow steps."""
-
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._patterns = patterns
-        self.has_objects = any(map(is_object_url, patterns))
-        self._real_patterns = list(map(real_path, patterns))
-        self._known: dict[str, FoundFile] = {}
-        self._listed: dict[str, tuple[list[str], list[str]]] = {}
-
-    def named(self) -> dict[str, FoundFile]:
-        """Return the matching files by real path, in reading order."""
-        files = [found for pattern in self._patterns for found in self._matching(pattern)]
-        self._known = {found.name: found for found in files}
-        by_path: dict[str, FoundFile] = {}
-        for found in files:
-            by_path.setdefault(found.path, found)
-        return by_path
-
-    def matches_path(self, path: str) -> bool:
-        return any(
-            path == pattern or fnmatchcase(path, pattern) or path.startswith(pattern + os.sep)
-            for pattern in self._real_patterns
-        )
-
-    def stat_file(self, name: str) -> FoundFile | None:
-        """Return the regular file of this name, or None."""
-        try:
-            return self._found(name, stat_or_none(name))
-        except OSError as error:
-            raise read_error(name, error) from None
-
-    def _found(self, name: str, status: Stat | None) -> FoundFile | None:
-        if not (status and stat.S_ISREG(status.st_mode)):
-            return None
-        known = self._known.get(name)
-        path = known.path if known and known.inode == status.st_ino else real_path(name)
-        return FoundFile(name, path, status.st_ino, status.st_mtime_ns, status.st_size)
-
-    def _matching(self, pattern: str) -> list[FoundFile]:
-        if found := self.stat_file(pattern):
-            return [found]
-        with wrap_read_errors(pattern):
-            statuses = matching_files(pattern)
-        if self._listed.get(pattern, (None,))[0] != (names := list(statuses)):
-            self._listed[pattern] = names, sorted(names, key=natural_order)
-        in_order = (self._found(name, statuses[name]) for name in self._listed[pattern][1])
-        return list(filter(None, in_order))
 
 
 class FileTracker:
@@ -200,7 +128,7 @@ class FileTracker:
 
         Return the original path of each rotated file that is newer than the saved offset.
         """
-        folder, origins = cache(_FolderListing), {}
+        folder, origins = cache(FolderListing), {}
         taken = {found.path for found in self.locations.values()} if self._orphans else set()
         for entry in (self._orphans[file_id] for file_id in self._tracked & self._orphans.keys()):
             listing = folder(parse_location(entry.origin).parent)
@@ -377,37 +305,6 @@ class FileTracker:
             return None
         except OSError as error:
             raise read_error(found.name, error) from None
-
-
-def is_pipe(name: str) -> bool:
-    path = Path(name)
-    return name == STANDARD_INPUT or path.is_fifo() or path.is_char_device() or path.is_socket()
-
-
-class _FolderListing:
-    """One listing of a folder, in which to look for rotated files."""
-
-    def __init__(self, path: Location) -> None:
-        self.by_inode: dict[int, str] = {}
-        self.by_origin: dict[str, list[str]] = defaultdict(list)
-        with suppress(OSError):
-            for name, inode in inodes_in(path).items():
-                self.by_inode[inode] = name
-                for origin in possible_origins(name):
-                    self.by_origin[origin].append(name)
-
-
-def possible_origins(path: str) -> Iterator[str]:
-    """Yield the paths that a rotated file may have had: app.log for app.log.2.gz.
-
-    A date, as in app-20240506.log, also counts as a rotation suffix.
-    """
-    folder, separator, name = path.rpartition(os.sep)
-    if name.endswith(COMPRESSED_SUFFIXES):
-        name = name.rpartition(".")[0]
-        yield folder + separator + name
-    for rotation in _ROTATION.finditer(name):
-        yield folder + separator + name[: rotation.start()] + (rotation[1] or "")
 
 
 def _fingerprint_if_plain(file: OpenFile) -> Fingerprint | None:
