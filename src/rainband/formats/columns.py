@@ -13,6 +13,7 @@ Record = Mapping[str, Any]
 
 _JUDGED_VALUES = 40
 _SCALAR_WRAPPERS = {"$date", "$oid", "$numberLong", "$numberInt", "$numberDouble"}
+_PUNCTUATION = re.compile(r"[\W_]+")
 _UNNAMED = re.compile(r"column_\d+")
 
 
@@ -84,7 +85,7 @@ class ColumnFinder:
 
         A chosen name may also be a path, such as user.name, that starts at one of the columns.
         """
-        index, found = _index(names), {}
+        index, found = _index(tuple(names)), {}
         for role, usual in self._usual.items():
             if (chosen := self._chosen.get(role)) is None:
                 columns = list(dict.fromkeys(index[name] for name in usual if name in index))
@@ -142,7 +143,7 @@ class ColumnFinder:
 
 def find_name(name: str, names: Collection[str]) -> str | None:
     """Return the exact match, else one that ignores case and punctuation, else None."""
-    return name if name in names else _index(names).get(_normalize(name))
+    return name if name in names else _index(tuple(names)).get(_normalize(name))
 
 
 def value_at(record: Record, name: str) -> Any:
@@ -188,7 +189,8 @@ def _ambiguity(role: str, first: str, second: str) -> AmbiguousColumnsError:
     return error
 
 
-def _index(names: Iterable[str]) -> dict[str, str]:
+@lru_cache(maxsize=8)
+def _index(names: tuple[str, ...]) -> dict[str, str]:
     """Map normalized names to columns. "Time (UTC)" is also "time", unless that is a column."""
     # A database's own "_id" gives way to the record's "id".
     backwards = sorted(names, key=methodcaller("startswith", "_"))[::-1]
@@ -196,6 +198,6 @@ def _index(names: Iterable[str]) -> dict[str, str]:
     return without_remarks | {_normalize(name): name for name in backwards}
 
 
-@lru_cache(maxsize=4096)
 def _normalize(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold()) or name
+    folded = name.casefold()
+    return folded if folded.isalnum() else _PUNCTUATION.sub("", folded) or name

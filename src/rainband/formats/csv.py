@@ -163,7 +163,7 @@ def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def clean_name(cell: str) -> str:
-    return re.sub(r"\s+", " ", from_cell(cell)).strip()
+    return " ".join(from_cell(cell).split())
 
 
 def allow_long_cells() -> None:

@@ -376,3 +376,10 @@ def test_an_array_may_hold_texts_or_stray_items(reader, indent):
     ]
     posts = reader(json.dumps([ROWS[0], None, ROWS[1]], indent=indent))
     assert (fields(posts), posts.bad_records) == (EXPECTED, 1)
+
+
+def test_the_sample_of_a_wide_table_has_fewer_rows(reader, monkeypatch):
+    content = "text,when\n" + "rain,soon\n" * 2 + "hail,2030-04-03T12:00:00Z\n" * 9
+    assert reader(content, "whole.csv")[-1].time == NOON
+    monkeypatch.setattr("rainband.connectors.posts.mapper._SAMPLE_VALUES", 4)
+    assert reader(content, "cut.csv")[-1].time is None

@@ -24,7 +24,7 @@ from rainband.formats.markup import unescape
 from rainband.formats.text import BadRecord
 from rainband.formats.time_columns import find_time_columns, looks_like_time
 
-_SAMPLE_RECORDS = 1000
+_SAMPLE_RECORDS, _SAMPLE_VALUES = 1000, 500_000
 
 _RecordReader = Callable[[Record], Sequence[Event | BadRecord]]
 
@@ -56,6 +56,7 @@ class RecordMapper:
         self._columns, self.feed, self._read_time = columns, feed, read_time
         self.columns = PostColumns(columns, Sample())
         self.sampled: list[Record] = []
+        self._sampled_values = 0
         self.has_seen_dict = False
         """After the first dict, a bare string is a bad record rather than a post."""
         self._reader_for = lru_cache(maxsize=256)(self._make_reader)
@@ -68,7 +69,8 @@ class RecordMapper:
                 if record is None:
                     return True  # A service's records need no sample, and its pages may be large.
                 self.sampled.append(record)
-                if len(self.sampled) >= _SAMPLE_RECORDS:
+                self._sampled_values += len(record)
+                if len(self.sampled) >= _SAMPLE_RECORDS or self._sampled_values >= _SAMPLE_VALUES:
                     return True
         return False
 
