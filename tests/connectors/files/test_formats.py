@@ -217,11 +217,12 @@ def test_a_header_may_be_very_wide(parse, pack, title):
 @pytest.mark.parametrize(
     ("reader", "start", "piece", "count", "limit"),
     [
-        (read_csv, b"", b"a" * 999 + b",", 4200, "header of over 4 MiB"),
+        (read_csv, b"", b"a" * 999 + b",", 4200, "begins with a line of over 4 MiB"),
         (read_csv, b"a,b\n1,2\n" * 9000, b",", 11_000_000, "10,000,000 values"),
         (read_jsonl, b'{"a":[', b"0,", 11_000_000, "10,000,000 values"),
+        (read_jsonl, b'{"a":[', b"{},", 5_100_000, "10,000,000 values"),
     ],
-    ids=["header", "cells", "items"],
+    ids=["header", "cells", "items", "objects"],
 )
 def test_what_is_too_large_to_parse_is_refused(tmp_path, reader, start, piece, count, limit):
     (path := tmp_path / "input").write_bytes(start + piece * count + b"\n")

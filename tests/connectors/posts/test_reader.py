@@ -314,6 +314,19 @@ def test_missing_values_and_escaped_formulas_in_csv(reader):
     assert fields(posts) == [("#1", "@ana hi", None, None), ("#2", "rain", None, "ben")]
 
 
+@pytest.mark.parametrize(
+    ("authors", "likes", "read"),
+    [
+        (["NA", "ben", "NULL"], "1", ["NA", "ben", None]),
+        (["NA", "ben", "cy"], "NA", [None, "ben", "cy"]),
+        (["NA", "NA", "cy"], "1", [None, None, "cy"]),
+    ],
+)
+def test_an_author_is_called_na_unless_that_marks_missing_values(reader, authors, likes, read):
+    rows = (f"{number},rain,{author},{likes}\n" for number, author in enumerate(authors))
+    assert [post.author for post in reader("id,text,author,likes\n" + "".join(rows))] == read
+
+
 def test_a_spreadsheets_formulas_are_not_taken_for_text(reader):
     posts = reader('Tweet ID;Texte;Auteur\n"=""901656910939770881""";#NAME?;ana\n')
     assert fields(posts) == [("901656910939770881", "", None, "ana")]
@@ -380,6 +393,6 @@ def test_an_array_may_hold_texts_or_stray_items(reader, indent):
 
 def test_the_sample_of_a_wide_table_has_fewer_rows(reader, monkeypatch):
     content = "text,when\n" + "rain,soon\n" * 2 + "hail,2030-04-03T12:00:00Z\n" * 9
-    assert reader(content, "whole.csv")[-1].time == NOON
+    assert list(reader(content, "whole.csv"))[-1].time == NOON
     monkeypatch.setattr("rainband.connectors.posts.mapper._SAMPLE_VALUES", 4)
-    assert reader(content, "cut.csv")[-1].time is None
+    assert list(reader(content, "cut.csv"))[-1].time is None

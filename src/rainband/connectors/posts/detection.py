@@ -67,7 +67,10 @@ class ReadOptions:
 
 
 class PostFormat(Format[Any]):
-    """The details of a JSON layout are the character with which a whole file ends, if any."""
+    """The details of a JSON layout are the character with which a whole file ends, if any.
+
+    Those of a CSV layout are the columns in which NA is an author's name, not a missing value.
+    """
 
     max_chunk_bytes = 4 << 20
 
@@ -93,7 +96,8 @@ class PostFormat(Format[Any]):
             return Layout(LINES)
         _check_chosen_columns(head.name, header, options)
         # Not `column_1`, whose content would be judged as in a table without a header.
-        return _CSV.layout(head, header._replace(names=[n or "(blank)" for n in header.names]))
+        layout = _CSV.layout(head, header._replace(names=[n or "(blank)" for n in header.names]))
+        return layout._replace(details=_columns_with_author_na(text, header, options))
 
     def cut(self, data: bytes, layout: Layout) -> int:
         if layout.kind in (FEED, _JSON_ARRAYS):
@@ -137,18 +141,18 @@ def json_values(block: Block, index: int, piece: bytes) -> Iterator[NumberedValu
     return JsonLines(line, b" ".join(piece.splitlines())).values()
 
 
-def table_row(cells: Mapping[str, str | None]) -> dict[str, str] | None:
+def table_row(cells: Mapping[str, str | None], layout: Layout) -> dict[str, str] | None:
     """Return a row of CSV as a record, or None if it is blank or repeats the header."""
     row = {name: cell for name, cell in cells.items() if cell is not None}
     if not "".join(row.values()).strip() or [c.strip("\ufeff ") for c in row.values()] == [*cells]:
         return None
-    return {name: cell_value(cell) for name, cell in row.items()}
+    return {name: cell_value(cell, name, layout) for name, cell in row.items()}
 
 
-def cell_value(cell: str) -> str:
+def cell_value(cell: str, name: str, layout: Layout) -> str:
     if cell.startswith('="') and cell.endswith('"'):  # Exporters do this to keep ids exact.
         return cell[2:-1]
-    return "" if cell in MISSING_CELLS else cell
+    return "" if cell in MISSING_CELLS and not (cell == "NA" and name in layout.details) else cell
 
 
 def _table_rows(block: Block) -> Iterator[NumberedValue]:
@@ -157,7 +161,7 @@ def _table_rows(block: Block) -> Iterator[NumberedValue]:
         line = (block.line or 1) + index
         if not isinstance(cells, BadRecord):
             has_utf8 = has_utf8 or not text.isascii()
-            if row := table_row(cells):
+            if row := table_row(cells, block.layout):
                 yield line, row
         elif cells.reason != WRONG_ENCODING:
             yield line, cells
@@ -213,6 +217,17 @@ def _find_table(head: str, options: ReadOptions, *, is_csv: bool) -> Header | No
         header = guessed._replace(names=list(distinct_names(guessed.names)))
     has_times = len(rows) > 1 and len(header.names) > 1 and _time_indexes(header, rows)
     return header if is_csv or options.columns or has_times else None
+
+
+def _columns_with_author_na(head: str, header: Header, options: ReadOptions) -> tuple[str, ...]:
+    """Return the authors' columns, unless the first rows show that NA marks missing values."""
+    authors = ColumnFinder(ROLES, options.columns).by_name(header.names).get("author")
+    if not (authors and (rows := _rows_below(head.split("\n"), header))):
+        return ()
+    for name, cells in zip(header.names, zip(*rows, strict=True), strict=True):
+        if cells.count("NA") > (len(cells) / 2 if name in authors else 0):
+            return ()
+    return tuple(authors)
 
 
 def _is_data(cells: Sequence[str]) -> bool:

@@ -19,7 +19,7 @@ from rainband.connectors.posts.mapper import RecordMapper
 from rainband.connectors.posts.post import Event, Post, RecordBatch
 from rainband.core.errors import UsageError
 from rainband.formats.columns import AmbiguousColumnsError, Sample
-from rainband.formats.detection import JSON, PARQUET
+from rainband.formats.detection import CSV, JSON, PARQUET
 from rainband.formats.inputs import DamagedInputError, InputFile
 from rainband.formats.text import BadRecord
 from rainband.formats.times import TimeReader, infer_day_first
@@ -109,8 +109,9 @@ class PostParser:
         if not all(texts := batch.columns.texts):
             is_post = map(not_, batch.columns.is_deletion)
             self._context.empty_texts += countOf(compress(texts, is_post), "")
-        if block.layout.details and (content := block.content.rstrip(b" \t\r\n;,`")):
-            self._is_cut_short = not content.endswith(block.layout.details.encode())
+        ending = block.layout.kind != CSV and block.layout.details
+        if ending and (content := block.content.rstrip(b" \t\r\n;,`")):
+            self._is_cut_short = not content.endswith(ending.encode())
         is_probed = self._lines >= _PROBE_RECORDS
         self._lines += lines
         if self._lines >= _PROBE_RECORDS and not is_probed:

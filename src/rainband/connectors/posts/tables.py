@@ -97,12 +97,13 @@ def csv_table(block: Block, wanted: Collection[str], text: str) -> Table | None:
     if may_have_header:
         return None
     columns = {name: frame.to_series(names.index(name)).to_list() for name in wanted}
-    for column in columns.values():
+    for name, column in columns.items():
         for index in specials:
-            column[index] = cell_value(from_cell(column[index]))
+            column[index] = cell_value(from_cell(column[index]), name, block.layout)
 
     def records(index: int) -> Iterator[NumberedValue]:
-        if row := table_row(dict(zip(names, map(from_cell, frame.row(index)), strict=True))):
+        cells = map(from_cell, frame.row(index))
+        if row := table_row(dict(zip(names, cells, strict=True)), block.layout):
             yield (block.line or 1) + index, row
 
     return Table(columns, records)

@@ -79,8 +79,8 @@ class CsvFormat(Format[dict[str, str]]):
         start = sum(map(len, head.content.splitlines(keepends=True)[: header.line]))
         if end_of_lines(head.content) < start > MAX_HEAD_BYTES // 2:
             raise UsageError(
-                f"{head.name} has a header of over {MAX_HEAD_BYTES >> 20} MiB: "
-                "save it with fewer columns, and one row on each line."
+                f"{head.name} begins with a line of over {MAX_HEAD_BYTES >> 20} MiB: "
+                "save it with one row on each line, or with fewer columns."
             )
         return Layout("csv", start, header.separator, distinct_names(header.names))
 
