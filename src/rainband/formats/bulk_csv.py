@@ -9,6 +9,8 @@ from rainband.formats.csv import MAX_CELL_CHARACTERS, may_continue_rows
 if TYPE_CHECKING:
     import polars as pl
 
+MAX_BULK_COLUMNS = 2000
+"""A wider block has too few rows to repay the time and memory that Polars spends on each column."""
 _STRAY_QUOTE = re.compile(rb'"(?:(?<![\n"]")|(?![\n"]))')
 
 

@@ -259,6 +259,9 @@ def _split_unquoted(lines: "_RewindableLines", header: Header) -> list[str] | Ba
     lines.keep(1)
     line, width = lines.text, len(header.names)
     cells = line.split(header.separator) if width > 1 else [line]
+    if len(line) > MAX_CELL_CHARACTERS and any(c.lstrip(" ").startswith('"') for c in cells):
+        limit = f"{MAX_CELL_CHARACTERS:,} characters"
+        return BadRecord(f"it has a stray quote, or quotes and a cell of over {limit}")
     if len(cells) == width and (header.separator == "\t" or not cells[-1].startswith('"')):
         return cells
     return BadRecord(f"it has a stray quote, or not the header's {width} columns")

@@ -43,7 +43,7 @@ from rainband.connectors.files.reading.source import FileSource
 from rainband.core.errors import UsageError
 from rainband.flow.columns.reading import StatelessDecoder
 from rainband.flow.source import FrameDecoder, Reject
-from rainband.formats.bulk_csv import split_regular_csv
+from rainband.formats.bulk_csv import MAX_BULK_COLUMNS, split_regular_csv
 from rainband.formats.csv import (
     MAX_TITLE_LINES,
     SEPARATORS,
@@ -257,6 +257,8 @@ def _read_fast(block: Block, columns: Columns, time: TimeColumns | None) -> pl.D
     """Parse the whole block with Polars, or return None if a line needs the slower parser."""
     content, layout = block.content, block.layout
     is_spaced = layout.separator == " "
+    if len(layout.names) > MAX_BULK_COLUMNS:
+        return None
     if may_have_escaped_cells(content) or (layout.separator != "\t" and b"\t" in content):
         return None
     if b'"' in content:

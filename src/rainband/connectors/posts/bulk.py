@@ -20,6 +20,7 @@ from rainband.connectors.posts.post import BatchColumns, Event, RecordBatch
 from rainband.connectors.posts.projections import PROJECTIONS
 from rainband.connectors.posts.services import ServiceParser, detect_service
 from rainband.connectors.posts.tables import JsonTables, Table, csv_keys, csv_table, parquet_table
+from rainband.formats.bulk_csv import MAX_BULK_COLUMNS
 from rainband.formats.bulk_times import Times, read_micros, read_times, read_usual_times
 from rainband.formats.columns import get_nested
 from rainband.formats.detection import CSV, JSON, LINES, PARQUET
@@ -31,8 +32,6 @@ MapRecords = Callable[[Iterable[NumberedValue]], list[Event]]
 """Maps records one at a time, and reports the bad ones."""
 
 _JUDGED_RECORDS = 20
-_MAX_COLUMNS = 2000
-"""A wider block has too few rows to repay the cost of each column."""
 _FIELD_BY_ROLE = dict(zip(DETAILS, ("links", "languages", "reposts_of", "labels"), strict=True))
 
 
@@ -49,7 +48,7 @@ def block_mapper(
         return _LineMapper(mapper.feed)
     is_json, columns = kind in (JSON, JSON_OBJECTS), mapper.columns
     records = [record for record in head if type(record) is dict]
-    if not (records and (is_json or kind in (CSV, PARQUET))) or len(records[0]) > _MAX_COLUMNS:
+    if not (records and (is_json or kind in (CSV, PARQUET))) or len(records[0]) > MAX_BULK_COLUMNS:
         return None
     shapes = list(dict.fromkeys(map(tuple, records)))
     services = [] if columns.chosen or kind == CSV else list(map(detect_service, shapes))
