@@ -185,3 +185,12 @@ def test_values_may_be_a_frame_and_may_have_a_schema(tmp_path):
         read_values(df.lazy())
     with pytest.raises(UsageError, match="schema="):
         read_values([], schema={"at": "time"})
+
+
+def test_a_table_with_too_many_columns_to_learn_is_refused_with_a_remedy(tmp_path):
+    names = ",".join(f"c{number}" for number in range(2001))
+    path = save(tmp_path / "wide.csv", f"{names}\n{'1,' * 2000}2\n")
+    with pytest.raises(UsageError, match="over 2,000 columns"):
+        run(read_csv(path), lambda rows: rows.select("c2000"))
+    picked = run(read_csv(path), lambda rows: rows.map(lambda r: {"n": r["c2000"]}).select("n"))
+    assert picked == [{"n": "2"}]

@@ -25,7 +25,8 @@ from rainband.flow.columns.widening import field_types, frame_of, instance, null
 from rainband.flow.lines import Lines
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 48, 32 << 10
-_MAX_PATTERN_CHARACTERS = 200_000
+_MAX_PATTERN_CHARACTERS = 30_000
+"""About 200 fields. Polars matches a longer pattern far more slowly than records are parsed."""
 
 _LETTER = r'[^"\\\x00-\x1f]'
 _HEX = "[0-9a-fA-F]"

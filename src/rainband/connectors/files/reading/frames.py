@@ -11,6 +11,7 @@ from typing import Any
 from rainband.connectors.files.formats import Block, CsvFormat, Format, Head, JsonFormat, Layout
 from rainband.connectors.files.formats.base import HEAD_BYTES
 from rainband.connectors.files.formats.json import has_lines
+from rainband.core.errors import UsageError
 from rainband.flow.lines import BadLine, Lines, NumberedRecord
 from rainband.flow.source import FrameDecoder, Reject
 from rainband.formats.csv import may_have_escaped_cells
@@ -31,10 +32,16 @@ class HeadTypedFormat(Format[Any]):
     def inspect(self, head: Head) -> Layout | None:
         from rainband.flow.columns.bulk_csv import csv_head_types
         from rainband.flow.columns.bulk_json import json_head_types
+        from rainband.flow.columns.values import MAX_FIELDS
 
         format, layout = self._format, self._format.inspect(head)
         if not (layout and isinstance(format, CsvFormat | JsonFormat)):
             return layout
+        if len(set(layout.names).difference(self._schema or ())) > MAX_FIELDS:
+            raise UsageError(
+                f"{head.name} has over {MAX_FIELDS:,} columns, which is too many to learn their "
+                "types: first pick the columns that you need with map and a Python function."
+            )
         content = head.content[layout.start :]
         # A head that fills its size stops at a line ending, which may be inside a record.
         is_whole = len(head.content) < HEAD_BYTES // 2
