@@ -45,3 +45,12 @@ def test_a_source_of_files_reports_its_progress(tmp_path):
     source = read_impressions(tmp_path / "*")
     done = [source.metrics()["bytes read"] for _ in source.read(Reading(length=5))]
     assert (done, source.metrics()["bytes"]) == ([75, 150, 225, 300], 300)
+
+
+def test_a_very_wide_table_is_not_given_to_polars(tmp_path, monkeypatch):
+    rows = [[*USUAL, *map("c{}".format, range(2000))], [*USUAL.values(), *[1] * 2000]]
+    with (path := tmp_path / "wide.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    monkeypatch.setattr("polars.read_csv", lambda *_, **__: pytest.fail("It may exhaust memory."))
+    ((impression,), rejected) = outcome(path)
+    assert (impression[:3], rejected) == (("ann", "7", "a, b"), [])

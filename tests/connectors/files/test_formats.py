@@ -351,3 +351,9 @@ def test_a_cell_keeps_its_text(tmp_path, rows, texts, schema, length):
     flow.read(read_csv(path, schema=schema)).write(write_list(found))
     flow.run(config={"rainband.batch.size": length})
     assert [row["text"] for row in found] == ["first", *texts]
+
+
+def test_a_quoted_cell_that_is_too_long_is_not_read_with_its_quotes(tmp_path):
+    csv.field_size_limit(2**20)  # It is global, and a library may have raised it.
+    (path := tmp_path / "input").write_text(f'a,b\n1,2\n"{"x" * (2**20 + 1)}",3\n4,5\n')
+    assert read(read_csv(path)).records == [{"a": "1", "b": "2"}, {"a": "4", "b": "5"}]
