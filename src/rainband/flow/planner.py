@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple, TypeVar
 
@@ -69,7 +70,7 @@ class FlowPlan:
         self._sort_before_preparing()
         self.dataframe_steps = _steps_wanting_dataframes(self.steps)
         """The steps that use the column types of their input, or pass them on to one that does."""
-        self.first, self.last = Stage("read", self._tasks, senders=1), Stage("write", 1)
+        self.first, self.last = Stage("read", self._tasks, Turns.WORKING), Stage("write", 1)
         self.stages = self._make_stages()
         sequenced_inputs = inputs_needing_sequence(self.steps, self._tasks)
         self.sequenced_steps = set(sequenced_inputs)
@@ -264,7 +265,7 @@ class FlowPlan:
                 senders[self.first] = None
             for sender in senders:
                 sender.receivers.append(stage)
-                stage.senders += sender.tasks
+                stage.senders.append(sender)
         try:
             stages = list(TopologicalSorter(upstream).static_order())
         except CycleError as error:
@@ -282,23 +283,37 @@ class FlowPlan:
                 return self.first
             case OutputOperator():
                 return self.last
+            case SortAndPrepare():
+                return Stage(step.title.name, self._tasks, Turns.WORKING)
+            case Stateful(is_replicated=True):
+                return Stage(step.title.name, self._tasks, Turns.EMITTING)
             case Stateful(is_single=is_single):
                 return Stage(step.title.name, 1 if is_single else self._tasks)
         return None if step.host is None else stages_by_step[step.host][0]
+
+
+class Turns(Enum):
+    """What only one task of a stage does for a batch. At a checkpoint, all tasks do everything."""
+
+    NONE = auto()
+    EMITTING = auto()
+    """All tasks process the batch, and one passes it on."""
+    WORKING = auto()
+    """The other tasks do not hear of the batch."""
 
 
 @dataclass(eq=False)
 class Stage:
     name: str
     tasks: int
+    turns: Turns = Turns.NONE
     entries: list[Step] = field(default_factory=list)
     """The steps that receive rows from other stages. A stateful step precedes its queries."""
     steps: list[Step] = field(default_factory=list)
     """The stateless steps that follow them, upstream first."""
     edges: list[StageEdge] = field(default_factory=list)
     receivers: list[Stage] = field(default_factory=list)
-    senders: int = 0
-    """How many upstream tasks send it a part of every batch."""
+    senders: list[Stage] = field(default_factory=list)
     needs_source_records: bool = False
 
 

@@ -15,8 +15,9 @@ from rainband.connectors.kafka.fetcher import (
 from rainband.connectors.kafka.merger import PartitionBuffer
 from rainband.flow.source import RangeUnavailableError
 
-_RANGE_BYTES = 16 << 20
-_MAX_RANGE_BYTES = 16 * _RANGE_BYTES
+_RANGE_BYTES = 64 << 20
+"""A batch has a fixed cost in every worker, so with many workers it must be large."""
+_MAX_RANGE_BYTES = 4 * _RANGE_BYTES
 """A range's size is estimated from earlier messages, and later ones may be far larger."""
 _PATIENCE_SECS, _WAIT_SECS = 15, 0.05
 _RANGE_DEFAULTS = {"queued.max.messages.kbytes": 2 << 10, "fetch.queue.backoff.ms": 1}

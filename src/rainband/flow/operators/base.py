@@ -51,6 +51,8 @@ class BatchContext(NamedTuple):
     """Whether an earlier run emitted the results of all records so far, and sinks keep them."""
     watermarks: Sequence[int] = ()
     """For each input of a stateful step: any row still to come before this event time is late."""
+    defers_windows: bool = False
+    """Whether windows that are due wait for a later batch, which is about to follow."""
     read_at: int = NEVER
     sources: Mapping[str, SourceStatus] = {}
     """The sources that steps wait on, by name. A call's batch has none."""

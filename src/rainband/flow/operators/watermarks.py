@@ -141,6 +141,7 @@ class OrderWatermarks(Watermarks):
 @dataclass
 class WindowWatermarks(Watermarks):
     assigner: WindowAssigner
+    _emitted_watermark = NEVER
 
     @property
     def has_state(self) -> bool:  # type: ignore[override]
@@ -154,6 +155,11 @@ class WindowWatermarks(Watermarks):
         if self.has_timers and (batch.is_last or self._clock.is_finished):
             self._close_through(self.assigner.last_end)
         return rows
+
+    def output_watermark(self, batch: BatchContext) -> int:
+        if not batch.defers_windows or self._emitted_watermark == NEVER:
+            self._emitted_watermark = super().output_watermark(batch)
+        return self._emitted_watermark
 
     @property
     def _outlier_gap(self) -> int:

@@ -47,10 +47,10 @@ log = logging.getLogger(__name__)
 
 
 class FlowCoordinator(Spout):
-    """Emits each batch as one tuple per task of the first stage, with the id (epoch, batch).
+    """Emits each batch to one task of the first stage, and each checkpoint to all of them.
 
-    The ack of any of those tuples means that the whole batch is done, because downstream tasks wait
-    for all its parts.
+    A tuple's id is (epoch, batch). The ack of any of a checkpoint's tuples means that it is done,
+    because downstream tasks wait for all its parts.
     """
 
     outputs = (PARTS,)
@@ -254,13 +254,16 @@ class FlowCoordinator(Spout):
         if records:
             source = self._step_metrics[self._plan.steps[step_inputs[0].step].title.name]
             self._source_counter.sent(batch.number, source, records)
-        batch = batch._replace(task=self._balancer.assign(step_inputs, records, batch))
+        batch = self._balancer.assign(
+            batch, step_inputs, records, is_caught_up=flags.get("is_caught_up", False)
+        )
         if self._balancer.awaits_checkpoint:
             self._schedule.hasten_checkpoint()
-        for index, task in enumerate(self._first_stage_tasks):
+        for index in batch.receiving_tasks(self._plan.first):
             payload = TaskPayload(step_inputs if index == batch.task else ())
             content = encode(payload) if self._context.is_on_cluster else payload
             part = BatchPart(batch, self.task_id, 0, 1, content)
+            task = self._first_stage_tasks[index]
             self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=task)
 
     # Checkpoints.
@@ -346,7 +349,7 @@ class FlowCoordinator(Spout):
         first = self._checkpoints.recover(epoch)
         last, self._began_at = self._checkpoints.last, self._runtime.now()
         self._source_reader.rewind(epoch, last)
-        self._records, self._balancer = last.records, BatchBalancer(self._plan)
+        self._records, self._balancer = last.records, BatchBalancer(self._plan, first)
         self.report_metric(PROGRESS_METRIC, last.records)
         self._schedule = BatchSchedule(
             self._options, self._sizer, epoch, first, last, self._began_at

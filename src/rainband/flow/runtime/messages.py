@@ -10,7 +10,7 @@ from rainband.core.streams import Stream
 from rainband.flow.operators.error_handler import ErrorReport
 from rainband.flow.operators.progress import SourceRecords, SourceStatus
 from rainband.flow.operators.rows import Rows
-from rainband.flow.planner import Stage
+from rainband.flow.planner import Stage, Turns
 from rainband.flow.times import NEVER
 
 PARTS = Stream(["part"], direct=True)
@@ -43,10 +43,24 @@ class BatchHeader(NamedTuple):
     """Whether this is the checkpoint from which other workers resume after a rescale."""
     request: FlowCall | None = None
     task: int = 0
-    """The index of the task that gets the batch's records, in the first and replicated stages."""
+    """The index of the task whose turn it is, in the stages whose tasks take turns."""
+    previous_turns: Sequence[int] = ()
+    """By task index, the latest earlier batch that was its turn or a checkpoint."""
+    defers_windows: bool = False
     follows_final_rows: bool = False
     read_at: int = NEVER
     sources: Mapping[str, SourceStatus] = {}
+
+    def receiving_tasks(self, stage: Stage) -> Sequence[int]:
+        return self.sending_tasks(stage) if stage.turns is Turns.WORKING else range(stage.tasks)
+
+    def sending_tasks(self, stage: Stage) -> Sequence[int]:
+        is_everyone = self.is_checkpoint or stage.turns is Turns.NONE
+        return range(stage.tasks) if is_everyone else (self.task,)
+
+    def previous(self, stage: Stage, task: int) -> int:
+        """Return the number of the batch that this task received before this one."""
+        return self.previous_turns[task] if stage.turns is Turns.WORKING else self.number - 1
 
 
 class StepInput(NamedTuple):

@@ -25,6 +25,7 @@ MAX_CALLS = 16
 """The most calls in flight, and the most sent in a row before the input has its turn."""
 _INITIAL_BATCH_SIZE, _MAX_SHRINK_FOR_CALLS = 4, 8
 _SMALL_BATCH_SIZE = 200
+_INITIAL_IN_FLIGHT = 5
 _RECENT_CALL_SECS = 10
 _SLOW_CHECKPOINT_PAUSE_FACTOR = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
@@ -64,13 +65,14 @@ class BatchSchedule:
         self._latest = BatchHeader(epoch, first, first - 1, committed.time)
         self._has_new_input = not committed.is_complete
         self._in_flight: dict[int, _InFlightBatch] = {}
+        self._max_queued = _INITIAL_IN_FLIGHT
         self._sent_at = self._progress_at = now
         self._checkpoint_at = self._called_at = self._next_checkpoint_at = -math.inf
 
     @property
     def has_room(self) -> bool:
         """Whether another batch may be sent. This limit is the flow's backpressure."""
-        return self._queued < self._options.max_in_flight
+        return self._queued < min(self._max_queued, self._options.max_in_flight)
 
     @property
     def has_room_for_call(self) -> bool:
@@ -152,7 +154,7 @@ class BatchSchedule:
         if not self._in_flight:
             self._progress_at = now
         self._in_flight[batch.number] = _InFlightBatch(
-            now, records, 1 / (self._queued + 1), request
+            now, records, self._sizer.records, 1 / (self._queued + 1), request
         )
         if request:
             self._called_at = now
@@ -163,7 +165,7 @@ class BatchSchedule:
     def acked(self, number: int, now: float) -> BatchHeader | None:
         """Return the checkpoint if it can now be committed."""
         if in_flight := self._in_flight.get(number):
-            self._sizer.record_latency(in_flight.records, now - in_flight.sent_at, in_flight.share)
+            self._adapt(in_flight, now)
             if self.checkpoint and self.checkpoint.number == number:
                 self._pause_after_slow_checkpoint(now - self._progress_at, now)
             self._progress_at = now
@@ -180,6 +182,11 @@ class BatchSchedule:
     def _queued(self) -> int:
         """The number of batches in flight. Calls are small, so they are not counted."""
         return sum(not batch.request for batch in self._in_flight.values())
+
+    def _adapt(self, acked: _InFlightBatch, now: float) -> None:
+        """Send few batches at a time while their size grows, since small ones are wasteful."""
+        self._sizer.record_latency(acked.records, now - acked.sent_at, acked.share)
+        self._max_queued += acked.size >= self._sizer.records
 
     def _pause_after_slow_checkpoint(self, secs: float, now: float) -> None:
         if self._options.saves_whole_models and secs > _SLOW_SECS:
@@ -205,6 +212,8 @@ class ScheduleOptions(NamedTuple):
 class _InFlightBatch(NamedTuple):
     sent_at: float
     records: int
+    size: int
+    """How many records it was allowed."""
     share: float
     """The estimated fraction of the time until its ack that is spent in processing, not queued."""
     request: FlowCall | None

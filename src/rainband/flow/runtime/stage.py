@@ -213,6 +213,7 @@ class StageTask:
                 min((watermarks.get(step, NEVER) for step in steps), default=END_OF_TIME)
                 for steps in self._watermark_steps
             ],
+            defers_windows=batch.defers_windows,
             read_at=batch.read_at,
             sources=batch.sources,
             source_records=next(filter(None, (each.source_records for each in payloads)), None),
@@ -352,7 +353,9 @@ class StageTask:
         watermarks: Mapping[int, int],
         source_records: SourceRecords | None,
     ) -> Iterator[OutboundPayload]:
-        """Yield a payload, even if empty, for every downstream task, since each waits for all."""
+        """Yield a payload, even if empty, for every downstream task that waits for one."""
+        if self._index not in batch.sending_tasks(self._stage):
+            return
         step_inputs: dict[tuple[Stage, int], list[StepInput]] = defaultdict(list)
         for edge, shuffle_buffer in zip(self._stage.edges, self._shuffle_buffers, strict=True):
             with self._running(self._plan.steps[edge.target].title):
@@ -367,7 +370,7 @@ class StageTask:
         for stage in self._stage.receivers:
             report, counted = (error_report, sink_rows) if stage is self._plan.last else (None, {})
             described = source_records if stage.needs_source_records else None
-            for task in range(stage.tasks):
+            for task in batch.receiving_tasks(stage):
                 payload = TaskPayload(
                     step_inputs[stage, task], watermarks, report, counted, described
                 )

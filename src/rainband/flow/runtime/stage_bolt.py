@@ -7,6 +7,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from rainband.core.bolt import Bolt
@@ -81,7 +82,7 @@ class StageBolt(Bolt):
         self._epoch, stage, plan = batch.epoch, self._stage, self._context.plan
         if not self._store.claim(batch.epoch, str(self.task_id), secrets.token_hex(8)):
             return
-        self._aligner = BatchAligner(batch.first, stage.senders)
+        self._aligner = BatchAligner(batch.first, stage, self._index)
         context, store, metrics = self._context, self._store, self._step_metrics
         if stage is plan.last:
             self._task = OutputTask(context, store, self._runtime.calls, batch.first, metrics)
@@ -125,29 +126,38 @@ class StageBolt(Bolt):
 class BatchAligner:
     """Gathers the parts of one epoch's batches. Parts may come late, out of order, or twice."""
 
-    def __init__(self, first: int, senders: int) -> None:
-        self._next, self._senders = first, senders
-        self._parts: dict[int, dict[int, dict[int, BatchPart]]] = defaultdict(
-            lambda: defaultdict(dict)
-        )
-        self._complete_senders: dict[int, int] = defaultdict(int)
+    def __init__(self, first: int, stage: Stage, index: int) -> None:
+        self._latest, self._stage, self._index = first - 1, stage, index
+        self._gathering: dict[int, _GatheredBatch] = {}
+        """By the number of the batch that comes before it."""
 
     def add(self, part: BatchPart) -> bool:
         """Keep the part, and return False if it is a duplicate."""
-        number = part.batch.number
-        if number < self._next or part.sequence in (parts := self._parts[number][part.sender]):
+        if (batch := part.batch).number <= self._latest:
             return False
-        parts[part.sequence] = part
-        self._complete_senders[number] += len(parts) == part.total
+        if (previous := batch.previous(self._stage, self._index)) not in self._gathering:
+            senders = sum(len(batch.sending_tasks(stage)) for stage in self._stage.senders)
+            # The first stage's one sender is the coordinator.
+            self._gathering[previous] = _GatheredBatch(batch, awaited_senders=senders or 1)
+        gathered = self._gathering[previous]
+        if part.sequence in (contents := gathered.contents.setdefault(part.sender, {})):
+            return False
+        contents[part.sequence] = part.content
+        gathered.awaited_senders -= len(contents) == part.total
         return True
 
     def take_complete(self) -> Iterator[tuple[BatchHeader, list[list[Any]]]]:
         """Yield the complete batches in order, each with the contents from every sender."""
-        while self._complete_senders.get(self._next) == self._senders:
-            del self._complete_senders[self._next]
-            senders = [parts for _, parts in sorted(self._parts.pop(self._next).items())]
-            self._next += 1
-            yield (
-                senders[0][0].batch,
-                [[parts[n].content for n in range(len(parts))] for parts in senders],
-            )
+        while (gathered := self._gathering.get(self._latest)) and not gathered.awaited_senders:
+            del self._gathering[self._latest]
+            self._latest = gathered.batch.number
+            by_sender = (contents for _, contents in sorted(gathered.contents.items()))
+            yield gathered.batch, [[own[n] for n in range(len(own))] for own in by_sender]
+
+
+@dataclass
+class _GatheredBatch:
+    batch: BatchHeader
+    awaited_senders: int
+    contents: dict[int, dict[int, Any]] = field(default_factory=dict)
+    """By sender, and then by the part's sequence number."""
