@@ -154,6 +154,8 @@ def _with_many_workers(brokers: str, folder: Path, choices: Choices) -> None:
         )
         programs = {str(count): hot([f"--workers={count}"]) for count in _WORKERS}
         costs = take_turns(_checked_runs("hot", QUERIES["hot"], folder, programs), choices.rounds)
+    medians = {workers: median_cost(each) for workers, each in costs.items()}
+    alone_secs = medians["1"].cpu_secs
     rows = (
         {
             "Workers": workers,
@@ -161,8 +163,9 @@ def _with_many_workers(brokers: str, folder: Path, choices: Choices) -> None:
             "CPU seconds": f"{cost.cpu_secs:.1f}",
             "Busiest worker, CPU seconds": f"{cost.busiest_share * cost.cpu_secs:.1f}",
             "Its share": f"{cost.busiest_share:.1%}",
+            "Most speed-up": f"{alone_secs / (cost.busiest_share * cost.cpu_secs):.1f}×",
         }
-        for workers, cost in zip(costs, map(median_cost, costs.values()), strict=True)
+        for workers, cost in medians.items()
     )
     show_table("auctions-shares", rows)
 

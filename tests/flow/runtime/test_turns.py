@@ -1,0 +1,59 @@
+"""Between checkpoints, a batch reaches only some tasks, and a backlog closes windows less often."""
+
+import random
+from operator import itemgetter
+
+import pytest
+
+from rainband import Flow, agg
+from rainband.connectors import read_lines, read_values, write_list, write_stdout
+from rainband.testing import FlowDriver
+
+RARE_CHECKPOINTS = {"rainband.batch.size": 10, "rainband.checkpoint.secs": 60}
+SINKS = ("sliding", "sessions", "of_records", "of_windows")
+
+
+def disordered(count):
+    draw = random.Random(1).randrange
+    return [{"key": draw(12), "at": 100 + n - draw(7) - 20 * (n % 41 == 40)} for n in range(count)]
+
+
+def windows_of(records, tasks, crash_at=None):
+    flow = Flow("test")
+    timed = flow.read(read_values(records), time="at", lateness=4)
+    sliding = timed.key_by("key").sliding(20, 5).agg(n=agg.count())
+    results = (
+        sliding,
+        timed.key_by("key").sessions(9).agg(n=agg.count()),
+        timed.key_by(itemgetter("key")).sliding(20, 5).count(),
+        sliding.key_by().tumbling(30).agg(top=agg.max("n")),
+    )
+    for name, stream in zip(SINKS, results, strict=True):
+        stream.write(write_list([]), name=name)
+    driver = FlowDriver(flow, tasks=tasks, config=RARE_CHECKPOINTS)
+    if crash_at:
+        for _ in range(crash_at):
+            driver.step()
+        driver.crash()
+    driver.run()
+    late = sorted((each["step"], each["record"]["at"]) for each in driver.dead_letters)
+    return [*map(driver.rows, SINKS), late]
+
+
+@pytest.mark.parametrize(("tasks", "crash_at"), [(3, None), (6, 12)])
+def test_the_rows_and_their_order_are_those_of_one_task(tasks, crash_at):
+    records = disordered(250)
+    expected = windows_of(records, 1)
+    assert all(expected)
+    assert windows_of(records, tasks, crash_at) == expected
+
+
+def test_windows_do_not_wait_once_the_backlog_is_read():
+    flow = Flow("test")
+    timed = flow.read(read_lines("-"), time=int, lateness=0)
+    timed.key_by(len).tumbling(10).count().write(write_stdout())
+    driver = FlowDriver(flow, feed={"read": []}, tasks=6, config=RARE_CHECKPOINTS)
+    for end in range(120, 200, 20):
+        driver.feed("read", map(str, range(end - 20, end)))
+        driver.advance(1)
+        assert driver.rows("show")[-1].end.timestamp() == end - 10
