@@ -8,11 +8,13 @@ import csv
 import errno
 import io
 import re
-import subprocess
 import sys
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
+from subprocess import PIPE, Popen
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -27,7 +29,10 @@ _TOO_WIDE = (
     "a sheet spans too many cells, perhaps because of a stray cell far from the others: "
     "delete that cell, or save the table as CSV"
 )
-_DAMAGED = "it is damaged, or has a stray cell far from the others: save its table as CSV"
+_DAMAGED = (
+    "it is damaged, needs too much memory, or has a stray cell far from the others: "
+    "save its table as CSV"
+)
 
 
 class SheetCsv(io.BufferedReader):
@@ -50,28 +55,34 @@ def _converted(content: bytes, sheet: str | None) -> bytes:
 
     command = [sys.executable, "-P", __file__, ESCAPED.pattern, *([] if sheet is None else [sheet])]
     # A new session, so that Ctrl-C cannot make a valid workbook look damaged.
-    done = subprocess.run(command, input=content, capture_output=True, start_new_session=True)
-    if done.returncode:
-        problem = (
-            done.stderr.decode(errors="replace") if done.returncode == _REFUSED_STATUS else _DAMAGED
-        )
-        raise OSError(errno.EINVAL, problem)
-    return done.stdout
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True) as child:
+        assert child.stdin
+        assert child.stdout
+        assert child.stderr
+        with suppress(BrokenPipeError), child.stdin:
+            child.stdin.write(content)
+        # Not `communicate`, which would hold the table twice.
+        table, problem = child.stdout.read(), child.stderr.read().decode(errors="replace")
+    if child.returncode:
+        raise OSError(errno.EINVAL, problem if child.returncode == _REFUSED_STATUS else _DAMAGED)
+    return table
 
 
 def _convert(escaped: str, sheet: str | None = None) -> None:
     """`escaped` matches the cells from which a CSV reader removes an apostrophe."""
     _limit_resources(len(book := sys.stdin.buffer.read()) >> 20)
-    text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", "replace", newline="")
+    output, size = sys.stdout.buffer, 0
+    encoder = SimpleNamespace(write=lambda line: output.write(line.encode(errors="replace")))
     # With every cell in quotes, no other separator can seem to fit.
-    table = csv.writer(text, quoting=csv.QUOTE_ALL)
+    table = csv.writer(encoder, quoting=csv.QUOTE_ALL)
     for row in _rows(book, sheet):
-        cells = map(_as_text, row)
-        table.writerow(f"'{c}" if c[:1] == "'" and re.match(escaped, c) else c for c in cells)
-        if content.tell() > _MAX_BYTES:  # Many cells may share one long text.
+        texts = map(_as_text, row)
+        size += table.writerow(
+            f"'{c}" if c[:1] == "'" and re.match(escaped, c) else c for c in texts
+        )
+        if size > _MAX_BYTES:  # Many cells may share one long text.
             _refuse(_TOO_LARGE)
-    text.flush()
-    sys.stdout.buffer.write(content.getvalue())
+    output.flush()
 
 
 def _limit_resources(megabytes: int) -> None:
