@@ -24,7 +24,7 @@ def check_record_size(name: str, record: bytes | bytearray | str) -> None:
     """Refuse a record, or the start of one, that would take too much memory to parse."""
     if len(record) <= MAX_RECORD_VALUES:
         return
-    marks = ",;|\t[{"
+    marks = ",;|\t[{{"  # An object counts twice, since it takes the most memory.
     counts = (
         map(record.count, marks) if isinstance(record, str) else map(record.count, marks.encode())
     )

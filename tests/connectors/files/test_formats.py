@@ -220,7 +220,7 @@ def test_a_header_may_be_very_wide(parse, pack, title):
         (read_csv, b"", b"a" * 999 + b",", 4200, "begins with a line of over 4 MiB"),
         (read_csv, b"a,b\n1,2\n" * 9000, b",", 11_000_000, "10,000,000 values"),
         (read_jsonl, b'{"a":[', b"0,", 11_000_000, "10,000,000 values"),
-        (read_jsonl, b'{"a":[', b"{},", 5_100_000, "10,000,000 values"),
+        (read_jsonl, b'{"a":[', b"{},", 3_400_000, "10,000,000 values"),
     ],
     ids=["header", "cells", "items", "objects"],
 )
