@@ -135,6 +135,67 @@ def test_the_last_row_of_a_key_wins(database, form):
     ]
 
 
+@each_form
+@pytest.mark.parametrize("key", ["PRIMARY KEY", "PRIMARY KEY DEFERRABLE"])
+def test_an_upsert_need_not_repeat_the_required_columns_of_a_known_key(database, form, key):
+    database(f"CREATE TABLE t (k int {key}, n int, name text NOT NULL)")
+    database("INSERT INTO t VALUES (1, 0, 'one'), (2, 0, 'two')")
+    rows = [{"n": n, "k": k} for n, k in enumerate([2, 1, 3, 1])]
+    write(form(rows), write_postgres(database.url, "t", "k"))
+    assert database("TABLE t ORDER BY k") == [(1, 3, "one"), (2, 0, "two")]
+    assert [record for record, _ in dead_letters()] == [{"n": 2, "k": 3}]
+
+
+@each_form
+@pytest.mark.parametrize("keys", ["1 2 1 3 2", "1 01 001 2", "2 02 1 002"])
+def test_known_and_new_keys_mix_however_they_are_spelled(database, form, keys):
+    database("CREATE TABLE t (k int PRIMARY KEY, n int); INSERT INTO t VALUES (1, -1), (9, -1)")
+    rows = [{"k": k, "n": n} for n, k in enumerate(keys.split())]
+    write(form(rows), write_postgres(database.url, "t", "k"))
+    assert dict(database("TABLE t")) == {9: -1} | {int(row["k"]): row["n"] for row in rows}
+
+
+@pytest.mark.parametrize("names", [["a", "b", "n"], ["b", "a"]])
+def test_a_large_batch_of_mostly_new_keys_updates_the_others(database, names):
+    database("CREATE TABLE t (n int, b text, a int, UNIQUE NULLS NOT DISTINCT (a, b))")
+    database("INSERT INTO t SELECT NULL, 'x', nullif(a, 0) FROM generate_series(0, 2999, 7) a")
+    rows = pl.select(
+        n=pl.int_range(3100), a=(pl.int_range(3100) % 3000).replace(0, None), b=pl.lit("x")
+    )
+    write(rows.select(names), write_postgres(database.url, "t", ["a", "b"]))
+    assert database(f"SELECT {', '.join(names)} FROM t ORDER BY a NULLS FIRST") == (
+        rows.tail(3000).sort("a").select(names).rows()
+    )
+
+
+def test_a_small_upsert_does_not_scan_a_large_table(database):
+    database("CREATE TABLE t (name text PRIMARY KEY, n int) WITH (autovacuum_enabled = off)")
+    database("INSERT INTO t SELECT generate_series(1, 20000)")
+    write([{"name": "7", "n": 1}], write_postgres(database.url, "t", "name"))
+    query = (
+        "SELECT seq_tup_read FROM pg_stat_user_tables WHERE relid = 't'::regclass AND n_tup_upd = 1"
+    )
+    wait_until(lambda: database(query))
+    assert database(query) == [(0,)]
+
+
+@pytest.mark.parametrize("change", ["DELETE FROM t", "INSERT INTO t VALUES (2, 0)"])
+def test_an_upsert_outlasts_another_writer_of_its_keys(database, change):
+    database("CREATE TABLE t (k int PRIMARY KEY, name text); INSERT INTO t VALUES (1, 0)")
+    harness = Table(database, "k")
+    harness.row = lambda name: {"k": int(name[0]), "name": name}
+    waiting = "SELECT pid FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
+    with closing(Run(harness)) as run, psycopg.connect(database.url) as other:
+        run.open()
+        run.write(["1"])
+        other.execute(change)
+        (thread := threading.Thread(target=run.write, args=[["1a", "2b"]])).start()
+        wait_until(lambda: database(waiting, other.info.backend_pid))
+        other.commit()
+        thread.join()
+    assert database("TABLE t ORDER BY k") == [(1, "1a"), (2, "2b")]
+
+
 def test_an_upsert_obeys_row_level_security(database):
     url = database.url_of_user("hunter2")
     database(

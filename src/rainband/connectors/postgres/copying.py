@@ -1,9 +1,10 @@
-"""Chooses Postgres's types for new columns, and spells rows and frames as CSV for COPY."""
+"""Chooses Postgres's types for new columns, and loads rows and frames with COPY."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -11,6 +12,8 @@ import msgspec
 import polars as pl
 
 from rainband.connectors.batches import Batch
+from rainband.connectors.postgres.connection import Session
+from rainband.connectors.sql import column_list
 from rainband.formats.column_text import as_json_lines, as_text, with_nanoseconds_as_text
 from rainband.formats.nested_columns import columns_of, types_within
 from rainband.formats.serialization import value_as_text
@@ -18,6 +21,7 @@ from rainband.formats.serialization import value_as_text
 INTEGER_TYPES = ("smallint", "integer", "bigint")
 NUMBER_TYPES = (*INTEGER_TYPES, "real", "double precision", "numeric")
 
+_SLICE_ROWS = 1 << 14
 _JSON_TYPES = ("json", "jsonb")
 _encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _BIGINTS = range(-(1 << 63), 1 << 63)
@@ -59,19 +63,34 @@ def types_for(batch: Batch) -> dict[str, str | None]:
     return {name: _type_for_dtype(dtype) for name, dtype in batch.schema.items()}
 
 
-def as_csv(batch: Batch, types: Mapping[str, str]) -> bytes:
-    """Spell the columns in `types`, each for the type that the table has. Null is an empty cell.
+def copy_rows(session: Session, table: str, batch: Batch, types: Mapping[str, str]) -> None:
+    """The server loads one slice while the next is being spelled."""
+    slices = (batch[begin : begin + _SLICE_ROWS] for begin in range(0, len(batch), _SLICE_ROWS))
+    copy_cells(session, table, list(types), (spell_batch(rows, types) for rows in slices))
+
+
+def copy_cells(
+    session: Session, table: str, names: Sequence[str], frames: Iterable[pl.DataFrame]
+) -> None:
+    """Load frames from `spell_batch` as CSV, in which null is an empty cell.
 
     All text is quoted, so that none can be taken for a null or for the end of the data.
     """
+    statement = f"COPY {table} ({column_list(names)}) FROM STDIN (FORMAT csv)"
+    with session.cursor().copy(statement) as copy:
+        for df in chain.from_iterable(frame.iter_slices(_SLICE_ROWS) for frame in frames):
+            df.write_csv(content := io.BytesIO(), include_header=False, quote_style="non_numeric")
+            copy.write(content.getvalue())
+
+
+def spell_batch(batch: Batch, types: Mapping[str, str]) -> pl.DataFrame:
+    """Spell the columns in `types`, each for the type that the table has, and number them."""
     if isinstance(batch, list):
         cells = [spell_values([row[name] for row in batch], types[name]) for name in types]
     else:
         columns = columns_of(batch)
         cells = [spell_column(columns[name], types[name]) for name in types]
-    df = pl.DataFrame({str(number): column for number, column in enumerate(cells)})
-    df.write_csv(content := io.BytesIO(), include_header=False, quote_style="non_numeric")
-    return content.getvalue()
+    return pl.DataFrame({str(number): column for number, column in enumerate(cells)})
 
 
 def _type_for_dtype(dtype: pl.DataType) -> str | None:

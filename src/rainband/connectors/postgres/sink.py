@@ -19,7 +19,8 @@ from rainband.connectors.files.sinks.parquet.packed_rows import pack_row, typed_
 from rainband.connectors.offsets import check_state_is_current
 from rainband.connectors.outages import with_retries
 from rainband.connectors.postgres.connection import TEXT_SETTINGS, PostgresConnection, Session
-from rainband.connectors.postgres.table import Table, exists, lock, lock_number
+from rainband.connectors.postgres.locks import lock, lock_number
+from rainband.connectors.postgres.table import Table, exists
 from rainband.connectors.sql import Dialect, RefusedError, SqlSink, quote
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Refusals

@@ -2,23 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from hashlib import blake2b
 from typing import NamedTuple
 
 from psycopg import errors
 
 from rainband.connectors.batches import Batch
 from rainband.connectors.postgres.connection import Session
-from rainband.connectors.postgres.copying import INTEGER_TYPES, NUMBER_TYPES, as_csv, types_for
+from rainband.connectors.postgres.copying import INTEGER_TYPES, NUMBER_TYPES, copy_rows, types_for
+from rainband.connectors.postgres.locks import lock
 from rainband.connectors.postgres.misfits import check_fit
+from rainband.connectors.postgres.upserts import Upserter
 from rainband.connectors.sql import RefusedError, column_list, quote
 from rainband.core.errors import UsageError
 
 _MAY_WIDEN = "Rainband widens this column if a number needs it."
 """The comment on an integer column whose type no user chose."""
-_SLICE_ROWS = 1 << 14
-"""The server loads one slice while the next is being spelled."""
-_ORDER = "_rainband_order"
 _FIRST_WITH_EQUAL_NULLS = 15_00_00
 _SELECT_COLUMNS = """
     SELECT
@@ -53,7 +51,7 @@ class Table:
 
     def __init__(self, name: str, key: Sequence[str]) -> None:
         self._name, self._key = name, key
-        self._may_copy_directly = True
+        self._upserter = Upserter(name, key)
         self._columns: dict[str, _Column] | None = None
         self._has_equal_nulls: bool | None = None
 
@@ -74,59 +72,22 @@ class Table:
         types = {name: columns[name].type for name in wanted if name in columns}
         check_fit(batch, types)
         if self._key:
-            self._upsert(batch, types, columns)
+            self._check_key(batch)
+            all_types = {name: column.type for name, column in columns.items()}
+            self._upserter.write(self._session, batch, types, all_types)
         elif types:
-            self._copy(self._name, batch, types)
+            copy_rows(self._session, self._name, batch, types)
         else:
             insert = f"INSERT INTO {self._name} SELECT FROM generate_series(1, {len(batch)})"
             self._session.execute(insert)
 
-    def _copy(self, table: str, batch: Batch, types: Mapping[str, str]) -> None:
-        statement = f"COPY {table} ({column_list(list(types))}) FROM STDIN (FORMAT csv)"
-        if len(batch):
-            with self._session.cursor().copy(statement) as copy:
-                for begin in range(0, len(batch), _SLICE_ROWS):
-                    copy.write(as_csv(batch[begin : begin + _SLICE_ROWS], types))
-
-    def _upsert(
-        self, batch: Batch, types: Mapping[str, str], columns: Mapping[str, _Column]
-    ) -> None:
-        """A key's last row wins. COPY cannot update, but is twice as fast while keys are new."""
+    def _check_key(self, batch: Batch) -> None:
         if self._has_equal_nulls is None:
             self._has_equal_nulls = self._ensure_index()
         if not self._has_equal_nulls and _has_nulls(batch, self._key):
             raise RefusedError(
                 "The key is null, and the table's unique index lacks NULLS NOT DISTINCT."
             )
-        if self._may_copy_directly:
-            # Row-level security rules out COPY.
-            with (
-                suppress(errors.UniqueViolation, errors.FeatureNotSupported),
-                self._session.transaction(),
-            ):
-                self._copy(self._name, batch, types)
-                return
-            self._may_copy_directly = False  # Each failure leaves dead rows, and a line in the log.
-        self._merge(batch, types, columns)
-
-    def _merge(
-        self, batch: Batch, types: Mapping[str, str], columns: Mapping[str, _Column]
-    ) -> None:
-        """Upsert by way of a temporary table."""
-        definitions = ", ".join(f"{quote(name)} {column.type}" for name, column in columns.items())
-        stage = f"pg_temp._rainband_{lock_number(definitions):x}"
-        self._session.execute(
-            f"CREATE TABLE IF NOT EXISTS {stage} ({definitions}, {_ORDER} bigserial)"
-        )
-        self._copy(stage, batch, types)
-        names, key = column_list(list(types)), column_list(self._key)
-        updates = [f"{quote(n)} = excluded.{quote(n)}" for n in types if n not in self._key]
-        self._session.execute(
-            f"INSERT INTO {self._name} AS target ({names}) OVERRIDING SYSTEM VALUE "
-            f"SELECT DISTINCT ON ({key}) {names} FROM {stage} ORDER BY {key}, {_ORDER} DESC "
-            f"ON CONFLICT ({key}) DO {'UPDATE SET ' + ', '.join(updates) if updates else 'NOTHING'}"
-            f"; TRUNCATE {stage}"
-        )
 
     def _ensure_columns(self, wanted: Mapping[str, str | None]) -> dict[str, _Column]:
         if self._columns is None:
@@ -189,15 +150,6 @@ class Table:
 
 def exists(session: Session, table: str) -> bool:
     return session.execute("SELECT to_regclass($1)", [table]).fetchall() != [(None,)]
-
-
-def lock(session: Session, name: str) -> None:
-    """Wait for an advisory lock, which lasts until the transaction ends."""
-    session.execute(f"SELECT pg_advisory_xact_lock({lock_number(name)}::bigint)")
-
-
-def lock_number(name: str) -> int:
-    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 1
 
 
 def _changes(columns: Mapping[str, _Column], wanted: Mapping[str, str | None]) -> dict[str, str]:
