@@ -49,6 +49,7 @@ def test_a_wrong_choice_lists_the_right_ones(make, option):
     [
         (lambda: read_kafka("host"), "Name each topic"),
         (lambda: read_kafka("host", ["a", "b"]), "Name each topic"),
+        (lambda: read_kafka(["host"], "a"), "commas between several"),
         (lambda: read_kafka("user:password@host", "a"), "as HOST:PORT"),
         (lambda: read_kafka("host", "a", config={"auto.offset.reset": "latest"}), "take that out"),
         (lambda: read_kafka("host", "a", start=1_780_000_000_000), "seconds since 1970"),
@@ -97,6 +98,12 @@ def test_a_key_is_written_back_as_the_same_bytes():
     records = source.decode(keyed(*keys), None)
     assert [record["k"] for record in records if type(record["k"]) is not str] == [0, -7]
     assert [sink.prepare(record)[0].decode() for record in records] == keys
+
+
+@pytest.mark.parametrize("option", [{"key": "ID"}, {"timestamp": "ID"}, {"headers": ["ID"]}])
+def test_a_row_that_lacks_a_named_column_is_refused_with_its_columns(option):
+    with pytest.raises(ValueError, match=r"lacks 'ID': its columns are \['id'\]"):
+        write_kafka("host", "a", **option).prepare({"id": 1})
 
 
 def test_a_column_of_keys_is_text_unless_it_began_with_only_integers():

@@ -51,3 +51,12 @@ def test_a_server_that_has_never_answered_is_not_awaited():
 def test_a_name_that_postgres_would_change_is_refused(table):
     with pytest.raises(UsageError, match="1 to 63 bytes"):
         write_postgres("postgresql://127.0.0.1", table)
+
+
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [("public.shops", r"SELECT \* FROM public.shops"), ("SELECT %s AS id", r"Write \$1")],
+)
+def test_a_query_in_another_librarys_style_is_refused_with_the_remedy(query, advice):
+    with pytest.raises(UsageError, match=advice):
+        read_postgres("postgresql://127.0.0.1", query, key="id", parameters=[1])

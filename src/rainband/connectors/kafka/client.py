@@ -71,7 +71,7 @@ class KafkaConfig(ClientConfig):
         with requires_extra("kafka"):
             import confluent_kafka  # noqa: F401
 
-        if not brokers or "@" in brokers:
+        if not (brokers and isinstance(brokers, str)) or "@" in brokers:
             raise UsageError("Write Kafka's brokers as HOST:PORT, with commas between several.")
         super().__init__("Kafka", config)
         self.brokers = brokers

@@ -176,9 +176,12 @@ def extremes_of(parcel: Parcel) -> Iterator[Message]:
 
 
 def _get(row: Any, field: Field | None) -> Any:
-    if isinstance(field, str):
+    if not isinstance(field, str):
+        return field(row) if field else None
+    try:
         return row[field] if isinstance(row, Mapping) else getattr(row, field)
-    return field(row) if field else None
+    except KeyError:
+        raise ValueError(f"The row lacks {field!r}: its columns are {list(row)}.") from None
 
 
 def _checked(content: object, option: str) -> bytes | None:

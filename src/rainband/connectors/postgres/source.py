@@ -22,6 +22,7 @@ from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source
 
 _MAX_FETCH_ROWS, _FIRST_FETCH_ROWS, _FETCH_BYTES = 20_000, 100, 4 << 20
 _MODIFIER = re.compile(r"\(.*\)")
+_TABLE_NAME = re.compile(r'[\w."]+')
 _READ_AS_TEXT = ("cidr", "inet", "record", "timetz", "uuid")
 """Types whose Python values no column can hold. Ranges are read as text too."""
 
@@ -59,6 +60,10 @@ class PostgresSource(Source[dict[str, Any]]):
         self._key = [key] if isinstance(key, str) else list(key)
         if not self._key:
             raise UsageError("Give read_postgres a key=, by which it can resume after a crash.")
+        if _TABLE_NAME.fullmatch(query):
+            raise UsageError(f"read_postgres takes a query: write SELECT * FROM {query}.")
+        if self._parameters and "$" not in query:
+            raise UsageError("Write $1, $2 and so on in the query, where its parameters belong.")
         self._from = f"FROM (\n{query.strip().rstrip(';')}\n) AS query"
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
