@@ -289,6 +289,20 @@ def test_a_mistake_is_named_before_the_flow_runs(build, complaint):
         driven(build, [], unbounded=True)
 
 
+@pytest.mark.parametrize(
+    ("build", "advice"),
+    [
+        (lambda s: s.group_by("a"), r"no attribute 'group_by': use key_by\(\)"),
+        (lambda s: s.tumbling("1m"), "on the result of key_by"),
+        (lambda s: s.key_by("a").tumbling("1m").write(None), "aggregate the windows first"),
+        (lambda s: s.fliter, "'DataStream' object has no attribute 'fliter'$"),
+    ],
+)
+def test_a_method_that_a_stream_lacks_is_refused_with_the_remedy(build, advice):
+    with pytest.raises(AttributeError, match=advice):
+        build(Flow("test").read(read_values([])))
+
+
 def test_a_flow_with_no_sink_is_refused():
     flow = Flow("test")
     flow.read(read_values([1]))

@@ -2,7 +2,7 @@
 
 import sys
 from inspect import iscoroutinefunction
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from rainband.core.errors import TopologyError
 from rainband.flow.graph import Graph
@@ -10,6 +10,19 @@ from rainband.flow.operators.base import Operator
 from rainband.flow.times import Duration, duration_micros
 
 T = TypeVar("T")
+
+_REMEDIES = {
+    "group_by": "use key_by()",
+    "drop": 'use select(pl.exclude("name"))',
+    "rename": 'use select(pl.exclude("old"), new="old")',
+    "unique": "use distinct(), or key_by(...).distinct()",
+    "write": "aggregate the windows first, as with agg()",
+    **dict.fromkeys(
+        ("agg", "count", "tumbling", "sliding", "sessions"),
+        "call it on the result of key_by(), which with no columns gives all rows one key",
+    ),
+}
+"""For methods that users expect from Polars, or from another type of stream."""
 
 
 class BaseStream:
@@ -29,6 +42,12 @@ class BaseStream:
 
     def __iter__(self) -> NoReturn:
         raise TypeError("a stream has no rows until its flow runs: use write(write_list(rows))")
+
+    if not TYPE_CHECKING:  # Type checkers would accept any name.
+
+        def __getattr__(self, name):
+            problem = f"{type(self).__name__!r} object has no attribute {name!r}"
+            raise AttributeError(f"{problem}: {_REMEDIES[name]}." if name in _REMEDIES else problem)
 
 
 # Fingerprinted: changing its code, or adding a docstring, changes the digests in saved states.
