@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.compute as pc
 import pytest
 
-from rainband import CallError, Flow, TopologyError
+from rainband import CallError, Flow, TopologyError, UsageError
 from rainband.connectors import read_live, read_values, write_csv, write_list, write_sqlite
 from rainband.testing import FlowDriver
 from tests.flow.support import driven, first, result_of, second
@@ -301,6 +301,11 @@ def test_a_mistake_is_named_before_the_flow_runs(build, complaint):
 def test_a_method_that_a_stream_lacks_is_refused_with_the_remedy(build, advice):
     with pytest.raises(AttributeError, match=advice):
         build(Flow("test").read(read_values([])))
+
+
+def test_a_driver_does_not_take_one_records_names_for_records():
+    with pytest.raises(UsageError, match="a list of records"):
+        driven(lambda s: s, []).feed("in", {"id": 1})
 
 
 def test_a_flow_with_no_sink_is_refused():

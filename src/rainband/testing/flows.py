@@ -171,6 +171,8 @@ class _FedSource(Source[Any]):
             self.add(records, partition)
 
     def add(self, records: Any, partition: object) -> None:
+        if isinstance(records, Mapping):
+            raise UsageError("Feed a list of records, even if there is only one.")
         records = list(records.iter_rows(named=True) if hasattr(records, "iter_rows") else records)
         if not records:
             return
