@@ -7,6 +7,7 @@ import polars as pl
 from rainband.flow.columns.parsing import parse_column
 from rainband.flow.columns.rows import ColumnRows
 from rainband.flow.columns.stateless import ExpressionOperator, without_refused
+from rainband.flow.columns.widening import TEXT_TYPES
 from rainband.flow.operators.error_handler import StepError
 from rainband.flow.operators.rows import Rows
 from rainband.flow.times import DAY, MAX_TIMESTAMP_SECS, SECOND, timestamp_micros
@@ -58,7 +59,7 @@ def _usual_times(column: pl.Series) -> pl.Series:
         return (
             secs.cast(pl.Int64) * SECOND if dtype.is_integer() else (secs * SECOND).round()
         ).cast(pl.Int64, strict=False)
-    if dtype not in (pl.String, pl.Categorical, pl.Enum):
+    if dtype not in TEXT_TYPES:
         raise StepError(
             f"the time {column.name!r} is {dtype}: "
             "use a datetime, ISO 8601 text or seconds since 1970."
