@@ -2,11 +2,15 @@
 
 import random
 from operator import itemgetter
+from types import SimpleNamespace
 
 import pytest
 
 from rainband import Flow, agg
 from rainband.connectors import read_lines, read_values, write_list, write_stdout
+from rainband.core.settings import RuntimeSettings
+from rainband.flow.planner import FlowPlan
+from rainband.flow.runtime.schedule import make_batch_sizer
 from rainband.testing import FlowDriver
 
 RARE_CHECKPOINTS = {"rainband.batch.size": 10, "rainband.checkpoint.secs": 60}
@@ -57,3 +61,13 @@ def test_windows_do_not_wait_once_the_backlog_is_read():
         driver.feed("read", map(str, range(end - 20, end)))
         driver.advance(1)
         assert driver.rows("show")[-1].end.timestamp() == end - 10
+
+
+@pytest.mark.parametrize(("tasks", "grows"), [(2, False), (128, True)])
+def test_batches_do_not_shrink_for_the_time_that_messages_take(tasks, grows):
+    flow = Flow("test")
+    flow.read(read_values("ab")).key_by(len).count().write(write_list([]))
+    plan = FlowPlan(flow.graph({}), tasks)
+    sizer = make_batch_sizer(SimpleNamespace(plan=plan, settings=RuntimeSettings()))
+    sizer.record_latency(before := sizer.records, secs=3, share=1)
+    assert sizer.records > before if grows else sizer.records < before

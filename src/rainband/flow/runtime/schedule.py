@@ -29,6 +29,8 @@ _INITIAL_IN_FLIGHT = 5
 _RECENT_CALL_SECS = 10
 _SLOW_CHECKPOINT_PAUSE_FACTOR = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
+_MESSAGE_SECS = 0.0002
+"""An upper estimate of the cost of one message between tasks."""
 
 
 MAX_RESTARTS = 10
@@ -222,8 +224,9 @@ class _InFlightBatch(NamedTuple):
 class BatchSizer:
     """Adapts the batch size. Fast steps get large, cheap batches, and slow steps small ones."""
 
-    def __init__(self, min_size: int, max_size: int) -> None:
-        self._min_size, self._max_size = min_size, max_size
+    def __init__(self, min_size: int, max_size: int, fixed_secs: float = 0) -> None:
+        """`fixed_secs` is what even an empty batch may take, which a smaller one would not save."""
+        self._min_size, self._max_size, self._fixed_secs = min_size, max_size, fixed_secs
         self.records = self._clamped(_INITIAL_BATCH_SIZE)
         self._low_latency_records = self.records
 
@@ -245,6 +248,7 @@ class BatchSizer:
         self.records = self._clamped(self.records // 4)
 
     def _adjusted(self, size: int, records: int, secs: float) -> int:
+        secs -= self._fixed_secs
         if secs < _QUICK_SECS:
             size = max(size, records * (8 if secs < _VERY_QUICK_SECS else 2))
         elif secs <= _SLOW_SECS and records < _SMALL_BATCH_SIZE:  # Its cost may be mostly fixed.
@@ -285,7 +289,10 @@ class RestartStrategy:
 def make_batch_sizer(context: RuntimeContext) -> BatchSizer:
     min_size = max(step.operator.min_batch_size for step in context.plan.steps)
     max_size = max(step.operator.max_batch_size for step in context.plan.steps)
-    return BatchSizer(min_size, context.settings.batch_size or max(max_size, min_size))
+    max_size = context.settings.batch_size or max(max_size, min_size)
+    stages = context.plan.stages
+    messages = sum(stage.tasks * sender.tasks for stage in stages for sender in stage.senders)
+    return BatchSizer(min_size, max_size, messages * _MESSAGE_SECS)
 
 
 class BatchBytes(NamedTuple):
