@@ -12,6 +12,7 @@ import pytest
 
 from rainband import Flow, RainbandError, UsageError, agg
 from rainband.connectors import Reading, read_postgres, read_values, write_list, write_postgres
+from rainband.flow.sink import Parcel
 from tests.brokers import killed, wait_until
 from tests.connectors.contract import (
     Run,
@@ -166,6 +167,28 @@ def test_a_large_batch_of_mostly_new_keys_updates_the_others(database, names):
     assert database(f"SELECT {', '.join(names)} FROM t ORDER BY a NULLS FIRST") == (
         rows.tail(3000).sort("a").select(names).rows()
     )
+
+
+def test_plain_copy_resumes_after_many_new_keys_and_survives_the_next_repeat(database):
+    database(
+        "CREATE TABLE t (k int PRIMARY KEY, n int); CREATE TABLE updates ();"
+        "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql "
+        "AS 'BEGIN INSERT INTO updates DEFAULT VALUES; RETURN NULL; END';"
+        "CREATE TRIGGER note AFTER UPDATE ON t EXECUTE FUNCTION note()"
+    )
+    statements = []
+    with closing(Run(Table(database, "k"))) as run:
+        sink = run.open()
+        for n, keys in enumerate([[0, 0], range(1, 20_001), [-1], [-1, -2], [-3]]):
+            sink.write(Parcel(sink.prepare_dataframe(pl.DataFrame({"k": keys, "n": n})), n))
+            statements.append(len(database("SELECT 1 FROM updates")))
+    assert statements == [1, 2, 2, 3, 4]
+    assert database("SELECT * FROM t WHERE k <= 0 ORDER BY k") == [
+        (-3, 4),
+        (-2, 3),
+        (-1, 3),
+        (0, 0),
+    ]
 
 
 def test_a_small_upsert_does_not_scan_a_large_table(database):

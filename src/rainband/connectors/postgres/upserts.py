@@ -14,6 +14,7 @@ from rainband.connectors.sql import column_list, quote
 
 _POSITION = "_rainband_position"
 _MIN_LOOK_UP_ROWS = 1000
+_MIN_NEW_KEYS_TO_RETRY = 20_000
 _PREFER_INDEXES = (
     "SET LOCAL random_page_cost = 0.1; SET LOCAL seq_page_cost = 25; SET LOCAL jit = off"
 )
@@ -26,8 +27,8 @@ Hash joins stay on: without them, stale statistics would lead to a quadratic joi
 class Upserter:
     """Uses the first of three methods that works. In each, a key's last row wins.
 
-    1. Until a key repeats, COPY writes every row.
-    2. From then on, UPDATE writes the rows whose keys the table has, and COPY the others.
+    1. While keys are new, COPY writes every row.
+    2. Once a key repeats, UPDATE writes the rows whose keys the table has, and COPY the others.
     3. INSERT ON CONFLICT writes the rest.
     """
 
@@ -37,14 +38,16 @@ class Upserter:
         self._keys_match = " AND ".join(
             f"target.{name} = staged.{name}" for name in map(quote, key)
         )
-        self._may_copy = self._expects_new_keys = self._expects_few_updates = True
+        self._may_copy = self._expects_few_updates = True
+        self._new_keys_in_a_row = self._new_keys_to_retry = 0
+        """The first method is tried if there have been that many new keys since the last repeat."""
 
     def write(
         self, session: Session, batch: Batch, types: Mapping[str, str], columns: Mapping[str, str]
     ) -> None:
         """`columns` has the type of each of the table's columns, and `types` those in the batch."""
         self._session, self._types, self._columns = session, types, columns
-        if self._expects_new_keys:
+        if self._new_keys_in_a_row >= self._new_keys_to_retry:
             try:
                 with session.transaction():
                     copy_rows(session, self._table, batch, types)
@@ -53,20 +56,25 @@ class Upserter:
                 self._may_copy = False
             except errors.IntegrityError:  # A partial update may break NOT NULL, as a new row.
                 pass
-            self._expects_new_keys = False  # Each failure leaves dead rows, and a line in the log.
+            # Each failure leaves dead rows, and a line in the server's log, so back off.
+            self._new_keys_to_retry = max(4 * self._new_keys_to_retry, _MIN_NEW_KEYS_TO_RETRY)
+            self._new_keys_in_a_row = 0
         key = pl.col(self._key_cells())
         cells = spell_batch(batch, types).with_row_index(_POSITION)
         # In order of key, neighbouring rows use the same pages of the index.
         cells = cells.filter(pl.struct(key).is_last_distinct()).sort(key)
         # The table's index may take null keys as equal, but a join does not.
         has_null = pl.any_horizontal(key.is_null())
-        if self._may_copy and self._try_update_and_copy(cells.remove(has_null)):
+        copied = self._update_and_copy(cells.remove(has_null)) if self._may_copy else None
+        self._new_keys_in_a_row = self._new_keys_in_a_row + copied if copied == len(batch) else 0
+        if copied is not None:
+            self._expects_few_updates = 2 * copied > len(cells)
             cells = cells.filter(has_null)
         if len(cells):
             self._insert_on_conflict(cells)
 
-    def _try_update_and_copy(self, cells: pl.DataFrame) -> bool:
-        """Return False, with nothing written, if COPY fails on a key that UPDATE did not find.
+    def _update_and_copy(self, cells: pl.DataFrame) -> int | None:
+        """Return the number of new keys, or None, with nothing written, if one proves to be known.
 
         Another writer can cause that, and so can two keys that are equal only in the table.
         """
@@ -75,11 +83,10 @@ class Upserter:
             self._session.transaction(),
         ):
             new = cells.remove(self._update(cells)).drop(_POSITION)
-            self._expects_few_updates = 2 * len(new) > len(cells)
             if len(new):
                 copy_cells(self._session, self._table, list(self._types), [new])
-            return True
-        return False
+            return len(new)
+        return None
 
     def _update(self, cells: pl.DataFrame) -> pl.Expr:
         """Update the rows whose keys the table has, and return a filter for them."""
