@@ -123,7 +123,8 @@ def test_a_feed_is_recorded_and_the_recording_replayed(rainband, hdfs, tmp_path)
         wait_until(lambda: size_of(path) and path.read_text().count("\n") == len(rows), secs=180)
     rainband("stories", path, "--replay-speed=1e9", "--out=rows.csv")
     replayed = pl.read_csv(tmp_path / "rows.csv", infer_schema=False)
-    assert replayed["id"].to_list() == [post.id for post in POSTS]
+    # The posts are dated in the future, so the feed gives them their arrival times, which may tie.
+    assert sorted(replayed["id"]) == sorted(post.id for post in POSTS)
 
 
 def test_evaluate(rainband, both):
