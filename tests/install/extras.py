@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from tempfile import mkdtemp
 
+import polars as pl
+
 from rainband import Flow, UsageError, connectors
 from rainband.apps.campaigns import read_impressions, score_archive
 from rainband.apps.stories import Post, StoryDetector
@@ -29,21 +31,48 @@ def arrow():
     assert rows == [{"n": 1}]
 
 
+def azure():
+    """There is no server to try it on, so this only loads the client."""
+    connectors.read_jsonl("az://container/rows.jsonl")
+    assert "adlfs" in sys.modules
+
+
+def delta():
+    copy(connectors.read_values([{"n": 1}]), connectors.write_delta(table := mkdtemp(dir=".")))
+    assert pl.read_delta(table).to_dicts() == [{"n": 1}]
+
+
 def duckdb():
     Path("ads.txt").write_text("ann tv tea true\nbob tv tea false\n")
     copy(read_impressions("ads.txt"), connectors.write_archive(archive := mkdtemp(dir=".")))
     assert score_archive(archive) == [("tv", 1, 2, 0.5)]
 
 
+def gcs():
+    """There is no server to try it on, so this only loads the client."""
+    connectors.read_jsonl("gs://bucket/rows.jsonl")
+    assert "gcsfs" in sys.modules
+
+
 def kafka():
+    through_kafka("topic", {}, {})
+
+
+def through_kafka(topic, writing, reading):
     broker = os.environ["RAINBAND_KAFKA"]
-    sink = connectors.write_kafka(broker, "topic")
+    sink = connectors.write_kafka(broker, topic, **writing)
     from confluent_kafka.admin import AdminClient, NewTopic
 
     admin = AdminClient({"bootstrap.servers": broker})
-    admin.create_topics([NewTopic("topic", 1)])["topic"].result()
+    admin.create_topics([NewTopic(topic, 1)])[topic].result()
     copy(connectors.read_values([{"n": 1}]), sink)
-    assert rows_of(connectors.read_kafka(broker, "topic", follow=False)) == [{"n": 1}]
+    assert rows_of(connectors.read_kafka(broker, topic, follow=False, **reading)) == [{"n": 1}]
+
+
+def postgres():
+    url = os.environ["RAINBAND_POSTGRES"]
+    copy(connectors.read_values([{"n": 1}]), connectors.write_postgres(url, "numbers", key="n"))
+    assert rows_of(connectors.read_postgres(url, "SELECT n FROM numbers", key="n")) == [{"n": 1}]
 
 
 def redis():
@@ -65,6 +94,18 @@ def river():
     assert round(rows_of(connectors.read_values([1, 2] * 500), learn)[-1].value) == 6
 
 
+def s3():
+    url = f"{os.environ['RAINBAND_S3']}/rows.jsonl"
+    copy(connectors.read_values([{"n": 1}]), connectors.write_jsonl(url))
+    assert rows_of(connectors.read_jsonl(url)) == [{"n": 1}]
+
+
+def schema_registry():
+    registry = connectors.SchemaRegistry(os.environ["RAINBAND_REGISTRY"])
+    schema = {"type": "record", "name": "Number", "fields": [{"name": "n", "type": "long"}]}
+    through_kafka("avro", {"encode": registry.avro(schema)}, {"decode": registry.decoder()})
+
+
 def semantic():
     texts = ["A strong earthquake hit the city", "My cat sleeps all day", "Big tremor shakes town"]
     posts = [Post(str(number), text) for number, text in enumerate(texts)]
@@ -76,7 +117,7 @@ if __name__ == "__main__":
     refusals = 0
     for extra in sys.argv[1:]:
         try:
-            globals()[extra]()
+            globals()[extra.replace("-", "_")]()
         except UsageError as error:
             print(error)
             refusals += 1

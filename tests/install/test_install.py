@@ -121,6 +121,8 @@ def try_the_extras(environment):
 
 
 def try_beside_servers(environment, extras, status=0):
-    servers = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "servers.brokers"]
+    servers = ["env", f"PYTHONPATH={ROOT}"]
+    for name in "postgres", "s3", "registry", "brokers":
+        servers += [sys.executable, "-m", f"servers.{name}"]
     trial = ["env", "-u", "PYTHONPATH", "python", TRY_EXTRAS, *extras]
     return environment.run(*servers, *trial, status=status)
