@@ -67,7 +67,7 @@ def scoring_labels(model, x, y):
 
 
 def asking(model, x, y):
-    value, wants_label = model.predict_one(x)
+    value, wants_label = getattr(model, "query_one", model.predict_one)(x)  # By River's release.
     if wants_label:
         model.learn_one(x, y)
     return value
@@ -83,6 +83,20 @@ def after_warm_up(predict, learn):
         return value
 
     return step
+
+
+def cold_clustering(model, x, y):
+    value = model.predict_one(x) if model.centers else None
+    model.learn_one(x)
+    return value
+
+
+def asking_after_scaling(model, x, y):
+    scaler, learner = model.steps.values()
+    value, wants_label = getattr(learner, "query_one", learner.predict_one)(scaler.transform_one(x))
+    if wants_label:
+        model.learn_one(x, y)
+    return value
 
 
 def drifting(model, x, y):
@@ -111,6 +125,11 @@ CASES = {
     "classifier": (forest.ARFClassifier(n_models=2, grace_period=9, seed=1), CLASSES, supervised),
     "no probabilities": (multiclass.OneVsOneClassifier(logistic()), CLASSES, supervised),
     "active": (active.EntropySampler(logistic(), discount_factor=90, seed=1), FLAGS, asking),
+    "active pipeline": (
+        scaled() | active.EntropySampler(logistic(), discount_factor=90, seed=1),
+        FLAGS,
+        asking_after_scaling,
+    ),
     "lambdas": (
         compose.Pipeline(
             lambda x: x | {"c": x["a"] ** 2}, lambda x: x | {"d": x["c"] + 1}, logistic()
@@ -133,7 +152,7 @@ CASES = {
     "filter": (scaled() | anomaly.QuantileFilter(trees, q=0.7), UNLABELLED, filtering),
     "odd labels": (anomaly.GaussianScorer(grace_period=5), AMOUNTS, scoring_labels),
     "clusterer": (scaled() | cluster.KMeans(3, seed=1), UNLABELLED, clustering),
-    "cold clusterer": (cluster.STREAMKMeans(n_clusters=2, seed=1), UNLABELLED, clustering),
+    "cold clusterer": (cluster.STREAMKMeans(n_clusters=2, seed=1), UNLABELLED, cold_clustering),
     "transformer": (scaled(), UNLABELLED, unsupervised("transform_one")),
     "keeps addresses": (
         feature_extraction.RandomTreesEmbedding(n_trees=2, height=3, seed=1),
@@ -221,7 +240,7 @@ def test_a_forecaster_answers_with_as_many_steps_as_asked():
     [
         (metrics.Accuracy() + metrics.LogLoss(), ["Accuracy", "LogLoss"]),
         (utils.Rolling(metrics.F1, 10), ["F1"]),
-        (metrics.RollingROCAUC(20), ["RollingROCAUC"]),
+        (metrics.ROCAUC(), ["ROCAUC"]),
         (stats.EWMean(), ["EWMean"]),
     ],
 )

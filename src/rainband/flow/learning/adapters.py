@@ -1,6 +1,6 @@
 """One interface for predicting and learning, over River's different kinds of model."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import river.metrics
 from river import active, bandit, base, cluster, compose, reco, stats, time_series
@@ -71,13 +71,15 @@ class _MultiTarget(ModelAdapter):
 class _Classifier(ModelAdapter):
     def predict(self, model: Any, x: Any, y: Any) -> ModelOutput:
         try:
-            probabilities, wants_label = model.predict_proba_one(x), True
+            probabilities, wants_label = self._query(model, x)
         except NotImplementedError:
             return ModelOutput(model.predict_one(x))
-        if isinstance(self._last, active.base.ActiveLearningClassifier):
-            probabilities, wants_label = probabilities
         value = max(probabilities, key=probabilities.get, default=None)
         return ModelOutput(value, dict(probabilities), wants_label=bool(wants_label))
+
+    def _query(self, model: Any, x: Any) -> Any:
+        """Return the probabilities, and whether the model wants the label."""
+        return model.predict_proba_one(x), True
 
     def check_label(self, y: Any, output: ModelOutput) -> None:
         # Some multiclass models are not marked as such, but they predict only labels they saw.
@@ -92,6 +94,13 @@ class _Classifier(ModelAdapter):
 
     def update_metric(self, metric: Any, model: Any, x: Any, y: Any, output: ModelOutput) -> None:
         metric.update(y, output.value if metric.requires_labels else output.probabilities)
+
+
+class _ActiveLearner(_Classifier):
+    def _query(self, model: Any, x: Any) -> Any:
+        last = last_step(model)
+        query = getattr(last, "query_proba_one", last.predict_proba_one)  # Its name in River 0.27.
+        return query(_seen_by_last_step(model, x))
 
 
 class _MultiLabel(_Classifier):
@@ -146,8 +155,7 @@ class _Clusterer(ModelAdapter):
         if not isinstance(metric, metrics.base.ClusteringMetric):
             super().update_metric(metric, model, x, y, output)
         elif len(centers := last_step(model).centers) > 1 and output.value in centers:
-            seen = model.transform_one(x) if isinstance(model, compose.Pipeline) else x
-            metric.update(seen, output.value, centers)
+            metric.update(_seen_by_last_step(model, x), output.value, centers)
 
 
 class _Transformer(ModelAdapter):
@@ -232,16 +240,24 @@ class _Bandit(ModelAdapter):
         return [x["context"]] if isinstance(self._last, bandit.base.ContextualPolicy) else []
 
 
+@runtime_checkable
+class _Transforms(Protocol):
+    """River's releases differ in the base classes of their transformers."""
+
+    def transform_one(self, x: Any) -> Any: ...
+
+
 _ADAPTERS: list[tuple[Any, type[ModelAdapter]]] = [
     (reco.base.Ranker, _Ranker),
     (time_series.base.Forecaster, ForecasterAdapter),
     ((base.AnomalyFilter, base.AnomalyDetector, base.SupervisedAnomalyDetector), _Anomalies),
     (base.MultiLabelClassifier, _MultiLabel),
     (base.MultiTargetRegressor, _MultiTarget),
+    (active.base.ActiveLearningClassifier, _ActiveLearner),
     (base.Classifier, _Classifier),
     (base.Regressor, ModelAdapter),
     (base.Clusterer, _Clusterer),
-    ((base.Transformer, base.SupervisedTransformer), _Transformer),
+    (_Transforms, _Transformer),
     ((base.DriftDetector, base.BinaryDriftDetector), _Drift),
     (bandit.base.Policy, _Bandit),
 ]
@@ -258,3 +274,7 @@ def adapter_for(model: Any) -> ModelAdapter:
 
 def last_step(model: Any) -> Any:
     return last_step(model._last_step) if isinstance(model, compose.Pipeline) else model
+
+
+def _seen_by_last_step(model: Any, x: Any) -> Any:
+    return model.transform_one(x) if isinstance(model, compose.Pipeline) else x
