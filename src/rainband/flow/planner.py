@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +20,7 @@ from rainband.flow.operators.base import (
     Operator,
     PlanContext,
     Stateful,
+    Turns,
     UsedColumns,
 )
 from rainband.flow.operators.endpoints import (
@@ -283,23 +283,9 @@ class FlowPlan:
                 return self.first
             case OutputOperator():
                 return self.last
-            case SortAndPrepare():
-                return Stage(step.title.name, self._tasks, Turns.WORKING)
-            case Stateful(is_replicated=True):
-                return Stage(step.title.name, self._tasks, Turns.EMITTING)
-            case Stateful(is_single=is_single):
-                return Stage(step.title.name, 1 if is_single else self._tasks)
+            case Stateful(is_single=is_single, turns=turns):
+                return Stage(step.title.name, 1 if is_single else self._tasks, turns)
         return None if step.host is None else stages_by_step[step.host][0]
-
-
-class Turns(Enum):
-    """What only one task of a stage does for a batch. At a checkpoint, all tasks do everything."""
-
-    NONE = auto()
-    EMITTING = auto()
-    """All tasks process the batch, and one passes it on."""
-    WORKING = auto()
-    """The other tasks do not hear of the batch."""
 
 
 @dataclass(eq=False)

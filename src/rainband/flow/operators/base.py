@@ -34,6 +34,16 @@ class ChangelogMode(Enum):
     """The rows belong to one call of a function."""
 
 
+class Turns(Enum):
+    """What only one task of a stage does for a batch. At a checkpoint, all tasks do everything."""
+
+    NONE = auto()
+    EMITTING = auto()
+    """All tasks process the batch, and one passes it on."""
+    WORKING = auto()
+    """The other tasks do not hear of the batch."""
+
+
 class BatchContext(NamedTuple):
     """What an operator knows about the current batch. Times are in microseconds."""
 
@@ -192,8 +202,7 @@ class Stateful(Operator, ABC):
 
     is_single = False
     """Whether one task takes all the keys."""
-    is_replicated = False
-    """Whether all tasks keep the same state, and only one of them emits a batch's rows."""
+    turns = Turns.NONE
     has_state = True
     """False for a step that has a stage of its own only to put rows in order."""
     accepts_updates = True
@@ -207,6 +216,11 @@ class Stateful(Operator, ABC):
     """Whether some of the state is not plain data. The operator must then use the `signer`."""
     state: KeyedState
     signer: Signer
+
+    @property
+    def is_replicated(self) -> bool:
+        """Whether all tasks keep the same state, and only one of them emits a batch's rows."""
+        return self.turns is not Turns.NONE
 
     @property
     def settings(self) -> dict[str, Any]:

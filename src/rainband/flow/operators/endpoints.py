@@ -11,6 +11,7 @@ from rainband.flow.operators.base import (
     Operator,
     Stateful,
     Stateless,
+    Turns,
 )
 from rainband.flow.operators.rows import Rows
 from rainband.flow.sink import Sink
@@ -131,7 +132,7 @@ class Prepare(Stateless):
 class SortAndPrepare(Prepare, Stateful):
     """Tasks take turns to prepare a whole batch, whose rows must first be put in order."""
 
-    is_replicated = True
+    turns = Turns.WORKING
     has_state = False
 
     def partition(self, rows: Rows, tasks: int) -> list[Rows]:

@@ -13,6 +13,7 @@ from rainband.flow.operators.base import (
     PlanContext,
     Stateful,
     Stateless,
+    Turns,
     UsedColumns,
 )
 from rainband.flow.operators.error_handler import ErrorHandler
@@ -32,7 +33,8 @@ class Watermarks(Stateful):
 
     lateness: int | None
     """Once planned, None means that the watermark stands still until the input ends."""
-    is_replicated = accepts_dataframes = only_routes = keeps_times = keeps_positions = True
+    turns = Turns.EMITTING
+    accepts_dataframes = only_routes = keeps_times = keeps_positions = True
     follows_event_time = True
     accepts_updates = False
     _part = "values"

@@ -3,8 +3,8 @@
 A record passes through five modules on its way from source to sink:
 
 1. `source_reader` takes chunks from the sources, through `fetchers`, and fills a batch.
-2. `coordinator` sends the batch to one task of the first stage. The stage's other tasks get only
-   the batch's header.
+2. `coordinator` sends the batch to one task of the first stage. The stage's other tasks hear of it
+   only if it is a checkpoint.
 3. `stage` runs the operators. A task waits for its part of the batch from every upstream task,
    processes the batch, and emits its own parts, anchored to those it received.
 4. `output`, the last stage, writes the sinks' rows to the store.

@@ -2,21 +2,18 @@
 
 import logging
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from rainband.core.drpc import CallDispatcher
 from rainband.core.errors import RainbandError, UsageError
 from rainband.core.settings import PANELS_OUTLIVE_INPUT
 from rainband.core.spout import Spout, StandbyReason
 from rainband.core.topology import INPUT_ENDED_METRIC, PROGRESS_METRIC
 from rainband.flow.operators.base import ChangelogMode
 from rainband.flow.operators.models import RunModel
-from rainband.flow.operators.rows import Rows
-from rainband.flow.planner import FlowPlan
 from rainband.flow.runtime.balancer import BatchBalancer
+from rainband.flow.runtime.call_queue import CallQueue
 from rainband.flow.runtime.checkpoints import CheckpointLog, CommitRecord
 from rainband.flow.runtime.context import RuntimeContext
 from rainband.flow.runtime.manifest import adopt_state
@@ -24,14 +21,12 @@ from rainband.flow.runtime.messages import (
     PARTS,
     BatchHeader,
     BatchPart,
-    FlowCall,
     StepInput,
     TaskPayload,
     encode,
 )
 from rainband.flow.runtime.metrics import SAVING, SourceCounter, StepMetrics
 from rainband.flow.runtime.schedule import (
-    MAX_CALLS,
     SCRUB_SECS,
     BatchSchedule,
     RestartStrategy,
@@ -226,14 +221,25 @@ class FlowCoordinator(Spout):
             self._sinks.stop_sending()
             self._collect_dead_letters()
 
-    def _send(self, step_inputs: Sequence[StepInput] = (), records: int = 0, **flags: Any) -> None:
+    def _send(
+        self,
+        step_inputs: Sequence[StepInput] = (),
+        *,
+        records: int = 0,
+        is_caught_up: bool = False,
+        idle_time: int = 0,
+        **kind: Any,
+    ) -> None:
+        """Send one batch. `kind` marks a call or a checkpoint: see `BatchSchedule.begin`."""
         times = self._runtime.now(), self._context.real_time()
         elapsed = self._schedule.elapsed(times[0])
         follows_final_rows = self._schedule.is_complete and not self._sinks.rewrites_windows
-        batch = self._schedule.begin(*times, records=records, **flags)
+        batch = self._schedule.begin(
+            *times, records=records, is_caught_up=is_caught_up, idle_time=idle_time, **kind
+        )
         if not batch.request:
             read_at, sources = self._source_reader.take_statuses(
-                elapsed, flags.get("idle_time", 0), has_records=bool(records)
+                elapsed, idle_time, has_records=bool(records)
             )
             batch = batch._replace(
                 follows_final_rows=follows_final_rows, read_at=read_at, sources=sources
@@ -254,9 +260,7 @@ class FlowCoordinator(Spout):
         if records:
             source = self._step_metrics[self._plan.steps[step_inputs[0].step].title.name]
             self._source_counter.sent(batch.number, source, records)
-        batch = self._balancer.assign(
-            batch, step_inputs, records, is_caught_up=flags.get("is_caught_up", False)
-        )
+        batch = self._balancer.assign(batch, step_inputs, records, is_caught_up=is_caught_up)
         if self._balancer.awaits_checkpoint:
             self._schedule.hasten_checkpoint()
         for index in batch.receiving_tasks(self._plan.first):
@@ -383,32 +387,3 @@ class FlowCoordinator(Spout):
             self._has_failed = True
             self._runtime.abandon()
             raise
-
-
-class CallQueue:
-    """DRPC calls that wait for a batch. They take turns with the input, so neither is starved."""
-
-    def __init__(self, plan: FlowPlan, calls: CallDispatcher) -> None:
-        self._steps, self._calls = plan.functions, calls
-        self._waiting: deque[FlowCall] = deque()
-        self._consecutive_calls = 0
-
-    @property
-    def has_turn(self) -> bool:
-        return self._consecutive_calls < MAX_CALLS
-
-    def end_turn(self) -> None:
-        self._consecutive_calls = 0
-
-    def take(self) -> tuple[FlowCall, StepInput] | None:
-        for function in () if self._waiting else self._steps:
-            if call := self._calls.take(function):
-                self._waiting.append(FlowCall(function, *call))
-        if not self._waiting:
-            return None
-        self._consecutive_calls += 1
-        request = self._waiting.popleft()
-        return request, StepInput(self._steps[request.function].number, 0, Rows([request.args]))
-
-    def put_back(self, requests: Iterable[FlowCall]) -> None:
-        self._waiting += requests

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from rainband.core.errors import ComponentError
 from rainband.core.streams import Stream
+from rainband.flow.operators.base import Turns
 from rainband.flow.operators.error_handler import ErrorReport
 from rainband.flow.operators.progress import SourceRecords, SourceStatus
 from rainband.flow.operators.rows import Rows
-from rainband.flow.planner import Stage, Turns
+from rainband.flow.planner import Stage
 from rainband.flow.times import NEVER
 
 PARTS = Stream(["part"], direct=True)

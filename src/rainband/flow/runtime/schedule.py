@@ -25,7 +25,6 @@ MAX_CALLS = 16
 """The most calls in flight, and the most sent in a row before the input has its turn."""
 _INITIAL_BATCH_SIZE, _MAX_SHRINK_FOR_CALLS = 4, 8
 _SMALL_BATCH_SIZE = 200
-_INITIAL_IN_FLIGHT = 5
 _RECENT_CALL_SECS = 10
 _SLOW_CHECKPOINT_PAUSE_FACTOR = 4
 _VERY_QUICK_SECS, _QUICK_SECS, _SLOW_SECS = 0.05, 0.25, 1.0
@@ -67,7 +66,7 @@ class BatchSchedule:
         self._latest = BatchHeader(epoch, first, first - 1, committed.time)
         self._has_new_input = not committed.is_complete
         self._in_flight: dict[int, _InFlightBatch] = {}
-        self._max_queued = _INITIAL_IN_FLIGHT
+        self._max_queued = _max_in_flight(tasks=1)
         self._sent_at = self._progress_at = now
         self._checkpoint_at = self._called_at = self._next_checkpoint_at = -math.inf
 
@@ -310,10 +309,14 @@ def max_batch_bytes(context: RuntimeContext) -> BatchBytes:
     return BatchBytes(_BATCH_BYTES, _FRAME_BATCH_BYTES, context.plan.first.tasks == 1)
 
 
+def _max_in_flight(tasks: int) -> int:
+    return 4 * tasks + 1
+
+
 def schedule_options(context: RuntimeContext) -> ScheduleOptions:
     plan = context.plan
     return ScheduleOptions(
-        max_in_flight=4 * plan.first.tasks + 1,
+        max_in_flight=_max_in_flight(plan.first.tasks),
         checkpoint_secs=context.settings.checkpoint_secs,
         has_timers=any(operator.has_timers for _, operator in plan.of_type(Stateful)),  # type: ignore[type-abstract]
         # Data that a model has erased leaves the store only at a checkpoint.
