@@ -70,6 +70,16 @@ class Zigzag(Topology):
     trickle = Trickle.spec(inputs={back: Grouping.GLOBAL})
 
 
+class ThreadCounter(Bolt):
+    def process(self, tup):
+        self.report_metric("threads", threading.active_count())
+
+
+class FanIn(Topology):
+    numbers = Numbers.spec(args=[5], par=3)
+    counter = ThreadCounter.spec(inputs=[numbers])
+
+
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and b"Z" not in state
@@ -101,6 +111,11 @@ def test_backpressure_crosses_processes_to_a_spout_without_ids():
     report = run(Zigzag, workers=2)
     assert report.counts["trickle"].received == 30_000
     assert report.metrics["flood"][0]["last"] > report.metrics["trickle"][0]["early"]
+
+
+def test_a_worker_has_no_thread_for_each_of_its_peers():
+    few, many = (run(FanIn, workers=workers).metrics["counter"][0] for workers in (2, 4))
+    assert few["threads"] == many["threads"]
 
 
 def test_killed_workers_are_replaced_and_nothing_is_lost(tmp_path):

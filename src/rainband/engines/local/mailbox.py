@@ -2,10 +2,12 @@
 
 import os
 import pickle
+import selectors
 import shutil
 import socket
 import threading
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing import AuthenticationError, current_process
 from multiprocessing.connection import Client, Connection, Listener
@@ -122,7 +124,7 @@ class FrameSettled(NamedTuple):
 class Mailbox:
     """A worker's pipe to the supervisor, and its local sockets to and from the other workers.
 
-    Threads read every connection, so two workers cannot deadlock by writing to each other.
+    A thread reads from the peers, so two workers cannot deadlock by writing to each other.
     """
 
     def __init__(self, supervisor: "Connection[Any, Any]") -> None:
@@ -133,8 +135,9 @@ class Mailbox:
         self._peers: dict[WorkerAddress, Any] = {}
         self._received: SimpleQueue[bytes] = SimpleQueue()
         self.is_job_stopping = False
-        threading.Thread(target=self._accept, daemon=True).start()
-        threading.Thread(target=self._watch_supervisor, daemon=True).start()
+        self._senders = selectors.DefaultSelector()
+        for loop in self._accept, self._read_peers, self._watch_supervisor:
+            threading.Thread(target=_exit_on_error, args=[loop], daemon=True).start()
 
     def receive(self, timeout: float) -> list[Any]:
         messages = []
@@ -163,12 +166,16 @@ class Mailbox:
         while True:
             with suppress(OSError, EOFError, AuthenticationError):
                 peer = _as_socket(self._listener.accept())
-                threading.Thread(target=self._read_until_closed, args=[peer], daemon=True).start()
+                self._senders.register(peer, selectors.EVENT_READ, peer)
 
-    def _read_until_closed(self, peer: socket.socket) -> None:
-        with peer, suppress(OSError, EOFError):
-            while True:
-                self._received.put(_receive(peer, int.from_bytes(_receive(peer, 8))))
+    def _read_peers(self) -> None:
+        while True:
+            for peer in (key.data for key, _ in self._senders.select()):
+                try:
+                    self._received.put(_receive(peer, int.from_bytes(_receive(peer, 8))))
+                except (OSError, EOFError):
+                    self._senders.unregister(peer)
+                    peer.close()
 
     def _watch_supervisor(self) -> None:
         with suppress(OSError, EOFError):
@@ -179,6 +186,15 @@ class Mailbox:
                     self._received.put(content)
         # The supervisor has died, perhaps by kill -9, and no worker may outlive it.
         shutil.rmtree(get_temp_dir(), ignore_errors=True)
+        os._exit(1)
+
+
+def _exit_on_error(loop: Callable[[], None]) -> None:
+    """A worker that no longer reads would hang the job, while one that exits is restarted."""
+    try:
+        loop()
+    except Exception:
+        traceback.print_exc()
         os._exit(1)
 
 
