@@ -20,10 +20,10 @@ import httpx
 from playwright.sync_api import Browser, BrowserContext, sync_playwright
 
 from benchmarks.measure import RAINBAND, Cost, check, compare, measure
-from benchmarks.viewers import dashboard_address
+from benchmarks.viewers import Login, dashboard_login
 from servers.chromium import launch
 
-Viewer = Callable[[str, Future[Cost]], None]
+Viewer = Callable[[Login, Future[Cost]], None]
 
 
 @click.command(help=__doc__)
@@ -38,7 +38,7 @@ def main(posts: Path, rounds: int) -> None:
         command = [*RAINBAND, "stories", posts, "--out", rows, *["--ui-address=0"] * bool(viewer)]
         job = pool.submit(measure, command, folder / "top")
         if viewer:
-            viewer(dashboard_address(log, job.done), job)
+            viewer(dashboard_login(log, job.done), job)
         cost = job.result()
         with rows.open("rb") as file:
             digests.add(hashlib.file_digest(file, "sha256").hexdigest())
@@ -64,20 +64,21 @@ def main(posts: Path, rounds: int) -> None:
         compare("dashboard", {label: partial(run, it) for label, it in viewers.items()}, rounds)
 
 
-def _read_events(address: str, job: Future[Cost]) -> None:
-    events = bytearray()
+def _read_events(login: Login, job: Future[Cost]) -> None:
+    events, url = bytearray(), f"{login.address}api/events"
+    headers = {"Authorization": f"Bearer {login.token}"}
     with (
         suppress(httpx.RemoteProtocolError),  # The job has ended.
-        httpx.stream("GET", f"{address}api/events", timeout=None, trust_env=False) as reply,
+        httpx.stream("GET", url, headers=headers, timeout=None, trust_env=False) as reply,
     ):
         for part in reply.iter_raw():
             events += part
     check(b'"name":"stories","data"' in events, "the reader got no stories")
 
 
-def _look(browser: Browser | BrowserContext, address: str, job: Future[Cost]) -> None:
+def _look(browser: Browser | BrowserContext, login: Login, job: Future[Cost]) -> None:
     with browser.new_page() as page:
-        page.goto(address)
+        page.goto(login.url)
         page.wait_for_selector("[data-post]", state="attached")
         job.result()
 

@@ -27,7 +27,7 @@ from playwright.sync_api import Page
 from benchmarks.laps import laps_of, read_posts
 from benchmarks.measure import RAINBAND, check, resident_megabytes
 from benchmarks.tables import show_table
-from benchmarks.viewers import dashboard_address, open_pages
+from benchmarks.viewers import dashboard_login, open_pages
 from servers.feeds import jetstream
 
 _TICK_SECS = 0.01
@@ -100,8 +100,8 @@ def main(
             ) as job,
         ):
             try:
-                address = dashboard_address(log, lambda: job.poll() is not None)
-                with open_pages(address, browsers) as pages:
+                login = dashboard_login(log, lambda: job.poll() is not None)
+                with open_pages(login, browsers) as pages:
                     _warm_up(sender, pages)
                     began = time.time()
                     memory = _soak(sender, job.pid, rate, secs, burst_secs, drops)

@@ -106,9 +106,12 @@ def try_the_demo(environment):
     with environment.start("rainband", "stories", "--demo", "--serve", "--ui-address=0") as job:
         try:
             address = next(line for line in job.stdout if "dashboard is at" in line).split()[-1]
+            said = next(line for line in job.stdout if "the token in " in line)
+            token = Path(said.partition("the token in ")[2].strip()).read_text()
             with httpx.Client(base_url=address, trust_env=False, timeout=60) as browser:
                 files = re.findall(r'(?:src|href)="([^"#]+)"', browser.get("/").text)
                 assert {browser.get(file).status_code for file in files} == {200}
+                browser.headers["Authorization"] = f"Bearer {token}"
                 wait_until(lambda: "vessany" in browser.get("/api/panels/stories").text)
         finally:
             job.send_signal(signal.SIGINT)

@@ -1,14 +1,14 @@
 """A real browser, and dashboards for it to visit."""
 
 from contextlib import ExitStack
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rainband.web import Dashboard
 from servers.chromium import launch as launch_chromium
-from tests.web.fake_jobs import TOKEN
-from tests.web.monitors import running
+from tests.web.monitors import TOKEN, running
 
 TIMEOUT_MS = 60_000
 
@@ -42,7 +42,7 @@ def visit(window_for):
     """Opens a page. The test fails if it logs an error, or asks another origin for anything."""
     pages, faults = [], []
 
-    def open_page(address, fragment="", *, refusals=False, **options):
+    def open_page(address, fragment="", *, token=TOKEN, refusals=False, **options):
         """With `refusals`, the browser may log that requests failed."""
 
         def note_message(message):
@@ -57,6 +57,8 @@ def visit(window_for):
         page.on(
             "request", lambda request: request.url.startswith(address) or faults.append(request)
         )
+        if token:
+            fragment += f"{'&' if fragment else '#'}token={quote(token, safe='')}"
         page.goto(address + fragment)
         return page
 

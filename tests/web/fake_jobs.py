@@ -18,7 +18,6 @@ from rainband.core.settings import Panel
 from rainband.engines.overview import ComponentSummary, TaskSummary
 from tests.web.monitors import NOON, FakeMonitor
 
-TOKEN = "a+token/for=tests&only#1"
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
 

@@ -1,6 +1,7 @@
 """A fake monitor, a real job, and HTTP clients of their dashboards."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from rainband.engines.overview import (
 from rainband.web import Dashboard
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
+TOKEN = "a+token/for=tests&only#1"
 
 
 class FakeMonitor:
@@ -72,20 +74,22 @@ def client_of(address, token=None):
 
 
 @contextmanager
-def served(monitor, *, with_token=False):
-    with (
-        Dashboard(monitor, port=0) as board,
-        client_of(board.address, with_token and board.access.token) as client,
-    ):
+def served(monitor):
+    with Dashboard(monitor, port=0) as board, client_of(board.address, board.token) as client:
         yield client
 
 
 @contextmanager
 def running(*args, folder):
-    """Start the real command, and yield the address of its dashboard."""
+    """Start the real command with `TOKEN`, and yield the address of its dashboard."""
     command = [sys.executable, "-m", "rainband", *map(str, args), "--ui-address", "0"]
     job = subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        command,
+        cwd=folder,
+        env=os.environ | {"RAINBAND_UI_TOKEN": TOKEN},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
     )
     try:
         stderr = ""

@@ -1,15 +1,14 @@
 """What all views share: tabs, the stream, the token and the colours."""
 
 import re
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from rainband.core.errors import CallError
 from rainband.web import Dashboard
-from rainband.web.dashboard import Access
-from tests.web.fake_jobs import TOKEN, FakeJob, FakeStoriesJob
+from tests.web.fake_jobs import FakeJob, FakeStoriesJob
 
 pytestmark = pytest.mark.browser
 
@@ -51,6 +50,7 @@ def test_a_silent_connection_is_replaced(show):
     expect(page.locator("#status")).to_have_text("Live")
 
 
+@pytest.mark.usefixtures("servers")
 def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
     job = FakeJob()
     with Dashboard(job, port=0) as dashboard:
@@ -80,32 +80,50 @@ def test_a_page_too_many_is_told_why(show, monkeypatch):
 
 
 @pytest.fixture
-def beyond_loopback(monkeypatch):
-    """The rules for another address, though the test listens only on loopback."""
-    rules = Access.of
-    monkeypatch.setattr(Access, "of", lambda is_loopback: rules(is_loopback=False))
+def board(monkeypatch):
+    """A dashboard with a random token, which no earlier test can have left in the browser."""
+    monkeypatch.delenv("RAINBAND_UI_TOKEN", raising=False)
+    with Dashboard(FakeStoriesJob(), port=0) as board:
+        yield board
 
 
-@pytest.mark.usefixtures("beyond_loopback")
-def test_the_token_leaves_the_address_and_outlasts_a_reload(show):
-    page = show(FakeStoriesJob(), f"#token={quote(TOKEN, safe='')}")
-    expect(page.locator(".card")).to_have_count(3)
-    assert "token" not in page.url
-    page.reload()
-    expect(page.locator(".card")).to_have_count(3)
-    assert page.evaluate("[document.cookie, localStorage.length]") == ["", 0]
+def test_the_login_page_signs_in_a_reload_and_a_second_tab(board, window_for, visit):
+    with window_for().new_page() as page:
+        page.goto(board.login_page.as_uri(), wait_until="commit")
+        expect(page.locator(".card")).to_have_count(3)
+        assert page.url == board.address
+        page.reload()
+        expect(page.locator(".card")).to_have_count(3)
+        assert not page.context.cookies()
+    expect(visit(board.address, token=None).locator(".card")).to_have_count(3)
 
 
-@pytest.mark.usefixtures("beyond_loopback")
-def test_without_the_token_it_only_asks_for_it(show):
-    page = show(FakeStoriesJob(), refusals=True)
-    field = page.get_by_role("dialog").get_by_label("Token")
-    expect(field).to_be_focused()
+def test_without_the_token_it_only_asks_for_it_until_it_is_right(board, visit):
+    page = visit(board.address, token=None, refusals=True)
+    form = page.get_by_role("dialog")
+    expect(field := form.get_by_label("Token")).to_be_focused()
+    expect(form).to_contain_text(f"It is in {board.token_file}")
     page.keyboard.press("Escape")
     expect(page.get_by_role("tab")).to_have_count(0)
-    field.fill(TOKEN)
+    field.fill("wrong")
+    field.press("Enter")
+    expect(form).to_contain_text("The last token was not accepted.")
+    field.fill(f"{board.token_file.read_text()} ")
     field.press("Enter")
     expect(page.locator(".card")).to_have_count(3)
+
+
+@pytest.mark.parametrize("is_same_tab", [True, False])
+def test_a_page_that_asks_takes_the_token_from_a_link_in_any_tab(board, visit, is_same_tab):
+    page = visit(board.address, token="that-of-the-last-run", refusals=True)
+    expect(page.get_by_role("dialog")).to_contain_text("If the job has restarted")
+    if is_same_tab:
+        page.goto(board.url)
+    else:
+        visit(board.address, token=board.token)
+    expect(page.locator(".card")).to_have_count(3)
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert "token" not in page.url
 
 
 def luminance(colour):

@@ -131,7 +131,7 @@ def test_a_japanese_title_has_whole_words(page):
 def test_the_report_reads_as_the_page_does(page, folder, visit):
     reasons = page.locator(".card .reason").all_text_contents()
     wait_until((folder / "r.html").exists)
-    report = visit((folder / "r.html").as_uri()).locator("body")
+    report = visit((folder / "r.html").as_uri(), token=None).locator("body")
     expect(report).to_contain_text("by the R&D <b>lab</b>, says harbour master")
     expect(report).not_to_contain_text("\ufffd")
     expect(report).to_contain_text(re.compile(".*".join(map(re.escape, reasons)), re.DOTALL))

@@ -1,11 +1,7 @@
 """The page on real jobs, started by the real command."""
 
-from urllib.parse import quote
-
 import pytest
 from playwright.sync_api import expect
-
-from tests.web.fake_jobs import TOKEN
 
 pytestmark = pytest.mark.browser
 
@@ -28,7 +24,7 @@ def append(path, text):
 def test_a_flow_is_paused_and_rescaled_from_its_page_and_loses_nothing(launch, tmp_path):
     (tmp_path / "sums.py").write_text(FLOW)
     append(numbers := tmp_path / "numbers.txt", "1\n2\n<b>three</b>\n")
-    page = launch("run", "sums.py", fragment=f"#token={quote(TOKEN, safe='')}")
+    page = launch("run", "sums.py")
     expect(page.locator(".counter")).to_have_text("3")
     page.get_by_role("slider", name="Squares").press("End")
     expect(page.get_by_role("slider")).to_have_attribute("aria-valuetext", "2: Squares 4")

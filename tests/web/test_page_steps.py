@@ -117,7 +117,7 @@ def test_a_job_that_fails_says_why_and_lists_no_dead_letters_that_it_did_not_wri
     flow.read(read_values(["x"] * 200)).map(int, name="parse").write(write_list([]))
     job = Job(flow)
     with Dashboard(job.monitor(), port=0) as dashboard:
-        page = visit(dashboard.address, refusals=True)
+        page = visit(dashboard.address, token=dashboard.token, refusals=True)
         expect(page.locator("#status")).to_have_text("Starting")
         with pytest.raises(ComponentError):
             job.run()

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from rainband import UsageError
 from rainband.engines.event_time import SplitWatermark, StepWatermark
 from rainband.engines.overview import DeadLetterSummary, ErrorSummary
-from tests.web.fake_jobs import MARKUP, PHONE, TOKEN, FakeJob, component, spills_sideways
+from tests.web.fake_jobs import MARKUP, PHONE, FakeJob, component, spills_sideways
 from tests.web.monitors import NOON
 
 pytestmark = pytest.mark.browser
@@ -123,22 +123,10 @@ def test_event_time_marks_the_holder_and_folds_the_other_splits(show, job):
     assert not spills_sideways(page)
 
 
-def test_a_control_asks_for_the_token_until_it_is_right(show, job):
-    page = show(job, refusals=True)
+def test_the_job_is_paused_and_resumed(show, job):
+    page = show(job)
     expect(page.locator("#status")).to_have_text("Live")
-    pause, form = page.get_by_role("button", name="Pause job"), page.get_by_role("dialog")
-    pause.click()
-    form.get_by_role("button", name="Cancel").click()
-    expect(page.locator("#control-outcome")).to_contain_text("token")
-
-    pause.click()
-    form.get_by_label("Token").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(form).to_contain_text("That token was not accepted.")
-    assert job.current.status == "running"
-
-    form.get_by_label("Token").fill(f"{TOKEN} ")
-    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Pause job").click()
     expect(page.locator("#notice")).to_contain_text("The job is paused")
     expect(page.get_by_role("button", name="Resume job")).to_be_focused()
     page.keyboard.press("Enter")
@@ -155,7 +143,6 @@ def test_a_refused_rescaling_says_why(show, job):
 
     job.rescale = refuse
     page = show(job, refusals=True)
-    page.evaluate("token => { location.hash = `token=${encodeURIComponent(token)}` }", TOKEN)
     page.get_by_label("Workers").fill("999")
     job.current.uptime_secs = 50
     expect(page.locator("#uptime")).to_have_text("up 50 s")

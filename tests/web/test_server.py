@@ -37,9 +37,10 @@ def panel_events(events):
 
 
 @contextmanager
-def raw(client, request=b""):
+def raw_event_stream(client):
+    headers = f"Host: localhost\r\nAuthorization: {client.headers['Authorization']}\r\n"
     with socket.create_connection((client.base_url.host, client.base_url.port), 60) as connection:
-        connection.sendall(request)
+        connection.sendall(f"GET /api/events HTTP/1.1\r\n{headers}\r\n".encode())
         yield connection
 
 
@@ -187,11 +188,10 @@ def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():
     monitor = FakeMonitor(
         0.001, a=lambda _: f'{{"value": {next(numbers)}, "x": "{"x" * 900_000}"}}'
     )
-    request = b"GET /api/events HTTP/1.1\r\nHost: localhost\r\n\r\n"
     with ExitStack() as left_open, served(monitor) as client:
-        stalled = left_open.enter_context(raw(client, request)).makefile("rb")
+        stalled = left_open.enter_context(raw_event_stream(client)).makefile("rb")
         left_open.callback(stalled.close)
-        left_open.enter_context(raw(client, request))
+        left_open.enter_context(raw_event_stream(client))
         wait_until(lambda: monitor.call_counts["a"] > 60, "the poller to go on")
         values = []
         while not values or values[-1] < 60:
@@ -203,7 +203,7 @@ def test_browsers_are_told_how_the_job_ended():
     monitor = FakeMonitor()
     with ExitStack() as stack:
         with Dashboard(monitor, port=0) as board:
-            client = stack.enter_context(client_of(board.address))
+            client = stack.enter_context(client_of(board.address, board.token))
             events = stack.enter_context(subscribed(client))
             assert next(events)[1]["status"] == "running"
             monitor.current.status = "ended"
@@ -311,7 +311,7 @@ def test_connections_are_capped(monkeypatch):
 
 
 def test_controls():
-    with served(FakeMonitor(), with_token=True) as client:
+    with served(FakeMonitor()) as client:
 
         def control(**command):
             return client.post("/api/control", json=command)

@@ -3,8 +3,9 @@ from urllib.parse import unquote
 import pytest
 
 from rainband import UsageError
-from rainband.web import Dashboard, dashboard
-from tests.web.monitors import FakeMonitor, served
+from rainband.web import Dashboard
+from rainband.web.dashboard import Access
+from tests.web.monitors import FakeMonitor, client_of, served
 
 TOKEN = "a-secret/of&some=length"
 PAUSE = {"action": "pause"}
@@ -17,7 +18,7 @@ def _no_token(monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    with served(FakeMonitor(), with_token=True) as client:
+    with served(FakeMonitor()) as client:
         yield client
 
 
@@ -91,16 +92,24 @@ def test_another_address_needs_a_good_token(monkeypatch, token):
     assert not token or token not in str(refusal.value)
 
 
-def test_beyond_loopback_only_the_page_and_the_health_are_open(monkeypatch):
-    """The rules of another address, on a server that in fact listens on loopback."""
-    rules = dashboard.Access(TOKEN, is_token_given=True, is_loopback=False)
-    monkeypatch.setattr(dashboard.Access, "of", lambda **_: rules)
-    with served(FakeMonitor(a=lambda _: 1)) as client:
-        client.headers["Host"] = "dashboard.example:7246"
+@pytest.mark.parametrize("is_loopback", [True, False])
+def test_without_the_token_only_the_page_and_the_health_are_open(monkeypatch, is_loopback):
+    """The rules of each kind of address, on a server that in fact listens on loopback."""
+    monkeypatch.setattr(
+        "rainband.web.dashboard.Access", lambda token, source, _: Access(token, source, is_loopback)
+    )
+    with Dashboard(FakeMonitor(a=lambda _: 1), port=0) as board, client_of(board.address) as client:
+        if not is_loopback:
+            client.headers["Host"] = "dashboard.example:7246"
         for path in ("/", "/static/index.html", "/health"):
             assert client.get(path).status_code == 200
-        assert client.get("/api/events").status_code == 401
         assert client.get("/static/%2e%2e/api/overview").status_code == 404
+        refusal = client.get("/api/events")
+        assert refusal.status_code == 401
+        assert str(board.token_file) in refusal.json()["error"]
+        assert board.token not in refusal.text
+        credentials = {"Authorization": f"Bearer {board.token_file.read_text()}"}
         for path in ("/api/overview", "/api/panels", "/api/panels/a", "/metrics"):
-            assert client.get(path).status_code == 401
-            assert client.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
+            assert client.get(path).status_code == client.head(path).status_code == 401
+            assert client.get(path, headers=credentials).status_code == 200
+    assert not board.token_file.exists()

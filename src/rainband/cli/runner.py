@@ -1,10 +1,7 @@
 """Runs a command's job, embedded or on Storm, and serves the job's dashboard."""
 
-import html
 import logging
-import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -13,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainband import Job, Report
@@ -26,7 +22,6 @@ from rainband.core.terminal import count_of
 from rainband.core.topology import INPUT_ENDED_METRIC
 from rainband.engines.dead_letter_file import prepare_dead_letter_file
 from rainband.fs import is_url
-from rainband.fs.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from rainband.engines.overview import Monitor
@@ -137,24 +132,16 @@ def report_dead_letters(stats: "TopologyStats", shared_file: str | None = None) 
 
 @contextmanager
 def _serve_dashboard(monitor: "Monitor", ui: UiAddress) -> Iterator[None]:
-    """Serve the dashboard, and open it in a browser if standard error is a terminal.
-
-    The token goes only into private files. Other users could read a log or a command line.
-    """
+    """Serve the dashboard, and open it in a browser if standard error is a terminal."""
     from rainband.web import Dashboard
 
-    with Dashboard(monitor, *ui) as dashboard, temporary_folder() as folder:
+    with Dashboard(monitor, *ui) as dashboard:
         print_stderr(f"The dashboard is at {dashboard.address}")
-        login_page, token = Path(folder, "dashboard.html"), Path(folder, "token")
-        redirect = f'<meta http-equiv="refresh" content="0;url={html.escape(dashboard.url)}">'
-        _write_privately(login_page, f"<!doctype html><title>Rainband</title>{redirect}")
-        if not dashboard.access.is_token_given:
-            _write_privately(token, dashboard.access.token)
-            print_stderr(
-                f"To use its controls, open {login_page.as_uri()} or enter the token in {token}"
-            )
+        if dashboard.token_file:
+            page = dashboard.login_page.as_uri()
+            print_stderr(f"To sign in, open {page} or enter the token in {dashboard.token_file}")
         if sys.stderr.isatty():
-            _open_in_browser(login_page)
+            dashboard.open_in_browser()
         yield
 
 
@@ -187,25 +174,3 @@ def _call_when(condition: Callable[[], bool], action: Callable[[], None]) -> Ite
     finally:
         cancelled.set()
         watcher.join()
-
-
-def _write_privately(path: Path, text: str) -> None:
-    path.touch(0o600)
-    path.write_text(text)
-
-
-def _open_in_browser(page: Path) -> None:
-    """Open the page from a detached process, so that the browser cannot write to our output.
-
-    TERM is unset so that `webbrowser` does not choose a text-mode browser.
-    """
-    hidden = ("TERM", "RAINBAND_UI_TOKEN")
-    launcher = subprocess.Popen(
-        [sys.executable, "-I", "-m", "webbrowser", "-t", page.as_uri()],
-        env={name: value for name, value in os.environ.items() if name not in hidden},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    threading.Thread(target=launcher.wait, daemon=True).start()

@@ -4,15 +4,18 @@ import asyncio
 import os
 import socket
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
 import uvicorn
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -29,14 +32,15 @@ from rainband.core.network import (
     resolve_host,
 )
 from rainband.engines.overview import Monitor
+from rainband.fs.temporary import temporary_folder
 from rainband.web.api import make_app
+from rainband.web.login import TOKEN_VARIABLE, open_in_browser, write_login_page, write_privately
 from rainband.web.poller import Poller
 
 DEFAULT_PORT = 7246
 MAX_CONNECTIONS = 200
 _SHUTDOWN_SECS = 1
 _SERVER_NAME = "The dashboard"
-TOKEN_VARIABLE = "RAINBAND_UI_TOKEN"
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -53,38 +57,32 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
-    """The access policy: which requests are allowed, and which need the token."""
+    """The access policy. On every address, only static files and `/health` need no token."""
 
     token: str = field(repr=False)
-    is_token_given: bool
+    token_source: str
+    """The file or the variable that has the token."""
     is_loopback: bool
 
-    @classmethod
-    def of(cls, *, is_loopback: bool) -> "Access":
-        given = os.environ.get(TOKEN_VARIABLE)
-        if not given and is_loopback:
-            return cls(new_token(), False, is_loopback)
-        if not (given and is_valid_token(given)):
-            cause = "That token is not valid" if given else "Other machines can reach that address"
-            raise UsageError(f"{cause}: set {TOKEN_VARIABLE} to {TOKEN_FORM}.")
-        return cls(given, True, is_loopback)
-
-    def rejection(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
-        """Return the status and message with which to reject a request, or None to allow it."""
+    def rejection(self, path: str, headers: Headers) -> Response | None:
+        """Return the response with which to reject a request, or None to allow it."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         # Prevents DNS rebinding. On other addresses the token prevents it.
         if self.is_loopback and not is_loopback_host_header(host):
-            return 403, "The dashboard does not accept that host name: use localhost or 127.0.0.1."
+            error = "The dashboard does not accept that host name: use localhost or 127.0.0.1."
+            return JSONResponse({"error": error}, 403)
         is_public = path in ("/", "/health") or path.startswith("/static/")
         is_cross_site = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if origin not in (None, f"http://{host}", f"https://{host}") or (
             is_cross_site and not is_public
         ):
-            return 403, "Other sites may not use the dashboard: open its own address."
-        is_open = method in ("GET", "HEAD") and (is_public or self.is_loopback)
-        if not (is_open or has_bearer_token(headers.get("authorization", ""), self.token)):
-            return 401, "This needs the dashboard's token: send it as Authorization: Bearer TOKEN."
-        return None
+            error = "Other sites may not use the dashboard: open its own address."
+            return JSONResponse({"error": error}, 403)
+        if is_public or has_bearer_token(headers.get("authorization", ""), self.token):
+            return None
+        error = f"Send the token in {self.token_source} as Authorization: Bearer TOKEN."
+        content = {"error": error, "token_source": self.token_source}
+        return JSONResponse(content, 401, {"WWW-Authenticate": "Bearer"})
 
 
 class AccessMiddleware:
@@ -99,19 +97,15 @@ class AccessMiddleware:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        app = self._app
-        headers = Headers(scope=scope)
-        if rejection := self._access.rejection(scope["method"], scope["path"], headers):
-            status, message = rejection
-            challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-            app = JSONResponse({"error": message}, status, challenge)
+        app = self._access.rejection(scope["path"], Headers(scope=scope)) or self._app
         await app(scope, receive, send_with_headers)
 
 
 class Dashboard:
     """Serves a job's dashboard for the duration of a `with` block.
 
-    The token is the value of RAINBAND_UI_TOKEN. On loopback, a random token is the default.
+    Every reader needs the token, which is the value of RAINBAND_UI_TOKEN. On loopback, a random
+    token is the default.
 
     Args:
         port: By default 7246, or any free port if 7246 is taken. 0 selects any free port.
@@ -122,7 +116,12 @@ class Dashboard:
 
     address: str
     """The dashboard's URL, without the token."""
-    access: Access
+    token: str
+    """What API clients send as `Authorization: Bearer TOKEN`. Keep it out of logs."""
+    token_file: Path | None
+    """A private file with the random token, or None if RAINBAND_UI_TOKEN is set."""
+    login_page: Path
+    """A private file that opens the dashboard with its token."""
 
     def __init__(self, monitor: Monitor, host: str = "127.0.0.1", port: int | None = None) -> None:
         self._monitor, self._host, self._port = monitor, host, port
@@ -130,18 +129,37 @@ class Dashboard:
     @property
     def url(self) -> str:
         """The address with the token. Keep it out of logs."""
-        return f"{self.address}#token={quote(self.access.token, safe='')}"
+        return f"{self.address}#token={quote(self.token, safe='')}"
+
+    def open_in_browser(self) -> None:
+        """Open the dashboard, with its token, in this machine's browser."""
+        open_in_browser(self.login_page)
 
     def __enter__(self) -> Self:
         host = resolve_host(self._host, _SERVER_NAME)
-        self.access = Access.of(is_loopback=ip_address(host).is_loopback)
-        listener = _listen(host, self._port)
-        if ip_address(host).is_unspecified:
-            host = socket.gethostname()
-        self.address = f"{http_origin(host, listener.getsockname()[1])}/"
-        self._poller = Poller(self._monitor)
+        given = _given_token(host)
+        self.token = given or new_token()
+        with ExitStack() as stack:
+            listener = stack.enter_context(_listen(host, self._port))
+            name = socket.gethostname() if ip_address(host).is_unspecified else host
+            self.address = f"{http_origin(name, listener.getsockname()[1])}/"
+            folder = stack.enter_context(temporary_folder())
+            self.login_page = write_login_page(folder, self.url)
+            self.token_file = None if given else write_privately(folder / "token", self.token)
+            source = str(self.token_file or TOKEN_VARIABLE)
+            access = Access(self.token, source, ip_address(host).is_loopback)
+            stack.enter_context(self._serving(listener, access))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @contextmanager
+    def _serving(self, listener: socket.socket, access: Access) -> Iterator[None]:
+        poller = Poller(self._monitor)
         config = uvicorn.Config(
-            AccessMiddleware(make_app(self._monitor, self._poller), self.access),
+            AccessMiddleware(make_app(self._monitor, poller), access),
             http=_LimitedProtocol,
             ws="none",
             lifespan="off",
@@ -149,23 +167,34 @@ class Dashboard:
             log_level="critical",  # A client's errors do not belong in the job's log.
             proxy_headers=False,
         )
-        self._server = _DashboardServer(config, self._poller)
-        self._thread = threading.Thread(
-            target=self._server.run, args=[[listener]], name="dashboard", daemon=True
+        server = _DashboardServer(config, poller)
+        thread = threading.Thread(
+            target=server.run, args=[[listener]], name="dashboard", daemon=True
         )
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.stop()
-        self._thread.join()
+        thread.start()
+        try:
+            yield
+        finally:
+            server.stop()
+            thread.join()
 
 
 def check_address(host: str, port: int | None) -> None:
     """Raise the error, if any, that a `Dashboard` at this address would raise."""
     host = resolve_host(host, _SERVER_NAME)
-    Access.of(is_loopback=ip_address(host).is_loopback)
+    _given_token(host)
     _listen(host, port).close()
+
+
+def _given_token(host: str) -> str | None:
+    """Return the user's token. Only loopback may do without one."""
+    given = os.environ.get(TOKEN_VARIABLE)
+    if not given and ip_address(host).is_loopback:
+        return None
+    if not (given and is_valid_token(given)):
+        cause = "That token is not valid" if given else "Other machines can reach that address"
+        raise UsageError(f"{cause}: set {TOKEN_VARIABLE} to {TOKEN_FORM}.")
+    return given
 
 
 class _LimitedProtocol(H11Protocol):

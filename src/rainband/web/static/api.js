@@ -19,12 +19,10 @@ export async function request(path, { headers = {}, ...options } = {}) {
       throw new Error("The job cannot be reached.", { cause });
     });
     if (response.ok) return response;
-    const { error } = await response.json().catch(() => ({}));
-    const canCancel = options.method === "POST";
+    const { error, token_source } = await response.json().catch(() => ({}));
     if (response.status !== 401)
       throw new ApiError(error ?? `The job answered with status ${response.status}.`);
-    if (token() === sent && !(await askForToken({ canCancel })))
-      throw new ApiError("Nothing was done: that needs the token.");
+    if (token() === sent) await askForToken(token_source);
   }
 }
 

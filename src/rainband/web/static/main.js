@@ -7,7 +7,6 @@ import { showDisconnected, showOverview } from "./status.js";
 import { StoriesView } from "./stories/view.js";
 import { follow } from "./stream.js";
 import { createTabs, selectTab } from "./tabs.js";
-import { takeTokenFromAddress } from "./token.js";
 import { TopologyView } from "./topology/view.js";
 
 /**
@@ -25,7 +24,6 @@ import { TopologyView } from "./topology/view.js";
 
 const RETRY_MS = 2000;
 
-takeTokenFromAddress();
 const panels = await firstPanels();
 const ofKinds = (...kinds) => panels.filter(({ kind }) => kinds.includes(kind));
 const storyPanels = ofKinds("stories", "posts");
@@ -59,7 +57,6 @@ async function firstPanels() {
 }
 
 function route() {
-  takeTokenFromAddress();
   const [id, ...detail] = location.hash.slice(1).split("/");
   const chosen = views.find((view) => view.id === id) ?? views[0];
   if (chosen !== visible) {

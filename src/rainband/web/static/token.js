@@ -1,40 +1,51 @@
-// The token: taken from the address, kept for this browser tab, and asked for when it is refused.
+// The token: taken from the address, shared by the browser's tabs, and asked for when it is refused.
 
-import { byId, setShown, setText } from "./dom.js";
+import { byId, setText } from "./dom.js";
 
-const KEY = "rainband-token";
+// Not a cookie, which would be sent to every other port of the host.
+// A proxy may serve several dashboards from one origin, so each path has its own.
+const KEY = `rainband-token ${location.pathname}`;
 const IN_FRAGMENT = /[#&]token=([!-%'-~]*)/;
+const REFUSED = "The last token was not accepted. If the job has restarted, it may have a new one.";
 
+const dialog = byId("token-dialog");
 let pendingPrompt = null;
 
-export const token = () => sessionStorage.getItem(KEY);
+export const token = () => localStorage.getItem(KEY);
+
+takeTokenFromAddress();
+addEventListener("hashchange", takeTokenFromAddress);
+addEventListener("storage", ({ key }) => key === KEY && dialog.close("received"));
 
 /** Moves the token out of the address bar, where it could be seen, shared or bookmarked. */
-export function takeTokenFromAddress() {
+function takeTokenFromAddress() {
   const found = location.hash.match(IN_FRAGMENT);
   if (!found) return;
   const rest = location.hash.replace(IN_FRAGMENT, "").replace(/^&/, "#");
   history.replaceState(null, "", location.pathname + rest);
   const given = new URLSearchParams(`token=${found[1].replaceAll("+", "%2B")}`).get("token");
-  if (/^[!-~]+$/.test(given)) sessionStorage.setItem(KEY, given);
+  if (!/^[!-~]+$/.test(given)) return;
+  localStorage.setItem(KEY, given);
+  dialog.close("received");
 }
 
-/** Resolves to whether the user entered a token. Concurrent rejected requests share one form. */
-export function askForToken({ canCancel }) {
+/**
+ * Resolves once a token has been entered, or has come from the address or another tab.
+ * Concurrent rejected requests share one form.
+ * @param {string} [source] The file or the variable that has the token.
+ */
+export function askForToken(source) {
   pendingPrompt ??= new Promise((resolve) => {
-    const dialog = byId("token-dialog");
     const input = byId("token");
-    setText(byId("token-refusal"), token() ? "That token was not accepted." : "");
-    setShown(byId("token-cancel"), canCancel);
-    sessionStorage.removeItem(KEY);
+    if (source) setText(byId("token-source"), source);
+    setText(byId("token-refusal"), token() ? REFUSED : "");
     dialog.returnValue = "";
     dialog.onclose = () => {
-      const isGiven = dialog.returnValue === "given";
-      if (!isGiven && !canCancel) return dialog.showModal();
-      if (isGiven) sessionStorage.setItem(KEY, input.value.trim());
+      if (!dialog.returnValue) return dialog.showModal();
+      if (dialog.returnValue === "entered") localStorage.setItem(KEY, input.value.trim());
       input.value = "";
       pendingPrompt = null;
-      resolve(isGiven);
+      resolve();
     };
     dialog.showModal();
   });
