@@ -47,4 +47,6 @@ def test_a_story_gathers_all_feeds_and_loses_a_deleted_post(visit, tmp_path, mon
             bluesky.refuse(503, times=1000)
             bluesky.drop_connections()
             expect(states.first).to_have_text("reconnecting")
+            page.get_by_role("tab", name="Stories").click()
+            expect(page.locator("#feed-warning")).to_contain_text("bluesky is reconnecting")
             page.close()

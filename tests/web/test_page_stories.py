@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from rainband.apps.stories.views.panel_schema import Corroboration, PostsPanel, VerdictView
 from rainband.core.errors import CallError
+from rainband.engines.overview import SourceLag
 from tests.web.fake_jobs import MARKUP, PHONE, FakeStoriesJob, judged, post, spills_sideways, story
 from tests.web.monitors import NOON
 
@@ -30,6 +31,23 @@ def open_story(page, word):
     page.get_by_role("link", name=f"{word} · report").click()
     expect(page.locator("#timeline li")).to_have_count(3)
     return page.get_by_role("dialog", name=f"{word} · report")
+
+
+def test_it_warns_of_feeds_that_are_down_or_have_had_gaps(show, room):
+    room.current.sources = [
+        SourceLag("bluesky", 0, None, "live", gaps=2),
+        SourceLag("rss", None, None, "live", gaps=0),
+        SourceLag(MARKUP, 9, None, "reconnecting", gaps=0),
+    ]
+    page = show(room, **PHONE)
+    expect(warning := page.locator("#feed-warning")).to_be_visible()
+    expect(warning).to_have_text(
+        "Posts may be missing. bluesky has had 2 gaps that could not be filled. "
+        f"{MARKUP} is reconnecting."
+    )
+    assert not spills_sideways(page)
+    room.current.sources = [SourceLag("rss", None, None, "live", gaps=0)]
+    expect(warning).to_be_hidden()
 
 
 def test_a_card_tells_its_story(show, room):

@@ -2,6 +2,7 @@
 
 import { byId, setShown, setText } from "../dom.js";
 import { Deletions } from "./deletions.js";
+import { showFeedWarning } from "./feed-warning.js";
 import { Feed } from "./feed.js";
 import { onKey } from "./keys.js";
 import { Ranking } from "./ranking.js";
@@ -30,6 +31,7 @@ export class StoriesView {
       this.#timeline = new Timeline(stories, this.#deletions);
     } else {
       byId("feed-note").after(byId("hold"));
+      byId("latest").lastElementChild.before(byId("feed-warning"));
     }
     if (posts) this.#feed = new Feed(this.#deletions, Boolean(stories));
     this.#lists = [this.#ranking, this.#timeline, this.#feed].flatMap((part) => part?.list ?? []);
@@ -53,7 +55,8 @@ export class StoriesView {
     this.#feed?.clear();
   }
 
-  onOverview() {
+  onOverview({ sources }) {
+    showFeedWarning(sources);
     this.#feed?.onSecond();
   }
 
