@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import count, islice, pairwise, takewhile
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import httpx
 import pytest
@@ -37,11 +37,15 @@ def panel_events(events):
 
 
 @contextmanager
-def raw_event_stream(client):
-    headers = f"Host: localhost\r\nAuthorization: {client.headers['Authorization']}\r\n"
+def raw(client, request):
     with socket.create_connection((client.base_url.host, client.base_url.port), 60) as connection:
-        connection.sendall(f"GET /api/events HTTP/1.1\r\n{headers}\r\n".encode())
+        connection.sendall(request.encode())
         yield connection
+
+
+def head_of(client, path):
+    headers = f"Host: localhost\r\nAuthorization: {client.headers['Authorization']}\r\n"
+    return f"GET {path} HTTP/1.1\r\n{headers}\r\n"
 
 
 def test_panels_are_listed_and_asked():
@@ -189,9 +193,10 @@ def test_a_browser_that_does_not_read_misses_answers_and_holds_nothing_up():
         0.001, a=lambda _: f'{{"value": {next(numbers)}, "x": "{"x" * 900_000}"}}'
     )
     with ExitStack() as left_open, served(monitor) as client:
-        stalled = left_open.enter_context(raw_event_stream(client)).makefile("rb")
+        request = head_of(client, "/api/events")
+        stalled = left_open.enter_context(raw(client, request)).makefile("rb")
         left_open.callback(stalled.close)
-        left_open.enter_context(raw_event_stream(client))
+        left_open.enter_context(raw(client, request))
         wait_until(lambda: monitor.call_counts["a"] > 60, "the poller to go on")
         values = []
         while not values or values[-1] < 60:
@@ -302,6 +307,24 @@ def test_questions_are_capped():
         release.set()
         assert [each.result().json() for each in asked] == [True] * api.MAX_QUESTIONS
         assert client.get("/api/panels/a?q=x").status_code == 200
+
+
+def test_the_longest_question_may_arrive_in_pieces():
+    with served(FakeMonitor(a=len)) as client:
+        head = head_of(client, f"/api/panels/a?q={quote('🌧' * api.MAX_QUESTION_CHARACTERS)}")
+        with raw(client, head[:-1]) as connection:
+            client.get("/health")  # By now the server has read the first piece.
+            connection.sendall(b"\n")
+            assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+def test_half_a_request_does_not_keep_its_connection_but_a_stream_does(monkeypatch):
+    monkeypatch.setattr(dashboard, "_REQUEST_SECS", 0.5)
+    with served(monitor := FakeMonitor()) as client, subscribed(client) as events:
+        with raw(client, "GET /hea") as connection:
+            assert connection.recv(1) == b""
+        monitor.pause()
+        assert any(overview["status"] == "paused" for _, overview in events)
 
 
 def test_connections_are_capped(monkeypatch):

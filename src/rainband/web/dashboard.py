@@ -39,6 +39,10 @@ from rainband.web.poller import Poller
 
 DEFAULT_PORT = 7246
 MAX_CONNECTIONS = 200
+_REQUEST_SECS = 5
+"""How long a connection may take to send the head of its next request."""
+_MAX_HEAD_BYTES = 64 * 1024
+"""Room for the longest query, whose characters may each take 12 bytes in a URL."""
 _SHUTDOWN_SECS = 1
 _SERVER_NAME = "The dashboard"
 
@@ -161,6 +165,8 @@ class Dashboard:
         config = uvicorn.Config(
             AccessMiddleware(make_app(self._monitor, poller), access),
             http=_LimitedProtocol,
+            h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
+            timeout_keep_alive=_REQUEST_SECS,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -207,6 +213,11 @@ class _LimitedProtocol(H11Protocol):
         else:
             timeout_secs = self.timeout_keep_alive
             self.timeout_keep_alive_task = self.loop.call_later(timeout_secs, transport.close)
+
+    def data_received(self, data: bytes) -> None:
+        """Unlike uvicorn, cancel the timeout only when a whole request head has arrived."""
+        self.conn.receive_data(data)
+        self.handle_events()
 
 
 class _DashboardServer(uvicorn.Server):
