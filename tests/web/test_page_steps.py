@@ -3,7 +3,6 @@
 import re
 from contextlib import contextmanager
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,6 +12,7 @@ from rainband.connectors import read_values, write_list
 from rainband.web import Dashboard
 from tests.engines.support import running
 from tests.web.fake_jobs import MARKUP
+from tests.web.monitors import TOKEN, client_of
 from tests.web.slow_flows import gated
 
 pytestmark = pytest.mark.browser
@@ -60,9 +60,8 @@ def test_the_step_that_stalls_is_named_while_its_batch_is_under_way(show, tmp_pa
             expect(page.locator("[data-component=count] .load")).to_contain_text("light")
         with stalled("store"):
             expect(verdict).to_have_text(re.compile(r"^store is the bottleneck: .*\d rows? wait"))
-            families = text_string_to_metric_families(
-                httpx.get(page.url.replace("#topology", "metrics"), trust_env=False).text
-            )
+            with client_of(page.url.removesuffix("#topology"), TOKEN) as client:
+                families = text_string_to_metric_families(client.get("/metrics").text)
             store = {
                 sample.name: sample.value
                 for family in families
