@@ -63,7 +63,10 @@ class Stream(Key, SourceHarness, SinkHarness):
         return record["name"]
 
     def sink(self):
-        return write_redis_stream(self.url, self.name)
+        return write_redis_stream(self.url, self.name, **self.options)
+
+    def forget(self):
+        self.client.delete(self.name, f"rainband:written:{self.name}")
 
     def names(self):
         return [fields[b"name"].decode() for _, fields in self.client.xrange(self.name)]
@@ -93,6 +96,14 @@ class TestReading(SourceContract):
     def harness(self, request, stream):
         stream.options["follow"] = request.param
         return stream
+
+    def test_large_entries_come_in_small_chunks(self, harness):
+        texts = [f"{n}{'x' * 1_000_000}" for n in range(12)]
+        harness.add(texts)
+        with closing(harness.source().read(Reading(length=5000))) as chunks:
+            taken = take(harness, chunks, 12)
+        assert texts_of(taken) == texts
+        assert max(len(records) for _, records in taken) < 8
 
     @pytest.mark.parametrize("left", [0, 2])
     def test_entries_trimmed_before_they_were_read(self, harness, caplog, left):
@@ -260,12 +271,33 @@ class TestWritingAStream(SinkContract):
         run.sink.write(parcel)
         assert harness.names() == numbered(0, 6)
 
-    def test_rows_that_redis_forgot_are_mentioned(self, harness, run, caplog):
+    @pytest.mark.parametrize("call", ["open", "write", "finish"])
+    def test_rows_that_redis_lost_stop_the_job(self, harness, run, call):
         run.write(numbered(0, 3))
-        harness.client.delete(harness.name, f"rainband:written:{harness.name}")
+        harness.forget()
+        with pytest.raises(RainbandError, match=r'no record of 3 rows.*if_lost="skip"'):
+            getattr(run, call)(*[numbered(3, 6)] * (call == "write"))
+        assert harness.names() == []
+
+    def test_rows_that_redis_lost_may_be_skipped(self, harness, run, caplog):
+        run.write(numbered(0, 3))
+        harness.forget()
+        harness.options["if_lost"] = "skip"
+        run.open()
         run.write(numbered(3, 6))
         assert harness.names() == numbered(3, 6)
-        assert "no record of 3 rows" in caplog.text
+        assert ["no record of 3 rows" in message for message in caplog.messages] == [True]
+
+    def test_large_rows_are_sent_in_several_requests(self, harness, run):
+        names = [f"{n}{'x' * 1_000_000}" for n in range(12)]
+        limit = "client-query-buffer-limit"
+        before = harness.client.config_get(limit)[limit]
+        harness.client.config_set(limit, "8mb")
+        try:
+            run.write(names)
+        finally:
+            harness.client.config_set(limit, before)
+        assert harness.names() == names
 
     def test_a_key_of_another_type_is_refused(self, harness):
         harness.client.set(harness.name, "text")

@@ -21,22 +21,37 @@ from rainband.state.redis_connection import RETRY_SECS, RedisConnection, RedisUn
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_MAX_ENTRIES_PER_SCRIPT = 5000  # A script blocks all other clients.
+_MAX_ENTRIES_PER_SCRIPT, _MAX_BYTES_PER_SCRIPT = 5000, 4 << 20  # A script blocks all other clients.
 _WAIT_MS, _TABLE_WAIT_MS = 400, 20
 
-# One script, so that nothing is trimmed between the counts and the entries.
+# One script, so that nothing is trimmed between the counts and the entries. It takes a few entries
+# at a time, since their size is known only afterwards, and says whether it has reached `last`.
 _READ = """
-local stream, after, last, count = KEYS[1], unpack(ARGV)
+local stream, after, last = KEYS[1], ARGV[1], ARGV[2]
+local count, max_bytes = tonumber(ARGV[3]), tonumber(ARGV[4])
 if redis.call('EXISTS', stream) == 0 then return false end
 local pairs, info = redis.call('XINFO', 'STREAM', stream), {}
 for i = 1, #pairs, 2 do info[pairs[i]] = pairs[i + 1] end
 if not info['entries-added'] then return redis.error_reply('reading a stream needs Redis 7') end
+local entries, bytes, step, has_ended = {}, 0, 1, 0
+while #entries < count and bytes < max_bytes and has_ended == 0 do
+    local asked, before = math.min(step, count - #entries), bytes
+    local found = redis.call('XRANGE', stream, '(' .. after, last, 'COUNT', asked)
+    for _, entry in ipairs(found) do
+        entries[#entries + 1], after = entry, entry[1]
+        for _, part in ipairs(entry[2]) do bytes = bytes + #part end
+    end
+    if #found < asked or after == last then has_ended = 1 end
+    step = math.min(math.ceil(max_bytes * #found / (bytes - before + 1)), 2 * step, 64)
+end
 return {
     info['entries-added'],
     info['entries-added'] - info['length'],
     info['first-entry'] and info['first-entry'][1] or '',
     info['last-generated-id'],
-    count ~= '0' and redis.call('XRANGE', stream, '(' .. after, last, 'COUNT', count) or {},
+    entries,
+    bytes,
+    has_ended,
 }
 """
 
@@ -123,6 +138,9 @@ class _StreamInfo(NamedTuple):
     first_id: str
     last_id: str
     entries: list[Any]
+    size_bytes: int = 0
+    has_ended: int = 1
+    """1 if the range has no entries after these, or else 0."""
 
     @property
     def end(self) -> _Position:
@@ -259,15 +277,14 @@ class _StreamSource(Source[Any]):
             progress.reading.is_behind = True
             return Chunk([], checked)
         end, count = end or info.end, position[1] + len(info.entries)
-        if len(info.entries) < length or info.entries[-1][0].decode() == end[0]:
+        if info.has_ended or info.entries[-1][0].decode() == end[0]:
             if count < end[1]:  # XDEL has removed entries from among those that were read.
                 self._report_lost(end[1] - count)
             position = end
         else:
             position = info.entries[-1][0].decode(), count
         progress.advance(position, requested_at, info)
-        size_bytes = sum(len(part) for _, parts in info.entries for part in parts)
-        return Chunk(info.entries, position, size_bytes=size_bytes)
+        return Chunk(info.entries, position, size_bytes=info.size_bytes)
 
     def _wait_for_entry(
         self, connection: RedisConnection, idle: Chunk, progress: _Progress
@@ -286,13 +303,12 @@ class _StreamSource(Source[Any]):
     def _read_range(
         self, connection: RedisConnection, after: str, last: str, length: int
     ) -> _StreamInfo:
-        reply: Any = connection.execute_once(
-            lambda client: client.eval(_READ, 1, self._stream, after, last, length)
-        )
+        request = self._stream, after, last, length, _MAX_BYTES_PER_SCRIPT
+        reply: Any = connection.execute_once(lambda client: client.eval(_READ, 1, *request))
         if not reply:
             return _NO_STREAM
-        added, removed, first_id, last_id, entries = reply
-        return _StreamInfo(added, removed, first_id.decode(), last_id.decode(), entries)
+        added, removed, first_id, last_id, *found = reply
+        return _StreamInfo(added, removed, first_id.decode(), last_id.decode(), *found)
 
     def _check_for_loss(self, position: _Position, info: _StreamInfo) -> _Position:
         """Return the position to continue from, which differs only if lost entries are skipped."""
