@@ -200,6 +200,27 @@ def test_quotes_may_be_escaped_with_backslashes(parse):
     assert ([row["text"] for row in result.records], result.rejected) == (texts, [])
 
 
+@pytest.mark.parametrize("length", [1, 1000])
+@pytest.mark.parametrize("schema", [None, {"id": str}])
+def test_a_file_from_spark_has_its_escapes_in_every_row(tmp_path, caplog, schema, length):
+    texts = ["a, C:\\x", 'say "b"', "c,\\", "\\\\d", "\\\\e, f", 'g",h\ni', 'j\\"\nk', "l,\\"]
+    rows = "".join(f"{number},{as_spark_writes(text)}\n" for number, text in enumerate(texts))
+    (path := tmp_path / "rows.csv").write_text(f"id,text\n{rows}")
+    flow, found = Flow("cells"), []
+    flow.read(read_csv(path, schema=schema)).write(write_list(found))
+    flow.run(config={"rainband.batch.size": length})
+    assert ([row["text"] for row in found], caplog.messages) == (texts, [])
+
+
+@pytest.mark.parametrize(
+    ("cell", "warnings"), [("plain", 1), ('"a ""b"""', 0), ('"C:\\x"', 0), ('"C:\\"', 0)]
+)
+def test_two_backslashes_are_standard_and_any_doubt_is_named(parse, caplog, cell, warnings):
+    records = parse(read_csv, f'id,text\n1,"a,\\\\b"\n2,{cell}\n3,"a,\\\\b"\n').records
+    assert [row["text"] for row in records[::2]] == ["a,\\\\b"] * 2
+    assert sum("If Spark wrote it" in message for message in caplog.messages) == warnings
+
+
 def test_a_backslash_before_a_closing_quote_is_text(parse):
     records = parse(read_csv, 'a,b\n"C:\\","x\\""y"\n"D:\\",z\n').records
     assert records == [{"a": "C:\\", "b": 'x\\"y'}, {"a": "D:\\", "b": "z"}]

@@ -19,6 +19,7 @@ from rainband.formats.encodings import MIN_HOLE
 from rainband.formats.json import has_joined_objects
 from rainband.formats.parquet import as_ipc, iter_dataframes
 from rainband.formats.partitions import PartitionColumns
+from rainband.formats.spark_csv import SparkCsv
 from rainband.formats.text import check_record_size, needs_longer_head
 from rainband.fs import ReadableFile
 
@@ -75,6 +76,7 @@ class BlockSplitter:
         self.unterminated_bytes: int | None = 0
         """The length of the last record if the input's end cut it off, or None if unknown."""
         self.layout: Layout | None = None
+        self._spark: SparkCsv | None = None
         self._start = 0
         """Where the content begins, after any hole that a truncation left."""
         self._checksummed_bytes = 0
@@ -112,6 +114,8 @@ class BlockSplitter:
         content = data.removeprefix(codecs.BOM_UTF8)
         head = Head(self._name, content_suffix(self._name), content, is_growing)
         self.layout = self._format.inspect(head) if content else None
+        if self.layout and self.layout.kind == "csv" and self.layout.separator:
+            self._spark = SparkCsv(self._name, content[self.layout.start :], self.layout.separator)
         if self.layout and not self.inspected_bytes:
             self.inspected_bytes = self._start + len(data)
             if not self.is_parquet:
@@ -138,7 +142,8 @@ class BlockSplitter:
             is_all = len(candidate) == len(data) < size
             if size > self._options.max_block_bytes:
                 check_record_size(self._name, data.partition(b"\n")[0])
-            end = self._format.cut(candidate, self.layout)
+            masked = self._spark.masked(candidate) if self._spark else candidate
+            end = self._format.cut(masked, self.layout)
             if is_all and is_final and data:
                 self.unterminated_bytes, end = len(data) - end, len(data)
             if end or is_all:
@@ -250,7 +255,8 @@ class BlockSplitter:
             self._checksummed_bytes = self.offset
 
     def _take(self, content: bytes, layout: Layout) -> SizedBlock:
-        block = Block(content, layout, self._name, self.offset, self._line_number())
+        rows = self._spark.standardized(content) if self._spark else content
+        block = Block(rows, layout, self._name, self.offset, self._line_number())
         is_counted = self._options.counts_lines or len(content) <= _MAX_COUNTED_BYTES
         lines = _count_lines(content) if is_counted else _estimate_lines(content)
         self.offset += len(content)
