@@ -2,14 +2,18 @@
 
 import os
 import subprocess
+import tracemalloc
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 import polars as pl
 import pytest
 from confluent_kafka import Producer
 
 from rainband.connectors import Reading, read_kafka
+from rainband.connectors.kafka import merger
+from rainband.core.errors import RainbandError
 from rainband.flow.source import RangeUnavailableError
 from tests.brokers import killed, wait_until
 from tests.connectors.test_kafka import Topic
@@ -81,6 +85,47 @@ def test_a_range_that_was_deleted_is_unavailable():
     topic.expire(before=160_000)
     with pytest.raises(RangeUnavailableError):
         source.fetch(offsets)
+
+
+@pytest.mark.long
+def test_ranges_notice_that_a_new_leader_has_reused_their_offsets():
+    topic = Topic()
+    log = Path(os.environ["RAINBAND_CLUSTER"], "kafka", f"{topic.name}-0", f"{0:020}.log")
+    topic.send({"value": b"1"} for _ in range(50_000))
+    size_bytes = log.stat().st_size
+    for _ in range(3):
+        topic.send({"value": b"1"} for _ in range(80_000))
+    source = read_kafka(topic.brokers, topic.name, follow=False)
+    with assigning(source) as chunks:
+        ranges = (each for each in chunks if not isinstance(each.records, list))
+        assigned = next(each for each in ranges if each.records.stop > 50_000)
+        with killed("kafka"):
+            os.truncate(log, size_bytes)
+        topic.await_leaders()
+        for _ in range(3):
+            topic.send({"value": b"2"} for _ in range(80_000))
+        with pytest.raises(RainbandError, match="has lost offsets 50000 to"):
+            list(chunks)
+    with pytest.raises(RangeUnavailableError):
+        source.fetch(assigned.records)
+    with pytest.raises(RainbandError, match="has lost offsets 50000 to"):
+        list(source.read(Reading(assigned.position, 30_000, may_assign=True, needs_order=False)))
+
+
+def test_a_partition_of_large_messages_keeps_to_its_share(monkeypatch):
+    monkeypatch.setattr(merger, "_BUDGET_BYTES", 1 << 20)
+    topic = Topic(partitions=8)
+    topic.send({"value": bytes(100_000), "partition": n % 8} for n in range(160))
+    source, count = read_kafka(topic.brokers, topic.name, follow=False, decode="bytes"), 0
+    tracemalloc.start()
+    try:
+        for chunk in source.read(Reading(length=1)):
+            count += len(chunk.records)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == 160
+    assert peak_bytes < 6_000_000
 
 
 @pytest.mark.parametrize("fault", ["kill", pytest.param("outage", marks=pytest.mark.long)])

@@ -51,6 +51,11 @@ def as_bytes(value: object) -> bytes:
     return value.encode() if isinstance(value, str) else as_json(value)
 
 
+def as_text(content: bytes | None) -> str | None:
+    """Return a key or a value as a dead letter shows it."""
+    return None if content is None else content.decode(errors="backslashreplace")
+
+
 class OutageReporter:
     """Marks the source as stalled during an outage, and logs one warning per outage."""
 

@@ -1,7 +1,7 @@
 """What the Kafka source and sink share: client config, the admin client and kafka:// URLs."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
@@ -159,9 +159,13 @@ class KafkaAdmin:
         )
 
     def offsets(self, request: AdminRequest) -> dict[Partition, int]:
+        return {partition: found.offset for partition, found in self._by_partition(request)}
+
+    def leader_epochs(self, request: AdminRequest) -> dict[Partition, int]:
+        """Return each partition's current leader epoch, or -1, from a request for "latest"."""
         return {
-            (partition.topic, partition.partition): self._result(partition.topic, future).offset
-            for partition, future in request.items()
+            partition: -1 if found.leader_epoch is None else found.leader_epoch
+            for partition, found in self._by_partition(request)
         }
 
     def request_settings(self, topic: str) -> AdminRequest:
@@ -206,6 +210,10 @@ class KafkaAdmin:
             return failure.args[0]
         results = request[group].result().topic_partitions
         return next((result.error for result in results if result.error), None)
+
+    def _by_partition(self, request: AdminRequest) -> Iterator[tuple[Partition, Any]]:
+        for key, future in request.items():
+            yield (key.topic, key.partition), self._result(key.topic, future)
 
     def _result(self, topic: str, future: Future[Any]) -> Any:
         from confluent_kafka import KafkaError

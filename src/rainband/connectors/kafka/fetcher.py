@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import compress, groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,6 +36,7 @@ _TABLE_DEFAULTS = {"fetch.wait.max.ms": 25}
 MAX_POLL_RECORDS = 500
 """Fewer than the 700 new objects that start a garbage collection. Messages that survive one
 bring on full collections, which can take a third of a flow's time."""
+_MIN_POLL_BYTES = 256 << 10
 
 
 class KafkaMessage(NamedTuple):
@@ -73,6 +75,9 @@ class Fetcher:
 
         self._config, self._merger, self._whole_messages = config, merger, whole_messages
         self._message_class: Any = Message
+        self._poll_bytes = max(merger.share_bytes, _MIN_POLL_BYTES)
+        self._message_bytes = self._poll_bytes
+        """The mean size of the last run of messages. The first poll takes only one."""
         self._has_one_topic = len({topic for topic, _ in merger.buffers}) == 1
         defaults = CONSUMER_DEFAULTS | _TABLE_DEFAULTS if is_table else CONSUMER_DEFAULTS
         self._consumer = config.make_client(Consumer, defaults | RESERVED)
@@ -90,8 +95,10 @@ class Fetcher:
         elif (first := self._consumer.poll(wait_secs)) is not None:  # `consume` waits for many.
             self._add([first])
         while True:
-            count = self._add(self._consumer.consume(MAX_POLL_RECORDS, 0))
-            if count < MAX_POLL_RECORDS or (merger.is_full and not merger.is_blocked):
+            # A partition that has its share is paused only between polls.
+            length = min(max(self._poll_bytes // self._message_bytes, 1), MAX_POLL_RECORDS)
+            count = self._add(self._consumer.consume(length, 0))
+            if count < length or (merger.is_full and not merger.is_blocked):
                 return
             self._pause_and_resume()
 
@@ -103,9 +110,18 @@ class Fetcher:
         if pausing := self._merger.to_pause():
             self._consumer.pause(self._at_offsets(pausing))
         if resuming := self._merger.to_resume():
-            self._consumer.resume(self._at_offsets(resuming))
+            self._resume(resuming)
         for partition in (*pausing, *resuming):
             buffers[partition].is_paused, buffers[partition].has_more = partition in pausing, True
+
+    def _resume(self, partitions: list[Partition]) -> None:
+        from confluent_kafka import KafkaException
+
+        self._consumer.resume(self._at_offsets(partitions))
+        # An idle client notices that only after up to a second, but a seek wakes it.
+        for position in self._at_offsets(partitions):
+            with suppress(KafkaException):
+                self._consumer.seek(position)
 
     def _add(self, messages: list[Any]) -> int:
         """Buffer the messages, a run from one partition at a time. Return their number."""
@@ -149,8 +165,9 @@ class Fetcher:
         stop = len(run) if buffer.end is None else bisect_left(run, buffer.end, key=methods.offset)
         if fresh := run[first:stop]:
             span = range(fresh[0].offset(), fresh[-1].offset() + 1)
-            buffer.fetched, buffer.has_more = span.stop, True
+            buffer.fetched, buffer.has_more, buffer.is_validated = span.stop, True, True
             offsets = span if len(span) == len(fresh) else list(map(methods.offset, fresh))
+            held_bytes = buffer.size_bytes
             times = list(map(itemgetter(1), map(methods.timestamp, fresh)))
             if self._whole_messages:
                 whole = list(map(to_message, fresh))
@@ -161,6 +178,7 @@ class Fetcher:
                     is_kept = [value is not None for value in columns[-1]]
                     columns = [list(compress(column, is_kept)) for column in columns]
                 buffer.extend(columns[0], columns[1], map(len, columns[-1]), columns[-1])
+            self._message_bytes = (buffer.size_bytes - held_bytes) // len(fresh) or 1
         if buffer.end is not None and stop < len(run):
             buffer.fetched = max(buffer.fetched, buffer.end)
         return bool(fresh)
@@ -173,7 +191,7 @@ class Fetcher:
             # This skips the gaps that transactions and compaction leave at the end.
             buffer = self._merger.buffers[event.topic(), event.partition()]
             reached = event.offset() if buffer.end is None else min(event.offset(), buffer.end)
-            buffer.has_more = False
+            buffer.has_more, buffer.is_validated = False, True
             if reached > buffer.fetched:
                 buffer.fetched = reached
                 self._note_leader_epochs([(event.topic(), event.partition())])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rainband.connectors.brokers import as_text
 from rainband.connectors.kafka.fetcher import KafkaMessage
 from rainband.connectors.kafka.registry.framing import schema_id_in
 from rainband.core.errors import UsageError
@@ -71,15 +72,13 @@ class FieldDecoder:
 
 
 def _is_text(dtype: Any) -> bool:
-    import polars as pl  # It is slow to import, but a schema has done so already.
+    # Polars is slow to import, but a schema has done so already.
+    from rainband.flow.columns.widening import TEXT_TYPES
 
-    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+    return isinstance(dtype, TEXT_TYPES)
 
 
 def _dead_letter(message: KafkaMessage) -> dict[str, Any]:
-    key, value = (
-        None if part is None else part.decode(errors="backslashreplace")
-        for part in (message.key, message.value)
-    )
+    key, value = as_text(message.key), as_text(message.value)
     topic, partition, offset = message[:3]
     return {"topic": topic, "partition": partition, "offset": offset, "key": key, "value": value}

@@ -48,7 +48,11 @@ class PartitionBuffer:
     """Whether the broker may have more messages, which could precede those in other buffers."""
     is_paused: bool = False
     leader_epoch: int = -1
-    """That of the entry before `fetched`, or -1. With it, a broker can tell if it lost entries."""
+    """An epoch whose log had the entries before `fetched`, or -1. It lets a broker find a loss."""
+    current_epoch: int = -1
+    """The epoch of the partition's leader, as last known."""
+    is_validated: bool = False
+    """Whether a fetch has shown that this leader has the entries before `fetched`."""
     high_watermark: int = 0
     """The partition's end offset on the broker, as last known."""
 
@@ -103,10 +107,14 @@ class PartitionBuffer:
         del self.merge_times[-1:]
         self.merge_times += _merge_times(self.times[len(self.merge_times) :], self.merge_times[-1:])
 
+    def on_leader(self, epoch: int, high_watermark: int) -> None:
+        self.is_validated &= epoch == self.current_epoch
+        self.current_epoch, self.high_watermark = epoch, high_watermark
+
     def skip_to(self, offset: int) -> None:
-        """Drop what it holds, and go on from this offset."""
+        """Drop what it holds, and go on from this offset in the current leader's log."""
         self.discard(len(self.records))
-        self.leader_epoch = self.leader_epoch if offset <= self.fetched else -1
+        self.leader_epoch = self.leader_epoch if offset <= self.fetched else self.current_epoch
         self.fetched, self.has_more = offset, offset < self.last
 
     def bytes_in(self, count: int) -> int:
@@ -136,8 +144,17 @@ class PartitionMerger:
         return any(buffer.blocks_merge for buffer in self.buffers.values())
 
     @property
+    def blocking_count(self) -> int:
+        return sum(buffer.blocks_merge for buffer in self.buffers.values())
+
+    @property
     def is_full(self) -> bool:
         return sum(buffer.size_bytes for buffer in self.buffers.values()) >= _BUDGET_BYTES
+
+    @property
+    def share_bytes(self) -> int:
+        """What each partition may buffer when the merger is full."""
+        return _BUDGET_BYTES // len(self.buffers)
 
     @property
     def is_ready(self) -> bool:
@@ -164,7 +181,7 @@ class PartitionMerger:
         Pausing discards prefetched data, so a partition that is not complete is paused only to
         make room for one that blocks the merge.
         """
-        is_crowded, share = self.is_full and self.is_blocked, _BUDGET_BYTES / len(self.buffers)
+        is_crowded, share = self.is_full and self.is_blocked, self.share_bytes
         return [
             partition
             for partition, buffer in self.buffers.items()
@@ -173,7 +190,7 @@ class PartitionMerger:
         ]
 
     def to_resume(self) -> list[Partition]:
-        half_share = _BUDGET_BYTES / len(self.buffers) / 2
+        half_share = self.share_bytes / 2
         return [
             partition
             for partition, buffer in self.buffers.items()

@@ -29,6 +29,8 @@ class OffsetRange(NamedTuple):
     partition: int
     start: int
     stop: int
+    leader_epoch: int
+    """The epoch of the leader whose log is meant, or -1 if the brokers have no epochs."""
 
 
 class RangeAssigner:
@@ -50,7 +52,7 @@ class RangeAssigner:
         if not count:
             return None
         buffers[partition].skip_to(stop := start + min(count, length, self._max_length))
-        return OffsetRange(*partition, start, stop)
+        return OffsetRange(*partition, start, stop, buffers[partition].current_epoch)
 
 
 class RangeFetcher:
@@ -77,6 +79,8 @@ class RangeFetcher:
             if reached > position:
                 position, overdue_at = reached, time.monotonic() + _PATIENCE_SECS
             del messages[bisect_left(messages, wanted.stop, key=offset_of) :]
+            if messages and 0 <= wanted.leader_epoch < (messages[-1].leader_epoch() or 0):
+                raise RangeUnavailableError  # A later leader has reused these offsets.
             values = [value for value in map(Message.value, messages) if value is not None]
             records += map(to_message, messages) if self._whole_messages else values
             size += sum(map(len, values))

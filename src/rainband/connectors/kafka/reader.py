@@ -156,6 +156,9 @@ class KafkaReader:
         reading, buffers = self._reading, self._merger.buffers.values()
         if reading.needs_order or not (reading.may_assign and self._message_bytes):
             return False
+        # A new leader may have lost messages, which only the reader's own fetch would find.
+        if not all(buffer.is_validated or buffer.is_finished for buffer in buffers):
+            return False
         backlog = sum(buffer.unread for buffer in buffers)
         return backlog >= _MIN_ASSIGNED_BACKLOG and reading.length >= _MIN_ASSIGNED_LENGTH
 
@@ -210,11 +213,14 @@ class KafkaReader:
             if self._complete_at is not None and self._reading.awaited_at > self._complete_at:
                 check = check or CompletenessCheck(admin, self._subscription.topics, merger)
             began_at = time.monotonic()  # Time spent in the flow does not count as blocked.
+            blocking_before = merger.blocking_count
             fetcher.fill(_AWAITED_WAIT_SECS if check else wait_secs)
             blocked_secs += time.monotonic() - began_at
             if not merger.is_blocked:
                 blocked_secs, self._reading.is_behind = 0.0, False
                 self._outage.end()
+            elif merger.blocking_count < blocking_before:
+                blocked_secs = 0.0
             elif blocked_secs > _BLOCKED_SECS:
                 self._outage.begin(f"{self._subject} is not delivering one of the partitions.")
             if check and self._has_changed(check.poll()):  # It may raise, so take nothing before.
@@ -286,7 +292,8 @@ class KafkaReader:
         starts = admin.offsets(
             (yield from self._await(admin.request_offsets(partitions, "earliest")))
         )
-        ends = admin.offsets((yield from self._await(admin.request_offsets(partitions, "latest"))))
+        latest = yield from self._await(admin.request_offsets(partitions, "latest"))
+        ends, epochs = admin.offsets(latest), admin.leader_epochs(latest)
 
         initial = starts if subscription.start == "earliest" else ends
         new_ends = {key: end for key, end in ends.items() if key[0] not in self._ids}
@@ -304,7 +311,8 @@ class KafkaReader:
             # A partition that was added is read from its beginning, whatever `start` is.
             buffer = self._merger.buffers.setdefault(partition, PartitionBuffer(0))
             self._keep_in_range(partition, buffer, starts[partition], ends[partition])
-            self._merger.buffers[partition].high_watermark = ends[partition]
+            buffer = self._merger.buffers[partition]  # A loss may have replaced it.
+            buffer.on_leader(epochs[partition], ends[partition])
             if not subscription.follow:
                 buffer.end = (
                     ends[partition] if buffer.end is None else min(buffer.end, ends[partition])

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from rainband.connectors.brokers import as_bytes
+from rainband.connectors.brokers import as_bytes, as_text
 from rainband.connectors.kafka.client import KafkaAdmin, KafkaConfig, KafkaUnavailableError
 from rainband.connectors.kafka.encoding import Message, MessageEncoder, extremes_of, messages_in
 from rainband.connectors.kafka.producer import DEFAULTS, RESERVED, Producer, Waiter
@@ -217,8 +217,6 @@ class _KafkaSink(Sink[T]):
 
 
 def _dead_letter(message: Message) -> dict[str, Any]:
-    key, value = (
-        None if part is None else part.decode(errors="backslashreplace") for part in message[:2]
-    )
+    key, value = map(as_text, message[:2])
     time = as_datetime(message[2] * 1000) if message[2] else None
     return {"key": key, "value": value, "timestamp": time}

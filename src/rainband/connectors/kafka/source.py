@@ -5,19 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from rainband.connectors.brokers import (
-    IfLost,
-    Start,
-    check_choice,
-    decode_each,
-)
-from rainband.connectors.kafka.client import (
-    KafkaConfig,
-)
-from rainband.connectors.kafka.fetcher import (
-    RESERVED,
-    KafkaMessage,
-)
+from rainband.connectors.brokers import IfLost, Start, check_choice, decode_each
+from rainband.connectors.kafka.client import KafkaConfig
+from rainband.connectors.kafka.fetcher import RESERVED, KafkaMessage
 from rainband.connectors.kafka.fields import FieldDecoder
 from rainband.connectors.kafka.offsets import GroupCommitter
 from rainband.connectors.kafka.ranges import OffsetRange, RangeFetcher
