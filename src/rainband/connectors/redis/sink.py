@@ -100,7 +100,7 @@ class _RedisSink(Sink[Any]):
         while True:
             batch = list(_first_batch(rows[done : done + _MAX_ROWS_PER_SCRIPT]))
             parts = [part for row in batch for part in (len(row), *row)]
-            request = self._writer, first + done, self._command, *parts
+            request: list[Any] = [self._writer, first + done, self._command, *parts]
             written = self._connection.run(_WRITE, keys, *request)
             if written < first:
                 report_loss(
