@@ -80,6 +80,14 @@ def test_a_row_that_breaks_any_check_is_a_dead_letter(check, kept):
     assert [row["n"] for row, _ in dead_letters()] == [n for n in numbers if n not in kept]
 
 
+def test_each_dead_letter_names_the_check_that_it_breaks():
+    checks = {"a": "15 / n > 0", "b": "n < 5"}
+    DeltaTable.create("t", Schema([Field("n", "long")])).alter.add_constraint(checks)
+    write([{"n": n} for n in (3, 0, 5)], write_delta("t"))
+    assert stored()["n"].to_list() == [3]
+    assert [(row["n"], "n < 5" in why) for row, why in dead_letters()] == [(0, False), (5, True)]
+
+
 @each_form
 def test_values_keep_their_types(form):
     kept = {

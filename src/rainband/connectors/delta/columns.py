@@ -168,9 +168,8 @@ def _violations(df: pl.DataFrame, rules: TableRules) -> Iterator[tuple[int, str]
             long = [v for v in column.unique().drop_nulls() if _is_too_long(name, v)]
             is_long = column.is_in(pl.Series(long, dtype=column.dtype).implode())
             yield from each(is_long, f"the partition {name!r} is too long for a folder")
-    for check in rules.checks:
-        reason = f"it breaks the constraint {check}"
-        yield from ((position, reason) for position in breaches(df, check))
+    for position, check in breaches(df, rules.checks):
+        yield position, f"it breaks the constraint {check}"
 
 
 def _is_too_long(name: str, value: str | float) -> bool:

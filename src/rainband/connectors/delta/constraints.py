@@ -1,7 +1,9 @@
-"""Finds the rows that break a table's CHECK constraint.
+"""Finds the rows that break a table's CHECK constraints.
 
 deltalake evaluates the SQL, as it does for the write. Polars' dialect would disagree on some rows.
 """
+
+from collections.abc import Sequence
 
 import polars as pl
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
@@ -11,22 +13,32 @@ from rainband.fs.temporary import temporary_folder
 _POSITION = "_rainband_position"
 
 
-def breaches(df: pl.DataFrame, check: str) -> list[int]:
-    """Return the positions of the rows for which `check` is false or null, or fails."""
-    return _breaches(df.with_columns(pl.int_range(df.height, eager=True).alias(_POSITION)), check)
+def breaches(df: pl.DataFrame, checks: Sequence[str]) -> list[tuple[int, str]]:
+    """Return a row's position with each check that is false or null for it, or fails."""
+    if not checks:
+        return []
+    return _breaches(df.with_columns(pl.int_range(df.height, eager=True).alias(_POSITION)), checks)
 
 
-def _breaches(df: pl.DataFrame, check: str) -> list[int]:
+def _breaches(df: pl.DataFrame, checks: Sequence[str]) -> list[tuple[int, str]]:
+    found, failed = list[tuple[int, str]](), list[str]()
     with temporary_folder() as folder:  # deltalake queries only tables.
         write_deltalake(path := folder / "rows", df)
         query = QueryBuilder().register("rows", DeltaTable(path))
-        try:
-            found = query.execute(f"SELECT {_POSITION} FROM rows WHERE ({check}) IS NOT TRUE")
-            return pl.DataFrame(found.read_all())[_POSITION].to_list()
-        except Exception:  # A value may be at fault, as in a division by zero.
-            if df.is_empty():
-                raise
+        for check in checks:
+            try:
+                rows = query.execute(f"SELECT {_POSITION} FROM rows WHERE ({check}) IS NOT TRUE")
+                found += [
+                    (position, check) for position in pl.DataFrame(rows.read_all())[_POSITION]
+                ]
+            except Exception:  # A value may be at fault, as in a division by zero.
+                if df.is_empty():
+                    raise
+                failed.append(check)
+    if not failed:
+        return found
     if df.height == 1:
-        _breaches(df.clear(), check)  # Raises if the fault is in the SQL, and not in the row.
-        return df[_POSITION].to_list()
-    return _breaches(df[: df.height // 2], check) + _breaches(df[df.height // 2 :], check)
+        _breaches(df.clear(), failed)  # Raises if the fault is in the SQL, and not in the row.
+        return found + [(df[_POSITION].item(), check) for check in failed]
+    half = df.height // 2
+    return found + _breaches(df[:half], failed) + _breaches(df[half:], failed)
