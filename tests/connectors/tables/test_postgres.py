@@ -392,6 +392,14 @@ def test_a_null_key_stops_the_source(database):
             read(read_postgres(database.url, "TABLE t", key="k"), state=state)
 
 
+def test_a_key_with_more_rows_than_memory_should_hold_stops_the_source(database, monkeypatch):
+    monkeypatch.setattr("rainband.connectors.postgres.source._MAX_KEY_BYTES", 1 << 20)
+    query = "SELECT n / $1 AS k, repeat('x', 1000) FROM generate_series(0, 2999) AS n"
+    assert len(read(read_postgres(database.url, query, key="k", parameters=[500]))) == 3000
+    with pytest.raises(UsageError, match="add a unique column to the key"):
+        read(read_postgres(database.url, query, key="k", parameters=[3000]))
+
+
 def test_a_query_cannot_change_the_database(database):
     database("CREATE SEQUENCE s")
     with pytest.raises(RainbandError, match=r"says: .*read-only"):

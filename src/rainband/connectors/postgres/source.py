@@ -2,9 +2,11 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import psycopg
@@ -21,6 +23,10 @@ from rainband.core.errors import UsageError
 from rainband.flow.source import Chunk, FrameDecoder, Reading, Reject, Source
 
 _MAX_FETCH_ROWS, _FIRST_FETCH_ROWS, _FETCH_BYTES = 20_000, 100, 4 << 20
+_MAX_KEY_BYTES = 256 << 20
+"""The rows of one key are one chunk, since a position can only be between two keys."""
+_VALUE_BYTES = 50
+"""About what Python adds to each value."""
 _MODIFIER = re.compile(r"\(.*\)")
 _TABLE_NAME = re.compile(r'[\w."]+')
 _READ_AS_TEXT = ("cidr", "inet", "record", "timetz", "uuid")
@@ -107,9 +113,10 @@ class PostgresSource(Source[dict[str, Any]]):
     def _chunks(self, session: Session, after: dict[str, str], reading: Reading) -> Iterator[Chunk]:
         self._declare_cursor(session, after)
         held: list[Any] = []
-        max_rows, key_width = _FIRST_FETCH_ROWS, len(self._key)
+        max_rows, key_width, held_bytes = _FIRST_FETCH_ROWS, len(self._key), 0
         while True:
-            count = max(min(reading.length, max_rows), 1)
+            # `length` grows only with each chunk, and a long run of one key makes none.
+            count = max(min(max(reading.length, len(held)), max_rows), 1)
             cursor = session.execute(f"FETCH {count} FROM rainband")
             types = self._types_of(cursor, extra=key_width + 1)
             fetched = _load_rows(cursor, list(types), extra=key_width + 1)
@@ -118,10 +125,17 @@ class PostgresSource(Source[dict[str, Any]]):
             if any(None in row[-key_width - 1 : -1] for row in fetched):
                 raise self._null_key_error()
             held += fetched
-            end, has_ended = len(held), len(fetched) < count
-            while end and not has_ended and held[end - 1][-1] == held[-1][-1]:
-                end -= 1  # The next fetch may have more rows with the last key.
-            rows, held = held[:end], held[end:]
+            has_ended = len(fetched) < count
+            # The next fetch may have more rows with the last key.
+            end = len(held) if has_ended else bisect_left(held, held[-1][-1], key=itemgetter(-1))
+            rows, held[:end] = held[:end], []
+            each_bytes = row_bytes + _VALUE_BYTES * len(held[0]) if held else 0
+            held_bytes = len(held) * each_bytes if rows else held_bytes + len(fetched) * each_bytes
+            if held_bytes > _MAX_KEY_BYTES:
+                raise UsageError(
+                    f"{len(held):,} rows of the query have one value of the key {self._key}, and "
+                    f"take over {_MAX_KEY_BYTES >> 20} MiB: add a unique column to the key."
+                )
             if rows:
                 position = dict(zip(self._key, rows[-1][-key_width - 1 : -1], strict=True))
                 unreadable = [row[0] for row in rows if type(row[0]) is Unreadable]
