@@ -44,5 +44,6 @@ def test_a_mistaken_url_is_explained_and_not_repeated(name, advice):
 )
 def test_a_missing_extra_is_named(monkeypatch, url, package, extra):
     monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, "rainband.fs.objects.s3", raising=False)
     with pytest.raises(UsageError, match=rf"pip install 'rainband\[{extra}\]'"):
         locate(url)

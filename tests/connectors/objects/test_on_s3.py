@@ -138,6 +138,42 @@ def test_a_wrong_setting_is_explained_without_a_secret(rainband, s3, monkeypatch
 
 
 @pytest.fixture
+def large(tmp_path):
+    """The smallest file that s3fs uploads in parts."""
+    with (path := tmp_path / "large").open("wb") as file:
+        file.truncate(100 << 20)
+    return path
+
+
+def test_a_large_upload_does_not_replace_what_was_written_after_its_check(s3, large):
+    (path := s3 / "out").write_text("old")
+
+    def check():
+        if path.read_text() == "successor":
+            raise TimeoutError
+        path.write_text("successor")
+
+    with pytest.raises(TimeoutError):
+        path.replace_if(large, check)
+    assert path.read_text() == "successor"
+
+
+def test_a_large_upload_aborts_what_a_killed_one_left(s3, large):
+    def call(method, **request):
+        bucket = s3.bucket.authority
+        return s3.bucket.request("", lambda fs, _: fs.call_s3(method, Bucket=bucket, **request))
+
+    (path := s3 / "out").write_text("old")
+    keys = [path.key, f"{path.key}-other"]
+    for key in keys:
+        call("create_multipart_upload", Key=key)
+    path.replace_if(large, lambda: None)
+    assert path.stat().st_size == large.stat().st_size
+    left = [call("list_multipart_uploads", Prefix=key).get("Uploads", ()) for key in keys]
+    assert {upload["Key"] for uploads in left for upload in uploads} == {keys[1]}
+
+
+@pytest.fixture
 def both(s3, tmp_path):
     (tmp_path / "local").mkdir()
     return tmp_path / "local", s3 / "100% a?b #é"

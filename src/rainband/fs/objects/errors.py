@@ -10,7 +10,12 @@ from rainband.fs.remote_file import os_error
 from rainband.fs.retries import TransientError
 
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
-_TRANSIENT_CODES = ("RequestTimeout", "ConditionalRequestConflict", "OperationAborted")
+_TRANSIENT_CODES = (
+    "RequestTimeout",
+    "ConditionalRequestConflict",
+    "OperationAborted",
+    "NoSuchUpload",  # Another writer of the key has finished first, and aborted this upload.
+)
 _CREDENTIAL_ERROR = re.compile(r"Credentials|Authentication|Profile|SSO|Token")
 _NETWORK_ERROR = re.compile(
     r"Connect|Timeout|Incomplete|Payload|HTTPClient|ResponseParser|Service(Request|Response)"

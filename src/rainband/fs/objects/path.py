@@ -74,11 +74,10 @@ class ObjectPath(RemotePath):
         If the object changes after the check, the check is made again. So a process that hangs
         after its check does not overwrite what its successor wrote meanwhile.
         """
-        size = content.stat().st_size if isinstance(content, Path) else len(content)
         while True:
             condition = {"mode": "create"}
             with suppress(FileNotFoundError):
-                condition = self.bucket.store.if_unchanged(self._info(), size)
+                condition = self.bucket.store.if_unchanged(self._info())
             check()
             with suppress(FileExistsError):
                 return self._put(content, **condition)

@@ -9,8 +9,6 @@ from rainband.core.errors import UsageError
 from rainband.core.extras import requires_extra
 
 _NAME = r"[A-Za-z0-9][\w.-]*"
-_S3_PUT_BYTES = 100 << 20
-"""From this size on, s3fs uploads in parts, and cannot make that depend on a version."""
 
 
 class ObjectStore:
@@ -33,7 +31,7 @@ class ObjectStore:
         """Return the file system's arguments. Credentials are never among them."""
         return {}
 
-    def if_unchanged(self, info: Mapping[str, Any], size: int) -> dict[str, Any]:
+    def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments that let an upload replace only the version with this `info`."""
         return {}
 
@@ -44,8 +42,8 @@ class _S3(ObjectStore):
 
     def file_system_class(self) -> Any:
         with requires_extra("s3"):
-            from s3fs import S3FileSystem
-        return S3FileSystem
+            from rainband.fs.objects.s3 import ConditionalS3FileSystem
+        return ConditionalS3FileSystem
 
     def options(self, authority: Mapping[str, str | None]) -> dict[str, Any]:
         from fsspec.config import conf
@@ -54,8 +52,8 @@ class _S3(ObjectStore):
         configured = conf.get("s3", {}).get("config_kwargs", {})
         return {"config_kwargs": {"retries": {"total_max_attempts": 2}, **configured}}
 
-    def if_unchanged(self, info: Mapping[str, Any], size: int) -> dict[str, Any]:
-        return {"IfMatch": info["ETag"]} if size < _S3_PUT_BYTES else {}
+    def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        return {"IfMatch": info["ETag"]}
 
 
 class _Gcs(ObjectStore):
@@ -67,7 +65,7 @@ class _Gcs(ObjectStore):
             from gcsfs import GCSFileSystem  # type: ignore[import-not-found, unused-ignore]
         return GCSFileSystem
 
-    def if_unchanged(self, info: Mapping[str, Any], size: int) -> dict[str, Any]:
+    def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         return {"if_generation_match": int(info["generation"])}
 
 
@@ -90,7 +88,7 @@ class _Azure(ObjectStore):
     def options(self, authority: Mapping[str, str | None]) -> dict[str, Any]:
         return {"account_name": authority["account"]} if authority["account"] else {}
 
-    def if_unchanged(self, info: Mapping[str, Any], size: int) -> dict[str, Any]:
+    def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         return {"if_match": info["etag"]}
 
 
