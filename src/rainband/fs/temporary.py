@@ -7,9 +7,11 @@ import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from rainband.core.errors import RainbandError
 
 _PREFIX, _LEFTOVERS = "rainband-", "leftovers.json"
 
@@ -18,14 +20,27 @@ def temporary_path(name: str) -> Path:
     return Path(tempfile.gettempdir(), _PREFIX + name)
 
 
+def remove_local(pattern: str) -> bool:
+    """Remove the files that match. Return False for a URL, which is left alone."""
+    if is_local := Path(pattern).is_absolute():
+        for name in glob.glob(pattern, recursive=True):  # noqa: PTH207
+            Path(name).unlink()
+    return is_local
+
+
 @contextmanager
-def temporary_folder(path: Path | None = None, leftovers: Sequence[str] = ()) -> Iterator[Path]:
+def temporary_folder(
+    path: Path | None = None,
+    leftovers: Sequence[str] = (),
+    remove: Callable[[str], bool] = remove_local,
+) -> Iterator[Path]:
     """Create a private folder, at a `temporary_path`, and remove it afterwards.
 
     Args:
         leftovers: Patterns of other files that must go too, if this process is killed.
+        remove: Removes a pattern of a killed process, or returns False to leave it for later.
     """
-    _remove_abandoned()
+    _remove_abandoned(remove)
     (path := path or temporary_path(secrets.token_hex(8))).mkdir(mode=0o700)
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, path, ignore_errors=True)
@@ -36,13 +51,15 @@ def temporary_folder(path: Path | None = None, leftovers: Sequence[str] = ()) ->
         yield path
 
 
-def _remove_abandoned() -> None:
+def _remove_abandoned(remove: Callable[[str], bool]) -> None:
     for listing in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LEFTOVERS}"):
-        with suppress(OSError, ValueError), _locked(listing.parent):
-            for pattern in json.loads(listing.read_text()):
-                for name in glob.glob(pattern):  # noqa: PTH207
-                    Path(name).unlink()
-            shutil.rmtree(listing.parent)
+        with suppress(OSError, ValueError, RainbandError), _locked(folder := listing.parent):
+            for path in set(folder.iterdir()) - {listing}:
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if left := [each for each in json.loads(listing.read_text()) if not remove(each)]:
+                listing.write_text(json.dumps(left))
+            else:
+                shutil.rmtree(folder)
 
 
 @contextmanager

@@ -110,6 +110,7 @@ class ObjectPath(RemotePath):
     def _lister(self, pattern: str) -> Callable[[Self, str], Mapping[Self, FileStatus]]:
         """List all the keys that may match at once, instead of folder by folder."""
         prefix = re.split(r"[*?\[]", pattern)[0]
+        prefix = prefix if prefix.strip(".") else ""  # MinIO refuses to list the prefix ".".
         if not (prefix or "/" in pattern or pattern == "**"):
             return super()._lister(pattern)
         found, tree = {}, defaultdict[Self, dict[Self, FileStatus]](dict)
