@@ -14,6 +14,7 @@ from rainband.connectors.files.sinks.file_set import Commit, FileSet, PendingFil
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Writing
 from rainband.fs import Location, ReadableFile
+from rainband.fs.temporary import temporary_folder
 
 _SHEET_ROWS = (1 << 20) - 1  # Below the header.
 
@@ -47,7 +48,11 @@ class WorkbookFiles(FileSet):
 
         staged.seek(0)
         # In memory, since the library would hide a full disk behind errors of its own.
-        with xlsxwriter.Workbook(content := io.BytesIO(), _WORKBOOK_OPTIONS) as book:
+        content = io.BytesIO()
+        with (
+            temporary_folder() as folder,  # For the sheets, which a kill must not leave behind.
+            xlsxwriter.Workbook(content, _WORKBOOK_OPTIONS | {"tmpdir": folder}) as book,
+        ):
             book.set_properties({"keywords": commit.label})
             sheet, number = self._add_sheet(book), 0
             for row in map(msgspec.json.decode, staged):
