@@ -99,6 +99,8 @@ def test_unruly_code_takes_no_worker_down(tmp_path):
         for name in before:
             assert after[name]["tasks"][0]["pid"] == before[name]["tasks"][0]["pid"]
         assert after["noisy"]["tuples"]["dead_letters"] >= 3
+        (dead_letters,) = worker_files("unruly", "dead-letters-*.jsonl")
+        assert "a tuple may have up to 8 MiB" in dead_letters.read_text()
         assert after["noisy"]["tasks"][0]["metrics"]["latest"] in (1, 2, 3)
         assert "SystemExit: 3" in after["quitter"]["errors"][0]["text"]
         assert any("xxxx" in log.read_text() for log in worker_files("unruly", "worker.log"))

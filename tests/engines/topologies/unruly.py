@@ -38,6 +38,8 @@ class Noisy(Bolt):
         self.ack(tup)
         self.fail(tup)
         self.emit([lambda: 0], anchors=[tup])
+        if tup.values.n == 1:
+            self.emit([bytes(9 << 20)], anchors=[tup])
         self.report_metric("latest", tup.values.n)
 
 

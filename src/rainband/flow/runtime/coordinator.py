@@ -20,10 +20,9 @@ from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.messages import (
     PARTS,
     BatchHeader,
-    BatchPart,
     StepInput,
     TaskPayload,
-    encode,
+    as_parts,
 )
 from rainband.flow.runtime.metrics import SAVING, SourceCounter, StepMetrics
 from rainband.flow.runtime.schedule import (
@@ -44,7 +43,7 @@ log = logging.getLogger(__name__)
 class FlowCoordinator(Spout):
     """Emits each batch to one task of the first stage, and each checkpoint to all of them.
 
-    A tuple's id is (epoch, batch). The ack of any of a checkpoint's tuples means that it is done,
+    A tuple's id is (epoch, batch). The ack of any of a batch's tuples means that it is done,
     because downstream tasks wait for all its parts.
     """
 
@@ -265,10 +264,11 @@ class FlowCoordinator(Spout):
             self._schedule.hasten_checkpoint()
         for index in batch.receiving_tasks(self._plan.first):
             payload = TaskPayload(step_inputs if index == batch.task else ())
-            content = encode(payload) if self._context.is_on_cluster else payload
-            part = BatchPart(batch, self.task_id, 0, 1, content)
             task = self._first_stage_tasks[index]
-            self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=task)
+            for part in as_parts(
+                batch, self.task_id, payload, as_bytes=self._context.is_on_cluster
+            ):
+                self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=task)
 
     # Checkpoints.
 

@@ -103,7 +103,7 @@ def as_parts(
     """
     if not as_bytes:
         return [BatchPart(batch, sender, 0, 1, payload)]
-    content = encode(payload)
+    content = _pickled(payload)
     starts = range(0, len(content), _PART_BYTES)
     return [
         BatchPart(batch, sender, sequence, len(starts), content[start : start + _PART_BYTES])
@@ -111,7 +111,7 @@ def as_parts(
     ]
 
 
-def encode(payload: TaskPayload) -> bytes:
+def _pickled(payload: TaskPayload) -> bytes:
     try:
         return pickle.dumps(payload, 5)
     except Exception as error:

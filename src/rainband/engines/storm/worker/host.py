@@ -8,6 +8,7 @@ import time
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ _AS_LONG = 1 << 32
 _HALT_REPORT_SECS = 30
 _FRAME_BYTES = 1 << 20
 """A larger frame is split. Storm's queues count frames, and its heap must hold them all."""
+_MAX_TUPLE_BYTES = 8 << 20
+"""A worker copies a tuple several times, so a much larger one would exhaust its heap."""
 
 
 class StormHost:
@@ -141,16 +144,12 @@ class StormHost:
                 self._send_emit(fields | {"stream": stream}, values)
             return len(plain)
         try:
-            content = _pickled(frame)
+            parts = list(map(_within_limit, _pickled_parts(frame)))
         except Exception:
             runs = [(stream, [row]) for stream, row, _ in self._encodable(frame, pickle.dumps)]
-            if not runs:
-                return 0
-            content = _pickled(
-                frame := Frame(frame.sender, runs, _without_origin_values(frame.lineage))
-            )
-        parts = frame.split(math.ceil(len(content) / _FRAME_BYTES))
-        for part in [content] if len(parts) == 1 else map(_pickled, parts):
+            sendable = Frame(frame.sender, runs, _without_origin_values(frame.lineage))
+            parts = _pickled_parts(sendable) if runs else []
+        for part in parts:
             self._send_emit(fields | {"stream": FRAME_STREAM}, b'["%s"]' % b64encode(part))
         return len(parts)
 
@@ -159,7 +158,7 @@ class StormHost:
         for stream, rows in frame.runs:
             for row in rows:
                 try:
-                    content = encode(row)
+                    content = _within_limit(encode(row))
                 except Exception as error:
                     name, cause = self.node.name, f"it cannot be sent to another task: {error}"
                     values = dict(zip(self.node.streams[stream].fields, row, strict=True))
@@ -182,8 +181,17 @@ def decode_frame(message: Mapping[str, Any], plan: TopologyPlan) -> Frame:
     return Frame(message["task"], runs, Lineage(Attempt.FIRST))
 
 
-def _pickled(frame: Frame) -> bytes:
-    return pickle.dumps(frame, 5)
+def _pickled_parts(frame: Frame) -> list[bytes]:
+    """Return pickled frames, each of which is small or has only one tuple."""
+    content = pickle.dumps(frame, 5)
+    parts = frame.split(math.ceil(len(content) / _FRAME_BYTES))
+    return [content] if len(parts) == 1 else list(chain.from_iterable(map(_pickled_parts, parts)))
+
+
+def _within_limit(content: bytes) -> bytes:
+    if len(content) > _MAX_TUPLE_BYTES:
+        raise ValueError(f"on Storm, a tuple may have up to {_MAX_TUPLE_BYTES >> 20} MiB")
+    return content
 
 
 def _encode_as_json(row: Row) -> bytes:
