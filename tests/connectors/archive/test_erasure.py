@@ -22,7 +22,11 @@ DELETED = [
     Post("3", "secret", repost_of="2"),
     Post("4", "secret \ud800", author="secret's"),
 ]
-LATER = [Deletion("2"), Deletion("", author="secret's"), Post("5", "back", author="secret's")]
+LATER = [
+    Deletion("2"),
+    Deletion("", datetime(2020, 1, 1, tzinfo=UTC), "secret's"),
+    Post("5", "back", datetime(2020, 1, 2, tzinfo=UTC), "secret's"),
+]
 
 
 class Events(Folder):
@@ -183,6 +187,7 @@ def test_a_delayed_post_of_a_deleted_author_is_never_stored(tmp_path, together):
         Post("1", "secret", before, "al"),
         Post("2", "secret \ud800", deleted_at.replace(tzinfo=None), "al"),
         Post("3", "secret", after, "bo"),
+        Post("6", "secret", None, "al"),
     ]
     kept = [Post("4", "back", after, "al"), Post("5", "other", before, "cy")]
     groups = [deletions + delayed + kept] if together else [deletions, delayed, kept]

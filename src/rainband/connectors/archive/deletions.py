@@ -1,7 +1,7 @@
 """Matches deletions with the posts in archive rows, which hold records or Kafka messages.
 
 A deletion names either a post, whose reposts go with it, or an author. An author may return, so
-that kind spares a post that is both in a later row and not known to have been written before it.
+that kind spares a post that is both in a later row and known to have been written after it.
 """
 
 from importlib import import_module
@@ -46,7 +46,7 @@ def without_deleted(df: Any, deletions: list[Any]) -> Any:
         | (pl.col("number") < pl.col("deleted_at"))
     )
     later = _with_secs(posts.filter(pl.col("number") > pl.col("deleted_at")))
-    delayed = later.filter(pl.col("secs") <= pl.col("deleted_secs"))
+    delayed = later.filter(pl.col("secs").is_null() | (pl.col("secs") <= pl.col("deleted_secs")))
     deleted = pl.concat([posts.filter(is_deleted)["number"], delayed["number"]])
     if deleted.is_empty():
         return df
