@@ -177,3 +177,12 @@ def test_a_wrong_post_is_refused_before_anything_changes(bad):
     with pytest.raises(UsageError, match=r"3|just text"):
         detector.process([*good, bad])
     assert detector.process(good) == StoryDetector().process(good)
+
+
+def test_a_long_text_is_retained_in_part_and_a_longer_one_is_refused():
+    detector, text = StoryDetector(), "A ferry is aground. " * 50_000
+    with pytest.raises(UsageError, match=r"Post '3' .* has over 1,000,000 characters"):
+        detector.process([Post("1", text), Post("3", f"{text}!")])
+    verdicts = detector.process([Post("1", text, author="ana"), Post("2", text, author="ben")])
+    assert [verdict.text for verdict in verdicts] == [text, text]
+    assert detector.top()[0].first_post.text == f"{text[:10_000]}…"

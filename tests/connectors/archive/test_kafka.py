@@ -195,7 +195,7 @@ def test_the_messages_of_deleted_posts_are_erased_and_no_others(tmp_path):
         return {"did": "did:plc:a", "time_us": 1, "kind": "commit", "commit": commit}
 
     deleted = [
-        {"id": 1, "text": "secret"},
+        {"id": 1, "text": "secret", "language": "x" * 501},  # A feed would refuse it.
         {"id": 2, "text": "secret", "author": "Zoë"},
         jetstream("create", record={"text": "secret"}),
     ]

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from rainband.connectors.feeds import record_row
 from rainband.connectors.feeds.messages import MessageParser
-from rainband.connectors.posts import Deletion, Post, PostReader
+from rainband.connectors.posts import Deletion, Post, PostReader, oversized
+from rainband.connectors.posts.detection import PostFormat
 from rainband.core.terminal import printable
 from rainband.formats.markup import unescape
 
@@ -127,3 +128,41 @@ def test_rss_is_not_decoded_again(tmp_path):
 
 def test_direction_marks_are_printed_as_nothing():
     assert printable("via \u2066@ana\u2069 \u202eon\u202c\x1b[2J") == "via @ana on\ufffd[2J"
+
+
+def write_posts(path, texts):
+    rows = [{"id": str(number), "text": text} for number, text in enumerate(texts, 10)]
+    if path.suffix == ".parquet":
+        pl.DataFrame(rows).write_parquet(path)
+    elif path.suffix == ".csv":
+        pl.DataFrame(rows).write_csv(path)
+    elif path.suffix == ".txt":
+        path.write_text("\n".join(texts))
+    elif path.suffix == ".ndjson":
+        tweets = ({"id_str": r["id"], "text": r["text"], "user": {"id_str": "1"}} for r in rows)
+        path.write_text("\n".join(map(json.dumps, tweets)))
+    else:
+        lines = "\n".join(map(json.dumps, rows))
+        path.write_text(lines if path.suffix == ".jsonl" else json.dumps(rows, indent=1))
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json", "ndjson", "csv", "txt", "parquet"])
+def test_a_text_of_over_a_million_characters_is_a_bad_record(tmp_path, caplog, suffix):
+    longest = "A ferry is aground. " * 49_999 + "And that is all now."
+    kept = ["The first of them", "The second of them", longest, "The last of them"]
+    reader = PostReader(write_posts(tmp_path / f"a.{suffix}", [*kept[:3], f"{longest}!", kept[3]]))
+    assert [post.text for post in reader] == kept
+    assert reader.bad_records == 1
+    assert "skipped, because its text has over 1,000,000 characters." in caplog.text
+
+
+@pytest.mark.parametrize("block_bytes", [1, 1 << 20])
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "txt", "parquet"])
+def test_a_huge_text_is_skipped_without_being_decoded(tmp_path, monkeypatch, suffix, block_bytes):
+    monkeypatch.setattr(PostFormat, "max_chunk_bytes", block_bytes)
+    monkeypatch.setattr(oversized, "_MAX_VALUE_BYTES", 1000)  # So decoding would make it a post.
+    kept = ["The first of them", 'The "second" of them \\', "The last of them"]
+    reader = PostReader(write_posts(tmp_path / f"a.{suffix}", [*kept[:2], 'a " ' * 300, kept[2]]))
+    assert [post.text for post in reader] == kept
+    assert reader.bad_records == 1

@@ -47,6 +47,6 @@ def _parsed(df: Any, *, are_notices: bool) -> Any:
             if isinstance(record, dict) and (
                 detect_service(record) or ("text" in record and not are_notices)
             ):
-                (event,) = parser.events(record)
+                (event,) = parser.events_of_any_size(record)
                 rows.append((number, *post_columns(event), event_secs(event)))
     return pl.DataFrame(rows, _SCHEMA, orient="row")

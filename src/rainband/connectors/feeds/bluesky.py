@@ -14,7 +14,7 @@ from rainband.connectors.feeds.feed import Feed, RetriableFeedError
 from rainband.connectors.feeds.http import parse_url, status_error
 from rainband.connectors.feeds.messages import MAX_NAME_LENGTH, MAX_URL_LENGTH
 from rainband.connectors.feeds.source import FeedSource
-from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.connectors.posts.post import MAX_TEXT_LENGTH, Deletion, Event, Post
 from rainband.connectors.posts.services import BLUESKY_POST, withdraws_posts
 from rainband.flow.source import Source
 
@@ -277,7 +277,7 @@ class _JetstreamDecoder:
 
 
 class _PostRecord(msgspec.Struct, gc=False):
-    text: str = ""
+    text: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_LENGTH)] = ""
     langs: list[_Name] | None = None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from rainband.connectors.posts.mapper import RecordMapper
-from rainband.connectors.posts.post import Deletion, Event, Post
+from rainband.connectors.posts.post import MAX_TEXT_LENGTH, Deletion, Event, Post
 from rainband.formats.json import parse_leniently
 from rainband.formats.text import BadRecord
 from rainband.formats.times import TimeReader
@@ -17,6 +17,7 @@ from rainband.formats.times import TimeReader
 MAX_URL_LENGTH, MAX_NAME_LENGTH = 2000, 500
 
 _MAX_FIELD_LENGTHS = {
+    "text": MAX_TEXT_LENGTH,
     "id": MAX_URL_LENGTH,
     "repost_of": MAX_URL_LENGTH,
     "author": MAX_NAME_LENGTH,
@@ -33,13 +34,16 @@ class MessageParser:
 
     def events(self, record: Any) -> list[Event]:
         """Return the events, or raise `ValueError`, with the reason as a clause, if any is bad."""
+        return list(map(enforce_limits, self.events_of_any_size(record)))
+
+    def events_of_any_size(self, record: Any) -> list[Event]:
         if not isinstance(record, dict | list):
             raise ValueError("it is not a JSON object")
         events = []
         for event in self._mapper.read(record):
             if isinstance(event, BadRecord):
                 raise ValueError(event.reason.removesuffix(" (see --text-column)"))
-            events.append(enforce_limits(event))
+            events.append(event)
         return events
 
 

@@ -16,7 +16,13 @@ from rainband.connectors.posts.columns import DETAILS, PostColumns, as_author, a
 from rainband.connectors.posts.detection import NumberedValue, json_values, raw_records
 from rainband.connectors.posts.envelopes import Envelopes
 from rainband.connectors.posts.mapper import RECORDING_COLUMNS, RecordMapper
-from rainband.connectors.posts.post import BatchColumns, Event, RecordBatch
+from rainband.connectors.posts.post import (
+    MAX_TEXT_LENGTH,
+    BatchColumns,
+    Event,
+    RecordBatch,
+    has_long_text,
+)
 from rainband.connectors.posts.projections import PROJECTIONS
 from rainband.connectors.posts.services import ServiceParser, detect_service
 from rainband.connectors.posts.tables import JsonTables, Table, csv_keys, csv_table, parquet_table
@@ -105,9 +111,13 @@ class TableMapper:
             if any(looks_like_time(name, value) for value in filter(None, table.columns[name])):
                 return None  # The record mapper learns the columns anew.
         texts = self._texts(table)
-        if set(map(type, texts)) == {str} and all(texts) and not any(map(str.isspace, texts)):
+        are_texts = set(map(type, texts)) == {str} and all(texts)
+        if are_texts and not (has_long_text(texts) or any(map(str.isspace, texts))):
             return self._posts(table, texts)
-        is_regular = [type(text) is str and bool(text.strip()) for text in texts]
+        is_regular = [
+            type(text) is str and len(text) <= MAX_TEXT_LENGTH and bool(text.strip())
+            for text in texts
+        ]
         columns = {name: list(compress(cells, is_regular)) for name, cells in table.columns.items()}
         posts = self._posts(table._replace(columns=columns), list(compress(texts, is_regular)))
         others = {
@@ -228,6 +238,8 @@ class _ServiceMapper:
             set(map(type, column)) - {str, NoneType} for column in (authors, *details)
         ):
             return None
+        if has_long_text(texts):
+            return None
         times, seconds = read_times(self._times, columns.times)
         batch = RecordBatch(columns._replace(times=times), seconds)
         others: dict[float, list[Event]] = {}
@@ -251,7 +263,7 @@ class _LineMapper:
 
     def map(self, block: Block, lines: int) -> RecordBatch | None:
         texts = [line for _, line in raw_records(block)]
-        if set(map(type, texts)) != {str}:
+        if set(map(type, texts)) != {str} or has_long_text(texts):
             return None
         ids, feeds = [""] * len(texts), [self._feed] * len(texts)
         return RecordBatch(BatchColumns.of_posts(ids, _unescaped(texts), feeds=feeds))

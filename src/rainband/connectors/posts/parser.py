@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress, islice
-from operator import countOf, not_
+from operator import countOf, itemgetter, not_
 from typing import Any
 from zlib import crc32
 
@@ -16,7 +16,8 @@ from rainband.connectors.posts.bulk import BlockMapper, TableMapper, block_mappe
 from rainband.connectors.posts.detection import NumberedValue, PostFormat, ReadOptions, raw_records
 from rainband.connectors.posts.envelopes import unread_lists
 from rainband.connectors.posts.mapper import RecordMapper
-from rainband.connectors.posts.post import Event, Post, RecordBatch
+from rainband.connectors.posts.oversized import size_of, without_oversized
+from rainband.connectors.posts.post import MAX_TEXT_LENGTH, TEXT_TOO_LONG, Event, Post, RecordBatch
 from rainband.core.errors import UsageError
 from rainband.formats.columns import AmbiguousColumnsError, Sample
 from rainband.formats.detection import CSV, JSON, PARQUET
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _PROBE_RECORDS = 1000
 """An input is rejected if this many records yield no post, or lack a column the user named."""
 
+_MAX_SAMPLE_BYTES = 32 << 20
 _MAX_LOGGED_BAD_RECORDS = 20
 _FIRST_IDS = "0", "1"
 _PARTITION_FOLDER = re.compile(r"=[^/]*/")
@@ -81,7 +83,7 @@ class PostParser:
         self._bulk: BlockMapper | None = None
         self._head: list[Any] = []
         """The raw records from which the columns were learnt."""
-        self._is_sampling, self._learnt_from = True, 0
+        self._is_sampling, self._learnt_from, self._sample_bytes = True, 0, 0
         self._sampled: tuple[Block, list[NumberedValue]] | None = None
         """The latest block of the sample with its records, so that it is parsed only once."""
         self._line = self._lines = 0
@@ -93,7 +95,7 @@ class PostParser:
             self._context.damage.append(block.layout.details)
             self._is_cut_short = False
             return RecordBatch([])
-        unusable = self._times.unusable
+        block, unusable = without_oversized(block), self._times.unusable
         try:
             self._sample(block)
             self._line, columns = block.line or 1, self._mapper.columns
@@ -123,7 +125,7 @@ class PostParser:
         if len(block.content) > 2 * PostFormat.max_chunk_bytes:
             return None  # It has an envelope, which would be parsed just to learn that.
         with suppress(AmbiguousColumnsError):
-            self._sample(block)
+            self._sample(block := without_oversized(block))
             keys = self._bulk.keys(block, lines) if isinstance(self._bulk, TableMapper) else None
             return keys and self._with_ids(keys)
         return None
@@ -170,7 +172,8 @@ class PostParser:
         if is_first or not self._from_start:
             yield block
         if self._from_start:
-            yield from (later for later, _ in islice(self._from_start(), is_first, None))
+            later = map(itemgetter(0), islice(self._from_start(), is_first, None))
+            yield from map(without_oversized, later)
 
     def _add_to_sample(self, block: Block) -> bool:
         """Return whether the sample needs more records."""
@@ -180,7 +183,9 @@ class PostParser:
             self._sampled = (block, records) if len(records) < wanted else None
         values = [value for _, value in records]
         self._head += values
-        return not self._mapper.add_to_sample(values) and len(records) < wanted
+        self._sample_bytes += size_of(block)
+        has_room = len(records) < wanted and self._sample_bytes < _MAX_SAMPLE_BYTES
+        return not self._mapper.add_to_sample(values) and has_room
 
     def _choose_bulk_mapper(self, block: Block) -> None:
         kind, mapper = block.layout.kind, self._mapper
@@ -217,11 +222,16 @@ class PostParser:
         for self._line, record in records:
             for event in self._mapper.read(record):
                 if isinstance(event, BadRecord):
-                    self._first_error = self._first_error or f"at line {self._line}, {event.reason}"
-                    self._context.skip(f"{self._name}:{self._line}", event.reason)
+                    self._skip(event.reason)
+                elif isinstance(event, Post) and len(event.text) > MAX_TEXT_LENGTH:
+                    self._skip(TEXT_TOO_LONG)
                 else:
                     events.append(event)
         return events
+
+    def _skip(self, reason: str) -> None:
+        self._first_error = self._first_error or f"at line {self._line}, {reason}"
+        self._context.skip(f"{self._name}:{self._line}", reason)
 
     def _with_ids(self, batch: RecordBatch) -> RecordBatch:
         first, ids = self.events + 1, batch.columns.ids

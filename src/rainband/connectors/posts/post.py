@@ -2,11 +2,12 @@
 
 import math
 import reprlib
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, reduce
-from itertools import compress, count, repeat
+from itertools import accumulate, compress, count, repeat
 from operator import attrgetter, iadd, sub
 from types import NoneType
 from typing import Any, NamedTuple
@@ -24,6 +25,10 @@ _FIELD_TYPES: dict[str, tuple[type, ...]] = {
     "time": (datetime, NoneType),
     "author": (str, NoneType),
 }
+
+MAX_TEXT_LENGTH = 1_000_000
+"""In characters. A post with a longer text is a bad record."""
+TEXT_TOO_LONG = f"its text has over {MAX_TEXT_LENGTH:,} characters"
 
 
 class Post(msgspec.Struct, frozen=True, gc=False, array_like=True, tag=0):
@@ -68,8 +73,12 @@ def as_seconds(times: Sequence[Any]) -> list[float]:
     return [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else math.nan for t in times]
 
 
+def has_long_text(texts: Iterable[str]) -> bool:
+    return max(map(len, texts), default=0) > MAX_TEXT_LENGTH
+
+
 def check_events(events: Sequence[Any]) -> None:
-    """Raise `UsageError` unless these are posts and deletions, with fields of the right types."""
+    """Raise `UsageError` unless these are posts and deletions, with valid fields."""
     posts = events
     if set(map(type, events)) != {Post}:
         posts = [event for event in events if not isinstance(event, Deletion)]
@@ -84,10 +93,14 @@ def check_events(events: Sequence[Any]) -> None:
                 raise UsageError(
                     f"The {name} of post {post.id!r} is a {kind.__name__}: use {expected}."
                 )
+    if has_long_text(map(attrgetter("text"), posts)):
+        post = next(post for post in posts if has_long_text([post.text]))
+        raise UsageError(f"Post {post.id!r} is refused, because {TEXT_TOO_LONG}: shorten it.")
 
 
 MAX_BATCH_EVENTS = 4096
 """Large enough to amortize calls to kernels, and small enough for arrays to stay in the cache."""
+MAX_BATCH_CHARACTERS = 16_000_000
 
 
 class BatchColumns(NamedTuple):
@@ -219,16 +232,24 @@ class RecordBatch:
 
 
 def rebatch(batches: Iterable[RecordBatch]) -> Iterator[RecordBatch]:
-    """Yield the same events in batches of `MAX_BATCH_EVENTS`, and then the remainder."""
+    """Yield the same events in batches of `MAX_BATCH_EVENTS`, and then the remainder.
+
+    A batch ends early once it has `MAX_BATCH_CHARACTERS` of text.
+    """
     held: list[RecordBatch] = []
-    room = MAX_BATCH_EVENTS
+    room, text_room = MAX_BATCH_EVENTS, MAX_BATCH_CHARACTERS
     for batch in batches:
         begin = 0
         while part := batch[begin : begin + room]:
+            characters = sum(map(len, part.columns.texts))
+            if characters >= text_room:
+                ends = list(accumulate(map(len, part.columns.texts)))
+                part = part[: bisect_left(ends, text_room) + 1]
             held.append(part)
             begin, room = begin + len(part), room - len(part)
-            if not room:
+            text_room -= characters
+            if not room or text_room <= 0:
                 yield RecordBatch.concat(held)
-                held, room = [], MAX_BATCH_EVENTS
+                held, room, text_room = [], MAX_BATCH_EVENTS, MAX_BATCH_CHARACTERS
     if held:
         yield RecordBatch.concat(held)

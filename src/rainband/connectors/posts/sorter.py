@@ -19,7 +19,8 @@ from rainband.core.errors import RainbandError
 RUN_BYTES = 32 << 20
 """The approximate number of bytes that are sorted in memory at once."""
 _EVENT_BYTES = 300
-_BLOCK_EVENTS = 512
+_BLOCK_EVENTS, _BLOCK_BYTES = 512, 1 << 20
+"""The limits of a spilled block. A merge holds up to two blocks of every run."""
 _STEP_SECS = 1e-5
 _MAX_DIGITS = 100
 
@@ -53,6 +54,7 @@ class EventSorter:
         """-1 if the input is newest first, so that a higher generated id means an older post."""
         self._runs: list[deque[tuple[int, int]]] = []
         """For each sorted run, the offset and the size of each of its blocks in the spill file."""
+        self._block_events = _BLOCK_EVENTS
         self._spill: IO[bytes] | None = None
 
     def add(self, batch: RecordBatch) -> None:
@@ -82,7 +84,7 @@ class EventSorter:
                 end = bisect_right(places, bound, key=partial(self._key, loaded))
                 parts.append(loaded.part(slice(end)))
                 rest = [loaded.part(slice(end, None))] if end < len(places) else []
-                if blocks and len(places) - end < _BLOCK_EVENTS:
+                if blocks and len(places) - end < self._block_events:
                     rest.append(self._load(blocks))
                 if rest:
                     runs[index] = blocks, (loaded := _Events.concat(rest))
@@ -130,11 +132,13 @@ class EventSorter:
         return indexes[np.lexsort((deletions, numbers, events.times[indexes]))]
 
     def _spill_run(self) -> None:
-        events, blocks = self._take_sorted(), deque[tuple[int, int]]()
+        size, events, blocks = self._bytes, self._take_sorted(), deque[tuple[int, int]]()
+        length = min(_BLOCK_EVENTS, len(events.times) * _BLOCK_BYTES // size or 1)
+        self._block_events = min(self._block_events, length)
         try:
             spill = self._spill = self._spill or tempfile.TemporaryFile()  # noqa: SIM115
-            for begin in range(0, len(events.times), _BLOCK_EVENTS):
-                batch, times = events.part(slice(begin, begin + _BLOCK_EVENTS))
+            for begin in range(0, len(events.times), length):
+                batch, times = events.part(slice(begin, begin + length))
                 fields = batch.packed, batch.seconds.tobytes(), times.tobytes()
                 blocks.append((spill.tell(), spill.write(msgspec.msgpack.encode(fields))))
             spill.flush()

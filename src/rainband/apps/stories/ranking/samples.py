@@ -16,10 +16,13 @@ from rainband.apps.stories.containers import RaggedBuffer, Saveable
 from rainband.apps.stories.events.features import PostFeatures
 from rainband.apps.stories.kernels import Floats, Ints, Ragged
 from rainband.connectors.posts.post import BatchColumns, Deletion, Post, RecordBatch
+from rainband.core.terminal import shortened
 
 OPENING_POSTS = 8
 SPREAD_POSTS = 32
 MAX_FEEDS = 12
+MAX_RETAINED_CHARACTERS = 10_000
+"""Tens of thousands of posts are retained, so long texts are cut."""
 
 Rarity = Callable[[Ints], Floats]
 """A function from terms to their weights."""
@@ -87,7 +90,11 @@ class SampleStore(Saveable):
         self._reset_id_index()
 
     def add(self, posts: RecordBatch, stories: Sequence[str], vectors: Ragged) -> None:
-        for own, column in zip(self._lists, [stories, *posts.columns], strict=True):
+        columns = posts.columns
+        if max(map(len, columns.texts), default=0) > MAX_RETAINED_CHARACTERS:
+            texts = [shortened(text, MAX_RETAINED_CHARACTERS) for text in columns.texts]
+            columns = columns._replace(texts=texts)
+        for own, column in zip(self._lists, [stories, *columns], strict=True):
             own.extend(column)
         self._vectors.extend(vectors)
 
