@@ -207,7 +207,7 @@ def test_the_messages_of_deleted_posts_are_erased_and_no_others(tmp_path):
     notices = [{"id": 1, "deleted": True}, {"author": "Zoë", "deleted": True}, jetstream("delete")]
     topic, path = Topic(partitions=1), tmp_path / "archive"
     delayed = {"id": 3, "text": "secret", "author": "Zoë", "time": "2020-01-01T00:00:00Z"}
-    back = {"id": 4, "text": "back", "author": "Zoë", "time": "2999-01-01T00:00:00Z"}
+    back = {"id": 4, "text": "back", "author": "Zoë", "time": "2090-01-01T00:00:00Z"}
     for records in (deleted + others, notices, [deleted[0], delayed, back]):
         values = [json.dumps(record).encode() for record in records]
         topic.send({"value": value, "key": value, "headers": [("a", value)]} for value in values)

@@ -50,6 +50,12 @@ def test_a_later_run_goes_on_and_drops_what_a_producer_sent_again():
     assert feed.lag == {"behind_secs": 0, "behind_records": 0, "state": "live", "gaps": 0}
 
 
+def test_a_post_that_follows_its_authors_deletion_is_dropped():
+    topic, late = Topic(partitions=1), {"author": "al", "time": "2020-01-01T00:00Z"}
+    topic.add([{"deleted": True, **late}, {"text": "secret", **late}, {"text": "end"}])
+    assert read_through(topic, "end").texts == ["end"]
+
+
 def test_messages_that_expired_unread_are_a_gap():
     topic = Topic()
     topic.add(posts(0, 5))

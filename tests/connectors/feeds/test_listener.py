@@ -127,14 +127,14 @@ def test_a_long_body_is_refused_before_it_is_sent():
 
 
 def test_senders_wait_while_the_buffer_is_full():
-    body = json.dumps({"text": "x" * 5_000_000})
+    body = json.dumps([{"text": "x" * 1_000_000}] * 5)
     with listening() as feed:
         answers = [feed.begin_sending(body) for _ in range(2)]
-        wait_until(lambda: feed.lag["behind_records"] == 2)
+        wait_until(lambda: feed.lag["behind_records"] == 10)
         with ThreadPoolExecutor(1) as feed.pool:
             answers.append(feed.begin_sending('{"text": "third"}'))
             time.sleep(0.3)
-            assert (feed.lag["behind_records"], feed.lag["state"]) == (2, "catching up")
+            assert (feed.lag["behind_records"], feed.lag["state"]) == (10, "catching up")
             feed.through("third")
         assert [answer.result().status_code for answer in answers] == [200] * 3
 
@@ -253,3 +253,28 @@ def test_a_refusal_names_its_cause_and_is_no_bad_record():
             assert answer.status_code == 400
             assert cause in answer.json()["error"]
     assert feed.source.metrics()["bad records"] == 0
+
+
+def test_a_text_over_the_limit_is_refused():
+    with listening() as feed:
+        assert feed.send(json.dumps({"text": "x" * 1_000_000})).status_code == 200
+        answer = feed.send(json.dumps({"text": "x" * 1_000_001}))
+    assert answer.status_code == 400
+    assert "its text has over 1,000,000 characters" in answer.text
+
+
+def test_a_post_that_follows_its_deletion_is_dropped_also_after_a_restart():
+    def post(post_id, author, day):
+        return {"id": post_id, "text": post_id, "author": author, "time": f"2020-01-0{day}T00:00Z"}
+
+    deletions = [
+        {"author": "al", "time": "2020-01-02T00:00Z", "deleted": True},
+        {"id": "a", "deleted": True},
+        {"id": "c", "deleted": True},
+    ]
+    with listening() as first:
+        first.send(json.dumps([*deletions, post("a", "bo", 1), post("b", "al", 1)]))
+    later = [post("c", "bo", 3), post("d", "al", 2), post("back", "al", 3), post("other", "bo", 1)]
+    with listening(first.position) as second:
+        assert second.send(json.dumps(later)).json()["repeats"] == 2
+    assert (len(first.events), second.texts) == (3, ["back", "other"])

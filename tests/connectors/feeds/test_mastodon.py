@@ -4,12 +4,16 @@ from datetime import UTC, datetime
 
 import pytest
 
+from rainband import Flow, Job
+from rainband.connectors import write_list
 from rainband.connectors.feeds import context, mastodon, read_feeds, read_mastodon, silence
 from rainband.connectors.posts import Deletion
 from rainband.core.errors import UsageError
 from servers.feeds import Mastodon
 from servers.feeds.mastodon import status
+from tests.brokers import wait_until
 from tests.connectors.feeds.harness import Follower, numbered
+from tests.engines.support import overview_when, running
 
 
 @pytest.fixture
@@ -198,3 +202,24 @@ def test_a_rate_limit_is_waited_out_without_missing_deletions_or_posts(server, c
     server.paging_limited_until = time.time() + 0.3
     with Follower(read_mastodon(server.url), feed.position) as feed:
         assert feed.through("post 8") == numbered(5, 9)
+
+
+def test_a_post_that_is_announced_after_its_deletion_is_dropped(server):
+    with Follower(read_mastodon(server.url)) as feed:
+        server.wait_for_connection()
+        server.delete(90)
+        server.publish(statuses(0, 2))
+        assert feed.through("post 1") == ["post 1"]
+
+
+def test_a_restart_before_the_first_post_is_a_gap(server, tmp_path, caplog):
+    def job():
+        flow = Flow("toots")
+        flow.read(read_mastodon(server.url)).write(write_list([]))
+        return Job(flow, state=tmp_path)
+
+    with running(first := job()):
+        overview_when(first.monitor(), lambda overview: overview.checkpoints)
+    assert "gap" not in caplog.text.replace(tmp_path.name, "")
+    with running(job()):
+        wait_until(lambda: "no post came before the break" in caplog.text)

@@ -14,6 +14,7 @@ import msgspec
 
 from rainband.connectors.brokers import lag_metric
 from rainband.connectors.feeds.dedup import RecentIds
+from rainband.connectors.feeds.deletions import RecentDeletions, deletion_key
 from rainband.connectors.feeds.languages import LanguageFilter
 from rainband.connectors.feeds.silence import Silence
 from rainband.connectors.posts.post import Deletion, Event
@@ -123,7 +124,8 @@ class FeedQueue:
 class FeedContext:
     """One feed's state during one read.
 
-    The feed's position is its `cursor`, which only the feed interprets, and its recent ids.
+    The feed's position is its `cursor`, which only the feed interprets, its recent ids, and the
+    authors that it has deleted.
     """
 
     def __init__(
@@ -139,6 +141,8 @@ class FeedContext:
         self.name, self.stats, self.languages, self._queue = name, stats, languages, queue
         self.cursor: Any = position and position["cursor"]
         self.recent_ids = RecentIds(position["recent"] if position else None, *dedup_window)
+        authors = position.get("deleted", ()) if position else ()
+        self._deletions = RecentDeletions(authors, self.recent_ids)
         self.peers: Sequence[FeedContext] = ()
         """The contexts of the other feeds of the same class."""
         self.is_closed = False
@@ -171,6 +175,15 @@ class FeedContext:
             event for event in events if isinstance(event, Deletion) or accepts([event.language])
         ]
 
+    def filter_deleted(self, events: Sequence[Event]) -> list[Event]:
+        """Drop the posts that arrive after their deletion, and count them as duplicates.
+
+        The events must have times. `deduplicate` and `put` the rest before awaiting anything.
+        """
+        kept = self._deletions.filter(events)
+        self.stats.repeats += len(events) - len(kept)
+        return kept
+
     def deduplicate(self, items: Sequence[T], keys: Iterable[str], secs: float) -> list[T]:
         """Return the items that are not duplicates. `put` them before awaiting anything."""
         unique = self.recent_ids.add_new(items, keys, secs)
@@ -188,6 +201,8 @@ class FeedContext:
                 log.info("%s brings posts now.", self.name)
             self._silence.end()
         position = {"cursor": cursor, "recent": self.recent_ids.saved}
+        if self._deletions.saved:
+            position["deleted"] = self._deletions.saved
         packed = msgspec.msgpack.encode(items)
         self._queue.put(
             QueuedBatch(self.name, packed, len(items), position, on_saved, self._put_at)
@@ -265,7 +280,7 @@ def dedup_keys(events: Iterable[Event]) -> list[str]:
     An account deletion's key includes its time, since the author may return and delete again.
     """
     return [
-        (f"\0{event.id}" if event.id else f"\0{event.author} {event.time}")
+        deletion_key(event.id or f"{event.author} {event.time}")
         if type(event) is Deletion
         else event.id
         for event in events

@@ -114,7 +114,7 @@ class _PostsEndpoint:
         context, wanted, accepted = self._context, self._context.filter_languages(events), 0
         secs = time.monotonic() - self._began_at
         for begin in range(0, len(wanted) or 1, MAX_PUT_EVENTS):
-            batch = wanted[begin : begin + MAX_PUT_EVENTS]
+            batch = context.filter_deleted(wanted[begin : begin + MAX_PUT_EVENTS])
             unique = context.deduplicate(batch, dedup_keys(batch), secs)
             ack, confirm = self._acks.issue()
             context.put(unique, secs, confirm)

@@ -58,7 +58,7 @@ class KafkaFeed(BlockingFeed):
                     events = [
                         event for message in chunk.records for event in self._read(message, context)
                     ]
-                    events = context.filter_languages(events)
+                    events = context.filter_deleted(context.filter_languages(events))
                     context.put(
                         context.deduplicate(events, dedup_keys(events), time.time()), chunk.position
                     )

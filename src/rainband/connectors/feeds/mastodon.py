@@ -14,6 +14,7 @@ from urllib.parse import SplitResult, parse_qs, quote, urlencode
 import msgspec
 
 from rainband.connectors.feeds.context import FeedContext, describe_span
+from rainband.connectors.feeds.deletions import deletion_key
 from rainband.connectors.feeds.feed import Feed, FeedRefusedError, RetriableFeedError
 from rainband.connectors.feeds.http import (
     ServerEvent,
@@ -226,13 +227,12 @@ class MastodonFeed(Feed):
         if not messages:
             return
         events: list[Event] = []
-        keys, cursor = [], context.cursor
+        uris, cursor = dict[str, str](), context.cursor
         for kind, content in messages:
             try:
                 if kind == b"delete":
                     post_id = f"{self._host}/{content.decode().strip()}"
                     events.append(enforce_limits(Deletion(post_id, clamp_to_now(None))))
-                    keys.append(f"\0{post_id}")
                 elif kind == b"update":
                     local_id, uri, post = self._read(content)
                     if (len(local_id), local_id) > (len(cursor or ""), cursor or ""):
@@ -244,9 +244,12 @@ class MastodonFeed(Feed):
                         context.stats.repeats += 1
                     elif context.languages.accepts([post.language]):
                         events.append(post)
-                        keys.append(uri)
+                        uris[post.id] = uri
             except ValueError as error:
                 context.skip(error)
+        # Separate background jobs announce a post and its deletion, so either may come first.
+        events = context.filter_deleted(events)
+        keys = (uris[e.id] if isinstance(e, Post) else deletion_key(e.id) for e in events)
         context.put(context.deduplicate(events, keys, time.time()), cursor)
 
     def _read(self, content: Any) -> tuple[str, str, Post]:

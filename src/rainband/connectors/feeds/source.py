@@ -61,11 +61,16 @@ class FeedSource(Source[T]):
             while not queue.has_ended:
                 batches = queue.take(min(reading.length, MAX_BATCH_EVENTS))
                 reading.is_stalled = all(context.down_since for context in contexts)
+                has_new_feed = any(batch.feed not in position for batch in batches)
                 position = position | {batch.feed: batch.position for batch in batches}
                 for batch in batches:
                     on_saved = batch.on_saved or on_saved
                 packed = tuple(batch.packed for batch in batches if batch.length)
                 length = sum(batch.length for batch in batches)
+                if has_new_feed and not self.can_rewind:
+                    # The write-ahead log skips empty chunks, and a feed with no position would
+                    # start afresh in the next run, without noticing its gap.
+                    length = length or 1
                 yield Chunk(packed, position, length, sum(map(len, packed)), on_saved)
         if isinstance(queue.error, DamagedInputError) and not self.is_endless:
             reading.failure = queue.error
