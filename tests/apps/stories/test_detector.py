@@ -185,4 +185,4 @@ def test_a_long_text_is_retained_in_part_and_a_longer_one_is_refused():
         detector.process([Post("1", text), Post("3", f"{text}!")])
     verdicts = detector.process([Post("1", text, author="ana"), Post("2", text, author="ben")])
     assert [verdict.text for verdict in verdicts] == [text, text]
-    assert detector.top()[0].first_post.text == f"{text[:10_000]}…"
+    assert detector.top()[0].first_post.text == f"{text[:4000]}…"

@@ -15,14 +15,13 @@ import numpy as np
 from rainband.apps.stories.containers import RaggedBuffer, Saveable
 from rainband.apps.stories.events.features import PostFeatures
 from rainband.apps.stories.kernels import Floats, Ints, Ragged
+from rainband.apps.stories.text.tokenizer import MAX_CHARACTERS
 from rainband.connectors.posts.post import BatchColumns, Deletion, Post, RecordBatch
 from rainband.core.terminal import shortened
 
 OPENING_POSTS = 8
 SPREAD_POSTS = 32
 MAX_FEEDS = 12
-MAX_RETAINED_CHARACTERS = 10_000
-"""Tens of thousands of posts are retained, so long texts are cut."""
 
 Rarity = Callable[[Ints], Floats]
 """A function from terms to their weights."""
@@ -91,8 +90,9 @@ class SampleStore(Saveable):
 
     def add(self, posts: RecordBatch, stories: Sequence[str], vectors: Ragged) -> None:
         columns = posts.columns
-        if max(map(len, columns.texts), default=0) > MAX_RETAINED_CHARACTERS:
-            texts = [shortened(text, MAX_RETAINED_CHARACTERS) for text in columns.texts]
+        # Tens of thousands of posts are retained, so only the part that was judged is kept.
+        if max(map(len, columns.texts), default=0) > MAX_CHARACTERS:
+            texts = [shortened(text, MAX_CHARACTERS) for text in columns.texts]
             columns = columns._replace(texts=texts)
         for own, column in zip(self._lists, [stories, *columns], strict=True):
             own.extend(column)
