@@ -16,7 +16,7 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from rainband.core.errors import UsageError
 from rainband.fs.hdfs import urls as hdfs_urls
-from rainband.fs.hdfs.file import AppendableHdfsFile
+from rainband.fs.hdfs.file import AppendableHdfsFile, FencedHdfsFile
 from rainband.fs.hdfs.path import HdfsPath
 from rainband.fs.local import LocalFile, open_local, sync_path
 from rainband.fs.objects import stores
@@ -34,7 +34,8 @@ FilePath: TypeAlias = Path | HdfsPath
 Location: TypeAlias = FilePath | ObjectPath
 PathOrUrl: TypeAlias = str | PathLike[str] | HdfsPath | ObjectPath
 ReadableFile: TypeAlias = LocalFile | RemoteFile
-WritableFile: TypeAlias = LocalFile | AppendableHdfsFile
+AppendableFile: TypeAlias = LocalFile | AppendableHdfsFile
+WritableFile: TypeAlias = LocalFile | FencedHdfsFile
 Stat: TypeAlias = os.stat_result | FileStatus
 
 _SCHEMES = "|".join([*hdfs_urls.SCHEMES, *stores.STORES])
@@ -129,10 +130,10 @@ def opening_ahead(items: Iterable[T], listed: Callable[[T], ListedFile]) -> Iter
 
 def open_to_write(location: FilePath) -> WritableFile:
     """Open an existing file for `write_at`."""
-    return open_local(location, "r+") if isinstance(location, Path) else location.open_to_extend()
+    return open_local(location, "r+") if isinstance(location, Path) else location.open_to_write()
 
 
-def open_to_append(location: FilePath) -> WritableFile:
+def open_to_append(location: FilePath) -> AppendableFile:
     """Open a file for `append`. A new file is accessible only to its owner."""
     if isinstance(location, Path):
         return open_local(location, "a+")

@@ -3,6 +3,7 @@
 import gzip
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -12,6 +13,8 @@ from rainband.connectors import read_lines
 from rainband.connectors.hdfs import locate
 from rainband.connectors.posts import PostReader
 from rainband.core.errors import ClusterError
+from rainband.fs import open_to_write
+from rainband.fs.hdfs import client
 from rainband.fs.hdfs.client import Resource
 from tests.brokers import wait_until
 from tests.connectors.files.harness import Reader, read
@@ -100,6 +103,37 @@ def test_writers_that_append_at_once_lose_and_repeat_nothing(hdfs):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map((hdfs / "shared").append_bytes, lines))
     assert sorted((hdfs / "shared").read_bytes().splitlines(True)) == sorted(lines)
+
+
+def test_a_request_that_reaches_the_datanode_after_a_successors_adds_nothing(hdfs, monkeypatch):
+    (path := hdfs / "out.txt").touch()
+    old, send = open_to_write(path), client._send
+
+    def delayed(method, url, content):
+        if content is not None:
+            monkeypatch.setattr(client, "_send", send)
+            content = list(content)
+            open_to_write(path).write_at(0, b"row\n")
+        return send(method, url, content)
+
+    monkeypatch.setattr("rainband.fs.hdfs.fencing._LEASE_WAIT_SECS", 0.3)
+    monkeypatch.setattr(client, "_send", delayed)
+    old.write_at(0, b"row\n")
+    assert path.read_text() == "row\n"
+
+
+def test_two_writers_of_the_same_rows_write_them_once(hdfs):
+    (path := hdfs / "out.txt").touch()
+    files, chance = [open_to_write(path), open_to_write(path)], random.Random(1)
+
+    def write(file, number, delay_secs):
+        time.sleep(delay_secs)
+        file.write_at(number, b"%d" % number)
+
+    with ThreadPoolExecutor() as threads:
+        for number in range(10):
+            list(threads.map(write, files, [number] * 2, [0, chance.uniform(0, 0.05)]))
+    assert path.read_text() == "0123456789"
 
 
 @pytest.mark.timeout(60)

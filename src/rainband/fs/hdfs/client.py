@@ -46,18 +46,28 @@ _PERMANENT_ERROR_PHRASES = {
     "must both be directories": errno.EISDIR,
     "destination directory is not empty": errno.ENOTEMPTY,
     "is a directory or file under source": errno.EINVAL,
+    "XAttr operation has been rejected": errno.ENOTSUP,
 }
 
 
 _CONNECT_TIMEOUT_SECS, _READ_TIMEOUT_SECS = 10, 90
 _HEADERS = {"Content-Type": "application/octet-stream", "X-XSRF-Header": "rainband"}
 _METHODS = {
-    **dict.fromkeys(["GETFILESTATUS", "LISTSTATUS", "OPEN"], "GET"),
-    **dict.fromkeys(["CREATE", "MKDIRS", "RENAME", "SETPERMISSION"], "PUT"),
+    **dict.fromkeys(
+        ["GETFILESTATUS", "GETXATTRS", "GET_BLOCK_LOCATIONS", "LISTSTATUS", "OPEN"], "GET"
+    ),
+    **dict.fromkeys(
+        ["CREATE", "MKDIRS", "REMOVEXATTR", "RENAME", "SETPERMISSION", "SETXATTR"], "PUT"
+    ),
     "APPEND": "POST",
     "DELETE": "DELETE",
 }
-_RESPONSE_KEYS = {"GETFILESTATUS": "FileStatus", "LISTSTATUS": "FileStatuses"}
+_RESPONSE_KEYS = {
+    "GETFILESTATUS": "FileStatus",
+    "GETXATTRS": "XAttrs",
+    "GET_BLOCK_LOCATIONS": "LocatedBlocks",
+    "LISTSTATUS": "FileStatuses",
+}
 
 _reached_origins: set[str] = set()
 """NameNodes that have responded. For any other, no response suggests a wrong address."""
@@ -95,6 +105,11 @@ class Resource(NamedTuple):
         if not location.startswith("https://" if is_secure else ("http://", "https://")):
             raise _not_webhdfs(self.url)
         return self._checked(_send(_METHODS[op], location, content)).body
+
+    def is_behind_gateway(self) -> bool:
+        """Return whether appends go to a server such as HttpFS or Knox, and not to a DataNode."""
+        response = with_retries(self.url, lambda _: self._request_namenode("APPEND", {}))
+        return "namenoderpcaddress=" not in response.location
 
     def _request_namenode(self, op: str, parameters: dict[str, object]) -> _HttpResponse:
         origin = self.namenode.origin

@@ -2,13 +2,14 @@
 
 import errno
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from stat import S_IFDIR, S_IFREG, S_ISDIR
 from typing import IO, Any
 
-from rainband.fs.hdfs.client import Resource, with_retries
+from rainband.fs.hdfs.client import LeaseHeldError, Resource, with_retries
+from rainband.fs.hdfs.fencing import FencingToken
 from rainband.fs.remote_file import FileStatus, RemoteFile, os_error
 from rainband.fs.retries import TransientError
 
@@ -65,32 +66,12 @@ class AppendableHdfsFile(HdfsFile):
 
     def __init__(self, resource: Resource) -> None:
         super().__init__(resource)
-        with_retries(self.name, lambda _: self._refresh_size_once())
+        self._await_other_writers()
 
     def read_at(self, offset: int, size: int) -> bytes:
         if offset + size > self.status.st_size:
             self.stat()
         return super().read_at(offset, size)
-
-    def write_at(self, offset: int, data: bytes) -> None:
-        """Append the part of `data` that the file lacks. Any process may safely repeat this."""
-        found = offset
-
-        def missing() -> Iterator[bytes]:
-            nonlocal found
-            # Measured once the request has the file's lease: if this process hangs from here on,
-            # no other can add the same bytes meanwhile.
-            if (found := self.stat().st_size) >= offset:
-                yield data[found - offset :]
-
-        def attempt(is_retry: bool) -> None:
-            if is_retry:
-                self._refresh_size_once()
-            self._resource.transfer_once("APPEND", missing())
-
-        with_retries(self.name, attempt)
-        if self.stat().st_size != max(found, offset + len(data)):
-            raise OSError(errno.EBUSY, "another process is changing the file", self.name)
 
     def append(self, data: bytes) -> None:
         """Append `data` exactly once, after whatever other writers have appended."""
@@ -109,10 +90,61 @@ class AppendableHdfsFile(HdfsFile):
     def sync(self) -> None:
         pass
 
+    def _await_other_writers(self) -> None:
+        with_retries(self.name, lambda _: self._refresh_size_once())
+
     def _refresh_size_once(self) -> None:
         """Refresh the size. An empty append closes the file, so that the NameNode learns it."""
         self._resource.transfer_once("APPEND")
         self._stat_once()
+
+
+class FencedHdfsFile(AppendableHdfsFile):
+    """A file open for `write_at`. Of the processes that write the same bytes, only one appends."""
+
+    def write_at(self, offset: int, data: bytes) -> None:
+        """Append the part of `data` that the file lacks. Any process may safely repeat this."""
+        found, has_lease = offset, False
+
+        def missing(token: FencingToken) -> Iterator[bytes]:
+            nonlocal found, has_lease
+            # Measured once the request has the file's lease: if this process hangs from here on,
+            # no other can add the same bytes meanwhile.
+            if (has_lease := token.has_lease()) and (found := self.stat().st_size) >= offset:
+                yield data[found - offset :]
+
+        def append(token: FencingToken, is_retry: bool) -> bool:
+            if is_retry or token.is_file_open():
+                self._refresh_size_once()
+            self._resource.transfer_once("APPEND", missing(token))
+            return has_lease
+
+        self._with_token(append)
+        if self.stat().st_size != max(found, offset + len(data)):
+            raise OSError(errno.EBUSY, "another process is changing the file", self.name)
+
+    def _await_other_writers(self) -> None:
+        """Even an empty append needs the token, or its lease could mislead another writer."""
+
+        def refresh(token: FencingToken, _: bool) -> bool:
+            self._refresh_size_once()
+            return token.is_held()
+
+        # A gateway may take the lease only when the data comes.
+        self._is_fenced = not self._resource.is_behind_gateway()
+        self._with_token(refresh)
+
+    def _with_token(self, work: Callable[[FencingToken, bool], bool]) -> None:
+        """Retry `work` until it returns that no other writer came between."""
+        token = FencingToken(self._resource, is_supported=self._is_fenced)
+
+        def attempt(is_retry: bool) -> None:
+            token.take()
+            if not work(token, is_retry):
+                raise LeaseHeldError("this writer did not get the file's lease")
+
+        with_retries(self.name, attempt)
+        token.release()
 
 
 def parse_status(response: dict[str, Any]) -> FileStatus:

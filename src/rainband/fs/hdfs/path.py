@@ -9,7 +9,13 @@ from stat import S_IMODE, S_ISDIR
 from typing import IO, Self
 
 from rainband.fs.hdfs.client import Resource, with_retries
-from rainband.fs.hdfs.file import AppendableHdfsFile, HdfsFile, parse_status, read_blocks
+from rainband.fs.hdfs.file import (
+    AppendableHdfsFile,
+    FencedHdfsFile,
+    HdfsFile,
+    parse_status,
+    read_blocks,
+)
 from rainband.fs.hdfs.urls import NameNode
 from rainband.fs.remote_file import FileStatus, os_error
 from rainband.fs.remote_path import RemotePath
@@ -69,6 +75,9 @@ class HdfsPath(RemotePath):
 
     def open_to_extend(self) -> AppendableHdfsFile:
         return AppendableHdfsFile(self._resource)
+
+    def open_to_write(self) -> FencedHdfsFile:
+        return FencedHdfsFile(self._resource)
 
     def append_bytes(self, data: bytes) -> None:
         """Append to the file, creating it if needed. Other writers may append concurrently."""
