@@ -48,9 +48,11 @@ class _S3(ObjectStore):
     def options(self, authority: Mapping[str, str | None]) -> dict[str, Any]:
         from fsspec.config import conf
 
+        configured = conf.get("s3", {})
         # Botocore's own retries would only delay the report of an outage or a wrong address.
-        configured = conf.get("s3", {}).get("config_kwargs", {})
-        return {"config_kwargs": {"retries": {"total_max_attempts": 2}, **configured}}
+        botocore = {"retries": {"total_max_attempts": 2}, **configured.get("config_kwargs", {})}
+        # With s3fs's ten parts of 50 MiB at a time, one upload would take a gigabyte of memory.
+        return {"config_kwargs": botocore, "max_concurrency": configured.get("max_concurrency", 2)}
 
     def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         return {"IfMatch": info["ETag"]}
