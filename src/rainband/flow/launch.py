@@ -1,6 +1,5 @@
 """Connects a flow to the engines: configures and checks a run, and outlines it for monitoring."""
 
-import glob
 import logging
 import secrets
 from abc import abstractmethod
@@ -32,7 +31,8 @@ from rainband.flow.runtime.sinks import DeadLetterFileSink
 from rainband.flow.runtime.stage_bolt import StageBolt
 from rainband.flow.source import DEAD_LETTERS_KIND
 from rainband.fs import Location, is_alias, parse_location
-from rainband.fs.temporary import temporary_folder, temporary_path
+from rainband.fs.leftovers import folder_of_run
+from rainband.fs.temporary import temporary_path
 from rainband.state import is_folder, open_store
 
 log = logging.getLogger(__name__)
@@ -102,10 +102,8 @@ class Launchable(OutlineProvider, Rescalable):
             yield
             return
         context = self._context(config)
-        outputs = (path.resolve() for path in _outputs(context.plan) if isinstance(path, Path))
         hidden = f".*.{new_state_id(context)}-*"  # A sink's hidden files have its `Writing.id`.
-        patterns = [str(Path(glob.escape(str(path.parent)), hidden)) for path in outputs]
-        with temporary_folder(Path(run.state), patterns):
+        with folder_of_run(Path(run.state), _outputs(context.plan), hidden):
             yield
 
     def is_bounded(self, config: Mapping[str, Any]) -> bool:

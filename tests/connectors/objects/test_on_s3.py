@@ -86,6 +86,17 @@ def test_kills_lose_and_repeat_nothing(copier, follow, kills):
     assert b"rainband-test" not in state  # Both the key and the secret begin so.
 
 
+def test_the_next_run_removes_the_hidden_objects_of_a_killed_run_without_a_state(copier):
+    copier.add(1200)
+    arguments = ["run", "copier.py", *(f"-o{each}" for each in QUICKLY)]
+    environment = {"TMPDIR": str(copier.local)}
+    with process_group(arguments, environment | {"PAUSE_SECS": "0.02"}, cwd=copier.local):
+        wait_until(lambda: any("token" not in key for key in copier.objects()))
+    with process_group(arguments, environment, cwd=copier.local) as process:
+        process.communicate()
+    assert [key for key in copier.objects() if "/." in f"/{key}"] == []
+
+
 def test_an_outage_is_waited_out(copier):
     copier.add(1200)
     with copier.started(PAUSE_SECS="0.02", FOLLOW="1") as process:
