@@ -10,7 +10,7 @@ from rainband.connectors.environment import parse_secrets
 from rainband.connectors.feeds import Edit, read_feeds
 from rainband.connectors.feeds.languages import LanguageFilter
 from rainband.connectors.posts import Event, Post
-from rainband.connectors.posts.post import RecordBatch
+from rainband.connectors.posts.post import MAX_BATCH_EVENTS, RecordBatch
 from rainband.connectors.posts.source import PostFileSource, PostPipeSource
 from rainband.flow import DataStream, Flow
 from rainband.flow.source import Chunk, Reading, Reject, Source
@@ -63,7 +63,7 @@ def read_edits(flow: Flow, spec: str) -> DataStream[list[Edit]]:
 
 
 class _BatchedSource(Source[U]):
-    """Wraps a source, and emits each of its chunks as a single record."""
+    """Wraps a source, and emits each of its chunks as one record, or as several if it is long."""
 
     def __init__(self, source: Source[T], gather: Callable[[list[T]], U]) -> None:
         self._source, self._gather = source, gather
@@ -75,7 +75,9 @@ class _BatchedSource(Source[U]):
         return self._source.read(reading)
 
     def decode(self, records: Any, reject: Reject) -> list[U]:
-        return [self._gather(self._source.decode(records, reject))]
+        decoded = self._source.decode(records, reject)
+        begins = range(0, len(decoded) or 1, MAX_BATCH_EVENTS)
+        return [self._gather(decoded[begin : begin + MAX_BATCH_EVENTS]) for begin in begins]
 
     def metrics(self) -> Mapping[str, Any]:
         return self._source.metrics()
