@@ -19,12 +19,11 @@ from rainband.flow.columns.widening import (
     EXACT_INTEGERS,
     INTEGER_RANGES,
     MAX_DECIMAL_DIGITS,
-    as_lists,
     field_types,
     instance,
     nulls,
 )
-from rainband.formats.nested_columns import as_dataframe, as_structs, columns_of
+from rainband.formats.nested_columns import as_dataframe, as_lists, as_structs, columns_of
 from rainband.formats.serialization import value_as_text
 
 _MAX_DEPTH = 32
@@ -115,8 +114,7 @@ def _column_of(values: list[Any], wanted: pl.DataType | None, depth: int) -> pl.
         if kinds == {list}:
             inner = instance(wanted.inner) if isinstance(wanted, pl.List) else None
             items = _column_of(list(chain.from_iterable(filter(None, values))), inner, depth + 1)
-            lengths = [None if value is None else len(value) for value in values]
-            return as_lists(items, pl.Series(lengths, dtype=pl.Int64))
+            return as_lists(items, pl.Series([None if v is None else len(v) for v in values]))
         if (column := _scalar_column(values, kinds)) is not None:
             return column
     return pl.Series([None if v is None else value_as_text(v) for v in values], dtype=pl.String)
