@@ -21,7 +21,7 @@ class ChildDaemon {
     private final File errors;
     private Process process;
     private Instant restartAt = Instant.MIN;
-    private boolean isReady;
+    private int answeredProbes;
 
     ChildDaemon(
             String role, InetSocketAddress address, int heapMb, Map<String, String> environment) {
@@ -44,16 +44,19 @@ class ChildDaemon {
             String cause = role + " ended with status " + process.exitValue() + ". "
                 + output.substring(Math.max(0, output.length() - ERROR_LENGTH));
             process = null;
-            isReady = false;
+            answeredProbes = 0;
             restartAt = Instant.now().plusSeconds(RESTART_DELAY_SECS);
             return cause;
         }
-        isReady = isReady || process != null && isListening();
+        if (!isReady()) {
+            answeredProbes = process != null && isListening() ? answeredProbes + 1 : 0;
+        }
         return null;
     }
 
+    /** One probe is not enough, since Nimbus opens its port for a moment to check it is free. */
     boolean isReady() {
-        return isReady;
+        return answeredProbes >= 2;
     }
 
     void stop() throws InterruptedException {
