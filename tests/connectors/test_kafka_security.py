@@ -122,7 +122,7 @@ def test_tasks_fetch_without_access_to_a_group(monkeypatch):
     user.allow("TOPIC", topic.name, "READ")
     topic.add([1, 2])
     source = read_kafka(user.brokers, topic.name, config=user.config)
-    assert source.fetch(OffsetRange(topic.name, 0, 0, 2)) == [b"1", b"2"]
+    assert source.fetch(OffsetRange(topic.name, 0, 0, 2, leader_epoch=0)) == [b"1", b"2"]
 
 
 def test_a_client_certificate_with_an_encrypted_key(tmp_path):
