@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     """What a format detected in a head. It is sent with each block, so it must be plain data."""
 
     kind: str
-    """A label that the format chooses. Only `PARQUET` and "csv" have a meaning to the source."""
+    """A label that the format chooses. Only `PARQUET` and `CSV` have a meaning to the source."""
     start: int = 0
     """The offset of the first record in the head."""
     separator: str = ""

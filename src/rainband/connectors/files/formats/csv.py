@@ -35,6 +35,7 @@ from rainband.formats.csv import (
     may_have_escaped_cells,
     split_rows,
 )
+from rainband.formats.detection import CSV
 from rainband.formats.text import MAX_HEAD_BYTES, BadRecord, is_decoded, split_lines
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
@@ -68,7 +69,7 @@ class CsvFormat(Format[dict[str, str]]):
                 0, self._separator or (header.separator if header else ","), self._columns
             )
         if header is None:
-            return None if head.is_growing else Layout("csv", len(head.content), ",", ("value",))
+            return None if head.is_growing else Layout(CSV, len(head.content), ",", ("value",))
         return self.layout(head, header)
 
     @staticmethod
@@ -82,7 +83,7 @@ class CsvFormat(Format[dict[str, str]]):
                 f"{head.name} begins with a line of over {MAX_HEAD_BYTES >> 20} MiB: "
                 "save it with one row on each line, or with fewer columns."
             )
-        return Layout("csv", start, header.separator, distinct_names(header.names))
+        return Layout(CSV, start, header.separator, distinct_names(header.names))
 
     def cut(self, data: bytes, layout: Layout) -> int:
         if b'"' not in data:

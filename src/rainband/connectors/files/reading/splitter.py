@@ -14,7 +14,7 @@ from rainband.connectors.files.reading.offsets import ReadProgress
 from rainband.connectors.files.reading.row_ranges import RowAssigner, RowRange
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
-from rainband.formats.detection import content_suffix, is_parquet
+from rainband.formats.detection import CSV, content_suffix, is_parquet
 from rainband.formats.encodings import MIN_HOLE
 from rainband.formats.json import has_joined_objects
 from rainband.formats.parquet import as_ipc, iter_dataframes
@@ -114,7 +114,7 @@ class BlockSplitter:
         content = data.removeprefix(codecs.BOM_UTF8)
         head = Head(self._name, content_suffix(self._name), content, is_growing)
         self.layout = self._format.inspect(head) if content else None
-        if self.layout and self.layout.kind == "csv" and self.layout.separator:
+        if self.layout and self.layout.kind == CSV and self.layout.separator:
             self._spark = SparkCsv(self._name, content[self.layout.start :], self.layout.separator)
         if self.layout and not self.inspected_bytes:
             self.inspected_bytes = self._start + len(data)
