@@ -17,10 +17,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rainband import RainbandError, UsageError
+from rainband.connectors import Reading
 from rainband.connectors.posts import DamagedInputError, Post, PostReader, ReadOptions
 from rainband.connectors.posts.post import RecordBatch
 from rainband.connectors.posts.sorter import EventSorter
-from rainband.formats.inputs import zstd
+from rainband.connectors.posts.source import PostPipeSource
+from rainband.formats.inputs import find_inputs, zstd
+from tests.connectors.contract import stored
 
 NOON = datetime(2030, 4, 3, 12, tzinfo=UTC)
 ROWS = [
@@ -256,6 +259,43 @@ def test_a_pipe_keeps_its_order(tmp_path, caplog):
     threading.Thread(target=pipe.write_text, args=["\n".join(minutes([2, 0, 1]))]).start()
     assert [post.id for post in PostReader(pipe)] == list("201")
     assert "not in time order" in caplog.text
+
+
+def test_a_pipe_drops_the_posts_that_follow_their_deletion(tmp_path):
+    def post(text, author, year=None):
+        return {"id": text, "text": text, "author": author, "time": year and f"{year}-01-01T00:00Z"}
+
+    rows = [
+        post("first", "al", 2019),
+        {"id": "retracted", "deleted": True},
+        {"author": "al", "time": "2020-01-01T00:00Z", "deleted": True},
+        {"author": "bo", "deleted": True},
+        post("retracted", "cy", 2021),
+        post("delayed", "al", 2020),
+        post("undated", "al"),
+        post("old", "bo", 2021),
+        post("returned", "al", 2021),
+    ]
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=["\n".join(map(json.dumps, rows))]).start()
+    events = list(PostReader(pipe))
+    assert [event.text for event in events if isinstance(event, Post)] == ["first", "returned"]
+    assert len(events) == 5
+
+
+def test_a_later_run_on_a_pipe_remembers_the_deletions(tmp_path):
+    def run(position, *rows):
+        threading.Thread(target=pipe.write_text, args=["\n".join(map(json.dumps, rows))]).start()
+        source = PostPipeSource(find_inputs([pipe]), ReadOptions(), is_resumable=True)
+        chunks = [chunk for chunk in source.read(Reading(stored(position), 100)) if chunk.length]
+        ids = [event.id for chunk in chunks for event in RecordBatch(chunk.records).events]
+        return chunks[-1].position, ids
+
+    os.mkfifo(pipe := tmp_path / "pipe")
+    one, two, three = ({"id": name, "text": name, "author": name} for name in "123")
+    position, _ = run(None, {"id": "0", "text": "zero"})
+    position, _ = run(position, {"id": "1", "deleted": True}, {"author": "2", "deleted": True})
+    assert run(position, one, two, three)[1] == ["3"]
 
 
 @given(

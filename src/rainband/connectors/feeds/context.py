@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from rainband.connectors.brokers import lag_metric
-from rainband.connectors.feeds.dedup import RecentIds
-from rainband.connectors.feeds.deletions import RecentDeletions, deletion_key
 from rainband.connectors.feeds.languages import LanguageFilter
 from rainband.connectors.feeds.silence import Silence
+from rainband.connectors.posts.dedup import RecentIds
+from rainband.connectors.posts.deletions import RecentDeletions, deletion_key
 from rainband.connectors.posts.post import Deletion, Event
 
 _MAX_BYTES_PER_FEED = 8 << 20

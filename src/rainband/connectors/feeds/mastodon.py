@@ -14,7 +14,6 @@ from urllib.parse import SplitResult, parse_qs, quote, urlencode
 import msgspec
 
 from rainband.connectors.feeds.context import FeedContext, describe_span
-from rainband.connectors.feeds.deletions import deletion_key
 from rainband.connectors.feeds.feed import Feed, FeedRefusedError, RetriableFeedError
 from rainband.connectors.feeds.http import (
     ServerEvent,
@@ -30,6 +29,7 @@ from rainband.connectors.feeds.messages import (
     enforce_limits,
 )
 from rainband.connectors.feeds.source import FeedSource
+from rainband.connectors.posts.deletions import deletion_key
 from rainband.connectors.posts.post import Deletion, Event, Post
 from rainband.core.errors import UsageError
 from rainband.core.network import is_loopback

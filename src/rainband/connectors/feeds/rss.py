@@ -12,7 +12,6 @@ from urllib.parse import SplitResult, urljoin, urlsplit
 import msgspec
 
 from rainband.connectors.feeds.context import FeedContext
-from rainband.connectors.feeds.dedup import digest, split_digests
 from rainband.connectors.feeds.feed import (
     Feed,
     FeedRefusedError,
@@ -22,6 +21,7 @@ from rainband.connectors.feeds.feed import (
 from rainband.connectors.feeds.http import parse_url, status_error
 from rainband.connectors.feeds.messages import MAX_URL_LENGTH, MessageParser, clamp_to_now
 from rainband.connectors.feeds.source import FeedSource
+from rainband.connectors.posts.dedup import digest, split_digests
 from rainband.connectors.posts.post import Event
 from rainband.core.errors import UsageError
 from rainband.core.threads import in_thread

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from rainband.connectors.files.reading.pipes import PipeReader
+from rainband.connectors.posts.deletions import PipedDeletions
 from rainband.connectors.posts.detection import ReadOptions
 from rainband.connectors.posts.files import PostFiles, split_options
 from rainband.connectors.posts.ids import IdClashes
@@ -64,24 +65,28 @@ class PostReader:
         files = PostFiles(paths, self._context.options, is_only_input=is_only_input)
         self._context = files.context
         yield from (batch.events for batch in files.batches() if batch)
-        piped = pipe_batches(pipes, files.context, files.position.ids)
+        piped = pipe_batches(pipes, files.context, PipedDeletions(), files.position.ids)
         yield from (batch.events for batch in piped if batch)
         if failure := damage_error(files.context):
             raise failure
 
 
 def pipe_batches(
-    pipes: dict[str, InputFile], context: ParserContext, earlier_ids: bytes = b""
+    pipes: dict[str, InputFile],
+    context: ParserContext,
+    deletions: PipedDeletions,
+    earlier_ids: bytes = b"",
 ) -> Generator[RecordBatch, None, None]:
     """Yield what has arrived in each pipe in turn, and an empty batch while nothing does.
 
     Args:
         pipes: Each pipe, by the prefix of its generated ids.
+        deletions: Drops the posts that arrive after their deletion.
     """
     clashes = IdClashes(earlier_ids)
     for id_prefix, pipe in pipes.items():
         with closing(_parse_pipe(pipe, PostParser(pipe, context, id_prefix), context)) as batches:
-            yield from _warn_if_unordered(pipe, clashes.resolve(batches))
+            yield from map(deletions.filter, _warn_if_unordered(pipe, clashes.resolve(batches)))
 
 
 def damage_error(context: ParserContext) -> DamagedInputError | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rainband.connectors.posts.deletions import PipedDeletions
 from rainband.connectors.posts.detection import ReadOptions
 from rainband.connectors.posts.files import PostFiles
 from rainband.connectors.posts.parser import ParserContext
@@ -88,7 +89,11 @@ class PostFileSource(Source[RecordBatch]):
 
 
 class PostPipeSource(Source[RecordBatch]):
-    """Reads the pipes' events as they arrive. The position counts the runs that had any."""
+    """Reads the pipes' events as they arrive.
+
+    The position counts the runs that had any. After a deletion, it is a pair of that count and the
+    recent deletions.
+    """
 
     kind = "pipes of posts"
 
@@ -102,11 +107,16 @@ class PostPipeSource(Source[RecordBatch]):
         self.can_rewind = not self._inputs
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        run = (reading.position or 0) + 1
+        position = reading.position or 0
+        runs, saved = (position, None) if isinstance(position, int) else position
+        run, deletions = runs + 1, PipedDeletions(saved)
         pipes = {self._id_prefix(pipe, run): pipe for pipe in self._inputs}
-        with closing(pipe_batches(pipes, self._context)) as batches:
+        with closing(pipe_batches(pipes, self._context, deletions)) as batches:
             for batch in batches:
-                yield Chunk(batch.packed, run if batch else None, len(batch), len(batch.packed))
+                position = (run, deletions.saved) if deletions.saved else run
+                yield Chunk(
+                    batch.packed, position if batch else None, len(batch), len(batch.packed)
+                )
         reading.failure = damage_error(self._context)
 
     def decode(self, records: bytes, reject: Reject) -> list[RecordBatch]:
