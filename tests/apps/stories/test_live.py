@@ -7,15 +7,19 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from rainband import CallError
+from rainband import CallError, Flow, Job
 from rainband.apps.stories import Deletion, Post, StoryDetector
 from rainband.apps.stories.demo import demo_posts
 from rainband.apps.stories.job import make_flow
 from rainband.apps.stories.options import FeedOptions, StoriesOptions
+from rainband.apps.stories.sources import read_live
+from rainband.connectors import write_list
 from rainband.connectors.feeds import Edit
 from rainband.connectors.posts.post import RecordBatch
 from rainband.testing import FlowDriver
+from servers.feeds.website import Website, item, rss
 from tests.apps.stories.streams import at, chatter
+from tests.engines.support import running, wait_until
 
 POSTS = demo_posts()
 END = POSTS[-1].time
@@ -211,3 +215,15 @@ def test_edits_that_trickle_in_are_no_burst(driver):
     for number, editor in enumerate("abcdefgh"):
         driver.edit("Orrin Bridge", END + timedelta(minutes=20 * number), editor)
     assert driver.card("barge")["corroboration"] is None
+
+
+def test_a_long_rss_document_reaches_the_detector_in_batches(monkeypatch):
+    monkeypatch.setattr("rainband.apps.stories.sources.MAX_BATCH_EVENTS", 10)
+    flow, lengths = Flow("rss"), []
+    with Website() as site:
+        site.publish(rss(item(f"post {n}") for n in range(25)))
+        batches = read_live(flow, StoriesOptions(live=FeedOptions(feeds=[site.spec])))
+        batches.map(lambda batch: lengths.append(len(batch))).write(write_list([]))
+        with running(Job(flow)):
+            wait_until(lambda: sum(lengths) == 25, "every entry")
+    assert max(lengths) == 10
