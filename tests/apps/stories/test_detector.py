@@ -186,3 +186,29 @@ def test_a_long_text_is_retained_in_part_and_a_longer_one_is_refused():
     verdicts = detector.process([Post("1", text, author="ana"), Post("2", text, author="ben")])
     assert [verdict.text for verdict in verdicts] == [text, text]
     assert detector.top()[0].first_post.text == f"{text[:4000]}…"
+
+
+def test_the_longest_sampled_texts_are_cut_to_fit_however_the_stream_is_split(monkeypatch):
+    def stories(*calls):
+        detector = StoryDetector(window=1024)
+        for posts in calls:
+            detector.process(posts)
+        return detector.top(None)
+
+    def older_texts(stories):
+        posts = (post for story in stories for _, post in story.timeline)
+        return {post.id: post.text for post in posts if int(post.id) < 1280}
+
+    posts = chatter(1536 + 256)
+    whole = older_texts(stories(posts))
+    limit = sum(map(len, whole.values())) // 2
+    monkeypatch.setattr("rainband.apps.stories.ranking.samples.MAX_SAMPLED_CHARACTERS", limit)
+    cut = older_texts(listed := stories(posts))
+    assert listed == stories(posts[:700], posts[700:])
+    assert cut.keys() == whole.keys()
+    assert limit / 2 < sum(map(len, cut.values())) <= limit
+    longest = max(map(len, cut.values()))
+    assert cut == {
+        key: text if len(text) <= longest else f"{text[: longest - 1]}…"
+        for key, text in whole.items()
+    }

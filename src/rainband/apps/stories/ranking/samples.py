@@ -4,7 +4,8 @@ A later burst can still move a recent post to another event, so posts are sample
 event is final.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count, pairwise
 from operator import itemgetter
 from typing import Any
@@ -22,6 +23,8 @@ from rainband.core.terminal import shortened
 OPENING_POSTS = 8
 SPREAD_POSTS = 32
 MAX_FEEDS = 12
+MAX_SAMPLED_CHARACTERS = 50_000_000
+"""For all samples together. Texts of a tweet's usual length stay within it."""
 
 Rarity = Callable[[Ints], Floats]
 """A function from terms to their weights."""
@@ -63,6 +66,22 @@ def _without_erased(posts: list[SampledPost]) -> list[SampledPost]:
     return [sampled for sampled in posts if isinstance(sampled.post, Post)]
 
 
+def _cut_to_fit(samples: Iterable[StorySample]) -> int:
+    """Cut the longest texts to one length, if need be. Return the characters that remain."""
+    posts = [sampled for sample in samples for sampled in sample.posts]
+    lengths = np.array([len(sampled.post.text) for sampled in posts], np.int64)
+    if (total := int(lengths.sum())) <= MAX_SAMPLED_CHARACTERS:
+        return total
+    # Item `n` is the total if no text is longer than `n + 1`.
+    totals = (len(posts) - np.bincount(lengths).cumsum()).cumsum()
+    max_length = int(totals.searchsorted(MAX_SAMPLED_CHARACTERS, side="right"))
+    for index in np.flatnonzero(lengths > max_length).tolist():
+        post = posts[index].post
+        text = shortened(post.text, max_length - 1)  # It gains an ellipsis.
+        posts[index].post = msgspec.structs.replace(post, text=text)
+    return int(lengths.clip(max=max_length).sum())
+
+
 class _SavedSamples(msgspec.Struct, array_like=True):
     posts: list[Post | Deletion]
     stories: list[str]
@@ -84,6 +103,8 @@ class SampleStore(Saveable):
         self._stories: list[str] = []
         self._vectors = RaggedBuffer(2)
         self._samples: dict[int, StorySample] = {}
+        self._sampled_characters = math.inf
+        """An upper bound, since counting them is slow."""
         self.end = 0
         """The number of the first post that has no event yet."""
         self._reset_id_index()
@@ -143,6 +164,9 @@ class SampleStore(Saveable):
         self._samples.update(zip(distinct, self._extended(distinct, indexes, bounds), strict=True))
         for event in self._samples.keys() - set(retained_events.tolist()):
             del self._samples[event]
+        self._sampled_characters += sum(map(len, self._posts.texts[: len(events)]))
+        if self._sampled_characters > MAX_SAMPLED_CHARACTERS:
+            self._sampled_characters = _cut_to_fit(self._samples.values())
         for column in self._lists:
             del column[: len(events)]
         self._first += len(events)

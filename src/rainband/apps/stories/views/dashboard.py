@@ -171,8 +171,11 @@ class StorySearch:
 
     def __init__(self, samples: SampleStore) -> None:
         self._samples = samples
-        self._texts: dict[int, str] = {}
-        """Folded texts by post number. Folding is slow, and the dashboard repeats searches."""
+        self._texts: dict[tuple[int, int], str] = {}
+        """Folded texts, since folding is slow and the dashboard repeats searches.
+
+        The key is the post's number and length, because a sampled text may be cut later.
+        """
 
     def matches(self, query: str, candidates: Iterable[RankedEvent]) -> list[RankedEvent]:
         """Return the matching events, with whole-word matches before substring matches."""
@@ -184,7 +187,7 @@ class StorySearch:
         partial: list[RankedEvent] = []
         for candidate in candidates if words else ():
             texts = {
-                sampled.number: earlier.get(sampled.number)
+                (key := (sampled.number, len(sampled.post.text))): earlier.get(key)
                 or searchable(f"{sampled.post.text} {sampled.post.author or ''}")
                 for sampled in self._samples.of(candidate.event, all_recent=True).posts
             }
