@@ -65,6 +65,18 @@ class Block(NamedTuple):
         reject(line.decode(errors="backslashreplace"), f"{self.place(index)}: {reason}")
 
 
+class Dialect:
+    """Converts one input's records to their format's standard form. By default they have it."""
+
+    def masked(self, data: bytes) -> bytes:
+        """Return data for `Format.cut`, whose records end at the same offsets."""
+        return data
+
+    def standardized(self, rows: bytes) -> bytes:
+        """Return whole records for `Format.decode`."""
+        return rows
+
+
 class Format(ABC, Generic[T_co]):
     """Splits and decodes records. `FileSource` handles paths, offsets, compression and pipes.
 

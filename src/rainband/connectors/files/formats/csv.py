@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from rainband.connectors.files.formats.base import (
     Block,
+    Dialect,
     Format,
     Head,
     Layout,
@@ -20,6 +21,7 @@ from rainband.connectors.files.formats.base import (
     refuse_binary,
 )
 from rainband.connectors.files.formats.lines import WRONG_ENCODING, split_text
+from rainband.connectors.files.formats.spark_csv import SparkCsv
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reject
 from rainband.formats.csv import (
@@ -146,6 +148,13 @@ class CsvFormat(Format[dict[str, str]]):
         ):
             row = patterns.backslash_row.match(data, offset, limit) or row
         return len(row[0].splitlines()) if row else 1
+
+
+def detect_dialect(head: Head, layout: Layout) -> Dialect:
+    """Go by the layout, so that a format which delegates to `CsvFormat` has its dialects too."""
+    if layout.kind == CSV and layout.separator:
+        return SparkCsv(head.name, head.content[layout.start :], layout.separator)
+    return Dialect()
 
 
 class _Patterns(NamedTuple):

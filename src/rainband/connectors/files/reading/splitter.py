@@ -9,17 +9,17 @@ from zlib import crc32
 
 from rainband.connectors.files.fingerprint import ReadAt, checksum
 from rainband.connectors.files.formats import PARQUET, Block, Format, Head, Layout
-from rainband.connectors.files.formats.base import HEAD_BYTES, end_of_lines
+from rainband.connectors.files.formats.base import HEAD_BYTES, Dialect, end_of_lines
+from rainband.connectors.files.formats.csv import detect_dialect
 from rainband.connectors.files.reading.offsets import ReadProgress
 from rainband.connectors.files.reading.row_ranges import RowAssigner, RowRange
 from rainband.core.errors import UsageError
 from rainband.flow.source import Reading
-from rainband.formats.detection import CSV, content_suffix, is_parquet
+from rainband.formats.detection import content_suffix, is_parquet
 from rainband.formats.encodings import MIN_HOLE
 from rainband.formats.json import has_joined_objects
 from rainband.formats.parquet import as_ipc, iter_dataframes
 from rainband.formats.partitions import PartitionColumns
-from rainband.formats.spark_csv import SparkCsv
 from rainband.formats.text import check_record_size, needs_longer_head
 from rainband.fs import ReadableFile
 
@@ -76,7 +76,7 @@ class BlockSplitter:
         self.unterminated_bytes: int | None = 0
         """The length of the last record if the input's end cut it off, or None if unknown."""
         self.layout: Layout | None = None
-        self._spark: SparkCsv | None = None
+        self._dialect = Dialect()
         self._start = 0
         """Where the content begins, after any hole that a truncation left."""
         self._checksummed_bytes = 0
@@ -114,8 +114,8 @@ class BlockSplitter:
         content = data.removeprefix(codecs.BOM_UTF8)
         head = Head(self._name, content_suffix(self._name), content, is_growing)
         self.layout = self._format.inspect(head) if content else None
-        if self.layout and self.layout.kind == CSV and self.layout.separator:
-            self._spark = SparkCsv(self._name, content[self.layout.start :], self.layout.separator)
+        if self.layout:
+            self._dialect = detect_dialect(head, self.layout)
         if self.layout and not self.inspected_bytes:
             self.inspected_bytes = self._start + len(data)
             if not self.is_parquet:
@@ -142,8 +142,7 @@ class BlockSplitter:
             is_all = len(candidate) == len(data) < size
             if size > self._options.max_block_bytes:
                 check_record_size(self._name, data.partition(b"\n")[0])
-            masked = self._spark.masked(candidate) if self._spark else candidate
-            end = self._format.cut(masked, self.layout)
+            end = self._format.cut(self._dialect.masked(candidate), self.layout)
             if is_all and is_final and data:
                 self.unterminated_bytes, end = len(data) - end, len(data)
             if end or is_all:
@@ -255,7 +254,7 @@ class BlockSplitter:
             self._checksummed_bytes = self.offset
 
     def _take(self, content: bytes, layout: Layout) -> SizedBlock:
-        rows = self._spark.standardized(content) if self._spark else content
+        rows = self._dialect.standardized(content)
         block = Block(rows, layout, self._name, self.offset, self._line_number())
         is_counted = self._options.counts_lines or len(content) <= _MAX_COUNTED_BYTES
         lines = _count_lines(content) if is_counted else _estimate_lines(content)

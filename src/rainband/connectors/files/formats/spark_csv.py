@@ -7,6 +7,7 @@ latter is valid standard CSV too, so the dialect belongs to the file and not to 
 import logging
 import re
 
+from rainband.connectors.files.formats.base import Dialect
 from rainband.formats import workbooks
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ _ESCAPE = re.compile(rb'\\["\\]')
 _UNESCAPED = {b'\\"': b'""', b"\\\\": b"\\"}
 
 
-class SparkCsv:
+class SparkCsv(Dialect):
     """The dialect of one input, as its first rows show it. Standard CSV passes unchanged."""
 
     def __init__(self, name: str, first_rows: bytes, separator: str) -> None:
