@@ -318,6 +318,11 @@ class TestWritingAHash(SinkContract):
             sink.write(parcel)
         assert harness.client.hgetall(harness.name) == {b"a": b"2", b'["b",2]': b'{"n":1}'}
 
+    def test_a_value_over_the_limit_is_not_taken_for_an_outage(self, run, caplog):
+        with pytest.raises(RainbandError, match="raise its proto-max-bulk-len"):
+            run.sink.write(Parcel([run.sink.prepare(("a", bytes((512 << 20) + 1)))], 0))
+        assert not caplog.messages
+
     @pytest.mark.parametrize("row", ["ab", {"a": 1, "b": 2}, (1, 2, 3)])
     def test_a_row_that_is_not_a_pair_is_a_dead_letter(self, harness, row):
         with pytest.raises(TypeError, match="pairs"):

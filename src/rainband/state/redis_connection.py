@@ -22,6 +22,8 @@ MAX_OUTAGE_SECS = 60.0
 RETRY_SECS = 0.2
 _BACKOFF = Backoff(initial_secs=RETRY_SECS, max_secs=RETRY_SECS)
 _CONNECT_TIMEOUT_SECS, _REPLY_TIMEOUT_SECS = 3, 15
+_MAX_VALUE_BYTES, _MAX_REQUEST_BYTES = 512 << 20, 1 << 30
+"""Redis's default limits. It closes the connection of a client that exceeds its limits."""
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
@@ -88,7 +90,16 @@ class RedisConnection:
 
     def run(self, script: str, keys: Sequence[str], *arguments: bytes | str | int) -> Any:
         """Run an idempotent Lua script, with the retries of `execute`."""
-        return self.execute(lambda client: client.eval(script, len(keys), *keys, *arguments))
+        from redis import exceptions
+
+        def request(client: "Redis") -> Any:
+            try:
+                return client.eval(script, len(keys), *keys, *arguments)
+            except exceptions.ConnectionError:
+                self._refuse_if_too_large(arguments)
+                raise
+
+        return self.execute(request)
 
     def execute(self, request: Callable[["Redis"], T]) -> T:
         """Make an idempotent request, and retry it during an outage."""
@@ -151,6 +162,15 @@ class RedisConnection:
 
     def _find_password(self) -> str | None:
         return self._password or os.environ.get(self._password_variable) or None
+
+    def _refuse_if_too_large(self, arguments: Sequence[bytes | str | int]) -> None:
+        sizes = [len(argument) for argument in arguments if not isinstance(argument, int)]
+        if max(sizes, default=0) > _MAX_VALUE_BYTES or sum(sizes) > _MAX_REQUEST_BYTES:
+            raise self._error_class(
+                f"Redis at {self.address} did not take a write of {sum(sizes):,} bytes, which is "
+                "over its default limits: raise its proto-max-bulk-len and "
+                "client-query-buffer-limit, and run again."
+            ) from None
 
     def _redact(self, error: Exception) -> str:
         """Return the error's text without the password, which Redis echoes if AUTH is unknown."""
