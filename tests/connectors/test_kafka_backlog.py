@@ -1,11 +1,14 @@
 """With several workers, the tasks fetch a long backlog for themselves."""
 
+import logging
 import os
+import re
 import subprocess
 import tracemalloc
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import polars as pl
 import pytest
@@ -126,6 +129,31 @@ def test_a_partition_of_large_messages_keeps_to_its_share(monkeypatch):
         tracemalloc.stop()
     assert count == 160
     assert peak_bytes < 6_000_000
+
+
+def test_the_client_decompresses_little_at_a_time():
+    topic, random, responses = Topic(partitions=4), Random(1), []
+    producer = Producer(topic.client_config | {"compression.type": "zstd", "batch.size": 100_000})
+    topic.send(({"value": random.randbytes(10_000) + bytes(30_000)} for _ in range(400)), producer)
+
+    class Responses(logging.Handler):
+        def emit(self, record):
+            responses.extend(re.findall(r"FetchResponse \(v\d+, (\d+) bytes", record.getMessage()))
+
+    (logger := logging.Logger("client")).addHandler(Responses())
+    config = {"logger": logger, "log_level": 7, "debug": "protocol"}
+    source = read_kafka(topic.brokers, topic.name, follow=False, decode="bytes", config=config)
+    assert sum(len(chunk.records) for chunk in source.read(Reading(length=400))) == 400
+    assert max(map(int, responses)) < 1_100_000
+
+
+def test_a_message_may_be_larger_than_a_fetch():
+    topic = Topic(partitions=2, config={"max.message.bytes": str(4 << 20)})
+    config, sizes = {"message.max.bytes": 4 << 20}, [1, 3 << 20, 2 << 20, 2, 3, 1 << 20]
+    topic.send(({"value": bytes(size)} for size in sizes), Producer(topic.client_config | config))
+    source = read_kafka(topic.brokers, topic.name, follow=False, decode="bytes", config=config)
+    chunks = source.read(Reading(length=10))
+    assert [len(value) for chunk in chunks for value in chunk.records] == sizes
 
 
 @pytest.mark.parametrize("fault", ["kill", pytest.param("outage", marks=pytest.mark.long)])

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import compress, groupby
 from operator import itemgetter
@@ -13,7 +13,7 @@ from rainband.connectors.kafka.merger import PartitionBuffer, PartitionMerger
 from rainband.core.errors import RainbandError
 
 if TYPE_CHECKING:
-    from confluent_kafka import TopicPartition
+    from confluent_kafka import Consumer, TopicPartition
 
 
 RESERVED = {
@@ -23,11 +23,13 @@ RESERVED = {
     "auto.offset.reset": "error",
     "isolation.level": "read_committed",
 }
-CONSUMER_DEFAULTS = {
+_FETCH_BYTES, _MIN_PARTITION_FETCH_BYTES = 1 << 20, 128 << 10
+"""These count compressed bytes, and the client decompresses each broker's whole fetch at once."""
+_CONSUMER_DEFAULTS = {
     "group.id": "rainband",  # The client requires a group, but never joins it.
     "check.crcs": True,  # As in Java's client. Otherwise a corrupt message goes unnoticed.
     "queued.max.messages.kbytes": 16 << 10,
-    "fetch.max.bytes": 16 << 20,
+    "fetch.max.bytes": _FETCH_BYTES,
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 100,
 }
@@ -71,7 +73,7 @@ class Fetcher:
     def __init__(
         self, config: KafkaConfig, merger: PartitionMerger, whole_messages: bool, is_table: bool
     ) -> None:
-        from confluent_kafka import Consumer, Message
+        from confluent_kafka import Message
 
         self._config, self._merger, self._whole_messages = config, merger, whole_messages
         self._message_class: Any = Message
@@ -79,8 +81,9 @@ class Fetcher:
         self._message_bytes = self._poll_bytes
         """The mean size of the last run of messages. The first poll takes only one."""
         self._has_one_topic = len({topic for topic, _ in merger.buffers}) == 1
-        defaults = CONSUMER_DEFAULTS | _TABLE_DEFAULTS if is_table else CONSUMER_DEFAULTS
-        self._consumer = config.make_client(Consumer, defaults | RESERVED)
+        self._consumer = make_consumer(
+            config, len(merger.buffers), _TABLE_DEFAULTS if is_table else {}
+        )
         for buffer in merger.buffers.values():
             buffer.has_more, buffer.is_paused = True, False
         self._consumer.assign(self._at_offsets(merger.buffers))
@@ -224,6 +227,26 @@ class Fetcher:
             TopicPartition(*partition, buffer.fetched, leader_epoch=buffer.leader_epoch)
             for partition, buffer in buffers
         ]
+
+
+def make_consumer(config: KafkaConfig, partitions: int, defaults: Mapping[str, Any]) -> "Consumer":
+    """Return a consumer that divides each fetch among this many partitions.
+
+    The merge needs them all, and what one of them fetches beyond its share is discarded.
+    """
+    from confluent_kafka import Consumer
+
+    share = {
+        "max.partition.fetch.bytes": max(_FETCH_BYTES // partitions, _MIN_PARTITION_FETCH_BYTES)
+    }
+    # A config that is shared with a sink may raise message.max.bytes, and the client refuses a
+    # smaller fetch. It reads larger messages all the same.
+    is_raised = int(config.resolved().get("message.max.bytes", 0)) > _FETCH_BYTES
+    return config.make_client(
+        Consumer,
+        {**_CONSUMER_DEFAULTS, **share, **defaults, **RESERVED},
+        {"message.max.bytes": _FETCH_BYTES} if is_raised else None,
+    )
 
 
 def _may_pass(error: Any) -> bool:

@@ -6,12 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rainband.connectors.kafka.client import KafkaConfig, Partition
-from rainband.connectors.kafka.fetcher import (
-    CONSUMER_DEFAULTS,
-    MAX_POLL_RECORDS,
-    RESERVED,
-    to_message,
-)
+from rainband.connectors.kafka.fetcher import MAX_POLL_RECORDS, make_consumer, to_message
 from rainband.connectors.kafka.merger import PartitionBuffer
 from rainband.flow.source import RangeUnavailableError
 
@@ -59,12 +54,8 @@ class RangeFetcher:
     """One task's consumer. It reports any trouble to the coordinator, which knows what to do."""
 
     def __init__(self, config: KafkaConfig, *, whole_messages: bool) -> None:
-        from confluent_kafka import Consumer
-
         self._whole_messages = whole_messages
-        self._consumer = config.make_client(
-            Consumer, CONSUMER_DEFAULTS | _RANGE_DEFAULTS | RESERVED
-        )
+        self._consumer = make_consumer(config, 1, _RANGE_DEFAULTS)
 
     def fetch(self, wanted: OffsetRange) -> list[Any]:
         """Return the range's messages, or else their values without tombstones."""
