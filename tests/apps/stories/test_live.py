@@ -18,7 +18,7 @@ from rainband.connectors.feeds import Edit
 from rainband.connectors.posts.post import RecordBatch
 from rainband.testing import FlowDriver
 from servers.feeds.website import Website, item, rss
-from tests.apps.stories.streams import at, chatter
+from tests.apps.stories.streams import WORDS, at, chatter
 from tests.engines.support import running, wait_until
 
 POSTS = demo_posts()
@@ -227,3 +227,16 @@ def test_a_long_rss_document_reaches_the_detector_in_batches(monkeypatch):
         with running(Job(flow)):
             wait_until(lambda: sum(lengths) == 25, "every entry")
     assert max(lengths) == 10
+
+
+def test_posts_full_of_control_characters_fit_in_a_reply():
+    def padded(text):
+        return text.ljust(1000, "\x01")
+
+    driver, posts = StoriesDriver(is_live=False), []
+    for n in range(30 * 12):
+        text, name = " ".join(WORDS[n // 12 * 5 :][:5]), padded(str(n))
+        posts.append(Post(name, padded(f"{text} {'x' * (n % 12)} "), at(0), name, name, name))
+    driver.post(*posts, *(Deletion(padded(f"gone {n}")) for n in range(256)))
+    assert len(driver.cards()) == 30
+    assert len(driver.panel("posts")["deleted"]) == 256

@@ -5,6 +5,8 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 
+import msgspec
+
 from rainband.apps.stories.clustering.clusterer import Clusterer, deletions_in
 from rainband.apps.stories.options import StoriesOptions
 from rainband.apps.stories.ranking.ranker import RankedEvent, as_time
@@ -133,7 +135,7 @@ class DashboardPanels:
             score=story.score,
             latest_time=story.latest_time,
             is_alerted=bool(candidate.event["alerts"]),
-            feeds=tuple(shortened(feed, _WORD_LENGTH) for feed in story.feeds),
+            feeds=tuple(_cut(feed, _WORD_LENGTH) for feed in story.feeds),
             corroboration=story.corroboration,
             first_post=shown[story.first_post],
             typical_post=shown[story.typical_post],
@@ -146,24 +148,33 @@ class DashboardPanels:
 
 def _in_order_of(earlier: tuple[str, ...], key_words: Iterable[str]) -> tuple[str, ...]:
     """Keep key words in their earlier order, because a title that reshuffles is hard to read."""
-    words = [shortened(word, _WORD_LENGTH) for word in key_words]
+    words = [_cut(word, _WORD_LENGTH) for word in key_words]
     return tuple(dict.fromkeys([*(word for word in earlier if word in words), *words]))
 
 
 def _post_view(post: Post, number: int) -> PostView:
     return PostView(
         id=_short_name(post.id),
-        text=shortened(post.text, _TEXT_LENGTH),
+        text=_cut(post.text, _TEXT_LENGTH),
         time=post.time,
         author=post.author and _short_name(post.author),
-        link=post.link if len(post.link or "") <= _TEXT_LENGTH else None,
-        feed=post.feed and shortened(post.feed, _WORD_LENGTH),
+        link=post.link if _fits(post.link or "", _TEXT_LENGTH) else None,
+        feed=post.feed and _cut(post.feed, _WORD_LENGTH),
         number=number,
     )
 
 
 def _short_name(text: str) -> str:
-    return shortened(text, _NAME_LENGTH)
+    return _cut(text, _NAME_LENGTH)
+
+
+def _cut(text: str, length: int) -> str:
+    return shortened(text, length if _fits(text[:length], length) else length * 2 // 3)
+
+
+def _fits(text: str, length: int) -> bool:
+    """In JSON, a control character takes six bytes, and any other at most four."""
+    return len(text) <= length and len(msgspec.json.encode(text)) <= 4 * length + len('""')
 
 
 class StorySearch:
