@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from rainband.connectors.offsets import warn_of_missing_rows
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Refusals, Sink, Writing
+from rainband.fs.leftovers import staging_rows
 from rainband.state import plain
 
 
@@ -37,6 +39,7 @@ class SqlSink(Sink[Any]):
     def __init__(self, table: str, key: str | Sequence[str]) -> None:
         self._table, self._key = table, [key] if isinstance(key, str) else list(key)
         self.is_keyed = bool(self._key)
+        self._held = ExitStack()
 
     @abstractmethod
     def _transact(self, work: Callable[[], Refusals]) -> Refusals:
@@ -66,6 +69,8 @@ class SqlSink(Sink[Any]):
         self._writing, self._id = writing, f"{writing.id}/{self._table}"
         self._finishes: int = writing.position or 0
         self._transact(self._register)
+        if writing.replaces:
+            self._held.enter_context(staging_rows(self._table, writing.id, self._remove_pending))
         return self._finishes
 
     def write(self, parcel: Parcel) -> int:
@@ -88,6 +93,19 @@ class SqlSink(Sink[Any]):
     def abandon(self, position: int) -> None:
         if self._writing.replaces:
             self._transact(lambda: self._query("DELETE FROM {pending} WHERE sink = {sink}"))
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _remove_pending(self, writing_id: str) -> bool:
+        """Remove another run's pending rows. Return whether that run wrote to this database."""
+
+        def remove() -> Refusals:
+            sink = f"{writing_id}/{self._table}"
+            self._query("DELETE FROM {pending} WHERE sink = {sink}", sink=sink)
+            return self._query("SELECT 1 FROM {progress} WHERE sink = {sink}", sink=sink)
+
+        return bool(self._transact(remove))
 
     def _register(self) -> Refusals:
         blob, counter = self._dialect.blob, "BIGINT NOT NULL DEFAULT 0"
@@ -161,11 +179,12 @@ class SqlSink(Sink[Any]):
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
         return [refusal for half in halves for refusal in self._write_isolating(half, write)]
 
-    def _query(self, template: str, *values: object) -> list[Any]:
+    def _query(self, template: str, *values: object, sink: str = "") -> list[Any]:
         """Run a statement on Rainband's own tables. "{sink}" and "{0}" stand for parameters."""
-        sink, *marks = (f"{self._dialect.parameter_prefix}{n + 1}" for n in range(len(values) + 1))
+        first, *marks = (f"{self._dialect.parameter_prefix}{n + 1}" for n in range(len(values) + 1))
         tables = {name: self._own_table(name) for name in ("progress", "refused", "pending")}
-        return self._execute(template.format(*marks, sink=sink, **tables), [self._id, *values])
+        statement = template.format(*marks, sink=first, **tables)
+        return self._execute(statement, [sink or self._id, *values])
 
 
 def quote(name: str) -> str:

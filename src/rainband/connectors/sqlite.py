@@ -88,6 +88,7 @@ class SqliteSink(SqlSink):
     def close(self) -> None:
         if self._database:
             self._database.close()
+        super().close()
 
     def _transact(self, work: Callable[[], Refusals]) -> Refusals:
         assert self._database

@@ -1,12 +1,12 @@
-"""The hidden files that a run without a state leaves beside its outputs, if it is killed."""
+"""The hidden files and staged rows that a run without a state leaves, if it is killed."""
 
 import glob
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from rainband.fs import Location, glob_stats, is_url, parse_location
-from rainband.fs.temporary import remove_local, temporary_folder
+from rainband.fs.temporary import adding_leftover, remove_abandoned, remove_local, temporary_folder
 
 
 def folder_of_run(
@@ -32,6 +32,23 @@ def folder_of_run(
         return True
 
     return temporary_folder(path, patterns, remove)
+
+
+def staging_rows(
+    table: str, writing_id: str, remove: Callable[[str], bool]
+) -> AbstractContextManager[None]:
+    """Remove the rows that killed runs staged for a table, and leave this run's to the next.
+
+    Only a run without a state has a `folder_of_run`, so rows that can be resumed are never removed.
+
+    Args:
+        table: Describes the table, with no secret.
+        remove: Removes the rows of a `Writing.id`, or returns False if they are somewhere else.
+    """
+    prefix = f"rows for {table!r} from "
+    remove_abandoned(lambda each: each.startswith(prefix) and remove(each.removeprefix(prefix)))
+    # The folder's name begins with the id of the temporary state, as does the `Writing.id`.
+    return adding_leftover(writing_id.partition("-")[0], prefix + writing_id)
 
 
 def _store_of(url: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The sink for a Delta table: one commit for each parcel, with its offset as a transaction."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from rainband.connectors.outages import UnavailableError, with_retries
 from rainband.core.errors import UsageError
 from rainband.flow.sink import Parcel, Refusals, Sink, Writing
 from rainband.formats.serialization import as_columns
+from rainband.fs.leftovers import staging_rows
 
 T = TypeVar("T")
 
@@ -46,6 +48,7 @@ class DeltaSink(Sink[Any]):
         self.is_local = storage.is_local
         self._compactor = Compactor(storage)
         self._tables: dict[TableStorage, DeltaTable] = {}
+        self._held = ExitStack()
 
     def prepare(self, row: Any) -> Item:
         columns = as_columns(row, keep=_KEPT_TYPES)
@@ -65,12 +68,11 @@ class DeltaSink(Sink[Any]):
         self._finishes: int = writing.position or 0
         if writing.position is not None:
             self._with_retries(self._inspect)
-            return self._finishes
-        try:
-            with self._storage.translating_errors():
-                self._inspect()
-        except UnavailableError as error:  # It has never answered, so the address may be wrong.
-            raise UsageError(f"{error} Check the endpoint, and that it is running.") from None
+        else:
+            self._inspect_first()
+        if writing.replaces:
+            table = self._storage.address
+            self._held.enter_context(staging_rows(table, writing.id, self._remove_staged))
         return self._finishes
 
     def write(self, parcel: Parcel) -> int:
@@ -93,6 +95,20 @@ class DeltaSink(Sink[Any]):
 
     def close(self) -> None:
         self._compactor.close()
+        self._held.close()
+
+    def _inspect_first(self) -> None:
+        try:
+            with self._storage.translating_errors():
+                self._inspect()
+        except UnavailableError as error:  # It has never answered, so the address may be wrong.
+            raise UsageError(f"{error} Check the endpoint, and that it is running.") from None
+
+    def _remove_staged(self, writing_id: str) -> bool:
+        """Remove the staging table of a run without a state, which has only one `finish`."""
+        with self._storage.translating_errors():
+            self._staging(0, writing_id).remove()
+        return True
 
     def _inspect(self) -> None:
         if table := self._load(self._storage):
@@ -110,9 +126,9 @@ class DeltaSink(Sink[Any]):
     def _destination(self) -> TableStorage:
         return self._staging(self._finishes) if self._writing.replaces else self._storage
 
-    def _staging(self, finishes: int) -> TableStorage:
+    def _staging(self, finishes: int, writing_id: str = "") -> TableStorage:
         """Readers and VACUUM pass over a folder whose name begins with an underscore."""
-        return self._storage.below(f"_rainband-{self._writing.id}-{finishes}")
+        return self._storage.below(f"_rainband-{writing_id or self._writing.id}-{finishes}")
 
     def _append(self, parcel: Parcel) -> Refusals:
         storage, batches = self._destination, list(unpack(parcel.rows))

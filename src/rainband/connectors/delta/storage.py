@@ -63,20 +63,20 @@ class TableStorage:
 
     def load(self, version: int | None = None) -> DeltaTable | None:
         try:
-            return DeltaTable(self._address, version, self._options)
+            return DeltaTable(self.address, version, self._options)
         except TableNotFoundError:
             return None
 
     def create(self, schema: Mapping[str, pl.DataType], partition_by: Sequence[str]) -> DeltaTable:
         """Create an empty table, unless another writer has just done so."""
         write_deltalake(
-            self._address,
+            self.address,
             pl.DataFrame(schema=schema),
             mode="ignore",
             partition_by=list(partition_by) or None,
             storage_options=self._options,
         )
-        table = DeltaTable(self._address, storage_options=self._options)
+        table = DeltaTable(self.address, storage_options=self._options)
         self.sync(table, after=-1)
         return table
 
@@ -97,7 +97,7 @@ class TableStorage:
         """Put the commits after a version on disk, which deltalake does not wait for."""
         if not self.is_local:
             return
-        root, versions = Path(self._address), range(after + 1, table.version() + 1)
+        root, versions = Path(self.address), range(after + 1, table.version() + 1)
         commits = [root / "_delta_log" / f"{version:020}.json" for version in versions]
         actions = (json.loads(line) for path in commits for line in path.read_bytes().splitlines())
         files = [root / unquote(action["add"]["path"]) for action in actions if "add" in action]
@@ -109,10 +109,10 @@ class TableStorage:
     def remove(self) -> None:
         """Remove a table of Rainband's own. In an object store, its small log stays."""
         if self.is_local:
-            shutil.rmtree(self._address, ignore_errors=True)
+            shutil.rmtree(self.address, ignore_errors=True)
         elif table := self.load():
             table.delete()
-            table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+            table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -136,7 +136,7 @@ class TableStorage:
             raise RainbandError(f"{self} could not be written: {text}.") from None
 
     @property
-    def _address(self) -> str:
+    def address(self) -> str:
         return str(Path(self.uri).absolute()) if self.is_local else self.uri
 
     @property

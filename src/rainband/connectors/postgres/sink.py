@@ -95,6 +95,7 @@ class PostgresSink(SqlSink):
     def close(self) -> None:
         if self._session:
             self._session.close()
+        super().close()
 
     def check_for_cluster(self) -> None:
         self._connection.check_for_cluster()
