@@ -2,11 +2,13 @@
 
 import os
 import random
+import signal
 import time
 from pathlib import Path
 
 import pytest
 
+from rainband import RainbandError
 from rainband.apps.stories.demo import demo_posts
 from rainband.connectors import read_dead_letters
 from servers.s3 import PORT
@@ -148,6 +150,21 @@ def test_a_wrong_setting_is_explained_without_a_secret(rainband, s3, monkeypatch
     assert "rainband-test" not in errors
 
 
+def test_an_upload_to_a_store_that_hangs_ends(s3, monkeypatch):
+    (path := s3 / "out").write_text("old")
+    monkeypatch.setenv("RAINBAND_OBJECT_STORE_PATIENCE", "0")
+    server = int(Path(os.environ["RAINBAND_CLUSTER"], "s3.pid").read_text())
+    os.kill(server, signal.SIGSTOP)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(RainbandError, match="did not answer"):
+            patch.setattr("rainband.fs.objects.s3._UPLOAD_SECS", 0.1)
+            path.write_bytes(b"lost")
+    finally:
+        os.kill(server, signal.SIGCONT)
+    path.write_bytes(b"new")
+    assert path.read_bytes() == b"new"
+
+
 @pytest.fixture
 def large(tmp_path):
     """The smallest file that s3fs uploads in parts."""
@@ -167,6 +184,22 @@ def test_a_large_upload_does_not_replace_what_was_written_after_its_check(s3, la
     with pytest.raises(TimeoutError):
         path.replace_if(large, check)
     assert path.read_text() == "successor"
+
+
+def test_a_failure_to_abort_does_not_hide_why_a_large_upload_failed(s3, large, monkeypatch):
+    from s3fs import S3FileSystem
+
+    call = S3FileSystem._call_s3
+
+    async def denying_aborts(fs, method, *defaults, **request):
+        if method == "abort_multipart_upload":
+            raise PermissionError
+        return await call(fs, method, *defaults, **request)
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", denying_aborts)
+    (path := s3 / "out").write_text("old")
+    with pytest.raises(FileExistsError):
+        path.create(large)
 
 
 def test_a_large_upload_aborts_what_a_killed_one_left(s3, large):
