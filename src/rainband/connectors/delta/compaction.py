@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import polars as pl
+from deltalake import WriterProperties
 
 from rainband.connectors.delta.storage import TableStorage
 from rainband.core.errors import RainbandError
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 _TARGET_BYTES = (1 << 20, 16 << 20, 128 << 20)
 """Files grow in tiers. With one target, a large file would be rewritten to add each few rows."""
 _FILES_PER_MERGE = 10
+_WRITER = WriterProperties(compression="ZSTD", max_row_group_bytes=24 << 20)
+"""A row group is built in memory. By default it has a million rows, however wide they are."""
 
 _Partition = tuple[Any, ...]
 
@@ -79,7 +82,9 @@ class Compactor:
                     (n, "=", "" if v is None else v) for n, v in zip(names, partition, strict=True)
                 ]
                 before = table.version()
-                table.optimize.compact(same or None, target, max_concurrent_tasks=1)
+                table.optimize.compact(
+                    same or None, target, max_concurrent_tasks=1, writer_properties=_WRITER
+                )
                 self._storage.sync(table, after=before)
 
 

@@ -88,7 +88,11 @@ class _Azure(ObjectStore):
         return AzureBlobFileSystem
 
     def options(self, authority: Mapping[str, str | None]) -> dict[str, Any]:
-        return {"account_name": authority["account"]} if authority["account"] else {}
+        from fsspec.config import conf
+
+        # By default adlfs sends so many blocks at a time that an upload is nearly all in memory.
+        options = {"max_concurrency": conf.get("abfs", {}).get("max_concurrency", 4)}
+        return options | ({"account_name": authority["account"]} if authority["account"] else {})
 
     def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         return {"if_match": info["etag"]}
