@@ -28,7 +28,6 @@ _STORE_PASSWORD = "for-tests"
 
 TUNING = {
     # Small enough for two cores.
-    "worker.heap.memory.mb": 384,
     "worker.childopts": f"-Xmx%HEAP-MEM%m {' '.join(SMALL_JVM)}",
     "topology.worker.logwriter.childopts": f"-Xmx32m {' '.join(SMALL_JVM)}",
     "topology.bolt.wait.progressive.level2.count": 0,

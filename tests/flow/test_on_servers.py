@@ -158,3 +158,23 @@ def test_a_bounded_flow_brings_its_files_to_storm_and_its_results_back(tmp_path)
     ledger.add(100)
     ledger.run()
     ledger.check()
+
+
+LARGE_RECORD = """
+from rainband import Flow
+from rainband.connectors import read_values, write_jsonl
+
+flow = Flow("large")
+texts = flow.read(read_values([100 << 20])).map(lambda size: {"text": "x" * size})
+texts.write(write_jsonl("o.jsonl"))
+"""
+
+
+@pytest.mark.storm
+def test_a_batch_that_a_worker_could_not_hold_is_refused(tmp_path):
+    (program := tmp_path / "large.py").write_text(LARGE_RECORD)
+    heap = "topology.component.resources.onheap.memory.mb"
+    options = "--state", new_state(), f"--option={heap}=64", "--wait"
+    done = command("submit", program, *options, cwd=tmp_path, status=1)
+    assert "too large for Storm's workers" in done.stderr
+    assert f"raise {heap}" in done.stderr

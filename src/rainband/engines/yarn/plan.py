@@ -28,8 +28,6 @@ _RESERVED_SETTINGS = re.compile(
     r"|nimbus\.topology\.validator"
 )
 _SUPERVISOR_DAEMON_MB, _MIN_SLOT_MB, _MIN_NIMBUS_MB = 512, 512, 1024
-# The rest of a slot is for Python, whose processes count against the container too.
-_HEAP_SHARE_OF_SLOT, _MIN_HEAP_MB = 0.25, 256
 _HEAP_SHARES = {"nimbus": 0.3, "drpc": 0.1, "ui": 0.15}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _KEY = re.compile(rb"-----BEGIN ((?:RSA |EC )?PRIVATE KEY)-----[^-]+-----END \1-----")
@@ -80,9 +78,7 @@ class Plan:
     def storm_settings(self, application: str) -> dict[str, Any]:
         """Return Storm's settings, except those that are known only on a node."""
         hosts, port, parent = self._parse_zookeeper()
-        slot_mb = (self.supervisor_memory - _SUPERVISOR_DAEMON_MB) / self.slots
         return {
-            "worker.heap.memory.mb": max(_MIN_HEAP_MB, int(slot_mb * _HEAP_SHARE_OF_SLOT)),
             # Storm's default would also dump the heap, and so the key, among the logs.
             "worker.childopts": "-Xmx%HEAP-MEM%m",
             "supervisor.memory.capacity.mb": self.supervisor_memory - _SUPERVISOR_DAEMON_MB,

@@ -20,9 +20,9 @@ from rainband.flow.runtime.manifest import adopt_state
 from rainband.flow.runtime.messages import (
     PARTS,
     BatchHeader,
+    PayloadSplitter,
     StepInput,
     TaskPayload,
-    as_parts,
 )
 from rainband.flow.runtime.metrics import SAVING, SourceCounter, StepMetrics
 from rainband.flow.runtime.schedule import (
@@ -66,6 +66,12 @@ class FlowCoordinator(Spout):
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._first_stage_tasks = self.tasks_of(self._plan.first.name)
+        self._splitter = PayloadSplitter(
+            self.task_id,
+            storm_conf,
+            len(context["task->component"]),
+            is_on_cluster=self._context.is_on_cluster,
+        )
         self._meter = self._runtime.meter
         self._step_metrics = metrics = StepMetrics(self._meter, self._plan)
         self._call_queue = CallQueue(self._plan, self._runtime.calls)
@@ -265,9 +271,7 @@ class FlowCoordinator(Spout):
         for index in batch.receiving_tasks(self._plan.first):
             payload = TaskPayload(step_inputs if index == batch.task else ())
             task = self._first_stage_tasks[index]
-            for part in as_parts(
-                batch, self.task_id, payload, as_bytes=self._context.is_on_cluster
-            ):
+            for part in self._splitter.split(batch, payload):
                 self.emit([part], tup_id=(batch.epoch, batch.number), direct_task=task)
 
     # Checkpoints.

@@ -1,5 +1,6 @@
 """The messages that the tasks of a flow send one another."""
 
+import math
 import pickle
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,8 @@ from rainband.flow.times import NEVER
 
 PARTS = Stream(["part"], direct=True)
 _PART_BYTES = 1 << 20
+_TASK_HEAP_KEY = "topology.component.resources.onheap.memory.mb"
+_HEAP_SHARE_OF_PAYLOAD = 1 / 4
 
 
 class FlowCall(NamedTuple):
@@ -94,21 +97,35 @@ class BatchPart(NamedTuple):
     """A whole `TaskPayload`, or a slice of its pickle."""
 
 
-def as_parts(
-    batch: BatchHeader, sender: int, payload: TaskPayload, *, as_bytes: bool
-) -> list[BatchPart]:
-    """Split a payload into parts, which are pickled if `as_bytes`.
+class PayloadSplitter:
+    """Splits one task's payloads into parts, which are pickled on a cluster.
 
     Storm needs small tuples, and would drop a tuple that it cannot encode.
     """
-    if not as_bytes:
-        return [BatchPart(batch, sender, 0, 1, payload)]
-    content = _pickled(payload)
-    starts = range(0, len(content), _PART_BYTES)
-    return [
-        BatchPart(batch, sender, sequence, len(starts), content[start : start + _PART_BYTES])
-        for sequence, start in enumerate(starts)
-    ]
+
+    def __init__(
+        self, sender: int, storm_conf: Mapping[str, Any], tasks: int, *, is_on_cluster: bool
+    ) -> None:
+        self._sender, self._is_on_cluster = sender, is_on_cluster
+        # A worker's heap is the sum of its tasks' shares, and holds every part until it is acked.
+        tasks_per_worker = max(tasks // (storm_conf.get("topology.workers") or 1), 1)
+        heap_mb = tasks_per_worker * (storm_conf.get(_TASK_HEAP_KEY) or math.inf)
+        self._max_mb = heap_mb * _HEAP_SHARE_OF_PAYLOAD
+
+    def split(self, batch: BatchHeader, payload: TaskPayload) -> list[BatchPart]:
+        if not self._is_on_cluster:
+            return [BatchPart(batch, self._sender, 0, 1, payload)]
+        content = _pickled(payload)
+        if (mb := math.ceil(len(content) / 2**20)) > self._max_mb:
+            raise ComponentError(
+                f"A batch of {mb} MiB is too large for Storm's workers, whose heaps have room for "
+                f"{self._max_mb:.0f} MiB: raise {_TASK_HEAP_KEY}, and submit the flow again."
+            )
+        starts = range(0, len(content), _PART_BYTES)
+        return [
+            BatchPart(batch, self._sender, number, len(starts), content[at : at + _PART_BYTES])
+            for number, at in enumerate(starts)
+        ]
 
 
 def _pickled(payload: TaskPayload) -> bytes:

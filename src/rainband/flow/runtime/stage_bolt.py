@@ -18,7 +18,7 @@ from rainband.flow.runtime.messages import (
     PARTS,
     BatchHeader,
     BatchPart,
-    as_parts,
+    PayloadSplitter,
     as_payload,
 )
 from rainband.flow.runtime.metrics import StepMetrics
@@ -46,6 +46,12 @@ class StageBolt(Bolt):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._index = self.tasks_of(self._stage.name).index(self.task_id)
         self._receiver_tasks = {stage: self.tasks_of(stage.name) for stage in self._stage.receivers}
+        self._splitter = PayloadSplitter(
+            self.task_id,
+            storm_conf,
+            len(context["task->component"]),
+            is_on_cluster=self._context.is_on_cluster,
+        )
         self._store = self._context.open_store()
         self._step_metrics = StepMetrics(self._runtime.meter, self._context.plan)
         self._next_report_at = -math.inf
@@ -103,9 +109,7 @@ class StageBolt(Bolt):
             outbound = task.process(batch, payloads)
             self._report_metrics(task, batch)
             for stage, index, payload in outbound:
-                for part in as_parts(
-                    batch, self.task_id, payload, as_bytes=self._context.is_on_cluster
-                ):
+                for part in self._splitter.split(batch, payload):
                     self.emit(
                         [part], anchors=anchors, direct_task=self._receiver_tasks[stage][index]
                     )
