@@ -129,7 +129,7 @@ def test_a_pipe_is_answered_at_once_and_ctrl_c_ends_it():
         (["posts.jsonl", "--since", "2030-01-02", "--until", "2030-01-01"], "earlier than"),
         (["posts.jsonl", "--sensitivity", "nan"], "from 0.25 to 4"),
         (["--state", "none"], "no state in none"),
-        (["--state", ".", "--alerts", "a.csv"], "give an input"),
+        (["--state", ".", "--alerts", "a.csv"], "with another --state"),
         (["posts.jsonl", "--alerts", "posts.jsonl"], "is an input"),
         (["posts.jsonl", "--alerts", "-", "--out", "-"], "different places"),
         (["posts.jsonl", "--alerts", "a.jsonl", "--out", "./a.jsonl"], "different places"),

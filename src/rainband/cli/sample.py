@@ -188,7 +188,8 @@ def _write(run: "SampleRun", deployment: DeploymentOptions) -> None:
     with nullcontext() if is_printed and sys.stdout.isatty() else _activity("Writing the sample"):
         rows, estimate = write_sample(run)
     elapsed_secs = deployment.elapsed_secs
-    population = "all of them" if estimate == rows else f"of about {estimate:,}"
+    rounded = max(int(float(f"{estimate:.2g}")), rows)  # More digits would only be noise.
+    population = "all of them" if estimate == rows else f"of about {rounded:,}"
     sampled, seed = count_of(rows, "row"), run.options.seed
     print_stderr(f"Sampled {sampled}, {population}, in {elapsed_secs:.1f} s, with seed {seed}.")
     if not is_printed:

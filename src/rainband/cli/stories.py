@@ -214,7 +214,8 @@ def stories(
         raise click.UsageError(f"There is no state in {deployment.state}: give files of posts.")
     if not (demo or inputs) and (out or alerts):
         raise click.UsageError(
-            "--out and --alerts write rows only for new posts: give an input, or remove them."
+            "--out and --alerts write rows only for new posts. Save the stories so far with "
+            "--stories, or read the earlier files again with another --state."
         )
     feeds = [name for name in inputs if is_feed(name)]
     detector_args, sources = (

@@ -148,6 +148,12 @@ def test_an_expression_that_fits_no_row_stops_the_job_at_once(build, message):
         result_of(build, ORDERS[:1])
 
 
+def test_a_sum_of_text_names_the_column_and_a_value_that_is_no_number():
+    rows = [{"id": 1, "amount": amount} for amount in ("3", None, "n/a", "4")]
+    with pytest.raises(UsageError, match="from 'amount' are String, such as 'n/a'"):
+        result_of(lambda s: s.key_by("id").agg(total=agg.sum("amount")), rows)
+
+
 @pytest.mark.parametrize(
     ("value", "expression", "expected"),
     [

@@ -72,7 +72,10 @@ class PostFileSource(Source[RecordBatch]):
             yield Chunk([], files.position.as_plain())
         reading.failure = damage_error(files.context)
         if reading.position and self._inputs and not files.has_read:
-            log.info("Nothing is new: this state has read these files already.")
+            log.info(
+                "Nothing is new: this state has read these files already. "
+                "To read them again, use another --state."
+            )
 
     def metrics(self) -> Mapping[str, Any]:
         if not (files := self._files) or not self._inputs:

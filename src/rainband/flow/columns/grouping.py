@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import polars as pl
 
+from rainband.core.terminal import shortened
 from rainband.flow.columns.aggregations import ORDER, Aggregation
 from rainband.flow.columns.expressions import Expressions
 from rainband.flow.columns.rows import ColumnRows, keys_as_list
@@ -94,12 +95,15 @@ class SelectAggregateValues(ExpressionOperator):
 
     def _use(self, rows: ColumnRows, results: pl.DataFrame) -> Rows:
         for name, dtype in results.schema.items():
-            if not self.aggregations.by_name[name].needs_numbers or dtype.is_numeric():
+            aggregation = self.aggregations.by_name[name]
+            if not aggregation.needs_numbers or dtype.is_numeric():
                 continue
             if dtype not in (pl.Null, pl.Boolean, pl.Duration):
+                columns = ", ".join(map(repr, aggregation.value.meta.root_names()))
                 raise StepError(
-                    f"the aggregate {name!r} needs numbers, but its values are {dtype}: "
-                    "cast them, or declare the column's type with schema= on the source."
+                    f"the aggregate {name!r} needs numbers, but its values from {columns} are "
+                    f"{dtype}{_example_of_text(results[name])}: cast them, or declare the "
+                    "column's type with schema= on the source."
                 )
         if isinstance(rows.keys, list):
             keys, refused = self.learner.conform(list(map(_key_as_record, rows.keys)))
@@ -107,6 +111,14 @@ class SelectAggregateValues(ExpressionOperator):
             results = rows.with_values(results).without(refused).values
             rows = replace(kept, keys=keys)
         return rows.with_values(results) if rows.keys.width else Rows([])
+
+
+def _example_of_text(values: pl.Series) -> str:
+    """Point to a value that is no number, since one such cell makes a whole column text."""
+    if values.dtype != pl.String:
+        return ""
+    texts = values.filter(values.cast(pl.Float64, strict=False).is_null()).drop_nulls()
+    return f", such as {shortened(texts[0], 40)!r}" if len(texts) else ""
 
 
 @dataclass
