@@ -10,6 +10,8 @@ from rainband.connectors.files.sinks.file_set import Commit, FileSet, PendingFil
 from rainband.fs import Location, ObjectPath, ReadableFile
 
 _THREADS = 8
+_LARGE_BYTES = 16 << 20
+"""Larger files are sent one at a time, since an upload holds up to a few hundred MB in memory."""
 
 
 class Uploads(PendingFiles):
@@ -28,11 +30,15 @@ class Uploads(PendingFiles):
         pass
 
     def send(self, upload: Callable[[ObjectPath, Path], None]) -> None:
-        if len(self.local) == 1:  # In this thread, so that an interrupt ends a wait for the store.
-            return upload(*next(iter(self.local.items())))
+        small = {}
+        for target, file in self.local.items():
+            # A lone file is also sent here, so that an interrupt ends a wait for the store.
+            if len(self.local) == 1 or file.stat().st_size > _LARGE_BYTES:
+                upload(target, file)
+            else:
+                small[target] = file
         with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(upload, self.local, self.local.values()))
-        return None
+            list(pool.map(upload, small, small.values()))
 
 
 class TextObjects(FileSet):
