@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from rainband.core.errors import CallError
 from rainband.web import Dashboard
-from tests.web.fake_jobs import FakeJob, FakeStoriesJob
+from tests.web.fake_jobs import FakeJob, FakeStoriesJob, story
 
 pytestmark = pytest.mark.browser
 
@@ -71,6 +71,32 @@ def test_it_says_when_the_job_is_away_and_finds_the_next_one(visit):
     page.wait_for_event("requestfailed", lambda request: request.url.endswith("/api/panels"))
     expect(notice).to_have_text(re.compile(r"The job has ended\..* from \d\d:\d\d:\d\d"))
     expect(page.locator(".card")).to_have_count(3)
+
+
+@pytest.mark.usefixtures("servers")
+def test_held_lists_keep_nothing_of_the_run_before(visit):
+    with Dashboard(FakeStoriesJob(), port=0) as dashboard:
+        page = visit(dashboard.address, refusals=True)
+        expect(page.locator("#status")).to_have_text("Live")
+        page.keyboard.press("Tab")
+        page.get_by_role("link", name="flood · report").focus()
+        expect(page.locator(".card :focus-visible")).to_have_count(1)
+
+    job = FakeStoriesJob()
+    job.cards = [story("quake")]
+    with Dashboard(job, port=urlsplit(dashboard.address).port):
+        expect(page.locator(".card h3")).to_have_text(["quake · report"])
+
+
+def test_a_new_run_behind_the_same_server_replaces_a_paused_page(show, monkeypatch):
+    monkeypatch.setattr("rainband.web.poller._OVERVIEW_SECS", 0.1)
+    page = show(job := FakeStoriesJob())
+    expect(page.locator("#status")).to_have_text("Live")
+    page.get_by_role("button", name="Pause").click()
+    job.cards = [story("quake")]
+    expect(page.get_by_text("Updates waiting")).to_be_visible()
+    job.current.uptime_secs = 1
+    expect(page.locator(".card h3")).to_have_text(["quake · report"])
 
 
 def test_a_page_too_many_is_told_why(show, monkeypatch):

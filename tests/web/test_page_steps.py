@@ -8,11 +8,12 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from rainband import ComponentError, Flow, Job
-from rainband.connectors import read_values, write_list
+from rainband.connectors import read_lines, read_values, write_list
+from rainband.engines.overview import ErrorSummary
 from rainband.web import Dashboard
 from tests.engines.support import running
-from tests.web.fake_jobs import MARKUP
-from tests.web.monitors import TOKEN, client_of
+from tests.web.fake_jobs import MARKUP, FakeJob
+from tests.web.monitors import NOON, TOKEN, client_of
 from tests.web.slow_flows import gated
 
 pytestmark = pytest.mark.browser
@@ -109,6 +110,30 @@ def test_dead_letters_are_grouped_by_step_and_error(show, tmp_path):
     )
     expect(page.locator("#errors")).to_contain_text("None besides the dead letters.")
     expect(page.locator("main :is(img, script)")).to_have_count(0)
+
+
+def test_dead_letters_are_said_to_wait_for_a_checkpoint(show, tmp_path):
+    (lines := tmp_path / "lines.txt").write_text("1\n")
+    flow = Flow("orders")
+    flow.read(read_lines(lines, follow=True)).map(int, name="parse").write(write_list([]))
+    job = Job(flow, config={"rainband.checkpoint.secs": 3600}, state=tmp_path / "state")
+    with running(job):
+        page = show(job.monitor())
+        expect(empty := page.locator("#dead-letters .empty")).to_have_text("No dead letters.")
+        with lines.open("a") as file:
+            file.write("x\n2\n")
+        expect(empty).to_have_text("1 dead letter is waiting for a checkpoint.")
+        expect(page.locator("#errors")).to_contain_text("None besides the dead letters.")
+    expect(page.locator("#dead-letters .record")).to_have_text("x")
+    expect(empty).to_be_hidden()
+
+
+def test_failures_that_may_have_been_replayed_are_not_counted_as_dead_letters(show):
+    page = show(job := FakeJob())
+    expect(empty := page.locator("#dead-letters .empty")).to_have_text("No dead letters.")
+    job.current.errors = [ErrorSummary(NOON, "split", "The flow returns to its last checkpoint.")]
+    job.current.components[0].kind = "map"
+    expect(empty).to_have_text("None saved. Any new ones are waiting for a checkpoint.")
 
 
 def test_a_job_that_fails_says_why_and_lists_no_dead_letters_that_it_did_not_write(visit):

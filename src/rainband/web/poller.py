@@ -7,6 +7,7 @@ import asyncio
 import json
 import logging
 import math
+import secrets
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
@@ -49,6 +50,7 @@ class Poller:
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
+        self._server_id = secrets.token_hex(8)
         self.last_overview: Overview | None = None
         """The decoded form of the last value of `overview`."""
         self.overview = PolledValue(
@@ -136,7 +138,7 @@ class Poller:
                 raise
             self.last_overview = msgspec.structs.replace(self.last_overview, status="unreachable")
         ages = {name: age for name, value in self.panels.items() if (age := value.age_if_old())}
-        data = as_json_data(self.last_overview) | {"old_panels": ages}
+        data = as_json_data(self.last_overview) | {"old_panels": ages, "server_id": self._server_id}
         return json.dumps(data, separators=(",", ":")).encode()
 
     def _fetch_panel(self, panel: Panel) -> bytes:

@@ -77,6 +77,7 @@ function subscribe() {
 
 function onEvent(type, data) {
   if (type === "overview") {
+    if (overview && isAnotherRun(overview, data)) return reload();
     overview = data;
     showOverview(overview, freshness);
     for (const view of views) view.onOverview?.(data, view === visible);
@@ -93,7 +94,18 @@ function onDisconnect(reason) {
   showDisconnected(reason);
 }
 
-/** Another job may have taken this address. */
+/** On Storm one server can outlive a run, and then only the uptime tells. */
+function isAnotherRun(before, now) {
+  return now.server_id !== before.server_id || now.uptime_secs < before.uptime_secs;
+}
+
+/** Drops all that the views hold. Further events would start the reload over again. */
+function reload() {
+  stopFollowing();
+  location.reload();
+}
+
+/** Another job may have taken this address, and would refuse a stream of these panels. */
 async function beforeRetry(signal) {
-  if (JSON.stringify(await get("panels", signal)) !== JSON.stringify(panels)) location.reload();
+  if (JSON.stringify(await get("panels", signal)) !== JSON.stringify(panels)) reload();
 }

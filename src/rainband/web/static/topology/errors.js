@@ -3,14 +3,15 @@
 import { KeyedList, html, setAttributes, setShown, setText } from "../dom.js";
 import { count, counted, dateAndClock, instant, plain } from "../format.js";
 
-function createList(section, label, whenEmpty, createEntry, keyOf) {
+function createList(section, label, createEntry, keyOf) {
   const list = html("ol", { class: "error-list", tabindex: 0, "aria-label": label, hidden: "" });
-  const empty = html("p", { class: "empty" }, whenEmpty);
+  const empty = html("p", { class: "empty" });
   const entries = new KeyedList(list, createEntry, keyOf);
   section.append(list, empty);
 
-  return (items) => {
+  return (items, whenEmpty) => {
     entries.show(items);
+    setText(empty, whenEmpty);
     setShown(list, items.length > 0);
     setShown(empty, items.length === 0);
   };
@@ -19,11 +20,11 @@ function createList(section, label, whenEmpty, createEntry, keyOf) {
 /** @returns {(overview: object) => void} */
 export function createErrorList(section) {
   const label = "Errors, newest first";
-  const show = createList(section, label, "", createError, (error) => JSON.stringify(error));
-  return ({ errors, dead_letters }) => {
-    show(errors.toReversed());
-    const none = dead_letters.length ? "None besides the dead letters." : "No errors.";
-    setText(section.querySelector(".empty"), none);
+  const show = createList(section, label, createError, (error) => JSON.stringify(error));
+  return (overview) => {
+    const hasDeadLetters = overview.dead_letters.length > 0 || countFailedRecords(overview) > 0;
+    const none = hasDeadLetters ? "None besides the dead letters." : "No errors.";
+    show(overview.errors.toReversed(), none);
   };
 }
 
@@ -32,17 +33,33 @@ export function createDeadLetterList(section) {
   const label = "Dead letters, by step and error";
   const [total, files] = [html("p", { class: "note" }), html("p", { class: "files", dir: "auto" })];
   section.firstElementChild.append(total);
-  const show = createList(section, label, "No dead letters.", createGroup);
+  const show = createList(section, label, createGroup);
   section.append(files);
-  return ({ dead_letters: groups, components }) => {
+  return (overview) => {
+    const { dead_letters: groups, components } = overview;
     // In the graph's order, since an order by time would keep changing.
     const place = ({ component }) => components.findIndex(({ name }) => name === component);
-    show(groups.toSorted((a, b) => place(a) - place(b) || b.count - a.count));
+    const sorted = groups.toSorted((a, b) => place(a) - place(b) || b.count - a.count);
+    show(sorted, explainEmptyList(overview));
     const sum = groups.reduce((sum, group) => sum + group.count, 0);
     const names = [...new Set(groups.flatMap((group) => group.files))];
     setText(total, sum ? `${counted(sum, "record")} in this run` : "");
     setText(files, names.length ? `They are in ${names.join(", ")}` : "");
   };
+}
+
+/** Only a flow's steps have a kind. A topology's failed tuples are replayed. */
+function countFailedRecords({ components }) {
+  return components.reduce((sum, { kind, failed }) => sum + (kind ? failed : 0), 0);
+}
+
+/** A flow counts a failure at once, but saves its dead letter at the next checkpoint. */
+function explainEmptyList(overview) {
+  const failed = countFailedRecords(overview);
+  if (!failed || ["ended", "failed"].includes(overview.status)) return "No dead letters.";
+  // A rollback, which is listed as an error, discards dead letters but not their count.
+  if (overview.errors.length) return "None saved. Any new ones are waiting for a checkpoint.";
+  return `${counted(failed, "dead letter")} ${failed > 1 ? "are" : "is"} waiting for a checkpoint.`;
 }
 
 function createError({ time, component, message }) {
