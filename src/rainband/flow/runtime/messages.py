@@ -108,7 +108,8 @@ class PayloadSplitter:
     ) -> None:
         self._sender, self._is_on_cluster = sender, is_on_cluster
         # A worker's heap is the sum of its tasks' shares, and holds every part until it is acked.
-        tasks_per_worker = max(tasks // (storm_conf.get("topology.workers") or 1), 1)
+        # Each worker also has an acker, which is not among `tasks`.
+        tasks_per_worker = tasks // (storm_conf.get("topology.workers") or 1) + 1
         heap_mb = tasks_per_worker * (storm_conf.get(_TASK_HEAP_KEY) or math.inf)
         self._max_mb = heap_mb * _HEAP_SHARE_OF_PAYLOAD
 
