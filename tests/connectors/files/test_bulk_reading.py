@@ -4,12 +4,16 @@ import json
 import math
 import os
 import random
+import re
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from rainband import Flow
 from rainband.connectors import read_csv, read_jsonl, read_kafka
 from rainband.flow.columns import bulk as bulk_module
 from rainband.flow.columns.schemas import SchemaLearner
@@ -253,3 +257,21 @@ def test_objects_that_share_a_line_keep_their_order(tmp_path):
     (path := tmp_path / "a.jsonl").write_text("".join(lines))
     frame, dead_letters = read_typed(read_jsonl(path))
     assert (frame["n"].to_list(), len(dead_letters)) == (list(range(9000)), 0)
+
+
+def reserved_mb():
+    return int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the process's size from /proc.")
+def test_long_texts_reserve_little_more_memory_than_they_take(tmp_path):
+    texts = [f"{n}é" * (n % 200) for n in range(30_000)]
+    pl.DataFrame({"text": texts}).write_ndjson(path := tmp_path / "texts.jsonl")
+
+    def collect():
+        return Flow("texts").read(read_jsonl(path)).select("text").collect()
+
+    assert collect()["text"].to_list() == texts
+    before = reserved_mb()
+    held = [collect() for _ in range(4)]
+    assert reserved_mb() - before < 10 * len(held) * path.stat().st_size >> 20

@@ -1,6 +1,7 @@
 """Runs the kernels on a chunk of lines, and makes a frame of the values that they found."""
 
 import threading
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,7 @@ from rainband.flow.columns.scanning.templates import (
 )
 from rainband.flow.columns.widening import frame_of, nulls
 
+_SPLIT_BYTES = 1 << 20
 _load_kernels, _loading = cache(NativeKernels), threading.Lock()
 
 
@@ -63,13 +65,22 @@ def _column(
     if field.kind in (Kind.TEXT, Kind.FLOAT):
         lines = np.empty(len(data), np.uint8)
         size = kernels.call("join_spans", data, values, len(values), lines)
-        text = pl.Series(field.name, [lines[: size - 1].tobytes()]).cast(pl.String)
-        column = text.str.split("\n").explode()
+        column = pl.concat(_split_lines(lines[:size].tobytes()), rechunk=True).alias(field.name)
     else:
         column = pl.Series(field.name, values.copy())  # The whole array is far larger.
     if values.min() == MISSING:
         column = column.set(pl.Series(values == MISSING), None)
     return column.cast(field.dtype)
+
+
+def _split_lines(lines: bytes) -> Iterator[pl.Series]:
+    """Polars reserves 16 bytes for each byte that it splits, until the result is copied."""
+    start = 0
+    while start < len(lines):
+        end = lines.index(b"\n", min(start + _SPLIT_BYTES, len(lines) - 1))
+        texts = pl.Series([lines[start:end]]).cast(pl.String).str.split("\n").explode()
+        yield texts.gather(np.arange(len(texts), dtype=np.uint32))
+        start = end + 1
 
 
 def _is_utf8(content: bytes) -> bool:
