@@ -132,9 +132,9 @@ def test_a_partition_of_large_messages_keeps_to_its_share(monkeypatch):
 
 
 def test_the_client_decompresses_little_at_a_time():
-    topic, random, responses = Topic(partitions=4), Random(1), []
+    topic, random, responses = Topic(partitions=8), Random(1), []
     producer = Producer(topic.client_config | {"compression.type": "zstd", "batch.size": 100_000})
-    topic.send(({"value": random.randbytes(10_000) + bytes(30_000)} for _ in range(400)), producer)
+    topic.send(({"value": random.randbytes(10_000) + bytes(30_000)} for _ in range(1200)), producer)
 
     class Responses(logging.Handler):
         def emit(self, record):
@@ -143,13 +143,13 @@ def test_the_client_decompresses_little_at_a_time():
     (logger := logging.Logger("client")).addHandler(Responses())
     config = {"logger": logger, "log_level": 7, "debug": "protocol"}
     source = read_kafka(topic.brokers, topic.name, follow=False, decode="bytes", config=config)
-    assert sum(len(chunk.records) for chunk in source.read(Reading(length=400))) == 400
-    assert max(map(int, responses)) < 1_100_000
+    assert sum(len(chunk.records) for chunk in source.read(Reading(length=400))) == 1200
+    assert max(map(int, responses)) < 4_400_000
 
 
 def test_a_message_may_be_larger_than_a_fetch():
-    topic = Topic(partitions=2, config={"max.message.bytes": str(4 << 20)})
-    config, sizes = {"message.max.bytes": 4 << 20}, [1, 3 << 20, 2 << 20, 2, 3, 1 << 20]
+    topic = Topic(partitions=2, config={"max.message.bytes": str(8 << 20)})
+    config, sizes = {"message.max.bytes": 8 << 20}, [1, 6 << 20, 2 << 20, 2, 3, 1 << 20]
     topic.send(({"value": bytes(size)} for size in sizes), Producer(topic.client_config | config))
     source = read_kafka(topic.brokers, topic.name, follow=False, decode="bytes", config=config)
     chunks = source.read(Reading(length=10))

@@ -23,8 +23,9 @@ RESERVED = {
     "auto.offset.reset": "error",
     "isolation.level": "read_committed",
 }
-_FETCH_BYTES, _MIN_PARTITION_FETCH_BYTES = 1 << 20, 128 << 10
-"""These count compressed bytes, and the client decompresses each broker's whole fetch at once."""
+_FETCH_BYTES = 4 << 20
+"""It counts compressed bytes, and the client decompresses each broker's whole fetch at once."""
+_MIN_PARTITION_FETCH_BYTES, _MAX_PARTITION_FETCH_BYTES = 128 << 10, 1 << 20
 _CONSUMER_DEFAULTS = {
     "group.id": "rainband",  # The client requires a group, but never joins it.
     "check.crcs": True,  # As in Java's client. Otherwise a corrupt message goes unnoticed.
@@ -236,9 +237,8 @@ def make_consumer(config: KafkaConfig, partitions: int, defaults: Mapping[str, A
     """
     from confluent_kafka import Consumer
 
-    share = {
-        "max.partition.fetch.bytes": max(_FETCH_BYTES // partitions, _MIN_PARTITION_FETCH_BYTES)
-    }
+    share_bytes = max(_FETCH_BYTES // partitions, _MIN_PARTITION_FETCH_BYTES)
+    share = {"max.partition.fetch.bytes": min(share_bytes, _MAX_PARTITION_FETCH_BYTES)}
     # A config that is shared with a sink may raise message.max.bytes, and the client refuses a
     # smaller fetch. It reads larger messages all the same.
     is_raised = int(config.resolved().get("message.max.bytes", 0)) > _FETCH_BYTES
