@@ -144,6 +144,15 @@ def test_dead_letters_still_fail_a_command_that_stayed_up(session, tmp_path):
         assert run.interrupt() == 1
 
 
+@pytest.fixture(params=[signal.default_int_handler, signal.SIG_IGN], ids=["default", "ignored"])
+def _inherited_sigint(request):
+    """A script's `command &` starts with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, request.param)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("_inherited_sigint")
 def test_a_finished_topology_stays_up_too(session, tmp_path):
     with session("run", WORD_COUNT) as run, run.client() as client:
         run.wait_for(STAYS_OPEN)

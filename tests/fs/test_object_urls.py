@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -47,3 +48,9 @@ def test_a_missing_extra_is_named(monkeypatch, url, package, extra):
     monkeypatch.delitem(sys.modules, "rainband.fs.objects.s3", raising=False)
     with pytest.raises(UsageError, match=rf"pip install 'rainband\[{extra}\]'"):
         locate(url)
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_credentials(monkeypatch):
+    monkeypatch.setattr("s3fs.S3FileSystem.__init__", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        locate("s3://bucket/a").write_bytes(b"row")

@@ -64,9 +64,10 @@ def run_embedded(
             handler.addFilter(should_log)
         with _call_when(lambda: _has_input_ended(job.report()), partial(finish, stays_open=True)):
             report = job.run()
+        stays_open = not (report.stopped or job.stop_signal)
         if not has_finished.is_set():
-            finish(stays_open=not report.stopped)
-        if not report.stopped:
+            finish(stays_open=stays_open)
+        if stays_open:
             _wait_for_ctrl_c()
     is_stopped = report.stopped and not _has_input_ended(report)
     return _exit_status(job, replace(report, stopped=is_stopped))
@@ -146,11 +147,14 @@ def _serve_dashboard(monitor: "Monitor", ui: UiAddress) -> Iterator[None]:
 
 
 def _wait_for_ctrl_c() -> None:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """End on the signals that stop a job, even if the command began with them ignored."""
+    signals = (signal.SIGINT, signal.SIGTERM)
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in signals}
     with suppress(KeyboardInterrupt):
         while True:
             time.sleep(_POLL_SECS)  # Poll: a signal sent to another thread cannot end a sleep.
-    signal.signal(signal.SIGTERM, previous)
+    for number, handler in previous.items():
+        signal.signal(number, handler)
 
 
 def _has_input_ended(report: Report) -> bool:

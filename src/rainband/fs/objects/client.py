@@ -49,6 +49,8 @@ class Bucket(NamedTuple):
         store = self.store
         try:
             result = call(self._file_system(), f"{self.authority.partition('@')[0]}/{key}")
+        except MemoryError:  # Not the store's fault.
+            raise
         except Exception as error:
             translated = translate(error, store, self.url(key))
         else:
