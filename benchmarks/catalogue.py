@@ -32,13 +32,14 @@ BENCHMARKS = {
         [f"stories {_CONGRESS} --peer={{peer}}"], f"stories {_STOCKNET} --limit=20000 --runs=1"
     ),
     "stories-scaling": Benchmark(
-        [f"stories_scaling {_CONGRESS}"], f"stories_scaling {_SAMPLE} --rounds=1"
+        [f"stories_scaling {_CONGRESS} --rounds=1"], f"stories_scaling {_SAMPLE} --rounds=1"
     ),
     "stories-endurance": Benchmark(
         [f"stories_endurance {_CONGRESS}"], f"stories_endurance {_SAMPLE} --laps=3"
     ),
     "stories-rate": Benchmark(
-        [f"stories_rate {_STOCKNET} {_TREC}"], f"stories_rate {_STOCKNET} --timed=100000 --rounds=1"
+        [f"stories_rate {_STOCKNET} {_TREC} --rounds=1"],
+        f"stories_rate {_STOCKNET} --timed=100000 --rounds=1",
     ),
     "quality": Benchmark(
         [f"quality {_TREC} {_CRISES} {_HEADLINES} {_CLUSTERS}"], f"quality {_CLUSTERS}"
@@ -58,7 +59,9 @@ BENCHMARKS = {
         [f"soak {_TREC}"],
         f"soak {_STOCKNET} --minutes=0.2 --rate=1500 --burst-secs=1 --drops=2 --browsers=2",
     ),
-    "dashboard": Benchmark([f"dashboard {_CONGRESS}"], f"dashboard {_STOCKNET} --rounds=1"),
+    "dashboard": Benchmark(
+        [f"dashboard {_CONGRESS} --rounds=3"], f"dashboard {_STOCKNET} --rounds=1"
+    ),
     "topologies": Benchmark(
         [f"topologies {_CONGRESS}"], f"topologies {_STOCKNET} --size=5000 --most-tasks=2"
     ),
@@ -71,16 +74,24 @@ BENCHMARKS = {
     ),
     "yahoo": Benchmark(["yahoo"], "yahoo --rate=5000 --windows=1"),
     "latency": Benchmark(["latency"], "latency --records=20 --idle-secs=1"),
-    "campaigns": Benchmark(["campaigns {large_workload}"], "campaigns {workload} --rounds=1"),
-    "auctions": Benchmark(["auctions"], "auctions --events=50000 --rounds=1"),
+    "campaigns": Benchmark(
+        ["campaigns {large_workload} --rounds=1"], "campaigns {workload} --rounds=1"
+    ),
+    "auctions": Benchmark(["auctions --rounds=1"], "auctions --events=50000 --rounds=1"),
     "postgres": Benchmark(
-        ["postgres append", "postgres upsert --rows=1500000"],
+        [
+            "postgres append --rounds=1",
+            "postgres upsert --rows=1500000",
+            "postgres conflict --rows=1500000 --server-cpu",
+        ],
         "postgres upsert --rows=50000 --rounds=1",
     ),
     "object-store": Benchmark(["object_store"], "object_store 50000", server="s3"),
     "state-growth": Benchmark(["state_growth"], "state_growth --keys=40000"),
-    "sampling-shuf": Benchmark(["sampling shuf"], "sampling shuf --rounds=1"),
-    "sampling-groups": Benchmark(["sampling groups"], "sampling groups --groups=20000 --rounds=1"),
+    "sampling-shuf": Benchmark(["sampling shuf --rounds=3"], "sampling shuf --rounds=1"),
+    "sampling-groups": Benchmark(
+        ["sampling groups --rounds=1"], "sampling groups --groups=20000 --rounds=1"
+    ),
     "sampling-sources": Benchmark(["sampling sources"], "sampling sources --files=2 -m1"),
     "sampling-on-storm": Benchmark(
         ["sampling sources --storm"], "sampling sources --storm --files=2 -m1", server="storm"
