@@ -3,7 +3,9 @@
 import os
 import sys
 from pathlib import Path
+from socketserver import TCPServer
 from tempfile import mkdtemp
+from threading import Thread
 
 import polars as pl
 
@@ -32,9 +34,22 @@ def arrow():
 
 
 def azure():
-    """There is no server to try it on, so this only loads the client."""
-    connectors.read_jsonl("az://container/rows.jsonl")
-    assert "adlfs" in sys.modules
+    """There is no server to try it on, so this only checks that the client hides no failure."""
+    connections = []
+    with TCPServer(("127.0.0.1", 0), lambda *request: connections.append(request)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_address[1]}/local"
+        os.environ["AZURE_STORAGE_CONNECTION_STRING"] = (
+            f"AccountName=local;AccountKey=a2V5;BlobEndpoint={endpoint}"
+        )
+        try:
+            rows_of(connectors.read_jsonl("az://container/rows.jsonl"))
+        except UsageError as error:
+            if "cannot be reached" not in str(error):
+                raise
+        finally:
+            server.shutdown()
+    assert 1 <= len(connections) <= 2  # aiohttp tries once more, and the SDK would three times.
 
 
 def delta():

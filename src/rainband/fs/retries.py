@@ -4,7 +4,9 @@ Only an error about one file is an `OSError`, so an outage is never mistaken for
 """
 
 import logging
+import math
 import os
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -19,7 +21,7 @@ log = logging.getLogger(__name__)
 # On HDFS, a dead writer's lease lasts for a minute, and then has to be recovered.
 _RETRY_SECS = 180
 _BACKOFF = Backoff(initial_secs=0.05, max_secs=2)
-_TRIES_BEFORE_WARNING = 5
+_SECS_BEFORE_WARNING = 1.5
 
 
 class TransientError(Exception):
@@ -41,13 +43,15 @@ class RetryPolicy(NamedTuple):
         The argument of `attempt` says whether an earlier attempt may have had an effect.
         """
         timer, is_retry = RetryTimer(_BACKOFF), False
+        warn_at = time.monotonic() + _SECS_BEFORE_WARNING
         while True:
             try:
                 return attempt(is_retry)
             except TransientError as error:
                 cause, is_retry = str(error), is_retry or error.may_have_had_effect
-            if timer.failures == _TRIES_BEFORE_WARNING:
+            if time.monotonic() >= warn_at:  # By time, since one attempt may take minutes.
                 log.warning("Waiting for %s to serve %s: %s.", self.service, url, cause)
+                warn_at = math.inf
             problem = f"{self.service} did not serve {url}"
             if not timer.wait(f"{problem}: {cause}.", secs := self._secs()):
                 raise ClusterError(f"{problem} within {secs} s: {cause}.")

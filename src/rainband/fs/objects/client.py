@@ -87,6 +87,7 @@ class Bucket(NamedTuple):
                 _file_systems[identity] = store.file_system_class()(
                     use_listings_cache=False, **store.options(parts.groupdict())
                 )
+                store.configure(_file_systems[identity])
             return _file_systems[identity]
 
 

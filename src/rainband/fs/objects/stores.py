@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from rainband.core.errors import UsageError
@@ -30,6 +31,9 @@ class ObjectStore:
     def options(self, authority: Mapping[str, str | None]) -> dict[str, Any]:
         """Return the file system's arguments. Credentials are never among them."""
         return {}
+
+    def configure(self, file_system: Any) -> None:
+        """Change what a new file system has no arguments for."""
 
     def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments that let an upload replace only the version with this `info`."""
@@ -65,6 +69,7 @@ class _Gcs(ObjectStore):
     def file_system_class(self) -> Any:
         with requires_extra("gcs"):
             from gcsfs import GCSFileSystem  # type: ignore[import-not-found, unused-ignore]
+        logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each failure's traceback.
         return GCSFileSystem
 
     def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,6 +98,12 @@ class _Azure(ObjectStore):
         # By default adlfs sends so many blocks at a time that an upload is nearly all in memory.
         options = {"max_concurrency": conf.get("abfs", {}).get("max_concurrency", 4)}
         return options | ({"account_name": authority["account"]} if authority["account"] else {})
+
+    def configure(self, file_system: Any) -> None:
+        # The SDK's own retries would hide each failure for over a minute, and adlfs has no option
+        # for them. The clients of all containers and blobs share this policy.
+        with suppress(AttributeError):
+            file_system.service_client._config.retry_policy.total_retries = 0
 
     def if_unchanged(self, info: Mapping[str, Any]) -> dict[str, Any]:
         return {"if_match": info["etag"]}
