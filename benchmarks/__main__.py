@@ -1,7 +1,8 @@
 """Rerun the benchmarks, or those named, and put their figures and charts in the manual.
 
 A table replaces the one under the comment `<!-- figures: NAME -->` in docs/, and its chart, if it
-has one, is drawn as docs/charts/NAME.svg. A benchmark that fails changes nothing.
+has one, is drawn as docs/charts/NAME.svg. A benchmark that prints no table has failed, and
+one that fails changes nothing.
 """
 
 import shutil
@@ -62,9 +63,11 @@ def main(names: Sequence[str], data: Path | None, peer: Path | None, short: bool
         try:
             said = [_run(line, inputs, BENCHMARKS[name].server) for line in lines]
         except subprocess.CalledProcessError:
-            failed.append(name)
+            said = []
+        if tables := read_tables("".join(said)):
+            record(tables, docs)
         else:
-            record(read_tables("".join(said)), docs)
+            failed.append(name)
     if failed:
         sys.exit(f"These failed: {' '.join(failed)}")
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -27,8 +28,7 @@ def fetch_jars(folder: Path, *artifacts: str) -> None:
             "<artifactId>jars</artifactId><version>1</version>"
             f"<dependencies>{dependencies}</dependencies></project>"
         )
-        command = ["mvn", "-B", "-q", _COPY, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
-        subprocess.run(command, cwd=scratch, check=True)
+        _maven(scratch, _COPY, "-DincludeScope=runtime", "-DoutputDirectory=jars")
         Path(scratch, "jars").rename(folder)
 
 
@@ -38,9 +38,13 @@ def fetch_archive(folder: Path, artifact: str) -> None:
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        options = [f"-Dartifact={artifact}", "-DoutputDirectory=."]
-        subprocess.run(["mvn", "-B", "-q", f"{_PLUGIN}:copy", *options], cwd=scratch, check=True)
+        _maven(scratch, f"{_PLUGIN}:copy", f"-Dartifact={artifact}", "-DoutputDirectory=.")
         (archive,) = Path(scratch).iterdir()
         Path(scratch, "files").mkdir()
         subprocess.run(["tar", "-xf", archive, "-C", "files"], cwd=scratch, check=True)
         Path(scratch, "files").rename(folder)
+
+
+def _maven(folder: str, *arguments: str) -> None:
+    # Even a quiet Maven prints colour codes, which would spoil the output of the user's command.
+    subprocess.run(["mvn", "-B", "-q", *arguments], cwd=folder, stdout=sys.stderr, check=True)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from click.testing import CliRunner
 
 from benchmarks.__main__ import main, record
-from benchmarks.catalogue import BENCHMARKS, CHARTS
+from benchmarks.catalogue import BENCHMARKS, CHARTS, Benchmark
 from benchmarks.synthetic import write_workload
 from benchmarks.tables import read_tables, show_table
 
@@ -65,6 +65,13 @@ def test_missing_data_is_noticed_and_the_benchmarks_that_need_none_are_named(tmp
     result = CliRunner().invoke(main, ["events", "--data", str(tmp_path / "absent")])
     assert result.exit_code == 2
     assert "word-count" in result.stderr
+
+
+def test_a_benchmark_that_prints_no_table_has_failed(monkeypatch):
+    monkeypatch.setitem(BENCHMARKS, "latency", Benchmark(["latency --help"], ""))
+    result = CliRunner().invoke(main, ["latency"])
+    assert result.exit_code == 1
+    assert "These failed: latency" in result.output
 
 
 def test_a_generated_workload_has_the_right_answers(tmp_path):
