@@ -15,7 +15,7 @@ from river import base, linear_model, optim, preprocessing
 from rainband import ComponentError, Flow, UsageError
 from rainband.connectors import read_values, write_list
 from rainband.flow.runtime.checkpoints import CommitRecord
-from rainband.flow.runtime.schedule import BatchSchedule, BatchSizer, ScheduleOptions
+from rainband.flow.runtime.schedule import BatchSchedule, ScheduleOptions
 from rainband.state import open_store, plain
 from rainband.testing import FlowDriver
 from tests.brokers import unique_name
@@ -128,7 +128,7 @@ def test_a_model_that_is_slow_to_save_is_saved_less_often(took, next_at):
     options = ScheduleOptions(
         5, 1, has_timers=False, idle_checkpoint_secs=math.inf, saves_whole_models=True
     )
-    schedule = BatchSchedule(options, BatchSizer(1, 10), 1, 1, CommitRecord(), now=0)
+    schedule = BatchSchedule(options, {}, 1, 1, CommitRecord(), now=0)
     assert schedule.acked(schedule.begin(0, 0, records=1).number, took).is_checkpoint
     assert not schedule.begin(next_at - 0.1, 0, records=1).is_checkpoint
     assert schedule.begin(next_at, 0, records=1).is_checkpoint

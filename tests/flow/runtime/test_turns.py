@@ -71,3 +71,13 @@ def test_batches_do_not_shrink_for_the_time_that_messages_take(tasks, grows):
     sizer = make_batch_sizer(SimpleNamespace(plan=plan, settings=RuntimeSettings()))
     sizer.record_latency(before := sizer.records, secs=3, share=1)
     assert sizer.records > before if grows else sizer.records < before
+
+
+def test_a_source_starts_with_small_batches_however_quick_the_one_before_it_was():
+    flow, seen = Flow("test"), []
+    flow.read(read_values(range(5000))).write(write_list([]), name="quick")
+    flow.read(read_values(range(5000))).map(lambda n: seen.append(n) or n).write(write_list([]))
+    driver = FlowDriver(flow)
+    while not seen:
+        driver.step()
+    assert len(seen) < 100

@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
 from rainband.core.errors import RainbandError, UsageError
@@ -28,6 +30,7 @@ from rainband.flow.runtime.metrics import SAVING, SourceCounter, StepMetrics
 from rainband.flow.runtime.schedule import (
     SCRUB_SECS,
     BatchSchedule,
+    BatchSizer,
     RestartStrategy,
     make_batch_sizer,
     max_batch_bytes,
@@ -51,7 +54,8 @@ class FlowCoordinator(Spout):
 
     def __init__(self, context: RuntimeContext) -> None:
         self._context, self._plan = context, context.plan
-        self._sizer, self._options = make_batch_sizer(context), schedule_options(context)
+        self._sizers: dict[str, BatchSizer] = defaultdict(partial(make_batch_sizer, context))
+        self._options = schedule_options(context)
         self.idle_secs = poll_interval_secs(context.plan)
         self._source_counter = SourceCounter()
         self._closers = ExitStack()
@@ -135,7 +139,8 @@ class FlowCoordinator(Spout):
             if self._sinks.has_overdue_rows:
                 self._publish()
             if self._context.loses_frames and schedule.stalled_secs(now) > timeout_secs:
-                self._sizer.timed_out()
+                for sizer in self._sizers.values():
+                    sizer.timed_out()
                 self._roll_back(f"No batch was finished for {timeout_secs:g} s")
             elif self._is_handing_over:
                 self._checkpoint_if_paused()
@@ -180,7 +185,7 @@ class FlowCoordinator(Spout):
         self._call_queue.end_turn()
         if not reader.has_ended:
             may_assign = self._records >= self._assigns_from
-            result = reader.poll(schedule.next_batch_size(now), may_assign=may_assign)
+            result = reader.poll(partial(schedule.next_batch_size, now=now), may_assign=may_assign)
             step_inputs, records, is_caught_up, has_moved, idle_time = result
             if records and schedule.is_complete and (step := self._plan.step_adding_a_table):
                 raise UsageError(
@@ -239,8 +244,14 @@ class FlowCoordinator(Spout):
         times = self._runtime.now(), self._context.real_time()
         elapsed = self._schedule.elapsed(times[0])
         follows_final_rows = self._schedule.is_complete and not self._sinks.rewrites_windows
+        source = self._plan.steps[step_inputs[0].step].title.name if records else None
         batch = self._schedule.begin(
-            *times, records=records, is_caught_up=is_caught_up, idle_time=idle_time, **kind
+            *times,
+            source=source,
+            records=records,
+            is_caught_up=is_caught_up,
+            idle_time=idle_time,
+            **kind,
         )
         if not batch.request:
             read_at, sources = self._source_reader.take_statuses(
@@ -262,9 +273,8 @@ class FlowCoordinator(Spout):
                 silence=self._source_reader.idle_time,
             )
             self._pending_since = times[0]
-        if records:
-            source = self._step_metrics[self._plan.steps[step_inputs[0].step].title.name]
-            self._source_counter.sent(batch.number, source, records)
+        if source:
+            self._source_counter.sent(batch.number, self._step_metrics[source], records)
         batch = self._balancer.assign(batch, step_inputs, records, is_caught_up=is_caught_up)
         if self._balancer.awaits_checkpoint:
             self._schedule.hasten_checkpoint()
@@ -360,7 +370,7 @@ class FlowCoordinator(Spout):
         self._records, self._balancer = last.records, BatchBalancer(self._plan, first)
         self.report_metric(PROGRESS_METRIC, last.records)
         self._schedule = BatchSchedule(
-            self._options, self._sizer, epoch, first, last, self._began_at
+            self._options, self._sizers, epoch, first, last, self._began_at
         )
         # Forces an immediate first batch, so that models are restored while the sources start.
         self._schedule.has_changes = any(self._plan.of_type(RunModel))

@@ -6,6 +6,7 @@ The classes are state machines: they do no I/O, and the time is passed in.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rainband.core.backoff import Backoff
@@ -49,7 +50,7 @@ class BatchSchedule:
     def __init__(
         self,
         options: ScheduleOptions,
-        sizer: BatchSizer,
+        sizers: Mapping[str, BatchSizer],
         epoch: int,
         first: int,
         committed: CommitRecord,
@@ -61,7 +62,7 @@ class BatchSchedule:
         """Whether a checkpoint would save anything."""
         self.checkpoint: BatchHeader | None = None
         """The checkpoint in progress."""
-        self._options, self._sizer = options, sizer
+        self._options, self._sizers = options, sizers
         self._first = first
         self._latest = BatchHeader(epoch, first, first - 1, committed.time)
         self._has_new_input = not committed.is_complete
@@ -88,9 +89,9 @@ class BatchSchedule:
     def unanswered(self) -> list[FlowCall]:
         return [batch.request for batch in self._in_flight.values() if batch.request]
 
-    def next_batch_size(self, now: float) -> int:
-        is_called = now - self._called_at < _RECENT_CALL_SECS
-        return self._sizer.records_during_calls if is_called else self._sizer.records
+    def next_batch_size(self, source: str, now: float) -> int:
+        sizer, is_called = self._sizers[source], now - self._called_at < _RECENT_CALL_SECS
+        return sizer.records_during_calls if is_called else sizer.records
 
     def stalled_secs(self, now: float) -> float:
         """Return how long batches have been in flight with no ack."""
@@ -117,6 +118,7 @@ class BatchSchedule:
         now: float,
         real_time: float,
         *,
+        source: str | None = None,
         records: int = 0,
         is_caught_up: bool = False,
         idle_time: int = 0,
@@ -154,8 +156,9 @@ class BatchSchedule:
             self.has_ended, self._has_new_input = True, False
         if not self._in_flight:
             self._progress_at = now
+        sizer = self._sizers[source] if source else None
         self._in_flight[batch.number] = _InFlightBatch(
-            now, records, self._sizer.records, 1 / (self._queued + 1), request
+            now, records, sizer, sizer.records if sizer else 0, 1 / (self._queued + 1), request
         )
         if request:
             self._called_at = now
@@ -186,8 +189,9 @@ class BatchSchedule:
 
     def _adapt(self, acked: _InFlightBatch, now: float) -> None:
         """Send few batches at a time while their size grows, since small ones are wasteful."""
-        self._sizer.record_latency(acked.records, now - acked.sent_at, acked.share)
-        self._max_queued += acked.size >= self._sizer.records
+        if sizer := acked.sizer:
+            sizer.record_latency(acked.records, now - acked.sent_at, acked.share)
+        self._max_queued += not sizer or acked.size >= sizer.records
 
     def _pause_after_slow_checkpoint(self, secs: float, now: float) -> None:
         if self._options.saves_whole_models and secs > _SLOW_SECS:
@@ -213,6 +217,8 @@ class ScheduleOptions(NamedTuple):
 class _InFlightBatch(NamedTuple):
     sent_at: float
     records: int
+    sizer: BatchSizer | None
+    """That of the source of its records, if it has any."""
     size: int
     """How many records it was allowed."""
     share: float
@@ -221,7 +227,10 @@ class _InFlightBatch(NamedTuple):
 
 
 class BatchSizer:
-    """Adapts the batch size. Fast steps get large, cheap batches, and slow steps small ones."""
+    """Adapts the batch size. Fast steps get large, cheap batches, and slow steps small ones.
+
+    Each source has its own, since its records pass through other steps than another source's.
+    """
 
     def __init__(self, min_size: int, max_size: int, fixed_secs: float = 0) -> None:
         """`fixed_secs` is what even an empty batch may take, which a smaller one would not save."""

@@ -94,9 +94,9 @@ class SourceReader:
         self._unfinished = list(self._pollers)
         self._has_unawaited_rows = True  # Steps may have restored some.
 
-    def poll(self, length: int, *, may_assign: bool) -> PollResult:
-        """Return up to about `length` records, all from one source."""
-        result = self._poll_in_turn(length, may_assign=may_assign)
+    def poll(self, length_of: Callable[[str], int], *, may_assign: bool) -> PollResult:
+        """Return records from one source: up to about `length_of(its name)`."""
+        result = self._poll_in_turn(length_of, may_assign=may_assign)
         for lookup in self._lookups:
             lookup.update_meter()
         return result
@@ -139,11 +139,11 @@ class SourceReader:
         for committer in self._offset_committers.values():
             committer.close()
 
-    def _poll_in_turn(self, length: int, *, may_assign: bool) -> PollResult:
+    def _poll_in_turn(self, length_of: Callable[[str], int], *, may_assign: bool) -> PollResult:
         is_caught_up, has_moved = True, False
         for poller in self._turns():
             with self._metrics[poller.name].busy:
-                result = poller.poll(length, may_assign=may_assign)
+                result = poller.poll(length_of(poller.name), may_assign=may_assign)
             is_caught_up &= result.is_caught_up
             has_moved |= result.has_moved
             self.failure = self.failure or poller.failure
