@@ -2,6 +2,7 @@ import doctest
 import pickle
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -139,6 +140,23 @@ def test_a_forgotten_post_is_gone():
     (story,) = detector.top()
     assert (story.id, story.first_post.id) == ("a", "b")
     assert b"secret" not in pickle.dumps(detector)
+
+
+@pytest.mark.parametrize("method", ["index", "lsh"])
+def test_spare_capacity_keeps_nothing_that_its_memory_held_before(method, monkeypatch):
+    def recycled(*args, allocate=np.empty, **options):
+        array = allocate(*args, **options)
+        if array.dtype != object:
+            content = array.reshape(-1).view(np.uint8)
+            content[:] = np.frombuffer(b"secret" * (len(content) // 6 + 1), np.uint8, len(content))
+        return array
+
+    posts = eventful(1500)
+    expected = StoryDetector(method).process(posts)  # Kernels cannot compile against the patch.
+    monkeypatch.setattr(np, "empty", recycled)
+    detector = StoryDetector(method)
+    assert detector.process(posts) == expected
+    assert pickle.dumps(detector).count(b"secret") == 0
 
 
 def test_memory_stays_flat_on_ever_new_words_and_authors():

@@ -69,7 +69,8 @@ class SlidingBuffer(Saveable):
         """Return `rows` followed by `count` spare rows. Fill some, then call `commit`."""
         if self._tail + count > len(self._buffer):
             live = self.rows
-            self._buffer = np.empty(((len(live) + count) * 3 // 2, *live.shape[1:]), live.dtype)
+            # Not `np.empty`, whose spare rows may hold freed memory, such as a deleted post's text.
+            self._buffer = np.zeros(((len(live) + count) * 3 // 2, *live.shape[1:]), live.dtype)
             self._buffer[: len(live)] = live
             self._head, self._tail = 0, len(live)
         return self._buffer[self._head : self._tail + count]

@@ -112,7 +112,7 @@ class Bursts(NamedTuple):
 
     @classmethod
     def for_posts(cls, vectors: Ragged) -> "Bursts":
-        records, starts = np.empty(len(vectors.rows), BURST), np.zeros_like(vectors.starts)
+        records, starts = np.zeros(len(vectors.rows), BURST), np.zeros_like(vectors.starts)
         return cls(starts, records, starts[1:].copy())
 
 

@@ -68,7 +68,8 @@ class Postings:
         old = self._view()
         live = _trim(old, self._oldest_post)
         self._lists.rebuild(old.records["end"] > old.records["begin"], new_keys)
-        self._pool = np.empty(4 * live + 2 * room, np.int64)  # Untouched memory pages cost nothing.
+        # Zeros, so that no freed text stays in the spare room. Untouched memory pages cost nothing.
+        self._pool = np.zeros(4 * live + 2 * room, np.int64)
         self._totals[_KEYS], self._totals[_USED] = self._lists.size, 0
         _move_all(self._view(), old.pool)
 
