@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rainband.engines.outline import OutlineNode
 from rainband.flow.graph import Step
 from rainband.flow.operators.base import ChangelogMode
-from rainband.flow.operators.endpoints import Read, SourceTap, Write
+from rainband.flow.operators.endpoints import Read, ReadCalls, SourceTap, Write
 from rainband.flow.planner import FlowPlan, Stage
 
 COORDINATOR = "coordinator"
@@ -23,10 +23,12 @@ class StepOutput(NamedTuple):
 
 def shown_names(plan: FlowPlan) -> dict[str, str]:
     """Return, by the name in each step's title, the name under which its metrics are shown."""
-    names: dict[str, str] = {}
+    names, functions = dict[str, str](), _functions_by_step(plan)
     for step in plan.steps:
-        name, kind, *_ = step.title
-        if kind == "side":  # Of a branch.
+        name, kind, is_user_named, _ = step.title
+        if step.number in functions and not is_user_named:
+            names[name] = functions[step.number]
+        elif kind == "side":  # Of a branch.
             names[name] = names[plan.steps[step.inputs[0]].title.name]
         else:
             names[name] = name if kind == "panel" else name.partition(".")[0]
@@ -62,6 +64,18 @@ def outline_steps(plan: FlowPlan) -> list[OutlineNode]:
         sharing = [stage.name for stage in _stages_of([main], plan)]
         nodes.append(OutlineNode(name, is_source, list(inputs), components, kind, sharing))
     return nodes
+
+
+def _functions_by_step(plan: FlowPlan) -> dict[int, str]:
+    """Return, for each step that answers calls, "function.NAME" or "panel.NAME.ask"."""
+    functions: dict[int, str] = {}
+    for step in plan.steps:
+        if isinstance(calls := step.operator, ReadCalls):
+            is_panel = step.title.kind == "panel"
+            functions[step.number] = step.title.name if is_panel else f"function.{calls.function}"
+        elif step.inputs and step.inputs[0] in functions:
+            functions[step.number] = functions[step.inputs[0]]
+    return functions
 
 
 def _stages_of(steps: list[Step], plan: FlowPlan) -> Iterator[Stage]:

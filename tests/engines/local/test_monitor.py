@@ -207,6 +207,21 @@ def test_a_paused_flow_answers_calls_and_changes_nothing(tmp_path, workers):
         wait_until(lambda: count_for(1) > counts[1], "more input")
 
 
+def test_unnamed_steps_that_answer_calls_count_under_their_function_or_panel(tmp_path):
+    (tmp_path / "log").touch()
+    flow = Flow("calls")
+    flow.read(read_lines("log", follow=True)).write(write_list([]))
+    flow.function("shout").map(str.upper).map(str.strip, name="trim").map(str).reply()
+    flow.panel("total", kind="counter").map(lambda _: '{"value": 7}').reply(lambda rows: rows[0])
+    monitor = (job := Job(flow)).monitor()
+    wanted = {"function.shout", "trim", "panel.total.ask"}
+    with running(job):
+        assert monitor.call("shout", " a", 60) == '["A"]'
+        assert monitor.call(monitor.panels[0].function, "", 60) == '{"value": 7}'
+        overview = overview_when(monitor, lambda overview: wanted <= overview.other_work.keys())
+    assert overview.other_work.keys() - {"(saving)"} == wanted
+
+
 def test_frequent_calls_do_not_keep_a_quiet_window_open():
     flow = Flow("windows")
     keyed = flow.read(read_lines("log", follow=True), idle=1).key_by(lambda _: "all")
