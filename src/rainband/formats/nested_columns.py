@@ -5,6 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from rainband.flow.columns.widening import as_lists
+
 
 def types_within(dtype: Any) -> Iterator[pl.DataType]:
     """Yield a type, and every type that it contains at any depth."""
@@ -39,17 +41,6 @@ def as_structs(fields: Mapping[str, pl.Series], is_present: pl.Series) -> pl.Ser
     if is_present.all():
         return structs
     return structs.gather(pl.select(pl.when(is_present).then(pl.int_range(len(structs))))[:, 0])
-
-
-def as_lists(items: pl.Series, lengths: pl.Series) -> pl.Series:
-    """Cut a column into lists of these lengths. A null length gives a null."""
-    # `list.slice` is shorter, but on one long list it turns dates and maps into their storage.
-    length = pl.lit(lengths.cast(pl.Int64))
-    number = (length > 0).cum_sum()
-    owners = number.repeat_by(length).explode(empty_as_null=False, keep_nulls=False)
-    filled = items.to_frame("item").group_by(pl.select(owner=owners)[:, 0], maintain_order=True)
-    lists = pl.concat([items.clear().implode(), filled.agg("item")["item"]])
-    return lists.gather(pl.select(number * (length > 0))[:, 0])
 
 
 def map_children(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:

@@ -117,6 +117,7 @@ def cast(column: pl.Series, dtype: pl.DataType) -> tuple[pl.Series, list[int]]:
 
 def as_lists(items: pl.Series, lengths: pl.Series) -> pl.Series:
     """Divide the items into lists of these lengths. A null length gives a null."""
+    # `list.slice` is shorter, but on one long list it turns dates and maps into their storage.
     frame = pl.DataFrame({"owner": _owners(lengths).set_sorted(), "items": items})
     filled = frame.group_by("owner", maintain_order=True).agg("items").get_column("items")
     if len(filled) < len(lengths):

@@ -19,11 +19,12 @@ from rainband.flow.columns.widening import (
     EXACT_INTEGERS,
     INTEGER_RANGES,
     MAX_DECIMAL_DIGITS,
+    as_lists,
     field_types,
     instance,
     nulls,
 )
-from rainband.formats.nested_columns import as_dataframe, as_lists, as_structs, columns_of
+from rainband.formats.nested_columns import as_dataframe, as_structs, columns_of
 from rainband.formats.serialization import value_as_text
 
 _MAX_DEPTH = 32
